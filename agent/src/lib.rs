@@ -1,0 +1,1 @@
+//! The legate binary: wiring and command line.

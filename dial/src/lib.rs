@@ -1,0 +1,1 @@
+//! Outbound sockets: DNS, trust roots and TLS.

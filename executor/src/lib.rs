@@ -1,0 +1,1 @@
+//! The ordered gates between a job and its target.

@@ -1,0 +1,1 @@
+//! The admin's files: schemas, loading and templates.

@@ -1,0 +1,85 @@
+//! JSON that notices repeated keys at any depth, where two readers could disagree on the value.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+pub(crate) struct Parsed {
+    /// A key that was repeated with different values holds null.
+    pub(crate) value: Value,
+    pub(crate) repeats_a_key: bool,
+}
+
+impl Parsed {
+    pub(crate) fn into_typed<T: DeserializeOwned>(self) -> Option<T> {
+        if self.repeats_a_key { None } else { serde_json::from_value(self.value).ok() }
+    }
+}
+
+pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
+    let repeats_a_key = Cell::new(false);
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let value = Watch(&repeats_a_key).deserialize(&mut reader).ok()?;
+    reader.end().ok()?;
+    Some(Parsed { value, repeats_a_key: repeats_a_key.get() })
+}
+
+#[derive(Clone, Copy)]
+struct Watch<'a>(&'a Cell<bool>);
+
+impl<'de> DeserializeSeed<'de> for Watch<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E>(self, scalar: $type) -> Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Watch<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(self)? {
+            items.push(item);
+        }
+        Ok(items.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut object = Map::new();
+        while let Some(key) = access.next_key::<String>()? {
+            let value = access.next_value_seed(self)?;
+            match object.get_mut(&key) {
+                Some(earlier) => {
+                    self.0.set(true);
+                    if *earlier != value {
+                        *earlier = Value::Null;
+                    }
+                }
+                None => drop(object.insert(key, value)),
+            }
+        }
+        Ok(object.into())
+    }
+}

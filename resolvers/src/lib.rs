@@ -1,0 +1,1 @@
+//! Secret reference in, secret out: Vault, AWS, files and the environment.

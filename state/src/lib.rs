@@ -1,0 +1,1 @@
+//! What the agent learns: the journal, counters and the audit record.
