@@ -1,0 +1,125 @@
+//! Errors of the API, as `application/problem+json`.
+
+use std::borrow::Cow;
+
+use axum::response::{IntoResponse, Response};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use serde_json::json;
+
+use crate::Refusal;
+
+pub(crate) struct Problem {
+    status: StatusCode,
+    /// A stable word for programs.
+    code: &'static str,
+    cause: Cow<'static, str>,
+    remedy: &'static str,
+}
+
+impl Problem {
+    fn new(
+        status: StatusCode,
+        code: &'static str,
+        cause: impl Into<Cow<'static, str>>,
+        remedy: &'static str,
+    ) -> Self {
+        Self { status, code, cause: cause.into(), remedy }
+    }
+
+    pub(crate) fn bad_api_token() -> Self {
+        let remedy = "Send `Authorization: Bearer` and the contents of the control plane's api-token file.";
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", "The API token is missing or wrong.", remedy)
+    }
+
+    pub(crate) fn bad_link_token() -> Self {
+        let remedy = "Give the agent the token that `legate-control agents add` wrote.";
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", "The link token is missing or wrong.", remedy)
+    }
+
+    pub(crate) fn not_a_link() -> Self {
+        let remedy = "Open a websocket with the subprotocol legate.v1.";
+        Self::new(StatusCode::BAD_REQUEST, "not_a_link", "This request does not open a Legate link.", remedy)
+    }
+
+    pub(crate) fn too_many_links() -> Self {
+        let cause = "This agent has as many links as it may.";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "no_room", cause, "Stop some of its instances.")
+    }
+
+    pub(crate) fn bad_job(cause: impl Into<Cow<'static, str>>) -> Self {
+        let remedy = r#"Send a JSON object such as {"connection":"NAME","url":"/path"}."#;
+        Self::new(StatusCode::BAD_REQUEST, "invalid_job", cause, remedy)
+    }
+
+    pub(crate) fn slow_upload() -> Self {
+        let cause = "The request's body did not arrive in time.";
+        Self::new(StatusCode::REQUEST_TIMEOUT, "slow_upload", cause, "Send it again, within a minute.")
+    }
+
+    pub(crate) fn too_many_uploads() -> Self {
+        let cause = "Too many large requests are being read.";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "no_room", cause, "Try again shortly.")
+    }
+
+    pub(crate) fn no_route() -> Self {
+        let remedy = "Use GET /v1/agents or POST /v1/agents/{id}/jobs.";
+        Self::new(StatusCode::NOT_FOUND, "no_route", "There is nothing at this path.", remedy)
+    }
+
+    pub(crate) fn wrong_method() -> Self {
+        let cause = "This path does not take that method.";
+        Self::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "wrong_method",
+            cause,
+            "Use a method that the Allow header lists.",
+        )
+    }
+
+    pub(crate) fn internal() -> Self {
+        let cause = "The control plane failed.";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", cause, "Look in its log.")
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let unavailable = StatusCode::SERVICE_UNAVAILABLE;
+        let (status, code, remedy) = match refusal {
+            Refusal::UnknownAgent => (
+                StatusCode::NOT_FOUND,
+                "unknown_agent",
+                "Take an id from GET /v1/agents, or add one with `legate-control agents add`.",
+            ),
+            Refusal::NotConnected => {
+                (unavailable, "not_connected", "Start the agent, or look in its log for why it cannot link.")
+            }
+            Refusal::Draining => (unavailable, "draining", "Try again when a new instance has linked."),
+            Refusal::NoRoom => (unavailable, "no_room", "Try again shortly, with fewer jobs at once."),
+            Refusal::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large", "Send a smaller request."),
+            Refusal::ShuttingDown => (unavailable, "shutting_down", "Try again when it is back."),
+        };
+        Self::new(status, code, refusal.to_string(), remedy)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let body = json!({
+            "title": self.status.canonical_reason(),
+            "status": self.status.as_u16(),
+            "code": self.code,
+            "detail": self.cause,
+            "remedy": self.remedy,
+        });
+        let mut response =
+            (self.status, [(CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        } else if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

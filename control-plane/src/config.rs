@@ -1,0 +1,128 @@
+//! `control.toml`.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::Deserialize;
+use tokio_rustls::TlsAcceptor;
+use toml::Spanned;
+use zeroize::Zeroizing;
+
+use crate::Error;
+use crate::directory::INIT_REMEDY;
+
+pub(crate) const FILE: &str = "control.toml";
+
+pub(crate) const TEMPLATE: &str = r#"# One listener serves both the agents' link and the API. Port 0 picks a free port.
+listen = "127.0.0.1:8443"
+
+# Needed for any address beyond loopback. PEM files, relative to this directory.
+# [tls]
+# cert_file = "cert.pem"    # the server's certificate, then its chain
+# key_file = "key.pem"
+"#;
+
+/// Checked settings: without `tls`, `listen` is a loopback address.
+pub(crate) struct Config {
+    pub(crate) listen: SocketAddr,
+    pub(crate) tls: Option<TlsAcceptor>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    listen: Spanned<String>,
+    tls: Option<TlsFiles>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsFiles {
+    cert_file: Spanned<PathBuf>,
+    key_file: Spanned<PathBuf>,
+}
+
+impl Config {
+    pub(crate) fn load(dir: &Path) -> Result<Self, Error> {
+        let source = Source::read(dir)?;
+        let settings: Settings = toml::from_str(&source.text).map_err(|error| {
+            let remedy = "The file holds `listen = \"IP:PORT\"` and, optionally, [tls] with `cert_file` and `key_file`.";
+            source.blame(error.span().unwrap_or_default(), error.message(), remedy)
+        })?;
+
+        let listen: SocketAddr = settings.listen.get_ref().parse().map_err(|_| {
+            let remedy = "Write it like \"127.0.0.1:8443\" or \"[::]:8443\".";
+            source.blame(settings.listen.span(), "`listen` is not an IP address and a port", remedy)
+        })?;
+        if settings.tls.is_none() && !listen.ip().to_canonical().is_loopback() {
+            let cause = "`listen` is beyond loopback, where tokens would travel in the clear";
+            let remedy = "Add [tls] with `cert_file` and `key_file`, or listen on 127.0.0.1.";
+            return Err(source.blame(settings.listen.span(), cause, remedy));
+        }
+
+        let tls = settings.tls.map(|files| files.acceptor(&source)).transpose()?;
+        Ok(Self { listen, tls })
+    }
+}
+
+impl TlsFiles {
+    // The PEM parser's own errors are dropped, because they can quote a line of the key.
+    fn acceptor(&self, source: &Source<'_>) -> Result<TlsAcceptor, Error> {
+        let chain = CertificateDer::pem_slice_iter(&source.read_named(&self.cert_file)?)
+            .collect::<Result<Vec<_>, _>>()
+            .ok()
+            .filter(|chain| !chain.is_empty())
+            .ok_or_else(|| {
+                let remedy = "Name a PEM file with the server's certificate, then its chain.";
+                source.blame(self.cert_file.span(), "`cert_file` holds no readable certificate", remedy)
+            })?;
+
+        let key_remedy = "Name a PEM file with the certificate's own private key, unencrypted.";
+        let bad_key = |cause: &str| source.blame(self.key_file.span(), cause, key_remedy);
+        let key = PrivateKeyDer::from_pem_slice(&source.read_named(&self.key_file)?)
+            .map_err(|_| bad_key("`key_file` holds no readable private key"))?;
+
+        let mut tls =
+            ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+                .with_safe_default_protocol_versions()
+                .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+                .map_err(|error| {
+                    bad_key(&format!("the key and the certificate do not work together ({error})"))
+                })?;
+        tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok(Arc::new(tls).into())
+    }
+}
+
+/// The text of the file, kept so that errors can name a line.
+struct Source<'a> {
+    dir: &'a Path,
+    text: String,
+}
+
+impl<'a> Source<'a> {
+    fn read(dir: &'a Path) -> Result<Self, Error> {
+        let file = dir.join(FILE);
+        let text = fs::read_to_string(&file).map_err(|cause| Error::in_file(&file, cause, INIT_REMEDY))?;
+        Ok(Self { dir, text })
+    }
+
+    fn read_named(&self, setting: &Spanned<PathBuf>) -> Result<Zeroizing<Vec<u8>>, Error> {
+        let path = self.dir.join(setting.get_ref());
+        fs::read(&path).map(Zeroizing::new).map_err(|error| {
+            let remedy = "Name a readable file; a relative path starts at the folder of control.toml.";
+            self.blame(setting.span(), &format!("cannot read {}: {error}", path.display()), remedy)
+        })
+    }
+
+    fn blame(&self, span: Range<usize>, cause: &str, remedy: &'static str) -> Error {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        Error::Config { file: self.dir.join(FILE), line: Some(line), cause: cause.into(), remedy }
+    }
+}

@@ -1,0 +1,43 @@
+//! Every bound on memory and waiting. `docs/control-plane.md` lists the same figures.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Open sockets, links included.
+pub(crate) const CONNECTIONS: u32 = 8192;
+/// For each of the TLS handshake, a request's headers and a link's hello.
+pub(crate) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+pub(crate) const HTTP_BUFFER_BYTES: usize = 64 * KIB;
+/// How long a peer may leave our bytes unread.
+pub(crate) const WRITE_STALL: Duration = Duration::from_secs(40);
+
+/// The most that any connection of an agent can allow.
+pub(crate) const JOB_BODY_BYTES: usize = 8 * MIB;
+/// JSON can spend six bytes on each byte of a text body.
+pub(crate) const JOB_JSON_BYTES: usize = 6 * JOB_BODY_BYTES + MIB;
+/// All the requests that are being read at one time.
+pub(crate) const UPLOAD_BYTES: usize = 256 * MIB;
+pub(crate) const UPLOAD_TIME: Duration = Duration::from_secs(60);
+pub(crate) const JOB_TIME: Duration = Duration::from_secs(3600);
+/// Lets the agent's own `timeout`, which knows whether the request left, arrive before ours.
+pub(crate) const DEADLINE_GRACE: Duration = Duration::from_secs(1);
+
+// These are per agent, so that one which is stuck takes nothing from the others.
+pub(crate) const AGENT_JOBS: usize = 1024;
+pub(crate) const AGENT_BYTES: usize = 64 * MIB;
+pub(crate) const AGENT_LINKS: usize = 64;
+
+/// Acks and cancels that wait for one link.
+pub(crate) const LINK_NOTICES: usize = 8 * AGENT_JOBS;
+/// An agent acts on a message only when it has all of it, so large batches delay their first jobs.
+pub(crate) const BATCH_BYTES: usize = MIB;
+pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(15);
+pub(crate) const LINK_SILENCE: Duration = Duration::from_secs(40);
+pub(crate) const CLOCK_INTERVAL: Duration = Duration::from_secs(600);
+
+/// How long running jobs get to finish at shutdown.
+pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// How long last words get to reach their peer.
+pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(2);

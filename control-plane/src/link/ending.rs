@@ -1,0 +1,69 @@
+//! Why a link ends, and how the agent is told.
+
+use futures_util::StreamExt;
+use legate_protocol::{FrameError, PlaneKey};
+use tokio::time::timeout;
+use tokio_tungstenite::tungstenite;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+
+use super::WebSocket;
+use crate::limits;
+
+/// The text is the close reason, so it must fit in 123 bytes.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Ending {
+    #[error("the agent closed the link")]
+    Closed,
+    #[error("the connection failed")]
+    Failed(#[from] tungstenite::Error),
+    #[error("no hello came in time")]
+    NoHello,
+    #[error("the first message must be one valid hello")]
+    BadHello,
+    #[error("the hello names another agent than the one that this token was made for")]
+    WrongAgent,
+    #[error("the agent does not trust this control plane: add {0} to its keys")]
+    UntrustedKey(PlaneKey),
+    #[error("messages must be binary")]
+    NotBinary,
+    #[error(transparent)]
+    Framing(#[from] FrameError),
+    #[error("nothing came from the agent for too long")]
+    Silent,
+    #[error("the agent does not read its messages")]
+    NotReading,
+    #[error("this instance has a newer link")]
+    Replaced,
+    #[error("the control plane is shutting down")]
+    ShuttingDown,
+}
+
+impl Ending {
+    pub(super) async fn close(self, mut socket: WebSocket) {
+        let code = self.code();
+        match &self {
+            Self::Failed(error) => tracing::info!(cause = ?error.to_string(), "link ended: {self}"),
+            Self::Closed | Self::Replaced | Self::ShuttingDown => tracing::info!("link ended: {self}"),
+            _ => tracing::warn!("link ended: {self}"),
+        }
+        let farewell = async {
+            let _ = socket.close(Some(CloseFrame { code, reason: self.to_string().into() })).await;
+            // Closing with bytes unread would reset the connection, and could lose the reason.
+            while let Some(Ok(_)) = socket.next().await {}
+        };
+        let _ = timeout(limits::CLOSE_TIME, farewell).await;
+    }
+
+    fn code(&self) -> CloseCode {
+        match self {
+            Self::Closed | Self::Replaced => CloseCode::Normal,
+            Self::ShuttingDown => CloseCode::Away,
+            Self::Failed(tungstenite::Error::Capacity(_)) => CloseCode::Size,
+            Self::Failed(_) | Self::BadHello | Self::NotBinary | Self::Framing(_) => CloseCode::Protocol,
+            Self::NoHello | Self::WrongAgent | Self::UntrustedKey(_) | Self::Silent | Self::NotReading => {
+                CloseCode::Policy
+            }
+        }
+    }
+}

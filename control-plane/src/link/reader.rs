@@ -1,0 +1,81 @@
+//! What the agent says on a link.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use legate_protocol::{AgentRecord, Frame, Frames, Hello, PlaneKey};
+use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use super::{Attachment, Ending};
+use crate::limits;
+use crate::roster::AgentId;
+
+/// For `instance` and `version`, which go into jobs and logs.
+const LONGEST_NAME: usize = 128;
+
+/// The agent's first record, if it fits the token that was shown and the key that we sign with.
+pub(super) async fn hello(
+    stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
+    agent: &AgentId,
+    key: PlaneKey,
+) -> Result<(Hello, Frame), Ending> {
+    let message =
+        timeout(limits::HANDSHAKE_TIME, next_message(stream)).await.map_err(|_| Ending::NoHello)??;
+    let mut frames = Frames::parse(message)?;
+    let (Some(frame), None) = (frames.next(), frames.next()) else { return Err(Ending::BadHello) };
+    let Ok(AgentRecord::Hello(hello)) = AgentRecord::decode(&frame) else { return Err(Ending::BadHello) };
+
+    if !(1..=LONGEST_NAME).contains(&hello.instance.len()) || hello.version.len() > LONGEST_NAME {
+        return Err(Ending::BadHello);
+    }
+    if hello.agent != agent.as_str() {
+        return Err(Ending::WrongAgent);
+    }
+    if !hello.keys.contains(&key) {
+        return Err(Ending::UntrustedKey(key));
+    }
+    Ok((hello, frame))
+}
+
+pub(super) async fn run(
+    mut stream: impl Stream<Item = tungstenite::Result<Message>> + Unpin,
+    link: &Attachment<'_>,
+) -> Result<Infallible, Ending> {
+    let fleet = &link.agent.fleet;
+    let mut has_warned = false;
+    loop {
+        for frame in Frames::parse(next_message(&mut stream).await?)? {
+            match AgentRecord::decode(&frame) {
+                Ok(AgentRecord::Result(result)) => fleet.lock().settle(link.id, result, frame.body()),
+                Ok(AgentRecord::Drain) => fleet.lock().mark_draining(link.id),
+                Ok(AgentRecord::Hello(_) | AgentRecord::Unknown) => {}
+                Err(_) if has_warned => {}
+                Err(error) => {
+                    has_warned = true;
+                    tracing::warn!(%error, "ignored a record; later ones on this link go unreported");
+                }
+            }
+            // One message can hold a million records, and other links share this thread.
+            consume_budget().await;
+        }
+        if fleet.lock().has_overflowed(link.id) {
+            return Err(Ending::NotReading);
+        }
+    }
+}
+
+async fn next_message(
+    stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
+) -> Result<Bytes, Ending> {
+    loop {
+        match timeout(limits::LINK_SILENCE, stream.next()).await.map_err(|_| Ending::Silent)?.transpose()? {
+            Some(Message::Binary(message)) => return Ok(message),
+            Some(Message::Ping(_) | Message::Pong(_)) => consume_budget().await,
+            Some(Message::Text(_) | Message::Frame(_)) => return Err(Ending::NotBinary),
+            Some(Message::Close(_)) | None => return Err(Ending::Closed),
+        }
+    }
+}

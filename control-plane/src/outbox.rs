@@ -1,0 +1,84 @@
+//! What waits to be written to one link.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use legate_protocol::{Frame, JobId, PlaneRecord};
+use tokio::sync::Notify;
+
+use crate::limits;
+
+/// A record about a job that the agent has already seen.
+pub(crate) enum Notice {
+    Ack(JobId),
+    Cancel(JobId),
+}
+
+pub(crate) struct Outbox {
+    notices: VecDeque<Notice>,
+    /// Only ids, so that a job which is withdrawn frees its bytes even if the link is stuck.
+    jobs: VecDeque<JobId>,
+    overflowed: bool,
+    writer: Arc<Notify>,
+}
+
+impl Outbox {
+    /// `writer` is notified whenever there is something new to take.
+    pub(crate) fn new(writer: Arc<Notify>) -> Self {
+        Self { notices: VecDeque::new(), jobs: VecDeque::new(), overflowed: false, writer }
+    }
+
+    pub(crate) fn push_job(&mut self, id: JobId) {
+        self.jobs.push_back(id);
+        self.wake_writer();
+    }
+
+    pub(crate) fn remove_job(&mut self, id: &JobId) {
+        self.jobs.retain(|waiting| waiting != id);
+    }
+
+    pub(crate) fn push_notice(&mut self, notice: Notice) {
+        if self.notices.len() < limits::LINK_NOTICES {
+            self.notices.push_back(notice);
+        } else {
+            self.overflowed = true;
+        }
+        self.wake_writer();
+    }
+
+    /// Whether a notice was lost because the agent does not read.
+    pub(crate) fn overflowed(&self) -> bool {
+        self.overflowed
+    }
+
+    pub(crate) fn wake_writer(&self) {
+        self.writer.notify_one();
+    }
+
+    pub(crate) fn take_notices(&mut self) -> Vec<Frame> {
+        let record = |notice| match notice {
+            Notice::Ack(id) => PlaneRecord::Ack { id },
+            Notice::Cancel(id) => PlaneRecord::Cancel { id },
+        };
+        self.notices.drain(..).filter_map(|notice| record(notice).encode(&[]).ok()).collect()
+    }
+
+    /// The oldest jobs that fit in one batch. A job that is larger than a batch goes alone.
+    pub(crate) fn take_jobs(&mut self, size_of: impl Fn(&JobId) -> usize) -> Vec<JobId> {
+        let mut bytes = 0;
+        let fits = |id: &&JobId| {
+            bytes += size_of(id);
+            bytes <= limits::BATCH_BYTES
+        };
+        let count = self.jobs.iter().take_while(fits).count().max(1).min(self.jobs.len());
+        self.jobs.drain(..count).collect()
+    }
+
+    /// The cancels that never left, for the instance's next link.
+    pub(crate) fn into_cancels(self) -> impl Iterator<Item = JobId> {
+        self.notices.into_iter().filter_map(|notice| match notice {
+            Notice::Cancel(id) => Some(id),
+            Notice::Ack(_) => None,
+        })
+    }
+}

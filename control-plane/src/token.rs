@@ -1,0 +1,46 @@
+//! Bearer tokens. The server holds only their hashes.
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA256, digest};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use zeroize::Zeroizing;
+
+/// 256 random bits in hex.
+pub(crate) fn random_secret() -> Zeroizing<String> {
+    let bytes = Zeroizing::new(legate_protocol::random_bytes::<32>());
+    Zeroizing::new(hex::encode(bytes.as_slice()))
+}
+
+/// The token of an `Authorization: Bearer` header.
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// The SHA-256 of a token. Tokens are random, so a slow hash would add nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct TokenHash([u8; 32]);
+
+impl TokenHash {
+    pub(crate) fn of(token: &str) -> Self {
+        let mut hash = [0; 32];
+        hash.copy_from_slice(digest(&SHA256, token.as_bytes()).as_ref());
+        Self(hash)
+    }
+
+    pub(crate) fn from_line(line: &str) -> Option<Self> {
+        let mut hash = [0; 32];
+        hex::decode_to_slice(line.trim().strip_prefix("sha256:")?, &mut hash).ok()?;
+        Some(Self(hash))
+    }
+
+    pub(crate) fn to_line(self) -> String {
+        format!("sha256:{}\n", hex::encode(self.0))
+    }
+
+    /// Compares in constant time.
+    pub(crate) fn matches(&self, token: &str) -> bool {
+        verify_slices_are_equal(&self.0, &Self::of(token).0).is_ok()
+    }
+}
