@@ -1,0 +1,136 @@
+//! What kind of place an address is, after IANA's special-purpose registries.
+//!
+//! LEGATE-SEC-003: an IPv6 form that leads to an IPv4 address is judged as that address, and some addresses
+//! are closed whatever the rules say.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// What it takes for a rule to open an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AddressClass {
+    /// Globally reachable. A rule with `hosts` alone reaches these only.
+    Public,
+    /// Anything else that is not globally reachable. It must lie in a rule's `networks`.
+    Private,
+    /// This machine. It must lie in a network that is wholly inside loopback.
+    Loopback,
+    /// No rule opens it: link-local, cloud metadata, unspecified, multicast, broadcast, and IPv6 forms
+    /// whose IPv4 destination cannot be trusted.
+    Forbidden,
+}
+
+use AddressClass::{Forbidden, Loopback, Private, Public};
+
+impl AddressClass {
+    /// The class of an address, or of the IPv4 address that it embeds (mapped, NAT64 or 6to4).
+    pub fn of(address: IpAddr) -> Self {
+        Destination::of(address).class
+    }
+
+    fn of_ipv4(address: Ipv4Addr) -> Self {
+        match address.octets() {
+            [127, ..] => Loopback,
+            // "This network", link-local, multicast and broadcast.
+            [0, ..] | [169, 254, ..] | [224..=239, ..] | [255, 255, 255, 255] => Forbidden,
+            // The metadata services of Alibaba Cloud and Azure.
+            [100, 100, 100, 200] | [168, 63, 129, 16] => Forbidden,
+            // Private use and carrier-grade NAT.
+            [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Private,
+            // Two anycast services, inside the IETF's block.
+            [192, 0, 0, 9 | 10] => Public,
+            // The IETF's block, the former 6to4 relays, benchmarking and reserved space.
+            [192, 0, 0, _] | [192, 88, 99, _] | [198, 18 | 19, ..] | [240..=255, ..] => Private,
+            // Documentation.
+            [192, 0, 2, _] | [198, 51, 100, _] | [203, 0, 113, _] => Private,
+            _ => Public,
+        }
+    }
+
+    fn of_ipv6(address: Ipv6Addr) -> Self {
+        match address.segments() {
+            [0, 0, 0, 0, 0, 0, 0, 1] => Loopback,
+            // Link-local, multicast and the metadata service of AWS.
+            [0xfe80..=0xfebf | 0xff00..=0xffff, ..] | [0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254] => Forbidden,
+            // Unspecified, and obsolete ways round the IPv4 rules: IPv4-compatible, SIIT and Teredo.
+            [0, 0, 0, 0, 0 | 0xffff, 0, _, _] | [0x2001, 0, ..] => Forbidden,
+            // Local NAT64 in a layout that `embedded_ipv4` cannot read.
+            [0x64, 0xff9b, 1, ..] => Forbidden,
+            // Anycast services, AMT, AS112, ORCHIDv2 and drone tags, inside the IETF's block.
+            [0x2001, 1, 0, 0, 0, 0, 0, 1..=3] | [0x2001, 3 | 0x20..=0x3f, ..] | [0x2001, 4, 0x112, ..] => {
+                Public
+            }
+            // The IETF's block, and documentation.
+            [0x2001, 0..=0x1ff | 0xdb8, ..] | [0x3fff, 0..=0xfff, ..] => Private,
+            // Global unicast is allocated from 2000::/3 alone.
+            [0x2000..=0x3fff, ..] => Public,
+            _ => Private,
+        }
+    }
+}
+
+impl fmt::Display for AddressClass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Public => "public",
+            Private => "private",
+            Loopback => "loopback",
+            Forbidden => "forbidden",
+        })
+    }
+}
+
+/// An address, and where it leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Destination {
+    pub(crate) written: IpAddr,
+    /// The embedded IPv4 address, or else `written`.
+    pub(crate) judged: IpAddr,
+    pub(crate) class: AddressClass,
+}
+
+impl Destination {
+    pub(crate) fn of(written: IpAddr) -> Self {
+        let (judged, class) = match written.to_canonical() {
+            IpAddr::V4(address) => (address.into(), AddressClass::of_ipv4(address)),
+            IpAddr::V6(address) => match embedded_ipv4(address) {
+                Some(embedded) => (embedded.into(), class_behind_gateway(address, embedded)),
+                None => (written, AddressClass::of_ipv6(address)),
+            },
+        };
+        Self { written, judged, class }
+    }
+
+    /// Wider than the class: a local NAT64 address is private, yet may lead to a public one.
+    pub(crate) fn leads_to_public(self) -> bool {
+        AddressClass::of(self.judged) == Public
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { written, judged, .. } = self;
+        if written == judged { write!(f, "{written}") } else { write!(f, "{judged} (written {written})") }
+    }
+}
+
+/// The IPv4 address to which a NAT64 or 6to4 gateway would pass the packets.
+fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
+    let (high, low) = match address.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => (high, low),
+        // A local prefix shorter than /96 puts the address further left, and ends in 24 or more zero bits.
+        [0x64, 0xff9b, 1, .., high, low] if high & 0xff != 0 || low != 0 => (high, low),
+        _ => return None,
+    };
+    Some(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)))
+}
+
+fn class_behind_gateway(address: Ipv6Addr, embedded: Ipv4Addr) -> AddressClass {
+    match (AddressClass::of_ipv4(embedded), address.segments()) {
+        // That would be the gateway's loopback, and a loopback rule means this machine's.
+        (Loopback, _) => Forbidden,
+        // The site decides what its local prefix reaches.
+        (Public, [0x64, 0xff9b, 1, ..]) => Private,
+        (class, _) => class,
+    }
+}

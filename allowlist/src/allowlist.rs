@@ -1,0 +1,135 @@
+//! The decision: deny rules, then what no rule opens, then allow rules.
+//!
+//! LEGATE-SEC-003: nothing is allowed by default, deny wins, and only an address that passed can be dialled.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use crate::address::{AddressClass, Destination};
+use crate::index::{AllowIndex, DenyIndex};
+use crate::origin::Scheme;
+use crate::request::Request;
+use crate::rule::{AllowRule, DenyRule, Rule};
+use crate::verdict::{Denial, Verdict};
+
+/// The admin's rules, indexed. The default allows nothing.
+#[derive(Default)]
+pub struct Allowlist {
+    allow: AllowIndex,
+    deny: DenyIndex,
+}
+
+/// The addresses that passed, which dialling needs. Only [`Allowlist::admit`] makes one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Admitted {
+    addresses: Vec<SocketAddr>,
+    /// The rule that allowed each address.
+    rules: Vec<Arc<str>>,
+}
+
+impl Allowlist {
+    /// Indexes the rules, which come in file order: of those that match, the first decides.
+    pub fn new(allow: Vec<AllowRule>, deny: Vec<DenyRule>) -> Self {
+        Self { allow: AllowIndex::new(allow), deny: DenyIndex::new(deny) }
+    }
+
+    /// How many allow rules and deny rules there are.
+    pub fn rule_counts(&self) -> (usize, usize) {
+        (self.allow.len(), self.deny.len())
+    }
+
+    /// Judges a request at one address. Where the host is a literal address, that is judged instead.
+    ///
+    /// With no address, as behind a proxy, only rules without `networks` match, and nothing checks that
+    /// the name is public.
+    pub fn verdict(&self, request: Request<'_>, address: Option<IpAddr>) -> Verdict<'_> {
+        Verdict(self.judge(request, request.origin.host().address().or(address)))
+    }
+
+    /// The denial, if it is already certain, so that a refused name is never sent to DNS.
+    pub fn refusal_before_lookup(&self, request: Request<'_>) -> Option<Verdict<'_>> {
+        let denial = if let Some(literal) = request.origin.host().address() {
+            self.judge(request, Some(literal)).err()
+        } else if let Some(rule) = self.deny.first_match(request, None) {
+            Some(Denial::DenyRule(rule))
+        } else {
+            (!self.allow.matches_at_some_address(request)).then_some(Denial::NoRule(None))
+        };
+        denial.map(|denial| Verdict(Err(denial)))
+    }
+
+    /// Keeps the addresses that pass, in order and once each, or gives the most telling denial.
+    /// Where the host is a literal address, that stands in for `addresses`.
+    pub fn admit(&self, request: Request<'_>, addresses: &[IpAddr]) -> Result<Admitted, Verdict<'_>> {
+        let literal = request.origin.host().address();
+        let addresses = if literal.is_some() { literal.as_slice() } else { addresses };
+
+        let mut admitted = Admitted { addresses: Vec::new(), rules: Vec::new() };
+        let mut most_telling = Denial::NoAddress;
+        for &address in addresses {
+            let socket = SocketAddr::new(address.to_canonical(), request.origin.port());
+            match self.judge(request, Some(address)) {
+                Ok(_) if admitted.addresses.contains(&socket) => {}
+                Ok(rule) => {
+                    admitted.addresses.push(socket);
+                    admitted.rules.push(Arc::clone(&rule.name));
+                }
+                Err(denial) => most_telling = std::cmp::min_by_key(most_telling, denial, Denial::rank),
+            }
+        }
+        if !admitted.addresses.is_empty() {
+            return Ok(admitted);
+        }
+        let without_address = if addresses.is_empty() { self.refusal_before_lookup(request) } else { None };
+        Err(without_address.unwrap_or(Verdict(Err(most_telling))))
+    }
+
+    fn judge(&self, request: Request<'_>, address: Option<IpAddr>) -> Result<&Rule, Denial<'_>> {
+        let destination = address.map(Destination::of);
+        if let Some(rule) = self.deny.first_match(request, destination) {
+            return Err(Denial::DenyRule(rule));
+        }
+        if let Some(destination) = destination {
+            if destination.class == AddressClass::Forbidden {
+                return Err(Denial::Forbidden(destination));
+            }
+            if request.origin.scheme() == Scheme::Http && destination.leads_to_public() {
+                return Err(Denial::PlainHttpToPublic(destination));
+            }
+        }
+        self.allow.first_match(request, destination).ok_or_else(|| self.why_unmatched(request, destination))
+    }
+
+    fn why_unmatched(&self, request: Request<'_>, destination: Option<Destination>) -> Denial<'_> {
+        match destination {
+            None if self.allow.matches_at_some_address(request) => Denial::NoAddress,
+            None => Denial::NoRule(None),
+            Some(destination) => match self.allow.first_match(request, None) {
+                Some(rule) => Denial::NotPublic(rule, destination),
+                None if destination.class == AddressClass::Loopback => Denial::Loopback(destination),
+                None => Denial::NoRule(Some(destination)),
+            },
+        }
+    }
+}
+
+impl fmt::Debug for Allowlist {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (allow, deny) = self.rule_counts();
+        write!(f, "Allowlist({allow} allow, {deny} deny)")
+    }
+}
+
+impl Admitted {
+    /// Never empty. An IPv4-mapped address is given as IPv4.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// The name of the rule that allowed an address, if it is one of these.
+    pub fn rule_for(&self, address: SocketAddr) -> Option<&str> {
+        let position = self.addresses.iter().position(|&admitted| admitted == address)?;
+        self.rules.get(position).map(|name| &**name)
+    }
+}

@@ -1,0 +1,49 @@
+//! What an index finds: the rules that are worth a closer look.
+
+/// A rule's place in file order.
+pub(super) type RuleId = usize;
+
+/// A union of ascending lists. They are borrowed, so finding many rules costs no more than finding one.
+#[derive(Default)]
+pub(super) struct Candidates<'a>(Vec<&'a [RuleId]>);
+
+impl<'a> Candidates<'a> {
+    pub(super) fn push(&mut self, ascending: &'a [RuleId]) {
+        self.0.push(ascending);
+    }
+
+    pub(super) fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn any(&self, matches: impl Fn(RuleId) -> bool) -> bool {
+        self.0.iter().any(|list| list.iter().any(|&id| matches(id)))
+    }
+
+    /// The first in file order that matches.
+    pub(super) fn first(&self, matches: impl Fn(RuleId) -> bool) -> Option<RuleId> {
+        self.0.iter().fold(None, |best, list| {
+            let mut earlier = list.iter().copied().take_while(|&id| best.is_none_or(|best| id < best));
+            earlier.find(|&id| matches(id)).or(best)
+        })
+    }
+
+    /// The first that is in both and matches. Many rules may share a host, or a network, so this walks
+    /// the smaller side.
+    pub(super) fn first_shared_with(&self, other: &Self, matches: impl Fn(RuleId) -> bool) -> Option<RuleId> {
+        let (few, many) = if self.len() <= other.len() { (self, other) } else { (other, self) };
+        few.first(|id| many.contains(id) && matches(id))
+    }
+
+    fn len(&self) -> usize {
+        self.0.iter().map(|list| list.len()).sum()
+    }
+
+    fn contains(&self, id: RuleId) -> bool {
+        self.0.iter().any(|list| list.binary_search(&id).is_ok())
+    }
+}

@@ -1,0 +1,43 @@
+//! From a host to the rules that name it: one look-up for the name, and one for each parent.
+//!
+//! LEGATE-SEC-003: `*.` stands for one or more whole labels, never the apex, and no pattern names an address.
+
+use std::collections::HashMap;
+
+use super::candidates::{Candidates, RuleId};
+use crate::host::Host;
+use crate::host_pattern::HostPattern;
+
+#[derive(Default)]
+pub(super) struct HostIndex {
+    exact: HashMap<Box<str>, Vec<RuleId>>,
+    below: HashMap<Box<str>, Vec<RuleId>>,
+}
+
+impl HostIndex {
+    pub(super) fn find(&self, host: &Host) -> Candidates<'_> {
+        let mut found = Candidates::default();
+        if let Host::Name(name) = host {
+            let parents = std::iter::successors(parent(name), |name| parent(name));
+            let wildcards = parents.filter_map(|parent| self.below.get(parent));
+            self.exact.get(name.as_str()).into_iter().chain(wildcards).for_each(|rules| found.push(rules));
+        }
+        found
+    }
+}
+
+fn parent(name: &str) -> Option<&str> {
+    name.split_once('.').map(|(_, parent)| parent)
+}
+
+/// The entries come in file order.
+impl<'a> FromIterator<(&'a HostPattern, RuleId)> for HostIndex {
+    fn from_iter<I: IntoIterator<Item = (&'a HostPattern, RuleId)>>(entries: I) -> Self {
+        let mut index = Self::default();
+        for (pattern, id) in entries {
+            let names = if pattern.is_wildcard() { &mut index.below } else { &mut index.exact };
+            names.entry(pattern.name().into()).or_default().push(id);
+        }
+        index
+    }
+}

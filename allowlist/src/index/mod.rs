@@ -1,0 +1,154 @@
+//! Finds the first rule that matches, without visiting rules about other hosts and addresses.
+//!
+//! LEGATE-SEC-003: the indexes give the answer that reading every rule in order would.
+
+mod candidates;
+mod hosts;
+mod ranges;
+mod scopes;
+
+use std::net::IpAddr;
+
+use self::candidates::{Candidates, RuleId};
+use self::hosts::HostIndex;
+use self::ranges::RangeIndex;
+use self::scopes::ScopeIndex;
+use crate::address::{AddressClass, Destination};
+use crate::network::Network;
+use crate::request::Request;
+use crate::rule::{AllowRule, DenyRule, Rule};
+
+/// Allow rules, filed by which of `hosts` and `networks` they have.
+#[derive(Default)]
+pub(crate) struct AllowIndex {
+    rules: Vec<Rule>,
+    hosts_alone: HostIndex,
+    networks_alone: OpenNetworks,
+    paired_hosts: HostIndex,
+    paired_networks: OpenNetworks,
+    scopes: ScopeIndex,
+}
+
+impl AllowIndex {
+    pub(crate) fn new(rules: Vec<AllowRule>) -> Self {
+        let rules: Vec<_> = rules.into_iter().map(|rule| rule.0).collect();
+        let having = |hosts: bool, networks: bool| {
+            let has_keys =
+                move |rule: &Rule| rule.hosts.is_empty() != hosts && rule.networks.is_empty() != networks;
+            rules.iter().enumerate().filter(move |(_, rule)| has_keys(rule))
+        };
+        Self {
+            hosts_alone: host_index(having(true, false)),
+            networks_alone: OpenNetworks::new(having(false, true)),
+            paired_hosts: host_index(having(true, true)),
+            paired_networks: OpenNetworks::new(having(true, true)),
+            scopes: ScopeIndex::new(&rules),
+            rules,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rules.len()
+    }
+
+    pub(crate) fn first_match(
+        &self,
+        request: Request<'_>,
+        destination: Option<Destination>,
+    ) -> Option<&Rule> {
+        let host = request.origin.host();
+        let grants = |id| self.grants(id, request);
+        let by_host = match destination.map(|destination| destination.class) {
+            None | Some(AddressClass::Public) => self.hosts_alone.find(host).first(grants),
+            Some(_) => None,
+        };
+        let by_network = destination.and_then(|to| self.networks_alone.find(to).first(grants));
+        let by_both = destination.and_then(|to| {
+            let named = Some(self.paired_hosts.find(host)).filter(|named| !named.is_empty())?;
+            named.first_shared_with(&self.paired_networks.find(to), grants)
+        });
+        self.rules.get([by_host, by_network, by_both].into_iter().flatten().min()?)
+    }
+
+    /// Whether some rule matches in every key but `networks`.
+    pub(crate) fn matches_at_some_address(&self, request: Request<'_>) -> bool {
+        self.scopes.any(request, |id| self.grants(id, request))
+    }
+
+    fn grants(&self, id: RuleId, request: Request<'_>) -> bool {
+        self.rules.get(id).is_some_and(|rule| rule.scope.grants(request))
+    }
+}
+
+/// Deny rules, each of which has `hosts` or `networks`.
+#[derive(Default)]
+pub(crate) struct DenyIndex {
+    rules: Vec<Rule>,
+    hosts: HostIndex,
+    networks: RangeIndex<IpAddr>,
+}
+
+impl DenyIndex {
+    pub(crate) fn new(rules: Vec<DenyRule>) -> Self {
+        let rules: Vec<_> = rules.into_iter().map(|rule| rule.0).collect();
+        Self {
+            hosts: host_index(rules.iter().enumerate()),
+            networks: network_index(rules.iter().enumerate(), |_| true),
+            rules,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rules.len()
+    }
+
+    pub(crate) fn first_match(
+        &self,
+        request: Request<'_>,
+        destination: Option<Destination>,
+    ) -> Option<&Rule> {
+        let mut candidates = self.hosts.find(request.origin.host());
+        if let Some(Destination { written, judged, .. }) = destination {
+            candidates.append(self.networks.find(judged));
+            // A deny on the IPv6 form, such as the whole NAT64 prefix, holds too.
+            if written != judged {
+                candidates.append(self.networks.find(written));
+            }
+        }
+        let restricts = |id: RuleId| self.rules.get(id).is_some_and(|rule| rule.scope.restricts(request));
+        self.rules.get(candidates.first(restricts)?)
+    }
+}
+
+/// The networks of allow rules. Loopback is filed apart, so that `0.0.0.0/0` does not open it.
+#[derive(Default)]
+struct OpenNetworks {
+    loopback: RangeIndex<IpAddr>,
+    other: RangeIndex<IpAddr>,
+}
+
+impl OpenNetworks {
+    fn new<'a>(rules: impl Iterator<Item = (RuleId, &'a Rule)> + Clone) -> Self {
+        Self {
+            loopback: network_index(rules.clone(), Network::is_inside_loopback),
+            other: network_index(rules, |network| !network.is_inside_loopback()),
+        }
+    }
+
+    fn find(&self, destination: Destination) -> Candidates<'_> {
+        let index = if destination.class == AddressClass::Loopback { &self.loopback } else { &self.other };
+        index.find(destination.judged)
+    }
+}
+
+fn host_index<'a>(rules: impl Iterator<Item = (RuleId, &'a Rule)>) -> HostIndex {
+    rules.flat_map(|(id, rule)| rule.hosts.iter().map(move |pattern| (pattern, id))).collect()
+}
+
+fn network_index<'a>(
+    rules: impl Iterator<Item = (RuleId, &'a Rule)>,
+    wanted: fn(Network) -> bool,
+) -> RangeIndex<IpAddr> {
+    let networks = rules.flat_map(|(id, rule)| rule.networks.iter().map(move |&network| (network, id)));
+    networks.filter(|&(network, _)| wanted(network)).map(|(network, id)| (network.bounds(), id)).collect()
+}

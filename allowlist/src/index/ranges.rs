@@ -1,0 +1,78 @@
+//! From an address or a port to the rules whose ranges hold it.
+//!
+//! An interval tree laid out in a sorted array: the root of any slice is its middle. Ranges may overlap
+//! freely, and a look-up takes logarithmic time for each range that it finds.
+
+use std::ops::Range;
+
+use super::candidates::{Candidates, RuleId};
+
+pub(super) struct RangeIndex<K> {
+    nodes: Vec<Node<K>>,
+    rules: Vec<RuleId>,
+}
+
+/// One distinct range, inclusive.
+struct Node<K> {
+    first: K,
+    last: K,
+    /// The greatest `last` in the subtree.
+    reach: K,
+    /// The stretch of `RangeIndex::rules` that has this range.
+    rules: Range<usize>,
+}
+
+impl<K: Copy + Ord> RangeIndex<K> {
+    pub(super) fn find(&self, key: K) -> Candidates<'_> {
+        let mut found = Candidates::default();
+        self.search(&self.nodes, key, &mut found);
+        found
+    }
+
+    fn search<'a>(&'a self, mut tree: &[Node<K>], key: K, found: &mut Candidates<'a>) {
+        while let (left, [root, right @ ..]) = tree.split_at(tree.len() / 2) {
+            if key < root.first {
+                tree = left;
+            } else if key > root.reach {
+                return;
+            } else {
+                if key <= root.last {
+                    found.push(&self.rules[root.rules.clone()]);
+                }
+                self.search(left, key, found);
+                tree = right;
+            }
+        }
+    }
+}
+
+fn set_reach<K: Copy + Ord>(tree: &mut [Node<K>]) -> Option<K> {
+    let (left, [root, right @ ..]) = tree.split_at_mut(tree.len() / 2) else { return None };
+    root.reach = [set_reach(left), set_reach(right)].into_iter().flatten().fold(root.last, K::max);
+    Some(root.reach)
+}
+
+impl<K: Copy + Ord> FromIterator<((K, K), RuleId)> for RangeIndex<K> {
+    fn from_iter<I: IntoIterator<Item = ((K, K), RuleId)>>(entries: I) -> Self {
+        let mut entries: Vec<_> = entries.into_iter().collect();
+        entries.sort_unstable();
+        entries.dedup();
+
+        let mut nodes: Vec<Node<K>> = Vec::with_capacity(entries.len());
+        for (position, &((first, last), _)) in entries.iter().enumerate() {
+            match nodes.last_mut() {
+                Some(node) if (node.first, node.last) == (first, last) => node.rules.end += 1,
+                _ => nodes.push(Node { first, last, reach: last, rules: position..position + 1 }),
+            }
+        }
+        nodes.shrink_to_fit();
+        set_reach(&mut nodes);
+        Self { nodes, rules: entries.iter().map(|&(_, id)| id).collect() }
+    }
+}
+
+impl<K> Default for RangeIndex<K> {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), rules: Vec::new() }
+    }
+}

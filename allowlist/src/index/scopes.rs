@@ -1,0 +1,59 @@
+//! Whether any allow rule could match a request whose address is not known yet.
+//!
+//! Rules that differ only in `networks` answer alike, so the first stands for all. A rule without `hosts`
+//! could match any name, so it is filed by path and port instead.
+
+use std::collections::{HashMap, HashSet};
+
+use super::candidates::RuleId;
+use super::hosts::HostIndex;
+use super::ranges::RangeIndex;
+use crate::path::Path;
+use crate::request::Request;
+use crate::rule::Rule;
+
+#[derive(Default)]
+pub(super) struct ScopeIndex {
+    named: HostIndex,
+    /// By the literal start of each path pattern, then by port.
+    unnamed: HashMap<Box<str>, RangeIndex<u16>>,
+    /// Spares a long path from being hashed once for each of its segments.
+    longest_prefix: usize,
+}
+
+impl ScopeIndex {
+    pub(super) fn new(rules: &[Rule]) -> Self {
+        let mut seen = HashSet::new();
+        let distinct = rules.iter().enumerate().filter(|(_, rule)| seen.insert((&rule.hosts, &rule.scope)));
+        let (unnamed, named): (Vec<_>, Vec<_>) = distinct.partition(|(_, rule)| rule.hosts.is_empty());
+
+        let mut by_prefix: HashMap<&str, Vec<_>> = HashMap::new();
+        for (id, Rule { scope, .. }) in unnamed {
+            let prefixes = scope.paths.iter().map(|pattern| pattern.literal_prefix());
+            for prefix in prefixes.chain(scope.paths.is_empty().then_some("")) {
+                by_prefix
+                    .entry(prefix)
+                    .or_default()
+                    .extend(scope.ports.iter().map(|ports| (ports.bounds(), id)));
+            }
+        }
+        Self {
+            named: super::host_index(named.into_iter()),
+            longest_prefix: by_prefix.keys().map(|prefix| prefix.len()).max().unwrap_or(0),
+            unnamed: by_prefix
+                .into_iter()
+                .map(|(prefix, ports)| (prefix.into(), ports.into_iter().collect()))
+                .collect(),
+        }
+    }
+
+    pub(super) fn any(&self, request: Request<'_>, grants: impl Fn(RuleId) -> bool + Copy) -> bool {
+        let path = request.path.map_or("", Path::as_str);
+        let segment_ends = path.match_indices('/').map(|(position, _)| position).chain([path.len()]);
+        self.named.find(request.origin.host()).any(grants)
+            || segment_ends
+                .take_while(|&end| end <= self.longest_prefix)
+                .filter_map(|end| self.unnamed.get(path.get(..end)?))
+                .any(|ports| ports.find(request.origin.port()).any(grants))
+    }
+}

@@ -1,0 +1,56 @@
+//! Network rules, and the verdict for a URL, a method and its addresses. No I/O.
+//!
+//! A job's URL becomes a [`RequestUrl`]. The admin's rules become an [`Allowlist`], and
+//! [`Allowlist::admit`] turns resolved addresses into the [`Admitted`] ones that may be dialled.
+//!
+//! ```
+//! use legate_allowlist::{AllowRule, Allowlist, Method, Request, RuleSpec};
+//!
+//! let rule = AllowRule::new(RuleSpec {
+//!     name: "monitoring".into(),
+//!     hosts: Some(vec!["*.corp.example".parse()?]),
+//!     networks: Some(vec!["10.20.0.0/16".parse()?]),
+//!     ..RuleSpec::default()
+//! })?;
+//! let allowlist = Allowlist::new(vec![rule], vec![]);
+//!
+//! let origin = "https://grafana.corp.example".parse()?;
+//! let request = Request { origin: &origin, method: Some(Method::Get), path: None };
+//! assert!(allowlist.verdict(request, Some("10.20.0.7".parse()?)).is_allowed());
+//! assert!(!allowlist.verdict(request, Some("10.21.0.7".parse()?)).is_allowed());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod address;
+mod allowlist;
+mod error;
+mod escapes;
+mod host;
+mod host_pattern;
+mod index;
+mod method;
+mod network;
+mod origin;
+mod path;
+mod path_pattern;
+mod port;
+mod query;
+mod request;
+mod rule;
+mod verdict;
+
+pub use address::AddressClass;
+pub use allowlist::{Admitted, Allowlist};
+pub use error::{SpellingError, UrlError};
+pub use host::{Host, HostName};
+pub use host_pattern::HostPattern;
+pub use method::Method;
+pub use network::Network;
+pub use origin::{Origin, Scheme};
+pub use path::Path;
+pub use path_pattern::PathPattern;
+pub use port::PortRange;
+pub use query::Query;
+pub use request::{Request, RequestUrl};
+pub use rule::{AllowRule, DenyRule, RuleError, RuleSpec};
+pub use verdict::Verdict;

@@ -1,0 +1,150 @@
+//! Scheme, host and port: where a request goes.
+//!
+//! LEGATE-SEC-003: the authority is split in one place, for jobs and files alike.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::error::{SpellingError, UrlError, misspelt};
+use crate::host::Host;
+use crate::port::parse_port;
+
+/// `http` or `https`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    /// In the clear.
+    Http,
+    /// Over TLS.
+    Https,
+}
+
+impl Scheme {
+    fn read(text: &str) -> Option<Self> {
+        [Self::Https, Self::Http].into_iter().find(|scheme| scheme.as_str().eq_ignore_ascii_case(text))
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+
+    fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
+}
+
+impl FromStr for Scheme {
+    type Err = SpellingError;
+
+    fn from_str(text: &str) -> Result<Self, SpellingError> {
+        let text = text.trim();
+        Self::read(text)
+            .ok_or_else(|| misspelt!("`{text}` is not a supported scheme; write `https` or `http`"))
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// `https://host[:port]`, normalised, so that two spellings of one origin are equal. Cheap to clone.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Origin {
+    scheme: Scheme,
+    host: Arc<Host>,
+    port: u16,
+}
+
+impl Origin {
+    /// The scheme.
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// The host.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The port, whether written or the scheme's default.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The value of the `Host` header: IPv6 in brackets, and no default port.
+    pub fn authority(&self) -> String {
+        let host = match self.host() {
+            Host::Address(IpAddr::V6(address)) => format!("[{address}]"),
+            host => host.to_string(),
+        };
+        if self.port == self.scheme.default_port() { host } else { format!("{host}:{}", self.port) }
+    }
+
+    /// Splits an absolute URL into its origin and whatever follows, untouched.
+    pub(crate) fn split_from(url: &str) -> Result<(Self, &str), UrlError> {
+        let (scheme, rest) = url.split_once("://").ok_or(UrlError::Form)?;
+        let scheme = Scheme::read(scheme).ok_or(UrlError::Form)?;
+        let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        if authority.contains('\\') {
+            return Err(UrlError::Backslash);
+        }
+        if authority.contains('@') {
+            return Err(UrlError::Userinfo);
+        }
+        let (host, port) = match authority.rsplit_once(':') {
+            Some(parts) if !authority.ends_with(']') => parts,
+            _ => (authority, ""),
+        };
+        let host = Host::from_url(host).ok_or(UrlError::Host)?;
+        let port =
+            if port.is_empty() { scheme.default_port() } else { parse_port(port).ok_or(UrlError::Port)? };
+        Ok((Self { scheme, host: Arc::new(host), port }, rest))
+    }
+}
+
+impl FromStr for Origin {
+    type Err = SpellingError;
+
+    /// The text itself is never quoted: a pasted URL may hold a password or a token.
+    fn from_str(text: &str) -> Result<Self, SpellingError> {
+        const EXAMPLE: &str = "`https://api.corp.example:8443`";
+        let text = text.trim();
+        Err(match Self::split_from(text) {
+            Ok((origin, "" | "/")) => return Ok(origin),
+            Ok((origin, _)) => misspelt!(
+                "an origin has no path, query or fragment; write `{origin}`, and limit paths with `paths`"
+            ),
+            Err(UrlError::Form) => match Self::split_from(&format!("https://{text}")) {
+                Ok((origin, _)) if !text.contains(":/") => {
+                    misspelt!("an origin starts with its scheme; write `{origin}`")
+                }
+                _ => misspelt!("an origin starts with `https://` or `http://`, as in {EXAMPLE}"),
+            },
+            Err(UrlError::Host | UrlError::Port) if text.contains('*') => {
+                misspelt!("an origin is exact and takes no wildcard; list each one, as in {EXAMPLE}")
+            }
+            Err(error) => misspelt!("{error}. An origin looks like {EXAMPLE}"),
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.scheme, self.authority())
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Origin({self})")
+    }
+}

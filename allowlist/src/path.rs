@@ -1,0 +1,124 @@
+//! A request's path, and the ways in which a server might read it.
+//!
+//! LEGATE-SEC-004: the path that was checked is the path that is sent. It is never normalised: one that a
+//! server could resolve to somewhere else is refused.
+
+use std::fmt;
+use std::iter::successors;
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use crate::error::UrlError;
+use crate::escapes::{decode_fully, decode_once, escape, has_broken_escape, has_overlong_utf8};
+use crate::request::RequestUrl;
+
+/// The full-width forms become ASCII on servers that normalise Unicode.
+const SLASHES: [char; 4] = ['/', '\\', '\u{FF0F}', '\u{FF3C}'];
+const DOTS: [char; 2] = ['.', '\u{FF0E}'];
+
+/// A path, exactly as it will be sent. It starts with a slash and has no dot segment in any spelling.
+#[derive(Clone)]
+pub struct Path {
+    text: Box<str>,
+    /// Lazy, because most requests meet no rule that restricts paths.
+    readings: OnceLock<Vec<Reading>>,
+}
+
+/// The segments that some server might see: decoded, case-folded, without parameters, and none empty.
+pub(crate) type Reading = Vec<String>;
+
+impl Path {
+    /// The text for the request line.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// `written` starts with a slash and holds neither `?` nor `#`.
+    pub(crate) fn new(written: &str) -> Result<Self, UrlError> {
+        if written.contains('\\') {
+            return Err(UrlError::Backslash);
+        }
+        if has_broken_escape(written) {
+            return Err(UrlError::BrokenEscape);
+        }
+        let text = escape(written);
+        // Decoding never removes a dot, a slash or a control, so the last layer shows those of every layer.
+        let decoded = decode_fully(text.as_bytes()).ok_or(UrlError::UnsafeEscape)?;
+        if decoded.iter().any(u8::is_ascii_control) || has_overlong_utf8(&decoded) {
+            return Err(UrlError::UnsafeEscape);
+        }
+        if String::from_utf8_lossy(&decoded).split(SLASHES).any(is_dot_segment) {
+            return Err(UrlError::DotSegment);
+        }
+        Ok(Self { text, readings: OnceLock::new() })
+    }
+
+    /// Servers differ on whether they split and drop `;parameters` before or after they decode, so there is
+    /// a reading for each order.
+    pub(crate) fn readings(&self) -> &[Reading] {
+        self.readings.get_or_init(|| {
+            let mut readings = Vec::new();
+            for layer in successors(Some(self.text.as_bytes().to_vec()), |layer| decode_once(layer)) {
+                let whole: Reading = layer.split(|&byte| byte == b'/').filter_map(fold_segment).collect();
+                if whole.iter().any(|segment| segment.contains(SLASHES) || segment.contains(';')) {
+                    readings.push(whole.iter().flat_map(|segment| split_folded(segment)).collect());
+                }
+                readings.push(whole);
+            }
+            readings
+        })
+    }
+}
+
+/// A proxy that decodes and parses again ends the segment at `?` or `#`, and Windows ignores final spaces.
+fn is_dot_segment(decoded: &str) -> bool {
+    let name = decoded.split([';', '?', '#']).next().unwrap_or_default().trim_end_matches(' ');
+    name.chars().all(|c| DOTS.contains(&c)) && matches!(name.chars().count(), 1 | 2)
+}
+
+/// Drops a segment's parameters, then decodes and case-folds what is left, if anything is.
+pub(crate) fn fold_segment(segment: &[u8]) -> Option<String> {
+    let name = segment.split(|&byte| byte == b';').next().filter(|name| !name.is_empty())?;
+    let decoded = decode_fully(name)?;
+    let decoded = String::from_utf8_lossy(&decoded);
+    if decoded.is_ascii() {
+        return Some(decoded.to_ascii_lowercase());
+    }
+    // Through upper case, so that `ſ` and `ı` meet `s` and `i`.
+    Some(decoded.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect())
+}
+
+/// Splits a folded segment at the slashes that decoding laid bare, and drops the parameters that it did.
+pub(crate) fn split_folded(segment: &str) -> impl Iterator<Item = String> {
+    let names = segment.split(SLASHES).filter_map(|piece| piece.split(';').next());
+    names.filter(|name| !name.is_empty()).map(str::to_owned)
+}
+
+impl FromStr for Path {
+    type Err = UrlError;
+
+    fn from_str(text: &str) -> Result<Self, UrlError> {
+        RequestUrl::check_characters(text)?;
+        if text.starts_with('/') && !text.contains('?') { Self::new(text) } else { Err(UrlError::Form) }
+    }
+}
+
+impl PartialEq for Path {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Path {}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+impl fmt::Debug for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Path({self})")
+    }
+}

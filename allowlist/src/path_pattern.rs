@@ -1,0 +1,153 @@
+//! An entry of `paths`, in the allowlist and in connections.
+//!
+//! LEGATE-SEC-004: a grant matches the bytes that are sent; a restriction also matches whatever a server
+//! might take them for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{SpellingError, misspelt};
+use crate::path::{Path, fold_segment, split_folded};
+
+/// A path in which `*` is one whole segment and a final `**` is the rest, even nothing.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct PathPattern {
+    text: Box<str>,
+    exact: Vec<Segment>,
+    /// With any encoded slashes inside their segments, and with them as separators.
+    loose: Vec<Vec<Segment>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Segment {
+    Literal(String),
+    One,
+    Rest,
+}
+
+impl PathPattern {
+    /// For rules that grant: compares byte for byte. `a%2Fb` is one segment, as GitLab's API needs.
+    pub fn matches(&self, path: &Path) -> bool {
+        // Servlet containers read `/users/;x` as `/users/`, which `/users/*` does not grant.
+        matches(&self.exact, segments(path), |segment| !segment.is_empty() && !segment.starts_with(';'))
+    }
+
+    /// For rules that restrict: also matches the decoded, case-folded path, without `;parameters` and
+    /// without repeated or final slashes.
+    pub fn matches_loosely(&self, path: &Path) -> bool {
+        matches(&self.exact, segments(path), |segment| !segment.is_empty())
+            || path.readings().iter().any(|reading| {
+                self.loose
+                    .iter()
+                    .any(|pattern| matches(pattern, reading.iter().map(String::as_str), |_| true))
+            })
+    }
+
+    /// The whole segments before the first wildcard: what every exact match starts with.
+    pub(crate) fn literal_prefix(&self) -> &str {
+        self.text.split_once("/*").map_or(&self.text, |(prefix, _)| prefix)
+    }
+
+    fn new(path: &Path) -> Self {
+        let exact: Vec<_> = segments(path)
+            .map(|segment| match segment {
+                "*" => Segment::One,
+                "**" => Segment::Rest,
+                literal => Segment::Literal(literal.to_owned()),
+            })
+            .collect();
+        let whole = map_literals(&exact, |literal| fold_segment(literal.as_bytes()));
+        let split = map_literals(&whole, split_folded);
+        let loose = if whole == split { vec![whole] } else { vec![whole, split] };
+        Self { text: path.as_str().into(), exact, loose }
+    }
+}
+
+fn segments(path: &Path) -> impl Iterator<Item = &str> {
+    path.as_str().split('/').skip(1)
+}
+
+fn matches<'a>(
+    pattern: &[Segment],
+    mut path: impl Iterator<Item = &'a str>,
+    fills_star: fn(&str) -> bool,
+) -> bool {
+    for segment in pattern {
+        let fits = match segment {
+            Segment::Literal(literal) => path.next() == Some(literal),
+            Segment::One => path.next().is_some_and(fills_star),
+            Segment::Rest => return true,
+        };
+        if !fits {
+            return false;
+        }
+    }
+    path.next().is_none()
+}
+
+fn map_literals<'a, I>(pattern: &'a [Segment], replace: impl Fn(&'a str) -> I) -> Vec<Segment>
+where
+    I: IntoIterator<Item = String>,
+{
+    let mut mapped = Vec::with_capacity(pattern.len());
+    for segment in pattern {
+        match segment {
+            Segment::Literal(literal) => mapped.extend(replace(literal).into_iter().map(Segment::Literal)),
+            wildcard => mapped.push(wildcard.clone()),
+        }
+    }
+    mapped
+}
+
+impl FromStr for PathPattern {
+    type Err = SpellingError;
+
+    fn from_str(text: &str) -> Result<Self, SpellingError> {
+        let text = text.trim();
+        if let Some((path, _)) = text.split_once(['?', '#']) {
+            return Err(misspelt!("a path pattern has no query or fragment; write `{path}`"));
+        }
+        if !text.starts_with('/') {
+            let meant = match text.split_once("://") {
+                Some((_, rest)) => rest.split_once('/').map_or("**", |(_, path)| path),
+                None if matches!(text, "" | "*") => "**",
+                None => text,
+            };
+            return Err(misspelt!("a path pattern starts with a slash; write `/{meant}`"));
+        }
+        check_wildcards(text)?;
+        text.parse().map(|path| Self::new(&path)).map_err(|error| misspelt!("{error}"))
+    }
+}
+
+/// Read as literals, these would make a deny rule that silently matches nothing.
+fn check_wildcards(text: &str) -> Result<(), SpellingError> {
+    let mut segments = text.split('/').peekable();
+    while let Some(segment) = segments.next() {
+        if segment == "**" && segments.peek().is_some() {
+            return Err(misspelt!("in `{text}`, `**` is not last; write `*` for each segment in the middle"));
+        }
+        if segment.contains('*') && !matches!(segment, "*" | "**") {
+            return Err(misspelt!(
+                "`{segment}` has a wildcard inside a segment; write `/*` for one whole segment, a final `/**` \
+                 for the rest, or `%2A` for a literal star"
+            ));
+        }
+        if segment.starts_with('{') && segment.ends_with('}') {
+            return Err(misspelt!("`{segment}` is not a wildcard here; write `*` for one whole segment"));
+        }
+    }
+    Ok(())
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+impl fmt::Debug for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PathPattern({self})")
+    }
+}

@@ -1,0 +1,190 @@
+//! Allow and deny rules, and what each asks of a request besides its host and address.
+//!
+//! LEGATE-SEC-003: where a fact is unknown or has two readings, an allow rule fails and a deny rule holds.
+
+use std::sync::Arc;
+
+use crate::host_pattern::HostPattern;
+use crate::method::Method;
+use crate::network::Network;
+use crate::origin::Scheme;
+use crate::path_pattern::PathPattern;
+use crate::port::PortRange;
+use crate::request::Request;
+
+/// A rule as it was written. `None` is a key that was left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuleSpec {
+    /// Shown in verdicts and in the audit record.
+    pub name: String,
+    /// Where the rule starts in its file.
+    pub line: usize,
+    /// The names that it covers.
+    pub hosts: Option<Vec<HostPattern>>,
+    /// The addresses that it covers.
+    pub networks: Option<Vec<Network>>,
+    /// By default an allow rule has 443, and 80 with `plain_http`; a deny rule has all.
+    pub ports: Option<Vec<PortRange>>,
+    /// All by default.
+    pub methods: Option<Vec<Method>>,
+    /// All by default.
+    pub paths: Option<Vec<PathPattern>>,
+    /// Whether an allow rule also covers `http://`, to addresses that are not public.
+    pub plain_http: bool,
+}
+
+/// Why the keys of a rule do not make one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RuleError {
+    /// The name is blank.
+    #[error("the rule has no name; give it one, such as `name = \"monitoring\"`")]
+    Unnamed,
+    /// The list under this key could mean all or nothing.
+    #[error("`{0}` is an empty list; give it an entry, or leave the key out")]
+    EmptyList(&'static str),
+    /// An allow rule with neither `hosts` nor `networks`.
+    #[error("an allow rule must say where it leads; add `hosts`, `networks` or both")]
+    AllowWithoutTarget,
+    /// `plain_http` with `hosts` alone, which reach only public addresses.
+    #[error("`plain_http` never reaches a public address; add the `networks` where these hosts live")]
+    PlainHttpWithoutNetworks,
+    /// A deny rule with neither `hosts` nor `networks`.
+    #[error(
+        "a deny rule needs `hosts` or `networks`; for every address, write `networks = [\"0.0.0.0/0\", \"::/0\"]`"
+    )]
+    DenyWithoutTarget,
+    /// It would hold only where both match, which is less than it seems to say.
+    #[error("a deny rule has `hosts` or `networks`, never both; write two rules")]
+    DenyWithBothTargets,
+    /// `plain_http` on a deny rule.
+    #[error("a deny rule covers both http and https; remove `plain_http`")]
+    PlainHttpOnDeny,
+}
+
+/// A rule that opens what matches all of its keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AllowRule(pub(crate) Rule);
+
+/// A rule that closes what matches all of its keys, whatever allows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DenyRule(pub(crate) Rule);
+
+impl AllowRule {
+    /// Checks that the keys make an allow rule, and fills in the defaults.
+    pub fn new(spec: RuleSpec) -> Result<Self, RuleError> {
+        let ports: &[_] =
+            if spec.plain_http { &[PortRange::HTTPS, PortRange::HTTP] } else { &[PortRange::HTTPS] };
+        let rule = Rule::new(spec, ports)?;
+        match (&rule.hosts[..], &rule.networks[..]) {
+            ([], []) => Err(RuleError::AllowWithoutTarget),
+            (_, []) if rule.scope.plain_http => Err(RuleError::PlainHttpWithoutNetworks),
+            _ => Ok(Self(rule)),
+        }
+    }
+
+    /// The rule's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Where the rule starts in its file.
+    pub fn line(&self) -> usize {
+        self.0.line
+    }
+}
+
+impl DenyRule {
+    /// Checks that the keys make a deny rule.
+    pub fn new(spec: RuleSpec) -> Result<Self, RuleError> {
+        let rule = Rule::new(spec, &[PortRange::ALL])?;
+        match (&rule.hosts[..], &rule.networks[..]) {
+            ([], []) => Err(RuleError::DenyWithoutTarget),
+            ([_, ..], [_, ..]) => Err(RuleError::DenyWithBothTargets),
+            _ if rule.scope.plain_http => Err(RuleError::PlainHttpOnDeny),
+            _ => Ok(Self(rule)),
+        }
+    }
+
+    /// The rule's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Where the rule starts in its file.
+    pub fn line(&self) -> usize {
+        self.0.line
+    }
+}
+
+/// Either kind of rule. An empty list here is a key that was left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub(crate) name: Arc<str>,
+    pub(crate) line: usize,
+    pub(crate) hosts: Vec<HostPattern>,
+    pub(crate) networks: Vec<Network>,
+    pub(crate) scope: Scope,
+}
+
+/// The keys of a rule that no index answers for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub(crate) ports: Vec<PortRange>,
+    pub(crate) paths: Vec<PathPattern>,
+    methods: Vec<Method>,
+    plain_http: bool,
+}
+
+impl Rule {
+    fn new(spec: RuleSpec, default_ports: &[PortRange]) -> Result<Self, RuleError> {
+        if spec.name.trim().is_empty() {
+            return Err(RuleError::Unnamed);
+        }
+        Ok(Self {
+            name: spec.name.into(),
+            line: spec.line,
+            hosts: entries("hosts", spec.hosts)?,
+            networks: entries("networks", spec.networks)?,
+            scope: Scope {
+                ports: entries("ports", spec.ports.or_else(|| Some(default_ports.to_vec())))?,
+                methods: entries("methods", spec.methods)?,
+                paths: entries("paths", spec.paths)?,
+                plain_http: spec.plain_http,
+            },
+        })
+    }
+}
+
+fn entries<T>(key: &'static str, list: Option<Vec<T>>) -> Result<Vec<T>, RuleError> {
+    match list {
+        Some(list) if list.is_empty() => Err(RuleError::EmptyList(key)),
+        list => Ok(list.unwrap_or_default()),
+    }
+}
+
+impl Scope {
+    pub(crate) fn grants(&self, request: Request<'_>) -> bool {
+        let has_method = |method| self.methods.contains(&method);
+        let has_path = |path| self.paths.iter().any(|pattern| pattern.matches(path));
+        (self.plain_http || request.origin.scheme() == Scheme::Https)
+            && self.has_port(request.origin.port())
+            && (self.methods.is_empty() || request.method.is_some_and(has_method))
+            && (self.paths.is_empty() || request.path.is_some_and(has_path))
+    }
+
+    pub(crate) fn restricts(&self, request: Request<'_>) -> bool {
+        // Servers answer HEAD by running the GET handler, so it would reveal what the rule hides.
+        let has_method = |method| {
+            self.methods.contains(&method) || method == Method::Head && self.methods.contains(&Method::Get)
+        };
+        let has_path = |path| self.paths.iter().any(|pattern| pattern.matches_loosely(path));
+        self.has_port(request.origin.port())
+            && (self.methods.is_empty() || request.method.is_none_or(has_method))
+            && (self.paths.is_empty() || request.path.is_none_or(has_path))
+    }
+
+    fn has_port(&self, port: u16) -> bool {
+        self.ports.iter().any(|range| range.contains(port))
+    }
+}

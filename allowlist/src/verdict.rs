@@ -1,0 +1,106 @@
+//! The allowlist's answer, and its reason in words.
+
+use std::fmt;
+
+use crate::address::Destination;
+use crate::rule::Rule;
+
+/// Allowed or denied, and why. `Display` names addresses and rules, so it is for the local admin only.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Verdict<'a>(pub(crate) Result<&'a Rule, Denial<'a>>);
+
+/// The most telling comes first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Denial<'a> {
+    DenyRule(&'a Rule),
+    Forbidden(Destination),
+    PlainHttpToPublic(Destination),
+    /// The rule would match, but has `hosts` alone.
+    NotPublic(&'a Rule, Destination),
+    Loopback(Destination),
+    NoRule(Option<Destination>),
+    NoAddress,
+}
+
+impl Denial<'_> {
+    /// The lowest is the one to report when every address of a name fails.
+    pub(crate) fn rank(&self) -> u8 {
+        match self {
+            Self::DenyRule(_) => 0,
+            Self::Forbidden(_) => 1,
+            Self::PlainHttpToPublic(_) => 2,
+            Self::NotPublic(..) => 3,
+            Self::Loopback(_) => 4,
+            Self::NoRule(_) => 5,
+            Self::NoAddress => 6,
+        }
+    }
+}
+
+impl<'a> Verdict<'a> {
+    /// Whether the request may go ahead.
+    pub fn is_allowed(&self) -> bool {
+        self.0.is_ok()
+    }
+
+    /// The name of the rule that decided, if one did.
+    pub fn rule(&self) -> Option<&'a str> {
+        self.deciding_rule().map(|rule| &*rule.name)
+    }
+
+    /// The line of the rule that decided, if one did.
+    pub fn line(&self) -> Option<usize> {
+        self.deciding_rule().map(|rule| rule.line)
+    }
+
+    fn deciding_rule(&self) -> Option<&'a Rule> {
+        match self.0 {
+            Ok(rule) | Err(Denial::DenyRule(rule)) => Some(rule),
+            Err(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Verdict<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Ok(rule) => write!(f, "allowed by rule `{}` (line {})", rule.name, rule.line),
+            Err(Denial::DenyRule(rule)) => write!(f, "denied by rule `{}` (line {})", rule.name, rule.line),
+            Err(Denial::Forbidden(address)) => write!(
+                f,
+                "no rule can open {address}: it is a link-local, cloud metadata, unspecified, multicast, \
+                 broadcast or unsafe tunnel address"
+            ),
+            Err(Denial::PlainHttpToPublic(address)) => {
+                write!(f, "plain HTTP never goes to a public address, and {address} is one; use https")
+            }
+            Err(Denial::NotPublic(rule, address)) => write!(
+                f,
+                "rule `{}` (line {}) has `hosts` alone, so it reaches only public addresses, and {address} is {}; \
+                 add `networks` to it",
+                rule.name, rule.line, address.class
+            ),
+            Err(Denial::Loopback(address)) => write!(
+                f,
+                "no allow rule covers this request at {address}; loopback needs a network wholly inside \
+                 loopback, and the scheme, port, method and path must match too"
+            ),
+            Err(Denial::NoRule(Some(address))) => {
+                write!(f, "no allow rule covers this scheme, host, port, method and path at {address}")
+            }
+            Err(Denial::NoRule(None)) => {
+                f.write_str("no allow rule covers this scheme, host, port, method and path")
+            }
+            Err(Denial::NoAddress) => {
+                f.write_str("the host's address is unknown, and no rule allows the request without one")
+            }
+        }
+    }
+}
+
+/// A rule may list 100,000 networks, so it is not printed.
+impl fmt::Debug for Verdict<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Verdict({self})")
+    }
+}
