@@ -104,16 +104,17 @@ impl FromStr for PathPattern {
 
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
-        if let Some((path, _)) = text.split_once(['?', '#']) {
-            return Err(misspelt!("a path pattern has no query or fragment; write `{path}`"));
-        }
+        let path = text.split(['?', '#']).next().unwrap_or_default();
         if !text.starts_with('/') {
-            let meant = match text.split_once("://") {
+            let meant = match path.split_once("://") {
                 Some((_, rest)) => rest.split_once('/').map_or("**", |(_, path)| path),
-                None if matches!(text, "" | "*") => "**",
-                None => text,
+                None if matches!(path, "" | "*") => "**",
+                None => path,
             };
             return Err(misspelt!("a path pattern starts with a slash; write `/{meant}`"));
+        }
+        if path != text {
+            return Err(misspelt!("a path pattern has no query or fragment; write `{path}`"));
         }
         check_wildcards(text)?;
         text.parse().map(|path| Self::new(&path)).map_err(|error| misspelt!("{error}"))
