@@ -1,0 +1,120 @@
+//! The command line and the files that it makes and reads.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::json;
+
+use crate::support::{Control, Home, client, command, soon, text};
+
+fn mode(path: impl AsRef<Path>) -> u32 {
+    fs::metadata(path).unwrap().permissions().mode() & 0o777
+}
+
+#[tokio::test]
+async fn init_makes_private_files_and_key_prints_the_same_key() {
+    let home = Home::new().await;
+    assert_eq!([mode(home.dir.join("signing-key")), mode(home.dir.join("api-token"))], [0o600; 2]);
+
+    let mut key = tokio::process::Command::new(env!("CARGO_BIN_EXE_legate-control"));
+    let key = soon(key.arg("key").env("LEGATE_CONTROL_DIR", &home.dir).output()).await.unwrap();
+    assert_eq!(text(&key.stdout), format!("{}\n", home.key));
+}
+
+#[tokio::test]
+async fn init_overwrites_nothing_and_leaves_nothing_half_made() {
+    let home = Home::new().await;
+    let seed = home.read("signing-key");
+    fs::remove_file(home.dir.join("control.toml")).unwrap();
+
+    let again = home.run(&["init"]).await;
+    assert_eq!((again.status.code(), text(&again.stdout)), (Some(2), ""));
+    assert!(text(&again.stderr).contains("signing-key already exists"));
+    assert_eq!(home.read("signing-key"), seed);
+    assert!(!home.dir.join("control.toml").exists());
+}
+
+#[tokio::test]
+async fn an_agent_is_stored_as_the_hash_of_its_token() {
+    let home = Home::new().await;
+    let token = home.token("dc1").await;
+    assert_eq!(mode(home.beside("dc1.token")), 0o600);
+    assert_eq!(
+        home.read("agents/dc1"),
+        format!("sha256:{}\n", hex::encode(digest(&SHA256, token.as_bytes())))
+    );
+}
+
+#[tokio::test]
+async fn a_refused_agent_changes_nothing() {
+    let home = Home::new().await;
+    let token = home.token("dc1").await;
+    let (taken, fresh) = (home.beside("dc1.token"), home.beside("fresh"));
+    for (id, file, cause) in [
+        ("dc1", &fresh, "agents/dc1 already exists"),
+        ("dc2", &taken, "dc1.token already exists"),
+        ("../dc2", &fresh, "not an agent id"),
+        ("", &fresh, "not an agent id"),
+    ] {
+        let output = home.run(&["agents", "add", id, "--token-file", file]).await;
+        assert_eq!(output.status.code(), Some(2));
+        assert!(text(&output.stderr).contains(cause), "{}", text(&output.stderr));
+    }
+    let mut elsewhere = command(Path::new(&fresh), &["agents", "add", "dc2", "--token-file", &fresh]);
+    assert_eq!(soon(elsewhere.output()).await.unwrap().status.code(), Some(2));
+
+    assert_eq!(fs::read_dir(home.dir.join("agents")).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(taken).unwrap(), token);
+    assert!(!Path::new(&fresh).exists());
+}
+
+#[tokio::test]
+async fn bad_settings_name_the_file_the_line_and_a_remedy() {
+    let home = Home::new().await;
+    let tls = "listen = '127.0.0.1:0'\n[tls]\nkey_file = 'api-token'\ncert_file = ";
+    for (settings, cause, remedy) in [
+        ("listen = '127.0.0.1:0'\nlisen = 1", "control.toml:2: unknown field `lisen`", "The file holds"),
+        ("\n\nlisten = 'localhost'", "control.toml:3: `listen` is not an IP", "Write it like"),
+        ("\nlisten = '0.0.0.0:0'", "control.toml:2: `listen` is beyond loopback", "Add [tls]"),
+        ("listen = ", "control.toml:1: ", "The file holds"),
+        (&format!("{tls}'absent.pem'"), "control.toml:4: cannot read", "Name a readable file"),
+        (&format!("{tls}'api-token'"), "control.toml:4: `cert_file` holds no", "Name a PEM file"),
+    ] {
+        home.write("control.toml", settings);
+        let output = home.run(&["serve"]).await;
+        assert_eq!((output.status.code(), text(&output.stdout)), (Some(2), ""));
+        let error = text(&output.stderr);
+        assert!(error.contains(cause) && error.contains(remedy), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_secret_stops_the_server_and_is_not_shown() {
+    for file in ["signing-key", "api-token"] {
+        let home = Home::new().await;
+        home.write(file, "canary");
+        let output = home.run(&["serve"]).await;
+        assert_eq!(output.status.code(), Some(2));
+        let error = text(&output.stderr);
+        assert!(error.contains(&format!("{file}: this is not")) && !error.contains("canary"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn tls_is_served_only_with_the_certificates_own_key() {
+    let home = Home::new().await;
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    home.write("control.toml", "listen = '127.0.0.1:0'\n[tls]\ncert_file = 'cert.pem'\nkey_file = 'key.pem'");
+    home.write("cert.pem", &identity.cert.pem());
+    home.write("key.pem", &rcgen::KeyPair::generate().unwrap().serialize_pem());
+    assert!(text(&home.run(&["serve"]).await.stderr).contains("control.toml:4: the key and the certificate"));
+
+    home.write("key.pem", &identity.signing_key.serialize_pem());
+    let mut control = Control::start_in(home).await;
+    let root = reqwest::Certificate::from_der(identity.cert.der()).unwrap();
+    control.client = client().tls_certs_only([root]).build().unwrap();
+    assert!(control.url.starts_with("https://127.0.0.1:"));
+    assert_eq!(control.agents().await, json!([]));
+}

@@ -1,0 +1,9 @@
+//! Tests of the real `legate-control` binary, against scripted agents on loopback.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod api;
+mod commands;
+mod delivery;
+mod embedding;
+mod link;
+mod support;

@@ -1,0 +1,197 @@
+//! A directory, a running server, and its API.
+
+mod agent;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use legate_protocol::PlaneKey;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStdout, Command};
+use tokio::task::JoinHandle;
+
+pub(crate) use self::agent::{FakeAgent, answer, hello};
+
+/// Fails the test, instead of hanging it, if `future` never completes.
+pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future).await.expect("this did not happen in time")
+}
+
+pub(crate) fn command(dir: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_legate-control"));
+    command.args(args).arg("--dir").arg(dir).env("RUST_LOG", "trace").kill_on_drop(true);
+    command
+}
+
+pub(crate) fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+/// A directory that `init` made, set to listen on a free port.
+pub(crate) struct Home {
+    root: TempDir,
+    pub(crate) dir: PathBuf,
+    pub(crate) key: PlaneKey,
+}
+
+impl Home {
+    pub(crate) async fn new() -> Self {
+        let root = TempDir::new().unwrap();
+        let dir = root.path().join("control");
+        let init = soon(command(&dir, &["init"]).output()).await.unwrap();
+        let home = Self { key: text(&init.stdout).parse().unwrap(), root, dir };
+        home.write("control.toml", "listen = \"127.0.0.1:0\"\n");
+        home
+    }
+
+    pub(crate) async fn run(&self, args: &[&str]) -> Output {
+        soon(command(&self.dir, args).output()).await.unwrap()
+    }
+
+    pub(crate) fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.dir.join(file)).unwrap()
+    }
+
+    pub(crate) fn write(&self, file: &str, contents: &str) {
+        fs::write(self.dir.join(file), contents).unwrap();
+    }
+
+    pub(crate) fn beside(&self, file: &str) -> String {
+        self.root.path().join(file).to_str().unwrap().into()
+    }
+
+    /// The agent's token, made on first use.
+    pub(crate) async fn token(&self, agent: &str) -> String {
+        let file = self.beside(&format!("{agent}.token"));
+        if !Path::new(&file).exists() {
+            assert!(self.run(&["agents", "add", agent, "--token-file", &file]).await.status.success());
+        }
+        fs::read_to_string(file).unwrap()
+    }
+}
+
+pub(crate) fn client() -> reqwest::ClientBuilder {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
+}
+
+/// A running `legate-control serve`.
+pub(crate) struct Control {
+    pub(crate) home: Home,
+    pub(crate) url: String,
+    pub(crate) client: reqwest::Client,
+    process: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Control {
+    pub(crate) async fn start() -> Self {
+        Self::start_in(Home::new().await).await
+    }
+
+    pub(crate) async fn start_in(home: Home) -> Self {
+        let log = fs::File::create(home.beside("log")).unwrap();
+        let mut process = command(&home.dir, &["serve"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut stdout = BufReader::new(process.stdout.take().unwrap());
+        let mut line = String::new();
+        soon(stdout.read_line(&mut line)).await.unwrap();
+        let url = line.strip_prefix("listening on ").unwrap().trim_end().into();
+        Self { home, url, client: client().build().unwrap(), process, stdout }
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.home.beside("log")).unwrap()
+    }
+
+    /// A websocket with the agent's token, before any hello.
+    pub(crate) async fn dial(&self, agent: &str) -> FakeAgent {
+        FakeAgent::dial(self.address(), &self.home.token(agent).await, "legate.v1").await.unwrap()
+    }
+
+    pub(crate) async fn link(&self, agent: &str, instance: &str, capacity: u32) -> FakeAgent {
+        let mut link = self.dial(agent).await;
+        link.greet(hello(agent, instance, capacity, self.home.key)).await;
+        link
+    }
+
+    pub(crate) fn request(&self, method: http::Method, path: &str) -> reqwest::RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(self.home.read("api-token"))
+    }
+
+    pub(crate) fn post(&self, agent: &str, body: String) -> Call {
+        Call::start(self.request(http::Method::POST, &format!("/v1/agents/{agent}/jobs")).body(body))
+    }
+
+    pub(crate) fn submit(&self, agent: &str, job: Value) -> Call {
+        self.post(agent, job.to_string())
+    }
+
+    pub(crate) fn get(&self, agent: &str, url: &str) -> Call {
+        self.submit(agent, json!({ "url": url }))
+    }
+
+    pub(crate) async fn agents(&self) -> Value {
+        Call::start(self.request(http::Method::GET, "/v1/agents")).ok().await["agents"].take()
+    }
+
+    /// Asks for the list of agents until its first one satisfies `condition`.
+    pub(crate) async fn until_agent(&self, condition: impl Fn(&Value) -> bool) {
+        soon(async { while !condition(&self.agents().await[0]) {} }).await;
+    }
+
+    pub(crate) fn terminate(&self) {
+        let pid = Pid::from_raw(self.process.id().unwrap().try_into().unwrap()).unwrap();
+        kill_process(pid, Signal::TERM).unwrap();
+    }
+
+    /// The exit code, and whatever followed the first line on stdout.
+    pub(crate) async fn exit(&mut self) -> (Option<i32>, String) {
+        let mut rest = String::new();
+        soon(self.stdout.read_to_string(&mut rest)).await.unwrap();
+        (soon(self.process.wait()).await.unwrap().code(), rest)
+    }
+}
+
+/// A request to the API that runs in the background.
+pub(crate) struct Call(JoinHandle<(u16, String, Value)>);
+
+impl Call {
+    pub(crate) fn start(request: reqwest::RequestBuilder) -> Self {
+        Self(tokio::spawn(async {
+            let response = request.send().await.unwrap();
+            let kind = response.headers()["content-type"].to_str().unwrap().to_owned();
+            (response.status().as_u16(), kind, response.json().await.unwrap())
+        }))
+    }
+
+    pub(crate) async fn ok(self) -> Value {
+        let (status, kind, body) = soon(self.0).await.unwrap();
+        assert_eq!((status, kind.as_str()), (200, "application/json"), "{body}");
+        body
+    }
+
+    /// Checks for a problem with this status and code, and returns its cause.
+    pub(crate) async fn problem(self, status: u16, code: &str) -> String {
+        let (got, kind, body) = soon(self.0).await.unwrap();
+        assert_eq!(
+            (got, kind.as_str(), body["code"].as_str()),
+            (status, "application/problem+json", Some(code))
+        );
+        assert_eq!(body["status"], status);
+        assert!(body["remedy"].as_str().unwrap().ends_with('.'));
+        body["detail"].as_str().unwrap().into()
+    }
+
+    pub(crate) fn hang_up(self) {
+        self.0.abort();
+    }
+}
