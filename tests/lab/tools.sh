@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# Installers for the programs that the lab and CI need. Source this file.
+#
+# Each need_* function leaves its program on PATH. To add a program, write one more and call it
+# from need_lab_tools.
+
+LEGATE_CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/legate"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$LEGATE_CACHE/target}"
+# Debian keeps `ip` in sbin, which is not on an ordinary user's PATH.
+export PATH="$LEGATE_CACHE/bin:$PATH:/usr/sbin:/sbin"
+mkdir -p "$LEGATE_CACHE/bin" "$LEGATE_CACHE/tools"
+
+need_lab_tools() {
+    need_build_tools
+    have unshare || from_apt util-linux
+    have ip || from_apt iproute2
+    need_vault
+    need_moto
+}
+
+need_build_tools() {
+    have cargo || stop "cargo is not on PATH. Install Rust with rustup, then run this again."
+    have cc || from_apt build-essential
+}
+
+need_vault() {
+    cached vault || from_conda vault || have vault ||
+        stop "vault is missing. Put vault on PATH, or micromamba so that it can be installed."
+}
+
+need_moto() {
+    cached moto_server && return
+    local venv="$LEGATE_CACHE/tools/moto"
+    python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check 'moto[server]'
+    expose "$venv/bin/moto_server"
+}
+
+need_cargo_deny() {
+    have cargo-deny || from_conda cargo-deny || cargo install --locked --root "$LEGATE_CACHE" cargo-deny
+}
+
+need_shellcheck() {
+    have shellcheck || from_conda shellcheck || from_apt shellcheck
+}
+
+# Installs the conda-forge package whose program has the same name. Fails without micromamba.
+from_conda() {
+    local prefix="$LEGATE_CACHE/tools/$1"
+    have micromamba &&
+        rm -rf "$prefix" &&
+        micromamba create --quiet --yes --root-prefix "$LEGATE_CACHE/mamba" --prefix "$prefix" \
+            --override-channels --channel conda-forge "$1" &&
+        expose "$prefix/bin/$1"
+}
+
+from_apt() {
+    local as_root=()
+    ((EUID == 0)) || as_root=(sudo --non-interactive)
+    if ! { have apt-get && "${as_root[@]}" apt-get update --quiet=2 &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --no-install-recommends "$@"; }; then
+        stop "Could not install the Debian package $*. Install it or its equivalent, then run this again."
+    fi
+}
+
+# The link comes last, so an interrupted install is done again and never used.
+expose() {
+    ln -sf "$1" "$LEGATE_CACHE/bin/"
+}
+
+cached() {
+    [[ -x "$LEGATE_CACHE/bin/$1" ]]
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+stop() {
+    echo "error: $1" >&2
+    exit 1
+}
