@@ -1,1 +1,27 @@
-//! The admin's files: schemas, loading and templates.
+//! The admin's files: `agent.toml`, `allowlist.toml` and `connections/*.toml`.
+//!
+//! They are the whole authority. This crate reads them into types that hold only valid policy, or
+//! into [`Problems`] that name the file, the line and the remedy.
+
+mod agent;
+mod allowlist_file;
+mod connection;
+mod directory;
+mod problem;
+mod reading;
+mod reference;
+mod stores;
+mod template;
+mod units;
+
+pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl, NetworkConfig};
+pub use connection::{Class, Connection, Credential, Grant, Standing};
+pub use directory::{ConfigDir, Policy};
+pub use problem::{Inert, Problem, Problems};
+pub use reading::{ConfigPath, List};
+pub use reference::{Location, SecretRef, Selector};
+pub use stores::{
+    AwsStore, EnvStore, FileStore, ServiceUrl, StoreConfig, StorePattern, VaultAuth, VaultStore,
+};
+pub use template::{Part, Template};
+pub use units::{ByteSize, Period, Rate};

@@ -1,0 +1,201 @@
+//! `agent.toml`: who the agent is, where it dials, and where its secrets are kept.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::Uri;
+use legate_protocol::PlaneKey;
+use serde::Deserialize;
+
+use crate::reading::{At, ConfigPath, Fault, List, Source, Text, did_you_mean, from_text};
+use crate::stores::parse_protected_url;
+use crate::units::{NAME_RULE, is_name};
+use crate::{ByteSize, Period, Problem, SecretRef, StoreConfig};
+
+from_text!(LinkUrl);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AgentFile {
+    version: Option<At<u32>>,
+    id: Text<AgentId>,
+    control_plane: ControlPlane,
+    #[serde(default)]
+    network: NetworkConfig,
+    limits: Option<At<Limits>>,
+    #[serde(default)]
+    stores: BTreeMap<String, At<StoreConfig>>,
+}
+
+/// All of `agent.toml`.
+#[derive(Clone, Debug)]
+pub struct AgentConfig {
+    /// The id that the platform knows this agent by.
+    pub id: String,
+    /// `[control_plane]`.
+    pub control_plane: ControlPlane,
+    /// `[network]`.
+    pub network: NetworkConfig,
+    /// `[limits]`.
+    pub limits: Limits,
+    /// `[stores]`, by name.
+    pub stores: BTreeMap<String, StoreConfig>,
+}
+
+/// The platform's end of the link.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ControlPlane {
+    /// Where to dial.
+    pub url: LinkUrl,
+    /// The keys that may sign jobs.
+    pub keys: List<PlaneKey>,
+    /// Holds the link's bearer token, and is read at each dial.
+    pub token_file: ConfigPath,
+}
+
+/// How the agent gets out.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NetworkConfig {
+    /// PEM bundles that are trusted besides the system's roots.
+    pub ca_files: Vec<ConfigPath>,
+}
+
+/// How much the platform may ask of this agent at once.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Jobs that run at once.
+    pub concurrent_jobs: u32,
+    /// Jobs that wait for their turn; more get `busy`.
+    pub waiting_jobs: u32,
+    /// The byte budget for messages, bodies, waiting jobs and unsent results.
+    pub memory: ByteSize,
+    /// The cap on a job's `timeout_ms`.
+    pub job_timeout: Period,
+    /// How long running jobs get to finish once the agent is told to stop.
+    pub drain_timeout: Period,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            concurrent_jobs: 64,
+            waiting_jobs: 1024,
+            memory: ByteSize(192 << 20),
+            job_timeout: Period(Duration::from_secs(300)),
+            drain_timeout: Period(Duration::from_secs(60)),
+        }
+    }
+}
+
+impl Limits {
+    fn validate(limits: At<Self>) -> Result<Self, Fault> {
+        let Self { concurrent_jobs, waiting_jobs, memory, .. } = limits.value;
+        if !(1..=10_000).contains(&concurrent_jobs) || waiting_jobs > 100_000 {
+            return Err(
+                limits.fault("set `concurrent_jobs` from 1 to 10000, and `waiting_jobs` to at most 100000")
+            );
+        }
+        if memory < ByteSize(96 << 20) {
+            return Err(limits.fault(
+                "the largest message and the largest job must fit; set `memory` to \"96MiB\" or more",
+            ));
+        }
+        Ok(limits.value)
+    }
+}
+
+impl AgentConfig {
+    pub(crate) fn parse(source: &Source) -> Result<Self, Problem> {
+        Self::validate(source.parse()?).map_err(|fault| source.problem(fault))
+    }
+
+    fn validate(file: AgentFile) -> Result<Self, Fault> {
+        check_version(file.version)?;
+        if let Some((name, store)) = file.stores.iter().find(|(name, _)| !is_name(&name.replace('_', "-"))) {
+            return Err(store.fault(format!("`{name}` cannot name a store; use {NAME_RULE}")));
+        }
+        Ok(Self {
+            id: file.id.0.0,
+            control_plane: file.control_plane,
+            network: file.network,
+            limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
+            stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
+        })
+    }
+
+    /// The files that the agent itself logs in with. No reference resolves to one of them.
+    pub fn login_files(&self) -> Vec<&Path> {
+        let of_stores = self.stores.values().flat_map(StoreConfig::login_files);
+        of_stores.chain([&*self.control_plane.token_file]).collect()
+    }
+
+    /// Says why `reference` can never resolve, if that is known without asking its store.
+    pub fn check_reference(&self, reference: &SecretRef) -> Result<(), String> {
+        let location = reference.location();
+        let Some(store) = self.stores.get(location.store()) else {
+            // The unknown name is not quoted: it may be the first half of a pasted `user:password`.
+            let choice = did_you_mean(location.store(), self.stores.keys().map(String::as_str));
+            return Err(format!(
+                "the text before the colon names no entry of [stores] in agent.toml; {choice}"
+            ));
+        };
+        if let StoreConfig::File(files) = store
+            && self.login_files().contains(&files.directory.join(location.path()).as_path())
+        {
+            return Err(
+                "the agent itself logs in with this file, so it is never sent to a target; use another"
+                    .into(),
+            );
+        }
+        store.objection(reference).map_or(Ok(()), |objection| Err(objection.into()))
+    }
+}
+
+/// Each kind of file may state its format's `version`. Leaving it out means 1.
+pub(crate) fn check_version(version: Option<At<u32>>) -> Result<(), Fault> {
+    match version {
+        Some(version) if version.value != 1 => {
+            Err(version.fault("this release reads only `version = 1`; upgrade legate, or correct the number"))
+        }
+        _ => Ok(()),
+    }
+}
+
+struct AgentId(String);
+
+impl FromStr for AgentId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        let valid = (1..=64).contains(&text.len()) && text.bytes().all(plain);
+        valid
+            .then(|| Self(text.to_owned()))
+            .ok_or("use 1 to 64 letters, digits, dashes, dots and underscores")
+    }
+}
+
+/// The address of the link: `wss://`, or `ws://` on loopback.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkUrl(Uri);
+
+impl LinkUrl {
+    /// The URL.
+    pub fn as_uri(&self) -> &Uri {
+        &self.0
+    }
+}
+
+impl FromStr for LinkUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let url = parse_protected_url(text, "wss", "ws")?;
+        url.as_str().parse().map(Self).map_err(|error| format!("{error}; write it as wss://HOST/PATH"))
+    }
+}

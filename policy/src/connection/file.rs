@@ -1,0 +1,138 @@
+//! `connections/NAME.toml`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use legate_allowlist::{Method, Origin, PathPattern};
+use serde::Deserialize;
+
+use super::credential::{Kind, Written};
+use super::headers::{Forwarded, Returned};
+use super::writes::Classify;
+use super::{Class, Connection, Grant, Scope, Standing};
+use crate::agent::check_version;
+use crate::reading::{At, Fault, List, Source, Text};
+use crate::units::Moment;
+use crate::{AgentConfig, ByteSize, Problem, Rate, SecretRef, Template};
+
+const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
+const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 8 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConnectionFile {
+    version: Option<At<u32>>,
+    revoked_at: Option<Moment>,
+    kind: Option<At<Kind>>,
+    origins: Option<List<Text<Origin>>>,
+    consumers: Option<List<Text<String>>>,
+    methods: Option<List<Text<Method>>>,
+    paths: Option<List<Text<PathPattern>>>,
+    /// An empty list has one meaning here: no query at all.
+    query_keys: Option<Vec<Text<String>>>,
+    #[serde(default)]
+    request_headers: Vec<Text<Forwarded>>,
+    #[serde(default)]
+    response_headers: Vec<Text<Returned>>,
+    max_request_bytes: Option<At<ByteSize>>,
+    max_response_bytes: Option<At<ByteSize>>,
+    limit: Option<Rate>,
+    expires: Option<Moment>,
+    #[serde(default)]
+    secrets: BTreeMap<String, At<SecretRef>>,
+    #[serde(default)]
+    values: BTreeMap<String, At<String>>,
+    #[serde(default)]
+    headers: BTreeMap<String, At<Template>>,
+    #[serde(default)]
+    query: BTreeMap<String, At<Template>>,
+    #[serde(default)]
+    classify: Vec<ClassifyEntry>,
+    #[serde(default)]
+    standing: Vec<StandingEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ClassifyEntry {
+    methods: Option<List<Text<Method>>>,
+    paths: List<Text<PathPattern>>,
+    class: Class,
+}
+
+/// Both lists are required, so that a forgotten line never approves everything.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StandingEntry {
+    methods: List<Text<Method>>,
+    paths: List<Text<PathPattern>>,
+    limit: Option<Rate>,
+}
+
+pub(crate) fn parse(name: &str, source: &Source, agent: &AgentConfig) -> Result<Grant, Problem> {
+    validate(name, source.parse()?, agent).map_err(|fault| source.problem(fault))
+}
+
+fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Grant, Fault> {
+    check_version(file.version)?;
+    if file.revoked_at.is_some() {
+        return Ok(Grant::Revoked);
+    }
+    let missing = |example| {
+        Fault::at(1, format!("a key is missing; above the first [section], add a line such as {example}"))
+    };
+    let kind = file.kind.ok_or_else(|| missing("kind = \"bearer_token\""))?;
+    let origins = file.origins.ok_or_else(|| missing("origins = [\"https://api.example.com\"]"))?;
+    let mut distinct_origins = Vec::new();
+    for origin in origins.into_values() {
+        if !distinct_origins.contains(&origin) {
+            distinct_origins.push(origin);
+        }
+    }
+    let written = Written {
+        kind,
+        secrets: file.secrets,
+        values: file.values,
+        headers: file.headers,
+        query: file.query,
+    };
+    let classify = |entry: ClassifyEntry| Classify {
+        scope: scope(entry.methods, Some(entry.paths)),
+        class: entry.class,
+    };
+    let standing = |entry: StandingEntry| Standing {
+        scope: scope(Some(entry.methods), Some(entry.paths)),
+        limit: entry.limit,
+    };
+    Ok(Grant::Approved(Arc::new(Connection {
+        name: name.to_owned(),
+        origins: distinct_origins,
+        consumers: file.consumers.map(List::into_values),
+        scope: scope(file.methods, file.paths),
+        query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0).collect()),
+        request_headers: file.request_headers.into_iter().map(|name| name.0.0).collect(),
+        response_headers: file.response_headers.into_iter().map(|name| name.0.0).collect(),
+        max_request_bytes: body_limit(file.max_request_bytes, DEFAULT_REQUEST_BYTES)?,
+        max_response_bytes: body_limit(file.max_response_bytes, DEFAULT_RESPONSE_BYTES)?,
+        limit: file.limit,
+        expires: file.expires.map(|moment| moment.0),
+        credential: written.validate(agent)?,
+        classify: file.classify.into_iter().map(classify).collect(),
+        standing: file.standing.into_iter().map(standing).collect(),
+    })))
+}
+
+fn scope(methods: Option<List<Text<Method>>>, paths: Option<List<Text<PathPattern>>>) -> Scope {
+    Scope { methods: methods.map(List::into_values), paths: paths.map(List::into_values) }
+}
+
+fn body_limit(written: Option<At<ByteSize>>, default: usize) -> Result<usize, Fault> {
+    match written {
+        Some(size) if size.value.0 > MAX_BODY_BYTES => {
+            Err(size.fault("a body may be at most \"8MiB\"; lower this limit"))
+        }
+        Some(size) => Ok(size.value.0),
+        None => Ok(default),
+    }
+}

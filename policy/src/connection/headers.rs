@@ -1,0 +1,66 @@
+//! Header names in a connection file, and the ones that no file may use.
+
+use std::str::FromStr;
+
+use http::HeaderName;
+
+/// The agent writes these itself. Another value could reroute the request, hide a second one in it,
+/// or bring back an encoding that cannot be scrubbed.
+const TRANSPORT: &[&str] = &[
+    "host",
+    "connection",
+    "content-length",
+    "transfer-encoding",
+    "te",
+    "trailer",
+    "upgrade",
+    "expect",
+    "keep-alive",
+    "accept-encoding",
+    "proxy-authorization",
+    "proxy-connection",
+];
+
+/// Some servers let these replace the method or the path that the gates checked.
+const OVERRIDES: &[&str] =
+    &["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+
+fn parse(text: &str, barred: &[&[&str]], objection: &str) -> Result<HeaderName, String> {
+    let name = HeaderName::from_str(text)
+        .map_err(|_| "a header's name has letters, digits and dashes, and no colon or space")?;
+    // Many servers read `_` in a name as `-`.
+    let spelling = name.as_str().replace('_', "-");
+    if barred.iter().any(|names| names.contains(&spelling.as_str())) {
+        return Err(format!("`{name}` {objection}; take it out"));
+    }
+    Ok(name)
+}
+
+/// A name under `[headers]`.
+pub(super) fn injected(text: &str) -> Result<HeaderName, String> {
+    parse(text, &[TRANSPORT, OVERRIDES], "would change how the checked request is sent or read")
+}
+
+/// A name in `request_headers`.
+pub(super) struct Forwarded(pub(super) HeaderName);
+
+impl FromStr for Forwarded {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse(text, &[TRANSPORT, OVERRIDES, &["authorization", "cookie"]], "is never taken from the platform")
+            .map(Self)
+    }
+}
+
+/// A name in `response_headers`.
+pub(super) struct Returned(pub(super) HeaderName);
+
+impl FromStr for Returned {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let barred = ["set-cookie", "set-cookie2", "cookie", "content-encoding", "transfer-encoding"];
+        parse(text, &[&barred], "is never returned to the platform").map(Self)
+    }
+}

@@ -1,0 +1,282 @@
+//! A serde deserializer over parsed TOML.
+//!
+//! The `toml` crate's own loses the line inside tagged tables, quotes values in its errors and
+//! suggests nothing. This one also reads one value as a list of one, and numbers in or out of quotes.
+//! An enum written as a table takes its variant from the key that the enum is (re)named as.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use serde::de::value::{SeqDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Visitor};
+use toml::de::{DeTable, DeValue};
+
+use super::Source;
+use super::wrappers::{LOCATED, RELATIVE_PATH};
+use crate::Problem;
+
+/// A problem that does not yet know its file.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Fault {
+    line: Option<usize>,
+    message: String,
+}
+
+impl Fault {
+    pub(crate) fn at(line: usize, message: impl Display) -> Self {
+        Self { line: Some(line), message: message.to_string() }
+    }
+
+    pub(super) fn in_file(self, file: &Path) -> Problem {
+        Problem { file: file.to_owned(), line: self.line, message: self.message }
+    }
+
+    /// The innermost value knows the best line and key, so only the first call counts.
+    fn locate(self, line: usize, key: Option<&str>) -> Self {
+        match (self.line, key) {
+            (Some(_), _) => self,
+            (None, Some(key)) => Self::at(line, format!("`{key}`: {}", self.message)),
+            (None, None) => Self::at(line, self.message),
+        }
+    }
+}
+
+impl de::Error for Fault {
+    fn custom<T: Display>(message: T) -> Self {
+        Self { line: None, message: message.to_string() }
+    }
+
+    fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
+        Self::custom(format!("unknown key `{key}`; {}", did_you_mean(key, known.iter().copied())))
+    }
+
+    fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
+        Self::custom(format!("`{word}` is not known; {}", did_you_mean(word, known.iter().copied())))
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::custom(format!("the key `{key}` is missing; add it"))
+    }
+}
+
+/// The nearest of `known` to a mistyped word, or all of them.
+pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let word = word.to_lowercase();
+    let scored = known.iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, nearest)) if score > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of `{}`", known.join("`, `")),
+        None => "there is none to choose from".into(),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    source: &'a Source,
+    value: &'a DeValue<'a>,
+    line: usize,
+    key: Option<&'a str>,
+    /// The key of this table that chose an enum's variant.
+    tag: Option<&'static str>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn root(source: &'a Source, value: &'a DeValue<'a>) -> Self {
+        Self { source, value, line: 1, key: None, tag: None }
+    }
+
+    fn child(self, value: &'a toml::Spanned<DeValue<'a>>, key: Option<&'a str>) -> Self {
+        let line = self.source.line_of(value.span().start);
+        Self { source: self.source, value: value.get_ref(), line, key, tag: None }
+    }
+
+    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+        seed.deserialize(self).map_err(|fault| fault.locate(self.line, self.key))
+    }
+
+    fn expected(self, wanted: &str) -> Fault {
+        let found = match self.value {
+            DeValue::String(_) => "text",
+            DeValue::Integer(_) | DeValue::Float(_) => "a number",
+            DeValue::Boolean(_) => "true or false",
+            DeValue::Datetime(_) => "a date",
+            DeValue::Array(_) => "a list",
+            DeValue::Table(_) => "a table",
+        };
+        Fault::custom(format!("write {wanted} here, not {found}"))
+    }
+
+    fn text(self) -> Result<String, Fault> {
+        match self.value {
+            DeValue::String(text) => Ok(text.to_string()),
+            DeValue::Integer(number) => Ok(number.to_string()),
+            DeValue::Datetime(date) => Ok(date.to_string()),
+            _ => Err(self.expected("text in quotes")),
+        }
+    }
+
+    fn table(self) -> Result<&'a DeTable<'a>, Fault> {
+        self.value.as_table().ok_or_else(|| self.expected("a table, such as [name] or { key = \"value\" },"))
+    }
+}
+
+impl<'de> Deserializer<'de> for Reader<'_> {
+    type Error = Fault;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_string(self.text()?)
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let quoted = || self.value.as_str()?.trim().to_lowercase().parse().ok();
+        visitor
+            .visit_bool(self.value.as_bool().or_else(quoted).ok_or_else(|| self.expected("true or false"))?)
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let number = self.text().ok().and_then(|text| text.trim().parse().ok());
+        visitor.visit_u64(number.ok_or_else(|| Fault::custom("write a whole number here, such as 10"))?)
+    }
+
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_u64(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Fault> {
+        match name {
+            LOCATED => visitor.visit_map(Located(self)),
+            RELATIVE_PATH => {
+                let parts = [self.source.base().to_string_lossy().into_owned(), self.text()?];
+                visitor.visit_seq(SeqDeserializer::new(parts.into_iter()))
+            }
+            _ => visitor.visit_newtype_struct(self),
+        }
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.value {
+            DeValue::Array(items) => {
+                visitor.visit_seq(Items(items.iter().map(|item| self.child(item, self.key))))
+            }
+            _ => visitor.visit_seq(Items(std::iter::once(self))),
+        }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let entries = self.table()?.iter().filter(|(key, _)| Some(key.get_ref().as_ref()) != self.tag);
+        let entries = entries.map(|(key, value)| self.child(value, Some(key.get_ref())));
+        visitor.visit_map(Entries { entries, current: self })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_map(visitor).map_err(|fault| fault.locate(self.line, self.key))
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        tag: &'static str,
+        known: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        let Some(table) = self.value.as_table() else {
+            return visitor.visit_enum(self.text()?.trim().to_lowercase().into_deserializer());
+        };
+        let missing = || {
+            Fault::custom(format!("the key `{tag}` is missing; set it to one of `{}`", known.join("`, `")))
+        };
+        let choice = self.child(table.get(tag).ok_or_else(missing)?, Some(tag));
+        visitor.visit_enum(Tagged { choice, rest: Self { tag: Some(tag), ..self } })
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u16 f32 f64 char str string bytes byte_buf unit unit_struct tuple tuple_struct
+        identifier ignored_any
+    }
+}
+
+struct Items<I>(I);
+
+impl<'de, 'a, I: Iterator<Item = Reader<'a>>> de::SeqAccess<'de> for Items<I> {
+    type Error = Fault;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        self.0.next().map(|item| item.read(seed)).transpose()
+    }
+}
+
+struct Entries<'a, I> {
+    entries: I,
+    current: Reader<'a>,
+}
+
+impl<'de, 'a, I: Iterator<Item = Reader<'a>>> de::MapAccess<'de> for Entries<'a, I> {
+    type Error = Fault;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        let Some(entry) = self.entries.next() else { return Ok(None) };
+        self.current = entry;
+        let key = StrDeserializer::<Fault>::new(entry.key.unwrap_or_default());
+        seed.deserialize(key).map(Some).map_err(|fault| fault.locate(entry.line, None))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+        self.current.read(seed)
+    }
+}
+
+/// One entry, whose key is the line and whose value is the value.
+struct Located<'a>(Reader<'a>);
+
+impl<'de> de::MapAccess<'de> for Located<'_> {
+    type Error = Fault;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        seed.deserialize(self.0.line.into_deserializer()).map(Some)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+        self.0.read(seed)
+    }
+}
+
+struct Tagged<'a> {
+    choice: Reader<'a>,
+    rest: Reader<'a>,
+}
+
+impl<'de, 'a> de::EnumAccess<'de> for Tagged<'a> {
+    type Error = Fault;
+    type Variant = Reader<'a>;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Reader<'a>), Fault> {
+        let word = self.choice.text().map(|word| word.trim().to_lowercase());
+        let variant = word.and_then(|word| seed.deserialize(word.into_deserializer()));
+        Ok((variant.map_err(|fault| fault.locate(self.choice.line, self.choice.key))?, self.rest))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Reader<'_> {
+    type Error = Fault;
+
+    fn unit_variant(self) -> Result<(), Fault> {
+        Err(self.expected("text in quotes"))
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+        self.read(seed)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_seq(visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_map(visitor)
+    }
+}

@@ -1,0 +1,142 @@
+//! The small types that the file schemas are written with.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+
+use super::Fault;
+
+/// Newtype names by which a value asks the deserializer for its line, or for the config directory.
+pub(super) const LOCATED: &str = "$located";
+pub(super) const RELATIVE_PATH: &str = "$relative_path";
+
+/// Reads each named type from text, through its `FromStr`.
+macro_rules! from_text {
+    ($($type:ty),*) => {$(
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                <$crate::reading::Text<Self> as serde::Deserialize>::deserialize(deserializer).map(|text| text.0)
+            }
+        }
+    )*};
+}
+pub(crate) use from_text;
+
+/// A value read from text through its `FromStr`.
+#[derive(Debug)]
+pub(crate) struct Text<T>(pub(crate) T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.trim().parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// A list with something in it. An empty one could be meant as "all" or as "none".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct List<T>(Vec<T>);
+
+impl<T> List<Text<T>> {
+    pub(crate) fn into_values(self) -> Vec<T> {
+        self.0.into_iter().map(|text| text.0).collect()
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let items = Vec::deserialize(deserializer)?;
+        if items.is_empty() {
+            return Err(D::Error::custom("the list is empty; put something in it, or leave the key out"));
+        }
+        Ok(Self(items))
+    }
+}
+
+/// A value and its line.
+#[derive(Debug)]
+pub(crate) struct At<T> {
+    pub(crate) line: usize,
+    pub(crate) value: T,
+}
+
+impl<T> At<T> {
+    pub(crate) fn fault(&self, message: impl Display) -> Fault {
+        Fault::at(self.line, message)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct AtVisitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for AtVisitor<T> {
+            type Value = At<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a value and its line")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<At<T>, A::Error> {
+                let (line, value) = access.next_entry()?.ok_or_else(|| A::Error::invalid_length(0, &self))?;
+                Ok(At { line, value })
+            }
+        }
+
+        deserializer.deserialize_newtype_struct(LOCATED, AtVisitor(PhantomData))
+    }
+}
+
+/// A path from a config file. A relative one starts at the config directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigPath(PathBuf);
+
+impl Deref for ConfigPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for ConfigPath {
+    fn as_ref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl<'de> Deserialize<'de> for ConfigPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct PathVisitor;
+
+        impl<'de> Visitor<'de> for PathVisitor {
+            type Value = ConfigPath;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a path")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<ConfigPath, A::Error> {
+                let base: PathBuf = access.next_element()?.unwrap_or_default();
+                let path: String = access.next_element()?.unwrap_or_default();
+                match path.trim() {
+                    "" => Err(A::Error::custom("the path is empty; name a file or folder")),
+                    path => Ok(ConfigPath(base.join(path))),
+                }
+            }
+        }
+
+        deserializer.deserialize_newtype_struct(RELATIVE_PATH, PathVisitor)
+    }
+}
