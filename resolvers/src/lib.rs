@@ -1,1 +1,15 @@
-//! Secret reference in, secret out: Vault, AWS, files and the environment.
+//! Secret reference in, [`Secret`] out: Vault, AWS Secrets Manager, files and the environment.
+
+#[cfg(feature = "aws")]
+mod aws;
+mod error;
+mod file;
+mod secret;
+mod sharing;
+mod stores;
+mod vault;
+
+pub use error::{Cause, StoreError};
+pub use file::read_credential_file;
+pub use secret::Secret;
+pub use stores::{SetupError, Stores};

@@ -1,1 +1,13 @@
-//! What the agent learns: the journal, counters and the audit record.
+//! What the agent learns as it runs: which writes it has sent, its counts, and the audit record.
+//!
+//! None of it grants anything, and none of it holds a body or a secret.
+
+mod audit;
+mod counters;
+mod directory;
+mod journal;
+
+pub use audit::{Audit, JobFacts};
+pub use counters::Counters;
+pub use directory::{StateDir, StateError};
+pub use journal::{Journal, Write};

@@ -1,0 +1,96 @@
+//! DNS and TCP. The two are apart so that a caller can judge the addresses in between.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::{DialError, Stream};
+
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+/// The head start that each address gets over the next (RFC 8305).
+const STAGGER: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 32;
+
+/// The system's resolver blocks a thread and cannot be cancelled, so its calls are counted.
+static LOOKUPS: Semaphore = Semaphore::const_new(128);
+
+/// The addresses of `name`, in the system's order of preference. An address stands for itself.
+pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, DialError> {
+    if let Ok(address) = name.parse() {
+        return Ok(vec![address]);
+    }
+    within_step(look_up(name.to_owned()))
+        .await
+        .map_err(|cause| DialError::Dns { name: name.to_owned(), cause })
+}
+
+async fn look_up(name: String) -> io::Result<Vec<IpAddr>> {
+    let permit = LOOKUPS.acquire().await.map_err(io::Error::other)?;
+    let found = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        (name.as_str(), 0).to_socket_addrs()
+    });
+    let mut addresses = Vec::new();
+    for address in found.await??.map(|socket| socket.ip()) {
+        if addresses.len() < MAX_ADDRESSES && !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    if addresses.is_empty() { Err(io::Error::other("no address")) } else { Ok(addresses) }
+}
+
+/// A socket to whichever of `addresses` answers first, trying them in order with a stagger.
+pub async fn connect(addresses: &[SocketAddr]) -> Result<(Stream, SocketAddr), DialError> {
+    let mut untried = addresses.iter().copied();
+    let mut attempts = FuturesUnordered::new();
+    let mut last_failure = (SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), io::Error::other("no address"));
+    loop {
+        if let Some(address) = untried.next() {
+            attempts.push(async move { (address, within_step(connect_one(address)).await) });
+        }
+        match timeout(STAGGER, attempts.next()).await {
+            Ok(Some((address, Ok(socket)))) => return Ok((Stream::new(socket), address)),
+            Ok(Some((address, Err(cause)))) => last_failure = (address, cause),
+            Ok(None) => return Err(DialError::Connect { address: last_failure.0, cause: last_failure.1 }),
+            Err(_still_trying) => {}
+        }
+    }
+}
+
+#[allow(clippy::disallowed_methods, reason = "this is the one place that dials")]
+async fn connect_one(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
+/// Bounds one step of making a socket.
+pub(crate) async fn within_step<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let no_answer = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 10 s"));
+    timeout(STEP_TIMEOUT, step).await.unwrap_or_else(no_answer)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_address_is_tried() {
+        let listener = TcpListener::bind("127.0.0.2:0").await.unwrap();
+        let listening = listener.local_addr().unwrap();
+        let closed = SocketAddr::from(([127, 0, 0, 3], listening.port()));
+
+        assert_eq!(connect(&[closed, listening]).await.unwrap().1, listening);
+        assert!(
+            matches!(connect(&[closed]).await, Err(DialError::Connect { address, .. }) if address == closed)
+        );
+    }
+}

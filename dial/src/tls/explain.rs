@@ -1,0 +1,41 @@
+//! A failed handshake in words that an admin can act on.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+use rustls::{AlertDescription, CertificateError, Error, OtherError};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Explained(String);
+
+/// Adds who issued the top of the chain, which is what tells an inspecting proxy from a missing root.
+pub(super) fn name_the_issuer(error: Error, top_of_chain: &CertificateDer<'_>) -> Error {
+    let Error::InvalidCertificate(fault) = error else { return error };
+    let issuer = x509_parser::parse_x509_certificate(top_of_chain).map_or_else(
+        |_| "an unreadable name".into(),
+        |(_, certificate)| format!("{:?}", certificate.issuer().to_string()),
+    );
+    let explanation = match fault {
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => format!(
+            "its certificate comes from {issuer}, which is not trusted; if it should be, add that CA to `ca_files`"
+        ),
+        fault => format!("its certificate, from {issuer}, was refused: {fault}"),
+    };
+    CertificateError::Other(OtherError(Arc::new(Explained(explanation)))).into()
+}
+
+pub(super) fn handshake_failure(error: &io::Error) -> String {
+    use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+        Some(Error::InvalidCertificate(CertificateError::Other(explained))) => explained.to_string(),
+        Some(Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion) | Error::PeerIncompatible(_)) => {
+            "it shares no protocol or cipher with the agent, which cannot speak TLS 1.0 or 1.1, RSA key exchange, \
+             CBC ciphers or RSA-1024; turn on TLS 1.2 with ECDHE and AES-GCM there"
+                .into()
+        }
+        Some(Error::InvalidMessage(_)) => "it does not answer in TLS; check the port, and whether it is plain HTTP".into(),
+        _ => error.to_string(),
+    }
+}

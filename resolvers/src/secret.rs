@@ -1,0 +1,79 @@
+//! The one type that holds a secret's value (LEGATE-SEC-007).
+
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+use zeroize::Zeroizing;
+
+use crate::{Cause, StoreError};
+
+/// Secret bytes, wiped on drop. They cannot be printed, serialised or cloned.
+///
+/// ```compile_fail
+/// println!("{:?}", legate_resolvers::Secret::new(vec![1]));
+/// ```
+/// ```compile_fail
+/// serde_json::to_string(&legate_resolvers::Secret::new(vec![1]));
+/// ```
+/// ```
+/// assert_eq!(legate_resolvers::Secret::new(vec![1]).expose(), [1]);
+/// ```
+pub struct Secret(Zeroizing<Vec<u8>>);
+
+impl Secret {
+    /// Takes the bytes over.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        Self(Zeroizing::new(bytes.into()))
+    }
+
+    /// The bytes. Search for this name to find every use of a secret.
+    pub fn expose(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The whole value, or one key of the JSON object that it holds. Never empty.
+    pub(crate) fn select(&self, field: Option<&str>) -> Result<Self, StoreError> {
+        let selected = field.map_or_else(|| Ok(Self::new(self.expose())), |field| self.field(field))?;
+        if selected.expose().is_empty() {
+            return Err(Cause::Invalid.because("the value is empty; store the credential there"));
+        }
+        Ok(selected)
+    }
+
+    fn field(&self, name: &str) -> Result<Self, StoreError> {
+        // serde's errors quote their input, so they are dropped.
+        let object: BTreeMap<String, &RawValue> = serde_json::from_slice(self.expose()).map_err(|_| {
+            Cause::Invalid
+                .because("the value is not a JSON object, so it has no fields; leave the `#` part out")
+        })?;
+        let json = object.get(name).map(|value| value.get()).filter(|&json| json != "null");
+        let json = json.ok_or_else(|| {
+            Cause::NotFound
+                .because("the secret has no such field, or it is null; check the name after the `#`")
+        })?;
+        Ok(serde_json::from_str::<String>(json).map_or_else(|_| Self::new(json), Self::new))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn select(document: &str, field: Option<&str>) -> Result<String, Cause> {
+        let secret = Secret::new(document).select(field).map_err(|error| error.cause())?;
+        Ok(String::from_utf8(secret.expose().to_vec()).unwrap())
+    }
+
+    #[test]
+    fn fields_are_literal_keys_and_values_stay_exact() {
+        let document = r#"{"a.b": " x\n", "a": {"b": "y"}, "pin": 12.50, "none": null, "empty": ""}"#;
+        assert_eq!(select(document, Some("a.b")), Ok(" x\n".into()));
+        assert_eq!(select(document, Some("pin")), Ok("12.50".into()));
+        assert_eq!(select(document, None), Ok(document.into()));
+        assert_eq!(select(document, Some("none")), Err(Cause::NotFound));
+        assert_eq!(select(document, Some("absent")), Err(Cause::NotFound));
+        assert_eq!(select(document, Some("empty")), Err(Cause::Invalid));
+        assert_eq!(select("plain", Some("a")), Err(Cause::Invalid));
+        assert_eq!(select("", None), Err(Cause::Invalid));
+    }
+}

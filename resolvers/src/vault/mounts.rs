@@ -1,0 +1,82 @@
+//! Which engine serves a path. Only Vault knows, so it is asked (LEGATE-SEC-006).
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use vaultrs::api::kv1::requests::GetSecretRequest;
+
+use super::api::{self, Api};
+use crate::{Cause, StoreError};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Engine {
+    KvV1,
+    KvV2,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Mount {
+    /// With no final slash.
+    pub(super) path: String,
+    pub(super) engine: Engine,
+}
+
+impl Mount {
+    fn holds(&self, path: &str) -> bool {
+        path.strip_prefix(&self.path).is_some_and(|rest| rest.starts_with('/'))
+    }
+
+    pub(super) fn relative<'p>(&self, path: &'p str) -> &'p str {
+        path.get(self.path.len() + 1..).unwrap_or_default()
+    }
+}
+
+#[derive(Deserialize)]
+struct Description {
+    path: String,
+    #[serde(rename = "type")]
+    engine: String,
+    options: Option<Options>,
+}
+
+#[derive(Deserialize)]
+struct Options {
+    version: Option<String>,
+}
+
+/// The mounts that references have led to so far.
+#[derive(Default)]
+pub(super) struct Mounts(Mutex<Vec<Mount>>);
+
+impl Mounts {
+    pub(super) async fn of(&self, path: &str, api: &Api) -> Result<Mount, StoreError> {
+        let known = self.0.lock().iter().find(|mount| mount.holds(path)).cloned();
+        match known {
+            Some(mount) => Ok(mount),
+            None => self.look_up(path, api).await,
+        }
+    }
+
+    /// Asks as `vault kv get` does, which needs no policy beyond the one for the secret.
+    pub(super) async fn look_up(&self, path: &str, api: &Api) -> Result<Mount, StoreError> {
+        let request = GetSecretRequest { mount: "sys/internal/ui/mounts".into(), path: path.into() };
+        let answer = api.call(request).await.map_err(|error| match error.cause() {
+            Cause::Denied => Cause::Denied.because(format!("{error}, and that an engine is mounted there")),
+            _ => error,
+        })?;
+        let description: Description = api::parse(super::data_of(answer.expose())?)?;
+        let version = description.options.and_then(|options| options.version);
+        let engine = match (description.engine.as_str(), version.as_deref()) {
+            ("kv", Some("2")) => Engine::KvV2,
+            ("kv" | "generic", _) => Engine::KvV1,
+            _ => return Err(Cause::Denied.because("the path is not in a KV engine")),
+        };
+        let mount = Mount { path: description.path.trim_end_matches('/').to_owned(), engine };
+        if !mount.holds(path) {
+            return Err(Cause::NotFound.because("the path names an engine, not a secret in it"));
+        }
+        let mut known = self.0.lock();
+        known.retain(|stale| !stale.holds(path));
+        known.push(mount.clone());
+        Ok(mount)
+    }
+}

@@ -1,0 +1,43 @@
+//! Counts over rolling windows, for the limits on connections and standing approvals.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// When each recent call was made, by the name of what limits it.
+#[derive(Debug, Default)]
+pub struct Counters(Mutex<HashMap<String, VecDeque<Instant>>>);
+
+impl Counters {
+    /// Counts one call under `name`, unless `calls` were made in the last `window`. Then it says
+    /// how long until there is room.
+    pub fn take(&self, name: String, calls: u32, window: Duration, now: Instant) -> Result<(), Duration> {
+        let mut counters = self.0.lock();
+        let recent = counters.entry(name).or_default();
+        while recent.pop_front_if(|made| now.duration_since(*made) >= window).is_some() {}
+        match recent.len().checked_sub(calls as usize).and_then(|surplus| recent.get(surplus)) {
+            Some(blocking) => Err(window - now.duration_since(*blocking)),
+            None => {
+                recent.push_back(now);
+                Ok(())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_window_rolls_and_refusals_are_not_counted() {
+        let (counters, start) = (Counters::default(), Instant::now());
+        let seconds = Duration::from_secs;
+        let take = |name: &str, at| counters.take(name.into(), 2, seconds(60), start + seconds(at));
+        assert_eq!([take("a", 0), take("a", 50), take("b", 50)], [Ok(()); 3]);
+        assert_eq!(take("a", 59), Err(seconds(1)));
+        assert_eq!(take("a", 60), Ok(()));
+        assert_eq!(take("a", 61), Err(seconds(49)));
+    }
+}

@@ -1,0 +1,43 @@
+//! The state directory.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+/// A file in the state directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {} ({cause}); {}", path.display(), remedy(cause))]
+pub struct StateError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl StateError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self { path: path.to_owned(), cause }
+    }
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space on its disk",
+        _ => "point --state-dir at a folder that this user may write",
+    }
+}
+
+/// The only folder that the agent writes in.
+#[derive(Clone, Debug)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    /// The folder at `path`, made for its owner alone if it is missing.
+    pub fn create(path: &Path) -> Result<Self, StateError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(StateError::at(path))?;
+        Ok(Self(path.to_owned()))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+}
