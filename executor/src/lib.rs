@@ -1,1 +1,15 @@
 //! The ordered gates between a job and its target.
+//!
+//! This is the only crate that both holds a credential and talks to a target. Start at
+//! `pipeline.rs`: it is the whole life of a job, read downwards.
+
+mod executor;
+mod gates;
+mod pipeline;
+mod pool;
+mod refusal;
+mod scrub;
+mod slots;
+mod socket;
+
+pub use executor::{Call, Executor, Finished, Services};

@@ -18,7 +18,7 @@ impl Budget {
     /// Takes `bytes`, or nothing if fewer are free.
     pub fn lease(&self, bytes: usize) -> Option<Lease> {
         let mut lease = self.empty_lease();
-        lease.grow_to(bytes).then_some(lease)
+        lease.grow_by(bytes).then_some(lease)
     }
 
     /// A lease of no bytes, to be grown later.
@@ -40,10 +40,9 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Makes the lease hold at least `bytes`. Says whether the budget had room.
+    /// Takes `more` bytes on top. Says whether the budget had room.
     #[must_use]
-    pub fn grow_to(&mut self, bytes: usize) -> bool {
-        let more = bytes.saturating_sub(self.bytes);
+    pub fn grow_by(&mut self, more: usize) -> bool {
         let take = |free: usize| free.checked_sub(more);
         let granted = self.budget.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok();
         if granted {
@@ -75,9 +74,9 @@ mod tests {
         let budget = Budget::new(100);
         let mut first = budget.lease(60).unwrap();
         assert!(budget.lease(41).is_none());
-        assert!(!first.grow_to(101));
+        assert!(!first.grow_by(41));
         assert_eq!(budget.free(), 40);
-        assert!(first.grow_to(100));
+        assert!(first.grow_by(40));
         first.shrink_to(10);
         assert_eq!(budget.free(), 90);
         drop(first);

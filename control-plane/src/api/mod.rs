@@ -86,7 +86,7 @@ async fn read_upload(mut body: Body, lease: &mut Lease) -> Result<Vec<u8>, Probl
         if json.len() + chunk.len() > limits::JOB_JSON_BYTES {
             return Err(Refusal::TooLarge.into());
         }
-        if !lease.grow_to(json.len() + chunk.len()) {
+        if !lease.grow_by(chunk.len()) {
             return Err(Problem::too_many_uploads());
         }
         json.extend_from_slice(chunk);

@@ -1,5 +1,5 @@
 //! Tests of the real `legate-control` binary, against scripted agents on loopback.
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
 mod commands;

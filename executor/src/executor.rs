@@ -1,0 +1,158 @@
+//! Runs a job through the pipeline under its deadline, and accounts for however it ends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use legate_dial::TlsClient;
+use legate_policy::{Inert, Limits, Policy};
+use legate_protocol::{Code, Failure, Job, JobId, Lease, Outcome, Sent};
+use legate_resolvers::Stores;
+use legate_state::{Audit, Counters, JobFacts, Journal, Write};
+use parking_lot::RwLock;
+
+use crate::gates::read::Answer;
+use crate::pipeline::Trail;
+use crate::pool::Pool;
+use crate::refusal::Refusal;
+use crate::slots::Slots;
+
+/// What the executor works with, besides the policy.
+pub struct Services {
+    /// Where secrets come from.
+    pub stores: Stores,
+    /// Checks the certificates of targets.
+    pub tls: TlsClient,
+    /// Gets a line for every job.
+    pub audit: Audit,
+    /// Learns of every write before it is sent.
+    pub journal: Arc<Journal>,
+}
+
+/// A job as it arrived.
+pub struct Call {
+    /// Its header.
+    pub job: Job,
+    /// The request's body.
+    pub body: Bytes,
+    /// SHA-256 of its record.
+    pub digest: [u8; 32],
+    /// When it first arrived.
+    pub arrived: Instant,
+}
+
+/// How a job ended.
+pub struct Finished {
+    /// What the platform is told.
+    pub outcome: Outcome,
+    /// The scrubbed body of the response.
+    pub body: Vec<u8>,
+    /// It was a write that may have been sent, so its result must not be lost.
+    pub wrote: bool,
+    /// The cause and remedy of a failure. It is for this machine, never for the platform.
+    pub detail: Option<String>,
+}
+
+/// Runs jobs through the gates.
+pub struct Executor {
+    policy: RwLock<Arc<Policy>>,
+    longest_job: Duration,
+    pub(crate) services: Services,
+    pub(crate) counters: Counters,
+    pub(crate) slots: Slots,
+    pub(crate) pool: Arc<Pool>,
+}
+
+impl Executor {
+    /// An executor under `policy`. It must be made inside a Tokio runtime.
+    pub fn new(policy: Policy, limits: &Limits, services: Services) -> Self {
+        Self {
+            policy: RwLock::new(policy.into()),
+            longest_job: limits.job_timeout.0,
+            services,
+            counters: Counters::default(),
+            slots: Slots::new(limits),
+            pool: Pool::new(),
+        }
+    }
+
+    /// The policy in force.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.read().clone()
+    }
+
+    /// Puts `policy` in force, also for jobs that have passed the gates and are not yet sent.
+    pub fn replace_policy(&self, policy: Policy) {
+        *self.policy.write() = policy.into();
+    }
+
+    /// Runs one job until it ends, its time is up, or `cancelled` resolves. By the time that this
+    /// returns, an unfinished request's socket is closed. `memory` grows to cover the response.
+    pub async fn run(
+        &self,
+        call: &Call,
+        memory: &mut Lease,
+        cancelled: impl Future<Output = ()>,
+    ) -> Finished {
+        let allowed = Duration::from_millis(call.job.timeout_ms).min(self.longest_job);
+        let mut trail = Trail::new(&call.job);
+        let ended = tokio::select! {
+            biased;
+            () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled it")),
+            () = tokio::time::sleep_until((call.arrived + allowed).into()) => {
+                Err(Refusal::plain(Code::Timeout, format!("it was not done within {allowed:?}")))
+            }
+            ended = self.pipeline(call, &mut trail, memory) => ended,
+        };
+        self.finish(call, trail, ended)
+    }
+
+    /// Accounts for a job that was turned away before the gates. `job` is absent if it was unreadable.
+    pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
+        let mut facts = job.map(|job| Trail::new(job).facts).unwrap_or_default();
+        note_failure(&mut facts, id, failure, detail);
+        self.audit(id, &facts);
+    }
+
+    fn finish(&self, call: &Call, trail: Trail, ended: Result<Answer, Refusal>) -> Finished {
+        let Trail { mut facts, sent, journalled } = trail;
+        let id = &call.job.id;
+        if journalled {
+            self.services.journal.record(id, Write { digest: call.digest, sent_at: call.job.sent_at, sent });
+        }
+        facts.duration_ms = Some(call.arrived.elapsed().as_micros() as f64 / 1000.0);
+        let wrote = journalled && sent != Sent::No;
+        let finished = match ended {
+            Ok(Answer { http, body, redactions, dropped_headers }) => {
+                tracing::debug!(job = %id, status = http.status, "job answered");
+                (facts.outcome, facts.sent, facts.redactions) = (Some("ok"), Some(sent), Some(redactions));
+                Finished {
+                    outcome: Outcome::Answered { http, redactions, dropped_headers },
+                    body,
+                    wrote,
+                    detail: None,
+                }
+            }
+            Err(Refusal { mut failure, detail }) => {
+                failure.sent = sent;
+                note_failure(&mut facts, id, &failure, &detail);
+                Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
+            }
+        };
+        self.audit(id, &facts);
+        finished
+    }
+
+    fn audit(&self, id: &JobId, facts: &JobFacts) {
+        if let Err(error) = self.services.audit.job(id, facts) {
+            tracing::error!(job = %id, "the job is missing from the audit record: {error}");
+        }
+    }
+}
+
+fn note_failure(facts: &mut JobFacts, id: &JobId, failure: &Failure, detail: &str) {
+    tracing::info!(job = %id, code = %failure.code, "job failed: {}", Inert(detail));
+    facts.outcome = Some(failure.code.as_str());
+    facts.reason = failure.reason().map(str::to_owned);
+    facts.sent = Some(failure.sent);
+}

@@ -1,0 +1,58 @@
+//! Gate 4: the request is within what the connection allows (LEGATE-SEC-002).
+//!
+//! No name is looked up before this passes, so a job cannot carry data out in a DNS query.
+
+use std::time::Instant;
+
+use legate_protocol::Code;
+use legate_state::Counters;
+
+use super::binding::Bound;
+use super::reads_as;
+use crate::refusal::Refusal;
+
+pub(crate) struct Inside<'a>(Bound<'a>);
+
+reads_as!(Inside.0: Bound);
+
+pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<'a>, Refusal> {
+    let connection = bound.connection;
+    let outside = |reason, key| {
+        let detail = format!("the job's {reason} is not among the `{key}` of `{}`", connection.name);
+        Err(Refusal::new(Code::OutsideConnection, reason, detail))
+    };
+    if bound.call.job.device.is_some() {
+        return outside("device", "devices");
+    }
+    if !connection.origins.contains(&bound.origin) {
+        return outside("origin", "origins");
+    }
+    if !connection.allows_method(bound.method) {
+        return outside("method", "methods");
+    }
+    if !connection.allows_path(bound.url.path()) {
+        return outside("path", "paths");
+    }
+    if let (Some(allowed), Some(query)) = (&connection.query_keys, bound.url.query())
+        && !query.keys().all(|key| allowed.iter().any(|allowed| *allowed == key))
+    {
+        return outside("query", "query_keys");
+    }
+    if bound.call.body.len() > connection.max_request_bytes {
+        let detail = format!("the body is over the `max_request_bytes` of `{}`", connection.name);
+        return Err(Refusal::new(Code::SizeExceeded, "request", detail));
+    }
+    if let Some(rate) = connection.limit {
+        counters.take(connection.name.clone(), rate.calls, rate.window.0, Instant::now()).map_err(
+            |wait| {
+                Refusal::new(
+                    Code::Busy,
+                    "limit",
+                    format!("`{}` has reached its `limit` of {rate}", connection.name),
+                )
+                .retry_after(wait)
+            },
+        )?;
+    }
+    Ok(Inside(bound))
+}

@@ -1,0 +1,172 @@
+//! A response's body, held to one limit as it is read, once decoded and once scrubbed (LEGATE-SEC-009).
+//!
+//! It is scrubbed whole, so how it was cut into chunks cannot matter.
+
+use std::io::Read;
+
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
+use legate_protocol::{Code, Lease};
+
+use crate::refusal::Refusal;
+use crate::scrub::{Scrubbed, Scrubber};
+
+const MAX_CODINGS: usize = 2;
+
+pub(super) struct BodyReader<'m> {
+    bytes: Vec<u8>,
+    limit: usize,
+    memory: &'m mut Lease,
+    /// How much of `memory` is for this body.
+    covered: usize,
+}
+
+impl<'m> BodyReader<'m> {
+    pub(super) fn new(limit: usize, memory: &'m mut Lease, covered: usize) -> Self {
+        Self { bytes: Vec::new(), limit, memory, covered }
+    }
+
+    /// Makes room for a body of at least `length`.
+    pub(super) fn expect(&mut self, length: u64) -> Result<(), Refusal> {
+        let length = usize::try_from(length)
+            .ok()
+            .filter(|&length| length <= self.limit)
+            .ok_or_else(|| too_large(self.limit))?;
+        if length > self.bytes.capacity() {
+            let capacity = length.max(self.bytes.capacity() * 2).min(self.limit);
+            self.cover(capacity)?;
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
+        Ok(())
+    }
+
+    pub(super) fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
+        self.expect((self.bytes.len() + chunk.len()) as u64)?;
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, headers: &HeaderMap, scrubber: &Scrubber) -> Result<Scrubbed, Refusal> {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        if !bytes.is_empty() {
+            for coding in codings(headers)?.iter().rev() {
+                bytes = decode(coding, &bytes, self.limit)?;
+            }
+        }
+        let scrubbed = scrubber.scrub(bytes, self.limit).ok_or_else(|| too_large(self.limit))?;
+        self.cover(scrubbed.bytes.len())?;
+        Ok(scrubbed)
+    }
+
+    fn cover(&mut self, bytes: usize) -> Result<(), Refusal> {
+        if !self.memory.grow_by(bytes.saturating_sub(self.covered)) {
+            return Err(Refusal::out_of_memory());
+        }
+        self.covered = self.covered.max(bytes);
+        Ok(())
+    }
+}
+
+/// The codings in the order that they were applied, less the final `chunked`, which hyper has undone.
+fn codings(headers: &HeaderMap) -> Result<Vec<String>, Refusal> {
+    let listed = |name| {
+        let words =
+            headers.get_all(name).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+        words.map(|word| String::from_utf8_lossy(word.trim_ascii()).to_lowercase())
+    };
+    let mut transfer: Vec<_> = listed(TRANSFER_ENCODING).collect();
+    transfer.pop_if(|last| last == "chunked");
+    let codings: Vec<_> = listed(CONTENT_ENCODING)
+        .chain(transfer)
+        .filter(|coding| !matches!(coding.as_str(), "" | "identity"))
+        .collect();
+    if codings.len() > MAX_CODINGS { Err(unreadable()) } else { Ok(codings) }
+}
+
+fn decode(coding: &str, bytes: &[u8], limit: usize) -> Result<Vec<u8>, Refusal> {
+    let has_zlib_header = matches!(bytes, &[first, second, ..] if first & 0x0f == 8 && u16::from_be_bytes([first, second]) % 31 == 0);
+    let decoder: Box<dyn Read> = match coding {
+        "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(bytes)),
+        "deflate" if has_zlib_header => Box::new(ZlibDecoder::new(bytes)),
+        "deflate" => Box::new(DeflateDecoder::new(bytes)),
+        _ => return Err(unreadable()),
+    };
+    let mut decoded = Vec::new();
+    decoder.take(limit as u64 + 1).read_to_end(&mut decoded).map_err(|_| unreadable())?;
+    if decoded.len() > limit { Err(too_large(limit)) } else { Ok(decoded) }
+}
+
+fn too_large(limit: usize) -> Refusal {
+    let detail = format!(
+        "the response is over {limit} bytes; ask for less, or raise the connection's `max_response_bytes`"
+    );
+    Refusal::new(Code::SizeExceeded, "response", detail)
+}
+
+/// The coding is not named: the target chose that text, and it has seen the secret.
+fn unreadable() -> Refusal {
+    let detail = "the response is withheld: it cannot be scrubbed, being damaged or in a coding other than gzip or deflate";
+    Refusal::new(Code::FetchFailed, "encoding", detail)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use legate_protocol::Budget;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::scrub::tests::{echo, seeded};
+
+    fn read(wire: &[u8], cuts: &[Index], coding: &str, secret: &[u8]) -> Result<Vec<u8>, Code> {
+        let mut memory = Budget::new(1 << 20).empty_lease();
+        let mut reader = BodyReader::new(4096, &mut memory, 0);
+        let mut scrubber = Scrubber::new(false);
+        scrubber.add(secret);
+        let mut rest = wire;
+        for cut in cuts {
+            let (chunk, after) = rest.split_at(cut.index(rest.len() + 1));
+            reader.push(chunk).map_err(|refusal| refusal.failure.code)?;
+            rest = after;
+        }
+        reader.push(rest).map_err(|refusal| refusal.failure.code)?;
+        let headers = HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]);
+        reader.finish(&headers, &scrubber).map(|body| body.bytes).map_err(|refusal| refusal.failure.code)
+    }
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_chunking_scrubs_alike((secret, echoed) in echo(), cuts in any::<Vec<Index>>(), compressed: bool) {
+            let body = format!("<<< {echoed} >>>").into_bytes();
+            let (wire, coding) = if compressed { (gzip(&body), "gzip") } else { (body, "identity") };
+            prop_assert_eq!(read(&wire, &cuts, coding, secret.as_bytes()), Ok(b"<<< [REDACTED] >>>".to_vec()));
+        }
+    }
+
+    #[test]
+    fn the_limit_holds_as_read_decoded_and_scrubbed() {
+        assert_eq!(read(&[b'a'; 4096], &[], "", b"x").map(|body| body.len()), Ok(4096));
+        assert_eq!(read(&[b'a'; 4097], &[], "", b"x"), Err(Code::SizeExceeded));
+        assert_eq!(read(&gzip(&[b'a'; 4097]), &[], "gzip", b"x"), Err(Code::SizeExceeded));
+        assert_eq!(read(&b"x ".repeat(1000), &[], "", b"x"), Err(Code::SizeExceeded));
+    }
+
+    #[test]
+    fn what_cannot_be_decoded_is_withheld() {
+        let whole = gzip(b"the secret");
+        assert_eq!(read(&gzip(&whole), &[], "GZIP, gzip", b"secret"), Ok(b"the [REDACTED]".to_vec()));
+        assert_eq!(read(&whole[..whole.len() - 1], &[], "gzip", b"secret"), Err(Code::FetchFailed));
+        assert_eq!(read(&whole, &[], "br", b"secret"), Err(Code::FetchFailed));
+    }
+}

@@ -1,0 +1,80 @@
+//! Which response headers reach the platform.
+
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, HeaderName};
+use legate_policy::Connection;
+use legate_protocol::Code;
+
+use crate::refusal::Refusal;
+use crate::scrub::Scrubber;
+
+const KEPT: &[&str] = &[
+    "content-type",
+    "content-length",
+    "cache-control",
+    "etag",
+    "last-modified",
+    "retry-after",
+    "link",
+    "location",
+    // Paging.
+    "content-range",
+    "x-total-count",
+    "x-total",
+    "x-total-pages",
+    "x-page",
+    "x-per-page",
+    "x-next-page",
+    "x-prev-page",
+    "x-next-cursor",
+    "x-continuation-token",
+    "x-ms-continuationtoken",
+];
+/// They describe the hop, not the answer, so leaving them out is no news.
+const OF_THE_HOP: &[&str] = &["connection", "keep-alive", "transfer-encoding", "content-encoding"];
+
+/// Even with every byte escaped, this and the dropped names of both directions fit a record's header.
+const MAX_KEPT_BYTES: usize = 16 << 10;
+const MAX_NAME_BYTES: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Kept {
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) dropped: Vec<String>,
+    pub(super) redactions: u64,
+}
+
+/// `length` replaces the target's own, which decoding and scrubbing may have made wrong.
+pub(super) fn keep(
+    received: &HeaderMap,
+    length: Option<usize>,
+    connection: &Connection,
+    scrubber: &Scrubber,
+) -> Result<Kept, Refusal> {
+    let too_large =
+        || Refusal::new(Code::SizeExceeded, "headers", "the response's kept headers are over 16 KiB");
+    let (mut kept, mut room) = (Kept::default(), MAX_KEPT_BYTES);
+    for (name, value) in received {
+        if OF_THE_HOP.contains(&name.as_str()) || (name == CONTENT_LENGTH && length.is_some()) {
+            continue;
+        }
+        let is_known = KEPT.contains(&name.as_str());
+        if !is_known && (name.as_str().len() > MAX_NAME_BYTES || scrubber.finds_in_name(name.as_str())) {
+            kept.redactions += 1;
+        } else if is_known || is_also_kept(name, connection) {
+            let scrubbed = scrubber.scrub(value.as_bytes().to_vec(), room).ok_or_else(too_large)?;
+            let text = String::from_utf8_lossy(&scrubbed.bytes).into_owned();
+            room = room.checked_sub(name.as_str().len() + text.len()).ok_or_else(too_large)?;
+            kept.redactions += scrubbed.redactions;
+            kept.headers.push((name.to_string(), text));
+        } else {
+            kept.dropped.push(name.to_string());
+        }
+    }
+    kept.headers.extend(length.map(|length| (CONTENT_LENGTH.to_string(), length.to_string())));
+    Ok(kept)
+}
+
+fn is_also_kept(name: &HeaderName, connection: &Connection) -> bool {
+    name.as_str().starts_with("x-ratelimit-") || connection.response_headers.contains(name)
+}

@@ -1,0 +1,56 @@
+//! Gate 10: the answer is read within its limit, decoded and scrubbed (LEGATE-SEC-007).
+
+mod body;
+mod headers;
+
+use http::StatusCode;
+use legate_allowlist::Method;
+use legate_protocol::{HttpResponse, Lease};
+
+use self::body::BodyReader;
+use super::send::{Answering, broken};
+use crate::pool::Pool;
+use crate::refusal::Refusal;
+
+/// All that the platform gets of a target's response.
+pub(crate) struct Answer {
+    pub(crate) http: HttpResponse,
+    pub(crate) body: Vec<u8>,
+    pub(crate) redactions: u64,
+    pub(crate) dropped_headers: Vec<String>,
+}
+
+/// `reserved` is how much of `memory` is already set aside for the body.
+pub(crate) async fn answer(
+    answering: Answering<'_>,
+    pool: &Pool,
+    memory: &mut Lease,
+    reserved: usize,
+) -> Result<Answer, Refusal> {
+    let Answering { request, response, mut socket, pool_key } = answering;
+    let (head, mut incoming) = response.into_parts();
+
+    let mut reader = BodyReader::new(request.connection.max_response_bytes, memory, reserved);
+    reader.expect(hyper::body::Body::size_hint(&incoming).lower())?;
+    while let Some(chunk) = socket.next_chunk(&mut incoming).await.map_err(|error| broken(&error))? {
+        reader.push(&chunk)?;
+    }
+    pool.give_back(pool_key, socket);
+    let body = reader.finish(&head.headers, &request.scrubber)?;
+
+    // These describe a body that was not sent, so their length is the target's to state.
+    let has_no_body = request.method == Method::Head
+        || matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT);
+    let length = (!has_no_body).then_some(body.bytes.len());
+    let mut kept = headers::keep(&head.headers, length, request.connection, &request.scrubber)?;
+
+    kept.dropped.extend_from_slice(&request.dropped);
+    kept.dropped.sort();
+    kept.dropped.dedup();
+    Ok(Answer {
+        http: HttpResponse { status: head.status.as_u16(), headers: kept.headers },
+        body: body.bytes,
+        redactions: body.redactions + kept.redactions,
+        dropped_headers: kept.dropped,
+    })
+}

@@ -1,0 +1,74 @@
+//! Gate 1: the job is a well-formed request (LEGATE-SEC-004).
+
+use http::{HeaderName, HeaderValue};
+use legate_allowlist::{Method, RequestUrl};
+use legate_protocol::Code;
+use legate_state::JobFacts;
+
+use crate::Call;
+use crate::refusal::Refusal;
+
+const MAX_HEADERS: usize = 64;
+const MAX_NAME_BYTES: usize = 128;
+
+pub(crate) struct Shaped<'a> {
+    pub(crate) call: &'a Call,
+    pub(crate) method: Method,
+    pub(crate) url: RequestUrl,
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Shaped<'_> {
+    /// Every header that the job asked for, before any is stripped.
+    pub(crate) fn asked_headers(&self) -> &[(HeaderName, HeaderValue)] {
+        &self.headers
+    }
+}
+
+pub(crate) fn check<'a>(call: &'a Call, facts: &mut JobFacts) -> Result<Shaped<'a>, Refusal> {
+    let invalid = |reason, detail| Refusal::new(Code::InvalidRequest, reason, detail);
+    let (job, http) = (&call.job, &call.job.http);
+
+    let method = Method::from_wire(&http.method).ok_or_else(|| {
+        invalid("method", "the method must be GET, HEAD, POST, PUT, PATCH or DELETE, in capitals")
+    })?;
+    facts.method = Some(method.as_str());
+    let url = RequestUrl::parse(&http.url)
+        .map_err(|error| Refusal::new(Code::InvalidRequest, error.reason(), error))?;
+    facts.origin = url.origin().map(ToString::to_string);
+    facts.path = Some(url.path().as_str().to_owned());
+
+    if !(1..=128).contains(&job.consumer.chars().count()) || job.consumer.chars().any(char::is_control) {
+        return Err(invalid(
+            "consumer",
+            "the consumer must be 1 to 128 characters, none of them a control character",
+        ));
+    }
+    if job.timeout_ms == 0 {
+        return Err(invalid("timeout", "the timeout must be above zero"));
+    }
+    if matches!(method, Method::Get | Method::Head) && !call.body.is_empty() {
+        return Err(invalid("body", "GET and HEAD take no body"));
+    }
+    if url.origin().is_none() && job.connection.is_none() {
+        return Err(invalid(
+            "connection",
+            "a URL that starts with a slash needs a connection; name one, or give the whole URL",
+        ));
+    }
+    let headers = http
+        .headers
+        .iter()
+        .map(parse_header)
+        .collect::<Option<Vec<_>>>()
+        .filter(|headers| headers.len() <= MAX_HEADERS);
+    let headers = headers.ok_or_else(|| {
+        invalid("header", "there may be 64 headers, with valid names and no control characters")
+    })?;
+    Ok(Shaped { call, method, url, headers })
+}
+
+fn parse_header((name, value): &(String, String)) -> Option<(HeaderName, HeaderValue)> {
+    let name = HeaderName::from_bytes(name.as_bytes()).ok().filter(|_| name.len() <= MAX_NAME_BYTES)?;
+    Some((name, HeaderValue::from_str(value).ok().filter(|_| !value.chars().any(char::is_control))?))
+}

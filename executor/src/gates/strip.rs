@@ -1,0 +1,54 @@
+//! Gate 7: of the job's headers only the listed ones go on, and it cannot set what the connection
+//! injects (LEGATE-SEC-002).
+
+use http::HeaderMap;
+
+use super::confirm::Permit;
+use super::reads_as;
+
+const FORWARDED: &[&str] = &[
+    "accept",
+    "accept-language",
+    "content-type",
+    "if-match",
+    "if-none-match",
+    "if-modified-since",
+    "idempotency-key",
+];
+
+pub(crate) struct Stripped<'a> {
+    permit: Permit<'a>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) query: Option<String>,
+    /// The names of the headers that were left out.
+    pub(crate) dropped: Vec<String>,
+}
+
+reads_as!(Stripped.permit: Permit);
+
+pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
+    let (connection, credential) = (permit.connection, &permit.connection.credential);
+    let (mut headers, mut dropped) = (HeaderMap::new(), Vec::new());
+    for (name, value) in permit.asked_headers() {
+        let is_listed = FORWARDED.contains(&name.as_str()) || connection.request_headers.contains(name);
+        let is_injected =
+            credential.headers.iter().any(|(injected, _)| is_same_name(injected.as_str(), name.as_str()));
+        if is_listed && !is_injected {
+            headers.append(name, value.clone());
+        } else {
+            dropped.push(name.to_string());
+        }
+    }
+    let is_injected = |key: &str| credential.query.iter().any(|(injected, _)| is_same_name(injected, key));
+    let query = permit.url.query().map(|query| query.without(is_injected));
+    Stripped { permit, headers, query, dropped }
+}
+
+/// Whether some server would take the two for one name: many ignore case, read `-`, `.` and a space
+/// as `_`, and read `name[]` as `name`.
+fn is_same_name(injected: &str, asked: &str) -> bool {
+    let fold = |byte: u8| if b"-. ".contains(&byte) { b'_' } else { byte.to_ascii_lowercase() };
+    let asked = asked.trim();
+    let asked = if injected.contains('[') { asked } else { asked.split('[').next().unwrap_or(asked) };
+    injected.bytes().map(fold).eq(asked.bytes().map(fold))
+}

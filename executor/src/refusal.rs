@@ -1,0 +1,36 @@
+//! A gate's no: one half for the platform, and one for the local log (LEGATE-SEC-008).
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use legate_protocol::{Code, Failure, Sent};
+
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    /// Its `sent` is filled in at the end, from what the job is known to have done.
+    pub(crate) failure: Failure,
+    /// The cause and the remedy. It may name hosts and paths, so it stays on this machine.
+    pub(crate) detail: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(code: Code, reason: &'static str, detail: impl Display) -> Self {
+        Self { failure: Failure::new(code, Sent::No).because(reason), detail: detail.to_string() }
+    }
+
+    pub(crate) fn plain(code: Code, detail: impl Display) -> Self {
+        Self { failure: Failure::new(code, Sent::No), detail: detail.to_string() }
+    }
+
+    pub(crate) fn out_of_memory() -> Self {
+        Self::new(
+            Code::Busy,
+            "memory",
+            "the byte budget is spent; raise `memory` under [limits] if this recurs",
+        )
+    }
+
+    pub(crate) fn retry_after(self, wait: Duration) -> Self {
+        Self { failure: self.failure.retry_after(wait), ..self }
+    }
+}

@@ -1,0 +1,193 @@
+//! The ways that text hides a byte behind others, how to undo each, and how to find the way back.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr2};
+use zeroize::Zeroizing;
+
+/// The bytes that start an escape, which another layer may have hidden in turn.
+pub(super) const OPENERS: &[u8] = b"%\\&\n";
+/// MIME and PEM break base64 after 76 and 64 characters, and Ruby after 60.
+const SHORTEST_WRAPPED_LINE: usize = 60;
+
+#[derive(Clone, Copy)]
+pub(super) enum Escaping {
+    /// `%2B`
+    Percent,
+    /// `\"`, `\/`, `\u002b`, `\x2b`
+    Backslash,
+    /// `&quot;`, `&#43;`, `&#x2b;`
+    Entity,
+    /// The line breaks in a long run of base64 or hex.
+    Wrapped,
+    /// The zero bytes that UTF-16 puts between ASCII characters.
+    Wide,
+}
+
+/// A stretch of the text, and the up to four bytes that it stands for.
+struct Escape {
+    at: Range<usize>,
+    bytes: [u8; 4],
+    length: usize,
+}
+
+impl Escape {
+    fn of_nothing(at: Range<usize>) -> Self {
+        Self { at, bytes: [0; 4], length: 0 }
+    }
+
+    fn of_byte(at: Range<usize>, byte: u8) -> Self {
+        Self { at, bytes: [byte, 0, 0, 0], length: 1 }
+    }
+
+    fn of_code_point(at: Range<usize>, code_point: u32) -> Option<Self> {
+        let mut bytes = [0; 4];
+        let length = char::from_u32(code_point)?.encode_utf8(&mut bytes).len();
+        Some(Self { at, bytes, length })
+    }
+
+    fn meaning(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+}
+
+impl Escaping {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Percent, Self::Backslash, Self::Entity, Self::Wrapped, Self::Wide];
+
+    /// Whether undoing this could bring one of `bytes` to light, or join two stretches.
+    pub(super) fn hides_any(self, text: &[u8], bytes: &[bool; 256]) -> bool {
+        self.escapes(text).any(|escape| escape.meaning().first().is_none_or(|&byte| bytes[usize::from(byte)]))
+    }
+
+    pub(super) fn undo(self, text: &[u8]) -> Zeroizing<Vec<u8>> {
+        let mut plain = Zeroizing::new(Vec::with_capacity(text.len()));
+        let mut copied = 0;
+        for escape in self.escapes(text) {
+            plain.extend_from_slice(&text[copied..escape.at.start]);
+            plain.extend_from_slice(escape.meaning());
+            copied = escape.at.end;
+        }
+        plain.extend_from_slice(&text[copied..]);
+        plain
+    }
+
+    /// The stretches of `text` that became `runs`, which are in order, when this was undone.
+    pub(super) fn trace_back(
+        self,
+        text: &[u8],
+        runs: impl Iterator<Item = Range<usize>>,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let mut escapes = self.escapes(text).peekable();
+        // The same place in both texts: just past the last escape that was stepped over.
+        let (mut in_text, mut in_plain) = (0, 0);
+        let mut source_of = move |index: usize| loop {
+            let unescaped = in_text + (index - in_plain);
+            match escapes.peek() {
+                Some(next) if unescaped >= next.at.start + next.length => {
+                    in_plain += next.at.start - in_text + next.length;
+                    in_text = next.at.end;
+                    escapes.next();
+                }
+                Some(next) if unescaped >= next.at.start => return next.at.clone(),
+                _ => return unescaped..unescaped + 1,
+            }
+        };
+        runs.map(move |run| source_of(run.start).start..source_of(run.end - 1).end)
+    }
+
+    fn escapes(self, text: &[u8]) -> impl Iterator<Item = Escape> {
+        let mut from = 0;
+        std::iter::from_fn(move || {
+            loop {
+                let start = from + self.next_opener(&text[from..])?;
+                let escape = self.escape_at(text, start);
+                from = escape.as_ref().map_or(start + 1, |escape| escape.at.end);
+                if escape.is_some() {
+                    return escape;
+                }
+            }
+        })
+    }
+
+    fn next_opener(self, text: &[u8]) -> Option<usize> {
+        match self {
+            Self::Percent => memchr(b'%', text),
+            Self::Backslash => memchr(b'\\', text),
+            Self::Entity => memchr(b'&', text),
+            Self::Wrapped => memchr2(b'\r', b'\n', text),
+            Self::Wide => memchr(0, text),
+        }
+    }
+
+    fn escape_at(self, text: &[u8], start: usize) -> Option<Escape> {
+        match self {
+            Self::Percent => {
+                Some(Escape::of_byte(start..start + 3, number(text.get(start + 1..start + 3)?, 16)? as u8))
+            }
+            Self::Backslash => backslash_at(text, start),
+            Self::Entity => entity_at(text, start),
+            Self::Wrapped => {
+                let line = &text[start.checked_sub(SHORTEST_WRAPPED_LINE)?..start];
+                let is_encoded =
+                    line.iter().rev().all(|byte| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte));
+                is_encoded.then(|| {
+                    Escape::of_nothing(start..start + 1 + usize::from(text[start..].starts_with(b"\r\n")))
+                })
+            }
+            Self::Wide => Some(Escape::of_nothing(
+                start..start + text[start..].iter().take_while(|&&byte| byte == 0).count(),
+            )),
+        }
+    }
+}
+
+fn backslash_at(text: &[u8], start: usize) -> Option<Escape> {
+    let unit = |at: usize| number(text.get(at..at + 6)?.strip_prefix(b"\\u")?, 16);
+    let byte = match *text.get(start + 1)? {
+        b'u' => {
+            return match (unit(start)?, unit(start + 6)) {
+                (high @ 0xd800..0xdc00, Some(low @ 0xdc00..0xe000)) => Escape::of_code_point(
+                    start..start + 12,
+                    0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00),
+                ),
+                (code_point, _) => Escape::of_code_point(start..start + 6, code_point),
+            };
+        }
+        b'x' => {
+            return Some(Escape::of_byte(
+                start..start + 4,
+                number(text.get(start + 2..start + 4)?, 16)? as u8,
+            ));
+        }
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'b' => 0x08,
+        b'f' => 0x0c,
+        byte if byte.is_ascii_punctuation() => byte,
+        _ => return None,
+    };
+    Some(Escape::of_byte(start..start + 2, byte))
+}
+
+fn entity_at(text: &[u8], start: usize) -> Option<Escape> {
+    let end = start + text[start..].iter().take(12).position(|&byte| byte == b';')?;
+    let code_point = match &text[start + 1..end] {
+        b"amp" => b'&'.into(),
+        b"lt" => b'<'.into(),
+        b"gt" => b'>'.into(),
+        b"quot" => b'"'.into(),
+        b"apos" => b'\''.into(),
+        [b'#', b'x' | b'X', digits @ ..] => number(digits, 16)?,
+        [b'#', digits @ ..] => number(digits, 10)?,
+        _ => return None,
+    };
+    Escape::of_code_point(start..end + 1, code_point)
+}
+
+fn number(digits: &[u8], radix: u32) -> Option<u32> {
+    let add =
+        |total: u32, &digit: &u8| total.checked_mul(radix)?.checked_add(char::from(digit).to_digit(radix)?);
+    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
+}

@@ -1,0 +1,115 @@
+//! The scrubber against encoders written the other way round (LEGATE-SEC-007).
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::Scrubber;
+
+pub(crate) fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+fn scrub(secret: &str, text: impl Into<Vec<u8>>) -> String {
+    let mut scrubber = Scrubber::new(false);
+    scrubber.add(secret.as_bytes());
+    String::from_utf8_lossy(&scrubber.scrub(text.into(), usize::MAX).unwrap().bytes).into_owned()
+}
+
+/// Escapes what the scheme must, and any other character whose bit in `whim` is set.
+fn escape(scheme: u8, text: &str, whim: u64) -> String {
+    let each = |(index, character): (usize, char)| {
+        let chosen = whim >> (index % 64) & 1 == 1;
+        match scheme {
+            0 if chosen => character.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect(),
+            0 if character == '%' => "%25".to_owned(),
+            1 if chosen => {
+                character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect()
+            }
+            1 if "\\\"/".contains(character) => format!("\\{character}"),
+            2 if chosen || character == '&' => format!("&#{};", u32::from(character)),
+            3 => hex::encode(character.to_string()),
+            _ => character.to_string(),
+        }
+    };
+    text.chars().enumerate().map(each).collect()
+}
+
+fn secret() -> impl Strategy<Value = String> {
+    "[a-zA-Z0-9+/\"\\\\%&é😀=]{8,24}"
+}
+
+/// A secret, and how a server might spell it back.
+pub(crate) fn echo() -> impl Strategy<Value = (String, String)> {
+    (secret(), 0..5u8, any::<u64>())
+        .prop_map(|(secret, scheme, whim)| (secret.clone(), escape(scheme, &secret, whim)))
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn two_layers_of_any_escapes_are_seen_through(secret in secret(), schemes in [0..2u8, 0..2u8], whims: [u64; 2]) {
+        let echoed = escape(schemes[1], &escape(schemes[0], &secret, whims[0]), whims[1]);
+        prop_assert_eq!(scrub(&secret, format!("%20\\n< {echoed} >\\t")), "%20\\n< [REDACTED] >\\t");
+    }
+
+    #[test]
+    fn base64_is_found_at_any_alignment(secret in secret(), before in "[ -~]{0,7}", after in "[ -~]{0,7}", url_safe: bool) {
+        let engine = if url_safe { BASE64_URL_SAFE } else { BASE64_STANDARD };
+        let encoded = engine.encode(format!("{before}{secret}{after}"));
+        let (head, tail) = ((before.len() * 8).div_ceil(6), (before.len() + secret.len()) * 8 / 6);
+        let expected = format!("{}[REDACTED]{}", &encoded[..head], &encoded[tail..]);
+        prop_assert_eq!(scrub(&secret, encoded.clone()), expected);
+        let in_a_url = escape(0, &encoded, u64::MAX);
+        prop_assert_eq!(scrub(&secret, in_a_url.clone()), format!("{}[REDACTED]{}", &in_a_url[..head * 3], &in_a_url[tail * 3..]));
+    }
+
+    #[test]
+    fn text_without_the_secret_is_untouched(text in prop::collection::vec(prop::sample::select(&b"%\\&#;ux0aF1.:\n\0"[..]), 0..200)) {
+        prop_assert_eq!(scrub("not-in-the-text", text.clone()), String::from_utf8_lossy(&text));
+    }
+}
+
+#[test]
+fn finds_are_counted() {
+    let mut scrubber = Scrubber::new(false);
+    scrubber.add(br#"p+ss/w"rd"#);
+    let scrubbed =
+        scrubber.scrub(br#"p+ss/w"rd p%2Bss%2Fw%22rd p+ss\/w\"rd p+ss/w&quot;rd"#.to_vec(), 100).unwrap();
+    assert_eq!(
+        (scrubbed.bytes, scrubbed.redactions),
+        (b"[REDACTED] [REDACTED] [REDACTED] [REDACTED]".to_vec(), 4)
+    );
+}
+
+#[test]
+fn forms_wide_text_wrapped_lines_and_latin_1_are_seen_through() {
+    assert_eq!(scrub("a b+c d", "q=a+b%2Bc+d&"), "q=[REDACTED]&");
+    assert_eq!(
+        scrub("secret", "<secret>".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()),
+        "<\0[REDACTED]\0>\0"
+    );
+    assert_eq!(scrub("pässword", "pÃ¤ssword"), "[REDACTED]");
+    let encoded = BASE64_STANDARD.encode(format!("{}long-enough!", "-".repeat(51)));
+    assert_eq!(
+        scrub("long-enough!", format!("{}\r\n{}", &encoded[..76], &encoded[76..])),
+        format!("{}[REDACTED]", &encoded[..68])
+    );
+}
+
+#[test]
+fn header_names_are_searched_without_case() {
+    let mut scrubber = Scrubber::new(false);
+    scrubber.add(b"ToKen/42");
+    assert!(scrubber.finds_in_name("x-token%2f42") && !scrubber.finds_in_name("x-token-42"));
+}
+
+#[test]
+fn a_model_sees_no_private_address() {
+    let text = "10.0.0.1:80, 8.8.8.8, ip=192.168.001.020. 1.2.3 [fd12:3456::1]:443 fe80::1: up 2606:4700::1 172.16%2E0.9 face:b00c";
+    let expected = "[REDACTED]:80, 8.8.8.8, ip=[REDACTED]. 1.2.3 [[REDACTED]]:443 [REDACTED]: up 2606:4700::1 [REDACTED] face:b00c";
+    let scrubbed =
+        |model| String::from_utf8(Scrubber::new(model).scrub(text.into(), 1000).unwrap().bytes).unwrap();
+    assert_eq!([scrubbed(true), scrubbed(false)], [expected, text]);
+}
