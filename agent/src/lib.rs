@@ -1,1 +1,10 @@
-//! The legate binary: wiring and command line.
+//! The Legate agent: the command line, and the wiring of the other crates into a running agent.
+
+mod cli;
+mod daemon;
+mod dispatch;
+mod logging;
+mod setup;
+
+pub use cli::main;
+pub use daemon::run;

@@ -1,0 +1,132 @@
+//! The files of both ends, in a temporary folder that goes when the quickstart does.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+pub(crate) const AGENT: &str = "quickstart";
+
+pub(crate) struct Site {
+    root: TempDir,
+    api_token: String,
+}
+
+impl Site {
+    pub(crate) fn create() -> anyhow::Result<Self> {
+        let root = tempfile::Builder::new()
+            .prefix("legate-quickstart-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir()?;
+        let site = Self {
+            root,
+            api_token: format!("{:032x}", u128::from_be_bytes(legate_protocol::random_bytes())),
+        };
+        fs::create_dir_all(site.config_dir().join("connections"))?;
+        fs::create_dir_all(site.config_dir().join("secrets"))?;
+        fs::write(site.config_dir().join("secrets/inventory-token"), &site.api_token)?;
+
+        legate_control::init(&site.control_dir())?;
+        legate_control::add_agent(&site.control_dir(), AGENT, &site.config_dir().join("link-token"))?;
+        fs::write(site.control_dir().join("control.toml"), "listen = \"127.0.0.1:0\"\n")?;
+        Ok(site)
+    }
+
+    pub(crate) fn api_token(&self) -> &str {
+        &self.api_token
+    }
+
+    pub(crate) fn control_dir(&self) -> PathBuf {
+        self.root.path().join("control")
+    }
+
+    pub(crate) fn config_dir(&self) -> PathBuf {
+        self.root.path().join("config")
+    }
+
+    pub(crate) fn state_dir(&self) -> PathBuf {
+        self.root.path().join("state")
+    }
+
+    pub(crate) fn configure_agent(&self, control: SocketAddr, api: SocketAddr) -> anyhow::Result<()> {
+        let (key, port) = (legate_control::public_key(&self.control_dir())?, api.port());
+        let agent = format!(
+            r#"id = "{AGENT}"
+
+[control_plane]
+url = "ws://{control}/v1/link"
+keys = ["{key}"]
+token_file = "link-token"
+
+[stores.file]
+type = "file"
+directory = "secrets"
+"#
+        );
+        let allowlist = format!(
+            r#"[[allow]]
+name = "inventory"
+networks = ["127.0.0.1"]
+ports = [{port}]
+plain_http = true
+
+[[deny]]
+name = "no-admin-pages"
+networks = ["127.0.0.1"]
+paths = ["/admin/**"]
+"#
+        );
+        let connection = format!(
+            r#"kind = "bearer_token"
+origins = ["http://{api}"]
+
+[secrets]
+token = "file:inventory-token"
+
+# This would approve the write that the quickstart shows refused:
+# [[standing]]
+# methods = ["POST"]
+# paths = ["/api/restart"]
+# limit = "5/1m"
+"#
+        );
+        for (file, text) in
+            [("agent.toml", agent), ("allowlist.toml", allowlist), ("connections/inventory.toml", connection)]
+        {
+            fs::write(self.config_dir().join(file), text)?;
+        }
+        fs::write(
+            self.header_file(),
+            format!(
+                "Authorization: Bearer {}\n",
+                fs::read_to_string(self.control_dir().join("api-token"))?.trim()
+            ),
+        )?;
+        Ok(())
+    }
+
+    /// curl reads the control plane's token from here, which keeps it out of the process list.
+    fn header_file(&self) -> PathBuf {
+        self.control_dir().join("api-header")
+    }
+
+    pub(crate) fn print_next_steps(&self, control: SocketAddr) {
+        let (config, state, header) = (self.config_dir(), self.state_dir(), self.header_file());
+        println!(
+            r#"
+Config folder  {}
+Audit record   {}
+
+Be the platform, from another terminal:
+
+  curl -H @{} http://{control}/v1/agents/{AGENT}/jobs -d '{{"connection":"inventory","url":"/api/echo"}}'
+
+Ctrl-C stops everything and removes the folder."#,
+            config.display(),
+            state.join("audit.jsonl").display(),
+            header.display(),
+        );
+    }
+}

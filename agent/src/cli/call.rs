@@ -1,0 +1,143 @@
+//! `legate call`.
+
+use std::io::Read;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, bail};
+use legate_executor::{Call, Finished};
+use legate_policy::Period;
+use legate_protocol::{Audience, Budget, HttpRequest, Job, JobId, MAX_MESSAGE_BYTES, Outcome, Sent};
+
+use super::{Directories, REFUSED, output};
+use crate::setup::Setup;
+
+#[derive(clap::Args)]
+#[command(override_usage = "legate call [OPTIONS] [CONNECTION] <URL>")]
+pub(super) struct Arguments {
+    /// The connection to use; left out, it is the one that lists the URL's origin
+    #[arg(value_name = "CONNECTION")]
+    first: String,
+    /// A whole URL, or after a connection a path such as /api/health
+    #[arg(value_name = "URL")]
+    second: Option<String>,
+    /// The method [default: GET, or POST with --data]
+    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    method: Option<String>,
+    /// A request header; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = parse_header)]
+    headers: Vec<(String, String)>,
+    /// The request's body, byte for byte; @FILE reads a file, and @- standard input
+    #[arg(short, long, allow_hyphen_values = true)]
+    data: Vec<String>,
+    /// Print the status and the kept headers before the body
+    #[arg(short, long)]
+    include: bool,
+    /// Who the job is for, as `consumers` lists them
+    #[arg(long, default_value = "local")]
+    consumer: String,
+    /// Scrub as for a language model: private addresses go too
+    #[arg(long)]
+    for_model: bool,
+    /// How long the job may take
+    #[arg(long, default_value = "30s")]
+    timeout: Period,
+}
+
+fn parse_header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once(':').ok_or("write the name, a colon and the value")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let setup = Setup::load(&directories.config())?;
+    let mut memory = Budget::new(setup.config.limits.memory.0).empty_lease();
+    let executor = setup.into_executor(&directories.state_dir, Arc::default())?;
+    let include = arguments.include;
+    let call = arguments.into_call()?;
+    let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
+    Ok(report(executor.run(&call, &mut memory, interrupted).await, include))
+}
+
+impl Arguments {
+    fn into_call(mut self) -> anyhow::Result<Call> {
+        let body =
+            self.data.iter().map(|data| read_data(data)).collect::<anyhow::Result<Vec<_>>>()?.join(&b'&');
+        let has_data = !self.data.is_empty();
+        if has_data && !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
+            self.headers.push(("content-type".into(), "application/x-www-form-urlencoded".into()));
+        }
+        let method = self.method.as_deref().unwrap_or(if has_data { "POST" } else { "GET" }).to_uppercase();
+        let (connection, url) = match self.second {
+            Some(url) => (Some(self.first), url),
+            None => (None, self.first),
+        };
+        let job = Job {
+            id: format!("local-{}", JobId::random()).try_into()?,
+            consumer: self.consumer,
+            sent_at: jiff::Timestamp::now().as_millisecond().try_into()?,
+            timeout_ms: self.timeout.0.as_millis().try_into()?,
+            connection,
+            device: None,
+            instance: None,
+            audience: self.for_model.then_some(Audience::Model),
+            traceparent: None,
+            http: HttpRequest { method, url, headers: self.headers },
+        };
+        // The id is never sent again, so nothing is compared with the digest.
+        Ok(Call { job, body: body.into(), digest: [0; 32], arrived: Instant::now() })
+    }
+}
+
+fn read_data(data: &str) -> anyhow::Result<Vec<u8>> {
+    let source: Box<dyn Read> = match data.strip_prefix('@') {
+        None => return Ok(data.into()),
+        Some("-") => Box::new(std::io::stdin()),
+        Some(file) => {
+            Box::new(std::fs::File::open(file).with_context(|| format!("cannot read {file} for --data"))?)
+        }
+    };
+    let mut bytes = Vec::new();
+    if source
+        .take(MAX_MESSAGE_BYTES as u64)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {data}"))?
+        == MAX_MESSAGE_BYTES
+    {
+        bail!("{data} is too large; no connection takes a body over 8 MiB");
+    }
+    Ok(bytes)
+}
+
+fn report(finished: Finished, include: bool) -> ExitCode {
+    match finished.outcome {
+        Outcome::Answered { http, redactions, dropped_headers } => {
+            if include {
+                output::line(format!("HTTP/1.1 {}", http.status));
+                http.headers.iter().for_each(|(name, value)| output::line(format!("{name}: {value}")));
+                output::line("");
+                if !dropped_headers.is_empty() {
+                    output::note("headers left out", dropped_headers.join(", "));
+                }
+            }
+            if redactions > 0 {
+                output::note("places scrubbed", redactions);
+            }
+            output::body(&finished.body);
+            ExitCode::SUCCESS
+        }
+        Outcome::Failed { error } => {
+            let fate = match error.sent {
+                Sent::No => "nothing was sent",
+                Sent::Maybe => "the request may have been sent",
+                Sent::Yes => "the request was sent",
+            };
+            output::note(
+                error.code.as_str(),
+                format!("{} ({fate})", finished.detail.as_deref().unwrap_or(error.message())),
+            );
+            REFUSED.into()
+        }
+    }
+}

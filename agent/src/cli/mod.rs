@@ -1,0 +1,112 @@
+//! The command line.
+
+mod call;
+mod check;
+mod explain;
+mod output;
+mod run;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use legate_policy::ConfigDir;
+use tracing::level_filters::LevelFilter;
+
+/// The answer is no: a denial, or a job that failed.
+const REFUSED: u8 = 1;
+/// The files or the arguments are wrong. clap uses the same status.
+const BAD_INPUT: u8 = 2;
+
+/// Lets a platform act inside this network, within what the local files allow.
+#[derive(Parser)]
+#[command(
+    name = "legate",
+    version,
+    after_help = "Exit status: 0 yes, 1 refused or failed, 2 bad files or arguments."
+)]
+struct Cli {
+    #[command(flatten)]
+    directories: Directories,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Directories")]
+struct Directories {
+    /// Holds agent.toml, allowlist.toml and connections/
+    #[arg(long, global = true, env = "LEGATE_CONFIG_DIR", default_value = "/etc/legate", value_name = "DIR")]
+    config_dir: PathBuf,
+    /// Holds what the agent learns, such as the audit record
+    #[arg(
+        long,
+        global = true,
+        env = "LEGATE_STATE_DIR",
+        default_value = "/var/lib/legate",
+        value_name = "DIR"
+    )]
+    state_dir: PathBuf,
+}
+
+impl Directories {
+    fn config(&self) -> ConfigDir {
+        ConfigDir::new(&self.config_dir)
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent: dial the control plane and serve its jobs
+    Run,
+    /// Validate every file, offline
+    Check(check::Arguments),
+    /// Run one job here, through the same gates as the platform's
+    Call(call::Arguments),
+    /// Work with allowlist.toml
+    #[command(subcommand)]
+    Allowlist(AllowlistCommand),
+}
+
+#[derive(Subcommand)]
+enum AllowlistCommand {
+    /// Say whether the allowlist admits a URL, and why; no target is dialled
+    Explain(explain::Arguments),
+}
+
+/// The whole of the `legate` program.
+pub fn main() -> ExitCode {
+    let Cli { directories, command } = Cli::parse();
+    crate::logging::start(if matches!(command, Command::Run) {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::WARN
+    });
+    // One thread: jobs spend their time waiting, and handing work between threads costs more than it saves.
+    let ended =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
+            |runtime| {
+                let ended = runtime.block_on(command.run(&directories));
+                // A look-up or a read that hangs must not hold the exit up.
+                runtime.shutdown_background();
+                ended
+            },
+        );
+    ended.unwrap_or_else(|error| {
+        output::errors(&error);
+        ExitCode::from(BAD_INPUT)
+    })
+}
+
+impl Command {
+    async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run => run::run(directories).await,
+            Self::Check(arguments) => check::run(&arguments, directories).await,
+            Self::Call(arguments) => call::run(arguments, directories).await,
+            Self::Allowlist(AllowlistCommand::Explain(arguments)) => {
+                explain::run(&arguments, directories).await
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What becomes of a job as it arrives, before any gate (LEGATE-SEC-009, LEGATE-SEC-012).
+//!
+//! Its id is looked up first: no refusal may say `sent: "no"` of a write that an earlier copy sent.
+
+use std::time::Duration;
+
+use legate_control_client::Link;
+use legate_protocol::{Code, Failure, Frame, Job, JobId, Lease, Sent};
+
+use super::{Jobs, Shared};
+
+const CLOCK_TOLERANCE_MS: u64 = 5 * 60 * 1000;
+/// A waiting job's task and bookkeeping.
+const TASK_BYTES: usize = 8 << 10;
+/// Parsed, a header of many short strings is several times its size in JSON.
+const HEADER_GROWTH: usize = 16;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) enum Admission {
+    Run(Lease),
+    /// It was here before, and the earlier copy's result answers it.
+    Joined,
+    Refuse(Failure, &'static str),
+}
+
+impl Shared {
+    pub(super) fn admit(
+        &self,
+        jobs: &mut Jobs,
+        job: &Job,
+        frame: &Frame,
+        digest: [u8; 32],
+        link: &Link,
+    ) -> Admission {
+        if let Some(known) = self.look_up(jobs, &job.id, Some(digest), link) {
+            return known;
+        }
+        let expired = |reason, detail| {
+            Admission::Refuse(Failure::new(Code::Expired, Sent::Maybe).because(reason), detail)
+        };
+        if job.instance.as_ref().is_some_and(|instance| instance != self.journal.instance()) {
+            return expired("instance", "it names another instance, which alone can know whether it ran");
+        }
+        if job.sent_at.abs_diff(link.plane_time()) > CLOCK_TOLERANCE_MS {
+            return expired("clock", "its `sent_at` is over five minutes off the control plane's own clock");
+        }
+        if self.journal.may_have_forgotten(job.sent_at) {
+            return expired("forgotten", "it is as old as writes that the journal no longer holds");
+        }
+        if jobs.draining {
+            return Admission::Refuse(Failure::new(Code::Draining, Sent::No), "the agent is shutting down");
+        }
+        let bytes = TASK_BYTES + frame.header().len() * HEADER_GROWTH + frame.as_bytes().len();
+        loop {
+            if let Some(memory) = self.budget.lease(bytes) {
+                return Admission::Run(memory);
+            }
+            if !jobs.kept.release_oldest() {
+                let busy = Failure::new(Code::Busy, Sent::No).because("memory").retry_after(RETRY_AFTER);
+                return Admission::Refuse(
+                    busy,
+                    "the byte budget is spent; raise `memory` under [limits] if this recurs",
+                );
+            }
+        }
+    }
+
+    /// What a known id gets. `digest` is absent for a broken job, which matches no earlier one.
+    pub(super) fn look_up(
+        &self,
+        jobs: &mut Jobs,
+        id: &JobId,
+        digest: Option<[u8; 32]>,
+        link: &Link,
+    ) -> Option<Admission> {
+        let duplicate = |sent, reason, detail| {
+            Admission::Refuse(Failure::new(Code::Duplicate, sent).because(reason), detail)
+        };
+        let other_content = |sent| duplicate(sent, "content", "its id belongs to a job with other content");
+        if let Some(running) = jobs.running.get_mut(id) {
+            if digest != Some(running.digest) {
+                return Some(other_content(Sent::Maybe));
+            }
+            running.link = link.clone();
+            return Some(Admission::Joined);
+        }
+        let write = self.journal.find(id)?;
+        Some(match jobs.kept.get(id) {
+            _ if digest != Some(write.digest) => other_content(write.sent),
+            Some(result) => {
+                link.send(result.clone());
+                Admission::Joined
+            }
+            None => {
+                duplicate(write.sent, "result_gone", "this write has run, and its result is no longer held")
+            }
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Between the link and the executor: which jobs are running, and where each one's result goes.
+
+mod admission;
+mod kept;
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use legate_control_client::{Handler, Link, Outgoing};
+use legate_executor::{Call, Executor, Finished};
+use legate_policy::AgentConfig;
+use legate_protocol::{
+    AgentRecord, Budget, Code, Failure, Frame, Job, JobId, JobResult, Lease, MAX_MESSAGE_BYTES, Outcome, Sent,
+};
+use legate_state::Journal;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use zeroize::Zeroizing;
+
+use self::admission::Admission;
+use self::kept::KeptResults;
+
+/// The part of the byte budget that is never leased: twice the largest message while it is put
+/// together from its fragments, and as much again for the one body being decoded and scrubbed.
+const WORKING_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+/// How long a draining agent listens for jobs that were on their way when it said `drain`.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(300);
+
+pub(crate) struct Dispatcher(Arc<Shared>);
+
+struct Shared {
+    executor: Executor,
+    journal: Arc<Journal>,
+    budget: Budget,
+    token_file: PathBuf,
+    jobs: Mutex<Jobs>,
+    settled_one: Notify,
+}
+
+struct Jobs {
+    running: HashMap<JobId, Running>,
+    kept: KeptResults,
+    link: Option<Link>,
+    draining: bool,
+    arrivals: u64,
+}
+
+struct Running {
+    digest: [u8; 32],
+    cancel: CancellationToken,
+    /// The link that last delivered the job. On a newer one, a `sent: "no"` could cross a copy
+    /// that is still on its way and will run.
+    link: Link,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(executor: Executor, journal: Arc<Journal>, config: &AgentConfig) -> Self {
+        let leasable = config.limits.memory.0.saturating_sub(WORKING_BYTES);
+        let jobs = Jobs {
+            running: HashMap::new(),
+            kept: KeptResults::new(leasable / 4),
+            link: None,
+            draining: false,
+            arrivals: 0,
+        };
+        Self(Arc::new(Shared {
+            executor,
+            journal,
+            budget: Budget::new(leasable),
+            token_file: config.control_plane.token_file.to_path_buf(),
+            jobs: jobs.into(),
+            settled_one: Notify::new(),
+        }))
+    }
+
+    /// Stops taking jobs. Returns when every job has its result queued, and every write's is acknowledged.
+    pub(crate) async fn drain(&self) {
+        let link = {
+            let mut jobs = self.0.jobs.lock();
+            jobs.draining = true;
+            jobs.link.clone()
+        };
+        link.iter().for_each(announce_drain);
+        loop {
+            self.until(|jobs| jobs.running.is_empty() && jobs.kept.is_empty()).await;
+            let before = self.0.jobs.lock().arrivals;
+            if self.0.jobs.lock().link.is_some() {
+                tokio::time::sleep(STRAGGLER_WAIT).await;
+            }
+            if self.0.jobs.lock().arrivals == before {
+                return;
+            }
+        }
+    }
+
+    /// Returns when every running job has been stopped and audited.
+    pub(crate) async fn cancel_all(&self) {
+        self.0.jobs.lock().running.values().for_each(|running| running.cancel.cancel());
+        self.until(|jobs| jobs.running.is_empty()).await;
+    }
+
+    async fn until(&self, holds: impl Fn(&Jobs) -> bool) {
+        while !holds(&self.0.jobs.lock()) {
+            self.0.settled_one.notified().await;
+        }
+    }
+
+    fn refuse(&self, id: JobId, job: Option<&Job>, failure: Failure, detail: &str, link: &Link) {
+        self.0.executor.record_refusal(&id, job, &failure, detail);
+        if let Some(frame) = encode(id, false, failure.into(), &[]) {
+            link.send(Outgoing { frame, memory: None });
+        }
+    }
+}
+
+impl Handler for Dispatcher {
+    async fn token(&self) -> Result<Zeroizing<Vec<u8>>, String> {
+        let token = legate_resolvers::read_credential_file(&self.0.token_file)
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok(Zeroizing::new(token.expose().to_vec()))
+    }
+
+    fn is_draining(&self) -> bool {
+        self.0.jobs.lock().draining
+    }
+
+    fn linked(&self, link: Option<&Link>) {
+        let mut jobs = self.0.jobs.lock();
+        jobs.link = link.cloned();
+        // The drain may have begun after `hello` was sent.
+        link.filter(|_| jobs.draining).into_iter().for_each(announce_drain);
+    }
+
+    fn job(&self, job: Job, frame: &Frame, link: &Link) {
+        let (digest, arrived) = (frame.digest(), Instant::now());
+        let mut jobs = self.0.jobs.lock();
+        jobs.arrivals += 1;
+        match self.0.admit(&mut jobs, &job, frame, digest, link) {
+            Admission::Run(memory) => {
+                let cancel = CancellationToken::new();
+                jobs.running
+                    .insert(job.id.clone(), Running { digest, cancel: cancel.clone(), link: link.clone() });
+                // A copy, or a small body would keep its whole message alive.
+                let call = Call { job, body: Bytes::copy_from_slice(&frame.body()), digest, arrived };
+                tokio::spawn(self.0.clone().run(call, memory, cancel));
+            }
+            Admission::Joined => {}
+            Admission::Refuse(failure, detail) => {
+                self.refuse(job.id.clone(), Some(&job), failure, detail, link)
+            }
+        }
+    }
+
+    fn broken_job(&self, id: JobId, code: Code, detail: &str, link: &Link) {
+        match self.0.look_up(&mut self.0.jobs.lock(), &id, None, link) {
+            Some(Admission::Refuse(duplicate, detail)) => self.refuse(id, None, duplicate, detail, link),
+            _ => self.refuse(id, None, Failure::new(code, Sent::No), detail, link),
+        }
+    }
+
+    fn cancel(&self, id: &JobId) {
+        self.0.jobs.lock().running.get(id).into_iter().for_each(|running| running.cancel.cancel());
+    }
+
+    fn ack(&self, id: &JobId) {
+        self.0.jobs.lock().kept.release(id);
+        self.0.settled_one.notify_one();
+    }
+}
+
+impl Shared {
+    async fn run(self: Arc<Self>, call: Call, mut memory: Lease, cancel: CancellationToken) {
+        // Even a bug must leave the platform with an answer, and the id free of its claim.
+        let finished =
+            AssertUnwindSafe(self.executor.run(&call, &mut memory, cancel.cancelled())).catch_unwind().await;
+        let id = call.job.id;
+        let internal = || Outcome::from(Failure::new(Code::Internal, Sent::Maybe));
+        let (frame, wrote) = match finished {
+            Ok(Finished { outcome, body, wrote, .. }) => (encode(id.clone(), wrote, outcome, &body), wrote),
+            Err(_) => (None, false),
+        };
+        let result = frame.or_else(|| encode(id.clone(), wrote, internal(), &[])).map(|frame| {
+            memory.shrink_to(kept::weight(&frame));
+            Outgoing { frame, memory: Some(memory.into()) }
+        });
+
+        let mut jobs = self.jobs.lock();
+        if let (Some(running), Some(result)) = (jobs.running.remove(&id), result) {
+            if wrote {
+                jobs.kept.keep(id, result.clone());
+            }
+            running.link.send(result);
+        }
+        self.settled_one.notify_one();
+    }
+}
+
+fn encode(id: JobId, kept: bool, outcome: Outcome, body: &[u8]) -> Option<Frame> {
+    let result = AgentRecord::Result(JobResult { id, kept, outcome });
+    result.encode(body).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
+}
+
+fn announce_drain(link: &Link) {
+    if let Ok(frame) = AgentRecord::Drain.encode(&[]) {
+        link.send(Outgoing { frame, memory: None });
+    }
+}

@@ -1,0 +1,5 @@
+//! The `legate` binary.
+
+fn main() -> std::process::ExitCode {
+    legate_agent::main()
+}

@@ -1,0 +1,33 @@
+//! The programs of this package start. The black-box suite in `tests/` does the rest, and needs this
+//! file too: cargo builds a package's binary for `cargo test` only if the package has such a test.
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+use std::path::Path;
+use std::process::Command;
+
+const LEGATE: &str = env!("CARGO_BIN_EXE_legate");
+
+fn output_of(program: &Path, argument: &str) -> String {
+    let output = Command::new(program).arg(argument).env_clear().output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn legate_knows_its_version() {
+    assert_eq!(output_of(LEGATE.as_ref(), "--version"), format!("legate {}\n", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn the_quickstart_shows_its_four_calls_with_nothing_set() {
+    let quickstart = Path::new(LEGATE).with_file_name("examples").join("quickstart");
+    let output = output_of(&quickstart, "--once");
+    let answers: Vec<_> = output.lines().filter_map(|line| line.trim().strip_prefix("-> ")).collect();
+    let expected = [
+        r#"200 {"healthy":true,"service":"inventory"}"#,
+        r#"200 {"you_sent":"Bearer [REDACTED]"}"#,
+        "network_blocked: The allowlist does not admit this request.",
+        "confirm_denied: This write has no approval.",
+    ];
+    assert_eq!(answers, expected);
+}

@@ -1,0 +1,103 @@
+//! One live link, as the rest of the agent sees it: a way out, and the plane's clock (LEGATE-SEC-009).
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use legate_protocol::{Frame, Lease};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// With this many records unsent, the agent stops reading. Large ones hold a lease
+/// on the byte budget, so this only has to bound the refusals, which hold none.
+const BACKLOG: usize = 4096;
+
+/// A record on its way out, and the memory that it holds until it has gone.
+#[derive(Clone, Debug)]
+pub struct Outgoing {
+    /// The record.
+    pub frame: Frame,
+    /// Its share of the byte budget.
+    pub memory: Option<Arc<Lease>>,
+}
+
+/// A handle on one link. It stays usable after the link has ended, and then sends nothing.
+#[derive(Clone, Debug)]
+pub struct Link(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    state: Mutex<State>,
+    queued: Notify,
+    taken: Notify,
+}
+
+#[derive(Debug)]
+struct State {
+    unsent: VecDeque<Outgoing>,
+    open: bool,
+    /// The plane's time in Unix milliseconds, and when it said so.
+    clock: (u64, Instant),
+}
+
+impl Link {
+    pub(crate) fn new(plane_time: u64) -> Self {
+        let state = State { unsent: VecDeque::new(), open: true, clock: (plane_time, Instant::now()) };
+        Self(Arc::new(Shared { state: state.into(), queued: Notify::new(), taken: Notify::new() }))
+    }
+
+    /// Queues a record.
+    pub fn send(&self, outgoing: Outgoing) {
+        let mut state = self.0.state.lock();
+        if state.open {
+            state.unsent.push_back(outgoing);
+            self.0.queued.notify_one();
+        }
+    }
+
+    /// The time on the plane's clock, in Unix milliseconds.
+    pub fn plane_time(&self) -> u64 {
+        let (told, when) = self.0.state.lock().clock;
+        told.saturating_add(when.elapsed().as_millis() as u64)
+    }
+
+    pub(crate) fn set_plane_time(&self, time: u64) {
+        self.0.state.lock().clock = (time, Instant::now());
+    }
+
+    /// The next records that fit in `bytes` together, or one that is larger by itself.
+    pub(crate) async fn next_batch(&self, bytes: usize) -> Vec<Outgoing> {
+        loop {
+            let batch = self.take_batch(bytes);
+            if !batch.is_empty() {
+                return batch;
+            }
+            self.0.queued.notified().await;
+        }
+    }
+
+    fn take_batch(&self, bytes: usize) -> Vec<Outgoing> {
+        let mut state = self.0.state.lock();
+        let (mut batch, mut total) = (Vec::new(), 0);
+        while let Some(next) =
+            state.unsent.pop_front_if(|next| total == 0 || total + next.frame.as_bytes().len() <= bytes)
+        {
+            total += next.frame.as_bytes().len();
+            batch.push(next);
+        }
+        self.0.taken.notify_one();
+        batch
+    }
+
+    pub(crate) async fn has_room(&self) {
+        while self.0.state.lock().unsent.len() >= BACKLOG {
+            self.0.taken.notified().await;
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        let mut state = self.0.state.lock();
+        state.open = false;
+        state.unsent = VecDeque::new();
+    }
+}

@@ -1,0 +1,179 @@
+//! A link in use: one half reads and verifies, the other writes and pings (LEGATE-SEC-001).
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::SplitSink;
+use futures_util::{SinkExt, Stream, StreamExt};
+use legate_protocol::{FRAGMENT_BYTES, Frames, PlaneRecord, RecordError, Verifier};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use crate::handshake::{WebSocket, Welcomed};
+use crate::{Handler, Link, LinkError, Outgoing};
+
+const PING_EVERY: Duration = Duration::from_secs(15);
+/// Two pings have gone unanswered by then.
+const SILENCE_LIMIT: Duration = Duration::from_secs(40);
+const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
+
+/// Serves the link until it fails, or until `stop` resolves and all that is queued has been sent.
+pub(crate) async fn serve(
+    welcomed: Welcomed,
+    link: &Link,
+    handler: &impl Handler,
+    stop: impl Future<Output = ()>,
+) -> Result<(), LinkError> {
+    let (sink, mut messages) = welcomed.socket.split();
+    let mut writer = Writer { sink, next_ping: Instant::now() + PING_EVERY };
+    let ended = tokio::select! {
+        failure = read(&mut messages, welcomed.verifier, welcomed.early, link, handler) => Err(failure),
+        written = writer.run(link, stop) => written,
+    };
+    let goodbye = async {
+        writer.sink.send(Message::Close(Some(close_frame(&ended)))).await.ok()?;
+        // Closing with the peer's bytes unread would reset the socket, and could lose our last results.
+        while ended.is_ok() {
+            messages.next().await?.ok()?;
+        }
+        Some(())
+    };
+    timeout(GOODBYE_LIMIT, goodbye).await.ok();
+    ended
+}
+
+fn close_frame(ended: &Result<(), LinkError>) -> CloseFrame {
+    let (code, reason) = match ended {
+        Ok(()) => (CloseCode::Away, "the agent is stopping"),
+        Err(LinkError::Message(_)) => (CloseCode::Policy, "bad signature or framing"),
+        Err(LinkError::Protocol(_)) => (CloseCode::Protocol, "protocol error"),
+        Err(_) => (CloseCode::Normal, "dialling again"),
+    };
+    CloseFrame { code, reason: reason.into() }
+}
+
+/// The next binary message.
+pub(crate) async fn next_message(
+    messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
+) -> Result<Bytes, LinkError> {
+    loop {
+        match timeout(SILENCE_LIMIT, messages.next())
+            .await
+            .map_err(|_| LinkError::Stalled("answered no ping"))?
+            .transpose()?
+        {
+            Some(Message::Binary(message)) => return Ok(message),
+            Some(Message::Ping(_) | Message::Pong(_)) => tokio::task::coop::consume_budget().await,
+            Some(Message::Text(_) | Message::Frame(_)) => {
+                return Err(LinkError::Protocol("sent text, where messages are binary"));
+            }
+            Some(Message::Close(Some(close))) => {
+                return Err(LinkError::Closed { code: close.code.into(), reason: close.reason.to_string() });
+            }
+            Some(Message::Close(None)) | None => {
+                return Err(LinkError::Closed { code: CloseCode::Status.into(), reason: String::new() });
+            }
+        }
+    }
+}
+
+async fn read(
+    messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
+    mut verifier: Verifier,
+    mut frames: Frames,
+    link: &Link,
+    handler: &impl Handler,
+) -> LinkError {
+    loop {
+        let next = async {
+            deliver(frames, link, handler).await?;
+            Ok(verifier.open(next_message(messages).await?)?)
+        };
+        frames = match next.await {
+            Ok(frames) => frames,
+            Err(failure) => return failure,
+        };
+    }
+}
+
+async fn deliver(frames: Frames, link: &Link, handler: &impl Handler) -> Result<(), LinkError> {
+    let mut ignored = 0;
+    for frame in frames {
+        link.has_room().await;
+        // One message can hold enough records to starve every running job.
+        tokio::task::coop::consume_budget().await;
+        match PlaneRecord::decode(&frame) {
+            Ok(PlaneRecord::Job(job)) => handler.job(*job, &frame, link),
+            Err(RecordError::Job { id, code, detail }) => handler.broken_job(id, code, detail, link),
+            Ok(PlaneRecord::Cancel { id }) => handler.cancel(&id),
+            Ok(PlaneRecord::Ack { id }) => handler.ack(&id),
+            Ok(PlaneRecord::Clock { time }) => link.set_plane_time(time),
+            Ok(PlaneRecord::Reconnect) => return Err(LinkError::Reconnect),
+            Ok(PlaneRecord::Welcome(_) | PlaneRecord::Unknown) => {}
+            Err(RecordError::Malformed) => ignored += 1,
+        }
+    }
+    if ignored > 0 {
+        tracing::warn!("ignored {ignored} records from the control plane: {}", RecordError::Malformed);
+    }
+    Ok(())
+}
+
+struct Writer {
+    sink: SplitSink<WebSocket, Message>,
+    next_ping: Instant,
+}
+
+impl Writer {
+    async fn run(&mut self, link: &Link, stop: impl Future<Output = ()>) -> Result<(), LinkError> {
+        let mut stop = pin!(stop);
+        loop {
+            tokio::select! {
+                biased;
+                batch = link.next_batch(FRAGMENT_BYTES) => self.send_batch(batch).await?,
+                () = &mut stop => return Ok(()),
+                () = sleep_until(self.next_ping) => self.ping_if_due().await?,
+            }
+        }
+    }
+
+    /// `batch` is held to the end, and so is its share of the byte budget.
+    async fn send_batch(&mut self, batch: Vec<Outgoing>) -> Result<(), LinkError> {
+        let mut rest = match batch.as_slice() {
+            [alone] => alone.frame.as_bytes().clone(),
+            several => several
+                .iter()
+                .map(|record| record.frame.as_bytes().as_ref())
+                .collect::<Vec<_>>()
+                .concat()
+                .into(),
+        };
+        let mut kind = Data::Binary;
+        while !rest.is_empty() {
+            self.ping_if_due().await?;
+            let fragment = rest.split_to(rest.len().min(FRAGMENT_BYTES));
+            self.send(Message::Frame(Frame::message(fragment, OpCode::Data(kind), rest.is_empty()))).await?;
+            kind = Data::Continue;
+        }
+        Ok(())
+    }
+
+    async fn ping_if_due(&mut self) -> Result<(), LinkError> {
+        let now = Instant::now();
+        if now >= self.next_ping {
+            self.next_ping = now + PING_EVERY;
+            self.send(Message::Ping(Bytes::new())).await?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, message: Message) -> Result<(), LinkError> {
+        Ok(timeout(SILENCE_LIMIT, self.sink.send(message))
+            .await
+            .map_err(|_| LinkError::Stalled("did not read what was sent"))??)
+    }
+}
