@@ -1,0 +1,210 @@
+//! An HTTP/1.1 server that answers with whatever bytes a test chooses, and remembers what reached it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use crate::until;
+
+/// A request as it arrived.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    /// The request line and the headers, exactly.
+    pub head: String,
+    pub body: Vec<u8>,
+    /// Which socket it came on, counted from 1.
+    pub socket: usize,
+}
+
+impl Seen {
+    pub fn method(&self) -> &str {
+        self.head.split(' ').next().unwrap()
+    }
+
+    /// The path and query.
+    pub fn target(&self) -> &str {
+        self.head.split(' ').nth(1).unwrap()
+    }
+
+    pub fn headers(&self, name: &str) -> Vec<&str> {
+        let pairs = self.head.lines().skip(1).filter_map(|line| line.split_once(": "));
+        pairs.filter(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value).collect()
+    }
+}
+
+/// What to do about a request.
+#[derive(Clone, Default)]
+pub struct Reply {
+    pieces: Vec<Vec<u8>>,
+    held: bool,
+    then_close: bool,
+}
+
+impl Reply {
+    pub fn new(status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Self {
+        let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let head =
+            format!("HTTP/1.1 {status} Status\r\n{headers}Content-Length: {}\r\n\r\n", body.as_ref().len());
+        Self::raw([head.as_bytes(), body.as_ref()].concat())
+    }
+
+    pub fn ok(body: impl AsRef<[u8]>) -> Self {
+        Self::new(200, &[], body)
+    }
+
+    pub fn raw(bytes: impl Into<Vec<u8>>) -> Self {
+        Self { pieces: vec![bytes.into()], ..Self::default() }
+    }
+
+    /// A 200 whose body comes in chunks of `size`, each flushed alone.
+    pub fn chunked(body: &[u8], size: usize) -> Self {
+        let mut reply = Self::raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
+        let chunk = |data: &[u8]| [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat();
+        reply.pieces.extend(body.chunks(size).chain([&[][..]]).map(chunk));
+        reply
+    }
+
+    /// Closes the socket with no answer.
+    pub fn hang_up() -> Self {
+        Self::default().then_close()
+    }
+
+    /// Drops the socket afterwards, with no TLS close_notify.
+    pub fn then_close(self) -> Self {
+        Self { then_close: true, ..self }
+    }
+
+    /// Waits for [`Origin::release`] first.
+    pub fn held(self) -> Self {
+        Self { held: true, ..self }
+    }
+}
+
+type Handler = Arc<dyn Fn(&Seen) -> Reply + Send + Sync>;
+
+#[derive(Default)]
+struct Shared {
+    routes: Mutex<Vec<(String, Handler)>>,
+    seen: Mutex<Vec<Seen>>,
+    /// Sockets accepted, and sockets ended.
+    sockets: Mutex<(usize, usize)>,
+    released: watch::Sender<bool>,
+    tls: Mutex<Option<Arc<ServerConfig>>>,
+}
+
+/// Unless told otherwise it answers `ok`; `/echo` gives the request's head back, and `/hold` waits.
+pub struct Origin {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    _server: JoinSet<()>,
+}
+
+impl Origin {
+    pub async fn start(tls: Option<Arc<ServerConfig>>) -> Self {
+        Self::start_at("127.0.0.1:0", tls).await
+    }
+
+    pub async fn start_at(address: &str, tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
+        let shared = Arc::new(Shared { tls: tls.into(), ..Shared::default() });
+        let mut server = JoinSet::new();
+        let address = listener.local_addr().unwrap();
+        server.spawn(accept(listener, shared.clone()));
+        let origin = Self { address, shared, _server: server };
+        origin.on("/echo", |seen| Reply::ok(&seen.head));
+        origin.on("/hold", |_| Reply::ok("released").held());
+        origin
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.shared.tls.lock().is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// Answers the requests whose target starts with `prefix`. A later route wins.
+    pub fn on(&self, prefix: &str, handler: impl Fn(&Seen) -> Reply + Send + Sync + 'static) {
+        self.shared.routes.lock().push((prefix.to_owned(), Arc::new(handler)));
+    }
+
+    pub fn release(&self) {
+        self.shared.released.send_replace(true);
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.shared.seen.lock().clone()
+    }
+
+    pub fn last(&self) -> Seen {
+        self.shared.seen.lock().last().expect("no request arrived").clone()
+    }
+
+    pub fn sockets(&self) -> usize {
+        self.shared.sockets.lock().0
+    }
+
+    pub async fn wait_for_requests(&self, count: usize) {
+        until("requests to arrive", async || (self.shared.seen.lock().len() >= count).then_some(())).await;
+    }
+
+    pub async fn wait_for_closed_sockets(&self, count: usize) {
+        until("sockets to close", async || (self.shared.sockets.lock().1 >= count).then_some(())).await;
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let mut sockets = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        stream.set_nodelay(true).ok();
+        shared.sockets.lock().0 += 1;
+        let (shared, number, tls) = (shared.clone(), shared.sockets.lock().0, shared.tls.lock().clone());
+        sockets.spawn(async move {
+            match tls {
+                None => serve(stream, number, &shared).await,
+                Some(tls) => {
+                    async { serve(TlsAcceptor::from(tls).accept(stream).await.ok()?, number, &shared).await }
+                        .await
+                }
+            };
+            shared.sockets.lock().1 += 1;
+        });
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, socket: usize, shared: &Shared) -> Option<()> {
+    let mut stream = BufReader::new(stream);
+    loop {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            stream.read_until(b'\n', &mut head).await.ok().filter(|&read| read > 0)?;
+        }
+        let mut seen = Seen { head: String::from_utf8_lossy(&head).into_owned(), body: Vec::new(), socket };
+        seen.body =
+            vec![0; seen.headers("content-length").first().map_or(0, |length| length.parse().unwrap())];
+        stream.read_exact(&mut seen.body).await.ok()?;
+
+        let route =
+            shared.routes.lock().iter().rfind(|(prefix, _)| seen.target().starts_with(prefix)).cloned();
+        let reply = route.map_or_else(|| Reply::ok("ok"), |(_, handler)| handler(&seen));
+        shared.seen.lock().push(seen);
+        if reply.held {
+            let mut released = shared.released.subscribe();
+            tokio::select! {
+                _ = released.wait_for(|&released| released) => {}
+                _closed = stream.fill_buf() => return None,
+            }
+        }
+        for piece in &reply.pieces {
+            stream.write_all(piece).await.ok()?;
+            stream.flush().await.ok()?;
+        }
+        if reply.then_close {
+            return None;
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! An agent's config and state directories, and the `legate` binary pointed at them.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::process::command;
+use crate::{Output, Process, binary};
+
+pub struct Site {
+    root: TempDir,
+    /// Added to the environment of every command.
+    pub env: Vec<(String, String)>,
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        Self { root: TempDir::new().unwrap(), env: Vec::new() }
+    }
+}
+
+impl Site {
+    /// A path in the config directory.
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.root.path().join("config").join(file)
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.root.path().join("state")
+    }
+
+    /// Saves by rename, so that a running agent never sees half a file.
+    pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        let (path, draft) = (self.path(file), self.root.path().join("draft"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, path).unwrap();
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap()
+    }
+
+    pub fn append(&self, file: &str, text: &str) {
+        self.write(file, format!("{}\n{text}\n", self.read(file)));
+    }
+
+    pub fn replace(&self, file: &str, old: &str, new: &str) {
+        let text = self.read(file);
+        crate::assert_contains(&text, old);
+        self.write(file, text.replacen(old, new, 1));
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl ToString) {
+        self.env.push((name.to_owned(), value.to_string()));
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = command(binary("legate"));
+        command.env("LEGATE_CONFIG_DIR", self.path("")).env("LEGATE_STATE_DIR", self.state_dir());
+        command.envs(self.env.iter().cloned()).args(arguments);
+        command
+    }
+
+    pub async fn legate(&self, arguments: &[&str]) -> Output {
+        Output::of(&mut self.command(arguments)).await
+    }
+
+    pub fn run_agent(&self) -> Process {
+        Process::start(&mut self.command(&["run"]))
+    }
+
+    pub fn audit_text(&self) -> String {
+        fs::read_to_string(self.state_dir().join("audit.jsonl")).unwrap()
+    }
+
+    /// The audit record's lines about one job.
+    pub fn audit_of(&self, id: &str) -> Vec<Value> {
+        self.audit().into_iter().filter(|line| line["id"] == id).collect()
+    }
+
+    pub fn audit(&self) -> Vec<Value> {
+        self.audit_text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}

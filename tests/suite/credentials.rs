@@ -1,0 +1,71 @@
+//! Where each kind of connection puts its fields.
+
+use legate_tests::*;
+
+/// What the target sees of a call under this connection.
+async fn request_under(connection: &str) -> Seen {
+    let rig = Rig::new().await;
+    rig.site.write("secrets/key", "k3y/+ &");
+    rig.site.write("secrets/user", "sk_live");
+    rig.connection("api", connection);
+    rig.site.legate(&["call", "api", "/a?x=1"]).await.ok();
+    rig.origin.last()
+}
+
+#[tokio::test]
+async fn each_kind_has_its_default_placement() {
+    let none = request_under("kind = \"none\"").await;
+    assert_eq!(none.head.lines().count(), 5, "{}", none.head);
+
+    let key = request_under("kind = \"api_key\"\n[secrets]\napi_key = \"file:key\"").await;
+    assert_eq!(key.headers("x-api-key"), ["k3y/+ &"]);
+
+    let bearer = request_under("kind = \"bearer_token\"\n[secrets]\ntoken = \"file:key\"").await;
+    assert_eq!(bearer.headers("authorization"), ["Bearer k3y/+ &"]);
+
+    let basic = request_under(
+        "kind = \"basic_auth\"\n[values]\nusername = \"svc\"\n[secrets]\npassword = \"file:key\"",
+    )
+    .await;
+    assert_eq!(basic.headers("authorization"), ["Basic c3ZjOmszeS8rICY="]);
+
+    let key_as_user = request_under(
+        "kind = \"basic_auth\"\n[values]\npassword = \"\"\n[secrets]\nusername = \"file:user\"",
+    )
+    .await;
+    assert_eq!(key_as_user.headers("authorization"), ["Basic c2tfbGl2ZTo="]);
+}
+
+#[tokio::test]
+async fn a_template_that_names_a_secret_replaces_the_default_and_others_add_to_it() {
+    let start = "kind = \"bearer_token\"\n[secrets]\ntoken = \"file:key\"\n[values]\norg = \"7\"\n";
+
+    let replaced =
+        request_under(&format!("{start}[headers]\nX-Token = \"org={{{{org}}}}, key={{{{ token }}}}\"")).await;
+    assert_eq!(
+        (replaced.headers("x-token"), replaced.headers("authorization")),
+        (vec!["org=7, key=k3y/+ &"], vec![])
+    );
+
+    let in_query = request_under(&format!("{start}[query]\nappid = \"{{{{token}}}}\"")).await;
+    assert_eq!(
+        (in_query.target(), in_query.headers("authorization")),
+        ("/a?x=1&appid=k3y%2F%2B%20%26", vec![])
+    );
+
+    let added = request_under(&format!("{start}[headers]\nX-Org = \"{{{{org}}}}\"")).await;
+    assert_eq!((added.headers("x-org"), added.headers("authorization")), (vec!["7"], vec!["Bearer k3y/+ &"]));
+}
+
+#[tokio::test]
+async fn a_job_cannot_use_templates() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let (_agent, mut link) = rig.start().await;
+    link.call(post("/a?q={{token}}", "{{token}}").headers(&[("accept", "{{token}}")])).await;
+    let seen = rig.origin.last();
+    assert_eq!(
+        (seen.head.matches(SECRET).count(), seen.headers("accept"), &seen.body[..]),
+        (1, vec!["{{token}}"], &b"{{token}}"[..])
+    );
+}

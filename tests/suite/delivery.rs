@@ -1,0 +1,158 @@
+//! A job's life across cancels, timeouts, reconnects and repeats (LEGATE-SEC-012).
+
+use legate_tests::*;
+use serde_json::json;
+
+#[tokio::test]
+async fn jobs_run_side_by_side_and_answer_as_they_finish() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..20).map(|_| get("/hold")))).await;
+    rig.origin.wait_for_requests(20).await;
+    assert_eq!(link.call(get("/quick")).await.text(), "ok");
+    rig.origin.release();
+    assert!(link.answers(20).await.iter().all(|answer| answer.text() == "released"));
+}
+
+#[tokio::test]
+async fn cancel_closes_the_socket_and_says_how_far_the_job_got() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    link.send(&[get("/hold").with("id", "sent")]).await;
+    rig.origin.wait_for_requests(1).await;
+    link.control(json!({ "type": "cancel", "id": "sent" })).await;
+    assert_eq!(link.next().await.outcome(), "cancelled maybe");
+    rig.origin.wait_for_closed_sockets(1).await;
+
+    rig.store.on("/v1/kv/data/api", |_| Rig::vault_reply(SECRET).held());
+    link.send(&[get("/a").with("id", "unsent")]).await;
+    link.control(json!({ "type": "cancel", "id": "unsent" })).await;
+    assert_eq!(link.next().await.outcome(), "cancelled no");
+    assert_eq!(rig.origin.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_timeout_is_the_jobs_own_or_the_local_cap() {
+    let rig = Rig::new().await;
+    for (cap, timeout_ms) in [("1h", 500), ("500ms", u64::MAX)] {
+        rig.write_agent_toml(&rig.plane.url(), &rig.plane.key.public().to_string());
+        rig.site.append("agent.toml", &format!("[limits]\njob_timeout = \"{cap}\""));
+        let (_agent, mut link) = rig.start().await;
+        assert_eq!(
+            link.call(get("/hold").with("timeout_ms", timeout_ms)).await.header["error"]["code"],
+            "timeout"
+        );
+    }
+}
+
+#[tokio::test]
+async fn age_is_judged_on_the_planes_clock() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    let time = 1_000_000_000;
+    link.control(json!({ "type": "clock", "time": time })).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "expired/clock maybe");
+    assert_eq!(link.call(get("/a").with("sent_at", time - 301_000)).await.outcome(), "expired/clock maybe");
+    assert_eq!(
+        link.call(get("/a").with("sent_at", time).with("instance", "another")).await.outcome(),
+        "expired/instance maybe"
+    );
+    rig.assert_untouched();
+    let ours = get("/a").with("sent_at", time - 200_000).with("instance", link.hello["instance"].clone());
+    assert_eq!(link.call(ours).await.outcome(), "200");
+}
+
+#[tokio::test]
+async fn a_write_outlives_its_link_and_runs_once() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let (_agent, mut first) = rig.start().await;
+    let write = post("/hold", "once");
+    first.send(std::slice::from_ref(&write)).await;
+    rig.origin.wait_for_requests(1).await;
+    drop(first);
+
+    let mut link = rig.plane.accept().await;
+    link.send(std::slice::from_ref(&write)).await;
+    let other_content = Job { body: b"twice".into(), ..write.clone() };
+    assert_eq!(link.call(other_content.clone()).await.outcome(), "duplicate/content maybe");
+    rig.origin.release();
+    assert_eq!(link.next().await.text(), "released");
+
+    assert_eq!(link.call(write.clone()).await.text(), "released");
+    assert_eq!(link.call(other_content).await.outcome(), "duplicate/content yes");
+    assert_eq!(link.call(write.clone().with("novel", 1)).await.outcome(), "duplicate/content yes");
+    link.control(json!({ "type": "ack", "id": write.id() })).await;
+    assert_eq!(link.call(write).await.outcome(), "duplicate/result_gone yes");
+    assert_eq!(rig.origin.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_finished_read_and_an_unsent_write_may_run_again() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let (_agent, mut link) = rig.start().await;
+    let (read, write) = (get("/a"), post("/a", "x"));
+    assert_eq!([link.call(read.clone()).await.outcome(), link.call(read).await.outcome()], ["200", "200"]);
+
+    rig.store.on("/v1/kv/data/api", |_| Reply::new(404, &[], ""));
+    assert_eq!(link.call(write.clone()).await.outcome(), "secret_unavailable/not_found no");
+    rig.store.on("/v1/kv/data/api", |_| Rig::vault_reply(SECRET));
+    assert_eq!(link.call(write).await.outcome(), "200");
+    assert_eq!(rig.origin.seen().len(), 3);
+}
+
+#[tokio::test]
+async fn not_sent_is_never_said_on_a_link_that_may_still_bring_a_copy() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    rig.connection("open", "kind = \"none\"");
+    rig.store.on("/v1/kv/data/api", |_| Reply::new(404, &[], "").held());
+    let (agent, mut first) = rig.start().await;
+    first.send(&[post("/a", "x")]).await;
+    rig.store.wait_for_requests(2).await;
+    drop(first);
+
+    let mut link = rig.plane.accept().await;
+    link.call(get("/a").on("open")).await;
+    rig.store.release();
+    agent.wait_for_log("secret_unavailable").await;
+    assert_eq!(link.call(get("/a").on("open")).await.outcome(), "200");
+}
+
+#[tokio::test]
+async fn a_stopping_agent_finishes_its_write_and_waits_for_the_ack() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let (mut agent, mut link) = rig.start().await;
+    let write = post("/hold", "x");
+    link.send(std::slice::from_ref(&write)).await;
+    rig.origin.wait_for_requests(1).await;
+
+    agent.terminate();
+    assert_eq!(link.next().await.header, json!({ "type": "drain" }));
+    assert_eq!(link.call(get("/a")).await.outcome(), "draining no");
+    rig.origin.release();
+    assert_eq!(link.next().await.outcome(), "200");
+    drop(link);
+
+    let mut link = rig.plane.accept().await;
+    assert_eq!(link.hello["draining"], true);
+    assert_eq!(link.next().await.header["type"], "drain");
+    assert_eq!(link.call(write.clone()).await.outcome(), "200");
+    link.control(json!({ "type": "ack", "id": write.id() })).await;
+    assert!(link.try_next().await.is_none());
+    assert_eq!(agent.exit_status().await, Some(0));
+}
+
+#[tokio::test]
+async fn at_the_drain_limit_running_jobs_are_cancelled_and_answered() {
+    let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[limits]\ndrain_timeout = \"100ms\"");
+    let (mut agent, mut link) = rig.start().await;
+    link.send(&[get("/hold")]).await;
+    rig.origin.wait_for_requests(1).await;
+    agent.terminate();
+    assert_eq!(link.answers(2).await[1].outcome(), "cancelled maybe");
+    assert_eq!(agent.exit_status().await, Some(0));
+}

@@ -1,0 +1,97 @@
+//! Queues and memory stay bounded, whatever the plane or a target sends (LEGATE-SEC-009).
+
+use std::collections::BTreeMap;
+
+use legate_tests::*;
+
+const BUDGET_MIB: u64 = 96;
+
+fn tally(answers: &[Answer]) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    answers.iter().for_each(|answer| *counts.entry(answer.outcome()).or_default() += 1);
+    counts
+}
+
+/// An agent with the smallest budget, and its memory once it has served a job.
+async fn start_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
+    rig.site.append("agent.toml", &format!("[limits]\nmemory = \"{BUDGET_MIB}MiB\""));
+    let (agent, mut link) = rig.start().await;
+    link.call(get("/a")).await;
+    let idle = agent.peak_memory_mib();
+    (agent, link, idle)
+}
+
+#[track_caller]
+fn assert_within_budget(agent: &Process, idle: u64) {
+    let grown = agent.peak_memory_mib() - idle;
+    println!("grew by {grown} MiB");
+    assert!(grown <= BUDGET_MIB, "grew by {grown} MiB");
+}
+
+#[tokio::test]
+async fn past_the_queue_jobs_get_busy() {
+    let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 2\nwaiting_jobs = 3");
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..9).map(|_| get("/hold")))).await;
+    let refused = link.answers(4).await;
+    assert_eq!(tally(&refused), [("busy/queue no".into(), 4)].into());
+    assert!(refused[0].header["error"]["retry_after_ms"].is_u64());
+
+    rig.origin.wait_for_requests(2).await;
+    rig.origin.release();
+    assert_eq!(tally(&link.answers(5).await), [("200".into(), 5)].into());
+    assert_eq!(rig.origin.sockets(), 2);
+}
+
+#[tokio::test]
+async fn a_17_mib_response_fails_alone() {
+    let rig = Rig::new().await;
+    rig.origin.on("/huge", |_| Reply::chunked(&vec![b'x'; 17 << 20], 1 << 20));
+    let (_agent, mut link) = rig.start().await;
+    link.send(&[get("/huge"), get("/small")]).await;
+    assert_eq!(
+        tally(&link.answers(2).await),
+        [("200".into(), 1), ("size_exceeded/response yes".into(), 1)].into()
+    );
+}
+
+#[tokio::test]
+async fn large_requests_past_the_budget_get_busy() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let (agent, mut link, idle) = start_on_a_budget(&rig).await;
+    for _ in 0..15 {
+        link.send(&[post("/hold", vec![1; 7 << 20]), post("/hold", vec![2; 8 << 20])]).await;
+    }
+    let refused = tally(&link.answers(27).await);
+    assert_eq!(refused, [("busy/memory no".into(), 27)].into());
+    rig.origin.release();
+    assert_eq!(tally(&link.answers(3).await), [("200".into(), 3)].into());
+    assert_within_budget(&agent, idle);
+}
+
+#[tokio::test]
+async fn large_responses_that_the_plane_does_not_read_stay_within_the_budget() {
+    let rig = Rig::new().await;
+    rig.api("max_response_bytes = \"8MiB\"", "");
+    let body = crate::http::gzip(&[&vec![b' '; 7 << 20][..], b"%25\\\\", SECRET.as_bytes()].concat());
+    rig.origin.on("/big", move |_| Reply::new(200, &[("Content-Encoding", "gzip")], &body));
+    let (agent, mut link, idle) = start_on_a_budget(&rig).await;
+    link.send(&Vec::from_iter((0..20).map(|_| get("/big")))).await;
+    until("every job to end", async || (rig.site.audit_text().lines().count() == 21).then_some(())).await;
+    assert_within_budget(&agent, idle);
+
+    let outcomes = tally(&link.answers(20).await);
+    assert!(outcomes["200"] >= 3 && outcomes["200"] + outcomes["busy/memory yes"] == 20, "{outcomes:?}");
+    assert_eq!(link.call(get("/big")).await.outcome(), "200");
+}
+
+#[tokio::test]
+async fn a_message_of_countless_tiny_records_stays_within_the_budget() {
+    let rig = Rig::new().await;
+    let (agent, mut link, idle) = start_on_a_budget(&rig).await;
+    link.send_records([raw_record("{}", b"").repeat(500_000)]).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    assert_within_budget(&agent, idle);
+}

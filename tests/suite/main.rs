@@ -1,0 +1,16 @@
+//! Black-box tests: each starts the real binaries, and looks only at what a user or a peer could see.
+#![allow(clippy::unwrap_used, clippy::panic, clippy::disallowed_methods, reason = "tests")]
+
+mod audit;
+mod boundaries;
+mod canary;
+mod commands;
+mod config_errors;
+mod credentials;
+mod delivery;
+mod gates;
+mod http;
+mod lab;
+mod limits;
+mod link;
+mod stores;
