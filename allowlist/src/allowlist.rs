@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::address::{AddressClass, Destination};
 use crate::index::{AllowIndex, DenyIndex};
 use crate::origin::Scheme;
+use crate::path_pattern::PathPattern;
 use crate::request::Request;
 use crate::rule::{AllowRule, DenyRule, Rule};
 use crate::verdict::{Denial, Verdict};
@@ -17,32 +18,54 @@ use crate::verdict::{Denial, Verdict};
 #[derive(Default)]
 pub struct Allowlist {
     allow: AllowIndex,
+    proxied: AllowIndex,
     deny: DenyIndex,
 }
 
-/// The addresses that passed, which dialling needs. Only [`Allowlist::admit`] makes one.
+/// The addresses that passed, or leave to ask the proxy, which dialling needs. Only the allowlist makes one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admitted {
     addresses: Vec<SocketAddr>,
     /// The rule that allowed each address.
     rules: Vec<Arc<str>>,
+    proxy_rule: Option<Arc<str>>,
 }
 
 impl Allowlist {
     /// Indexes the rules, which come in file order: of those that match, the first decides.
     pub fn new(allow: Vec<AllowRule>, deny: Vec<DenyRule>) -> Self {
-        Self { allow: AllowIndex::new(allow), deny: DenyIndex::new(deny) }
+        let (proxied, direct) = allow.into_iter().partition(|rule| rule.0.via_proxy);
+        Self { allow: AllowIndex::new(direct), proxied: AllowIndex::new(proxied), deny: DenyIndex::new(deny) }
     }
 
     /// How many allow rules and deny rules there are.
     pub fn rule_counts(&self) -> (usize, usize) {
-        (self.allow.len(), self.deny.len())
+        (self.allow_rules().count(), self.deny.rules().len())
+    }
+
+    pub(crate) fn allow_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.allow.rules().iter().chain(self.proxied.rules())
+    }
+
+    /// Whether any rule says `via_proxy`.
+    pub fn uses_proxy(&self) -> bool {
+        !self.proxied.rules().is_empty()
+    }
+
+    /// The `paths` of all allow rules.
+    pub fn path_patterns(&self) -> impl Iterator<Item = &PathPattern> {
+        self.allow_rules().flat_map(|rule| &rule.scope.paths)
+    }
+
+    /// Whether a `via_proxy` rule covers the request. Its name is then not looked up here, and no
+    /// other allow rule applies.
+    pub fn goes_via_proxy(&self, request: Request<'_>) -> bool {
+        self.proxied.first_match(request, None).is_some()
     }
 
     /// Judges a request at one address. Where the host is a literal address, that is judged instead.
     ///
-    /// With no address, as behind a proxy, only rules without `networks` match, and nothing checks that
-    /// the name is public.
+    /// With no address, only rules without `networks` match, and nothing checks that the name is public.
     pub fn verdict(&self, request: Request<'_>, address: Option<IpAddr>) -> Verdict<'_> {
         Verdict(self.judge(request, request.origin.host().address().or(address)))
     }
@@ -54,7 +77,8 @@ impl Allowlist {
         } else if let Some(rule) = self.deny.first_match(request, None) {
             Some(Denial::DenyRule(rule))
         } else {
-            (!self.allow.matches_at_some_address(request)).then_some(Denial::NoRule(None))
+            (!self.allow.matches_at_some_address(request) && !self.goes_via_proxy(request))
+                .then_some(Denial::NoRule(None))
         };
         denial.map(|denial| Verdict(Err(denial)))
     }
@@ -65,7 +89,11 @@ impl Allowlist {
         let literal = request.origin.host().address();
         let addresses = if literal.is_some() { literal.as_slice() } else { addresses };
 
-        let mut admitted = Admitted { addresses: Vec::new(), rules: Vec::new() };
+        let mut admitted = Admitted { addresses: Vec::new(), rules: Vec::new(), proxy_rule: None };
+        if self.goes_via_proxy(request) {
+            let rule = self.judge(request, None).map_err(|denial| Verdict(Err(denial)))?;
+            return Ok(Admitted { proxy_rule: Some(rule.name.clone()), ..admitted });
+        }
         let mut most_telling = Denial::NoAddress;
         for &address in addresses {
             let socket = SocketAddr::new(address.to_canonical(), request.origin.port());
@@ -86,7 +114,8 @@ impl Allowlist {
     }
 
     fn judge(&self, request: Request<'_>, address: Option<IpAddr>) -> Result<&Rule, Denial<'_>> {
-        let destination = address.map(Destination::of);
+        let proxied = self.proxied.first_match(request, None);
+        let destination = address.filter(|_| proxied.is_none()).map(Destination::of);
         if let Some(rule) = self.deny.first_match(request, destination) {
             return Err(Denial::DenyRule(rule));
         }
@@ -98,7 +127,9 @@ impl Allowlist {
                 return Err(Denial::PlainHttpToPublic(destination));
             }
         }
-        self.allow.first_match(request, destination).ok_or_else(|| self.why_unmatched(request, destination))
+        proxied
+            .or_else(|| self.allow.first_match(request, destination))
+            .ok_or_else(|| self.why_unmatched(request, destination))
     }
 
     fn why_unmatched(&self, request: Request<'_>, destination: Option<Destination>) -> Denial<'_> {
@@ -122,7 +153,12 @@ impl fmt::Debug for Allowlist {
 }
 
 impl Admitted {
-    /// Never empty. An IPv4-mapped address is given as IPv4.
+    /// The name of the `via_proxy` rule, if that is the way.
+    pub fn proxy_rule(&self) -> Option<&str> {
+        self.proxy_rule.as_deref()
+    }
+
+    /// Empty only where the way is through the proxy. An IPv4-mapped address is given as IPv4.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }

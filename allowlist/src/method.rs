@@ -23,7 +23,8 @@ pub enum Method {
 }
 
 impl Method {
-    const ALL: [Self; 6] = [Self::Get, Self::Head, Self::Post, Self::Put, Self::Patch, Self::Delete];
+    /// Every method.
+    pub const ALL: [Self; 6] = [Self::Get, Self::Head, Self::Post, Self::Put, Self::Patch, Self::Delete];
 
     /// Reads a job's method, which must be in capitals, as in HTTP.
     pub fn from_wire(text: &str) -> Option<Self> {

@@ -60,14 +60,26 @@ impl Path {
             let mut readings = Vec::new();
             for layer in successors(Some(self.text.as_bytes().to_vec()), |layer| decode_once(layer)) {
                 let whole: Reading = layer.split(|&byte| byte == b'/').filter_map(fold_segment).collect();
-                if whole.iter().any(|segment| segment.contains(SLASHES) || segment.contains(';')) {
-                    readings.push(whole.iter().flat_map(|segment| split_folded(segment)).collect());
+                if whole
+                    .iter()
+                    .any(|segment| segment.contains(SLASHES) || segment.contains([';', '?', '#', ' ']))
+                {
+                    let split: Reading = whole.iter().flat_map(|segment| split_folded(segment)).collect();
+                    readings.extend([parsed_again(&split, &[]), parsed_again(&split, &['?', '#']), split]);
                 }
                 readings.push(whole);
             }
             readings
         })
     }
+}
+
+/// The path up to the first of `ends`, with no final spaces in its segments.
+fn parsed_again(reading: &Reading, ends: &[char]) -> Reading {
+    let path = reading.join("/");
+    let segments =
+        path.split(ends).next().unwrap_or_default().split('/').map(|segment| segment.trim_end_matches(' '));
+    segments.filter(|segment| !segment.is_empty()).map(str::to_owned).collect()
 }
 
 /// A proxy that decodes and parses again ends the segment at `?` or `#`, and Windows ignores final spaces.

@@ -43,6 +43,24 @@ impl PathPattern {
             })
     }
 
+    /// Some path that both patterns grant, if there is one.
+    pub fn shared_example(&self, other: &Self) -> Option<Path> {
+        let fixed =
+            |pattern: &Self| pattern.exact.iter().take_while(|segment| **segment != Segment::Rest).count();
+        let literal = |index| {
+            let mut at_index = [self, other].into_iter().filter_map(|pattern| pattern.exact.get(index));
+            at_index.find_map(
+                |segment| if let Segment::Literal(text) = segment { Some(text.as_str()) } else { None },
+            )
+        };
+        let segments: Vec<_> =
+            (0..fixed(self).max(fixed(other))).map(|index| literal(index).unwrap_or("x")).collect();
+        format!("/{}", segments.join("/"))
+            .parse()
+            .ok()
+            .filter(|path| self.matches(path) && other.matches(path))
+    }
+
     /// The whole segments before the first wildcard: what every exact match starts with.
     pub(crate) fn literal_prefix(&self) -> &str {
         self.text.split_once("/*").map_or(&self.text, |(prefix, _)| prefix)

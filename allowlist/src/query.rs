@@ -34,6 +34,22 @@ impl Query {
         kept.collect::<Vec<_>>().join("&")
     }
 
+    /// Whether some server would take `key` for `name`, or let it add to `name`. Many ignore case; PHP skips
+    /// leading spaces, stops at NUL and reads `.` and a space as `_`; Rack and qs unwrap brackets.
+    pub fn may_read_as(key: &str, name: &str) -> bool {
+        // A key under too many layers to read is assumed to hide it.
+        let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
+        let words = |text: &str| -> Vec<String> {
+            let pieces = text.split('\0').next().unwrap_or_default().split(['[', ']']).map(str::trim);
+            pieces
+                .filter(|word| !word.is_empty())
+                .map(|word| word.to_lowercase().replace(['.', ' '], "_"))
+                .collect()
+        };
+        let (key, name) = (words(&String::from_utf8_lossy(&decoded)), words(name));
+        !key.is_empty() && (key.starts_with(&name) || name.starts_with(&key))
+    }
+
     pub(crate) fn new(written: &str) -> Result<Self, UrlError> {
         let query = Self(escape(written));
         if query.keys().any(|key| overrides_method(&key)) { Err(UrlError::MethodOverride) } else { Ok(query) }
@@ -58,13 +74,8 @@ fn decode_key(key: &str) -> Cow<'_, str> {
     }
 }
 
-/// PHP skips leading spaces, stops at NUL and reads `.` as `_`; Rack and qs unwrap brackets.
 fn overrides_method(key: &str) -> bool {
-    // A key under too many layers to read is assumed to hide one.
-    let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
-    let decoded = String::from_utf8_lossy(&decoded);
-    let name = decoded.trim_start_matches([' ', '[', ']']).split(['[', ']', '\0']).next().unwrap_or_default();
-    name.trim().strip_prefix(['_', '.']).is_some_and(|rest| rest.eq_ignore_ascii_case("method"))
+    Query::may_read_as(key, "_method")
 }
 
 impl FromStr for Query {

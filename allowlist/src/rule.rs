@@ -31,6 +31,8 @@ pub struct RuleSpec {
     pub paths: Option<Vec<PathPattern>>,
     /// Whether an allow rule also covers `http://`, to addresses that are not public.
     pub plain_http: bool,
+    /// Whether an allow rule's names are reached through the proxy, which then resolves them.
+    pub via_proxy: bool,
 }
 
 /// Why the keys of a rule do not make one.
@@ -60,6 +62,11 @@ pub enum RuleError {
     /// `plain_http` on a deny rule.
     #[error("a deny rule covers both http and https; remove `plain_http`")]
     PlainHttpOnDeny,
+    /// `via_proxy` with `networks` or `plain_http`, or on a deny rule.
+    #[error(
+        "`via_proxy` is for an allow rule with `hosts` alone, over https, since only the proxy sees the address"
+    )]
+    MisplacedViaProxy,
 }
 
 /// A rule that opens what matches all of its keys.
@@ -78,6 +85,9 @@ impl AllowRule {
         let rule = Rule::new(spec, ports)?;
         match (&rule.hosts[..], &rule.networks[..]) {
             ([], []) => Err(RuleError::AllowWithoutTarget),
+            (_, networks) if rule.via_proxy && (rule.scope.plain_http || !networks.is_empty()) => {
+                Err(RuleError::MisplacedViaProxy)
+            }
             (_, []) if rule.scope.plain_http => Err(RuleError::PlainHttpWithoutNetworks),
             _ => Ok(Self(rule)),
         }
@@ -101,6 +111,7 @@ impl DenyRule {
         match (&rule.hosts[..], &rule.networks[..]) {
             ([], []) => Err(RuleError::DenyWithoutTarget),
             ([_, ..], [_, ..]) => Err(RuleError::DenyWithBothTargets),
+            _ if rule.via_proxy => Err(RuleError::MisplacedViaProxy),
             _ if rule.scope.plain_http => Err(RuleError::PlainHttpOnDeny),
             _ => Ok(Self(rule)),
         }
@@ -125,6 +136,7 @@ pub(crate) struct Rule {
     pub(crate) hosts: Vec<HostPattern>,
     pub(crate) networks: Vec<Network>,
     pub(crate) scope: Scope,
+    pub(crate) via_proxy: bool,
 }
 
 /// The keys of a rule that no index answers for.
@@ -144,6 +156,7 @@ impl Rule {
         Ok(Self {
             name: spec.name.into(),
             line: spec.line,
+            via_proxy: spec.via_proxy,
             hosts: entries("hosts", spec.hosts)?,
             networks: entries("networks", spec.networks)?,
             scope: Scope {

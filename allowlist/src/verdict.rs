@@ -64,6 +64,13 @@ impl<'a> Verdict<'a> {
 impl fmt::Display for Verdict<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
+            Ok(rule) if rule.via_proxy => {
+                write!(
+                    f,
+                    "allowed by rule `{}` (line {}), through the proxy, which resolves the name",
+                    rule.name, rule.line
+                )
+            }
             Ok(rule) => write!(f, "allowed by rule `{}` (line {})", rule.name, rule.line),
             Err(Denial::DenyRule(rule)) => write!(f, "denied by rule `{}` (line {})", rule.name, rule.line),
             Err(Denial::Forbidden(address)) => write!(

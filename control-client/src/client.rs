@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use http::Uri;
 use legate_dial::Dialer;
-use legate_protocol::{Code, Frame, Job, JobId, PlaneKey};
+use legate_protocol::{BrokenJob, Frame, Job, JobId, PlaneKey};
 use zeroize::Zeroizing;
 
 use crate::backoff::Backoff;
@@ -26,10 +26,13 @@ pub struct Settings {
     pub keys: Vec<PlaneKey>,
 }
 
+/// The link's bearer token, or why there is none.
+pub type Token = Result<Zeroizing<Vec<u8>>, String>;
+
 /// The rest of the agent. Records reach it only after their whole message has been verified.
 pub trait Handler: Sync {
-    /// The bearer token for the next dial, or why there is none.
-    fn token(&self) -> impl Future<Output = Result<Zeroizing<Vec<u8>>, String>> + Send;
+    /// The bearer token for the next dial.
+    fn token(&self) -> impl Future<Output = Token> + Send;
     /// Whether the agent has stopped taking jobs.
     fn is_draining(&self) -> bool;
     /// A link came up, or with `None` went down.
@@ -37,7 +40,7 @@ pub trait Handler: Sync {
     /// A job arrived in `frame`, to be answered on `link`.
     fn job(&self, job: Job, frame: &Frame, link: &Link);
     /// A job arrived of which only the id can be used.
-    fn broken_job(&self, id: JobId, code: Code, detail: &str, link: &Link);
+    fn broken_job(&self, job: BrokenJob, link: &Link);
     /// The plane no longer wants this job.
     fn cancel(&self, id: &JobId);
     /// The plane has this job's result.
@@ -54,6 +57,14 @@ impl Client {
     /// A client that has not dialled yet.
     pub fn new(settings: Settings, dialer: Dialer) -> Self {
         Self { settings, dialer }
+    }
+
+    /// Logs in once and leaves, to prove that it can. It says that it is draining, so it is sent no job.
+    /// Returns the plane's time in Unix milliseconds.
+    pub async fn probe(&self, token: Token) -> Result<u64, LinkError> {
+        let mut welcomed = handshake::open(&self.settings, &self.dialer, async { token }, true).await?;
+        tokio::time::timeout(Duration::from_secs(1), welcomed.socket.close(None)).await.ok();
+        Ok(welcomed.welcome.time)
     }
 
     /// Dials, serves and dials again until `stop` resolves. No failure is final.
@@ -82,7 +93,7 @@ impl Client {
         stop: impl Future<Output = ()> + Clone,
     ) -> Result<(), (LinkError, Duration)> {
         let welcomed = tokio::select! {
-            opened = handshake::open(&self.settings, &self.dialer, handler) => opened.map_err(|failure| (failure, Duration::ZERO))?,
+            opened = handshake::open(&self.settings, &self.dialer, handler.token(), handler.is_draining()) => opened.map_err(|failure| (failure, Duration::ZERO))?,
             () = stop.clone() => return Ok(()),
         };
         let (link, since) = (Link::new(welcomed.welcome.time), Instant::now());

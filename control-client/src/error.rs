@@ -32,7 +32,9 @@ pub enum LinkError {
     #[error("the websocket failed: {0}")]
     Socket(String),
     /// The plane closed the link.
-    #[error("the control plane closed the link with code {code} {reason:?}")]
+    #[error(
+        "the other end closed the link with code {code}; its words, which are not signed and prove nothing: {reason:?}"
+    )]
     Closed {
         /// The websocket's close code.
         code: u16,
@@ -49,7 +51,9 @@ pub enum LinkError {
 
 fn remedy(status: u16) -> &'static str {
     match status {
-        401 | 403 => "it does not accept this agent's token; ask the platform for a new one",
+        401 | 403 => {
+            "it does not accept this agent's token; check the path in `url`, or ask the platform for a new token"
+        }
         300..=404 => "check `url` under [control_plane], which is never redirected",
         _ => "it may be starting or overloaded",
     }

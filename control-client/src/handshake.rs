@@ -18,7 +18,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use zeroize::Zeroizing;
 
 use crate::session::next_message;
-use crate::{Handler, LinkError, Settings};
+use crate::{LinkError, Settings, Token};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -35,21 +35,17 @@ pub(crate) struct Welcomed {
 pub(crate) async fn open(
     settings: &Settings,
     dialer: &Dialer,
-    handler: &impl Handler,
+    token: impl Future<Output = Token>,
+    draining: bool,
 ) -> Result<Welcomed, LinkError> {
-    let handshake =
-        async { greet(upgrade(settings, dialer, handler).await?, settings, handler.is_draining()).await };
+    let handshake = async { greet(upgrade(settings, dialer, token.await).await?, settings, draining).await };
     tokio::time::timeout(HANDSHAKE_LIMIT, handshake)
         .await
         .unwrap_or(Err(LinkError::Stalled("did not finish the handshake")))
 }
 
-async fn upgrade(
-    settings: &Settings,
-    dialer: &Dialer,
-    handler: &impl Handler,
-) -> Result<WebSocket, LinkError> {
-    let token = handler.token().await.map_err(LinkError::Token)?;
+async fn upgrade(settings: &Settings, dialer: &Dialer, token: Token) -> Result<WebSocket, LinkError> {
+    let token = token.map_err(LinkError::Token)?;
     let bearer = Bytes::from_owner(Zeroizing::new([b"Bearer ", token.as_slice()].concat()));
     let mut bearer = HeaderValue::from_maybe_shared(bearer)
         .map_err(|_| LinkError::Token("it cannot stand in a header".into()))?;

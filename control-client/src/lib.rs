@@ -10,6 +10,6 @@ mod handshake;
 mod link;
 mod session;
 
-pub use client::{Client, Handler, Settings};
+pub use client::{Client, Handler, Settings, Token};
 pub use error::LinkError;
 pub use link::{Link, Outgoing};

@@ -108,7 +108,7 @@ async fn deliver(frames: Frames, link: &Link, handler: &impl Handler) -> Result<
         tokio::task::coop::consume_budget().await;
         match PlaneRecord::decode(&frame) {
             Ok(PlaneRecord::Job(job)) => handler.job(*job, &frame, link),
-            Err(RecordError::Job { id, code, detail }) => handler.broken_job(id, code, detail, link),
+            Err(RecordError::Job(job)) => handler.broken_job(job, link),
             Ok(PlaneRecord::Cancel { id }) => handler.cancel(&id),
             Ok(PlaneRecord::Ack { id }) => handler.ack(&id),
             Ok(PlaneRecord::Clock { time }) => link.set_plane_time(time),

@@ -6,13 +6,15 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::Uri;
+use legate_dial::IdentityFiles;
 use legate_protocol::PlaneKey;
 use serde::Deserialize;
 
+use crate::network::{NetworkFile, identity_files};
 use crate::reading::{At, ConfigPath, Fault, List, Source, Text, did_you_mean, from_text};
-use crate::stores::parse_protected_url;
+use crate::service_url::parse_protected_url;
 use crate::units::{NAME_RULE, is_name};
-use crate::{ByteSize, Period, Problem, SecretRef, StoreConfig};
+use crate::{ByteSize, NetworkConfig, Period, Problem, SecretRef, StoreConfig};
 
 from_text!(LinkUrl);
 
@@ -21,9 +23,8 @@ from_text!(LinkUrl);
 struct AgentFile {
     version: Option<At<u32>>,
     id: Text<AgentId>,
-    control_plane: ControlPlane,
-    #[serde(default)]
-    network: NetworkConfig,
+    control_plane: At<ControlPlane>,
+    network: Option<At<NetworkFile>>,
     limits: Option<At<Limits>>,
     #[serde(default)]
     stores: BTreeMap<String, At<StoreConfig>>,
@@ -54,14 +55,15 @@ pub struct ControlPlane {
     pub keys: List<PlaneKey>,
     /// Holds the link's bearer token, and is read at each dial.
     pub token_file: ConfigPath,
+    client_cert_file: Option<ConfigPath>,
+    client_key_file: Option<ConfigPath>,
 }
 
-/// How the agent gets out.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct NetworkConfig {
-    /// PEM bundles that are trusted besides the system's roots.
-    pub ca_files: Vec<ConfigPath>,
+impl ControlPlane {
+    /// The certificate to show, where the gateway asks for one.
+    pub fn identity(&self) -> Option<IdentityFiles> {
+        identity_files(&self.client_cert_file, &self.client_key_file).ok()?
+    }
 }
 
 /// How much the platform may ask of this agent at once.
@@ -119,10 +121,16 @@ impl AgentConfig {
         if let Some((name, store)) = file.stores.iter().find(|(name, _)| !is_name(&name.replace('_', "-"))) {
             return Err(store.fault(format!("`{name}` cannot name a store; use {NAME_RULE}")));
         }
+        for store in file.stores.values() {
+            store.value.validate().map_err(|why| store.fault(why))?;
+        }
+        let link = &file.control_plane;
+        identity_files(&link.value.client_cert_file, &link.value.client_key_file)
+            .map_err(|why| link.fault(why))?;
         Ok(Self {
             id: file.id.0.0,
-            control_plane: file.control_plane,
-            network: file.network,
+            control_plane: file.control_plane.value,
+            network: file.network.map(NetworkFile::validate).transpose()?.unwrap_or_default(),
             limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
         })
@@ -131,7 +139,10 @@ impl AgentConfig {
     /// The files that the agent itself logs in with. No reference resolves to one of them.
     pub fn login_files(&self) -> Vec<&Path> {
         let of_stores = self.stores.values().flat_map(StoreConfig::login_files);
-        of_stores.chain([&*self.control_plane.token_file]).collect()
+        let (link, network) = (&self.control_plane, &self.network);
+        let own =
+            [Some(&link.token_file), link.client_key_file.as_ref(), network.proxy_password_file.as_ref()];
+        of_stores.chain(own.into_iter().flatten().map(|file| &**file)).collect()
     }
 
     /// Says why `reference` can never resolve, if that is known without asking its store.
@@ -173,10 +184,10 @@ impl FromStr for AgentId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        let valid = (1..=64).contains(&text.len()) && text.bytes().all(plain);
+        let valid = (1..=128).contains(&text.len()) && text.bytes().all(plain);
         valid
             .then(|| Self(text.to_owned()))
-            .ok_or("use 1 to 64 letters, digits, dashes, dots and underscores")
+            .ok_or("use 1 to 128 letters, digits, dashes, dots and underscores")
     }
 }
 

@@ -32,6 +32,8 @@ struct RuleEntry {
     paths: Option<List<Text<PathPattern>>>,
     #[serde(default)]
     plain_http: bool,
+    #[serde(default)]
+    via_proxy: bool,
 }
 
 pub(crate) fn parse(source: &Source) -> Result<Allowlist, Problems> {
@@ -75,6 +77,7 @@ impl RuleBuilder {
                 methods: entry.methods.map(List::into_values),
                 paths: entry.paths.map(List::into_values),
                 plain_http: entry.plain_http,
+                via_proxy: entry.via_proxy,
             };
             match make(spec) {
                 Ok(rule) => rules.push(rule),

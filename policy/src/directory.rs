@@ -1,11 +1,11 @@
 //! The config directory, and the policy that its files add up to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use legate_allowlist::{Allowlist, Origin};
+use legate_allowlist::{Allowlist, Method, Origin, PathPattern};
 
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
@@ -128,6 +128,18 @@ impl Policy {
             Grant::Approved(connection) => Some(connection),
             Grant::Revoked => None,
         })
+    }
+
+    /// Requests within `connection`, chosen so that if the allow rules admit any, they admit one of these.
+    pub fn sample_requests(&self, connection: &Connection) -> Vec<(Method, legate_allowlist::Path)> {
+        let anything = Vec::from_iter("/**".parse::<PathPattern>());
+        let granted: HashSet<_> = self.allowlist.path_patterns().collect();
+        let own = connection.paths().unwrap_or(&anything).iter();
+        let paths = own.flat_map(|own| {
+            anything.iter().chain(granted.iter().copied()).filter_map(|granted| own.shared_example(granted))
+        });
+        let methods = || Method::ALL.into_iter().filter(|&method| connection.allows_method(method));
+        paths.flat_map(|path| methods().map(move |method| (method, path.clone()))).collect()
     }
 
     /// The approved connections that list `origin`.

@@ -7,21 +7,25 @@ mod agent;
 mod allowlist_file;
 mod connection;
 mod directory;
+mod network;
 mod problem;
 mod reading;
 mod reference;
+mod save;
+mod service_url;
 mod stores;
 mod template;
 mod units;
 
-pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl, NetworkConfig};
-pub use connection::{Class, Connection, Credential, Grant, Standing};
+pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
+pub use connection::{Class, Connection, Credential, Grant, Standing, Tls};
 pub use directory::{ConfigDir, Policy};
+pub use network::{CaFiles, NetworkConfig};
 pub use problem::{Inert, Problem, Problems};
 pub use reading::{ConfigPath, List};
 pub use reference::{Location, SecretRef, Selector};
-pub use stores::{
-    AwsStore, EnvStore, FileStore, ServiceUrl, StoreConfig, StorePattern, VaultAuth, VaultStore,
-};
+pub use save::save;
+pub use service_url::ServiceUrl;
+pub use stores::{AwsStore, EnvStore, FileStore, StoreConfig, VaultAuth, VaultStore};
 pub use template::{Part, Template};
 pub use units::{ByteSize, Period, Rate};

@@ -14,7 +14,7 @@ pub use budget::{Budget, Lease};
 pub use failure::{Code, Failure, Sent};
 pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES};
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome};
-pub use record::{AgentRecord, Hello, PlaneRecord, RecordError, Welcome};
+pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{
     InvalidKey, MessageError, PlaneKey, SIGNATURE_BYTES, Signer, SigningKey, Verifier, random_bytes,
 };

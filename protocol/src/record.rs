@@ -97,18 +97,26 @@ pub enum AgentRecord {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
     /// A job that can be answered, because its id is readable.
-    #[error("{detail}")]
-    Job {
-        /// The job to answer.
-        id: JobId,
-        /// The code to answer with.
-        code: Code,
-        /// The cause, for the local log.
-        detail: &'static str,
-    },
+    #[error("{}", .0.detail)]
+    Job(BrokenJob),
     /// Anything else.
     #[error("the header has a repeated key, or a missing or mistyped one")]
     Malformed,
+}
+
+/// What can be read of a job that cannot run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokenJob {
+    /// The job to answer.
+    pub id: JobId,
+    /// Its `instance`, in JSON as it was written.
+    pub instance: Option<String>,
+    /// Its `sent_at`.
+    pub sent_at: Option<u64>,
+    /// The code to answer with.
+    pub code: Code,
+    /// The cause, for the local log.
+    pub detail: &'static str,
 }
 
 impl PlaneRecord {
@@ -119,9 +127,16 @@ impl PlaneRecord {
 
     /// Reads a frame's header.
     pub fn decode(frame: &Frame) -> Result<Self, RecordError> {
-        let parsed = strict_json::parse(frame.header()).ok_or(RecordError::Malformed)?;
+        let Some(parsed) = strict_json::parse(frame.header()) else {
+            return Err(broken_job(
+                frame,
+                (Code::InvalidRequest, "the job holds text or a number that JSON cannot carry"),
+            ));
+        };
         match parsed.value.get("type").and_then(Value::as_str) {
-            Some("job") => decode_job(parsed).map(|job| Self::Job(Box::new(job))),
+            Some("job") => decode_job(parsed)
+                .map(|job| Self::Job(Box::new(job)))
+                .map_err(|fault| broken_job(frame, fault)),
             _ => parsed.into_typed().ok_or(RecordError::Malformed),
         }
     }
@@ -139,22 +154,36 @@ impl AgentRecord {
     }
 }
 
-fn decode_job(parsed: Parsed) -> Result<Job, RecordError> {
+fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
     let header = &parsed.value;
-    let id = header.get("id").and_then(|id| JobId::deserialize(id).ok()).ok_or(RecordError::Malformed)?;
-    let refuse = |code, detail| RecordError::Job { id: id.clone(), code, detail };
     if parsed.repeats_a_key {
-        return Err(refuse(Code::InvalidRequest, "the job repeats a JSON key"));
+        return Err((Code::InvalidRequest, "the job repeats a JSON key"));
     }
     // An unknown key might narrow the job, so running without it could do more than was asked.
     if has_unknown_key(header, Job::KEYS) || has_unknown_key(&header["http"], HttpRequest::KEYS) {
-        return Err(refuse(Code::Unsupported, "the job has a key that this release does not know"));
+        return Err((Code::Unsupported, "the job has a key that this release does not know"));
     }
     let is_object = header["http"].is_object();
     parsed
         .into_typed()
         .filter(|_| is_object)
-        .ok_or_else(|| refuse(Code::InvalidRequest, "the job lacks a key, or one has the wrong type"))
+        .ok_or((Code::InvalidRequest, "the job lacks a key, or one has the wrong type"))
+}
+
+/// Reads the few keys that an answer needs, without interpreting the rest.
+fn broken_job(frame: &Frame, (code, detail): (Code, &'static str)) -> RecordError {
+    let read = || {
+        let members = strict_json::members(frame.header())?;
+        members.only::<String>("type").filter(|kind| kind == "job")?;
+        Some(BrokenJob {
+            id: members.only("id")?,
+            instance: members.written("instance"),
+            sent_at: members.only("sent_at"),
+            code,
+            detail,
+        })
+    };
+    read().map_or(RecordError::Malformed, RecordError::Job)
 }
 
 fn has_unknown_key(value: &Value, known: &[&str]) -> bool {

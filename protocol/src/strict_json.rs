@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 pub(crate) struct Parsed {
-    /// A key that was repeated with different values holds null.
     pub(crate) value: Value,
     pub(crate) repeats_a_key: bool,
 }
@@ -24,6 +24,42 @@ pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
     let value = Watch(&repeats_a_key).deserialize(&mut reader).ok()?;
     reader.end().ok()?;
     Some(Parsed { value, repeats_a_key: repeats_a_key.get() })
+}
+
+/// An object's keys in order, with their values left as they were written.
+pub(crate) struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+pub(crate) fn members(json: &[u8]) -> Option<Members<'_>> {
+    serde_json::Deserializer::from_slice(json).deserialize_map(Members(Vec::new())).ok()
+}
+
+impl Members<'_> {
+    /// The key's value in JSON. Where it is repeated with other values, all of them.
+    pub(crate) fn written(&self, key: &str) -> Option<String> {
+        let mut values: Vec<_> =
+            self.0.iter().filter(|(name, _)| name == key).map(|(_, value)| value.get()).collect();
+        values.dedup();
+        (!values.is_empty()).then(|| values.join(","))
+    }
+
+    pub(crate) fn only<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(&self.written(key)?).ok()
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Self, A::Error> {
+        while let Some(member) = access.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -70,14 +106,8 @@ impl<'de> Visitor<'de> for Watch<'_> {
         let mut object = Map::new();
         while let Some(key) = access.next_key::<String>()? {
             let value = access.next_value_seed(self)?;
-            match object.get_mut(&key) {
-                Some(earlier) => {
-                    self.0.set(true);
-                    if *earlier != value {
-                        *earlier = Value::Null;
-                    }
-                }
-                None => drop(object.insert(key, value)),
+            if object.insert(key, value).is_some() {
+                self.0.set(true);
             }
         }
         Ok(object.into())

@@ -157,11 +157,13 @@ fn a_bad_job_with_a_readable_id_can_be_answered() {
         (format!(r#"{{{start},"http":{{"method":"GET","url":"/","url":"/x"}}}}"#), Code::InvalidRequest),
         (format!(r#"{{{start},"http":["GET","/"]}}"#), Code::InvalidRequest),
         (format!(r#"{{{start},{http},"audience":"robot"}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"connection":"a\ud83d"}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"device":1e999}}"#), Code::InvalidRequest),
         (format!("{{{start}}}"), Code::InvalidRequest),
     ] {
         let error = PlaneRecord::decode(&frame(&header)).unwrap_err();
         assert!(
-            matches!(&error, RecordError::Job { id, code, .. } if id.as_str() == "a" && *code == expected),
+            matches!(&error, RecordError::Job(job) if job.id.as_str() == "a" && job.code == expected),
             "{header}"
         );
     }

@@ -47,8 +47,8 @@ impl AllowIndex {
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.rules.len()
+    pub(crate) fn rules(&self) -> &[Rule] {
+        &self.rules
     }
 
     pub(crate) fn first_match(
@@ -98,8 +98,8 @@ impl DenyIndex {
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.rules.len()
+    pub(crate) fn rules(&self) -> &[Rule] {
+        &self.rules
     }
 
     pub(crate) fn first_match(

@@ -17,6 +17,7 @@ pub(crate) fn spec(text: &str) -> RuleSpec {
             ("methods", values) => spec.methods = list(values),
             ("paths", values) => spec.paths = list(values),
             ("plain_http", _) => spec.plain_http = true,
+            ("via_proxy", _) => spec.via_proxy = true,
             (key, _) => panic!("unknown key {key}"),
         }
     }

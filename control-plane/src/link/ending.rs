@@ -1,7 +1,7 @@
 //! Why a link ends, and how the agent is told.
 
 use futures_util::StreamExt;
-use legate_protocol::{FrameError, PlaneKey};
+use legate_protocol::FrameError;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
@@ -23,8 +23,8 @@ pub(super) enum Ending {
     BadHello,
     #[error("the hello names another agent than the one that this token was made for")]
     WrongAgent,
-    #[error("the agent does not trust this control plane: add {0} to its keys")]
-    UntrustedKey(PlaneKey),
+    #[error("the agent's `keys` lack this control plane's key; get that key from the platform's operator")]
+    UntrustedKey,
     #[error("messages must be binary")]
     NotBinary,
     #[error(transparent)]
@@ -61,7 +61,7 @@ impl Ending {
             Self::ShuttingDown => CloseCode::Away,
             Self::Failed(tungstenite::Error::Capacity(_)) => CloseCode::Size,
             Self::Failed(_) | Self::BadHello | Self::NotBinary | Self::Framing(_) => CloseCode::Protocol,
-            Self::NoHello | Self::WrongAgent | Self::UntrustedKey(_) | Self::Silent | Self::NotReading => {
+            Self::NoHello | Self::WrongAgent | Self::UntrustedKey | Self::Silent | Self::NotReading => {
                 CloseCode::Policy
             }
         }

@@ -35,7 +35,7 @@ pub(super) async fn hello(
         return Err(Ending::WrongAgent);
     }
     if !hello.keys.contains(&key) {
-        return Err(Ending::UntrustedKey(key));
+        return Err(Ending::UntrustedKey);
     }
     Ok((hello, frame))
 }

@@ -34,7 +34,9 @@ async fn a_hello_that_does_not_fit_ends_the_link_with_the_reason() {
     let control = Control::start().await;
     let key = control.home.key;
     let other_key = SigningKey::from_seed(&[1; 32]).unwrap().public();
-    let untrusted = format!("the agent does not trust this control plane: add {key} to its keys");
+    let untrusted =
+        "the agent's `keys` lack this control plane's key; get that key from the platform's operator"
+            .to_owned();
     let invalid = "the first message must be one valid hello";
     for (first, code, reason) in [
         (AgentRecord::Hello(hello("dc2", "i-1", 1, key)), 1008, "the hello names another agent"),

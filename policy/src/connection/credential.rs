@@ -44,11 +44,11 @@ pub(super) struct Written {
 }
 
 /// What a connection adds to each request. Every field that a template names is defined, and every
-/// secret is used.
+/// field is used.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credential {
-    /// The fields that are read from a store, and scrubbed.
+    /// The fields that are read from a store, and scrubbed. Those of `[tls]` are among them.
     pub secrets: BTreeMap<String, SecretRef>,
     /// The fields that are plain text.
     pub values: BTreeMap<String, String>,
@@ -68,10 +68,15 @@ impl Written {
         let templates =
             || headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template));
         let is_used = |name: &str| templates().flat_map(Template::fields).any(|field| field == name);
-        if let Some((name, unused)) = self.secrets.iter().find(|(name, _)| !is_used(name)) {
-            return Err(unused.fault(format!(
-                "the secret `{name}` is never used; place it with {{{{{name}}}}} under [headers] or [query], or take it out"
-            )));
+        let secret_lines = self.secrets.iter().map(|(name, at)| (name, at.line));
+        let mut lines = secret_lines.chain(self.values.iter().map(|(name, at)| (name, at.line)));
+        if let Some((name, line)) = lines.find(|(name, _)| !is_used(name)) {
+            return Err(Fault::at(
+                line,
+                format!(
+                    "the field `{name}` is never used; place it with {{{{{name}}}}} under [headers] or [query], or take it out"
+                ),
+            ));
         }
         Ok(Credential {
             secrets: self.secrets.into_iter().map(|(name, reference)| (name, reference.value)).collect(),
@@ -154,6 +159,10 @@ impl Written {
                 return Err(
                     template.fault(format!("`{name}` is already set, by the kind or another line; keep one"))
                 );
+            }
+            let names_a_secret = template.value.fields().any(|field| self.secrets.contains_key(field));
+            if matches!(name.as_str(), "authorization" | "x-api-key") && !names_a_secret {
+                return Err(template.fault(format!("`{name}` carries a credential; keep that in a store, and name it here as a {{{{field}}}} of [secrets]")));
             }
             placed.push((name, template.value.clone()));
         }

@@ -1,6 +1,5 @@
 //! `connections/NAME.toml`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use legate_allowlist::{Method, Origin, PathPattern};
@@ -8,6 +7,8 @@ use serde::Deserialize;
 
 use super::credential::{Kind, Written};
 use super::headers::{Forwarded, Returned};
+use super::section::Section;
+use super::tls::TlsFile;
 use super::writes::Classify;
 use super::{Class, Connection, Grant, Scope, Standing};
 use crate::agent::check_version;
@@ -40,15 +41,16 @@ struct ConnectionFile {
     limit: Option<Rate>,
     expires: Option<Moment>,
     #[serde(default)]
-    secrets: BTreeMap<String, At<SecretRef>>,
+    secrets: Section<SecretRef>,
     #[serde(default)]
-    values: BTreeMap<String, At<String>>,
+    values: Section<String>,
     #[serde(default)]
-    headers: BTreeMap<String, At<Template>>,
+    headers: Section<Template>,
     #[serde(default)]
-    query: BTreeMap<String, At<Template>>,
+    query: Section<Template>,
+    tls: Option<At<TlsFile>>,
     #[serde(default)]
-    classify: Vec<ClassifyEntry>,
+    classify: Vec<At<ClassifyEntry>>,
     #[serde(default)]
     standing: Vec<StandingEntry>,
 }
@@ -84,6 +86,13 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
     };
     let kind = file.kind.ok_or_else(|| missing("kind = \"bearer_token\""))?;
     let origins = file.origins.ok_or_else(|| missing("origins = [\"https://api.example.com\"]"))?;
+    if let Some(entry) =
+        file.classify.iter().find(|entry| entry.value.class == Class::Read && entry.value.methods.is_none())
+    {
+        return Err(entry.fault(
+            "this would make even DELETE a read; add the `methods` that only read, such as [\"POST\"]",
+        ));
+    }
     let mut distinct_origins = Vec::new();
     for origin in origins.into_values() {
         if !distinct_origins.contains(&origin) {
@@ -92,10 +101,10 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
     }
     let written = Written {
         kind,
-        secrets: file.secrets,
-        values: file.values,
-        headers: file.headers,
-        query: file.query,
+        secrets: file.secrets.0,
+        values: file.values.0,
+        headers: file.headers.0,
+        query: file.query.0,
     };
     let classify = |entry: ClassifyEntry| Classify {
         scope: scope(entry.methods, Some(entry.paths)),
@@ -105,6 +114,9 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         scope: scope(Some(entry.methods), Some(entry.paths)),
         limit: entry.limit,
     };
+    let mut credential = written.validate(agent)?;
+    let tls =
+        file.tls.map(|tls| TlsFile::validate(tls, &mut credential, agent)).transpose()?.unwrap_or_default();
     Ok(Grant::Approved(Arc::new(Connection {
         name: name.to_owned(),
         origins: distinct_origins,
@@ -117,8 +129,9 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         max_response_bytes: body_limit(file.max_response_bytes, DEFAULT_RESPONSE_BYTES)?,
         limit: file.limit,
         expires: file.expires.map(|moment| moment.0),
-        credential: written.validate(agent)?,
-        classify: file.classify.into_iter().map(classify).collect(),
+        credential,
+        tls,
+        classify: file.classify.into_iter().map(|entry| classify(entry.value)).collect(),
         standing: file.standing.into_iter().map(standing).collect(),
     })))
 }

@@ -22,8 +22,14 @@ const TRANSPORT: &[&str] = &[
 ];
 
 /// Some servers let these replace the method or the path that the gates checked.
-const OVERRIDES: &[&str] =
-    &["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+const OVERRIDES: &[&str] = &[
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+    "x-original-uri",
+];
 
 fn parse(text: &str, barred: &[&[&str]], objection: &str) -> Result<HeaderName, String> {
     let name = HeaderName::from_str(text)
@@ -48,8 +54,23 @@ impl FromStr for Forwarded {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse(text, &[TRANSPORT, OVERRIDES, &["authorization", "cookie"]], "is never taken from the platform")
-            .map(Self)
+        parse(
+            text,
+            &[
+                TRANSPORT,
+                OVERRIDES,
+                &[
+                    "authorization",
+                    "cookie",
+                    "forwarded",
+                    "x-forwarded-host",
+                    "x-forwarded-prefix",
+                    "x-forwarded-uri",
+                ],
+            ],
+            "is never taken from the platform",
+        )
+        .map(Self)
     }
 }
 

@@ -3,6 +3,8 @@
 mod credential;
 mod file;
 mod headers;
+mod section;
+mod tls;
 mod writes;
 
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use legate_allowlist::{Method, Origin, Path, PathPattern};
 
 pub use credential::Credential;
 pub(crate) use file::parse;
+pub use tls::Tls;
 pub use writes::{Class, Standing};
 
 use crate::Rate;
@@ -54,6 +57,8 @@ pub struct Connection {
     pub expires: Option<Timestamp>,
     /// What it adds to a request.
     pub credential: Credential,
+    /// How it checks its targets, and what it shows them.
+    pub tls: Tls,
     classify: Vec<writes::Classify>,
     standing: Vec<Standing>,
 }
@@ -67,6 +72,10 @@ impl Connection {
     /// Whether `method` is within `methods`.
     pub fn allows_method(&self, method: Method) -> bool {
         self.scope.has_method(method)
+    }
+
+    pub(crate) fn paths(&self) -> Option<&[PathPattern]> {
+        self.scope.paths.as_deref()
     }
 
     /// Whether `path` is within `paths`.

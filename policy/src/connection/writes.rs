@@ -77,11 +77,19 @@ impl Connection {
         in_any_spelling.into_iter().flatten().fold(as_written, Class::max)
     }
 
-    /// The first standing approval that covers the request.
-    pub fn standing_approval(&self, method: Method, path: &Path) -> Option<&Standing> {
-        let covers = |standing: &&Standing| {
-            standing.scope.has_method(method) && standing.scope.has_path(path, PathPattern::matches)
+    /// The approvals whose limits a write must stay within, or none if no approval covers it: the first
+    /// that covers it, and any before that one that cover another spelling of its path.
+    pub fn standing_approvals(&self, method: Method, path: &Path) -> Vec<&Standing> {
+        let covers = |standing: &Standing, matches| {
+            standing.scope.has_method(method) && standing.scope.has_path(path, matches)
         };
-        self.standing.iter().find(covers)
+        let Some(first) = self.standing.iter().position(|standing| covers(standing, PathPattern::matches))
+        else {
+            return Vec::new();
+        };
+        self.standing[..=first]
+            .iter()
+            .filter(|standing| covers(standing, PathPattern::matches_loosely))
+            .collect()
     }
 }

@@ -27,7 +27,7 @@ macro_rules! from_text {
 pub(crate) use from_text;
 
 /// A value read from text through its `FromStr`.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Text<T>(pub(crate) T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
