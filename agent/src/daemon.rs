@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use legate_control_client::{Client, Settings};
 use legate_policy::ConfigDir;
-use legate_state::Journal;
+use legate_resolvers::Caller;
+use legate_state::{Journal, StateDir};
 use tokio_util::sync::CancellationToken;
 
+use crate::admin::{self, Agent};
 use crate::dispatch::Dispatcher;
+use crate::login::{Login, link_client};
 use crate::setup::Setup;
 
 /// Runs the agent. Once `drain` is cancelled it takes no new jobs, and returns when the running
@@ -21,25 +23,20 @@ pub async fn run(
     drain: CancellationToken,
     hurry: CancellationToken,
 ) -> anyhow::Result<()> {
-    let setup = Setup::load(&ConfigDir::new(config_dir))?;
-    let (config, dialer) = (setup.config.clone(), setup.dialer.clone());
-    let journal = Arc::new(Journal::default());
-    let settings = Settings {
-        url: config.control_plane.url.as_uri().clone(),
-        agent: config.id.clone(),
-        instance: journal.instance().to_owned(),
-        capacity: config.limits.concurrent_jobs,
-        keys: config.control_plane.keys.to_vec(),
-    };
-    tracing::info!(
-        agent = config.id,
-        connections = setup.policy.connections().count(),
-        "legate {} is starting",
-        env!("CARGO_PKG_VERSION")
-    );
-    let dispatcher = Dispatcher::new(setup.into_executor(state_dir, journal.clone())?, journal, &config);
+    let setup = Setup::load(&ConfigDir::new(config_dir), Caller::Agent(config_dir))?;
+    let state = StateDir::create(state_dir)?;
+    let _alone = state.lock()?;
+    let (config, stores, journal) =
+        (setup.config.clone(), setup.stores.clone(), Arc::new(Journal::default()));
+    let client = link_client(&config, &setup.dialer, journal.instance());
+    let connections = setup.policy.connections().count();
+    let executor = Arc::new(setup.into_executor(&state, journal.clone())?);
+    let dispatcher = Dispatcher::new(executor, journal, Login::new(&config), &config.limits);
+    let socket = admin::Listener::bind(state.path())?;
+    tracing::info!(agent = config.id, connections, "legate {} is starting", env!("CARGO_PKG_VERSION"));
 
-    let drained = async {
+    let stop = CancellationToken::new();
+    let wind_down = async {
         drain.cancelled().await;
         tracing::info!("draining: no new jobs are taken");
         let finished = tokio::time::timeout(
@@ -51,13 +48,15 @@ pub async fn run(
             tracing::warn!("the drain was cut short; jobs that still run are cancelled");
             dispatcher.cancel_all().await;
         }
-    };
-    let stop = CancellationToken::new();
-    let client = Client::new(settings, dialer);
-    tokio::join!(client.run(&dispatcher, stop.cancelled()), async {
-        drained.await;
         stop.cancel();
-    });
+    };
+    let agent = Agent { stores: stores.clone() };
+    tokio::join!(
+        client.run(&dispatcher, stop.cancelled()),
+        stop.run_until_cancelled(socket.serve(&agent)),
+        wind_down
+    );
+    stores.shut_down().await;
     tracing::info!("stopped");
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! The Legate agent: the command line, and the wiring of the other crates into a running agent.
 
+mod admin;
 mod cli;
 mod daemon;
 mod dispatch;
 mod logging;
+mod login;
 mod setup;
 
 pub use cli::main;

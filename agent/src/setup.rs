@@ -1,12 +1,11 @@
 //! From the admin's files to the parts that run jobs.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use legate_dial::{Dialer, TlsClient, Trust};
+use legate_dial::{Dialer, Trust};
 use legate_executor::{Executor, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
-use legate_resolvers::Stores;
+use legate_resolvers::{Caller, Stores};
 use legate_state::{Audit, Journal, StateDir};
 
 /// All that can be made without the network or the state directory.
@@ -14,25 +13,33 @@ pub(crate) struct Setup {
     pub(crate) config: AgentConfig,
     pub(crate) policy: Policy,
     pub(crate) dialer: Dialer,
-    tls: TlsClient,
-    stores: Stores,
+    pub(crate) stores: Arc<Stores>,
 }
 
 impl Setup {
-    pub(crate) fn load(directory: &ConfigDir) -> Result<Self, Problems> {
+    pub(crate) fn load(directory: &ConfigDir, caller: Caller<'_>) -> Result<Self, Problems> {
         let (config, policy) = directory.load()?;
-        let in_agent_toml =
-            |message| Problem { file: directory.path().join("agent.toml"), line: None, message };
-        let tls = Trust::system().with_bundles(&config.network.ca_files).and_then(|trust| trust.client());
-        let tls = tls.map_err(|error| in_agent_toml(format!("`ca_files`: {error}")))?;
-        let dialer = Dialer::new(tls.clone());
-        let stores = Stores::new(&config, &dialer).map_err(|error| in_agent_toml(error.to_string()))?;
-        Ok(Self { config, policy, dialer, tls, stores })
+        let (dialer, stores) = ways_out(directory, &config, caller)?;
+        Ok(Self { config, policy, dialer, stores: stores.into() })
     }
 
-    pub(crate) fn into_executor(self, state_dir: &Path, journal: Arc<Journal>) -> anyhow::Result<Executor> {
-        let audit = Audit::open(&StateDir::create(state_dir)?)?;
-        let services = Services { stores: self.stores, tls: self.tls, audit, journal };
+    pub(crate) fn into_executor(self, state: &StateDir, journal: Arc<Journal>) -> anyhow::Result<Executor> {
+        let services =
+            Services { stores: self.stores, dialer: self.dialer, audit: Audit::open(state)?, journal };
         Ok(Executor::new(self.policy, &self.config.limits, services))
     }
+}
+
+/// The parts that need only `agent.toml`.
+pub(crate) fn ways_out(
+    directory: &ConfigDir,
+    config: &AgentConfig,
+    caller: Caller<'_>,
+) -> Result<(Dialer, Stores), Problem> {
+    let problem = |message| Problem { file: directory.path().join("agent.toml"), line: None, message };
+    let proxy = config.network.proxy(|name| std::env::var(name).ok()).map_err(problem)?;
+    let dialer = Dialer::new(Trust::system().with_bundles(&config.network.ca_files), proxy)
+        .map_err(|error| problem(error.to_string()))?;
+    let stores = Stores::new(config, &dialer, caller).map_err(|error| problem(error.to_string()))?;
+    Ok((dialer, stores))
 }

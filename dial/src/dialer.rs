@@ -1,31 +1,178 @@
-//! Sockets to the agent's own services: the control plane and the stores.
+//! One proxy and trust policy, for the link, the stores and the targets (LEGATE-SEC-010).
 
-use std::net::SocketAddr;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use http::Uri;
 
-use crate::{DialError, Stream, TlsClient, connect, resolve};
+use crate::tcp::connect_by_name;
+use crate::{
+    Bundle, DialError, Identity, IdentityFiles, Proxy, ProxyUrl, Stream, TlsClient, Trust, TrustError,
+    connect, resolve,
+};
 
-/// Reaches the addresses that `agent.toml` names. Targets never go through it: they need a verdict.
+/// How the agent gets out. Clones are cheap.
 #[derive(Clone)]
 pub struct Dialer {
+    shared: Arc<Shared>,
+    /// What this one service is trusted by, besides the shared roots.
+    extra_roots: Vec<Bundle>,
+    identity: Option<IdentityFiles>,
+}
+
+struct Shared {
+    trust: Trust,
     tls: TlsClient,
+    proxy: Option<Proxy>,
+}
+
+/// The way to one of the agent's own services.
+#[derive(Clone, Copy, Debug)]
+pub enum Route<'a> {
+    /// With no proxy.
+    Direct,
+    /// Through this proxy, and never directly.
+    Via(&'a ProxyUrl),
+}
+
+impl fmt::Display for Route<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Direct => f.write_str("directly"),
+            Self::Via(proxy) => write!(f, "through the proxy {proxy}"),
+        }
+    }
 }
 
 impl Dialer {
-    /// A dialer that checks its peers with `tls`.
-    pub fn new(tls: TlsClient) -> Self {
-        Self { tls }
+    /// A dialer that trusts `trust`.
+    pub fn new(trust: Trust, proxy: Option<Proxy>) -> Result<Self, TrustError> {
+        let shared = Shared { tls: trust.client(None)?, trust, proxy };
+        Ok(Self { shared: shared.into(), extra_roots: Vec::new(), identity: None })
     }
 
-    /// A socket to the host of `uri`, with TLS unless its scheme is `http` or `ws`.
+    /// The same policy, for a service that has a private CA or wants a client certificate.
+    pub fn for_service(&self, extra_roots: &[Bundle], identity: Option<IdentityFiles>) -> Self {
+        Self { shared: self.shared.clone(), extra_roots: extra_roots.to_vec(), identity }
+    }
+
+    /// The proxy, if one is set.
+    pub fn proxy(&self) -> Option<&ProxyUrl> {
+        self.shared.proxy.as_ref().map(|proxy| &proxy.url)
+    }
+
+    /// How [`Dialer::open`] would reach `uri`.
+    pub fn route(&self, uri: &Uri) -> Route<'_> {
+        let Endpoint { host, port, is_plain } = Endpoint::of(uri);
+        // Plain text holds credentials, so it never goes to a proxy on another machine.
+        let stays_local =
+            |proxy: &Proxy| proxy.url.is_on_this_machine() && !host.parse().is_ok_and(is_cloud_metadata);
+        let applies =
+            |proxy: &&Proxy| !proxy.no_proxy.covers(host, port) && (!is_plain || stays_local(proxy));
+        self.shared.proxy.as_ref().filter(applies).map_or(Route::Direct, |proxy| Route::Via(&proxy.url))
+    }
+
+    /// A socket to one of the agent's own services, with TLS unless the scheme is `http` or `ws`.
+    /// Targets never come this way: their addresses need a verdict.
     pub async fn open(&self, uri: &Uri) -> Result<Stream, DialError> {
-        let plain = matches!(uri.scheme_str(), Some("http" | "ws"));
+        let Endpoint { host, port, is_plain } = Endpoint::of(uri);
+        let local = if is_plain { Some(local_addresses(host, port).await?) } else { None };
+        let stream = match (self.route(uri), local) {
+            (Route::Via(_), _) => self.tunnel(host, port).await?,
+            (Route::Direct, Some(addresses)) => connect(&addresses).await?.0,
+            (Route::Direct, None) => connect_by_name(host, port).await?,
+        };
+        if is_plain {
+            return Ok(stream);
+        }
+        let tls = async {
+            let identity =
+                futures_util::future::OptionFuture::from(self.identity.as_ref().map(IdentityFiles::read))
+                    .await;
+            self.tls(&self.extra_roots, identity.transpose()?.as_ref())
+        };
+        let tls = tls
+            .await
+            .map_err(|error| DialError::Tls { name: host.to_owned(), explanation: error.to_string() })?;
+        tls.handshake(host, stream).await
+    }
+
+    /// A tunnel to `host` through the proxy, whatever `no_proxy` says.
+    pub async fn tunnel(&self, host: &str, port: u16) -> Result<Stream, DialError> {
+        self.shared.proxy.as_ref().ok_or(DialError::NoProxy)?.tunnel(host, port, &self.shared.tls).await
+    }
+
+    /// A client that trusts the shared roots and `extra_roots`, and shows `identity` if asked.
+    pub fn tls(&self, extra_roots: &[Bundle], identity: Option<&Identity>) -> Result<TlsClient, TrustError> {
+        if extra_roots.is_empty() && identity.is_none() {
+            return Ok(self.shared.tls.clone());
+        }
+        self.shared.trust.clone().with_bundles(extra_roots).client(identity)
+    }
+}
+
+struct Endpoint<'a> {
+    host: &'a str,
+    port: u16,
+    is_plain: bool,
+}
+
+impl<'a> Endpoint<'a> {
+    fn of(uri: &'a Uri) -> Self {
+        let is_plain = matches!(uri.scheme_str(), Some("http" | "ws"));
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let port = uri.port_u16().unwrap_or(if plain { 80 } else { 443 });
-        let addresses: Vec<_> =
-            resolve(host).await?.into_iter().map(|address| SocketAddr::new(address, port)).collect();
-        let (stream, _) = connect(&addresses).await?;
-        if plain { Ok(stream) } else { self.tls.handshake(host, stream).await }
+        Self { host, port: uri.port_u16().unwrap_or(if is_plain { 80 } else { 443 }), is_plain }
+    }
+}
+
+/// The AWS SDK takes endpoints from the environment, so the rule for plain text is kept here too.
+async fn local_addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, DialError> {
+    let local = resolve(host)
+        .await?
+        .into_iter()
+        .filter(|&address| address.is_loopback() || is_cloud_metadata(address));
+    let local: Vec<_> = local.map(|address| SocketAddr::new(address, port)).collect();
+    if local.is_empty() { Err(DialError::PlainText { name: host.to_owned() }) } else { Ok(local) }
+}
+
+/// Where instances and containers get their own AWS credentials.
+fn is_cloud_metadata(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.segments().starts_with(&[0xfd00, 0xec2]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::NoProxy;
+
+    fn is_proxied(proxy: &str, uri: &str) -> bool {
+        let proxy = Proxy {
+            url: proxy.parse().unwrap(),
+            password_file: None,
+            no_proxy: NoProxy::lenient(".corp.test"),
+        };
+        matches!(
+            Dialer::new(Trust::system(), Some(proxy)).unwrap().route(&uri.parse().unwrap()),
+            Route::Via(_)
+        )
+    }
+
+    #[test]
+    fn plain_text_and_cloud_credentials_never_go_to_a_proxy_elsewhere() {
+        assert!(is_proxied("proxy.test:3128", "wss://control.example.test/"));
+        assert!(!is_proxied("proxy.test:3128", "https://vault.corp.test/"));
+        assert!(!is_proxied("proxy.test:3128", "http://127.0.0.1:8200/"));
+        assert!(is_proxied("127.0.0.1:3128", "http://127.0.0.1:8200/"));
+        assert!(!is_proxied("127.0.0.1:3128", "http://169.254.169.254/"));
+    }
+
+    #[tokio::test]
+    async fn plain_text_stays_on_this_machine() {
+        assert!(matches!(local_addresses("192.0.2.1", 80).await, Err(DialError::PlainText { .. })));
+        assert_eq!(local_addresses("169.254.170.2", 80).await.unwrap().len(), 1);
     }
 }

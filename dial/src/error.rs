@@ -24,6 +24,23 @@ pub enum DialError {
         /// What happened there.
         cause: io::Error,
     },
+    /// The proxy gave no tunnel.
+    #[error("the proxy {proxy} {explanation}")]
+    Proxy {
+        /// Its address, with no login.
+        proxy: String,
+        /// The cause and the remedy.
+        explanation: String,
+    },
+    /// A tunnel was asked for, and there is no proxy.
+    #[error("this goes through the proxy, but none is set; set `proxy` under [network], or HTTPS_PROXY")]
+    NoProxy,
+    /// A service on another machine was to be reached without TLS.
+    #[error("{name} is not on this machine, so credentials go to it only over TLS; use https")]
+    PlainText {
+        /// Its name.
+        name: String,
+    },
     /// The peer was reached, but no trusted session came of it.
     #[error("TLS with {name} failed: {explanation}")]
     Tls {

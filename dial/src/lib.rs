@@ -1,15 +1,19 @@
-//! Every outbound socket of the agent is made here: DNS, TCP, trust roots and TLS.
+//! Every outbound socket of the agent is made here: DNS, TCP, the proxy, trust roots and TLS.
 
 mod dialer;
 mod error;
+mod proxy;
 mod service;
+mod small_file;
 mod stream;
 mod tcp;
 mod tls;
 
-pub use dialer::Dialer;
+pub use dialer::{Dialer, Route};
 pub use error::DialError;
+pub use proxy::{NoProxy, Proxy, ProxyUrl};
 pub use service::{ServiceClient, ServiceError};
+pub use small_file::{read_small_file, read_small_file_now};
 pub use stream::Stream;
 pub use tcp::{connect, resolve};
-pub use tls::{TlsClient, Trust, TrustError};
+pub use tls::{Bundle, Identity, IdentityFiles, TlsClient, Trust, TrustError};

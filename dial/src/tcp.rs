@@ -63,6 +63,12 @@ pub async fn connect(addresses: &[SocketAddr]) -> Result<(Stream, SocketAddr), D
     }
 }
 
+pub(crate) async fn connect_by_name(host: &str, port: u16) -> Result<Stream, DialError> {
+    let addresses: Vec<_> =
+        resolve(host).await?.into_iter().map(|address| SocketAddr::new(address, port)).collect();
+    Ok(connect(&addresses).await?.0)
+}
+
 #[allow(clippy::disallowed_methods, reason = "this is the one place that dials")]
 async fn connect_one(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;

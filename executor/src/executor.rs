@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use legate_dial::TlsClient;
+use legate_dial::Dialer;
 use legate_policy::{Inert, Limits, Policy};
 use legate_protocol::{Code, Failure, Job, JobId, Lease, Outcome, Sent};
 use legate_resolvers::Stores;
@@ -20,9 +20,9 @@ use crate::slots::Slots;
 /// What the executor works with, besides the policy.
 pub struct Services {
     /// Where secrets come from.
-    pub stores: Stores,
-    /// Checks the certificates of targets.
-    pub tls: TlsClient,
+    pub stores: Arc<Stores>,
+    /// The proxy and trust policy.
+    pub dialer: Dialer,
     /// Gets a line for every job.
     pub audit: Audit,
     /// Learns of every write before it is sent.

@@ -7,9 +7,12 @@ mod executor;
 mod gates;
 mod pipeline;
 mod pool;
+mod probe;
+mod reach;
 mod refusal;
 mod scrub;
 mod slots;
 mod socket;
 
 pub use executor::{Call, Executor, Finished, Services};
+pub use probe::probe;

@@ -47,18 +47,21 @@ impl Executor {
         let bound = binding::check(granted)?;
         let inside = ceiling::check(bound, &self.counters)?;
 
-        let _slot = self.slots.take().await?;
+        let _place = self.slots.place(&inside.connection.name, &call.job.consumer)?;
         let cleared = network::clear(inside, &policy, &mut trail.facts).await?;
         let permit = confirm::check(cleared, &self.counters, &mut trail.facts)?;
+        let stripped = strip::headers_and_query(permit);
+        let credentialed = inject::credential(stripped, &self.services.stores).await?;
 
+        // Taken this late so that a slow store or resolver holds up only its own jobs.
+        let _turn = self.slots.turn(&credentialed.origin, &call.job.consumer).await;
         // A write takes room for its answer beforehand, so that it never runs only to lose it.
-        let answer_bytes = if permit.is_write() { permit.connection.max_response_bytes } else { 0 };
+        let answer_bytes =
+            if credentialed.is_write() { credentialed.connection.max_response_bytes } else { 0 };
         if !memory.grow_by(SOCKET_BYTES + answer_bytes) {
             return Err(Refusal::out_of_memory());
         }
 
-        let stripped = strip::headers_and_query(permit);
-        let credentialed = inject::credential(stripped, &self.services.stores).await?;
         let answering = send::request(credentialed, self, trail).await?;
         read::answer(answering, &self.pool, memory, answer_bytes).await
     }

@@ -4,13 +4,15 @@
 //! job's own verdict admitted (LEGATE-SEC-003).
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use legate_allowlist::Origin;
+use legate_allowlist::{Admitted, Origin};
+use legate_policy::Connection;
 use parking_lot::Mutex;
 
+use crate::reach::ClientPem;
 use crate::socket::Socket;
 
 /// Below the minute after which firewalls and balancers tend to drop an idle flow without a word.
@@ -18,12 +20,31 @@ const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 const MAX_IDLE: usize = 256;
 
-/// The connection is part of it so that a late answer to one credential cannot reach a job that
-/// scrubs for another.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct PoolKey {
-    pub(crate) connection: String,
-    pub(crate) origin: Origin,
+    /// So that a late answer to one credential cannot reach a job that scrubs for another, and no
+    /// socket outlives the TLS settings that it was made under.
+    connection: SameConnection,
+    origin: Origin,
+    /// A hash of the client certificate and key that the socket showed.
+    client: Option<u64>,
+}
+
+/// Equal only to the very same loaded file.
+struct SameConnection(Arc<Connection>);
+
+impl PartialEq for SameConnection {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for SameConnection {}
+
+impl Hash for SameConnection {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Arc::as_ptr(&self.0).hash(hasher);
+    }
 }
 
 #[derive(Default)]
@@ -43,12 +64,23 @@ impl Pool {
         pool
     }
 
-    pub(crate) fn take(&self, key: &PoolKey, admitted: &[SocketAddr]) -> Option<Socket> {
+    pub(crate) fn key(
+        &self,
+        connection: &Arc<Connection>,
+        origin: &Origin,
+        client: Option<&ClientPem>,
+    ) -> PoolKey {
+        let client = client
+            .map(|pem| self.0.lock().sockets.hasher().hash_one([pem.certificate.expose(), pem.key.expose()]));
+        PoolKey { connection: SameConnection(connection.clone()), origin: origin.clone(), client }
+    }
+
+    pub(crate) fn take(&self, key: &PoolKey, admitted: &Admitted) -> Option<Socket> {
         let mut idle = self.0.lock();
         let Idle { sockets, count } = &mut *idle;
         let sockets = sockets.get_mut(key)?;
         loop {
-            let newest = sockets.iter().rposition(|(_, socket)| admitted.contains(&socket.address))?;
+            let newest = sockets.iter().rposition(|(_, socket)| socket.hop.rule_in(admitted).is_some())?;
             let (_, mut socket) = sockets.remove(newest);
             *count -= 1;
             if socket.is_reusable() {

@@ -3,7 +3,6 @@
 //! No background task owns the socket: whoever holds it drives it, and dropping it closes it at once.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
@@ -15,11 +14,13 @@ use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use legate_dial::Stream;
 
+use crate::reach::Hop;
+
 /// Also the limit on a response's status line and headers together.
 const BUFFER_BYTES: usize = 48 << 10;
 
 pub(crate) struct Socket {
-    pub(crate) address: SocketAddr,
+    pub(crate) hop: Hop,
     sender: SendRequest<Full<Bytes>>,
     /// Gone once either end has closed.
     driver: Option<Box<Connection<TokioIo<Stream>, Full<Bytes>>>>,
@@ -33,7 +34,7 @@ pub(crate) struct Unanswered {
 }
 
 impl Socket {
-    pub(crate) async fn over(stream: Stream, address: SocketAddr) -> hyper::Result<Self> {
+    pub(crate) async fn over(stream: Stream, hop: Hop) -> hyper::Result<Self> {
         let mut builder = Builder::new();
         // Some embedded servers know header names only in Title-Case, and no server minds it.
         builder
@@ -41,7 +42,7 @@ impl Socket {
             .max_buf_size(BUFFER_BYTES)
             .allow_obsolete_multiline_headers_in_responses(true);
         let (sender, driver) = builder.handshake(TokioIo::new(stream)).await?;
-        Ok(Self { address, sender, driver: Some(Box::new(driver)) })
+        Ok(Self { hop, sender, driver: Some(Box::new(driver)) })
     }
 
     pub(crate) async fn send(

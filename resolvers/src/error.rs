@@ -13,6 +13,12 @@ pub enum Cause {
     Throttled,
     /// The store is down, sealed, or out of reach.
     Unreachable,
+    /// The store did not answer in time.
+    Stalled,
+    /// The store answered that it had failed.
+    Failed,
+    /// Another writer was quicker.
+    Conflict,
     /// What was read cannot be a credential.
     Invalid,
 }
@@ -24,7 +30,8 @@ impl Cause {
             Self::NotFound => "not_found",
             Self::Denied => "denied",
             Self::Throttled => "throttled",
-            Self::Unreachable => "unreachable",
+            Self::Unreachable | Self::Stalled => "unreachable",
+            Self::Failed | Self::Conflict => "failed",
             Self::Invalid => "invalid",
         }
     }
@@ -46,6 +53,14 @@ impl StoreError {
     /// The kind of failure.
     pub fn cause(&self) -> Cause {
         self.cause
+    }
+
+    /// Turns "there is no such secret" from an error into an answer.
+    pub(crate) fn if_present<T>(read: Result<T, Self>) -> Result<Option<T>, Self> {
+        match read {
+            Err(error) if error.cause == Cause::NotFound => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     pub(crate) fn about(self, subject: impl Display) -> Self {

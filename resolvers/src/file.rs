@@ -1,104 +1,189 @@
 //! The file store, and the files that the agent logs in with (LEGATE-SEC-006).
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, DirBuilder, Metadata};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use legate_policy::{AgentConfig, SecretRef};
 use tokio::sync::Semaphore;
-use zeroize::Zeroizing;
 
-use crate::{Cause, Secret, StoreError};
+use crate::{Caller, Cause, Secret, StoreError};
 
-const MAX_FILE_BYTES: u64 = 256 << 10;
 /// A read on a dead network mount blocks its thread for good, so each store gets only so many.
 const THREADS_PER_STORE: usize = 8;
+/// Windows editors put it before the text.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A folder with one file per secret.
 pub(crate) struct FileStore {
     directory: PathBuf,
     login_files: Vec<PathBuf>,
+    /// Where nothing may be written.
+    read_only: Option<PathBuf>,
     threads: Arc<Semaphore>,
+    writing: parking_lot::Mutex<()>,
 }
 
 impl FileStore {
-    pub(crate) fn new(directory: PathBuf, login_files: Vec<PathBuf>) -> Arc<Self> {
-        Arc::new(Self { directory, login_files, threads: Semaphore::new(THREADS_PER_STORE).into() })
+    pub(crate) fn new(directory: &Path, config: &AgentConfig, caller: Caller<'_>) -> Arc<Self> {
+        Arc::new(Self {
+            directory: directory.to_owned(),
+            login_files: config
+                .login_files()
+                .into_iter()
+                .map(PathBuf::from)
+                .chain(aws_login_files())
+                .collect(),
+            read_only: if let Caller::Agent(config_dir) = caller {
+                Some(config_dir.to_owned())
+            } else {
+                None
+            },
+            threads: Semaphore::new(THREADS_PER_STORE).into(),
+            writing: ().into(),
+        })
     }
 
     pub(crate) async fn read(self: &Arc<Self>, path: &str) -> Result<Secret, StoreError> {
-        let (store, file) = (self.clone(), self.directory.join(path));
-        let thread = self.threads.clone().acquire_owned().await;
-        off_thread(move || {
-            let _thread = thread;
-            store.read_confined(&file).map_err(|error| error.about(file.display()))
+        self.off_thread(path, Self::read_now).await
+    }
+
+    pub(crate) async fn write(
+        self: &Arc<Self>,
+        reference: &SecretRef,
+        value: &Secret,
+    ) -> Result<(), StoreError> {
+        let (field, value) = (reference.field().map(str::to_owned), Secret::new(value.expose()));
+        self.off_thread(reference.location().path(), move |store, file| {
+            store.write_now(file, field.as_deref(), value)
         })
         .await
     }
 
-    fn read_confined(&self, file: &Path) -> Result<Secret, StoreError> {
-        // Links are followed, since Kubernetes mounts are made of them, but not out of the folder.
+    pub(crate) async fn check(self: &Arc<Self>) -> Result<String, StoreError> {
+        self.off_thread("", |_, folder| {
+            fs::canonicalize(folder).map(|real| format!("reads {}", real.display())).map_err(describe)
+        })
+        .await
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        path: &str,
+        work: impl FnOnce(&Self, &Path) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (store, file) = (self.clone(), self.directory.join(path));
+        let thread = self.threads.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _thread = thread;
+            work(&store, &file).map_err(|error| error.about(file.display()))
+        });
+        done.await.unwrap_or_else(|_| Err(Cause::Failed.because("the work was abandoned")))
+    }
+
+    fn read_now(&self, file: &Path) -> Result<Secret, StoreError> {
+        let (bytes, metadata) = legate_dial::read_small_file_now(&self.confine(file)?).map_err(describe)?;
+        self.refuse_login_file(&metadata)?;
+        Ok(without_mark(&bytes))
+    }
+
+    fn write_now(&self, file: &Path, field: Option<&str>, value: Secret) -> Result<(), StoreError> {
+        let _alone = self.writing.lock();
+        let existing = file.ancestors().find(|path| path.exists()).unwrap_or(file);
+        let real = self.confine(existing)?;
+        if self.read_only.as_ref().is_some_and(|config_dir| {
+            fs::canonicalize(config_dir).is_ok_and(|real_dir| real.starts_with(real_dir))
+        }) {
+            return Err(Cause::Denied.because(
+                "the running agent never writes inside the config directory; keep this store elsewhere",
+            ));
+        }
+        self.refuse_login_file(&fs::metadata(&real).map_err(describe)?)?;
+        let content = match field {
+            Some(field) => {
+                Secret::with_field(StoreError::if_present(self.read_now(file))?.as_ref(), field, &value)?
+            }
+            None => value,
+        };
+        // Reading drops one line ending, so a value that ends in one needs another.
+        let ending: &[u8] = if content.expose().ends_with(b"\n") { b"\n" } else { b"" };
+        // Whoever may read the folder as its group, such as the service, may read a new file too.
+        let folder_mode = fs::metadata(&self.directory).map_err(describe)?.mode() & 0o750;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(folder_mode)
+            .create(file.parent().unwrap_or(file))
+            .map_err(describe)?;
+        legate_policy::save(
+            file,
+            Secret::new([content.expose(), ending].concat()).expose(),
+            folder_mode & 0o640,
+        )
+        .map_err(describe)
+    }
+
+    /// Links are followed, since Kubernetes mounts are made of them, but not out of the folder.
+    fn confine(&self, file: &Path) -> Result<PathBuf, StoreError> {
         let real = fs::canonicalize(file).map_err(describe)?;
         if !real.starts_with(fs::canonicalize(&self.directory).map_err(describe)?) {
             return Err(Cause::Denied
                 .because("it links to a place outside the store's directory; add a store for that place"));
         }
-        let (secret, metadata) = read_file(&real)?;
-        let is_same = |login: Metadata| (login.dev(), login.ino()) == (metadata.dev(), metadata.ino());
+        Ok(real)
+    }
+
+    fn refuse_login_file(&self, file: &Metadata) -> Result<(), StoreError> {
+        let is_same = |login: Metadata| (login.dev(), login.ino()) == (file.dev(), file.ino());
         if self.login_files.iter().any(|login| fs::metadata(login).is_ok_and(is_same)) {
-            return Err(Cause::Denied
-                .because("the agent itself logs in with this file, so it is never sent to a target"));
+            return Err(
+                Cause::Denied.because("the agent itself logs in with this file, so no reference reaches it")
+            );
         }
-        Ok(secret)
+        Ok(())
     }
 }
 
-/// Reads a token or password that the agent itself logs in with: one line of visible ASCII, or spaces.
+/// Reads a token that the agent itself logs in with: one line of ASCII.
 pub async fn read_credential_file(file: &Path) -> Result<Secret, StoreError> {
-    let owned = file.to_owned();
-    let read = off_thread(move || {
-        let secret = read_file(&owned)?.0.select(None)?;
-        if !secret.expose().iter().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Err(Cause::Invalid.because(
-                "it must hold one line of ASCII text; take out any other line, or save it as UTF-8",
-            ));
-        }
-        Ok(secret)
-    });
-    read.await.map_err(|error| error.about(file.display()))
-}
-
-async fn off_thread(
-    read: impl FnOnce() -> Result<Secret, StoreError> + Send + 'static,
-) -> Result<Secret, StoreError> {
-    tokio::task::spawn_blocking(read)
-        .await
-        .unwrap_or_else(|_| Err(Cause::Unreachable.because("the read was abandoned")))
-}
-
-/// The file less one final line ending, which editors add.
-fn read_file(file: &Path) -> Result<(Secret, Metadata), StoreError> {
-    // Opening a pipe would wait for a writer.
-    let metadata = fs::metadata(file).map_err(describe)?;
-    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-        return Err(Cause::Invalid.because("it must be a regular file of at most 256 KiB"));
+    let token = without_mark(
+        &legate_dial::read_small_file(file).await.map_err(|error| Cause::Denied.because(error))?,
+    );
+    if token.expose().is_empty() || !token.expose().iter().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Err(Cause::Invalid
+            .because("it must hold the token alone, on one line, in ASCII or UTF-8")
+            .about(file.display()));
     }
-    // With room for all of it, no copy is left behind by a growing buffer.
-    let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
-    File::open(file).and_then(|open| open.take(MAX_FILE_BYTES).read_to_end(&mut bytes)).map_err(describe)?;
-    let text = bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(&bytes);
-    Ok((Secret::new(text), metadata))
+    Ok(token)
+}
+
+fn without_mark(bytes: &[u8]) -> Secret {
+    Secret::new(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
 }
 
 fn describe(error: io::Error) -> StoreError {
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
-            Cause::NotFound.because("no such file; create it")
+            Cause::NotFound.because("it does not exist; create it")
         }
         io::ErrorKind::PermissionDenied => {
-            Cause::Denied.because("permission denied; let the user that runs legate read it")
+            Cause::Denied.because("permission denied; give the user that runs legate access to it")
         }
-        _ => Cause::Unreachable.because(error),
+        io::ErrorKind::InvalidData => Cause::Invalid.because(error),
+        _ => Cause::Failed.because(error),
     }
+}
+
+/// Where the AWS credential chain may find the agent's own identity.
+fn aws_login_files() -> impl Iterator<Item = PathBuf> {
+    let variables = [
+        "AWS_SHARED_CREDENTIALS_FILE",
+        "AWS_CONFIG_FILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    ];
+    let in_home = std::env::var_os("HOME")
+        .map(|home| [".aws/credentials", ".aws/config"].map(|file| PathBuf::from(&home).join(file)));
+    variables.into_iter().filter_map(std::env::var_os).map(PathBuf::from).chain(in_home.into_iter().flatten())
 }

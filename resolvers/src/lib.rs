@@ -2,14 +2,15 @@
 
 #[cfg(feature = "aws")]
 mod aws;
+mod backend;
 mod error;
 mod file;
 mod secret;
-mod sharing;
+mod store;
 mod stores;
 mod vault;
 
 pub use error::{Cause, StoreError};
 pub use file::read_credential_file;
 pub use secret::Secret;
-pub use stores::{SetupError, Stores};
+pub use stores::{Caller, SetupError, Stores};

@@ -40,12 +40,26 @@ impl Secret {
         Ok(selected)
     }
 
-    fn field(&self, name: &str) -> Result<Self, StoreError> {
+    /// The JSON object `document`, or a new one, with `value` under `name` and all else as it was.
+    pub(crate) fn with_field(document: Option<&Self>, name: &str, value: &Self) -> Result<Self, StoreError> {
+        let not_text = || Cause::Invalid.because("a field holds text, and the value is not UTF-8");
+        let text = std::str::from_utf8(value.expose()).map_err(|_| not_text())?;
+        let value = serde_json::value::to_raw_value(text).map_err(|_| not_text())?;
+        let mut object = document.map(Self::object).transpose()?.unwrap_or_default();
+        object.insert(name.to_owned(), &value);
+        serde_json::to_vec(&object).map(Self::new).map_err(|_| not_text())
+    }
+
+    fn object(&self) -> Result<BTreeMap<String, &RawValue>, StoreError> {
         // serde's errors quote their input, so they are dropped.
-        let object: BTreeMap<String, &RawValue> = serde_json::from_slice(self.expose()).map_err(|_| {
+        serde_json::from_slice(self.expose()).map_err(|_| {
             Cause::Invalid
                 .because("the value is not a JSON object, so it has no fields; leave the `#` part out")
-        })?;
+        })
+    }
+
+    fn field(&self, name: &str) -> Result<Self, StoreError> {
+        let object = self.object()?;
         let json = object.get(name).map(|value| value.get()).filter(|&json| json != "null");
         let json = json.ok_or_else(|| {
             Cause::NotFound

@@ -1,58 +1,52 @@
-//! The configured stores, behind one way to read them.
+//! The configured stores, by name.
 
-use std::collections::{BTreeMap, HashMap};
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use legate_dial::{Dialer, ServiceClient};
-use legate_policy::{AgentConfig, Location, SecretRef, StoreConfig};
+use futures_util::future::join_all;
+use legate_dial::Dialer;
+use legate_policy::{AgentConfig, Location, SecretRef, Selector};
 
-use crate::file::FileStore;
-use crate::sharing::SharedReads;
-use crate::vault::Vault;
+use crate::backend::{Backend, in_time};
+use crate::store::Store;
 use crate::{Cause, Secret, StoreError};
-
-/// The longest that one read may take, retries included.
-pub(crate) const READ_LIMIT: Duration = Duration::from_secs(5);
 
 /// A store that cannot be set up.
 #[derive(Debug, thiserror::Error)]
 #[error("[stores.{store}]: {remedy}")]
 pub struct SetupError {
     store: String,
-    remedy: String,
+    remedy: &'static str,
 }
 
-enum Backend {
-    Vault(Box<Vault>),
-    #[cfg(feature = "aws")]
-    Aws(Box<crate::aws::SecretsManager>),
-    File(Arc<FileStore>),
-    Env,
+/// On whose behalf the stores are used.
+#[derive(Clone, Copy, Debug)]
+pub enum Caller<'a> {
+    /// The running agent, which never writes inside this config directory.
+    Agent(&'a Path),
+    /// A command that an admin runs.
+    Admin,
 }
 
 /// Every entry of `[stores]`. Setting them up touches none of them.
-pub struct Stores {
-    backends: HashMap<String, Backend>,
-    shared: SharedReads,
-}
+pub struct Stores(BTreeMap<String, Arc<Store>>);
 
 impl Stores {
     /// Sets up the stores of `config`, which get out through `dialer`.
-    pub fn new(config: &AgentConfig, dialer: &Dialer) -> Result<Self, SetupError> {
-        let mut backends = HashMap::new();
+    pub fn new(config: &AgentConfig, dialer: &Dialer, caller: Caller<'_>) -> Result<Self, SetupError> {
+        let mut stores = BTreeMap::new();
         for (name, store) in &config.stores {
-            let backend = Backend::new(store, config, dialer)
+            let backend = Backend::new(store, config, dialer, caller)
                 .map_err(|remedy| SetupError { store: name.clone(), remedy })?;
-            backends.insert(name.clone(), backend);
+            stores.insert(name.clone(), Store::new(store.clone(), backend));
         }
-        Ok(Self { backends, shared: SharedReads::default() })
+        Ok(Self(stores))
     }
 
     /// The secret of each field, for a job that `arrived` at that moment. Each path is read once,
-    /// so that a user name and its password come from the same version.
+    /// so that a user name and its password come from the same version or lease.
     pub async fn resolve<'f>(
         &self,
         fields: &'f BTreeMap<String, SecretRef>,
@@ -63,10 +57,13 @@ impl Stores {
         for (name, reference) in fields {
             let location = reference.location();
             let document = match documents.iter().find(|(read, _)| *read == location) {
-                Some((_, document)) => Ok(document.clone()),
-                None => self.shared.read(location, arrived, self.fetch(location)).await,
+                Some((_, document)) => document.clone(),
+                None => self
+                    .named(location.store())?
+                    .read(location, arrived)
+                    .await
+                    .map_err(|error| error.about(reference))?,
             };
-            let document = document.map_err(|error| error.about(reference))?;
             secrets.push((
                 name.as_str(),
                 document.select(reference.field()).map_err(|error| error.about(reference))?,
@@ -76,62 +73,74 @@ impl Stores {
         Ok(secrets)
     }
 
-    async fn fetch(&self, location: &Location) -> Result<Secret, StoreError> {
-        let backend = self.backends.get(location.store());
-        let backend = backend.ok_or_else(|| {
-            Cause::NotFound.because("there is no such store; add it to agent.toml and restart")
-        })?;
-        let too_slow =
-            |_| Err(Cause::Unreachable.because(format!("the store gave no answer within {READ_LIMIT:?}")));
-        tokio::time::timeout(READ_LIMIT, backend.read(location)).await.unwrap_or_else(too_slow)
-    }
-}
-
-impl Backend {
-    fn new(store: &StoreConfig, config: &AgentConfig, dialer: &Dialer) -> Result<Self, String> {
-        let http = || ServiceClient::new(dialer.clone());
-        Ok(match store {
-            StoreConfig::Vault(vault) => Self::Vault(Box::new(Vault::new(vault, http()))),
-            #[cfg(feature = "aws")]
-            StoreConfig::Aws(aws) => Self::Aws(Box::new(crate::aws::SecretsManager::new(aws, http()))),
-            #[cfg(not(feature = "aws"))]
-            StoreConfig::Aws(_) => {
-                return Err("this build has no AWS support; use one with the `aws` feature".into());
-            }
-            StoreConfig::File(files) => {
-                let login_files =
-                    config.login_files().into_iter().map(PathBuf::from).chain(aws_login_files());
-                Self::File(FileStore::new(files.directory.to_path_buf(), login_files.collect()))
-            }
-            StoreConfig::Env(_) => Self::Env,
-        })
+    /// Stores `value` at `reference`, which must be under its store's `writable` list. Other fields
+    /// of the same secret are kept.
+    pub async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
+        let location = reference.location();
+        let store = self.named(location.store())?;
+        let written = if !store.config.may_write(location.path()) {
+            Err(Cause::Denied
+                .because("the path is not under the store's `writable` list; add it there, in agent.toml"))
+        } else if *location.selector() != Selector::Current {
+            Err(Cause::Invalid.because("a write makes a new version; take the `?` part out"))
+        } else if value.expose().is_empty() {
+            Err(Cause::Invalid.because("the value is empty"))
+        } else {
+            in_time(store.backend.write(reference, value)).await
+        };
+        store.evict(|cached| cached.path() == location.path());
+        written.map_err(|error| error.about(reference))
     }
 
-    async fn read(&self, location: &Location) -> Result<Secret, StoreError> {
-        // Boxed, so that a job on a small store does not carry the state of a large client.
-        match self {
-            Self::Vault(vault) => Box::pin(vault.read(location)).await,
-            #[cfg(feature = "aws")]
-            Self::Aws(aws) => Box::pin(aws.read(location)).await,
-            Self::File(files) => files.read(location.path()).await,
-            Self::Env => {
-                std::env::var_os(location.path()).map(|value| Secret::new(value.into_vec())).ok_or_else(
-                    || Cause::NotFound.because("the variable is not set; set it where the agent is started"),
-                )
+    /// A target answered 401 to these secrets, so the next job must not be given them from memory.
+    pub fn rejected(&self, fields: &BTreeMap<String, SecretRef>) {
+        for location in fields.values().map(SecretRef::location) {
+            let Ok(store) = self.named(location.store()) else { continue };
+            store.evict(|cached| cached == location);
+            if let Backend::Vault(vault) = &store.backend {
+                vault.leases.rejected(location);
             }
         }
     }
-}
 
-/// Where the AWS credential chain may find the agent's own identity.
-fn aws_login_files() -> impl Iterator<Item = PathBuf> {
-    let variables = [
-        "AWS_SHARED_CREDENTIALS_FILE",
-        "AWS_CONFIG_FILE",
-        "AWS_WEB_IDENTITY_TOKEN_FILE",
-        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    ];
-    let in_home = std::env::var_os("HOME")
-        .map(|home| [".aws/credentials", ".aws/config"].map(|file| PathBuf::from(&home).join(file)));
-    variables.into_iter().filter_map(std::env::var_os).map(PathBuf::from).chain(in_home.into_iter().flatten())
+    /// Forgets the cached values and leases of one store, or of all, and says how many there were.
+    pub fn clear(&self, only: Option<&str>) -> Result<usize, StoreError> {
+        let stores = match only {
+            Some(name) => vec![self.named(name)?],
+            None => self.0.values().collect(),
+        };
+        let leases = |store: &Store| {
+            if let Backend::Vault(vault) = &store.backend { vault.leases.retire_all() } else { 0 }
+        };
+        Ok(stores.into_iter().map(|store| store.evict(|_| true) + leases(store)).sum())
+    }
+
+    /// Logs in to the store of that name, and says how in words for an admin.
+    pub async fn check_login(&self, name: &str) -> Result<String, StoreError> {
+        in_time(self.named(name)?.backend.log_in()).await
+    }
+
+    /// Each store's name and address, with the dialer that reaches it.
+    pub fn services(&self) -> Vec<(&str, String, &Dialer)> {
+        let each = self.0.iter().map(|(name, store)| (name.as_str(), store.backend.services()));
+        each.flat_map(|(name, services)| {
+            services.into_iter().map(move |(address, dialer)| (name, address, dialer))
+        })
+        .collect()
+    }
+
+    /// Revokes the leases that were issued, and the tokens that logging in gave.
+    pub async fn shut_down(&self) {
+        let vaults = self
+            .0
+            .values()
+            .filter_map(|store| if let Backend::Vault(vault) = &store.backend { Some(vault) } else { None });
+        join_all(vaults.map(|vault| vault.shut_down())).await;
+    }
+
+    fn named(&self, name: &str) -> Result<&Arc<Store>, StoreError> {
+        self.0.get(name).ok_or_else(|| {
+            Cause::NotFound.because(format!("agent.toml had no [stores.{name}] when the agent started"))
+        })
+    }
 }

@@ -1,13 +1,13 @@
 //! The state directory.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 /// A file in the state directory cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot write {} ({cause}); {}", path.display(), remedy(cause))]
+#[error("cannot use {} ({cause}); {}", path.display(), remedy(cause))]
 pub struct StateError {
     path: PathBuf,
     cause: io::Error,
@@ -22,6 +22,9 @@ impl StateError {
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space on its disk",
+        io::ErrorKind::WouldBlock => {
+            "another agent runs on it; stop that one, or give each its own --state-dir"
+        }
         _ => "point --state-dir at a folder that this user may write",
     }
 }
@@ -37,7 +40,18 @@ impl StateDir {
         Ok(Self(path.to_owned()))
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    /// Claims the folder for this process, until the result is dropped or the process ends.
+    pub fn lock(&self) -> Result<File, StateError> {
+        let claim = || {
+            let folder = File::open(&self.0)?;
+            folder.try_lock()?;
+            Ok(folder)
+        };
+        claim().map_err(StateError::at(&self.0))
+    }
+
+    /// The folder.
+    pub fn path(&self) -> &Path {
         &self.0
     }
 }

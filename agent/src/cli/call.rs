@@ -9,6 +9,8 @@ use anyhow::{Context, bail};
 use legate_executor::{Call, Finished};
 use legate_policy::Period;
 use legate_protocol::{Audience, Budget, HttpRequest, Job, JobId, MAX_MESSAGE_BYTES, Outcome, Sent};
+use legate_resolvers::Caller;
+use legate_state::StateDir;
 
 use super::{Directories, REFUSED, output};
 use crate::setup::Setup;
@@ -51,13 +53,16 @@ fn parse_header(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let setup = Setup::load(&directories.config())?;
-    let mut memory = Budget::new(setup.config.limits.memory.0).empty_lease();
-    let executor = setup.into_executor(&directories.state_dir, Arc::default())?;
     let include = arguments.include;
     let call = arguments.into_call()?;
+    let setup = Setup::load(&directories.config(), Caller::Admin)?;
+    let (mut memory, stores) =
+        (Budget::new(setup.config.limits.memory.0).empty_lease(), setup.stores.clone());
+    let executor = setup.into_executor(&StateDir::create(&directories.state_dir)?, Arc::default())?;
     let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
-    Ok(report(executor.run(&call, &mut memory, interrupted).await, include))
+    let finished = executor.run(&call, &mut memory, interrupted).await;
+    stores.shut_down().await;
+    Ok(report(finished, &call.job.http.headers, include))
 }
 
 impl Arguments {
@@ -71,7 +76,10 @@ impl Arguments {
         let method = self.method.as_deref().unwrap_or(if has_data { "POST" } else { "GET" }).to_uppercase();
         let (connection, url) = match self.second {
             Some(url) => (Some(self.first), url),
-            None => (None, self.first),
+            None if self.first.contains("://") => (None, self.first),
+            None => {
+                bail!("give a connection and a path, as in `legate call grafana /api/health`, or a whole URL")
+            }
         };
         let job = Job {
             id: format!("local-{}", JobId::random()).try_into()?,
@@ -110,16 +118,20 @@ fn read_data(data: &str) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn report(finished: Finished, include: bool) -> ExitCode {
+fn report(finished: Finished, asked: &[(String, String)], include: bool) -> ExitCode {
     match finished.outcome {
-        Outcome::Answered { http, redactions, dropped_headers } => {
+        Outcome::Answered { http, redactions, mut dropped_headers } => {
             if include {
                 output::line(format!("HTTP/1.1 {}", http.status));
                 http.headers.iter().for_each(|(name, value)| output::line(format!("{name}: {value}")));
                 output::line("");
-                if !dropped_headers.is_empty() {
-                    output::note("headers left out", dropped_headers.join(", "));
-                }
+            }
+            // The target's own are worth a line only beside those that were kept.
+            dropped_headers.retain(|dropped| {
+                include || asked.iter().any(|(name, _)| name.eq_ignore_ascii_case(dropped))
+            });
+            if !dropped_headers.is_empty() {
+                output::note("headers left out", dropped_headers.join(", "));
             }
             if redactions > 0 {
                 output::note("places scrubbed", redactions);

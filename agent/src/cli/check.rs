@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use legate_policy::Problem;
+use legate_resolvers::Caller;
 use serde_json::json;
 
 use super::{BAD_INPUT, Directories, output};
@@ -16,7 +17,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let loaded = Setup::load(&directories.config());
+    let loaded = Setup::load(&directories.config(), Caller::Admin);
     let (errors, warnings) = match &loaded {
         Ok(setup) => (Vec::new(), warnings(setup)),
         Err(problems) => (problems.0.clone(), Vec::new()),

@@ -60,6 +60,8 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
 async fn explain(allowlist: &Allowlist, request: Request<'_>, given: &[IpAddr]) -> Explanation {
     let addresses = if !given.is_empty() {
         given.to_vec()
+    } else if allowlist.goes_via_proxy(request) {
+        Vec::new()
     } else if let Some(denial) = allowlist.refusal_before_lookup(request) {
         return denial.into();
     } else {

@@ -1,10 +1,13 @@
 //! The command line.
 
+mod cache;
 mod call;
 mod check;
+mod doctor;
 mod explain;
 mod output;
 mod run;
+mod secrets;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -61,11 +64,19 @@ enum Command {
     Run,
     /// Validate every file, offline
     Check(check::Arguments),
+    /// Try every step from config to target, and name the first that fails
+    Doctor(doctor::Arguments),
     /// Run one job here, through the same gates as the platform's
     Call(call::Arguments),
     /// Work with allowlist.toml
     #[command(subcommand)]
     Allowlist(AllowlistCommand),
+    /// Work with the secret stores
+    #[command(subcommand)]
+    Secrets(secrets::Command),
+    /// Work with the running agent's cache of secrets
+    #[command(subcommand)]
+    Cache(cache::Command),
 }
 
 #[derive(Subcommand)]
@@ -103,6 +114,9 @@ impl Command {
         match self {
             Self::Run => run::run(directories).await,
             Self::Check(arguments) => check::run(&arguments, directories).await,
+            Self::Doctor(arguments) => doctor::run(&arguments, directories).await,
+            Self::Secrets(command) => command.run(directories).await,
+            Self::Cache(command) => command.run(directories).await,
             Self::Call(arguments) => call::run(arguments, directories).await,
             Self::Allowlist(AllowlistCommand::Explain(arguments)) => {
                 explain::run(&arguments, directories).await

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use legate_control_client::Link;
-use legate_protocol::{Code, Failure, Frame, Job, JobId, Lease, Sent};
+use legate_protocol::{BrokenJob, Code, Failure, Frame, Job, JobId, Lease, Sent};
 
 use super::{Jobs, Shared};
 
@@ -65,8 +65,25 @@ impl Shared {
         }
     }
 
+    pub(super) fn refusal_of_broken(
+        &self,
+        jobs: &mut Jobs,
+        job: &BrokenJob,
+        link: &Link,
+    ) -> (Failure, &'static str) {
+        if let Some(Admission::Refuse(duplicate, detail)) = self.look_up(jobs, &job.id, None, link) {
+            return (duplicate, detail);
+        }
+        // Another instance, of a release that could read it, may have run it.
+        let is_foreign =
+            job.instance.as_ref().is_some_and(|written| written.trim_matches('"') != self.journal.instance());
+        let is_unknowable =
+            is_foreign || job.sent_at.is_some_and(|sent_at| self.journal.may_have_forgotten(sent_at));
+        (Failure::new(job.code, if is_unknowable { Sent::Maybe } else { Sent::No }), job.detail)
+    }
+
     /// What a known id gets. `digest` is absent for a broken job, which matches no earlier one.
-    pub(super) fn look_up(
+    fn look_up(
         &self,
         jobs: &mut Jobs,
         id: &JobId,

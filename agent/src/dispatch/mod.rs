@@ -5,26 +5,26 @@ mod kept;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use legate_control_client::{Handler, Link, Outgoing};
+use legate_control_client::{Handler, Link, Outgoing, Token};
 use legate_executor::{Call, Executor, Finished};
-use legate_policy::AgentConfig;
+use legate_policy::Limits;
 use legate_protocol::{
-    AgentRecord, Budget, Code, Failure, Frame, Job, JobId, JobResult, Lease, MAX_MESSAGE_BYTES, Outcome, Sent,
+    AgentRecord, BrokenJob, Budget, Code, Failure, Frame, Job, JobId, JobResult, Lease, MAX_MESSAGE_BYTES,
+    Outcome, Sent,
 };
 use legate_state::Journal;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-use zeroize::Zeroizing;
 
 use self::admission::Admission;
 use self::kept::KeptResults;
+use crate::login::Login;
 
 /// The part of the byte budget that is never leased: twice the largest message while it is put
 /// together from its fragments, and as much again for the one body being decoded and scrubbed.
@@ -35,10 +35,10 @@ const STRAGGLER_WAIT: Duration = Duration::from_millis(300);
 pub(crate) struct Dispatcher(Arc<Shared>);
 
 struct Shared {
-    executor: Executor,
+    executor: Arc<Executor>,
     journal: Arc<Journal>,
     budget: Budget,
-    token_file: PathBuf,
+    login: Login,
     jobs: Mutex<Jobs>,
     settled_one: Notify,
 }
@@ -60,8 +60,8 @@ struct Running {
 }
 
 impl Dispatcher {
-    pub(crate) fn new(executor: Executor, journal: Arc<Journal>, config: &AgentConfig) -> Self {
-        let leasable = config.limits.memory.0.saturating_sub(WORKING_BYTES);
+    pub(crate) fn new(executor: Arc<Executor>, journal: Arc<Journal>, login: Login, limits: &Limits) -> Self {
+        let leasable = limits.memory.0.saturating_sub(WORKING_BYTES);
         let jobs = Jobs {
             running: HashMap::new(),
             kept: KeptResults::new(leasable / 4),
@@ -73,7 +73,7 @@ impl Dispatcher {
             executor,
             journal,
             budget: Budget::new(leasable),
-            token_file: config.control_plane.token_file.to_path_buf(),
+            login,
             jobs: jobs.into(),
             settled_one: Notify::new(),
         }))
@@ -120,11 +120,8 @@ impl Dispatcher {
 }
 
 impl Handler for Dispatcher {
-    async fn token(&self) -> Result<Zeroizing<Vec<u8>>, String> {
-        let token = legate_resolvers::read_credential_file(&self.0.token_file)
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok(Zeroizing::new(token.expose().to_vec()))
+    async fn token(&self) -> Token {
+        self.0.login.token().await
     }
 
     fn is_draining(&self) -> bool {
@@ -158,11 +155,9 @@ impl Handler for Dispatcher {
         }
     }
 
-    fn broken_job(&self, id: JobId, code: Code, detail: &str, link: &Link) {
-        match self.0.look_up(&mut self.0.jobs.lock(), &id, None, link) {
-            Some(Admission::Refuse(duplicate, detail)) => self.refuse(id, None, duplicate, detail, link),
-            _ => self.refuse(id, None, Failure::new(code, Sent::No), detail, link),
-        }
+    fn broken_job(&self, job: BrokenJob, link: &Link) {
+        let (failure, detail) = self.0.refusal_of_broken(&mut self.0.jobs.lock(), &job, link);
+        self.refuse(job.id, None, failure, detail, link);
     }
 
     fn cancel(&self, id: &JobId) {

@@ -1,14 +1,17 @@
 //! Trust roots, and TLS sessions checked against them. Nothing turns the check off (LEGATE-SEC-010).
 
 mod explain;
+mod identity;
 mod trust;
 
 use std::sync::Arc;
 
+pub use identity::{Identity, IdentityFiles};
 use rustls::ClientConfig;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
-pub use trust::{Trust, TrustError};
+pub use trust::{Bundle, Trust, TrustError};
 
 use crate::tcp::within_step;
 use crate::{DialError, Stream};
@@ -31,4 +34,8 @@ impl TlsClient {
         let session = within_step(self.0.connect(server_name, stream)).await;
         session.map(Stream::new).map_err(|error| failed(explain::handshake_failure(&error)))
     }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
+use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::TlsClient;
 use super::explain::name_the_issuer;
+use super::{Identity, TlsClient};
 
 /// Why no TLS client could be set up.
 #[derive(Debug, thiserror::Error)]
@@ -24,9 +25,38 @@ pub enum TrustError {
         /// What is wrong with it.
         cause: String,
     },
+    /// A client certificate and its key cannot be used.
+    #[error("the client certificate cannot be used: {0}")]
+    Identity(String),
     /// The TLS library refused the settings.
     #[error("cannot set TLS up: {0}")]
     Settings(#[from] rustls::Error),
+}
+
+/// The certificates of one PEM file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bundle(Arc<[TrustAnchor<'static>]>);
+
+impl Bundle {
+    /// Loads it whole, or not at all.
+    pub fn read(file: &Path) -> Result<Self, TrustError> {
+        let refuse = |cause| TrustError::Bundle { file: file.to_owned(), cause };
+        if !file.is_file() {
+            return Err(refuse("no such file".into()));
+        }
+        let mut store = RootCertStore::empty();
+        let certificates = CertificateDer::pem_file_iter(file)
+            .map_err(|error| refuse(format!("cannot be read ({error})")))?;
+        for (number, certificate) in (1..).zip(certificates) {
+            let added = certificate.ok().and_then(|certificate| store.add(certificate).ok());
+            added.ok_or_else(|| refuse(format!("certificate number {number} is damaged")))?;
+        }
+        if store.is_empty() {
+            Err(refuse("no certificate was found in it".into()))
+        } else {
+            Ok(Self(store.roots.into()))
+        }
+    }
 }
 
 /// A set of trusted roots.
@@ -43,37 +73,28 @@ impl Trust {
         Self { roots }
     }
 
-    /// These roots and every certificate in `bundles`. A bundle loads whole or not at all.
-    pub fn with_bundles(mut self, bundles: &[impl AsRef<Path>]) -> Result<Self, TrustError> {
-        for file in bundles.iter().map(AsRef::as_ref) {
-            self.add_bundle(file).map_err(|cause| TrustError::Bundle { file: file.to_owned(), cause })?;
-        }
-        Ok(self)
+    /// These roots, and those of `bundles`.
+    #[must_use]
+    pub fn with_bundles(mut self, bundles: &[Bundle]) -> Self {
+        self.roots.extend(bundles.iter().flat_map(|bundle| bundle.0.iter().cloned()));
+        self
     }
 
-    fn add_bundle(&mut self, file: &Path) -> Result<(), String> {
-        let before = self.roots.len();
-        let certificates =
-            CertificateDer::pem_file_iter(file).map_err(|error| format!("cannot be read ({error})"))?;
-        for (index, certificate) in certificates.enumerate() {
-            let added = certificate.ok().and_then(|certificate| self.roots.add(certificate).ok());
-            added.ok_or_else(|| format!("certificate number {} is damaged", index + 1))?;
-        }
-        if self.roots.len() == before { Err("no certificate was found in it".into()) } else { Ok(()) }
-    }
-
-    /// A client that trusts these roots.
-    pub fn client(&self) -> Result<TlsClient, TrustError> {
-        let provider = Arc::new(aws_lc_rs::default_provider());
+    pub(crate) fn client(&self, identity: Option<&Identity>) -> Result<TlsClient, TrustError> {
+        let provider = super::provider();
         let chains = WebPkiServerVerifier::builder_with_provider(self.roots.clone().into(), provider.clone())
             .build()
             .ok();
-        let config = ClientConfig::builder_with_provider(provider.clone())
+        let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { chains, provider }))
-            .with_no_client_auth();
-        Ok(TlsClient::new(config))
+            .with_custom_certificate_verifier(Arc::new(Verifier { chains, provider }));
+        Ok(TlsClient::new(match identity {
+            Some(identity) => {
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.0.clone())))
+            }
+            None => builder.with_no_client_auth(),
+        }))
     }
 }
 

@@ -11,6 +11,9 @@ use super::binding::Bound;
 use super::reads_as;
 use crate::refusal::Refusal;
 
+/// Servers stop reading after some count of keys, often 1000, and would then miss the injected ones.
+const MAX_KEYS_BESIDE_INJECTED: usize = 250;
+
 pub(crate) struct Inside<'a>(Bound<'a>);
 
 reads_as!(Inside.0: Bound);
@@ -18,7 +21,11 @@ reads_as!(Inside.0: Bound);
 pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<'a>, Refusal> {
     let connection = bound.connection;
     let outside = |reason, key| {
-        let detail = format!("the job's {reason} is not among the `{key}` of `{}`", connection.name);
+        let request = format!("{} {}{:.200}", bound.method, bound.origin, bound.url.path());
+        let detail = format!(
+            "the {reason} of {request} is not among the `{key}` in connections/{}.toml",
+            connection.name
+        );
         Err(Refusal::new(Code::OutsideConnection, reason, detail))
     };
     if bound.call.job.device.is_some() {
@@ -37,6 +44,15 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
         && !query.keys().all(|key| allowed.iter().any(|allowed| *allowed == key))
     {
         return outside("query", "query_keys");
+    }
+    if !connection.credential.query.is_empty()
+        && bound.url.query().is_some_and(|query| query.keys().count() > MAX_KEYS_BESIDE_INJECTED)
+    {
+        let detail = format!(
+            "`{}` has a [query], so a job may add only {MAX_KEYS_BESIDE_INJECTED} keys",
+            connection.name
+        );
+        return Err(Refusal::new(Code::OutsideConnection, "query", detail));
     }
     if bound.call.body.len() > connection.max_request_bytes {
         let detail = format!("the body is over the `max_request_bytes` of `{}`", connection.name);

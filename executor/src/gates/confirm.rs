@@ -44,19 +44,21 @@ pub(crate) fn check<'a>(
 
 fn use_standing_approval(cleared: &Cleared<'_>, counters: &Counters) -> Result<(), Refusal> {
     let name = &cleared.connection.name;
-    let standing =
-        cleared.connection.standing_approval(cleared.method, cleared.url.path()).ok_or_else(|| {
-            let detail = format!(
-                "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run"
-            );
-            Refusal::new(Code::ConfirmDenied, "unapproved", detail)
-        })?;
-    let Some(rate) = standing.limit() else { return Ok(()) };
-    // Counted before the write is sent, or concurrent writes could pass the cap together.
-    counters
-        .take(format!("{name} {}", standing.identity()), rate.calls, rate.window.0, Instant::now())
-        .map_err(|wait| {
-            let detail = format!("the standing approval in `{name}` has reached its `limit` of {rate}");
+    let approvals = cleared.connection.standing_approvals(cleared.method, cleared.url.path());
+    if approvals.is_empty() {
+        let detail = format!(
+            "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run"
+        );
+        return Err(Refusal::new(Code::ConfirmDenied, "unapproved", detail));
+    }
+    for (standing, rate) in approvals.into_iter().filter_map(|standing| Some((standing, standing.limit()?))) {
+        // Counted before the write is sent, or concurrent writes could pass the cap together.
+        counters
+            .take(format!("{name} {}", standing.identity()), rate.calls, rate.window.0, Instant::now())
+            .map_err(|wait| {
+            let detail = format!("a standing approval in `{name}` has reached its `limit` of {rate}");
             Refusal::new(Code::ConfirmDenied, "limit", detail).retry_after(wait)
-        })
+        })?;
+    }
+    Ok(())
 }

@@ -59,7 +59,7 @@ pub(super) fn by_name<'a>(name: &str, policy: &'a Policy) -> Result<&'a Arc<Conn
         }
         Some(Grant::Approved(connection)) => Ok(connection),
         Some(Grant::Revoked) => Err(refuse("revoked", "is revoked")),
-        None => Err(refuse("unknown", "is not in force")),
+        None => Err(refuse("unknown", "does not exist, or did not load")),
     }
 }
 

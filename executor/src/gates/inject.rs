@@ -1,5 +1,7 @@
 //! Gate 8: the secrets are read, and placed where the connection says (LEGATE-SEC-007).
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, USER_AGENT};
@@ -14,6 +16,7 @@ use zeroize::Zeroizing;
 
 use super::reads_as;
 use super::strip::Stripped;
+use crate::reach::ClientPem;
 use crate::refusal::Refusal;
 use crate::scrub::Scrubber;
 
@@ -25,7 +28,8 @@ pub(crate) struct Credentialed<'a> {
     target: Uri,
     all_headers: HeaderMap,
     /// Knows everything secret that the request holds.
-    pub(crate) scrubber: Scrubber,
+    pub(crate) scrubber: Arc<Scrubber>,
+    pub(crate) client: Option<ClientPem>,
 }
 
 reads_as!(Credentialed.stripped: Stripped);
@@ -53,15 +57,16 @@ pub(crate) async fn credential<'a>(
 ) -> Result<Credentialed<'a>, Refusal> {
     let credential = &stripped.connection.credential;
     let secrets = stores.resolve(&credential.secrets, stripped.call.arrived).await;
-    let secrets =
+    let mut secrets =
         secrets.map_err(|error| Refusal::new(Code::SecretUnavailable, error.cause().as_str(), error))?;
+    let client = ClientPem::take(&mut secrets, &stripped.connection.tls).await?;
 
     let mut scrubber = Scrubber::new(stripped.call.job.audience == Some(Audience::Model));
     secrets.iter().for_each(|(_, secret)| scrubber.add(secret.expose()));
     let mut renderer = Renderer { credential, secrets, scrubber };
     let all_headers = headers(&stripped, &mut renderer)?;
     let target = target(&stripped, &mut renderer)?;
-    Ok(Credentialed { stripped, target, all_headers, scrubber: renderer.scrubber })
+    Ok(Credentialed { stripped, target, all_headers, scrubber: renderer.scrubber.into(), client })
 }
 
 fn headers(stripped: &Stripped<'_>, renderer: &mut Renderer<'_>) -> Result<HeaderMap, Refusal> {

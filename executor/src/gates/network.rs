@@ -7,6 +7,7 @@ use legate_state::JobFacts;
 
 use super::ceiling::Inside;
 use super::reads_as;
+use crate::reach::{self, Hop};
 use crate::refusal::Refusal;
 
 pub(crate) struct Cleared<'a> {
@@ -27,23 +28,16 @@ pub(crate) async fn clear<'a>(
     if let Some(denial) = allowlist.refusal_before_lookup(request) {
         return Err(blocked(&denial, facts));
     }
-    let addresses = match host.address() {
-        Some(address) => vec![address],
-        None => legate_dial::resolve(&host.to_string())
-            .await
-            .map_err(|error| Refusal::new(Code::FetchFailed, "dns", error))?,
-    };
+    let addresses = reach::addresses(allowlist, request).await?;
     facts.address = addresses.first().copied();
     let admitted = allowlist.admit(request, &addresses).map_err(|denial| blocked(&denial, facts))?;
-    if let Some(&first) = admitted.addresses().first() {
-        note_address(&admitted, first, facts);
-    }
+    note_hop(&admitted, admitted.addresses().first().map_or(Hop::Proxy, |&first| Hop::Address(first)), facts);
     Ok(Cleared { inside, admitted })
 }
 
-pub(super) fn note_address(admitted: &Admitted, address: std::net::SocketAddr, facts: &mut JobFacts) {
-    facts.address = Some(address.ip());
-    facts.rule = admitted.rule_for(address).map(str::to_owned);
+pub(super) fn note_hop(admitted: &Admitted, hop: Hop, facts: &mut JobFacts) {
+    facts.address = hop.address();
+    facts.rule = hop.rule_in(admitted).map(str::to_owned);
 }
 
 pub(super) fn blocked(denial: &Verdict<'_>, facts: &mut JobFacts) -> Refusal {

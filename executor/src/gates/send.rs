@@ -3,13 +3,12 @@
 //! A write is on record before its first byte leaves (LEGATE-SEC-011, LEGATE-SEC-012).
 
 use std::error::Error;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
-use legate_allowlist::{Method, Scheme};
-use legate_dial::{DialError, TlsClient};
+use legate_allowlist::Method;
+use legate_dial::Dialer;
 use legate_policy::Policy;
 use legate_protocol::{Code, Sent};
 use legate_state::{JobFacts, Write};
@@ -19,6 +18,7 @@ use super::{grant, network};
 use crate::Executor;
 use crate::pipeline::Trail;
 use crate::pool::PoolKey;
+use crate::reach::{self, Hop};
 use crate::refusal::Refusal;
 use crate::socket::Socket;
 
@@ -35,19 +35,19 @@ pub(crate) async fn request<'a>(
     executor: &Executor,
     trail: &mut Trail,
 ) -> Result<Answering<'a>, Refusal> {
-    let pool_key = PoolKey { connection: request.connection.name.clone(), origin: request.origin.clone() };
-    let mut pooled = executor.pool.take(&pool_key, request.admitted.addresses());
+    let pool_key = executor.pool.key(request.connection, &request.origin, request.client.as_ref());
+    let mut pooled = executor.pool.take(&pool_key, &request.admitted);
     let (response, socket) = loop {
         let was_pooled = pooled.is_some();
         let mut socket = match pooled.take() {
             Some(socket) => socket,
-            None => dial(&request, &executor.services.tls).await?,
+            None => Box::pin(dial(&request, &executor.services.dialer)).await?,
         };
-        network::note_address(&request.admitted, socket.address, &mut trail.facts);
+        network::note_hop(&request.admitted, socket.hop, &mut trail.facts);
         if request.is_write() && !trail.journalled {
             announce_write(&request, executor, trail).await?;
         }
-        recheck(&request, &executor.policy(), socket.address, &mut trail.facts)?;
+        recheck(&request, &executor.policy(), socket.hop, &mut trail.facts)?;
 
         let before = std::mem::replace(&mut trail.sent, Sent::Maybe);
         let unanswered = match socket.send(request.request()).await {
@@ -66,20 +66,23 @@ pub(crate) async fn request<'a>(
     };
     trail.sent = Sent::Yes;
     trail.facts.status = Some(response.status().as_u16());
+    if response.status() == StatusCode::UNAUTHORIZED {
+        executor.services.stores.rejected(&request.connection.credential.secrets);
+    }
     refuse_redirect(response.status())?;
     Ok(Answering { request, response, socket, pool_key })
 }
 
-async fn dial(request: &Credentialed<'_>, tls: &TlsClient) -> Result<Socket, Refusal> {
-    let refuse = |error: DialError| match error {
-        DialError::Tls { .. } => Refusal::plain(Code::TlsFailed, error),
-        _ => Refusal::new(Code::FetchFailed, "connect", error),
-    };
-    let (mut stream, address) = legate_dial::connect(request.admitted.addresses()).await.map_err(refuse)?;
-    if request.origin.scheme() == Scheme::Https {
-        stream = Box::pin(tls.handshake(&request.origin.host().to_string(), stream)).await.map_err(refuse)?;
-    }
-    Socket::over(stream, address).await.map_err(|error| broken(&error))
+async fn dial(request: &Credentialed<'_>, dialer: &Dialer) -> Result<Socket, Refusal> {
+    let (stream, hop) = reach::open(
+        dialer,
+        &request.origin,
+        &request.admitted,
+        &request.connection.tls,
+        request.client.as_ref(),
+    )
+    .await?;
+    Socket::over(stream, hop).await.map_err(|error| broken(&error))
 }
 
 async fn announce_write(
@@ -104,7 +107,7 @@ async fn announce_write(
 fn recheck(
     request: &Credentialed<'_>,
     current: &Arc<Policy>,
-    address: SocketAddr,
+    hop: Hop,
     facts: &mut JobFacts,
 ) -> Result<(), Refusal> {
     let connection = grant::by_name(&request.connection.name, current)?;
@@ -118,8 +121,14 @@ fn recheck(
             "the connection's file changed while the job waited",
         ));
     }
-    let verdict = current.allowlist().verdict(request.network_request(), Some(address.ip()));
-    if verdict.is_allowed() { Ok(()) } else { Err(network::blocked(&verdict, facts)) }
+    let admitted = current.allowlist().admit(request.network_request(), hop.address().as_slice());
+    match hop.rule_in(&admitted.map_err(|denial| network::blocked(&denial, facts))?) {
+        Some(_) => Ok(()),
+        None => Err(Refusal::plain(
+            Code::NetworkBlocked,
+            "the allowlist now sends this request through the proxy",
+        )),
+    }
 }
 
 fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {

@@ -2,6 +2,7 @@
 //! injects (LEGATE-SEC-002).
 
 use http::HeaderMap;
+use legate_allowlist::Query;
 
 use super::confirm::Permit;
 use super::reads_as;
@@ -39,16 +40,14 @@ pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
             dropped.push(name.to_string());
         }
     }
-    let is_injected = |key: &str| credential.query.iter().any(|(injected, _)| is_same_name(injected, key));
+    let is_injected =
+        |key: &str| credential.query.iter().any(|(injected, _)| Query::may_read_as(key, injected));
     let query = permit.url.query().map(|query| query.without(is_injected));
     Stripped { permit, headers, query, dropped }
 }
 
-/// Whether some server would take the two for one name: many ignore case, read `-`, `.` and a space
-/// as `_`, and read `name[]` as `name`.
+/// Many servers read `_` in a header's name as `-`.
 fn is_same_name(injected: &str, asked: &str) -> bool {
-    let fold = |byte: u8| if b"-. ".contains(&byte) { b'_' } else { byte.to_ascii_lowercase() };
-    let asked = asked.trim();
-    let asked = if injected.contains('[') { asked } else { asked.split('[').next().unwrap_or(asked) };
+    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte };
     injected.bytes().map(fold).eq(asked.bytes().map(fold))
 }

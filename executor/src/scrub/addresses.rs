@@ -42,16 +42,21 @@ fn ipv4_around(text: &[u8], dot: usize) -> Option<Range<usize>> {
 /// The unique-local or link-local address whose first colon is at `colon`.
 fn ipv6_around(text: &[u8], colon: usize) -> Option<Range<usize>> {
     const LONGEST: usize = 39;
-    let start = colon.checked_sub(4).filter(|&start| text[start].eq_ignore_ascii_case(&b'f'))?;
+    let start = colon.checked_sub(4)?;
+    // fc00::/7 and fe80::/10.
+    let first_group = u16::from_str_radix(std::str::from_utf8(&text[start..colon]).ok()?, 16).ok()?;
+    if !matches!(first_group, 0xfc00..=0xfdff | 0xfe80..=0xfebf) {
+        return None;
+    }
     let longest = text[start..]
         .iter()
         .take(LONGEST)
         .take_while(|&&byte| byte.is_ascii_hexdigit() || byte == b':')
         .count();
     // A port or a colon of the sentence may follow it.
-    let parse = |length| {
-        Some((std::str::from_utf8(&text[start..start + length]).ok()?.parse::<Ipv6Addr>().ok()?, length))
+    let before_last_colon = text[start..start + longest].iter().rposition(|&byte| byte == b':')?;
+    let is_address = |&length: &usize| {
+        std::str::from_utf8(&text[start..start + length]).is_ok_and(|text| text.parse::<Ipv6Addr>().is_ok())
     };
-    let (address, length) = (6..=longest).rev().find_map(parse)?;
-    (address.is_unique_local() || address.is_unicast_link_local()).then_some(start..start + length)
+    [longest, before_last_colon].into_iter().find(is_address).map(|length| start..start + length)
 }

@@ -1,70 +1,144 @@
-//! AWS Secrets Manager.
+//! AWS Secrets Manager, and proving the agent's AWS identity to Vault.
 
+mod errors;
+mod identity;
 mod transport;
 
-use aws_config::{BehaviorVersion, Region};
-use aws_sdk_secretsmanager::Client;
-use aws_sdk_secretsmanager::error::{ProvideErrorMetadata, SdkError};
-use legate_dial::ServiceClient;
-use legate_policy::{AwsStore, Location, Selector};
+use aws_config::Region;
+use aws_config::sts::AssumeRoleProvider;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_secretsmanager::primitives::Blob;
+use aws_sdk_secretsmanager::{Client, config};
+pub(crate) use identity::signed_caller_identity;
+use legate_dial::Dialer;
+use legate_policy::{AwsStore, Location, SecretRef, Selector};
 use tokio::sync::OnceCell;
 
+use self::errors::describe;
 use crate::{Cause, Secret, StoreError};
 
 pub(crate) struct SecretsManager {
     config: AwsStore,
-    http: ServiceClient,
+    agent_id: String,
+    dialer: Dialer,
     /// Made at first use, since loading the SDK reads files.
-    client: OnceCell<Client>,
+    sdk: OnceCell<(Client, Option<SharedCredentialsProvider>)>,
 }
 
 impl SecretsManager {
-    pub(crate) fn new(config: &AwsStore, http: ServiceClient) -> Self {
-        Self { config: config.clone(), http, client: OnceCell::new() }
+    pub(crate) fn new(config: &AwsStore, agent_id: &str, dialer: &Dialer) -> Self {
+        Self {
+            config: config.clone(),
+            agent_id: agent_id.to_owned(),
+            dialer: dialer.clone(),
+            sdk: OnceCell::new(),
+        }
     }
 
     pub(crate) async fn read(&self, location: &Location) -> Result<Secret, StoreError> {
-        let request = self.client().await.get_secret_value().secret_id(location.path());
+        let request = self.sdk().await.0.get_secret_value().secret_id(location.path());
         let request = match location.selector() {
             Selector::Current => request,
             Selector::Version(id) => request.version_id(id),
             Selector::Stage(label) => request.version_stage(label),
         };
-        let value = request.send().await.map_err(|error| describe(&error))?;
-        let bytes =
-            value.secret_string.map(String::into_bytes).or(value.secret_binary.map(|blob| blob.into_inner()));
+        let value = request
+            .customize()
+            .config_override(self.region_of(location))
+            .send()
+            .await
+            .map_err(|error| describe(&error))?;
+        let bytes = value.secret_string.map(String::into_bytes).or(value.secret_binary.map(Blob::into_inner));
         Ok(Secret::new(bytes.unwrap_or_default()))
     }
 
-    async fn client(&self) -> &Client {
-        let load = || async {
-            let mut loader = aws_config::defaults(BehaviorVersion::latest())
-                .region(Region::new(self.config.region.clone()))
-                .http_client(transport::client(self.http.clone()));
-            if let Some(endpoint) = &self.config.endpoint {
-                loader = loader.endpoint_url(endpoint.as_str());
-            }
-            Client::new(&loader.load().await)
+    /// AWS has no check-and-set, so of two writers to one secret the later wins.
+    pub(crate) async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
+        let (location, client) = (reference.location(), &self.sdk().await.0);
+        let merged = match reference.field() {
+            Some(field) => Some(Secret::with_field(
+                StoreError::if_present(self.read(location).await)?.as_ref(),
+                field,
+                value,
+            )?),
+            None => None,
         };
-        self.client.get_or_init(load).await
-    }
-}
+        let bytes = merged.as_ref().unwrap_or(value).expose();
+        let text = std::str::from_utf8(bytes).ok().map(str::to_owned);
+        let binary = text.is_none().then(|| Blob::new(bytes));
 
-/// Only the error's code is used: the SDK's own text can quote the answer, secret and all.
-fn describe<E: ProvideErrorMetadata + std::error::Error + 'static, R: std::fmt::Debug>(
-    error: &SdkError<E, R>,
-) -> StoreError {
-    match error.code() {
-        Some("ResourceNotFoundException") => {
-            Cause::NotFound.because("AWS has no such secret, version or stage")
+        let put = client
+            .put_secret_value()
+            .secret_id(location.path())
+            .set_secret_string(text.clone())
+            .set_secret_binary(binary.clone());
+        match put
+            .customize()
+            .config_override(self.region_of(location))
+            .send()
+            .await
+            .map_err(|error| describe(&error))
+        {
+            Err(error) if error.cause() == Cause::NotFound && !location.path().starts_with("arn:") => {
+                let create = client
+                    .create_secret()
+                    .name(location.path())
+                    .set_secret_string(text)
+                    .set_secret_binary(binary);
+                create.send().await.map(drop).map_err(|error| describe(&error))
+            }
+            put => put.map(drop),
         }
-        Some("ThrottlingException") => Cause::Throttled.because("AWS throttled the read"),
-        Some("AccessDeniedException") => {
-            Cause::Denied.because("AWS refused; allow secretsmanager:GetSecretValue on this secret")
+    }
+
+    pub(crate) async fn check_login(&self) -> Result<String, StoreError> {
+        identity::credentials(self.sdk().await.1.clone()).await?;
+        Ok(self
+            .config
+            .role_arn
+            .as_ref()
+            .map_or_else(|| "found credentials".into(), |role| format!("assumed {role}")))
+    }
+
+    pub(crate) fn service(&self) -> (String, &Dialer) {
+        let public = || identity::public_endpoint("secretsmanager", &self.config.region);
+        (self.config.endpoint.as_ref().map_or_else(public, ToString::to_string), &self.dialer)
+    }
+
+    /// An ARN names its own region.
+    fn region_of(&self, location: &Location) -> config::Builder {
+        let in_arn = location
+            .path()
+            .strip_prefix("arn:")
+            .and_then(|arn| arn.split(':').nth(2))
+            .filter(|region| !region.is_empty());
+        config::Builder::new().region(Region::new(in_arn.unwrap_or(&self.config.region).to_owned()))
+    }
+
+    async fn sdk(&self) -> &(Client, Option<SharedCredentialsProvider>) {
+        self.sdk.get_or_init(|| self.load()).await
+    }
+
+    async fn load(&self) -> (Client, Option<SharedCredentialsProvider>) {
+        let chain =
+            identity::load_chain(&self.config.region, self.config.profile.as_deref(), &self.dialer).await;
+        let mut credentials = chain.credentials_provider();
+        if let Some(role) = &self.config.role_arn {
+            let mut sts = chain.to_builder();
+            sts.set_endpoint_url(self.config.sts_endpoint.as_ref().map(ToString::to_string));
+            let assume = AssumeRoleProvider::builder(role)
+                .configure(&sts.build())
+                .session_name(format!("legate-{:.57}", self.agent_id));
+            let assume = self.config.external_id.iter().fold(assume, |assume, id| assume.external_id(id));
+            credentials = Some(SharedCredentialsProvider::new(assume.build().await));
         }
-        Some(code) if code.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
-            Cause::Denied.because(format!("AWS answered {code}"))
-        }
-        _ => Cause::Unreachable.because("AWS could not be reached, or the agent has no AWS credentials"),
+        let mut settings = config::Builder::from(&chain);
+        settings.set_credentials_provider(credentials.clone());
+        let settings = self
+            .config
+            .endpoint
+            .iter()
+            .fold(settings, |settings, endpoint| settings.endpoint_url(endpoint.as_str()));
+        (Client::from_conf(settings.build()), credentials)
     }
 }

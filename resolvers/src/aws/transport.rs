@@ -1,6 +1,7 @@
-//! The AWS SDK's HTTP, sent through our own client so that one trust policy covers it.
+//! The AWS SDK's HTTP, sent through our own client so that one proxy and trust policy covers it.
 
 use std::fmt;
+use std::time::Duration;
 
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
@@ -11,14 +12,18 @@ use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use legate_dial::ServiceClient;
 
-use crate::stores::READ_LIMIT;
+use crate::backend::TIME_LIMIT;
 
 pub(super) fn client(http: ServiceClient) -> SharedHttpClient {
-    let connector = SharedHttpConnector::new(Connector(http));
-    http_client_fn(move |_, _| connector.clone())
+    http_client_fn(move |settings, _| {
+        // The SDK gives the instance metadata service little time, since most machines have none.
+        let asked =
+            settings.connect_timeout().zip(settings.read_timeout()).map(|(connect, read)| connect + read);
+        SharedHttpConnector::new(Connector(http.clone(), asked.unwrap_or(TIME_LIMIT)))
+    })
 }
 
-struct Connector(ServiceClient);
+struct Connector(ServiceClient, Duration);
 
 impl fmt::Debug for Connector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -28,12 +33,12 @@ impl fmt::Debug for Connector {
 
 impl HttpConnector for Connector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let http = self.0.clone();
+        let (http, limit) = (self.0.clone(), self.1);
         HttpConnectorFuture::new(async move {
             let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
             let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
             let response =
-                http.send(request, READ_LIMIT).await.map_err(|error| ConnectorError::io(error.into()))?;
+                http.send(request, limit).await.map_err(|error| ConnectorError::io(error.into()))?;
             HttpResponse::try_from(response.map(SdkBody::from))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })

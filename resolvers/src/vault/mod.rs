@@ -1,87 +1,208 @@
-//! Vault and OpenBao: reading a path in whichever engine is mounted there.
+//! Vault and OpenBao: reading and writing a path in whichever engine is mounted there.
 
-mod api;
+mod cluster;
+mod leases;
+mod login;
 mod mounts;
+mod requests;
+mod session;
+mod term;
 
-use legate_dial::ServiceClient;
-use legate_policy::{Location, Selector, VaultStore};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use legate_dial::Dialer;
+use legate_policy::{Location, SecretRef, Selector, VaultStore};
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
+use tokio::task::AbortHandle;
 use vaultrs::api::kv1::requests::GetSecretRequest;
 use vaultrs::api::kv2::requests::ReadSecretRequest;
 
-use self::api::Api;
+use self::cluster::{Data, parse};
+use self::leases::{Leases, Terms};
 use self::mounts::{Engine, Mount, Mounts};
+use self::requests::Post;
+use self::session::Session;
+use crate::backend::{Fetched, in_time};
 use crate::{Cause, Secret, StoreError};
 
+/// Fine enough for the shortest term that Vault grants, which is a second.
+const TEND_EVERY: Duration = Duration::from_millis(200);
+const WRITE_ATTEMPTS: usize = 8;
+
 pub(crate) struct Vault {
-    api: Api,
+    session: Session,
     mounts: Mounts,
+    pub(crate) leases: Leases,
+    tender: OnceLock<AbortHandle>,
 }
 
 #[derive(Deserialize)]
-struct Data<'a> {
+struct Versioned<'a> {
     #[serde(borrow)]
     data: &'a RawValue,
+    #[serde(default)]
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    version: u64,
 }
 
 impl Vault {
-    pub(crate) fn new(config: &VaultStore, http: ServiceClient) -> Self {
-        Self { api: Api::new(config, http), mounts: Mounts::default() }
+    pub(crate) fn new(config: &VaultStore, dialer: &Dialer) -> Arc<Self> {
+        Arc::new(Self {
+            session: Session::new(config, dialer),
+            mounts: Mounts::default(),
+            leases: Leases::default(),
+            tender: OnceLock::new(),
+        })
     }
 
     /// The secret's fields, as a JSON object.
-    pub(crate) async fn read(&self, location: &Location) -> Result<Secret, StoreError> {
-        let known = self.mounts.of(location.path(), &self.api).await?;
+    pub(crate) async fn read(self: &Arc<Self>, location: &Location) -> Result<Fetched, StoreError> {
+        self.tender.get_or_init(|| tokio::spawn(tend(Arc::downgrade(self))).abort_handle());
+        let known = self.mounts.of(location.path(), &self.session).await?;
         match self.read_in(&known, location).await {
             // The engine may have been moved, or upgraded to version 2, since it was looked up.
             Err(error) if matches!(error.cause(), Cause::NotFound | Cause::Denied) => {
-                match self.mounts.look_up(location.path(), &self.api).await {
+                match self.mounts.look_up(location.path(), &self.session).await {
                     Ok(current) if current != known => self.read_in(&current, location).await,
-                    _ => Err(error),
+                    _ => Err(hint_at_data_segment(error, &known, location)),
                 }
             }
             read => read,
         }
     }
 
-    async fn read_in(&self, mount: &Mount, location: &Location) -> Result<Secret, StoreError> {
-        let (mount_path, path) = (mount.path.clone(), mount.relative(location.path()).to_owned());
-        let version = match location.selector() {
-            Selector::Version(version) => version.parse().ok(),
-            Selector::Current | Selector::Stage(_) => None,
-        };
-        match mount.engine {
-            Engine::KvV2 => {
-                let answer = self.api.call(ReadSecretRequest { mount: mount_path, path, version }).await;
-                let answer = answer.map_err(|error| hint_at_data_segment(error, mount, location))?;
-                Ok(Secret::new(data_of(data_of(answer.expose())?)?))
-            }
-            Engine::KvV1 if version.is_some() => {
+    async fn read_in(&self, mount: &Mount, location: &Location) -> Result<Fetched, StoreError> {
+        match (mount.engine, location.selector()) {
+            (Engine::KvV2, _) => Ok(self.read_versioned(mount, location).await?.0.into()),
+            (_, Selector::Current) => self.read_plain(mount, location).await,
+            _ => {
                 Err(Cause::Invalid
                     .because("this engine keeps no versions; take `?version` out of the reference"))
             }
-            Engine::KvV1 => {
-                let answer = self.api.call(GetSecretRequest { mount: mount_path, path }).await?;
-                Ok(Secret::new(data_of(answer.expose())?))
+        }
+    }
+
+    async fn read_versioned(&self, mount: &Mount, location: &Location) -> Result<(Secret, u64), StoreError> {
+        let version =
+            if let Selector::Version(version) = location.selector() { version.parse().ok() } else { None };
+        let request = || ReadSecretRequest {
+            mount: mount.path.clone(),
+            path: mount.relative(location.path()).into(),
+            version,
+        };
+        let (answer, _) = self.session.call(request).await?;
+        let secret = parse::<Data<Versioned>>(&answer)?.data;
+        Ok((Secret::new(secret.data.get()), secret.metadata.version))
+    }
+
+    async fn read_plain(&self, mount: &Mount, location: &Location) -> Result<Fetched, StoreError> {
+        let asked = Instant::now();
+        let request =
+            || GetSecretRequest { mount: mount.path.clone(), path: mount.relative(location.path()).into() };
+        let (answer, token) = self.session.call(request).await?;
+        let (value, terms) =
+            (Arc::new(Secret::new(parse::<Data<&RawValue>>(&answer)?.data.get())), parse::<Terms>(&answer)?);
+        if !terms.lease_id.is_empty() {
+            self.leases.add(location, value.clone(), terms, asked, token);
+            return Ok(Fetched { value, good_for: Duration::ZERO });
+        }
+        // KV version 1 may say how soon to read again, and a static role when it rotates.
+        let rotates_in = parse::<Data<Rotation>>(&answer)
+            .ok()
+            .filter(|_| mount.engine == Engine::Other)
+            .map(|static_role| static_role.data.ttl);
+        let seconds = rotates_in.or((terms.lease_duration > 0).then_some(terms.lease_duration));
+        Ok(Fetched { value, good_for: seconds.map_or(Duration::MAX, Duration::from_secs) })
+    }
+
+    /// Sets one field. In version 2 that is check-and-set, so another writer's field is never lost.
+    pub(crate) async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
+        let mount = self.mounts.look_up(reference.location().path(), &self.session).await?;
+        let mut written = Ok(());
+        for _ in 0..WRITE_ATTEMPTS {
+            written = self.write_once(&mount, reference, value).await;
+            if !matches!(&written, Err(error) if error.cause() == Cause::Conflict) {
+                break;
             }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..100))).await;
+        }
+        written
+    }
+
+    async fn write_once(
+        &self,
+        mount: &Mount,
+        reference: &SecretRef,
+        value: &Secret,
+    ) -> Result<(), StoreError> {
+        let (location, field) = (reference.location(), reference.field().unwrap_or_default());
+        let merged =
+            |old: Option<&Secret>| parse::<serde_json::Value>(&Secret::with_field(old, field, value)?);
+        let (path, body) = match mount.engine {
+            Engine::KvV2 => {
+                let old = StoreError::if_present(self.read_versioned(mount, location).await)?;
+                let (data, version) =
+                    (merged(old.as_ref().map(|old| &old.0))?, old.as_ref().map_or(0, |old| old.1));
+                (
+                    format!("{}/data/{}", mount.path, mount.relative(location.path())),
+                    json!({ "data": data, "options": { "cas": version } }),
+                )
+            }
+            Engine::KvV1 => {
+                let old = StoreError::if_present(self.read_plain(mount, location).await)?;
+                (location.path().to_owned(), merged(old.as_ref().map(|old| &*old.value))?)
+            }
+            Engine::Other => return Err(Cause::Denied.because("only a KV engine is written")),
+        };
+        self.session.call(|| Post(path.clone(), body.clone())).await.map(drop)
+    }
+
+    pub(crate) async fn check_login(&self) -> Result<String, StoreError> {
+        self.session
+            .check()
+            .await
+            .map(|()| format!("logged in by {}", login::method_name(&self.session.auth)))
+    }
+
+    pub(crate) fn services(&self) -> Vec<(String, &Dialer)> {
+        let cluster = &self.session.cluster;
+        cluster.addresses.iter().map(|address| (address.to_string(), &cluster.dialer)).collect()
+    }
+
+    pub(crate) async fn shut_down(&self) {
+        self.tender.get().into_iter().for_each(AbortHandle::abort);
+        self.leases.revoke_all(&self.session).await;
+        if let Err(error) = in_time(self.session.log_out()).await {
+            tracing::info!("the Vault token was not revoked, and is left to expire: {error}");
         }
     }
 }
 
-fn data_of(json: &[u8]) -> Result<&[u8], StoreError> {
-    api::parse::<Data>(json).map(|envelope| envelope.data.get().as_bytes())
+#[derive(Deserialize)]
+struct Rotation {
+    ttl: u64,
+}
+
+async fn tend(vault: Weak<Vault>) {
+    while let Some(vault) = vault.upgrade() {
+        tokio::join!(vault.session.tend(), vault.leases.tend(&vault.session), tokio::time::sleep(TEND_EVERY));
+    }
 }
 
 /// People often copy the API's path from a policy, where the reference takes the CLI's.
 fn hint_at_data_segment(error: StoreError, mount: &Mount, location: &Location) -> StoreError {
-    match mount.relative(location.path()).strip_prefix("data/") {
-        Some(rest) if matches!(error.cause(), Cause::NotFound | Cause::Denied) => {
-            error.cause().because(format!(
-                "{error}; a reference takes the path that `vault kv get` takes, so did you mean `{}/{rest}`?",
-                mount.path
-            ))
-        }
-        _ => error,
+    match mount.relative(location.path()).strip_prefix("data/").filter(|_| mount.engine == Engine::KvV2) {
+        Some(rest) => error.cause().because(format!(
+            "{error}; a reference takes the path that `vault kv get` takes, so did you mean `{}/{rest}`?",
+            mount.path
+        )),
+        None => error,
     }
 }

@@ -4,13 +4,16 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use vaultrs::api::kv1::requests::GetSecretRequest;
 
-use super::api::{self, Api};
+use super::cluster::{Data, parse};
+use super::session::Session;
 use crate::{Cause, StoreError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Engine {
     KvV1,
     KvV2,
+    /// Read as it is. Most such engines issue a new credential, under a lease.
+    Other,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -48,31 +51,35 @@ struct Options {
 pub(super) struct Mounts(Mutex<Vec<Mount>>);
 
 impl Mounts {
-    pub(super) async fn of(&self, path: &str, api: &Api) -> Result<Mount, StoreError> {
+    pub(super) async fn of(&self, path: &str, session: &Session) -> Result<Mount, StoreError> {
         let known = self.0.lock().iter().find(|mount| mount.holds(path)).cloned();
         match known {
             Some(mount) => Ok(mount),
-            None => self.look_up(path, api).await,
+            None => self.look_up(path, session).await,
         }
     }
 
     /// Asks as `vault kv get` does, which needs no policy beyond the one for the secret.
-    pub(super) async fn look_up(&self, path: &str, api: &Api) -> Result<Mount, StoreError> {
-        let request = GetSecretRequest { mount: "sys/internal/ui/mounts".into(), path: path.into() };
-        let answer = api.call(request).await.map_err(|error| match error.cause() {
-            Cause::Denied => Cause::Denied.because(format!("{error}, and that an engine is mounted there")),
-            _ => error,
-        })?;
-        let description: Description = api::parse(super::data_of(answer.expose())?)?;
+    pub(super) async fn look_up(&self, path: &str, session: &Session) -> Result<Mount, StoreError> {
+        let request = || GetSecretRequest { mount: "sys/internal/ui/mounts".into(), path: path.into() };
+        let (answer, _) = session
+            .call(request)
+            .await
+            .map_err(|error| error.about("finding the engine that is mounted there"))?;
+        let description = parse::<Data<Description>>(&answer)?.data;
         let version = description.options.and_then(|options| options.version);
         let engine = match (description.engine.as_str(), version.as_deref()) {
             ("kv", Some("2")) => Engine::KvV2,
             ("kv" | "generic", _) => Engine::KvV1,
-            _ => return Err(Cause::Denied.because("the path is not in a KV engine")),
+            // Behind a namespace's prefix, these get past the check that the reference had at load.
+            ("system" | "token" | "identity" | "ns_system" | "ns_token" | "ns_identity", _) => {
+                return Err(Cause::Denied.because("Vault's auth/, sys/ and identity/ are never read"));
+            }
+            _ => Engine::Other,
         };
         let mount = Mount { path: description.path.trim_end_matches('/').to_owned(), engine };
         if !mount.holds(path) {
-            return Err(Cause::NotFound.because("the path names an engine, not a secret in it"));
+            return Err(Cause::NotFound.because("the path must start with an engine and go on to a secret; a namespace goes in the store's `namespace`"));
         }
         let mut known = self.0.lock();
         known.retain(|stale| !stale.holds(path));

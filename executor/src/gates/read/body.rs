@@ -3,16 +3,21 @@
 //! It is scrubbed whole, so how it was cut into chunks cannot matter.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use legate_protocol::{Code, Lease};
+use tokio::sync::Semaphore;
 
 use crate::refusal::Refusal;
 use crate::scrub::{Scrubbed, Scrubber};
 
-const MAX_CODINGS: usize = 2;
+/// A second layer would let a few bytes on the wire stand for a full-sized input to decode.
+const MAX_CODINGS: usize = 1;
+/// Up to here, even the costliest text is scrubbed in a moment.
+const LIGHT_BYTES: usize = 32 << 10;
 
 pub(super) struct BodyReader<'m> {
     bytes: Vec<u8>,
@@ -47,14 +52,21 @@ impl<'m> BodyReader<'m> {
         Ok(())
     }
 
-    pub(super) fn finish(mut self, headers: &HeaderMap, scrubber: &Scrubber) -> Result<Scrubbed, Refusal> {
-        let mut bytes = std::mem::take(&mut self.bytes);
-        if !bytes.is_empty() {
-            for coding in codings(headers)?.iter().rev() {
-                bytes = decode(coding, &bytes, self.limit)?;
+    pub(super) async fn finish(
+        mut self,
+        headers: &HeaderMap,
+        scrubber: &Arc<Scrubber>,
+    ) -> Result<Scrubbed, Refusal> {
+        let (mut bytes, limit, scrubber) = (std::mem::take(&mut self.bytes), self.limit, scrubber.clone());
+        let codings = if bytes.is_empty() { Vec::new() } else { codings(headers)? };
+        let is_light = codings.is_empty() && bytes.len() <= LIGHT_BYTES;
+        let work = move || {
+            for coding in codings.iter().rev() {
+                bytes = decode(coding, &bytes, limit)?;
             }
-        }
-        let scrubbed = scrubber.scrub(bytes, self.limit).ok_or_else(|| too_large(self.limit))?;
+            scrubber.scrub(bytes, limit).ok_or_else(|| too_large(limit))
+        };
+        let scrubbed = if is_light { work()? } else { off_thread(work).await? };
         self.cover(scrubbed.bytes.len())?;
         Ok(scrubbed)
     }
@@ -66,6 +78,17 @@ impl<'m> BodyReader<'m> {
         self.covered = self.covered.max(bytes);
         Ok(())
     }
+}
+
+/// A target chooses how costly its answer is, and must not stall pings, deadlines and other jobs with
+/// it. One body at a time, because the byte budget sets working room aside for one.
+async fn off_thread(
+    work: impl FnOnce() -> Result<Scrubbed, Refusal> + Send + 'static,
+) -> Result<Scrubbed, Refusal> {
+    static WORKING_ROOM: Semaphore = Semaphore::const_new(1);
+    let room = WORKING_ROOM.acquire().await;
+    let done = tokio::task::spawn_blocking(move || (work(), room)).await;
+    done.map_err(|error| Refusal::plain(Code::Internal, error))?.0
 }
 
 /// The codings in the order that they were applied, less the final `chunked`, which hyper has undone.
@@ -106,7 +129,7 @@ fn too_large(limit: usize) -> Refusal {
 
 /// The coding is not named: the target chose that text, and it has seen the secret.
 fn unreadable() -> Refusal {
-    let detail = "the response is withheld: it cannot be scrubbed, being damaged or in a coding other than gzip or deflate";
+    let detail = "the response is withheld: it cannot be scrubbed, being damaged or coded otherwise than once with gzip or deflate";
     Refusal::new(Code::FetchFailed, "encoding", detail)
 }
 
@@ -134,7 +157,11 @@ mod tests {
         }
         reader.push(rest).map_err(|refusal| refusal.failure.code)?;
         let headers = HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]);
-        reader.finish(&headers, &scrubber).map(|body| body.bytes).map_err(|refusal| refusal.failure.code)
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime
+            .block_on(reader.finish(&headers, &scrubber.into()))
+            .map(|body| body.bytes)
+            .map_err(|refusal| refusal.failure.code)
     }
 
     fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -165,7 +192,8 @@ mod tests {
     #[test]
     fn what_cannot_be_decoded_is_withheld() {
         let whole = gzip(b"the secret");
-        assert_eq!(read(&gzip(&whole), &[], "GZIP, gzip", b"secret"), Ok(b"the [REDACTED]".to_vec()));
+        assert_eq!(read(&whole, &[], "identity, GZIP", b"secret"), Ok(b"the [REDACTED]".to_vec()));
+        assert_eq!(read(&gzip(&whole), &[], "gzip, gzip", b"secret"), Err(Code::FetchFailed));
         assert_eq!(read(&whole[..whole.len() - 1], &[], "gzip", b"secret"), Err(Code::FetchFailed));
         assert_eq!(read(&whole, &[], "br", b"secret"), Err(Code::FetchFailed));
     }

@@ -36,7 +36,7 @@ pub(crate) async fn answer(
         reader.push(&chunk)?;
     }
     pool.give_back(pool_key, socket);
-    let body = reader.finish(&head.headers, &request.scrubber)?;
+    let body = reader.finish(&head.headers, &request.scrubber).await?;
 
     // These describe a body that was not sent, so their length is the target's to state.
     let has_no_body = request.method == Method::Head

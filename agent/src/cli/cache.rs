@@ -1,0 +1,24 @@
+//! `legate cache`.
+
+use std::process::ExitCode;
+
+use super::{Directories, output};
+use crate::admin::{Request, ask};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Make the running agent forget its cached secrets and replace its leases
+    Clear {
+        /// Only this entry of [stores]
+        store: Option<String>,
+    },
+}
+
+impl Command {
+    pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let Self::Clear { store } = self;
+        let answer = ask(&directories.state_dir, &Request::ClearCache { store }).await?;
+        output::line(format!("cleared: {}", answer["cleared"]));
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,195 @@
+//! `legate doctor`: each step from the files to the targets, tried for real. No request goes to a
+//! target, and no secret is shown.
+
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use futures_util::{StreamExt, stream};
+use http::Uri;
+use legate_dial::{DialError, Dialer, Route};
+use legate_protocol::JobId;
+use legate_resolvers::Caller;
+
+use self::report::{Finding, Status, Step};
+use super::{BAD_INPUT, Directories, REFUSED};
+use crate::login::{Login, link_client, link_dialer};
+use crate::setup::Setup;
+
+const PLANE: &str = "control plane";
+const AT_ONCE: usize = 8;
+/// A shorter secret is also found in ordinary text, which is then masked.
+const SHORTEST_SECRET: usize = 8;
+const SKEW_WORTH_A_WARNING_S: u64 = 30;
+/// AWS refuses a signature that is further off.
+const SKEW_THAT_FAILS_S: u64 = 300;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Print {"ok", "first_failure", "checks"} as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let subject = directories.config_dir.display();
+    let setup = match Setup::load(&directories.config(), Caller::Admin) {
+        Ok(setup) => setup,
+        Err(problems) => {
+            report::print(
+                problems
+                    .0
+                    .iter()
+                    .map(|problem| Finding::new(Step::Config, &subject, Status::Fail, problem))
+                    .collect(),
+                arguments.json,
+            );
+            return Ok(BAD_INPUT.into());
+        }
+    };
+    let mut findings = vec![Finding::new(Step::Config, subject, Status::Ok, "every file is valid")];
+    findings.extend(
+        way_to(PLANE, setup.config.control_plane.url.as_uri(), &link_dialer(&setup.config, &setup.dialer))
+            .await,
+    );
+    let plane_is_reachable = findings.iter().all(|finding| finding.status != Status::Fail);
+    for (store, address, dialer) in setup.stores.services() {
+        findings.extend(way_to(&format!("store {store} at {address}"), &address.parse()?, dialer).await);
+    }
+    findings.extend(link_and_clock(&setup, plane_is_reachable).await);
+
+    let logins = store_logins(&setup).await;
+    let failed_stores = logins
+        .iter()
+        .filter(|login| login.status == Status::Fail)
+        .map(|login| login.subject.clone())
+        .collect();
+    findings
+        .extend(logins.into_iter().chain(secrets(&setup, &failed_stores).await).chain(routes(&setup).await));
+    setup.stores.shut_down().await;
+    Ok(if report::print(findings, arguments.json) { ExitCode::SUCCESS } else { REFUSED.into() })
+}
+
+/// DNS, the proxy and TLS, from one attempt at a socket.
+async fn way_to(subject: &str, uri: &Uri, dialer: &Dialer) -> Vec<Finding> {
+    let (route, host) = (dialer.route(uri), uri.host().unwrap_or_default());
+    let mut failure = dialer.open(uri).await.err().map(|error| match error {
+        DialError::Dns { .. } if dialer.proxy().is_none() => {
+            (Step::Dns, format!("{error}; if only a proxy can resolve it, set one under [network]"))
+        }
+        DialError::Dns { .. } => (Step::Dns, error.to_string()),
+        DialError::Tls { .. } | DialError::PlainText { .. } => (Step::Tls, error.to_string()),
+        _ => (Step::Proxy, format!("going {route}: {error}")),
+    });
+    let is_plain = matches!(uri.scheme_str(), Some("http" | "ws"));
+    let successes = [
+        (
+            Step::Dns,
+            if matches!(route, Route::Direct) {
+                format!("{host} resolves")
+            } else {
+                format!("{host} is left to the proxy")
+            },
+        ),
+        (Step::Proxy, format!("reached {route}")),
+        (
+            Step::Tls,
+            if is_plain { "not used, on this machine" } else { "its certificate is trusted" }.to_owned(),
+        ),
+    ];
+    let passed = successes
+        .into_iter()
+        .take_while(|(step, _)| failure.as_ref().is_none_or(|(failed, _)| step < failed));
+    let mut findings: Vec<_> =
+        passed.map(|(step, detail)| Finding::new(step, subject, Status::Ok, detail)).collect();
+    findings.extend(failure.take().map(|(step, detail)| Finding::new(step, subject, Status::Fail, detail)));
+    findings
+}
+
+async fn link_and_clock(setup: &Setup, plane_is_reachable: bool) -> [Finding; 2] {
+    let skipped = |step| Finding::new(step, PLANE, Status::Skip, "there is no link to try it on");
+    if !plane_is_reachable {
+        return [skipped(Step::Link), skipped(Step::Clock)];
+    }
+    // An instance of its own, or it would displace the running agent's link.
+    let client = link_client(&setup.config, &setup.dialer, &format!("doctor-{}", JobId::random()));
+    let plane_time = match client.probe(Login::new(&setup.config).token().await).await {
+        Ok(time) => time,
+        Err(error) => return [Finding::new(Step::Link, PLANE, Status::Fail, error), skipped(Step::Clock)],
+    };
+    let skew = jiff::Timestamp::now().as_millisecond().unsigned_abs().abs_diff(plane_time) / 1000;
+    let (status, advice) = match skew {
+        ..SKEW_WORTH_A_WARNING_S => (Status::Ok, ""),
+        SKEW_WORTH_A_WARNING_S..SKEW_THAT_FAILS_S => (Status::Warn, "; check NTP on both"),
+        _ => (Status::Fail, ", enough to break logins and expiry dates; set the clock by NTP"),
+    };
+    [
+        Finding::new(
+            Step::Link,
+            PLANE,
+            Status::Ok,
+            format!("logged in as {}, and its signature is good", setup.config.id),
+        ),
+        Finding::new(
+            Step::Clock,
+            PLANE,
+            status,
+            format!("its clock and this machine's differ by {skew} s{advice}"),
+        ),
+    ]
+}
+
+async fn store_logins(setup: &Setup) -> Vec<Finding> {
+    let log_in = async |name| Finding::of(Step::Store, name, setup.stores.check_login(name).await);
+    stream::iter(setup.config.stores.keys().map(String::as_str)).map(log_in).buffered(AT_ONCE).collect().await
+}
+
+async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding> {
+    let references = setup.policy.connections().flat_map(|connection| connection.credential.secrets.values());
+    let distinct: BTreeMap<_, _> =
+        references.map(|reference| (reference.to_string(), reference.clone())).collect();
+    let look = async |(name, reference): (String, legate_policy::SecretRef)| {
+        if failed_stores.contains(reference.location().store()) {
+            return Finding::new(Step::Secret, name, Status::Skip, "its store has failed");
+        }
+        match setup.stores.resolve(&[(String::new(), reference)].into(), Instant::now()).await {
+            Ok(found) if found.iter().any(|(_, secret)| secret.expose().len() < SHORTEST_SECRET) => {
+                Finding::new(
+                    Step::Secret,
+                    name,
+                    Status::Warn,
+                    "present, but under eight bytes, so scrubbing it will mask ordinary text too",
+                )
+            }
+            Ok(_) => Finding::new(Step::Secret, name, Status::Ok, "present"),
+            Err(error) => Finding::new(
+                Step::Secret,
+                &name,
+                Status::Fail,
+                error.to_string().trim_start_matches(&format!("{name}: ")),
+            ),
+        }
+    };
+    stream::iter(distinct).map(look).buffered(AT_ONCE).collect().await
+}
+
+async fn routes(setup: &Setup) -> Vec<Finding> {
+    let targets = setup
+        .policy
+        .connections()
+        .flat_map(|connection| connection.origins.iter().map(move |origin| (connection, origin)));
+    let probes = targets.map(|(connection, origin)| async move {
+        let subject = format!("{} to {origin}", connection.name);
+        if connection.has_expired() {
+            return Finding::new(Step::Route, subject, Status::Warn, "the connection is past its `expires`");
+        }
+        Finding::of(
+            Step::Route,
+            subject,
+            legate_executor::probe(&setup.policy, connection, origin, &setup.dialer, &setup.stores).await,
+        )
+    });
+    stream::iter(probes).buffered(AT_ONCE).collect().await
+}

@@ -1,0 +1,133 @@
+//! Tunnels through an HTTP proxy.
+
+mod address;
+mod bypass;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use address::ProxyUrl;
+use base64::prelude::{BASE64_STANDARD, Engine};
+pub use bypass::NoProxy;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use zeroize::Zeroizing;
+
+use crate::tcp::{connect_by_name, within_step};
+use crate::{DialError, Stream, TlsClient};
+
+const MAX_ANSWER_BYTES: usize = 16 << 10;
+
+/// The way out, where there is no direct one.
+#[derive(Clone, Debug)]
+pub struct Proxy {
+    /// Where it is.
+    pub url: ProxyUrl,
+    /// Holds the password in place of the URL, and is read for each tunnel.
+    pub password_file: Option<PathBuf>,
+    /// The agent's own services that are reached without it.
+    pub no_proxy: NoProxy,
+}
+
+impl Proxy {
+    /// A tunnel to `host`, which the proxy resolves. `tls` checks the proxy itself, if it is `https`.
+    pub(crate) async fn tunnel(&self, host: &str, port: u16, tls: &TlsClient) -> Result<Stream, DialError> {
+        let failed = |explanation: String| DialError::Proxy { proxy: self.url.to_string(), explanation };
+        let unreachable = |error: DialError| failed(format!("cannot be reached: {error}"));
+        let destination = authority(host, port);
+        let request = self.connect_request(&destination).await.map_err(failed)?;
+
+        let mut stream = connect_by_name(&self.url.host, self.url.port).await.map_err(unreachable)?;
+        if self.url.uses_tls {
+            stream = tls.handshake(&self.url.host, stream).await.map_err(unreachable)?;
+        }
+        let answer = within_step(exchange(&mut stream, request.as_bytes())).await;
+        let answer = answer.map_err(|error| {
+            failed(format!("did not answer CONNECT ({error}); check its scheme and port"))
+        })?;
+        self.judge(&answer, &destination).map_err(failed)?;
+        Ok(stream)
+    }
+
+    async fn connect_request(&self, destination: &str) -> Result<Zeroizing<String>, String> {
+        let mut request = Zeroizing::new(String::with_capacity(1024));
+        request.extend(["CONNECT ", destination, " HTTP/1.1\r\nHost: ", destination, "\r\n"]);
+        if let Some(username) = &self.url.username {
+            let password = match &self.password_file {
+                Some(file) => crate::read_small_file(file)
+                    .await
+                    .map_err(|error| format!("needs a password, but {error}"))?,
+                None => self.url.password.clone(),
+            };
+            request.push_str("Proxy-Authorization: Basic ");
+            BASE64_STANDARD
+                .encode_string(Zeroizing::new([username, &password[..]].join(&b':')), &mut request);
+            request.push_str("\r\n");
+        }
+        request.push_str("\r\n");
+        Ok(request)
+    }
+
+    fn judge(&self, answer: &[u8], destination: &str) -> Result<(), String> {
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut response = httparse::Response::new(&mut headers);
+        match response.parse(answer).ok().and(response.code) {
+            Some(200..=299) => Ok(()),
+            Some(status @ (401 | 407)) => {
+                let schemes = offered_schemes(response.headers);
+                let remedy = if !schemes.is_empty()
+                    && !schemes.iter().any(|scheme| scheme.eq_ignore_ascii_case("basic"))
+                {
+                    "the agent speaks only Basic; have that allowed for it, or put a relay that speaks the others in between"
+                } else if self.url.has_username() {
+                    "check the user name and the password"
+                } else {
+                    "put a user name in the proxy's URL, and the password in `proxy_password_file`"
+                };
+                let offered = if schemes.is_empty() { "none".into() } else { schemes.join(", ") };
+                Err(format!("wants a login (status {status}; schemes offered: {offered}); {remedy}"))
+            }
+            Some(status @ 400..=499) => Err(format!(
+                "refused CONNECT to {destination} (status {status}); have that host and port allowed"
+            )),
+            Some(status) => Err(format!(
+                "could not reach {destination} (status {status}); check that it can resolve and reach it"
+            )),
+            None => Err("did not answer CONNECT in HTTP; check its scheme and port".into()),
+        }
+    }
+}
+
+/// Reads a byte at a time, since what follows the answer belongs to the tunnel.
+async fn exchange(stream: &mut Stream, request: &[u8]) -> io::Result<Vec<u8>> {
+    stream.write_all(request).await?;
+    stream.flush().await?;
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\r\n\r\n") && !answer.ends_with(b"\n\n") {
+        if answer.len() == MAX_ANSWER_BYTES {
+            return Err(io::Error::other("the answer is over 16 KiB"));
+        }
+        answer.push(stream.read_u8().await?);
+    }
+    Ok(answer)
+}
+
+fn offered_schemes<'a>(headers: &[httparse::Header<'a>]) -> Vec<&'a str> {
+    let is_challenge = |name: &str| {
+        ["proxy-authenticate", "www-authenticate"].iter().any(|known| name.eq_ignore_ascii_case(known))
+    };
+    let challenges = headers
+        .iter()
+        .filter(|header| is_challenge(header.name))
+        .filter_map(|header| std::str::from_utf8(header.value).ok());
+    let first_words = challenges
+        .flat_map(|challenge| challenge.split(','))
+        .filter_map(|part| part.split_whitespace().next());
+    first_words
+        .filter(|word| word.len() <= 16 && word.bytes().all(|byte| byte.is_ascii_alphabetic()))
+        .take(8)
+        .collect()
+}
+
+fn authority(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}

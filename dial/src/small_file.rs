@@ -1,0 +1,39 @@
+//! Reading the small files that tokens, passwords and keys come in.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::path::Path;
+
+use zeroize::Zeroizing;
+
+const MAX_BYTES: u64 = 256 << 10;
+
+/// The file less one final line ending, which editors add. The error names the file.
+pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
+    let owned = file.to_owned();
+    let read = crate::tcp::within_step(async {
+        tokio::task::spawn_blocking(move || read_small_file_now(&owned)).await?
+    })
+    .await;
+    read.map(|(bytes, _)| bytes)
+        .map_err(|error| io::Error::new(error.kind(), format!("{} cannot be read: {error}", file.display())))
+}
+
+/// The same, on this thread, with what identifies the file.
+pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
+    // Opening a pipe would wait for a writer.
+    let metadata = fs::metadata(file)?;
+    if !metadata.is_file() || metadata.len() > MAX_BYTES {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it must be a regular file of at most 256 KiB",
+        ));
+    }
+    // With room for all of it, no copy is left behind by a growing buffer.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
+    File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    if bytes.pop_if(|last| *last == b'\n').is_some() {
+        bytes.pop_if(|last| *last == b'\r');
+    }
+    Ok((bytes, metadata))
+}

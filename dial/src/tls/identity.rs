@@ -1,0 +1,49 @@
+//! The certificate that the agent shows, where a peer asks for one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::TrustError;
+use crate::read_small_file;
+
+/// A certificate chain, and the key that goes with it.
+pub struct Identity(pub(super) Arc<CertifiedKey>);
+
+impl Identity {
+    /// Reads both from PEM, and checks that they belong together.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TrustError> {
+        let refuse = |why: &str| TrustError::Identity(why.to_owned());
+        let chain = CertificateDer::pem_slice_iter(chain)
+            .collect::<Result<Vec<_>, _>>()
+            .ok()
+            .filter(|chain| !chain.is_empty());
+        let chain = chain.ok_or_else(|| refuse("the certificate is not in PEM"))?;
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| refuse("the key is not in PEM, or is under a passphrase"))?;
+        let certified = CertifiedKey::from_der(chain, key, &super::provider());
+        certified
+            .map(|key| Self(key.into()))
+            .map_err(|_| refuse("the key is not the certificate's, or is not RSA, ECDSA or Ed25519"))
+    }
+}
+
+/// An [`Identity`] on disk. It is read for each socket, so that it can be renewed in place.
+#[derive(Clone, Debug)]
+pub struct IdentityFiles {
+    /// The certificate, then its chain.
+    pub certificate: PathBuf,
+    /// Its key.
+    pub key: PathBuf,
+}
+
+impl IdentityFiles {
+    pub(crate) async fn read(&self) -> Result<Identity, TrustError> {
+        let read =
+            async |file| read_small_file(file).await.map_err(|error| TrustError::Identity(error.to_string()));
+        Identity::from_pem(&read(&self.certificate).await?, &read(&self.key).await?)
+    }
+}

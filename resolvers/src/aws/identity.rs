@@ -1,0 +1,79 @@
+//! The agent's own AWS identity.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use legate_dial::{Dialer, ServiceClient};
+use serde_json::{Value, json};
+
+use super::{errors, transport};
+use crate::backend::TIME_LIMIT;
+use crate::{Cause, StoreError};
+
+/// The standard chain: environment, profile, web identity, container, instance.
+pub(super) async fn load_chain(region: &str, profile: Option<&str>, dialer: &Dialer) -> SdkConfig {
+    let loader = aws_config::defaults(BehaviorVersion::latest())
+        .region(Region::new(region.to_owned()))
+        .http_client(transport::client(ServiceClient::new(dialer.clone())))
+        // The SDK's own first pause, up to a second, would leave a job little time for a second retry.
+        .retry_config(
+            RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
+        )
+        .timeout_config(TimeoutConfig::builder().operation_timeout(TIME_LIMIT).build());
+    profile.into_iter().fold(loader, |loader, name| loader.profile_name(name)).load().await
+}
+
+pub(super) async fn credentials(
+    provider: Option<SharedCredentialsProvider>,
+) -> Result<Credentials, StoreError> {
+    let provider = provider.ok_or_else(errors::no_credentials)?;
+    provider.provide_credentials().await.map_err(|error| errors::from_causes(&error))
+}
+
+pub(super) fn public_endpoint(service: &str, region: &str) -> String {
+    format!("https://{service}.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" })
+}
+
+/// The body of Vault's IAM login: a signed `GetCallerIdentity`, which Vault then sends to STS.
+pub(crate) async fn signed_caller_identity(
+    region: Option<&str>,
+    server_id: Option<&str>,
+    dialer: &Dialer,
+) -> Result<Value, StoreError> {
+    const BODY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
+    // Vault asks the global endpoint unless it is told otherwise, and that one signs as us-east-1.
+    let url = region
+        .map_or_else(|| "https://sts.amazonaws.com".into(), |region| public_endpoint("sts", region))
+        + "/";
+    let region = region.unwrap_or("us-east-1");
+    let identity = credentials(load_chain(region, None, dialer).await.credentials_provider()).await?.into();
+
+    let mut headers = BTreeMap::from([("content-type", "application/x-www-form-urlencoded; charset=utf-8")]);
+    headers.extend(server_id.map(|id| ("x-vault-aws-iam-server-id", id)));
+    let unsignable =
+        || Cause::Invalid.because("the request to STS cannot be signed; check `server_id` and `region`");
+    let settings =
+        SigningParams::builder().identity(&identity).region(region).name("sts").time(SystemTime::now());
+    let settings = settings.settings(SigningSettings::default()).build().map_err(|_| unsignable())?;
+    let request =
+        SignableRequest::new("POST", &url, headers.clone().into_iter(), SignableBody::Bytes(BODY.as_bytes()));
+    let (signature, _) =
+        request.and_then(|request| sign(request, &settings.into())).map_err(|_| unsignable())?.into_parts();
+    headers.extend(signature.headers());
+
+    let headers: BTreeMap<_, _> = headers.into_iter().map(|(name, value)| (name, [value])).collect();
+    Ok(json!({
+        "iam_http_request_method": "POST",
+        "iam_request_url": BASE64_STANDARD.encode(&url),
+        "iam_request_body": BASE64_STANDARD.encode(BODY),
+        "iam_request_headers": BASE64_STANDARD.encode(json!(headers).to_string()),
+    }))
+}

@@ -1,0 +1,131 @@
+//! One store's reads: shared between jobs, cached if the admin says so, and quick to fail when the
+//! store hangs.
+//!
+//! A job shares only a read that began after it arrived, so with no cache it never gets a value
+//! older than itself.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use legate_policy::{Location, StoreConfig};
+use parking_lot::Mutex;
+
+use crate::backend::{Backend, in_time};
+use crate::{Cause, Secret, StoreError};
+
+const MAX_CACHED: usize = 1024;
+/// How long a job waits on a store whose last read ran out of time. The read itself goes on, and
+/// ends the outage if it is answered.
+const WAIT_DURING_OUTAGE: Duration = Duration::from_millis(500);
+
+type Read = Result<Arc<Secret>, StoreError>;
+
+pub(crate) struct Store {
+    pub(crate) config: StoreConfig,
+    pub(crate) backend: Backend,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    reading: HashMap<Location, Reading>,
+    cached: HashMap<Location, (Instant, Arc<Secret>)>,
+    outage: Option<StoreError>,
+}
+
+#[derive(Clone)]
+struct Reading {
+    began: Instant,
+    /// False once the location has been evicted, since the answer may be from before that.
+    may_cache: bool,
+    result: Shared<BoxFuture<'static, Read>>,
+}
+
+impl Store {
+    pub(crate) fn new(config: StoreConfig, backend: Backend) -> Arc<Self> {
+        Arc::new(Self { config, backend, state: Mutex::default() })
+    }
+
+    pub(crate) async fn read(self: &Arc<Self>, location: &Location, arrived: Instant) -> Read {
+        loop {
+            if let Some(value) = self.backend.leased(location).or_else(|| self.cached(location)) {
+                return Ok(value);
+            }
+            let (reading, outage) = self.join_or_start(location);
+            let read = match outage {
+                Some(outage) => {
+                    tokio::time::timeout(WAIT_DURING_OUTAGE, reading.result).await.unwrap_or(Err(outage))
+                }
+                None => reading.result.await,
+            };
+            let store_is_struggling =
+                matches!(&read, Err(error) if matches!(error.cause(), Cause::Stalled | Cause::Throttled));
+            if reading.began >= arrived || store_is_struggling {
+                return read;
+            }
+        }
+    }
+
+    /// Forgets the cached values at `wanted` locations, and says how many there were.
+    pub(crate) fn evict(&self, wanted: impl Fn(&Location) -> bool) -> usize {
+        let mut state = self.state.lock();
+        state
+            .reading
+            .iter_mut()
+            .filter(|(location, _)| wanted(location))
+            .for_each(|(_, reading)| reading.may_cache = false);
+        state.cached.extract_if(|location, _| wanted(location)).count()
+    }
+
+    fn cached(&self, location: &Location) -> Option<Arc<Secret>> {
+        self.state
+            .lock()
+            .cached
+            .get(location)
+            .filter(|(until, _)| Instant::now() < *until)
+            .map(|(_, value)| value.clone())
+    }
+
+    fn join_or_start(self: &Arc<Self>, location: &Location) -> (Reading, Option<StoreError>) {
+        let mut state = self.state.lock();
+        let reading = state.reading.entry(location.clone()).or_insert_with(|| {
+            // A task of its own: a cancelled job must not fail the others, nor lose a lease that was issued.
+            let began = Instant::now();
+            let task = tokio::spawn(self.clone().fetch(location.clone(), began));
+            let result = task
+                .map(|ended| ended.unwrap_or_else(|_| Err(Cause::Failed.because("the read was abandoned"))));
+            Reading { began, may_cache: true, result: result.boxed().shared() }
+        });
+        (reading.clone(), state.outage.clone())
+    }
+
+    async fn fetch(self: Arc<Self>, location: Location, began: Instant) -> Read {
+        let fetched = in_time(self.backend.read(&location)).await;
+        let mut state = self.state.lock();
+        let may_cache = state.reading.remove(&location).is_some_and(|reading| reading.may_cache);
+        state.outage = fetched.as_ref().err().filter(|error| error.cause() == Cause::Stalled).cloned();
+
+        let fetched = fetched?;
+        let keep_for = self.config.cache().min(fetched.good_for);
+        if may_cache && !keep_for.is_zero() && state.cached.len() < MAX_CACHED {
+            state.cached.insert(location.clone(), (began + keep_for, fetched.value.clone()));
+            tokio::spawn(self.clone().wipe_at(location, began + keep_for));
+        }
+        Ok(fetched.value)
+    }
+
+    /// Ends early once the entry is gone, so that evictions cannot pile these tasks up.
+    async fn wipe_at(self: Arc<Self>, location: Location, until: Instant) {
+        let is_ours = |state: &State| state.cached.get(&location).is_some_and(|(expiry, _)| *expiry == until);
+        while Instant::now() < until && is_ours(&self.state.lock()) {
+            tokio::time::sleep_until(until.min(Instant::now() + Duration::from_secs(1)).into()).await;
+        }
+        let mut state = self.state.lock();
+        if is_ours(&state) {
+            state.cached.remove(&location);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Getting one request answered by some node of a Vault cluster.
+//!
+//! vaultrs builds each request, and our own client sends it: the stock one follows redirects with
+//! the token, can be told by the environment not to verify, and bounds neither time nor size.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::{HeaderValue, Request, Response};
+use legate_dial::{Dialer, ServiceClient, ServiceError};
+use legate_policy::{ServiceUrl, VaultStore};
+use rustify::endpoint::Endpoint;
+use serde::Deserialize;
+use vaultrs::api::EndpointMiddleware;
+use zeroize::Zeroizing;
+
+use crate::backend::TIME_LIMIT;
+use crate::{Cause, Secret, StoreError};
+
+/// With other nodes to try, one that hangs gets only part of the time.
+const TIME_PER_NODE: Duration = Duration::from_secs(2);
+const RETRIES: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) struct Cluster {
+    pub(super) addresses: Vec<ServiceUrl>,
+    pub(super) dialer: Dialer,
+    http: parking_lot::Mutex<ServiceClient>,
+    /// The node that last answered, which is tried first.
+    preferred: AtomicUsize,
+}
+
+/// Who asks, and where.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) token: Option<&'a Secret>,
+    pub(super) namespace: Option<&'a str>,
+}
+
+enum Next {
+    Stop,
+    /// Ask this node again, after a pause.
+    Retry,
+    /// Ask the following node.
+    Following,
+    Node(usize),
+}
+
+impl Cluster {
+    pub(super) fn new(config: &VaultStore, dialer: &Dialer) -> Self {
+        let dialer = dialer.for_service(&config.ca_files, config.identity());
+        Self {
+            addresses: config.address.to_vec(),
+            http: ServiceClient::new(dialer.clone()).into(),
+            dialer,
+            preferred: 0.into(),
+        }
+    }
+
+    /// Makes later requests use new sockets, which show the client certificate as it is now.
+    pub(super) fn drop_sockets(&self) {
+        *self.http.lock() = ServiceClient::new(self.dialer.clone());
+    }
+
+    /// The body of a successful answer.
+    pub(super) async fn call(
+        &self,
+        endpoint: impl Endpoint,
+        context: Context<'_>,
+    ) -> Result<Secret, StoreError> {
+        // The token is added later, since the middleware would keep a printable copy of it.
+        let middleware =
+            EndpointMiddleware { token: String::new(), version: "v1".into(), wrap: None, namespace: None };
+        let endpoint = endpoint.with_middleware(&middleware);
+        let (http, nodes) = (self.http.lock().clone(), self.addresses.len());
+        let limit = if nodes > 1 { TIME_PER_NODE } else { TIME_LIMIT };
+        let (mut node, mut retries, mut moves) = (self.preferred.load(Ordering::Relaxed), 0, 0);
+        loop {
+            let request = build(&endpoint, &self.addresses[node], context)?;
+            let (error, next) = match http.send(request, limit).await {
+                Ok(response) if response.status().is_success() => {
+                    return Ok(Secret::new(response.into_body()));
+                }
+                Ok(response) => self.judge(&response),
+                Err(error @ ServiceError::TimedOut(_)) => (Cause::Stalled.because(error), Next::Following),
+                // A pooled socket may have been closed just as it was used.
+                Err(error @ ServiceError::Broken(_)) if retries == 0 => {
+                    (Cause::Unreachable.because(error), Next::Retry)
+                }
+                Err(error) => (Cause::Unreachable.because(error), Next::Following),
+            };
+            match next {
+                Next::Retry if retries < RETRIES => {
+                    tokio::time::sleep((FIRST_PAUSE * 2u32.pow(retries)).mul_f64(fastrand::f64())).await;
+                    retries += 1;
+                    continue;
+                }
+                Next::Following if moves + 1 < nodes => node = (node + 1) % nodes,
+                Next::Node(active) if moves < nodes => node = active,
+                _ => return Err(error),
+            }
+            moves += 1;
+            self.preferred.store(node, Ordering::Relaxed);
+        }
+    }
+
+    fn judge(&self, response: &Response<Bytes>) -> (StoreError, Next) {
+        let down = |why: &str| (Cause::Unreachable.because(why), Next::Following);
+        match response.status().as_u16() {
+            300..=399 => match self.node_named_by(response) {
+                Some(active) => {
+                    (Cause::Unreachable.because("the nodes redirect to each other"), Next::Node(active))
+                }
+                None => down("Vault redirects to a node that is not under `address`; list every node there"),
+            },
+            400 if memchr::memmem::find(response.body(), b"check-and-set").is_some() => {
+                (Cause::Conflict.because("another writer changed the secret meanwhile"), Next::Stop)
+            }
+            400 | 405 => (
+                Cause::Invalid.because("Vault took the request for invalid; its own log has the cause"),
+                Next::Stop,
+            ),
+            401 | 403 => (
+                Cause::Denied.because("Vault refused; check the login, and that its policy covers the path"),
+                Next::Stop,
+            ),
+            404 => {
+                (Cause::NotFound.because("Vault has no secret there, or that version is deleted"), Next::Stop)
+            }
+            412 => (Cause::Unreachable.because("the node has not caught up with the cluster"), Next::Retry),
+            429 => (
+                Cause::Throttled
+                    .because("Vault's rate limit was reached; raise it, or give the store a `cache`"),
+                Next::Retry,
+            ),
+            status @ (500 | 502) => (
+                Cause::Failed.because(format!(
+                    "Vault or the system behind its engine failed ({status}); see Vault's log"
+                )),
+                Next::Following,
+            ),
+            503 => down("Vault is sealed, or has no active node"),
+            status => down(&format!("Vault answered with status {status}")),
+        }
+    }
+
+    /// Only the choice of node is taken from a redirect, and only among the configured ones.
+    fn node_named_by(&self, response: &Response<Bytes>) -> Option<usize> {
+        let location = response.headers().get(LOCATION)?.to_str().ok()?;
+        self.addresses.iter().position(|address| address.has_origin_of(location))
+    }
+}
+
+fn build(
+    endpoint: &impl Endpoint,
+    address: &ServiceUrl,
+    context: Context<'_>,
+) -> Result<Request<Bytes>, StoreError> {
+    let malformed =
+        || Cause::Invalid.because("no request to Vault can be made of this path, token and namespace");
+    let mut request = endpoint.request(address.as_str()).map_err(|_| malformed())?;
+    let headers = [
+        ("x-vault-token", context.token.map(Secret::expose)),
+        ("x-vault-namespace", context.namespace.map(str::as_bytes)),
+    ];
+    for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        let mut value = HeaderValue::from_bytes(value).map_err(|_| malformed())?;
+        value.set_sensitive(true);
+        request.headers_mut().insert(name, value);
+    }
+    Ok(request.map(|body| Bytes::from_owner(Zeroizing::new(body))))
+}
+
+/// serde's errors quote their input, so they are dropped.
+pub(super) fn parse<'a, T: Deserialize<'a>>(answer: &'a Secret) -> Result<T, StoreError> {
+    serde_json::from_slice(answer.expose())
+        .map_err(|_| Cause::Invalid.because("the answer is not in Vault's format; check `address`"))
+}
+
+/// The envelope of most answers.
+#[derive(Deserialize)]
+pub(super) struct Data<T> {
+    pub(super) data: T,
+}

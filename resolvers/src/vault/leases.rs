@@ -1,0 +1,149 @@
+//! Credentials from dynamic engines: reused while valid, renewed, and revoked when done with.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use legate_policy::Location;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::cluster::parse;
+use super::requests::Post;
+use super::session::{Session, Token};
+use super::term::Term;
+use crate::backend::in_time;
+use crate::{Cause, Secret};
+
+/// How long a replaced lease stays valid, for the jobs that already hold it.
+const GRACE: Duration = Duration::from_secs(60);
+/// A 401 does not replace a younger lease, or a target that always says 401 would mint users without end.
+const YOUNGEST_REJECTED: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Leases(Mutex<Vec<Lease>>);
+
+struct Lease {
+    id: String,
+    location: Location,
+    value: Arc<Secret>,
+    term: Term,
+    /// Vault ends a lease with the token that it was issued to.
+    token: Arc<Token>,
+    issued: Instant,
+    retired: Option<Instant>,
+}
+
+/// What an answer says of its lease. The id is empty if there is none.
+#[derive(Deserialize)]
+pub(super) struct Terms {
+    #[serde(default)]
+    pub(super) lease_id: String,
+    #[serde(default)]
+    pub(super) lease_duration: u64,
+    #[serde(default)]
+    renewable: bool,
+}
+
+impl Leases {
+    pub(crate) fn reuse(&self, location: &Location) -> Option<Arc<Secret>> {
+        let (leases, now) = (self.0.lock(), Instant::now());
+        let serving = leases.iter().find(|lease| lease.retired.is_none() && lease.location == *location)?;
+        (serving.term.is_ample(now) && serving.token.is_ample(now)).then(|| serving.value.clone())
+    }
+
+    pub(super) fn add(
+        &self,
+        location: &Location,
+        value: Arc<Secret>,
+        terms: Terms,
+        asked: Instant,
+        token: Arc<Token>,
+    ) {
+        self.retire(|lease| lease.location == *location);
+        let term = Term::new(asked, terms.lease_duration, terms.renewable);
+        self.0.lock().push(Lease {
+            id: terms.lease_id,
+            location: location.clone(),
+            value,
+            term,
+            token,
+            issued: asked,
+            retired: None,
+        });
+    }
+
+    pub(crate) fn rejected(&self, location: &Location) {
+        self.retire(|lease| lease.location == *location && lease.issued.elapsed() >= YOUNGEST_REJECTED);
+    }
+
+    pub(crate) fn retire_all(&self) -> usize {
+        self.retire(|_| true)
+    }
+
+    fn retire(&self, wanted: impl Fn(&Lease) -> bool) -> usize {
+        let mut leases = self.0.lock();
+        let serving = leases.iter_mut().filter(|lease| lease.retired.is_none() && wanted(lease));
+        serving.map(|lease| lease.retired = Some(Instant::now())).count()
+    }
+
+    /// Renews what is due, revokes what is past its grace, and forgets what has ended.
+    pub(super) async fn tend(&self, session: &Session) {
+        let now = Instant::now();
+        let (due, spent) = {
+            let mut leases = self.0.lock();
+            leases.retain(|lease| !lease.term.has_ended(now));
+            let is_due =
+                |lease: &&Lease| lease.retired.is_none() && lease.term.renewable && lease.term.due <= now;
+            let due: Vec<_> = leases.iter().filter(is_due).map(|lease| lease.id.clone()).collect();
+            let is_spent = |lease: &Lease| lease.retired.is_some_and(|since| now >= since + GRACE);
+            (
+                due,
+                leases
+                    .iter()
+                    .filter(|lease| is_spent(lease))
+                    .map(|lease| lease.id.clone())
+                    .collect::<Vec<_>>(),
+            )
+        };
+        tokio::join!(
+            join_all(due.iter().map(|id| self.renew(id, session))),
+            join_all(spent.iter().map(|id| self.revoke(id, session)))
+        );
+    }
+
+    async fn renew(&self, id: &str, session: &Session) {
+        let asked = Instant::now();
+        let answer =
+            in_time(session.call_once(Post("sys/leases/renew".into(), json!({ "lease_id": id })))).await;
+        let renewal = answer.and_then(|answer| parse::<Terms>(&answer));
+        let mut leases = self.0.lock();
+        let Some(lease) = leases.iter_mut().find(|lease| lease.id == id) else { return };
+        match renewal {
+            Ok(terms) => lease.term = lease.term.renewed(asked, terms.lease_duration),
+            // Vault no longer knows it: someone has revoked it.
+            Err(error) if error.cause() == Cause::Invalid => lease.retired = Some(asked),
+            Err(error) => {
+                tracing::warn!("the lease on {} cannot be renewed: {error}", lease.location);
+                lease.term = lease.term.postponed(Instant::now());
+            }
+        }
+    }
+
+    pub(super) async fn revoke_all(&self, session: &Session) {
+        let ids: Vec<_> = self.0.lock().iter().map(|lease| lease.id.clone()).collect();
+        join_all(ids.iter().map(|id| self.revoke(id, session))).await;
+    }
+
+    /// The id goes in the path, where a policy can hold the right to one engine's leases.
+    async fn revoke(&self, id: &str, session: &Session) {
+        let revoked =
+            in_time(session.call_once(Post(format!("sys/leases/revoke/{id}"), json!({ "sync": true }))))
+                .await;
+        let lease = self.0.lock().extract_if(.., |lease| lease.id == id).next();
+        if let (Err(error), Some(lease)) = (revoked, lease) {
+            tracing::warn!("the lease on {} was not revoked, and is left to expire: {error}", lease.location);
+        }
+    }
+}

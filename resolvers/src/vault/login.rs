@@ -1,0 +1,59 @@
+//! What each login method sends to Vault.
+
+use legate_dial::Dialer;
+use legate_policy::VaultAuth;
+use serde_json::{Value, json};
+
+use super::requests::Post;
+use crate::{Cause, StoreError, read_credential_file};
+
+/// The method's name in messages, which is also where it is usually mounted.
+pub(super) fn method_name(auth: &VaultAuth) -> &'static str {
+    match auth {
+        VaultAuth::Token { .. } => "token",
+        VaultAuth::Approle { .. } => "approle",
+        VaultAuth::Kubernetes { .. } => "kubernetes",
+        VaultAuth::Jwt { .. } => "jwt",
+        VaultAuth::Cert { .. } => "cert",
+        VaultAuth::AwsIam { .. } => "aws",
+    }
+}
+
+pub(super) async fn request(auth: &VaultAuth, dialer: &Dialer) -> Result<Post, StoreError> {
+    let from_file = match auth.file() {
+        Some(file) => Some(read_credential_file(file).await?),
+        None => None,
+    };
+    let proof = from_file.as_ref().map(|secret| String::from_utf8_lossy(secret.expose()));
+    let (mount, mut body) = match auth {
+        VaultAuth::Token { .. } => return Err(Cause::Failed.because("a token needs no login")),
+        VaultAuth::Approle { role_id, mount, .. } => {
+            (mount, json!({ "role_id": role_id, "secret_id": proof }))
+        }
+        VaultAuth::Kubernetes { role, mount, .. } => (mount, json!({ "role": role, "jwt": proof })),
+        VaultAuth::Jwt { role, mount, .. } => (mount, json!({ "role": role, "jwt": proof })),
+        VaultAuth::Cert { role, mount } => (mount, json!({ "name": role })),
+        VaultAuth::AwsIam { role, region, server_id, mount } => {
+            let mut body = caller_identity(region.as_deref(), server_id.as_deref(), dialer).await?;
+            body["role"] = json!(role);
+            (mount, body)
+        }
+    };
+    body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    let mount = mount.as_deref().unwrap_or(method_name(auth)).trim_matches('/');
+    Ok(Post(format!("auth/{}/login", mount.strip_prefix("auth/").unwrap_or(mount)), body))
+}
+
+#[cfg(feature = "aws")]
+async fn caller_identity(
+    region: Option<&str>,
+    server_id: Option<&str>,
+    dialer: &Dialer,
+) -> Result<Value, StoreError> {
+    Box::pin(crate::aws::signed_caller_identity(region, server_id, dialer)).await
+}
+
+#[cfg(not(feature = "aws"))]
+async fn caller_identity(_: Option<&str>, _: Option<&str>, _: &Dialer) -> Result<Value, StoreError> {
+    Err(Cause::Denied.because("this build has no AWS support; use one with the `aws` feature"))
+}
