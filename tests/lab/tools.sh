@@ -16,6 +16,10 @@ need_lab_tools() {
     have ip || from_apt iproute2
     need_vault
     need_moto
+    need_kubernetes
+    need_postgres
+    have squid || from_apt squid
+    have tinyproxy || from_apt tinyproxy
 }
 
 need_build_tools() {
@@ -37,6 +41,22 @@ need_moto() {
     expose "$venv/bin/moto_server"
 }
 
+need_kubernetes() {
+    { cached etcd || from_conda etcd || have etcd; } &&
+        { cached kube-apiserver || from_conda kube-apiserver kubernetes-server || have kube-apiserver; } ||
+        stop "etcd or kube-apiserver is missing. Put them on PATH, or micromamba so that they can be installed."
+}
+
+# Debian keeps the server's programs off PATH.
+need_postgres() {
+    local program
+    have postgres && have initdb && have psql && return
+    from_apt postgresql
+    for program in /usr/lib/postgresql/*/bin/{postgres,initdb,psql}; do
+        expose "$program"
+    done
+}
+
 need_cargo_deny() {
     have cargo-deny || from_conda cargo-deny || cargo install --locked --root "$LEGATE_CACHE" cargo-deny
 }
@@ -45,13 +65,14 @@ need_shellcheck() {
     have shellcheck || from_conda shellcheck || from_apt shellcheck
 }
 
-# Installs the conda-forge package whose program has the same name. Fails without micromamba.
+# Installs a program from the conda-forge package of the same name, or the one named second.
+# Fails without micromamba.
 from_conda() {
     local prefix="$LEGATE_CACHE/tools/$1"
     have micromamba &&
         rm -rf "$prefix" &&
         micromamba create --quiet --yes --root-prefix "$LEGATE_CACHE/mamba" --prefix "$prefix" \
-            --override-channels --channel conda-forge "$1" &&
+            --override-channels --channel conda-forge "${2:-$1}" &&
         expose "$prefix/bin/$1"
 }
 

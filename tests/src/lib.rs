@@ -8,6 +8,7 @@ mod origin;
 mod pki;
 mod plane;
 mod process;
+mod proxy;
 mod rig;
 mod site;
 
@@ -18,6 +19,7 @@ pub use origin::{Origin, Reply, Seen};
 pub use pki::{Identity, Pki};
 pub use plane::{Answer, FakePlane, Job, PlaneLink, get, post, raw_record};
 pub use process::{Output, Process, binary};
+pub use proxy::FakeProxy;
 pub use rig::{Rig, SECRET};
 pub use site::Site;
 

@@ -144,6 +144,11 @@ impl Origin {
         self.shared.seen.lock().last().expect("no request arrived").clone()
     }
 
+    /// How many requests had a target that starts with `prefix`.
+    pub fn count(&self, prefix: &str) -> usize {
+        self.shared.seen.lock().iter().filter(|seen| seen.target().starts_with(prefix)).count()
+    }
+
     pub fn sockets(&self) -> usize {
         self.shared.sockets.lock().0
     }

@@ -47,6 +47,18 @@ impl Identity {
         (chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap())
     }
 
+    /// A server that takes only clients with a certificate from `clients`.
+    pub fn server_for(&self, clients: &Pki) -> Arc<ServerConfig> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(clients.0.der().clone()).unwrap();
+        let provider = server_builder().crypto_provider().clone();
+        let verifier = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider)
+            .build()
+            .unwrap();
+        let (chain, key) = self.chain_and_key();
+        server_builder().with_client_cert_verifier(verifier).with_single_cert(chain, key).unwrap().into()
+    }
+
     pub fn server(&self) -> Arc<ServerConfig> {
         let (chain, key) = self.chain_and_key();
         server_builder().with_no_client_auth().with_single_cert(chain, key).unwrap().into()

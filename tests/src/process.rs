@@ -117,6 +117,11 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // Waited for, so that the next agent finds the state directory free.
+        self.child.start_kill().ok();
+        while matches!(self.child.try_wait(), Ok(None)) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         if std::thread::panicking() {
             let log = self.log();
             let last: Vec<_> = log.lines().rev().take(30).collect();

@@ -32,6 +32,7 @@ impl Rig {
         rig.store.on("/v1/sys/internal/ui/mounts/kv/", move |_| Reply::ok(mount.to_string()));
         rig.store.on("/v1/kv/data/api", |_| Self::vault_reply(SECRET));
 
+        rig.site.write("secrets/.keep", "");
         rig.site.write("ca.pem", rig.pki.pem());
         rig.site.write("link-token", "link-token-value\n");
         rig.site.write("vault-token", "vault-token-value\n");
@@ -98,6 +99,16 @@ auth = {{ method = "token", token_file = "vault-token" }}
     /// Writes a connection to the target with a bearer token from `reference`.
     pub fn bearer(&self, name: &str, reference: &str) {
         self.connection(name, &format!("kind = \"bearer_token\"\n[secrets]\ntoken = \"{reference}\""));
+    }
+
+    /// Adds keys to `[network]`.
+    pub fn network(&self, keys: &str) {
+        self.site.replace("agent.toml", "[network]", &format!("[network]\n{keys}"));
+    }
+
+    /// Replaces the `auth` of the store `vault`.
+    pub fn vault_auth(&self, auth: &str) {
+        self.site.replace("agent.toml", r#"method = "token", token_file = "vault-token""#, auth);
     }
 
     /// Starts the agent, and welcomes it.

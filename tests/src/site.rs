@@ -69,6 +69,12 @@ impl Site {
         Output::of(&mut self.command(arguments)).await
     }
 
+    pub async fn legate_with_input(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Output {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, input).unwrap();
+        Output::of(self.command(arguments).stdin(file.reopen().unwrap())).await
+    }
+
     pub fn run_agent(&self) -> Process {
         Process::start(&mut self.command(&["run"]))
     }

@@ -38,22 +38,24 @@ async fn each_kind_has_its_default_placement() {
 
 #[tokio::test]
 async fn a_template_that_names_a_secret_replaces_the_default_and_others_add_to_it() {
-    let start = "kind = \"bearer_token\"\n[secrets]\ntoken = \"file:key\"\n[values]\norg = \"7\"\n";
+    let start = "kind = \"bearer_token\"\n[secrets]\ntoken = \"file:key\"\n";
+    let with_org = format!("{start}[values]\norg = \"7\"\n");
 
     let replaced =
-        request_under(&format!("{start}[headers]\nX-Token = \"org={{{{org}}}}, key={{{{ token }}}}\"")).await;
+        request_under(&format!("{with_org}[headers]\nX-Token = \"org={{{{org}}}}, key={{{{ token }}}}\""))
+            .await;
     assert_eq!(
         (replaced.headers("x-token"), replaced.headers("authorization")),
         (vec!["org=7, key=k3y/+ &"], vec![])
     );
 
-    let in_query = request_under(&format!("{start}[query]\nappid = \"{{{{token}}}}\"")).await;
+    let in_query = request_under(&format!("{start}[query]\nappid = \"{{{{token}}}}\"\n\"=limit\" = 5")).await;
     assert_eq!(
         (in_query.target(), in_query.headers("authorization")),
-        ("/a?x=1&appid=k3y%2F%2B%20%26", vec![])
+        ("/a?x=1&appid=k3y%2F%2B%20%26&limit=5", vec![])
     );
 
-    let added = request_under(&format!("{start}[headers]\nX-Org = \"{{{{org}}}}\"")).await;
+    let added = request_under(&format!("{with_org}[headers]\nX-Org = \"{{{{org}}}}\"")).await;
     assert_eq!((added.headers("x-org"), added.headers("authorization")), (vec!["7"], vec!["Bearer k3y/+ &"]));
 }
 

@@ -57,6 +57,8 @@ async fn age_is_judged_on_the_planes_clock() {
         link.call(get("/a").with("sent_at", time).with("instance", "another")).await.outcome(),
         "expired/instance maybe"
     );
+    let unreadable = post("/a", "").with("sent_at", time).with("instance", "another").with("novel", 1);
+    assert_eq!(link.call(unreadable).await.outcome(), "unsupported maybe");
     rig.assert_untouched();
     let ours = get("/a").with("sent_at", time - 200_000).with("instance", link.hello["instance"].clone());
     assert_eq!(link.call(ours).await.outcome(), "200");
@@ -110,7 +112,7 @@ async fn not_sent_is_never_said_on_a_link_that_may_still_bring_a_copy() {
     rig.store.on("/v1/kv/data/api", |_| Reply::new(404, &[], "").held());
     let (agent, mut first) = rig.start().await;
     first.send(&[post("/a", "x")]).await;
-    rig.store.wait_for_requests(2).await;
+    until("the read", async || (rig.store.count("/v1/kv/") == 1).then_some(())).await;
     drop(first);
 
     let mut link = rig.plane.accept().await;

@@ -119,11 +119,10 @@ async fn gate_4_caps_a_connections_calls() {
     rig.api("limit = \"2/1h\"", "");
     let (_agent, mut link) = rig.start().await;
     assert_eq!([link.call(get("/")).await.outcome(), link.call(get("/")).await.outcome()], ["200", "200"]);
-    let reads = rig.store.seen().len();
     let third = link.call(get("/")).await;
     assert_eq!(third.outcome(), "busy/limit no");
     assert!((3_000_000..=3_600_000).contains(&third.header["error"]["retry_after_ms"].as_u64().unwrap()));
-    assert_eq!((rig.origin.seen().len(), rig.store.seen().len()), (2, reads));
+    assert_eq!((rig.origin.seen().len(), rig.store.count("/v1/kv/")), (2, 2));
 }
 
 #[tokio::test]
@@ -200,12 +199,15 @@ async fn gate_6_refuses_writes_that_have_no_approval() {
 #[tokio::test]
 async fn gate_6_holds_concurrent_writes_to_the_standing_limit() {
     let rig = Rig::new().await;
-    rig.api("", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/notes\"]\nlimit = \"3/1h\"");
+    rig.api("", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/notes\"]\nlimit = \"3/1h\"\n[[standing]]\nmethods = \"POST\"\npaths = \"/**\"");
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..10).map(|_| post("/notes", "n")))).await;
     let mut outcomes: Vec<_> = link.answers(10).await.iter().map(Answer::outcome).collect();
     outcomes.sort();
     assert_eq!(outcomes, [vec!["200"; 3], vec!["confirm_denied/limit no"; 7]].concat());
+    for respelt in ["/%6eotes", "/Notes", "/notes/", "/notes%3Fx", "/notes%20"] {
+        assert_eq!(link.call(post(respelt, "n")).await.outcome(), "confirm_denied/limit no", "{respelt}");
+    }
     assert_eq!(rig.origin.seen().len(), 3);
 }
 
@@ -229,7 +231,9 @@ async fn gate_7_forwards_only_listed_headers_and_nothing_that_it_injects() {
         ("Range", "bytes=0-3"),
         ("Transfer-Encoding", "chunked"),
     ];
-    let answer = link.call(get("/a?q=1&app_id=x&APP%5Fid=y&app.id[]=z&r=2").headers(&headers)).await;
+    let answer = link
+        .call(get("/a?q=1&app_id=x&APP%5Fid=y&app.id[]=z&[app_id]=z&app_id%00=z&r=2").headers(&headers))
+        .await;
 
     let mut sent: Vec<_> = rig.origin.last().head.trim_end().lines().map(str::to_owned).collect();
     assert_eq!(sent.remove(0), "GET /a?q=1&r=2&app_id=ours HTTP/1.1");
@@ -260,6 +264,10 @@ async fn gate_7_forwards_only_listed_headers_and_nothing_that_it_injects() {
         "x_org",
     ];
     assert_eq!(answer.header["dropped_headers"], json!(dropped));
+    assert_eq!(
+        link.call(get(&format!("/a?{}", "x&".repeat(1000)))).await.outcome(),
+        "outside_connection/query no"
+    );
 }
 
 #[tokio::test]

@@ -95,3 +95,33 @@ async fn a_message_of_countless_tiny_records_stays_within_the_budget() {
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     assert_within_budget(&agent, idle);
 }
+
+#[tokio::test]
+async fn a_slow_target_or_consumer_does_not_shut_the_others_out() {
+    let rig = Rig::new().await;
+    let other = Origin::start(Some(rig.pki.for_loopback().server())).await;
+    rig.site.write("connections/other.toml", format!("kind = \"none\"\norigins = \"{}\"", other.url()));
+    rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 8\nwaiting_jobs = 8");
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..17).map(|_| get("/hold")))).await;
+    assert_eq!(link.next().await.outcome(), "busy/queue no");
+    rig.origin.wait_for_requests(8).await;
+
+    assert_eq!(link.call(get("/a").on("other")).await.outcome(), "200");
+    assert_eq!(link.call(get("/a").with("consumer", "another")).await.outcome(), "200");
+    assert_eq!(rig.origin.count("/hold"), 8);
+}
+
+#[tokio::test]
+async fn a_costly_answer_holds_up_neither_its_deadline_nor_other_jobs() {
+    let rig = Rig::new().await;
+    rig.api("max_response_bytes = \"8MiB\"", "");
+    let body = crate::http::gzip(&[&b"%25\\\\&amp;\0"[..], &b"fd00:".repeat(1_600_000)].concat());
+    rig.origin.on("/costly", move |_| Reply::new(200, &[("Content-Encoding", "gzip")], &body).then_close());
+    let (_agent, mut link) = rig.start().await;
+    link.send(&[get("/costly").with("audience", "model").with("id", "costly")]).await;
+    rig.origin.wait_for_closed_sockets(1).await;
+    assert_eq!(link.call(get("/small")).await.outcome(), "200");
+    link.control(serde_json::json!({ "type": "cancel", "id": "costly" })).await;
+    assert_eq!(link.next().await.outcome(), "cancelled yes");
+}

@@ -2,15 +2,21 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::disallowed_methods, reason = "tests")]
 
 mod audit;
+mod aws;
 mod boundaries;
 mod canary;
 mod commands;
 mod config_errors;
 mod credentials;
 mod delivery;
+mod doctor;
 mod gates;
 mod http;
 mod lab;
 mod limits;
 mod link;
+mod network;
+mod store_cache;
+mod store_writes;
 mod stores;
+mod vault;

@@ -5,8 +5,6 @@ use std::os::unix::fs::symlink;
 use legate_tests::*;
 use serde_json::json;
 
-use crate::canary::assert_free_of;
-
 /// The bearer token that a job on `connection` carried, or how the job failed.
 pub(crate) async fn token_sent(rig: &Rig, link: &mut PlaneLink, connection: &str) -> String {
     match link.call(get("/a").on(connection)).await.outcome().as_str() {
@@ -25,7 +23,7 @@ async fn a_file_is_read_afresh_less_one_line_ending() {
     for (content, expected) in [
         ("first", "first"),
         ("second\n", "second"),
-        ("third\r\n", "third"),
+        ("\u{feff}third\r\n", "third"),
         ("fourth\n\n", "auth_failed/invalid no"),
         ("\n", "secret_unavailable/invalid no"),
     ] {
@@ -105,37 +103,5 @@ async fn vaults_token_follows_no_redirect_and_a_broken_token_file_is_no_crash() 
     assert_eq!(elsewhere.sockets(), 0);
 
     rig.site.write("vault-token", "two\nlines\n");
-    let (_agent, mut link) = rig.start().await;
     assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/invalid no");
-}
-
-/// Points a store named `aws` at `endpoint`, with keys from the environment.
-pub(crate) fn use_aws(rig: &mut Rig, endpoint: &str) {
-    rig.site.append(
-        "agent.toml",
-        &format!("[stores.aws]\ntype = \"aws\"\nregion = \"eu-west-1\"\nendpoint = \"{endpoint}\""),
-    );
-    rig.site.set_env("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE");
-    rig.site.set_env("AWS_SECRET_ACCESS_KEY", "aws-secret-key-value");
-}
-
-#[tokio::test]
-async fn aws_answers_stay_out_of_the_log_even_when_they_cannot_be_parsed() {
-    let mut rig = Rig::new().await;
-    let aws = Origin::start(None).await;
-    use_aws(&mut rig, &aws.url());
-    rig.site.set_env("RUST_LOG", "trace,aws_smithy_runtime=trace");
-    rig.site.set_env("LOG_SENSITIVE_BODIES", "true");
-    rig.bearer("api", "aws:prod/api#token");
-    let (agent, mut link) = rig.start().await;
-
-    aws.on("/", |_| Reply::ok(json!({ "SecretString": json!({ "token": SECRET }).to_string() }).to_string()));
-    assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
-    assert_contains(aws.last().headers("authorization")[0], "/eu-west-1/secretsmanager/aws4_request");
-
-    aws.on("/", |_| Reply::ok(json!({ "CreatedDate": SECRET }).to_string()));
-    assert!(token_sent(&rig, &mut link, "api").await.starts_with("secret_unavailable"));
-    for secret in [SECRET, "aws-secret-key-value"] {
-        assert_free_of(secret, &[("the log", &agent.log())]);
-    }
 }

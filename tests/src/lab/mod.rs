@@ -1,9 +1,15 @@
 //! Real servers, for the tests that `tests/lab/run` runs inside a network namespace.
 
+mod kubernetes;
 mod moto;
+mod postgres;
+mod proxies;
 mod vault;
 
-pub use moto::Moto;
+pub use kubernetes::Kubernetes;
+pub use moto::{AccessKey, Moto};
+pub use postgres::Postgres;
+pub use proxies::{PROXY_LOGIN, RealProxy};
 pub use vault::Vault;
 
 /// A command for one of the lab's programs.
@@ -18,4 +24,18 @@ pub fn free_port() -> u16 {
     static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(20_000);
     // Vault takes the port above its own too.
     NEXT.fetch_add(2, std::sync::atomic::Ordering::Relaxed)
+}
+
+/// The same, for a program that will not run as root.
+fn unprivileged(program: &str) -> tokio::process::Command {
+    let mut command = tool("unshare");
+    command.args(["--user", "--map-user=1000", "--map-group=1000", program]);
+    command
+}
+
+async fn wait_for_port(port: u16) {
+    crate::until("a server to listen", async || {
+        tokio::net::TcpStream::connect(("127.0.0.1", port)).await.ok()
+    })
+    .await;
 }

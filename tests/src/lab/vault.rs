@@ -81,6 +81,34 @@ impl Vault {
         rig.site.replace("agent.toml", &rig.store.url(), &self.url);
     }
 
+    /// Enables a login method whose tokens may read `kv/api`, puts a secret there, and points the
+    /// rig's agent and its connection `api` at it.
+    pub async fn enable_login(&self, rig: &Rig, method: &str, mount: &str) {
+        self.write(&format!("sys/auth/{mount}"), json!({ "type": method })).await;
+        self.write("kv/data/api", json!({ "data": { "token": crate::SECRET } })).await;
+        self.allow_reading("legate", &["kv/data/api"]).await;
+        rig.site.replace("agent.toml", &rig.store.url(), &self.url);
+    }
+
+    /// Makes the rig's agent log in by AppRole, with these settings on the role.
+    pub async fn serve_by_approle(&self, rig: &Rig, mut role: Value) {
+        self.enable_login(rig, "approle", "approle").await;
+        (role["token_policies"], role["role_id"]) = (json!(["legate"]), json!("legate-role"));
+        self.write("auth/approle/role/legate", role).await;
+        let made = self.write("auth/approle/role/legate/secret-id", json!({})).await;
+        rig.site.write("secret-id", made["data"]["secret_id"].as_str().unwrap());
+        rig.vault_auth(r#"method = "approle", role_id = "legate-role", secret_id_file = "secret-id""#);
+    }
+
+    /// How many tokens are alive, the root's aside.
+    pub async fn tokens(&self) -> usize {
+        self.call(Method::GET, "auth/token/accessors?list=true", Value::Null).await.unwrap()["data"]["keys"]
+            .as_array()
+            .unwrap()
+            .len()
+            - 1
+    }
+
     pub async fn write(&self, path: &str, body: Value) -> Value {
         self.call(Method::POST, path, body).await.unwrap_or_else(|refusal| panic!("{path}: {refusal}"))
     }

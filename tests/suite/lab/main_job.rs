@@ -4,8 +4,8 @@ use legate_tests::lab::{Moto, Vault};
 use legate_tests::*;
 use serde_json::json;
 
+use crate::aws::use_aws;
 use crate::canary::assert_free_of;
-use crate::stores::use_aws;
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]

@@ -1,4 +1,8 @@
 //! Tests against real programs. They are ignored unless `tests/lab/run` runs them.
 
+mod aws;
 mod main_job;
+mod proxies;
 mod vault_kv;
+mod vault_lifetimes;
+mod vault_logins;

@@ -45,3 +45,35 @@ async fn a_reference_is_the_path_that_vault_kv_get_takes() {
     vault.wait_for_kv2("app_data").await;
     assert_eq!(token_sent(&rig, &mut link, "c3").await, "version-one");
 }
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn writers_at_once_lose_none_of_each_others_fields() {
+    let rig = Rig::new().await;
+    let vault = Vault::start(&rig).await;
+    vault.mount_kv("old", 1).await;
+    vault.serve(&rig, &["none"]).await;
+    let rule = |path| format!("path \"{path}\" {{ capabilities = [\"read\", \"create\", \"update\"] }}\n");
+    vault
+        .write("sys/policies/acl/legate", json!({ "policy": rule("kv/data/legate/*") + &rule("old/*") }))
+        .await;
+    vault.write("kv/config", json!({ "cas_required": true })).await;
+    rig.site.append("agent.toml", "writable = [\"kv/legate/**\", \"old/**\"]");
+    let put = async |path: &str, field: &str| {
+        rig.site
+            .legate_with_input(&["secrets", "put", &format!("vault:{path}#{field}")], field.to_uppercase())
+            .await
+            .ok()
+    };
+    let read = async |path| vault.call(reqwest::Method::GET, path, json!(null)).await.unwrap()["data"].take();
+
+    futures_util::future::join_all(["a", "b", "c", "d", "e"].map(|field| put("kv/legate/shared", field)))
+        .await;
+    assert_eq!(
+        read("kv/data/legate/shared").await["data"],
+        json!({ "a": "A", "b": "B", "c": "C", "d": "D", "e": "E" })
+    );
+    put("old/app", "a").await;
+    put("old/app", "b").await;
+    assert_eq!(read("old/app").await, json!({ "a": "A", "b": "B" }));
+}

@@ -1,0 +1,45 @@
+//! A real PostgreSQL. Only the user `postgres` needs no password.
+
+use super::{free_port, tool, unprivileged};
+use crate::{Output, Process, Rig, until};
+
+pub struct Postgres {
+    pub process: Process,
+    pub port: u16,
+}
+
+impl Postgres {
+    pub async fn start(rig: &Rig) -> Self {
+        let (port, data) = (free_port(), rig.site.path("../postgres"));
+        Output::of(unprivileged("initdb").args(["--no-sync", "-U", "postgres", "-D"]).arg(&data)).await.ok();
+        rig.site.write(
+            "../postgres/pg_hba.conf",
+            "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+        );
+        let options = [
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &port.to_string(),
+            "-k",
+            "",
+            "-F",
+            "-c",
+            "dynamic_shared_memory_type=mmap",
+            "-D",
+        ];
+        let server =
+            Self { process: Process::start(unprivileged("postgres").args(options).arg(&data)), port };
+        until("PostgreSQL to serve", async || {
+            (server.query_as("postgres", "", "select 1").await.status == 0).then_some(())
+        })
+        .await;
+        server
+    }
+
+    pub async fn query_as(&self, user: &str, password: &str, sql: &str) -> Output {
+        let options =
+            ["-h", "127.0.0.1", "-p", &self.port.to_string(), "-d", "postgres", "-U", user, "-XAtwc", sql];
+        Output::of(tool("psql").env("PGPASSWORD", password).args(options)).await
+    }
+}

@@ -1,0 +1,63 @@
+//! Real proxies that want a login.
+
+use super::{free_port, unprivileged, wait_for_port};
+use crate::{Process, Rig};
+
+pub const PROXY_LOGIN: (&str, &str) = ("legate", "proxy-password");
+
+pub struct RealProxy {
+    pub process: Process,
+    pub port: u16,
+}
+
+impl RealProxy {
+    /// It alone knows the names under `corp.test`. Its log is the process's.
+    pub async fn squid(rig: &Rig) -> Self {
+        let (port, (user, password)) = (free_port(), PROXY_LOGIN);
+        let path = |name: &str| rig.site.path(&format!("../squid/{name}")).display().to_string();
+        rig.site.write("../squid/hosts", "127.0.0.1 control.corp.test vault.corp.test api.corp.test\n");
+        let helper = format!(
+            "while read -r login; do if [ \"$login\" = '{user} {password}' ]; then echo OK; else echo ERR; fi; done\n"
+        );
+        rig.site.write("../squid/login.sh", helper);
+        let config = format!(
+            "http_port 127.0.0.1:{port}\nhosts_file {}\nauth_param basic program /bin/sh {}\nacl users proxy_auth REQUIRED\n\
+             http_access allow users\nhttp_access deny all\naccess_log stdio:/dev/stdout\ncache_log /dev/null\npid_filename none\n\
+             cache deny all\npinger_enable off\nnetdb_filename none\nvisible_hostname lab\ndns_nameservers 127.0.0.1\n",
+            path("hosts"),
+            path("login.sh"),
+        );
+        rig.site.write("../squid/squid.conf", config);
+        Self::started(
+            Process::start(unprivileged("squid").args([
+                "-N",
+                "-n",
+                &format!("lab{port}"),
+                "-f",
+                &path("squid.conf"),
+            ])),
+            port,
+        )
+        .await
+    }
+
+    pub async fn tinyproxy(rig: &Rig) -> Self {
+        let (port, (user, password)) = (free_port(), PROXY_LOGIN);
+        rig.site.write(
+            "../tinyproxy.conf",
+            format!("Port {port}\nListen 127.0.0.1\nBasicAuth {user} {password}\n"),
+        );
+        Self::started(
+            Process::start(
+                unprivileged("tinyproxy").args(["-d", "-c"]).arg(rig.site.path("../tinyproxy.conf")),
+            ),
+            port,
+        )
+        .await
+    }
+
+    async fn started(process: Process, port: u16) -> Self {
+        wait_for_port(port).await;
+        Self { process, port }
+    }
+}

@@ -1,0 +1,65 @@
+//! A CONNECT proxy that takes every name for 127.0.0.1, and remembers what it was asked.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Seen;
+
+pub struct FakeProxy {
+    pub address: SocketAddr,
+    seen: Arc<Mutex<Vec<Seen>>>,
+    _server: JoinSet<()>,
+}
+
+impl FakeProxy {
+    pub async fn start(tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, seen, mut server) =
+            (listener.local_addr().unwrap(), Arc::<Mutex<_>>::default(), JoinSet::new());
+        let shared = seen.clone();
+        server.spawn(async move {
+            let mut tunnels = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                let (seen, tls) = (shared.clone(), tls.clone());
+                tunnels.spawn(async move {
+                    match tls {
+                        None => tunnel(stream, &seen).await,
+                        Some(tls) => tunnel(TlsAcceptor::from(tls).accept(stream).await.ok()?, &seen).await,
+                    }
+                });
+            }
+        });
+        Self { address, seen, _server: server }
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().clone()
+    }
+
+    /// The hosts that tunnels were asked for, each once, in order of name.
+    pub fn hosts(&self) -> Vec<String> {
+        let hosts = self.seen().into_iter().map(|seen| seen.target().rsplit_once(':').unwrap().0.to_owned());
+        hosts.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+async fn tunnel(stream: impl AsyncRead + AsyncWrite + Unpin, seen: &Mutex<Vec<Seen>>) -> Option<()> {
+    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    while !head.ends_with("\r\n\r\n") {
+        stream.read_line(&mut head).await.ok().filter(|&read| read > 0)?;
+    }
+    let request = Seen { head, body: Vec::new(), socket: 0 };
+    let port: u16 = request.target().rsplit(':').next()?.parse().ok()?;
+    seen.lock().push(request);
+    let mut onward = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
+    stream.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await.ok()?;
+    stream.flush().await.ok()?;
+    tokio::io::copy_bidirectional(&mut stream, &mut onward).await.ok().map(drop)
+}

@@ -1,0 +1,141 @@
+//! Tokens and leases over time, on a real Vault.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use legate_tests::lab::{Postgres, Vault};
+use legate_tests::*;
+use serde_json::json;
+
+use crate::stores::token_sent;
+
+/// Calls without a break for `span`, which outlasts the terms under test.
+async fn keep_calling(span: Duration, mut call: impl AsyncFnMut()) {
+    let start = Instant::now();
+    until("the span to pass", async || {
+        call().await;
+        (start.elapsed() > span).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn calls_go_on_across_a_tokens_maximum_ttl_and_recover_from_a_seal() {
+    let rig = Rig::new().await;
+    let vault = Vault::start(&rig).await;
+    vault.serve_by_approle(&rig, json!({ "token_ttl": "2s", "token_max_ttl": "5s" })).await;
+    let (agent, mut link) = rig.start().await;
+    keep_calling(Duration::from_secs(12), async || {
+        assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET)
+    })
+    .await;
+
+    vault.write("sys/seal", json!({})).await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/unreachable no");
+    assert_contains(&agent.log(), "Vault is sealed");
+    vault.unseal().await;
+    vault.wait_for_kv2("kv").await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_token_from_a_file_is_renewed_and_never_revoked() {
+    let rig = Rig::new().await;
+    let vault = Vault::start(&rig).await;
+    vault.enable_login(&rig, "approle", "unused").await;
+    let (mut agent, mut link) = rig.start().await;
+    let made = vault.write("auth/token/create", json!({ "policies": ["legate"], "period": "4s" })).await;
+    rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
+    keep_calling(Duration::from_secs(9), async || {
+        assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET)
+    })
+    .await;
+    agent.terminate();
+    agent.exit_status().await;
+    assert_eq!(vault.tokens().await, 1);
+}
+
+/// The connection `api` sends a dynamic PostgreSQL user, under the policy that the manual gives.
+async fn serve_dynamic_users(rig: &Rig, vault: &Vault, postgres: &Postgres, (ttl, max_ttl): (&str, &str)) {
+    vault.write("sys/mounts/database", json!({ "type": "database" })).await;
+    let url = format!("postgresql://postgres@127.0.0.1:{}/postgres?sslmode=disable", postgres.port);
+    vault.write("database/config/lab", json!({ "plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "app" })).await;
+    let create = "CREATE ROLE \"{{name}}\" LOGIN PASSWORD '{{password}}'";
+    vault.write("database/roles/app", json!({ "db_name": "lab", "creation_statements": create, "default_ttl": ttl, "max_ttl": max_ttl })).await;
+    let policy = r#"
+        path "database/creds/app" { capabilities = ["read"] }
+        path "sys/leases/revoke/database/creds/app/*" { capabilities = ["update"] }"#;
+    vault.write("sys/policies/acl/legate", json!({ "policy": policy })).await;
+    let fields = "[secrets]\nuser = \"vault:database/creds/app#username\"\npass = \"vault:database/creds/app#password\"";
+    rig.connection(
+        "api",
+        &format!(
+            "kind = \"api_key\"\n{fields}\n[headers]\nX-User = \"{{{{user}}}}\"\nX-Pass = \"{{{{pass}}}}\""
+        ),
+    );
+}
+
+async fn dynamic_users(postgres: &Postgres) -> usize {
+    postgres
+        .query_as("postgres", "", "select rolname from pg_roles where rolname like 'v-%'")
+        .await
+        .ok()
+        .lines()
+        .count()
+}
+
+async fn assert_last_login_works(rig: &Rig, postgres: &Postgres) {
+    let seen = rig.origin.last();
+    assert_eq!(
+        postgres.query_as(seen.headers("x-user")[0], seen.headers("x-pass")[0], "select 1").await.ok(),
+        "1\n"
+    );
+}
+
+fn users_sent(rig: &Rig) -> usize {
+    rig.origin.seen().iter().map(|seen| seen.headers("x-user").concat()).collect::<BTreeSet<_>>().len()
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
+    let rig = Rig::new().await;
+    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+    // A token from a file outlives the agent, so only revoking the lease can end the user.
+    vault.serve(&rig, &["none"]).await;
+    serve_dynamic_users(&rig, &vault, &postgres, ("6s", "1h")).await;
+    let (mut agent, mut link) = rig.start().await;
+
+    link.send(&Vec::from_iter((0..50).map(|_| get("/a")))).await;
+    assert!(link.answers(50).await.iter().all(|answer| answer.outcome() == "200"));
+    keep_calling(Duration::from_secs(8), async || assert_eq!(link.call(get("/a")).await.outcome(), "200"))
+        .await;
+    assert_last_login_works(&rig, &postgres).await;
+    assert_eq!((users_sent(&rig), dynamic_users(&postgres).await), (1, 1));
+
+    rig.site.legate(&["cache", "clear"]).await.ok();
+    link.call(get("/a")).await;
+    assert_eq!(users_sent(&rig), 2);
+    agent.terminate();
+    assert_eq!((agent.exit_status().await, dynamic_users(&postgres).await), (Some(0), 0));
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_dynamic_user_is_replaced_before_its_lease_or_its_token_ends() {
+    for (lease, token) in [(("4s", "6s"), ("1h", "1h")), (("1h", "1h"), ("4s", "6s"))] {
+        let rig = Rig::new().await;
+        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+        vault.serve_by_approle(&rig, json!({ "token_ttl": token.0, "token_max_ttl": token.1 })).await;
+        serve_dynamic_users(&rig, &vault, &postgres, lease).await;
+        let (_agent, mut link) = rig.start().await;
+        keep_calling(Duration::from_secs(8), async || {
+            assert_eq!(link.call(get("/a")).await.outcome(), "200");
+            assert_last_login_works(&rig, &postgres).await;
+        })
+        .await;
+        assert!((2..=4).contains(&users_sent(&rig)), "{} users", users_sent(&rig));
+    }
+}

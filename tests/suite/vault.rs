@@ -1,0 +1,182 @@
+//! Vault, against stand-ins for what one open-source node cannot show: namespaces, standbys and outages.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use legate_tests::*;
+use serde_json::json;
+
+use crate::stores::token_sent;
+
+/// Logs the agent in by AppRole. The tokens are `token-1`, `token-2` and so on.
+fn use_approle(rig: &Rig) {
+    rig.site.write("secret-id", "secret-id-value\n");
+    rig.vault_auth(r#"method = "approle", role_id = "role", secret_id_file = "secret-id""#);
+    let logins = Arc::new(AtomicUsize::new(1));
+    rig.store.on("/v1/auth/approle/login", move |_| {
+        let token = format!("token-{}", logins.fetch_add(1, Ordering::SeqCst));
+        Reply::ok(
+            json!({ "auth": { "client_token": token, "lease_duration": 3600, "renewable": true } })
+                .to_string(),
+        )
+    });
+}
+
+#[tokio::test]
+async fn the_namespace_to_log_in_at_and_the_one_to_read_from_are_two_settings() {
+    let mut rig = Rig::new().await;
+    use_approle(&rig);
+    let namespaces = async |rig: &Rig| {
+        rig.site.legate(&["call", "api", "/a"]).await.ok();
+        let last = |path: &str| {
+            rig.store
+                .seen()
+                .iter()
+                .rfind(|seen| seen.target().starts_with(path))
+                .unwrap()
+                .headers("x-vault-namespace")
+                .concat()
+        };
+        ["/v1/auth/approle/login", "/v1/kv/data/api", "/v1/auth/token/revoke-self"].map(last)
+    };
+    rig.site.set_env("VAULT_NAMESPACE", "from-env");
+    assert_eq!(namespaces(&rig).await, ["from-env"; 3]);
+    rig.site.append("agent.toml", "namespace = \"team/a\"");
+    assert_eq!(namespaces(&rig).await, ["team/a"; 3]);
+    rig.site.append("agent.toml", "auth_namespace = \"\"");
+    assert_eq!(namespaces(&rig).await, ["", "team/a", ""]);
+}
+
+#[tokio::test]
+async fn a_403_causes_one_shared_login_and_more_of_them_are_spaced_out() {
+    let rig = Rig::new().await;
+    use_approle(&rig);
+    (0..20).for_each(|number| rig.bearer(&format!("c{number}"), &format!("vault:kv/api{number}#token")));
+    let (_agent, mut link) = rig.start().await;
+    link.call(get("/a")).await;
+
+    let refused = Reply::new(403, &[], "");
+    let only_to_the_first = refused.clone();
+    rig.store.on("/v1/kv/", move |seen| {
+        if seen.headers("x-vault-token") == ["token-1"] {
+            only_to_the_first.clone()
+        } else {
+            Rig::vault_reply(SECRET)
+        }
+    });
+    link.send(&Vec::from_iter((0..20).map(|number| get("/a").on(&format!("c{number}"))))).await;
+    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200"));
+    assert_eq!(rig.store.count("/v1/auth/approle/login"), 2);
+
+    rig.store.on("/v1/kv/", move |_| refused.clone());
+    for _ in 0..100 {
+        assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
+    }
+    assert!(rig.store.count("/v1/auth/approle/login") <= 7);
+}
+
+#[tokio::test]
+async fn a_refused_login_is_not_repeated_for_each_job() {
+    let rig = Rig::new().await;
+    use_approle(&rig);
+    rig.store.on("/v1/auth/approle/login", |_| Reply::new(400, &[], "{\"errors\":[\"invalid secret id\"]}"));
+    let (agent, mut link) = rig.start().await;
+    for _ in 0..50 {
+        assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
+    }
+    assert!(rig.store.count("/v1/auth/approle/login") <= 4);
+    assert_contains(&agent.log(), "Vault refused the approle login");
+}
+
+#[tokio::test]
+async fn a_token_file_that_is_replaced_holds_from_the_next_call() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    for token in ["first", "second"] {
+        rig.site.write("vault-token", format!("{token}\r\n"));
+        link.call(get("/a")).await;
+        assert_eq!(
+            rig.store
+                .seen()
+                .iter()
+                .rfind(|seen| seen.target().starts_with("/v1/kv/"))
+                .unwrap()
+                .headers("x-vault-token"),
+            [token]
+        );
+    }
+}
+
+#[tokio::test]
+async fn nodes_that_are_down_sealed_hanging_or_standby_are_passed_over_once() {
+    let rig = Rig::new().await;
+    let [sealed, hanging, standby, unused] = [
+        Origin::start(None).await,
+        Origin::start(None).await,
+        Origin::start(None).await,
+        Origin::start(None).await,
+    ];
+    sealed.on("/", |_| Reply::new(503, &[], ""));
+    hanging.on("/", |_| Reply::ok("").held());
+    let active = format!("{}/v1/elsewhere", rig.store.url());
+    standby.on("/", move |_| Reply::new(307, &[("Location", &active)], ""));
+    let addresses = json!([
+        "http://127.0.0.9:9",
+        sealed.url(),
+        hanging.url(),
+        standby.url(),
+        unused.url(),
+        rig.store.url()
+    ]);
+    rig.site.replace("agent.toml", &format!("\"{}\"", rig.store.url()), &addresses.to_string());
+
+    let (_agent, mut link) = rig.start().await;
+    for _ in 0..3 {
+        assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
+    }
+    assert_eq!(
+        [&sealed, &hanging, &standby, &unused].map(|node| node.count("/v1/sys/") + node.count("/v1/kv/")),
+        [1, 1, 1, 0]
+    );
+    assert_eq!(rig.store.count("/v1/elsewhere"), 0);
+}
+
+#[tokio::test]
+async fn a_throttled_or_lagging_node_is_asked_again() {
+    let rig = Rig::new().await;
+    let reads = AtomicUsize::new(0);
+    rig.store.on("/v1/kv/", move |_| match reads.fetch_add(1, Ordering::SeqCst) {
+        1 => Reply::new(412, &[], ""),
+        2 => Rig::vault_reply(SECRET),
+        _ => Reply::new(429, &[], ""),
+    });
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/throttled no");
+    assert_eq!(rig.store.count("/v1/kv/"), 7);
+}
+
+#[tokio::test]
+async fn a_store_that_hangs_fails_its_own_jobs_delays_no_others_and_recovers() {
+    let rig = Rig::new().await;
+    rig.site.write("secrets/token", "from-file");
+    rig.bearer("other", "file:token");
+    rig.store.on("/v1/kv/", |_| Rig::vault_reply(SECRET).held());
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..200).map(|_| get("/a")))).await;
+    assert_eq!(token_sent(&rig, &mut link, "other").await, "from-file");
+    assert!(
+        link.answers(200).await.iter().all(|answer| answer.outcome() == "secret_unavailable/unreachable no")
+    );
+
+    // Shorter than the wait for a store that is not known to hang.
+    assert_eq!(
+        link.call(get("/a").with("timeout_ms", 4000)).await.outcome(),
+        "secret_unavailable/unreachable no"
+    );
+    rig.store.release();
+    until("the store to serve again", async || {
+        (token_sent(&rig, &mut link, "api").await == SECRET).then_some(())
+    })
+    .await;
+}
