@@ -36,7 +36,7 @@ pub(crate) fn ways_out(
     config: &AgentConfig,
     caller: Caller<'_>,
 ) -> Result<(Dialer, Stores), Problem> {
-    let problem = |message| Problem { file: directory.path().join("agent.toml"), line: None, message };
+    let problem = |message| Problem { file: directory.agent_file(), line: None, message };
     let proxy = config.network.proxy(|name| std::env::var(name).ok()).map_err(problem)?;
     let dialer = Dialer::new(Trust::system().with_bundles(&config.network.ca_files), proxy)
         .map_err(|error| problem(error.to_string()))?;

@@ -113,6 +113,23 @@ impl Allowlist {
         Err(without_address.unwrap_or(Verdict(Err(most_telling))))
     }
 
+    /// The same for the device `name`, at its literal address. It needs no allow rule, but deny still wins.
+    pub fn admit_device(&self, request: Request<'_>, name: &str) -> Result<Admitted, Verdict<'_>> {
+        let address = request.origin.host().address().ok_or(Verdict(Err(Denial::NoAddress)))?;
+        let destination = Destination::of(address);
+        match self.deny.first_match(request, Some(destination)) {
+            Some(rule) => Err(Verdict(Err(Denial::DenyRule(rule)))),
+            None if destination.class == AddressClass::Forbidden => {
+                Err(Verdict(Err(Denial::Forbidden(destination))))
+            }
+            None => Ok(Admitted {
+                addresses: vec![SocketAddr::new(address.to_canonical(), request.origin.port())],
+                rules: vec![name.into()],
+                proxy_rule: None,
+            }),
+        }
+    }
+
     fn judge(&self, request: Request<'_>, address: Option<IpAddr>) -> Result<&Rule, Denial<'_>> {
         let proxied = self.proxied.first_match(request, None);
         let destination = address.filter(|_| proxied.is_none()).map(Destination::of);

@@ -16,4 +16,4 @@ pub use service::{ServiceClient, ServiceError};
 pub use small_file::{read_small_file, read_small_file_now};
 pub use stream::Stream;
 pub use tcp::{connect, resolve};
-pub use tls::{Bundle, Identity, IdentityFiles, TlsClient, Trust, TrustError};
+pub use tls::{Bundle, Identity, IdentityFiles, Pin, Shown, TlsClient, Trust, TrustError, Unpinned};

@@ -7,9 +7,10 @@ use legate_allowlist::{
 };
 use serde::Deserialize;
 
-use crate::Problems;
 use crate::agent::check_version;
+use crate::device::DeviceEntry;
 use crate::reading::{At, Fault, List, Source, Text};
+use crate::{Devices, Problems};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +20,8 @@ struct AllowlistFile {
     allow: Vec<At<RuleEntry>>,
     #[serde(default)]
     deny: Vec<At<RuleEntry>>,
+    #[serde(default)]
+    device: Vec<At<DeviceEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -36,14 +39,25 @@ struct RuleEntry {
     via_proxy: bool,
 }
 
-pub(crate) fn parse(source: &Source) -> Result<Allowlist, Problems> {
+/// All that `allowlist.toml` says.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Rules {
+    /// `[[allow]]` and `[[deny]]`.
+    pub allowlist: Allowlist,
+    /// `[[device]]`.
+    pub devices: Devices,
+}
+
+pub(crate) fn parse(source: &Source) -> Result<Rules, Problems> {
     let file: AllowlistFile = source.parse()?;
     check_version(file.version).map_err(|fault| source.problem(fault))?;
     let mut builder = RuleBuilder::default();
     let allow = builder.build(file.allow, AllowRule::new);
     let deny = builder.build(file.deny, DenyRule::new);
+    let devices = Devices::new(file.device).map_err(|fault| builder.faults.push(fault)).unwrap_or_default();
     let problems = builder.faults.into_iter().map(|fault| source.problem(fault)).collect();
-    Problems::or(problems, Allowlist::new(allow, deny))
+    Problems::or(problems, Rules { allowlist: Allowlist::new(allow, deny), devices })
 }
 
 #[derive(Default)]

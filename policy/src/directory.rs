@@ -1,15 +1,16 @@
-//! The config directory, and the policy that its files add up to.
+//! The config directory: reading it at the start, and again while the agent runs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use legate_allowlist::{Allowlist, Method, Origin, PathPattern};
-
+use crate::policy::Digest;
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AgentConfig, Connection, Grant, Problem, Problems, allowlist_file, connection};
+use crate::{AgentConfig, Grant, Policy, Problem, Problems, Rules, allowlist_file, connection};
+
+type Grants = BTreeMap<String, (Digest, Grant)>;
 
 /// The folder that holds `agent.toml`, `allowlist.toml` and `connections/`.
 #[derive(Clone, Debug)]
@@ -26,38 +27,97 @@ impl ConfigDir {
         &self.0
     }
 
+    /// `agent.toml`.
+    pub fn agent_file(&self) -> PathBuf {
+        self.0.join("agent.toml")
+    }
+
+    /// `allowlist.toml`.
+    pub fn allowlist_file(&self) -> PathBuf {
+        self.0.join("allowlist.toml")
+    }
+
+    /// The file of the connection `name`.
+    pub fn connection_file(&self, name: &str) -> PathBuf {
+        self.0.join(format!("connections/{name}.toml"))
+    }
+
     /// Reads every file, and reports the faults of all of them.
     pub fn load(&self) -> Result<(AgentConfig, Policy), Problems> {
         let mut problems = Vec::new();
         let agent = self.agent().map_err(|problem| problems.push(problem));
-        let allowlist = self.allowlist().map_err(|faults| problems.extend(faults.0));
-        let grants = agent.as_ref().map(|agent| self.grants(agent, &mut problems)).unwrap_or_default();
-        match (agent, allowlist) {
-            (Ok(agent), Ok(allowlist)) => Problems::or(problems, (agent, Policy::new(allowlist, grants))),
+        let rules = self.read_rules(None).map_err(|faults| problems.extend(faults.0));
+        let grants = agent
+            .as_ref()
+            .map(|agent| self.grants(agent, &Grants::new(), &[], &mut problems))
+            .unwrap_or_default();
+        match (agent, rules) {
+            (Ok(agent), Ok(rules)) => Problems::or(problems, (agent, Policy::new(rules, grants))),
             _ => Err(Problems(problems)),
         }
     }
 
+    /// Reads the allowlist and the connections again (LEGATE-SEC-015).
+    ///
+    /// A broken allowlist leaves the last good one in force. A broken connection file stops serving,
+    /// and harms no other. The `unsettled` files are still being written, and stay as they were.
+    pub fn reload(
+        &self,
+        agent: &AgentConfig,
+        previous: &Policy,
+        unsettled: &[PathBuf],
+    ) -> (Policy, Vec<Problem>) {
+        let mut problems = Vec::new();
+        let rules =
+            (!unsettled.contains(&self.allowlist_file())).then(|| self.read_rules(Some(&previous.rules)));
+        let rules = rules.and_then(|read| read.map_err(|faults| problems.extend(faults.0)).ok());
+        let grants = self.grants(agent, &previous.grants, unsettled, &mut problems);
+        (Policy::new(rules.unwrap_or_else(|| previous.rules.clone()), grants), problems)
+    }
+
     /// Reads `agent.toml` alone.
     pub fn agent(&self) -> Result<AgentConfig, Problem> {
-        AgentConfig::parse(&Source::read(&self.0.join("agent.toml"), &self.0)?)
+        AgentConfig::parse(&Source::read(&self.agent_file(), &self.0)?)
     }
 
     /// Reads `allowlist.toml` alone.
-    pub fn allowlist(&self) -> Result<Allowlist, Problems> {
-        allowlist_file::parse(&Source::read(&self.0.join("allowlist.toml"), &self.0)?)
+    pub fn rules(&self) -> Result<Arc<Rules>, Problems> {
+        self.read_rules(None).map(|(_, rules)| rules)
     }
 
-    /// Each connection file stands alone: a broken one grants nothing, and harms no other.
-    fn grants(&self, agent: &AgentConfig, problems: &mut Vec<Problem>) -> BTreeMap<String, Grant> {
+    fn read_rules(&self, previous: Option<&(Digest, Arc<Rules>)>) -> Result<(Digest, Arc<Rules>), Problems> {
+        let source = Source::read(&self.allowlist_file(), &self.0)?;
+        let digest = source.digest();
+        match previous {
+            Some(unchanged) if unchanged.0 == digest => Ok(unchanged.clone()),
+            _ => Ok((digest, allowlist_file::parse(&source)?.into())),
+        }
+    }
+
+    fn grants(
+        &self,
+        agent: &AgentConfig,
+        previous: &Grants,
+        unsettled: &[PathBuf],
+        problems: &mut Vec<Problem>,
+    ) -> Grants {
+        let mut grants = previous.clone();
+        grants.retain(|name, _| unsettled.contains(&self.connection_file(name)));
         let files = self.connection_files().map_err(|problem| problems.push(problem)).unwrap_or_default();
-        files
-            .iter()
-            .filter_map(|file| self.grant(file, agent).map_err(|problem| problems.push(problem)).ok())
-            .collect()
+        for file in files.iter().filter(|file| !unsettled.contains(file)) {
+            match self.grant(file, agent) {
+                Ok((name, digest, grant)) => {
+                    // The very same value keeps its pooled sockets, and lets its waiting jobs go on.
+                    let unchanged = previous.get(&name).map(|(_, old)| old).filter(|old| **old == grant);
+                    grants.insert(name, (digest, unchanged.cloned().unwrap_or(grant)));
+                }
+                Err(problem) => problems.push(problem),
+            }
+        }
+        grants
     }
 
-    fn grant(&self, file: &Path, agent: &AgentConfig) -> Result<(String, Grant), Problem> {
+    fn grant(&self, file: &Path, agent: &AgentConfig) -> Result<(String, Digest, Grant), Problem> {
         let name = file
             .file_name()
             .and_then(|name| name.to_str()?.strip_suffix(".toml"))
@@ -67,11 +127,14 @@ impl ConfigDir {
             line: None,
             message: format!("a connection file is NAME.toml, where NAME is {NAME_RULE}; rename it"),
         })?;
-        Ok((name.to_owned(), connection::parse(name, &Source::read(file, &self.0)?, agent)?))
+        let source = Source::read(file, &self.0)?;
+        Ok((name.to_owned(), source.digest(), connection::parse(name, &source, agent)?))
     }
 
+    /// The files in `connections/`.
+    ///
     /// Hidden files are passed over: editors and Kubernetes keep their own there.
-    fn connection_files(&self) -> Result<Vec<PathBuf>, Problem> {
+    pub fn connection_files(&self) -> Result<Vec<PathBuf>, Problem> {
         let folder = self.0.join("connections");
         let listing = std::fs::read_dir(&folder).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
         let entries = match listing {
@@ -89,61 +152,5 @@ impl ConfigDir {
         let mut files: Vec<_> = entries.iter().filter(is_connection).map(std::fs::DirEntry::path).collect();
         files.sort();
         Ok(files)
-    }
-}
-
-/// The allowlist and the connections, as they stood at one moment.
-#[derive(Debug)]
-pub struct Policy {
-    allowlist: Allowlist,
-    grants: BTreeMap<String, Grant>,
-    by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
-}
-
-impl Policy {
-    fn new(allowlist: Allowlist, grants: BTreeMap<String, Grant>) -> Self {
-        let mut by_origin: HashMap<_, Vec<_>> = HashMap::new();
-        for grant in grants.values() {
-            let Grant::Approved(connection) = grant else { continue };
-            for origin in &connection.origins {
-                by_origin.entry(origin.clone()).or_default().push(connection.clone());
-            }
-        }
-        Self { allowlist, grants, by_origin }
-    }
-
-    /// The network rules.
-    pub fn allowlist(&self) -> &Allowlist {
-        &self.allowlist
-    }
-
-    /// What the file of that name says.
-    pub fn grant(&self, name: &str) -> Option<&Grant> {
-        self.grants.get(name)
-    }
-
-    /// The approved connections, by name.
-    pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
-        self.grants.values().filter_map(|grant| match grant {
-            Grant::Approved(connection) => Some(connection),
-            Grant::Revoked => None,
-        })
-    }
-
-    /// Requests within `connection`, chosen so that if the allow rules admit any, they admit one of these.
-    pub fn sample_requests(&self, connection: &Connection) -> Vec<(Method, legate_allowlist::Path)> {
-        let anything = Vec::from_iter("/**".parse::<PathPattern>());
-        let granted: HashSet<_> = self.allowlist.path_patterns().collect();
-        let own = connection.paths().unwrap_or(&anything).iter();
-        let paths = own.flat_map(|own| {
-            anything.iter().chain(granted.iter().copied()).filter_map(|granted| own.shared_example(granted))
-        });
-        let methods = || Method::ALL.into_iter().filter(|&method| connection.allows_method(method));
-        paths.flat_map(|path| methods().map(move |method| (method, path.clone()))).collect()
-    }
-
-    /// The approved connections that list `origin`.
-    pub fn claimants(&self, origin: &Origin) -> &[Arc<Connection>] {
-        self.by_origin.get(origin).map_or(&[], Vec::as_slice)
     }
 }

@@ -6,8 +6,10 @@
 mod agent;
 mod allowlist_file;
 mod connection;
+mod device;
 mod directory;
 mod network;
+mod policy;
 mod problem;
 mod reading;
 mod reference;
@@ -18,9 +20,12 @@ mod template;
 mod units;
 
 pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
+pub use allowlist_file::Rules;
 pub use connection::{Class, Connection, Credential, Grant, Standing, Tls};
-pub use directory::{ConfigDir, Policy};
+pub use device::{Device, DeviceAddress, DeviceName, Devices, PinSource};
+pub use directory::ConfigDir;
 pub use network::{CaFiles, NetworkConfig};
+pub use policy::Policy;
 pub use problem::{Inert, Problem, Problems};
 pub use reading::{ConfigPath, List};
 pub use reference::{Location, SecretRef, Selector};

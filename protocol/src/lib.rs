@@ -12,7 +12,7 @@ mod strict_json;
 
 pub use budget::{Budget, Lease};
 pub use failure::{Code, Failure, Sent};
-pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES};
+pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, sha256};
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{

@@ -41,11 +41,11 @@ impl From<Verdict<'_>> for Explanation {
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let allowlist = directories.config().allowlist()?;
+    let rules = directories.config().rules()?;
     let url = RequestUrl::parse(&arguments.url)?;
     let origin = url.origin().context("give the whole URL, starting with https:// or http://")?;
     let request = Request { origin, method: Some(arguments.method), path: Some(url.path()) };
-    let Explanation { allowed, rule, reason } = explain(&allowlist, request, &arguments.address).await;
+    let Explanation { allowed, rule, reason } = explain(&rules.allowlist, request, &arguments.address).await;
 
     let verdict = if allowed { "allow" } else { "deny" };
     if arguments.json {

@@ -6,6 +6,7 @@ mod check;
 mod doctor;
 mod explain;
 mod output;
+mod prompt;
 mod run;
 mod secrets;
 

@@ -35,6 +35,12 @@ pub(super) fn handshake_failure(error: &io::Error) -> String {
              CBC ciphers or RSA-1024; turn on TLS 1.2 with ECDHE and AES-GCM there"
                 .into()
         }
+        Some(Error::InvalidCertificate(CertificateError::BadSignature)) => {
+            "it did not prove that it holds its certificate's key, or that key is RSA under 2048 bits; give it a new certificate".into()
+        }
+        None if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
+            "it hung up during the handshake, as some do that offer only TLS 1.0 or 1.1, RSA key exchange or CBC ciphers".into()
+        }
         Some(Error::InvalidMessage(_)) => "it does not answer in TLS; check the port, and whether it is plain HTTP".into(),
         _ => error.to_string(),
     }

@@ -2,14 +2,20 @@
 
 mod explain;
 mod identity;
+mod pin;
+mod pinned;
 mod trust;
 
 use std::sync::Arc;
 
 pub use identity::{Identity, IdentityFiles};
+pub use pin::Pin;
+pub use pinned::{Shown, Unpinned};
 use rustls::ClientConfig;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
 use tokio_rustls::TlsConnector;
 pub use trust::{Bundle, Trust, TrustError};
 
@@ -38,4 +44,18 @@ impl TlsClient {
 
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
+}
+
+fn config(
+    verifier: Arc<dyn ServerCertVerifier>,
+    identity: Option<&Identity>,
+) -> Result<ClientConfig, rustls::Error> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    Ok(match identity {
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.0.clone())))
+        }
+        None => builder.with_no_client_auth(),
+    })
 }

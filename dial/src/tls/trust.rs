@@ -8,8 +8,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
-use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::explain::name_the_issuer;
 use super::{Identity, TlsClient};
@@ -85,16 +84,7 @@ impl Trust {
         let chains = WebPkiServerVerifier::builder_with_provider(self.roots.clone().into(), provider.clone())
             .build()
             .ok();
-        let builder = ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { chains, provider }));
-        Ok(TlsClient::new(match identity {
-            Some(identity) => {
-                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.0.clone())))
-            }
-            None => builder.with_no_client_auth(),
-        }))
+        Ok(TlsClient::new(super::config(Arc::new(Verifier { chains, provider }), identity)?))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `connections/NAME.toml`.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use legate_allowlist::{Method, Origin, PathPattern};
@@ -12,6 +13,7 @@ use super::tls::TlsFile;
 use super::writes::Classify;
 use super::{Class, Connection, Grant, Scope, Standing};
 use crate::agent::check_version;
+use crate::device::DevicePattern;
 use crate::reading::{At, Fault, List, Source, Text};
 use crate::units::Moment;
 use crate::{AgentConfig, ByteSize, Problem, Rate, SecretRef, Template};
@@ -27,6 +29,8 @@ struct ConnectionFile {
     revoked_at: Option<Moment>,
     kind: Option<At<Kind>>,
     origins: Option<List<Text<Origin>>>,
+    devices: Option<At<List<DevicePattern>>>,
+    concurrency: Option<NonZeroU32>,
     consumers: Option<List<Text<String>>>,
     methods: Option<List<Text<Method>>>,
     paths: Option<List<Text<PathPattern>>>,
@@ -85,7 +89,16 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         Fault::at(1, format!("a key is missing; above the first [section], add a line such as {example}"))
     };
     let kind = file.kind.ok_or_else(|| missing("kind = \"bearer_token\""))?;
-    let origins = file.origins.ok_or_else(|| missing("origins = [\"https://api.example.com\"]"))?;
+    let (origins, devices) = match (file.origins, file.devices) {
+        (Some(origins), None) => (origins.into_values(), Vec::new()),
+        (None, Some(devices)) => (Vec::new(), devices.value.to_vec()),
+        (Some(_), Some(devices)) => {
+            return Err(
+                devices.fault("a connection has `origins` or `devices`, never both; make it two files")
+            );
+        }
+        (None, None) => return Err(missing("origins = [\"https://api.example.com\"]")),
+    };
     if let Some(entry) =
         file.classify.iter().find(|entry| entry.value.class == Class::Read && entry.value.methods.is_none())
     {
@@ -94,7 +107,7 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         ));
     }
     let mut distinct_origins = Vec::new();
-    for origin in origins.into_values() {
+    for origin in origins {
         if !distinct_origins.contains(&origin) {
             distinct_origins.push(origin);
         }
@@ -120,6 +133,8 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
     Ok(Grant::Approved(Arc::new(Connection {
         name: name.to_owned(),
         origins: distinct_origins,
+        devices,
+        concurrency: file.concurrency.map(NonZeroU32::get),
         consumers: file.consumers.map(List::into_values),
         scope: scope(file.methods, file.paths),
         query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0).collect()),

@@ -19,6 +19,7 @@ pub use tls::Tls;
 pub use writes::{Class, Standing};
 
 use crate::Rate;
+use crate::device::DevicePattern;
 
 /// What a file in `connections/` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,8 +36,11 @@ pub enum Grant {
 pub struct Connection {
     /// The file's name, less `.toml`.
     pub name: String,
-    /// The exact origins that it may call.
+    /// The exact origins that it may call. There are none if it is for devices.
     pub origins: Vec<Origin>,
+    devices: Vec<DevicePattern>,
+    /// How many calls each of its targets gets at once.
+    pub concurrency: Option<u32>,
     /// Who may use it; everyone, if not set.
     pub consumers: Option<Vec<String>>,
     /// The methods and paths that it may call.
@@ -67,6 +71,16 @@ impl Connection {
     /// Whether its time is up, on the local clock.
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| Timestamp::now() >= expires)
+    }
+
+    /// Whether it has `devices` in place of `origins`.
+    pub fn is_for_devices(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
+    /// Whether the device `name` is within `devices`.
+    pub fn names_device(&self, name: &str) -> bool {
+        self.devices.iter().any(|pattern| pattern.matches(name))
     }
 
     /// Whether `method` is within `methods`.

@@ -55,6 +55,15 @@ impl de::Error for Fault {
         Self::custom(format!("`{word}` is not known; {}", did_you_mean(word, known.iter().copied())))
     }
 
+    fn invalid_value(_: de::Unexpected<'_>, wanted: &dyn de::Expected) -> Self {
+        let is_count = wanted.to_string().contains("nonzero");
+        Self::custom(if is_count {
+            "write a number from 1 up"
+        } else {
+            "the number is too large; write a smaller one"
+        })
+    }
+
     fn missing_field(key: &'static str) -> Self {
         Self::custom(format!("the key `{key}` is missing; add it"))
     }

@@ -44,6 +44,10 @@ impl Source {
         fault.in_file(&self.file)
     }
 
+    pub(crate) fn digest(&self) -> [u8; 32] {
+        legate_protocol::sha256(self.text.as_bytes())
+    }
+
     pub(super) fn base(&self) -> &Path {
         &self.base
     }

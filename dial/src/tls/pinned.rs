@@ -1,0 +1,153 @@
+//! TLS with a device, whose pin stands in for the chain, the name and the dates (LEGATE-SEC-014).
+//!
+//! The handshake proves that the peer holds the key of the certificate that it shows. The socket is
+//! handed over only for a pin that matches that certificate.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rustls::client::Resumption;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
+use x509_parser::certificate::X509Certificate;
+
+use super::{Identity, Pin, TlsClient, explain};
+use crate::tcp::within_step;
+use crate::{DialError, Stream};
+
+/// The certificate that a device showed. Its text is the device's own.
+#[derive(Clone, Debug)]
+pub struct Shown {
+    /// The pin of the whole certificate.
+    pub certificate: Pin,
+    /// The pin of its public key.
+    pub public_key: Pin,
+    /// Whom it names.
+    pub subject: String,
+    /// Who signed it.
+    pub issuer: String,
+    /// When it ends.
+    pub valid_until: String,
+}
+
+impl Shown {
+    /// Its own fingerprint, of the same kind as `pin`.
+    pub fn like(&self, pin: Pin) -> Pin {
+        if matches!(pin, Pin::PublicKey(_)) { self.public_key } else { self.certificate }
+    }
+}
+
+/// A finished handshake, over which nothing can be sent yet.
+pub struct Unpinned {
+    /// What the peer showed.
+    pub shown: Shown,
+    stream: Stream,
+}
+
+impl Unpinned {
+    /// Runs the handshake over `stream`, which leads to `address`.
+    pub async fn handshake(
+        stream: Stream,
+        address: IpAddr,
+        identity: Option<&Identity>,
+    ) -> Result<Self, DialError> {
+        let failed = |explanation: String| DialError::Tls { name: address.to_string(), explanation };
+        let verifier = HoldsTheKey(super::provider().signature_verification_algorithms);
+        let mut config =
+            super::config(Arc::new(verifier), identity).map_err(|error| failed(error.to_string()))?;
+        // A resumed session shows no certificate.
+        config.resumption = Resumption::disabled();
+        let session = within_step(TlsClient::new(config).0.connect(address.into(), stream)).await;
+        let session = session.map_err(|error| failed(explain::handshake_failure(&error)))?;
+        let shown = session
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first)
+            .and_then(|leaf| describe(leaf).ok());
+        Ok(Self {
+            shown: shown.ok_or_else(|| failed("it showed no certificate".into()))?,
+            stream: Stream::new(session),
+        })
+    }
+
+    /// The socket, if the peer is the pinned one. Otherwise what it showed in the pin's place.
+    pub fn accept(self, pin: Pin) -> Result<Stream, Pin> {
+        let shown = self.shown.like(pin);
+        if shown == pin { Ok(self.stream) } else { Err(shown) }
+    }
+}
+
+fn parse<'a>(leaf: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
+    x509_parser::parse_x509_certificate(leaf)
+        .map(|(_, certificate)| certificate)
+        .map_err(|_| CertificateError::BadEncoding.into())
+}
+
+fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
+    let certificate = parse(leaf)?;
+    let sha256 = |bytes: &[u8]| {
+        digest(&SHA256, bytes).as_ref().try_into().map_err(|_| Error::from(CertificateError::BadEncoding))
+    };
+    Ok(Shown {
+        certificate: Pin::Certificate(sha256(leaf)?),
+        public_key: Pin::PublicKey(sha256(certificate.public_key().raw)?),
+        subject: certificate.subject().to_string(),
+        issuer: certificate.issuer().to_string(),
+        valid_until: certificate.validity().not_after.to_string(),
+    })
+}
+
+/// Verifies with the bare public key, since the stock helpers refuse the X.509 version 1 that devices often use.
+#[derive(Debug)]
+struct HoldsTheKey(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for HoldsTheKey {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        // `Unpinned::accept` decides.
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = SubjectPublicKeyInfoDer::from(parse(leaf)?.tbs_certificate.subject_pki.raw);
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        // In TLS 1.2 a scheme names the hash but not the curve.
+        let mut algorithms = self
+            .0
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme)
+            .flat_map(|(_, algorithms)| *algorithms);
+        let is_good =
+            algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok());
+        is_good.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature_with_raw_key(message, &parse(leaf)?.public_key().raw.into(), signed, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

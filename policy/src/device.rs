@@ -1,0 +1,188 @@
+//! `[[device]]`: a machine on the LAN that is known by its pin (LEGATE-SEC-014).
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use legate_allowlist::{AddressClass, Origin};
+use legate_dial::Pin;
+use serde::Deserialize;
+
+use crate::reading::{At, Fault, Text, from_text};
+
+from_text!(DevicePattern, DeviceAddress, PinSource);
+
+/// Embedded servers fall over with more than a few calls at once.
+const DEFAULT_CONCURRENCY: u32 = 2;
+const MAX_DEVICES: usize = 10_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DeviceEntry {
+    name: Text<DeviceName>,
+    address: DeviceAddress,
+    port: Option<u32>,
+    pin: PinSource,
+    concurrency: Option<NonZeroU32>,
+}
+
+/// Where a device's pin comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PinSource {
+    /// The agent takes it at the first contact, and keeps it in its state directory.
+    FirstUse,
+    /// The allowlist states it.
+    Explicit(Pin),
+}
+
+impl FromStr for PinSource {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("first-use") {
+            return Ok(Self::FirstUse);
+        }
+        text.parse().map(Self::Explicit).map_err(|why| format!("{why}; or write \"first-use\""))
+    }
+}
+
+/// One entry of `[[device]]`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// What connections and jobs call it. Its pin follows this, not the address.
+    pub name: String,
+    /// Where the entry starts in its file.
+    pub line: usize,
+    /// `https://`, its address and its port.
+    pub origin: Origin,
+    /// Its pin.
+    pub pin: PinSource,
+    /// How many calls it gets at once.
+    pub concurrency: u32,
+}
+
+/// The devices of an allowlist, by name.
+#[derive(Debug, Default)]
+pub struct Devices(BTreeMap<String, Device>);
+
+impl Devices {
+    pub(crate) fn new(entries: Vec<At<DeviceEntry>>) -> Result<Self, Fault> {
+        let (mut devices, mut lines_by_origin) = (BTreeMap::new(), HashMap::new());
+        for At { line, value: entry } in entries {
+            let refuse = |message: String| Fault::at(line, message);
+            if devices.len() == MAX_DEVICES {
+                return Err(refuse(format!(
+                    "an allowlist holds at most {MAX_DEVICES} devices; give the rest to another agent"
+                )));
+            }
+            let port = u16::try_from(entry.port.unwrap_or(443)).unwrap_or(0);
+            let origin = entry.address.origin(port).map_err(|why| refuse(why.into()))?;
+            if let Some(earlier) = lines_by_origin.insert(origin.clone(), line) {
+                return Err(refuse(format!(
+                    "the device on line {earlier} has the same address and port; correct one of them"
+                )));
+            }
+            let (name, concurrency) =
+                (entry.name.0.0, entry.concurrency.map_or(DEFAULT_CONCURRENCY, NonZeroU32::get));
+            if let Some(earlier) =
+                devices.insert(name.clone(), Device { name, line, origin, pin: entry.pin, concurrency })
+            {
+                return Err(refuse(format!(
+                    "the device on line {} is also named `{}`; rename one",
+                    earlier.line, earlier.name
+                )));
+            }
+        }
+        Ok(Self(devices))
+    }
+
+    /// The device of that name.
+    pub fn get(&self, name: &str) -> Option<&Device> {
+        self.0.get(name)
+    }
+
+    /// All of them, in order of name.
+    pub fn iter(&self) -> impl Iterator<Item = &Device> {
+        self.0.values()
+    }
+}
+
+/// An IP address that is not public, and that some rule could open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceAddress(IpAddr);
+
+impl DeviceAddress {
+    /// The origin of a device there.
+    pub fn origin(self, port: u16) -> Result<Origin, &'static str> {
+        format!("https://{}", SocketAddr::new(self.0, port))
+            .parse()
+            .map_err(|_| "a port is a number from 1 to 65535")
+    }
+}
+
+impl FromStr for DeviceAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address: IpAddr = text.parse().map_err(
+            |_| "write one IP address, such as 192.168.50.2, with no name, port, prefix or leading zero",
+        )?;
+        match AddressClass::of(address) {
+            AddressClass::Private | AddressClass::Loopback => Ok(Self(address.to_canonical())),
+            AddressClass::Public => {
+                Err("a device has an address that is not public; for this one write an [[allow]] rule")
+            }
+            AddressClass::Forbidden => Err(
+                "nothing opens a link-local, metadata, multicast or unspecified address; give the device another",
+            ),
+        }
+    }
+}
+
+/// 1 to 63 lower-case letters, digits, dashes, dots and underscores.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceName(String);
+
+impl DeviceName {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for DeviceName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+        let valid = text.len() <= 63
+            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && text.bytes().all(plain);
+        valid
+            .then(|| Self(text.to_lowercase()))
+            .ok_or("a device's name is 1 to 63 letters, digits, dashes, dots and underscores")
+    }
+}
+
+/// An entry of a connection's `devices`: a name, or the start of names and a `*`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DevicePattern(String);
+
+impl DevicePattern {
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == name, |start| name.starts_with(start))
+    }
+}
+
+impl FromStr for DevicePattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_valid = text == "*" || text.strip_suffix('*').unwrap_or(text).parse::<DeviceName>().is_ok();
+        is_valid
+            .then(|| Self(text.to_lowercase()))
+            .ok_or("write a device's name, or the start of several and a final `*`, as in \"idrac-*\"")
+    }
+}

@@ -1,0 +1,88 @@
+//! The allowlist and the connections, as they stood at one moment.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use legate_allowlist::{Allowlist, Method, Origin, Path, PathPattern};
+
+use crate::{Connection, Device, Devices, Grant, Rules};
+
+/// SHA-256 of a file's text.
+pub(crate) type Digest = [u8; 32];
+
+/// Everything that decides what a job may do.
+#[derive(Debug)]
+pub struct Policy {
+    pub(crate) rules: (Digest, Arc<Rules>),
+    pub(crate) grants: BTreeMap<String, (Digest, Grant)>,
+    by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
+}
+
+impl Policy {
+    pub(crate) fn new(rules: (Digest, Arc<Rules>), grants: BTreeMap<String, (Digest, Grant)>) -> Self {
+        let mut policy = Self { rules, grants, by_origin: HashMap::new() };
+        let mut by_origin: HashMap<_, Vec<_>> = HashMap::new();
+        for connection in policy.connections() {
+            for origin in
+                connection.origins.iter().chain(policy.devices_of(connection).map(|device| &device.origin))
+            {
+                by_origin.entry(origin.clone()).or_default().push(connection.clone());
+            }
+        }
+        policy.by_origin = by_origin;
+        policy
+    }
+
+    /// Names the text of the files that are in force. Replicas with the same files have the same digest.
+    pub fn digest(&self) -> String {
+        let grants = self.grants.iter().flat_map(|(name, (digest, _))| [name.as_bytes(), b"\0", digest]);
+        let parts: Vec<_> = std::iter::once(&self.rules.0[..]).chain(grants).collect();
+        format!("sha256:{}", hex::encode(legate_protocol::sha256(&parts.concat())))
+    }
+
+    /// The network rules.
+    pub fn allowlist(&self) -> &Allowlist {
+        &self.rules.1.allowlist
+    }
+
+    /// The devices.
+    pub fn devices(&self) -> &Devices {
+        &self.rules.1.devices
+    }
+
+    /// The devices that `connection` names.
+    pub fn devices_of<'a>(&'a self, connection: &Connection) -> impl Iterator<Item = &'a Device> {
+        let candidates = connection.is_for_devices().then(|| self.devices().iter());
+        candidates.into_iter().flatten().filter(|device| connection.names_device(&device.name))
+    }
+
+    /// What the file of that name says.
+    pub fn grant(&self, name: &str) -> Option<&Grant> {
+        self.grants.get(name).map(|(_, grant)| grant)
+    }
+
+    /// The approved connections, by name.
+    pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
+        self.grants.values().filter_map(|(_, grant)| match grant {
+            Grant::Approved(connection) => Some(connection),
+            Grant::Revoked => None,
+        })
+    }
+
+    /// The approved connections that list `origin`, or name the device there.
+    pub fn claimants(&self, origin: &Origin) -> &[Arc<Connection>] {
+        self.by_origin.get(origin).map_or(&[], Vec::as_slice)
+    }
+
+    /// Requests within `connection`, chosen so that if the allow rules admit any, they admit one of these.
+    pub fn sample_requests(&self, connection: &Connection) -> Vec<(Method, Path)> {
+        let anything = Vec::from_iter("/**".parse::<PathPattern>());
+        let granted: HashSet<_> = self.allowlist().path_patterns().collect();
+        let own = connection.paths().unwrap_or(&anything).iter();
+        let paths = own.flat_map(|own| {
+            anything.iter().chain(granted.iter().copied()).filter_map(|granted| own.shared_example(granted))
+        });
+        let methods = || Method::ALL.into_iter().filter(|&method| connection.allows_method(method));
+        paths.flat_map(|path| methods().map(move |method| (method, path.clone()))).collect()
+    }
+}
