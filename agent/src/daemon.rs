@@ -3,60 +3,110 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use legate_policy::ConfigDir;
+use anyhow::Context;
+use futures_util::future::OptionFuture;
+use jiff::Timestamp;
+use legate_executor::{Executor, Observer};
+use legate_policy::{AgentConfig, ConfigDir};
 use legate_resolvers::Caller;
-use legate_state::{Journal, StateDir};
+use legate_state::{Journal, Pins, StateDir};
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::{self, Agent};
 use crate::dispatch::Dispatcher;
 use crate::login::{Login, link_client};
+use crate::observe::{self, Metrics};
+use crate::reload::{Reloader, Watch};
 use crate::setup::Setup;
+use crate::{admin, pinning};
 
-/// Runs the agent. Once `drain` is cancelled it takes no new jobs, and returns when the running
-/// ones have answered, at the drain limit, or when `hurry` is cancelled too.
+/// What signals do to a running agent.
+#[derive(Debug, Default)]
+pub struct Controls {
+    /// Take no new jobs, and stop once the running ones have answered or at the drain limit.
+    pub drain: CancellationToken,
+    /// Cut the drain short.
+    pub hurry: CancellationToken,
+    /// Read the allowlist and the connections again.
+    pub reload: Notify,
+}
+
+pub(crate) struct Agent {
+    pub(crate) config: Arc<AgentConfig>,
+    pub(crate) started_at: Timestamp,
+    pub(crate) executor: Arc<Executor>,
+    pub(crate) dispatcher: Dispatcher,
+    pub(crate) reloader: Reloader,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+/// Runs the agent until it has drained.
 ///
 /// It fails only on a broken config or state directory: the platform being away is no failure.
-pub async fn run(
-    config_dir: &Path,
-    state_dir: &Path,
-    drain: CancellationToken,
-    hurry: CancellationToken,
-) -> anyhow::Result<()> {
-    let setup = Setup::load(&ConfigDir::new(config_dir), Caller::Agent(config_dir))?;
+pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> anyhow::Result<()> {
+    let directory = ConfigDir::new(config_dir);
+    let watch = Watch::start(&directory, Pins::file_in(state_dir));
+    let setup = Setup::load(&directory, Caller::Agent(config_dir))?;
     let state = StateDir::create(state_dir)?;
     let _alone = state.lock()?;
-    let (config, stores, journal) =
-        (setup.config.clone(), setup.stores.clone(), Arc::new(Journal::default()));
-    let client = link_client(&config, &setup.dialer, journal.instance());
-    let connections = setup.policy.connections().count();
-    let executor = Arc::new(setup.into_executor(&state, journal.clone())?);
-    let dispatcher = Dispatcher::new(executor, journal, Login::new(&config), &config.limits);
-    let socket = admin::Listener::bind(state.path())?;
-    tracing::info!(agent = config.id, connections, "legate {} is starting", env!("CARGO_PKG_VERSION"));
+    let socket = admin::Listener::bind(state_dir)?;
+    let port = listen(&setup.config).await?;
+    let agent = Agent::new(setup, directory, &state, port.as_ref())?;
+    let services = agent.executor.services();
+    let client = link_client(&agent.config, &services.dialer, services.journal.instance());
+    tracing::info!(agent = agent.config.id, "legate {} is starting", env!("CARGO_PKG_VERSION"));
 
     let stop = CancellationToken::new();
-    let wind_down = async {
-        drain.cancelled().await;
-        tracing::info!("draining: no new jobs are taken");
-        let finished = tokio::time::timeout(
-            config.limits.drain_timeout.0,
-            hurry.run_until_cancelled(dispatcher.drain()),
+    let chores = async {
+        tokio::join!(
+            socket.serve(&agent),
+            OptionFuture::from(port.as_ref().map(|port| observe::serve(port, &agent))),
+            agent.reloader.follow(watch, &controls.reload),
+            pinning::take_first_use_pins(&agent.executor, &state),
         )
-        .await;
-        if !matches!(finished, Ok(Some(()))) {
-            tracing::warn!("the drain was cut short; jobs that still run are cancelled");
-            dispatcher.cancel_all().await;
-        }
+    };
+    let wind_down = async {
+        agent.drain_when_told(controls).await;
         stop.cancel();
     };
-    let agent = Agent { stores: stores.clone() };
-    tokio::join!(
-        client.run(&dispatcher, stop.cancelled()),
-        stop.run_until_cancelled(socket.serve(&agent)),
-        wind_down
-    );
-    stores.shut_down().await;
+    tokio::join!(client.run(&agent.dispatcher, stop.cancelled()), stop.run_until_cancelled(chores), wind_down);
+    services.stores.shut_down().await;
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn listen(config: &AgentConfig) -> anyhow::Result<Option<TcpListener>> {
+    let Some(address) = config.observe.listen() else { return Ok(None) };
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change `listen` under [observe]"))?;
+    tracing::info!("health and metrics are at http://{}", listener.local_addr()?);
+    Ok(Some(listener))
+}
+
+impl Agent {
+    fn new(setup: Setup, directory: ConfigDir, state: &StateDir, port: Option<&TcpListener>) -> anyhow::Result<Self> {
+        let (config, journal, metrics) = (Arc::new(setup.config.clone()), Arc::new(Journal::default()), Metrics::new());
+        let counting = metrics.clone();
+        let observer: Observer = Box::new(move |connection, _, facts| counting.count(connection, facts));
+        let own_listener = port.map(TcpListener::local_addr).transpose()?;
+        let executor = Arc::new(setup.into_executor(state, journal.clone(), own_listener, observer)?);
+        Ok(Self {
+            started_at: Timestamp::now(),
+            dispatcher: Dispatcher::new(executor.clone(), journal, Login::new(&config), &config.limits),
+            reloader: Reloader::new(directory, Pins::file_in(state.path()), config.clone(), executor.clone()),
+            config,
+            executor,
+            metrics,
+        })
+    }
+
+    async fn drain_when_told(&self, controls: &Controls) {
+        controls.drain.cancelled().await;
+        tracing::info!("draining: no new jobs are taken");
+        let drain = controls.hurry.run_until_cancelled(self.dispatcher.drain());
+        if !matches!(tokio::time::timeout(self.config.limits.drain_timeout.0, drain).await, Ok(Some(()))) {
+            tracing::warn!("the drain was cut short; jobs that still run are cancelled");
+            self.dispatcher.cancel_all().await;
+        }
+    }
 }

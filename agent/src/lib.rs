@@ -6,7 +6,10 @@ mod daemon;
 mod dispatch;
 mod logging;
 mod login;
+mod observe;
+mod pinning;
+mod reload;
 mod setup;
 
 pub use cli::main;
-pub use daemon::run;
+pub use daemon::{Controls, run};

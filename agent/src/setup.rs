@@ -1,12 +1,13 @@
 //! From the admin's files to the parts that run jobs.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use legate_dial::{Dialer, Trust};
-use legate_executor::{Executor, Services};
+use legate_executor::{Executor, Observer, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
 use legate_resolvers::{Caller, Stores};
-use legate_state::{Audit, Journal, StateDir};
+use legate_state::{Audit, Journal, Pins, StateDir};
 
 /// All that can be made without the network or the state directory.
 pub(crate) struct Setup {
@@ -23,9 +24,9 @@ impl Setup {
         Ok(Self { config, policy, dialer, stores: stores.into() })
     }
 
-    pub(crate) fn into_executor(self, state: &StateDir, journal: Arc<Journal>) -> anyhow::Result<Executor> {
-        let services =
-            Services { stores: self.stores, dialer: self.dialer, audit: Audit::open(state)?, journal };
+    pub(crate) fn into_executor(self, state: &StateDir, journal: Arc<Journal>, own_listener: Option<SocketAddr>, observer: Observer) -> anyhow::Result<Executor> {
+        let (audit, pins) = (Audit::open(state)?, Pins::open(state.path())?.into());
+        let services = Services { stores: self.stores, dialer: self.dialer, audit, journal, pins, own_listener, observer };
         Ok(Executor::new(self.policy, &self.config.limits, services))
     }
 }

@@ -35,8 +35,10 @@ pub trait Handler: Sync {
     fn token(&self) -> impl Future<Output = Token> + Send;
     /// Whether the agent has stopped taking jobs.
     fn is_draining(&self) -> bool;
-    /// A link came up, or with `None` went down.
-    fn linked(&self, link: Option<&Link>);
+    /// A link came up.
+    fn link_up(&self, link: &Link);
+    /// A link ended, or could not be made.
+    fn link_down(&self, why: &LinkError);
     /// A job arrived in `frame`, to be answered on `link`.
     fn job(&self, job: Job, frame: &Frame, link: &Link);
     /// A job arrived of which only the id can be used.
@@ -73,6 +75,7 @@ impl Client {
         let mut backoff = Backoff::new();
         loop {
             let Err((failure, uptime)) = self.one_link(handler, stop.clone()).await else { return };
+            handler.link_down(&failure);
             let retry_after =
                 if let LinkError::Refused { retry_after, .. } = failure { retry_after } else { None };
             let wait = backoff.next(uptime, retry_after);
@@ -98,10 +101,9 @@ impl Client {
         };
         let (link, since) = (Link::new(welcomed.welcome.time), Instant::now());
         tracing::info!(url = %self.settings.url, instance = self.settings.instance, "link is up");
-        handler.linked(Some(&link));
+        handler.link_up(&link);
         let ended = session::serve(welcomed, &link, handler, stop).await;
         link.close();
-        handler.linked(None);
         ended.map_err(|failure| (failure, since.elapsed()))
     }
 }

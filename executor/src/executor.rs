@@ -1,5 +1,6 @@
 //! Runs a job through the pipeline under its deadline, and accounts for however it ends.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use legate_dial::Dialer;
 use legate_policy::{Inert, Limits, Policy};
 use legate_protocol::{Code, Failure, Job, JobId, Lease, Outcome, Sent};
 use legate_resolvers::Stores;
-use legate_state::{Audit, Counters, JobFacts, Journal, Write};
+use legate_state::{Audit, Counters, JobFacts, Journal, Pins, Write};
 use parking_lot::RwLock;
 
 use crate::gates::read::Answer;
@@ -27,7 +28,17 @@ pub struct Services {
     pub audit: Audit,
     /// Learns of every write before it is sent.
     pub journal: Arc<Journal>,
+    /// The devices' first-use pins.
+    pub pins: Arc<Pins>,
+    /// The agent's own port, which no rule opens.
+    pub own_listener: Option<SocketAddr>,
+    /// Learns how each job ended.
+    pub observer: Observer,
 }
+
+/// Is given the job's connection if a file has that name and otherwise "", the job if it was readable,
+/// and its facts.
+pub type Observer = Box<dyn Fn(&str, Option<&Job>, &JobFacts) + Send + Sync>;
 
 /// A job as it arrived.
 pub struct Call {
@@ -76,6 +87,11 @@ impl Executor {
         }
     }
 
+    /// What it works with.
+    pub fn services(&self) -> &Services {
+        &self.services
+    }
+
     /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
         self.policy.read().clone()
@@ -102,16 +118,27 @@ impl Executor {
             () = tokio::time::sleep_until((call.arrived + allowed).into()) => {
                 Err(Refusal::plain(Code::Timeout, format!("it was not done within {allowed:?}")))
             }
-            ended = self.pipeline(call, &mut trail, memory) => ended,
+            ended = self.under_current_policy(call, &mut trail, memory) => ended,
         };
         self.finish(call, trail, ended)
+    }
+
+    /// Each further round takes an edit by the admin, and all are under the job's deadline.
+    async fn under_current_policy(&self, call: &Call, trail: &mut Trail, memory: &mut Lease) -> Result<Answer, Refusal> {
+        let admitted_with = memory.bytes();
+        loop {
+            match self.pipeline(call, trail, memory).await {
+                Err(refusal) if refusal.is_stale() => memory.shrink_to(admitted_with),
+                ended => return ended,
+            }
+        }
     }
 
     /// Accounts for a job that was turned away before the gates. `job` is absent if it was unreadable.
     pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
         let mut facts = job.map(|job| Trail::new(job).facts).unwrap_or_default();
         note_failure(&mut facts, id, failure, detail);
-        self.audit(id, &facts);
+        self.account(id, job, &facts);
     }
 
     fn finish(&self, call: &Call, trail: Trail, ended: Result<Answer, Refusal>) -> Finished {
@@ -139,11 +166,13 @@ impl Executor {
                 Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
             }
         };
-        self.audit(id, &facts);
+        self.account(id, Some(&call.job), &facts);
         finished
     }
 
-    fn audit(&self, id: &JobId, facts: &JobFacts) {
+    fn account(&self, id: &JobId, job: Option<&Job>, facts: &JobFacts) {
+        let known = facts.connection.as_deref().filter(|name| self.policy.read().grant(name).is_some());
+        (self.services.observer)(known.unwrap_or_default(), job, facts);
         if let Err(error) = self.services.audit.job(id, facts) {
             tracing::error!(job = %id, "the job is missing from the audit record: {error}");
         }

@@ -5,6 +5,7 @@
 
 mod executor;
 mod gates;
+mod pairing;
 mod pipeline;
 mod pool;
 mod probe;
@@ -14,5 +15,6 @@ mod scrub;
 mod slots;
 mod socket;
 
-pub use executor::{Call, Executor, Finished, Services};
-pub use probe::probe;
+pub use executor::{Call, Executor, Finished, Observer, Services};
+pub use pairing::{Provider, exchange};
+pub use probe::{Prober, first_contact, rehearse};

@@ -43,18 +43,18 @@ impl Executor {
         let policy = self.policy();
 
         let shaped = shape::check(call, &mut trail.facts)?;
-        let granted = grant::find(shaped, &policy, &mut trail.facts)?;
+        let granted = grant::find(shaped, &policy, &self.services.pins, &mut trail.facts)?;
         let bound = binding::check(granted)?;
         let inside = ceiling::check(bound, &self.counters)?;
 
-        let _place = self.slots.place(&inside.connection.name, &call.job.consumer)?;
-        let cleared = network::clear(inside, &policy, &mut trail.facts).await?;
+        let _place = self.slots.place((&inside.connection.name, &inside.origin), &call.job.consumer)?;
+        let cleared = network::clear(inside, &[], self.services.own_listener, &mut trail.facts).await?;
         let permit = confirm::check(cleared, &self.counters, &mut trail.facts)?;
         let stripped = strip::headers_and_query(permit);
         let credentialed = inject::credential(stripped, &self.services.stores).await?;
 
         // Taken this late so that a slow store or resolver holds up only its own jobs.
-        let _turn = self.slots.turn(&credentialed.origin, &call.job.consumer).await;
+        let _turn = self.slots.turn(&credentialed.origin, credentialed.concurrency(), &call.job.consumer).await;
         // A write takes room for its answer beforehand, so that it never runs only to lose it.
         let answer_bytes =
             if credentialed.is_write() { credentialed.connection.max_response_bytes } else { 0 };

@@ -1,6 +1,6 @@
 //! Idle sockets, kept for the next call.
 //!
-//! A socket is reused only by the same connection, for the same origin, and at an address that the
+//! A socket is reused only by the same connection, for the same origin and pin, and at an address that the
 //! job's own verdict admitted (LEGATE-SEC-003).
 
 use std::collections::HashMap;
@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use legate_allowlist::{Admitted, Origin};
+use legate_dial::Pin;
 use legate_policy::Connection;
 use parking_lot::Mutex;
 
@@ -28,6 +29,7 @@ pub(crate) struct PoolKey {
     origin: Origin,
     /// A hash of the client certificate and key that the socket showed.
     client: Option<u64>,
+    pin: Option<Pin>,
 }
 
 /// Equal only to the very same loaded file.
@@ -68,11 +70,11 @@ impl Pool {
         &self,
         connection: &Arc<Connection>,
         origin: &Origin,
-        client: Option<&ClientPem>,
+        client: Option<&ClientPem>, pin: Option<Pin>,
     ) -> PoolKey {
         let client = client
             .map(|pem| self.0.lock().sockets.hasher().hash_one([pem.certificate.expose(), pem.key.expose()]));
-        PoolKey { connection: SameConnection(connection.clone()), origin: origin.clone(), client }
+        PoolKey { connection: SameConnection(connection.clone()), origin: origin.clone(), client, pin }
     }
 
     pub(crate) fn take(&self, key: &PoolKey, admitted: &Admitted) -> Option<Socket> {

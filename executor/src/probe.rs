@@ -1,54 +1,89 @@
-//! Proves the route to a connection's origin, with no request sent.
+//! Trying a route, a device or a job's first gates for an admin, with no request sent.
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
-use legate_allowlist::{Origin, Request};
-use legate_dial::Dialer;
-use legate_policy::{Connection, Policy, Tls};
+use legate_allowlist::{Admitted, Allowlist, Method, Origin, Request};
+use legate_dial::{Dialer, Shown};
+use legate_policy::{Connection, Device, Policy, Tls};
+use legate_protocol::Failure;
 use legate_resolvers::Stores;
+use legate_state::{Counters, JobFacts, Pins};
 
-use crate::reach::{self, ClientPem, Hop};
+use crate::Call;
+use crate::gates::{binding, ceiling, confirm, grant, network, shape};
+use crate::reach::{self, ClientPem, Destination, Hop, Pinned};
+use crate::refusal::Refusal;
 
-/// Takes the steps that a job would, up to the end of the TLS handshake. It says which way that
-/// went, or what failed and what to do.
-pub async fn probe(
-    policy: &Policy,
-    connection: &Connection,
-    origin: &Origin,
-    dialer: &Dialer,
-    stores: &Stores,
-) -> Result<String, String> {
-    let (allowlist, samples) = (policy.allowlist(), policy.sample_requests(connection));
-    let requests =
-        || samples.iter().map(|(method, path)| Request { origin, method: Some(*method), path: Some(path) });
-    let no_rule = |why| format!("the allowlist admits no request of this connection: {why}");
+/// What a route is tried with.
+pub struct Prober<'a> {
+    /// The files.
+    pub policy: &'a Policy,
+    /// The way out.
+    pub dialer: &'a Dialer,
+    /// Holds client keys.
+    pub stores: &'a Stores,
+    /// The devices' pins.
+    pub pins: &'a Pins,
+}
 
-    let possible: Vec<_> =
-        requests().filter(|&request| allowlist.refusal_before_lookup(request).is_none()).collect();
-    let Some(&first) = possible.first() else {
-        let denial = requests().find_map(|request| allowlist.refusal_before_lookup(request));
-        return Err(no_rule(denial.map(|denial| denial.to_string()).unwrap_or_default()));
+impl Prober<'_> {
+    /// Takes the steps that a job would, up to the end of the TLS handshake with `origin`, which is that
+    /// of `device` if one is given. It says which way that went, or what failed and what to do.
+    pub async fn route(&self, connection: &Connection, origin: &Origin, device: Option<&Device>) -> Result<String, String> {
+        let admitted = self.admit_any(connection, origin, device).await?;
+        let mut fields = connection.credential.secrets.clone();
+        fields.retain(|field, _| [Tls::KEY_FIELD, Tls::CERTIFICATE_FIELD].contains(&field.as_str()));
+        let mut secrets = self.stores.resolve(&fields, Instant::now()).await.map_err(|error| error.to_string())?;
+        let client = ClientPem::take(&mut secrets, &connection.tls).await?;
+        let pinned = device.map(|device| Pinned::of(device, self.pins)).transpose()?;
+
+        let destination = Destination { origin, admitted: &admitted, tls: &connection.tls, client: client.as_ref(), pinned };
+        let (_, hop) = destination.open(self.dialer, self.pins).await?;
+        let rule = hop.rule_in(&admitted).unwrap_or_default();
+        Ok(match (hop, self.dialer.proxy()) {
+            _ if device.is_some() => format!("the device `{rule}` matches its pin"),
+            (Hop::Address(address), _) => format!("reached directly at {address}, by rule `{rule}`"),
+            (Hop::Proxy, proxy) => format!("reached through the proxy {}, by rule `{rule}`", proxy.map(ToString::to_string).unwrap_or_default()),
+        })
+    }
+
+    async fn admit_any(&self, connection: &Connection, origin: &Origin, device: Option<&Device>) -> Result<Admitted, String> {
+        let (allowlist, samples) = (self.policy.allowlist(), self.policy.sample_requests(connection));
+        let (mut denial, mut addresses) = (String::new(), Vec::new());
+        for (method, path) in &samples {
+            let request = Request { origin, method: Some(*method), path: Some(path) };
+            if addresses.is_empty() && allowlist.refusal_before_lookup(request).is_none() {
+                addresses = reach::addresses(allowlist, request).await?;
+            }
+            match reach::admit(allowlist, request, device, &addresses) {
+                Ok(admitted) => return Ok(admitted),
+                Err(verdict) => denial = verdict.to_string(),
+            }
+        }
+        Err(format!("the allowlist admits no request of this connection: {denial}"))
+    }
+}
+
+/// The certificate at `origin`, by a bare handshake. An address that a deny rule closes is not dialled.
+pub async fn first_contact(allowlist: &Allowlist, origin: &Origin) -> Result<Shown, String> {
+    let root = "/".parse().ok();
+    let admitted = allowlist.admit_device(Request { origin, method: Some(Method::Get), path: root.as_ref() }, "");
+    Ok(reach::shake_hands(&admitted.map_err(|denial| denial.to_string())?, None).await?.0.shown)
+}
+
+/// Takes `call` through gates 1 to 6, with `addresses` in place of DNS if any are given. No store or
+/// target is touched, and no limit is counted. On a refusal it also gives the local detail.
+pub async fn rehearse(policy: &Arc<Policy>, pins: &Pins, call: &Call, addresses: &[IpAddr]) -> (JobFacts, Result<(), (Failure, String)>) {
+    let (mut facts, counters) = (JobFacts::default(), Counters::default());
+    let gates = async {
+        let shaped = shape::check(call, &mut facts)?;
+        let granted = grant::find(shaped, policy, pins, &mut facts)?;
+        let inside = ceiling::check(binding::check(granted)?, &counters)?;
+        let cleared = network::clear(inside, addresses, None, &mut facts).await?;
+        confirm::check(cleared, &counters, &mut facts).map(drop)
     };
-    let addresses = reach::addresses(allowlist, first).await.map_err(|refusal| refusal.detail)?;
-    let admitted = possible.iter().map(|&request| allowlist.admit(request, &addresses)).find(Result::is_ok);
-    let admitted = admitted
-        .unwrap_or_else(|| allowlist.admit(first, &addresses))
-        .map_err(|denial| no_rule(denial.to_string()))?;
-
-    let mut fields = connection.credential.secrets.clone();
-    fields.retain(|field, _| [Tls::KEY_FIELD, Tls::CERTIFICATE_FIELD].contains(&field.as_str()));
-    let mut secrets = stores.resolve(&fields, Instant::now()).await.map_err(|error| error.to_string())?;
-    let client = ClientPem::take(&mut secrets, &connection.tls).await.map_err(|refusal| refusal.detail)?;
-
-    let (_, hop) = reach::open(dialer, origin, &admitted, &connection.tls, client.as_ref())
-        .await
-        .map_err(|refusal| refusal.detail)?;
-    let rule = hop.rule_in(&admitted).unwrap_or_default();
-    Ok(match (hop, dialer.proxy()) {
-        (Hop::Address(address), _) => format!("reached directly at {address}, by rule `{rule}`"),
-        (Hop::Proxy, proxy) => format!(
-            "reached through the proxy {}, by rule `{rule}`",
-            proxy.map(ToString::to_string).unwrap_or_default()
-        ),
-    })
+    let passed = gates.await.map_err(|Refusal { failure, detail }| (failure, detail));
+    (facts, passed)
 }

@@ -1,12 +1,14 @@
-//! From an origin and its verdict to a socket, with the connection's own TLS settings.
+//! From an origin and its verdict to a socket, checked by the connection's roots or the device's pin
+//! (LEGATE-SEC-010, LEGATE-SEC-014).
 
 use std::net::{IpAddr, SocketAddr};
 
-use legate_allowlist::{Admitted, Allowlist, Origin, Request, Scheme};
-use legate_dial::{DialError, Dialer, Identity, Stream};
-use legate_policy::Tls;
+use legate_allowlist::{Admitted, Allowlist, Origin, Request, Scheme, Verdict};
+use legate_dial::{DialError, Dialer, Identity, Pin, Stream, Unpinned};
+use legate_policy::{Device, Tls};
 use legate_protocol::Code;
 use legate_resolvers::Secret;
+use legate_state::Pins;
 
 use crate::refusal::Refusal;
 
@@ -32,6 +34,29 @@ impl Hop {
     }
 }
 
+/// A device that has its pin.
+#[derive(Clone, Copy)]
+pub(crate) struct Pinned<'a> {
+    pub(crate) device: &'a Device,
+    pub(crate) pin: Pin,
+}
+
+impl<'a> Pinned<'a> {
+    /// No job ever takes a pin, or the platform would choose the moment of the first contact.
+    pub(crate) fn of(device: &'a Device, pins: &Pins) -> Result<Self, Refusal> {
+        let detail = || format!("the device `{}` has no pin yet; the running agent takes it once the device answers", device.name);
+        Ok(Self { device, pin: pins.of(device).ok_or_else(|| Refusal::new(Code::NotApproved, "unpinned", detail()))? })
+    }
+
+    pub(crate) fn accept(self, handshake: Unpinned) -> Result<Stream, Refusal> {
+        let (name, pin) = (&self.device.name, self.pin);
+        handshake.accept(pin).map_err(|shown| {
+            let remedy = format!("if its certificate was replaced, run `legate devices repin {name}`");
+            Refusal::plain(Code::PinMismatch, format!("the device `{name}` is pinned to {pin} but shows {shown}; {remedy}"))
+        })
+    }
+}
+
 /// A client certificate and its key, in PEM, as they were read for this job.
 pub(crate) struct ClientPem {
     pub(crate) certificate: Secret,
@@ -41,15 +66,9 @@ pub(crate) struct ClientPem {
 impl ClientPem {
     /// Takes them out of the connection's `secrets`, since they go into no request.
     pub(crate) async fn take(secrets: &mut Vec<(&str, Secret)>, tls: &Tls) -> Result<Option<Self>, Refusal> {
-        let mut take =
-            |field| secrets.extract_if(.., |(name, _)| *name == field).next().map(|(_, secret)| secret);
+        let mut take = |field| secrets.extract_if(.., |(name, _)| *name == field).next().map(|(_, secret)| secret);
         let certificate = match tls.client_cert_file() {
-            Some(file) => {
-                let read = legate_dial::read_small_file(file).await;
-                Some(Secret::new(
-                    &read.map_err(|error| Refusal::new(Code::AuthFailed, "certificate", error))?[..],
-                ))
-            }
+            Some(file) => Some(Secret::new(&legate_dial::read_small_file(file).await.map_err(unusable_certificate)?[..])),
             None => take(Tls::CERTIFICATE_FIELD),
         };
         Ok(certificate.zip(take(Tls::KEY_FIELD)).map(|(certificate, key)| Self { certificate, key }))
@@ -65,32 +84,53 @@ pub(crate) async fn addresses(allowlist: &Allowlist, request: Request<'_>) -> Re
     }
 }
 
-pub(crate) async fn open(
-    dialer: &Dialer,
-    origin: &Origin,
-    admitted: &Admitted,
-    tls: &Tls,
-    client: Option<&ClientPem>,
-) -> Result<(Stream, Hop), Refusal> {
-    let unusable = |error| Refusal::new(Code::AuthFailed, "certificate", error);
-    let identity = client
-        .map(|pem| Identity::from_pem(pem.certificate.expose(), pem.key.expose()))
-        .transpose()
-        .map_err(unusable)?;
-    let tls = dialer.tls(&tls.ca_files, identity.as_ref()).map_err(unusable)?;
-
-    let host = origin.host().to_string();
-    let (stream, hop) = match admitted.proxy_rule() {
-        Some(_) => (dialer.tunnel(&host, origin.port()).await.map_err(refusal)?, Hop::Proxy),
-        None => legate_dial::connect(admitted.addresses())
-            .await
-            .map(|(stream, address)| (stream, Hop::Address(address)))
-            .map_err(refusal)?,
-    };
-    match origin.scheme() {
-        Scheme::Https => Ok((tls.handshake(&host, stream).await.map_err(refusal)?, hop)),
-        Scheme::Http => Ok((stream, hop)),
+/// The allowlist's answer for a request to `device` or, with none, to one of `addresses`.
+pub(crate) fn admit<'a>(allowlist: &'a Allowlist, request: Request<'_>, device: Option<&Device>, addresses: &[IpAddr]) -> Result<Admitted, Verdict<'a>> {
+    match device {
+        Some(device) => allowlist.admit_device(request, &device.name),
+        None => allowlist.admit(request, addresses),
     }
+}
+
+/// All that decides which socket is made.
+pub(crate) struct Destination<'a> {
+    pub(crate) origin: &'a Origin,
+    pub(crate) admitted: &'a Admitted,
+    pub(crate) tls: &'a Tls,
+    pub(crate) client: Option<&'a ClientPem>,
+    pub(crate) pinned: Option<Pinned<'a>>,
+}
+
+impl Destination<'_> {
+    pub(crate) async fn open(&self, dialer: &Dialer, pins: &Pins) -> Result<(Stream, Hop), Refusal> {
+        let identity = self.client.map(|pem| Identity::from_pem(pem.certificate.expose(), pem.key.expose()));
+        let identity = identity.transpose().map_err(unusable_certificate)?;
+        if let Some(pinned) = self.pinned {
+            let (handshake, hop) = shake_hands(self.admitted, identity.as_ref()).await?;
+            pins.note_shown(&pinned.device.name, pinned.pin, handshake.shown.like(pinned.pin));
+            return Ok((pinned.accept(handshake)?, hop));
+        }
+        let tls = dialer.tls(&self.tls.ca_files, identity.as_ref()).map_err(unusable_certificate)?;
+        let host = self.origin.host().to_string();
+        let (stream, hop) = match self.admitted.proxy_rule() {
+            Some(_) => (dialer.tunnel(&host, self.origin.port()).await.map_err(refusal)?, Hop::Proxy),
+            None => legate_dial::connect(self.admitted.addresses()).await.map(|(stream, address)| (stream, Hop::Address(address))).map_err(refusal)?,
+        };
+        match self.origin.scheme() {
+            Scheme::Https => Ok((tls.handshake(&host, stream).await.map_err(refusal)?, hop)),
+            Scheme::Http => Ok((stream, hop)),
+        }
+    }
+}
+
+/// A TLS handshake with a device, and nothing more.
+pub(crate) async fn shake_hands(admitted: &Admitted, identity: Option<&Identity>) -> Result<(Unpinned, Hop), Refusal> {
+    let (stream, address) = legate_dial::connect(admitted.addresses()).await.map_err(refusal)?;
+    Ok((Unpinned::handshake(stream, address.ip(), identity).await.map_err(refusal)?, Hop::Address(address)))
+}
+
+fn unusable_certificate(error: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::AuthFailed, "certificate", error)
 }
 
 fn refusal(error: DialError) -> Refusal {
@@ -98,8 +138,6 @@ fn refusal(error: DialError) -> Refusal {
         DialError::Tls { .. } => Refusal::plain(Code::TlsFailed, error),
         DialError::Dns { .. } => Refusal::new(Code::FetchFailed, "dns", error),
         DialError::Proxy { .. } | DialError::NoProxy => Refusal::new(Code::FetchFailed, "proxy", error),
-        DialError::Connect { .. } | DialError::PlainText { .. } => {
-            Refusal::new(Code::FetchFailed, "connect", error)
-        }
+        DialError::Connect { .. } | DialError::PlainText { .. } => Refusal::new(Code::FetchFailed, "connect", error),
     }
 }

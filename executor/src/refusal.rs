@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use legate_protocol::{Code, Failure, Sent};
 
+const STALE: &str = "changed";
+
 #[derive(Debug)]
 pub(crate) struct Refusal {
     /// Its `sent` is filled in at the end, from what the job is known to have done.
@@ -30,7 +32,23 @@ impl Refusal {
         )
     }
 
+    /// What the job was judged by has changed while it waited, so it must be judged again.
+    pub(crate) fn stale() -> Self {
+        Self::new(Code::NotApproved, STALE, "the policy changed while the job waited")
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.failure.reason() == Some(STALE)
+    }
+
     pub(crate) fn retry_after(self, wait: Duration) -> Self {
         Self { failure: self.failure.retry_after(wait), ..self }
+    }
+}
+
+/// For commands, which have no platform to answer.
+impl From<Refusal> for String {
+    fn from(refusal: Refusal) -> Self {
+        refusal.detail
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Slots {
 struct Flow {
     destination: u64,
     consumer: u64,
+    /// The most that the destination may hold, however much room there is.
+    cap: Option<u32>,
 }
 
 struct Tally {
@@ -60,8 +62,8 @@ impl Slots {
         Self { names: RandomState::new(), places: Tally::new(running + waiting).into(), turns: turns.into() }
     }
 
-    pub(crate) fn place(&self, connection: &str, consumer: &str) -> Result<Place<'_>, Refusal> {
-        let (flow, mut places) = (self.flow(connection, consumer), self.places.lock());
+    pub(crate) fn place(&self, destination: impl Hash, consumer: &str) -> Result<Place<'_>, Refusal> {
+        let (flow, mut places) = (self.flow(destination, None, consumer), self.places.lock());
         if !places.has_room(flow) {
             let detail = "too many jobs are waiting; raise the [limits] if this recurs";
             return Err(Refusal::new(Code::Busy, "queue", detail).retry_after(RETRY_AFTER));
@@ -70,8 +72,8 @@ impl Slots {
         Ok(Place(self, flow))
     }
 
-    pub(crate) async fn turn(&self, target: impl Hash, consumer: &str) -> Turn<'_> {
-        let flow = self.flow(target, consumer);
+    pub(crate) async fn turn(&self, target: impl Hash, cap: Option<u32>, consumer: &str) -> Turn<'_> {
+        let flow = self.flow(target, cap, consumer);
         let (turn, called) = {
             let mut turns = self.turns.lock();
             turns.tickets += 1;
@@ -89,8 +91,8 @@ impl Slots {
         turn
     }
 
-    fn flow(&self, destination: impl Hash, consumer: &str) -> Flow {
-        Flow { destination: self.names.hash_one(destination), consumer: self.names.hash_one(consumer) }
+    fn flow(&self, destination: impl Hash, cap: Option<u32>, consumer: &str) -> Flow {
+        Flow { destination: self.names.hash_one(destination), consumer: self.names.hash_one(consumer), cap }
     }
 }
 
@@ -150,6 +152,9 @@ impl Tally {
     /// The plane can make up consumers, so they get only the first half of the reserve.
     fn has_room(&self, flow: Flow) -> bool {
         let (few, (by_destination, by_consumer)) = (self.limit.div_ceil(8), self.held_by(flow));
+        if flow.cap.is_some_and(|cap| by_destination >= cap as usize) {
+            return false;
+        }
         self.total < self.limit
             || (by_consumer < few && self.total < self.limit + 2 * few)
             || (by_destination < few && self.total < self.limit + 4 * few)

@@ -14,7 +14,7 @@ use crate::network::{NetworkFile, identity_files};
 use crate::reading::{At, ConfigPath, Fault, List, Source, Text, did_you_mean, from_text};
 use crate::service_url::parse_protected_url;
 use crate::units::{NAME_RULE, is_name};
-use crate::{ByteSize, NetworkConfig, Period, Problem, SecretRef, StoreConfig};
+use crate::{ByteSize, NetworkConfig, Observe, Period, Problem, SecretRef, StoreConfig};
 
 from_text!(LinkUrl);
 
@@ -26,6 +26,8 @@ struct AgentFile {
     control_plane: At<ControlPlane>,
     network: Option<At<NetworkFile>>,
     limits: Option<At<Limits>>,
+    #[serde(default)]
+    observe: Observe,
     #[serde(default)]
     stores: BTreeMap<String, At<StoreConfig>>,
 }
@@ -41,6 +43,8 @@ pub struct AgentConfig {
     pub network: NetworkConfig,
     /// `[limits]`.
     pub limits: Limits,
+    /// `[observe]`.
+    pub observe: Observe,
     /// `[stores]`, by name.
     pub stores: BTreeMap<String, StoreConfig>,
 }
@@ -132,6 +136,7 @@ impl AgentConfig {
             control_plane: file.control_plane.value,
             network: file.network.map(NetworkFile::validate).transpose()?.unwrap_or_default(),
             limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
+            observe: file.observe,
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
         })
     }

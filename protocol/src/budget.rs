@@ -51,6 +51,11 @@ impl Lease {
         granted
     }
 
+    /// How much it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Gives back whatever is held beyond `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
         let surplus = self.bytes.saturating_sub(bytes);

@@ -2,10 +2,10 @@
 //!
 //! [`JobFacts`] has no place for a query, a header or a body.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,6 +26,8 @@ pub struct JobFacts {
     pub consumer: Option<String>,
     /// The connection that was asked for, or found by origin.
     pub connection: Option<String>,
+    /// The device, of a connection that is for devices.
+    pub device: Option<String>,
     /// The method.
     pub method: Option<&'static str>,
     /// Scheme, host and port.
@@ -53,10 +55,16 @@ pub struct JobFacts {
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct Line<'a, T> {
     v: u32,
     time: Timestamp,
     event: &'static str,
+    #[serde(flatten)]
+    facts: &'a T,
+}
+
+#[derive(Serialize)]
+struct OfJob<'a> {
     id: &'a JobId,
     #[serde(flatten)]
     facts: &'a JobFacts,
@@ -79,8 +87,7 @@ impl Audit {
     pub fn open(state: &StateDir) -> Result<Self, StateError> {
         let path = state.path().join("audit.jsonl");
         let open = || {
-            let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(&path)?;
-            File::open(state.path())?.sync_all()?;
+            let file = state.open("audit.jsonl")?;
             Ok((ends_mid_line(&file)?, file))
         };
         let (torn, file) = open().map_err(StateError::at(&path))?;
@@ -89,23 +96,28 @@ impl Audit {
 
     /// Records how a job ended.
     pub fn job(&self, id: &JobId, facts: &JobFacts) -> Result<(), StateError> {
-        self.append("job", id, facts).map(drop).map_err(StateError::at(&self.path))
+        self.append("job", &OfJob { id, facts }).map(drop).map_err(StateError::at(&self.path))
     }
 
     /// Records that a write is about to be sent, and returns once that is on the disk.
     pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), StateError> {
-        let durable = async { self.sync_through(self.append("intent", id, facts)?).await };
+        self.note("intent", &OfJob { id, facts }).await
+    }
+
+    /// Records any other event, such as a change of policy or of a pin, and returns once it is on the disk.
+    pub async fn note(&self, event: &'static str, facts: &impl Serialize) -> Result<(), StateError> {
+        let durable = async { self.sync_through(self.append(event, facts)?).await };
         durable.await.map_err(StateError::at(&self.path))
     }
 
     /// Returns the count of lines so far.
-    fn append(&self, event: &'static str, id: &JobId, facts: &JobFacts) -> io::Result<u64> {
+    fn append(&self, event: &'static str, facts: &impl Serialize) -> io::Result<u64> {
         let mut torn = self.torn.lock();
         let mut line = Vec::with_capacity(512);
         line.extend((*torn && ends_mid_line(&self.file)?).then_some(b'\n'));
         serde_json::to_writer(
             &mut line,
-            &Line { v: FORMAT_VERSION, time: Timestamp::now(), event, id, facts },
+            &Line { v: FORMAT_VERSION, time: Timestamp::now(), event, facts },
         )?;
         line.push(b'\n');
         let written = (&*self.file).write_all(&line);

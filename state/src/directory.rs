@@ -1,8 +1,8 @@
 //! The state directory.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 /// A file in the state directory cannot be used.
@@ -25,6 +25,8 @@ fn remedy(cause: &io::Error) -> &'static str {
         io::ErrorKind::WouldBlock => {
             "another agent runs on it; stop that one, or give each its own --state-dir"
         }
+        io::ErrorKind::InvalidData => "it was left as it is; restore it from a backup, or move it away to start without it",
+        io::ErrorKind::Unsupported => "run that release or a later one",
         _ => "point --state-dir at a folder that this user may write",
     }
 }
@@ -48,6 +50,21 @@ impl StateDir {
             Ok(folder)
         };
         claim().map_err(StateError::at(&self.0))
+    }
+
+    /// Opens a file in it for reading and appending. A new one belongs to the folder's owner, so that
+    /// a command run by root leaves it usable by the service.
+    pub(crate) fn open(&self, name: &str) -> io::Result<File> {
+        let (path, mut options) = (self.0.join(name), OpenOptions::new());
+        match options.read(true).append(true).mode(0o600).clone().create_new(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.open(&path),
+            created => {
+                let (file, folder) = (created?, File::open(&self.0)?);
+                let owner = folder.metadata()?;
+                fchown(&file, Some(owner.uid()), Some(owner.gid())).ok();
+                folder.sync_all().map(|()| file)
+            }
+        }
     }
 
     /// The folder.

@@ -6,8 +6,10 @@ mod audit;
 mod counters;
 mod directory;
 mod journal;
+mod pins;
 
 pub use audit::{Audit, JobFacts};
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use journal::{Journal, Write};
+pub use pins::Pins;

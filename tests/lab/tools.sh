@@ -14,7 +14,8 @@ need_lab_tools() {
     need_build_tools
     have unshare || from_apt util-linux
     have ip || from_apt iproute2
-    need_vault
+    need_from_conda vault
+    have openssl || from_apt openssl
     need_moto
     need_kubernetes
     need_postgres
@@ -27,9 +28,9 @@ need_build_tools() {
     have cc || from_apt build-essential
 }
 
-need_vault() {
-    cached vault || from_conda vault || have vault ||
-        stop "vault is missing. Put vault on PATH, or micromamba so that it can be installed."
+need_from_conda() {
+    cached "$1" || from_conda "$@" || have "$1" ||
+        stop "$1 is missing. Put it on PATH, or micromamba so that it can be installed."
 }
 
 need_moto() {
@@ -42,9 +43,8 @@ need_moto() {
 }
 
 need_kubernetes() {
-    { cached etcd || from_conda etcd || have etcd; } &&
-        { cached kube-apiserver || from_conda kube-apiserver kubernetes-server || have kube-apiserver; } ||
-        stop "etcd or kube-apiserver is missing. Put them on PATH, or micromamba so that they can be installed."
+    need_from_conda etcd
+    need_from_conda kube-apiserver kubernetes-server
 }
 
 # Debian keeps the server's programs off PATH.

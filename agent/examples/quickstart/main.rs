@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
+use legate_agent::Controls;
 use legate_control::{Plane, Request, Server};
 use legate_protocol::{Code, Outcome};
-use tokio_util::sync::CancellationToken;
 
 use crate::site::{AGENT, Site};
 
@@ -32,11 +32,11 @@ async fn main() -> anyhow::Result<()> {
     let (plane, control) = (server.plane(), server.local_addr());
     site.configure_agent(control, api)?;
 
-    let stop = CancellationToken::new();
+    let controls = Controls::default();
     let (config_dir, state_dir) = (site.config_dir(), site.state_dir());
-    let agent = legate_agent::run(&config_dir, &state_dir, stop.clone(), CancellationToken::new());
+    let agent = legate_agent::run(&config_dir, &state_dir, &controls);
     let visit = async {
-        let _stop_on_return = stop.drop_guard();
+        let _stop_on_return = controls.drain.drop_guard_ref();
         println!(
             "Control plane  http://{control}\nInternal API   http://{api}, which wants a token that only the agent can read"
         );

@@ -2,31 +2,29 @@
 
 mod socket;
 
-use std::sync::Arc;
-
-use legate_resolvers::Stores;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use socket::{Listener, ask};
 
+use crate::daemon::Agent;
+
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub(crate) enum Request {
+    Status,
+    Reload,
     ClearCache { store: Option<String> },
-}
-
-/// The parts of the running agent that requests reach.
-pub(crate) struct Agent {
-    pub(crate) stores: Arc<Stores>,
 }
 
 impl Agent {
     async fn answer(&self, request: Request) -> Result<Value, String> {
         match request {
+            Request::Status => Ok(json!(self.status())),
+            Request::Reload => Ok(json!(self.reloader.reload(Vec::new()).await)),
             Request::ClearCache { store } => {
-                let cleared = self.stores.clear(store.as_deref()).map_err(|error| error.to_string())?;
+                let cleared = self.executor.services().stores.clear(store.as_deref()).map_err(|error| error.to_string())?;
                 tracing::info!(cleared, "the cache was cleared by command");
-                Ok(json!({ "cleared": cleared }))
+                Ok(json!(cleared))
             }
         }
     }

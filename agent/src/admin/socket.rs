@@ -10,12 +10,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::{Agent, Request};
+use super::Request;
+use crate::daemon::Agent;
 
 const FILE: &str = "agent.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
@@ -72,12 +72,12 @@ async fn answer(mut stream: UnixStream, agent: &Agent) -> io::Result<()> {
 }
 
 /// Asks the agent that runs on `state_dir`.
-pub(crate) async fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Value> {
+pub(crate) async fn ask<T: DeserializeOwned>(state_dir: &Path, request: &Request) -> anyhow::Result<T> {
     let exchange = async {
         let mut stream = UnixStream::connect(short_path(&File::open(state_dir)?)).await?;
         stream.write_all(&serde_json::to_vec(request)?).await?;
         stream.shutdown().await?;
-        read_json::<Result<Value, String>>(&mut stream, MAX_ANSWER_BYTES).await
+        read_json::<Result<T, String>>(&mut stream, MAX_ANSWER_BYTES).await
     };
     let answer = timeout(TIME_LIMIT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let answer = answer.map_err(|error| match error.kind() {

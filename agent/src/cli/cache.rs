@@ -17,8 +17,8 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let Self::Clear { store } = self;
-        let answer = ask(&directories.state_dir, &Request::ClearCache { store }).await?;
-        output::line(format!("cleared: {}", answer["cleared"]));
+        let cleared: usize = ask(&directories.state_dir, &Request::ClearCache { store }).await?;
+        output::line(format!("cleared: {cleared}"));
         Ok(ExitCode::SUCCESS)
     }
 }

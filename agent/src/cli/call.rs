@@ -36,6 +36,9 @@ pub(super) struct Arguments {
     /// Print the status and the kept headers before the body
     #[arg(short, long)]
     include: bool,
+    /// The device, of a connection that has several
+    #[arg(long)]
+    device: Option<String>,
     /// Who the job is for, as `consumers` lists them
     #[arg(long, default_value = "local")]
     consumer: String,
@@ -58,7 +61,8 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let setup = Setup::load(&directories.config(), Caller::Admin)?;
     let (mut memory, stores) =
         (Budget::new(setup.config.limits.memory.0).empty_lease(), setup.stores.clone());
-    let executor = setup.into_executor(&StateDir::create(&directories.state_dir)?, Arc::default())?;
+    let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
+    let executor = setup.into_executor(&state, Arc::default(), own_listener, Box::new(|_, _, _| ()))?;
     let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
     let finished = executor.run(&call, &mut memory, interrupted).await;
     stores.shut_down().await;
@@ -81,21 +85,29 @@ impl Arguments {
                 bail!("give a connection and a path, as in `legate call grafana /api/health`, or a whole URL")
             }
         };
-        let job = Job {
-            id: format!("local-{}", JobId::random()).try_into()?,
-            consumer: self.consumer,
-            sent_at: jiff::Timestamp::now().as_millisecond().try_into()?,
-            timeout_ms: self.timeout.0.as_millis().try_into()?,
-            connection,
-            device: None,
-            instance: None,
-            audience: self.for_model.then_some(Audience::Model),
-            traceparent: None,
-            http: HttpRequest { method, url, headers: self.headers },
-        };
-        // The id is never sent again, so nothing is compared with the digest.
-        Ok(Call { job, body: body.into(), digest: [0; 32], arrived: Instant::now() })
+        let mut call = local_call(connection, self.consumer, HttpRequest { method, url, headers: self.headers })?;
+        call.job.timeout_ms = self.timeout.0.as_millis().try_into()?;
+        (call.job.device, call.job.audience, call.body) = (self.device, self.for_model.then_some(Audience::Model), body.into());
+        Ok(call)
     }
+}
+
+/// A job as the platform would send it, with no body.
+pub(super) fn local_call(connection: Option<String>, consumer: String, http: HttpRequest) -> anyhow::Result<Call> {
+    let job = Job {
+        id: format!("local-{}", JobId::random()).try_into()?,
+        consumer,
+        sent_at: jiff::Timestamp::now().as_millisecond().try_into()?,
+        timeout_ms: u64::MAX,
+        connection,
+        device: None,
+        instance: None,
+        audience: None,
+        traceparent: None,
+        http,
+    };
+    // The id is never sent again, so nothing is compared with the digest.
+    Ok(Call { job, body: bytes::Bytes::new(), digest: [0; 32], arrived: Instant::now() })
 }
 
 fn read_data(data: &str) -> anyhow::Result<Vec<u8>> {

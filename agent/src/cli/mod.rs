@@ -3,12 +3,14 @@
 mod cache;
 mod call;
 mod check;
+mod devices;
 mod doctor;
 mod explain;
 mod output;
 mod prompt;
 mod run;
 mod secrets;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -63,6 +65,10 @@ impl Directories {
 enum Command {
     /// Run the agent: dial the control plane and serve its jobs
     Run,
+    /// Show how the running agent stands; exits 1 if it is not ready or something needs attention
+    Status(status::Arguments),
+    /// Make the running agent read the allowlist and the connections now
+    Reload(status::Arguments),
     /// Validate every file, offline
     Check(check::Arguments),
     /// Try every step from config to target, and name the first that fails
@@ -72,6 +78,9 @@ enum Command {
     /// Work with allowlist.toml
     #[command(subcommand)]
     Allowlist(AllowlistCommand),
+    /// Pin devices on the LAN
+    #[command(subcommand)]
+    Devices(devices::Command),
     /// Work with the secret stores
     #[command(subcommand)]
     Secrets(secrets::Command),
@@ -115,6 +124,9 @@ impl Command {
         match self {
             Self::Run => run::run(directories).await,
             Self::Check(arguments) => check::run(&arguments, directories).await,
+            Self::Status(arguments) => status::status(&arguments, directories).await,
+            Self::Reload(arguments) => status::reload(&arguments, directories).await,
+            Self::Devices(command) => command.run(directories).await,
             Self::Doctor(arguments) => doctor::run(&arguments, directories).await,
             Self::Secrets(command) => command.run(directories).await,
             Self::Cache(command) => command.run(directories).await,

@@ -3,23 +3,22 @@
 use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::Directories;
+use crate::Controls;
 
-/// The first signal starts the drain, and a second cuts it short.
 pub(super) async fn run(directories: &Directories) -> anyhow::Result<ExitCode> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (drain, hurry) = (CancellationToken::new(), CancellationToken::new());
-    let stages = [drain.clone(), hurry.clone()];
-    tokio::spawn(async move {
-        for stage in stages {
-            tokio::select! {
-                _ = terminate.recv() => stage.cancel(),
-                _ = interrupt.recv() => stage.cancel(),
-            }
+    let (mut hang_up, controls) = (signal(SignalKind::hangup())?, Controls::default());
+    // The first signal to stop starts the drain, and a second cuts it short.
+    let stop = || if controls.drain.is_cancelled() { controls.hurry.cancel() } else { controls.drain.cancel() };
+    let mut agent = std::pin::pin!(crate::run(&directories.config_dir, &directories.state_dir, &controls));
+    loop {
+        tokio::select! {
+            ended = &mut agent => return ended.map(|()| ExitCode::SUCCESS),
+            _ = terminate.recv() => stop(),
+            _ = interrupt.recv() => stop(),
+            _ = hang_up.recv() => controls.reload.notify_one(),
         }
-    });
-    crate::run(&directories.config_dir, &directories.state_dir, drain, hurry).await?;
-    Ok(ExitCode::SUCCESS)
+    }
 }

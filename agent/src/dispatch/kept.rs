@@ -24,8 +24,8 @@ impl KeptResults {
         Self { by_id: HashMap::new(), by_age: BTreeMap::new(), kept_so_far: 0, bytes: 0, max_bytes }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.by_id.len()
     }
 
     pub(super) fn get(&self, id: &JobId) -> Option<&Outgoing> {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod kept;
+mod status;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use legate_control_client::{Handler, Link, Outgoing, Token};
+use legate_control_client::{Handler, Link, LinkError, Outgoing, Token};
 use legate_executor::{Call, Executor, Finished};
 use legate_policy::Limits;
 use legate_protocol::{
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::admission::Admission;
 use self::kept::KeptResults;
+pub(crate) use self::status::{LinkStatus, Load};
 use crate::login::Login;
 
 /// The part of the byte budget that is never leased: twice the largest message while it is put
@@ -47,6 +49,7 @@ struct Jobs {
     running: HashMap<JobId, Running>,
     kept: KeptResults,
     link: Option<Link>,
+    link_status: LinkStatus,
     draining: bool,
     arrivals: u64,
 }
@@ -65,7 +68,7 @@ impl Dispatcher {
         let jobs = Jobs {
             running: HashMap::new(),
             kept: KeptResults::new(leasable / 4),
-            link: None,
+            link: None, link_status: LinkStatus::new(),
             draining: false,
             arrivals: 0,
         };
@@ -88,7 +91,7 @@ impl Dispatcher {
         };
         link.iter().for_each(announce_drain);
         loop {
-            self.until(|jobs| jobs.running.is_empty() && jobs.kept.is_empty()).await;
+            self.until(|jobs| jobs.running.is_empty() && jobs.kept.len() == 0).await;
             let before = self.0.jobs.lock().arrivals;
             if self.0.jobs.lock().link.is_some() {
                 tokio::time::sleep(STRAGGLER_WAIT).await;
@@ -128,11 +131,20 @@ impl Handler for Dispatcher {
         self.0.jobs.lock().draining
     }
 
-    fn linked(&self, link: Option<&Link>) {
+    fn link_up(&self, link: &Link) {
         let mut jobs = self.0.jobs.lock();
-        jobs.link = link.cloned();
+        jobs.link = Some(link.clone());
+        jobs.link_status.up();
         // The drain may have begun after `hello` was sent.
-        link.filter(|_| jobs.draining).into_iter().for_each(announce_drain);
+        if jobs.draining {
+            announce_drain(link);
+        }
+    }
+
+    fn link_down(&self, why: &LinkError) {
+        let mut jobs = self.0.jobs.lock();
+        jobs.link = None;
+        jobs.link_status.down(why);
     }
 
     fn job(&self, job: Job, frame: &Frame, link: &Link) {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use legate_allowlist::{Origin, Request};
-use legate_policy::{Connection, Grant, Policy};
+use legate_policy::{Connection, Device, Grant, Policy};
 use legate_protocol::Code;
-use legate_state::JobFacts;
+use legate_state::{JobFacts, Pins};
 
 use super::reads_as;
 use super::shape::Shaped;
+use crate::reach::Pinned;
 use crate::refusal::Refusal;
 
 pub(crate) struct Granted<'a> {
@@ -17,11 +18,21 @@ pub(crate) struct Granted<'a> {
     pub(crate) connection: &'a Arc<Connection>,
     /// What the job asks for. Only gate 4 shows that it is one of the connection's.
     pub(crate) origin: Origin,
+    pub(crate) pinned: Option<Pinned<'a>>,
 }
 
 reads_as!(Granted.shaped: Shaped);
 
 impl Granted<'_> {
+    pub(crate) fn device(&self) -> Option<&Device> {
+        self.pinned.map(|pinned| pinned.device)
+    }
+
+    /// How many calls the target may have at once, if the device or the connection says.
+    pub(crate) fn concurrency(&self) -> Option<u32> {
+        self.device().map(|device| device.concurrency).into_iter().chain(self.connection.concurrency).min()
+    }
+
     /// The request as the allowlist sees it.
     pub(crate) fn network_request(&self) -> Request<'_> {
         Request { origin: &self.origin, method: Some(self.method), path: Some(self.url.path()) }
@@ -31,6 +42,7 @@ impl Granted<'_> {
 pub(crate) fn find<'a>(
     shaped: Shaped<'a>,
     policy: &'a Arc<Policy>,
+    pins: &Pins,
     facts: &mut JobFacts,
 ) -> Result<Granted<'a>, Refusal> {
     let connection = match &shaped.call.job.connection {
@@ -38,7 +50,10 @@ pub(crate) fn find<'a>(
         None => by_origin(shaped.url.origin(), policy)?,
     };
     facts.connection = Some(connection.name.clone());
-    let origin = match (shaped.url.origin(), connection.origins.as_slice()) {
+    let device = connection.is_for_devices().then(|| choose_device(&shaped, policy, connection)).transpose()?;
+    facts.device = device.map(|device| device.name.clone());
+    let origins = device.map_or(connection.origins.as_slice(), |device| std::slice::from_ref(&device.origin));
+    let origin = match (shaped.url.origin(), origins) {
         (Some(origin), _) | (None, [origin]) => origin.clone(),
         (None, _) => {
             let detail =
@@ -47,7 +62,22 @@ pub(crate) fn find<'a>(
         }
     };
     facts.origin.get_or_insert_with(|| origin.to_string());
-    Ok(Granted { shaped, policy, connection, origin })
+    let pinned = device.map(|device| Pinned::of(device, pins)).transpose()?;
+    Ok(Granted { shaped, policy, connection, origin, pinned })
+}
+
+fn choose_device<'a>(shaped: &Shaped<'_>, policy: &'a Policy, connection: &Connection) -> Result<&'a Device, Refusal> {
+    let name = &connection.name;
+    let outside = || Refusal::new(Code::OutsideConnection, "device", format!("`{name}` names no such device of the allowlist"));
+    if let Some(asked) = &shaped.call.job.device {
+        return policy.devices().get(asked).filter(|device| connection.names_device(&device.name)).ok_or_else(outside);
+    }
+    let mut possible = policy.devices_of(connection).filter(|device| shaped.url.origin().is_none_or(|origin| *origin == device.origin));
+    match (possible.next(), possible.next()) {
+        (Some(only), None) => Ok(only),
+        (Some(_), Some(_)) => Err(Refusal::new(Code::AmbiguousConnection, "device", format!("`{name}` has several devices, so the job must name one"))),
+        (None, _) => Err(outside()),
+    }
 }
 
 pub(super) fn by_name<'a>(name: &str, policy: &'a Policy) -> Result<&'a Arc<Connection>, Refusal> {

@@ -1,7 +1,8 @@
 //! Gate 5: the allowlist admits the request, at the addresses that its host has now (LEGATE-SEC-003).
 
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
 use legate_allowlist::{Admitted, Verdict};
-use legate_policy::Policy;
 use legate_protocol::Code;
 use legate_state::JobFacts;
 
@@ -18,21 +19,27 @@ pub(crate) struct Cleared<'a> {
 
 reads_as!(Cleared.inside: Inside);
 
-pub(crate) async fn clear<'a>(
-    inside: Inside<'a>,
-    policy: &Policy,
-    facts: &mut JobFacts,
-) -> Result<Cleared<'a>, Refusal> {
-    let (allowlist, request, host) = (policy.allowlist(), inside.network_request(), inside.origin.host());
-    facts.address = host.address();
-    if let Some(denial) = allowlist.refusal_before_lookup(request) {
+/// `given` addresses, if there are any, stand in for DNS.
+pub(crate) async fn clear<'a>(inside: Inside<'a>, given: &[IpAddr], own_listener: Option<SocketAddr>, facts: &mut JobFacts) -> Result<Cleared<'a>, Refusal> {
+    let (allowlist, request) = (inside.policy.allowlist(), inside.network_request());
+    facts.address = inside.origin.host().address();
+    if let Some(denial) = inside.device().is_none().then(|| allowlist.refusal_before_lookup(request)).flatten() {
         return Err(blocked(&denial, facts));
     }
-    let addresses = reach::addresses(allowlist, request).await?;
+    let addresses = if given.is_empty() { reach::addresses(allowlist, request).await? } else { given.to_vec() };
     facts.address = addresses.first().copied();
-    let admitted = allowlist.admit(request, &addresses).map_err(|denial| blocked(&denial, facts))?;
+    let admitted = reach::admit(allowlist, request, inside.device(), &addresses).map_err(|denial| blocked(&denial, facts))?;
+    if own_listener.is_some_and(|own| admitted.addresses().iter().any(|&address| leads_to(own, address))) {
+        return Err(Refusal::plain(Code::NetworkBlocked, "no rule can open the agent's own listener"));
+    }
     note_hop(&admitted, admitted.addresses().first().map_or(Hop::Proxy, |&first| Hop::Address(first)), facts);
     Ok(Cleared { inside, admitted })
+}
+
+fn leads_to(listener: SocketAddr, address: SocketAddr) -> bool {
+    // Only an address of this machine can be bound.
+    let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
+    listener.port() == address.port() && (listener.ip().to_canonical() == address.ip() || (listener.ip().is_unspecified() && is_local()))
 }
 
 pub(super) fn note_hop(admitted: &Admitted, hop: Hop, facts: &mut JobFacts) {
@@ -40,7 +47,7 @@ pub(super) fn note_hop(admitted: &Admitted, hop: Hop, facts: &mut JobFacts) {
     facts.rule = hop.rule_in(admitted).map(str::to_owned);
 }
 
-pub(super) fn blocked(denial: &Verdict<'_>, facts: &mut JobFacts) -> Refusal {
+fn blocked(denial: &Verdict<'_>, facts: &mut JobFacts) -> Refusal {
     facts.rule = denial.rule().map(str::to_owned);
     Refusal::plain(Code::NetworkBlocked, denial)
 }

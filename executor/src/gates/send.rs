@@ -1,6 +1,7 @@
 //! Gate 9: the request leaves, if the policy that allowed it still stands. No redirect is followed.
 //!
 //! A write is on record before its first byte leaves (LEGATE-SEC-011, LEGATE-SEC-012).
+//! It is judged again if the policy has changed under it (LEGATE-SEC-015).
 
 use std::error::Error;
 use std::sync::Arc;
@@ -8,17 +9,16 @@ use std::sync::Arc;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use legate_allowlist::Method;
-use legate_dial::Dialer;
 use legate_policy::Policy;
 use legate_protocol::{Code, Sent};
-use legate_state::{JobFacts, Write};
+use legate_state::{Pins, Write};
 
 use super::inject::Credentialed;
 use super::{grant, network};
-use crate::Executor;
+use crate::{Executor, Services};
 use crate::pipeline::Trail;
 use crate::pool::PoolKey;
-use crate::reach::{self, Hop};
+use crate::reach::{self, Destination, Hop};
 use crate::refusal::Refusal;
 use crate::socket::Socket;
 
@@ -35,19 +35,21 @@ pub(crate) async fn request<'a>(
     executor: &Executor,
     trail: &mut Trail,
 ) -> Result<Answering<'a>, Refusal> {
-    let pool_key = executor.pool.key(request.connection, &request.origin, request.client.as_ref());
+    let pool_key = executor.pool.key(request.connection, &request.origin, request.client.as_ref(), request.pinned.map(|pinned| pinned.pin));
     let mut pooled = executor.pool.take(&pool_key, &request.admitted);
     let (response, socket) = loop {
         let was_pooled = pooled.is_some();
         let mut socket = match pooled.take() {
             Some(socket) => socket,
-            None => Box::pin(dial(&request, &executor.services.dialer)).await?,
+            None => Box::pin(dial(&request, &executor.services)).await?,
         };
         network::note_hop(&request.admitted, socket.hop, &mut trail.facts);
         if request.is_write() && !trail.journalled {
             announce_write(&request, executor, trail).await?;
         }
-        recheck(&request, &executor.policy(), socket.hop, &mut trail.facts)?;
+        if !still_holds(&request, &executor.policy(), &executor.services.pins, socket.hop) {
+            return Err(Refusal::stale());
+        }
 
         let before = std::mem::replace(&mut trail.sent, Sent::Maybe);
         let unanswered = match socket.send(request.request()).await {
@@ -73,15 +75,10 @@ pub(crate) async fn request<'a>(
     Ok(Answering { request, response, socket, pool_key })
 }
 
-async fn dial(request: &Credentialed<'_>, dialer: &Dialer) -> Result<Socket, Refusal> {
-    let (stream, hop) = reach::open(
-        dialer,
-        &request.origin,
-        &request.admitted,
-        &request.connection.tls,
-        request.client.as_ref(),
-    )
-    .await?;
+async fn dial(request: &Credentialed<'_>, services: &Services) -> Result<Socket, Refusal> {
+    let (origin, admitted, tls) = (&request.origin, &request.admitted, &request.connection.tls);
+    let destination = Destination { origin, admitted, tls, client: request.client.as_ref(), pinned: request.pinned };
+    let (stream, hop) = destination.open(&services.dialer, &services.pins).await?;
     Socket::over(stream, hop).await.map_err(|error| broken(&error))
 }
 
@@ -104,31 +101,13 @@ async fn announce_write(
 }
 
 /// The job has waited since it was judged: for a slot, DNS, a store, a socket, the disk.
-fn recheck(
-    request: &Credentialed<'_>,
-    current: &Arc<Policy>,
-    hop: Hop,
-    facts: &mut JobFacts,
-) -> Result<(), Refusal> {
-    let connection = grant::by_name(&request.connection.name, current)?;
-    if Arc::ptr_eq(current, request.policy) {
-        return Ok(());
-    }
-    if connection != request.connection {
-        return Err(Refusal::new(
-            Code::NotApproved,
-            "changed",
-            "the connection's file changed while the job waited",
-        ));
-    }
-    let admitted = current.allowlist().admit(request.network_request(), hop.address().as_slice());
-    match hop.rule_in(&admitted.map_err(|denial| network::blocked(&denial, facts))?) {
-        Some(_) => Ok(()),
-        None => Err(Refusal::plain(
-            Code::NetworkBlocked,
-            "the allowlist now sends this request through the proxy",
-        )),
-    }
+fn still_holds(request: &Credentialed<'_>, current: &Policy, pins: &Pins, hop: Hop) -> bool {
+    let same_connection = grant::by_name(&request.connection.name, current).is_ok_and(|now| Arc::ptr_eq(now, request.connection));
+    let same_device = request.pinned.is_none_or(|then| {
+        current.devices().get(&then.device.name).is_some_and(|now| now.origin == request.origin && pins.of(now) == Some(then.pin))
+    });
+    let admitted = reach::admit(current.allowlist(), request.network_request(), request.device(), hop.address().as_slice());
+    same_connection && same_device && admitted.is_ok_and(|admitted| hop.rule_in(&admitted).is_some())
 }
 
 fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {
@@ -144,7 +123,7 @@ fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {
 }
 
 /// hyper's errors never quote the request or the response.
-pub(super) fn broken(error: &hyper::Error) -> Refusal {
+pub(crate) fn broken(error: &hyper::Error) -> Refusal {
     let detail = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
     if error.is_parse_too_large() {
         return Refusal::new(Code::SizeExceeded, "headers", detail);

@@ -4,14 +4,17 @@
 mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use http::Uri;
 use legate_dial::{DialError, Dialer, Route};
+use legate_executor::Prober;
 use legate_protocol::JobId;
 use legate_resolvers::Caller;
+use legate_state::Pins;
 
 use self::report::{Finding, Status, Step};
 use super::{BAD_INPUT, Directories, REFUSED};
@@ -67,7 +70,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
         .map(|login| login.subject.clone())
         .collect();
     findings
-        .extend(logins.into_iter().chain(secrets(&setup, &failed_stores).await).chain(routes(&setup).await));
+        .extend(logins.into_iter().chain(secrets(&setup, &failed_stores).await).chain(routes(&setup, &directories.state_dir).await));
     setup.stores.shut_down().await;
     Ok(if report::print(findings, arguments.json) { ExitCode::SUCCESS } else { REFUSED.into() })
 }
@@ -175,21 +178,22 @@ async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding
     stream::iter(distinct).map(look).buffered(AT_ONCE).collect().await
 }
 
-async fn routes(setup: &Setup) -> Vec<Finding> {
-    let targets = setup
-        .policy
-        .connections()
-        .flat_map(|connection| connection.origins.iter().map(move |origin| (connection, origin)));
-    let probes = targets.map(|(connection, origin)| async move {
+async fn routes(setup: &Setup, state_dir: &Path) -> Vec<Finding> {
+    let pins = match Pins::open(state_dir) {
+        Ok(pins) => pins,
+        Err(error) => return vec![Finding::new(Step::Route, "pins", Status::Fail, error)],
+    };
+    let prober = &Prober { policy: &setup.policy, dialer: &setup.dialer, stores: &setup.stores, pins: &pins };
+    let targets = setup.policy.connections().flat_map(|connection| {
+        let devices = setup.policy.devices_of(connection).map(|device| (&device.origin, Some(device)));
+        connection.origins.iter().map(|origin| (origin, None)).chain(devices).map(move |target| (connection, target))
+    });
+    let probes = targets.map(|(connection, (origin, device))| async move {
         let subject = format!("{} to {origin}", connection.name);
         if connection.has_expired() {
             return Finding::new(Step::Route, subject, Status::Warn, "the connection is past its `expires`");
         }
-        Finding::of(
-            Step::Route,
-            subject,
-            legate_executor::probe(&setup.policy, connection, origin, &setup.dialer, &setup.stores).await,
-        )
+        Finding::of(Step::Route, subject, prober.route(connection, origin, device).await)
     });
     stream::iter(probes).buffered(AT_ONCE).collect().await
 }

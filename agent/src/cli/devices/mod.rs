@@ -1,0 +1,82 @@
+//! `legate devices`.
+
+mod ceremony;
+mod fleet;
+mod pair;
+mod repin;
+
+use std::process::ExitCode;
+
+use legate_dial::Shown;
+use legate_state::Pins;
+use serde_json::json;
+
+use super::{Directories, output};
+use crate::admin::{Request, ask};
+use crate::observe::{DeviceStatus, Status};
+use crate::reload::Report;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show each device, its pin, and any mismatch that the running agent has seen
+    List {
+        /// Print {"devices"} as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a device's certificate, ask, and write its pin into the allowlist
+    Pair(pair::Arguments),
+    /// Trust the certificate that a device shows now, in place of its pin
+    Repin(repin::Repin),
+    /// Drop a first-use pin, so that the agent takes a new one
+    Forget(repin::Forget),
+}
+
+impl Command {
+    pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let status = match self {
+            Self::List { json } => return list(json, directories).await,
+            Self::Pair(arguments) => pair::run(arguments, directories).await,
+            Self::Repin(arguments) => arguments.run(directories).await,
+            Self::Forget(arguments) => arguments.run(directories).await,
+        };
+        // A running agent would notice by itself. This makes the change hold when the command returns.
+        ask::<Report>(&directories.state_dir, &Request::Reload).await.ok();
+        status
+    }
+}
+
+async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let devices = match ask::<Status>(&directories.state_dir, &Request::Status).await {
+        Ok(status) => status.devices,
+        Err(_) => {
+            let (rules, pins) = (directories.config().rules()?, Pins::open(&directories.state_dir)?);
+            rules.devices.iter().map(|device| DeviceStatus::of(device, &pins)).collect()
+        }
+    };
+    if as_json {
+        output::json(&json!({ "devices": devices }));
+    } else if devices.is_empty() {
+        output::line("There are no devices. Add one with `legate devices pair ADDRESS`.");
+    } else {
+        let width = devices.iter().map(|device| device.name.len()).max().unwrap_or(0);
+        for device in &devices {
+            let (kind, state) = (if device.first_use { "first-use" } else { "explicit" }, device.trouble().or(device.pin.clone()));
+            output::line(format!("{:<width$}  {:<21}  {kind:<9}  {}", device.name, device.address, state.unwrap_or_default()));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(certificate: &Shown) {
+    output::line(format!("  subject      {:.200}", certificate.subject));
+    output::line(format!("  issuer       {:.200}", certificate.issuer));
+    output::line(format!("  valid until  {}", certificate.valid_until));
+    output::line(format!("  fingerprint  {}", certificate.certificate));
+    output::line(format!("  public key   {}", certificate.public_key));
+}
+
+fn refused(why: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
+    output::note("error", why);
+    Ok(super::REFUSED.into())
+}

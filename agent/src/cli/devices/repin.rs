@@ -1,0 +1,88 @@
+//! `legate devices repin` and `forget`: the only ways in which a pin changes.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use legate_dial::Pin;
+use legate_policy::{AllowlistEdit, DeviceName, PinSource};
+use legate_state::{Audit, Pins, StateDir};
+
+use super::{refused, show};
+use crate::cli::prompt::confirm;
+use crate::cli::{Directories, edit, output};
+use crate::pinning::PinChange;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Repin {
+    /// The device's name
+    name: DeviceName,
+    /// What the device's own console shows. If it matches, nothing is asked
+    #[arg(long, value_name = "SHA-256")]
+    fingerprint: Option<Pin>,
+    /// Trust whatever answers, without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Repin {
+    pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let (name, mut allowlist) = (self.name.as_str(), AllowlistEdit::open(&directories.config())?);
+        let rules = allowlist.validate()?;
+        let device = rules.devices.get(name).with_context(|| format!("there is no device `{name}`; see `legate devices list`"))?;
+        let old = match device.pin {
+            PinSource::Explicit(pin) => Some(pin),
+            PinSource::FirstUse => Pins::open(&directories.state_dir)?.saved(name),
+        };
+        let shown = match legate_executor::first_contact(&rules.allowlist, &device.origin).await {
+            Ok(shown) => shown,
+            Err(why) => return refused(why),
+        };
+        output::line(format!("{} shows:", device.origin));
+        show(&shown);
+        let new = old.map_or(shown.certificate, |old| shown.like(old));
+        output::line(format!("`{name}` is pinned to {}", old.map_or("nothing yet".into(), |old| old.to_string())));
+        if self.fingerprint.is_some_and(|expected| shown.like(expected) != expected) {
+            return refused("that is not the fingerprint that was given; nothing was changed");
+        }
+        if old == Some(new) {
+            output::line("That is the same; nothing needs to change.");
+            return Ok(ExitCode::SUCCESS);
+        }
+        if !confirm("Its credential will go to whoever holds this certificate. Trust it?", self.yes || self.fingerprint.is_some())? {
+            return refused("nothing was changed");
+        }
+        if device.pin == PinSource::FirstUse {
+            return change(PinChange { device: name, old, new: Some(new), by: "repin" }, directories).await;
+        }
+        allowlist.set_device_pin(name, new);
+        edit::apply(allowlist)
+    }
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Forget {
+    /// The device's name
+    name: DeviceName,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Forget {
+    pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let name = self.name.as_str();
+        let old = Pins::open(&directories.state_dir)?.saved(name);
+        ensure!(old.is_some(), "`{name}` has no first-use pin; an explicit one changes with `devices repin`, and goes with `allowlist remove`");
+        if !confirm(&format!("If `{name}` is still in the allowlist, whatever answers there next is trusted. Forget its pin?"), self.yes)? {
+            return refused("nothing was changed");
+        }
+        change(PinChange { device: name, old, new: None, by: "forget" }, directories).await
+    }
+}
+
+async fn change(change: PinChange<'_>, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let (state, done) = (StateDir::create(&directories.state_dir)?, if change.new.is_some() { "pinned" } else { "forgotten" });
+    change.apply(&state, &Pins::open(state.path())?.into(), &Audit::open(&state)?).await?;
+    output::line(done);
+    Ok(ExitCode::SUCCESS)
+}

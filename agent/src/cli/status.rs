@@ -1,0 +1,61 @@
+//! `legate status` and `legate reload`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::{BAD_INPUT, Directories, REFUSED, output};
+use crate::admin::{Request, ask};
+use crate::observe::Status;
+use crate::reload::Report;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let status: Status = ask(&directories.state_dir, &Request::Status).await?;
+    let of_devices = status.devices.iter().filter_map(|device| Some(format!("device {}: {}", device.name, device.trouble()?)));
+    let attention: Vec<_> = attention(&status.policy).chain(of_devices).collect();
+    if arguments.json {
+        output::json(&json!(status));
+    } else {
+        describe(&status).into_iter().chain(attention.iter().map(|text| ("attention", text.clone()))).for_each(|(label, text)| output::line(format!("{label:<10}{text}")));
+    }
+    Ok(if status.ready && attention.is_empty() { ExitCode::SUCCESS } else { REFUSED.into() })
+}
+
+fn describe(status: &Status) -> [(&'static str, String); 4] {
+    let Status { agent, version, instance, started_at, link, jobs, policy, connections, devices, .. } = status;
+    let link = match &link.last_error {
+        _ if link.connected => format!("up since {:.0}", link.since),
+        Some(error) => format!("down since {:.0}: {error}", link.since),
+        None => "dialling".into(),
+    };
+    let draining = if jobs.draining { ", draining" } else { "" };
+    [
+        ("agent", format!("{agent}, release {version}, instance {instance}, started {started_at:.0}")),
+        ("link", link),
+        ("jobs", format!("running: {}, unacknowledged: {}{draining}", jobs.running, jobs.unacknowledged)),
+        ("policy", format!("{:.19} since {:.0}; connections: {}, devices: {}", policy.digest, policy.changed_at, connections.len(), devices.len())),
+    ]
+}
+
+fn attention(report: &Report) -> impl Iterator<Item = String> {
+    let restart = report.needs_restart.then(|| "agent.toml has changed; restart the agent to put it in force".into());
+    report.problems.iter().map(|problem| format!("not in force: {problem}")).chain(restart)
+}
+
+pub(super) async fn reload(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let report: Report = ask(&directories.state_dir, &Request::Reload).await?;
+    if arguments.json {
+        output::json(&json!(report));
+    } else {
+        attention(&report).for_each(|text| output::note("warning", text));
+        output::line(format!("in force: {}", report.digest));
+    }
+    Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { BAD_INPUT.into() })
+}

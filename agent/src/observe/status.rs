@@ -1,0 +1,75 @@
+//! How the running agent stands, for `legate status`, readiness and the gauges.
+
+use jiff::Timestamp;
+use legate_policy::{Device, PinSource};
+use legate_state::Pins;
+use serde::{Deserialize, Serialize};
+
+use crate::daemon::Agent;
+use crate::dispatch::{Load, LinkStatus};
+use crate::reload::Report;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) agent: String,
+    pub(crate) version: String,
+    pub(crate) instance: String,
+    pub(crate) started_at: Timestamp,
+    /// It has an authenticated link, and takes jobs.
+    pub(crate) ready: bool,
+    pub(crate) link: LinkStatus,
+    pub(crate) jobs: Load,
+    pub(crate) policy: Report,
+    pub(crate) connections: Vec<String>,
+    pub(crate) devices: Vec<DeviceStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeviceStatus {
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) first_use: bool,
+    pub(crate) pin: Option<String>,
+    /// What it last showed in place of its pin.
+    pub(crate) shown: Option<String>,
+}
+
+impl DeviceStatus {
+    pub(crate) fn of(device: &Device, pins: &Pins) -> Self {
+        Self {
+            name: device.name.clone(),
+            address: device.origin.authority(),
+            first_use: device.pin == PinSource::FirstUse,
+            pin: pins.of(device).map(|pin| pin.to_string()),
+            shown: pins.mismatch(device).map(|pin| pin.to_string()),
+        }
+    }
+
+    /// What is wrong with it and what to do, if anything is.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        match (&self.pin, &self.shown) {
+            (None, _) => Some("no pin yet; the running agent takes it once the device answers".into()),
+            (Some(pin), Some(shown)) => Some(format!("pinned to {pin} but shows {shown}; if its certificate was replaced, run `legate devices repin {}`", self.name)),
+            (Some(_), None) => None,
+        }
+    }
+}
+
+impl Agent {
+    pub(crate) fn status(&self) -> Status {
+        let (policy, services) = (self.executor.policy(), self.executor.services());
+        let (link, jobs) = self.dispatcher.status();
+        Status {
+            agent: self.config.id.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            instance: services.journal.instance().into(),
+            started_at: self.started_at,
+            ready: link.connected && !jobs.draining,
+            link,
+            jobs,
+            policy: self.reloader.report(),
+            connections: policy.connections().map(|connection| connection.name.clone()).collect(),
+            devices: policy.devices().iter().map(|device| DeviceStatus::of(device, &services.pins)).collect(),
+        }
+    }
+}

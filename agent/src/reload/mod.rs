@@ -1,0 +1,106 @@
+//! Putting changed files in force while the agent runs (LEGATE-SEC-015).
+
+mod watch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use legate_executor::Executor;
+use legate_policy::{AgentConfig, ConfigDir};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::Notify;
+pub(crate) use watch::Watch;
+
+use self::watch::{POLL_EVERY, Snapshot};
+
+/// How the last reload went.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) digest: String,
+    pub(crate) changed_at: Timestamp,
+    /// What is on the disk but not in force.
+    pub(crate) problems: Vec<String>,
+    /// `agent.toml` is read only at the start.
+    pub(crate) needs_restart: bool,
+}
+
+pub(crate) struct Reloader {
+    directory: ConfigDir,
+    pins_file: PathBuf,
+    config: Arc<AgentConfig>,
+    agent_toml: Option<Vec<u8>>,
+    executor: Arc<Executor>,
+    report: Mutex<Report>,
+    one_at_a_time: tokio::sync::Mutex<()>,
+}
+
+impl Reloader {
+    pub(crate) fn new(directory: ConfigDir, pins_file: PathBuf, config: Arc<AgentConfig>, executor: Arc<Executor>) -> Self {
+        let report = Report { digest: executor.policy().digest(), changed_at: Timestamp::now(), problems: Vec::new(), needs_restart: false };
+        let agent_toml = std::fs::read(directory.agent_file()).ok();
+        Self { directory, pins_file, config, agent_toml, executor, report: report.into(), one_at_a_time: ().into() }
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        self.report.lock().clone()
+    }
+
+    /// Reloads whenever a file has changed and settled, or `asked` is notified.
+    pub(crate) async fn follow(&self, mut watch: Watch, asked: &Notify) {
+        self.audit_policy().await;
+        loop {
+            if tokio::time::timeout(POLL_EVERY, asked.notified()).await.is_ok() {
+                self.reload(Vec::new()).await;
+            }
+            let (directory, pins_file) = (self.directory.clone(), self.pins_file.clone());
+            let snapshot = tokio::task::spawn_blocking(move || Snapshot::take(&directory, pins_file)).await;
+            if let Some(unsettled) = snapshot.ok().and_then(|snapshot| watch.observe(snapshot, Instant::now())) {
+                self.reload(unsettled).await;
+            }
+        }
+    }
+
+    /// Reads every file but the `unsettled` ones, and returns once the outcome is in force.
+    pub(crate) async fn reload(&self, unsettled: Vec<PathBuf>) -> Report {
+        let _alone = self.one_at_a_time.lock().await;
+        let (directory, config, executor) = (self.directory.clone(), self.config.clone(), self.executor.clone());
+        let read = tokio::task::spawn_blocking(move || {
+            let (policy, problems) = directory.reload(&config, &executor.policy(), &unsettled);
+            let unreadable_pins = executor.services().pins.refresh().err().map(|error| error.to_string());
+            let problems: Vec<_> = problems.iter().map(ToString::to_string).chain(unreadable_pins).collect();
+            (policy, problems, std::fs::read(directory.agent_file()).ok())
+        });
+        let Ok((policy, problems, agent_toml)) = read.await else { return self.report() };
+
+        let (before, digest) = (self.report(), policy.digest());
+        self.executor.replace_policy(policy);
+        let changed_at = if digest == before.digest { before.changed_at } else { Timestamp::now() };
+        let report = Report { digest, changed_at, problems, needs_restart: agent_toml != self.agent_toml };
+        *self.report.lock() = report.clone();
+
+        for problem in report.problems.iter().filter(|problem| !before.problems.contains(problem)) {
+            tracing::error!("an edit is not in force: {problem}");
+        }
+        if report.needs_restart && !before.needs_restart {
+            tracing::warn!("agent.toml has changed, and is read only at the start; restart the agent");
+        }
+        if report.digest != before.digest || report.problems != before.problems {
+            tracing::info!(digest = report.digest, problems = report.problems.len(), "the policy was reloaded");
+            self.audit_policy().await;
+        }
+        report
+    }
+
+    async fn audit_policy(&self) {
+        let (report, policy) = (self.report(), self.executor.policy());
+        let connections: Vec<_> = policy.connections().map(|connection| connection.name.as_str()).collect();
+        let facts = json!({ "digest": report.digest, "connections": connections, "problems": report.problems.len() });
+        if let Err(error) = self.executor.services().audit.note("policy", &facts).await {
+            tracing::error!("the change of policy is missing from the audit record: {error}");
+        }
+    }
+}

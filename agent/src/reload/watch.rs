@@ -1,0 +1,93 @@
+//! Notices that files have changed, and which of them are still being written.
+//!
+//! It polls, following links: that sees a ConfigMap's link swap and a network mount alike, which
+//! kernel notifications do not.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use legate_policy::ConfigDir;
+
+pub(super) const POLL_EVERY: Duration = Duration::from_millis(200);
+/// How long a file that is written in place, made or removed must stay as it is.
+const SETTLE: Duration = Duration::from_millis(750);
+/// A file that is swapped again and again is whole each time, so it is read by then at the latest.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    identity: (u64, u64),
+    length: u64,
+    changed: (i64, i64),
+}
+
+/// How the files stand. One that is missing has no entry.
+pub(super) struct Snapshot(HashMap<PathBuf, Stamp>);
+
+impl Snapshot {
+    pub(super) fn take(directory: &ConfigDir, also: PathBuf) -> Self {
+        let files = directory.connection_files().unwrap_or_default().into_iter().chain([directory.allowlist_file(), directory.agent_file(), also]);
+        let stamp = |file: PathBuf| {
+            let found = std::fs::metadata(&file).ok()?;
+            Some((file, Stamp { identity: (found.dev(), found.ino()), length: found.len(), changed: (found.ctime(), found.ctime_nsec()) }))
+        };
+        Self(files.filter_map(stamp).collect())
+    }
+}
+
+pub(crate) struct Watch {
+    last: Snapshot,
+    /// For each changed file: when its changes began, and when it may be read.
+    pending: HashMap<PathBuf, (Instant, Instant)>,
+}
+
+impl Watch {
+    /// Starts before the files are first read, so that no change falls in between.
+    pub(crate) fn start(directory: &ConfigDir, also: PathBuf) -> Self {
+        Self { last: Snapshot::take(directory, also), pending: HashMap::new() }
+    }
+
+    /// If a changed file is ready to be read, returns the ones that are not.
+    pub(super) fn observe(&mut self, now_stands: Snapshot, now: Instant) -> Option<Vec<PathBuf>> {
+        let (before, after) = (&self.last.0, &now_stands.0);
+        for file in before.keys().chain(after.keys()).filter(|file| before.get(*file) != after.get(*file)) {
+            let began = self.pending.get(file).map_or(now, |(began, _)| *began);
+            let was_swapped = before.get(file).zip(after.get(file)).is_some_and(|(old, new)| old.identity != new.identity);
+            // Some editors move the old file away and write a new one, so even a swap gets one more look.
+            let ready = if was_swapped { (now + POLL_EVERY / 2).min(began + LONGEST_WAIT) } else { now + SETTLE };
+            self.pending.insert(file.clone(), (began, ready));
+        }
+        self.last = now_stands;
+        let any_ready = self.pending.extract_if(|_, (_, ready)| *ready <= now).count() > 0;
+        any_ready.then(|| self.pending.keys().cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The times at which a reload is due, where `files` gives each file's inode and length at a time.
+    fn reloads(files: impl Fn(u64) -> Vec<(&'static str, u64, u64)>) -> Vec<(u64, usize)> {
+        let stamp = |(name, inode, length): (&str, u64, u64)| (name.into(), Stamp { identity: (0, inode), length, changed: (0, 0) });
+        let snapshot = |time| Snapshot(files(time).into_iter().map(stamp).collect());
+        let (mut watch, start) = (Watch { last: snapshot(0), pending: HashMap::new() }, Instant::now());
+        let due = |time| Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.len()));
+        (200..=3000).step_by(200).filter_map(due).collect()
+    }
+
+    #[test]
+    fn a_swap_is_read_at_once_and_a_slow_write_when_it_has_settled() {
+        assert_eq!(reloads(|time| vec![("a", time.min(1), 5)]), [(400, 0)]);
+        assert_eq!(reloads(|time| vec![("a", 1, time.min(1000))]), [(1800, 0)]);
+        assert_eq!(reloads(|time| if time == 0 { vec![("a", 1, 5)] } else { vec![] }), [(1000, 0)]);
+    }
+
+    #[test]
+    fn no_stream_of_changes_holds_a_reload_off() {
+        assert_eq!(reloads(|time| vec![("a", time, 5)]), [(1200, 0), (2400, 0)]);
+        assert_eq!(reloads(|time| vec![("a", 1, time), ("b", time.min(1), 5)]), [(400, 1)]);
+    }
+}

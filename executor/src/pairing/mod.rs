@@ -1,0 +1,96 @@
+//! The exchange ceremony: ask a pinned device for a key until its button is pressed, then prove the key.
+//!
+//! No message here holds text from the device, which may be the key itself.
+
+mod providers;
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{HeaderValue, StatusCode};
+use http_body_util::Full;
+use legate_allowlist::{Allowlist, Method, Request};
+use legate_dial::Pin;
+use legate_policy::Device;
+use legate_resolvers::Secret;
+pub use providers::Provider;
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+use crate::gates::send::broken;
+use crate::reach::{self, Pinned};
+use crate::socket::Socket;
+
+const ASK_EVERY: Duration = Duration::from_secs(1);
+const CALL_LIMIT: Duration = Duration::from_secs(15);
+const MAX_ANSWER_BYTES: usize = 256 << 10;
+
+/// The key that `device` hands out within `patience`, once it has been seen to work.
+pub async fn exchange(provider: &Provider, allowlist: &Allowlist, device: &Device, pin: Pin, patience: Duration) -> Result<Secret, String> {
+    let ceremony = Ceremony { provider, allowlist, pinned: Pinned { device, pin } };
+    let deadline = Instant::now() + patience;
+    let key = loop {
+        match ceremony.ask().await? {
+            Some(key) => break key,
+            None if Instant::now() >= deadline => return Err("the button was not pressed in time; run this again, then press it".into()),
+            None => tokio::time::sleep(ASK_EVERY).await,
+        }
+    };
+    let (path, proof) = provider.verify;
+    let answer = ceremony.call(Method::Get, path, "", Some(&key)).await.map_err(|why| format!("the key could not be verified: {why}"))?;
+    answer.pointer(proof).map(|_| key).ok_or_else(|| format!("the key could not be verified: this is no {} device", provider.name))
+}
+
+struct Ceremony<'a> {
+    provider: &'a Provider,
+    allowlist: &'a Allowlist,
+    pinned: Pinned<'a>,
+}
+
+impl Ceremony<'_> {
+    async fn ask(&self) -> Result<Option<Secret>, String> {
+        let ((path, body), (error, not_pressed)) = (self.provider.exchange, self.provider.waiting);
+        let mut answer = self.call(Method::Post, path, body, None).await?;
+        match (answer.pointer(error).and_then(Value::as_u64), answer.pointer_mut(self.provider.key).map(Value::take)) {
+            (Some(number), _) if number == not_pressed => Ok(None),
+            (Some(number), _) => Err(format!("the device refused the exchange with error {number}")),
+            (None, Some(Value::String(key))) if !key.is_empty() => Ok(Some(Secret::new(key))),
+            _ => Err(format!("the device does not answer as a {} device does; check the address", self.provider.name)),
+        }
+    }
+
+    async fn call(&self, method: Method, path: &str, body: &'static str, key: Option<&Secret>) -> Result<Value, String> {
+        let origin = &self.pinned.device.origin;
+        let request = Request { origin, method: Some(method), path: Some(&path.parse().map_err(|_| "the provider's path is invalid")?) };
+        let admitted = self.allowlist.admit_device(request, &self.pinned.device.name).map_err(|denial| denial.to_string())?;
+
+        let mut request = http::Request::builder().method(method.as_str()).uri(path).header(HOST, origin.authority());
+        request = match key {
+            Some(key) => request.header(self.provider.header, HeaderValue::from_bytes(key.expose()).map_err(|_| "it cannot stand in a header")?),
+            None => request.header(CONTENT_TYPE, "application/json"),
+        };
+        let request = request.body(Full::new(Bytes::from_static(body.as_bytes()))).map_err(|_| "the provider's request is invalid")?;
+        let round_trip = async {
+            let (handshake, hop) = reach::shake_hands(&admitted, None).await?;
+            let socket = Socket::over(self.pinned.accept(handshake)?, hop).await.map_err(|error| broken(&error))?;
+            read_json(socket, request).await
+        };
+        tokio::time::timeout(CALL_LIMIT, round_trip).await.map_err(|_| "the device gave no answer in time")?
+    }
+}
+
+async fn read_json(mut socket: Socket, request: http::Request<Full<Bytes>>) -> Result<Value, String> {
+    let response = socket.send(request).await.map_err(|unanswered| broken(&unanswered.cause))?;
+    if response.status() != StatusCode::OK {
+        return Err(format!("the device answered with status {}", response.status().as_u16()));
+    }
+    let (mut body, mut bytes) = (response.into_body(), Zeroizing::new(Vec::new()));
+    while let Some(chunk) = socket.next_chunk(&mut body).await.map_err(|error| broken(&error))? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > MAX_ANSWER_BYTES {
+            return Err("the device's answer is over 256 KiB".into());
+        }
+    }
+    serde_json::from_slice(&bytes).map_err(|_| "the device's answer is not JSON; check the address".into())
+}

@@ -1,0 +1,35 @@
+//! `[observe]`: how operators see into the agent.
+
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use crate::reading::from_text;
+
+from_text!(Listen);
+
+/// All of it is optional.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Observe {
+    listen: Option<Listen>,
+}
+
+impl Observe {
+    /// Where health and metrics are served. Without it the agent listens on no port.
+    pub fn listen(&self) -> Option<SocketAddr> {
+        self.listen.map(|listen| listen.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Listen(SocketAddr);
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self).map_err(|_| "write an IP address and a port, such as \"127.0.0.1:9464\"")
+    }
+}

@@ -1,0 +1,115 @@
+//! First-use pins, in `pins.json`. A pin follows the device's name, and only an admin changes one
+//! (LEGATE-SEC-014).
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use legate_dial::Pin;
+use legate_policy::{Device, PinSource};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+use crate::{StateDir, StateError};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct PinsFile {
+    version: u32,
+    pins: BTreeMap<String, Saved>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    pin: String,
+    taken_at: Timestamp,
+}
+
+/// The pins in force, and which devices last showed something else.
+#[derive(Debug)]
+pub struct Pins {
+    file: PathBuf,
+    first_use: RwLock<HashMap<String, Pin>>,
+    mismatches: Mutex<HashMap<String, (Pin, Pin)>>,
+}
+
+impl Pins {
+    /// Reads the pins of a state directory, which need not exist. A damaged file is an error, since
+    /// starting afresh would trust whoever answers now.
+    pub fn open(state_dir: &Path) -> Result<Self, StateError> {
+        let pins = Self { file: Self::file_in(state_dir), first_use: RwLock::default(), mismatches: Mutex::default() };
+        pins.refresh().map(|()| pins)
+    }
+
+    /// Where they are kept.
+    pub fn file_in(state_dir: &Path) -> PathBuf {
+        state_dir.join("pins.json")
+    }
+
+    /// The pin that `device` must match, unless its first contact is still to come.
+    pub fn of(&self, device: &Device) -> Option<Pin> {
+        match device.pin {
+            PinSource::Explicit(pin) => Some(pin),
+            PinSource::FirstUse => self.saved(&device.name),
+        }
+    }
+
+    /// The first-use pin under that name, whether or not the allowlist still has the device.
+    pub fn saved(&self, name: &str) -> Option<Pin> {
+        self.first_use.read().get(name).copied()
+    }
+
+    /// Takes in what a command has changed.
+    pub fn refresh(&self) -> Result<(), StateError> {
+        let parse = |(name, saved): (String, Saved)| Ok((name, saved.pin.parse().map_err(damaged)?));
+        // Held while reading, so that an older reading never replaces a newer one.
+        let mut first_use = self.first_use.write();
+        *first_use = self.read().and_then(|file| file.pins.into_iter().map(parse).collect()).map_err(StateError::at(&self.file))?;
+        Ok(())
+    }
+
+    /// Changes the pin under `name` from `old` to `new`, on the disk first. It says whether `old` was
+    /// still the one there; if not, nothing changes.
+    pub fn replace(&self, state: &StateDir, name: &str, old: Option<Pin>, new: Option<Pin>) -> Result<bool, StateError> {
+        let change = || {
+            let lock = state.open("pins.lock")?;
+            lock.lock()?;
+            let mut file = self.read()?;
+            if file.pins.remove(name).and_then(|saved| saved.pin.parse().ok()) != old {
+                return Ok(false);
+            }
+            file.pins.extend(new.map(|pin| (name.to_owned(), Saved { pin: pin.to_string(), taken_at: Timestamp::now() })));
+            legate_policy::save(&self.file, &serde_json::to_vec_pretty(&file)?, 0o600).map(|()| true)
+        };
+        let changed = change().map_err(StateError::at(&self.file))?;
+        self.refresh().map(|()| changed)
+    }
+
+    /// Notes what a device that has the pin `expected` showed in its last handshake.
+    pub fn note_shown(&self, name: &str, expected: Pin, shown: Pin) {
+        let mut mismatches = self.mismatches.lock();
+        if shown == expected { mismatches.remove(name) } else { mismatches.insert(name.to_owned(), (expected, shown)) };
+    }
+
+    /// What `device` last showed in place of its present pin.
+    pub fn mismatch(&self, device: &Device) -> Option<Pin> {
+        let (expected, shown) = *self.mismatches.lock().get(&device.name)?;
+        (self.of(device) == Some(expected)).then_some(shown)
+    }
+
+    fn read(&self) -> io::Result<PinsFile> {
+        match std::fs::read(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(PinsFile { version: FORMAT_VERSION, pins: BTreeMap::new() }),
+            read => match serde_json::from_slice::<PinsFile>(&read?).map_err(damaged)? {
+                file if file.version == FORMAT_VERSION => Ok(file),
+                _ => Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it")),
+            },
+        }
+    }
+}
+
+fn damaged(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("it is damaged: {}", cause.to_string()))
+}
