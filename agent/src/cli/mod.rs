@@ -4,6 +4,7 @@ mod cache;
 mod call;
 mod check;
 mod doctor;
+mod edit;
 mod explain;
 mod output;
 mod prompt;

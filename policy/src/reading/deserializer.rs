@@ -28,7 +28,7 @@ impl Fault {
         Self { line: Some(line), message: message.to_string() }
     }
 
-    pub(super) fn in_file(self, file: &Path) -> Problem {
+    pub(crate) fn in_file(self, file: &Path) -> Problem {
         Problem { file: file.to_owned(), line: self.line, message: self.message }
     }
 

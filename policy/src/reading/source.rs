@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
+use super::Encoding;
 use super::deserializer::{Fault, Reader};
 use crate::Problem;
 
@@ -22,9 +23,8 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn read(file: &Path, base: &Path) -> Result<Self, Problem> {
-        let whole_file = |message| Problem { file: file.to_owned(), line: None, message };
-        let bytes = read_bounded(file).map_err(|error| whole_file(describe(&error)))?;
-        let text = decode(bytes).map_err(|fault| fault.in_file(file))?;
+        let bytes = read_bounded(file).map_err(|error| unreadable(file, &error))?;
+        let (text, _) = Encoding::decode(&bytes).map_err(|fault| fault.in_file(file))?;
         Ok(Self::new(file, base, text))
     }
 
@@ -35,9 +35,16 @@ impl Source {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        let table = DeTable::parse(&self.text).map_err(|error| self.syntax_problem(&error))?;
-        let root = DeValue::Table(table.into_inner());
+        let root = DeValue::Table(self.table()?);
         T::deserialize(Reader::root(self, &root)).map_err(|fault| self.problem(fault))
+    }
+
+    pub(crate) fn table(&self) -> Result<DeTable<'_>, Problem> {
+        DeTable::parse(&self.text).map(toml::Spanned::into_inner).map_err(|error| self.syntax_problem(&error))
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
     }
 
     pub(crate) fn problem(&self, fault: Fault) -> Problem {
@@ -52,7 +59,7 @@ impl Source {
         &self.base
     }
 
-    pub(super) fn line_of(&self, offset: usize) -> usize {
+    pub(crate) fn line_of(&self, offset: usize) -> usize {
         self.line_starts.partition_point(|&start| start <= offset)
     }
 
@@ -72,46 +79,28 @@ impl Source {
     }
 }
 
-fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
     if !std::fs::metadata(file)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
     File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than the limit of 32 MiB"));
-    }
-    Ok(bytes)
+    check_size(bytes.len()).map(|()| bytes)
 }
 
-fn describe(error: &io::Error) -> String {
-    match error.kind() {
+pub(crate) fn check_size(bytes: usize) -> io::Result<()> {
+    if bytes as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 32 MiB"));
+    }
+    Ok(())
+}
+
+pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Problem {
+    let message = match error.kind() {
         io::ErrorKind::NotFound => "no such file; create it, or point --config-dir at its folder".into(),
         io::ErrorKind::PermissionDenied => "permission denied; let the user that runs legate read it".into(),
         _ => format!("cannot be read: {error}"),
-    }
-}
-
-/// UTF-8 or UTF-16, with or without a byte-order mark.
-fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            Fault::at(line, "this line is not UTF-8; save the file as UTF-8")
-        })?,
     };
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
-    let (pairs, odd_byte) = bytes.as_chunks::<2>();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    String::from_utf16(&units)
-        .ok()
-        .filter(|_| odd_byte.is_empty())
-        .ok_or_else(|| Fault::at(1, "the file starts as UTF-16 but is damaged; save it as UTF-8"))
+    Problem { file: file.to_owned(), line: None, message }
 }

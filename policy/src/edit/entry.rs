@@ -1,0 +1,80 @@
+//! The text of a new entry.
+
+use std::fmt::{self, Display};
+
+use legate_allowlist::{Origin, PortRange, RuleSpec};
+use legate_dial::Pin;
+
+use crate::DeviceName;
+
+/// A longer list gets a line for each entry, so that later diffs are small.
+const INLINE_LIST_CHARS: usize = 80;
+
+/// The named sections of `allowlist.toml`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// `[[allow]]`
+    Allow,
+    /// `[[deny]]`
+    Deny,
+    /// `[[device]]`
+    Device,
+}
+
+impl EntryKind {
+    pub(super) const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Device];
+
+    /// The word between the brackets.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Device => "device",
+        }
+    }
+}
+
+impl Display for EntryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A rule as it is written into the file.
+pub fn rule_text(kind: EntryKind, rule: &RuleSpec) -> String {
+    let port = |range: &PortRange| {
+        let text = range.to_string();
+        if text.contains('-') { quoted(text) } else { text }
+    };
+    let keys = [
+        Some(format!("name = {}", quoted(&rule.name))),
+        list("hosts", &rule.hosts, quoted),
+        list("networks", &rule.networks, quoted),
+        list("ports", &rule.ports, port),
+        list("methods", &rule.methods, quoted),
+        list("paths", &rule.paths, quoted),
+        rule.plain_http.then(|| "plain_http = true".into()),
+        rule.via_proxy.then(|| "via_proxy = true".into()),
+    ];
+    keys.into_iter().flatten().fold(format!("[[{kind}]]\n"), |text, key| text + &key + "\n")
+}
+
+pub(super) fn device_text(name: &DeviceName, origin: &Origin, pin: Pin) -> String {
+    let (name, address, port, pin) =
+        (quoted(name.as_str()), quoted(origin.host()), origin.port(), quoted(pin));
+    format!("[[device]]\nname = {name}\naddress = {address}\nport = {port}\npin = {pin}\n")
+}
+
+pub(super) fn quoted(value: impl Display) -> String {
+    toml_edit::Value::from(value.to_string()).to_string()
+}
+
+fn list<'a, T>(key: &str, entries: &'a Option<Vec<T>>, write: impl Fn(&'a T) -> String) -> Option<String> {
+    let entries: Vec<_> = entries.as_ref()?.iter().map(write).collect();
+    let inline = entries.join(", ");
+    Some(if inline.len() <= INLINE_LIST_CHARS {
+        format!("{key} = [{inline}]")
+    } else {
+        format!("{key} = [\n    {},\n]", entries.join(",\n    "))
+    })
+}
