@@ -5,6 +5,7 @@ mod call;
 mod check;
 mod devices;
 mod doctor;
+mod edit;
 mod explain;
 mod output;
 mod prompt;
