@@ -70,7 +70,11 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
         agent.drain_when_told(controls).await;
         stop.cancel();
     };
-    tokio::join!(client.run(&agent.dispatcher, stop.cancelled()), stop.run_until_cancelled(chores), wind_down);
+    tokio::join!(
+        client.run(&agent.dispatcher, stop.cancelled()),
+        stop.run_until_cancelled(chores),
+        wind_down
+    );
     services.stores.shut_down().await;
     tracing::info!("stopped");
     Ok(())
@@ -78,14 +82,22 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
 
 async fn listen(config: &AgentConfig) -> anyhow::Result<Option<TcpListener>> {
     let Some(address) = config.observe.listen() else { return Ok(None) };
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change `listen` under [observe]"))?;
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; change `listen` under [observe]"))?;
     tracing::info!("health and metrics are at http://{}", listener.local_addr()?);
     Ok(Some(listener))
 }
 
 impl Agent {
-    fn new(setup: Setup, directory: ConfigDir, state: &StateDir, port: Option<&TcpListener>) -> anyhow::Result<Self> {
-        let (config, journal, metrics) = (Arc::new(setup.config.clone()), Arc::new(Journal::default()), Metrics::new());
+    fn new(
+        setup: Setup,
+        directory: ConfigDir,
+        state: &StateDir,
+        port: Option<&TcpListener>,
+    ) -> anyhow::Result<Self> {
+        let (config, journal, metrics) =
+            (Arc::new(setup.config.clone()), Arc::new(Journal::default()), Metrics::new());
         let counting = metrics.clone();
         let observer: Observer = Box::new(move |connection, _, facts| counting.count(connection, facts));
         let own_listener = port.map(TcpListener::local_addr).transpose()?;

@@ -69,11 +69,16 @@ pub(crate) async fn take_first_use_pins(executor: &Executor, state: &StateDir) {
 }
 
 async fn pin(device: &Device, executor: &Executor, state: &StateDir) -> anyhow::Result<()> {
-    let shown = legate_executor::first_contact(executor.policy().allowlist(), &device.origin).await.map_err(anyhow::Error::msg)?;
-    let still_there = executor.policy().devices().get(&device.name).is_some_and(|now| now.origin == device.origin);
+    let shown = legate_executor::first_contact(executor.policy().allowlist(), &device.origin)
+        .await
+        .map_err(anyhow::Error::msg)?;
+    let still_there =
+        executor.policy().devices().get(&device.name).is_some_and(|now| now.origin == device.origin);
     ensure!(still_there, "its entry changed during the handshake");
     let services = executor.services();
-    PinChange { device: &device.name, old: None, new: Some(shown.certificate), by: "first-use" }.apply(state, &services.pins, &services.audit).await?;
+    PinChange { device: &device.name, old: None, new: Some(shown.certificate), by: "first-use" }
+        .apply(state, &services.pins, &services.audit)
+        .await?;
     tracing::info!(device = device.name, "pinned {} at first use to {}", device.origin, shown.certificate);
     Ok(())
 }

@@ -24,9 +24,23 @@ impl Setup {
         Ok(Self { config, policy, dialer, stores: stores.into() })
     }
 
-    pub(crate) fn into_executor(self, state: &StateDir, journal: Arc<Journal>, own_listener: Option<SocketAddr>, observer: Observer) -> anyhow::Result<Executor> {
+    pub(crate) fn into_executor(
+        self,
+        state: &StateDir,
+        journal: Arc<Journal>,
+        own_listener: Option<SocketAddr>,
+        observer: Observer,
+    ) -> anyhow::Result<Executor> {
         let (audit, pins) = (Audit::open(state)?, Pins::open(state.path())?.into());
-        let services = Services { stores: self.stores, dialer: self.dialer, audit, journal, pins, own_listener, observer };
+        let services = Services {
+            stores: self.stores,
+            dialer: self.dialer,
+            audit,
+            journal,
+            pins,
+            own_listener,
+            observer,
+        };
         Ok(Executor::new(self.policy, &self.config.limits, services))
     }
 }

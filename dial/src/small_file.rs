@@ -7,8 +7,9 @@ use std::path::Path;
 use zeroize::Zeroizing;
 
 const MAX_BYTES: u64 = 256 << 10;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// The file less one final line ending, which editors add. The error names the file.
+/// The file less a byte-order mark and one final line ending, which editors add. The error names the file.
 pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     let owned = file.to_owned();
     let read = crate::tcp::within_step(async {
@@ -34,6 +35,9 @@ pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metad
     File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
     if bytes.pop_if(|last| *last == b'\n').is_some() {
         bytes.pop_if(|last| *last == b'\r');
+    }
+    if bytes.starts_with(BYTE_ORDER_MARK) {
+        bytes.drain(..BYTE_ORDER_MARK.len());
     }
     Ok((bytes, metadata))
 }

@@ -11,7 +11,7 @@ use crate::file::FileStore;
 use crate::vault::Vault;
 use crate::{Caller, Cause, Secret, StoreError};
 
-/// The longest that one operation on a store may take, retries included.
+/// The longest that anyone waits for one operation on a store, retries included.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a path holds.
@@ -43,7 +43,7 @@ impl Backend {
         caller: Caller<'_>,
     ) -> Result<Self, &'static str> {
         Ok(match store {
-            StoreConfig::Vault(vault) => Self::Vault(Vault::new(vault, dialer)),
+            StoreConfig::Vault(vault) => Self::Vault(Vault::new(vault, dialer, config.limits.job_timeout.0)),
             #[cfg(feature = "aws")]
             StoreConfig::Aws(aws) => {
                 Self::Aws(Box::new(crate::aws::SecretsManager::new(aws, &config.id, dialer)))
@@ -103,7 +103,7 @@ impl Backend {
         match self {
             Self::Vault(vault) => vault.services(),
             #[cfg(feature = "aws")]
-            Self::Aws(aws) => vec![aws.service()],
+            Self::Aws(aws) => aws.services(),
             Self::File(_) | Self::Env => Vec::new(),
         }
     }
@@ -112,9 +112,9 @@ impl Backend {
 pub(crate) async fn in_time<T>(
     operation: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
-    let too_slow = |_| {
-        Err(Cause::Stalled
-            .because(format!("the store gave no answer within {TIME_LIMIT:?}; check that it is up")))
-    };
-    tokio::time::timeout(TIME_LIMIT, operation).await.unwrap_or_else(too_slow)
+    tokio::time::timeout(TIME_LIMIT, operation).await.unwrap_or_else(|_| Err(stalled()))
+}
+
+pub(crate) fn stalled() -> StoreError {
+    Cause::Stalled.because(format!("the store gave no answer within {TIME_LIMIT:?}; check that it is up"))
 }

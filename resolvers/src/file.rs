@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Metadata};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,8 +13,6 @@ use crate::{Caller, Cause, Secret, StoreError};
 
 /// A read on a dead network mount blocks its thread for good, so each store gets only so many.
 const THREADS_PER_STORE: usize = 8;
-/// Windows editors put it before the text.
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A folder with one file per secret.
 pub(crate) struct FileStore {
@@ -86,7 +84,7 @@ impl FileStore {
     fn read_now(&self, file: &Path) -> Result<Secret, StoreError> {
         let (bytes, metadata) = legate_dial::read_small_file_now(&self.confine(file)?).map_err(describe)?;
         self.refuse_login_file(&metadata)?;
-        Ok(without_mark(&bytes))
+        Ok(Secret::new(&bytes[..]))
     }
 
     fn write_now(&self, file: &Path, field: Option<&str>, value: Secret) -> Result<(), StoreError> {
@@ -111,11 +109,7 @@ impl FileStore {
         let ending: &[u8] = if content.expose().ends_with(b"\n") { b"\n" } else { b"" };
         // Whoever may read the folder as its group, such as the service, may read a new file too.
         let folder_mode = fs::metadata(&self.directory).map_err(describe)?.mode() & 0o750;
-        DirBuilder::new()
-            .recursive(true)
-            .mode(folder_mode)
-            .create(file.parent().unwrap_or(file))
-            .map_err(describe)?;
+        create_folders(file.parent().unwrap_or(file), folder_mode).map_err(describe)?;
         legate_policy::save(
             file,
             Secret::new([content.expose(), ending].concat()).expose(),
@@ -147,8 +141,8 @@ impl FileStore {
 
 /// Reads a token that the agent itself logs in with: one line of ASCII.
 pub async fn read_credential_file(file: &Path) -> Result<Secret, StoreError> {
-    let token = without_mark(
-        &legate_dial::read_small_file(file).await.map_err(|error| Cause::Denied.because(error))?,
+    let token = Secret::new(
+        &legate_dial::read_small_file(file).await.map_err(|error| Cause::Denied.because(error))?[..],
     );
     if token.expose().is_empty() || !token.expose().iter().all(|byte| matches!(byte, b' '..=b'~')) {
         return Err(Cause::Invalid
@@ -158,8 +152,14 @@ pub async fn read_credential_file(file: &Path) -> Result<Secret, StoreError> {
     Ok(token)
 }
 
-fn without_mark(bytes: &[u8]) -> Secret {
-    Secret::new(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
+/// Each new one belongs to its parent's owner, so that the service can enter what root has made.
+fn create_folders(folder: &Path, mode: u32) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.exists()) else { return Ok(()) };
+    create_folders(parent, mode)?;
+    DirBuilder::new().mode(mode).create(folder)?;
+    let owner = fs::metadata(parent)?;
+    chown(folder, Some(owner.uid()), Some(owner.gid())).ok();
+    Ok(())
 }
 
 fn describe(error: io::Error) -> StoreError {

@@ -13,13 +13,15 @@ use futures_util::future::{BoxFuture, Shared};
 use legate_policy::{Location, StoreConfig};
 use parking_lot::Mutex;
 
-use crate::backend::{Backend, in_time};
+use crate::backend::{Backend, TIME_LIMIT, stalled};
 use crate::{Cause, Secret, StoreError};
 
 const MAX_CACHED: usize = 1024;
 /// How long a job waits on a store whose last read ran out of time. The read itself goes on, and
 /// ends the outage if it is answered.
 const WAIT_DURING_OUTAGE: Duration = Duration::from_millis(500);
+/// A read outlasts its jobs, so that a lease which is slow to come is still recorded.
+const READ_LIMIT: Duration = Duration::from_secs(45);
 
 type Read = Result<Arc<Secret>, StoreError>;
 
@@ -33,7 +35,7 @@ pub(crate) struct Store {
 struct State {
     reading: HashMap<Location, Reading>,
     cached: HashMap<Location, (Instant, Arc<Secret>)>,
-    outage: Option<StoreError>,
+    is_stalled: bool,
 }
 
 #[derive(Clone)]
@@ -54,12 +56,11 @@ impl Store {
             if let Some(value) = self.backend.leased(location).or_else(|| self.cached(location)) {
                 return Ok(value);
             }
-            let (reading, outage) = self.join_or_start(location);
-            let read = match outage {
-                Some(outage) => {
-                    tokio::time::timeout(WAIT_DURING_OUTAGE, reading.result).await.unwrap_or(Err(outage))
-                }
-                None => reading.result.await,
+            let (reading, is_stalled) = self.join_or_start(location);
+            let wait = if is_stalled { WAIT_DURING_OUTAGE } else { TIME_LIMIT };
+            let Ok(read) = tokio::time::timeout(wait, reading.result).await else {
+                self.state.lock().is_stalled |= !is_stalled;
+                return Err(stalled());
             };
             let store_is_struggling =
                 matches!(&read, Err(error) if matches!(error.cause(), Cause::Stalled | Cause::Throttled));
@@ -89,7 +90,7 @@ impl Store {
             .map(|(_, value)| value.clone())
     }
 
-    fn join_or_start(self: &Arc<Self>, location: &Location) -> (Reading, Option<StoreError>) {
+    fn join_or_start(self: &Arc<Self>, location: &Location) -> (Reading, bool) {
         let mut state = self.state.lock();
         let reading = state.reading.entry(location.clone()).or_insert_with(|| {
             // A task of its own: a cancelled job must not fail the others, nor lose a lease that was issued.
@@ -99,14 +100,16 @@ impl Store {
                 .map(|ended| ended.unwrap_or_else(|_| Err(Cause::Failed.because("the read was abandoned"))));
             Reading { began, may_cache: true, result: result.boxed().shared() }
         });
-        (reading.clone(), state.outage.clone())
+        (reading.clone(), state.is_stalled)
     }
 
     async fn fetch(self: Arc<Self>, location: Location, began: Instant) -> Read {
-        let fetched = in_time(self.backend.read(&location)).await;
+        let fetched = tokio::time::timeout(READ_LIMIT, self.backend.read(&location))
+            .await
+            .unwrap_or_else(|_| Err(stalled()));
         let mut state = self.state.lock();
         let may_cache = state.reading.remove(&location).is_some_and(|reading| reading.may_cache);
-        state.outage = fetched.as_ref().err().filter(|error| error.cause() == Cause::Stalled).cloned();
+        state.is_stalled = matches!(&fetched, Err(error) if error.cause() == Cause::Stalled);
 
         let fetched = fetched?;
         let keep_for = self.config.cache().min(fetched.good_for);

@@ -72,7 +72,12 @@ async fn a_403_causes_one_shared_login_and_more_of_them_are_spaced_out() {
     for _ in 0..100 {
         assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
     }
-    assert!(rig.store.count("/v1/auth/approle/login") <= 7);
+    let logins = rig.store.count("/v1/auth/approle/login");
+    assert!(logins <= 7);
+    until("replaced tokens to be revoked", async || {
+        (rig.store.count("/v1/auth/token/revoke-self") == logins - 1).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -86,6 +91,14 @@ async fn a_refused_login_is_not_repeated_for_each_job() {
     }
     assert!(rig.store.count("/v1/auth/approle/login") <= 4);
     assert_contains(&agent.log(), "Vault refused the approle login");
+
+    rig.store.on("/v1/auth/", |_| {
+        Reply::ok(
+            json!({ "auth": { "client_token": "t", "lease_duration": 0, "renewable": false } }).to_string(),
+        )
+    });
+    rig.site.write("secret-id", "corrected");
+    assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
 }
 
 #[tokio::test]
@@ -147,13 +160,14 @@ async fn a_throttled_or_lagging_node_is_asked_again() {
     let reads = AtomicUsize::new(0);
     rig.store.on("/v1/kv/", move |_| match reads.fetch_add(1, Ordering::SeqCst) {
         1 => Reply::new(412, &[], ""),
-        2 => Rig::vault_reply(SECRET),
+        2 => Reply::new(502, &[], ""),
+        3 => Rig::vault_reply(SECRET),
         _ => Reply::new(429, &[], ""),
     });
     let (_agent, mut link) = rig.start().await;
     assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
     assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/throttled no");
-    assert_eq!(rig.store.count("/v1/kv/"), 7);
+    assert_eq!(rig.store.count("/v1/kv/"), 8);
 }
 
 #[tokio::test]
@@ -179,4 +193,68 @@ async fn a_store_that_hangs_fails_its_own_jobs_delays_no_others_and_recovers() {
         (token_sent(&rig, &mut link, "api").await == SECRET).then_some(())
     })
     .await;
+}
+
+/// Mounts an engine that issues a credential under a lease at each read.
+fn issue_leases(store: &Origin) {
+    store.on("/v1/sys/internal/", |_| {
+        Reply::ok(json!({ "data": { "path": "kv/", "type": "database" } }).to_string())
+    });
+    store.on("/v1/kv/api", |_| lease());
+}
+
+fn lease() -> Reply {
+    Reply::ok(
+        json!({ "lease_id": "kv/api/1", "lease_duration": 3600, "data": { "token": "leased" } }).to_string(),
+    )
+}
+
+#[tokio::test]
+async fn a_credential_that_is_slow_to_be_issued_is_asked_for_once_and_still_revoked() {
+    let rig = Rig::new().await;
+    let other = Origin::start(None).await;
+    issue_leases(&rig.store);
+    rig.store.on("/v1/kv/api", |_| lease().held());
+    rig.site.replace(
+        "agent.toml",
+        &format!("\"{}\"", rig.store.url()),
+        &json!([rig.store.url(), other.url()]).to_string(),
+    );
+    let (mut agent, mut link) = rig.start().await;
+    for _ in 0..2 {
+        assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/unreachable no");
+    }
+    rig.store.release();
+    until("the lease to serve", async || {
+        (token_sent(&rig, &mut link, "api").await == "leased").then_some(())
+    })
+    .await;
+    agent.terminate();
+    agent.exit_status().await;
+    assert_eq!(
+        [
+            rig.store.count("/v1/kv/"),
+            other.count("/v1/kv/"),
+            rig.store.count("/v1/sys/leases/revoke/kv/api/1")
+        ],
+        [1, 0, 1]
+    );
+}
+
+#[tokio::test]
+async fn a_lease_serves_to_the_end_of_a_token_that_cannot_be_replaced() {
+    let rig = Rig::new().await;
+    use_approle(&rig);
+    issue_leases(&rig.store);
+    let (logins, grant) = (
+        AtomicUsize::new(0),
+        json!({ "auth": { "client_token": "only", "lease_duration": 3, "renewable": false } }),
+    );
+    rig.store.on("/v1/auth/approle/login", move |_| {
+        Reply::new(if logins.fetch_add(1, Ordering::SeqCst) == 0 { 200 } else { 400 }, &[], grant.to_string())
+    });
+    let (_agent, mut link) = rig.start().await;
+    until("the token to end", async || (token_sent(&rig, &mut link, "api").await != "leased").then_some(()))
+        .await;
+    assert_eq!(rig.store.count("/v1/kv/"), 1);
 }

@@ -22,7 +22,12 @@ impl Agent {
             Request::Status => Ok(json!(self.status())),
             Request::Reload => Ok(json!(self.reloader.reload(Vec::new()).await)),
             Request::ClearCache { store } => {
-                let cleared = self.executor.services().stores.clear(store.as_deref()).map_err(|error| error.to_string())?;
+                let cleared = self
+                    .executor
+                    .services()
+                    .stores
+                    .clear(store.as_deref())
+                    .map_err(|error| error.to_string())?;
                 tracing::info!(cleared, "the cache was cleared by command");
                 Ok(json!(cleared))
             }

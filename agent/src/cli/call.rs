@@ -85,15 +85,21 @@ impl Arguments {
                 bail!("give a connection and a path, as in `legate call grafana /api/health`, or a whole URL")
             }
         };
-        let mut call = local_call(connection, self.consumer, HttpRequest { method, url, headers: self.headers })?;
+        let mut call =
+            local_call(connection, self.consumer, HttpRequest { method, url, headers: self.headers })?;
         call.job.timeout_ms = self.timeout.0.as_millis().try_into()?;
-        (call.job.device, call.job.audience, call.body) = (self.device, self.for_model.then_some(Audience::Model), body.into());
+        (call.job.device, call.job.audience, call.body) =
+            (self.device, self.for_model.then_some(Audience::Model), body.into());
         Ok(call)
     }
 }
 
 /// A job as the platform would send it, with no body.
-pub(super) fn local_call(connection: Option<String>, consumer: String, http: HttpRequest) -> anyhow::Result<Call> {
+pub(super) fn local_call(
+    connection: Option<String>,
+    consumer: String,
+    http: HttpRequest,
+) -> anyhow::Result<Call> {
     let job = Job {
         id: format!("local-{}", JobId::random()).try_into()?,
         consumer,

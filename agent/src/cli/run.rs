@@ -11,7 +11,8 @@ pub(super) async fn run(directories: &Directories) -> anyhow::Result<ExitCode> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (mut hang_up, controls) = (signal(SignalKind::hangup())?, Controls::default());
     // The first signal to stop starts the drain, and a second cuts it short.
-    let stop = || if controls.drain.is_cancelled() { controls.hurry.cancel() } else { controls.drain.cancel() };
+    let stop =
+        || if controls.drain.is_cancelled() { controls.hurry.cancel() } else { controls.drain.cancel() };
     let mut agent = std::pin::pin!(crate::run(&directories.config_dir, &directories.state_dir, &controls));
     loop {
         tokio::select! {

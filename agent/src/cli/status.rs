@@ -18,18 +18,25 @@ pub(super) struct Arguments {
 
 pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let status: Status = ask(&directories.state_dir, &Request::Status).await?;
-    let of_devices = status.devices.iter().filter_map(|device| Some(format!("device {}: {}", device.name, device.trouble()?)));
+    let of_devices = status
+        .devices
+        .iter()
+        .filter_map(|device| Some(format!("device {}: {}", device.name, device.trouble()?)));
     let attention: Vec<_> = attention(&status.policy).chain(of_devices).collect();
     if arguments.json {
         output::json(&json!(status));
     } else {
-        describe(&status).into_iter().chain(attention.iter().map(|text| ("attention", text.clone()))).for_each(|(label, text)| output::line(format!("{label:<10}{text}")));
+        describe(&status)
+            .into_iter()
+            .chain(attention.iter().map(|text| ("attention", text.clone())))
+            .for_each(|(label, text)| output::line(format!("{label:<10}{text}")));
     }
     Ok(if status.ready && attention.is_empty() { ExitCode::SUCCESS } else { REFUSED.into() })
 }
 
 fn describe(status: &Status) -> [(&'static str, String); 4] {
-    let Status { agent, version, instance, started_at, link, jobs, policy, connections, devices, .. } = status;
+    let Status { agent, version, instance, started_at, link, jobs, policy, connections, devices, .. } =
+        status;
     let link = match &link.last_error {
         _ if link.connected => format!("up since {:.0}", link.since),
         Some(error) => format!("down since {:.0}: {error}", link.since),
@@ -40,12 +47,22 @@ fn describe(status: &Status) -> [(&'static str, String); 4] {
         ("agent", format!("{agent}, release {version}, instance {instance}, started {started_at:.0}")),
         ("link", link),
         ("jobs", format!("running: {}, unacknowledged: {}{draining}", jobs.running, jobs.unacknowledged)),
-        ("policy", format!("{:.19} since {:.0}; connections: {}, devices: {}", policy.digest, policy.changed_at, connections.len(), devices.len())),
+        (
+            "policy",
+            format!(
+                "{:.19} since {:.0}; connections: {}, devices: {}",
+                policy.digest,
+                policy.changed_at,
+                connections.len(),
+                devices.len()
+            ),
+        ),
     ]
 }
 
 fn attention(report: &Report) -> impl Iterator<Item = String> {
-    let restart = report.needs_restart.then(|| "agent.toml has changed; restart the agent to put it in force".into());
+    let restart =
+        report.needs_restart.then(|| "agent.toml has changed; restart the agent to put it in force".into());
     report.problems.iter().map(|problem| format!("not in force: {problem}")).chain(restart)
 }
 

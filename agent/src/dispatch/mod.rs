@@ -68,7 +68,8 @@ impl Dispatcher {
         let jobs = Jobs {
             running: HashMap::new(),
             kept: KeptResults::new(leasable / 4),
-            link: None, link_status: LinkStatus::new(),
+            link: None,
+            link_status: LinkStatus::new(),
             draining: false,
             arrivals: 0,
         };

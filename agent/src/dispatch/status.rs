@@ -42,7 +42,12 @@ pub(crate) struct Load {
 impl Dispatcher {
     pub(crate) fn status(&self) -> (LinkStatus, Load) {
         let jobs = self.0.jobs.lock();
-        let load = Load { running: jobs.running.len(), unacknowledged: jobs.kept.len(), memory_free: self.0.budget.free(), draining: jobs.draining };
+        let load = Load {
+            running: jobs.running.len(),
+            unacknowledged: jobs.kept.len(),
+            memory_free: self.0.budget.free(),
+            draining: jobs.draining,
+        };
         (jobs.link_status.clone(), load)
     }
 }

@@ -35,30 +35,62 @@ impl Metrics {
     pub(crate) fn count(&self, connection: &str, facts: &JobFacts) {
         let connection = || ("connection", connection.to_owned());
         self.jobs.get_or_create(&[connection(), ("outcome", facts.outcome.unwrap_or_default().into())]).inc();
-        facts.duration_ms.into_iter().for_each(|ms| self.durations.get_or_create(&[connection()]).observe(ms / 1000.0));
+        facts
+            .duration_ms
+            .into_iter()
+            .for_each(|ms| self.durations.get_or_create(&[connection()]).observe(ms / 1000.0));
         self.redactions.inc_by(facts.redactions.unwrap_or(0));
     }
 
     pub(super) fn render(&self, status: &Status) -> String {
         let mut registry = Registry::with_prefix("legate");
         registry.register("jobs", "Jobs that have ended", self.jobs.clone());
-        registry.register("job_duration_seconds", "From a job's arrival to its result", self.durations.clone());
+        registry.register(
+            "job_duration_seconds",
+            "From a job's arrival to its result",
+            self.durations.clone(),
+        );
         registry.register("redactions", "Places scrubbed from answers", self.redactions.clone());
-        registry.register("link_failures", "Links that ended or could not be made", ConstCounter::new(status.link.failures));
-        registry.register("build", "The release, and the digest of the policy", Info::new([("version", status.version.clone()), ("policy", status.policy.digest.clone())]));
+        registry.register(
+            "link_failures",
+            "Links that ended or could not be made",
+            ConstCounter::new(status.link.failures),
+        );
+        registry.register(
+            "build",
+            "The release, and the digest of the policy",
+            Info::new([("version", status.version.clone()), ("policy", status.policy.digest.clone())]),
+        );
 
-        let devices = |is: fn(&super::DeviceStatus) -> bool| status.devices.iter().filter(|device| is(device)).count();
+        let devices =
+            |is: fn(&super::DeviceStatus) -> bool| status.devices.iter().filter(|device| is(device)).count();
         for (name, help, value) in [
             ("link_up", "Whether there is an authenticated link", status.link.connected.into()),
             ("draining", "Whether the agent is stopping", status.jobs.draining.into()),
             ("jobs_running", "Jobs that have no result yet", status.jobs.running),
             ("results_unacknowledged", "Results of writes that wait for an ack", status.jobs.unacknowledged),
             ("memory_free_bytes", "What is left of the byte budget", status.jobs.memory_free),
-            ("policy_problems", "Faults in files that are on the disk but not in force", status.policy.problems.len()),
-            ("restart_needed", "Whether agent.toml has changed since the start", status.policy.needs_restart.into()),
+            (
+                "policy_problems",
+                "Faults in files that are on the disk but not in force",
+                status.policy.problems.len(),
+            ),
+            (
+                "restart_needed",
+                "Whether agent.toml has changed since the start",
+                status.policy.needs_restart.into(),
+            ),
             ("connections", "Connections in force", status.connections.len()),
-            ("devices_unpinned", "Devices that wait for their first contact", devices(|device| device.pin.is_none())),
-            ("devices_mismatched", "Devices that last showed another certificate than their pin", devices(|device| device.shown.is_some())),
+            (
+                "devices_unpinned",
+                "Devices that wait for their first contact",
+                devices(|device| device.pin.is_none()),
+            ),
+            (
+                "devices_mismatched",
+                "Devices that last showed another certificate than their pin",
+                devices(|device| device.shown.is_some()),
+            ),
         ] {
             registry.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
         }

@@ -27,7 +27,10 @@ pub(crate) async fn serve(listener: &TcpListener, agent: &Agent) {
         // Out of descriptors, most likely. Trying again at once would spin.
         let Ok((stream, _)) = caller else { return tokio::time::sleep(Duration::from_secs(1)).await };
         let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, agent))));
-        let exchange = Builder::new().keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
+        let exchange = Builder::new()
+            .keep_alive(false)
+            .max_buf_size(16 << 10)
+            .serve_connection(TokioIo::new(stream), service);
         tokio::time::timeout(TIME_LIMIT, exchange).await.ok();
     };
     callers.for_each_concurrent(MAX_CALLERS, serve_one).await;
@@ -36,7 +39,9 @@ pub(crate) async fn serve(listener: &TcpListener, agent: &Agent) {
 fn answer<B>(request: &Request<B>, agent: &Agent) -> Response<String> {
     let plain = |status, text: &str| (status, "text/plain", format!("{text}\n"));
     let (status, content_type, body) = match request.uri().path() {
-        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => plain(StatusCode::METHOD_NOT_ALLOWED, "use GET"),
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+            plain(StatusCode::METHOD_NOT_ALLOWED, "use GET")
+        }
         "/healthz" => plain(StatusCode::OK, "alive"),
         "/readyz" => match agent.dispatcher.status() {
             (_, load) if load.draining => plain(StatusCode::SERVICE_UNAVAILABLE, "draining"),

@@ -6,7 +6,7 @@ use legate_state::Pins;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::Agent;
-use crate::dispatch::{Load, LinkStatus};
+use crate::dispatch::{LinkStatus, Load};
 use crate::reload::Report;
 
 #[derive(Serialize, Deserialize)]
@@ -49,7 +49,10 @@ impl DeviceStatus {
     pub(crate) fn trouble(&self) -> Option<String> {
         match (&self.pin, &self.shown) {
             (None, _) => Some("no pin yet; the running agent takes it once the device answers".into()),
-            (Some(pin), Some(shown)) => Some(format!("pinned to {pin} but shows {shown}; if its certificate was replaced, run `legate devices repin {}`", self.name)),
+            (Some(pin), Some(shown)) => Some(format!(
+                "pinned to {pin} but shows {shown}; if its certificate was replaced, run `legate devices repin {}`",
+                self.name
+            )),
             (Some(_), None) => None,
         }
     }

@@ -39,10 +39,28 @@ pub(crate) struct Reloader {
 }
 
 impl Reloader {
-    pub(crate) fn new(directory: ConfigDir, pins_file: PathBuf, config: Arc<AgentConfig>, executor: Arc<Executor>) -> Self {
-        let report = Report { digest: executor.policy().digest(), changed_at: Timestamp::now(), problems: Vec::new(), needs_restart: false };
+    pub(crate) fn new(
+        directory: ConfigDir,
+        pins_file: PathBuf,
+        config: Arc<AgentConfig>,
+        executor: Arc<Executor>,
+    ) -> Self {
+        let report = Report {
+            digest: executor.policy().digest(),
+            changed_at: Timestamp::now(),
+            problems: Vec::new(),
+            needs_restart: false,
+        };
         let agent_toml = std::fs::read(directory.agent_file()).ok();
-        Self { directory, pins_file, config, agent_toml, executor, report: report.into(), one_at_a_time: ().into() }
+        Self {
+            directory,
+            pins_file,
+            config,
+            agent_toml,
+            executor,
+            report: report.into(),
+            one_at_a_time: ().into(),
+        }
     }
 
     pub(crate) fn report(&self) -> Report {
@@ -58,7 +76,9 @@ impl Reloader {
             }
             let (directory, pins_file) = (self.directory.clone(), self.pins_file.clone());
             let snapshot = tokio::task::spawn_blocking(move || Snapshot::take(&directory, pins_file)).await;
-            if let Some(unsettled) = snapshot.ok().and_then(|snapshot| watch.observe(snapshot, Instant::now())) {
+            if let Some(unsettled) =
+                snapshot.ok().and_then(|snapshot| watch.observe(snapshot, Instant::now()))
+            {
                 self.reload(unsettled).await;
             }
         }
@@ -67,7 +87,8 @@ impl Reloader {
     /// Reads every file but the `unsettled` ones, and returns once the outcome is in force.
     pub(crate) async fn reload(&self, unsettled: Vec<PathBuf>) -> Report {
         let _alone = self.one_at_a_time.lock().await;
-        let (directory, config, executor) = (self.directory.clone(), self.config.clone(), self.executor.clone());
+        let (directory, config, executor) =
+            (self.directory.clone(), self.config.clone(), self.executor.clone());
         let read = tokio::task::spawn_blocking(move || {
             let (policy, problems) = directory.reload(&config, &executor.policy(), &unsettled);
             let unreadable_pins = executor.services().pins.refresh().err().map(|error| error.to_string());
@@ -89,7 +110,11 @@ impl Reloader {
             tracing::warn!("agent.toml has changed, and is read only at the start; restart the agent");
         }
         if report.digest != before.digest || report.problems != before.problems {
-            tracing::info!(digest = report.digest, problems = report.problems.len(), "the policy was reloaded");
+            tracing::info!(
+                digest = report.digest,
+                problems = report.problems.len(),
+                "the policy was reloaded"
+            );
             self.audit_policy().await;
         }
         report
@@ -98,7 +123,8 @@ impl Reloader {
     async fn audit_policy(&self) {
         let (report, policy) = (self.report(), self.executor.policy());
         let connections: Vec<_> = policy.connections().map(|connection| connection.name.as_str()).collect();
-        let facts = json!({ "digest": report.digest, "connections": connections, "problems": report.problems.len() });
+        let facts =
+            json!({ "digest": report.digest, "connections": connections, "problems": report.problems.len() });
         if let Err(error) = self.executor.services().audit.note("policy", &facts).await {
             tracing::error!("the change of policy is missing from the audit record: {error}");
         }

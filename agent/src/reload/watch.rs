@@ -28,10 +28,21 @@ pub(super) struct Snapshot(HashMap<PathBuf, Stamp>);
 
 impl Snapshot {
     pub(super) fn take(directory: &ConfigDir, also: PathBuf) -> Self {
-        let files = directory.connection_files().unwrap_or_default().into_iter().chain([directory.allowlist_file(), directory.agent_file(), also]);
+        let files = directory.connection_files().unwrap_or_default().into_iter().chain([
+            directory.allowlist_file(),
+            directory.agent_file(),
+            also,
+        ]);
         let stamp = |file: PathBuf| {
             let found = std::fs::metadata(&file).ok()?;
-            Some((file, Stamp { identity: (found.dev(), found.ino()), length: found.len(), changed: (found.ctime(), found.ctime_nsec()) }))
+            Some((
+                file,
+                Stamp {
+                    identity: (found.dev(), found.ino()),
+                    length: found.len(),
+                    changed: (found.ctime(), found.ctime_nsec()),
+                },
+            ))
         };
         Self(files.filter_map(stamp).collect())
     }
@@ -54,9 +65,11 @@ impl Watch {
         let (before, after) = (&self.last.0, &now_stands.0);
         for file in before.keys().chain(after.keys()).filter(|file| before.get(*file) != after.get(*file)) {
             let began = self.pending.get(file).map_or(now, |(began, _)| *began);
-            let was_swapped = before.get(file).zip(after.get(file)).is_some_and(|(old, new)| old.identity != new.identity);
+            let was_swapped =
+                before.get(file).zip(after.get(file)).is_some_and(|(old, new)| old.identity != new.identity);
             // Some editors move the old file away and write a new one, so even a swap gets one more look.
-            let ready = if was_swapped { (now + POLL_EVERY / 2).min(began + LONGEST_WAIT) } else { now + SETTLE };
+            let ready =
+                if was_swapped { (now + POLL_EVERY / 2).min(began + LONGEST_WAIT) } else { now + SETTLE };
             self.pending.insert(file.clone(), (began, ready));
         }
         self.last = now_stands;
@@ -71,10 +84,13 @@ mod tests {
 
     /// The times at which a reload is due, where `files` gives each file's inode and length at a time.
     fn reloads(files: impl Fn(u64) -> Vec<(&'static str, u64, u64)>) -> Vec<(u64, usize)> {
-        let stamp = |(name, inode, length): (&str, u64, u64)| (name.into(), Stamp { identity: (0, inode), length, changed: (0, 0) });
+        let stamp = |(name, inode, length): (&str, u64, u64)| {
+            (name.into(), Stamp { identity: (0, inode), length, changed: (0, 0) })
+        };
         let snapshot = |time| Snapshot(files(time).into_iter().map(stamp).collect());
         let (mut watch, start) = (Watch { last: snapshot(0), pending: HashMap::new() }, Instant::now());
-        let due = |time| Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.len()));
+        let due =
+            |time| Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.len()));
         (200..=3000).step_by(200).filter_map(due).collect()
     }
 

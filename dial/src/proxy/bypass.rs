@@ -84,7 +84,8 @@ fn parse_entry(entry: &str) -> Option<(Hosts, Option<u16>)> {
         return Some((Hosts::All, port));
     }
     let domain = name.strip_prefix("*.").unwrap_or(name).trim_matches('.').to_lowercase();
-    let is_name = !domain.is_empty()
+    // Digits alone are a part or a range of addresses, which would match nothing.
+    let is_name = domain.contains(char::is_alphabetic)
         && domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     is_name.then_some((Hosts::Domain(domain), port))
 }
@@ -96,7 +97,7 @@ mod tests {
     #[test]
     fn entries_cover_what_people_mean_by_them() {
         let list: NoProxy =
-            ".corp.test, 127.0.0.0/8,api.test:8443 *.Lab.Test,[fd00::1]:443,::1,0.1".parse().unwrap();
+            ".corp.test, 127.0.0.0/8,api.test:8443 *.Lab.Test,[fd00::1]:443,::1".parse().unwrap();
         for (host, port, covered) in [
             ("a.b.CORP.test.", 443, true),
             ("corp.test", 443, true),
@@ -113,6 +114,10 @@ mod tests {
             assert_eq!(list.covers(host, port), covered, "{host}:{port}");
         }
         assert!(NoProxy::lenient("<local>,*").covers("10.0.0.1", 443));
-        assert!("10.*".parse::<NoProxy>().is_err() && "https://a.test".parse::<NoProxy>().is_err());
+        assert!(
+            ["10.*", "10.1", "10.0.0.5-10.0.0.9", "https://a.test"]
+                .iter()
+                .all(|entry| entry.parse::<NoProxy>().is_err())
+        );
     }
 }

@@ -58,6 +58,9 @@ impl Proxy {
                     .map_err(|error| format!("needs a password, but {error}"))?,
                 None => self.url.password.clone(),
             };
+            if password.is_empty() {
+                return Err("has a user name but no password; put one in `proxy_password_file`".into());
+            }
             request.push_str("Proxy-Authorization: Basic ");
             BASE64_STANDARD
                 .encode_string(Zeroizing::new([username, &password[..]].join(&b':')), &mut request);

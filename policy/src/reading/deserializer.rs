@@ -64,6 +64,12 @@ impl de::Error for Fault {
         })
     }
 
+    fn invalid_type(_: de::Unexpected<'_>, _: &dyn de::Expected) -> Self {
+        Self::custom(
+            "write a table here, with its `method` or `type` and that one's keys, as in { method = \"token\", … }",
+        )
+    }
+
     fn missing_field(key: &'static str) -> Self {
         Self::custom(format!("the key `{key}` is missing; add it"))
     }

@@ -47,8 +47,9 @@ impl StoreConfig {
             Self::Aws(_) | Self::File(_) | Self::Env(_) => None,
         };
         let is_listed = self.allow().is_none_or(|allow| allow.iter().any(|pattern| pattern.matches(path)));
-        objection.or((!is_listed)
-            .then_some("the path is outside the store's `allow` list; add it there, in agent.toml"))
+        objection.or((!is_listed).then_some(
+            "the path is outside the store's `allow` list; add it there, in agent.toml, spelt as it is here",
+        ))
     }
 }
 
@@ -105,7 +106,10 @@ impl FromStr for StorePattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let fixed = if text == "**" { "*" } else { text.strip_suffix("/**").unwrap_or(text) };
-        if text.is_empty() || fixed.split('/').any(|segment| segment.contains('*') && segment != "*") {
+        if fixed.split('/').skip(1).any(str::is_empty)
+            || fixed.is_empty()
+            || fixed.split('/').any(|segment| segment.contains('*') && segment != "*")
+        {
             return Err(
                 "write a path in which `*` is one whole segment and a final `**` is the rest, such as \"kv/legate/**\"",
             );

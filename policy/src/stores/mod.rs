@@ -35,7 +35,7 @@ pub struct AwsStore {
     pub region: String,
     /// Replaces the public endpoint of Secrets Manager, such as with a VPC endpoint.
     pub endpoint: Option<ServiceUrl>,
-    /// The profile to take credentials from, in place of `AWS_PROFILE`.
+    /// The one profile to take credentials from, in place of the chain.
     pub profile: Option<String>,
     /// A role to assume with the chain's credentials.
     pub role_arn: Option<String>,
@@ -96,6 +96,9 @@ impl StoreConfig {
                 if aws.role_arn.is_none() && (aws.external_id.is_some() || aws.sts_endpoint.is_some()) =>
             {
                 Err("`external_id` and `sts_endpoint` are for assuming a role; add `role_arn`")
+            }
+            Self::Aws(aws) if aws.role_arn.as_ref().is_some_and(|role| !role.starts_with("arn:")) => {
+                Err("write `role_arn` whole, as in \"arn:aws:iam::123456789012:role/legate\"")
             }
             Self::Aws(_) | Self::File(_) | Self::Env(_) => Ok(()),
         }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -18,17 +20,26 @@ use super::{errors, transport};
 use crate::backend::TIME_LIMIT;
 use crate::{Cause, StoreError};
 
-/// The standard chain: environment, profile, web identity, container, instance.
+/// The standard chain: environment, profile, web identity, container, instance. Or else the one `profile`.
 pub(super) async fn load_chain(region: &str, profile: Option<&str>, dialer: &Dialer) -> SdkConfig {
+    let (region, http) =
+        (Region::new(region.to_owned()), transport::client(ServiceClient::new(dialer.clone())));
     let loader = aws_config::defaults(BehaviorVersion::latest())
-        .region(Region::new(region.to_owned()))
-        .http_client(transport::client(ServiceClient::new(dialer.clone())))
+        .region(region.clone())
+        .http_client(http.clone())
         // The SDK's own first pause, up to a second, would leave a job little time for a second retry.
         .retry_config(
             RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
         )
         .timeout_config(TimeoutConfig::builder().operation_timeout(TIME_LIMIT).build());
-    profile.into_iter().fold(loader, |loader, name| loader.profile_name(name)).load().await
+    let Some(name) = profile else { return loader.load().await };
+    let settings = ProviderConfig::without_region()
+        .with_region(Some(region))
+        .with_http_client(http)
+        .with_behavior_version(Some(BehaviorVersion::latest()));
+    let only_that_profile =
+        ProfileFileCredentialsProvider::builder().configure(&settings).profile_name(name).build();
+    loader.credentials_provider(only_that_profile).load().await
 }
 
 pub(super) async fn credentials(

@@ -11,7 +11,7 @@ use aws_sdk_secretsmanager::primitives::Blob;
 use aws_sdk_secretsmanager::{Client, config};
 pub(crate) use identity::signed_caller_identity;
 use legate_dial::Dialer;
-use legate_policy::{AwsStore, Location, SecretRef, Selector};
+use legate_policy::{AwsStore, Location, SecretRef, Selector, ServiceUrl};
 use tokio::sync::OnceCell;
 
 use self::errors::describe;
@@ -93,16 +93,23 @@ impl SecretsManager {
 
     pub(crate) async fn check_login(&self) -> Result<String, StoreError> {
         identity::credentials(self.sdk().await.1.clone()).await?;
-        Ok(self
-            .config
-            .role_arn
-            .as_ref()
-            .map_or_else(|| "found credentials".into(), |role| format!("assumed {role}")))
+        Ok(self.config.role_arn.as_ref().map_or_else(
+            || "found credentials, which reading a secret will prove".into(),
+            |role| format!("assumed {role}"),
+        ))
     }
 
-    pub(crate) fn service(&self) -> (String, &Dialer) {
-        let public = || identity::public_endpoint("secretsmanager", &self.config.region);
-        (self.config.endpoint.as_ref().map_or_else(public, ToString::to_string), &self.dialer)
+    pub(crate) fn services(&self) -> Vec<(String, &Dialer)> {
+        let sts = self.config.role_arn.as_ref().map(|_| ("sts", &self.config.sts_endpoint));
+        let address = |(service, endpoint): (&str, &Option<ServiceUrl>)| {
+            endpoint
+                .as_ref()
+                .map_or_else(|| identity::public_endpoint(service, &self.config.region), ToString::to_string)
+        };
+        sts.into_iter()
+            .chain([("secretsmanager", &self.config.endpoint)])
+            .map(|service| (address(service), &self.dialer))
+            .collect()
     }
 
     /// An ARN names its own region.

@@ -21,6 +21,7 @@ use crate::{Cause, Secret, StoreError};
 
 /// With other nodes to try, one that hangs gets only part of the time.
 const TIME_PER_NODE: Duration = Duration::from_secs(2);
+const ISSUING_LIMIT: Duration = Duration::from_secs(20);
 const RETRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -37,8 +38,20 @@ pub(super) struct Cluster {
 pub(super) struct Context<'a> {
     pub(super) token: Option<&'a Secret>,
     pub(super) namespace: Option<&'a str>,
+    pub(super) kind: Kind,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Safe to send again.
+    Plain,
+    /// The same, and a 404 is an answer: it says which version a deleted secret is at.
+    BeforeWrite,
+    /// It makes a token or a credential, so once it may have arrived it is waited for and never repeated.
+    Issuing,
+}
+
+#[derive(Clone, Copy)]
 enum Next {
     Stop,
     /// Ask this node again, after a pause.
@@ -75,34 +88,47 @@ impl Cluster {
             EndpointMiddleware { token: String::new(), version: "v1".into(), wrap: None, namespace: None };
         let endpoint = endpoint.with_middleware(&middleware);
         let (http, nodes) = (self.http.lock().clone(), self.addresses.len());
-        let limit = if nodes > 1 { TIME_PER_NODE } else { TIME_LIMIT };
+        let is_issuing = context.kind == Kind::Issuing;
+        let limit = if is_issuing {
+            ISSUING_LIMIT
+        } else if nodes > 1 {
+            TIME_PER_NODE
+        } else {
+            TIME_LIMIT
+        };
         let (mut node, mut retries, mut moves) = (self.preferred.load(Ordering::Relaxed), 0, 0);
         loop {
             let request = build(&endpoint, &self.addresses[node], context)?;
             let (error, next) = match http.send(request, limit).await {
-                Ok(response) if response.status().is_success() => {
+                Ok(response)
+                    if response.status().is_success()
+                        || (response.status() == 404 && context.kind == Kind::BeforeWrite) =>
+                {
                     return Ok(Secret::new(response.into_body()));
                 }
                 Ok(response) => self.judge(&response),
-                Err(error @ ServiceError::TimedOut(_)) => (Cause::Stalled.because(error), Next::Following),
-                // A pooled socket may have been closed just as it was used.
-                Err(error @ ServiceError::Broken(_)) if retries == 0 => {
-                    (Cause::Unreachable.because(error), Next::Retry)
+                Err(error @ ServiceError::Unreachable(_)) => {
+                    (Cause::Unreachable.because(error), Next::Following)
                 }
-                Err(error) => (Cause::Unreachable.because(error), Next::Following),
+                Err(error @ ServiceError::TimedOut(_)) => (Cause::Stalled.because(error), Next::Following),
+                Err(error @ ServiceError::Broken(_)) => (Cause::Failed.because(error), Next::Retry),
             };
-            match next {
-                Next::Retry if retries < RETRIES => {
+            let may_have_issued = is_issuing && matches!(error.cause(), Cause::Stalled | Cause::Failed);
+            node = match next {
+                Next::Stop => return Err(error),
+                Next::Retry if retries < RETRIES && !may_have_issued => {
                     tokio::time::sleep((FIRST_PAUSE * 2u32.pow(retries)).mul_f64(fastrand::f64())).await;
                     retries += 1;
                     continue;
                 }
-                Next::Following if moves + 1 < nodes => node = (node + 1) % nodes,
-                Next::Node(active) if moves < nodes => node = active,
-                _ => return Err(error),
-            }
-            moves += 1;
+                Next::Retry | Next::Following => (node + 1) % nodes,
+                Next::Node(active) => active,
+            };
             self.preferred.store(node, Ordering::Relaxed);
+            moves += 1;
+            if may_have_issued || moves >= nodes + usize::from(matches!(next, Next::Node(_))) {
+                return Err(error);
+            }
         }
     }
 
@@ -139,7 +165,7 @@ impl Cluster {
                 Cause::Failed.because(format!(
                     "Vault or the system behind its engine failed ({status}); see Vault's log"
                 )),
-                Next::Following,
+                Next::Retry,
             ),
             503 => down("Vault is sealed, or has no active node"),
             status => down(&format!("Vault answered with status {status}")),

@@ -9,20 +9,23 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::cluster::parse;
+use super::cluster::{Kind, parse};
 use super::requests::Post;
-use super::session::{Session, Token};
+use super::session::Session;
 use super::term::Term;
+use super::token::Token;
 use crate::backend::in_time;
 use crate::{Cause, Secret};
 
-/// How long a replaced lease stays valid, for the jobs that already hold it.
-const GRACE: Duration = Duration::from_secs(60);
+const REVOKE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// A 401 does not replace a younger lease, or a target that always says 401 would mint users without end.
-const YOUNGEST_REJECTED: Duration = Duration::from_secs(10);
+const YOUNGEST_REJECTED: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-pub(crate) struct Leases(Mutex<Vec<Lease>>);
+pub(crate) struct Leases {
+    held: Mutex<Vec<Lease>>,
+    /// How long a replaced lease stays valid, for the jobs that already have it.
+    grace: Duration,
+}
 
 struct Lease {
     id: String,
@@ -32,7 +35,8 @@ struct Lease {
     /// Vault ends a lease with the token that it was issued to.
     token: Arc<Token>,
     issued: Instant,
-    retired: Option<Instant>,
+    /// Set once it is no longer handed out.
+    revoke_at: Option<Instant>,
 }
 
 /// What an answer says of its lease. The id is empty if there is none.
@@ -47,10 +51,14 @@ pub(super) struct Terms {
 }
 
 impl Leases {
+    pub(super) fn new(grace: Duration) -> Self {
+        Self { held: Mutex::default(), grace }
+    }
+
     pub(crate) fn reuse(&self, location: &Location) -> Option<Arc<Secret>> {
-        let (leases, now) = (self.0.lock(), Instant::now());
-        let serving = leases.iter().find(|lease| lease.retired.is_none() && lease.location == *location)?;
-        (serving.term.is_ample(now) && serving.token.is_ample(now)).then(|| serving.value.clone())
+        let (leases, now) = (self.held.lock(), Instant::now());
+        let serving = leases.iter().find(|lease| lease.revoke_at.is_none() && lease.location == *location)?;
+        (serving.term.is_ample(now) && serving.token.carries_leases(now)).then(|| serving.value.clone())
     }
 
     pub(super) fn add(
@@ -63,14 +71,14 @@ impl Leases {
     ) {
         self.retire(|lease| lease.location == *location);
         let term = Term::new(asked, terms.lease_duration, terms.renewable);
-        self.0.lock().push(Lease {
+        self.held.lock().push(Lease {
             id: terms.lease_id,
             location: location.clone(),
             value,
             term,
             token,
             issued: asked,
-            retired: None,
+            revoke_at: None,
         });
     }
 
@@ -83,21 +91,21 @@ impl Leases {
     }
 
     fn retire(&self, wanted: impl Fn(&Lease) -> bool) -> usize {
-        let mut leases = self.0.lock();
-        let serving = leases.iter_mut().filter(|lease| lease.retired.is_none() && wanted(lease));
-        serving.map(|lease| lease.retired = Some(Instant::now())).count()
+        let mut leases = self.held.lock();
+        let serving = leases.iter_mut().filter(|lease| lease.revoke_at.is_none() && wanted(lease));
+        serving.map(|lease| lease.revoke_at = Some(Instant::now() + self.grace)).count()
     }
 
     /// Renews what is due, revokes what is past its grace, and forgets what has ended.
     pub(super) async fn tend(&self, session: &Session) {
         let now = Instant::now();
         let (due, spent) = {
-            let mut leases = self.0.lock();
-            leases.retain(|lease| !lease.term.has_ended(now));
+            let mut leases = self.held.lock();
+            leases.retain(|lease| !lease.term.has_ended(now) && !lease.token.has_ended(now));
             let is_due =
-                |lease: &&Lease| lease.retired.is_none() && lease.term.renewable && lease.term.due <= now;
+                |lease: &&Lease| lease.revoke_at.is_none() && lease.term.renewable && lease.term.due <= now;
             let due: Vec<_> = leases.iter().filter(is_due).map(|lease| lease.id.clone()).collect();
-            let is_spent = |lease: &Lease| lease.retired.is_some_and(|since| now >= since + GRACE);
+            let is_spent = |lease: &Lease| lease.revoke_at.is_some_and(|due| now >= due);
             (
                 due,
                 leases
@@ -116,14 +124,15 @@ impl Leases {
     async fn renew(&self, id: &str, session: &Session) {
         let asked = Instant::now();
         let answer =
-            in_time(session.call_once(Post("sys/leases/renew".into(), json!({ "lease_id": id })))).await;
-        let renewal = answer.and_then(|answer| parse::<Terms>(&answer));
-        let mut leases = self.0.lock();
+            in_time(session.call(Kind::Plain, || Post("sys/leases/renew".into(), json!({ "lease_id": id }))))
+                .await;
+        let renewal = answer.and_then(|(answer, _)| parse::<Terms>(&answer));
+        let mut leases = self.held.lock();
         let Some(lease) = leases.iter_mut().find(|lease| lease.id == id) else { return };
         match renewal {
             Ok(terms) => lease.term = lease.term.renewed(asked, terms.lease_duration),
             // Vault no longer knows it: someone has revoked it.
-            Err(error) if error.cause() == Cause::Invalid => lease.retired = Some(asked),
+            Err(error) if error.cause() == Cause::Invalid => lease.revoke_at = Some(asked),
             Err(error) => {
                 tracing::warn!("the lease on {} cannot be renewed: {error}", lease.location);
                 lease.term = lease.term.postponed(Instant::now());
@@ -132,18 +141,23 @@ impl Leases {
     }
 
     pub(super) async fn revoke_all(&self, session: &Session) {
-        let ids: Vec<_> = self.0.lock().iter().map(|lease| lease.id.clone()).collect();
+        let ids: Vec<_> = self.held.lock().iter().map(|lease| lease.id.clone()).collect();
         join_all(ids.iter().map(|id| self.revoke(id, session))).await;
     }
 
     /// The id goes in the path, where a policy can hold the right to one engine's leases.
     async fn revoke(&self, id: &str, session: &Session) {
-        let revoked =
-            in_time(session.call_once(Post(format!("sys/leases/revoke/{id}"), json!({ "sync": true }))))
-                .await;
-        let lease = self.0.lock().extract_if(.., |lease| lease.id == id).next();
-        if let (Err(error), Some(lease)) = (revoked, lease) {
-            tracing::warn!("the lease on {} was not revoked, and is left to expire: {error}", lease.location);
+        let revoked = in_time(
+            session.call(Kind::Plain, || Post(format!("sys/leases/revoke/{id}"), json!({ "sync": true }))),
+        )
+        .await;
+        let mut leases = self.held.lock();
+        let Some(mut lease) = leases.extract_if(.., |lease| lease.id == id).next() else { return };
+        let Err(error) = revoked else { return };
+        tracing::warn!("the lease on {} was not revoked: {error}", lease.location);
+        if !matches!(error.cause(), Cause::Denied | Cause::Invalid) {
+            lease.revoke_at = Some(Instant::now() + REVOKE_AGAIN_AFTER);
+            leases.push(lease);
         }
     }
 }

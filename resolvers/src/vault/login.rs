@@ -4,8 +4,9 @@ use legate_dial::Dialer;
 use legate_policy::VaultAuth;
 use serde_json::{Value, json};
 
+use super::pause::Growth;
 use super::requests::Post;
-use crate::{Cause, StoreError, read_credential_file};
+use crate::{Cause, Secret, StoreError};
 
 /// The method's name in messages, which is also where it is usually mounted.
 pub(super) fn method_name(auth: &VaultAuth) -> &'static str {
@@ -19,12 +20,32 @@ pub(super) fn method_name(auth: &VaultAuth) -> &'static str {
     }
 }
 
-pub(super) async fn request(auth: &VaultAuth, dialer: &Dialer) -> Result<Post, StoreError> {
-    let from_file = match auth.file() {
-        Some(file) => Some(read_credential_file(file).await?),
-        None => None,
-    };
-    let proof = from_file.as_ref().map(|secret| String::from_utf8_lossy(secret.expose()));
+/// Why the login at `path` failed, and how to space out the next ones.
+pub(super) fn explain(auth: &VaultAuth, path: &str, error: StoreError) -> (StoreError, Growth) {
+    if !matches!(error.cause(), Cause::Denied | Cause::Invalid | Cause::NotFound) {
+        return (error.about("logging in"), Growth::GENTLE);
+    }
+    let refused = format!(
+        "Vault refused the {} login at {path}; check the mount, the role and the credential",
+        method_name(auth)
+    );
+    match auth {
+        VaultAuth::Approle { .. } => (
+            Cause::Denied
+                .because(format!("{refused}, and that `vault read sys/locked-users` does not list the role")),
+            Growth::SHORT_OF_LOCKOUT,
+        ),
+        _ => (Cause::Denied.because(refused), Growth::GENTLE),
+    }
+}
+
+/// `proof` is what the method's file holds, if it has one.
+pub(super) async fn request(
+    auth: &VaultAuth,
+    proof: Option<&Secret>,
+    dialer: &Dialer,
+) -> Result<Post, StoreError> {
+    let proof = proof.map(|secret| String::from_utf8_lossy(secret.expose()));
     let (mount, mut body) = match auth {
         VaultAuth::Token { .. } => return Err(Cause::Failed.because("a token needs no login")),
         VaultAuth::Approle { role_id, mount, .. } => {

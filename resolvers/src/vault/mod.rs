@@ -4,9 +4,11 @@ mod cluster;
 mod leases;
 mod login;
 mod mounts;
+mod pause;
 mod requests;
 mod session;
 mod term;
+mod token;
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -20,12 +22,12 @@ use tokio::task::AbortHandle;
 use vaultrs::api::kv1::requests::GetSecretRequest;
 use vaultrs::api::kv2::requests::ReadSecretRequest;
 
-use self::cluster::{Data, parse};
+use self::cluster::{Data, Kind, parse};
 use self::leases::{Leases, Terms};
 use self::mounts::{Engine, Mount, Mounts};
 use self::requests::Post;
 use self::session::Session;
-use crate::backend::{Fetched, in_time};
+use crate::backend::{Fetched, TIME_LIMIT};
 use crate::{Cause, Secret, StoreError};
 
 /// Fine enough for the shortest term that Vault grants, which is a second.
@@ -42,7 +44,7 @@ pub(crate) struct Vault {
 #[derive(Deserialize)]
 struct Versioned<'a> {
     #[serde(borrow)]
-    data: &'a RawValue,
+    data: Option<&'a RawValue>,
     #[serde(default)]
     metadata: Metadata,
 }
@@ -53,11 +55,11 @@ struct Metadata {
 }
 
 impl Vault {
-    pub(crate) fn new(config: &VaultStore, dialer: &Dialer) -> Arc<Self> {
+    pub(crate) fn new(config: &VaultStore, dialer: &Dialer, longest_job: Duration) -> Arc<Self> {
         Arc::new(Self {
             session: Session::new(config, dialer),
             mounts: Mounts::default(),
-            leases: Leases::default(),
+            leases: Leases::new(longest_job),
             tender: OnceLock::new(),
         })
     }
@@ -80,7 +82,10 @@ impl Vault {
 
     async fn read_in(&self, mount: &Mount, location: &Location) -> Result<Fetched, StoreError> {
         match (mount.engine, location.selector()) {
-            (Engine::KvV2, _) => Ok(self.read_versioned(mount, location).await?.0.into()),
+            (Engine::KvV2, _) => {
+                let (fields, _) = self.read_versioned(mount, location, Kind::Plain).await?;
+                fields.map(Fetched::from).ok_or_else(|| Cause::NotFound.because("that version is deleted"))
+            }
             (_, Selector::Current) => self.read_plain(mount, location).await,
             _ => {
                 Err(Cause::Invalid
@@ -89,7 +94,13 @@ impl Vault {
         }
     }
 
-    async fn read_versioned(&self, mount: &Mount, location: &Location) -> Result<(Secret, u64), StoreError> {
+    /// The fields, unless they are deleted, and the version.
+    async fn read_versioned(
+        &self,
+        mount: &Mount,
+        location: &Location,
+        kind: Kind,
+    ) -> Result<(Option<Secret>, u64), StoreError> {
         let version =
             if let Selector::Version(version) = location.selector() { version.parse().ok() } else { None };
         let request = || ReadSecretRequest {
@@ -97,16 +108,19 @@ impl Vault {
             path: mount.relative(location.path()).into(),
             version,
         };
-        let (answer, _) = self.session.call(request).await?;
-        let secret = parse::<Data<Versioned>>(&answer)?.data;
-        Ok((Secret::new(secret.data.get()), secret.metadata.version))
+        let (answer, _) = self.session.call(kind, request).await?;
+        let secret = parse::<Data<Option<Versioned>>>(&answer)?.data;
+        Ok(secret.map_or((None, 0), |secret| {
+            (secret.data.map(|fields| Secret::new(fields.get())), secret.metadata.version)
+        }))
     }
 
     async fn read_plain(&self, mount: &Mount, location: &Location) -> Result<Fetched, StoreError> {
         let asked = Instant::now();
         let request =
             || GetSecretRequest { mount: mount.path.clone(), path: mount.relative(location.path()).into() };
-        let (answer, token) = self.session.call(request).await?;
+        let kind = if mount.engine == Engine::Other { Kind::Issuing } else { Kind::Plain };
+        let (answer, token) = self.session.call(kind, request).await?;
         let (value, terms) =
             (Arc::new(Secret::new(parse::<Data<&RawValue>>(&answer)?.data.get())), parse::<Terms>(&answer)?);
         if !terms.lease_id.is_empty() {
@@ -147,9 +161,8 @@ impl Vault {
             |old: Option<&Secret>| parse::<serde_json::Value>(&Secret::with_field(old, field, value)?);
         let (path, body) = match mount.engine {
             Engine::KvV2 => {
-                let old = StoreError::if_present(self.read_versioned(mount, location).await)?;
-                let (data, version) =
-                    (merged(old.as_ref().map(|old| &old.0))?, old.as_ref().map_or(0, |old| old.1));
+                let (old, version) = self.read_versioned(mount, location, Kind::BeforeWrite).await?;
+                let data = merged(old.as_ref())?;
                 (
                     format!("{}/data/{}", mount.path, mount.relative(location.path())),
                     json!({ "data": data, "options": { "cas": version } }),
@@ -161,7 +174,7 @@ impl Vault {
             }
             Engine::Other => return Err(Cause::Denied.because("only a KV engine is written")),
         };
-        self.session.call(|| Post(path.clone(), body.clone())).await.map(drop)
+        self.session.call(Kind::Plain, || Post(path.clone(), body.clone())).await.map(drop)
     }
 
     pub(crate) async fn check_login(&self) -> Result<String, StoreError> {
@@ -179,9 +192,7 @@ impl Vault {
     pub(crate) async fn shut_down(&self) {
         self.tender.get().into_iter().for_each(AbortHandle::abort);
         self.leases.revoke_all(&self.session).await;
-        if let Err(error) = in_time(self.session.log_out()).await {
-            tracing::info!("the Vault token was not revoked, and is left to expire: {error}");
-        }
+        tokio::time::timeout(TIME_LIMIT, self.session.log_out()).await.ok();
     }
 }
 

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use vaultrs::api::kv1::requests::GetSecretRequest;
 
-use super::cluster::{Data, parse};
+use super::cluster::{Data, Kind, parse};
 use super::session::Session;
 use crate::{Cause, StoreError};
 
@@ -63,7 +63,7 @@ impl Mounts {
     pub(super) async fn look_up(&self, path: &str, session: &Session) -> Result<Mount, StoreError> {
         let request = || GetSecretRequest { mount: "sys/internal/ui/mounts".into(), path: path.into() };
         let (answer, _) = session
-            .call(request)
+            .call(Kind::Plain, request)
             .await
             .map_err(|error| error.about("finding the engine that is mounted there"))?;
         let description = parse::<Data<Description>>(&answer)?.data;

@@ -1,8 +1,10 @@
 //! The agent's token at Vault: getting one, keeping it alive, and getting the next in good time.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::{OptionFuture, join_all};
 use legate_dial::Dialer;
 use legate_policy::{VaultAuth, VaultStore};
 use parking_lot::Mutex;
@@ -11,27 +13,17 @@ use serde::Deserialize;
 use serde_json::json;
 use vaultrs::api::token::requests::LookupTokenSelfRequest;
 
-use super::cluster::{Cluster, Context, Data, parse};
+use super::cluster::{Cluster, Context, Data, Kind, parse};
 use super::login;
+use super::pause::{Growth, Pause};
 use super::requests::Post;
 use super::term::Term;
+use super::token::Token;
 use crate::{Cause, Secret, StoreError, read_credential_file};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-pub(super) struct Token {
-    value: Secret,
-    /// Unknown for a token from a file, until it has been looked up.
-    term: Mutex<Option<Term>>,
-}
-
-impl Token {
-    /// Its leases end with it, so this is also a condition for reusing them.
-    pub(super) fn is_ample(&self, now: Instant) -> bool {
-        self.term.lock().is_none_or(|term| term.is_ample(now))
-    }
-}
+/// When to ask again about a token from a file that could not be looked up.
+const AFTER_REFUSAL: Duration = Duration::from_secs(60);
+const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 pub(super) struct Session {
     pub(super) cluster: Cluster,
@@ -39,37 +31,19 @@ pub(super) struct Session {
     namespace: Option<String>,
     auth_namespace: Option<String>,
     current: Mutex<Option<Arc<Token>>>,
+    /// Tokens of earlier logins. Each is revoked once no lease and no call holds it.
+    replaced: Mutex<Vec<Arc<Token>>>,
     /// Held across a login, so that all who need one share it.
     logins: tokio::sync::Mutex<Logins>,
 }
 
 #[derive(Default)]
 struct Logins {
-    /// Vault locks a role out after a few bad logins, so a refused one is not repeated at once.
-    refused: Option<(Pause, StoreError)>,
+    /// A failed login is not repeated at once, unless the credential, of which this has a hash, is new.
+    failed: Option<(Pause, u64, StoreError)>,
     /// The platform can cause 403s at will, so the logins that they cause are spaced out.
     after_403: Option<Pause>,
-}
-
-#[derive(Clone, Copy)]
-struct Pause {
-    since: Instant,
-    length: Duration,
-}
-
-impl Pause {
-    /// Twice the last one, unless that is long past.
-    fn after(last: Option<Self>) -> Self {
-        let recent = last.filter(|last| last.since.elapsed() < 2 * LONGEST_PAUSE);
-        Self {
-            since: Instant::now(),
-            length: recent.map_or(FIRST_PAUSE, |last| (last.length * 2).min(LONGEST_PAUSE)),
-        }
-    }
-
-    fn holds(self) -> bool {
-        self.since.elapsed() < self.length
-    }
+    hashes: RandomState,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +77,7 @@ impl Session {
             auth_namespace: below_root(config.auth_namespace.clone().or(namespace.clone())),
             namespace: below_root(namespace),
             current: Mutex::default(),
+            replaced: Mutex::default(),
             logins: Default::default(),
         }
     }
@@ -110,10 +85,12 @@ impl Session {
     /// Calls an engine, and says with which token. After a 403 it tries once more, with a new one.
     pub(super) async fn call<E: Endpoint>(
         &self,
+        kind: Kind,
         endpoint: impl Fn() -> E,
     ) -> Result<(Secret, Arc<Token>), StoreError> {
         let attempt = async |token: Arc<Token>| {
-            self.call_as(endpoint(), &token).await.map(|answer| (answer, token.clone()))
+            let context = Context { token: Some(&token.value), namespace: self.namespace.as_deref(), kind };
+            self.cluster.call(endpoint(), context).await.map(|answer| (answer, token.clone()))
         };
         let token = self.token().await?;
         match attempt(token.clone()).await {
@@ -124,23 +101,14 @@ impl Session {
         }
     }
 
-    /// The same with no second try, for what a policy may well forbid.
-    pub(super) async fn call_once(&self, endpoint: impl Endpoint) -> Result<Secret, StoreError> {
-        self.call_as(endpoint, &*self.token().await?).await
-    }
-
-    async fn call_as(&self, endpoint: impl Endpoint, token: &Token) -> Result<Secret, StoreError> {
-        self.cluster
-            .call(endpoint, Context { token: Some(&token.value), namespace: self.namespace.as_deref() })
-            .await
-    }
-
     async fn token(&self) -> Result<Arc<Token>, StoreError> {
         if let VaultAuth::Token { token_file } = &self.auth {
             let value = read_credential_file(token_file).await?;
             let mut current = self.current.lock();
-            current.take_if(|known| known.value.expose() != value.expose());
-            return Ok(current.get_or_insert_with(|| Arc::new(Token { value, term: None.into() })).clone());
+            current
+                .take_if(|known| known.value.expose() != value.expose())
+                .inspect(|old| old.mark_replaced());
+            return Ok(current.get_or_insert_with(|| Token::new(value, None)).clone());
         }
         let ample = || self.current().filter(|token| token.is_ample(Instant::now()));
         if let Some(token) = ample() {
@@ -150,11 +118,9 @@ impl Session {
         if let Some(token) = ample() {
             return Ok(token);
         }
-        let unexpired = || {
-            self.current()
-                .filter(|token| token.term.lock().is_some_and(|term| !term.has_ended(Instant::now())))
-        };
-        self.log_in(&mut logins).await.or_else(|error| unexpired().ok_or(error))
+        self.log_in(&mut logins)
+            .await
+            .or_else(|error| self.current().filter(|token| !token.has_ended(Instant::now())).ok_or(error))
     }
 
     async fn after_403(&self, refused: &Arc<Token>) -> Result<Option<Arc<Token>>, StoreError> {
@@ -169,47 +135,60 @@ impl Session {
         if logins.after_403.is_some_and(Pause::holds) {
             return Ok(None);
         }
-        logins.after_403 = Some(Pause::after(logins.after_403));
+        logins.after_403 = Some(Pause::after(logins.after_403, Growth::GENTLE));
         self.log_in(&mut logins).await.map(Some)
     }
 
     async fn log_in(&self, logins: &mut Logins) -> Result<Arc<Token>, StoreError> {
-        if let Some((_, refusal)) = logins.refused.as_ref().filter(|(pause, _)| pause.holds()) {
-            return Err(refusal.clone());
+        let proof = OptionFuture::from(self.auth.file().map(read_credential_file)).await.transpose()?;
+        let hash = logins.hashes.hash_one(proof.as_ref().map(Secret::expose));
+        logins.failed.take_if(|(_, failed_with, _)| *failed_with != hash);
+        if let Some((_, _, failure)) = logins.failed.as_ref().filter(|(pause, ..)| pause.holds()) {
+            return Err(failure.clone());
         }
         if matches!(self.auth, VaultAuth::Cert { .. }) {
             self.cluster.drop_sockets();
         }
-        let (request, asked) = (login::request(&self.auth, &self.cluster.dialer).await?, Instant::now());
-        let answer = self
-            .cluster
-            .call(request, Context { token: None, namespace: self.auth_namespace.as_deref() })
-            .await;
-        let grant = match answer.and_then(|answer| parse::<LoggedIn>(&answer)) {
-            Ok(logged_in) => logged_in.auth,
-            Err(error) if matches!(error.cause(), Cause::Denied | Cause::Invalid | Cause::NotFound) => {
-                let method = login::method_name(&self.auth);
-                let refusal = Cause::Denied.because(format!(
-                    "Vault refused the {method} login; check the role, the mount and the credential"
-                ));
-                logins.refused =
-                    Some((Pause::after(logins.refused.take().map(|(pause, _)| pause)), refusal.clone()));
-                return Err(refusal);
-            }
-            Err(error) => return Err(error.about("logging in")),
-        };
-        logins.refused = None;
-        let term = Term::new(asked, grant.lease_duration, grant.renewable);
-        Ok(self
-            .current
+        let (request, asked) =
+            (login::request(&self.auth, proof.as_ref(), &self.cluster.dialer).await?, Instant::now());
+        let (path, context) = (
+            request.0.clone(),
+            Context { token: None, namespace: self.auth_namespace.as_deref(), kind: Kind::Issuing },
+        );
+        let grant =
+            match self.cluster.call(request, context).await.and_then(|answer| parse::<LoggedIn>(&answer)) {
+                Ok(logged_in) => logged_in.auth,
+                // It never arrived, so trying again costs Vault nothing.
+                Err(error) if error.cause() == Cause::Unreachable => return Err(error.about("logging in")),
+                Err(error) => {
+                    let (failure, growth) = login::explain(&self.auth, &path, error);
+                    logins.failed = Some((
+                        Pause::after(logins.failed.take().map(|(pause, ..)| pause), growth),
+                        hash,
+                        failure.clone(),
+                    ));
+                    return Err(failure);
+                }
+            };
+        logins.failed = None;
+        let token = Token::new(
+            Secret::new(grant.client_token),
+            Some(Term::new(asked, grant.lease_duration, grant.renewable)),
+        );
+        self.replaced
             .lock()
-            .insert(Arc::new(Token { value: Secret::new(grant.client_token), term: Some(term).into() }))
-            .clone())
+            .extend(self.current.lock().replace(token.clone()).inspect(|old| old.mark_replaced()));
+        Ok(token)
     }
 
-    /// Renews or replaces the token, if that is due. A replaced one is left to expire, since its
-    /// leases would go with it.
+    /// Revokes the tokens that are done with, and renews or replaces the current one if that is due.
     pub(super) async fn tend(&self) {
+        let unused: Vec<_> =
+            self.replaced.lock().extract_if(.., |token| Arc::strong_count(token) == 1).collect();
+        tokio::join!(self.revoke(unused), self.keep_alive());
+    }
+
+    async fn keep_alive(&self) {
         let Some(token) = self.current() else { return };
         let (known, now) = (*token.term.lock(), Instant::now());
         if known.is_some_and(|term| now < term.due) {
@@ -225,12 +204,12 @@ impl Session {
         let now = Instant::now();
         *token.term.lock() = Some(tended.unwrap_or_else(|error| match (known, error.cause()) {
             // A token may be barred from looking itself up, and still work.
-            (_, Cause::Denied | Cause::Invalid) if from_file => Term::unknown(now, now + LONGEST_PAUSE),
+            (_, Cause::Denied | Cause::Invalid) if from_file => Term::unknown(now, now + AFTER_REFUSAL),
             (Some(term), _) => {
                 tracing::warn!("the Vault token cannot be kept alive: {error}");
                 term.postponed(now)
             }
-            (None, _) => Term::unknown(now, now + FIRST_PAUSE),
+            (None, _) => Term::unknown(now, now + AFTER_OUTAGE),
         }));
     }
 
@@ -244,9 +223,8 @@ impl Session {
         let asked = Instant::now();
         match self.about_token(Post("auth/token/renew-self".into(), json!({})), token).await {
             Ok(answer) => Ok(term.renewed(asked, parse::<LoggedIn>(&answer)?.auth.lease_duration)),
-            Err(error) if matches!(error.cause(), Cause::Denied | Cause::Invalid) => {
-                Ok(term.renewed(asked, 0))
-            }
+            Err(error) if error.cause() == Cause::Denied => Ok(term.cut_short(asked)),
+            Err(error) if error.cause() == Cause::Invalid => Ok(term.renewed(asked, 0)),
             Err(error) => Err(error),
         }
     }
@@ -260,11 +238,21 @@ impl Session {
         Ok(())
     }
 
-    /// Revokes the token if it came from a login. One from a file is not ours to end.
-    pub(super) async fn log_out(&self) -> Result<(), StoreError> {
-        let own = self.current.lock().take().filter(|_| !matches!(self.auth, VaultAuth::Token { .. }));
-        let Some(token) = own else { return Ok(()) };
-        self.about_token(Post("auth/token/revoke-self".into(), json!({})), &token).await.map(drop)
+    /// Revokes the tokens that came from logins. One from a file is not ours to end.
+    pub(super) async fn log_out(&self) {
+        let mut own = std::mem::take(&mut *self.replaced.lock());
+        own.extend(self.current.lock().take().filter(|_| !matches!(self.auth, VaultAuth::Token { .. })));
+        self.revoke(own).await;
+    }
+
+    async fn revoke(&self, tokens: Vec<Arc<Token>>) {
+        let revocations = tokens
+            .iter()
+            .map(|token| self.about_token(Post("auth/token/revoke-self".into(), json!({})), token));
+        // Batch tokens cannot be revoked, and a dead one need not be.
+        for error in join_all(revocations).await.into_iter().filter_map(Result::err) {
+            tracing::debug!("a Vault token is left to expire: {error}");
+        }
     }
 
     fn current(&self) -> Option<Arc<Token>> {
@@ -273,7 +261,14 @@ impl Session {
 
     async fn about_token(&self, endpoint: impl Endpoint, token: &Token) -> Result<Secret, StoreError> {
         self.cluster
-            .call(endpoint, Context { token: Some(&token.value), namespace: self.auth_namespace.as_deref() })
+            .call(
+                endpoint,
+                Context {
+                    token: Some(&token.value),
+                    namespace: self.auth_namespace.as_deref(),
+                    kind: Kind::Plain,
+                },
+            )
             .await
     }
 }

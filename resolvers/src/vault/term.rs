@@ -45,6 +45,11 @@ impl Term {
         }
     }
 
+    /// For a token that Vault no longer honours.
+    pub(super) fn cut_short(self, now: Instant) -> Self {
+        Self { ends: now, due: now, renewable: false, ..self }
+    }
+
     /// After a failure: again in a while, and more often as the end nears.
     pub(super) fn postponed(self, now: Instant) -> Self {
         let pause = self.ends.checked_duration_since(now).map_or(LONGEST_PAUSE, |left| left / 4);

@@ -65,7 +65,6 @@ async fn a_profile_assumes_a_role_that_may_read_and_write() {
         .role("secrets", "acme-42", &[READ, "secretsmanager:PutSecretValue", "secretsmanager:CreateSecret"])
         .await;
     moto.check_signatures().await;
-    rig.site.env.clear();
     rig.site.write(
         "aws-credentials",
         format!("[legate]\naws_access_key_id = {}\naws_secret_access_key = {}\n", key.id, key.secret),

@@ -73,6 +73,9 @@ async fn writers_at_once_lose_none_of_each_others_fields() {
         read("kv/data/legate/shared").await["data"],
         json!({ "a": "A", "b": "B", "c": "C", "d": "D", "e": "E" })
     );
+    vault.call(reqwest::Method::DELETE, "kv/data/legate/shared", json!(null)).await.unwrap();
+    put("kv/legate/shared", "f").await;
+    assert_eq!(read("kv/data/legate/shared").await["data"], json!({ "f": "F" }));
     put("old/app", "a").await;
     put("old/app", "b").await;
     assert_eq!(read("old/app").await, json!({ "a": "A", "b": "B" }));

@@ -23,17 +23,36 @@ pub(super) struct Ceremony {
 
 impl Ceremony {
     /// Checks all that can be checked before anyone walks to a button.
-    pub(super) fn prepare(provider: &'static Provider, secret: &str, device: &DeviceName, directories: &Directories) -> anyhow::Result<Self> {
-        let (directory, reference) = (directories.config(), secret.parse::<SecretRef>().map_err(|why| anyhow!(why))?);
+    pub(super) fn prepare(
+        provider: &'static Provider,
+        secret: &str,
+        device: &DeviceName,
+        directories: &Directories,
+    ) -> anyhow::Result<Self> {
+        let (directory, reference) =
+            (directories.config(), secret.parse::<SecretRef>().map_err(|why| anyhow!(why))?);
         let config = directory.agent()?;
         config.check_reference(&reference).map_err(|why| anyhow!(why))?;
         let location = reference.location();
-        let is_writable = config.stores.get(location.store()).is_some_and(|store| store.may_write(location.path()));
-        ensure!(is_writable, "{reference} is not under its store's `writable` list; add it there, in agent.toml");
+        let is_writable =
+            config.stores.get(location.store()).is_some_and(|store| store.may_write(location.path()));
+        ensure!(
+            is_writable,
+            "{reference} is not under its store's `writable` list; add it there, in agent.toml"
+        );
         let connection = device.as_str().replace(['.', '_'], "-");
-        ensure!(connection.len() <= 40, "the connection is named after the device, so give a --name of at most 40 characters");
+        ensure!(
+            connection.len() <= 40,
+            "the connection is named after the device, so give a --name of at most 40 characters"
+        );
         let (_, stores) = ways_out(&directory, &config, Caller::Admin)?;
-        Ok(Self { provider, device: device.clone(), reference, stores, connection_file: directory.connection_file(&connection) })
+        Ok(Self {
+            provider,
+            device: device.clone(),
+            reference,
+            stores,
+            connection_file: directory.connection_file(&connection),
+        })
     }
 
     /// `rules` hold the device, with the pin that the admin has just accepted.
@@ -41,9 +60,13 @@ impl Ceremony {
         let device = rules.devices.get(self.device.as_str()).context("the device is not in the allowlist")?;
         let PinSource::Explicit(pin) = device.pin else { bail!("the device has no explicit pin") };
         let stored = async {
-            self.stores.check_login(self.reference.location().store()).await.map_err(|error| error.to_string())?;
+            self.stores
+                .check_login(self.reference.location().store())
+                .await
+                .map_err(|error| error.to_string())?;
             output::line(self.provider.instruction);
-            let key = legate_executor::exchange(self.provider, &rules.allowlist, device, pin, patience).await?;
+            let key =
+                legate_executor::exchange(self.provider, &rules.allowlist, device, pin, patience).await?;
             self.stores.write(&self.reference, &key).await.map_err(|error| error.to_string())
         };
         let stored = stored.await;
@@ -68,11 +91,17 @@ impl Ceremony {
         );
         let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
         if let Err(error) = folder.and_then(|()| legate_policy::save(file, text.as_bytes(), 0o644)) {
-            output::note("not saved", format!("{} cannot be written ({error}); commit this in its place", file.display()));
+            output::note(
+                "not saved",
+                format!("{} cannot be written ({error}); commit this in its place", file.display()),
+            );
             text.lines().for_each(output::line);
             return REFUSED.into();
         }
-        output::line(format!("Wrote {}, which lets the platform read. Writes need a [[standing]] entry there.", file.display()));
+        output::line(format!(
+            "Wrote {}, which lets the platform read. Writes need a [[standing]] entry there.",
+            file.display()
+        ));
         ExitCode::SUCCESS
     }
 }

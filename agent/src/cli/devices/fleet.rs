@@ -19,14 +19,24 @@ pub(super) struct Wanted {
 
 impl Wanted {
     /// `address` may have a port, and may be written as a URL.
-    pub(super) fn new(address: &str, port: Option<u16>, name: Option<DeviceName>, fingerprint: Option<Pin>) -> Result<Self, &'static str> {
+    pub(super) fn new(
+        address: &str,
+        port: Option<u16>,
+        name: Option<DeviceName>,
+        fingerprint: Option<Pin>,
+    ) -> Result<Self, &'static str> {
         let address = address.trim_start_matches("https://").trim_end_matches('/');
-        let (ip, own_port) = address.parse::<SocketAddr>().map_or_else(|_| (address.trim_matches(['[', ']']).to_owned(), None), |socket| (socket.ip().to_string(), Some(socket.port())));
+        let (ip, own_port) = address.parse::<SocketAddr>().map_or_else(
+            |_| (address.trim_matches(['[', ']']).to_owned(), None),
+            |socket| (socket.ip().to_string(), Some(socket.port())),
+        );
         if own_port.zip(port).is_some_and(|(own, column)| own != column) {
             return Err("the address has another port than the `port` column; keep one");
         }
         let origin = ip.parse::<DeviceAddress>()?.origin(own_port.or(port).unwrap_or(443))?;
-        let by_address = || format!("device-{}", origin.authority().replace(['[', ']'], "").replace(['.', ':'], "-")).parse();
+        let by_address = || {
+            format!("device-{}", origin.authority().replace(['[', ']'], "").replace(['.', ':'], "-")).parse()
+        };
         Ok(Self { name: name.map_or_else(by_address, Ok)?, origin, fingerprint })
     }
 }
@@ -46,7 +56,12 @@ impl Column {
             "name" | "device" | "devicename" | "hostname" => Some(Self::Name),
             "port" => Some(Self::Port),
             // Any column that looks like one must be checked, or it would be silently unverified.
-            other if ["fingerprint", "thumbprint", "sha256"].iter().any(|word| other.contains(word)) || other == "pin" => Some(Self::Fingerprint),
+            other
+                if ["fingerprint", "thumbprint", "sha256"].iter().any(|word| other.contains(word))
+                    || other == "pin" =>
+            {
+                Some(Self::Fingerprint)
+            }
             _ => None,
         }
     }
@@ -54,24 +69,48 @@ impl Column {
 
 pub(super) fn read(file: &Path) -> anyhow::Result<Vec<Wanted>> {
     let named = file.display();
-    ensure!(std::fs::metadata(file).with_context(|| format!("cannot read {named}"))?.len() <= MAX_FILE_BYTES, "{named} is over 8 MiB");
+    ensure!(
+        std::fs::metadata(file).with_context(|| format!("cannot read {named}"))?.len() <= MAX_FILE_BYTES,
+        "{named} is over 8 MiB"
+    );
     let rows = legate_policy::read_table(std::fs::read(file)?).map_err(|why| anyhow!("{named}: {why}"))?;
     let columns_of = |row: &Row| row.cells.iter().map(|cell| Column::headed(cell)).collect::<Vec<_>>();
-    let is_bare_list = rows.iter().all(|row| row.cells.len() == 1) && rows.first().is_some_and(|row| row.cells[0].parse::<IpAddr>().is_ok());
+    let is_bare_list = rows.iter().all(|row| row.cells.len() == 1)
+        && rows.first().is_some_and(|row| row.cells[0].parse::<IpAddr>().is_ok());
     let (columns, body) = match rows.iter().position(|row| columns_of(row).contains(&Some(Column::Address))) {
         Some(header) => (columns_of(&rows[header]), &rows[header + 1..]),
         None if is_bare_list => (vec![Some(Column::Address)], &rows[..]),
-        None => bail!("{named} has no column headed `address`; start it with a row such as: name,address,port,fingerprint"),
+        None => bail!(
+            "{named} has no column headed `address`; start it with a row such as: name,address,port,fingerprint"
+        ),
     };
-    let is_repeated = |(index, column): (usize, &Option<Column>)| column.is_some() && columns[..index].contains(column);
-    ensure!(!columns.iter().enumerate().any(is_repeated), "{named} has two columns for the name, address, port or fingerprint; rename one");
+    let is_repeated =
+        |(index, column): (usize, &Option<Column>)| column.is_some() && columns[..index].contains(column);
+    ensure!(
+        !columns.iter().enumerate().any(is_repeated),
+        "{named} has two columns for the name, address, port or fingerprint; rename one"
+    );
     ensure!(!body.is_empty(), "{named} lists no device");
-    body.iter().map(|row| wanted(row, &columns).map_err(|why| anyhow!("{named}:{}: {why}", row.line))).collect()
+    body.iter()
+        .map(|row| wanted(row, &columns).map_err(|why| anyhow!("{named}:{}: {why}", row.line)))
+        .collect()
 }
 
 fn wanted(row: &Row, columns: &[Option<Column>]) -> Result<Wanted, &'static str> {
-    let cell = |column| row.cells.get(columns.iter().position(|found| *found == Some(column))?).filter(|cell| !cell.is_empty());
-    let port = cell(Column::Port).map(|port| port.parse().map_err(|_| "a port is a number from 1 to 65535")).transpose()?;
-    let (name, fingerprint) = (cell(Column::Name).map(|name| name.parse()), cell(Column::Fingerprint).map(|pin| pin.parse()));
-    Wanted::new(cell(Column::Address).ok_or("the address is missing")?, port, name.transpose()?, fingerprint.transpose()?)
+    let cell = |column| {
+        row.cells
+            .get(columns.iter().position(|found| *found == Some(column))?)
+            .filter(|cell| !cell.is_empty())
+    };
+    let port = cell(Column::Port)
+        .map(|port| port.parse().map_err(|_| "a port is a number from 1 to 65535"))
+        .transpose()?;
+    let (name, fingerprint) =
+        (cell(Column::Name).map(|name| name.parse()), cell(Column::Fingerprint).map(|pin| pin.parse()));
+    Wanted::new(
+        cell(Column::Address).ok_or("the address is missing")?,
+        port,
+        name.transpose()?,
+        fingerprint.transpose()?,
+    )
 }

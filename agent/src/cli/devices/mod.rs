@@ -61,8 +61,16 @@ async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCo
     } else {
         let width = devices.iter().map(|device| device.name.len()).max().unwrap_or(0);
         for device in &devices {
-            let (kind, state) = (if device.first_use { "first-use" } else { "explicit" }, device.trouble().or(device.pin.clone()));
-            output::line(format!("{:<width$}  {:<21}  {kind:<9}  {}", device.name, device.address, state.unwrap_or_default()));
+            let (kind, state) = (
+                if device.first_use { "first-use" } else { "explicit" },
+                device.trouble().or(device.pin.clone()),
+            );
+            output::line(format!(
+                "{:<width$}  {:<21}  {kind:<9}  {}",
+                device.name,
+                device.address,
+                state.unwrap_or_default()
+            ));
         }
     }
     Ok(ExitCode::SUCCESS)

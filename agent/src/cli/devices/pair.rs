@@ -51,19 +51,29 @@ pub(in crate::cli) struct Arguments {
 
 fn provider(name: &str) -> Result<&'static Provider, String> {
     let known = || Provider::ALL.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ");
-    Provider::ALL.iter().find(|provider| provider.name.eq_ignore_ascii_case(name)).ok_or_else(|| format!("choose one of: {}", known()))
+    Provider::ALL
+        .iter()
+        .find(|provider| provider.name.eq_ignore_ascii_case(name))
+        .ok_or_else(|| format!("choose one of: {}", known()))
 }
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let wanted = match (&arguments.from, &arguments.address) {
         (Some(file), _) => fleet::read(file)?,
         (None, address) => {
-            let one = Wanted::new(address.as_deref().unwrap_or_default(), None, arguments.name.clone(), arguments.fingerprint);
+            let one = Wanted::new(
+                address.as_deref().unwrap_or_default(),
+                None,
+                arguments.name.clone(),
+                arguments.fingerprint,
+            );
             vec![one.map_err(|why| anyhow!(why))?]
         }
     };
     let ceremony = arguments.provider.zip(arguments.secret.as_deref()).zip(wanted.first());
-    let ceremony = ceremony.map(|((provider, secret), device)| Ceremony::prepare(provider, secret, &device.name, directories)).transpose()?;
+    let ceremony = ceremony
+        .map(|((provider, secret), device)| Ceremony::prepare(provider, secret, &device.name, directories))
+        .transpose()?;
     let mut allowlist = AllowlistEdit::open(&directories.config())?;
     let rules = allowlist.validate()?;
     refuse_repeats(&wanted)?;
@@ -91,14 +101,18 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         }
     }
     let rules = allowlist.validate()?;
-    let question = format!("Compare with what each device's own console shows. Pin {new} of {}?", wanted.len());
+    let question =
+        format!("Compare with what each device's own console shows. Pin {new} of {}?", wanted.len());
     if new > 0 && !confirm(&question, arguments.yes || all_verified)? {
         return refused("nothing was changed");
     }
     let saved = if new > 0 { edit::apply(allowlist)? } else { ExitCode::SUCCESS };
     match ceremony {
         _ if failed > 0 => Ok(REFUSED.into()),
-        Some(ceremony) => ceremony.hold(&rules, arguments.wait.0).await.map(|held| if held == ExitCode::SUCCESS { saved } else { held }),
+        Some(ceremony) => ceremony
+            .hold(&rules, arguments.wait.0)
+            .await
+            .map(|held| if held == ExitCode::SUCCESS { saved } else { held }),
         None => Ok(saved),
     }
 }
@@ -107,20 +121,27 @@ fn refuse_repeats(wanted: &[Wanted]) -> anyhow::Result<()> {
     let (mut names, mut origins) = (std::collections::HashSet::new(), std::collections::HashSet::new());
     for device in wanted {
         let is_new = names.insert(device.name.as_str()) && origins.insert(&device.origin);
-        ensure!(is_new, "{} at {} repeats an earlier row's name or address; take one out", device.name.as_str(), device.origin.authority());
+        ensure!(
+            is_new,
+            "{} at {} repeats an earlier row's name or address; take one out",
+            device.name.as_str(),
+            device.origin.authority()
+        );
     }
     Ok(())
 }
 
 async fn contact_all(wanted: &[Wanted], rules: &Rules) -> Vec<Result<Shown, String>> {
-    let progress = if wanted.len() > 1 { ProgressBar::new(wanted.len() as u64) } else { ProgressBar::hidden() };
+    let progress =
+        if wanted.len() > 1 { ProgressBar::new(wanted.len() as u64) } else { ProgressBar::hidden() };
     let progress = progress.with_finish(ProgressFinish::AndClear);
     let contact = async |(index, device): (usize, &Wanted)| {
         let shown = legate_executor::first_contact(&rules.allowlist, &device.origin).await;
         progress.inc(1);
         (index, shown)
     };
-    let mut contacts: Vec<_> = stream::iter(wanted.iter().enumerate()).map(contact).buffer_unordered(AT_ONCE).collect().await;
+    let mut contacts: Vec<_> =
+        stream::iter(wanted.iter().enumerate()).map(contact).buffer_unordered(AT_ONCE).collect().await;
     contacts.sort_by_key(|(index, _)| *index);
     contacts.into_iter().map(|(_, shown)| shown).collect()
 }
@@ -130,7 +151,10 @@ fn judge(device: &Wanted, shown: &Shown, rules: &Rules, public_key: bool) -> Res
     if let Some(expected) = device.fingerprint.filter(|&expected| shown.like(expected) != expected) {
         return Err(format!("it shows {}, not the {expected} that was given", shown.like(expected)));
     }
-    let known = rules.devices.iter().find(|known| known.name == device.name.as_str() || known.origin == device.origin);
+    let known = rules
+        .devices
+        .iter()
+        .find(|known| known.name == device.name.as_str() || known.origin == device.origin);
     let Some(known) = known else {
         let as_given = device.fingerprint.unwrap_or(shown.certificate);
         return Ok(Some(if public_key { shown.public_key } else { as_given }));
@@ -138,7 +162,15 @@ fn judge(device: &Wanted, shown: &Shown, rules: &Rules, public_key: bool) -> Res
     let is_same = known.name == device.name.as_str() && known.origin == device.origin;
     match known.pin {
         PinSource::Explicit(pin) if is_same && shown.like(pin) == pin => Ok(None),
-        _ if is_same => Err(format!("it has another pin, or a first-use one; to change that, run `legate devices repin {}`", known.name)),
-        _ => Err(format!("line {} of the allowlist has `{}` at {}; edit that entry, or remove it", known.line, known.name, known.origin.authority())),
+        _ if is_same => Err(format!(
+            "it has another pin, or a first-use one; to change that, run `legate devices repin {}`",
+            known.name
+        )),
+        _ => Err(format!(
+            "line {} of the allowlist has `{}` at {}; edit that entry, or remove it",
+            known.line,
+            known.name,
+            known.origin.authority()
+        )),
     }
 }

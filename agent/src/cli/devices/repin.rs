@@ -28,7 +28,10 @@ impl Repin {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let (name, mut allowlist) = (self.name.as_str(), AllowlistEdit::open(&directories.config())?);
         let rules = allowlist.validate()?;
-        let device = rules.devices.get(name).with_context(|| format!("there is no device `{name}`; see `legate devices list`"))?;
+        let device = rules
+            .devices
+            .get(name)
+            .with_context(|| format!("there is no device `{name}`; see `legate devices list`"))?;
         let old = match device.pin {
             PinSource::Explicit(pin) => Some(pin),
             PinSource::FirstUse => Pins::open(&directories.state_dir)?.saved(name),
@@ -40,7 +43,10 @@ impl Repin {
         output::line(format!("{} shows:", device.origin));
         show(&shown);
         let new = old.map_or(shown.certificate, |old| shown.like(old));
-        output::line(format!("`{name}` is pinned to {}", old.map_or("nothing yet".into(), |old| old.to_string())));
+        output::line(format!(
+            "`{name}` is pinned to {}",
+            old.map_or("nothing yet".into(), |old| old.to_string())
+        ));
         if self.fingerprint.is_some_and(|expected| shown.like(expected) != expected) {
             return refused("that is not the fingerprint that was given; nothing was changed");
         }
@@ -48,7 +54,10 @@ impl Repin {
             output::line("That is the same; nothing needs to change.");
             return Ok(ExitCode::SUCCESS);
         }
-        if !confirm("Its credential will go to whoever holds this certificate. Trust it?", self.yes || self.fingerprint.is_some())? {
+        if !confirm(
+            "Its credential will go to whoever holds this certificate. Trust it?",
+            self.yes || self.fingerprint.is_some(),
+        )? {
             return refused("nothing was changed");
         }
         if device.pin == PinSource::FirstUse {
@@ -72,8 +81,16 @@ impl Forget {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let name = self.name.as_str();
         let old = Pins::open(&directories.state_dir)?.saved(name);
-        ensure!(old.is_some(), "`{name}` has no first-use pin; an explicit one changes with `devices repin`, and goes with `allowlist remove`");
-        if !confirm(&format!("If `{name}` is still in the allowlist, whatever answers there next is trusted. Forget its pin?"), self.yes)? {
+        ensure!(
+            old.is_some(),
+            "`{name}` has no first-use pin; an explicit one changes with `devices repin`, and goes with `allowlist remove`"
+        );
+        if !confirm(
+            &format!(
+                "If `{name}` is still in the allowlist, whatever answers there next is trusted. Forget its pin?"
+            ),
+            self.yes,
+        )? {
             return refused("nothing was changed");
         }
         change(PinChange { device: name, old, new: None, by: "forget" }, directories).await
@@ -81,7 +98,10 @@ impl Forget {
 }
 
 async fn change(change: PinChange<'_>, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let (state, done) = (StateDir::create(&directories.state_dir)?, if change.new.is_some() { "pinned" } else { "forgotten" });
+    let (state, done) = (
+        StateDir::create(&directories.state_dir)?,
+        if change.new.is_some() { "pinned" } else { "forgotten" },
+    );
     change.apply(&state, &Pins::open(state.path())?.into(), &Audit::open(&state)?).await?;
     output::line(done);
     Ok(ExitCode::SUCCESS)

@@ -69,8 +69,12 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
         .filter(|login| login.status == Status::Fail)
         .map(|login| login.subject.clone())
         .collect();
-    findings
-        .extend(logins.into_iter().chain(secrets(&setup, &failed_stores).await).chain(routes(&setup, &directories.state_dir).await));
+    findings.extend(
+        logins
+            .into_iter()
+            .chain(secrets(&setup, &failed_stores).await)
+            .chain(routes(&setup, &directories.state_dir).await),
+    );
     setup.stores.shut_down().await;
     Ok(if report::print(findings, arguments.json) { ExitCode::SUCCESS } else { REFUSED.into() })
 }
@@ -186,7 +190,12 @@ async fn routes(setup: &Setup, state_dir: &Path) -> Vec<Finding> {
     let prober = &Prober { policy: &setup.policy, dialer: &setup.dialer, stores: &setup.stores, pins: &pins };
     let targets = setup.policy.connections().flat_map(|connection| {
         let devices = setup.policy.devices_of(connection).map(|device| (&device.origin, Some(device)));
-        connection.origins.iter().map(|origin| (origin, None)).chain(devices).map(move |target| (connection, target))
+        connection
+            .origins
+            .iter()
+            .map(|origin| (origin, None))
+            .chain(devices)
+            .map(move |target| (connection, target))
     });
     let probes = targets.map(|(connection, (origin, device))| async move {
         let subject = format!("{} to {origin}", connection.name);

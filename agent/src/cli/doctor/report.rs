@@ -68,9 +68,7 @@ pub(super) fn print(mut findings: Vec<Finding>, as_json: bool) -> bool {
     }
     output::line("");
     match first_failure {
-        Some(Finding { step, subject, detail, .. }) => {
-            output::line(format!("Start with {} ({subject}): {detail}", word(step)))
-        }
+        Some(Finding { subject, detail, .. }) => output::line(format!("Start with {subject}: {detail}")),
         None => output::line("Every step works."),
     }
     first_failure.is_none()
