@@ -124,7 +124,12 @@ impl Executor {
     }
 
     /// Each further round takes an edit by the admin, and all are under the job's deadline.
-    async fn under_current_policy(&self, call: &Call, trail: &mut Trail, memory: &mut Lease) -> Result<Answer, Refusal> {
+    async fn under_current_policy(
+        &self,
+        call: &Call,
+        trail: &mut Trail,
+        memory: &mut Lease,
+    ) -> Result<Answer, Refusal> {
         let admitted_with = memory.bytes();
         loop {
             match self.pipeline(call, trail, memory).await {

@@ -54,7 +54,8 @@ impl Executor {
         let credentialed = inject::credential(stripped, &self.services.stores).await?;
 
         // Taken this late so that a slow store or resolver holds up only its own jobs.
-        let _turn = self.slots.turn(&credentialed.origin, credentialed.concurrency(), &call.job.consumer).await;
+        let _turn =
+            self.slots.turn(&credentialed.origin, credentialed.concurrency(), &call.job.consumer).await;
         // A write takes room for its answer beforehand, so that it never runs only to lose it.
         let answer_bytes =
             if credentialed.is_write() { credentialed.connection.max_response_bytes } else { 0 };

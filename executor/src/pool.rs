@@ -70,7 +70,8 @@ impl Pool {
         &self,
         connection: &Arc<Connection>,
         origin: &Origin,
-        client: Option<&ClientPem>, pin: Option<Pin>,
+        client: Option<&ClientPem>,
+        pin: Option<Pin>,
     ) -> PoolKey {
         let client = client
             .map(|pem| self.0.lock().sockets.hasher().hash_one([pem.certificate.expose(), pem.key.expose()]));

@@ -31,25 +31,45 @@ pub struct Prober<'a> {
 impl Prober<'_> {
     /// Takes the steps that a job would, up to the end of the TLS handshake with `origin`, which is that
     /// of `device` if one is given. It says which way that went, or what failed and what to do.
-    pub async fn route(&self, connection: &Connection, origin: &Origin, device: Option<&Device>) -> Result<String, String> {
+    pub async fn route(
+        &self,
+        connection: &Connection,
+        origin: &Origin,
+        device: Option<&Device>,
+    ) -> Result<String, String> {
         let admitted = self.admit_any(connection, origin, device).await?;
         let mut fields = connection.credential.secrets.clone();
         fields.retain(|field, _| [Tls::KEY_FIELD, Tls::CERTIFICATE_FIELD].contains(&field.as_str()));
-        let mut secrets = self.stores.resolve(&fields, Instant::now()).await.map_err(|error| error.to_string())?;
+        let mut secrets =
+            self.stores.resolve(&fields, Instant::now()).await.map_err(|error| error.to_string())?;
         let client = ClientPem::take(&mut secrets, &connection.tls).await?;
         let pinned = device.map(|device| Pinned::of(device, self.pins)).transpose()?;
 
-        let destination = Destination { origin, admitted: &admitted, tls: &connection.tls, client: client.as_ref(), pinned };
+        let destination = Destination {
+            origin,
+            admitted: &admitted,
+            tls: &connection.tls,
+            client: client.as_ref(),
+            pinned,
+        };
         let (_, hop) = destination.open(self.dialer, self.pins).await?;
         let rule = hop.rule_in(&admitted).unwrap_or_default();
         Ok(match (hop, self.dialer.proxy()) {
             _ if device.is_some() => format!("the device `{rule}` matches its pin"),
             (Hop::Address(address), _) => format!("reached directly at {address}, by rule `{rule}`"),
-            (Hop::Proxy, proxy) => format!("reached through the proxy {}, by rule `{rule}`", proxy.map(ToString::to_string).unwrap_or_default()),
+            (Hop::Proxy, proxy) => format!(
+                "reached through the proxy {}, by rule `{rule}`",
+                proxy.map(ToString::to_string).unwrap_or_default()
+            ),
         })
     }
 
-    async fn admit_any(&self, connection: &Connection, origin: &Origin, device: Option<&Device>) -> Result<Admitted, String> {
+    async fn admit_any(
+        &self,
+        connection: &Connection,
+        origin: &Origin,
+        device: Option<&Device>,
+    ) -> Result<Admitted, String> {
         let (allowlist, samples) = (self.policy.allowlist(), self.policy.sample_requests(connection));
         let (mut denial, mut addresses) = (String::new(), Vec::new());
         for (method, path) in &samples {
@@ -69,13 +89,19 @@ impl Prober<'_> {
 /// The certificate at `origin`, by a bare handshake. An address that a deny rule closes is not dialled.
 pub async fn first_contact(allowlist: &Allowlist, origin: &Origin) -> Result<Shown, String> {
     let root = "/".parse().ok();
-    let admitted = allowlist.admit_device(Request { origin, method: Some(Method::Get), path: root.as_ref() }, "");
+    let admitted =
+        allowlist.admit_device(Request { origin, method: Some(Method::Get), path: root.as_ref() }, "");
     Ok(reach::shake_hands(&admitted.map_err(|denial| denial.to_string())?, None).await?.0.shown)
 }
 
 /// Takes `call` through gates 1 to 6, with `addresses` in place of DNS if any are given. No store or
 /// target is touched, and no limit is counted. On a refusal it also gives the local detail.
-pub async fn rehearse(policy: &Arc<Policy>, pins: &Pins, call: &Call, addresses: &[IpAddr]) -> (JobFacts, Result<(), (Failure, String)>) {
+pub async fn rehearse(
+    policy: &Arc<Policy>,
+    pins: &Pins,
+    call: &Call,
+    addresses: &[IpAddr],
+) -> (JobFacts, Result<(), (Failure, String)>) {
     let (mut facts, counters) = (JobFacts::default(), Counters::default());
     let gates = async {
         let shaped = shape::check(call, &mut facts)?;

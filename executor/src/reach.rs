@@ -44,15 +44,26 @@ pub(crate) struct Pinned<'a> {
 impl<'a> Pinned<'a> {
     /// No job ever takes a pin, or the platform would choose the moment of the first contact.
     pub(crate) fn of(device: &'a Device, pins: &Pins) -> Result<Self, Refusal> {
-        let detail = || format!("the device `{}` has no pin yet; the running agent takes it once the device answers", device.name);
-        Ok(Self { device, pin: pins.of(device).ok_or_else(|| Refusal::new(Code::NotApproved, "unpinned", detail()))? })
+        let detail = || {
+            format!(
+                "the device `{}` has no pin yet; the running agent takes it once the device answers",
+                device.name
+            )
+        };
+        Ok(Self {
+            device,
+            pin: pins.of(device).ok_or_else(|| Refusal::new(Code::NotApproved, "unpinned", detail()))?,
+        })
     }
 
     pub(crate) fn accept(self, handshake: Unpinned) -> Result<Stream, Refusal> {
         let (name, pin) = (&self.device.name, self.pin);
         handshake.accept(pin).map_err(|shown| {
             let remedy = format!("if its certificate was replaced, run `legate devices repin {name}`");
-            Refusal::plain(Code::PinMismatch, format!("the device `{name}` is pinned to {pin} but shows {shown}; {remedy}"))
+            Refusal::plain(
+                Code::PinMismatch,
+                format!("the device `{name}` is pinned to {pin} but shows {shown}; {remedy}"),
+            )
         })
     }
 }
@@ -66,9 +77,12 @@ pub(crate) struct ClientPem {
 impl ClientPem {
     /// Takes them out of the connection's `secrets`, since they go into no request.
     pub(crate) async fn take(secrets: &mut Vec<(&str, Secret)>, tls: &Tls) -> Result<Option<Self>, Refusal> {
-        let mut take = |field| secrets.extract_if(.., |(name, _)| *name == field).next().map(|(_, secret)| secret);
+        let mut take =
+            |field| secrets.extract_if(.., |(name, _)| *name == field).next().map(|(_, secret)| secret);
         let certificate = match tls.client_cert_file() {
-            Some(file) => Some(Secret::new(&legate_dial::read_small_file(file).await.map_err(unusable_certificate)?[..])),
+            Some(file) => Some(Secret::new(
+                &legate_dial::read_small_file(file).await.map_err(unusable_certificate)?[..],
+            )),
             None => take(Tls::CERTIFICATE_FIELD),
         };
         Ok(certificate.zip(take(Tls::KEY_FIELD)).map(|(certificate, key)| Self { certificate, key }))
@@ -85,7 +99,12 @@ pub(crate) async fn addresses(allowlist: &Allowlist, request: Request<'_>) -> Re
 }
 
 /// The allowlist's answer for a request to `device` or, with none, to one of `addresses`.
-pub(crate) fn admit<'a>(allowlist: &'a Allowlist, request: Request<'_>, device: Option<&Device>, addresses: &[IpAddr]) -> Result<Admitted, Verdict<'a>> {
+pub(crate) fn admit<'a>(
+    allowlist: &'a Allowlist,
+    request: Request<'_>,
+    device: Option<&Device>,
+    addresses: &[IpAddr],
+) -> Result<Admitted, Verdict<'a>> {
     match device {
         Some(device) => allowlist.admit_device(request, &device.name),
         None => allowlist.admit(request, addresses),
@@ -114,7 +133,10 @@ impl Destination<'_> {
         let host = self.origin.host().to_string();
         let (stream, hop) = match self.admitted.proxy_rule() {
             Some(_) => (dialer.tunnel(&host, self.origin.port()).await.map_err(refusal)?, Hop::Proxy),
-            None => legate_dial::connect(self.admitted.addresses()).await.map(|(stream, address)| (stream, Hop::Address(address))).map_err(refusal)?,
+            None => legate_dial::connect(self.admitted.addresses())
+                .await
+                .map(|(stream, address)| (stream, Hop::Address(address)))
+                .map_err(refusal)?,
         };
         match self.origin.scheme() {
             Scheme::Https => Ok((tls.handshake(&host, stream).await.map_err(refusal)?, hop)),
@@ -124,7 +146,10 @@ impl Destination<'_> {
 }
 
 /// A TLS handshake with a device, and nothing more.
-pub(crate) async fn shake_hands(admitted: &Admitted, identity: Option<&Identity>) -> Result<(Unpinned, Hop), Refusal> {
+pub(crate) async fn shake_hands(
+    admitted: &Admitted,
+    identity: Option<&Identity>,
+) -> Result<(Unpinned, Hop), Refusal> {
     let (stream, address) = legate_dial::connect(admitted.addresses()).await.map_err(refusal)?;
     Ok((Unpinned::handshake(stream, address.ip(), identity).await.map_err(refusal)?, Hop::Address(address)))
 }
@@ -138,6 +163,8 @@ fn refusal(error: DialError) -> Refusal {
         DialError::Tls { .. } => Refusal::plain(Code::TlsFailed, error),
         DialError::Dns { .. } => Refusal::new(Code::FetchFailed, "dns", error),
         DialError::Proxy { .. } | DialError::NoProxy => Refusal::new(Code::FetchFailed, "proxy", error),
-        DialError::Connect { .. } | DialError::PlainText { .. } => Refusal::new(Code::FetchFailed, "connect", error),
+        DialError::Connect { .. } | DialError::PlainText { .. } => {
+            Refusal::new(Code::FetchFailed, "connect", error)
+        }
     }
 }

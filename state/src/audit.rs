@@ -115,10 +115,7 @@ impl Audit {
         let mut torn = self.torn.lock();
         let mut line = Vec::with_capacity(512);
         line.extend((*torn && ends_mid_line(&self.file)?).then_some(b'\n'));
-        serde_json::to_writer(
-            &mut line,
-            &Line { v: FORMAT_VERSION, time: Timestamp::now(), event, facts },
-        )?;
+        serde_json::to_writer(&mut line, &Line { v: FORMAT_VERSION, time: Timestamp::now(), event, facts })?;
         line.push(b'\n');
         let written = (&*self.file).write_all(&line);
         *torn = written.is_err();

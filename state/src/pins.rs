@@ -39,7 +39,11 @@ impl Pins {
     /// Reads the pins of a state directory, which need not exist. A damaged file is an error, since
     /// starting afresh would trust whoever answers now.
     pub fn open(state_dir: &Path) -> Result<Self, StateError> {
-        let pins = Self { file: Self::file_in(state_dir), first_use: RwLock::default(), mismatches: Mutex::default() };
+        let pins = Self {
+            file: Self::file_in(state_dir),
+            first_use: RwLock::default(),
+            mismatches: Mutex::default(),
+        };
         pins.refresh().map(|()| pins)
     }
 
@@ -66,13 +70,22 @@ impl Pins {
         let parse = |(name, saved): (String, Saved)| Ok((name, saved.pin.parse().map_err(damaged)?));
         // Held while reading, so that an older reading never replaces a newer one.
         let mut first_use = self.first_use.write();
-        *first_use = self.read().and_then(|file| file.pins.into_iter().map(parse).collect()).map_err(StateError::at(&self.file))?;
+        *first_use = self
+            .read()
+            .and_then(|file| file.pins.into_iter().map(parse).collect())
+            .map_err(StateError::at(&self.file))?;
         Ok(())
     }
 
     /// Changes the pin under `name` from `old` to `new`, on the disk first. It says whether `old` was
     /// still the one there; if not, nothing changes.
-    pub fn replace(&self, state: &StateDir, name: &str, old: Option<Pin>, new: Option<Pin>) -> Result<bool, StateError> {
+    pub fn replace(
+        &self,
+        state: &StateDir,
+        name: &str,
+        old: Option<Pin>,
+        new: Option<Pin>,
+    ) -> Result<bool, StateError> {
         let change = || {
             let lock = state.open("pins.lock")?;
             lock.lock()?;
@@ -80,7 +93,9 @@ impl Pins {
             if file.pins.remove(name).and_then(|saved| saved.pin.parse().ok()) != old {
                 return Ok(false);
             }
-            file.pins.extend(new.map(|pin| (name.to_owned(), Saved { pin: pin.to_string(), taken_at: Timestamp::now() })));
+            file.pins.extend(
+                new.map(|pin| (name.to_owned(), Saved { pin: pin.to_string(), taken_at: Timestamp::now() })),
+            );
             legate_policy::save(&self.file, &serde_json::to_vec_pretty(&file)?, 0o600).map(|()| true)
         };
         let changed = change().map_err(StateError::at(&self.file))?;
@@ -90,7 +105,11 @@ impl Pins {
     /// Notes what a device that has the pin `expected` showed in its last handshake.
     pub fn note_shown(&self, name: &str, expected: Pin, shown: Pin) {
         let mut mismatches = self.mismatches.lock();
-        if shown == expected { mismatches.remove(name) } else { mismatches.insert(name.to_owned(), (expected, shown)) };
+        if shown == expected {
+            mismatches.remove(name)
+        } else {
+            mismatches.insert(name.to_owned(), (expected, shown))
+        };
     }
 
     /// What `device` last showed in place of its present pin.
@@ -101,7 +120,9 @@ impl Pins {
 
     fn read(&self) -> io::Result<PinsFile> {
         match std::fs::read(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(PinsFile { version: FORMAT_VERSION, pins: BTreeMap::new() }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(PinsFile { version: FORMAT_VERSION, pins: BTreeMap::new() })
+            }
             read => match serde_json::from_slice::<PinsFile>(&read?).map_err(damaged)? {
                 file if file.version == FORMAT_VERSION => Ok(file),
                 _ => Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it")),

@@ -132,6 +132,11 @@ impl Origin {
         self.shared.routes.lock().push((prefix.to_owned(), Arc::new(handler)));
     }
 
+    /// Sockets from now on get this certificate. Open ones stay as they are.
+    pub fn set_tls(&self, tls: Arc<ServerConfig>) {
+        *self.shared.tls.lock() = Some(tls);
+    }
+
     pub fn release(&self) {
         self.shared.released.send_replace(true);
     }

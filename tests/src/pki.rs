@@ -42,6 +42,43 @@ impl Pki {
 }
 
 impl Identity {
+    /// As devices come: self-signed, with no name that a client would accept, marked as a CA, and expired.
+    pub fn of_device() -> Self {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, "device\u{1b}[2J");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        Self { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+    }
+
+    /// The same key under a new certificate.
+    pub fn renewed(&self) -> Self {
+        let certificate =
+            CertificateParams::default().self_signed(&KeyPair::from_pem(&self.key).unwrap()).unwrap().pem();
+        Self { certificate, key: self.key.clone() }
+    }
+
+    pub fn pin(&self) -> String {
+        format!("sha256:{}", hex::encode(legate_protocol::sha256(&self.chain_and_key().0[0])))
+    }
+
+    /// A server that shows this certificate but signs with the key of `signer`, in one version of TLS.
+    pub fn server_signing_with(
+        &self,
+        signer: &Self,
+        version: &'static rustls::SupportedProtocolVersion,
+    ) -> Arc<ServerConfig> {
+        let provider = server_builder().crypto_provider().clone();
+        let key = provider.key_provider.load_private_key(signer.chain_and_key().1).unwrap();
+        let shown = rustls::sign::SingleCertAndKey::from(rustls::sign::CertifiedKey::new(
+            self.chain_and_key().0,
+            key,
+        ));
+        let builder =
+            ServerConfig::builder_with_provider(provider).with_protocol_versions(&[version]).unwrap();
+        builder.with_no_client_auth().with_cert_resolver(Arc::new(shown)).into()
+    }
+
     pub fn chain_and_key(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).map(Result::unwrap).collect();
         (chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap())

@@ -101,6 +101,22 @@ auth = {{ method = "token", token_file = "vault-token" }}
         self.connection(name, &format!("kind = \"bearer_token\"\n[secrets]\ntoken = \"{reference}\""));
     }
 
+    /// Turns health and metrics on. [`Self::observed`] reads them.
+    pub fn observe(&self) {
+        self.site.replace("agent.toml", "[network]", "[observe]\nlisten = \"127.0.0.1:0\"\n[network]");
+    }
+
+    /// The status and the body of one of `agent`'s own pages.
+    pub async fn observed(&self, agent: &Process, path: &str) -> (u16, String) {
+        let line = agent.wait_for_log("health and metrics are at").await;
+        let response = crate::http_client(&self.pki)
+            .get(format!("{}{path}", line.rsplit(' ').next().unwrap()))
+            .send()
+            .await
+            .unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
     /// Adds keys to `[network]`.
     pub fn network(&self, keys: &str) {
         self.site.replace("agent.toml", "[network]", &format!("[network]\n{keys}"));

@@ -79,6 +79,11 @@ impl Site {
         Process::start(&mut self.command(&["run"]))
     }
 
+    /// The running agent's `legate status`.
+    pub async fn status(&self) -> Value {
+        self.legate(&["status", "--json"]).await.json()
+    }
+
     pub fn audit_text(&self) -> String {
         fs::read_to_string(self.state_dir().join("audit.jsonl")).unwrap()
     }
@@ -86,6 +91,10 @@ impl Site {
     /// The audit record's lines about one job.
     pub fn audit_of(&self, id: &str) -> Vec<Value> {
         self.audit().into_iter().filter(|line| line["id"] == id).collect()
+    }
+
+    pub fn audit_events(&self, event: &str) -> Vec<Value> {
+        self.audit().into_iter().filter(|line| line["event"] == event).collect()
     }
 
     pub fn audit(&self) -> Vec<Value> {

@@ -41,7 +41,7 @@ async fn the_platforms_text_cannot_forge_a_line_in_the_record_or_the_log() {
     let rig = Rig::new().await;
     let (agent, mut link) = rig.start().await;
     link.call(get("/a").on("x\n{\"event\":\"job\"}\n\u{1b}[2J")).await;
-    assert_eq!(rig.site.audit_text().lines().count(), 1);
+    assert_eq!(rig.site.audit_events("job").len(), 1);
     assert!(!agent.log().contains('\u{1b}') && !agent.log().contains("\n{"));
 }
 

@@ -79,7 +79,10 @@ async fn large_responses_that_the_plane_does_not_read_stay_within_the_budget() {
     rig.origin.on("/big", move |_| Reply::new(200, &[("Content-Encoding", "gzip")], &body));
     let (agent, mut link, idle) = start_on_a_budget(&rig).await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/big")))).await;
-    until("every job to end", async || (rig.site.audit_text().lines().count() == 21).then_some(())).await;
+    until("every job to end", async || {
+        (rig.site.audit_text().matches(r#""event":"job""#).count() == 21).then_some(())
+    })
+    .await;
     assert_within_budget(&agent, idle);
 
     let outcomes = tally(&link.answers(20).await);

@@ -143,7 +143,7 @@ async fn a_broken_job_fails_alone_and_unknown_records_are_ignored() {
         outcomes,
         ["twice: invalid_request no", "novel: unsupported no", "mistyped: invalid_request no", "good: 200"]
     );
-    assert_eq!((rig.origin.seen().len(), rig.site.audit().len()), (1, 4));
+    assert_eq!((rig.origin.seen().len(), rig.site.audit_events("job").len()), (1, 4));
 }
 
 #[tokio::test]

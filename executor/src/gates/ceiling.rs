@@ -31,7 +31,10 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
     if bound.call.job.device.is_some() && bound.device().is_none() {
         return outside("device", "devices");
     }
-    if !bound.device().map_or_else(|| connection.origins.contains(&bound.origin), |device| device.origin == bound.origin) {
+    if !bound
+        .device()
+        .map_or_else(|| connection.origins.contains(&bound.origin), |device| device.origin == bound.origin)
+    {
         return outside("origin", "origins");
     }
     if !connection.allows_method(bound.method) {

@@ -50,7 +50,8 @@ pub(crate) fn find<'a>(
         None => by_origin(shaped.url.origin(), policy)?,
     };
     facts.connection = Some(connection.name.clone());
-    let device = connection.is_for_devices().then(|| choose_device(&shaped, policy, connection)).transpose()?;
+    let device =
+        connection.is_for_devices().then(|| choose_device(&shaped, policy, connection)).transpose()?;
     facts.device = device.map(|device| device.name.clone());
     let origins = device.map_or(connection.origins.as_slice(), |device| std::slice::from_ref(&device.origin));
     let origin = match (shaped.url.origin(), origins) {
@@ -66,16 +67,36 @@ pub(crate) fn find<'a>(
     Ok(Granted { shaped, policy, connection, origin, pinned })
 }
 
-fn choose_device<'a>(shaped: &Shaped<'_>, policy: &'a Policy, connection: &Connection) -> Result<&'a Device, Refusal> {
+fn choose_device<'a>(
+    shaped: &Shaped<'_>,
+    policy: &'a Policy,
+    connection: &Connection,
+) -> Result<&'a Device, Refusal> {
     let name = &connection.name;
-    let outside = || Refusal::new(Code::OutsideConnection, "device", format!("`{name}` names no such device of the allowlist"));
+    let outside = || {
+        Refusal::new(
+            Code::OutsideConnection,
+            "device",
+            format!("`{name}` names no such device of the allowlist"),
+        )
+    };
     if let Some(asked) = &shaped.call.job.device {
-        return policy.devices().get(asked).filter(|device| connection.names_device(&device.name)).ok_or_else(outside);
+        return policy
+            .devices()
+            .get(asked)
+            .filter(|device| connection.names_device(&device.name))
+            .ok_or_else(outside);
     }
-    let mut possible = policy.devices_of(connection).filter(|device| shaped.url.origin().is_none_or(|origin| *origin == device.origin));
+    let mut possible = policy
+        .devices_of(connection)
+        .filter(|device| shaped.url.origin().is_none_or(|origin| *origin == device.origin));
     match (possible.next(), possible.next()) {
         (Some(only), None) => Ok(only),
-        (Some(_), Some(_)) => Err(Refusal::new(Code::AmbiguousConnection, "device", format!("`{name}` has several devices, so the job must name one"))),
+        (Some(_), Some(_)) => Err(Refusal::new(
+            Code::AmbiguousConnection,
+            "device",
+            format!("`{name}` has several devices, so the job must name one"),
+        )),
         (None, _) => Err(outside()),
     }
 }

@@ -20,15 +20,24 @@ pub(crate) struct Cleared<'a> {
 reads_as!(Cleared.inside: Inside);
 
 /// `given` addresses, if there are any, stand in for DNS.
-pub(crate) async fn clear<'a>(inside: Inside<'a>, given: &[IpAddr], own_listener: Option<SocketAddr>, facts: &mut JobFacts) -> Result<Cleared<'a>, Refusal> {
+pub(crate) async fn clear<'a>(
+    inside: Inside<'a>,
+    given: &[IpAddr],
+    own_listener: Option<SocketAddr>,
+    facts: &mut JobFacts,
+) -> Result<Cleared<'a>, Refusal> {
     let (allowlist, request) = (inside.policy.allowlist(), inside.network_request());
     facts.address = inside.origin.host().address();
-    if let Some(denial) = inside.device().is_none().then(|| allowlist.refusal_before_lookup(request)).flatten() {
+    if let Some(denial) =
+        inside.device().is_none().then(|| allowlist.refusal_before_lookup(request)).flatten()
+    {
         return Err(blocked(&denial, facts));
     }
-    let addresses = if given.is_empty() { reach::addresses(allowlist, request).await? } else { given.to_vec() };
+    let addresses =
+        if given.is_empty() { reach::addresses(allowlist, request).await? } else { given.to_vec() };
     facts.address = addresses.first().copied();
-    let admitted = reach::admit(allowlist, request, inside.device(), &addresses).map_err(|denial| blocked(&denial, facts))?;
+    let admitted = reach::admit(allowlist, request, inside.device(), &addresses)
+        .map_err(|denial| blocked(&denial, facts))?;
     if own_listener.is_some_and(|own| admitted.addresses().iter().any(|&address| leads_to(own, address))) {
         return Err(Refusal::plain(Code::NetworkBlocked, "no rule can open the agent's own listener"));
     }
@@ -39,7 +48,8 @@ pub(crate) async fn clear<'a>(inside: Inside<'a>, given: &[IpAddr], own_listener
 fn leads_to(listener: SocketAddr, address: SocketAddr) -> bool {
     // Only an address of this machine can be bound.
     let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
-    listener.port() == address.port() && (listener.ip().to_canonical() == address.ip() || (listener.ip().is_unspecified() && is_local()))
+    listener.port() == address.port()
+        && (listener.ip().to_canonical() == address.ip() || (listener.ip().is_unspecified() && is_local()))
 }
 
 pub(super) fn note_hop(admitted: &Admitted, hop: Hop, facts: &mut JobFacts) {

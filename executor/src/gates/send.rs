@@ -15,12 +15,12 @@ use legate_state::{Pins, Write};
 
 use super::inject::Credentialed;
 use super::{grant, network};
-use crate::{Executor, Services};
 use crate::pipeline::Trail;
 use crate::pool::PoolKey;
 use crate::reach::{self, Destination, Hop};
 use crate::refusal::Refusal;
 use crate::socket::Socket;
+use crate::{Executor, Services};
 
 /// The target has sent a status and headers that are no redirect.
 pub(crate) struct Answering<'a> {
@@ -35,7 +35,12 @@ pub(crate) async fn request<'a>(
     executor: &Executor,
     trail: &mut Trail,
 ) -> Result<Answering<'a>, Refusal> {
-    let pool_key = executor.pool.key(request.connection, &request.origin, request.client.as_ref(), request.pinned.map(|pinned| pinned.pin));
+    let pool_key = executor.pool.key(
+        request.connection,
+        &request.origin,
+        request.client.as_ref(),
+        request.pinned.map(|pinned| pinned.pin),
+    );
     let mut pooled = executor.pool.take(&pool_key, &request.admitted);
     let (response, socket) = loop {
         let was_pooled = pooled.is_some();
@@ -77,7 +82,8 @@ pub(crate) async fn request<'a>(
 
 async fn dial(request: &Credentialed<'_>, services: &Services) -> Result<Socket, Refusal> {
     let (origin, admitted, tls) = (&request.origin, &request.admitted, &request.connection.tls);
-    let destination = Destination { origin, admitted, tls, client: request.client.as_ref(), pinned: request.pinned };
+    let destination =
+        Destination { origin, admitted, tls, client: request.client.as_ref(), pinned: request.pinned };
     let (stream, hop) = destination.open(&services.dialer, &services.pins).await?;
     Socket::over(stream, hop).await.map_err(|error| broken(&error))
 }
@@ -102,11 +108,20 @@ async fn announce_write(
 
 /// The job has waited since it was judged: for a slot, DNS, a store, a socket, the disk.
 fn still_holds(request: &Credentialed<'_>, current: &Policy, pins: &Pins, hop: Hop) -> bool {
-    let same_connection = grant::by_name(&request.connection.name, current).is_ok_and(|now| Arc::ptr_eq(now, request.connection));
+    let same_connection = grant::by_name(&request.connection.name, current)
+        .is_ok_and(|now| Arc::ptr_eq(now, request.connection));
     let same_device = request.pinned.is_none_or(|then| {
-        current.devices().get(&then.device.name).is_some_and(|now| now.origin == request.origin && pins.of(now) == Some(then.pin))
+        current
+            .devices()
+            .get(&then.device.name)
+            .is_some_and(|now| now.origin == request.origin && pins.of(now) == Some(then.pin))
     });
-    let admitted = reach::admit(current.allowlist(), request.network_request(), request.device(), hop.address().as_slice());
+    let admitted = reach::admit(
+        current.allowlist(),
+        request.network_request(),
+        request.device(),
+        hop.address().as_slice(),
+    );
     same_connection && same_device && admitted.is_ok_and(|admitted| hop.rule_in(&admitted).is_some())
 }
 

@@ -27,19 +27,33 @@ const CALL_LIMIT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 256 << 10;
 
 /// The key that `device` hands out within `patience`, once it has been seen to work.
-pub async fn exchange(provider: &Provider, allowlist: &Allowlist, device: &Device, pin: Pin, patience: Duration) -> Result<Secret, String> {
+pub async fn exchange(
+    provider: &Provider,
+    allowlist: &Allowlist,
+    device: &Device,
+    pin: Pin,
+    patience: Duration,
+) -> Result<Secret, String> {
     let ceremony = Ceremony { provider, allowlist, pinned: Pinned { device, pin } };
     let deadline = Instant::now() + patience;
     let key = loop {
         match ceremony.ask().await? {
             Some(key) => break key,
-            None if Instant::now() >= deadline => return Err("the button was not pressed in time; run this again, then press it".into()),
+            None if Instant::now() >= deadline => {
+                return Err("the button was not pressed in time; run this again, then press it".into());
+            }
             None => tokio::time::sleep(ASK_EVERY).await,
         }
     };
     let (path, proof) = provider.verify;
-    let answer = ceremony.call(Method::Get, path, "", Some(&key)).await.map_err(|why| format!("the key could not be verified: {why}"))?;
-    answer.pointer(proof).map(|_| key).ok_or_else(|| format!("the key could not be verified: this is no {} device", provider.name))
+    let answer = ceremony
+        .call(Method::Get, path, "", Some(&key))
+        .await
+        .map_err(|why| format!("the key could not be verified: {why}"))?;
+    answer
+        .pointer(proof)
+        .map(|_| key)
+        .ok_or_else(|| format!("the key could not be verified: this is no {} device", provider.name))
 }
 
 struct Ceremony<'a> {
@@ -52,28 +66,54 @@ impl Ceremony<'_> {
     async fn ask(&self) -> Result<Option<Secret>, String> {
         let ((path, body), (error, not_pressed)) = (self.provider.exchange, self.provider.waiting);
         let mut answer = self.call(Method::Post, path, body, None).await?;
-        match (answer.pointer(error).and_then(Value::as_u64), answer.pointer_mut(self.provider.key).map(Value::take)) {
+        match (
+            answer.pointer(error).and_then(Value::as_u64),
+            answer.pointer_mut(self.provider.key).map(Value::take),
+        ) {
             (Some(number), _) if number == not_pressed => Ok(None),
             (Some(number), _) => Err(format!("the device refused the exchange with error {number}")),
             (None, Some(Value::String(key))) if !key.is_empty() => Ok(Some(Secret::new(key))),
-            _ => Err(format!("the device does not answer as a {} device does; check the address", self.provider.name)),
+            _ => Err(format!(
+                "the device does not answer as a {} device does; check the address",
+                self.provider.name
+            )),
         }
     }
 
-    async fn call(&self, method: Method, path: &str, body: &'static str, key: Option<&Secret>) -> Result<Value, String> {
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: &'static str,
+        key: Option<&Secret>,
+    ) -> Result<Value, String> {
         let origin = &self.pinned.device.origin;
-        let request = Request { origin, method: Some(method), path: Some(&path.parse().map_err(|_| "the provider's path is invalid")?) };
-        let admitted = self.allowlist.admit_device(request, &self.pinned.device.name).map_err(|denial| denial.to_string())?;
+        let request = Request {
+            origin,
+            method: Some(method),
+            path: Some(&path.parse().map_err(|_| "the provider's path is invalid")?),
+        };
+        let admitted = self
+            .allowlist
+            .admit_device(request, &self.pinned.device.name)
+            .map_err(|denial| denial.to_string())?;
 
-        let mut request = http::Request::builder().method(method.as_str()).uri(path).header(HOST, origin.authority());
+        let mut request =
+            http::Request::builder().method(method.as_str()).uri(path).header(HOST, origin.authority());
         request = match key {
-            Some(key) => request.header(self.provider.header, HeaderValue::from_bytes(key.expose()).map_err(|_| "it cannot stand in a header")?),
+            Some(key) => request.header(
+                self.provider.header,
+                HeaderValue::from_bytes(key.expose()).map_err(|_| "it cannot stand in a header")?,
+            ),
             None => request.header(CONTENT_TYPE, "application/json"),
         };
-        let request = request.body(Full::new(Bytes::from_static(body.as_bytes()))).map_err(|_| "the provider's request is invalid")?;
+        let request = request
+            .body(Full::new(Bytes::from_static(body.as_bytes())))
+            .map_err(|_| "the provider's request is invalid")?;
         let round_trip = async {
             let (handshake, hop) = reach::shake_hands(&admitted, None).await?;
-            let socket = Socket::over(self.pinned.accept(handshake)?, hop).await.map_err(|error| broken(&error))?;
+            let socket =
+                Socket::over(self.pinned.accept(handshake)?, hop).await.map_err(|error| broken(&error))?;
             read_json(socket, request).await
         };
         tokio::time::timeout(CALL_LIMIT, round_trip).await.map_err(|_| "the device gave no answer in time")?

@@ -33,7 +33,7 @@ fn unprivileged(program: &str) -> tokio::process::Command {
     command
 }
 
-async fn wait_for_port(port: u16) {
+pub async fn wait_for_port(port: u16) {
     crate::until("a server to listen", async || {
         tokio::net::TcpStream::connect(("127.0.0.1", port)).await.ok()
     })

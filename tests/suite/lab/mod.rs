@@ -1,6 +1,8 @@
 //! Tests against real programs. They are ignored unless `tests/lab/run` runs them.
 
 mod aws;
+mod devices;
+mod installs;
 mod main_job;
 mod proxies;
 mod vault_kv;

@@ -1,0 +1,262 @@
+//! Pinned devices (LEGATE-SEC-014).
+
+use legate_tests::*;
+use rustls::version::{TLS12, TLS13};
+use serde_json::json;
+
+pub(crate) fn entry(name: &str, device: &Origin, pin: &str) -> String {
+    format!(
+        "[[device]]\nname = \"{name}\"\naddress = \"{}\"\nport = {}\npin = \"{pin}\"\n",
+        device.address.ip(),
+        device.address.port()
+    )
+}
+
+/// A rig with no allow rule, whose connection `api` is for the devices `bmc-*`.
+pub(crate) async fn rig_for_devices() -> Rig {
+    let rig = Rig::new().await;
+    rig.site.write("allowlist.toml", "");
+    rig.site.write(
+        "connections/api.toml",
+        "kind = \"bearer_token\"\ndevices = \"bmc-*\"\n[secrets]\ntoken = \"vault:kv/api#token\"",
+    );
+    rig
+}
+
+pub(crate) async fn device() -> (Origin, Identity) {
+    let identity = Identity::of_device();
+    let server = Origin::start(Some(identity.server_signing_with(&identity, &TLS13))).await;
+    // So that each job makes a handshake.
+    server.on("/a", |_| Reply::new(200, &[("Connection", "close")], "ok").then_close());
+    (server, identity)
+}
+
+pub(crate) fn replace_certificate(device: &Origin, identity: &Identity) {
+    device.set_tls(identity.server_signing_with(identity, &TLS13));
+}
+
+pub(crate) async fn wait_for_pin(rig: &Rig, pin: &str) {
+    until("the pin", async || (rig.site.status().await["devices"][0]["pin"] == pin).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_pin_replaces_chain_name_and_dates_but_not_the_proof_of_the_key() {
+    let (rig, (bmc, identity)) = (rig_for_devices().await, device().await);
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, &identity.pin()));
+    let (_agent, mut link) = rig.start().await;
+    for version in [&TLS12, &TLS13] {
+        bmc.set_tls(identity.server_signing_with(&identity, version));
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        bmc.set_tls(identity.server_signing_with(&Identity::of_device(), version));
+        assert_eq!(link.call(get("/a")).await.outcome(), "tls_failed no");
+    }
+    assert_eq!(
+        (bmc.seen().len(), bmc.last().headers("authorization")),
+        (2, vec![&*format!("Bearer {SECRET}")])
+    );
+    assert_eq!(rig.site.audit_events("job")[0]["device"], "bmc-1");
+}
+
+#[tokio::test]
+async fn one_connection_serves_a_fleet_and_nothing_else_reaches_a_device() {
+    let (rig, (first, identity), (second, other), (pdu, of_pdu)) =
+        (rig_for_devices().await, device().await, device().await, device().await);
+    let fleet: String = (3..=200)
+        .map(|number| {
+            format!(
+                "[[device]]\nname = \"bmc-{number}\"\naddress = \"127.0.1.{number}\"\npin = \"{}\"\n",
+                other.pin()
+            )
+        })
+        .collect();
+    let deny = "[[deny]]\nname = \"no-users\"\nnetworks = \"127.0.0.0/8\"\npaths = \"/users\"\n";
+    rig.site.write(
+        "allowlist.toml",
+        [
+            entry("bmc-1", &first, &identity.pin()),
+            entry("bmc-2", &second, &other.pin()),
+            entry("pdu", &pdu, &of_pdu.pin()),
+            fleet,
+            deny.into(),
+        ]
+        .concat(),
+    );
+    rig.site.write("connections/plain.toml", format!("kind = \"none\"\norigins = \"{}\"", first.url()));
+    let (_agent, mut link) = rig.start().await;
+    for (job, outcome) in [
+        (get("/a").with("device", "bmc-1"), "200"),
+        (get("/a").with("device", "bmc-2"), "200"),
+        (get("/a"), "ambiguous_connection/device no"),
+        (get("/a").with("device", "pdu"), "outside_connection/device no"),
+        (get("/a").with("device", "bmc-999"), "outside_connection/device no"),
+        (get(&pdu.url()), "outside_connection/device no"),
+        (get(&pdu.url()).with("device", "bmc-1"), "outside_connection/origin no"),
+        (get(&format!("http://{}/a", first.address)).with("device", "bmc-1"), "outside_connection/origin no"),
+        (get("/users").with("device", "bmc-1"), "network_blocked no"),
+        (get("/a").on("plain"), "network_blocked no"),
+        (get("/a").with("device", "bmc-1").with("pin", "first-use"), "unsupported no"),
+    ] {
+        assert_eq!(link.call(job.clone()).await.outcome(), outcome, "{}", job.header);
+    }
+    assert_eq!([first.seen().len(), second.seen().len(), pdu.sockets()], [1, 1, 0]);
+
+    // With a rule, the same address is an ordinary target, and gets the full check.
+    rig.site.append(
+        "allowlist.toml",
+        &format!("[[allow]]\nname = \"it\"\nnetworks = \"127.0.0.1\"\nports = {}", first.address.port()),
+    );
+    rig.site.legate(&["reload"]).await.ok();
+    assert_eq!(link.call(get("/a").on("plain")).await.outcome(), "tls_failed no");
+}
+
+#[tokio::test]
+async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_heals() {
+    let (rig, (bmc, identity)) = (rig_for_devices().await, device().await);
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, "first-use"));
+    assert_contains(&rig.site.legate(&["call", "api", "/a"]).await.stderr, "not_approved");
+    assert_eq!((bmc.sockets(), rig.store.sockets()), (0, 0));
+
+    bmc.set_tls(identity.server_signing_with(&Identity::of_device(), &TLS13));
+    let (agent, mut link) = rig.start().await;
+    agent.wait_for_log("no pin yet").await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "not_approved/unpinned no");
+    replace_certificate(&bmc, &identity);
+    wait_for_pin(&rig, &identity.pin()).await;
+    assert_eq!((bmc.seen().len(), &rig.site.audit_events("pin")[0]["new"]), (0, &json!(identity.pin())));
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+
+    let updated = Identity::of_device();
+    replace_certificate(&bmc, &updated);
+    drop(agent);
+    let (agent, mut link) = rig.start().await;
+    for _ in 0..3 {
+        assert_eq!(link.call(get("/a")).await.outcome(), "pin_mismatch no");
+    }
+    let local = format!(
+        "pinned to {} but shows {}; if its certificate was replaced, run `legate devices repin bmc-1`",
+        identity.pin(),
+        updated.pin()
+    );
+    for shown in [
+        agent.log(),
+        rig.site.legate(&["status"]).await.stdout,
+        rig.site.legate(&["devices", "list"]).await.ok(),
+    ] {
+        assert_contains(&shown, &local);
+    }
+    assert!(bmc.seen().len() == 1 && !String::from_utf8_lossy(&link.received).contains("sha256"));
+
+    assert_eq!(rig.site.legate(&["devices", "repin", "bmc-1"]).await.status, 2);
+    assert_eq!(
+        rig.site.legate(&["devices", "repin", "bmc-1", "--fingerprint", &identity.pin()]).await.status,
+        1
+    );
+    rig.site.legate(&["devices", "repin", "bmc-1", "--fingerprint", &updated.pin()]).await.ok();
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+
+    replace_certificate(&bmc, &identity);
+    rig.site.legate(&["devices", "forget", "bmc-1", "--yes"]).await.ok();
+    wait_for_pin(&rig, &identity.pin()).await;
+    let by: Vec<_> = rig.site.audit_events("pin").iter().map(|line| line["by"].clone()).collect();
+    assert_eq!(by, ["first-use", "repin", "forget", "first-use"]);
+}
+
+#[tokio::test]
+async fn a_pin_follows_the_name_when_a_device_moves() {
+    let (rig, (old_address, identity), (new_address, stranger)) =
+        (rig_for_devices().await, device().await, device().await);
+    rig.site.write("allowlist.toml", entry("bmc-1", &old_address, "first-use"));
+    let (_agent, mut link) = rig.start().await;
+    wait_for_pin(&rig, &identity.pin()).await;
+
+    replace_certificate(&old_address, &stranger);
+    replace_certificate(&new_address, &identity);
+    assert_eq!(link.call(get("/a")).await.outcome(), "pin_mismatch no");
+    rig.site.write("allowlist.toml", entry("bmc-1", &new_address, "first-use"));
+    rig.site.legate(&["reload"]).await.ok();
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    assert_eq!((old_address.seen().len(), rig.site.audit_events("pin").len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_pooled_socket_does_not_outlive_its_pin() {
+    let (rig, (bmc, identity)) = (rig_for_devices().await, device().await);
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, &identity.pin()));
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(
+        [link.call(get("/kept")).await.outcome(), link.call(get("/kept")).await.outcome()],
+        ["200", "200"]
+    );
+    assert_eq!(bmc.sockets(), 1);
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, &Identity::of_device().pin()));
+    rig.site.legate(&["reload"]).await.ok();
+    assert_eq!(link.call(get("/kept")).await.outcome(), "pin_mismatch no");
+}
+
+#[tokio::test]
+async fn no_pin_is_taken_where_it_cannot_be_saved_and_a_damaged_file_is_not_started_afresh() {
+    let (rig, (bmc, _)) = (rig_for_devices().await, device().await);
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, "first-use"));
+    std::fs::create_dir_all(rig.site.state_dir().join("pins.lock")).unwrap();
+    let (agent, mut link) = rig.start().await;
+    assert_contains(&agent.wait_for_log("no pin yet").await, "pins.json");
+    assert_eq!(link.call(get("/a")).await.outcome(), "not_approved/unpinned no");
+    drop(agent);
+
+    rig.site.write("../state/pins.json", "{\"version\":1,\"pi");
+    let refused = rig.site.legate(&["run"]).await;
+    assert_eq!((refused.status, rig.site.read("../state/pins.json").as_str()), (2, "{\"version\":1,\"pi"));
+    assert_contains(&refused.stderr, "it is damaged");
+}
+
+#[tokio::test]
+async fn twenty_calls_to_a_device_that_manages_three_wait_their_turn() {
+    let (rig, (slow, identity), (quick, other)) = (rig_for_devices().await, device().await, device().await);
+    rig.site.write(
+        "allowlist.toml",
+        [
+            entry("bmc-1", &slow, &identity.pin()),
+            "concurrency = 3\n".into(),
+            entry("bmc-2", &quick, &other.pin()),
+        ]
+        .concat(),
+    );
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..20).map(|_| get("/hold").with("device", "bmc-1")))).await;
+    slow.wait_for_requests(3).await;
+    assert_eq!(link.call(get("/a").with("device", "bmc-2")).await.outcome(), "200");
+    assert_eq!(slow.seen().len(), 3);
+    slow.release();
+    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200"));
+    assert_eq!(slow.sockets(), 3);
+}
+
+#[tokio::test]
+async fn a_connection_may_limit_its_targets_too() {
+    let rig = Rig::new().await;
+    rig.api("concurrency = 1", "");
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..20).map(|_| get("/a")))).await;
+    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200"));
+    assert_eq!(rig.origin.sockets(), 1);
+}
+
+#[tokio::test]
+async fn a_device_entry_is_checked_at_load() {
+    let rig = rig_for_devices().await;
+    let good = "[[device]]\nname = \"bmc-1\"\naddress = \"192.168.50.2\"\npin = \"first-use\"\n";
+    for (broken, line, words) in [
+        (good.replace("192.168.50.2", "8.8.8.8"), 3, "not public"),
+        (good.replace("192.168.50.2", "169.254.169.254"), 3, "metadata"),
+        (good.replace("192.168.50.2", "bmc.corp.test"), 3, "one IP address"),
+        (good.replace("first-use", "none"), 4, "first-use"),
+        (good.replace("first-use", &["AB"; 20].join(":")), 4, "SHA-1"),
+        (format!("{good}concurrency = 0"), 5, "from 1"),
+        (format!("{good}{}", good.replace("bmc-1", "bmc-2")), 5, "the same address"),
+    ] {
+        rig.site.write("allowlist.toml", broken);
+        let said = rig.site.legate(&["check"]).await.stderr;
+        assert_contains(&said, &format!("allowlist.toml:{line}: "));
+        assert_contains(&said, words);
+    }
+}
