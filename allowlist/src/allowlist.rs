@@ -11,7 +11,7 @@ use crate::index::{AllowIndex, DenyIndex};
 use crate::origin::Scheme;
 use crate::path_pattern::PathPattern;
 use crate::request::Request;
-use crate::rule::{AllowRule, DenyRule, Rule};
+use crate::rule::{AllowRule, DenyRule, Rule, RuleSpec};
 use crate::verdict::{Denial, Verdict};
 
 /// The admin's rules, indexed. The default allows nothing.
@@ -45,6 +45,29 @@ impl Allowlist {
 
     pub(crate) fn allow_rules(&self) -> impl Iterator<Item = &Rule> {
         self.allow.rules().iter().chain(self.proxied.rules())
+    }
+
+    pub(crate) fn deny_rules(&self) -> &[Rule] {
+        self.deny.rules()
+    }
+
+    /// The allow rules and the deny rules, in file order and with their default ports filled in.
+    pub fn specs(&self) -> (Vec<RuleSpec>, Vec<RuleSpec>) {
+        let mut allow: Vec<_> = self.allow_rules().map(Rule::spec).collect();
+        allow.sort_by_key(|rule| rule.line);
+        (allow, self.deny_rules().iter().map(Rule::spec).collect())
+    }
+
+    /// Whether a rule has this name.
+    pub fn has_rule(&self, name: &str) -> bool {
+        self.allow_rules().chain(self.deny_rules()).any(|rule| &*rule.name == name)
+    }
+
+    /// The same rules, as they were before any expired.
+    pub fn without_expiry(&self) -> Self {
+        let mut allow: Vec<_> = self.allow_rules().cloned().map(AllowRule).collect();
+        allow.iter_mut().for_each(|rule| rule.0.scope.expires = None);
+        Self::new(allow, self.deny_rules().iter().cloned().map(DenyRule).collect())
     }
 
     /// Whether any rule says `via_proxy`.

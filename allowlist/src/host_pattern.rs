@@ -27,6 +27,11 @@ impl HostPattern {
         self.wildcard
     }
 
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        name.strip_suffix(self.name())
+            .is_some_and(|rest| if self.wildcard { rest.ends_with('.') } else { rest.is_empty() })
+    }
+
     fn read(text: &str) -> Option<Self> {
         let below = text.strip_prefix("*.");
         match Host::from_url(below.unwrap_or(text))? {

@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use ipnet::{IpNet, ip_mask_to_prefix};
 
+use crate::address::Destination;
 use crate::error::{SpellingError, misspelt};
 use crate::host_pattern::HostPattern;
 use crate::port::parse_digits;
@@ -20,6 +21,16 @@ pub struct Network {
 }
 
 impl Network {
+    /// The one address that `address` is judged as.
+    pub fn only(address: IpAddr) -> Self {
+        let judged = Destination::of(address).judged;
+        Self::between(judged, judged)
+    }
+
+    pub(crate) fn contains(self, address: IpAddr) -> bool {
+        (self.first..=self.last).contains(&address)
+    }
+
     pub(crate) fn bounds(self) -> (IpAddr, IpAddr) {
         (self.first, self.last)
     }

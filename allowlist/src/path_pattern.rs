@@ -28,8 +28,7 @@ enum Segment {
 impl PathPattern {
     /// For rules that grant: compares byte for byte. `a%2Fb` is one segment, as GitLab's API needs.
     pub fn matches(&self, path: &Path) -> bool {
-        // Servlet containers read `/users/;x` as `/users/`, which `/users/*` does not grant.
-        matches(&self.exact, segments(path), |segment| !segment.is_empty() && !segment.starts_with(';'))
+        matches(&self.exact, segments(path), fills_granted_star)
     }
 
     /// For rules that restrict: also matches the decoded, case-folded path, without `;parameters` and
@@ -61,6 +60,30 @@ impl PathPattern {
             .filter(|path| self.matches(path) && other.matches(path))
     }
 
+    /// The pattern that grants this path and no other, unless the path would read as a wildcard.
+    pub fn only(path: &Path) -> Option<Self> {
+        let pattern = path.as_str().parse::<Self>().ok()?;
+        (!path.as_str().contains('*') && pattern.matches(path)).then_some(pattern)
+    }
+
+    pub(crate) fn is_everything(&self) -> bool {
+        self.exact == [Segment::Rest]
+    }
+
+    /// Whether it grants every path that `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let mut theirs = other.exact.iter();
+        for own in &self.exact {
+            match (own, theirs.next()) {
+                (Segment::Rest, _) => return true,
+                (Segment::One, Some(Segment::Literal(text))) if fills_granted_star(text) => {}
+                (own, Some(theirs)) if own == theirs => {}
+                _ => return false,
+            }
+        }
+        theirs.next().is_none()
+    }
+
     /// The whole segments before the first wildcard: what every exact match starts with.
     pub(crate) fn literal_prefix(&self) -> &str {
         self.text.split_once("/*").map_or(&self.text, |(prefix, _)| prefix)
@@ -79,6 +102,11 @@ impl PathPattern {
         let loose = if whole == split { vec![whole] } else { vec![whole, split] };
         Self { text: path.as_str().into(), exact, loose }
     }
+}
+
+/// Servlet containers read `/users/;x` as `/users/`, which `/users/*` does not grant.
+fn fills_granted_star(segment: &str) -> bool {
+    !segment.is_empty() && !segment.starts_with(';')
 }
 
 fn segments(path: &Path) -> impl Iterator<Item = &str> {

@@ -21,6 +21,10 @@ impl PortRange {
         (self.first..=self.last).contains(&port)
     }
 
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.first <= other.first && other.last <= self.last
+    }
+
     pub(crate) fn bounds(self) -> (u16, u16) {
         (self.first, self.last)
     }

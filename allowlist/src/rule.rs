@@ -3,6 +3,7 @@
 //! LEGATE-SEC-003: where a fact is unknown or has two readings, an allow rule fails and a deny rule holds.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::host_pattern::HostPattern;
 use crate::method::Method;
@@ -33,6 +34,8 @@ pub struct RuleSpec {
     pub plain_http: bool,
     /// Whether an allow rule's names are reached through the proxy, which then resolves them.
     pub via_proxy: bool,
+    /// When an allow rule stops matching.
+    pub expires: Option<SystemTime>,
 }
 
 /// Why the keys of a rule do not make one.
@@ -67,6 +70,9 @@ pub enum RuleError {
         "`via_proxy` is for an allow rule with `hosts` alone, over https, since only the proxy sees the address"
     )]
     MisplacedViaProxy,
+    /// `expires` on a deny rule.
+    #[error("a deny rule cannot expire, since that would widen the allowlist unseen; remove `expires`")]
+    ExpiryOnDeny,
 }
 
 /// A rule that opens what matches all of its keys.
@@ -113,6 +119,7 @@ impl DenyRule {
             ([_, ..], [_, ..]) => Err(RuleError::DenyWithBothTargets),
             _ if rule.via_proxy => Err(RuleError::MisplacedViaProxy),
             _ if rule.scope.plain_http => Err(RuleError::PlainHttpOnDeny),
+            _ if rule.scope.expires.is_some() => Err(RuleError::ExpiryOnDeny),
             _ => Ok(Self(rule)),
         }
     }
@@ -144,8 +151,9 @@ pub(crate) struct Rule {
 pub(crate) struct Scope {
     pub(crate) ports: Vec<PortRange>,
     pub(crate) paths: Vec<PathPattern>,
-    methods: Vec<Method>,
-    plain_http: bool,
+    pub(crate) methods: Vec<Method>,
+    pub(crate) plain_http: bool,
+    pub(crate) expires: Option<SystemTime>,
 }
 
 impl Rule {
@@ -164,8 +172,27 @@ impl Rule {
                 methods: entries("methods", spec.methods)?,
                 paths: entries("paths", spec.paths)?,
                 plain_http: spec.plain_http,
+                expires: spec.expires,
             },
         })
+    }
+
+    pub(crate) fn spec(&self) -> RuleSpec {
+        fn written<T: Clone>(list: &[T]) -> Option<Vec<T>> {
+            (!list.is_empty()).then(|| list.to_vec())
+        }
+        RuleSpec {
+            name: self.name.to_string(),
+            line: self.line,
+            hosts: written(&self.hosts),
+            networks: written(&self.networks),
+            ports: written(&self.scope.ports),
+            methods: written(&self.scope.methods),
+            paths: written(&self.scope.paths),
+            plain_http: self.scope.plain_http,
+            via_proxy: self.via_proxy,
+            expires: self.scope.expires,
+        }
     }
 }
 
@@ -178,26 +205,41 @@ fn entries<T>(key: &'static str, list: Option<Vec<T>>) -> Result<Vec<T>, RuleErr
 
 impl Scope {
     pub(crate) fn grants(&self, request: Request<'_>) -> bool {
-        let has_method = |method| self.methods.contains(&method);
-        let has_path = |path| self.paths.iter().any(|pattern| pattern.matches(path));
         (self.plain_http || request.origin.scheme() == Scheme::Https)
             && self.has_port(request.origin.port())
-            && (self.methods.is_empty() || request.method.is_some_and(has_method))
-            && (self.paths.is_empty() || request.path.is_some_and(has_path))
+            && self.grants_method(request)
+            && self.grants_path(request)
+            && !self.has_expired()
+    }
+
+    pub(crate) fn grants_method(&self, request: Request<'_>) -> bool {
+        self.methods.is_empty() || request.method.is_some_and(|method| self.methods.contains(&method))
+    }
+
+    pub(crate) fn grants_path(&self, request: Request<'_>) -> bool {
+        let has_path = |path| self.paths.iter().any(|pattern| pattern.matches(path));
+        self.paths.is_empty() || request.path.is_some_and(has_path)
+    }
+
+    /// Only a rule that has an end reads the clock.
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|end| SystemTime::now() >= end)
+    }
+
+    /// Servers answer HEAD by running the GET handler, so it would reveal what the rule hides.
+    pub(crate) fn restricts_method(&self, method: Method) -> bool {
+        self.methods.contains(&method) || method == Method::Head && self.methods.contains(&Method::Get)
     }
 
     pub(crate) fn restricts(&self, request: Request<'_>) -> bool {
-        // Servers answer HEAD by running the GET handler, so it would reveal what the rule hides.
-        let has_method = |method| {
-            self.methods.contains(&method) || method == Method::Head && self.methods.contains(&Method::Get)
-        };
+        let has_method = |method| self.restricts_method(method);
         let has_path = |path| self.paths.iter().any(|pattern| pattern.matches_loosely(path));
         self.has_port(request.origin.port())
             && (self.methods.is_empty() || request.method.is_none_or(has_method))
             && (self.paths.is_empty() || request.path.is_none_or(has_path))
     }
 
-    fn has_port(&self, port: u16) -> bool {
+    pub(crate) fn has_port(&self, port: u16) -> bool {
         self.ports.iter().any(|range| range.contains(port))
     }
 }

@@ -43,6 +43,11 @@ impl<'a> Verdict<'a> {
         self.0.is_ok()
     }
 
+    /// Whether it is a denial that no allow rule can lift.
+    pub fn is_final(&self) -> bool {
+        matches!(self.0, Err(Denial::DenyRule(_) | Denial::Forbidden(_) | Denial::PlainHttpToPublic(_)))
+    }
+
     /// The name of the rule that decided, if one did.
     pub fn rule(&self) -> Option<&'a str> {
         self.deciding_rule().map(|rule| &*rule.name)

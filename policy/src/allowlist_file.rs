@@ -1,6 +1,7 @@
 //! `allowlist.toml`.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use legate_allowlist::{
     AllowRule, Allowlist, DenyRule, HostPattern, Method, Network, PathPattern, PortRange, RuleError, RuleSpec,
@@ -9,8 +10,13 @@ use serde::Deserialize;
 
 use crate::agent::check_version;
 use crate::device::DeviceEntry;
+use crate::expectation::{self, TestEntry};
 use crate::reading::{At, Fault, List, Source, Text};
-use crate::{Devices, Problems};
+use crate::{Devices, Moment, Problems, Rules};
+
+const MAX_RULES: usize = 200_000;
+/// Entries of `hosts` and `networks`, over all rules.
+pub(crate) const MAX_TARGETS: usize = 500_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +28,8 @@ struct AllowlistFile {
     deny: Vec<At<RuleEntry>>,
     #[serde(default)]
     device: Vec<At<DeviceEntry>>,
+    #[serde(default)]
+    test: Vec<At<TestEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -37,27 +45,47 @@ struct RuleEntry {
     plain_http: bool,
     #[serde(default)]
     via_proxy: bool,
+    expires: Option<Moment>,
 }
 
-/// All that `allowlist.toml` says.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Rules {
-    /// `[[allow]]` and `[[deny]]`.
-    pub allowlist: Allowlist,
-    /// `[[device]]`.
-    pub devices: Devices,
+impl Rules {
+    /// Loads an allowlist from any file, such as one that is not in force yet.
+    pub fn read(file: &Path) -> Result<Self, Problems> {
+        parse(&Source::read(file, Path::new(""))?)
+    }
 }
 
 pub(crate) fn parse(source: &Source) -> Result<Rules, Problems> {
     let file: AllowlistFile = source.parse()?;
     check_version(file.version).map_err(|fault| source.problem(fault))?;
+    check_limits(&file.allow, &file.deny).map_err(|fault| source.problem(fault))?;
     let mut builder = RuleBuilder::default();
     let allow = builder.build(file.allow, AllowRule::new);
     let deny = builder.build(file.deny, DenyRule::new);
     let devices = Devices::new(file.device).map_err(|fault| builder.faults.push(fault)).unwrap_or_default();
-    let problems = builder.faults.into_iter().map(|fault| source.problem(fault)).collect();
-    Problems::or(problems, Rules { allowlist: Allowlist::new(allow, deny), devices })
+    let rules = Rules { allowlist: Allowlist::new(allow, deny), devices };
+    // With a rule missing, tests would fail for the wrong reason.
+    let faults =
+        if builder.faults.is_empty() { expectation::failures(file.test, &rules) } else { builder.faults };
+    Problems::or(faults.into_iter().map(|fault| source.problem(fault)).collect(), rules)
+}
+
+fn check_limits(allow: &[At<RuleEntry>], deny: &[At<RuleEntry>]) -> Result<(), Fault> {
+    let mut targets = 0;
+    for (earlier_rules, entry) in allow.iter().chain(deny).enumerate() {
+        let RuleEntry { hosts, networks, .. } = &entry.value;
+        targets += hosts.as_deref().map_or(0, <[_]>::len) + networks.as_deref().map_or(0, <[_]>::len);
+        if earlier_rules == MAX_RULES {
+            return Err(entry
+                .fault(format!("an allowlist holds at most {MAX_RULES} rules; put more networks in each")));
+        }
+        if targets > MAX_TARGETS {
+            return Err(entry.fault(format!(
+                "an allowlist holds at most {MAX_TARGETS} networks and hosts; merge neighbouring networks"
+            )));
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -92,6 +120,7 @@ impl RuleBuilder {
                 paths: entry.paths.map(List::into_values),
                 plain_http: entry.plain_http,
                 via_proxy: entry.via_proxy,
+                expires: entry.expires.map(|moment| moment.0.into()),
             };
             match make(spec) {
                 Ok(rule) => rules.push(rule),

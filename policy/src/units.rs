@@ -98,7 +98,7 @@ impl fmt::Display for Rate {
 
 /// A point in time: a date, which means the start of that day in UTC, or a time with its offset.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Moment(pub(crate) Timestamp);
+pub struct Moment(pub Timestamp);
 
 impl FromStr for Moment {
     type Err = &'static str;

@@ -20,6 +20,15 @@ impl<'a> Candidates<'a> {
         self.0.is_empty()
     }
 
+    pub(super) fn list_count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The first few of each list.
+    pub(super) fn heads(&self, few: usize) -> impl Iterator<Item = RuleId> {
+        self.0.iter().flat_map(move |list| list.iter().copied().take(few))
+    }
+
     pub(super) fn any(&self, matches: impl Fn(RuleId) -> bool) -> bool {
         self.0.iter().any(|list| list.iter().any(|&id| matches(id)))
     }

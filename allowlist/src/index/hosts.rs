@@ -16,12 +16,23 @@ pub(super) struct HostIndex {
 
 impl HostIndex {
     pub(super) fn find(&self, host: &Host) -> Candidates<'_> {
-        let mut found = Candidates::default();
-        if let Host::Name(name) = host {
-            let parents = std::iter::successors(parent(name), |name| parent(name));
-            let wildcards = parents.filter_map(|parent| self.below.get(parent));
-            self.exact.get(name.as_str()).into_iter().chain(wildcards).for_each(|rules| found.push(rules));
+        match host {
+            Host::Name(name) => self.with_parents(name, self.exact.get(name.as_str())),
+            Host::Address(_) => Candidates::default(),
         }
+    }
+
+    /// The rules that name every host that `pattern` does.
+    pub(super) fn covering(&self, pattern: &HostPattern) -> Candidates<'_> {
+        let same = if pattern.is_wildcard() { &self.below } else { &self.exact };
+        self.with_parents(pattern.name(), same.get(pattern.name()))
+    }
+
+    fn with_parents<'a>(&'a self, name: &str, own: Option<&'a Vec<RuleId>>) -> Candidates<'a> {
+        let mut found = Candidates::default();
+        let parents = std::iter::successors(parent(name), |name| parent(name));
+        let wildcards = parents.filter_map(|parent| self.below.get(parent));
+        own.into_iter().chain(wildcards).for_each(|rules| found.push(rules));
         found
     }
 }

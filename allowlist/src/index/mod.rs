@@ -4,6 +4,7 @@
 
 mod candidates;
 mod hosts;
+mod neighbours;
 mod ranges;
 mod scopes;
 
@@ -11,6 +12,7 @@ use std::net::IpAddr;
 
 use self::candidates::{Candidates, RuleId};
 use self::hosts::HostIndex;
+pub(crate) use self::neighbours::Neighbours;
 use self::ranges::RangeIndex;
 use self::scopes::ScopeIndex;
 use crate::address::{AddressClass, Destination};

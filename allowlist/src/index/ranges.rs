@@ -24,22 +24,27 @@ struct Node<K> {
 
 impl<K: Copy + Ord> RangeIndex<K> {
     pub(super) fn find(&self, key: K) -> Candidates<'_> {
+        self.find_at_most(key, usize::MAX)
+    }
+
+    /// Stops once it has found so many ranges.
+    pub(super) fn find_at_most(&self, key: K, ranges: usize) -> Candidates<'_> {
         let mut found = Candidates::default();
-        self.search(&self.nodes, key, &mut found);
+        self.search(&self.nodes, key, ranges, &mut found);
         found
     }
 
-    fn search<'a>(&'a self, mut tree: &[Node<K>], key: K, found: &mut Candidates<'a>) {
+    fn search<'a>(&'a self, mut tree: &[Node<K>], key: K, most: usize, found: &mut Candidates<'a>) {
         while let (left, [root, right @ ..]) = tree.split_at(tree.len() / 2) {
             if key < root.first {
                 tree = left;
-            } else if key > root.reach {
+            } else if key > root.reach || found.list_count() >= most {
                 return;
             } else {
                 if key <= root.last {
                     found.push(&self.rules[root.rules.clone()]);
                 }
-                self.search(left, key, found);
+                self.search(left, key, most, found);
                 tree = right;
             }
         }

@@ -14,7 +14,7 @@ use super::writes::Classify;
 use super::{Class, Connection, Grant, Scope, Standing};
 use crate::agent::check_version;
 use crate::device::DevicePattern;
-use crate::reading::{At, Fault, List, Source, Text};
+use crate::reading::{At, Fault, List, Source, Text, Word};
 use crate::units::Moment;
 use crate::{AgentConfig, ByteSize, Problem, Rate, SecretRef, Template};
 
@@ -31,11 +31,11 @@ struct ConnectionFile {
     origins: Option<List<Text<Origin>>>,
     devices: Option<At<List<DevicePattern>>>,
     concurrency: Option<NonZeroU32>,
-    consumers: Option<List<Text<String>>>,
+    consumers: Option<List<Text<Word>>>,
     methods: Option<List<Text<Method>>>,
     paths: Option<List<Text<PathPattern>>>,
     /// An empty list has one meaning here: no query at all.
-    query_keys: Option<Vec<Text<String>>>,
+    query_keys: Option<Vec<Text<Word>>>,
     #[serde(default)]
     request_headers: Vec<Text<Forwarded>>,
     #[serde(default)]
@@ -135,9 +135,9 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         origins: distinct_origins,
         devices,
         concurrency: file.concurrency.map(NonZeroU32::get),
-        consumers: file.consumers.map(List::into_values),
+        consumers: file.consumers.map(|names| names.into_values().into_iter().map(|name| name.0).collect()),
         scope: scope(file.methods, file.paths),
-        query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0).collect()),
+        query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0.0).collect()),
         request_headers: file.request_headers.into_iter().map(|name| name.0.0).collect(),
         response_headers: file.response_headers.into_iter().map(|name| name.0.0).collect(),
         max_request_bytes: body_limit(file.max_request_bytes, DEFAULT_REQUEST_BYTES)?,

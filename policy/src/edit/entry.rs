@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use jiff::Timestamp;
 use legate_allowlist::{Origin, PortRange, RuleSpec};
 use legate_dial::Pin;
 
@@ -55,6 +56,8 @@ pub fn rule_text(kind: EntryKind, rule: &RuleSpec) -> String {
         list("paths", &rule.paths, quoted),
         rule.plain_http.then(|| "plain_http = true".into()),
         rule.via_proxy.then(|| "via_proxy = true".into()),
+        // An end that cannot be written must not leave a rule without one.
+        rule.expires.map(|end| format!("expires = {}", Timestamp::try_from(end).unwrap_or_default())),
     ];
     keys.into_iter().flatten().fold(format!("[[{kind}]]\n"), |text, key| text + &key + "\n")
 }

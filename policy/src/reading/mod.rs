@@ -8,7 +8,9 @@ mod wrappers;
 
 pub(crate) use deserializer::{Fault, did_you_mean};
 pub(crate) use encoding::Encoding;
+pub use source::MAX_FILE_BYTES;
 pub(crate) use source::{Source, check_size, read_bounded, unreadable};
 pub use table::{Row, read_table};
-pub(crate) use wrappers::{At, Text, from_text};
+pub(crate) use table::{exported_text, rows_of};
+pub(crate) use wrappers::{At, Text, Word, from_text};
 pub use wrappers::{ConfigPath, List};

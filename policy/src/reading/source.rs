@@ -11,7 +11,8 @@ use super::Encoding;
 use super::deserializer::{Fault, Reader};
 use crate::Problem;
 
-const MAX_FILE_BYTES: u64 = 32 * 1024 * 1024;
+/// The most that is read of any file.
+pub const MAX_FILE_BYTES: u64 = 32 * 1024 * 1024;
 
 pub(crate) struct Source {
     file: PathBuf,
@@ -66,10 +67,20 @@ impl Source {
     fn syntax_problem(&self, error: &toml::de::Error) -> Problem {
         let line = self.line_of(error.span().map_or(0, |span| span.start));
         let text = self.text.lines().nth(line - 1).unwrap_or_default();
-        let remedy = if text.contains(['“', '”', '‘', '’']) {
+        let remedy = if text.trim_start().starts_with("```") || text.trim_start().starts_with("~~~") {
+            "this line is a Markdown fence; remove it, and the one that closes it"
+        } else if text.contains('\r') {
+            "the line holds a stray carriage return; save the file with LF or CRLF line endings"
+        } else if text.trim_start().starts_with("//") || text.trim_start().starts_with(';') {
+            "a comment starts with #"
+        } else if text.contains(['“', '”', '‘', '’']) {
             "replace the curly quotes with straight ones (\")"
         } else if text.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
             "the line holds an invisible character, such as a no-break space; type it again"
+        } else if text.contains(|character: char| character.is_control() && character != '\t') {
+            "the line holds a control character; type it again"
+        } else if error.message().contains("escape") {
+            "a backslash in double quotes starts an escape; write it twice, or use single quotes"
         } else if error.message().contains("duplicate") {
             "keep one of the two; a repeated section takes double brackets, such as [[allow]]"
         } else {

@@ -36,6 +36,26 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     }
 }
 
+/// A free-form name in a list. Two in one string would load, and then match nothing.
+#[derive(Debug)]
+pub(crate) struct Word(pub(crate) String);
+
+impl FromStr for Word {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.is_empty() {
+            Err("a name is empty; fill it in, or remove it")
+        } else if text.contains([',', ';', '\n']) {
+            Err("this reads as several names in one; give each its own quotes, as in [\"a\", \"b\"]")
+        } else if text.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
+            Err("the name holds an invisible character, such as a no-break space; type it again")
+        } else {
+            Ok(Self(text.to_owned()))
+        }
+    }
+}
+
 /// A list with something in it. An empty one could be meant as "all" or as "none".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct List<T>(Vec<T>);

@@ -1,0 +1,34 @@
+//! From a rule to the rules that might cover it, without comparing every pair.
+
+use std::net::IpAddr;
+
+use super::candidates::RuleId;
+use super::hosts::HostIndex;
+use super::ranges::RangeIndex;
+use super::{host_index, network_index};
+use crate::rule::Rule;
+
+/// Keeps a review linear where thousands of rules share a host or an address.
+const MOST_LISTS: usize = 32;
+const MOST_PER_LIST: usize = 32;
+
+pub(crate) struct Neighbours {
+    hosts: HostIndex,
+    networks: RangeIndex<IpAddr>,
+}
+
+impl Neighbours {
+    pub(crate) fn new<'a>(rules: impl Iterator<Item = &'a Rule> + Clone) -> Self {
+        let unnamed = rules.clone().enumerate().filter(|(_, rule)| rule.hosts.is_empty());
+        Self { hosts: host_index(rules.enumerate()), networks: network_index(unnamed, |_| true) }
+    }
+
+    /// A rule that covers another has its first host or, having no hosts, its first address.
+    pub(crate) fn of(&self, rule: &Rule) -> Vec<RuleId> {
+        let mut found = rule.hosts.first().map(|host| self.hosts.covering(host)).unwrap_or_default();
+        if let Some(network) = rule.networks.first() {
+            found.append(self.networks.find_at_most(network.bounds().0, MOST_LISTS));
+        }
+        found.heads(MOST_PER_LIST).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! For a request that no rule allows: the rule that comes closest, and what it lacks.
+
+use std::net::IpAddr;
+
+use crate::address::{AddressClass, Destination};
+use crate::allowlist::Allowlist;
+use crate::host::Host;
+use crate::origin::Scheme;
+use crate::path_pattern::PathPattern;
+use crate::request::Request;
+use crate::rule::Rule;
+
+/// The allow rule that takes the least change to admit a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nearest<'a> {
+    /// Its name.
+    pub rule: &'a str,
+    /// Its line.
+    pub line: usize,
+    /// The keys that failed. With all of these changes, the rule admits the request.
+    pub misses: Vec<Miss>,
+}
+
+/// A key that keeps a rule from matching.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Miss {
+    /// The key, as in the file.
+    pub key: &'static str,
+    /// The smallest change to it, in words.
+    pub change: String,
+}
+
+impl Allowlist {
+    /// The nearest of the rules that are about this host or address. With no address, `networks` is not judged.
+    pub fn nearest(&self, request: Request<'_>, address: Option<IpAddr>) -> Option<Nearest<'_>> {
+        let destination = request.origin.host().address().or(address).map(Destination::of);
+        let candidates = self.allow_rules().filter_map(|rule| {
+            let (named, located) = (names_host(rule, request), destination.is_some_and(|to| holds(rule, to)));
+            let misses = (named || located).then(|| misses(rule, request, destination, named, located))??;
+            Some(((misses.len(), !named, rule.line), Nearest { rule: &rule.name, line: rule.line, misses }))
+        });
+        let (_, nearest) = candidates.min_by_key(|(distance, _)| *distance)?;
+        Some(nearest).filter(|nearest| !nearest.misses.is_empty())
+    }
+}
+
+fn names_host(rule: &Rule, request: Request<'_>) -> bool {
+    matches!(request.origin.host(), Host::Name(name) if rule.hosts.iter().any(|pattern| pattern.matches(name)))
+}
+
+fn holds(rule: &Rule, destination: Destination) -> bool {
+    rule.networks.iter().any(|network| {
+        network.contains(destination.judged)
+            && network.is_inside_loopback() == (destination.class == AddressClass::Loopback)
+    })
+}
+
+/// `None` where no change to the rule's lists would do.
+fn misses(
+    rule: &Rule,
+    request: Request<'_>,
+    destination: Option<Destination>,
+    named: bool,
+    located: bool,
+) -> Option<Vec<Miss>> {
+    let (scope, origin) = (&rule.scope, request.origin);
+    let needs_plain_http = origin.scheme() == Scheme::Http && !scope.plain_http;
+    if rule.via_proxy && needs_plain_http || !rule.hosts.is_empty() && origin.host().address().is_some() {
+        return None;
+    }
+    let mut misses = Vec::new();
+    let mut miss = |key, change| misses.push(Miss { key, change });
+    if !rule.hosts.is_empty() && !named {
+        miss("hosts", format!("add \"{}\" to `hosts`", origin.host()));
+    }
+    match destination.filter(|_| !located && !rule.via_proxy) {
+        Some(to) if !rule.networks.is_empty() => {
+            miss("networks", format!("add \"{}\" to `networks`", to.judged))
+        }
+        Some(to) if to.class != AddressClass::Public => {
+            miss(
+                "networks",
+                format!("set `networks = [\"{}\"]`, which then binds all of its hosts", to.judged),
+            );
+        }
+        _ => {}
+    }
+    if needs_plain_http {
+        miss("plain_http", "set `plain_http = true`".into());
+    }
+    if !scope.has_port(origin.port()) {
+        let ports: Vec<_> = scope.ports.iter().map(ToString::to_string).collect();
+        miss("ports", format!("add {} to `ports`, beside {}", origin.port(), ports.join(", ")));
+    }
+    if let Some(method) = request.method.filter(|_| !scope.grants_method(request)) {
+        miss("methods", format!("add \"{method}\" to `methods`"));
+    }
+    if let Some(path) = request.path.filter(|_| !scope.grants_path(request)) {
+        miss("paths", format!("add \"{}\" to `paths`", PathPattern::only(path)?));
+    }
+    if scope.has_expired() {
+        miss("expires", "move `expires`, which has passed, to a later date".into());
+    }
+    Some(misses)
+}

@@ -1,0 +1,104 @@
+//! What is doubtful about an allow rule, whatever the others say.
+
+use std::net::IpAddr;
+
+use super::cover::{Reach, number};
+use crate::address::{AddressClass, Destination};
+use crate::network::Network;
+use crate::port::PortRange;
+use crate::rule::Rule;
+
+/// As many addresses as an IPv4 /8, or an IPv6 /16.
+const WIDE_IPV4: u128 = 1 << 24;
+const WIDE_IPV6: u128 = 1 << 112;
+/// Well-known domains below which anyone can get a name.
+const SHARED_DOMAINS: [&str; 9] = [
+    "amazonaws.com",
+    "s3.amazonaws.com",
+    "azurewebsites.net",
+    "cloudfront.net",
+    "github.io",
+    "herokuapp.com",
+    "co.uk",
+    "co.jp",
+    "com.au",
+];
+
+pub(super) fn remarks(reach: &Reach<'_>) -> impl Iterator<Item = String> {
+    let rule = reach.rule;
+    [dead(rule), wide_hosts(rule), wide_networks(reach), wide_ports(rule)].into_iter().flatten()
+}
+
+fn dead(rule: &Rule) -> Option<String> {
+    let is_localhost = |name: &str| name.rsplit('.').next() == Some("localhost");
+    if let Some(network) = rule.networks.iter().find(|&&network| is_forbidden(network)) {
+        Some(format!("can never match at {network}, since no rule opens such addresses; remove that entry"))
+    } else if let Some(network) = rule.networks.iter().find(|&&network| embeds_ipv4(network)) {
+        Some(format!("can never match at {network}, which is judged as the IPv4 that it embeds; write that"))
+    } else if rule.networks.is_empty()
+        && !rule.via_proxy
+        && rule.hosts.iter().any(|host| is_localhost(host.name()))
+    {
+        Some(
+            "can never match localhost, since `hosts` alone reach only public addresses; add `networks`"
+                .into(),
+        )
+    } else if rule.scope.ports == [PortRange::HTTP] && !rule.scope.plain_http {
+        Some("can never match http://, though its only port is 80; add `plain_http = true`".into())
+    } else {
+        None
+    }
+}
+
+/// Both ends must be in the same closed block: `0.0.0.0/0` starts in one and ends in another.
+fn is_forbidden(network: Network) -> bool {
+    let (first, last) = network.bounds();
+    let is_one_block = match (first, last) {
+        _ if first == last || first.is_multicast() && last.is_multicast() => true,
+        (IpAddr::V4(first), IpAddr::V4(last)) => first.octets()[0] == last.octets()[0],
+        (IpAddr::V6(first), IpAddr::V6(last)) => {
+            first.is_unicast_link_local() && last.is_unicast_link_local()
+        }
+        _ => false,
+    };
+    is_one_block && [first, last].into_iter().all(|end| AddressClass::of(end) == AddressClass::Forbidden)
+}
+
+fn embeds_ipv4(network: Network) -> bool {
+    let (first, last) = network.bounds();
+    [first, last].into_iter().all(|end| Destination::of(end).judged != end)
+}
+
+fn wide_hosts(rule: &Rule) -> Option<String> {
+    let is_shared = |name: &str| !name.contains('.') || SHARED_DOMAINS.contains(&name);
+    let pattern = rule.hosts.iter().find(|host| host.is_wildcard() && is_shared(host.name()))?;
+    rule.networks
+        .is_empty()
+        .then(|| format!("is very wide: anyone can own a name in `{pattern}`; name the hosts"))
+}
+
+fn wide_networks(reach: &Reach<'_>) -> Option<String> {
+    let total = |ipv4: bool| {
+        let ranges =
+            reach.addresses.iter().filter(|(first, _)| first.is_ipv4() == ipv4 && !first.is_loopback());
+        ranges
+            .map(|&(first, last)| (number(last) - number(first)).saturating_add(1))
+            .fold(0, u128::saturating_add)
+    };
+    let size = match () {
+        () if !reach.rule.hosts.is_empty() => return None,
+        () if total(true) >= WIDE_IPV4 => "an IPv4 /8",
+        () if total(false) >= WIDE_IPV6 => "an IPv6 /16",
+        () => return None,
+    };
+    Some(format!(
+        "is very wide: it opens any host in as much as {size} or more; add `hosts`, or narrow `networks`"
+    ))
+}
+
+fn wide_ports(rule: &Rule) -> Option<String> {
+    let is_local =
+        !rule.networks.is_empty() && rule.networks.iter().all(|network| network.is_inside_loopback());
+    (!is_local && rule.scope.ports.contains(&PortRange::ALL))
+        .then(|| "is very wide: it opens every port; list those that are needed".into())
+}

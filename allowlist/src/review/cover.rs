@@ -1,0 +1,113 @@
+//! Whether one rule matches all that another does. In doubt, it does not.
+
+use std::hash::Hash;
+use std::net::IpAddr;
+
+use crate::method::Method;
+use crate::rule::Rule;
+
+/// A rule, with its lists in a form that is quick to compare however long they are.
+pub(super) struct Reach<'a> {
+    pub(super) rule: &'a Rule,
+    /// Each name, and whether it has `*.` before it, in order.
+    hosts: Vec<(&'a str, bool)>,
+    /// Disjoint and in order.
+    pub(super) addresses: Vec<(IpAddr, IpAddr)>,
+    opens_loopback: Vec<(IpAddr, IpAddr)>,
+}
+
+impl<'a> Reach<'a> {
+    pub(super) fn of(rule: &'a Rule) -> Self {
+        let mut hosts: Vec<_> = rule.hosts.iter().map(|host| (host.name(), host.is_wildcard())).collect();
+        hosts.sort_unstable();
+        hosts.dedup();
+        let loopback = rule.networks.iter().filter(|network| network.is_inside_loopback());
+        Self {
+            rule,
+            hosts,
+            addresses: merged(rule.networks.iter().map(|network| network.bounds())),
+            opens_loopback: merged(loopback.map(|network| network.bounds())),
+        }
+    }
+
+    /// Equal for rules that differ only in name, and in the order of their hosts and networks.
+    pub(super) fn identity(&self) -> impl Hash + Eq {
+        (&self.hosts, &self.addresses, &self.opens_loopback, &self.rule.scope, self.rule.via_proxy)
+    }
+
+    /// For two allow rules.
+    pub(super) fn grants_all_of(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.rule.scope, &other.rule.scope);
+        // A `via_proxy` rule takes its names away from every direct rule, whatever their networks.
+        let has_addresses = || match (self.rule.via_proxy, other.rule.via_proxy) {
+            (true, _) => true,
+            (false, true) => false,
+            _ if self.addresses.is_empty() => other.addresses.is_empty(),
+            _ => self.has_addresses_of(other) && holds_all(&self.opens_loopback, &other.opens_loopback),
+        };
+        (own.plain_http || !theirs.plain_http)
+            && own.expires.is_none_or(|end| theirs.expires.is_some_and(|theirs| theirs <= end))
+            && self.has_scope_of(other, |method| own.methods.contains(&method))
+            && (self.hosts.is_empty() || self.has_hosts_of(other))
+            && has_addresses()
+    }
+
+    /// For a deny rule, and a rule of either kind.
+    pub(super) fn denies_all_of(&self, other: &Self) -> bool {
+        self.has_scope_of(other, |method| self.rule.scope.restricts_method(method))
+            && if self.hosts.is_empty() { self.has_addresses_of(other) } else { self.has_hosts_of(other) }
+    }
+
+    fn has_scope_of(&self, other: &Self, has_method: impl Fn(Method) -> bool) -> bool {
+        let (own, theirs) = (&self.rule.scope, &other.rule.scope);
+        let methods = if theirs.methods.is_empty() { &Method::ALL[..] } else { &theirs.methods };
+        let has_paths = || match &theirs.paths[..] {
+            [] => own.paths.iter().any(|pattern| pattern.is_everything()),
+            paths => paths.iter().all(|path| own.paths.iter().any(|pattern| pattern.covers(path))),
+        };
+        theirs.ports.iter().all(|ports| own.ports.iter().any(|range| range.covers(*ports)))
+            && (own.methods.is_empty() || methods.iter().copied().all(has_method))
+            && (own.paths.is_empty() || has_paths())
+    }
+
+    fn has_hosts_of(&self, other: &Self) -> bool {
+        let has = |host| self.hosts.binary_search(&host).is_ok();
+        let is_covered = |&(name, wildcard): &(&'a str, bool)| {
+            let mut parents = name.match_indices('.').filter_map(|(dot, _)| name.get(dot + 1..));
+            has((name, wildcard)) || parents.any(|parent| has((parent, true)))
+        };
+        !other.hosts.is_empty() && other.hosts.iter().all(is_covered)
+    }
+
+    fn has_addresses_of(&self, other: &Self) -> bool {
+        !other.addresses.is_empty() && holds_all(&self.addresses, &other.addresses)
+    }
+}
+
+fn holds_all(outer: &[(IpAddr, IpAddr)], inner: &[(IpAddr, IpAddr)]) -> bool {
+    inner.iter().all(|&(first, last)| {
+        let candidate = outer.get(outer.partition_point(|&(_, end)| end < first));
+        candidate.is_some_and(|&(start, end)| start <= first && last <= end)
+    })
+}
+
+fn merged(ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Vec<(IpAddr, IpAddr)> {
+    let mut ranges: Vec<_> = ranges.collect();
+    ranges.sort_unstable();
+    ranges.dedup_by(|next, kept| {
+        let touches =
+            next.0.is_ipv4() == kept.1.is_ipv4() && number(next.0) <= number(kept.1).saturating_add(1);
+        if touches {
+            kept.1 = kept.1.max(next.1);
+        }
+        touches
+    });
+    ranges
+}
+
+pub(super) fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}

@@ -1,0 +1,217 @@
+//! Finding the addresses in a table.
+
+use legate_allowlist::{HostPattern, Network};
+
+use super::words::{is_address_like, network, words};
+use super::{EVERY_COLUMN, Import, at, mask};
+use crate::{EntryKind, Row};
+
+pub(super) const NO_ADDRESS: &str = "it holds no IP address; give addresses, CIDR blocks or ranges";
+const MAX_COLUMNS: usize = 1000;
+const OPENING_WORDS: [&str; 4] = ["allow", "allowed", "permit", "accept"];
+const CLOSING_WORDS: [&str; 7] = ["deny", "denied", "block", "blocked", "drop", "reject", "disabled"];
+
+pub(super) fn read(rows: &[Row], wanted: Option<&str>, kind: EntryKind) -> Result<Import, String> {
+    let table = Table::new(rows)?;
+    table.refuse_contrary_rows(kind)?;
+    let candidates: Vec<_> = (0..table.width).filter(|&column| table.holds_addresses(column)).collect();
+    let column = match (wanted, &candidates[..]) {
+        (Some(wanted), _) => table.find(wanted)?,
+        (None, &[only]) => only,
+        (None, &[first, last]) if table.is_range(first, last) => first,
+        (None, []) => return Err(NO_ADDRESS.into()),
+        (None, several) => {
+            return Err(format!(
+                "several columns hold addresses ({}); choose one with --column, or give --column {EVERY_COLUMN} \
+                 if this is a plain list",
+                table.labels(several.iter().copied())
+            ));
+        }
+    };
+    table.refuse_lost_rows(column)?;
+
+    let label = table.label(column);
+    let (networks, source) =
+        if let Some(&last) = candidates.iter().find(|&&last| table.is_range(column, last)) {
+            let range = |row: &Row| Ok(vec![network(&format!("{}-{}", cell(row, column), cell(row, last)))?]);
+            (table.each(range)?, format!("ranges from column {label} to column {}", table.label(last)))
+        } else if let Some(masks) = table.mask_column(column, wanted.is_some())? {
+            table.with_masks(column, masks, wanted.is_some())?
+        } else {
+            (table.addresses(column)?, format!("column {label}"))
+        };
+    let start = table.body.first().map_or(1, |row| row.line);
+    Ok(Import { networks, notes: vec![format!("read {source}, from line {start} on")] })
+}
+
+struct Table<'a> {
+    /// Titles, then the header.
+    top: &'a [Row],
+    header: Option<&'a Row>,
+    body: &'a [Row],
+    width: usize,
+}
+
+fn cell(row: &Row, column: usize) -> &str {
+    row.cells.get(column).map_or("", String::as_str)
+}
+
+fn starts_with_address(cell: &str) -> bool {
+    words(cell).first().is_some_and(|word| is_address_like(word))
+}
+
+impl<'a> Table<'a> {
+    fn new(rows: &'a [Row]) -> Result<Self, String> {
+        let start = rows.iter().position(|row| row.cells.iter().any(|cell| starts_with_address(cell)));
+        let (top, body) = rows.split_at(start.ok_or(NO_ADDRESS)?);
+        let width = body.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        if width > MAX_COLUMNS {
+            return Err(format!(
+                "it has over {MAX_COLUMNS} columns; for a plain list, give --column {EVERY_COLUMN}"
+            ));
+        }
+        let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty()).count();
+        Ok(Self { top, header: top.iter().max_by_key(|row| filled(row)), body, width })
+    }
+
+    fn heading(&self, column: usize) -> &str {
+        self.header.map_or("", |header| cell(header, column))
+    }
+
+    fn label(&self, column: usize) -> String {
+        match self.heading(column) {
+            "" => (column + 1).to_string(),
+            heading => format!("{} `{heading}`", column + 1),
+        }
+    }
+
+    fn labels(&self, columns: impl Iterator<Item = usize>) -> String {
+        columns.map(|column| self.label(column)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn values(&self, column: usize) -> impl Iterator<Item = &str> {
+        self.body.iter().map(move |row| cell(row, column)).filter(|value| !value.is_empty())
+    }
+
+    fn holds_addresses(&self, column: usize) -> bool {
+        self.values(column).any(|value| starts_with_address(value) && !mask::is_dotted(value))
+    }
+
+    fn find(&self, wanted: &str) -> Result<usize, String> {
+        let named: Vec<_> = (0..self.width)
+            .filter(|&column| self.heading(column).to_lowercase() == wanted.trim().to_lowercase())
+            .collect();
+        match (&named[..], wanted.parse::<usize>()) {
+            (&[column], _) => Ok(column),
+            (_, Ok(number)) if (1..=self.width).contains(&number) => Ok(number - 1),
+            _ => Err(format!(
+                "`{wanted}` does not name one column; give one of {}",
+                self.labels(0..self.width)
+            )),
+        }
+    }
+
+    fn is_range(&self, first: usize, last: usize) -> bool {
+        let says = |column, any_of: [&str; 3]| {
+            let heading = self.heading(column).to_lowercase();
+            let mut words = heading.split(|letter: char| !letter.is_alphabetic());
+            words.any(|word| any_of.contains(&word.trim_end_matches("address").trim_end_matches("ip")))
+        };
+        first != last && says(first, ["start", "first", "from"]) && says(last, ["end", "last", "to"])
+    }
+
+    /// A firewall's export lists what it closes beside what it opens.
+    fn refuse_contrary_rows(&self, kind: EntryKind) -> Result<(), String> {
+        let contrary = if kind == EntryKind::Deny { &OPENING_WORDS[..] } else { &CLOSING_WORDS };
+        for row in self.body {
+            if let Some(word) =
+                row.cells.iter().find(|cell| contrary.iter().any(|word| cell.eq_ignore_ascii_case(word)))
+            {
+                return Err(at(
+                    row,
+                    format!("this row says `{word}`, but the rule would {kind} it; remove such rows"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A first row with a mistyped address, or a name, must not pass for a title.
+    fn refuse_lost_rows(&self, column: usize) -> Result<(), String> {
+        let is_entry = |value: &str| {
+            let is_date = value.split(['.', ' ']).any(|part| part.len() == 4 && part.parse::<u16>().is_ok());
+            let is_name = self.width == 1 && value.parse::<HostPattern>().is_ok();
+            value.contains("::")
+                || value.contains('.')
+                    && !is_date
+                    && (is_name || value.starts_with(|first: char| first.is_ascii_digit()))
+        };
+        let mut lost = self.top.iter().filter(|row| is_entry(cell(row, column)));
+        lost.try_for_each(|row| network(cell(row, column)).map(drop).map_err(|why| at(row, why)))
+    }
+
+    fn mask_column(&self, addresses: usize, is_chosen: bool) -> Result<Option<usize>, String> {
+        let is_mask = |&column: &usize| {
+            let is_named = mask::is_header(self.heading(column));
+            self.values(column).any(|value| {
+                mask::is_dotted(value) && (is_named || value != "0.0.0.0")
+                    || mask::written_length(value).is_some() && (is_named || value.starts_with('/'))
+            })
+        };
+        let next = addresses + 1;
+        let masks: Vec<_> = (0..self.width).filter(|&column| column != addresses).filter(is_mask).collect();
+        // With two address columns, a mask belongs to the one before it.
+        let owner = |mask: usize| (0..mask).rev().find(|&column| self.holds_addresses(column));
+        let own = masks.iter().copied().find(|&mask| owner(mask).is_none_or(|owner| owner == addresses));
+        let may_be_lengths = self.heading(next).is_empty()
+            && self.values(next).next().is_some()
+            && self.values(next).all(|value| mask::written_length(value).is_some());
+        if own.is_none() && may_be_lengths && !is_chosen {
+            return Err(format!(
+                "column {} may hold prefix lengths; add a header row that calls it `prefix`, or give --column {next} \
+                 to take the addresses alone",
+                next + 1
+            ));
+        }
+        Ok(own)
+    }
+
+    /// A list of subnets is read with its masks. A list of hosts, each with its subnet's mask, is not.
+    fn with_masks(
+        &self,
+        column: usize,
+        masks: usize,
+        is_chosen: bool,
+    ) -> Result<(Vec<Network>, String), String> {
+        let (label, mask_label) = (self.label(column), self.label(masks));
+        let join = |row: &Row| mask::join(cell(row, column), cell(row, masks));
+        let is_host = |row: &Row| {
+            let alone = network(cell(row, column));
+            alone.is_ok()
+                && join(row).map_or_else(|why| why.contains("host bits"), |joined| Ok(joined) == alone)
+        };
+        match self.each(|row| Ok(vec![join(row)?])) {
+            Ok(networks) => Ok((networks, format!("column {label} with the masks in column {mask_label}"))),
+            Err(why) if !self.body.iter().all(is_host) => Err(why),
+            Err(_) if is_chosen => {
+                Ok((self.addresses(column)?, format!("column {label} as single hosts, without masks")))
+            }
+            Err(why) => Err(format!("{why}; to take each address alone, give --column {}", column + 1)),
+        }
+    }
+
+    fn addresses(&self, column: usize) -> Result<Vec<Network>, String> {
+        self.each(|row| match &words(cell(row, column))[..] {
+            [] => Err(format!("column {} is empty; fill it in, or remove the row", self.label(column))),
+            words => words.iter().map(|word| network(word)).collect(),
+        })
+    }
+
+    fn each(&self, read: impl Fn(&Row) -> Result<Vec<Network>, String>) -> Result<Vec<Network>, String> {
+        let mut networks = Vec::new();
+        for row in self.body {
+            networks.extend(read(row).map_err(|why| at(row, why))?);
+        }
+        Ok(networks)
+    }
+}
