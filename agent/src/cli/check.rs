@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use legate_policy::Problem;
+use legate_policy::{ConfigDir, Problem};
 use legate_resolvers::Caller;
 use serde_json::json;
 
@@ -19,7 +19,7 @@ pub(super) struct Arguments {
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let loaded = Setup::load(&directories.config(), Caller::Admin);
     let (errors, warnings) = match &loaded {
-        Ok(setup) => (Vec::new(), warnings(setup)),
+        Ok(setup) => (Vec::new(), warnings(setup, &directories.config())),
         Err(problems) => (problems.0.clone(), Vec::new()),
     };
     if arguments.json {
@@ -41,8 +41,14 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     Ok(if errors.is_empty() { ExitCode::SUCCESS } else { BAD_INPUT.into() })
 }
 
+fn warnings(setup: &Setup, directory: &ConfigDir) -> Vec<Problem> {
+    let mut warnings = missing_login_files(setup);
+    warnings.extend(setup.policy.review(directory, setup.dialer.proxy().is_some()));
+    warnings
+}
+
 /// Login files are read at each use, and are rightly absent where the config is only reviewed.
-fn warnings(setup: &Setup) -> Vec<Problem> {
+fn missing_login_files(setup: &Setup) -> Vec<Problem> {
     let missing = setup.config.login_files().into_iter().filter(|file| !file.is_file());
     let message = "agent.toml names this file, but it is not there; the agent cannot log in until it is";
     missing.map(|file| Problem { file: file.to_owned(), line: None, message: message.into() }).collect()

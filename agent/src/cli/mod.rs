@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allowlist;
 mod cache;
 mod call;
 mod check;
@@ -72,19 +73,13 @@ enum Command {
     Call(call::Arguments),
     /// Work with allowlist.toml
     #[command(subcommand)]
-    Allowlist(AllowlistCommand),
+    Allowlist(allowlist::Command),
     /// Work with the secret stores
     #[command(subcommand)]
     Secrets(secrets::Command),
     /// Work with the running agent's cache of secrets
     #[command(subcommand)]
     Cache(cache::Command),
-}
-
-#[derive(Subcommand)]
-enum AllowlistCommand {
-    /// Say whether the allowlist admits a URL, and why; no target is dialled
-    Explain(explain::Arguments),
 }
 
 /// The whole of the `legate` program.
@@ -120,9 +115,7 @@ impl Command {
             Self::Secrets(command) => command.run(directories).await,
             Self::Cache(command) => command.run(directories).await,
             Self::Call(arguments) => call::run(arguments, directories).await,
-            Self::Allowlist(AllowlistCommand::Explain(arguments)) => {
-                explain::run(&arguments, directories).await
-            }
+            Self::Allowlist(command) => command.run(directories).await,
         }
     }
 }

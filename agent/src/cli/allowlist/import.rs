@@ -1,0 +1,77 @@
+//! `legate allowlist import`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
+use legate_policy::{AllowlistEdit, EntryKind, Import, Inert, MAX_FILE_BYTES};
+
+use super::offer;
+use crate::cli::{Directories, output};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// A list of addresses or a CSV export; - is standard input
+    file: PathBuf,
+    /// Close these networks, in place of opening them
+    #[arg(long, conflicts_with_all = ["plain_http", "expires"])]
+    deny: bool,
+    /// The column with the addresses: its header, its number from 1, or `all`
+    #[arg(long)]
+    column: Option<String>,
+    /// A port or a range; may be repeated [default: 443, or all with --deny]
+    #[arg(long, value_delimiter = ',')]
+    port: Vec<PortRange>,
+    /// A method; may be repeated [default: all]
+    #[arg(long, short = 'X', value_delimiter = ',')]
+    method: Vec<Method>,
+    /// A path pattern; may be repeated [default: all]
+    #[arg(long, value_name = "PATTERN")]
+    path: Vec<PathPattern>,
+    /// Allow http:// too, to addresses that are not public
+    #[arg(long)]
+    plain_http: bool,
+    #[command(flatten)]
+    options: offer::Options,
+}
+
+pub(super) fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let kind = if arguments.deny { EntryKind::Deny } else { EntryKind::Allow };
+    let file = Some(arguments.file.as_path()).filter(|&file| file != Path::new("-"));
+    let origin = file.map_or("standard input".into(), |file| file.display().to_string());
+    let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
+    let import = Import::read(&bytes, arguments.column.as_deref(), kind)
+        .map_err(|why| anyhow!("{origin}: {}\nnothing was written", Inert(why)))?;
+    import.notes.iter().for_each(|note| output::note("note", note));
+    output::note("networks", import.networks.len());
+
+    let mut edit = AllowlistEdit::open(&directories.config())?;
+    let stem = file.and_then(Path::file_stem).and_then(|stem| stem.to_str()).unwrap_or("imported");
+    let rule = RuleSpec {
+        networks: Some(import.networks),
+        ports: given(arguments.port),
+        methods: given(arguments.method),
+        paths: given(arguments.path),
+        plain_http: arguments.plain_http,
+        ..arguments.options.rule(&edit.validate()?, stem)?
+    };
+    let changed = offer::with_rule(&mut edit, kind, &rule)?;
+    arguments.options.offer(edit, &changed, kind, &rule)
+}
+
+fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
+    Some(values).filter(|values| !values.is_empty())
+}
+
+fn read(file: Option<&Path>) -> io::Result<Vec<u8>> {
+    let input: Box<dyn Read> = match file {
+        Some(file) => Box::new(File::open(file)?),
+        None => Box::new(io::stdin()),
+    };
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,102 @@
+//! What `add` and `import` share: naming a new rule, showing it, and asking.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{bail, ensure};
+use legate_allowlist::RuleSpec;
+use legate_policy::{AllowlistEdit, EntryKind, Inert, Moment, Period, Rules, SaveError, rule_text};
+
+use crate::cli::{REFUSED, edit, output, prompt};
+
+/// How many lines of a long rule are shown at each end.
+const SHOWN_LINES: usize = 12;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The rule's name
+    #[arg(long)]
+    name: Option<String>,
+    /// When the rule stops matching: 2027-01-31, 2027-01-31T18:00:00Z, or a time from now, such as 12h
+    #[arg(long, value_name = "WHEN", value_parser = expiry)]
+    expires: Option<SystemTime>,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+fn expiry(text: &str) -> anyhow::Result<SystemTime> {
+    let now = jiff::Timestamp::now();
+    let moment = match (text.parse(), text.parse()) {
+        (Ok(Moment(moment)), _) => moment,
+        (_, Ok(Period(period))) => now.checked_add(period)?.round(jiff::Unit::Second)?,
+        (Err(why), _) => bail!("{why}, or a time from now, such as 12h"),
+    };
+    ensure!(moment > now, "that has passed; a date means the start of that day, in UTC");
+    Ok(moment.into())
+}
+
+impl Options {
+    /// A rule with only its name and its end. Without `--name` it is called `stem`, numbered if that is taken.
+    pub(super) fn rule(&self, rules: &Rules, stem: &str) -> anyhow::Result<RuleSpec> {
+        let is_taken = |name: &str| rules.allowlist.has_rule(name) || rules.devices.get(name).is_some();
+        let name = match self.name.as_deref().map(str::trim) {
+            Some(name) if is_taken(name) => {
+                bail!("the name `{name}` is taken; choose another, or remove that entry")
+            }
+            Some(name) => name.to_owned(),
+            None => {
+                let mut names =
+                    std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
+                names.find(|name| !is_taken(name)).unwrap_or_default()
+            }
+        };
+        Ok(RuleSpec { name, expires: self.expires, ..RuleSpec::default() })
+    }
+
+    /// Shows the rule that `edit` has gained, with any warnings about it, and saves if the admin agrees.
+    pub(super) fn offer(
+        &self,
+        edit: AllowlistEdit,
+        changed: &Rules,
+        kind: EntryKind,
+        rule: &RuleSpec,
+    ) -> anyhow::Result<ExitCode> {
+        show(&rule_text(kind, rule));
+        let mention = format!("`{}`", rule.name);
+        // Whether a proxy is set is for `legate check` to say: only the allowlist is read here.
+        let findings =
+            changed.allowlist.review(true).into_iter().filter(|found| found.message.contains(&mention));
+        findings.take(SHOWN_LINES).for_each(|found| output::note("warning", found.message));
+        if !prompt::confirm("Add this rule?", self.yes)? {
+            output::note("not saved", "the allowlist is as it was");
+            return Ok(REFUSED.into());
+        }
+        edit::apply(edit)
+    }
+}
+
+/// The rules as they would be with one more.
+pub(super) fn with_rule(
+    edit: &mut AllowlistEdit,
+    kind: EntryKind,
+    rule: &RuleSpec,
+) -> Result<Rules, SaveError> {
+    edit.add_rule(kind, rule);
+    edit.validate().map_err(SaveError::Invalid)
+}
+
+/// On standard error, with the question, which leaves standard output to a diff.
+fn show(text: &str) {
+    let write = |line: &str| drop(writeln!(io::stderr(), "{}", Inert(line)));
+    let lines: Vec<_> = text.lines().collect();
+    let hidden = SHOWN_LINES..lines.len().saturating_sub(SHOWN_LINES);
+    for (index, line) in lines.iter().enumerate() {
+        if !hidden.contains(&index) {
+            write(line);
+        } else if index == hidden.start {
+            write(&format!("    # and {} more", hidden.len()));
+        }
+    }
+}

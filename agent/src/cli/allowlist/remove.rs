@@ -1,0 +1,43 @@
+//! `legate allowlist remove`.
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+use legate_policy::{AllowlistEdit, EntryKind};
+
+use crate::cli::{Directories, edit, output};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// The name of a rule or a device
+    name: String,
+    /// Remove the rule, where a device has the same name
+    #[arg(long)]
+    rule: bool,
+    /// Remove the device, where a rule has the same name
+    #[arg(long, conflicts_with = "rule")]
+    device: bool,
+}
+
+pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let (mut edit, name) = (AllowlistEdit::open(&directories.config())?, arguments.name.trim());
+    let mut kinds = edit.kinds_named(name);
+    kinds.retain(|&kind| if kind == EntryKind::Device { !arguments.rule } else { !arguments.device });
+    let kind = match kinds[..] {
+        [] => bail!("no such rule or device is named `{name}`; `legate allowlist list` shows the names"),
+        [kind] => kind,
+        [.., EntryKind::Device] => {
+            bail!("a rule and a device are both named `{name}`; add --rule or --device")
+        }
+        _ => bail!("an allow rule and a deny rule are both named `{name}`; rename one in the file"),
+    };
+    edit.remove(kind, name);
+    output::note("removing", format!("[[{kind}]] `{name}`"));
+    if kind == EntryKind::Deny {
+        output::note(
+            "warning",
+            "removing a deny rule widens the allowlist: allow rules now open what it closed",
+        );
+    }
+    edit::apply(edit)
+}

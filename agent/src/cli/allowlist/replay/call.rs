@@ -1,0 +1,83 @@
+//! One line of the audit record, as a call with the verdict that it got.
+
+use std::net::IpAddr;
+
+use legate_allowlist::{Method, Origin, Path, Request};
+use legate_policy::{Judgement, Rules};
+use legate_protocol::Code;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Line {
+    event: String,
+    method: Option<String>,
+    origin: Option<String>,
+    path: Option<String>,
+    address: Option<IpAddr>,
+    device: Option<String>,
+    rule: Option<String>,
+    outcome: Option<String>,
+}
+
+pub(super) enum Entry {
+    Call(Call),
+    /// Another event, or a job that ended before the allowlist had its say.
+    NoVerdict,
+    Unreadable,
+}
+
+pub(super) struct Call {
+    pub(super) method: Method,
+    pub(super) origin: Origin,
+    pub(super) path: Path,
+    pub(super) address: Option<IpAddr>,
+    device: Option<String>,
+    pub(super) was_allowed: bool,
+    pub(super) rule: Option<String>,
+}
+
+impl Entry {
+    pub(super) fn read(bytes: &[u8]) -> Self {
+        let Ok(line) = serde_json::from_slice::<Line>(bytes) else { return Self::Unreadable };
+        let was_blocked = line.outcome.as_deref() == Some(Code::NetworkBlocked.as_str());
+        if line.event != "job" || !was_blocked && line.rule.is_none() {
+            return Self::NoVerdict;
+        }
+        let call = || {
+            Some(Call {
+                method: Method::from_wire(&line.method?)?,
+                origin: line.origin?.parse().ok()?,
+                path: line.path?.parse().ok()?,
+                address: line.address,
+                device: line.device,
+                was_allowed: !was_blocked,
+                rule: line.rule,
+            })
+        };
+        call().map_or(Self::Unreadable, Self::Call)
+    }
+}
+
+impl Call {
+    pub(super) fn judge(&self, candidate: &Rules) -> Judgement {
+        let origin = &self.origin;
+        let request = |origin| Request { origin, method: Some(self.method), path: Some(&self.path) };
+        let Some(name) = &self.device else {
+            return Judgement::offline(&candidate.allowlist, None, request(origin), self.address.as_slice());
+        };
+        match candidate.devices.get(name) {
+            // A job names its device, so it follows the device to a new address.
+            Some(device) => {
+                Judgement::offline(&candidate.allowlist, Some(device), request(&device.origin), &[])
+            }
+            None => Judgement { reason: format!("there is no device `{name}`"), ..Judgement::default() },
+        }
+    }
+
+    /// Whether the verdict rests on a guess about where the name resolves.
+    pub(super) fn lacks_address(&self, candidate: &Rules, judged: &Judgement) -> bool {
+        let request = Request { origin: &self.origin, method: Some(self.method), path: Some(&self.path) };
+        self.address.or(self.origin.host().address()).is_none()
+            && (judged.needs_address || judged.allowed && !candidate.allowlist.goes_via_proxy(request))
+    }
+}
