@@ -1,6 +1,9 @@
 //! Black-box tests: each starts the real binaries, and looks only at what a user or a peer could see.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::disallowed_methods, reason = "tests")]
 
+mod allowlist_edit;
+mod allowlist_import;
+mod allowlist_review;
 mod audit;
 mod aws;
 mod boundaries;

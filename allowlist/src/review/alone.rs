@@ -79,8 +79,10 @@ fn wide_hosts(rule: &Rule) -> Option<String> {
 
 fn wide_networks(reach: &Reach<'_>) -> Option<String> {
     let total = |ipv4: bool| {
-        let ranges =
-            reach.addresses.iter().filter(|(first, _)| first.is_ipv4() == ipv4 && !first.is_loopback());
+        let ranges = reach
+            .addresses
+            .iter()
+            .filter(|(first, _)| first.is_ipv4() == ipv4 && !first.is_loopback() && !first.is_multicast());
         ranges
             .map(|&(first, last)| (number(last) - number(first)).saturating_add(1))
             .fold(0, u128::saturating_add)

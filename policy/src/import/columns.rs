@@ -151,14 +151,17 @@ impl<'a> Table<'a> {
     }
 
     fn mask_column(&self, addresses: usize, is_chosen: bool) -> Result<Option<usize>, String> {
+        let next = addresses + 1;
         let is_mask = |&column: &usize| {
             let is_named = mask::is_header(self.heading(column));
+            // Elsewhere, `0.0.0.0` is how exports write an address that is not set.
+            let may_be_mask = is_named || column == next && self.heading(column).is_empty();
             self.values(column).any(|value| {
-                mask::is_dotted(value) && (is_named || value != "0.0.0.0")
-                    || mask::written_length(value).is_some() && (is_named || value.starts_with('/'))
+                mask::is_dotted(value) && (may_be_mask || value != "0.0.0.0")
+                    || value.trim_start_matches('/').parse::<f64>().is_ok()
+                        && (is_named || value.starts_with('/'))
             })
         };
-        let next = addresses + 1;
         let masks: Vec<_> = (0..self.width).filter(|&column| column != addresses).filter(is_mask).collect();
         // With two address columns, a mask belongs to the one before it.
         let owner = |mask: usize| (0..mask).rev().find(|&column| self.holds_addresses(column));

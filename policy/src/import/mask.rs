@@ -16,8 +16,9 @@ pub(super) fn is_header(header: &str) -> bool {
     ["mask", "prefix", "cidr", "bits", "length", "subnet"].iter().any(|word| header.contains(word))
 }
 
-/// Reads `24` or `/24`.
+/// Reads `24`, `/24`, or a spreadsheet's `24.0`.
 pub(super) fn written_length(cell: &str) -> Option<u32> {
+    let cell = cell.strip_suffix(".0").unwrap_or(cell);
     cell.trim_start_matches('/').parse().ok().filter(|&length| length <= 128)
 }
 

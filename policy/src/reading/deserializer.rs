@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, IntoDeserialize
 use toml::de::{DeTable, DeValue};
 
 use super::Source;
-use super::wrappers::{LOCATED, RELATIVE_PATH};
+use super::wrappers::{LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER};
 use crate::Problem;
 
 /// A problem that does not yet know its file.
@@ -160,6 +160,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Fault> {
         match name {
             LOCATED => visitor.visit_map(Located(self)),
+            LIST if runs_together(self.value) => Err(Fault::custom(RUN_TOGETHER)),
             RELATIVE_PATH => {
                 let parts = [self.source.base().to_string_lossy().into_owned(), self.text()?];
                 visitor.visit_seq(SeqDeserializer::new(parts.into_iter()))
@@ -207,6 +208,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         i8 i16 i32 i64 u8 u16 f32 f64 char str string bytes byte_buf unit unit_struct tuple tuple_struct
         identifier ignored_any
     }
+}
+
+/// Inside brackets a comma with no space after it may be part of a path.
+fn runs_together(list: &DeValue<'_>) -> bool {
+    let has = |value: &DeValue<'_>, separator| value.as_str().is_some_and(|text| text.contains(separator));
+    has(list, ",") || list.as_array().is_some_and(|items| items.iter().any(|item| has(item.get_ref(), ", ")))
 }
 
 struct Items<I>(I);

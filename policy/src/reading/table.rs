@@ -18,8 +18,8 @@ pub struct Row {
     pub cells: Vec<String>,
 }
 
-/// Reads cells parted by commas, semicolons or tabs. Empty rows and `#` comment lines are dropped;
-/// title and header rows are left in.
+/// Reads cells parted by commas, semicolons or tabs. Empty rows, `#` comment lines and Markdown
+/// fences are dropped; title and header rows are left in.
 pub fn read_table(bytes: Vec<u8>) -> Result<Vec<Row>, String> {
     rows_of(&exported_text(&bytes)?)
 }
@@ -100,5 +100,5 @@ fn trimmed(cell: &str) -> String {
 
 fn has_content(row: &Row) -> bool {
     row.cells.iter().any(|cell| !cell.is_empty())
-        && !row.cells.first().is_some_and(|cell| cell.starts_with('#'))
+        && !row.cells.first().is_some_and(|cell| cell.starts_with('#') || cell.starts_with("```"))
 }

@@ -14,6 +14,11 @@ use super::Fault;
 pub(super) const LOCATED: &str = "$located";
 pub(super) const RELATIVE_PATH: &str = "$relative_path";
 
+/// The newtype name by which a list asks to be checked for entries that were run together.
+pub(super) const LIST: &str = "$list";
+pub(super) const RUN_TOGETHER: &str =
+    "this reads as several entries in one; give each its own quotes, as in [\"a\", \"b\"]";
+
 /// Reads each named type from text, through its `FromStr`.
 macro_rules! from_text {
     ($($type:ty),*) => {$(
@@ -47,7 +52,7 @@ impl FromStr for Word {
         if text.is_empty() {
             Err("a name is empty; fill it in, or remove it")
         } else if text.contains([',', ';', '\n']) {
-            Err("this reads as several names in one; give each its own quotes, as in [\"a\", \"b\"]")
+            Err(RUN_TOGETHER)
         } else if text.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
             Err("the name holds an invisible character, such as a no-break space; type it again")
         } else {
@@ -76,7 +81,11 @@ impl<T> Deref for List<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let items = Vec::deserialize(deserializer)?;
+        #[derive(serde::Deserialize)]
+        #[serde(rename = "$list")]
+        struct Checked<T>(Vec<T>);
+
+        let Checked(items) = Checked::deserialize(deserializer)?;
         if items.is_empty() {
             return Err(D::Error::custom("the list is empty; put something in it, or leave the key out"));
         }

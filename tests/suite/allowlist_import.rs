@@ -1,0 +1,81 @@
+//! `legate allowlist import` (LEGATE-SEC-003).
+
+use legate_tests::*;
+use serde_json::json;
+
+use crate::allowlist_edit::allowlist;
+
+async fn import(site: &Site, input: impl AsRef<[u8]>, flags: &str) -> Output {
+    let arguments: Vec<_> =
+        ["allowlist", "import", "-", "--yes"].into_iter().chain(flags.split_whitespace()).collect();
+    site.legate_with_input(&arguments, input).await
+}
+
+#[tokio::test]
+async fn lists_and_exports_are_read_as_meant() {
+    for (input, flags, networks) in [
+        (
+            "# ours\n10.0.0.1, 10.0.0.2 10.0.0.1\r\n\n10.0.1.5 - 10.0.1.9 # lab\nfd12::/64",
+            "",
+            "10.0.0.1 10.0.0.2 10.0.1.5-10.0.1.9 fd12::/64",
+        ),
+        ("```\n- 10.0.0.1\n- \"10.0.1.0/24\",\n```\n", "", "10.0.0.1 10.0.1.0/24"),
+        (
+            "\u{feff}Hosts, 25.12.2026\n\nName;IP;VLAN\n\"a;b\";10.0.0.1;20\n;;\nc; 10.0.0.2 ;20\n",
+            "",
+            "10.0.0.1 10.0.0.2",
+        ),
+        ("sep=|\na|10.0.0.1\rb|10.0.0.2", "", "10.0.0.1 10.0.0.2"),
+        ("IP\n10.0.0.1\n10.0.0.2\n", "", "10.0.0.1 10.0.0.2"),
+        ("Network\tMask\n10.0.0.0\t255.255.255.0\n10.1.0.0\t255.255.0.0\n", "", "10.0.0.0/24 10.1.0.0/16"),
+        ("10.0.0.0 255.255.255.0\n", "", "10.0.0.0/24"),
+        ("Network,Prefix,Gateway\n10.0.0.0,24,10.0.0.1\n", "--column network", "10.0.0.0/24"),
+        ("IP,Mask,Gateway\n10.0.0.5,255.255.255.0,10.0.0.1\n", "--column IP", "10.0.0.5"),
+        ("```\nNet,Prefix\n10.0.0.0,24.0\n```\n", "", "10.0.0.0/24"),
+        ("Start IP,End IP\n10.0.0.5,10.0.0.9\n", "", "10.0.0.5-10.0.0.9"),
+        ("10.0.0.1,10.0.0.2\n10.0.0.3,10.0.0.4\n", "--column all", "10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4"),
+    ] {
+        let site = Site::default();
+        import(&site, input, flags).await.ok();
+        let listed = allowlist(&site, "list --json").await.json();
+        assert_eq!(listed["allow"][0]["networks"], json!(networks.split(' ').collect::<Vec<_>>()), "{input}");
+    }
+}
+
+#[tokio::test]
+async fn a_utf16_export_becomes_a_deny_rule() {
+    let site = Site::default();
+    let export = "\u{feff}Büro\tIP\r\na\t10.0.0.0/24\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    import(&site, export.collect::<Vec<_>>(), "--deny --name closed --port 22,8000-8010").await.ok();
+    assert_eq!(
+        site.read("allowlist.toml"),
+        "[[deny]]\nname = \"closed\"\nnetworks = [\"10.0.0.0/24\"]\nports = [22, \"8000-8010\"]\n"
+    );
+}
+
+#[tokio::test]
+async fn a_bad_row_or_a_second_reading_writes_nothing() {
+    let site = Site::default();
+    for (input, words) in [
+        ("10.0.0.1\n\n192.168.1.10/24\n", "line 3: `192.168.1.10/24` has host bits set"),
+        ("10.0.0.0/255.255.0.0\n", "write the prefix length: `10.0.0.0/16`"),
+        ("10.0.1\n10.0.0.2\n", "line 1: `10.0.1` is not an IP address"),
+        ("db.corp.test\n10.0.0.2\n", "line 1: `networks` takes addresses, not names"),
+        ("name,ip\r\n# old\r\n\r\na,10.0.0.1\r\nb,010.0.0.2\r\n", "line 5: `010.0.0.2` has a leading zero"),
+        ("name,ip\na,10.0.0.1\nb,\n", "line 3: column 2 `ip` is empty"),
+        ("ip,note\n10.0.0.1,\"open\n10.0.0.2,b\n", "line 2: a quote is never closed"),
+        ("IP,Gateway\n10.0.0.5,10.0.0.1\n", "(1 `IP`, 2 `Gateway`); choose one with --column"),
+        ("IP Gateway\n10.0.0.5 10.0.0.1\n", "--column"),
+        ("10.0.0.5,10.0.0.1\n10.0.1.5,10.0.1.1\n", "--column"),
+        ("IP,Mask\n10.0.0.5,255.255.255.0\n", "to take each address alone, give --column 1"),
+        ("10.0.0.0,24\n10.0.1.0,24\n", "column 2 may hold prefix lengths"),
+        ("10.0.0.0 0.0.0.255\n", "line 1: `0.0.0.255` is not a netmask"),
+        ("10.0.0.5 0.0.0.0\n", "0.0.0.0"),
+        ("ip,action\n10.0.0.1,permit\n10.0.0.2,deny\n", "line 3: this row says `deny`"),
+        ("# nothing\n", "no IP address"),
+    ] {
+        let output = import(&site, input, "").await;
+        assert_contains(&output.stderr, words);
+        assert_eq!((output.status, site.path("allowlist.toml").exists()), (2, false), "{input}");
+    }
+}
