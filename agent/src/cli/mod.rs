@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allowlist;
 mod cache;
 mod call;
 mod check;
@@ -78,7 +79,7 @@ enum Command {
     Call(call::Arguments),
     /// Work with allowlist.toml
     #[command(subcommand)]
-    Allowlist(AllowlistCommand),
+    Allowlist(allowlist::Command),
     /// Pin devices on the LAN
     #[command(subcommand)]
     Devices(devices::Command),
@@ -88,12 +89,6 @@ enum Command {
     /// Work with the running agent's cache of secrets
     #[command(subcommand)]
     Cache(cache::Command),
-}
-
-#[derive(Subcommand)]
-enum AllowlistCommand {
-    /// Say whether the allowlist admits a URL, and why; no target is dialled
-    Explain(explain::Arguments),
 }
 
 /// The whole of the `legate` program.
@@ -132,9 +127,7 @@ impl Command {
             Self::Secrets(command) => command.run(directories).await,
             Self::Cache(command) => command.run(directories).await,
             Self::Call(arguments) => call::run(arguments, directories).await,
-            Self::Allowlist(AllowlistCommand::Explain(arguments)) => {
-                explain::run(&arguments, directories).await
-            }
+            Self::Allowlist(command) => command.run(directories).await,
         }
     }
 }
