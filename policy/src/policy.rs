@@ -40,6 +40,11 @@ impl Policy {
         format!("sha256:{}", hex::encode(legate_protocol::sha256(&parts.concat())))
     }
 
+    /// All that `allowlist.toml` says.
+    pub fn rules(&self) -> &Rules {
+        &self.rules.1
+    }
+
     /// The network rules.
     pub fn allowlist(&self) -> &Allowlist {
         &self.rules.1.allowlist

@@ -96,3 +96,37 @@ async fn explain_needs_only_the_allowlist() {
         assert_eq!(site.legate(&["allowlist", "explain", bad]).await.status, 2, "{bad}");
     }
 }
+
+#[tokio::test]
+async fn explain_with_a_connection_names_the_gate_and_touches_nothing() {
+    let rig = Rig::new().await;
+    rig.api("consumers = \"local\"\npaths = \"/api/*\"", "");
+    rig.site.append("allowlist.toml", "methods = [\"GET\", \"POST\"]");
+    for (arguments, gate, code) in [
+        ("--connection api /api/a", json!(null), json!(null)),
+        ("--connection api /api/../a", json!(1), json!("invalid_request")),
+        ("--connection absent /api/a", json!(2), json!("not_approved")),
+        ("--connection api /api/a --consumer other", json!(3), json!("not_approved")),
+        ("--connection api /admin", json!(4), json!("outside_connection")),
+        ("--connection api /api/a -X PUT", json!(5), json!("network_blocked")),
+        ("--connection api /api/a -X POST", json!(6), json!("confirm_denied")),
+    ] {
+        let output = rig
+            .site
+            .legate(
+                &["allowlist", "explain", "--json"]
+                    .into_iter()
+                    .chain(arguments.split(' '))
+                    .collect::<Vec<_>>(),
+            )
+            .await;
+        let said = output.json();
+        assert_eq!(
+            (&said["gate"], &said["code"], output.status),
+            (&gate, &code, i32::from(!gate.is_null())),
+            "{arguments}"
+        );
+        assert_eq!(said["nearest"]["failed"] == json!(["methods"]), gate == 5, "{said}");
+    }
+    rig.assert_untouched();
+}
