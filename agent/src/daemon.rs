@@ -19,7 +19,7 @@ use crate::login::{Login, link_client};
 use crate::observe::{self, Metrics};
 use crate::reload::{Reloader, Watch};
 use crate::setup::Setup;
-use crate::{admin, pinning};
+use crate::{admin, pinning, upkeep};
 
 /// What signals do to a running agent.
 #[derive(Debug, Default)]
@@ -63,6 +63,7 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
             socket.serve(&agent),
             OptionFuture::from(port.as_ref().map(|port| observe::serve(port, &agent))),
             agent.reloader.follow(watch, &controls.reload),
+            upkeep::keep_up(services),
             pinning::take_first_use_pins(&agent.executor, &state),
         )
     };
@@ -75,7 +76,7 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
         stop.run_until_cancelled(chores),
         wind_down
     );
-    services.stores.shut_down().await;
+    tokio::join!(upkeep::catch_up(services), services.stores.shut_down());
     tracing::info!("stopped");
     Ok(())
 }
@@ -97,7 +98,7 @@ impl Agent {
         port: Option<&TcpListener>,
     ) -> anyhow::Result<Self> {
         let (config, journal, metrics) =
-            (Arc::new(setup.config.clone()), Arc::new(Journal::default()), Metrics::new());
+            (Arc::new(setup.config.clone()), Journal::open(state)?, Metrics::new());
         let counting = metrics.clone();
         let observer: Observer = Box::new(move |connection, _, facts| counting.count(connection, facts));
         let own_listener = port.map(TcpListener::local_addr).transpose()?;

@@ -10,6 +10,7 @@ mod observe;
 mod pinning;
 mod reload;
 mod setup;
+mod upkeep;
 
 pub use cli::main;
 pub use daemon::{Controls, run};

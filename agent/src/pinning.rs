@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use legate_dial::Pin;
 use legate_executor::Executor;
-use legate_policy::{Device, Inert};
+use legate_policy::{Device, Inert, PinSource};
 use legate_state::{Audit, Pins, StateDir};
 use serde_json::json;
 
@@ -22,7 +22,7 @@ pub(crate) struct PinChange<'a> {
     pub(crate) device: &'a str,
     pub(crate) old: Option<Pin>,
     pub(crate) new: Option<Pin>,
-    /// `first-use`, or the command that asked.
+    /// `first-use`, `explicit-pin`, or the command that asked.
     pub(crate) by: &'static str,
 }
 
@@ -53,6 +53,9 @@ pub(crate) async fn take_first_use_pins(executor: &Executor, state: &StateDir) {
                 attempts.push(async move { (key, pin(&device, executor, state).await) });
             }
         }
+        for device in policy.devices().iter().filter(|device| device.pin != PinSource::FirstUse) {
+            retire_first_use_pin(device, executor, state).await;
+        }
         drop(policy);
         tokio::select! {
             Some((key, outcome)) = attempts.next() => match (outcome, waits.remove(&key)) {
@@ -65,6 +68,17 @@ pub(crate) async fn take_first_use_pins(executor: &Executor, state: &StateDir) {
             },
             () = tokio::time::sleep(LOOK_EVERY) => {}
         }
+    }
+}
+
+/// Otherwise it would come back to life if the device were set to `first-use` again.
+async fn retire_first_use_pin(device: &Device, executor: &Executor, state: &StateDir) {
+    let services = executor.services();
+    let Some(old) = services.pins.saved(&device.name) else { return };
+    let change = PinChange { device: &device.name, old: Some(old), new: None, by: "explicit-pin" };
+    if let Err(why) = change.apply(state, &services.pins, &services.audit).await {
+        tracing::warn!(device = device.name, "its old first-use pin cannot be dropped: {why}");
+        tokio::time::sleep(LONGEST_PAUSE).await;
     }
 }
 

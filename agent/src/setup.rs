@@ -31,7 +31,7 @@ impl Setup {
         own_listener: Option<SocketAddr>,
         observer: Observer,
     ) -> anyhow::Result<Executor> {
-        let (audit, pins) = (Audit::open(state)?, Pins::open(state.path())?.into());
+        let (audit, pins) = (Audit::open(state, self.config.audit)?, Pins::open(state.path())?.into());
         let services = Services {
             stores: self.stores,
             dialer: self.dialer,

@@ -142,8 +142,8 @@ impl Executor {
     /// Accounts for a job that was turned away before the gates. `job` is absent if it was unreadable.
     pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
         let mut facts = job.map(|job| Trail::new(job).facts).unwrap_or_default();
-        note_failure(&mut facts, id, failure, detail);
-        self.account(id, job, &facts);
+        note_failure(&mut facts, failure);
+        self.account(id, job, &facts, Some(detail));
     }
 
     fn finish(&self, call: &Call, trail: Trail, ended: Result<Answer, Refusal>) -> Finished {
@@ -167,25 +167,29 @@ impl Executor {
             }
             Err(Refusal { mut failure, detail }) => {
                 failure.sent = sent;
-                note_failure(&mut facts, id, &failure, &detail);
+                note_failure(&mut facts, &failure);
                 Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
             }
         };
-        self.account(id, Some(&call.job), &facts);
+        self.account(id, Some(&call.job), &facts, finished.detail.as_deref());
         finished
     }
 
-    fn account(&self, id: &JobId, job: Option<&Job>, facts: &JobFacts) {
+    fn account(&self, id: &JobId, job: Option<&Job>, facts: &JobFacts, failure: Option<&str>) {
         let known = facts.connection.as_deref().filter(|name| self.policy.read().grant(name).is_some());
         (self.services.observer)(known.unwrap_or_default(), job, facts);
-        if let Err(error) = self.services.audit.job(id, facts) {
+        let has_a_line = self.services.audit.job(id, facts).unwrap_or_else(|error| {
             tracing::error!(job = %id, "the job is missing from the audit record: {error}");
+            true
+        });
+        // A flood that the record only counts stays out of the log too.
+        if let Some(detail) = failure.filter(|_| has_a_line) {
+            tracing::info!(job = %id, code = %facts.outcome.unwrap_or_default(), "job failed: {}", Inert(detail));
         }
     }
 }
 
-fn note_failure(facts: &mut JobFacts, id: &JobId, failure: &Failure, detail: &str) {
-    tracing::info!(job = %id, code = %failure.code, "job failed: {}", Inert(detail));
+fn note_failure(facts: &mut JobFacts, failure: &Failure) {
     facts.outcome = Some(failure.code.as_str());
     facts.reason = failure.reason().map(str::to_owned);
     facts.sent = Some(failure.sent);

@@ -91,7 +91,7 @@ pub async fn first_contact(allowlist: &Allowlist, origin: &Origin) -> Result<Sho
     let root = "/".parse().ok();
     let admitted =
         allowlist.admit_device(Request { origin, method: Some(Method::Get), path: root.as_ref() }, "");
-    Ok(reach::shake_hands(&admitted.map_err(|denial| denial.to_string())?, None).await?.0.shown)
+    Ok(reach::shake_hands(&admitted.map_err(|denial| denial.to_string())?, None, None).await?.0.shown)
 }
 
 /// Takes `call` through gates 1 to 6, with `addresses` in place of DNS if any are given. No store or

@@ -125,7 +125,7 @@ impl Destination<'_> {
         let identity = self.client.map(|pem| Identity::from_pem(pem.certificate.expose(), pem.key.expose()));
         let identity = identity.transpose().map_err(unusable_certificate)?;
         if let Some(pinned) = self.pinned {
-            let (handshake, hop) = shake_hands(self.admitted, identity.as_ref()).await?;
+            let (handshake, hop) = shake_hands(self.admitted, Some(pinned.pin), identity.as_ref()).await?;
             pins.note_shown(&pinned.device.name, pinned.pin, handshake.shown.like(pinned.pin));
             return Ok((pinned.accept(handshake)?, hop));
         }
@@ -148,10 +148,14 @@ impl Destination<'_> {
 /// A TLS handshake with a device, and nothing more.
 pub(crate) async fn shake_hands(
     admitted: &Admitted,
+    expected: Option<Pin>,
     identity: Option<&Identity>,
 ) -> Result<(Unpinned, Hop), Refusal> {
     let (stream, address) = legate_dial::connect(admitted.addresses()).await.map_err(refusal)?;
-    Ok((Unpinned::handshake(stream, address.ip(), identity).await.map_err(refusal)?, Hop::Address(address)))
+    Ok((
+        Unpinned::handshake(stream, address.ip(), expected, identity).await.map_err(refusal)?,
+        Hop::Address(address),
+    ))
 }
 
 fn unusable_certificate(error: impl std::fmt::Display) -> Refusal {

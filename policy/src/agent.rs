@@ -14,7 +14,7 @@ use crate::network::{NetworkFile, identity_files};
 use crate::reading::{At, ConfigPath, Fault, List, Source, Text, did_you_mean, from_text};
 use crate::service_url::parse_protected_url;
 use crate::units::{NAME_RULE, is_name};
-use crate::{ByteSize, NetworkConfig, Observe, Period, Problem, SecretRef, StoreConfig};
+use crate::{AuditConfig, ByteSize, NetworkConfig, Observe, Period, Problem, SecretRef, StoreConfig};
 
 from_text!(LinkUrl);
 
@@ -28,6 +28,8 @@ struct AgentFile {
     limits: Option<At<Limits>>,
     #[serde(default)]
     observe: Observe,
+    #[serde(default)]
+    audit: AuditConfig,
     #[serde(default)]
     stores: BTreeMap<String, At<StoreConfig>>,
 }
@@ -45,6 +47,8 @@ pub struct AgentConfig {
     pub limits: Limits,
     /// `[observe]`.
     pub observe: Observe,
+    /// `[audit]`.
+    pub audit: AuditConfig,
     /// `[stores]`, by name.
     pub stores: BTreeMap<String, StoreConfig>,
 }
@@ -137,6 +141,7 @@ impl AgentConfig {
             network: file.network.map(NetworkFile::validate).transpose()?.unwrap_or_default(),
             limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
             observe: file.observe,
+            audit: file.audit,
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
         })
     }

@@ -12,6 +12,21 @@ use crate::{AgentConfig, Grant, Policy, Problem, Problems, Rules, allowlist_file
 
 type Grants = BTreeMap<String, (Digest, Grant)>;
 
+/// The files that are still being written.
+#[derive(Clone, Debug, Default)]
+pub struct Unsettled {
+    /// They stay as they were.
+    pub recent: Vec<PathBuf>,
+    /// They have been changing for too long, and count as broken.
+    pub overdue: Vec<PathBuf>,
+}
+
+impl Unsettled {
+    fn contains(&self, file: &Path) -> bool {
+        self.recent.iter().chain(&self.overdue).any(|unsettled| unsettled == file)
+    }
+}
+
 /// The folder that holds `agent.toml`, `allowlist.toml` and `connections/`.
 #[derive(Clone, Debug)]
 pub struct ConfigDir(PathBuf);
@@ -49,7 +64,7 @@ impl ConfigDir {
         let rules = self.read_rules(None).map_err(|faults| problems.extend(faults.0));
         let grants = agent
             .as_ref()
-            .map(|agent| self.grants(agent, &Grants::new(), &[], &mut problems))
+            .map(|agent| self.grants(agent, &Grants::new(), &Unsettled::default(), &mut problems))
             .unwrap_or_default();
         match (agent, rules) {
             (Ok(agent), Ok(rules)) => Problems::or(problems, (agent, Policy::new(rules, grants))),
@@ -60,14 +75,19 @@ impl ConfigDir {
     /// Reads the allowlist and the connections again (LEGATE-SEC-015).
     ///
     /// A broken allowlist leaves the last good one in force. A broken connection file stops serving,
-    /// and harms no other. The `unsettled` files are still being written, and stay as they were.
+    /// and harms no other.
     pub fn reload(
         &self,
         agent: &AgentConfig,
         previous: &Policy,
-        unsettled: &[PathBuf],
+        unsettled: &Unsettled,
     ) -> (Policy, Vec<Problem>) {
-        let mut problems = Vec::new();
+        let overdue = |file: &PathBuf| Problem {
+            file: file.clone(),
+            line: None,
+            message: "it keeps changing; save it once, by rename".into(),
+        };
+        let mut problems: Vec<_> = unsettled.overdue.iter().map(overdue).collect();
         let rules =
             (!unsettled.contains(&self.allowlist_file())).then(|| self.read_rules(Some(&previous.rules)));
         let rules = rules.and_then(|read| read.map_err(|faults| problems.extend(faults.0)).ok());
@@ -98,11 +118,11 @@ impl ConfigDir {
         &self,
         agent: &AgentConfig,
         previous: &Grants,
-        unsettled: &[PathBuf],
+        unsettled: &Unsettled,
         problems: &mut Vec<Problem>,
     ) -> Grants {
         let mut grants = previous.clone();
-        grants.retain(|name, _| unsettled.contains(&self.connection_file(name)));
+        grants.retain(|name, _| unsettled.recent.contains(&self.connection_file(name)));
         let files = self.connection_files().map_err(|problem| problems.push(problem)).unwrap_or_default();
         for file in files.iter().filter(|file| !unsettled.contains(file)) {
             match self.grant(file, agent) {

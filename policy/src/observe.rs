@@ -1,10 +1,12 @@
-//! `[observe]`: how operators see into the agent.
+//! `[observe]` and `[audit]`: how operators see into the agent.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use serde::Deserialize;
 
+use crate::ByteSize;
 use crate::reading::from_text;
 
 from_text!(Listen);
@@ -31,5 +33,21 @@ impl FromStr for Listen {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.parse().map(Self).map_err(|_| "write an IP address and a port, such as \"127.0.0.1:9464\"")
+    }
+}
+
+/// How much of the audit record is kept.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditConfig {
+    /// The size at which the file is set aside and a new one begun.
+    pub file_size: ByteSize,
+    /// How many such files are kept. The oldest is deleted.
+    pub keep_files: NonZeroU32,
+}
+
+impl Default for AuditConfig {
+    fn default() -> Self {
+        Self { file_size: ByteSize(32 << 20), keep_files: NonZeroU32::MIN.saturating_add(15) }
     }
 }

@@ -26,7 +26,7 @@ fn remedy(cause: &io::Error) -> &'static str {
             "another agent runs on it; stop that one, or give each its own --state-dir"
         }
         io::ErrorKind::InvalidData => {
-            "it was left as it is; restore it from a backup, or move it away to start without it"
+            "it was left as it is; see \"The state directory\" in the operations manual before you move it away"
         }
         io::ErrorKind::Unsupported => "run that release or a later one",
         _ => "point --state-dir at a folder that this user may write",

@@ -3,14 +3,12 @@
 //! None of it grants anything, and none of it holds a body or a secret.
 
 mod audit;
-mod audit_reader;
 mod counters;
 mod directory;
 mod journal;
 mod pins;
 
-pub use audit::{Audit, JobFacts};
-pub use audit_reader::read_audit;
+pub use audit::{Audit, JobFacts, Verification, read_audit, verify_audit};
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use journal::{Journal, Write};

@@ -70,8 +70,8 @@ impl Pins {
         let parse = |(name, saved): (String, Saved)| Ok((name, saved.pin.parse().map_err(damaged)?));
         // Held while reading, so that an older reading never replaces a newer one.
         let mut first_use = self.first_use.write();
-        *first_use = self
-            .read()
+        let file = self.read(!first_use.is_empty());
+        *first_use = file
             .and_then(|file| file.pins.into_iter().map(parse).collect())
             .map_err(StateError::at(&self.file))?;
         Ok(())
@@ -89,7 +89,7 @@ impl Pins {
         let change = || {
             let lock = state.open("pins.lock")?;
             lock.lock()?;
-            let mut file = self.read()?;
+            let mut file = self.read(!self.first_use.read().is_empty())?;
             if file.pins.remove(name).and_then(|saved| saved.pin.parse().ok()) != old {
                 return Ok(false);
             }
@@ -118,8 +118,12 @@ impl Pins {
         (self.of(device) == Some(expected)).then_some(shown)
     }
 
-    fn read(&self) -> io::Result<PinsFile> {
+    fn read(&self, had_pins: bool) -> io::Result<PinsFile> {
         match std::fs::read(&self.file) {
+            // Taking it for empty would let a device that mismatches be pinned afresh.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && had_pins => {
+                Err(damaged("it has gone, so the pins in memory stay in force"))
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Ok(PinsFile { version: FORMAT_VERSION, pins: BTreeMap::new() })
             }

@@ -57,6 +57,7 @@ async fn a_utf16_export_becomes_a_deny_rule() {
 async fn a_bad_row_or_a_second_reading_writes_nothing() {
     let site = Site::default();
     for (input, words) in [
+        ("ip,port\n10.0.1.1,8443\n", "give them with --port"),
         ("10.0.0.1\n\n192.168.1.10/24\n", "line 3: `192.168.1.10/24` has host bits set"),
         ("10.0.0.0/255.255.0.0\n", "write the prefix length: `10.0.0.0/16`"),
         ("10.0.1\n10.0.0.2\n", "line 1: `10.0.1` is not an IP address"),

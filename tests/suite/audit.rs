@@ -57,3 +57,92 @@ async fn a_write_that_cannot_be_recorded_is_not_sent() {
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     assert_contains(&agent.log(), "free some space");
 }
+
+async fn verify(rig: &Rig, head: &str) -> (i32, serde_json::Value) {
+    let output = rig.site.legate(&["audit", "verify", "--json", "--head", head]).await;
+    (output.status, output.json())
+}
+
+#[tokio::test]
+async fn verify_finds_an_edited_removed_or_reordered_line_and_passes_over_a_torn_one() {
+    let rig = Rig::new().await;
+    let (agent, mut link) = rig.start().await;
+    for path in ["/first", "/second"] {
+        link.call(get(path)).await;
+        rig.site.legate(&["call", "api", path]).await.ok();
+    }
+    link.call(get("/last")).await;
+    let head = rig.site.status().await["audit_head"].as_str().unwrap().to_owned();
+    drop(agent);
+    assert_eq!(verify(&rig, &head).await.0, 0);
+
+    let whole = rig.site.audit_text();
+    let lines: Vec<_> = whole.split_inclusive('\n').collect();
+    let without = |index: usize| [&lines[..index], &lines[index + 1..]].concat().concat();
+    let swapped = [&lines[..2], &[lines[3], lines[2]], &lines[4..]].concat().concat();
+    for tampered in [
+        whole.replace("/second", "/other"),
+        whole.replace("/last", "/other"),
+        without(0),
+        without(3),
+        without(lines.len() - 1),
+        swapped,
+    ] {
+        rig.site.write("../state/audit.jsonl", &tampered);
+        assert_eq!(verify(&rig, &head).await.0, 1, "{tampered}");
+    }
+
+    rig.site.write("../state/audit.jsonl", format!("{whole}{{\"v\":1,\"pre"));
+    rig.site.legate(&["call", "api", "/after"]).await.ok();
+    let (status, report) = verify(&rig, &head).await;
+    assert_eq!(
+        (status, report["lines"].as_u64(), report["torn"].as_array().unwrap().len()),
+        (0, Some(lines.len() as u64 + 1), 1)
+    );
+    let last = rig.site.legate(&["audit", "tail", "-n", "1", "--consumer", "oncall", "--json"]).await.json();
+    assert_eq!(last["path"], "/last");
+}
+
+#[tokio::test]
+async fn the_chain_runs_through_rotated_files_of_which_only_so_many_are_kept() {
+    let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[audit]\nfile_size = \"2KiB\"\nkeep_files = 3");
+    let (_agent, mut link) = rig.start().await;
+    for _ in 0..40 {
+        link.call(get("/a")).await;
+    }
+    let mut files: Vec<_> =
+        std::fs::read_dir(rig.site.state_dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
+    files.sort();
+    assert_eq!((files.len(), rig.site.legate(&["audit", "verify"]).await.status), (4, 0));
+    std::fs::remove_file(&files[1]).unwrap();
+    assert_eq!(rig.site.legate(&["audit", "verify"]).await.status, 1);
+}
+
+#[tokio::test]
+async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
+    let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[audit]\nfile_size = \"2MiB\"\nkeep_files = 1");
+    let (mut agent, mut link) = rig.start().await;
+    let path = format!("/{}", "x".repeat(10_000));
+    for _ in 0..10 {
+        link.send(&Vec::from_iter((0..100).map(|_| get(&path).on("absent")))).await;
+        link.answers(100).await;
+    }
+    link.call(get("/a").with("id", "allowed")).await;
+    agent.terminate();
+    agent.exit_status().await;
+
+    let counted: u64 = rig
+        .site
+        .audit_events("summary")
+        .iter()
+        .map(|line| line["jobs"]["not_approved"].as_u64().unwrap())
+        .sum();
+    assert_eq!(
+        (counted + rig.site.audit_events("job").len() as u64, rig.site.audit_of("allowed").len()),
+        (1001, 1)
+    );
+    assert!(counted > 800 && !rig.site.state_dir().join("audit.000001.jsonl").exists());
+}

@@ -158,3 +158,46 @@ async fn at_the_drain_limit_running_jobs_are_cancelled_and_answered() {
     assert_eq!(link.answers(2).await[1].outcome(), "cancelled maybe");
     assert_eq!(agent.exit_status().await, Some(0));
 }
+
+#[tokio::test]
+async fn a_write_is_not_sent_again_by_an_agent_that_was_killed_under_it() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let (agent, mut first) = rig.start().await;
+    let write = post("/hold", "private body");
+    first.send(std::slice::from_ref(&write)).await;
+    rig.origin.wait_for_requests(1).await;
+    drop(agent);
+
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.hello["instance"], first.hello["instance"]);
+    assert_eq!(
+        (link.call(write).await.outcome().as_str(), rig.origin.seen().len()),
+        ("duplicate/result_gone maybe", 1)
+    );
+    for file in std::fs::read_dir(rig.site.state_dir())
+        .unwrap()
+        .filter_map(|entry| std::fs::read(entry.unwrap().path()).ok())
+    {
+        let text = String::from_utf8_lossy(&file);
+        assert!(!text.contains("private body") && !text.contains(SECRET));
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_journal_stops_the_agent_and_a_new_one_is_a_new_instance() {
+    let rig = Rig::new().await;
+    let (mut agent, first) = rig.start().await;
+    agent.terminate();
+    agent.exit_status().await;
+    let file = rig.site.state_dir().join("journal.db");
+    let mut damaged = std::fs::read(&file).unwrap();
+    damaged[4096..].fill(0xff);
+    std::fs::write(&file, &damaged).unwrap();
+
+    let refused = rig.site.legate(&["run"]).await;
+    assert_contains(&refused.stderr, "journal.db (it is damaged");
+    assert!(refused.status == 2 && std::fs::read(&file).unwrap() == damaged);
+    std::fs::remove_file(file).unwrap();
+    assert_ne!(rig.start().await.1.hello["instance"], first.hello["instance"]);
+}

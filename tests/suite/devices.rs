@@ -146,6 +146,14 @@ async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_heals(
     }
     assert!(bmc.seen().len() == 1 && !String::from_utf8_lossy(&link.received).contains("sha256"));
 
+    let saved = rig.site.read("../state/pins.json");
+    std::fs::remove_file(rig.site.state_dir().join("pins.json")).unwrap();
+    assert_eq!(
+        (rig.site.legate(&["reload"]).await.status, link.call(get("/a")).await.outcome().as_str()),
+        (2, "pin_mismatch no")
+    );
+    rig.site.write("../state/pins.json", saved);
+
     assert_eq!(rig.site.legate(&["devices", "repin", "bmc-1"]).await.status, 2);
     assert_eq!(
         rig.site.legate(&["devices", "repin", "bmc-1", "--fingerprint", &identity.pin()]).await.status,
@@ -157,8 +165,13 @@ async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_heals(
     replace_certificate(&bmc, &identity);
     rig.site.legate(&["devices", "forget", "bmc-1", "--yes"]).await.ok();
     wait_for_pin(&rig, &identity.pin()).await;
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, &updated.pin()));
+    until("the first-use pin to go", async || {
+        (!rig.site.read("../state/pins.json").contains("bmc-1")).then_some(())
+    })
+    .await;
     let by: Vec<_> = rig.site.audit_events("pin").iter().map(|line| line["by"].clone()).collect();
-    assert_eq!(by, ["first-use", "repin", "forget", "first-use"]);
+    assert_eq!(by, ["first-use", "repin", "forget", "first-use", "explicit-pin"]);
 }
 
 #[tokio::test]

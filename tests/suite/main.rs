@@ -20,6 +20,7 @@ mod lab;
 mod limits;
 mod link;
 mod network;
+mod observe;
 mod pairing;
 mod reload;
 mod store_cache;

@@ -76,6 +76,11 @@ async fn a_fleet_is_paired_from_a_spreadsheet_in_one_review() {
         &rig.site.legate(&["devices", "pair", "--from", &file, "--yes"]).await.stderr,
         "fleet.csv:7: write one IP address",
     );
+    rig.site.write("fleet.csv", sheet.concat().replace("SHA-256 Fingerprint", "Hash"));
+    assert_contains(
+        &rig.site.legate(&["devices", "pair", "--from", &file, "--yes"]).await.stderr,
+        "would go unchecked",
+    );
     assert_eq!(good.sockets(), 0);
 
     rig.site.write("fleet.csv", sheet.concat());
@@ -127,6 +132,10 @@ async fn a_hue_key_goes_to_the_store_and_is_never_shown() {
     let bridge = hue_bridge(&rig).await;
     let unwritable = pair(&rig, &bridge, &["--yes", "--provider", "hue", "--secret", "file:hue"]).await;
     assert_eq!((unwritable.status, bridge.sockets()), (2, 0));
+
+    rig.site.write("secrets/devices/hue", "another bridge's");
+    assert_contains(&pair(&rig, &bridge, &HUE).await.stderr, "holds a secret already");
+    std::fs::remove_file(rig.site.path("secrets/devices/hue")).unwrap();
 
     let output = pair(&rig, &bridge, &HUE).await;
     assert!(output.status == 0 && !format!("{output:?}").contains(HUE_KEY), "{output:?}");

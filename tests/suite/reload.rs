@@ -186,3 +186,14 @@ async fn no_rule_opens_the_agents_own_listener() {
     rig.site.legate(&["reload"]).await.ok();
     assert_eq!(link.call(get("/metrics").on("own")).await.outcome(), "network_blocked no");
 }
+
+#[tokio::test]
+async fn a_connection_file_that_never_settles_stops_serving() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    let rewrite_and_call = async || {
+        std::fs::write(rig.site.path("connections/api.toml"), "revoked_at = 2026-01-01").unwrap();
+        link.call(get("/a")).await.outcome().starts_with("not_approved").then_some(())
+    };
+    until("the connection to stop serving", rewrite_and_call).await;
+}

@@ -2,6 +2,7 @@
 
 mod socket;
 
+use legate_policy::Unsettled;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use socket::{Listener, ask};
@@ -13,6 +14,7 @@ use crate::daemon::Agent;
 pub(crate) enum Request {
     Status,
     Reload,
+    RefreshPins,
     ClearCache { store: Option<String> },
 }
 
@@ -20,7 +22,14 @@ impl Agent {
     async fn answer(&self, request: Request) -> Result<Value, String> {
         match request {
             Request::Status => Ok(json!(self.status())),
-            Request::Reload => Ok(json!(self.reloader.reload(Vec::new()).await)),
+            Request::Reload => Ok(json!(self.reloader.reload(Unsettled::default()).await)),
+            Request::RefreshPins => self
+                .executor
+                .services()
+                .pins
+                .refresh()
+                .map(|()| Value::Null)
+                .map_err(|error| error.to_string()),
             Request::ClearCache { store } => {
                 let cleared = self
                     .executor

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, bail};
@@ -10,7 +9,7 @@ use legate_executor::{Call, Finished};
 use legate_policy::Period;
 use legate_protocol::{Audience, Budget, HttpRequest, Job, JobId, MAX_MESSAGE_BYTES, Outcome, Sent};
 use legate_resolvers::Caller;
-use legate_state::StateDir;
+use legate_state::{Journal, StateDir};
 
 use super::{Directories, REFUSED, output};
 use crate::setup::Setup;
@@ -62,7 +61,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let (mut memory, stores) =
         (Budget::new(setup.config.limits.memory.0).empty_lease(), setup.stores.clone());
     let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
-    let executor = setup.into_executor(&state, Arc::default(), own_listener, Box::new(|_, _, _| ()))?;
+    let executor = setup.into_executor(&state, Journal::unsaved(), own_listener, Box::new(|_, _, _| ()))?;
     let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
     let finished = executor.run(&call, &mut memory, interrupted).await;
     stores.shut_down().await;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod allowlist;
+mod audit;
 mod cache;
 mod call;
 mod check;
@@ -80,6 +81,9 @@ enum Command {
     /// Work with allowlist.toml
     #[command(subcommand)]
     Allowlist(allowlist::Command),
+    /// Read and verify the audit record
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Pin devices on the LAN
     #[command(subcommand)]
     Devices(devices::Command),
@@ -123,6 +127,7 @@ impl Command {
             Self::Status(arguments) => status::status(&arguments, directories).await,
             Self::Reload(arguments) => status::reload(&arguments, directories).await,
             Self::Devices(command) => command.run(directories).await,
+            Self::Audit(command) => command.run(directories),
             Self::Doctor(arguments) => doctor::run(&arguments, directories).await,
             Self::Secrets(command) => command.run(directories).await,
             Self::Cache(command) => command.run(directories).await,

@@ -101,7 +101,16 @@ impl Shared {
             running.link = link.clone();
             return Some(Admission::Joined);
         }
-        let write = self.journal.find(id)?;
+        let write = match self.journal.find(id) {
+            Ok(write) => write?,
+            Err(error) => {
+                tracing::error!("{error}");
+                return Some(Admission::Refuse(
+                    Failure::new(Code::Internal, Sent::Maybe).because("journal"),
+                    "the journal cannot be read",
+                ));
+            }
+        };
         Some(match jobs.kept.get(id) {
             _ if digest != Some(write.digest) => other_content(write.sent),
             Some(result) => {

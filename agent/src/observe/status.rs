@@ -20,6 +20,7 @@ pub(crate) struct Status {
     pub(crate) link: LinkStatus,
     pub(crate) jobs: Load,
     pub(crate) policy: Report,
+    pub(crate) audit_head: Option<String>,
     pub(crate) connections: Vec<String>,
     pub(crate) devices: Vec<DeviceStatus>,
 }
@@ -71,6 +72,7 @@ impl Agent {
             link,
             jobs,
             policy: self.reloader.report(),
+            audit_head: services.audit.head(),
             connections: policy.connections().map(|connection| connection.name.clone()).collect(),
             devices: policy.devices().iter().map(|device| DeviceStatus::of(device, &services.pins)).collect(),
         }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use legate_executor::Executor;
-use legate_policy::{AgentConfig, ConfigDir};
+use legate_policy::{AgentConfig, ConfigDir, Unsettled};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,7 +72,7 @@ impl Reloader {
         self.audit_policy().await;
         loop {
             if tokio::time::timeout(POLL_EVERY, asked.notified()).await.is_ok() {
-                self.reload(Vec::new()).await;
+                self.reload(Unsettled::default()).await;
             }
             let (directory, pins_file) = (self.directory.clone(), self.pins_file.clone());
             let snapshot = tokio::task::spawn_blocking(move || Snapshot::take(&directory, pins_file)).await;
@@ -85,14 +85,20 @@ impl Reloader {
     }
 
     /// Reads every file but the `unsettled` ones, and returns once the outcome is in force.
-    pub(crate) async fn reload(&self, unsettled: Vec<PathBuf>) -> Report {
+    pub(crate) async fn reload(&self, unsettled: Unsettled) -> Report {
         let _alone = self.one_at_a_time.lock().await;
         let (directory, config, executor) =
             (self.directory.clone(), self.config.clone(), self.executor.clone());
+        // A file that is not read again is as broken as it was.
+        let mut standing = self.report().problems;
+        standing.retain(|problem| {
+            unsettled.recent.iter().any(|file| problem.starts_with(&format!("{}:", file.display())))
+        });
         let read = tokio::task::spawn_blocking(move || {
             let (policy, problems) = directory.reload(&config, &executor.policy(), &unsettled);
             let unreadable_pins = executor.services().pins.refresh().err().map(|error| error.to_string());
-            let problems: Vec<_> = problems.iter().map(ToString::to_string).chain(unreadable_pins).collect();
+            let problems: Vec<_> =
+                problems.iter().map(ToString::to_string).chain(unreadable_pins).chain(standing).collect();
             (policy, problems, std::fs::read(directory.agent_file()).ok())
         });
         let Ok((policy, problems, agent_toml)) = read.await else { return self.report() };

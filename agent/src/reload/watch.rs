@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use legate_policy::ConfigDir;
+use legate_policy::{ConfigDir, Unsettled};
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(200);
 /// How long a file that is written in place, made or removed must stay as it is.
@@ -16,11 +16,16 @@ const SETTLE: Duration = Duration::from_millis(750);
 /// A file that is swapped again and again is whole each time, so it is read by then at the latest.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
+/// A file that is still being written in place by then counts as broken, so that it cannot put a withdrawal off.
+const OVERDUE: Duration = Duration::from_millis(1400);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Stamp {
     identity: (u64, u64),
     length: u64,
-    changed: (i64, i64),
+    written: (i64, i64),
+    /// Also moves with a change of mode or owner.
+    touched: (i64, i64),
 }
 
 /// How the files stand. One that is missing has no entry.
@@ -40,7 +45,8 @@ impl Snapshot {
                 Stamp {
                     identity: (found.dev(), found.ino()),
                     length: found.len(),
-                    changed: (found.ctime(), found.ctime_nsec()),
+                    written: (found.mtime(), found.mtime_nsec()),
+                    touched: (found.ctime(), found.ctime_nsec()),
                 },
             ))
         };
@@ -60,10 +66,15 @@ impl Watch {
         Self { last: Snapshot::take(directory, also), pending: HashMap::new() }
     }
 
-    /// If a changed file is ready to be read, returns the ones that are not.
-    pub(super) fn observe(&mut self, now_stands: Snapshot, now: Instant) -> Option<Vec<PathBuf>> {
+    /// If a changed file is ready to be read or is overdue, returns the ones that are not.
+    pub(super) fn observe(&mut self, now_stands: Snapshot, now: Instant) -> Option<Unsettled> {
         let (before, after) = (&self.last.0, &now_stands.0);
         for file in before.keys().chain(after.keys()).filter(|file| before.get(*file) != after.get(*file)) {
+            let content =
+                |stamp: Option<&Stamp>| stamp.map(|stamp| (stamp.identity, stamp.length, stamp.written));
+            if content(before.get(file)) == content(after.get(file)) && self.pending.contains_key(file) {
+                continue;
+            }
             let began = self.pending.get(file).map_or(now, |(began, _)| *began);
             let was_swapped =
                 before.get(file).zip(after.get(file)).is_some_and(|(old, new)| old.identity != new.identity);
@@ -74,7 +85,12 @@ impl Watch {
         }
         self.last = now_stands;
         let any_ready = self.pending.extract_if(|_, (_, ready)| *ready <= now).count() > 0;
-        any_ready.then(|| self.pending.keys().cloned().collect())
+        let mut unsettled = Unsettled::default();
+        for (file, (began, _)) in &self.pending {
+            if now >= *began + OVERDUE { &mut unsettled.overdue } else { &mut unsettled.recent }
+                .push(file.clone());
+        }
+        (any_ready || !unsettled.overdue.is_empty()).then_some(unsettled)
     }
 }
 
@@ -85,25 +101,26 @@ mod tests {
     /// The times at which a reload is due, where `files` gives each file's inode and length at a time.
     fn reloads(files: impl Fn(u64) -> Vec<(&'static str, u64, u64)>) -> Vec<(u64, usize)> {
         let stamp = |(name, inode, length): (&str, u64, u64)| {
-            (name.into(), Stamp { identity: (0, inode), length, changed: (0, 0) })
+            (name.into(), Stamp { identity: (0, inode), length, written: (0, 0), touched: (0, 0) })
         };
         let snapshot = |time| Snapshot(files(time).into_iter().map(stamp).collect());
         let (mut watch, start) = (Watch { last: snapshot(0), pending: HashMap::new() }, Instant::now());
-        let due =
-            |time| Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.len()));
+        let due = |time| {
+            Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.recent.len()))
+        };
         (200..=3000).step_by(200).filter_map(due).collect()
     }
 
     #[test]
     fn a_swap_is_read_at_once_and_a_slow_write_when_it_has_settled() {
         assert_eq!(reloads(|time| vec![("a", time.min(1), 5)]), [(400, 0)]);
-        assert_eq!(reloads(|time| vec![("a", 1, time.min(1000))]), [(1800, 0)]);
+        assert_eq!(reloads(|time| vec![("a", 1, time.min(600))]), [(1400, 0)]);
         assert_eq!(reloads(|time| if time == 0 { vec![("a", 1, 5)] } else { vec![] }), [(1000, 0)]);
     }
 
     #[test]
     fn no_stream_of_changes_holds_a_reload_off() {
         assert_eq!(reloads(|time| vec![("a", time, 5)]), [(1200, 0), (2400, 0)]);
-        assert_eq!(reloads(|time| vec![("a", 1, time), ("b", time.min(1), 5)]), [(400, 1)]);
+        assert_eq!(reloads(|time| vec![("a", 1, time), ("b", time.min(1), 5)])[..2], [(400, 1), (1600, 0)]);
     }
 }

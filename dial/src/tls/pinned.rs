@@ -4,7 +4,7 @@
 //! handed over only for a pin that matches that certificate.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rustls::client::Resumption;
@@ -40,44 +40,48 @@ impl Shown {
     }
 }
 
-/// A finished handshake, over which nothing can be sent yet.
+/// A handshake, over which nothing can be sent yet.
 pub struct Unpinned {
     /// What the peer showed.
     pub shown: Shown,
-    stream: Stream,
+    /// Absent if the handshake was broken off, because the peer is not the expected one.
+    stream: Option<Stream>,
 }
 
 impl Unpinned {
-    /// Runs the handshake over `stream`, which leads to `address`.
+    /// Runs the handshake over `stream`, which leads to `address`. A peer that does not match the
+    /// `expected` pin is not even shown the agent's `identity`.
     pub async fn handshake(
         stream: Stream,
         address: IpAddr,
+        expected: Option<Pin>,
         identity: Option<&Identity>,
     ) -> Result<Self, DialError> {
         let failed = |explanation: String| DialError::Tls { name: address.to_string(), explanation };
-        let verifier = HoldsTheKey(super::provider().signature_verification_algorithms);
+        let verifier = Arc::new(HoldsTheKey {
+            algorithms: super::provider().signature_verification_algorithms,
+            expected,
+            shown: OnceLock::new(),
+        });
         let mut config =
-            super::config(Arc::new(verifier), identity).map_err(|error| failed(error.to_string()))?;
+            super::config(verifier.clone(), identity).map_err(|error| failed(error.to_string()))?;
         // A resumed session shows no certificate.
         config.resumption = Resumption::disabled();
         let session = within_step(TlsClient::new(config).0.connect(address.into(), stream)).await;
-        let session = session.map_err(|error| failed(explain::handshake_failure(&error)))?;
-        let shown = session
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .and_then(|leaf| describe(leaf).ok());
-        Ok(Self {
-            shown: shown.ok_or_else(|| failed("it showed no certificate".into()))?,
-            stream: Stream::new(session),
-        })
+        match (session, verifier.shown.get().cloned()) {
+            (Ok(session), Some(shown)) => Ok(Self { shown, stream: Some(Stream::new(session)) }),
+            (Err(_), Some(shown)) if expected.is_some_and(|pin| shown.like(pin) != pin) => {
+                Ok(Self { shown, stream: None })
+            }
+            (Err(error), _) => Err(failed(explain::handshake_failure(&error))),
+            (Ok(_), None) => Err(failed("it showed no certificate".into())),
+        }
     }
 
     /// The socket, if the peer is the pinned one. Otherwise what it showed in the pin's place.
     pub fn accept(self, pin: Pin) -> Result<Stream, Pin> {
         let shown = self.shown.like(pin);
-        if shown == pin { Ok(self.stream) } else { Err(shown) }
+        self.stream.filter(|_| shown == pin).ok_or(shown)
     }
 }
 
@@ -103,19 +107,29 @@ fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
 
 /// Verifies with the bare public key, since the stock helpers refuse the X.509 version 1 that devices often use.
 #[derive(Debug)]
-struct HoldsTheKey(WebPkiSupportedAlgorithms);
+struct HoldsTheKey {
+    algorithms: WebPkiSupportedAlgorithms,
+    expected: Option<Pin>,
+    shown: OnceLock<Shown>,
+}
 
 impl ServerCertVerifier for HoldsTheKey {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
+        leaf: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        // `Unpinned::accept` decides.
-        Ok(ServerCertVerified::assertion())
+        let described = describe(leaf)?;
+        let shown = self.shown.get_or_init(|| described);
+        match self.expected {
+            Some(pin) if shown.like(pin) != pin => {
+                Err(CertificateError::ApplicationVerificationFailure.into())
+            }
+            _ => Ok(ServerCertVerified::assertion()),
+        }
     }
 
     fn verify_tls12_signature(
@@ -128,7 +142,7 @@ impl ServerCertVerifier for HoldsTheKey {
         let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
         // In TLS 1.2 a scheme names the hash but not the curve.
         let mut algorithms = self
-            .0
+            .algorithms
             .mapping
             .iter()
             .filter(|(scheme, _)| *scheme == signed.scheme)
@@ -144,10 +158,15 @@ impl ServerCertVerifier for HoldsTheKey {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature_with_raw_key(message, &parse(leaf)?.public_key().raw.into(), signed, &self.0)
+        verify_tls13_signature_with_raw_key(
+            message,
+            &parse(leaf)?.public_key().raw.into(),
+            signed,
+            &self.algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -49,8 +49,8 @@ pub(crate) async fn request<'a>(
             None => Box::pin(dial(&request, &executor.services)).await?,
         };
         network::note_hop(&request.admitted, socket.hop, &mut trail.facts);
-        if request.is_write() && !trail.journalled {
-            announce_write(&request, executor, trail).await?;
+        if request.is_write() {
+            announce_write(&request, &executor.services, trail).await?;
         }
         if !still_holds(&request, &executor.policy(), &executor.services.pins, socket.hop) {
             return Err(Refusal::stale());
@@ -90,20 +90,18 @@ async fn dial(request: &Credentialed<'_>, services: &Services) -> Result<Socket,
 
 async fn announce_write(
     request: &Credentialed<'_>,
-    executor: &Executor,
+    services: &Services,
     trail: &mut Trail,
 ) -> Result<(), Refusal> {
-    let (call, services) = (request.call, &executor.services);
-    services
-        .audit
-        .intent(&call.job.id, &trail.facts)
-        .await
-        .map_err(|error| Refusal::new(Code::Internal, "audit", error))?;
+    let call = request.call;
     services
         .journal
         .record(&call.job.id, Write { digest: call.digest, sent_at: call.job.sent_at, sent: Sent::Maybe });
     trail.journalled = true;
-    Ok(())
+    let (audited, journalled) =
+        tokio::join!(services.audit.intent(&call.job.id, &trail.facts), services.journal.commit());
+    audited.map_err(|error| Refusal::new(Code::Internal, "audit", error))?;
+    journalled.map_err(|error| Refusal::new(Code::Internal, "journal", error))
 }
 
 /// The job has waited since it was judged: for a slot, DNS, a store, a socket, the disk.

@@ -111,7 +111,7 @@ impl Ceremony<'_> {
             .body(Full::new(Bytes::from_static(body.as_bytes())))
             .map_err(|_| "the provider's request is invalid")?;
         let round_trip = async {
-            let (handshake, hop) = reach::shake_hands(&admitted, None).await?;
+            let (handshake, hop) = reach::shake_hands(&admitted, Some(self.pinned.pin), None).await?;
             let socket =
                 Socket::over(self.pinned.accept(handshake)?, hop).await.map_err(|error| broken(&error))?;
             read_json(socket, request).await

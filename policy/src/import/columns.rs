@@ -41,7 +41,18 @@ pub(super) fn read(rows: &[Row], wanted: Option<&str>, kind: EntryKind) -> Resul
             (table.addresses(column)?, format!("column {label}"))
         };
     let start = table.body.first().map_or(1, |row| row.line);
-    Ok(Import { networks, notes: vec![format!("read {source}, from line {start} on")] })
+    let is_port = |column| {
+        table
+            .heading(column)
+            .to_lowercase()
+            .split(|letter: char| !letter.is_alphabetic())
+            .any(|word| ["port", "ports"].contains(&word))
+    };
+    Ok(Import {
+        networks,
+        has_ports: (0..table.width).any(is_port),
+        notes: vec![format!("read {source}, from line {start} on")],
+    })
 }
 
 struct Table<'a> {

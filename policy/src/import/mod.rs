@@ -23,6 +23,8 @@ const EVERY_COLUMN: &str = "all";
 pub struct Import {
     /// In the file's order, once each.
     pub networks: Vec<Network>,
+    /// The table has a column of ports, which is not read.
+    pub has_ports: bool,
     /// How the file was read, for the admin to check.
     pub notes: Vec<String>,
 }
@@ -68,7 +70,7 @@ impl Import {
                 networks.push(network(word).map_err(|why| at(row, why))?);
             }
         }
-        Ok(Self { networks, notes: Vec::new() })
+        Ok(Self { networks, ..Self::default() })
     }
 }
 

@@ -31,3 +31,37 @@ async fn it_runs_as_an_unknown_user_with_no_home_where_only_the_state_directory_
     assert_eq!(rig.origin.last().headers("authorization"), ["Bearer from-a-mount"]);
     assert!(rig.site.audit_events("job").len() == 1 && !agent.log().contains("ERROR"));
 }
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn on_a_full_disk_writes_are_refused_reads_go_on_and_the_gap_is_recorded() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    let state = rig.site.state_dir();
+    std::fs::create_dir(&state).unwrap();
+    Output::of(tool("mount").args(["-t", "tmpfs", "-o", "size=1m", "tmpfs"]).arg(&state)).await.ok();
+    let (agent, mut link) = rig.start().await;
+    assert_eq!(link.call(post("/before", "x").with("id", "before")).await.outcome(), "200");
+
+    std::fs::write(state.join("ballast"), vec![0; 1 << 20]).unwrap_err();
+    for _ in 0..20 {
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    }
+    assert_eq!(link.call(post("/full", "x")).await.outcome(), "internal/audit no");
+    assert_contains(&agent.log(), "free some space");
+
+    std::fs::remove_file(state.join("ballast")).unwrap();
+    assert_eq!(link.call(post("/after", "x")).await.outcome(), "200");
+    assert_eq!(link.call(post("/before", "y").with("id", "before")).await.outcome(), "duplicate/content yes");
+    let lost: u64 = rig.site.audit_events("gap")[0]["jobs"]
+        .as_object()
+        .unwrap()
+        .values()
+        .map(|count| count.as_u64().unwrap())
+        .sum();
+    assert_eq!((lost + rig.site.audit_events("job").len() as u64, rig.origin.count("/full")), (24, 0));
+    assert_eq!(rig.site.legate(&["audit", "verify", "--json"]).await.json()["torn"], serde_json::json!([]));
+    rig.site.legate(&["audit", "verify"]).await.ok();
+    drop(agent);
+    Output::of(tool("umount").arg(&state)).await.ok();
+}

@@ -45,6 +45,10 @@ pub(super) fn run(arguments: Arguments, directories: &Directories) -> anyhow::Re
     let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
     let import = Import::read(&bytes, arguments.column.as_deref(), kind)
         .map_err(|why| anyhow!("{origin}: {}\nnothing was written", Inert(why)))?;
+    anyhow::ensure!(
+        !import.has_ports || !arguments.port.is_empty(),
+        "the file has a column of ports, but one rule has the same ports for all of its addresses; give them with --port"
+    );
     import.notes.iter().for_each(|note| output::note("note", note));
     output::note("networks", import.networks.len());
 

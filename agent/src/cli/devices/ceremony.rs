@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use legate_executor::Provider;
@@ -46,13 +46,15 @@ impl Ceremony {
             "the connection is named after the device, so give a --name of at most 40 characters"
         );
         let (_, stores) = ways_out(&directory, &config, Caller::Admin)?;
-        Ok(Self {
-            provider,
-            device: device.clone(),
-            reference,
-            stores,
-            connection_file: directory.connection_file(&connection),
-        })
+        let connection_file = directory.connection_file(&connection);
+        let is_another = std::fs::read_to_string(&connection_file)
+            .is_ok_and(|text| !text.contains(&reference.to_string()));
+        ensure!(
+            !is_another,
+            "{} exists and uses another secret; give another --name",
+            connection_file.display()
+        );
+        Ok(Self { provider, device: device.clone(), reference, stores, connection_file })
     }
 
     /// `rules` hold the device, with the pin that the admin has just accepted.
@@ -64,6 +66,11 @@ impl Ceremony {
                 .check_login(self.reference.location().store())
                 .await
                 .map_err(|error| error.to_string())?;
+            // Pairing again may replace this connection's own key, and no other.
+            let fields = [(String::new(), self.reference.clone())].into();
+            if !self.connection_file.exists() && self.stores.resolve(&fields, Instant::now()).await.is_ok() {
+                return Err(format!("{} holds a secret already; give another --secret", self.reference));
+            }
             output::line(self.provider.instruction);
             let key =
                 legate_executor::exchange(self.provider, &rules.allowlist, device, pin, patience).await?;

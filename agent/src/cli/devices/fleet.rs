@@ -1,6 +1,6 @@
 //! The devices to pair: one from the command line, or a fleet from a CSV file.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -54,7 +54,7 @@ impl Column {
         match heading.to_lowercase().replace([' ', '_', '-'], "").as_str() {
             "address" | "ip" | "ipaddress" => Some(Self::Address),
             "name" | "device" | "devicename" | "hostname" => Some(Self::Name),
-            "port" => Some(Self::Port),
+            "port" | "httpsport" | "tlsport" | "sslport" | "tcpport" => Some(Self::Port),
             // Any column that looks like one must be checked, or it would be silently unverified.
             other
                 if ["fingerprint", "thumbprint", "sha256"].iter().any(|word| other.contains(word))
@@ -76,7 +76,7 @@ pub(super) fn read(file: &Path) -> anyhow::Result<Vec<Wanted>> {
     let rows = legate_policy::read_table(std::fs::read(file)?).map_err(|why| anyhow!("{named}: {why}"))?;
     let columns_of = |row: &Row| row.cells.iter().map(|cell| Column::headed(cell)).collect::<Vec<_>>();
     let is_bare_list = rows.iter().all(|row| row.cells.len() == 1)
-        && rows.first().is_some_and(|row| row.cells[0].parse::<IpAddr>().is_ok());
+        && rows.first().is_some_and(|row| Wanted::new(&row.cells[0], None, None, None).is_ok());
     let (columns, body) = match rows.iter().position(|row| columns_of(row).contains(&Some(Column::Address))) {
         Some(header) => (columns_of(&rows[header]), &rows[header + 1..]),
         None if is_bare_list => (vec![Some(Column::Address)], &rows[..]),
@@ -97,6 +97,16 @@ pub(super) fn read(file: &Path) -> anyhow::Result<Vec<Wanted>> {
 }
 
 fn wanted(row: &Row, columns: &[Option<Column>]) -> Result<Wanted, &'static str> {
+    let mut unread = row
+        .cells
+        .iter()
+        .enumerate()
+        .filter(|(index, cell)| !cell.is_empty() && columns.get(*index).is_none_or(Option::is_none));
+    if unread.any(|(index, cell)| index >= columns.len() || cell.parse::<Pin>().is_ok()) {
+        return Err(
+            "a cell has no heading, or holds a fingerprint that would go unchecked; head its column `fingerprint`, or take it out",
+        );
+    }
     let cell = |column| {
         row.cells
             .get(columns.iter().position(|found| *found == Some(column))?)

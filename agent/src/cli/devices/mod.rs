@@ -14,7 +14,6 @@ use serde_json::json;
 use super::{Directories, output};
 use crate::admin::{Request, ask};
 use crate::observe::{DeviceStatus, Status};
-use crate::reload::Report;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -34,15 +33,12 @@ pub(super) enum Command {
 
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
-        let status = match self {
-            Self::List { json } => return list(json, directories).await,
+        match self {
+            Self::List { json } => list(json, directories).await,
             Self::Pair(arguments) => pair::run(arguments, directories).await,
             Self::Repin(arguments) => arguments.run(directories).await,
             Self::Forget(arguments) => arguments.run(directories).await,
-        };
-        // A running agent would notice by itself. This makes the change hold when the command returns.
-        ask::<Report>(&directories.state_dir, &Request::Reload).await.ok();
-        status
+        }
     }
 }
 
@@ -82,6 +78,11 @@ fn show(certificate: &Shown) {
     output::line(format!("  valid until  {}", certificate.valid_until));
     output::line(format!("  fingerprint  {}", certificate.certificate));
     output::line(format!("  public key   {}", certificate.public_key));
+}
+
+fn declined() -> anyhow::Result<ExitCode> {
+    output::line("Nothing was changed.");
+    Ok(super::REFUSED.into())
 }
 
 fn refused(why: impl std::fmt::Display) -> anyhow::Result<ExitCode> {

@@ -12,7 +12,7 @@ use legate_policy::{AllowlistEdit, DeviceName, Period, PinSource, Rules};
 
 use super::ceremony::Ceremony;
 use super::fleet::{self, Wanted};
-use super::{refused, show};
+use super::{declined, show};
 use crate::cli::prompt::confirm;
 use crate::cli::{Directories, REFUSED, edit, output};
 
@@ -101,10 +101,13 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         }
     }
     let rules = allowlist.validate()?;
+    if new > 0 {
+        name_the_credentials(&wanted, directories);
+    }
     let question =
         format!("Compare with what each device's own console shows. Pin {new} of {}?", wanted.len());
     if new > 0 && !confirm(&question, arguments.yes || all_verified)? {
-        return refused("nothing was changed");
+        return declined();
     }
     let saved = if new > 0 { edit::apply(allowlist)? } else { ExitCode::SUCCESS };
     match ceremony {
@@ -114,6 +117,20 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
             .await
             .map(|held| if held == ExitCode::SUCCESS { saved } else { held }),
         None => Ok(saved),
+    }
+}
+
+/// A connection with `devices = ["bmc-*"]` takes a new device in without being edited.
+fn name_the_credentials(wanted: &[Wanted], directories: &Directories) {
+    let Ok((_, policy)) = directories.config().load() else { return };
+    for connection in policy.connections() {
+        let named = wanted.iter().filter(|device| connection.names_device(device.name.as_str())).count();
+        if named > 0 {
+            output::line(format!(
+                "The connection `{}` will send its credential to {named} of them.",
+                connection.name
+            ));
+        }
     }
 }
 

@@ -7,7 +7,8 @@ use legate_dial::Pin;
 use legate_policy::{AllowlistEdit, DeviceName, PinSource};
 use legate_state::{Audit, Pins, StateDir};
 
-use super::{refused, show};
+use super::{declined, refused, show};
+use crate::admin::{Request, ask};
 use crate::cli::prompt::confirm;
 use crate::cli::{Directories, edit, output};
 use crate::pinning::PinChange;
@@ -58,7 +59,7 @@ impl Repin {
             "Its credential will go to whoever holds this certificate. Trust it?",
             self.yes || self.fingerprint.is_some(),
         )? {
-            return refused("nothing was changed");
+            return declined();
         }
         if device.pin == PinSource::FirstUse {
             return change(PinChange { device: name, old, new: Some(new), by: "repin" }, directories).await;
@@ -91,7 +92,7 @@ impl Forget {
             ),
             self.yes,
         )? {
-            return refused("nothing was changed");
+            return declined();
         }
         change(PinChange { device: name, old, new: None, by: "forget" }, directories).await
     }
@@ -102,7 +103,15 @@ async fn change(change: PinChange<'_>, directories: &Directories) -> anyhow::Res
         StateDir::create(&directories.state_dir)?,
         if change.new.is_some() { "pinned" } else { "forgotten" },
     );
-    change.apply(&state, &Pins::open(state.path())?.into(), &Audit::open(&state)?).await?;
+    change
+        .apply(
+            &state,
+            &Pins::open(state.path())?.into(),
+            &Audit::open(&state, directories.config().agent()?.audit)?,
+        )
+        .await?;
+    // A running agent would notice by itself. This makes the change hold when the command returns.
+    ask::<()>(state.path(), &Request::RefreshPins).await.ok();
     output::line(done);
     Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,142 @@
+//! `legate audit`.
+
+use std::collections::VecDeque;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::{Directories, REFUSED, output};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show the last lines of the record
+    Tail(Tail),
+    /// Check that no line was edited, removed or reordered; exits 1 if one was
+    Verify {
+        /// A head that was noted earlier and kept elsewhere. Only this proves that the record was not rewritten
+        #[arg(long, value_name = "HASH")]
+        head: Option<String>,
+        /// Print the findings as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Tail {
+    /// How many
+    #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    lines: u32,
+    /// Only this job
+    #[arg(long)]
+    id: Option<String>,
+    /// Only this connection
+    #[arg(long)]
+    connection: Option<String>,
+    /// Only this consumer
+    #[arg(long)]
+    consumer: Option<String>,
+    /// Only this outcome: ok, or an error's code
+    #[arg(long)]
+    outcome: Option<String>,
+    /// Only this event, such as job, intent, policy or pin
+    #[arg(long)]
+    event: Option<String>,
+    /// Print each line as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Command {
+    pub(super) fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let status = match self {
+            Self::Tail(tail) => tail.run(directories),
+            Self::Verify { head, json } => {
+                verify(head.map(|head| head.trim().to_lowercase()).as_deref(), json, directories)
+            }
+        };
+        let folder = directories.state_dir.display();
+        status.with_context(|| format!("the audit record in {folder} cannot be read; check --state-dir, and run this as the agent's user"))
+    }
+}
+
+impl Tail {
+    fn run(&self, directories: &Directories) -> std::io::Result<ExitCode> {
+        let filters = [
+            ("id", &self.id),
+            ("connection", &self.connection),
+            ("consumer", &self.consumer),
+            ("outcome", &self.outcome),
+            ("event", &self.event),
+        ];
+        let is_wanted = |line: &Value| {
+            filters.iter().all(|(key, wanted)| wanted.as_ref().is_none_or(|wanted| line[key] == **wanted))
+        };
+        let mut last = VecDeque::new();
+        legate_state::read_audit(&directories.state_dir, |line| {
+            last.extend(serde_json::from_slice(line).ok().filter(is_wanted));
+            if last.len() > self.lines as usize {
+                last.pop_front();
+            }
+        })?;
+        last.iter()
+            .for_each(|line| if self.json { output::json(line) } else { output::line(describe(line)) });
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn describe(line: &Value) -> String {
+    let is_fact = |(key, value): &(&String, &Value)| {
+        !value.is_null() && !["v", "prev", "time", "event"].contains(&key.as_str())
+    };
+    let facts: String = line
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(is_fact)
+        .map(|(key, value)| format!(" {key}={value}"))
+        .collect();
+    format!(
+        "{:.19}Z {}{facts}",
+        line["time"].as_str().unwrap_or_default(),
+        line["event"].as_str().unwrap_or_default()
+    )
+}
+
+fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::io::Result<ExitCode> {
+    let found = legate_state::verify_audit(&directories.state_dir, held)?;
+    let lacks_head = held.is_some() && found.head_found_at.is_none();
+    let is_whole = found.breaks.is_empty() && !lacks_head;
+    if as_json {
+        let mut report = json!(found);
+        report["ok"] = is_whole.into();
+        output::json(&report);
+    } else {
+        found.torn.iter().for_each(|place| {
+            output::note(
+                "warning",
+                format!("{place}: not a whole line, as a crash leaves one; the chain passes over it"),
+            )
+        });
+        found.breaks.iter().for_each(|place| {
+            output::note(
+                "error",
+                format!("{place}: this line, or one just before it, was edited, removed or moved"),
+            )
+        });
+        if lacks_head {
+            output::note(
+                "error",
+                "no line has that head: the record was cut short or rewritten, or that line has been rotated away",
+            );
+        }
+        found
+            .head_found_at
+            .iter()
+            .filter(|_| is_whole)
+            .for_each(|place| output::line(format!("proved up to {place}")));
+        output::line(format!("lines: {}, head: {}", found.lines, found.head.unwrap_or_default()));
+    }
+    Ok(if is_whole { ExitCode::SUCCESS } else { REFUSED.into() })
+}

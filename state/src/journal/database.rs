@@ -1,0 +1,127 @@
+//! `journal.db`: the journal's SQLite file.
+
+use std::io;
+use std::path::Path;
+
+use legate_protocol::{JobId, Sent};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+
+use super::Write;
+
+const FORMAT_VERSION: u32 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE instance (name TEXT NOT NULL, floor INTEGER);
+    CREATE TABLE writes (
+        id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, sent_at INTEGER NOT NULL,
+        answered INTEGER NOT NULL, recorded_at INTEGER NOT NULL
+    );
+    CREATE INDEX writes_by_age ON writes (recorded_at);";
+/// Older than the first parameter, or beyond the newest so many of the second.
+const STALE: &str = "recorded_at < ?1 OR rowid <= (SELECT max(rowid) FROM writes) - ?2";
+
+#[derive(Debug)]
+pub(super) struct Database(Connection);
+
+impl Database {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let connection = Connection::open(path).map_err(describe)?;
+        connection
+            .execute_batch("PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;")
+            .map_err(describe)?;
+        Ok(Self(connection))
+    }
+
+    /// Checks the file, or sets it up under a `new_name`. Returns the instance's name and its floor.
+    pub(super) fn prepare(&mut self, new_name: &str) -> io::Result<(String, Option<u64>)> {
+        let health: String =
+            self.0.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(describe)?;
+        if health != "ok" {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it is damaged"));
+        }
+        match self.0.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(describe)? {
+            0 => self.create(new_name).map_err(describe)?,
+            FORMAT_VERSION => {}
+            _ => return Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it")),
+        }
+        self.0
+            .query_row("SELECT name, floor FROM instance", [], |row| Ok((row.get(0)?, row.get(1)?)))
+            .map_err(describe)
+    }
+
+    fn create(&mut self, name: &str) -> rusqlite::Result<()> {
+        // So that looking an id up never waits for a commit.
+        self.0.pragma_update(None, "journal_mode", "WAL")?;
+        let transaction = self.0.transaction()?;
+        transaction.execute_batch(SCHEMA)?;
+        transaction.execute("INSERT INTO instance (name) VALUES (?1)", [name])?;
+        transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
+        transaction.commit()
+    }
+
+    pub(super) fn find(&self, id: &JobId) -> io::Result<Option<Write>> {
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(Write {
+                digest: row.get(0)?,
+                sent_at: row.get(1)?,
+                sent: if row.get(2)? { Sent::Yes } else { Sent::Maybe },
+            })
+        };
+        let mut query = self
+            .0
+            .prepare_cached("SELECT digest, sent_at, answered FROM writes WHERE id = ?1")
+            .map_err(describe)?;
+        query.query_row([id.as_str()], read).optional().map_err(describe)
+    }
+
+    /// One commit for all of them. A write that never left is taken out.
+    pub(super) fn store(&mut self, writes: &[(JobId, Write)], now: i64) -> io::Result<()> {
+        let mut store = || {
+            let transaction = self.0.transaction()?;
+            for (id, Write { digest, sent_at, sent }) in writes {
+                let row = params![
+                    id.as_str(),
+                    digest,
+                    i64::try_from(*sent_at).unwrap_or(i64::MAX),
+                    *sent == Sent::Yes,
+                    now
+                ];
+                match sent {
+                    Sent::No => transaction.prepare_cached("DELETE FROM writes WHERE id = ?1")?.execute([id.as_str()])?,
+                    _ => transaction
+                        .prepare_cached("INSERT INTO writes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET digest = ?2, sent_at = ?3, answered = ?4")?
+                        .execute(row)?,
+                };
+            }
+            transaction.commit()
+        };
+        store().map_err(describe)
+    }
+
+    /// Forgets old writes. `raise_floor` learns the latest `sent_at` among them before they are gone.
+    pub(super) fn prune(&mut self, older_than: i64, keep: u32, raise_floor: impl Fn(u64)) -> io::Result<()> {
+        let mut prune = || {
+            let (transaction, stale) = (self.0.transaction()?, params![older_than, keep]);
+            let latest: Option<u64> = transaction.query_row(
+                &format!("SELECT max(sent_at) FROM writes WHERE {STALE}"),
+                stale,
+                |row| row.get(0),
+            )?;
+            let Some(latest) = latest else { return Ok(()) };
+            raise_floor(latest);
+            transaction.execute("UPDATE instance SET floor = max(coalesce(floor, 0), ?1)", [latest])?;
+            transaction.execute(&format!("DELETE FROM writes WHERE {STALE}"), stale)?;
+            transaction.commit()
+        };
+        prune().map_err(describe)
+    }
+}
+
+fn describe(error: rusqlite::Error) -> io::Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => io::Error::new(io::ErrorKind::StorageFull, error),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => {
+            io::Error::new(io::ErrorKind::InvalidData, format!("it is damaged: {error}"))
+        }
+        Some(_) => io::Error::other(error),
+    }
+}

@@ -1,0 +1,185 @@
+//! The writes that this instance has sent, so that none is sent twice, across restarts too (LEGATE-SEC-012).
+
+mod database;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use legate_protocol::{JobId, Sent};
+use parking_lot::Mutex;
+
+use self::database::Database;
+use crate::{StateDir, StateError};
+
+const KEEP_SECONDS: i64 = 24 * 3600;
+const MAX_WRITES: u32 = 2_000_000;
+
+/// What is remembered of a write. It is never the request itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Write {
+    /// SHA-256 of the job's record.
+    pub digest: [u8; 32],
+    /// The job's `sent_at`.
+    pub sent_at: u64,
+    /// How far the request got.
+    pub sent: Sent,
+}
+
+/// The memory of one instance.
+#[derive(Debug)]
+pub struct Journal {
+    instance: String,
+    path: PathBuf,
+    /// The connection that looks up, and the one that commits.
+    database: Option<(Mutex<Database>, Mutex<Database>)>,
+    uncommitted: Mutex<HashMap<JobId, Write>>,
+    floor: Mutex<Option<u64>>,
+    /// Writes that wait here together share the next commit.
+    committing: tokio::sync::Mutex<()>,
+}
+
+impl Journal {
+    /// Opens the journal, or starts one and with it a new instance. A damaged one is left as it is.
+    pub fn open(state: &StateDir) -> Result<Arc<Self>, StateError> {
+        let journal = Self::without_file(state.path().join("journal.db"));
+        let open = || {
+            // Made here for its mode and owner, which SQLite then gives to its other files.
+            drop(state.open("journal.db")?);
+            let mut writer = Database::open(&journal.path)?;
+            Ok((writer.prepare(&journal.instance)?, Database::open(&journal.path)?, writer))
+        };
+        let ((instance, floor), reader, writer) = open().map_err(StateError::at(&journal.path))?;
+        Ok(Arc::new(Self {
+            instance,
+            floor: floor.into(),
+            database: Some((reader.into(), writer.into())),
+            ..journal
+        }))
+    }
+
+    /// For a command whose one job is never delivered again.
+    pub fn unsaved() -> Arc<Self> {
+        Self::without_file(PathBuf::new()).into()
+    }
+
+    fn without_file(path: PathBuf) -> Self {
+        let instance = format!("i-{}", JobId::random());
+        Self {
+            instance,
+            path,
+            database: None,
+            uncommitted: Mutex::default(),
+            floor: Mutex::default(),
+            committing: ().into(),
+        }
+    }
+
+    /// Names this memory to the platform.
+    pub fn instance(&self) -> &str {
+        &self.instance
+    }
+
+    /// The write with this id, if it may have been sent.
+    pub fn find(&self, id: &JobId) -> Result<Option<Write>, StateError> {
+        if let Some(write) = self.uncommitted.lock().get(id) {
+            return Ok((write.sent != Sent::No).then_some(*write));
+        }
+        self.database
+            .as_ref()
+            .map_or(Ok(None), |(reader, _)| reader.lock().find(id))
+            .map_err(StateError::at(&self.path))
+    }
+
+    /// Whether a write with this `sent_at` could have been sent and since forgotten.
+    pub fn may_have_forgotten(&self, sent_at: u64) -> bool {
+        self.floor.lock().is_some_and(|floor| sent_at <= floor)
+    }
+
+    /// Notes a write, or later its fate. It is on the disk after the next [`Journal::commit`]. If a
+    /// crash loses a fate, the write reads as `maybe`.
+    pub fn record(&self, id: &JobId, write: Write) {
+        self.uncommitted.lock().insert(id.clone(), write);
+    }
+
+    /// Returns once all that has been recorded is on the disk.
+    pub async fn commit(self: &Arc<Self>) -> Result<(), StateError> {
+        let _turn = self.committing.lock().await;
+        if self.uncommitted.lock().is_empty() { Ok(()) } else { self.off_thread(Self::commit_now).await }
+    }
+
+    /// Forgets the writes that are over a day old, and raises the floor to them.
+    pub async fn prune(self: &Arc<Self>) -> Result<(), StateError> {
+        self.off_thread(|journal, writer| {
+            journal.prune_now(writer, Timestamp::now().as_second() - KEEP_SECONDS, MAX_WRITES)
+        })
+        .await
+    }
+
+    async fn off_thread(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &mut Database) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), StateError> {
+        let journal = self.clone();
+        let work = move || {
+            journal.database.as_ref().map_or(Ok(()), |(_, writer)| work(&journal, &mut writer.lock()))
+        };
+        tokio::task::spawn_blocking(work)
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(StateError::at(&self.path))
+    }
+
+    fn commit_now(&self, writer: &mut Database) -> io::Result<()> {
+        let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
+        let stored = writer.store(&batch, Timestamp::now().as_second());
+        let mut uncommitted = self.uncommitted.lock();
+        // On a full disk the refused writes would pile up here, and forgetting a `no` is safe.
+        for (id, write) in batch.iter().filter(|(_, write)| stored.is_ok() || write.sent == Sent::No) {
+            if uncommitted.get(id) == Some(write) {
+                uncommitted.remove(id);
+            }
+        }
+        stored
+    }
+
+    fn prune_now(&self, writer: &mut Database, older_than: i64, keep: u32) -> io::Result<()> {
+        writer.prune(older_than, keep, |latest| {
+            let mut floor = self.floor.lock();
+            *floor = floor.max(Some(latest));
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn forgetting_writes_raises_a_floor_that_outlasts_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::create(folder.path()).unwrap();
+        let id = |number: u64| JobId::try_from(number.to_string()).unwrap();
+        let first = Journal::open(&state).unwrap();
+        for (number, sent) in [(1, Sent::Yes), (2, Sent::Yes), (3, Sent::Maybe), (4, Sent::No)] {
+            first.record(&id(number), Write { digest: [7; 32], sent_at: 100 + number, sent });
+            first.commit().await.unwrap();
+        }
+        first.off_thread(|journal, writer| journal.prune_now(writer, 0, 2)).await.unwrap();
+
+        let second = Journal::open(&state).unwrap();
+        let fates = |journal: &Journal| {
+            [1, 2, 3, 4].map(|number| journal.find(&id(number)).unwrap().map(|write| write.sent))
+        };
+        assert_eq!(
+            (second.instance(), fates(&second)),
+            (first.instance(), [None, Some(Sent::Yes), Some(Sent::Maybe), None])
+        );
+        assert!(second.may_have_forgotten(101) && !second.may_have_forgotten(102));
+
+        second.off_thread(|journal, writer| journal.prune_now(writer, i64::MAX, 2)).await.unwrap();
+        assert!(fates(&second) == [None; 4] && second.may_have_forgotten(103));
+    }
+}
