@@ -6,8 +6,15 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    /// One object a line
+    Json,
+}
+
 /// Starts the log at the level that `RUST_LOG` names, or at `default`.
-pub(crate) fn start(default: LevelFilter) {
+pub(crate) fn start(default: LevelFilter, format: Format) {
     let asked = std::env::var("RUST_LOG")
         .ok()
         .filter(|text| !text.is_empty())
@@ -16,9 +23,12 @@ pub(crate) fn start(default: LevelFilter) {
     let ours = filter_fn(|event| event.target().starts_with("legate"));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .log_internal_errors(false);
+    let lines = match format {
+        Format::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry()
         .with(ours)
         .with(asked.unwrap_or_else(|| Targets::new().with_default(default)))

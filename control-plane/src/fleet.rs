@@ -1,17 +1,18 @@
 //! The linked instances of one agent and the jobs that they owe. Nothing here does I/O or waits.
 //!
-//! A job belongs to one instance from the start, and outlives that instance's links.
+//! A job belongs to one instance, and outlives that instance's links. It moves to another only when it
+//! is known not to have been sent.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use legate_protocol::{Budget, Code, Failure, Frame, Hello, JobId, JobResult, Lease, Sent};
+use legate_protocol::{Budget, Code, Failure, Frame, Hello, JobId, JobResult, Lease, Outcome, Sent};
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use crate::outbox::{Notice, Outbox};
-use crate::{Refusal, Reply, Request, limits};
+use crate::{Refusal, Reply, Request, job, limits};
 
 /// One linked process of an agent. Its text is the agent's own claim.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -100,10 +101,7 @@ impl Fleet {
             return Err(Refusal::ShuttingDown);
         }
         let no_instance = if self.links.is_empty() { Refusal::NotConnected } else { Refusal::Draining };
-        let link = (self.links.iter_mut())
-            .filter(|link| !link.status.draining)
-            .max_by_key(|link| i64::from(link.status.capacity) - i64::from(link.status.running))
-            .ok_or(no_instance)?;
+        let link = roomiest(&mut self.links).ok_or(no_instance)?;
         if self.jobs.len() >= limits::AGENT_JOBS {
             return Err(Refusal::NoRoom);
         }
@@ -196,6 +194,11 @@ impl Fleet {
         for job in outbox.into_cancels() {
             self.hold_cancel(status.instance.clone(), job);
         }
+        let never_written =
+            self.jobs.iter().filter(|(_, job)| job.instance == status.instance && job.sent == Sent::No);
+        for id in never_written.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.hand_over(&id);
+        }
     }
 
     pub(crate) fn next_for(&mut self, id: LinkId) -> Next {
@@ -224,9 +227,26 @@ impl Fleet {
             link.outbox.push_notice(Notice::Ack(id.clone()));
         }
         let is_owed = self.jobs.get(&id).is_some_and(|job| job.instance == link.status.instance);
+        let is_handed_back = matches!(&outcome, Outcome::Failed { error } if (error.code, error.sent) == (Code::Draining, Sent::No));
+        link.status.draining |= is_handed_back;
+        if is_owed && is_handed_back && self.hand_over(&id).is_some() {
+            return;
+        }
         if is_owed && let Some(job) = self.remove_job(&id) {
             let _ = job.caller.send(Reply { id, outcome, body });
         }
+    }
+
+    /// Gives a job that its instance is known not to have sent to another one, if there is one.
+    fn hand_over(&mut self, id: &JobId) -> Option<()> {
+        let instance = roomiest(&mut self.links)?.status.instance.clone();
+        let frame = job::for_instance(&self.jobs.get(id)?.frame, &instance)?;
+        let job = self.remove_job(id)?;
+        let link = self.links.iter_mut().find(|link| link.status.instance == instance)?;
+        link.status.running += 1;
+        link.outbox.push_job(id.clone());
+        self.jobs.insert(id.clone(), Pending { instance, frame, sent: Sent::No, ..job });
+        Some(())
     }
 
     pub(crate) fn mark_draining(&mut self, id: LinkId) {
@@ -238,4 +258,9 @@ impl Fleet {
     pub(crate) fn has_overflowed(&self, id: LinkId) -> bool {
         self.links.iter().any(|link| link.id == id && link.outbox.overflowed())
     }
+}
+
+fn roomiest(links: &mut [Link]) -> Option<&mut Link> {
+    let serving = links.iter_mut().filter(|link| !link.status.draining);
+    serving.max_by_key(|link| i64::from(link.status.capacity) - i64::from(link.status.running))
 }

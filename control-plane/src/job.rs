@@ -72,6 +72,13 @@ impl Request {
     }
 }
 
+/// The same job, for another instance.
+pub(crate) fn for_instance(frame: &Frame, instance: &str) -> Option<Frame> {
+    let PlaneRecord::Job(mut job) = PlaneRecord::decode(frame).ok()? else { return None };
+    job.instance = Some(instance.into());
+    PlaneRecord::Job(job).encode(&frame.body()).ok()
+}
+
 // The URL, headers and body are left out, because any of them may be private.
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

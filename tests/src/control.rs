@@ -60,11 +60,21 @@ impl Control {
         self.api(reqwest::Method::POST, "/v1/agents/acme/jobs", Some(job)).await
     }
 
-    pub async fn wait_for_agent(&self) {
-        let connected = async || {
-            (self.api(reqwest::Method::GET, "/v1/agents", None).await["agents"][0]["connected"] == true)
+    pub async fn wait_for_instances(&self, count: usize) {
+        let linked = async || {
+            let agents = self.api(reqwest::Method::GET, "/v1/agents", None).await;
+            (agents["agents"][0]["instances"]
+                .as_array()?
+                .iter()
+                .filter(|instance| instance["draining"] == false)
+                .count()
+                == count)
                 .then_some(())
         };
-        until("the agent to link", connected).await;
+        until("the instances to link", linked).await;
+    }
+
+    pub async fn wait_for_agent(&self) {
+        self.wait_for_instances(1).await;
     }
 }

@@ -128,3 +128,25 @@ async fn a_costly_answer_holds_up_neither_its_deadline_nor_other_jobs() {
     link.control(serde_json::json!({ "type": "cancel", "id": "costly" })).await;
     assert_eq!(link.next().await.outcome(), "cancelled yes");
 }
+
+#[tokio::test]
+async fn a_plane_that_floods_and_never_reads_is_stopped_by_its_own_backlog() {
+    let rig = Rig::new().await;
+    rig.observe();
+    let (agent, mut link, idle) = start_on_a_budget(&rig).await;
+    let flood = async {
+        for _ in 0..2000 {
+            link.send(&Vec::from_iter((0..1000).map(|_| get("/a").on("absent")))).await;
+        }
+    };
+    let mut unchanged = (String::new(), 0);
+    let stopped_reading = until("the agent to stop reading", async || {
+        let metrics = rig.observed(&agent, "/metrics").await.1;
+        unchanged = if metrics == unchanged.0 { (metrics, unchanged.1 + 1) } else { (metrics, 0) };
+        (unchanged.1 >= 20).then_some(())
+    });
+    tokio::select! {
+        () = flood => panic!("the agent took two million jobs with no way to answer them"),
+        () = stopped_reading => assert_within_budget(&agent, idle),
+    }
+}

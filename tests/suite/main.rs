@@ -23,6 +23,7 @@ mod network;
 mod observe;
 mod pairing;
 mod reload;
+mod replicas;
 mod store_cache;
 mod store_writes;
 mod stores;

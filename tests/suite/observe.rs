@@ -28,3 +28,17 @@ async fn ready_means_an_authenticated_link_and_alive_does_not_depend_on_the_plat
     drop(link);
     until("the agent to be unready", async || (health().await == [200, 503]).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_json_log_has_each_failure_under_its_jobs_id() {
+    let mut rig = Rig::new().await;
+    rig.site.set_env("LEGATE_LOG_FORMAT", "json");
+    let (agent, mut link) = rig.start().await;
+    link.call(get("/a").on("absent").with("id", "a \"quoted\" id")).await;
+    let lines: Vec<serde_json::Value> =
+        agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        lines.iter().any(|line| line["job"] == "a \"quoted\" id" && line["code"] == "not_approved"),
+        "{lines:?}"
+    );
+}

@@ -22,6 +22,8 @@ use clap::{Args, Parser, Subcommand};
 use legate_policy::ConfigDir;
 use tracing::level_filters::LevelFilter;
 
+use crate::logging::Format;
+
 /// The answer is no: a denial, or a job that failed.
 const REFUSED: u8 = 1;
 /// The files or the arguments are wrong. clap uses the same status.
@@ -37,6 +39,9 @@ const BAD_INPUT: u8 = 2;
 struct Cli {
     #[command(flatten)]
     directories: Directories,
+    /// How the log on standard error is written
+    #[arg(long, global = true, env = "LEGATE_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
+    log_format: Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -97,12 +102,11 @@ enum Command {
 
 /// The whole of the `legate` program.
 pub fn main() -> ExitCode {
-    let Cli { directories, command } = Cli::parse();
-    crate::logging::start(if matches!(command, Command::Run) {
-        LevelFilter::INFO
-    } else {
-        LevelFilter::WARN
-    });
+    let Cli { directories, log_format, command } = Cli::parse();
+    crate::logging::start(
+        if matches!(command, Command::Run) { LevelFilter::INFO } else { LevelFilter::WARN },
+        log_format,
+    );
     // One thread: jobs spend their time waiting, and handing work between threads costs more than it saves.
     let ended =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
