@@ -22,6 +22,7 @@ mod link;
 mod network;
 mod observe;
 mod pairing;
+mod redial;
 mod reload;
 mod replicas;
 mod store_cache;

@@ -5,6 +5,7 @@ mod devices;
 mod installs;
 mod main_job;
 mod proxies;
+mod redial;
 mod vault_kv;
 mod vault_lifetimes;
 mod vault_logins;

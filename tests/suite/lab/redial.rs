@@ -1,0 +1,63 @@
+//! Redialling that needs a resolver of its own, or a whole fleet.
+
+use std::collections::BTreeSet;
+
+use legate_tests::lab::tool;
+use legate_tests::*;
+
+/// An agent for which the site's file `hosts` is the only source of names.
+fn run_agent_with_own_hosts(rig: &Rig) -> Process {
+    rig.site.write("nsswitch.conf", "hosts: files\n");
+    let script =
+        r#"mount --bind hosts /etc/hosts && mount --bind nsswitch.conf /etc/nsswitch.conf && exec "$0" run"#;
+    Process::start(
+        tool("unshare")
+            .args(["--mount", "sh", "-c", script])
+            .arg(binary("legate"))
+            .current_dir(rig.site.path(""))
+            .env("LEGATE_CONFIG_DIR", rig.site.path(""))
+            .env("LEGATE_STATE_DIR", rig.site.state_dir()),
+    )
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_name_that_resolves_late_and_listens_at_one_of_two_addresses_is_reached() {
+    let rig = Rig::new().await;
+    rig.site.replace("agent.toml", "ws://127.0.0.1", "ws://localhost");
+    rig.site.write("hosts", "");
+    let agent = run_agent_with_own_hosts(&rig);
+    until("a second failure", async || (agent.log().matches("no link").count() >= 2).then_some(())).await;
+    assert_contains(&agent.wait_for_log("no link").await, "localhost");
+
+    // In place, because the mount holds on to this file. The resolver puts IPv6 first, where nothing listens.
+    std::fs::write(rig.site.path("hosts"), "::1 localhost\n127.0.0.1 localhost\n").unwrap();
+    assert_eq!(rig.plane.accept().await.call(get("/a")).await.outcome(), "200");
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn fifty_agents_all_come_back_and_not_in_step() {
+    let rig = Rig::new().await;
+    let (mut agents, mut links) = (Vec::new(), Vec::new());
+    for number in 0..50 {
+        let state_dir = rig.site.state_dir().with_extension(number.to_string());
+        agents.push(Process::start(rig.site.command(&["run"]).env("LEGATE_STATE_DIR", state_dir)));
+        links.push(rig.plane.accept().await);
+    }
+    let mut away: BTreeSet<_> = links.drain(..).map(|link| link.hello["instance"].to_string()).collect();
+    assert_eq!(away.len(), 50);
+
+    while !away.is_empty() {
+        let mut link = rig.plane.accept().await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        away.remove(&link.hello["instance"].to_string());
+        links.push(link);
+    }
+    let mut first_waits = BTreeSet::new();
+    for agent in &agents {
+        let line = agent.wait_for_log("dialling again in").await;
+        first_waits.insert(line.rsplit(' ').next().unwrap().to_owned());
+    }
+    assert!(first_waits.len() > 25, "{first_waits:?}");
+}
