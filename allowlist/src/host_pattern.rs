@@ -46,8 +46,12 @@ impl FromStr for HostPattern {
 
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
-        // An IPv4 range is also a well-formed name, where its last label reads `9-10`.
-        Self::read(text).filter(|_| !looks_like_addresses(text)).ok_or_else(|| diagnose(text))
+        let pattern = Self::read(text).ok_or_else(|| diagnose(text))?;
+        // An IPv4 range is also a well-formed name, where its last label reads `9-10`. It is looked for after
+        // decoding too, so that no other spelling of one passes.
+        let decoded = pattern.to_string();
+        let range = [text, &decoded].into_iter().find(|spelling| looks_like_addresses(spelling));
+        range.map_or(Ok(pattern), |range| Err(diagnose(range)))
     }
 }
 
