@@ -28,6 +28,10 @@ need_build_tools() {
     have cc || from_apt build-essential
 }
 
+need_cxx() {
+    have c++ || from_apt g++
+}
+
 need_from_conda() {
     cached "$1" || from_conda "$@" || have "$1" ||
         stop "$1 is missing. Put it on PATH, or micromamba so that it can be installed."

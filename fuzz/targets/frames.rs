@@ -1,0 +1,19 @@
+//! Any bytes are refused or read as records, and a job that is read survives being written again.
+#![no_main]
+
+use legate_protocol::{AgentRecord, Frames, PlaneRecord};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // Lengths are hard to guess, so the input is also tried as one record's header.
+    let framed = [&(bytes.len() as u32).to_be_bytes(), &[0; 4], bytes].concat();
+    for frame in [bytes.to_vec(), framed]
+        .into_iter()
+        .filter_map(|message| Frames::parse(message.into()).ok())
+        .flatten()
+    {
+        let _ = AgentRecord::decode(&frame);
+        if let Ok(record @ PlaneRecord::Job(_)) = PlaneRecord::decode(&frame) {
+            assert_eq!(PlaneRecord::decode(&record.encode(&frame.body()).unwrap()), Ok(record));
+        }
+    }
+});

@@ -1,0 +1,11 @@
+//! A secret reference prints as it reads, and never holds a dot segment.
+#![no_main]
+
+use legate_policy::SecretRef;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(reference) = text.parse::<SecretRef>() {
+        assert_eq!(reference.to_string(), text);
+        assert!(reference.location().path().split('/').all(|segment| segment != ".." && segment != "."));
+    }
+});
