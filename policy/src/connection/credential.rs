@@ -63,14 +63,13 @@ impl Written {
         self.check_fields(agent)?;
         self.check_templates()?;
         let headers = self.place_headers()?;
-        let query: Vec<_> = self.query.into_iter().map(|(key, template)| (key, template.value)).collect();
+        let query: Vec<_> =
+            self.query.iter().map(|(key, template)| (key.clone(), template.value.clone())).collect();
 
         let templates =
             || headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template));
         let is_used = |name: &str| templates().flat_map(Template::fields).any(|field| field == name);
-        let secret_lines = self.secrets.iter().map(|(name, at)| (name, at.line));
-        let mut lines = secret_lines.chain(self.values.iter().map(|(name, at)| (name, at.line)));
-        if let Some((name, line)) = lines.find(|(name, _)| !is_used(name)) {
+        if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_used(name)) {
             return Err(Fault::at(
                 line,
                 format!(
@@ -86,14 +85,18 @@ impl Written {
         })
     }
 
+    /// Every field, secret or plain, with the line that defines it.
+    fn field_lines(&self) -> impl Iterator<Item = (&String, usize)> {
+        let secrets = self.secrets.iter().map(|(name, at)| (name, at.line));
+        secrets.chain(self.values.iter().map(|(name, at)| (name, at.line)))
+    }
+
     fn is_defined(&self, field: &str) -> bool {
         self.secrets.contains_key(field) || self.values.contains_key(field)
     }
 
     fn check_fields(&self, agent: &AgentConfig) -> Result<(), Fault> {
-        let secret_lines = self.secrets.iter().map(|(name, at)| (name, at.line));
-        let mut lines = secret_lines.chain(self.values.iter().map(|(name, at)| (name, at.line)));
-        if let Some((name, line)) = lines.find(|(name, _)| !is_field_name(name)) {
+        if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_field_name(name)) {
             return Err(Fault::at(
                 line,
                 format!(
