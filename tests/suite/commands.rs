@@ -3,6 +3,11 @@
 use legate_tests::*;
 use serde_json::json;
 
+async fn explain_as_json(site: &Site, arguments: &str) -> Output {
+    let command = ["allowlist", "explain", "--json"].into_iter().chain(arguments.split(' '));
+    site.legate(&command.collect::<Vec<_>>()).await
+}
+
 #[tokio::test]
 async fn call_takes_curls_flags_and_passes_the_same_gates() {
     let rig = Rig::new().await;
@@ -73,14 +78,7 @@ async fn explain_needs_only_the_allowlist() {
         ("https://169.254.169.254:8443/", 1, "deny", json!(null)),
         ("https://2130706433:8443/", 1, "deny", json!(null)),
     ] {
-        let output = site
-            .legate(
-                &["allowlist", "explain", "--json"]
-                    .into_iter()
-                    .chain(arguments.split(' '))
-                    .collect::<Vec<_>>(),
-            )
-            .await;
+        let output = explain_as_json(&site, arguments).await;
         let said = output.json();
         assert_eq!(
             (output.status, said["verdict"].as_str().unwrap(), &said["rule"]),
@@ -111,15 +109,7 @@ async fn explain_with_a_connection_names_the_gate_and_touches_nothing() {
         ("--connection api /api/a -X PUT", json!(5), json!("network_blocked")),
         ("--connection api /api/a -X POST", json!(6), json!("confirm_denied")),
     ] {
-        let output = rig
-            .site
-            .legate(
-                &["allowlist", "explain", "--json"]
-                    .into_iter()
-                    .chain(arguments.split(' '))
-                    .collect::<Vec<_>>(),
-            )
-            .await;
+        let output = explain_as_json(&rig.site, arguments).await;
         let said = output.json();
         assert_eq!(
             (&said["gate"], &said["code"], output.status),
