@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use legate_policy::{ConfigDir, Unsettled};
 
@@ -21,7 +21,8 @@ const OVERDUE: Duration = Duration::from_millis(1400);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Stamp {
-    identity: (u64, u64),
+    /// With the time of its making, since a new file often gets the inode that an old one has just left.
+    identity: (u64, u64, Option<SystemTime>),
     length: u64,
     written: (i64, i64),
     /// Also moves with a change of mode or owner.
@@ -43,7 +44,7 @@ impl Snapshot {
             Some((
                 file,
                 Stamp {
-                    identity: (found.dev(), found.ino()),
+                    identity: (found.dev(), found.ino(), found.created().ok()),
                     length: found.len(),
                     written: (found.mtime(), found.mtime_nsec()),
                     touched: (found.ctime(), found.ctime_nsec()),
@@ -101,7 +102,7 @@ mod tests {
     /// The times at which a reload is due, where `files` gives each file's inode and length at a time.
     fn reloads(files: impl Fn(u64) -> Vec<(&'static str, u64, u64)>) -> Vec<(u64, usize)> {
         let stamp = |(name, inode, length): (&str, u64, u64)| {
-            (name.into(), Stamp { identity: (0, inode), length, written: (0, 0), touched: (0, 0) })
+            (name.into(), Stamp { identity: (0, inode, None), length, written: (0, 0), touched: (0, 0) })
         };
         let snapshot = |time| Snapshot(files(time).into_iter().map(stamp).collect());
         let (mut watch, start) = (Watch { last: snapshot(0), pending: HashMap::new() }, Instant::now());
@@ -116,6 +117,21 @@ mod tests {
         assert_eq!(reloads(|time| vec![("a", time.min(1), 5)]), [(400, 0)]);
         assert_eq!(reloads(|time| vec![("a", 1, time.min(600))]), [(1400, 0)]);
         assert_eq!(reloads(|time| if time == 0 { vec![("a", 1, 5)] } else { vec![] }), [(1000, 0)]);
+    }
+
+    #[test]
+    fn a_file_that_is_swapped_twice_between_two_looks_is_a_new_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let (directory, file) = (ConfigDir::new(folder.path()), folder.path().join("file"));
+        let identity = || Snapshot::take(&directory, file.clone()).0[&file].identity;
+        let swap = || legate_policy::save(&file, b"", 0o600).unwrap();
+        swap();
+        let first = identity();
+        // File times move in ticks of some milliseconds.
+        while first.2.and_then(|made| made.elapsed().ok()).is_some_and(|age| age.as_millis() < 20) {}
+        swap();
+        swap();
+        assert!(first.2.is_none() || identity() != first);
     }
 
     #[test]
