@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::OptionFuture;
@@ -9,17 +10,20 @@ use jiff::Timestamp;
 use legate_executor::{Executor, Observer};
 use legate_policy::{AgentConfig, ConfigDir};
 use legate_resolvers::Caller;
-use legate_state::{Journal, Pins, StateDir};
+use legate_state::{Identity, Journal, Pins, StateDir};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::dispatch::Dispatcher;
 use crate::login::{Login, link_client};
-use crate::observe::{self, Metrics};
+use crate::observe::{self, AuditCopier, Metrics, Traces};
 use crate::reload::{Reloader, Watch};
 use crate::setup::Setup;
 use crate::{admin, pinning, upkeep};
+
+/// How long a collector, or the reader of the audit copy, may hold up the exit.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// What signals do to a running agent.
 #[derive(Debug, Default)]
@@ -39,6 +43,7 @@ pub(crate) struct Agent {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) reloader: Reloader,
     pub(crate) metrics: Arc<Metrics>,
+    traces: Option<Arc<Traces>>,
 }
 
 /// Runs the agent until it has drained.
@@ -47,14 +52,17 @@ pub(crate) struct Agent {
 pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> anyhow::Result<()> {
     let directory = ConfigDir::new(config_dir);
     let watch = Watch::start(&directory, Pins::file_in(state_dir));
-    let setup = Setup::load(&directory, Caller::Agent(config_dir))?;
+    let identity_files = &Identity::files_in(state_dir);
+    let setup = Setup::load(&directory, Caller::Agent { config_dir, identity_files })?;
     let state = StateDir::create(state_dir)?;
     let _alone = state.lock()?;
     let socket = admin::Listener::bind(state_dir)?;
     let port = listen(&setup.config).await?;
     let agent = Agent::new(setup, directory, &state, port.as_ref())?;
     let services = agent.executor.services();
-    let client = link_client(&agent.config, &services.dialer, services.journal.instance());
+    let client =
+        link_client(&agent.config, &services.dialer, services.journal.instance(), agent.reloader.keys());
+    let copier = agent.config.audit.copy_to.map(|place| AuditCopier::start(place, state_dir)).transpose()?;
     tracing::info!(agent = agent.config.id, "legate {} is starting", env!("CARGO_PKG_VERSION"));
 
     let stop = CancellationToken::new();
@@ -64,6 +72,7 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
             OptionFuture::from(port.as_ref().map(|port| observe::serve(port, &agent))),
             agent.reloader.follow(watch, &controls.reload),
             upkeep::keep_up(services),
+            OptionFuture::from(agent.traces.as_deref().map(Traces::keep_exporting)),
             pinning::take_first_use_pins(&agent.executor, &state),
         )
     };
@@ -77,6 +86,11 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
         wind_down
     );
     tokio::join!(upkeep::catch_up(services), services.stores.shut_down());
+    let last_words = futures_util::future::join(
+        OptionFuture::from(agent.traces.as_deref().map(Traces::flush)),
+        OptionFuture::from(copier.map(AuditCopier::finish)),
+    );
+    tokio::time::timeout(LAST_WORDS, last_words).await.ok();
     tracing::info!("stopped");
     Ok(())
 }
@@ -99,17 +113,27 @@ impl Agent {
     ) -> anyhow::Result<Self> {
         let (config, journal, metrics) =
             (Arc::new(setup.config.clone()), Journal::open(state)?, Metrics::new());
-        let counting = metrics.clone();
-        let observer: Observer = Box::new(move |connection, _, facts| counting.count(connection, facts));
+        let traces = Traces::new(&config, &setup.dialer, journal.instance(), metrics.clone());
+        let (counting, tracing) = (metrics.clone(), traces.clone());
+        let observer: Observer = Box::new(move |connection, job, facts| {
+            counting.count(connection, facts);
+            tracing.iter().zip(job).for_each(|(traces, job)| traces.record(connection, job, facts));
+        });
         let own_listener = port.map(TcpListener::local_addr).transpose()?;
         let executor = Arc::new(setup.into_executor(state, journal.clone(), own_listener, observer)?);
         Ok(Self {
             started_at: Timestamp::now(),
-            dispatcher: Dispatcher::new(executor.clone(), journal, Login::new(&config), &config.limits),
+            dispatcher: Dispatcher::new(
+                executor.clone(),
+                journal,
+                Login::new(&config, state.path()),
+                &config.limits,
+            ),
             reloader: Reloader::new(directory, Pins::file_in(state.path()), config.clone(), executor.clone()),
             config,
             executor,
             metrics,
+            traces,
         })
     }
 

@@ -51,10 +51,18 @@ pub(crate) fn ways_out(
     config: &AgentConfig,
     caller: Caller<'_>,
 ) -> Result<(Dialer, Stores), Problem> {
-    let problem = |message| Problem { file: directory.agent_file(), line: None, message };
-    let proxy = config.network.proxy(|name| std::env::var(name).ok()).map_err(problem)?;
-    let dialer = Dialer::new(Trust::system().with_bundles(&config.network.ca_files), proxy)
-        .map_err(|error| problem(error.to_string()))?;
-    let stores = Stores::new(config, &dialer, caller).map_err(|error| problem(error.to_string()))?;
+    let dialer = dialer(directory, config)?;
+    let stores = Stores::new(config, &dialer, caller).map_err(|error| problem(directory, error))?;
     Ok((dialer, stores))
+}
+
+pub(crate) fn dialer(directory: &ConfigDir, config: &AgentConfig) -> Result<Dialer, Problem> {
+    let proxy =
+        config.network.proxy(|name| std::env::var(name).ok()).map_err(|why| problem(directory, why))?;
+    Dialer::new(Trust::system().with_bundles(&config.network.ca_files), proxy)
+        .map_err(|error| problem(directory, error))
+}
+
+fn problem(directory: &ConfigDir, message: impl ToString) -> Problem {
+    Problem { file: directory.agent_file(), line: None, message: message.to_string() }
 }

@@ -5,11 +5,15 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use http::Uri;
 use legate_dial::Dialer;
-use legate_protocol::{BrokenJob, Frame, Job, JobId, PlaneKey};
+use legate_protocol::{BrokenJob, Frame, Job, JobId, PublicKey};
+use tokio::sync::watch;
 use zeroize::Zeroizing;
 
 use crate::backoff::Backoff;
 use crate::{Link, LinkError, handshake, session};
+
+/// A revoked agent asks this seldom whether it has been let back in.
+const REVOKED_WAIT: Duration = Duration::from_secs(300);
 
 /// Where to dial, and what to say in `hello`.
 #[derive(Clone, Debug)]
@@ -22,8 +26,8 @@ pub struct Settings {
     pub instance: String,
     /// How many jobs run at once.
     pub capacity: u32,
-    /// The keys that may sign the plane's messages.
-    pub keys: Vec<PlaneKey>,
+    /// The keys that may sign the plane's messages. When they change, the link is made anew.
+    pub keys: watch::Receiver<Vec<PublicKey>>,
 }
 
 /// The link's bearer token, or why there is none.
@@ -74,17 +78,39 @@ impl Client {
         let stop = stop.shared();
         let mut backoff = Backoff::new();
         loop {
-            let Err((failure, uptime)) = self.one_link(handler, stop.clone()).await else { return };
+            let new_keys = self.new_keys().shared();
+            let Err((failure, uptime)) = self.one_link(handler, stop.clone(), new_keys.clone()).await else {
+                return;
+            };
             handler.link_down(&failure);
-            let retry_after =
-                if let LinkError::Refused { retry_after, .. } = failure { retry_after } else { None };
-            let wait = backoff.next(uptime, retry_after);
+            let at_least = match failure {
+                LinkError::Refused { retry_after, .. } => retry_after,
+                LinkError::Revoked => Some(REVOKED_WAIT),
+                _ => None,
+            };
+            let wait = backoff.next(uptime, at_least);
             match failure {
+                LinkError::NewKeys => tracing::info!("{failure}; dialling again"),
                 LinkError::Reconnect => tracing::info!("{failure}; dialling again in {wait:.1?}"),
+                LinkError::Revoked => tracing::error!("{failure}; dialling again in {wait:.0?}"),
                 _ => tracing::warn!("no link: {failure}; dialling again in {wait:.1?}"),
             }
-            if tokio::time::timeout(wait, stop.clone()).await.is_ok() {
-                return;
+            tokio::select! {
+                biased;
+                () = stop.clone() => return,
+                () = new_keys => {}
+                () = tokio::time::sleep(wait) => {}
+            }
+        }
+    }
+
+    /// Resolves once the keys differ from those of this moment.
+    fn new_keys(&self) -> impl Future<Output = ()> + use<> {
+        let mut keys = self.settings.keys.clone();
+        keys.mark_unchanged();
+        async move {
+            if keys.changed().await.is_err() {
+                std::future::pending().await
             }
         }
     }
@@ -94,6 +120,7 @@ impl Client {
         &self,
         handler: &impl Handler,
         stop: impl Future<Output = ()> + Clone,
+        new_keys: impl Future<Output = ()>,
     ) -> Result<(), (LinkError, Duration)> {
         let welcomed = tokio::select! {
             opened = handshake::open(&self.settings, &self.dialer, handler.token(), handler.is_draining()) => opened.map_err(|failure| (failure, Duration::ZERO))?,
@@ -102,7 +129,7 @@ impl Client {
         let (link, since) = (Link::new(welcomed.welcome.time), Instant::now());
         tracing::info!(url = %self.settings.url, instance = self.settings.instance, "link is up");
         handler.link_up(&link);
-        let ended = session::serve(welcomed, &link, handler, stop).await;
+        let ended = session::serve(welcomed, &link, handler, stop, new_keys).await;
         link.close();
         ended.map_err(|failure| (failure, since.elapsed()))
     }

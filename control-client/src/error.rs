@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use legate_dial::DialError;
-use legate_protocol::MessageError;
+use legate_protocol::{LoginRefusal, MessageError, REFUSAL_HEADER};
 
 /// The end of one attempt at a link, with the remedy where there is one.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,19 @@ pub enum LinkError {
         /// Its `Retry-After`.
         retry_after: Option<Duration>,
     },
+    /// The platform has withdrawn this agent's login.
+    #[error(
+        "THE PLATFORM HAS REVOKED THIS AGENT, so it gets no jobs; ask for a new token, then run `legate enroll --replace` or replace `token_file`"
+    )]
+    Revoked,
+    /// The plane found the login's times off its own.
+    #[error(
+        "this machine's clock is over five minutes off the control plane's, so it cannot log in; set it by NTP"
+    )]
+    Clock,
+    /// The trusted keys have changed, and only a new hello can say so.
+    #[error("`keys` in agent.toml has changed")]
+    NewKeys,
     /// A message failed its check.
     #[error("{0}; check `keys` in agent.toml, and what stands between here and the control plane")]
     Message(#[from] MessageError),
@@ -64,6 +77,15 @@ impl From<tokio_tungstenite::tungstenite::Error> for LinkError {
         let tokio_tungstenite::tungstenite::Error::Http(response) = error else {
             return Self::Socket(error.to_string().escape_debug().to_string());
         };
+        match response
+            .headers()
+            .get(REFUSAL_HEADER)
+            .and_then(|value| LoginRefusal::from_header(value.as_bytes()))
+        {
+            Some(LoginRefusal::Revoked) => return Self::Revoked,
+            Some(LoginRefusal::Clock) => return Self::Clock,
+            _ => {}
+        }
         let retry_after = response.headers().get(http::header::RETRY_AFTER).and_then(|value| {
             let text = value.to_str().ok()?.trim();
             let until_date =

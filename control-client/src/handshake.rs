@@ -68,20 +68,21 @@ async fn upgrade(settings: &Settings, dialer: &Dialer, token: Token) -> Result<W
 }
 
 async fn greet(mut socket: WebSocket, settings: &Settings, draining: bool) -> Result<Welcomed, LinkError> {
+    let keys = settings.keys.borrow().clone();
     let hello = Hello {
         agent: settings.agent.clone(),
         instance: settings.instance.clone(),
         nonce: Hello::fresh_nonce(),
         version: env!("CARGO_PKG_VERSION").into(),
         capacity: settings.capacity,
-        keys: settings.keys.clone(),
+        keys: keys.clone(),
         features: Vec::new(),
         draining,
     };
     let hello = AgentRecord::Hello(hello)
         .encode(&[])
         .map_err(|_| LinkError::Protocol("cannot be told of so many `keys`"))?;
-    let mut verifier = Verifier::new(settings.keys.clone(), &hello);
+    let mut verifier = Verifier::new(keys, &hello);
     socket.send(Message::Binary(hello.as_bytes().clone())).await?;
 
     let mut early = verifier.open(next_message(&mut socket).await?)?;

@@ -55,6 +55,11 @@ impl Link {
         }
     }
 
+    /// Whether what is queued can still leave.
+    pub fn is_open(&self) -> bool {
+        self.0.state.lock().open
+    }
+
     /// The time on the plane's clock, in Unix milliseconds.
     pub fn plane_time(&self) -> u64 {
         let (told, when) = self.0.state.lock().clock;

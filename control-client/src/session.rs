@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, Stream, StreamExt};
-use legate_protocol::{FRAGMENT_BYTES, Frames, PlaneRecord, RecordError, Verifier};
+use legate_protocol::{CLOSE_REVOKED, FRAGMENT_BYTES, Frames, PlaneRecord, RecordError, Verifier};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
@@ -27,12 +27,21 @@ pub(crate) async fn serve(
     link: &Link,
     handler: &impl Handler,
     stop: impl Future<Output = ()>,
+    new_keys: impl Future<Output = ()>,
 ) -> Result<(), LinkError> {
     let (sink, mut messages) = welcomed.socket.split();
     let mut writer = Writer { sink, next_ping: Instant::now() + PING_EVERY };
+    let exchange = async {
+        tokio::select! {
+            failure = read(&mut messages, welcomed.verifier, welcomed.early, link, handler) => Err(failure),
+            written = writer.run(link, stop) => written,
+        }
+    };
     let ended = tokio::select! {
-        failure = read(&mut messages, welcomed.verifier, welcomed.early, link, handler) => Err(failure),
-        written = writer.run(link, stop) => written,
+        // First, so that nothing more is taken on the word of a key that has been removed.
+        biased;
+        () = new_keys => Err(LinkError::NewKeys),
+        ended = exchange => ended,
     };
     let goodbye = async {
         writer.sink.send(Message::Close(Some(close_frame(&ended)))).await.ok()?;
@@ -70,6 +79,9 @@ pub(crate) async fn next_message(
             Some(Message::Ping(_) | Message::Pong(_)) => tokio::task::coop::consume_budget().await,
             Some(Message::Text(_) | Message::Frame(_)) => {
                 return Err(LinkError::Protocol("sent text, where messages are binary"));
+            }
+            Some(Message::Close(Some(close))) if close.code == CLOSE_REVOKED.into() => {
+                return Err(LinkError::Revoked);
             }
             Some(Message::Close(Some(close))) => {
                 return Err(LinkError::Closed { code: close.code.into(), reason: close.reason.to_string() });

@@ -1,67 +1,43 @@
-//! The control plane's directory: making it, adding agents, and reading its two secrets.
+//! The control plane's directory: making it, claiming it, and reading its secrets.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-use legate_protocol::{PlaneKey, SigningKey};
+use legate_protocol::{PublicKey, random_secret};
 use zeroize::Zeroizing;
 
-use crate::roster::{AgentId, Roster};
-use crate::token::{self, TokenHash};
-use crate::{Error, config};
+use crate::store::{self, Database};
+use crate::token::TokenHash;
+use crate::{Admin, Error, config, signing_keys};
 
-const SIGNING_KEY_FILE: &str = "signing-key";
 const API_TOKEN_FILE: &str = "api-token";
 const SHORTEST_API_TOKEN: usize = 32;
 
 pub(crate) const INIT_REMEDY: &str = "Check --dir, or make the directory with `legate-control init`.";
 
-/// Makes `dir` with a `control.toml`, a signing key and an API token, and returns the public key.
+/// Makes `dir` with a `control.toml`, a signing key, an API token and a database, and returns the
+/// public key.
 ///
 /// It overwrites nothing.
-pub fn init(dir: &Path) -> Result<PlaneKey, Error> {
-    create_private_folder(dir)?;
+pub fn init(dir: &Path) -> Result<PublicKey, Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(|cause| Error::writing(dir, cause))?;
     create_private_files(&[
         (&dir.join(config::FILE), config::TEMPLATE),
-        (&dir.join(SIGNING_KEY_FILE), &token::random_secret()),
-        (&dir.join(API_TOKEN_FILE), &token::random_secret()),
+        (&dir.join(signing_keys::FILE), &random_secret()),
+        (&dir.join(API_TOKEN_FILE), &random_secret()),
+        (&dir.join(store::FILE), ""),
     ])?;
-    create_private_folder(Roster::in_directory(dir).folder())?;
-    public_key(dir)
+    Database::create(dir)?;
+    Admin::open(dir)?.newest_key()
 }
 
-/// The key that agents of the control plane in `dir` must trust.
-pub fn public_key(dir: &Path) -> Result<PlaneKey, Error> {
-    Ok(signing_key(dir)?.public())
-}
-
-/// Makes a link token for the agent `id`, writes it to `token_file` and keeps its hash in `dir`.
-///
-/// It overwrites neither an agent nor a file. A running server accepts the token at once.
-pub fn add_agent(dir: &Path, id: &str, token_file: &Path) -> Result<(), Error> {
-    let id = AgentId::parse(id).ok_or(Error::InvalidAgentId)?;
-    // A mistyped directory would otherwise yield a token that no server knows.
-    let config_file = dir.join(config::FILE);
-    fs::metadata(&config_file).map_err(|cause| Error::in_file(&config_file, cause, INIT_REMEDY))?;
-
-    let roster = Roster::in_directory(dir);
-    let token = id.new_token();
-    create_private_folder(roster.folder())?;
-    create_private_files(&[(&roster.file_of(&id), &TokenHash::of(&token).to_line()), (token_file, &token)])
-}
-
-pub(crate) fn signing_key(dir: &Path) -> Result<SigningKey, Error> {
-    let file = dir.join(SIGNING_KEY_FILE);
-    let mut seed = Zeroizing::new([0; 32]);
-    hex::decode_to_slice(read_secret(&file)?.trim(), seed.as_mut_slice())
-        .ok()
-        .and_then(|()| SigningKey::from_seed(&seed).ok())
-        .ok_or_else(|| {
-            let remedy = "Restore it from a backup: it holds an Ed25519 seed as 64 hex digits.";
-            Error::in_file(&file, "this is not a signing key", remedy)
-        })
+/// Two servers on one database could each send the same write to another instance.
+pub(crate) fn claim(dir: &Path) -> Result<File, Error> {
+    let folder = File::open(dir).map_err(|cause| Error::in_file(dir, cause, INIT_REMEDY))?;
+    let remedy = "Stop that one first.";
+    folder.try_lock().map(|()| folder).map_err(|_| Error::in_file(dir, "another server runs on it", remedy))
 }
 
 pub(crate) fn api_token(dir: &Path) -> Result<TokenHash, Error> {
@@ -75,16 +51,12 @@ pub(crate) fn api_token(dir: &Path) -> Result<TokenHash, Error> {
     Ok(TokenHash::of(token))
 }
 
-fn read_secret(file: &Path) -> Result<Zeroizing<String>, Error> {
+pub(crate) fn read_secret(file: &Path) -> Result<Zeroizing<String>, Error> {
     fs::read_to_string(file).map(Zeroizing::new).map_err(|cause| Error::in_file(file, cause, INIT_REMEDY))
 }
 
-fn create_private_folder(path: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|cause| Error::writing(path, cause))
-}
-
 /// Creates all of the files, or none.
-fn create_private_files(files: &[(&Path, &str)]) -> Result<(), Error> {
+pub(crate) fn create_private_files(files: &[(&Path, &str)]) -> Result<(), Error> {
     let mut created = Vec::new();
     let outcome = files.iter().try_for_each(|&(path, text)| {
         let failed = |cause| Error::writing(path, cause);

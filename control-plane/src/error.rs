@@ -28,6 +28,24 @@ pub enum Error {
         "that is not an agent id\n  Use 1 to 128 letters, digits, `.`, `_` or `-`, starting with a letter or digit."
     )]
     InvalidAgentId,
+    /// The command makes no sense as things stand.
+    #[error("{cause}\n  Nothing was changed. {remedy}")]
+    Refused {
+        /// Why.
+        cause: String,
+        /// What to do instead.
+        remedy: &'static str,
+    },
+    /// The database could not be read or written.
+    #[error("cannot use {}: {cause}\n  {remedy}", file.display())]
+    Database {
+        /// The file.
+        file: PathBuf,
+        /// What SQLite said.
+        cause: String,
+        /// What to do about it.
+        remedy: &'static str,
+    },
     /// A file could not be written.
     #[error("cannot write {}: {cause}\n  Check that its folder exists and that you may write there.", path.display())]
     Write {
@@ -49,7 +67,11 @@ pub enum Error {
 impl Error {
     /// Whether the fault lies in the files or arguments that were given, not in the system.
     pub fn is_bad_input(&self) -> bool {
-        matches!(self, Self::Config { .. } | Self::Exists(_) | Self::InvalidAgentId)
+        matches!(self, Self::Config { .. } | Self::Exists(_) | Self::InvalidAgentId | Self::Refused { .. })
+    }
+
+    pub(crate) fn refused(cause: impl ToString, remedy: &'static str) -> Self {
+        Self::Refused { cause: cause.to_string(), remedy }
     }
 
     pub(crate) fn in_file(file: &Path, cause: impl ToString, remedy: &'static str) -> Self {

@@ -4,13 +4,21 @@ use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use legate_protocol::{Audience, Frame, HttpRequest, Job, JobId, Outcome, PlaneRecord};
+use legate_protocol::{
+    Audience, Failure, Frame, HttpRequest, Job, JobId, Outcome, PlaneRecord, Sent, sha256,
+};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::limits;
+use crate::store::Stamp;
 
 /// A call for an agent to make. The agent, not the control plane, judges whether it is allowed.
 #[derive(Clone)]
 pub struct Request {
+    /// Makes it safe to ask again, after a lost answer or a restart: for a day, a write with this id
+    /// runs at most once. Without it the job gets a random id.
+    pub id: Option<JobId>,
     /// An absolute URL, or a path and query that go with `connection`.
     pub url: String,
     /// The connection to use.
@@ -37,6 +45,7 @@ impl Request {
     /// A `GET` of `url` for the consumer `api`, with 30 seconds to finish.
     pub fn new(url: impl Into<String>) -> Self {
         Self {
+            id: None,
             url: url.into(),
             connection: None,
             device: None,
@@ -54,28 +63,51 @@ impl Request {
         self.timeout.min(limits::JOB_TIME)
     }
 
-    /// The job's bytes, which only `instance` will run.
-    pub(crate) fn into_frame(self, id: &JobId, instance: &str) -> Result<Frame, Refusal> {
-        let job = Job {
-            id: id.clone(),
+    /// As far as the plane can tell. The agent's own files have the last word.
+    pub(crate) fn looks_like_a_read(&self) -> bool {
+        matches!(self.method.as_str(), "GET" | "HEAD")
+    }
+
+    /// What makes this request into a job that is sent now.
+    pub(crate) fn stamp(&self) -> Stamp {
+        let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self;
+        // Only an id that the caller chose can come again. The time allowed and the trace may then differ.
+        let digest = self.id.as_ref().map(|_| {
+            let content = json!([url, connection, device, method, headers, consumer, audience, sha256(body)]);
+            sha256(content.to_string().as_bytes())
+        });
+        Stamp {
+            digest: digest.unwrap_or_default(),
             sent_at: unix_millis(),
             timeout_ms: millis(self.capped_timeout()),
-            consumer: self.consumer,
-            connection: self.connection,
-            device: self.device,
+            traceparent: self.traceparent.clone(),
+        }
+    }
+
+    /// The job's bytes, which only `instance` will run.
+    pub(crate) fn to_frame(&self, id: &JobId, stamp: &Stamp, instance: &str) -> Result<Frame, Refusal> {
+        let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self.clone();
+        let job = Job {
+            id: id.clone(),
+            sent_at: stamp.sent_at,
+            timeout_ms: stamp.timeout_ms,
+            consumer,
+            connection,
+            device,
             instance: Some(instance.into()),
-            audience: self.audience,
-            traceparent: self.traceparent,
-            http: HttpRequest { method: self.method, url: self.url, headers: self.headers },
+            failover: false,
+            audience,
+            traceparent: stamp.traceparent.clone(),
+            http: HttpRequest { method, url, headers },
         };
-        PlaneRecord::Job(Box::new(job)).encode(&self.body).map_err(|_| Refusal::TooLarge)
+        PlaneRecord::Job(Box::new(job)).encode(&body).map_err(|_| Refusal::TooLarge)
     }
 }
 
 /// The same job, for another instance.
-pub(crate) fn for_instance(frame: &Frame, instance: &str) -> Option<Frame> {
+pub(crate) fn for_instance(frame: &Frame, instance: &str, failover: bool) -> Option<Frame> {
     let PlaneRecord::Job(mut job) = PlaneRecord::decode(frame).ok()? else { return None };
-    job.instance = Some(instance.into());
+    (job.instance, job.failover) = (Some(instance.into()), failover);
     PlaneRecord::Job(job).encode(&frame.body()).ok()
 }
 
@@ -101,6 +133,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(crate) fn failed(id: &JobId, failure: Failure) -> Self {
+        Self { id: id.clone(), outcome: failure.into(), body: Bytes::new() }
+    }
+
     /// A word for logs: `answered`, or the failure's code.
     pub(crate) fn summary(&self) -> &'static str {
         match &self.outcome {
@@ -119,13 +155,39 @@ impl fmt::Debug for Reply {
     }
 }
 
-/// Why a request never became a job. Nothing was sent to any agent.
+/// What is on record of a write.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WriteStatus {
+    /// The job's id.
+    pub id: JobId,
+    /// The instance that it went to.
+    pub instance: String,
+    /// When, in Unix milliseconds.
+    pub sent_at: u64,
+    /// `Yes` once the target is known to have answered, and until then `Maybe`.
+    pub sent: Sent,
+}
+
+/// Why a request never became a job. It sent nothing, though an earlier one with its id may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
     /// No agent has that id.
     #[error("No agent has that id.")]
     UnknownAgent,
+    /// Every login of the agent has been revoked.
+    #[error("The agent has been revoked.")]
+    Revoked,
+    /// An earlier request with this id has not been answered yet.
+    #[error("A job with that id is still running.")]
+    StillRunning,
+    /// The id belongs to another request.
+    #[error("That id belongs to a job with other content.")]
+    IdTaken,
+    /// The database failed.
+    #[error("The control plane's database cannot be read.")]
+    Storage,
     /// No instance of the agent is linked.
     #[error("No instance of the agent is connected.")]
     NotConnected,
@@ -147,6 +209,6 @@ pub(crate) fn unix_millis() -> u64 {
     millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
-fn millis(duration: Duration) -> u64 {
+pub(crate) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }

@@ -1,8 +1,10 @@
 //! The platform's end of the Legate link, as a library and a binary.
 //!
-//! [`init`] and [`add_agent`] prepare a directory, a [`Server`] serves the link and the HTTP API from
+//! [`init`] and an [`Admin`] prepare a directory, a [`Server`] serves the link and the HTTP API from
 //! it, and a [`Plane`] runs jobs from inside the same process. `docs/control-plane.md` is the manual.
 
+mod admin;
+mod agent_id;
 mod api;
 mod config;
 mod directory;
@@ -11,16 +13,20 @@ mod fleet;
 mod job;
 mod limits;
 mod link;
-mod outbox;
+mod login;
 mod plane;
-mod roster;
 mod server;
+mod signing_keys;
 mod socket;
+mod standing;
+mod store;
 mod token;
 
-pub use directory::{add_agent, init, public_key};
+pub use admin::{Admin, KeyStatus, NewToken};
+pub use directory::init;
 pub use error::Error;
 pub use fleet::InstanceStatus;
-pub use job::{Refusal, Reply, Request};
+pub use job::{Refusal, Reply, Request, WriteStatus};
 pub use plane::{AgentStatus, Plane};
 pub use server::Server;
+pub use store::{AgentRecord, LoginRecord};

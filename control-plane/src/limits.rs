@@ -29,7 +29,7 @@ pub(crate) const AGENT_JOBS: usize = 1024;
 pub(crate) const AGENT_BYTES: usize = 64 * MIB;
 pub(crate) const AGENT_LINKS: usize = 64;
 
-/// Acks and cancels that wait for one link.
+/// Acks and cancels that wait for one link, and likewise jobs that it has not answered.
 pub(crate) const LINK_NOTICES: usize = 8 * AGENT_JOBS;
 /// An agent acts on a message only when it has all of it, so large batches delay their first jobs.
 pub(crate) const BATCH_BYTES: usize = MIB;
@@ -41,3 +41,15 @@ pub(crate) const CLOCK_INTERVAL: Duration = Duration::from_secs(600);
 pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// How long last words get to reach their peer.
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(2);
+
+/// How long a job waits for an agent whose last link has just dropped.
+pub(crate) const REDIAL_GRACE: Duration = Duration::from_secs(5);
+
+/// How often revocations and the signing keys are read.
+pub(crate) const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// As long as an agent remembers them.
+pub(crate) const WRITES_KEPT: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const WAITING_FATES: usize = 65_536;
+pub(crate) const ENROLMENT_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Links that one key may open while their JWTs could still be replayed.
+pub(crate) const RECENT_LOGINS: usize = 4096;

@@ -3,9 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use legate_control::Server;
+use legate_control::{Admin, KeyStatus, LoginRecord, NewToken, Server};
+use legate_protocol::PublicKey;
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
@@ -17,27 +20,83 @@ use tracing_subscriber::prelude::*;
 enum Command {
     /// Make a directory with settings, a signing key and an API token, and print the public key
     Init(Directory),
-    /// Print the public key that agents must trust
+    /// Print the newest public key, which new agents must trust
     Key(Directory),
     /// Manage the agents that may link
     #[command(subcommand)]
     Agents(AgentsCommand),
+    /// Rotate the signing key
+    #[command(subcommand)]
+    Keys(KeysCommand),
     /// Serve the link and the API until SIGTERM or SIGINT
     Serve(Directory),
 }
 
 #[derive(Subcommand)]
 enum AgentsCommand {
-    /// Make a link token for a new agent; a running server accepts it at once
-    Add {
-        /// The `id` of the agent's agent.toml
+    /// Make a token that is good for one `legate enroll`
+    Invite {
+        #[command(flatten)]
+        token: TokenArguments,
+        /// How long the token lasts, such as 15m or 7d
+        #[arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_lifetime)]
+        expires_in: Duration,
+    },
+    /// Make a static link token, for replicas that keep no state
+    Add(TokenArguments),
+    /// Show each agent and its logins
+    List(Listing),
+    /// Close an agent's links, and refuse it until it has a new token
+    Revoke {
+        /// The agent's id
         id: String,
-        /// A new file to write the token to
-        #[arg(long, value_name = "OUT")]
-        token_file: PathBuf,
+        /// Only the login with this number, from `agents list`
+        #[arg(long, value_name = "NUMBER")]
+        login: Option<i64>,
         #[command(flatten)]
         directory: Directory,
     },
+}
+
+#[derive(Subcommand)]
+enum KeysCommand {
+    /// Make a further signing key, and print its public half
+    Add(Directory),
+    /// Show each key, oldest first, and the agents that trust no other
+    List(Listing),
+    /// Destroy a key that no agent needs any more
+    Retire {
+        /// Its public half
+        key: PublicKey,
+        /// Even if agents need it; their links close
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        directory: Directory,
+    },
+}
+
+#[derive(Args)]
+struct TokenArguments {
+    /// The agent's id
+    id: String,
+    /// A new file to write the token to
+    #[arg(long, value_name = "OUT")]
+    token_file: PathBuf,
+    /// The agent has a login already, and is to have one more
+    #[arg(long)]
+    another: bool,
+    #[command(flatten)]
+    directory: Directory,
+}
+
+#[derive(Args)]
+struct Listing {
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    directory: Directory,
 }
 
 #[derive(Args)]
@@ -45,6 +104,24 @@ struct Directory {
     /// The control plane's directory
     #[arg(long, env = "LEGATE_CONTROL_DIR")]
     dir: PathBuf,
+}
+
+impl Directory {
+    fn open(&self) -> Result<Admin, legate_control::Error> {
+        Admin::open(&self.dir)
+    }
+}
+
+impl TokenArguments {
+    fn as_new(&self) -> NewToken<'_> {
+        NewToken { agent: &self.id, file: &self.token_file, another: self.another }
+    }
+}
+
+fn parse_lifetime(text: &str) -> Result<Duration, &'static str> {
+    let in_days_of_24_hours = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+    let lifetime = text.parse().and_then(in_days_of_24_hours).and_then(Duration::try_from);
+    lifetime.map_err(|_| "write a number and a unit, such as 15m, 12h or 7d")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,13 +144,54 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Init(Directory { dir }) => writeln!(io::stdout(), "{}", legate_control::init(&dir)?)?,
-        Command::Key(Directory { dir }) => writeln!(io::stdout(), "{}", legate_control::public_key(&dir)?)?,
-        Command::Agents(AgentsCommand::Add { id, token_file, directory }) => {
-            legate_control::add_agent(&directory.dir, &id, &token_file)?;
-        }
+        Command::Key(directory) => writeln!(io::stdout(), "{}", directory.open()?.newest_key()?)?,
+        Command::Agents(command) => manage_agents(command)?,
+        Command::Keys(command) => manage_keys(command)?,
         Command::Serve(Directory { dir }) => {
             start_logging();
             tokio::runtime::Runtime::new()?.block_on(serve(&dir))?;
+        }
+    }
+    Ok(())
+}
+
+fn manage_agents(command: AgentsCommand) -> Result<(), Failure> {
+    match command {
+        AgentsCommand::Invite { token, expires_in } => {
+            token.directory.open()?.add_enrolment_token(token.as_new(), expires_in)?;
+        }
+        AgentsCommand::Add(token) => token.directory.open()?.add_link_token(token.as_new())?,
+        AgentsCommand::Revoke { id, login, directory } => directory.open()?.revoke(&id, login)?,
+        AgentsCommand::List(Listing { json: true, directory }) => {
+            writeln!(io::stdout(), "{}", json!({ "agents": directory.open()?.agents()? }))?;
+        }
+        AgentsCommand::List(Listing { directory, .. }) => {
+            for agent in directory.open()?.agents()? {
+                writeln!(io::stdout(), "{}{}", agent.id, if agent.revoked { " (revoked)" } else { "" })?;
+                for LoginRecord { number, kind, status, created_at, fingerprint, .. } in agent.logins {
+                    writeln!(
+                        io::stdout(),
+                        "  login {number:<4} {kind:<9} {status:<7} {created_at} {fingerprint}"
+                    )?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn manage_keys(command: KeysCommand) -> Result<(), Failure> {
+    match command {
+        KeysCommand::Add(directory) => writeln!(io::stdout(), "{}", directory.open()?.add_key()?)?,
+        KeysCommand::Retire { key, force, directory } => directory.open()?.retire_key(key, force)?,
+        KeysCommand::List(Listing { json: true, directory }) => {
+            writeln!(io::stdout(), "{}", json!({ "keys": directory.open()?.keys()? }))?;
+        }
+        KeysCommand::List(Listing { directory, .. }) => {
+            for KeyStatus { key, needed_by, .. } in directory.open()?.keys()? {
+                let agents = if needed_by.is_empty() { "no agent".into() } else { needed_by.join(", ") };
+                writeln!(io::stdout(), "{key} needed by {agents}")?;
+            }
         }
     }
     Ok(())

@@ -1,28 +1,31 @@
 //! The handle that runs jobs, for the API and for programs that embed the server.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use legate_protocol::{Code, Failure, JobId, Sent};
+use legate_protocol::{Code, Failure, JobId, PublicKey, Sent};
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::{RwLock, Semaphore};
-use tokio::time::timeout;
+use tokio::sync::{Notify, RwLock, Semaphore, oneshot};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::agent_id::AgentId;
 use crate::fleet::Fleet;
-use crate::roster::{AgentId, Roster};
-use crate::{InstanceStatus, Refusal, Reply, Request, limits};
+use crate::store::{Ledger, Recorded, Store};
+use crate::{Error, InstanceStatus, Refusal, Reply, Request, WriteStatus, limits};
 
 /// Lists a server's agents and runs jobs on them. Clones share the server.
 #[derive(Clone)]
 pub struct Plane(Arc<Shared>);
 
 struct Shared {
-    roster: Roster,
-    /// Every agent that has shown its token since the start.
+    /// Two connections, so that looking a login up never waits for a commit.
+    reader: Store,
+    writer: Store,
+    ledger: Ledger,
+    /// Every agent that has linked, or been given a job, since the start.
     agents: Mutex<HashMap<AgentId, Arc<Agent>>>,
     stopping: CancellationToken,
     /// Each running job holds this for reading, so taking it for writing waits for them all.
@@ -34,6 +37,10 @@ pub(crate) struct Agent {
     pub(crate) id: AgentId,
     pub(crate) fleet: Mutex<Fleet>,
     pub(crate) link_slots: Arc<Semaphore>,
+    pub(crate) linked: Notify,
+    /// The ids of its jobs, from before they are looked up until they are answered.
+    claimed: Mutex<HashSet<JobId>>,
+    saved_keys: Mutex<BTreeSet<Vec<PublicKey>>>,
 }
 
 /// An agent and its linked instances.
@@ -44,84 +51,147 @@ pub struct AgentStatus {
     pub id: String,
     /// At least one instance is linked.
     pub connected: bool,
+    /// Every login of it has been revoked.
+    pub revoked: bool,
     /// The linked instances, oldest link first.
     pub instances: Vec<InstanceStatus>,
 }
 
 impl Plane {
-    /// Every agent, linked or not, in order of id. It lists a folder, so it blocks for a moment.
-    pub fn agents(&self) -> Vec<AgentStatus> {
-        let added = self.0.roster.ids().unwrap_or_else(|error| {
-            tracing::warn!(%error, "cannot list the agents folder, so only linked agents are shown");
-            Vec::new()
-        });
-        let mut agents: BTreeMap<_, _> = added.into_iter().map(|id| (id, Vec::new())).collect();
-        for agent in self.known_agents() {
-            let instances = agent.fleet.lock().instances();
-            if !instances.is_empty() {
-                agents.insert(agent.id.clone(), instances);
+    /// Every agent, linked or not, in order of id. It reads the database, so it blocks for a moment.
+    pub fn agents(&self) -> Result<Vec<AgentStatus>, Refusal> {
+        let records =
+            self.0.reader.blocking(|database| database.read(|tables| tables.agents())).map_err(unreadable)?;
+        let status = |record: crate::AgentRecord| {
+            let agent = AgentId::parse(&record.id).and_then(|id| self.0.agents.lock().get(&id).cloned());
+            let instances = agent.map(|agent| agent.fleet.lock().instances()).unwrap_or_default();
+            AgentStatus {
+                id: record.id,
+                connected: !instances.is_empty(),
+                revoked: record.revoked,
+                instances,
             }
-        }
-        let status = |(id, instances): (AgentId, Vec<_>)| AgentStatus {
-            id: id.to_string(),
-            connected: !instances.is_empty(),
-            instances,
         };
-        agents.into_iter().map(status).collect()
+        Ok(records.into_iter().map(status).collect())
     }
 
     /// Runs `request` on one instance of the agent. Dropping the future cancels the job.
     pub async fn run(&self, agent_id: &str, request: Request) -> Result<Reply, Refusal> {
-        let agent_id = AgentId::parse(agent_id).ok_or(Refusal::UnknownAgent)?;
+        let agent = self.agent(agent_id).await?;
         if request.body.len() > limits::JOB_BODY_BYTES {
             return Err(Refusal::TooLarge);
         }
-        let agent = self.0.agents.lock().get(&agent_id).cloned();
-        let outcome = match agent {
-            Some(agent) => self.run_on(&agent, request).await,
-            None => Err(Refusal::NotConnected),
-        };
-        match outcome {
-            Err(Refusal::NotConnected) if !self.0.roster.contains(&agent_id).await => {
-                Err(Refusal::UnknownAgent)
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn run_on(&self, agent: &Agent, request: Request) -> Result<Reply, Refusal> {
         let _running = self.0.running.try_read().map_err(|_| Refusal::ShuttingDown)?;
         if self.0.stopping.is_cancelled() {
             return Err(Refusal::ShuttingDown);
         }
-        let id = JobId::random();
-        let patience = request.capped_timeout() + limits::DEADLINE_GRACE;
-        let mut answer = agent.fleet.lock().submit(&id, request)?;
-        let _cancel = WithdrawOnDrop { agent, id: &id };
+        let deadline = Instant::now() + request.capped_timeout();
+        let id = request.id.clone().unwrap_or_else(JobId::random);
+        let _claim = Claim::take(&agent, &id)?;
+        let earlier = match request.id {
+            Some(_) => self.0.ledger.find(&agent.id, &id).await.map_err(unreadable)?,
+            None => None,
+        };
+        let mut answer = self.submit(&agent, &id, request, earlier, deadline).await?;
 
-        let reply = match timeout(patience, &mut answer).await {
+        let reply = match timeout_at(deadline + limits::DEADLINE_GRACE, &mut answer).await {
             Ok(reply) => reply.ok(),
             Err(_) => {
                 agent.fleet.lock().withdraw(&id, Code::Timeout, "no_result");
                 answer.try_recv().ok()
             }
         };
-        let reply = reply.unwrap_or_else(|| Reply {
-            id: id.clone(),
-            outcome: Failure::new(Code::Internal, Sent::Maybe).into(),
-            body: Bytes::new(),
-        });
+        let reply = reply.unwrap_or_else(|| Reply::failed(&id, Failure::new(Code::Internal, Sent::Maybe)));
         tracing::debug!(agent = %agent.id, job = %id, outcome = reply.summary(), "job ended");
         Ok(reply)
     }
 
-    pub(crate) fn new(roster: Roster) -> Self {
-        let stopping = CancellationToken::new();
-        Self(Arc::new(Shared { roster, agents: Mutex::default(), stopping, running: RwLock::default() }))
+    /// What is on record of a write from the last day. One that is known never to have left is not.
+    pub async fn find(&self, agent_id: &str, id: &JobId) -> Result<Option<WriteStatus>, Refusal> {
+        let agent = self.agent(agent_id).await?;
+        let is_running = agent.claimed.lock().contains(id);
+        match self.0.ledger.find(&agent.id, id).await.map_err(unreadable)? {
+            Some(Recorded { instance, stamp, is_answered }) => {
+                let sent = if is_answered { Sent::Yes } else { Sent::Maybe };
+                Ok(Some(WriteStatus { id: id.clone(), instance, sent_at: stamp.sent_at, sent }))
+            }
+            None if is_running => Err(Refusal::StillRunning),
+            None => Ok(None),
+        }
     }
 
-    pub(crate) fn roster(&self) -> &Roster {
-        &self.0.roster
+    async fn submit(
+        &self,
+        agent: &Agent,
+        id: &JobId,
+        request: Request,
+        earlier: Option<Recorded>,
+        deadline: Instant,
+    ) -> Result<oneshot::Receiver<Reply>, Refusal> {
+        let stamp = request.stamp();
+        if let Some(earlier) = earlier {
+            if earlier.stamp.digest != stamp.digest {
+                return Err(Refusal::IdTaken);
+            }
+            if earlier.is_answered {
+                let (caller, answer) = oneshot::channel();
+                let _ = caller
+                    .send(Reply::failed(id, Failure::new(Code::Duplicate, Sent::Yes).because("result_gone")));
+                return Ok(answer);
+            }
+            return agent.fleet.lock().submit(id, &request, &earlier.stamp, Some(&earlier.instance));
+        }
+        loop {
+            let linked = agent.linked.notified();
+            match agent.fleet.lock().submit(id, &request, &stamp, None) {
+                Err(Refusal::NotConnected) => {}
+                submitted => return submitted,
+            }
+            if self.is_revoked(&agent.id).await? {
+                return Err(Refusal::Revoked);
+            }
+            let expected = agent.fleet.lock().redial_deadline().map_or_else(Instant::now, Instant::from_std);
+            timeout_at(expected.min(deadline), linked).await.map_err(|_| Refusal::NotConnected)?;
+        }
+    }
+
+    async fn agent(&self, id: &str) -> Result<Arc<Agent>, Refusal> {
+        let id = AgentId::parse(id).ok_or(Refusal::UnknownAgent)?;
+        if let Some(agent) = self.0.agents.lock().get(&id) {
+            return Ok(agent.clone());
+        }
+        self.is_revoked(&id).await?;
+        self.admit(id)
+    }
+
+    async fn is_revoked(&self, id: &AgentId) -> Result<bool, Refusal> {
+        let id = id.clone();
+        let record =
+            self.0.reader.with(move |database| database.read(|tables| tables.agent(id.as_str()))).await;
+        Ok(record.map_err(unreadable)?.ok_or(Refusal::UnknownAgent)?.revoked)
+    }
+
+    pub(crate) fn new(reader: Store, writer: Store) -> Self {
+        Self(Arc::new(Shared {
+            reader,
+            ledger: Ledger::new(writer.clone()),
+            writer,
+            agents: Mutex::default(),
+            stopping: CancellationToken::new(),
+            running: RwLock::default(),
+        }))
+    }
+
+    pub(crate) fn reader(&self) -> &Store {
+        &self.0.reader
+    }
+
+    pub(crate) fn writer(&self) -> &Store {
+        &self.0.writer
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.ledger
     }
 
     /// Cancelled when shutdown begins.
@@ -129,7 +199,7 @@ impl Plane {
         &self.0.stopping
     }
 
-    /// The state of an agent that has shown its token.
+    /// The state of an agent that the database has.
     pub(crate) fn admit(&self, id: AgentId) -> Result<Arc<Agent>, Refusal> {
         let mut agents = self.0.agents.lock();
         // Checked under the lock, so that `shut_down` misses no agent.
@@ -137,10 +207,34 @@ impl Plane {
             return Err(Refusal::ShuttingDown);
         }
         let agent = agents.entry(id.clone()).or_insert_with(|| {
-            let link_slots = Arc::new(Semaphore::new(limits::AGENT_LINKS));
-            Arc::new(Agent { id, fleet: Mutex::new(Fleet::new()), link_slots })
+            Arc::new(Agent {
+                fleet: Fleet::new(id.clone(), self.0.ledger.clone()).into(),
+                id,
+                link_slots: Semaphore::new(limits::AGENT_LINKS).into(),
+                linked: Notify::new(),
+                claimed: Mutex::default(),
+                saved_keys: Mutex::default(),
+            })
         });
         Ok(agent.clone())
+    }
+
+    /// Tells the commands which keys each linked agent trusts.
+    pub(crate) async fn save_trusted_keys(&self) -> Result<(), Error> {
+        let mut changed: Vec<_> = self
+            .known_agents()
+            .into_iter()
+            .map(|agent| (agent.fleet.lock().trusted_keys(), agent.clone()))
+            .collect();
+        changed.retain(|(keys, agent)| !keys.is_empty() && *keys != *agent.saved_keys.lock());
+        let save = move |database: &mut crate::store::Database| {
+            database.write(|tables| {
+                changed.iter().try_for_each(|(keys, agent)| tables.set_trusted_keys(&agent.id, keys))
+            })?;
+            changed.into_iter().for_each(|(keys, agent)| *agent.saved_keys.lock() = keys);
+            Ok(())
+        };
+        self.0.writer.with(save).await
     }
 
     /// Refuses new jobs, gives running ones a moment, then sends the agents away.
@@ -151,11 +245,17 @@ impl Plane {
         for agent in self.known_agents() {
             agent.fleet.lock().close();
         }
+        let _ = self.0.ledger.catch_up().await;
     }
 
     fn known_agents(&self) -> Vec<Arc<Agent>> {
         self.0.agents.lock().values().cloned().collect()
     }
+}
+
+fn unreadable(error: Error) -> Refusal {
+    tracing::error!(error = ?error.to_string(), "cannot read the database");
+    Refusal::Storage
 }
 
 impl fmt::Debug for Plane {
@@ -164,14 +264,22 @@ impl fmt::Debug for Plane {
     }
 }
 
-/// Cancels a job whose caller has gone. It does nothing to a job that has ended.
-struct WithdrawOnDrop<'a> {
+/// Keeps a second request with the same id out. Dropped early, it cancels the job.
+struct Claim<'a> {
     agent: &'a Agent,
     id: &'a JobId,
 }
 
-impl Drop for WithdrawOnDrop<'_> {
+impl<'a> Claim<'a> {
+    fn take(agent: &'a Agent, id: &'a JobId) -> Result<Self, Refusal> {
+        let is_free = agent.claimed.lock().insert(id.clone());
+        is_free.then(|| Self { agent, id }).ok_or(Refusal::StillRunning)
+    }
+}
+
+impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.agent.fleet.lock().withdraw(self.id, Code::Cancelled, "caller");
+        self.agent.claimed.lock().remove(self.id);
     }
 }

@@ -1,7 +1,8 @@
 //! The listener: accepting connections, serving HTTP on them, and shutting down in order.
 
+use std::fs::File;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,15 +14,17 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::link::Gateway;
-use crate::roster::Roster;
+use crate::login::SpentProofs;
 use crate::socket::Socket;
+use crate::standing::{self, Standing};
+use crate::store::{Database, Store};
 use crate::{Error, Plane, api, directory, limits};
 
 /// Accepting mostly fails for want of file descriptors, which an instant retry would not cure.
@@ -35,6 +38,9 @@ pub struct Server {
     connection_slots: Arc<Semaphore>,
     /// Ends every task that the server started.
     halt: CancellationToken,
+    dir: PathBuf,
+    standing: watch::Sender<Standing>,
+    _alone: File,
 }
 
 /// What each connection needs.
@@ -49,16 +55,34 @@ impl Server {
     /// Reads the directory that [`init`](crate::init) made, and opens the listener.
     pub async fn bind(dir: &Path) -> Result<Self, Error> {
         let Config { listen, tls } = Config::load(dir)?;
-        let plane = Plane::new(Roster::in_directory(dir));
+        let alone = directory::claim(dir)?;
+        let mut reader = Database::open(dir)?;
+        reader.check()?;
+        let (standing, watched) = watch::channel(Standing::read(dir, &mut reader)?);
+        let plane = Plane::new(Store::new(reader), Store::new(Database::open(dir)?));
         let halt = CancellationToken::new();
-        let gateway = Gateway { plane: plane.clone(), key: directory::signing_key(dir)?, halt: halt.clone() };
+        let gateway = Gateway {
+            plane: plane.clone(),
+            standing: watched,
+            spent_proofs: SpentProofs::default(),
+            halt: halt.clone(),
+        };
         let router = api::router(gateway, directory::api_token(dir)?);
 
         let failed = |cause| Error::Listen { address: listen, cause };
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         let connection_slots = Arc::new(Semaphore::new(limits::CONNECTIONS as usize));
-        Ok(Self { listener, address, site: Site { tls, router, plane }, connection_slots, halt })
+        Ok(Self {
+            listener,
+            address,
+            site: Site { tls, router, plane },
+            connection_slots,
+            halt,
+            dir: dir.into(),
+            standing,
+            _alone: alone,
+        })
     }
 
     /// The address of the listener, with the real port where `listen` asked for port 0.
@@ -82,6 +106,7 @@ impl Server {
         tokio::select! {
             () = shutdown => {}
             () = self.accept_forever() => {}
+            () = standing::keep_up(&self.dir, &self.site.plane, &self.standing) => {}
         }
         tracing::info!("shutting down");
         drop(self.listener);

@@ -4,13 +4,6 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use zeroize::Zeroizing;
-
-/// 256 random bits in hex.
-pub(crate) fn random_secret() -> Zeroizing<String> {
-    let bytes = Zeroizing::new(legate_protocol::random_bytes::<32>());
-    Zeroizing::new(hex::encode(bytes.as_slice()))
-}
 
 /// The token of an `Authorization: Bearer` header.
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -29,14 +22,8 @@ impl TokenHash {
         Self(hash)
     }
 
-    pub(crate) fn from_line(line: &str) -> Option<Self> {
-        let mut hash = [0; 32];
-        hex::decode_to_slice(line.trim().strip_prefix("sha256:")?, &mut hash).ok()?;
-        Some(Self(hash))
-    }
-
-    pub(crate) fn to_line(self) -> String {
-        format!("sha256:{}\n", hex::encode(self.0))
+    pub(crate) fn to_text(self) -> String {
+        format!("sha256:{}", hex::encode(self.0))
     }
 
     /// Compares in constant time.

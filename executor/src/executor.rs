@@ -166,7 +166,7 @@ impl Executor {
                 }
             }
             Err(Refusal { mut failure, detail }) => {
-                failure.sent = sent;
+                failure.sent = failure.sent.max(sent);
                 note_failure(&mut facts, &failure);
                 Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
             }

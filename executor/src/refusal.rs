@@ -9,7 +9,7 @@ const STALE: &str = "changed";
 
 #[derive(Debug)]
 pub(crate) struct Refusal {
-    /// Its `sent` is filled in at the end, from what the job is known to have done.
+    /// Its `sent` is raised at the end, to what the job is known to have done.
     pub(crate) failure: Failure,
     /// The cause and the remedy. It may name hosts and paths, so it stays on this machine.
     pub(crate) detail: String,
@@ -30,6 +30,14 @@ impl Refusal {
             "memory",
             "the byte budget is spent; raise `memory` under [limits] if this recurs",
         )
+    }
+
+    /// The platform took it for a read, and another instance may have run it.
+    pub(crate) fn no_failover() -> Self {
+        Self {
+            failure: Failure::new(Code::Duplicate, Sent::Maybe).because("failover"),
+            detail: "it was moved here from another instance, but it is a write".into(),
+        }
     }
 
     /// What the job was judged by has changed while it waited, so it must be judged again.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::Uri;
 use legate_dial::IdentityFiles;
-use legate_protocol::PlaneKey;
+use legate_protocol::{PublicKey, sha256};
 use serde::Deserialize;
 
 use crate::network::{NetworkFile, identity_files};
@@ -51,6 +51,8 @@ pub struct AgentConfig {
     pub audit: AuditConfig,
     /// `[stores]`, by name.
     pub stores: BTreeMap<String, StoreConfig>,
+    /// Of the file's text without the value of `keys`.
+    digest_but_keys: [u8; 32],
 }
 
 /// The platform's end of the link.
@@ -60,9 +62,10 @@ pub struct ControlPlane {
     /// Where to dial.
     pub url: LinkUrl,
     /// The keys that may sign jobs.
-    pub keys: List<PlaneKey>,
-    /// Holds the link's bearer token, and is read at each dial.
-    pub token_file: ConfigPath,
+    pub keys: List<PublicKey>,
+    /// Holds the link's bearer token, and is read at each dial. Without it the agent logs in with the
+    /// key that enrolling made.
+    pub token_file: Option<ConfigPath>,
     client_cert_file: Option<ConfigPath>,
     client_key_file: Option<ConfigPath>,
 }
@@ -121,10 +124,19 @@ impl Limits {
 
 impl AgentConfig {
     pub(crate) fn parse(source: &Source) -> Result<Self, Problem> {
-        Self::validate(source.parse()?).map_err(|fault| source.problem(fault))
+        let (root, mut text) = (source.table()?, source.text().to_owned());
+        if let Some(keys) = root.get("control_plane").and_then(|plane| plane.get_ref().get("keys")) {
+            text.replace_range(keys.span(), "");
+        }
+        Self::validate(source.parse()?, sha256(text.as_bytes())).map_err(|fault| source.problem(fault))
     }
 
-    fn validate(file: AgentFile) -> Result<Self, Fault> {
+    /// Whether the two files differ in more than the plane's keys, which alone change without a restart.
+    pub fn differs_beyond_keys(&self, other: &Self) -> bool {
+        self.digest_but_keys != other.digest_but_keys
+    }
+
+    fn validate(file: AgentFile, digest_but_keys: [u8; 32]) -> Result<Self, Fault> {
         check_version(file.version)?;
         if let Some((name, store)) = file.stores.iter().find(|(name, _)| !is_name(&name.replace('_', "-"))) {
             return Err(store.fault(format!("`{name}` cannot name a store; use {NAME_RULE}")));
@@ -143,6 +155,7 @@ impl AgentConfig {
             observe: file.observe,
             audit: file.audit,
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
+            digest_but_keys,
         })
     }
 
@@ -150,8 +163,12 @@ impl AgentConfig {
     pub fn login_files(&self) -> Vec<&Path> {
         let of_stores = self.stores.values().flat_map(StoreConfig::login_files);
         let (link, network) = (&self.control_plane, &self.network);
-        let own =
-            [Some(&link.token_file), link.client_key_file.as_ref(), network.proxy_password_file.as_ref()];
+        let own = [
+            &link.token_file,
+            &link.client_key_file,
+            &network.proxy_password_file,
+            &self.observe.otlp_headers_file,
+        ];
         of_stores.chain(own.into_iter().flatten().map(|file| &**file)).collect()
     }
 
@@ -209,6 +226,22 @@ impl LinkUrl {
     /// The URL.
     pub fn as_uri(&self) -> &Uri {
         &self.0
+    }
+
+    /// The link of the control plane at `text`, which may also be just its `https://` origin.
+    pub fn of_plane(text: &str) -> Result<Self, String> {
+        let is_http = text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
+        let (secure, plain) = if is_http { ("https", "http") } else { ("wss", "ws") };
+        let url = parse_protected_url(text, secure, plain)?;
+        let path = if url.path() == "/" { "/v1/link" } else { url.path() };
+        let scheme = if url.scheme() == secure { "wss" } else { "ws" };
+        format!("{scheme}://{}{path}", url.authority()).parse()
+    }
+
+    /// Where to enrol: `enroll`, in place of the last segment of the link's path.
+    pub fn enrolment_url(&self) -> String {
+        let link = self.0.to_string().replacen("ws", "http", 1);
+        format!("{}/enroll", link.rsplit_once('/').map_or(link.as_str(), |(folder, _)| folder))
     }
 }
 

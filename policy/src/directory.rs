@@ -22,7 +22,8 @@ pub struct Unsettled {
 }
 
 impl Unsettled {
-    fn contains(&self, file: &Path) -> bool {
+    /// Whether `file` is one of them.
+    pub fn contains(&self, file: &Path) -> bool {
         self.recent.iter().chain(&self.overdue).any(|unsettled| unsettled == file)
     }
 }

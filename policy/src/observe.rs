@@ -6,16 +6,20 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use crate::ByteSize;
 use crate::reading::from_text;
+use crate::{ByteSize, ConfigPath, ServiceUrl};
 
-from_text!(Listen);
+from_text!(Listen, AuditCopy);
 
 /// All of it is optional.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Observe {
     listen: Option<Listen>,
+    /// The OTLP/HTTP collector that gets a span for each job.
+    pub otlp_endpoint: Option<ServiceUrl>,
+    /// Holds `Name: value` lines that the collector wants, such as an API key.
+    pub otlp_headers_file: Option<ConfigPath>,
 }
 
 impl Observe {
@@ -44,10 +48,33 @@ pub struct AuditConfig {
     pub file_size: ByteSize,
     /// How many such files are kept. The oldest is deleted.
     pub keep_files: NonZeroU32,
+    /// Where else each line goes.
+    pub copy_to: Option<AuditCopy>,
+}
+
+/// Where a log shipper finds the audit record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuditCopy {
+    /// Standard output.
+    Stdout,
+    /// The systemd journal.
+    Journal,
+}
+
+impl FromStr for AuditCopy {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "stdout" => Ok(Self::Stdout),
+            "journal" | "journald" => Ok(Self::Journal),
+            _ => Err("write \"stdout\" or \"journal\""),
+        }
+    }
 }
 
 impl Default for AuditConfig {
     fn default() -> Self {
-        Self { file_size: ByteSize(32 << 20), keep_files: NonZeroU32::MIN.saturating_add(15) }
+        Self { file_size: ByteSize(32 << 20), keep_files: NonZeroU32::MIN.saturating_add(15), copy_to: None }
     }
 }

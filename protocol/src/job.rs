@@ -81,6 +81,9 @@ pub struct Job {
     /// The only instance that may run the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
+    /// Another instance may have run it already, so it may run here only if it is a read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failover: bool,
     /// Who reads the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audience: Option<Audience>,
@@ -101,6 +104,7 @@ impl Job {
         "connection",
         "device",
         "instance",
+        "failover",
         "audience",
         "traceparent",
         "http",

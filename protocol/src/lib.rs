@@ -3,21 +3,25 @@
 //! Nothing here does I/O. `docs/protocol.md` describes the same bytes in prose.
 
 mod budget;
+mod enrolment;
 mod failure;
 mod frame;
 mod job;
+mod key;
+mod login;
 mod record;
 mod signature;
 mod strict_json;
 
 pub use budget::{Budget, Lease};
+pub use enrolment::{EnrolmentToken, InvalidToken};
 pub use failure::{Code, Failure, Sent};
 pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, sha256};
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome};
+pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
+pub use login::{CLOSE_REVOKED, LoginRefusal, Proof, Purpose, REFUSAL_HEADER};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
-pub use signature::{
-    InvalidKey, MessageError, PlaneKey, SIGNATURE_BYTES, Signer, SigningKey, Verifier, random_bytes,
-};
+pub use signature::{MessageError, SIGNATURE_BYTES, Signer, Verifier};
 
 /// The websocket subprotocol, which is also the prefix of every signed message.
 pub const SUBPROTOCOL: &str = "legate.v1";

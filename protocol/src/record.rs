@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::strict_json::{self, Parsed};
-use crate::{Code, Frame, FrameError, HttpRequest, Job, JobId, JobResult, PlaneKey};
+use crate::{Code, Frame, FrameError, HttpRequest, Job, JobId, JobResult, PublicKey};
 
 /// The agent's first record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Hello {
     /// How many jobs the agent runs at once.
     pub capacity: u32,
     /// The plane keys that the agent trusts.
-    pub keys: Vec<PlaneKey>,
+    pub keys: Vec<PublicKey>,
     /// Kinds of job beyond `http`.
     pub features: Vec<String>,
     /// The agent takes no new jobs.

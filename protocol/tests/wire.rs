@@ -45,6 +45,7 @@ fn job(id: &str, method: &str, url: &str) -> PlaneRecord {
         connection: Some("grafana".into()),
         device: None,
         instance: None,
+        failover: false,
         audience: None,
         traceparent: None,
         http: HttpRequest { method: method.into(), url: url.into(), headers: vec![] },

@@ -26,6 +26,10 @@ pub(crate) struct FileStore {
 
 impl FileStore {
     pub(crate) fn new(directory: &Path, config: &AgentConfig, caller: Caller<'_>) -> Arc<Self> {
+        let (read_only, identity_files) = match caller {
+            Caller::Agent { config_dir, identity_files } => (Some(config_dir.to_owned()), identity_files),
+            Caller::Admin => (None, &[][..]),
+        };
         Arc::new(Self {
             directory: directory.to_owned(),
             login_files: config
@@ -33,12 +37,9 @@ impl FileStore {
                 .into_iter()
                 .map(PathBuf::from)
                 .chain(aws_login_files())
+                .chain(identity_files.iter().cloned())
                 .collect(),
-            read_only: if let Caller::Agent(config_dir) = caller {
-                Some(config_dir.to_owned())
-            } else {
-                None
-            },
+            read_only,
             threads: Semaphore::new(THREADS_PER_STORE).into(),
             writing: ().into(),
         })

@@ -1,7 +1,7 @@
 //! The configured stores, by name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -24,8 +24,13 @@ pub struct SetupError {
 /// On whose behalf the stores are used.
 #[derive(Clone, Copy, Debug)]
 pub enum Caller<'a> {
-    /// The running agent, which never writes inside this config directory.
-    Agent(&'a Path),
+    /// The running agent.
+    Agent {
+        /// It never writes inside this folder.
+        config_dir: &'a Path,
+        /// It never resolves these.
+        identity_files: &'a [PathBuf],
+    },
     /// A command that an admin runs.
     Admin,
 }

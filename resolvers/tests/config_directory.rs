@@ -27,10 +27,17 @@ async fn only_an_admins_command_may_write_there() {
     };
 
     for reference in ["all:config/agent.toml", "all:config/connections/new.toml", "all:link/new"] {
-        assert_eq!(write(Caller::Agent(&config_dir), reference).await, Err(Cause::Denied), "{reference}");
+        assert_eq!(
+            write(Caller::Agent { config_dir: &config_dir, identity_files: &[] }, reference).await,
+            Err(Cause::Denied),
+            "{reference}"
+        );
     }
     assert_eq!(fs::read_dir(&config_dir).unwrap().count(), 1);
-    assert_eq!(write(Caller::Agent(&config_dir), "all:beside").await, Ok(()));
+    assert_eq!(
+        write(Caller::Agent { config_dir: &config_dir, identity_files: &[] }, "all:beside").await,
+        Ok(())
+    );
     assert_eq!(write(Caller::Admin, "all:config/secret").await, Ok(()));
     assert_eq!(fs::read_to_string(config_dir.join("secret")).unwrap(), "value");
 }

@@ -54,6 +54,13 @@ impl StateDir {
         claim().map_err(StateError::at(&self.0))
     }
 
+    /// Waits for the lock of that name, and holds it until the result is dropped.
+    pub fn lock_file(&self, name: &str) -> Result<File, StateError> {
+        self.open(name)
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(StateError::at(&self.0.join(name)))
+    }
+
     /// Opens a file in it for reading and appending. A new one belongs to the folder's owner, so that
     /// a command run by root leaves it usable by the service.
     pub(crate) fn open(&self, name: &str) -> io::Result<File> {

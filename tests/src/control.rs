@@ -1,8 +1,9 @@
 //! The real `legate-control`, serving TLS.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use tokio::process::Command;
 
 use crate::process::command;
 use crate::{Output, Pki, Process, Rig, binary, until};
@@ -12,6 +13,12 @@ pub fn http_client(pki: &Pki) -> reqwest::Client {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let root = reqwest::Certificate::from_pem(pki.pem().as_bytes()).unwrap();
     reqwest::Client::builder().no_proxy().tls_certs_only([root]).timeout(crate::PATIENCE).build().unwrap()
+}
+
+fn command_in(dir: &Path, arguments: &[&str]) -> Command {
+    let mut command = command(binary("legate-control"));
+    command.env("LEGATE_CONTROL_DIR", dir).env("RUST_LOG", "trace").args(arguments);
+    command
 }
 
 pub struct Control {
@@ -25,16 +32,10 @@ impl Control {
     /// Starts it, and points the rig's agent at it in place of the scriptable plane.
     pub async fn start(rig: &Rig) -> Self {
         let dir = rig.site.path("../control");
-        let control = |arguments: &[&str]| {
-            let mut command = command(binary("legate-control"));
-            command.env("LEGATE_CONTROL_DIR", &dir).env("RUST_LOG", "trace").args(arguments);
-            command
-        };
-        let key = Output::of(&mut control(&["init"])).await.ok();
-        std::fs::remove_file(rig.site.path("link-token")).unwrap();
-        Output::of(control(&["agents", "add", "acme", "--token-file"]).arg(rig.site.path("link-token")))
-            .await
-            .ok();
+        let key = Output::of(&mut command_in(&dir, &["init"])).await.ok();
+        let token_file = rig.site.path("link-token");
+        std::fs::remove_file(&token_file).unwrap();
+        Output::of(command_in(&dir, &["agents", "add", "acme", "--token-file"]).arg(token_file)).await.ok();
         let identity = rig.pki.issue(&["control.corp.test", "127.0.0.1"]);
         rig.site.write("../control/cert.pem", identity.certificate);
         rig.site.write("../control/key.pem", identity.key);
@@ -42,17 +43,41 @@ impl Control {
             "../control/control.toml",
             "listen = \"127.0.0.1:0\"\n[tls]\ncert_file = \"cert.pem\"\nkey_file = \"key.pem\"\n",
         );
+        let control = Self::serve(dir, http_client(&rig.pki)).await;
+        rig.write_agent_toml(&format!("{}/v1/link", control.url.replace("https", "wss")), key.trim());
+        control
+    }
 
-        let process = Process::start(&mut control(&["serve"]));
+    /// Starts it again, on another port, once it has exited.
+    pub fn restarted(&self) -> impl Future<Output = Self> + use<> {
+        Self::serve(self.dir.clone(), self.client.clone())
+    }
+
+    async fn serve(dir: PathBuf, client: reqwest::Client) -> Self {
+        let process = Process::start(&mut command_in(&dir, &["serve"]));
         let url = process.wait_for_log("listening on https").await.rsplit(' ').next().unwrap().to_owned();
-        rig.write_agent_toml(&format!("{}/v1/link", url.replace("https", "wss")), key.trim());
-        Self { process, url, dir, client: http_client(&rig.pki) }
+        Self { process, url, dir, client }
+    }
+
+    pub async fn command(&self, arguments: &[&str]) -> Output {
+        Output::of(&mut command_in(&self.dir, arguments)).await
+    }
+
+    /// The name of a new file that holds an enrolment token.
+    pub async fn invite(&self, agent: &str) -> String {
+        let file =
+            self.dir.join(format!("../{}.token", legate_protocol::JobId::random())).display().to_string();
+        self.command(&["agents", "invite", agent, "--token-file", &file, "--another"]).await.ok();
+        file
+    }
+
+    pub fn request(&self, method: reqwest::Method, path: &str) -> reqwest::RequestBuilder {
+        let token = std::fs::read_to_string(self.dir.join("api-token")).unwrap();
+        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(token.trim())
     }
 
     pub async fn api(&self, method: reqwest::Method, path: &str, body: Option<Value>) -> Value {
-        let token = std::fs::read_to_string(self.dir.join("api-token")).unwrap();
-        let request = self.client.request(method, format!("{}{path}", self.url)).bearer_auth(token.trim());
-        let request = body.iter().fold(request, reqwest::RequestBuilder::json);
+        let request = body.iter().fold(self.request(method, path), reqwest::RequestBuilder::json);
         request.send().await.unwrap().json().await.unwrap()
     }
 
@@ -60,18 +85,13 @@ impl Control {
         self.api(reqwest::Method::POST, "/v1/agents/acme/jobs", Some(job)).await
     }
 
-    pub async fn wait_for_instances(&self, count: usize) {
-        let linked = async || {
-            let agents = self.api(reqwest::Method::GET, "/v1/agents", None).await;
-            (agents["agents"][0]["instances"]
-                .as_array()?
-                .iter()
-                .filter(|instance| instance["draining"] == false)
-                .count()
-                == count)
-                .then_some(())
-        };
-        until("the instances to link", linked).await;
+    pub fn wait_for_instances(&self, count: usize) -> impl Future<Output = ()> + use<> {
+        let request = self.request(reqwest::Method::GET, "/v1/agents");
+        until("the instances to link", async move || {
+            let agents: Value = request.try_clone()?.send().await.unwrap().json().await.unwrap();
+            let instances = agents["agents"][0]["instances"].as_array()?;
+            (instances.iter().filter(|instance| instance["draining"] == false).count() == count).then_some(())
+        })
     }
 
     pub async fn wait_for_agent(&self) {

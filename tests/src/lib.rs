@@ -9,6 +9,7 @@ mod pki;
 mod plane;
 mod process;
 mod proxy;
+mod relay;
 mod rig;
 mod site;
 
@@ -20,6 +21,7 @@ pub use pki::{Identity, Pki};
 pub use plane::{Answer, FakePlane, Job, PlaneLink, get, post, raw_record};
 pub use process::{Output, Process, binary};
 pub use proxy::FakeProxy;
+pub use relay::Relay;
 pub use rig::{Rig, SECRET};
 pub use site::Site;
 

@@ -103,6 +103,10 @@ impl Process {
         self.signal(Signal::TERM);
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub async fn exit_status(&mut self) -> Option<i32> {
         patiently("a process to exit", self.child.wait()).await.unwrap().code()
     }

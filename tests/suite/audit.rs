@@ -146,3 +146,44 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
     );
     assert!(counted > 800 && !rig.site.state_dir().join("audit.000001.jsonl").exists());
 }
+
+#[tokio::test]
+async fn the_copy_has_every_line_once_across_rotations_restarts_and_commands() {
+    let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[audit]\nfile_size = \"4KiB\"\ncopy_to = \"stdout\"");
+    let mut copied = String::new();
+    for _ in 0..2 {
+        rig.site.legate(&["call", "api", "/while-stopped"]).await.ok();
+        let (mut agent, mut link) = rig.start().await;
+        for _ in 0..20 {
+            link.call(get("/a")).await;
+        }
+        rig.site.legate(&["call", "api", "/while-running"]).await.ok();
+        agent.wait_for_log("/while-running").await;
+        agent.terminate();
+        while link.try_next().await.is_some() {}
+        agent.exit_status().await;
+        copied.extend(agent.log().split_inclusive('\n').filter(|line| line.starts_with('{')));
+    }
+    let record = rig.site.legate(&["audit", "tail", "-n", "1000", "--json"]).await.ok();
+    let parse =
+        |text: &str| text.lines().map(|line| line.parse().unwrap()).collect::<Vec<serde_json::Value>>();
+    assert!(rig.site.state_dir().join("audit.000003.jsonl").exists());
+    assert_eq!(parse(&copied), parse(&record));
+}
+
+#[tokio::test]
+async fn a_reader_of_the_copy_that_never_reads_holds_up_no_job_and_no_exit() {
+    let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[audit]\ncopy_to = \"stdout\"");
+    let (stdout, stderr) = (std::process::Stdio::piped(), std::process::Stdio::null());
+    let mut agent = rig.site.command(&["run"]).stdout(stdout).stderr(stderr).spawn().unwrap();
+    let mut link = rig.plane.accept().await;
+    for _ in 0..10 {
+        link.send(&(0..50).map(|_| get("/a")).collect::<Vec<_>>()).await;
+        assert!(link.answers(50).await.iter().all(|answer| answer.outcome() == "200"));
+    }
+    let pid = rustix::process::Pid::from_raw(agent.id().unwrap() as i32).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+    assert!(patiently("the agent to exit", agent.wait()).await.unwrap().success());
+}

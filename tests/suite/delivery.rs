@@ -141,6 +141,7 @@ async fn a_stopping_agent_finishes_its_write_and_waits_for_the_ack() {
     let mut link = rig.plane.accept().await;
     assert_eq!(link.hello["draining"], true);
     assert_eq!(link.next().await.header["type"], "drain");
+    assert_eq!(link.next().await.id(), write.id());
     assert_eq!(link.call(write.clone()).await.outcome(), "200");
     link.control(json!({ "type": "ack", "id": write.id() })).await;
     assert!(link.try_next().await.is_none());
@@ -200,4 +201,39 @@ async fn a_damaged_journal_stops_the_agent_and_a_new_one_is_a_new_instance() {
     assert!(refused.status == 2 && std::fs::read(&file).unwrap() == damaged);
     std::fs::remove_file(file).unwrap();
     assert_ne!(rig.start().await.1.hello["instance"], first.hello["instance"]);
+}
+
+#[tokio::test]
+async fn a_job_that_has_failed_over_runs_only_if_it_is_a_read() {
+    let rig = Rig::new().await;
+    let reboot = "methods = [\"GET\"]\npaths = [\"/reboot\"]";
+    rig.api("", &format!("[[classify]]\n{reboot}\nclass = \"write_reversible\"\n[[standing]]\n{reboot}"));
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(get("/reboot").with("failover", true)).await.outcome(), "duplicate/failover maybe");
+    rig.assert_untouched();
+    assert_eq!(link.call(get("/status").with("failover", true)).await.outcome(), "200");
+    assert_eq!(link.call(get("/reboot")).await.outcome(), "200");
+}
+
+#[tokio::test]
+async fn a_drain_offers_again_the_results_whose_acks_were_lost_with_a_link() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    rig.site.append("agent.toml", "[limits]\ndrain_timeout = \"1h\"");
+    let (mut agent, mut old) = rig.start().await;
+    let (finished, running) = (post("/a", ""), post("/hold", ""));
+    old.call(finished.clone()).await;
+    old.send(std::slice::from_ref(&running)).await;
+    rig.origin.wait_for_requests(2).await;
+    drop(old);
+
+    let mut link = rig.plane.accept().await;
+    agent.terminate();
+    assert_eq!(link.next().await.header["type"], "drain");
+    for job in [finished, running] {
+        assert_eq!(link.next().await.id(), job.id());
+        link.control(json!({ "type": "ack", "id": job.id() })).await;
+        rig.origin.release();
+    }
+    assert_eq!(agent.exit_status().await, Some(0));
 }

@@ -159,6 +159,21 @@ async fn the_agent_answers_pings_and_sends_its_own() {
 }
 
 #[tokio::test]
+async fn a_backlog_of_large_results_does_not_starve_the_pings() {
+    let rig = Rig::new().await;
+    rig.origin.on("/large", |_| Reply::ok(vec![b'.'; 1 << 20]));
+    let (_agent, mut link) = rig.start().await;
+    link.send(&(0..40).map(|_| get("/large")).collect::<Vec<_>>()).await;
+    // A path that carries one result a second, so that a ping falls due with most of them unsent.
+    let (mut path, mut results) = (tokio::time::interval(std::time::Duration::from_secs(1)), 0);
+    while !patiently("a message", link.socket.next()).await.unwrap().unwrap().is_ping() {
+        results += 1;
+        assert!(results < 40, "no ping came among the results");
+        path.tick().await;
+    }
+}
+
+#[tokio::test]
 async fn a_refused_token_is_logged_and_tried_again() {
     let rig = Rig::new().await;
     let gateway = Origin::start(None).await;

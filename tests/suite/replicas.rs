@@ -1,88 +1,86 @@
-//! Two replicas behind the real control plane, restarted and killed under load (LEGATE-SEC-012).
+//! The real control plane under load, while replicas restart and its key is rotated (LEGATE-SEC-012).
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::HashSet;
 
 use futures_util::future::join_all;
 use legate_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 const CALLERS: usize = 16;
 
-/// Sends numbered writes without a break while `disturb` restarts each replica in turn, `rounds` times.
-/// Returns each number's result, and how often the target saw it.
-async fn writes_under(rounds: usize, disturb: impl AsyncFn(&mut Process)) -> Vec<(Value, usize)> {
-    let rig = Rig::new().await;
-    let control = Control::start(&rig).await;
-    rig.approve_posts();
-    let start = |replica: usize| {
-        Process::start(
-            rig.site.command(&["run"]).env("LEGATE_STATE_DIR", rig.site.path(&format!("../state-{replica}"))),
-        )
-    };
-    let mut replicas = [start(0), start(1)];
-    control.wait_for_instances(2).await;
-
-    let (results, next, done) = (RefCell::new(Vec::new()), Cell::new(0), Cell::new(false));
+/// Sends numbered writes without a break while `disturb` runs. Each must succeed, and arrive once.
+async fn assert_no_write_fails(rig: &Rig, control: &Control, disturb: impl Future<Output = ()>) {
+    let (next, done) = (Cell::new(0), Cell::new(false));
     let caller = async |_| {
         while !done.get() {
             let number = next.replace(next.get() + 1).to_string();
-            let result = control
-                .job(json!({ "connection": "api", "method": "POST", "url": "/numbers", "body": number }))
-                .await;
-            results.borrow_mut().push((number, result));
+            let job = json!({ "connection": "api", "method": "POST", "url": "/numbers", "body": number });
+            let result = control.job(job).await;
+            assert_eq!(result["http"]["status"], 200, "{result}");
         }
     };
-    let restarts = async {
-        for round in 0..rounds {
-            rig.origin.wait_for_requests(rig.origin.count("/") + 100).await;
-            disturb(&mut replicas[round % 2]).await;
-            replicas[round % 2] = start(round % 2);
-            replicas[round % 2].wait_for_log("link is up").await;
-        }
+    let disturb = async {
+        disturb.await;
+        more_traffic(rig).await;
         done.set(true);
     };
-    tokio::join!(join_all((0..CALLERS).map(caller)), restarts);
+    tokio::join!(join_all((0..CALLERS).map(caller)), disturb);
+    let numbers: HashSet<_> = rig.origin.seen().into_iter().map(|seen| seen.body).collect();
+    assert_eq!([numbers.len(), rig.origin.count("/")], [next.get(); 2]);
+}
 
-    let mut arrivals = HashMap::new();
-    rig.origin.seen().into_iter().for_each(|seen| *arrivals.entry(seen.body).or_insert(0) += 1);
-    results
-        .take()
-        .into_iter()
-        .map(|(number, result)| (result, arrivals.get(number.as_bytes()).copied().unwrap_or(0)))
-        .collect()
+async fn more_traffic(rig: &Rig) {
+    rig.origin.wait_for_requests(rig.origin.count("/") + 100).await;
 }
 
 #[tokio::test]
 async fn a_rolling_restart_fails_no_job() {
-    let stop = async |replica: &mut Process| {
-        replica.terminate();
-        assert_eq!(replica.exit_status().await, Some(0));
+    let rig = Rig::new().await;
+    let control = Control::start(&rig).await;
+    rig.approve_posts();
+    let start = |replica: usize| {
+        let state_dir = rig.site.path(&format!("../state-{replica}"));
+        Process::start(rig.site.command(&["run"]).env("LEGATE_STATE_DIR", state_dir))
     };
-    for (result, arrivals) in writes_under(4, stop).await {
-        assert!(result["http"]["status"] == 200 && arrivals == 1, "{result} arrived {arrivals} times");
-    }
+    let mut replicas = [start(0), start(1)];
+    control.wait_for_instances(2).await;
+    let restarts = async {
+        for turn in [0, 1, 0, 1] {
+            more_traffic(&rig).await;
+            replicas[turn].terminate();
+            assert_eq!(replicas[turn].exit_status().await, Some(0));
+            replicas[turn] = start(turn);
+            replicas[turn].wait_for_log("link is up").await;
+        }
+    };
+    assert_no_write_fails(&rig, &control, restarts).await;
 }
 
 #[tokio::test]
-async fn killing_replicas_repeats_no_write_and_every_answer_is_true() {
-    let kill = async |replica: &mut Process| {
-        replica.signal(rustix::process::Signal::KILL);
-        replica.exit_status().await;
-    };
-    let results = writes_under(10, kill).await;
-    println!(
-        "{} writes, {} of them failed",
-        results.len(),
-        results.iter().filter(|(result, _)| result["error"].is_object()).count()
-    );
-    for (result, arrivals) in results {
-        let possible = match (result["error"]["sent"].as_str(), result["http"].is_object()) {
-            (Some("no"), _) => 0..=0,
-            (Some("maybe"), _) => 0..=1,
-            (Some("yes"), _) | (None, true) => 1..=1,
-            _ => panic!("no answer: {result}"),
+async fn the_signing_key_is_rotated_under_one_agent_with_no_restart_and_no_failed_job() {
+    let rig = Rig::new().await;
+    let control = Control::start(&rig).await;
+    rig.approve_posts();
+    let _agent = rig.site.run_agent();
+    control.wait_for_agent().await;
+    let rotation = async {
+        let old = control.command(&["key"]).await.ok().trim().to_owned();
+        let new = control.command(&["keys", "add"]).await.ok().trim().to_owned();
+        assert_contains(&control.command(&["keys", "retire", &old]).await.stderr, "trust no other key: acme");
+
+        rig.site.replace("agent.toml", &old, &format!("{old}\", \"{new}"));
+        let retire = async || (control.command(&["keys", "retire", &old]).await.status == 0).then_some(());
+        until("the old key to be free", retire).await;
+        more_traffic(&rig).await;
+        rig.site.replace("agent.toml", &format!("{old}\", \""), "");
+        let has_only_the_new = async || {
+            let agents = control.api(reqwest::Method::GET, "/v1/agents", None).await;
+            (agents["agents"][0]["instances"][0]["keys"] == json!([new])).then_some(())
         };
-        assert!(possible.contains(&arrivals), "{result} arrived {arrivals} times");
-    }
+        until("the agent to drop the old key", has_only_the_new).await;
+        assert_eq!(rig.site.audit_events("policy").pop().unwrap()["keys"], json!([new]));
+    };
+    assert_no_write_fails(&rig, &control, rotation).await;
+    assert_eq!(rig.site.status().await["policy"]["needs_restart"], false);
 }

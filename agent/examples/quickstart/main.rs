@@ -54,7 +54,7 @@ async fn main() -> anyhow::Result<()> {
 
 async fn wait_for_link(plane: &Plane) -> anyhow::Result<()> {
     let linked = async {
-        while !plane.agents().iter().any(|agent| agent.connected) {
+        while !plane.agents().iter().flatten().any(|agent| agent.connected) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use legate_control::{Admin, NewToken};
 use tempfile::TempDir;
 
 pub(crate) const AGENT: &str = "quickstart";
@@ -29,7 +30,8 @@ impl Site {
         fs::write(site.config_dir().join("secrets/inventory-token"), &site.api_token)?;
 
         legate_control::init(&site.control_dir())?;
-        legate_control::add_agent(&site.control_dir(), AGENT, &site.config_dir().join("link-token"))?;
+        let file = &site.config_dir().join("link-token");
+        Admin::open(&site.control_dir())?.add_link_token(NewToken { agent: AGENT, file, another: false })?;
         fs::write(site.control_dir().join("control.toml"), "listen = \"127.0.0.1:0\"\n")?;
         Ok(site)
     }
@@ -51,7 +53,7 @@ impl Site {
     }
 
     pub(crate) fn configure_agent(&self, control: SocketAddr, api: SocketAddr) -> anyhow::Result<()> {
-        let (key, port) = (legate_control::public_key(&self.control_dir())?, api.port());
+        let (key, port) = (Admin::open(&self.control_dir())?.newest_key()?, api.port());
         let agent = format!(
             r#"id = "{AGENT}"
 

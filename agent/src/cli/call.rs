@@ -107,6 +107,7 @@ pub(super) fn local_call(
         connection,
         device: None,
         instance: None,
+        failover: false,
         audience: None,
         traceparent: None,
         http,

@@ -8,6 +8,7 @@ mod check;
 mod devices;
 mod doctor;
 mod edit;
+mod enroll;
 mod explain;
 mod output;
 mod prompt;
@@ -71,6 +72,8 @@ impl Directories {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Register this agent with a control plane, and write agent.toml
+    Enroll(enroll::Arguments),
     /// Run the agent: dial the control plane and serve its jobs
     Run,
     /// Show how the running agent stands; exits 1 if it is not ready or something needs attention
@@ -126,6 +129,7 @@ pub fn main() -> ExitCode {
 impl Command {
     async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Enroll(arguments) => enroll::run(arguments, directories).await,
             Self::Run => run::run(directories).await,
             Self::Check(arguments) => check::run(&arguments, directories).await,
             Self::Status(arguments) => status::status(&arguments, directories).await,

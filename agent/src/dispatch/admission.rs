@@ -111,15 +111,13 @@ impl Shared {
                 ));
             }
         };
-        Some(match jobs.kept.get(id) {
-            _ if digest != Some(write.digest) => other_content(write.sent),
-            Some(result) => {
-                link.send(result.clone());
-                Admission::Joined
-            }
-            None => {
-                duplicate(write.sent, "result_gone", "this write has run, and its result is no longer held")
-            }
+        Some(if digest != Some(write.digest) {
+            other_content(write.sent)
+        } else if jobs.kept.contains(id) {
+            jobs.kept.send_again(id, link);
+            Admission::Joined
+        } else {
+            duplicate(write.sent, "result_gone", "this write has run, and its result is no longer held")
         })
     }
 }

@@ -2,15 +2,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use legate_control_client::Outgoing;
+use legate_control_client::{Link, Outgoing};
 use legate_protocol::JobId;
 
 pub(super) struct KeptResults {
-    by_id: HashMap<JobId, (u64, Outgoing)>,
+    by_id: HashMap<JobId, Kept>,
     by_age: BTreeMap<u64, JobId>,
     kept_so_far: u64,
     bytes: usize,
     max_bytes: usize,
+}
+
+struct Kept {
+    age: u64,
+    result: Outgoing,
+    /// The last link that it was put on.
+    link: Link,
 }
 
 /// The bytes that a finished result holds, bookkeeping included.
@@ -28,20 +35,30 @@ impl KeptResults {
         self.by_id.len()
     }
 
-    pub(super) fn get(&self, id: &JobId) -> Option<&Outgoing> {
-        self.by_id.get(id).map(|(_, result)| result)
+    pub(super) fn contains(&self, id: &JobId) -> bool {
+        self.by_id.contains_key(id)
     }
 
-    pub(super) fn keep(&mut self, id: JobId, result: Outgoing) {
+    pub(super) fn send_again(&mut self, id: &JobId, link: &Link) {
+        self.by_id.get_mut(id).into_iter().for_each(|kept| kept.send_on(link));
+    }
+
+    /// Sends each result whose link has ended. Its `ack` was lost with that link, or the plane has
+    /// restarted and will never ask.
+    pub(super) fn send_stranded(&mut self, link: &Link) {
+        self.by_id.values_mut().filter(|kept| !kept.link.is_open()).for_each(|kept| kept.send_on(link));
+    }
+
+    pub(super) fn keep(&mut self, id: JobId, result: Outgoing, link: Link) {
         while self.bytes + weight(&result.frame) > self.max_bytes && self.release_oldest() {}
         self.kept_so_far += 1;
         self.bytes += weight(&result.frame);
         self.by_age.insert(self.kept_so_far, id.clone());
-        self.by_id.insert(id, (self.kept_so_far, result));
+        self.by_id.insert(id, Kept { age: self.kept_so_far, result, link });
     }
 
     pub(super) fn release(&mut self, id: &JobId) {
-        if let Some((age, result)) = self.by_id.remove(id) {
+        if let Some(Kept { age, result, .. }) = self.by_id.remove(id) {
             self.by_age.remove(&age);
             self.bytes -= weight(&result.frame);
         }
@@ -50,5 +67,12 @@ impl KeptResults {
     /// Says whether there was one.
     pub(super) fn release_oldest(&mut self) -> bool {
         self.by_age.pop_first().map(|(_, id)| self.release(&id)).is_some()
+    }
+}
+
+impl Kept {
+    fn send_on(&mut self, link: &Link) {
+        link.send(self.result.clone());
+        self.link = link.clone();
     }
 }

@@ -85,12 +85,11 @@ impl Dispatcher {
 
     /// Stops taking jobs. Returns when every job has its result queued, and every write's is acknowledged.
     pub(crate) async fn drain(&self) {
-        let link = {
+        {
             let mut jobs = self.0.jobs.lock();
             jobs.draining = true;
-            jobs.link.clone()
-        };
-        link.iter().for_each(announce_drain);
+            jobs.announce_drain();
+        }
         loop {
             self.until(|jobs| jobs.running.is_empty() && jobs.kept.len() == 0).await;
             let before = self.0.jobs.lock().arrivals;
@@ -138,7 +137,7 @@ impl Handler for Dispatcher {
         jobs.link_status.up();
         // The drain may have begun after `hello` was sent.
         if jobs.draining {
-            announce_drain(link);
+            jobs.announce_drain();
         }
     }
 
@@ -202,9 +201,12 @@ impl Shared {
         let mut jobs = self.jobs.lock();
         if let (Some(running), Some(result)) = (jobs.running.remove(&id), result) {
             if wrote {
-                jobs.kept.keep(id, result.clone());
+                jobs.kept.keep(id, result.clone(), running.link.clone());
             }
             running.link.send(result);
+            if jobs.draining && !running.link.is_open() {
+                jobs.send_stranded_results();
+            }
         }
         self.settled_one.notify_one();
     }
@@ -215,8 +217,16 @@ fn encode(id: JobId, kept: bool, outcome: Outcome, body: &[u8]) -> Option<Frame>
     result.encode(body).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
 }
 
-fn announce_drain(link: &Link) {
-    if let Ok(frame) = AgentRecord::Drain.encode(&[]) {
-        link.send(Outgoing { frame, memory: None });
+impl Jobs {
+    fn announce_drain(&mut self) {
+        if let (Some(link), Ok(frame)) = (&self.link, AgentRecord::Drain.encode(&[])) {
+            link.send(Outgoing { frame, memory: None });
+        }
+        self.send_stranded_results();
+    }
+
+    /// Only while draining: until then, a caller may still come back for one.
+    fn send_stranded_results(&mut self) {
+        self.link.iter().for_each(|link| self.kept.send_stranded(link));
     }
 }

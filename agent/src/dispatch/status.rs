@@ -10,23 +10,26 @@ use super::Dispatcher;
 pub(crate) struct LinkStatus {
     pub(crate) connected: bool,
     pub(crate) since: Timestamp,
+    /// The plane last said that this agent's login is withdrawn.
+    pub(crate) revoked: bool,
     pub(crate) failures: u64,
     pub(crate) last_error: Option<String>,
 }
 
 impl LinkStatus {
     pub(super) fn new() -> Self {
-        Self { connected: false, since: Timestamp::now(), failures: 0, last_error: None }
+        Self { connected: false, since: Timestamp::now(), revoked: false, failures: 0, last_error: None }
     }
 
     pub(super) fn up(&mut self) {
-        (self.connected, self.since) = (true, Timestamp::now());
+        (self.connected, self.revoked, self.since) = (true, false, Timestamp::now());
     }
 
     pub(super) fn down(&mut self, why: &LinkError) {
         if std::mem::take(&mut self.connected) {
             self.since = Timestamp::now();
         }
+        self.revoked |= matches!(why, LinkError::Revoked);
         (self.failures, self.last_error) = (self.failures + 1, Some(why.to_string()));
     }
 }

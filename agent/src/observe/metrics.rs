@@ -23,12 +23,18 @@ pub(crate) struct Metrics {
     jobs: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
     redactions: Counter,
+    pub(super) spans_dropped: Counter,
 }
 
 impl Metrics {
     pub(crate) fn new() -> Arc<Self> {
         let durations = Family::new_with_constructor((|| Histogram::new(SECONDS)) as fn() -> _);
-        Arc::new(Self { jobs: Family::default(), durations, redactions: Counter::default() })
+        Arc::new(Self {
+            jobs: Family::default(),
+            durations,
+            redactions: Counter::default(),
+            spans_dropped: Counter::default(),
+        })
     }
 
     /// `connection` is empty unless it names a file.
@@ -51,6 +57,7 @@ impl Metrics {
             self.durations.clone(),
         );
         registry.register("redactions", "Places scrubbed from answers", self.redactions.clone());
+        registry.register("spans_dropped", "Spans that no collector took", self.spans_dropped.clone());
         registry.register(
             "link_failures",
             "Links that ended or could not be made",
@@ -66,6 +73,7 @@ impl Metrics {
             |is: fn(&super::DeviceStatus) -> bool| status.devices.iter().filter(|device| is(device)).count();
         for (name, help, value) in [
             ("link_up", "Whether there is an authenticated link", status.link.connected.into()),
+            ("link_revoked", "Whether the platform has revoked this agent", status.link.revoked.into()),
             ("draining", "Whether the agent is stopping", status.jobs.draining.into()),
             ("jobs_running", "Jobs that have no result yet", status.jobs.running),
             ("results_unacknowledged", "Results of writes that wait for an ack", status.jobs.unacknowledged),

@@ -1,11 +1,15 @@
 //! `/healthz`, `/readyz` and `/metrics`, on the one port that the agent may listen on.
 
+mod audit_copy;
 mod metrics;
+mod span;
 mod status;
+mod traces;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+pub(crate) use audit_copy::AuditCopier;
 use futures_util::StreamExt;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::server::conn::http1::Builder;
@@ -14,6 +18,7 @@ use hyper_util::rt::TokioIo;
 pub(crate) use metrics::Metrics;
 pub(crate) use status::{DeviceStatus, Status};
 use tokio::net::TcpListener;
+pub(crate) use traces::Traces;
 
 use crate::daemon::Agent;
 

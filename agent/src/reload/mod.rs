@@ -9,6 +9,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use legate_executor::Executor;
 use legate_policy::{AgentConfig, ConfigDir, Unsettled};
+use legate_protocol::PublicKey;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 pub(crate) use watch::Watch;
 
 use self::watch::{POLL_EVERY, Snapshot};
+use crate::login::plane_keys;
 
 /// How the last reload went.
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub(crate) struct Report {
     pub(crate) changed_at: Timestamp,
     /// What is on the disk but not in force.
     pub(crate) problems: Vec<String>,
-    /// `agent.toml` is read only at the start.
+    /// Of `agent.toml`, only `keys` is read again after the start.
     pub(crate) needs_restart: bool,
 }
 
@@ -32,7 +34,7 @@ pub(crate) struct Reloader {
     directory: ConfigDir,
     pins_file: PathBuf,
     config: Arc<AgentConfig>,
-    agent_toml: Option<Vec<u8>>,
+    keys: tokio::sync::watch::Sender<Vec<PublicKey>>,
     executor: Arc<Executor>,
     report: Mutex<Report>,
     one_at_a_time: tokio::sync::Mutex<()>,
@@ -51,12 +53,11 @@ impl Reloader {
             problems: Vec::new(),
             needs_restart: false,
         };
-        let agent_toml = std::fs::read(directory.agent_file()).ok();
         Self {
             directory,
             pins_file,
+            keys: plane_keys(&config),
             config,
-            agent_toml,
             executor,
             report: report.into(),
             one_at_a_time: ().into(),
@@ -65,6 +66,11 @@ impl Reloader {
 
     pub(crate) fn report(&self) -> Report {
         self.report.lock().clone()
+    }
+
+    /// The plane's keys, as `agent.toml` last gave them.
+    pub(crate) fn keys(&self) -> tokio::sync::watch::Receiver<Vec<PublicKey>> {
+        self.keys.subscribe()
     }
 
     /// Reloads whenever a file has changed and settled, or `asked` is notified.
@@ -95,27 +101,34 @@ impl Reloader {
             unsettled.recent.iter().any(|file| problem.starts_with(&format!("{}:", file.display())))
         });
         let read = tokio::task::spawn_blocking(move || {
-            let (policy, problems) = directory.reload(&config, &executor.policy(), &unsettled);
+            let (policy, mut problems) = directory.reload(&config, &executor.policy(), &unsettled);
+            let reread = (!unsettled.contains(&directory.agent_file())).then(|| directory.agent());
+            let reread = reread.and_then(|read| read.map_err(|problem| problems.push(problem)).ok());
             let unreadable_pins = executor.services().pins.refresh().err().map(|error| error.to_string());
             let problems: Vec<_> =
                 problems.iter().map(ToString::to_string).chain(unreadable_pins).chain(standing).collect();
-            (policy, problems, std::fs::read(directory.agent_file()).ok())
+            (policy, problems, reread)
         });
-        let Ok((policy, problems, agent_toml)) = read.await else { return self.report() };
+        let Ok((policy, problems, reread)) = read.await else { return self.report() };
 
         let (before, digest) = (self.report(), policy.digest());
         self.executor.replace_policy(policy);
         let changed_at = if digest == before.digest { before.changed_at } else { Timestamp::now() };
-        let report = Report { digest, changed_at, problems, needs_restart: agent_toml != self.agent_toml };
+        let needs_restart =
+            reread.as_ref().map_or(before.needs_restart, |now| now.differs_beyond_keys(&self.config));
+        let has_new_keys = reread.is_some_and(|now| self.follow_keys(&now));
+        let report = Report { digest, changed_at, problems, needs_restart };
         *self.report.lock() = report.clone();
 
         for problem in report.problems.iter().filter(|problem| !before.problems.contains(problem)) {
             tracing::error!("an edit is not in force: {problem}");
         }
         if report.needs_restart && !before.needs_restart {
-            tracing::warn!("agent.toml has changed, and is read only at the start; restart the agent");
+            tracing::warn!(
+                "agent.toml has changed, and all of it but `keys` is read only at the start; restart the agent"
+            );
         }
-        if report.digest != before.digest || report.problems != before.problems {
+        if report.digest != before.digest || report.problems != before.problems || has_new_keys {
             tracing::info!(
                 digest = report.digest,
                 problems = report.problems.len(),
@@ -126,11 +139,17 @@ impl Reloader {
         report
     }
 
+    /// Says whether they changed. Keys that are meant for another control plane wait for the restart.
+    fn follow_keys(&self, now: &AgentConfig) -> bool {
+        let (plane, keys) = (&now.control_plane, now.control_plane.keys.to_vec());
+        plane.url == self.config.control_plane.url
+            && self.keys.send_if_modified(|old| std::mem::replace(old, keys.clone()) != keys)
+    }
+
     async fn audit_policy(&self) {
         let (report, policy) = (self.report(), self.executor.policy());
         let connections: Vec<_> = policy.connections().map(|connection| connection.name.as_str()).collect();
-        let facts =
-            json!({ "digest": report.digest, "connections": connections, "problems": report.problems.len() });
+        let facts = json!({ "digest": report.digest, "connections": connections, "keys": *self.keys.borrow(), "problems": report.problems.len() });
         if let Err(error) = self.executor.services().audit.note("policy", &facts).await {
             tracing::error!("the change of policy is missing from the audit record: {error}");
         }

@@ -20,6 +20,7 @@ const LONGEST_CAUSE: usize = 400;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RequestJson {
+    id: Option<JobId>,
     url: String,
     connection: Option<String>,
     device: Option<String>,
@@ -51,6 +52,7 @@ pub(super) fn parse_request(json: &[u8]) -> Result<Request, Problem> {
     };
     let defaults = Request::new(given.url);
     Ok(Request {
+        id: given.id,
         url: defaults.url,
         connection: given.connection,
         device: given.device,

@@ -1,4 +1,4 @@
-//! The HTTP routes, and the token that guards all but the link.
+//! The HTTP routes, and the token that guards all but the agents' own.
 
 mod job_json;
 mod problem;
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 pub(crate) use self::problem::Problem;
 use crate::link::{self, Gateway};
 use crate::token::{self, TokenHash};
-use crate::{Plane, Refusal, limits};
+use crate::{Plane, Refusal, limits, login};
 
 /// Reading or writing more JSON than this would hold up the links that share the thread.
 const INLINE_JSON_BYTES: usize = 256 * 1024;
@@ -35,12 +35,14 @@ pub(crate) fn router(gateway: Gateway, api_token: TokenHash) -> Router {
     let api = Router::new()
         .route("/v1/agents", get(list_agents))
         .route("/v1/agents/{id}/jobs", post(run_job))
+        .route("/v1/agents/{id}/jobs/{job}", get(find_job))
         .fallback(async || Problem::no_route())
         .method_not_allowed_fallback(async || Problem::wrong_method())
         .layer(middleware::from_fn_with_state(api_token, require_token))
         .with_state(Api { plane: gateway.plane.clone(), upload_bytes: Budget::new(limits::UPLOAD_BYTES) });
     Router::new()
         .route("/v1/link", get(link::accept))
+        .route("/v1/enroll", post(login::enrol))
         .method_not_allowed_fallback(async || Problem::wrong_method())
         .with_state(gateway)
         .merge(api)
@@ -55,8 +57,17 @@ async fn require_token(State(expected): State<TokenHash>, request: Request, next
 }
 
 async fn list_agents(State(api): State<Api>) -> Result<Response, Problem> {
-    let agents = spawn_blocking(move || api.plane.agents()).await.map_err(|_| Problem::internal())?;
+    let agents = spawn_blocking(move || api.plane.agents()).await.map_err(|_| Problem::internal())??;
     Ok(Json(json!({ "agents": agents })).into_response())
+}
+
+async fn find_job(
+    State(api): State<Api>,
+    ids: Result<Path<(String, String)>, PathRejection>,
+) -> Result<Response, Problem> {
+    let Path((agent_id, id)) = ids.map_err(|_| Problem::no_route())?;
+    let id = id.try_into().map_err(|_| Problem::no_record())?;
+    Ok(Json(api.plane.find(&agent_id, &id).await?.ok_or_else(Problem::no_record)?).into_response())
 }
 
 async fn run_job(

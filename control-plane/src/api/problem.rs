@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
+use legate_protocol::{LoginRefusal, REFUSAL_HEADER};
 use serde_json::json;
 
 use crate::Refusal;
@@ -15,6 +16,7 @@ pub(crate) struct Problem {
     code: &'static str,
     cause: Cow<'static, str>,
     remedy: &'static str,
+    login: Option<LoginRefusal>,
 }
 
 impl Problem {
@@ -24,7 +26,7 @@ impl Problem {
         cause: impl Into<Cow<'static, str>>,
         remedy: &'static str,
     ) -> Self {
-        Self { status, code, cause: cause.into(), remedy }
+        Self { status, code, cause: cause.into(), remedy, login: None }
     }
 
     pub(crate) fn bad_api_token() -> Self {
@@ -32,9 +34,25 @@ impl Problem {
         Self::new(StatusCode::UNAUTHORIZED, "unauthorized", "The API token is missing or wrong.", remedy)
     }
 
-    pub(crate) fn bad_link_token() -> Self {
-        let remedy = "Give the agent the token that `legate-control agents add` wrote.";
-        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", "The link token is missing or wrong.", remedy)
+    pub(crate) fn bad_login(refusal: LoginRefusal) -> Self {
+        let new_token = "Ask the platform's operator for a new token.";
+        let (cause, remedy) = match refusal {
+            LoginRefusal::Unknown => ("The token is missing or wrong.", new_token),
+            LoginRefusal::Revoked => ("This login has been revoked.", new_token),
+            LoginRefusal::Expired => ("The token has expired.", new_token),
+            LoginRefusal::Used => ("The token has been used already.", new_token),
+            LoginRefusal::Clock => ("The two clocks differ by over five minutes.", "Set both by NTP."),
+        };
+        let (status, code) = match refusal {
+            LoginRefusal::Revoked => (StatusCode::FORBIDDEN, "revoked"),
+            _ => (StatusCode::UNAUTHORIZED, "unauthorized"),
+        };
+        Self { login: Some(refusal), ..Self::new(status, code, cause, remedy) }
+    }
+
+    pub(crate) fn no_record() -> Self {
+        let cause = "No write with that id is on record: it was never sent, or was sent over a day ago.";
+        Self::new(StatusCode::NOT_FOUND, "unknown_job", cause, "Check the id, or send the job.")
     }
 
     pub(crate) fn not_a_link() -> Self {
@@ -92,6 +110,10 @@ impl From<Refusal> for Problem {
                 "unknown_agent",
                 "Take an id from GET /v1/agents, or add one with `legate-control agents add`.",
             ),
+            Refusal::Revoked => (StatusCode::GONE, "revoked", "Give it a new token."),
+            Refusal::StillRunning => (StatusCode::CONFLICT, "still_running", "Send it again shortly."),
+            Refusal::IdTaken => (StatusCode::CONFLICT, "id_taken", "Give each job an id of its own."),
+            Refusal::Storage => (unavailable, "storage", "Look in the control plane's log."),
             Refusal::NotConnected => {
                 (unavailable, "not_connected", "Start the agent, or look in its log for why it cannot link.")
             }
@@ -119,6 +141,9 @@ impl IntoResponse for Problem {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         } else if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if let Some(refusal) = self.login {
+            response.headers_mut().insert(REFUSAL_HEADER, HeaderValue::from_static(refusal.as_str()));
         }
         response
     }

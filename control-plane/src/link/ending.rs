@@ -1,7 +1,7 @@
 //! Why a link ends, and how the agent is told.
 
 use futures_util::StreamExt;
-use legate_protocol::FrameError;
+use legate_protocol::{CLOSE_REVOKED, FrameError};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
@@ -25,13 +25,15 @@ pub(super) enum Ending {
     WrongAgent,
     #[error("the agent's `keys` lack this control plane's key; get that key from the platform's operator")]
     UntrustedKey,
+    #[error("this agent's login has been revoked")]
+    Revoked,
     #[error("messages must be binary")]
     NotBinary,
     #[error(transparent)]
     Framing(#[from] FrameError),
     #[error("nothing came from the agent for too long")]
     Silent,
-    #[error("the agent does not read its messages")]
+    #[error("the agent does not read its messages, or does not answer them")]
     NotReading,
     #[error("this instance has a newer link")]
     Replaced,
@@ -59,6 +61,7 @@ impl Ending {
         match self {
             Self::Closed | Self::Replaced => CloseCode::Normal,
             Self::ShuttingDown => CloseCode::Away,
+            Self::Revoked => CLOSE_REVOKED.into(),
             Self::Failed(tungstenite::Error::Capacity(_)) => CloseCode::Size,
             Self::Failed(_) | Self::BadHello | Self::NotBinary | Self::Framing(_) => CloseCode::Protocol,
             Self::NoHello | Self::WrongAgent | Self::UntrustedKey | Self::Silent | Self::NotReading => {

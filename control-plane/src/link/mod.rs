@@ -6,6 +6,7 @@ mod ending;
 mod reader;
 mod writer;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -16,8 +17,8 @@ use http::header::SEC_WEBSOCKET_PROTOCOL;
 use http::{HeaderMap, HeaderValue};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use legate_protocol::{FRAGMENT_BYTES, Hello, MAX_MESSAGE_BYTES, SUBPROTOCOL, Signer, SigningKey};
-use tokio::sync::Notify;
+use legate_protocol::{FRAGMENT_BYTES, Frame, Hello, MAX_MESSAGE_BYTES, PublicKey, SUBPROTOCOL, Signer};
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
@@ -28,9 +29,11 @@ use tracing::Instrument;
 use self::ending::Ending;
 use crate::api::Problem;
 use crate::fleet::LinkId;
+use crate::login::{self, SpentProofs};
 use crate::plane::Agent;
-use crate::roster::AgentId;
-use crate::{Plane, limits, token};
+use crate::standing::Standing;
+use crate::store::LoginId;
+use crate::{Plane, limits};
 
 type WebSocket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -38,7 +41,8 @@ type WebSocket = WebSocketStream<TokioIo<Upgraded>>;
 #[derive(Clone)]
 pub(crate) struct Gateway {
     pub(crate) plane: Plane,
-    pub(crate) key: SigningKey,
+    pub(crate) standing: watch::Receiver<Standing>,
+    pub(crate) spent_proofs: SpentProofs,
     pub(crate) halt: CancellationToken,
 }
 
@@ -46,7 +50,7 @@ pub(crate) async fn accept(
     State(gateway): State<Gateway>,
     mut request: Request,
 ) -> Result<Response, Problem> {
-    let agent_id = authenticate(&gateway.plane, request.headers()).await?;
+    let (agent_id, login) = login::authenticate(&gateway, request.headers()).await?;
     let mut response = create_response_with_body(&request, Body::empty)
         .ok()
         .filter(|_| offers_subprotocol(request.headers()))
@@ -58,26 +62,13 @@ pub(crate) async fn accept(
     let upgrade = hyper::upgrade::on(&mut request);
     // At error level, so that the agent's id is on the link's lines under any filter.
     let span = tracing::error_span!("link", agent = %agent.id);
+    let halt = gateway.halt.clone();
     let link = async move {
-        serve(upgrade, &agent, gateway.key).await;
+        serve(upgrade, &agent, login, &gateway).await;
         drop(slot);
     };
-    tokio::spawn(gateway.halt.run_until_cancelled_owned(link.instrument(span)));
+    tokio::spawn(halt.run_until_cancelled_owned(link.instrument(span)));
     Ok(response)
-}
-
-async fn authenticate(plane: &Plane, headers: &HeaderMap) -> Result<AgentId, Problem> {
-    match plane.roster().authenticate(token::bearer(headers).unwrap_or_default()).await {
-        Ok(Some(id)) => Ok(id),
-        Ok(None) => {
-            tracing::info!("refused a link: its token is not known");
-            Err(Problem::bad_link_token())
-        }
-        Err(error) => {
-            tracing::error!(%error, "refused a link: cannot read the agents folder");
-            Err(Problem::internal())
-        }
-    }
 }
 
 fn offers_subprotocol(headers: &HeaderMap) -> bool {
@@ -85,7 +76,7 @@ fn offers_subprotocol(headers: &HeaderMap) -> bool {
     offers.flat_map(|list| list.split(',')).any(|offer| offer.trim() == SUBPROTOCOL)
 }
 
-async fn serve(upgrade: OnUpgrade, agent: &Agent, key: SigningKey) {
+async fn serve(upgrade: OnUpgrade, agent: &Agent, login: LoginId, gateway: &Gateway) {
     let Ok(Ok(upgraded)) = timeout(limits::HANDSHAKE_TIME, upgrade).await else { return };
     let config = WebSocketConfig::default()
         .read_buffer_size(16 * 1024)
@@ -95,35 +86,60 @@ async fn serve(upgrade: OnUpgrade, agent: &Agent, key: SigningKey) {
         .max_frame_size(Some(MAX_MESSAGE_BYTES));
     let mut socket = WebSocket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
 
-    let ending = match reader::hello(&mut socket, &agent.id, key.public()).await {
-        Ok((hello, frame)) => {
-            let link = Attachment::new(agent, hello);
-            let signer = Signer::new(key, &frame);
-            let (sink, stream) = (&mut socket).split();
-            let Err(ending) = tokio::select! {
-                ended = reader::run(stream, &link) => ended,
-                ended = writer::run(sink, signer, &link) => ended,
-            };
-            ending
-        }
-        Err(ending) => ending,
+    let Err(ending) = match reader::hello(&mut socket, &agent.id).await {
+        Ok((hello, frame)) => converse(&mut socket, hello, &frame, (agent, login), gateway).await,
+        Err(ending) => Err(ending),
     };
     ending.close(socket).await;
+}
+
+async fn converse(
+    socket: &mut WebSocket,
+    hello: Hello,
+    frame: &Frame,
+    (agent, login): (&Agent, LoginId),
+    gateway: &Gateway,
+) -> Result<Infallible, Ending> {
+    let key = gateway.standing.borrow().key_among(&hello.keys).ok_or(Ending::UntrustedKey)?;
+    let link = Attachment::new(agent, hello, gateway);
+    let (sink, stream) = socket.split();
+    tokio::select! {
+        biased;
+        ending = link.withdrawn(login) => Err(ending),
+        ended = writer::run(sink, Signer::new(key, frame), &link) => ended,
+        ended = reader::run(stream, &link) => ended,
+    }
 }
 
 /// A link's place in its agent's fleet, given up on drop.
 struct Attachment<'a> {
     agent: &'a Agent,
+    gateway: &'a Gateway,
     id: LinkId,
+    trusted_keys: Vec<PublicKey>,
     has_news: Arc<Notify>,
 }
 
 impl<'a> Attachment<'a> {
-    fn new(agent: &'a Agent, hello: Hello) -> Self {
+    fn new(agent: &'a Agent, hello: Hello, gateway: &'a Gateway) -> Self {
         tracing::info!(instance = ?hello.instance, version = ?hello.version, capacity = hello.capacity, "linked");
-        let has_news = Arc::new(Notify::new());
+        let (has_news, trusted_keys) = (Arc::new(Notify::new()), hello.keys.clone());
         let id = agent.fleet.lock().attach(hello, has_news.clone());
-        Self { agent, id, has_news }
+        agent.linked.notify_waiters();
+        Self { agent, gateway, id, trusted_keys, has_news }
+    }
+
+    /// Resolves when the link's login is revoked, or the last key that it trusts is retired.
+    async fn withdrawn(&self, login: LoginId) -> Ending {
+        let is_over = |now: &Standing| now.is_revoked(login) || now.key_among(&self.trusted_keys).is_none();
+        match self.gateway.standing.clone().wait_for(is_over).await.map(|now| now.is_revoked(login)) {
+            Ok(true) => {
+                self.agent.fleet.lock().expel(self.id);
+                Ending::Revoked
+            }
+            Ok(false) => Ending::UntrustedKey,
+            Err(_) => Ending::ShuttingDown,
+        }
     }
 }
 

@@ -4,23 +4,22 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use legate_protocol::{AgentRecord, Frame, Frames, Hello, PlaneKey};
+use legate_protocol::{AgentRecord, Frame, Frames, Hello};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::{Attachment, Ending};
+use crate::agent_id::AgentId;
 use crate::limits;
-use crate::roster::AgentId;
 
 /// For `instance` and `version`, which go into jobs and logs.
 const LONGEST_NAME: usize = 128;
 
-/// The agent's first record, if it fits the token that was shown and the key that we sign with.
+/// The agent's first record, if it fits the token that was shown.
 pub(super) async fn hello(
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
     agent: &AgentId,
-    key: PlaneKey,
 ) -> Result<(Hello, Frame), Ending> {
     let message =
         timeout(limits::HANDSHAKE_TIME, next_message(stream)).await.map_err(|_| Ending::NoHello)??;
@@ -33,9 +32,6 @@ pub(super) async fn hello(
     }
     if hello.agent != agent.as_str() {
         return Err(Ending::WrongAgent);
-    }
-    if !hello.keys.contains(&key) {
-        return Err(Ending::UntrustedKey);
     }
     Ok((hello, frame))
 }

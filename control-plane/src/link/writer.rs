@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::{Attachment, Ending};
-use crate::fleet::Next;
+use crate::fleet::{Batch, Next};
 use crate::job::unix_millis;
 use crate::limits;
 
@@ -21,7 +21,7 @@ pub(super) async fn run(
     signer: Signer,
     link: &Attachment<'_>,
 ) -> Result<Infallible, Ending> {
-    let mut writer = Writer { sink, signer };
+    let mut writer = Writer { sink, signer, link };
     let welcome = Welcome { agent: link.agent.id.to_string(), time: unix_millis(), features: Vec::new() };
     writer.send(vec![PlaneRecord::Welcome(welcome).encode(&[])?]).await?;
 
@@ -31,7 +31,7 @@ pub(super) async fn run(
         tokio::select! {
             _ = pings.tick() => writer.ping().await?,
             _ = clocks.tick() => writer.send(vec![PlaneRecord::Clock { time: unix_millis() }.encode(&[])?]).await?,
-            () = link.has_news.notified() => writer.send_next_batch(link).await?,
+            () = link.has_news.notified() => writer.send_next_batch().await?,
         }
     }
 }
@@ -42,21 +42,24 @@ fn every(period: Duration) -> Interval {
     interval
 }
 
-struct Writer<S> {
+struct Writer<'a, S> {
+    link: &'a Attachment<'a>,
     sink: S,
     signer: Signer,
 }
 
-impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<S> {
+impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
     /// Nothing waits for a batch to fill: it is what gathered while the last one was written.
-    async fn send_next_batch(&mut self, link: &Attachment<'_>) -> Result<(), Ending> {
+    async fn send_next_batch(&mut self) -> Result<(), Ending> {
+        let link = self.link;
         let next = link.agent.fleet.lock().next_for(link.id);
         match next {
             Next::Wait => Ok(()),
             Next::Send(batch) => {
                 // More may be waiting than one batch holds.
                 link.has_news.notify_one();
-                self.send(batch).await
+                let records = self.once_recorded(batch).await;
+                if records.is_empty() { Ok(()) } else { self.send(records).await }
             }
             Next::Leave(mut batch) => {
                 batch.push(PlaneRecord::Reconnect.encode(&[])?);
@@ -67,7 +70,21 @@ impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<S> {
         }
     }
 
+    /// No write leaves before the disk says where it went (LEGATE-SEC-012).
+    async fn once_recorded(&mut self, Batch { mut records, writes, receipt }: Batch) -> Vec<Frame> {
+        if writes.is_empty() || self.link.gateway.plane.ledger().commit(receipt).await {
+            records.extend(writes.into_iter().map(|(_, frame, _)| frame));
+        } else {
+            let mut fleet = self.link.agent.fleet.lock();
+            writes.iter().for_each(|(id, _, before)| fleet.refuse_unrecorded(self.link.id, id, *before));
+        }
+        records
+    }
+
     async fn send(&mut self, records: Vec<Frame>) -> Result<(), Ending> {
+        // Chosen for each message, so that a key is rotated without a new link.
+        let key = self.link.gateway.standing.borrow().key_among(&self.link.trusted_keys);
+        self.signer.change_key(key.ok_or(Ending::UntrustedKey)?);
         let mut rest = self.signer.sign(records.iter().map(Frame::as_bytes));
         drop(records);
         let mut kind = Data::Binary;

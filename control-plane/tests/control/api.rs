@@ -40,13 +40,13 @@ async fn agents_are_listed_whether_linked_or_not() {
     assert!((before..=jiff::Timestamp::now()).contains(&at.as_str().unwrap().parse().unwrap()));
     let instance = json!({
         "instance": "i-1", "version": "9.9.9", "capacity": 7, "running": 0, "features": [], "draining": false,
-        "connected_at": at,
+        "connected_at": at, "keys": [control.home.key],
     });
     assert_eq!(
         agents,
         json!([
-            { "id": "dc1", "connected": true, "instances": [instance] },
-            { "id": "idle", "connected": false, "instances": [] },
+            { "id": "dc1", "connected": true, "revoked": false, "instances": [instance] },
+            { "id": "idle", "connected": false, "revoked": false, "instances": [] },
         ])
     );
     control.get("idle", "/").problem(503, "not_connected").await;

@@ -16,7 +16,14 @@ fn mode(path: impl AsRef<Path>) -> u32 {
 #[tokio::test]
 async fn init_makes_private_files_and_key_prints_the_same_key() {
     let home = Home::new().await;
-    assert_eq!([mode(home.dir.join("signing-key")), mode(home.dir.join("api-token"))], [0o600; 2]);
+    assert_eq!(
+        [
+            mode(home.dir.join("signing-key")),
+            mode(home.dir.join("api-token")),
+            mode(home.dir.join("control.db"))
+        ],
+        [0o600; 3]
+    );
 
     let mut key = tokio::process::Command::new(env!("CARGO_BIN_EXE_legate-control"));
     let key = soon(key.arg("key").env("LEGATE_CONTROL_DIR", &home.dir).output()).await.unwrap();
@@ -41,10 +48,9 @@ async fn an_agent_is_stored_as_the_hash_of_its_token() {
     let home = Home::new().await;
     let token = home.token("dc1").await;
     assert_eq!(mode(home.beside("dc1.token")), 0o600);
-    assert_eq!(
-        home.read("agents/dc1"),
-        format!("sha256:{}\n", hex::encode(digest(&SHA256, token.as_bytes())))
-    );
+    let login = &home.json(&["agents", "list"]).await["agents"][0]["logins"][0];
+    assert_eq!(login["fingerprint"], format!("sha256:{}", hex::encode(digest(&SHA256, token.as_bytes()))));
+    assert!(!home.stores(&token[4..]));
 }
 
 #[tokio::test]
@@ -53,7 +59,7 @@ async fn a_refused_agent_changes_nothing() {
     let token = home.token("dc1").await;
     let (taken, fresh) = (home.beside("dc1.token"), home.beside("fresh"));
     for (id, file, cause) in [
-        ("dc1", &fresh, "agents/dc1 already exists"),
+        ("dc1", &fresh, "dc1 has a login already"),
         ("dc2", &taken, "dc1.token already exists"),
         ("../dc2", &fresh, "not an agent id"),
         ("", &fresh, "not an agent id"),
@@ -65,7 +71,7 @@ async fn a_refused_agent_changes_nothing() {
     let mut elsewhere = command(Path::new(&fresh), &["agents", "add", "dc2", "--token-file", &fresh]);
     assert_eq!(soon(elsewhere.output()).await.unwrap().status.code(), Some(2));
 
-    assert_eq!(fs::read_dir(home.dir.join("agents")).unwrap().count(), 1);
+    assert_eq!(home.json(&["agents", "list"]).await["agents"].as_array().unwrap().len(), 1);
     assert_eq!(fs::read_to_string(taken).unwrap(), token);
     assert!(!Path::new(&fresh).exists());
 }

@@ -1,9 +1,9 @@
 //! Which instance gets a job, and what becomes of it when links and callers go away.
 
-use legate_protocol::{AgentRecord, PlaneRecord};
+use legate_protocol::{AgentRecord, Code, Failure, PlaneRecord, Sent};
 use serde_json::json;
 
-use crate::support::{Call, Control, answer};
+use crate::support::{Call, Control, answer, failure};
 
 /// More than the sockets between the plane and an agent can hold.
 fn submit_large(control: &Control, agent: &str) -> Call {
@@ -53,7 +53,7 @@ async fn a_new_link_replaces_the_old_one_and_gets_its_jobs_in_one_batch() {
 async fn a_job_whose_instance_stays_away_times_out_and_is_cancelled_on_its_return() {
     let control = Control::start().await;
     let mut agent = control.link("dc1", "i-1", 1).await;
-    let call = control.submit("dc1", json!({ "url": "/", "timeout_ms": 1000 }));
+    let call = control.submit("dc1", json!({ "url": "/", "method": "POST", "timeout_ms": 1000 }));
     let (job, _) = agent.job().await;
     drop(agent);
     let mut restarted = control.link("dc1", "i-2", 1).await;
@@ -155,4 +155,61 @@ async fn an_agent_that_piles_up_acks_without_reading_is_dropped() {
     let result = answer(&legate_protocol::JobId::random(), true).encode(b"").unwrap();
     agent.send_raw(result.as_bytes().repeat(10_000).into()).await;
     control.until_agent(|agent| agent["connected"] == false).await;
+}
+
+#[tokio::test]
+async fn a_read_fails_over_marked_as_such_and_then_never_says_that_it_was_not_sent() {
+    let control = Control::start().await;
+    let mut first = control.link("dc1", "i-1", 9).await;
+    let served = control.get("dc1", "/served");
+    assert!(!first.job().await.0.failover);
+    let refused = control.get("dc1", "/refused");
+    first.job().await;
+    let mut second = control.link("dc1", "i-2", 1).await;
+    drop(first);
+
+    let (job, _) = second.job().await;
+    assert_eq!((job.failover, job.instance.as_deref()), (true, Some("i-2")));
+    second.send(answer(&job.id, false), b"from the second").await;
+    assert_eq!(served.ok().await["body"], "from the second");
+    let (job, _) = second.job().await;
+    second.send(failure(&job.id, Failure::new(Code::Busy, Sent::No)), b"").await;
+    assert_eq!(refused.ok().await["error"]["sent"], "maybe");
+}
+
+#[tokio::test]
+async fn a_get_that_the_agent_classes_as_a_write_goes_back_to_its_first_instance() {
+    let control = Control::start().await;
+    let mut first = control.link("dc1", "i-1", 9).await;
+    let call = control.get("dc1", "/reboot");
+    let (job, sent) = first.job().await;
+    let mut second = control.link("dc1", "i-2", 1).await;
+    drop(first);
+    second.job().await;
+    second.send(failure(&job.id, Failure::new(Code::Duplicate, Sent::Maybe).because("failover")), b"").await;
+    second.assert_idle().await;
+
+    let mut again = control.link("dc1", "i-1", 9).await;
+    assert_eq!(again.job().await.1, sent);
+    again.send(answer(&job.id, true), b"once").await;
+    assert_eq!(call.ok().await["body"], "once");
+}
+
+#[tokio::test]
+async fn a_caller_that_comes_back_gets_the_answer_to_the_one_copy_on_the_link() {
+    let control = Control::start().await;
+    let mut agent = control.link("dc1", "i-1", 9).await;
+    let write = json!({ "id": "w", "url": "/", "method": "POST" });
+    let gone = control.submit("dc1", write.clone());
+    let (job, _) = agent.job().await;
+    control.submit("dc1", write.clone()).problem(409, "still_running").await;
+    gone.hang_up();
+    assert_eq!(agent.record().await, PlaneRecord::Cancel { id: job.id.clone() });
+
+    let back = control.submit("dc1", write.clone());
+    control.until_agent(|agent| agent["instances"][0]["running"] == 1).await;
+    agent.assert_idle().await;
+    agent.send(failure(&job.id, Failure::new(Code::Cancelled, Sent::No)), b"").await;
+    assert_eq!(back.ok().await["error"]["sent"], "no");
+    control.find("dc1", "w").problem(404, "unknown_job").await;
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use futures_util::future::join_all;
-use legate_control::{Refusal, Request, Server};
+use legate_control::{Admin, NewToken, Refusal, Request, Server};
 use legate_protocol::PlaneRecord;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
@@ -18,7 +18,10 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
     let settings = fs::read_to_string(dir.join("control.toml")).unwrap();
     assert!(settings.contains("\nlisten = \"127.0.0.1:8443\"\n"));
     fs::write(dir.join("control.toml"), settings.replace(":8443", ":0")).unwrap();
-    legate_control::add_agent(&dir, "dc1", &token_file).unwrap();
+    Admin::open(&dir)
+        .unwrap()
+        .add_link_token(NewToken { agent: "dc1", file: &token_file, another: false })
+        .unwrap();
 
     let server = Server::bind(&dir).await.unwrap();
     let (address, plane) = (server.local_addr().to_string(), server.plane());
@@ -29,12 +32,12 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
     let mut agent =
         FakeAgent::dial(&address, &fs::read_to_string(token_file).unwrap(), "legate.v1").await.unwrap();
     agent.greet(hello("dc1", "i-1", 64, key)).await;
-    assert_eq!(plane.agents()[0].instances[0].instance, "i-1");
+    assert_eq!(plane.agents().unwrap()[0].instances[0].instance, "i-1");
 
     let calls = join_all((0..1025).map(|number| plane.run("dc1", Request::new(format!("/{number}")))));
     let answering = async {
         soon(async {
-            while plane.agents()[0].instances[0].running < 1024 {
+            while plane.agents().unwrap()[0].instances[0].running < 1024 {
                 tokio::task::yield_now().await;
             }
         })

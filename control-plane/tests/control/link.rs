@@ -50,7 +50,10 @@ async fn a_hello_that_does_not_fit_ends_the_link_with_the_reason() {
         assert!(close.0 == code && close.1.starts_with(reason) && close.1.len() <= 123, "{close:?}");
         assert!(control.log().contains(reason));
     }
-    assert_eq!(control.agents().await, json!([{ "id": "dc1", "connected": false, "instances": [] }]));
+    assert_eq!(
+        control.agents().await,
+        json!([{ "id": "dc1", "connected": false, "revoked": false, "instances": [] }])
+    );
 }
 
 #[tokio::test]

@@ -6,4 +6,6 @@ mod commands;
 mod delivery;
 mod embedding;
 mod link;
+mod logins;
+mod restarts;
 mod support;

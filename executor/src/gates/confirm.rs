@@ -33,6 +33,7 @@ pub(crate) fn check<'a>(
     facts.class = Some(class.as_str());
     match class {
         Class::Read => {}
+        _ if cleared.call.job.failover => return Err(Refusal::no_failover()),
         Class::WriteReversible => use_standing_approval(&cleared, counters)?,
         Class::WriteIrreversible => {
             let detail = "the write is classed `write_irreversible`, which no standing approval covers";

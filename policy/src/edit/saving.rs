@@ -2,12 +2,12 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{AllowlistEdit, read_if_there};
-use crate::Problems;
+use crate::reading::{Encoding, check_size, read_bounded, unreadable};
+use crate::{Problem, Problems};
 
-/// The allowlist holds no secret.
+/// The files hold no secret.
 const NEW_FILE_MODE: u32 = 0o644;
 
 /// Why an edit was not saved.
@@ -39,10 +39,40 @@ impl From<io::Error> for SaveError {
     }
 }
 
-impl AllowlistEdit {
-    /// Validates the change, and saves it by rename, in the encoding that the file had.
-    pub fn save(&self) -> Result<(), SaveError> {
-        self.validate().map_err(SaveError::Invalid)?;
+/// A file as it was when an edit began. A missing one is an empty one.
+#[derive(Debug)]
+pub(super) struct Original {
+    pub(super) file: PathBuf,
+    pub(super) text: String,
+    on_disk: Option<Vec<u8>>,
+    encoding: Encoding,
+}
+
+impl Original {
+    pub(super) fn read(file: PathBuf) -> Result<Self, Problem> {
+        let on_disk = read_if_there(&file).map_err(|error| unreadable(&file, &error))?;
+        let (text, encoding) =
+            Encoding::decode(on_disk.as_deref().unwrap_or_default()).map_err(|fault| fault.in_file(&file))?;
+        Ok(Self { file, text, on_disk, encoding })
+    }
+
+    pub(super) fn check_size(&self, text: &str) -> Result<(), Problem> {
+        check_size(self.encoding.encode(text).len()).map_err(|error| unreadable(&self.file, &error))
+    }
+
+    /// The change to `text`, as a unified diff.
+    pub(super) fn diff(&self, text: &str) -> String {
+        let (old, new) = (self.encoding.with_bom(&self.text), self.encoding.with_bom(text));
+        let name = self.file.file_name().unwrap_or_default().display();
+        let old_name = if self.on_disk.is_some() { format!("a/{name}") } else { "/dev/null".into() };
+        similar::TextDiff::from_lines(&old, &new)
+            .unified_diff()
+            .header(&old_name, &format!("b/{name}"))
+            .to_string()
+    }
+
+    /// Saves `text` by rename, in the encoding that the file had.
+    pub(super) fn replace(&self, text: &str) -> Result<(), SaveError> {
         let file = std::path::absolute(&self.file)?;
         let folder = file.parent().unwrap_or(Path::new("/"));
         fs::create_dir_all(folder)?;
@@ -62,7 +92,7 @@ impl AllowlistEdit {
         {
             return Err(SaveError::ReadOnly);
         }
-        Ok(crate::save(&file, &self.encoding.encode(&self.text), NEW_FILE_MODE)?)
+        Ok(crate::save(&file, &self.encoding.encode(text), NEW_FILE_MODE)?)
     }
 }
 
@@ -70,4 +100,11 @@ impl AllowlistEdit {
 fn is_mounted_config(file: &Path, folder: &Path) -> bool {
     folder.join("..data").is_symlink()
         || fs::read_link(file).is_ok_and(|target| target.iter().any(|part| part == "..data"))
+}
+
+fn read_if_there(file: &Path) -> io::Result<Option<Vec<u8>>> {
+    match read_bounded(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !file.is_symlink() => Ok(None),
+        read => read.map(Some),
+    }
 }

@@ -3,6 +3,7 @@
 //! [`JobFacts`] has no place for a query, a header or a body.
 
 mod chain;
+mod follower;
 mod reader;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Instant;
 
+pub use follower::AuditFollower;
 use jiff::Timestamp;
 use legate_policy::AuditConfig;
 use legate_protocol::{JobId, Sent};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) const CURRENT: &str = "audit.jsonl";
 /// Several times the longest line that the agent writes.
-const MAX_LINE_BYTES: u64 = 256 * 1024;
+pub(super) const MAX_LINE_BYTES: u64 = 256 * 1024;
 const MAX_PLACES: usize = 100;
 
 /// What ties a line to the one before it.
@@ -49,15 +49,16 @@ pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<
     each_line(state_dir, |_, _, line| visit(line))
 }
 
-fn each_line(state_dir: &Path, mut visit: impl FnMut(&Path, usize, &[u8])) -> io::Result<()> {
+/// Every file of the record with its length, oldest first.
+pub(super) fn open_files(state_dir: &Path) -> io::Result<Vec<(u64, File, PathBuf)>> {
     // Held only while the files are opened, so that no rotation falls between two of them.
-    let lock = File::open(state_dir.join("audit.lock")).and_then(|lock| lock.lock_shared().map(|()| lock));
+    let _lock = File::open(state_dir.join("audit.lock")).and_then(|lock| lock.lock_shared().map(|()| lock));
     let paths = rotated_files(state_dir)?.into_iter().map(|(_, path)| path).chain([state_dir.join(CURRENT)]);
-    let open = |path: PathBuf| File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)));
-    let files = paths.map(open).collect::<io::Result<Vec<_>>>()?;
-    drop(lock);
+    paths.map(|path| File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))).collect()
+}
 
-    for (length, file, path) in files {
+fn each_line(state_dir: &Path, mut visit: impl FnMut(&Path, usize, &[u8])) -> io::Result<()> {
+    for (length, file, path) in open_files(state_dir)? {
         let (mut record, mut line, mut number) = (BufReader::new(file.take(length)), Vec::new(), 0);
         while record.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
             if !line.ends_with(b"\n") {

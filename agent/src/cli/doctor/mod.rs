@@ -18,7 +18,7 @@ use legate_state::Pins;
 
 use self::report::{Finding, Status, Step};
 use super::{BAD_INPUT, Directories, REFUSED};
-use crate::login::{Login, link_client, link_dialer};
+use crate::login::{Login, link_client, link_dialer, plane_keys};
 use crate::setup::Setup;
 
 const PLANE: &str = "control plane";
@@ -61,7 +61,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     for (store, address, dialer) in setup.stores.services() {
         findings.extend(way_to(&format!("store {store} at {address}"), &address.parse()?, dialer).await);
     }
-    findings.extend(link_and_clock(&setup, plane_is_reachable).await);
+    findings.extend(link_and_clock(&setup, &directories.state_dir, plane_is_reachable).await);
 
     let logins = store_logins(&setup).await;
     let failed_stores = logins
@@ -115,14 +115,15 @@ async fn way_to(subject: &str, uri: &Uri, dialer: &Dialer) -> Vec<Finding> {
     findings
 }
 
-async fn link_and_clock(setup: &Setup, plane_is_reachable: bool) -> [Finding; 2] {
+async fn link_and_clock(setup: &Setup, state_dir: &Path, plane_is_reachable: bool) -> [Finding; 2] {
     let skipped = |step| Finding::new(step, PLANE, Status::Skip, "there is no link to try it on");
     if !plane_is_reachable {
         return [skipped(Step::Link), skipped(Step::Clock)];
     }
     // An instance of its own, or it would displace the running agent's link.
-    let client = link_client(&setup.config, &setup.dialer, &format!("doctor-{}", JobId::random()));
-    let plane_time = match client.probe(Login::new(&setup.config).token().await).await {
+    let (instance, keys) = (format!("doctor-{}", JobId::random()), plane_keys(&setup.config));
+    let client = link_client(&setup.config, &setup.dialer, &instance, keys.subscribe());
+    let plane_time = match client.probe(Login::new(&setup.config, state_dir).token().await).await {
         Ok(time) => time,
         Err(error) => return [Finding::new(Step::Link, PLANE, Status::Fail, error), skipped(Step::Clock)],
     };

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use futures_util::{SinkExt, StreamExt};
 use legate_protocol::{
-    AgentRecord, Frame, Hello, HttpResponse, Job, JobId, JobResult, Outcome, PlaneKey, PlaneRecord, Verifier,
-    Welcome,
+    AgentRecord, Failure, Frame, Hello, HttpResponse, Job, JobId, JobResult, Outcome, PlaneRecord, PublicKey,
+    Verifier, Welcome,
 };
 use tokio::net::TcpSocket;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
@@ -14,7 +14,7 @@ use tokio_tungstenite::{WebSocketStream, client_async};
 
 use super::soon;
 
-pub(crate) fn hello(agent: &str, instance: &str, capacity: u32, key: PlaneKey) -> Hello {
+pub(crate) fn hello(agent: &str, instance: &str, capacity: u32, key: PublicKey) -> Hello {
     Hello {
         agent: agent.into(),
         instance: instance.into(),
@@ -32,6 +32,10 @@ pub(crate) fn answer(id: &JobId, kept: bool) -> AgentRecord {
     let http = HttpResponse { status: 200, headers: vec![] };
     let outcome = Outcome::Answered { http, redactions: 0, dropped_headers: vec![] };
     AgentRecord::Result(JobResult { id: id.clone(), kept, outcome })
+}
+
+pub(crate) fn failure(id: &JobId, error: Failure) -> AgentRecord {
+    AgentRecord::Result(JobResult { id: id.clone(), kept: false, outcome: error.into() })
 }
 
 pub(crate) struct FakeAgent {

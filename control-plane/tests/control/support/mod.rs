@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use legate_protocol::PlaneKey;
+use legate_protocol::PublicKey;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -15,7 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::task::JoinHandle;
 
-pub(crate) use self::agent::{FakeAgent, answer, hello};
+pub(crate) use self::agent::{FakeAgent, answer, failure, hello};
 
 /// Fails the test, instead of hanging it, if `future` never completes.
 pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
@@ -36,7 +36,7 @@ pub(crate) fn text(bytes: &[u8]) -> &str {
 pub(crate) struct Home {
     root: TempDir,
     pub(crate) dir: PathBuf,
-    pub(crate) key: PlaneKey,
+    pub(crate) key: PublicKey,
 }
 
 impl Home {
@@ -51,6 +51,17 @@ impl Home {
 
     pub(crate) async fn run(&self, args: &[&str]) -> Output {
         soon(command(&self.dir, args).output()).await.unwrap()
+    }
+
+    pub(crate) async fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_slice(&self.run(&[args, &["--json"]].concat()).await.stdout).unwrap()
+    }
+
+    /// Whether any file of the directory holds `text`.
+    pub(crate) fn stores(&self, text: &str) -> bool {
+        let mut files =
+            fs::read_dir(&self.dir).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
+        files.any(|bytes| bytes.windows(text.len()).any(|window| window == text.as_bytes()))
     }
 
     pub(crate) fn read(&self, file: &str) -> String {
@@ -137,6 +148,16 @@ impl Control {
 
     pub(crate) fn get(&self, agent: &str, url: &str) -> Call {
         self.submit(agent, json!({ "url": url }))
+    }
+
+    pub(crate) fn find(&self, agent: &str, job: &str) -> Call {
+        Call::start(self.request(http::Method::GET, &format!("/v1/agents/{agent}/jobs/{job}")))
+    }
+
+    /// With SIGKILL.
+    pub(crate) async fn kill(mut self) -> Home {
+        self.process.kill().await.unwrap();
+        self.home
     }
 
     pub(crate) async fn agents(&self) -> Value {

@@ -9,12 +9,12 @@ use tokio::sync::Notify;
 use crate::limits;
 
 /// A record about a job that the agent has already seen.
-pub(crate) enum Notice {
+pub(super) enum Notice {
     Ack(JobId),
     Cancel(JobId),
 }
 
-pub(crate) struct Outbox {
+pub(super) struct Outbox {
     notices: VecDeque<Notice>,
     /// Only ids, so that a job which is withdrawn frees its bytes even if the link is stuck.
     jobs: VecDeque<JobId>,
@@ -24,20 +24,20 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     /// `writer` is notified whenever there is something new to take.
-    pub(crate) fn new(writer: Arc<Notify>) -> Self {
+    pub(super) fn new(writer: Arc<Notify>) -> Self {
         Self { notices: VecDeque::new(), jobs: VecDeque::new(), overflowed: false, writer }
     }
 
-    pub(crate) fn push_job(&mut self, id: JobId) {
+    pub(super) fn push_job(&mut self, id: JobId) {
         self.jobs.push_back(id);
         self.wake_writer();
     }
 
-    pub(crate) fn remove_job(&mut self, id: &JobId) {
+    pub(super) fn remove_job(&mut self, id: &JobId) {
         self.jobs.retain(|waiting| waiting != id);
     }
 
-    pub(crate) fn push_notice(&mut self, notice: Notice) {
+    pub(super) fn push_notice(&mut self, notice: Notice) {
         if self.notices.len() < limits::LINK_NOTICES {
             self.notices.push_back(notice);
         } else {
@@ -47,15 +47,15 @@ impl Outbox {
     }
 
     /// Whether a notice was lost because the agent does not read.
-    pub(crate) fn overflowed(&self) -> bool {
+    pub(super) fn overflowed(&self) -> bool {
         self.overflowed
     }
 
-    pub(crate) fn wake_writer(&self) {
+    pub(super) fn wake_writer(&self) {
         self.writer.notify_one();
     }
 
-    pub(crate) fn take_notices(&mut self) -> Vec<Frame> {
+    pub(super) fn take_notices(&mut self) -> Vec<Frame> {
         let record = |notice| match notice {
             Notice::Ack(id) => PlaneRecord::Ack { id },
             Notice::Cancel(id) => PlaneRecord::Cancel { id },
@@ -64,7 +64,7 @@ impl Outbox {
     }
 
     /// The oldest jobs that fit in one batch. A job that is larger than a batch goes alone.
-    pub(crate) fn take_jobs(&mut self, size_of: impl Fn(&JobId) -> usize) -> Vec<JobId> {
+    pub(super) fn take_jobs(&mut self, size_of: impl Fn(&JobId) -> usize) -> Vec<JobId> {
         let mut bytes = 0;
         let fits = |id: &&JobId| {
             bytes += size_of(id);
@@ -75,7 +75,7 @@ impl Outbox {
     }
 
     /// The cancels that never left, for the instance's next link.
-    pub(crate) fn into_cancels(self) -> impl Iterator<Item = JobId> {
+    pub(super) fn into_cancels(self) -> impl Iterator<Item = JobId> {
         self.notices.into_iter().filter_map(|notice| match notice {
             Notice::Cancel(id) => Some(id),
             Notice::Ack(_) => None,

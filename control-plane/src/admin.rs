@@ -1,0 +1,168 @@
+//! The operator's tasks. A running server follows each within a second or two.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use legate_protocol::{EnrolmentToken, PublicKey, random_secret};
+use serde::Serialize;
+use zeroize::Zeroizing;
+
+use crate::agent_id::AgentId;
+use crate::signing_keys::SigningKeys;
+use crate::store::{Database, Kind};
+use crate::token::TokenHash;
+use crate::{AgentRecord, Error, directory, limits};
+
+/// A control plane's directory, open for changes.
+pub struct Admin {
+    dir: PathBuf,
+    database: Database,
+}
+
+/// A token to be made for an agent, which is added if it is new.
+#[derive(Clone, Copy, Debug)]
+pub struct NewToken<'a> {
+    /// The agent's id.
+    pub agent: &'a str,
+    /// A new file to write the token to.
+    pub file: &'a Path,
+    /// The agent may have a login already. Without this, an id that is in use is taken for a mistake.
+    pub another: bool,
+}
+
+/// One of the signing keys.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct KeyStatus {
+    /// Its public half.
+    pub key: PublicKey,
+    /// The agents that, when last seen, had an instance which trusted no other.
+    pub needed_by: Vec<String>,
+}
+
+impl Admin {
+    /// Opens the directory that [`init`](crate::init) made.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        Ok(Self { dir: dir.into(), database: Database::open(dir)? })
+    }
+
+    /// Every agent, in order of id.
+    pub fn agents(&mut self) -> Result<Vec<AgentRecord>, Error> {
+        self.database.read(|tables| tables.agents())
+    }
+
+    /// Makes a static link token, which replicas may share.
+    pub fn add_link_token(&mut self, new: NewToken<'_>) -> Result<(), Error> {
+        let token = Zeroizing::new([new.agent, &random_secret()].join("."));
+        self.add_login(new, &token, Kind::Token, &TokenHash::of(&token).to_text(), None)
+    }
+
+    /// Makes a token that is good for one `legate enroll` within `lifetime`.
+    pub fn add_enrolment_token(&mut self, new: NewToken<'_>, lifetime: Duration) -> Result<(), Error> {
+        if !(Duration::from_secs(1)..=limits::ENROLMENT_TIME).contains(&lifetime) {
+            return Err(Error::refused(
+                "a token lasts from a second to 30 days",
+                "Choose a time between those.",
+            ));
+        }
+        let token = EnrolmentToken::new(new.agent, SigningKeys::read(&self.dir)?.public())
+            .map_err(|_| Error::refused("there are too many signing keys", "Retire the old ones."))?;
+        let seconds = i64::try_from(lifetime.as_secs()).ok();
+        self.add_login(new, &token.expose(), Kind::Enrolment, &token.key.public().to_string(), seconds)
+    }
+
+    /// Revokes every login of the agent, or the one with that number. Its links close.
+    pub fn revoke(&mut self, agent: &str, login: Option<i64>) -> Result<(), Error> {
+        let agent = AgentId::parse(agent).ok_or(Error::InvalidAgentId)?;
+        if self.database.write(|tables| tables.revoke(&agent, login))? > 0 {
+            return Ok(());
+        }
+        let cause = match login {
+            Some(number) => format!("{agent} has no login {number}"),
+            None => format!("there is no agent {agent}"),
+        };
+        Err(Error::refused(cause, "`legate-control agents list` shows what there is."))
+    }
+
+    /// The key that new agents should trust.
+    pub fn newest_key(&self) -> Result<PublicKey, Error> {
+        let newest = SigningKeys::read(&self.dir)?.public().pop();
+        newest.ok_or_else(|| Error::refused("there is no signing key", directory::INIT_REMEDY))
+    }
+
+    /// The signing keys, oldest first.
+    pub fn keys(&mut self) -> Result<Vec<KeyStatus>, Error> {
+        let (keys, agents) = (SigningKeys::read(&self.dir)?.public(), self.agents()?);
+        Ok(keys.iter().map(|&key| KeyStatus { key, needed_by: needing(key, &keys, &agents) }).collect())
+    }
+
+    /// Makes a further signing key. It is used for each agent that trusts it.
+    pub fn add_key(&mut self) -> Result<PublicKey, Error> {
+        // The transaction keeps two commands from editing the file at once.
+        self.database.try_write(|_| Ok(SigningKeys::read(&self.dir).and_then(SigningKeys::add)))
+    }
+
+    /// Destroys a signing key. Unless forced, it refuses while an agent still needs that key.
+    pub fn retire_key(&mut self, key: PublicKey, force: bool) -> Result<(), Error> {
+        let retire = |agents: Vec<AgentRecord>| {
+            let keys = SigningKeys::read(&self.dir)?;
+            let public = keys.public();
+            if !public.contains(&key) {
+                return Err(Error::refused("there is no such key", "`legate-control keys list` shows them."));
+            }
+            let needed_by = needing(key, &public, &agents);
+            if !force && public.len() > 1 && !needed_by.is_empty() {
+                let remedy =
+                    "Have them add a newer key to `keys` in agent.toml, or cut them off with --force.";
+                return Err(Error::refused(
+                    format!("these agents trust no other key: {}", needed_by.join(", ")),
+                    remedy,
+                ));
+            }
+            keys.remove(key)
+        };
+        self.database.try_write(|tables| tables.agents().map(retire))
+    }
+
+    fn add_login(
+        &mut self,
+        new: NewToken<'_>,
+        token: &str,
+        kind: Kind,
+        value: &str,
+        lifetime: Option<i64>,
+    ) -> Result<(), Error> {
+        let agent = AgentId::parse(new.agent).ok_or(Error::InvalidAgentId)?;
+        let keys = SigningKeys::read(&self.dir)?.public();
+        directory::create_private_files(&[(new.file, token)])?;
+        let added = self.database.try_write(|tables| {
+            let is_in_use = tables.agent(new.agent)?.is_some_and(|known| known.is_in_use());
+            if is_in_use && !new.another {
+                let remedy = "For a further replica, or a token to replace the old one, add --another.";
+                return Ok(Err(Error::refused(format!("{agent} has a login already"), remedy)));
+            }
+            tables.add_login(&agent, kind, value, lifetime)?;
+            // Until it links, it is taken to trust the keys of today.
+            if !is_in_use {
+                tables.set_trusted_keys(&agent, &[keys].into())?;
+            }
+            Ok(Ok(()))
+        });
+        added.inspect_err(|_| drop(std::fs::remove_file(new.file)))
+    }
+}
+
+fn needing(key: PublicKey, ours: &[PublicKey], agents: &[AgentRecord]) -> Vec<String> {
+    let has_no_other = |trusted: &Vec<PublicKey>| {
+        trusted.contains(&key) && !ours.iter().any(|other| *other != key && trusted.contains(other))
+    };
+    let needs = |agent: &&AgentRecord| agent.is_in_use() && agent.trusted_keys.iter().any(has_no_other);
+    agents.iter().filter(needs).map(|agent| agent.id.clone()).collect()
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Admin({})", self.dir.display())
+    }
+}

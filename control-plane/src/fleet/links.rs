@@ -1,0 +1,221 @@
+//! The links' side of the fleet: what each is to send, and what its results mean (LEGATE-SEC-012).
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use legate_protocol::{Code, Frame, Hello, JobId, JobResult, Outcome, PublicKey, Sent};
+use serde::Serialize;
+use tokio::sync::Notify;
+
+use super::Fleet;
+use super::outbox::{Notice, Outbox};
+use crate::store::{Fate, Receipt};
+use crate::{Reply, limits};
+
+/// One linked process of an agent. Its text is the agent's own claim.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct InstanceStatus {
+    /// The name that the instance gave itself.
+    pub instance: String,
+    /// Its release.
+    pub version: String,
+    /// How many jobs it runs at once.
+    pub capacity: u32,
+    /// How many jobs it has been given and has not answered.
+    pub running: u32,
+    /// The kinds of job that it takes beyond `http`.
+    pub features: Vec<String>,
+    /// The plane keys that it trusts.
+    pub keys: Vec<PublicKey>,
+    /// It takes no new jobs.
+    pub draining: bool,
+    /// When its link began.
+    pub connected_at: jiff::Timestamp,
+}
+
+/// Tells one link from an earlier or later one of the same instance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LinkId(u64);
+
+pub(super) struct Link {
+    id: LinkId,
+    pub(super) status: InstanceStatus,
+    pub(super) outbox: Outbox,
+    /// The jobs that went out on this link, withdrawn ones too, and whether the ledger has each.
+    unanswered: HashMap<JobId, bool>,
+}
+
+/// What a link's writer does next.
+pub(crate) enum Next {
+    Wait,
+    Send(Batch),
+    /// Send these, and tell the agent to dial again.
+    Leave(Vec<Frame>),
+    /// The instance has a newer link.
+    Replaced,
+}
+
+pub(crate) struct Batch {
+    pub(crate) records: Vec<Frame>,
+    /// Jobs that may leave only once `receipt` says that their route is on the disk, each with
+    /// whether it had been sent before.
+    pub(crate) writes: Vec<(JobId, Frame, Sent)>,
+    pub(crate) receipt: Receipt,
+}
+
+impl Fleet {
+    /// Takes the place of the instance's earlier link, and queues all that the instance still owes.
+    pub(crate) fn attach(&mut self, hello: Hello, writer: Arc<Notify>) -> LinkId {
+        let Hello { instance, version, capacity, features, keys, draining, .. } = hello;
+        if let Some(earlier) = self.link_of(&instance).map(|link| link.id) {
+            self.remove_link(earlier);
+        }
+
+        let mut outbox = Outbox::new(writer);
+        for (_, id) in self.held_cancels.iter().filter(|(owner, _)| *owner == instance) {
+            outbox.push_notice(Notice::Cancel(id.clone()));
+        }
+        self.held_cancels.retain(|(owner, _)| *owner != instance);
+
+        let owed = self.job_ids(|job| job.instance == instance);
+        let running = u32::try_from(owed.len()).unwrap_or(u32::MAX);
+        owed.into_iter().for_each(|id| outbox.push_job(id));
+
+        self.serial += 1;
+        let id = LinkId(self.serial);
+        let connected_at = jiff::Timestamp::now();
+        let status =
+            InstanceStatus { instance, version, capacity, running, features, keys, draining, connected_at };
+        self.links.push(Link { id, status, outbox, unanswered: HashMap::new() });
+        self.rescue_all();
+        id
+    }
+
+    pub(crate) fn detach(&mut self, id: LinkId) {
+        if self.remove_link(id).is_some() {
+            self.last_unlinked = Some(Instant::now());
+            self.rescue_all();
+        }
+    }
+
+    /// The link's instance will not be let back in, so nobody need wait for it.
+    pub(crate) fn expel(&mut self, id: LinkId) {
+        let Some(instance) = self.remove_link(id) else { return };
+        self.rescue_all();
+        for id in self.job_ids(|job| job.instance == instance) {
+            self.withdraw(&id, Code::Cancelled, "revoked");
+        }
+    }
+
+    /// Returns its instance.
+    fn remove_link(&mut self, id: LinkId) -> Option<String> {
+        let Link { status, outbox, .. } =
+            self.links.remove(self.links.iter().position(|link| link.id == id)?);
+        outbox.wake_writer();
+        for job in outbox.into_cancels() {
+            self.hold_cancel(status.instance.clone(), job);
+        }
+        Some(status.instance)
+    }
+
+    pub(crate) fn next_for(&mut self, id: LinkId) -> Next {
+        let Some(link) = self.links.iter_mut().find(|link| link.id == id) else { return Next::Replaced };
+        let mut records = link.outbox.take_notices();
+        if self.closed {
+            return Next::Leave(records);
+        }
+        let (mut writes, mut routes) = (Vec::new(), Vec::new());
+        let taken = link.outbox.take_jobs(|id| self.jobs.get(id).map_or(0, |job| job.frame.as_bytes().len()));
+        if records.is_empty() && taken.is_empty() {
+            return Next::Wait;
+        }
+        for id in taken {
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            let before = std::mem::replace(&mut job.sent, Sent::Maybe);
+            // Its caller has come back. A second copy could run after the first has said `no`.
+            if link.unanswered.contains_key(&id) {
+                continue;
+            }
+            let stamp = job.stamp.clone().filter(|_| job.home.is_none());
+            link.unanswered.insert(id.clone(), stamp.is_some());
+            match stamp {
+                Some(stamp) => {
+                    writes.push((id.clone(), job.frame.clone(), before));
+                    routes.push((id, Fate::Routed(stamp)));
+                }
+                None => records.push(job.frame.clone()),
+            }
+        }
+        let instance = link.status.instance.clone();
+        let receipt = self.ledger.note(routes.into_iter().map(|(id, fate)| self.entry(&id, &instance, fate)));
+        Next::Send(Batch { records, writes, receipt })
+    }
+
+    /// Ends a write of a batch whose routes could not be recorded, and that therefore never left.
+    pub(crate) fn refuse_unrecorded(&mut self, from: LinkId, id: &JobId, before: Sent) {
+        let Some(link) = self.links.iter_mut().find(|link| link.id == from) else { return };
+        link.unanswered.remove(id);
+        if let Some(job) = self.jobs.get_mut(id).filter(|job| job.instance == link.status.instance) {
+            job.sent = before;
+            self.withdraw(id, Code::Internal, "storage");
+        }
+    }
+
+    /// Passes a result to its caller, if the job went to the instance that `from` now serves.
+    ///
+    /// A replaced link is not heard: its `sent: "no"` could be undone by the copy on the new link.
+    pub(crate) fn settle(&mut self, from: LinkId, result: JobResult, body: Bytes) {
+        let Some(link) = self.links.iter_mut().find(|link| link.id == from) else { return };
+        let is_in_ledger = link.unanswered.remove(&result.id) == Some(true);
+        let fate = fate_of(&result).filter(|fate| is_in_ledger || matches!(fate, Fate::Answered));
+        let JobResult { id, kept, mut outcome } = result;
+        // Also when the caller has gone: the agent would hold the result, and its drain would wait.
+        if kept {
+            link.outbox.push_notice(Notice::Ack(id.clone()));
+        }
+        link.status.draining |= matches!(&outcome, Outcome::Failed { error } if error.code == Code::Draining);
+        let instance = link.status.instance.clone();
+        self.ledger.note(fate.map(|fate| self.entry(&id, &instance, fate)));
+
+        let Some(job) = self.jobs.get(&id).filter(|job| job.instance == instance) else { return };
+        if let Outcome::Failed { error } = &mut outcome {
+            let has_failed_over = job.home.is_some();
+            if self.move_after(&id, error).is_some() {
+                return;
+            }
+            if has_failed_over {
+                error.sent = error.sent.max(Sent::Maybe);
+            }
+        }
+        if let Some(job) = self.remove_job(&id) {
+            let _ = job.caller.send(Reply { id, outcome, body });
+        }
+    }
+
+    pub(crate) fn mark_draining(&mut self, id: LinkId) {
+        if let Some(link) = self.links.iter_mut().find(|link| link.id == id) {
+            link.status.draining = true;
+        }
+    }
+
+    /// Whether the agent has let too much pile up unread or unanswered.
+    pub(crate) fn has_overflowed(&self, id: LinkId) -> bool {
+        let is_full = |link: &Link| link.outbox.overflowed() || link.unanswered.len() > limits::LINK_NOTICES;
+        self.links.iter().any(|link| link.id == id && is_full(link))
+    }
+}
+
+/// Only the result of a write is kept.
+fn fate_of(result: &JobResult) -> Option<Fate> {
+    match &result.outcome {
+        Outcome::Answered { .. } => Some(if result.kept { Fate::Answered } else { Fate::Free }),
+        Outcome::Failed { error } => match error.sent {
+            Sent::No => Some(Fate::Free),
+            Sent::Yes if result.kept || error.code == Code::Duplicate => Some(Fate::Answered),
+            Sent::Yes | Sent::Maybe => None,
+        },
+    }
+}

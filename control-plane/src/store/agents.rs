@@ -1,0 +1,209 @@
+//! Agents, and what each may log in with (LEGATE-SEC-016).
+
+use std::collections::{BTreeSet, HashSet};
+
+use jiff::Timestamp;
+use legate_protocol::{LoginRefusal, PublicKey};
+use rusqlite::{OptionalExtension, Result, Row, params};
+use serde::Serialize;
+
+use super::Tables;
+use crate::agent_id::AgentId;
+
+pub(crate) type LoginId = i64;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    /// The hash of a static token.
+    Token,
+    /// The public key of an enrolled instance.
+    Key,
+    /// The public half of an enrolment token.
+    Enrolment,
+}
+
+impl Kind {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Token => "token",
+            Self::Key => "key",
+            Self::Enrolment => "enrolment",
+        }
+    }
+}
+
+/// An agent as the database has it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AgentRecord {
+    /// Its id.
+    pub id: String,
+    /// Every login that it was given has been revoked.
+    pub revoked: bool,
+    /// What it may, or once could, log in with.
+    pub logins: Vec<LoginRecord>,
+    /// Each different list of `keys` that its instances had when it was last linked.
+    pub trusted_keys: BTreeSet<Vec<PublicKey>>,
+}
+
+/// One thing that an agent may log in with.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LoginRecord {
+    /// Names it, for revoking it alone.
+    pub number: i64,
+    /// `token`, `key` or `enrolment`.
+    pub kind: String,
+    /// A token's hash, or a public key.
+    pub fingerprint: String,
+    /// When it was made.
+    pub created_at: Timestamp,
+    /// `active`, `revoked`, or of an enrolment token also `used` or `expired`.
+    pub status: &'static str,
+}
+
+impl LoginRecord {
+    fn read(row: &Row<'_>) -> Result<Self> {
+        let has_expired = row.get::<_, Option<i64>>("expires_at")?.is_some_and(|expiry| expiry <= now());
+        let status = match (row.get::<_, Option<i64>>("revoked_at")?, row.get::<_, Option<String>>("bought")?)
+        {
+            (Some(_), _) => "revoked",
+            (None, Some(_)) => "used",
+            (None, None) if has_expired => "expired",
+            (None, None) => "active",
+        };
+        Ok(Self {
+            number: row.get("id")?,
+            kind: row.get("kind")?,
+            fingerprint: row.get("value")?,
+            created_at: Timestamp::from_second(row.get("created_at")?).unwrap_or_default(),
+            status,
+        })
+    }
+}
+
+impl AgentRecord {
+    /// Whether it can link, or has a token with which to enrol.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.logins.iter().any(|login| login.status == "active")
+    }
+}
+
+struct Login {
+    id: LoginId,
+    agent: String,
+    expires_at: Option<i64>,
+    bought: Option<String>,
+    is_revoked: bool,
+}
+
+impl Tables<'_> {
+    pub(crate) fn agents(&self) -> Result<Vec<AgentRecord>> {
+        let mut query = self.0.prepare_cached("SELECT id FROM agents ORDER BY id")?;
+        let ids = query.query_map([], |row| row.get::<_, String>(0))?;
+        ids.filter_map(|id| id.and_then(|id| self.agent(&id)).transpose()).collect()
+    }
+
+    pub(crate) fn agent(&self, id: &str) -> Result<Option<AgentRecord>> {
+        let mut query = self.0.prepare_cached("SELECT trusted_keys FROM agents WHERE id = ?1")?;
+        let Some(trusted) = query.query_row([id], |row| row.get::<_, String>(0)).optional()? else {
+            return Ok(None);
+        };
+        let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE agent = ?1 ORDER BY id")?;
+        let logins: Vec<_> = query.query_map([id], LoginRecord::read)?.collect::<Result<_>>()?;
+        Ok(Some(AgentRecord {
+            id: id.into(),
+            revoked: logins.iter().all(|login| login.status == "revoked"),
+            logins,
+            trusted_keys: serde_json::from_str(&trusted).unwrap_or_default(),
+        }))
+    }
+
+    /// Makes the agent too, if it is new.
+    pub(crate) fn add_login(
+        &self,
+        agent: &AgentId,
+        kind: Kind,
+        value: &str,
+        lifetime: Option<i64>,
+    ) -> Result<()> {
+        self.0.execute("INSERT OR IGNORE INTO agents (id) VALUES (?1)", [agent.as_str()])?;
+        let expiry = lifetime.map(|seconds| now().saturating_add(seconds));
+        let insert =
+            "INSERT INTO logins (agent, kind, value, created_at, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)";
+        self.0.execute(insert, params![agent.as_str(), kind.as_str(), value, now(), expiry]).map(drop)
+    }
+
+    /// Whose login `value` is.
+    pub(crate) fn admit(&self, kind: Kind, value: &str) -> Result<Result<(AgentId, LoginId), LoginRefusal>> {
+        Ok(match self.login(kind, value)? {
+            Some(login) if login.is_revoked => Err(LoginRefusal::Revoked),
+            login => login
+                .and_then(|login| Some((AgentId::parse(&login.agent)?, login.id)))
+                .ok_or(LoginRefusal::Unknown),
+        })
+    }
+
+    /// Spends the enrolment token `token` on `key`. Asking again for the same key succeeds, since the
+    /// first answer may have been lost.
+    pub(crate) fn enrol(
+        &self,
+        agent: &AgentId,
+        token: PublicKey,
+        key: PublicKey,
+    ) -> Result<Result<(), LoginRefusal>> {
+        let key = key.to_string();
+        let token =
+            self.login(Kind::Enrolment, &token.to_string())?.filter(|token| token.agent == agent.as_str());
+        let Some(token) = token else { return Ok(Err(LoginRefusal::Unknown)) };
+        let is_taken = self.0.prepare_cached("SELECT 1 FROM logins WHERE value = ?1")?.exists([&key])?;
+        let refusal = match token.bought {
+            _ if token.is_revoked => LoginRefusal::Revoked,
+            Some(bought) if bought == key => return Ok(self.admit(Kind::Key, &key)?.map(drop)),
+            Some(_) => LoginRefusal::Used,
+            None if token.expires_at.is_some_and(|expiry| expiry <= now()) => LoginRefusal::Expired,
+            None if is_taken => LoginRefusal::Used,
+            None => {
+                self.0.execute("UPDATE logins SET bought = ?2 WHERE id = ?1", params![token.id, key])?;
+                return self.add_login(agent, Kind::Key, &key, None).map(Ok);
+            }
+        };
+        Ok(Err(refusal))
+    }
+
+    /// Revokes one login of the agent, or all. Says how many it has that fit, revoked before or now.
+    pub(crate) fn revoke(&self, agent: &AgentId, only: Option<LoginId>) -> Result<usize> {
+        let update = "UPDATE logins SET revoked_at = coalesce(revoked_at, ?3) WHERE agent = ?1 AND id = coalesce(?2, id)";
+        self.0.execute(update, params![agent.as_str(), only, now()])
+    }
+
+    pub(crate) fn revoked_logins(&self) -> Result<HashSet<LoginId>> {
+        let mut query = self.0.prepare_cached("SELECT id FROM logins WHERE revoked_at IS NOT NULL")?;
+        query.query_map([], |row| row.get(0))?.collect()
+    }
+
+    pub(crate) fn set_trusted_keys(&self, agent: &AgentId, lists: &BTreeSet<Vec<PublicKey>>) -> Result<()> {
+        let lists = serde_json::json!(lists).to_string();
+        self.0
+            .execute("UPDATE agents SET trusted_keys = ?2 WHERE id = ?1", [agent.as_str(), &lists])
+            .map(drop)
+    }
+
+    fn login(&self, kind: Kind, value: &str) -> Result<Option<Login>> {
+        let read = |row: &Row<'_>| {
+            Ok(Login {
+                id: row.get("id")?,
+                agent: row.get("agent")?,
+                expires_at: row.get("expires_at")?,
+                bought: row.get("bought")?,
+                is_revoked: row.get::<_, Option<i64>>("revoked_at")?.is_some(),
+            })
+        };
+        let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE value = ?1 AND kind = ?2")?;
+        query.query_row([value, kind.as_str()], read).optional()
+    }
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_second()
+}

@@ -1,0 +1,165 @@
+//! Enrolment, JWTs and revocation, as a client that is free to be wrong sees them (LEGATE-SEC-016).
+
+use std::fs;
+
+use aws_lc_rs::signature::Ed25519KeyPair;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use legate_protocol::{EnrolmentToken, Proof, Purpose, SigningKey};
+use serde_json::{Value, json};
+
+use crate::support::{Control, FakeAgent, hello, soon, text};
+
+fn now() -> u64 {
+    jiff::Timestamp::now().as_second().unsigned_abs()
+}
+
+fn key(byte: u8) -> SigningKey {
+    SigningKey::from_seed(&[byte; 32]).unwrap()
+}
+
+async fn invite(control: &Control, agent: &str, lifetime: &str) -> EnrolmentToken {
+    let file = control.home.beside("invitation");
+    let arguments = ["agents", "invite", agent, "--token-file", &file, "--another", "--expires-in", lifetime];
+    assert!(control.home.run(&arguments).await.status.success());
+    let token = fs::read_to_string(&file).unwrap().parse().unwrap();
+    fs::remove_file(file).unwrap();
+    token
+}
+
+/// The status, then the refusal if there is one.
+async fn show(control: &Control, request: reqwest::RequestBuilder, jwt: &str) -> String {
+    let response = request.bearer_auth(jwt).send().await.unwrap();
+    assert!(!control.log().contains(jwt));
+    let refusal = response.headers().get("legate-refusal").map(|word| word.to_str().unwrap());
+    format!("{} {}", response.status().as_u16(), refusal.unwrap_or_default()).trim().into()
+}
+
+async fn enrol(control: &Control, token: &EnrolmentToken, agent: &str, new: &SigningKey) -> String {
+    let jwt = Proof::sign(&token.key, agent, Purpose::Enrol(new.public()), now()).unwrap();
+    show(control, control.client.post(format!("{}/v1/enroll", control.url)), &jwt).await
+}
+
+/// A login that passes gets 400, since the request is no websocket.
+async fn log_in(control: &Control, jwt: &str) -> String {
+    show(control, control.client.get(format!("{}/v1/link", control.url)), jwt).await
+}
+
+/// Made from the manual, without the library.
+fn jwt(seed: u8, header: &Value, claims: &Value) -> String {
+    let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let signature = Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap().sign(signed.as_bytes());
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
+}
+
+#[tokio::test]
+async fn a_token_registers_one_key_for_its_own_agent() {
+    let control = Control::start().await;
+    let (token, other) = (invite(&control, "dc1", "1h").await, invite(&control, "dc2", "7d").await);
+    assert_eq!((token.agent.as_str(), &token.plane_keys), ("dc1", &vec![control.home.key]));
+    assert_eq!(enrol(&control, &token, "dc2", &key(1)).await, "401 unknown");
+
+    let keys: Vec<_> = (1..=8).map(key).collect();
+    let answers =
+        futures_util::future::join_all(keys.iter().map(|key| enrol(&control, &token, "dc1", key))).await;
+    let winner = &keys[answers.iter().position(|answer| answer == "204").unwrap()];
+    assert_eq!(answers.iter().filter(|answer| *answer == "401 used").count(), 7, "{answers:?}");
+    assert_eq!(enrol(&control, &token, "dc1", winner).await, "204", "its answer may have been lost");
+    assert_eq!(enrol(&control, &other, "dc2", winner).await, "401 used");
+
+    let as_a_login = Proof::sign(&other.key, "dc2", Purpose::Link, now()).unwrap();
+    assert_eq!(log_in(&control, &as_a_login).await, "401 unknown");
+}
+
+#[tokio::test]
+async fn a_token_expires_and_can_be_revoked_unspent() {
+    let control = Control::start().await;
+    let (brief, withdrawn) = (invite(&control, "dc1", "1s").await, invite(&control, "dc2", "1h").await);
+    control.home.run(&["agents", "revoke", "dc2"]).await;
+    soon(async {
+        while control.home.json(&["agents", "list"]).await["agents"][0]["logins"][0]["status"] != "expired" {}
+    })
+    .await;
+    assert_eq!(enrol(&control, &brief, "dc1", &key(1)).await, "401 expired");
+    assert_eq!(enrol(&control, &withdrawn, "dc2", &key(2)).await, "403 revoked");
+}
+
+#[tokio::test]
+async fn a_jwt_opens_one_link_and_only_if_all_of_it_is_right() {
+    let control = Control::start().await;
+    enrol(&control, &invite(&control, "dc1", "1h").await, "dc1", &key(1)).await;
+    control.home.token("dc2").await;
+    let header = json!({ "alg": "EdDSA", "kid": key(1).public() });
+    let claims = |changes: Value| {
+        let jti = legate_protocol::JobId::random();
+        let mut claims =
+            json!({ "sub": "dc1", "aud": "legate.v1/link", "iat": now(), "exp": now() + 60, "jti": jti });
+        changes.as_object().unwrap().iter().for_each(|(name, value)| claims[name] = value.clone());
+        claims
+    };
+    for (changes, answer) in [
+        (json!({}), "400"),
+        (json!({ "iat": now() - 200, "exp": now() - 140 }), "400"),
+        (json!({ "iat": now() + 200, "exp": now() + 260 }), "400"),
+        (json!({ "iat": now() - 500, "exp": now() - 440 }), "401 clock"),
+        (json!({ "iat": now() + 500, "exp": now() + 560 }), "401 clock"),
+        (json!({ "exp": now() + 3600 }), "401 unknown"),
+        (json!({ "exp": null }), "401 unknown"),
+        (json!({ "sub": "dc2" }), "401 unknown"),
+        (json!({ "aud": "elsewhere" }), "401 unknown"),
+        (json!({ "aud": "legate.v1/enroll", "key": key(3).public() }), "401 unknown"),
+    ] {
+        assert_eq!(log_in(&control, &jwt(1, &header, &claims(changes.clone()))).await, answer, "{changes}");
+    }
+    let good = claims(json!({}));
+    for forged in [
+        jwt(2, &header, &good),
+        jwt(2, &json!({ "alg": "EdDSA", "kid": key(2).public() }), &good),
+        jwt(1, &json!({ "alg": "none", "kid": key(1).public() }), &good),
+        jwt(1, &json!({ "alg": "HS256", "kid": key(1).public() }), &good),
+    ] {
+        assert_eq!(log_in(&control, &forged).await, "401 unknown");
+    }
+    let once = jwt(1, &header, &good);
+    assert_eq!([log_in(&control, &once).await, log_in(&control, &once).await], ["400", "401 used"]);
+}
+
+#[tokio::test]
+async fn revoking_one_login_closes_its_link_and_no_other() {
+    let control = Control::start().await;
+    let mut old = control.link("dc1", "i-old", 9).await;
+    let file = control.home.beside("new.token");
+    control.home.run(&["agents", "add", "dc1", "--token-file", &file, "--another"]).await;
+    let mut new =
+        FakeAgent::dial(control.address(), &fs::read_to_string(file).unwrap(), "legate.v1").await.unwrap();
+    new.greet(hello("dc1", "i-new", 1, control.home.key)).await;
+    let stranded = control.submit("dc1", json!({ "url": "/", "method": "POST" }));
+    old.job().await;
+
+    assert!(
+        text(&control.home.run(&["agents", "revoke", "dc1", "--login", "9"]).await.stderr)
+            .contains("no login 9")
+    );
+    assert!(control.home.run(&["agents", "revoke", "dc1", "--login", "1"]).await.status.success());
+    assert_eq!(old.closed().await.0, 4001);
+    let error = &stranded.ok().await["error"];
+    assert_eq!([&error["reason"], &error["sent"]], ["revoked", "maybe"]);
+    assert_eq!(log_in(&control, &control.home.token("dc1").await).await, "403 revoked");
+    new.assert_idle().await;
+
+    control.home.run(&["agents", "revoke", "dc1"]).await;
+    assert_eq!(new.closed().await.0, 4001);
+    control.get("dc1", "/").problem(410, "revoked").await;
+}
+
+#[tokio::test]
+async fn retiring_a_key_by_force_closes_the_links_that_trust_no_other() {
+    let control = Control::start().await;
+    let (agent, old) = (control.link("dc1", "i-1", 1).await, control.home.key.to_string());
+    let only = control.home.run(&["keys", "retire", &old, "--force"]).await;
+    assert!(text(&only.stderr).contains("the only key"));
+
+    let new = control.home.run(&["keys", "add"]).await.stdout;
+    assert!(control.home.run(&["keys", "retire", &old, "--force"]).await.status.success());
+    assert_eq!(agent.closed().await.0, 1008);
+    assert_eq!(control.home.run(&["key"]).await.stdout, new);
+}

@@ -1,0 +1,20 @@
+//! Any bytes are refused or read as an enrolment token that is written back the same, and are never a JWT.
+#![no_main]
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use legate_protocol::{EnrolmentToken, Proof, sha256};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // The checksum and the encodings are hard to guess, so they are supplied.
+    let summed = BASE64_URL_SAFE_NO_PAD.encode([bytes, &sha256(bytes)[..4]].concat());
+    let text = format!("legate_enroll_1_{summed}");
+    if let Ok(token) = text.parse::<EnrolmentToken>() {
+        assert_eq!(*token.expose(), text);
+    }
+    let parts: Vec<_> =
+        bytes.splitn(3, |&byte| byte == 0).map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).collect();
+    for text in [parts.join("."), String::from_utf8_lossy(bytes).into_owned()] {
+        let _ = text.parse::<EnrolmentToken>();
+        assert!(Proof::open(&text).is_none());
+    }
+});

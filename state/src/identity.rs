@@ -1,0 +1,99 @@
+//! The key that an enrolled agent logs in with, in `identity.json` (LEGATE-SEC-016).
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use legate_protocol::{EnrolmentToken, PublicKey, SigningKey, random_secret};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::{StateDir, StateError};
+
+const FORMAT_VERSION: u32 = 1;
+const CURRENT: &str = "identity.json";
+/// Saved before the plane hears of it, so that an enrolment whose answer was lost can be finished.
+const PENDING: &str = "identity.pending.json";
+
+#[derive(Serialize, Deserialize)]
+struct IdentityFile<'a> {
+    version: u32,
+    agent: String,
+    seed: &'a str,
+    enrolled_by: PublicKey,
+}
+
+/// An agent's own key.
+#[derive(Debug)]
+pub struct Identity {
+    /// The agent that it was made for.
+    pub agent: String,
+    /// The key.
+    pub key: SigningKey,
+    /// The public half of the token that registered it.
+    pub enrolled_by: PublicKey,
+}
+
+impl Identity {
+    /// The files that can hold one. No reference may resolve to them.
+    pub fn files_in(state_dir: &Path) -> [PathBuf; 2] {
+        [CURRENT, PENDING].map(|name| state_dir.join(name))
+    }
+
+    /// The identity in force, if the agent has enrolled.
+    pub fn read(state_dir: &Path) -> Result<Option<Self>, StateError> {
+        let file = state_dir.join(CURRENT);
+        read(&file).map_err(StateError::at(&file))
+    }
+
+    /// A new key for `token` to register, or the one that an earlier try with that token made.
+    pub fn propose(state: &StateDir, token: &EnrolmentToken) -> Result<Self, StateError> {
+        let (file, enrolled_by) = (state.path().join(PENDING), token.key.public());
+        if let Some(earlier) = read(&file).ok().flatten().filter(|earlier| earlier.enrolled_by == enrolled_by)
+        {
+            return Ok(earlier);
+        }
+        let create = || {
+            let (agent, seed) = (token.agent.clone(), random_secret());
+            let mut json = Zeroizing::new(Vec::with_capacity(1024));
+            serde_json::to_writer(
+                &mut *json,
+                &IdentityFile { version: FORMAT_VERSION, agent, seed: &seed, enrolled_by },
+            )?;
+            // A file that is replaced would pass its mode on.
+            fs::remove_file(&file).ok();
+            legate_policy::save(&file, &json, 0o600)?;
+            parse(&json)
+        };
+        create().map_err(StateError::at(&file))
+    }
+
+    /// Puts the proposed key in force.
+    pub fn confirm(state: &StateDir) -> Result<(), StateError> {
+        let [current, pending] = Self::files_in(state.path());
+        let rename = fs::rename(pending, &current).and_then(|()| File::open(state.path())?.sync_all());
+        rename.map_err(StateError::at(&current))
+    }
+}
+
+fn read(file: &Path) -> io::Result<Option<Identity>> {
+    match legate_dial::read_small_file_now(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => parse(&read?.0).map(Some),
+    }
+}
+
+fn parse(json: &[u8]) -> io::Result<Identity> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    // serde's errors are dropped, since they could quote the seed.
+    let damaged = || io::Error::new(io::ErrorKind::InvalidData, "it is damaged");
+    if serde_json::from_slice::<Versioned>(json).map_err(|_| damaged())?.version != FORMAT_VERSION {
+        return Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it"));
+    }
+    let IdentityFile { agent, seed, enrolled_by, .. } =
+        serde_json::from_slice(json).map_err(|_| damaged())?;
+    Ok(Identity { agent, key: SigningKey::from_hex(seed).map_err(|_| damaged())?, enrolled_by })
+}

@@ -1,0 +1,140 @@
+//! `legate enroll`, and the life of the identity that it makes (LEGATE-SEC-016).
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use legate_protocol::EnrolmentToken;
+use legate_tests::*;
+use serde_json::{Value, json};
+
+async fn enroll(rig: &Rig, site: &Site, url: &str, token_file: &str, more: &[&str]) -> Output {
+    let ca = rig.site.path("ca.pem").display().to_string();
+    site.legate(&[&["enroll", "--url", url, "--token-file", token_file, "--ca-file", &ca], more].concat())
+        .await
+}
+
+fn identity(site: &Site) -> Value {
+    serde_json::from_slice(&fs::read(site.state_dir().join("identity.json")).unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn an_empty_machine_enrols_links_is_revoked_and_enrols_again() {
+    let (rig, mut site) = (Rig::new().await, Site::default());
+    site.set_env("RUST_LOG", "trace");
+    let control = Control::start(&rig).await;
+    let token = control.invite("acme").await;
+    let said = enroll(&rig, &site, &control.url, &token, &[]).await.ok();
+    assert_contains(&said, control.command(&["key"]).await.ok().trim());
+    let mode = fs::metadata(site.state_dir().join("identity.json")).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    site.legate(&["doctor"]).await.ok();
+
+    let (first, agent) = (identity(&site), site.run_agent());
+    control.wait_for_agent().await;
+    assert_eq!(control.job(json!({ "url": rig.origin.url() })).await["error"]["code"], "not_approved");
+    enroll(&rig, &site, &control.url, &token, &[]).await.ok();
+    assert_eq!(identity(&site), first, "running it again changes nothing");
+    let elsewhere = enroll(&rig, &Site::default(), &control.url, &token, &[]).await;
+    assert!(elsewhere.status == 1 && elsewhere.stderr.contains("used already"), "{elsewhere:?}");
+
+    control.command(&["agents", "revoke", "acme"]).await.ok();
+    let line = agent.wait_for_log("HAS REVOKED THIS AGENT").await;
+    assert!(line.contains("ERROR") && line.contains("dialling again in 30"), "{line}");
+    assert_eq!(site.status().await["link"]["revoked"], true);
+    assert_contains(&site.legate(&["doctor"]).await.stdout, "HAS REVOKED THIS AGENT");
+    let seed = first["seed"].as_str().unwrap();
+    assert!(![agent.log(), site.audit_text(), said, control.process.log()].concat().contains(seed));
+    drop(agent);
+
+    let token = control.invite("acme").await;
+    assert_contains(&enroll(&rig, &site, &control.url, &token, &[]).await.stderr, "add --replace");
+    enroll(&rig, &site, &control.url, &token, &["--replace"]).await.ok();
+    assert_ne!(identity(&site)["seed"], seed);
+    assert_eq!(site.audit_events("enrolment").len(), 2);
+    let _agent = site.run_agent();
+    control.wait_for_agent().await;
+}
+
+#[tokio::test]
+async fn enrolling_keeps_the_rest_of_agent_toml_and_no_reference_reaches_the_identity() {
+    let rig = Rig::new().await;
+    let control = Control::start(&rig).await;
+    rig.site.append("agent.toml", "# ours\n[stores.state]\ntype = \"file\"\ndirectory = \"../state\"");
+    rig.bearer("identity", "state:identity.json#seed");
+    let (before, token) = (rig.site.read("agent.toml"), control.invite("acme").await);
+    let arguments = ["enroll", "--url", &control.url, "--token-file", "-", "--replace"];
+    assert_contains(
+        &rig.site.legate(&[&arguments[..4], &[&token]].concat()).await.stderr,
+        "logs in with a `token_file`",
+    );
+
+    let utf16: Vec<u8> = format!("\u{feff}{}\r\n", fs::read_to_string(token).unwrap())
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    rig.site.legate_with_input(&arguments, utf16).await.ok();
+    assert_eq!(rig.site.read("agent.toml"), before.replace("token_file = \"link-token\"\n", ""));
+
+    let _agent = rig.site.run_agent();
+    control.wait_for_agent().await;
+    assert_eq!(control.job(json!({ "connection": "api", "url": "/" })).await["body"], "ok");
+    let error = &control.job(json!({ "connection": "identity", "url": "/" })).await["error"];
+    assert_eq!([&error["code"], &error["reason"]], ["secret_unavailable", "denied"]);
+}
+
+#[tokio::test]
+async fn whatever_answers_an_enrolment_learns_no_secret_and_chooses_no_key() {
+    let (rig, site) = (Rig::new().await, Site::default());
+    let token = EnrolmentToken::new("acme", vec![rig.plane.key.public()]).unwrap();
+    rig.site.write("token", token.expose());
+    let (url, file) =
+        (format!("{}/gateway/link", rig.origin.url()), rig.site.path("token").display().to_string());
+    let registered = || {
+        let jwt = rig.origin.last().headers("authorization")[0].replace("Bearer ", "");
+        legate_protocol::Proof::open(&jwt).unwrap().purpose
+    };
+
+    rig.origin.on("/gateway/enroll", |_| Reply::hang_up());
+    assert_contains(&enroll(&rig, &site, &url, &file, &[]).await.stderr, "safe to run this again");
+    let first = registered();
+    rig.origin.on("/gateway/enroll", |_| {
+        Reply::ok(r#"{"keys":["ed25519:A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg="]}"#)
+    });
+    assert_eq!(enroll(&rig, &site, &url, &file, &[]).await.status, 1);
+    assert!(!site.path("agent.toml").exists());
+
+    rig.origin.on("/gateway/enroll", |_| Reply::raw("HTTP/1.1 204 No Content\r\n\r\n"));
+    enroll(&rig, &site, &url, &file, &[]).await.ok();
+    assert_eq!(registered(), first, "the plane may have the first key");
+    assert_contains(&site.read("agent.toml"), &format!("keys = [\"{}\"]", rig.plane.key.public()));
+    assert!(
+        rig.origin
+            .seen()
+            .iter()
+            .all(|seen| seen.body.is_empty() && !seen.head.contains(&token.expose()[16..48]))
+    );
+}
+
+#[tokio::test]
+async fn bad_input_is_refused_before_anything_is_sent_and_is_not_shown() {
+    let (rig, site) = (Rig::new().await, Site::default());
+    let token = EnrolmentToken::new("acme", vec![rig.plane.key.public()]).unwrap().expose();
+    let origin = rig.origin.url();
+    for (url, content, more, cause) in [
+        (origin.as_str(), &token[..70], &[][..], "cut short"),
+        (&origin, "acme.canary", &[], "not an enrolment token"),
+        ("http://control.example.test", &token, &[], "in the clear"),
+        ("https://user:canary@control.example.test", &token, &[], "take the user name"),
+        (&origin, &token, &["--proxy", "http://user:canary@127.0.0.1:9"], "proxy_password_file"),
+    ] {
+        rig.site.write("token", content);
+        let refused = enroll(&rig, &site, url, rig.site.path("token").to_str().unwrap(), more).await;
+        assert!(refused.status == 2 && refused.stderr.contains(cause), "{refused:?}");
+        assert!(
+            !refused.stderr.contains("canary") && !refused.stderr.contains(&token[16..48]),
+            "{refused:?}"
+        );
+    }
+    assert!(!enroll(&rig, &site, &origin, &token, &[]).await.stderr.contains(&token[16..48]));
+    rig.assert_untouched();
+}
