@@ -137,17 +137,13 @@ impl Admin {
         let keys = SigningKeys::read(&self.dir)?.public();
         directory::create_private_files(&[(new.file, token)])?;
         let added = self.database.try_write(|tables| {
-            let is_in_use = tables.agent(new.agent)?.is_some_and(|known| known.is_in_use());
+            let is_in_use =
+                tables.agent(new.agent)?.is_some_and(|known| known.active_logins().next().is_some());
             if is_in_use && !new.another {
                 let remedy = "For a further replica, or a token to replace the old one, add --another.";
                 return Ok(Err(Error::refused(format!("{agent} has a login already"), remedy)));
             }
-            tables.add_login(&agent, kind, value, lifetime)?;
-            // Until it links, it is taken to trust the keys of today.
-            if !is_in_use {
-                tables.set_trusted_keys(&agent, &[keys].into())?;
-            }
-            Ok(Ok(()))
+            tables.add_login(&agent, kind, value, lifetime, &[keys].into()).map(Ok)
         });
         added.inspect_err(|_| drop(std::fs::remove_file(new.file)))
     }
@@ -157,7 +153,8 @@ fn needing(key: PublicKey, ours: &[PublicKey], agents: &[AgentRecord]) -> Vec<St
     let has_no_other = |trusted: &Vec<PublicKey>| {
         trusted.contains(&key) && !ours.iter().any(|other| *other != key && trusted.contains(other))
     };
-    let needs = |agent: &&AgentRecord| agent.is_in_use() && agent.trusted_keys.iter().any(has_no_other);
+    let needs =
+        |agent: &&AgentRecord| agent.active_logins().flat_map(|login| &login.trusted_keys).any(has_no_other);
     agents.iter().filter(needs).map(|agent| agent.id.clone()).collect()
 }
 

@@ -71,13 +71,11 @@ impl Request {
     /// What makes this request into a job that is sent now.
     pub(crate) fn stamp(&self) -> Stamp {
         let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self;
-        // Only an id that the caller chose can come again. The time allowed and the trace may then differ.
-        let digest = self.id.as_ref().map(|_| {
-            let content = json!([url, connection, device, method, headers, consumer, audience, sha256(body)]);
-            sha256(content.to_string().as_bytes())
-        });
+        // The time allowed and the trace may differ when a caller asks again.
+        let content =
+            json!([url, connection, device, method, headers, consumer, audience, hex::encode(sha256(body))]);
         Stamp {
-            digest: digest.unwrap_or_default(),
+            digest: sha256(content.to_string().as_bytes()),
             sent_at: unix_millis(),
             timeout_ms: millis(self.capped_timeout()),
             traceparent: self.traceparent.clone(),

@@ -21,6 +21,7 @@ mod socket;
 mod standing;
 mod store;
 mod token;
+mod trust;
 
 pub use admin::{Admin, KeyStatus, NewToken};
 pub use directory::init;

@@ -53,3 +53,5 @@ pub(crate) const WAITING_FATES: usize = 65_536;
 pub(crate) const ENROLMENT_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Links that one key may open while their JWTs could still be replayed.
 pub(crate) const RECENT_LOGINS: usize = 4096;
+/// How long an instance that is away still counts beside others of its login.
+pub(crate) const ABSENCE: Duration = Duration::from_secs(15 * 60);

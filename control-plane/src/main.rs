@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use legate_control::{Admin, KeyStatus, LoginRecord, NewToken, Server};
 use legate_protocol::PublicKey;
 use serde_json::json;
@@ -17,11 +18,20 @@ use tracing_subscriber::prelude::*;
 /// The platform's end of the Legate link: it authenticates agents and runs jobs on them.
 #[derive(Parser)]
 #[command(name = "legate-control", version)]
+struct Cli {
+    /// The control plane's directory
+    #[arg(long, global = true, env = "LEGATE_CONTROL_DIR")]
+    dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
     /// Make a directory with settings, a signing key and an API token, and print the public key
-    Init(Directory),
+    Init,
     /// Print the newest public key, which new agents must trust
-    Key(Directory),
+    Key,
     /// Manage the agents that may link
     #[command(subcommand)]
     Agents(AgentsCommand),
@@ -29,7 +39,7 @@ enum Command {
     #[command(subcommand)]
     Keys(KeysCommand),
     /// Serve the link and the API until SIGTERM or SIGINT
-    Serve(Directory),
+    Serve,
 }
 
 #[derive(Subcommand)]
@@ -53,15 +63,13 @@ enum AgentsCommand {
         /// Only the login with this number, from `agents list`
         #[arg(long, value_name = "NUMBER")]
         login: Option<i64>,
-        #[command(flatten)]
-        directory: Directory,
     },
 }
 
 #[derive(Subcommand)]
 enum KeysCommand {
     /// Make a further signing key, and print its public half
-    Add(Directory),
+    Add,
     /// Show each key, oldest first, and the agents that trust no other
     List(Listing),
     /// Destroy a key that no agent needs any more
@@ -71,8 +79,6 @@ enum KeysCommand {
         /// Even if agents need it; their links close
         #[arg(long)]
         force: bool,
-        #[command(flatten)]
-        directory: Directory,
     },
 }
 
@@ -86,8 +92,6 @@ struct TokenArguments {
     /// The agent has a login already, and is to have one more
     #[arg(long)]
     another: bool,
-    #[command(flatten)]
-    directory: Directory,
 }
 
 #[derive(Args)]
@@ -95,21 +99,6 @@ struct Listing {
     /// Print it as JSON
     #[arg(long)]
     json: bool,
-    #[command(flatten)]
-    directory: Directory,
-}
-
-#[derive(Args)]
-struct Directory {
-    /// The control plane's directory
-    #[arg(long, env = "LEGATE_CONTROL_DIR")]
-    dir: PathBuf,
-}
-
-impl Directory {
-    fn open(&self) -> Result<Admin, legate_control::Error> {
-        Admin::open(&self.dir)
-    }
 }
 
 impl TokenArguments {
@@ -133,7 +122,13 @@ enum Failure {
 }
 
 fn main() -> ExitCode {
-    let Err(failure) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    let Cli { dir, command } = Cli::parse();
+    let Some(dir) = dir else {
+        Cli::command()
+            .error(ErrorKind::MissingRequiredArgument, "give --dir, or set LEGATE_CONTROL_DIR")
+            .exit()
+    };
+    let Err(failure) = run(command, &dir) else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "error: {failure}");
     match failure {
         Failure::Control(error) if error.is_bad_input() => ExitCode::from(2),
@@ -141,32 +136,32 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<(), Failure> {
+fn run(command: Command, dir: &Path) -> Result<(), Failure> {
     match command {
-        Command::Init(Directory { dir }) => writeln!(io::stdout(), "{}", legate_control::init(&dir)?)?,
-        Command::Key(directory) => writeln!(io::stdout(), "{}", directory.open()?.newest_key()?)?,
-        Command::Agents(command) => manage_agents(command)?,
-        Command::Keys(command) => manage_keys(command)?,
-        Command::Serve(Directory { dir }) => {
+        Command::Init => writeln!(io::stdout(), "{}", legate_control::init(dir)?)?,
+        Command::Key => writeln!(io::stdout(), "{}", Admin::open(dir)?.newest_key()?)?,
+        Command::Agents(command) => manage_agents(command, Admin::open(dir)?)?,
+        Command::Keys(command) => manage_keys(command, Admin::open(dir)?)?,
+        Command::Serve => {
             start_logging();
-            tokio::runtime::Runtime::new()?.block_on(serve(&dir))?;
+            tokio::runtime::Runtime::new()?.block_on(serve(dir))?;
         }
     }
     Ok(())
 }
 
-fn manage_agents(command: AgentsCommand) -> Result<(), Failure> {
+fn manage_agents(command: AgentsCommand, mut admin: Admin) -> Result<(), Failure> {
     match command {
         AgentsCommand::Invite { token, expires_in } => {
-            token.directory.open()?.add_enrolment_token(token.as_new(), expires_in)?;
+            admin.add_enrolment_token(token.as_new(), expires_in)?;
         }
-        AgentsCommand::Add(token) => token.directory.open()?.add_link_token(token.as_new())?,
-        AgentsCommand::Revoke { id, login, directory } => directory.open()?.revoke(&id, login)?,
-        AgentsCommand::List(Listing { json: true, directory }) => {
-            writeln!(io::stdout(), "{}", json!({ "agents": directory.open()?.agents()? }))?;
+        AgentsCommand::Add(token) => admin.add_link_token(token.as_new())?,
+        AgentsCommand::Revoke { id, login } => admin.revoke(&id, login)?,
+        AgentsCommand::List(Listing { json: true }) => {
+            writeln!(io::stdout(), "{}", json!({ "agents": admin.agents()? }))?;
         }
-        AgentsCommand::List(Listing { directory, .. }) => {
-            for agent in directory.open()?.agents()? {
+        AgentsCommand::List(_) => {
+            for agent in admin.agents()? {
                 writeln!(io::stdout(), "{}{}", agent.id, if agent.revoked { " (revoked)" } else { "" })?;
                 for LoginRecord { number, kind, status, created_at, fingerprint, .. } in agent.logins {
                     writeln!(
@@ -180,15 +175,15 @@ fn manage_agents(command: AgentsCommand) -> Result<(), Failure> {
     Ok(())
 }
 
-fn manage_keys(command: KeysCommand) -> Result<(), Failure> {
+fn manage_keys(command: KeysCommand, mut admin: Admin) -> Result<(), Failure> {
     match command {
-        KeysCommand::Add(directory) => writeln!(io::stdout(), "{}", directory.open()?.add_key()?)?,
-        KeysCommand::Retire { key, force, directory } => directory.open()?.retire_key(key, force)?,
-        KeysCommand::List(Listing { json: true, directory }) => {
-            writeln!(io::stdout(), "{}", json!({ "keys": directory.open()?.keys()? }))?;
+        KeysCommand::Add => writeln!(io::stdout(), "{}", admin.add_key()?)?,
+        KeysCommand::Retire { key, force } => admin.retire_key(key, force)?,
+        KeysCommand::List(Listing { json: true }) => {
+            writeln!(io::stdout(), "{}", json!({ "keys": admin.keys()? }))?;
         }
-        KeysCommand::List(Listing { directory, .. }) => {
-            for KeyStatus { key, needed_by, .. } in directory.open()?.keys()? {
+        KeysCommand::List(_) => {
+            for KeyStatus { key, needed_by, .. } in admin.keys()? {
                 let agents = if needed_by.is_empty() { "no agent".into() } else { needed_by.join(", ") };
                 writeln!(io::stdout(), "{key} needed by {agents}")?;
             }

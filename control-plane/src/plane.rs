@@ -1,10 +1,10 @@
 //! The handle that runs jobs, for the API and for programs that embed the server.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use legate_protocol::{Code, Failure, JobId, PublicKey, Sent};
+use legate_protocol::{Code, Failure, JobId, Sent};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Notify, RwLock, Semaphore, oneshot};
@@ -12,8 +12,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::agent_id::AgentId;
-use crate::fleet::Fleet;
+use crate::fleet::{Ended, Fleet};
 use crate::store::{Ledger, Recorded, Store};
+use crate::trust::Trust;
 use crate::{Error, InstanceStatus, Refusal, Reply, Request, WriteStatus, limits};
 
 /// Lists a server's agents and runs jobs on them. Clones share the server.
@@ -40,7 +41,7 @@ pub(crate) struct Agent {
     pub(crate) linked: Notify,
     /// The ids of its jobs, from before they are looked up until they are answered.
     claimed: Mutex<HashSet<JobId>>,
-    saved_keys: Mutex<BTreeSet<Vec<PublicKey>>>,
+    pub(crate) trust: Mutex<Trust>,
 }
 
 /// An agent and its linked instances.
@@ -101,7 +102,11 @@ impl Plane {
                 answer.try_recv().ok()
             }
         };
-        let reply = reply.unwrap_or_else(|| Reply::failed(&id, Failure::new(Code::Internal, Sent::Maybe)));
+        let (reply, receipt) =
+            reply.unwrap_or_else(|| (Reply::failed(&id, Failure::new(Code::Internal, Sent::Maybe)), None));
+        if let Some(receipt) = receipt {
+            self.0.ledger.commit(receipt).await;
+        }
         tracing::debug!(agent = %agent.id, job = %id, outcome = reply.summary(), "job ended");
         Ok(reply)
     }
@@ -127,7 +132,7 @@ impl Plane {
         request: Request,
         earlier: Option<Recorded>,
         deadline: Instant,
-    ) -> Result<oneshot::Receiver<Reply>, Refusal> {
+    ) -> Result<oneshot::Receiver<Ended>, Refusal> {
         let stamp = request.stamp();
         if let Some(earlier) = earlier {
             if earlier.stamp.digest != stamp.digest {
@@ -135,8 +140,10 @@ impl Plane {
             }
             if earlier.is_answered {
                 let (caller, answer) = oneshot::channel();
-                let _ = caller
-                    .send(Reply::failed(id, Failure::new(Code::Duplicate, Sent::Yes).because("result_gone")));
+                let _ = caller.send((
+                    Reply::failed(id, Failure::new(Code::Duplicate, Sent::Yes).because("result_gone")),
+                    None,
+                ));
                 return Ok(answer);
             }
             return agent.fleet.lock().submit(id, &request, &earlier.stamp, Some(&earlier.instance));
@@ -213,28 +220,26 @@ impl Plane {
                 link_slots: Semaphore::new(limits::AGENT_LINKS).into(),
                 linked: Notify::new(),
                 claimed: Mutex::default(),
-                saved_keys: Mutex::default(),
+                trust: Mutex::default(),
             })
         });
         Ok(agent.clone())
     }
 
-    /// Tells the commands which keys each linked agent trusts.
+    /// Tells the commands which keys the agents trust.
     pub(crate) async fn save_trusted_keys(&self) -> Result<(), Error> {
-        let mut changed: Vec<_> = self
-            .known_agents()
-            .into_iter()
-            .map(|agent| (agent.fleet.lock().trusted_keys(), agent.clone()))
-            .collect();
-        changed.retain(|(keys, agent)| !keys.is_empty() && *keys != *agent.saved_keys.lock());
-        let save = move |database: &mut crate::store::Database| {
-            database.write(|tables| {
-                changed.iter().try_for_each(|(keys, agent)| tables.set_trusted_keys(&agent.id, keys))
-            })?;
-            changed.into_iter().for_each(|(keys, agent)| *agent.saved_keys.lock() = keys);
-            Ok(())
-        };
-        self.0.writer.with(save).await
+        for agent in self.known_agents() {
+            let unsaved = agent.trust.lock().unsaved();
+            for (login, lists) in unsaved {
+                let saving = lists.clone();
+                self.0
+                    .writer
+                    .with(move |database| database.write(|tables| tables.set_trusted_keys(login, &saving)))
+                    .await?;
+                agent.trust.lock().mark_saved(login, lists);
+            }
+        }
+        Ok(())
     }
 
     /// Refuses new jobs, gives running ones a moment, then sends the agents away.

@@ -51,7 +51,7 @@ impl Problem {
     }
 
     pub(crate) fn no_record() -> Self {
-        let cause = "No write with that id is on record: it was never sent, or was sent over a day ago.";
+        let cause = "No write with that id is on record: it never left, was a read, or is over a day old.";
         Self::new(StatusCode::NOT_FOUND, "unknown_job", cause, "Check the id, or send the job.")
     }
 

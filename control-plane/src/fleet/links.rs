@@ -139,7 +139,7 @@ impl Fleet {
             if link.unanswered.contains_key(&id) {
                 continue;
             }
-            let stamp = job.stamp.clone().filter(|_| job.home.is_none());
+            let stamp = (job.is_tracked && job.home.is_none()).then(|| job.stamp.clone());
             link.unanswered.insert(id.clone(), stamp.is_some());
             match stamp {
                 Some(stamp) => {
@@ -181,6 +181,7 @@ impl Fleet {
         self.ledger.note(fate.map(|fate| self.entry(&id, &instance, fate)));
 
         let Some(job) = self.jobs.get(&id).filter(|job| job.instance == instance) else { return };
+        let mut may_have_written = kept;
         if let Outcome::Failed { error } = &mut outcome {
             let has_failed_over = job.home.is_some();
             if self.move_after(&id, error).is_some() {
@@ -189,9 +190,13 @@ impl Fleet {
             if has_failed_over {
                 error.sent = error.sent.max(Sent::Maybe);
             }
+            // After any other failure, the result of a write would have been kept.
+            let is_unclassed =
+                has_failed_over || matches!(error.code, Code::Duplicate | Code::Expired | Code::Internal);
+            may_have_written |= is_unclassed && error.sent != Sent::No;
         }
         if let Some(job) = self.remove_job(&id) {
-            let _ = job.caller.send(Reply { id, outcome, body });
+            self.reply(job, Reply { id, outcome, body }, may_have_written);
         }
     }
 

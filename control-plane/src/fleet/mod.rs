@@ -7,10 +7,10 @@ mod links;
 mod moves;
 mod outbox;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, PublicKey, Sent};
+use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, Outcome, Sent};
 use tokio::sync::oneshot;
 
 pub use self::links::InstanceStatus;
@@ -18,7 +18,7 @@ use self::links::Link;
 pub(crate) use self::links::{Batch, LinkId, Next};
 use self::outbox::Notice;
 use crate::agent_id::AgentId;
-use crate::store::{Entry, Fate, Ledger, Stamp};
+use crate::store::{Entry, Fate, Ledger, Receipt, Stamp};
 use crate::{Refusal, Reply, Request, limits};
 
 pub(crate) struct Fleet {
@@ -40,14 +40,18 @@ struct Pending {
     frame: Frame,
     /// `Maybe` from the moment that a writer first takes the job.
     sent: Sent,
-    /// Present if the ledger is to know where the job goes.
-    stamp: Option<Stamp>,
+    stamp: Stamp,
+    /// The ledger is to know where it goes before it does. Of a read whose id nobody knows yet, it need not.
+    is_tracked: bool,
     may_fail_over: bool,
     /// Of a read that has failed over, the instance that may have run it first.
     home: Option<String>,
-    caller: oneshot::Sender<Reply>,
+    caller: oneshot::Sender<Ended>,
     _bytes: Lease,
 }
+
+/// A job's reply, and what must be on the disk before its caller gets that.
+pub(crate) type Ended = (Reply, Option<Receipt>);
 
 impl Fleet {
     pub(crate) fn new(agent: AgentId, ledger: Ledger) -> Self {
@@ -68,11 +72,6 @@ impl Fleet {
         self.links.iter().map(|link| link.status.clone()).collect()
     }
 
-    /// Each different list of keys that a linked instance trusts.
-    pub(crate) fn trusted_keys(&self) -> BTreeSet<Vec<PublicKey>> {
-        self.links.iter().map(|link| link.status.keys.clone()).collect()
-    }
-
     /// Until when an instance that lost its link may be expected back.
     pub(crate) fn redial_deadline(&self) -> Option<Instant> {
         Some(self.last_unlinked? + limits::REDIAL_GRACE).filter(|deadline| *deadline > Instant::now())
@@ -86,7 +85,7 @@ impl Fleet {
         request: &Request,
         stamp: &Stamp,
         went_to: Option<&str>,
-    ) -> Result<oneshot::Receiver<Reply>, Refusal> {
+    ) -> Result<oneshot::Receiver<Ended>, Refusal> {
         if self.closed {
             return Err(Refusal::ShuttingDown);
         }
@@ -105,7 +104,8 @@ impl Fleet {
             serial: self.serial,
             frame,
             sent: if went_to.is_some() { Sent::Maybe } else { Sent::No },
-            stamp: (request.id.is_some() || !request.looks_like_a_read()).then(|| stamp.clone()),
+            stamp: stamp.clone(),
+            is_tracked: request.id.is_some() || !request.looks_like_a_read(),
             may_fail_over: request.looks_like_a_read(),
             home: None,
             caller,
@@ -123,11 +123,23 @@ impl Fleet {
         if job.sent != Sent::No {
             match self.link_of(&job.instance) {
                 Some(link) => link.outbox.push_notice(Notice::Cancel(id.clone())),
-                None => self.hold_cancel(job.instance, id.clone()),
+                None => self.hold_cancel(job.instance.clone(), id.clone()),
             }
         }
         let sent = if job.home.is_some() { Sent::Maybe } else { job.sent };
-        let _ = job.caller.send(Reply::failed(id, Failure::new(code, sent).because(reason)));
+        self.reply(job, Reply::failed(id, Failure::new(code, sent).because(reason)), sent != Sent::No);
+    }
+
+    /// The caller now learns the id, and may ask again under it. So a job that was taken for a read
+    /// goes on record if it `may_have_written`.
+    fn reply(&self, job: Pending, reply: Reply, may_have_written: bool) {
+        let receipt = (may_have_written && !job.is_tracked).then(|| {
+            let answered = matches!(reply.outcome, Outcome::Answered { .. }).then_some(Fate::Answered);
+            let (fates, first) =
+                ([Fate::Routed(job.stamp)].into_iter().chain(answered), job.home.unwrap_or(job.instance));
+            self.ledger.note(fates.map(|fate| self.entry(&reply.id, &first, fate)))
+        });
+        let _ = job.caller.send((reply, receipt));
     }
 
     /// Withdraws every job, and has every link leave.

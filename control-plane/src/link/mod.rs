@@ -101,11 +101,11 @@ async fn converse(
     gateway: &Gateway,
 ) -> Result<Infallible, Ending> {
     let key = gateway.standing.borrow().key_among(&hello.keys).ok_or(Ending::UntrustedKey)?;
-    let link = Attachment::new(agent, hello, gateway);
+    let link = Attachment::new(agent, login, hello, gateway);
     let (sink, stream) = socket.split();
     tokio::select! {
         biased;
-        ending = link.withdrawn(login) => Err(ending),
+        ending = link.withdrawn() => Err(ending),
         ended = writer::run(sink, Signer::new(key, frame), &link) => ended,
         ended = reader::run(stream, &link) => ended,
     }
@@ -116,21 +116,27 @@ struct Attachment<'a> {
     agent: &'a Agent,
     gateway: &'a Gateway,
     id: LinkId,
+    login: LoginId,
+    /// Absent if it came only to drain, or to try its login.
+    instance: Option<String>,
     trusted_keys: Vec<PublicKey>,
     has_news: Arc<Notify>,
 }
 
 impl<'a> Attachment<'a> {
-    fn new(agent: &'a Agent, hello: Hello, gateway: &'a Gateway) -> Self {
+    fn new(agent: &'a Agent, login: LoginId, hello: Hello, gateway: &'a Gateway) -> Self {
         tracing::info!(instance = ?hello.instance, version = ?hello.version, capacity = hello.capacity, "linked");
         let (has_news, trusted_keys) = (Arc::new(Notify::new()), hello.keys.clone());
+        let instance = (!hello.draining).then(|| hello.instance.clone());
+        instance.iter().for_each(|instance| agent.trust.lock().linked(login, instance, &trusted_keys));
         let id = agent.fleet.lock().attach(hello, has_news.clone());
         agent.linked.notify_waiters();
-        Self { agent, gateway, id, trusted_keys, has_news }
+        Self { agent, gateway, id, login, instance, trusted_keys, has_news }
     }
 
     /// Resolves when the link's login is revoked, or the last key that it trusts is retired.
-    async fn withdrawn(&self, login: LoginId) -> Ending {
+    async fn withdrawn(&self) -> Ending {
+        let login = self.login;
         let is_over = |now: &Standing| now.is_revoked(login) || now.key_among(&self.trusted_keys).is_none();
         match self.gateway.standing.clone().wait_for(is_over).await.map(|now| now.is_revoked(login)) {
             Ok(true) => {
@@ -146,5 +152,6 @@ impl<'a> Attachment<'a> {
 impl Drop for Attachment<'_> {
     fn drop(&mut self) {
         self.agent.fleet.lock().detach(self.id);
+        self.instance.iter().for_each(|instance| self.agent.trust.lock().unlinked(self.login, instance));
     }
 }

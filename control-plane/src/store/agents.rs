@@ -1,14 +1,16 @@
 //! Agents, and what each may log in with (LEGATE-SEC-016).
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use legate_protocol::{LoginRefusal, PublicKey};
 use rusqlite::{OptionalExtension, Result, Row, params};
 use serde::Serialize;
+use serde_json::json;
 
 use super::Tables;
 use crate::agent_id::AgentId;
+use crate::trust::KeyLists;
 
 pub(crate) type LoginId = i64;
 
@@ -42,8 +44,6 @@ pub struct AgentRecord {
     pub revoked: bool,
     /// What it may, or once could, log in with.
     pub logins: Vec<LoginRecord>,
-    /// Each different list of `keys` that its instances had when it was last linked.
-    pub trusted_keys: BTreeSet<Vec<PublicKey>>,
 }
 
 /// One thing that an agent may log in with.
@@ -60,6 +60,8 @@ pub struct LoginRecord {
     pub created_at: Timestamp,
     /// `active`, `revoked`, or of an enrolment token also `used` or `expired`.
     pub status: &'static str,
+    /// Each different list of `keys` that its instances last had, or until one links, the keys of its day.
+    pub trusted_keys: KeyLists,
 }
 
 impl LoginRecord {
@@ -78,14 +80,15 @@ impl LoginRecord {
             fingerprint: row.get("value")?,
             created_at: Timestamp::from_second(row.get("created_at")?).unwrap_or_default(),
             status,
+            trusted_keys: key_lists(row)?,
         })
     }
 }
 
 impl AgentRecord {
-    /// Whether it can link, or has a token with which to enrol.
-    pub(crate) fn is_in_use(&self) -> bool {
-        self.logins.iter().any(|login| login.status == "active")
+    /// Those with which it can link or enrol.
+    pub(crate) fn active_logins(&self) -> impl Iterator<Item = &LoginRecord> {
+        self.logins.iter().filter(|login| login.status == "active")
     }
 }
 
@@ -95,6 +98,7 @@ struct Login {
     expires_at: Option<i64>,
     bought: Option<String>,
     is_revoked: bool,
+    trusted_keys: KeyLists,
 }
 
 impl Tables<'_> {
@@ -105,18 +109,10 @@ impl Tables<'_> {
     }
 
     pub(crate) fn agent(&self, id: &str) -> Result<Option<AgentRecord>> {
-        let mut query = self.0.prepare_cached("SELECT trusted_keys FROM agents WHERE id = ?1")?;
-        let Some(trusted) = query.query_row([id], |row| row.get::<_, String>(0)).optional()? else {
-            return Ok(None);
-        };
         let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE agent = ?1 ORDER BY id")?;
         let logins: Vec<_> = query.query_map([id], LoginRecord::read)?.collect::<Result<_>>()?;
-        Ok(Some(AgentRecord {
-            id: id.into(),
-            revoked: logins.iter().all(|login| login.status == "revoked"),
-            logins,
-            trusted_keys: serde_json::from_str(&trusted).unwrap_or_default(),
-        }))
+        let revoked = logins.iter().all(|login| login.status == "revoked");
+        Ok((!logins.is_empty()).then(|| AgentRecord { id: id.into(), revoked, logins }))
     }
 
     /// Makes the agent too, if it is new.
@@ -126,12 +122,18 @@ impl Tables<'_> {
         kind: Kind,
         value: &str,
         lifetime: Option<i64>,
+        trusted_keys: &KeyLists,
     ) -> Result<()> {
         self.0.execute("INSERT OR IGNORE INTO agents (id) VALUES (?1)", [agent.as_str()])?;
         let expiry = lifetime.map(|seconds| now().saturating_add(seconds));
-        let insert =
-            "INSERT INTO logins (agent, kind, value, created_at, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)";
-        self.0.execute(insert, params![agent.as_str(), kind.as_str(), value, now(), expiry]).map(drop)
+        let insert = "INSERT INTO logins (agent, kind, value, created_at, expires_at, trusted_keys)
+                      VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        self.0
+            .execute(
+                insert,
+                params![agent.as_str(), kind.as_str(), value, now(), expiry, json!(trusted_keys).to_string()],
+            )
+            .map(drop)
     }
 
     /// Whose login `value` is.
@@ -157,15 +159,15 @@ impl Tables<'_> {
             self.login(Kind::Enrolment, &token.to_string())?.filter(|token| token.agent == agent.as_str());
         let Some(token) = token else { return Ok(Err(LoginRefusal::Unknown)) };
         let is_taken = self.0.prepare_cached("SELECT 1 FROM logins WHERE value = ?1")?.exists([&key])?;
-        let refusal = match token.bought {
+        let refusal = match &token.bought {
             _ if token.is_revoked => LoginRefusal::Revoked,
-            Some(bought) if bought == key => return Ok(self.admit(Kind::Key, &key)?.map(drop)),
+            Some(bought) if *bought == key => return Ok(self.admit(Kind::Key, &key)?.map(drop)),
             Some(_) => LoginRefusal::Used,
             None if token.expires_at.is_some_and(|expiry| expiry <= now()) => LoginRefusal::Expired,
             None if is_taken => LoginRefusal::Used,
             None => {
                 self.0.execute("UPDATE logins SET bought = ?2 WHERE id = ?1", params![token.id, key])?;
-                return self.add_login(agent, Kind::Key, &key, None).map(Ok);
+                return self.add_login(agent, Kind::Key, &key, None, &token.trusted_keys).map(Ok);
             }
         };
         Ok(Err(refusal))
@@ -182,11 +184,9 @@ impl Tables<'_> {
         query.query_map([], |row| row.get(0))?.collect()
     }
 
-    pub(crate) fn set_trusted_keys(&self, agent: &AgentId, lists: &BTreeSet<Vec<PublicKey>>) -> Result<()> {
-        let lists = serde_json::json!(lists).to_string();
-        self.0
-            .execute("UPDATE agents SET trusted_keys = ?2 WHERE id = ?1", [agent.as_str(), &lists])
-            .map(drop)
+    pub(crate) fn set_trusted_keys(&self, login: LoginId, lists: &KeyLists) -> Result<()> {
+        let update = "UPDATE logins SET trusted_keys = ?2 WHERE id = ?1";
+        self.0.execute(update, params![login, json!(lists).to_string()]).map(drop)
     }
 
     fn login(&self, kind: Kind, value: &str) -> Result<Option<Login>> {
@@ -197,11 +197,16 @@ impl Tables<'_> {
                 expires_at: row.get("expires_at")?,
                 bought: row.get("bought")?,
                 is_revoked: row.get::<_, Option<i64>>("revoked_at")?.is_some(),
+                trusted_keys: key_lists(row)?,
             })
         };
         let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE value = ?1 AND kind = ?2")?;
         query.query_row([value, kind.as_str()], read).optional()
     }
+}
+
+fn key_lists(row: &Row<'_>) -> Result<KeyLists> {
+    Ok(serde_json::from_str(&row.get::<_, String>("trusted_keys")?).unwrap_or_default())
 }
 
 fn now() -> i64 {

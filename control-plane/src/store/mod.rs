@@ -24,11 +24,11 @@ pub(crate) const FILE: &str = "control.db";
 
 /// The file's `user_version` is how many of these it has had. A released one never changes.
 const MIGRATIONS: &[&str] = &["
-    CREATE TABLE agents (id TEXT PRIMARY KEY, trusted_keys TEXT NOT NULL DEFAULT '[]');
+    CREATE TABLE agents (id TEXT PRIMARY KEY);
     CREATE TABLE logins (
         id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL REFERENCES agents, kind TEXT NOT NULL,
         value TEXT NOT NULL UNIQUE, created_at INTEGER NOT NULL, expires_at INTEGER, bought TEXT,
-        revoked_at INTEGER
+        revoked_at INTEGER, trusted_keys TEXT NOT NULL
     );
     CREATE INDEX logins_by_agent ON logins (agent);
     CREATE INDEX revoked_logins ON logins (id) WHERE revoked_at IS NOT NULL;

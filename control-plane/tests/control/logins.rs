@@ -163,3 +163,25 @@ async fn retiring_a_key_by_force_closes_the_links_that_trust_no_other() {
     assert_eq!(agent.closed().await.0, 1008);
     assert_eq!(control.home.run(&["key"]).await.stdout, new);
 }
+
+#[tokio::test]
+async fn a_key_is_not_retired_from_under_a_replica_that_is_away() {
+    let control = Control::start().await;
+    let away = control.link("dc1", "i-1", 1).await;
+    let new = text(&control.home.run(&["keys", "add"]).await.stdout).parse().unwrap();
+    drop(away);
+    soon(async {
+        while !control.log().contains("signing keys have changed") {
+            tokio::task::yield_now().await
+        }
+    })
+    .await;
+    let mut moved = control.dial("dc1").await;
+    moved.greet(hello("dc1", "i-2", 1, new)).await;
+    let needed = async || {
+        let keys = control.home.json(&["keys", "list"]).await;
+        [0, 1].map(|index| keys["keys"][index]["needed_by"] == json!(["dc1"]))
+    };
+    soon(async { while !needed().await[1] {} }).await;
+    assert_eq!(needed().await, [true, true]);
+}

@@ -105,3 +105,35 @@ async fn only_one_server_runs_on_a_directory() {
     let control = Control::start().await;
     assert!(text(&control.home.run(&["serve"]).await.stderr).contains("another server runs on it"));
 }
+
+#[tokio::test]
+async fn an_id_that_the_plane_chose_is_as_safe_to_ask_again_with_even_for_a_get() {
+    let control = Control::start().await;
+    let mut agent = control.link("dc1", "i-1", 9).await;
+    let mut ended = Vec::new();
+    for (method, is_answered) in [("POST", true), ("GET", true), ("GET", false)] {
+        let mut request =
+            json!({ "url": "/reboot", "method": method, "timeout_ms": if is_answered { 60_000 } else { 1 } });
+        let call = control.submit("dc1", request.clone());
+        let (job, _) = agent.job().await;
+        if is_answered {
+            agent.send(answer(&job.id, true), b"").await;
+        }
+        agent.record().await;
+        (request["id"], request["timeout_ms"]) = (call.ok().await["id"].take(), 1.into());
+        ended.push(request);
+    }
+
+    let control = Control::start_in(control.kill().await).await;
+    let mut other = control.link("dc1", "i-2", 9).await;
+    for request in &ended[..2] {
+        let code = control.submit("dc1", request.clone()).ok().await["error"].take();
+        assert!(
+            code["code"] == "duplicate" || request["method"] == "POST" && code["sent"] == "maybe",
+            "{code}"
+        );
+    }
+    other.assert_idle().await;
+    let _again = control.submit("dc1", ended[2].clone());
+    assert!(other.job().await.0.failover);
+}
