@@ -19,8 +19,9 @@ use crate::dispatch::Dispatcher;
 use crate::login::{Login, link_client};
 use crate::observe::{self, AuditCopier, Metrics, Traces};
 use crate::reload::{Reloader, Watch};
+use crate::sandbox::Sandbox;
 use crate::setup::Setup;
-use crate::{admin, pinning, upkeep};
+use crate::{admin, pinning, systemd, upkeep};
 
 /// How long a collector, or the reader of the audit copy, may hold up the exit.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -44,12 +45,23 @@ pub(crate) struct Agent {
     pub(crate) reloader: Reloader,
     pub(crate) metrics: Arc<Metrics>,
     traces: Option<Arc<Traces>>,
+    pub(crate) sandbox: Sandbox,
 }
 
 /// Runs the agent until it has drained.
 ///
 /// It fails only on a broken config or state directory: the platform being away is no failure.
+/// Unlike `legate run`, it leaves the process unconfined, since that is the caller's.
 pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> anyhow::Result<()> {
+    run_in(Sandbox::none(), config_dir, state_dir, controls).await
+}
+
+pub(crate) async fn run_in(
+    sandbox: Sandbox,
+    config_dir: &Path,
+    state_dir: &Path,
+    controls: &Controls,
+) -> anyhow::Result<()> {
     let directory = ConfigDir::new(config_dir);
     let watch = Watch::start(&directory, Pins::file_in(state_dir));
     let identity_files = &Identity::files_in(state_dir);
@@ -58,7 +70,7 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
     let _alone = state.lock()?;
     let socket = admin::Listener::bind(state_dir)?;
     let port = listen(&setup.config).await?;
-    let agent = Agent::new(setup, directory, &state, port.as_ref())?;
+    let agent = Agent::new(setup, directory, &state, port.as_ref(), sandbox)?;
     let services = agent.executor.services();
     let client =
         link_client(&agent.config, &services.dialer, services.journal.instance(), agent.reloader.keys());
@@ -69,6 +81,7 @@ pub async fn run(config_dir: &Path, state_dir: &Path, controls: &Controls) -> an
     let chores = async {
         tokio::join!(
             socket.serve(&agent),
+            systemd::keep_informed(&agent),
             OptionFuture::from(port.as_ref().map(|port| observe::serve(port, &agent))),
             agent.reloader.follow(watch, &controls.reload),
             upkeep::keep_up(services),
@@ -110,6 +123,7 @@ impl Agent {
         directory: ConfigDir,
         state: &StateDir,
         port: Option<&TcpListener>,
+        sandbox: Sandbox,
     ) -> anyhow::Result<Self> {
         let (config, journal, metrics) =
             (Arc::new(setup.config.clone()), Journal::open(state)?, Metrics::new());
@@ -134,6 +148,7 @@ impl Agent {
             executor,
             metrics,
             traces,
+            sandbox,
         })
     }
 

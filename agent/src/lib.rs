@@ -9,7 +9,9 @@ mod login;
 mod observe;
 mod pinning;
 mod reload;
+mod sandbox;
 mod setup;
+mod systemd;
 mod upkeep;
 
 pub use cli::main;

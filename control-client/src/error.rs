@@ -67,7 +67,7 @@ fn remedy(status: u16) -> &'static str {
         401 | 403 => {
             "it does not accept this agent's token; check the path in `url`, or ask the platform for a new token"
         }
-        300..=404 => "check `url` under [control_plane], which is never redirected",
+        300..=405 => "check `url` under [control_plane], which is never redirected",
         _ => "it may be starting or overloaded",
     }
 }

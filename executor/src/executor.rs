@@ -143,7 +143,7 @@ impl Executor {
     pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
         let mut facts = job.map(|job| Trail::new(job).facts).unwrap_or_default();
         note_failure(&mut facts, failure);
-        self.account(id, job, &facts, Some(detail));
+        self.account(id, job, &facts, Sent::No, Some(detail));
     }
 
     fn finish(&self, call: &Call, trail: Trail, ended: Result<Answer, Refusal>) -> Finished {
@@ -171,14 +171,21 @@ impl Executor {
                 Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
             }
         };
-        self.account(id, Some(&call.job), &facts, finished.detail.as_deref());
+        self.account(id, Some(&call.job), &facts, sent, finished.detail.as_deref());
         finished
     }
 
-    fn account(&self, id: &JobId, job: Option<&Job>, facts: &JobFacts, failure: Option<&str>) {
+    fn account(
+        &self,
+        id: &JobId,
+        job: Option<&Job>,
+        facts: &JobFacts,
+        sent_now: Sent,
+        failure: Option<&str>,
+    ) {
         let known = facts.connection.as_deref().filter(|name| self.policy.read().grant(name).is_some());
         (self.services.observer)(known.unwrap_or_default(), job, facts);
-        let has_a_line = self.services.audit.job(id, facts).unwrap_or_else(|error| {
+        let has_a_line = self.services.audit.job(id, facts, sent_now == Sent::No).unwrap_or_else(|error| {
             tracing::error!(job = %id, "the job is missing from the audit record: {error}");
             true
         });

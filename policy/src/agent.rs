@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::Uri;
 use legate_dial::IdentityFiles;
 use legate_protocol::{PublicKey, sha256};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::network::{NetworkFile, identity_files};
@@ -18,10 +19,12 @@ use crate::{AuditConfig, ByteSize, NetworkConfig, Observe, Period, Problem, Secr
 
 from_text!(LinkUrl);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct AgentFile {
+pub(crate) struct AgentFile {
+    /// The format. Leaving it out means 1.
     version: Option<At<u32>>,
+    /// The id that the platform knows this agent by. Replicas share it.
     id: Text<AgentId>,
     control_plane: At<ControlPlane>,
     network: Option<At<NetworkFile>>,
@@ -56,12 +59,13 @@ pub struct AgentConfig {
 }
 
 /// The platform's end of the link.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ControlPlane {
     /// Where to dial.
     pub url: LinkUrl,
     /// The keys that may sign jobs.
+    #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
     /// Holds the link's bearer token, and is read at each dial. Without it the agent logs in with the
     /// key that enrolling made.
@@ -78,7 +82,7 @@ impl ControlPlane {
 }
 
 /// How much the platform may ask of this agent at once.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Jobs that run at once.
@@ -125,6 +129,11 @@ impl Limits {
 impl AgentConfig {
     pub(crate) fn parse(source: &Source) -> Result<Self, Problem> {
         let (root, mut text) = (source.table()?, source.text().to_owned());
+        if let Some(id) = root.get("id").filter(|id| id.get_ref().as_str() == Some("")) {
+            let message =
+                "`id` is not set yet; run `legate enroll`, or fill in `id`, `url`, `keys` and `token_file`";
+            return Err(source.problem(Fault::at(source.line_of(id.span().start), message)));
+        }
         if let Some(keys) = root.get("control_plane").and_then(|plane| plane.get_ref().get("keys")) {
             text.replace_range(keys.span(), "");
         }
@@ -204,7 +213,7 @@ pub(crate) fn check_version(version: Option<At<u32>>) -> Result<(), Fault> {
     }
 }
 
-struct AgentId(String);
+pub(crate) struct AgentId(String);
 
 impl FromStr for AgentId {
     type Err = &'static str;
@@ -230,10 +239,15 @@ impl LinkUrl {
 
     /// The link of the control plane at `text`, which may also be just its `https://` origin.
     pub fn of_plane(text: &str) -> Result<Self, String> {
-        let is_http = text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
-        let (secure, plain) = if is_http { ("https", "http") } else { ("wss", "ws") };
+        let is_websocket = text.to_ascii_lowercase().starts_with("ws") && text.contains("://");
+        let (secure, plain) = if is_websocket { ("wss", "ws") } else { ("https", "http") };
         let url = parse_protected_url(text, secure, plain)?;
-        let path = if url.path() == "/" { "/v1/link" } else { url.path() };
+        let path = match url.path().trim_end_matches('/') {
+            "" => "/v1/link".into(),
+            path => {
+                path.strip_suffix("/enroll").map_or_else(|| path.into(), |folder| format!("{folder}/link"))
+            }
+        };
         let scheme = if url.scheme() == secure { "wss" } else { "ws" };
         format!("{scheme}://{}{path}", url.authority()).parse()
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use legate_allowlist::{
     AllowRule, Allowlist, DenyRule, HostPattern, Method, Network, PathPattern, PortRange, RuleError, RuleSpec,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::agent::check_version;
@@ -18,31 +19,40 @@ const MAX_RULES: usize = 200_000;
 /// Entries of `hosts` and `networks`, over all rules.
 pub(crate) const MAX_TARGETS: usize = 500_000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct AllowlistFile {
+pub(crate) struct AllowlistFile {
     version: Option<At<u32>>,
+    /// What may be reached. A rule matches when all of its keys do.
     #[serde(default)]
     allow: Vec<At<RuleEntry>>,
+    /// What may not, whatever else allows it.
     #[serde(default)]
     deny: Vec<At<RuleEntry>>,
+    /// Devices on the LAN, trusted by a pinned certificate.
     #[serde(default)]
     device: Vec<At<DeviceEntry>>,
+    /// Verdicts that must hold, or the file does not load.
     #[serde(default)]
     test: Vec<At<TestEntry>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RuleEntry {
+    /// Names the rule in the audit record.
     name: String,
     hosts: Option<List<Text<HostPattern>>>,
+    /// With `hosts`, where those names must resolve.
     networks: Option<List<Text<Network>>>,
+    /// Unless given, an allow rule has 443, and 80 with `plain_http`.
     ports: Option<List<Text<PortRange>>>,
     methods: Option<List<Text<Method>>>,
     paths: Option<List<Text<PathPattern>>>,
+    /// Also admits `http://`. It needs `networks`.
     #[serde(default)]
     plain_http: bool,
+    /// The proxy resolves the name and makes the connection.
     #[serde(default)]
     via_proxy: bool,
     expires: Option<Moment>,

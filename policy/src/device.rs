@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use legate_allowlist::{AddressClass, Origin};
 use legate_dial::Pin;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::reading::{At, Fault, Text, from_text};
@@ -17,7 +18,7 @@ from_text!(DevicePattern, DeviceAddress, PinSource);
 const DEFAULT_CONCURRENCY: u32 = 2;
 const MAX_DEVICES: usize = 10_000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DeviceEntry {
     name: Text<DeviceName>,

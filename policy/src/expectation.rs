@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use legate_allowlist::{Allowlist, Method, Request, RequestUrl};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::reading::{At, Fault, List, Text};
@@ -11,7 +12,7 @@ use crate::rules::{Judgement, Rules};
 
 const MAX_TESTS: usize = 10_000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TestEntry {
     url: Text<RequestUrl>,
@@ -20,7 +21,7 @@ pub(crate) struct TestEntry {
     expect: Expected,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase", rename = "expect")]
 enum Expected {
     Allow,

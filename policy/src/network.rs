@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use legate_dial::{Bundle, IdentityFiles, NoProxy, Proxy, ProxyUrl};
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -32,7 +33,7 @@ impl<'de> Deserialize<'de> for CaFiles {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NetworkFile {
     #[serde(default)]

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::reading::from_text;
@@ -12,7 +13,7 @@ use crate::{ByteSize, ConfigPath, ServiceUrl};
 from_text!(Listen, AuditCopy);
 
 /// All of it is optional.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Observe {
     listen: Option<Listen>,
@@ -30,7 +31,7 @@ impl Observe {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Listen(SocketAddr);
+pub(crate) struct Listen(SocketAddr);
 
 impl FromStr for Listen {
     type Err = &'static str;
@@ -41,7 +42,7 @@ impl FromStr for Listen {
 }
 
 /// How much of the audit record is kept.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuditConfig {
     /// The size at which the file is set aside and a new one begun.

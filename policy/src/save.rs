@@ -9,11 +9,16 @@ use std::path::Path;
 /// owner of its folder, so that what root saves stays usable by the service.
 pub fn save(file: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     // Through a link, it is the file that is replaced and not the link.
-    let file = fs::canonicalize(file).or_else(|_| std::path::absolute(file))?;
+    save_over(&fs::canonicalize(file).unwrap_or_else(|_| file.into()), content, mode)
+}
+
+/// The same, but a link is itself replaced. For a folder whose owner could plant one for root to follow.
+pub fn save_over(file: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let file = std::path::absolute(file)?;
     let folder = file.parent().unwrap_or(Path::new("/"));
-    let (owner, mode) = match fs::metadata(&file) {
-        Ok(old) => (old.clone(), old.mode() & 0o777),
-        Err(_) => (fs::metadata(folder)?, mode),
+    let (owner, mode) = match fs::symlink_metadata(&file) {
+        Ok(old) if old.is_file() => (old.clone(), old.mode() & 0o777),
+        _ => (fs::metadata(folder)?, mode),
     };
     let mut draft = tempfile::Builder::new().prefix(".legate-").tempfile_in(folder)?;
     // Only root may give a file away, and anyone may give it to a group of their own.

@@ -21,6 +21,9 @@ impl StateError {
 
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
+        _ if rustix::io::Errno::from_io_error(cause) == Some(rustix::io::Errno::LOOP) => {
+            "it is a link, which is never followed here; find out who made it, and remove it"
+        }
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space on its disk",
         io::ErrorKind::WouldBlock => {
             "another agent runs on it; stop that one, or give each its own --state-dir"
@@ -65,6 +68,8 @@ impl StateDir {
     /// a command run by root leaves it usable by the service.
     pub(crate) fn open(&self, name: &str) -> io::Result<File> {
         let (path, mut options) = (self.0.join(name), OpenOptions::new());
+        // Root would follow a link that the service had planted, to a file that the service may not write.
+        options.custom_flags(rustix::fs::OFlags::NOFOLLOW.bits().cast_signed());
         match options.read(true).append(true).mode(0o600).clone().create_new(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.open(&path),
             created => {

@@ -61,6 +61,28 @@ need_postgres() {
     done
 }
 
+need_packaging_tools() {
+    have dpkg-shlibdeps || from_apt dpkg-dev
+    have rpmbuild || from_apt rpm
+}
+
+# A small Debian to boot. Making one takes root.
+need_bootable_debian() {
+    export LEGATE_DEBIAN="$LEGATE_CACHE/tools/debian"
+    need_packaging_tools
+    have lintian || from_apt lintian
+    have systemd-nspawn || from_apt systemd-container
+    [[ -e "$LEGATE_DEBIAN/.complete" ]] && return
+    have debootstrap || from_apt debootstrap
+    rm -rf "$LEGATE_DEBIAN"
+    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,ca-certificates,sudo,rpm bookworm "$LEGATE_DEBIAN" >/dev/null
+    touch "$LEGATE_DEBIAN/.complete"
+}
+
+need_cargo_cyclonedx() {
+    have cargo-cyclonedx || cargo install --locked --root "$LEGATE_CACHE" cargo-cyclonedx
+}
+
 need_cargo_deny() {
     have cargo-deny || from_conda cargo-deny || cargo install --locked --root "$LEGATE_CACHE" cargo-deny
 }

@@ -28,6 +28,11 @@ pub use site::Site;
 /// Long enough for a slow machine. A passing test never waits for it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A path in the checkout. It is read at run time, since a cached build may have been made in another.
+pub fn in_checkout(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).parent().unwrap().join(path)
+}
+
 /// Waits until `check` gives something.
 pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;

@@ -49,14 +49,18 @@ async fn the_platforms_text_cannot_forge_a_line_in_the_record_or_the_log() {
 async fn a_write_that_cannot_be_recorded_is_not_sent() {
     let rig = Rig::new().await;
     rig.approve_posts();
-    std::fs::create_dir(rig.site.state_dir()).unwrap();
-    symlink("/dev/full", rig.site.state_dir().join("audit.jsonl")).unwrap();
     let (agent, mut link) = rig.start().await;
+    link.call(get("/before").on("absent")).await;
+    symlink("elsewhere", rig.site.path("link")).unwrap();
+    std::fs::rename(rig.site.path("link"), rig.site.state_dir().join("audit.jsonl")).unwrap();
     assert_eq!(link.call(post("/a", "x")).await.outcome(), "internal/audit no");
     assert!(rig.origin.seen().is_empty());
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
-    assert_contains(&agent.log(), "free some space");
+    assert_contains(&agent.log(), "missing from the audit record");
 }
+
+/// Most JSON readers take it, though it is no link of the chain.
+const FORGED: &str = r#"{"v":1,"prev":null,"prev":null,"event":"job","consumer":"forged"}"#;
 
 async fn verify(rig: &Rig, head: &str) -> (i32, serde_json::Value) {
     let output = rig.site.legate(&["audit", "verify", "--json", "--head", head]).await;
@@ -87,9 +91,15 @@ async fn verify_finds_an_edited_removed_or_reordered_line_and_passes_over_a_torn
         without(3),
         without(lines.len() - 1),
         swapped,
+        whole.replacen('\n', &format!("\n{FORGED}\n"), 1),
+        whole.replacen('\n', &format!("\n{FORGED} and more\n"), 1),
     ] {
         rig.site.write("../state/audit.jsonl", &tampered);
         assert_eq!(verify(&rig, &head).await.0, 1, "{tampered}");
+        assert_eq!(rig.site.legate(&["audit", "tail", "--consumer", "forged"]).await.ok(), "");
+    }
+    for mistaken in [&["verify", "--head", "zz"][..], &["tail", "--outcome", "okk"]] {
+        assert_eq!(rig.site.legate(&[&["audit"], mistaken].concat()).await.status, 2);
     }
 
     rig.site.write("../state/audit.jsonl", format!("{whole}{{\"v\":1,\"pre"));
@@ -127,7 +137,8 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
     let (mut agent, mut link) = rig.start().await;
     let path = format!("/{}", "x".repeat(10_000));
     for _ in 0..10 {
-        link.send(&Vec::from_iter((0..100).map(|_| get(&path).on("absent")))).await;
+        let pair = || [get(&path).on("absent"), post(&path, "").with("failover", true)];
+        link.send(&Vec::from_iter((0..50).flat_map(|_| pair()))).await;
         link.answers(100).await;
     }
     link.call(get("/a").with("id", "allowed")).await;
@@ -138,7 +149,7 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
         .site
         .audit_events("summary")
         .iter()
-        .map(|line| line["jobs"]["not_approved"].as_u64().unwrap())
+        .flat_map(|line| ["not_approved", "duplicate"].map(|code| line["jobs"][code].as_u64().unwrap_or(0)))
         .sum();
     assert_eq!(
         (counted + rig.site.audit_events("job").len() as u64, rig.site.audit_of("allowed").len()),

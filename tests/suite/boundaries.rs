@@ -28,8 +28,7 @@ fn rust_files(folder: &Path, found: &mut Vec<PathBuf>) {
 
 #[test]
 fn each_id_has_an_entry_a_source_file_and_a_test() {
-    // Read at run time: a cached build may have been made in another checkout.
-    let root = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).parent().unwrap().to_owned();
+    let root = legate_tests::in_checkout("");
     let manual = fs::read_to_string(root.join("SECURITY.md")).unwrap();
     let entries: Vec<_> =
         manual.split("\n### ").skip(1).map(|entry| entry.split("\n## ").next().unwrap()).collect();

@@ -32,8 +32,15 @@ async fn an_empty_machine_enrols_links_is_revoked_and_enrols_again() {
     let (first, agent) = (identity(&site), site.run_agent());
     control.wait_for_agent().await;
     assert_eq!(control.job(json!({ "url": rig.origin.url() })).await["error"]["code"], "not_approved");
-    enroll(&rig, &site, &control.url, &token, &[]).await.ok();
-    assert_eq!(identity(&site), first, "running it again changes nothing");
+    let old_key = control.command(&["key"]).await.ok();
+    site.replace("agent.toml", old_key.trim(), control.command(&["keys", "add"]).await.ok().trim());
+    let rotated = site.read("agent.toml");
+    enroll(&rig, &site, &format!("{}/v1/enroll", control.url), &token, &[]).await.ok();
+    assert_eq!(
+        (identity(&site), site.read("agent.toml")),
+        (first.clone(), rotated),
+        "again, it changes nothing"
+    );
     let elsewhere = enroll(&rig, &Site::default(), &control.url, &token, &[]).await;
     assert!(elsewhere.status == 1 && elsewhere.stderr.contains("used already"), "{elsewhere:?}");
 

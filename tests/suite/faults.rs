@@ -64,9 +64,11 @@ impl Replica {
 
 /// Asks until the plane answers. Told `maybe`, it asks once more, as a caller that wants to know would.
 async fn write(control: &RefCell<Control>, number: usize) -> Value {
+    // Some are given so little time that it runs out at any stage, which is what yields a `no`.
+    let timeout_ms = if number.is_multiple_of(10) { 1 + number / 10 % 100 } else { 3000 };
     let job = json!({
         "id": format!("write-{number}"), "connection": "api", "method": "POST", "url": "/numbers",
-        "body": number.to_string(), "timeout_ms": 3000,
+        "body": number.to_string(), "timeout_ms": timeout_ms,
     });
     let ask = async || {
         let request = control.borrow().request(reqwest::Method::POST, "/v1/agents/acme/jobs").json(&job);
@@ -169,7 +171,8 @@ async fn writes_survive_faults(writes: usize, fault_every: usize) {
         *tally.entry(format!("{told}, arrived {arrived}")).or_default() += 1;
     }
     println!("seed {seed}: {writes} writes, {faults:?}, {tally:?}");
-    assert!(faults.len() == 5 && tally["ok, arrived 1"] > writes / 2, "{faults:?} {tally:?}");
+    let is_telling = tally["ok, arrived 1"] > writes / 2 && tally.contains_key("no, arrived 0");
+    assert!(faults.len() == 5 && is_telling, "{faults:?} {tally:?}");
 }
 
 #[tokio::test]

@@ -27,6 +27,8 @@ mod pairing;
 mod redial;
 mod reload;
 mod replicas;
+mod sandbox;
+mod schemas;
 mod store_cache;
 mod store_writes;
 mod stores;

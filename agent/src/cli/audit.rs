@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use clap::builder::PossibleValuesParser;
+use legate_protocol::Code;
 use serde_json::{Value, json};
 
 use super::{Directories, REFUSED, output};
@@ -15,7 +17,7 @@ pub(super) enum Command {
     /// Check that no line was edited, removed or reordered; exits 1 if one was
     Verify {
         /// A head that was noted earlier and kept elsewhere. Only this proves that the record was not rewritten
-        #[arg(long, value_name = "HASH")]
+        #[arg(long, value_name = "HASH", value_parser = parse_head)]
         head: Option<String>,
         /// Print the findings as JSON
         #[arg(long)]
@@ -38,7 +40,7 @@ pub(super) struct Tail {
     #[arg(long)]
     consumer: Option<String>,
     /// Only this outcome: ok, or an error's code
-    #[arg(long)]
+    #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(outcomes()))]
     outcome: Option<String>,
     /// Only this event, such as job, intent, policy or pin
     #[arg(long)]
@@ -48,13 +50,21 @@ pub(super) struct Tail {
     json: bool,
 }
 
+fn outcomes() -> impl Iterator<Item = &'static str> {
+    Code::ALL.iter().map(|code| code.as_str()).chain(["ok"])
+}
+
+fn parse_head(text: &str) -> Result<String, &'static str> {
+    let head = text.trim().trim_start_matches("sha256:").to_lowercase();
+    let is_hash = head.len() == 64 && head.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hash.then_some(head).ok_or("a head is 64 hex digits, as `legate audit verify` prints it")
+}
+
 impl Command {
     pub(super) fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let status = match self {
             Self::Tail(tail) => tail.run(directories),
-            Self::Verify { head, json } => {
-                verify(head.map(|head| head.trim().to_lowercase()).as_deref(), json, directories)
-            }
+            Self::Verify { head, json } => verify(head.as_deref(), json, directories),
         };
         let folder = directories.state_dir.display();
         status.with_context(|| format!("the audit record in {folder} cannot be read; check --state-dir, and run this as the agent's user"))
@@ -122,7 +132,7 @@ fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::
         found.breaks.iter().for_each(|place| {
             output::note(
                 "error",
-                format!("{place}: this line, or one just before it, was edited, removed or moved"),
+                format!("{place}: this line, or one just before it, was edited, added, removed or moved"),
             )
         });
         if lacks_head {

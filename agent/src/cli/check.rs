@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
-use legate_policy::{ConfigDir, Problem};
+use legate_policy::Problem;
 use legate_resolvers::Caller;
+use legate_state::Identity;
 use serde_json::json;
 
 use super::{BAD_INPUT, Directories, output};
@@ -19,7 +20,7 @@ pub(super) struct Arguments {
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let loaded = Setup::load(&directories.config(), Caller::Admin);
     let (errors, warnings) = match &loaded {
-        Ok(setup) => (Vec::new(), warnings(setup, &directories.config())),
+        Ok(setup) => (Vec::new(), warnings(setup, directories)),
         Err(problems) => (problems.0.clone(), Vec::new()),
     };
     if arguments.json {
@@ -41,8 +42,15 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     Ok(if errors.is_empty() { ExitCode::SUCCESS } else { BAD_INPUT.into() })
 }
 
-fn warnings(setup: &Setup, directory: &ConfigDir) -> Vec<Problem> {
-    let mut warnings = missing_login_files(setup);
+fn warnings(setup: &Setup, directories: &Directories) -> Vec<Problem> {
+    let (directory, mut warnings) = (&directories.config(), missing_login_files(setup));
+    if setup.config.control_plane.token_file.is_none()
+        && matches!(Identity::read(&directories.state_dir), Ok(None))
+    {
+        let message =
+            "there is no `token_file`, and no identity in the state directory; run `legate enroll`".into();
+        warnings.push(Problem { file: directory.agent_file(), line: None, message });
+    }
     warnings.extend(setup.policy.review(directory, setup.dialer.proxy().is_some()));
     warnings
 }

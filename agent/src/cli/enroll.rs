@@ -58,7 +58,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         proxy: arguments.proxy,
     };
     let directory = directories.config();
-    let edit = EnrolmentEdit::new(&directory, &enrolment)?;
+    let mut edit = EnrolmentEdit::new(&directory, &enrolment)?;
     let state = StateDir::create(&directories.state_dir)?;
     let _one_at_a_time = state.lock_file("identity.lock")?;
     let present = Identity::read(state.path())
@@ -67,6 +67,13 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         Some(identity) if identity.enrolled_by == token.key.public() => (Some(identity), None),
         other => (None, other),
     };
+    // The token's keys may since have been retired, so they are written only once.
+    if same.is_some()
+        && let Ok(as_it_is) =
+            EnrolmentEdit::new(&directory, &Enrolment { keys: Vec::new(), ..enrolment.clone() })
+    {
+        edit = as_it_is;
+    }
     if !arguments.replace {
         refuse_to_replace(&edit, other.as_ref())?;
     }

@@ -10,6 +10,8 @@ mod doctor;
 mod edit;
 mod enroll;
 mod explain;
+mod generate;
+mod init;
 mod output;
 mod prompt;
 mod run;
@@ -40,7 +42,7 @@ const BAD_INPUT: u8 = 2;
 struct Cli {
     #[command(flatten)]
     directories: Directories,
-    /// How the log on standard error is written
+    /// How the log is written
     #[arg(long, global = true, env = "LEGATE_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
     log_format: Format,
     #[command(subcommand)]
@@ -72,6 +74,8 @@ impl Directories {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented starter config; files that exist are kept
+    Init,
     /// Register this agent with a control plane, and write agent.toml
     Enroll(enroll::Arguments),
     /// Run the agent: dial the control plane and serve its jobs
@@ -101,10 +105,14 @@ enum Command {
     /// Work with the running agent's cache of secrets
     #[command(subcommand)]
     Cache(cache::Command),
+    /// Print JSON Schemas and shell completions, or write man pages
+    #[command(subcommand)]
+    Generate(generate::Command),
 }
 
 /// The whole of the `legate` program.
 pub fn main() -> ExitCode {
+    crate::sandbox::hide_memory();
     let Cli { directories, log_format, command } = Cli::parse();
     crate::logging::start(
         if matches!(command, Command::Run) { LevelFilter::INFO } else { LevelFilter::WARN },
@@ -130,6 +138,8 @@ impl Command {
     async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         match self {
             Self::Enroll(arguments) => enroll::run(arguments, directories).await,
+            Self::Init => init::run(directories),
+            Self::Generate(command) => command.run(),
             Self::Run => run::run(directories).await,
             Self::Check(arguments) => check::run(&arguments, directories).await,
             Self::Status(arguments) => status::status(&arguments, directories).await,

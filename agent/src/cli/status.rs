@@ -34,7 +34,7 @@ pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> 
     Ok(if status.ready && attention.is_empty() { ExitCode::SUCCESS } else { REFUSED.into() })
 }
 
-fn describe(status: &Status) -> [(&'static str, String); 4] {
+fn describe(status: &Status) -> [(&'static str, String); 6] {
     let Status { agent, version, instance, started_at, link, jobs, policy, connections, devices, .. } =
         status;
     let link = match &link.last_error {
@@ -57,6 +57,8 @@ fn describe(status: &Status) -> [(&'static str, String); 4] {
                 devices.len()
             ),
         ),
+        ("audit", format!("head {}", status.audit_head.as_deref().unwrap_or("none"))),
+        ("sandbox", status.sandbox.to_string()),
     ]
 }
 

@@ -46,12 +46,14 @@ pub(super) fn of(connection: &str, job: &Job, facts: &JobFacts) -> Option<Span> 
     let end = u64::try_from(jiff::Timestamp::now().as_nanosecond()).ok()?;
     let failure = facts.outcome.filter(|&outcome| outcome != "ok");
     let sent = facts.sent.map(|sent| format!("{sent:?}").to_lowercase());
+    let address = facts.address.map(|address| address.to_string());
     let texts = [
         ("legate.job.id", Some(job.id.as_str())),
         ("legate.consumer", facts.consumer.as_deref()),
         ("legate.connection", facts.connection.as_deref()),
         ("legate.device", facts.device.as_deref()),
         ("legate.origin", facts.origin.as_deref()),
+        ("legate.address", address.as_deref()),
         ("legate.rule", facts.rule.as_deref()),
         ("legate.class", facts.class),
         ("legate.reason", facts.reason.as_deref()),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::daemon::Agent;
 use crate::dispatch::{LinkStatus, Load};
 use crate::reload::Report;
+use crate::sandbox::Sandbox;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -20,6 +21,7 @@ pub(crate) struct Status {
     pub(crate) link: LinkStatus,
     pub(crate) jobs: Load,
     pub(crate) policy: Report,
+    pub(crate) sandbox: Sandbox,
     pub(crate) audit_head: Option<String>,
     pub(crate) connections: Vec<String>,
     pub(crate) devices: Vec<DeviceStatus>,
@@ -72,6 +74,7 @@ impl Agent {
             link,
             jobs,
             policy: self.reloader.report(),
+            sandbox: self.sandbox.clone(),
             audit_head: services.audit.head(),
             connections: policy.connections().map(|connection| connection.name.clone()).collect(),
             devices: policy.devices().iter().map(|device| DeviceStatus::of(device, &services.pins)).collect(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use http::HeaderName;
 use http::header::AUTHORIZATION;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::headers;
@@ -11,7 +12,7 @@ use crate::reading::{At, Fault, did_you_mean};
 use crate::template::is_field_name;
 use crate::{AgentConfig, Part, SecretRef, Template};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Kind {
     None,

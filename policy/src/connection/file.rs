@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use legate_allowlist::{Method, Origin, PathPattern};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::credential::{Kind, Written};
@@ -22,44 +23,56 @@ const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
 const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_BODY_BYTES: usize = 8 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ConnectionFile {
+pub(crate) struct ConnectionFile {
     version: Option<At<u32>>,
+    /// Makes the file a tombstone, which serves nothing.
     revoked_at: Option<Moment>,
     kind: Option<At<Kind>>,
+    /// The only places that the secrets may go.
     origins: Option<List<Text<Origin>>>,
+    /// In place of `origins`, devices of the allowlist.
     devices: Option<At<List<DevicePattern>>>,
     concurrency: Option<NonZeroU32>,
+    /// Who on the platform may use it.
     consumers: Option<List<Text<Word>>>,
     methods: Option<List<Text<Method>>>,
     paths: Option<List<Text<PathPattern>>>,
     /// An empty list has one meaning here: no query at all.
     query_keys: Option<Vec<Text<Word>>>,
+    /// Forwarded besides the usual ones.
     #[serde(default)]
     request_headers: Vec<Text<Forwarded>>,
+    /// Returned besides the usual ones.
     #[serde(default)]
     response_headers: Vec<Text<Returned>>,
     max_request_bytes: Option<At<ByteSize>>,
     max_response_bytes: Option<At<ByteSize>>,
     limit: Option<Rate>,
     expires: Option<Moment>,
+    /// Fields that are read from a store, and scrubbed.
     #[serde(default)]
     secrets: Section<SecretRef>,
+    /// Fields that are plain text.
     #[serde(default)]
     values: Section<String>,
+    /// Headers to add.
     #[serde(default)]
     headers: Section<Template>,
+    /// Query values to add.
     #[serde(default)]
     query: Section<Template>,
     tls: Option<At<TlsFile>>,
+    /// Exceptions to the rule that GET and HEAD read, and all else writes.
     #[serde(default)]
     classify: Vec<At<ClassifyEntry>>,
+    /// Reversible writes that are approved in advance.
     #[serde(default)]
     standing: Vec<StandingEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ClassifyEntry {
     methods: Option<List<Text<Method>>>,
@@ -68,7 +81,7 @@ struct ClassifyEntry {
 }
 
 /// Both lists are required, so that a forgotten line never approves everything.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct StandingEntry {
     methods: List<Text<Method>>,

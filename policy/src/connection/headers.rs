@@ -48,7 +48,7 @@ pub(super) fn injected(text: &str) -> Result<HeaderName, String> {
 }
 
 /// A name in `request_headers`.
-pub(super) struct Forwarded(pub(super) HeaderName);
+pub(crate) struct Forwarded(pub(super) HeaderName);
 
 impl FromStr for Forwarded {
     type Err = String;
@@ -75,7 +75,7 @@ impl FromStr for Forwarded {
 }
 
 /// A name in `response_headers`.
-pub(super) struct Returned(pub(super) HeaderName);
+pub(crate) struct Returned(pub(super) HeaderName);
 
 impl FromStr for Returned {
     type Err = String;

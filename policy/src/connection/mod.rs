@@ -7,6 +7,8 @@ mod section;
 mod tls;
 mod writes;
 
+pub(crate) use file::ConnectionFile;
+pub(crate) use headers::{Forwarded, Returned};
 use std::sync::Arc;
 
 use http::HeaderName;

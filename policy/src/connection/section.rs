@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use crate::reading::{At, Text};
@@ -58,4 +59,8 @@ impl FromStr for OwnKey {
         }
         Ok(Self(key.strip_prefix('=').unwrap_or(key).to_owned()))
     }
+}
+
+impl<T: JsonSchema> JsonSchema for Section<T> {
+    crate::schema::same_as!(BTreeMap<String, T>);
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Credential;
 use crate::reading::{At, ConfigPath, Fault};
 use crate::{AgentConfig, CaFiles, SecretRef};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TlsFile {
     #[serde(default)]

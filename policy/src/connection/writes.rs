@@ -1,13 +1,14 @@
 //! Which requests are writes, and which writes have a standing yes (LEGATE-SEC-005).
 
 use legate_allowlist::{Method, Path, PathPattern};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Connection, Scope};
 use crate::Rate;
 
 /// What a request risks, from the mildest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     /// It changes nothing.

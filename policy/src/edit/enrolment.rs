@@ -78,8 +78,10 @@ impl EnrolmentEdit {
 
 impl Enrolment {
     fn overwrites(&self, document: &DocumentMut) -> Option<&'static str> {
-        let of_plane = |key| document.get("control_plane")?.get(key)?.as_str();
-        if document.get("id").and_then(Item::as_str).is_some_and(|id| id.trim() != self.id) {
+        // `legate init` leaves them empty.
+        let is_set = |text: &&str| !text.is_empty();
+        let of_plane = |key| document.get("control_plane")?.get(key)?.as_str().filter(is_set);
+        if document.get("id").and_then(Item::as_str).filter(is_set).is_some_and(|id| id.trim() != self.id) {
             Some("id")
         } else if of_plane("url").is_some_and(|url| url.trim().parse().as_ref() != Ok(&self.url)) {
             Some("url")

@@ -6,16 +6,18 @@ mod vault;
 use std::path::Path;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub use vault::{VaultAuth, VaultStore};
 
-use self::access::StorePattern;
+pub(crate) use self::access::StorePattern;
 use crate::reading::{ConfigPath, List};
 use crate::{Period, ServiceUrl};
 
 /// One entry of `[stores]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename = "type", rename_all = "snake_case")]
+#[schemars(rename = "Store", tag = "type")]
 pub enum StoreConfig {
     /// HashiCorp Vault or OpenBao.
     Vault(Box<VaultStore>),
@@ -28,7 +30,7 @@ pub enum StoreConfig {
 }
 
 /// A store of `type = "aws"`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AwsStore {
     /// The region of secrets that are not named by ARN.
@@ -49,7 +51,7 @@ pub struct AwsStore {
 }
 
 /// A store of `type = "file"`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileStore {
     /// The folder.
@@ -60,7 +62,7 @@ pub struct FileStore {
 }
 
 /// A store of `type = "env"`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EnvStore {
     allow: List<StorePattern>,
@@ -76,6 +78,15 @@ impl StoreConfig {
             Self::Env(_) => None,
         };
         cache.map_or(Duration::ZERO, |period| period.0)
+    }
+
+    /// The folder, of a file store that has a `writable` list.
+    pub fn writable_folder(&self) -> Option<&Path> {
+        if let Self::File(FileStore { directory, writable: Some(_), .. }) = self {
+            Some(directory)
+        } else {
+            None
+        }
     }
 
     /// The files that the agent logs in to this store with.

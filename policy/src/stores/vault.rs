@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use legate_dial::IdentityFiles;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::StorePattern;
@@ -13,7 +14,7 @@ use crate::{CaFiles, Period, ServiceUrl};
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 /// HashiCorp Vault or OpenBao.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VaultStore {
     /// The nodes of one cluster, tried in this order.
@@ -36,8 +37,9 @@ pub struct VaultStore {
 
 /// How the agent logs in to Vault. Each file is read at each login. `mount` is where the method is
 /// enabled, if that is not under its usual name.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename = "method", rename_all = "snake_case", deny_unknown_fields)]
+#[schemars(rename = "VaultAuth", tag = "method")]
 #[allow(missing_docs, reason = "the fields are named as Vault names them")]
 pub enum VaultAuth {
     /// With a token that something else keeps in a file.

@@ -118,11 +118,10 @@ impl Audit {
         Ok(Self { path, writer: writer.into(), synced: 0.into() })
     }
 
-    /// Records how a job ended, and says whether it got a line of its own.
-    pub fn job(&self, id: &JobId, facts: &JobFacts) -> Result<bool, StateError> {
+    /// Records how a job ended, and says whether it got a line of its own. It is a refusal if this
+    /// delivery sent nothing, whatever an earlier one did.
+    pub fn job(&self, id: &JobId, facts: &JobFacts, is_refusal: bool) -> Result<bool, StateError> {
         let mut writer = self.writer.lock();
-        // A job that was turned away before the gates has no class, whatever an earlier copy did.
-        let is_refusal = facts.sent == Some(Sent::No) || facts.class.is_none();
         if is_refusal && writer.refill() <= 0.0 {
             Unrecorded::count(&mut writer.summarised, facts);
             return Ok(false);

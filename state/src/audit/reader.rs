@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 pub(super) const CURRENT: &str = "audit.jsonl";
@@ -43,10 +44,10 @@ pub(super) fn rotated_files(state_dir: &Path) -> io::Result<Vec<(u64, PathBuf)>>
     Ok(files)
 }
 
-/// Hands each line of the record in `state_dir` to `visit`, oldest first. The agent may be running,
-/// and a line may be torn or cut short.
+/// Hands each line of the record in `state_dir` to `visit`, oldest first. The agent may be running.
+/// What is no link of the chain is left out.
 pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    each_line(state_dir, |_, _, line| visit(line))
+    each_line(state_dir, |_, _, line| Link::read(line).map_or((), |_| visit(line)))
 }
 
 /// Every file of the record with its length, oldest first.
@@ -93,7 +94,11 @@ pub fn verify_audit(state_dir: &Path, held_head: Option<&str>) -> io::Result<Ver
     each_line(state_dir, |file, number, line| {
         let place = || format!("{}:{number}", file.display());
         let note = |places: &mut Vec<String>| places.extend((places.len() < MAX_PLACES).then(place));
-        let Some(link) = Link::read(line) else { return note(&mut found.torn) };
+        let Some(link) = Link::read(line) else {
+            // No crash leaves a whole value, and other tools would take it for a line of the record.
+            let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
+            return note(if matches!(first, Some(Ok(_))) { &mut found.breaks } else { &mut found.torn });
+        };
         let follows = if found.lines == 0 { link.event == "start" } else { link.prev == found.head };
         if !follows {
             note(&mut found.breaks);

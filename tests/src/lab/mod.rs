@@ -1,12 +1,14 @@
 //! Real servers, for the tests that `tests/lab/run` runs inside a network namespace.
 
 mod kubernetes;
+mod machine;
 mod moto;
 mod postgres;
 mod proxies;
 mod vault;
 
 pub use kubernetes::Kubernetes;
+pub use machine::Machine;
 pub use moto::{AccessKey, Moto};
 pub use postgres::Postgres;
 pub use proxies::{PROXY_LOGIN, RealProxy};

@@ -4,6 +4,7 @@ mod aws;
 mod devices;
 mod installs;
 mod main_job;
+mod packages;
 mod proxies;
 mod redial;
 mod vault_kv;

@@ -1,0 +1,54 @@
+# packaging/build stages the files, and defines `stage` and `package_version`.
+%global debug_package %{nil}
+%global __os_install_post %{nil}
+%global _build_id_links none
+
+Name: legate
+Version: %{package_version}
+Release: 1
+Summary: Agent that lets a platform act in a network without being trusted
+License: Apache-2.0
+Requires: ca-certificates
+Requires: systemd >= 251
+Requires(post): systemd
+
+%description
+Legate dials out over one websocket, takes signed jobs, fetches the credential
+from the local secret store at the moment of the call, and calls only what the
+local allowlist admits.
+
+%install
+cp -a %{stage}/. %{buildroot}
+
+%post
+systemd-sysusers legate.conf
+systemd-tmpfiles --create legate.conf
+# The config does not belong to the package, so an upgrade or a removal leaves it alone.
+[ -e /etc/legate/agent.toml ] || legate --config-dir /etc/legate init
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload
+    systemctl try-restart legate.service || :
+fi
+
+%preun
+if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
+    systemctl disable --now legate.service || :
+fi
+
+%postun
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload || :
+fi
+
+%files
+/usr/bin/legate
+/usr/lib/systemd/system/legate.service
+/usr/lib/sysusers.d/legate.conf
+/usr/lib/tmpfiles.d/legate.conf
+/usr/share/bash-completion/completions/legate
+/usr/share/fish/vendor_completions.d/legate.fish
+/usr/share/zsh/site-functions/_legate
+/usr/share/legate
+%doc /usr/share/doc/legate
+%doc /usr/share/man/man1/legate*.1.gz
+%license /usr/share/licenses/legate

@@ -1,0 +1,107 @@
+//! A Debian with systemd really booted in it. It shares the lab's network, so it reaches a test's servers.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::tool;
+use crate::{Output, Process, until};
+
+/// systemd-nspawn wants a cgroup to itself and a /run that it may write, and the host may have no systemd.
+const BOOT: &str = r#"
+    mount -t tmpfs tmpfs /run
+    for hierarchy in /sys/fs/cgroup /sys/fs/cgroup/unified /sys/fs/cgroup/systemd; do
+        [ -e $hierarchy/cgroup.procs ] || continue
+        mkdir $hierarchy/$1 && echo $$ >$hierarchy/$1/cgroup.procs
+    done
+    exec systemd-nspawn -D "$0" --boot --register=no --keep-unit --link-journal=no --resolv-conf=off \
+        --console=read-only --machine "$1" --system-call-filter='landlock_create_ruleset landlock_add_rule landlock_restrict_self'"#;
+
+pub struct Machine {
+    nspawn: Option<Process>,
+    init: String,
+    name: String,
+    folder: TempDir,
+}
+
+impl Machine {
+    pub async fn boot() -> Self {
+        let (folder, name) = (TempDir::new().unwrap(), format!("legate-lab-{}", fastrand::u32(..)));
+        let mut machine = Self { nspawn: None, init: String::new(), name, folder };
+        let image = std::env::var("LEGATE_DEBIAN").expect("tests/lab/run sets LEGATE_DEBIAN, as root");
+        Output::of(tool("cp").args(["-a", &image]).arg(machine.path("/"))).await.ok();
+        let nspawn = Process::start(
+            tool("unshare").args(["--mount", "sh", "-ec", BOOT]).arg(machine.path("/")).arg(&machine.name),
+        );
+        let children = format!("/proc/{0}/task/{0}/children", nspawn.id());
+        machine.nspawn = Some(nspawn);
+        let is_systemd =
+            |pid: &&str| std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"systemd\n");
+        machine.init = until("systemd to start", async || {
+            std::fs::read_to_string(&children).unwrap().split_whitespace().find(is_systemd).map(str::to_owned)
+        })
+        .await;
+        machine.wait_until("systemctl is-active multi-user.target").await;
+        machine
+    }
+
+    /// Where one of its files is, seen from outside.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        self.folder.path().join("root").join(inside.trim_start_matches('/'))
+    }
+
+    pub fn copy_in(&self, file: impl AsRef<Path>, inside: &str) {
+        std::fs::copy(file, self.path(inside)).unwrap();
+    }
+
+    /// Runs a shell script as a root whose umask is as strict as it gets.
+    pub async fn try_run(&self, script: &str) -> Output {
+        let mut command = tool("nsenter");
+        command.args([
+            "--target",
+            &self.init,
+            "--all",
+            "--root",
+            "--wd",
+            "/usr/bin/env",
+            "PATH=/usr/sbin:/usr/bin",
+        ]);
+        Output::of(command.args(["bash", "-eo", "pipefail", "-c", &format!("umask 077\n{script}")])).await
+    }
+
+    pub async fn run(&self, script: &str) -> String {
+        let output = self.try_run(script).await;
+        if output.status != 0 {
+            let journal = self.try_run("journalctl -n 30 --no-pager").await.stdout;
+            panic!("{script}\n{output:?}\n{journal}");
+        }
+        output.stdout.trim().into()
+    }
+
+    pub async fn wait_until(&self, script: &str) {
+        until(script, async || (self.try_run(script).await.status == 0).then_some(())).await;
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // Its init takes every other process of it along.
+        if let Some(init) = self.init.parse().ok().and_then(rustix::process::Pid::from_raw) {
+            rustix::process::kill_process(init, rustix::process::Signal::KILL).ok();
+        }
+        if let Some(mut nspawn) = self.nspawn.take() {
+            while !self.init.is_empty() && !nspawn.has_exited() {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        }
+        for hierarchy in ["", "unified", "systemd"] {
+            remove_cgroup(&Path::new("/sys/fs/cgroup").join(hierarchy).join(&self.name));
+        }
+    }
+}
+
+fn remove_cgroup(folder: &Path) {
+    let children = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    children.filter(|child| child.is_dir()).for_each(|child| remove_cgroup(&child));
+    std::fs::remove_dir(folder).ok();
+}

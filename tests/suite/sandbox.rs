@@ -1,0 +1,69 @@
+//! What the running agent gives up, and what it tells systemd (LEGATE-SEC-017).
+
+use std::fs;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use legate_tests::*;
+use serde_json::json;
+
+#[tokio::test]
+async fn every_thread_is_confined_and_no_store_in_the_config_is_writable() {
+    let rig = Rig::new().await;
+    rig.site.write("../outside/.keep", "");
+    rig.site.write("../read-only/.keep", "");
+    let store = |name, keys| format!("[stores.{name}]\ntype = \"file\"\n{keys}\n");
+    let stores = [
+        store("inside", "directory = \"secrets\"\nwritable = [\"**\"]"),
+        store("outside", "directory = \"../outside\"\nwritable = [\"**\"]"),
+        store("plain", "directory = \"../read-only\""),
+    ];
+    rig.site.append("agent.toml", &stores.concat());
+    let (agent, mut link) = rig.start().await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+
+    let sandbox = rig.site.status().await["sandbox"].take();
+    let writable = ["../state", "../outside"].map(|folder| rig.site.path(folder).canonicalize().unwrap());
+    assert_eq!((&sandbox["writable"], &sandbox["dumpable"]), (&json!(writable), &json!(false)));
+    // The kernel shows no thread's Landlock rules, but this flag is set and passed on with them.
+    let threads: Vec<_> = fs::read_dir(format!("/proc/{}/task", agent.id())).unwrap().flatten().collect();
+    assert!(threads.len() > 1);
+    for status in threads.iter().filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()) {
+        assert_contains(&status, "NoNewPrivs:\t1");
+    }
+}
+
+#[tokio::test]
+async fn a_command_follows_no_link_that_was_planted_in_the_state_directory() {
+    let rig = Rig::new().await;
+    let (target, before) = (rig.site.path("allowlist.toml"), rig.site.read("allowlist.toml"));
+    fs::create_dir(rig.site.state_dir()).unwrap();
+    std::os::unix::fs::symlink(target, rig.site.state_dir().join("audit.jsonl")).unwrap();
+    assert_contains(&rig.site.legate(&["call", "api", "/a"]).await.stderr, "it is a link");
+    assert_eq!(rig.site.read("allowlist.toml"), before);
+}
+
+#[tokio::test]
+async fn systemd_is_told_of_readiness_before_there_is_a_link_even_at_an_abstract_socket() {
+    let (mut rig, name) = (Rig::new().await, format!("legate-test-{}", fastrand::u64(..)));
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    rig.site.set_env("NOTIFY_SOCKET", format!("@{name}"));
+    let told = async |wanted: &str| {
+        let mut buffer = [0; 1024];
+        until(wanted, async || {
+            let length = socket.recv(&mut buffer).ok()?;
+            Some(String::from_utf8_lossy(&buffer[..length]).into_owned()).filter(|news| news.contains(wanted))
+        })
+        .await
+    };
+    let agent = rig.site.run_agent();
+    assert_eq!(told("READY").await, "READY=1\nSTATUS=Dialling\nWATCHDOG=1");
+
+    let mut link = rig.plane.accept().await;
+    told("STATUS=Linked as acme").await;
+    link.send(&[get("/hold")]).await;
+    rig.origin.wait_for_requests(1).await;
+    agent.terminate();
+    assert_contains(&told("STOPPING=1").await, "EXTEND_TIMEOUT_USEC=");
+}
