@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::catalogue::{self, Desk};
 use crate::dispatch::Dispatcher;
 use crate::login::{Login, link_client};
 use crate::observe::{self, AuditCopier, Metrics, Traces};
@@ -44,6 +45,8 @@ pub(crate) struct Agent {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) reloader: Reloader,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) state: StateDir,
+    desk: Arc<Desk>,
     traces: Option<Arc<Traces>>,
     pub(crate) sandbox: Sandbox,
 }
@@ -76,17 +79,22 @@ pub(crate) async fn run_in(
         link_client(&agent.config, &services.dialer, services.journal.instance(), agent.reloader.keys());
     let copier = agent.config.audit.copy_to.map(|place| AuditCopier::start(place, state_dir)).transpose()?;
     tracing::info!(agent = agent.config.id, "legate {} is starting", env!("CARGO_PKG_VERSION"));
+    tracing::info!("sandbox: {}", agent.sandbox);
 
     let stop = CancellationToken::new();
     let chores = async {
         tokio::join!(
             socket.serve(&agent),
+            agent.desk.serve(&agent),
+            catalogue::keep_informed(&agent),
             systemd::keep_informed(&agent),
             OptionFuture::from(port.as_ref().map(|port| observe::serve(port, &agent))),
             agent.reloader.follow(watch, &controls.reload),
             upkeep::keep_up(services),
             OptionFuture::from(agent.traces.as_deref().map(Traces::keep_exporting)),
-            pinning::take_first_use_pins(&agent.executor, &state),
+            OptionFuture::from(
+                agent.config.first_use_pins.then(|| pinning::take_first_use_pins(&agent.executor, &state))
+            ),
         )
     };
     let wind_down = async {
@@ -134,16 +142,22 @@ impl Agent {
             tracing.iter().zip(job).for_each(|(traces, job)| traces.record(connection, job, facts));
         });
         let own_listener = port.map(TcpListener::local_addr).transpose()?;
-        let executor = Arc::new(setup.into_executor(state, journal.clone(), own_listener, observer)?);
+        let executor = Arc::new(setup.into_executor(state, journal, own_listener, observer)?);
+        let reloader =
+            Reloader::new(directory, Pins::file_in(state.path()), config.clone(), executor.clone());
+        let (login, desk) = (Login::new(&config, state.path()), Desk::new());
         Ok(Self {
             started_at: Timestamp::now(),
             dispatcher: Dispatcher::new(
                 executor.clone(),
-                journal,
-                Login::new(&config, state.path()),
+                login,
+                desk.clone(),
+                reloader.news.clone(),
                 &config.limits,
             ),
-            reloader: Reloader::new(directory, Pins::file_in(state.path()), config.clone(), executor.clone()),
+            reloader,
+            desk,
+            state: state.clone(),
             config,
             executor,
             metrics,

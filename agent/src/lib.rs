@@ -1,6 +1,7 @@
 //! The Legate agent: the command line, and the wiring of the other crates into a running agent.
 
 mod admin;
+mod catalogue;
 mod cli;
 mod daemon;
 mod dispatch;

@@ -57,9 +57,7 @@ impl Sandbox {
                 folder.display()
             );
         }
-        let sandbox = Self::of_process(confine(&writable)?, &writable);
-        tracing::info!("sandbox: {sandbox}");
-        Ok(sandbox)
+        Ok(Self::of_process(confine(&writable)?, &writable))
     }
 
     /// Of an agent that shares its process with something else.

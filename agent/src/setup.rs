@@ -7,7 +7,7 @@ use legate_dial::{Dialer, Trust};
 use legate_executor::{Executor, Observer, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
 use legate_resolvers::{Caller, Stores};
-use legate_state::{Audit, Journal, Pins, StateDir};
+use legate_state::{Audit, Journal, Pause, Pins, StateDir};
 
 /// All that can be made without the network or the state directory.
 pub(crate) struct Setup {
@@ -38,10 +38,11 @@ impl Setup {
             audit,
             journal,
             pins,
+            pause: Pause::of(state),
             own_listener,
             observer,
         };
-        Ok(Executor::new(self.policy, &self.config.limits, services))
+        Ok(Executor::new(self.policy, &self.config, services)?)
     }
 }
 

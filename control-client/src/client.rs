@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use http::Uri;
 use legate_dial::Dialer;
-use legate_protocol::{BrokenJob, Frame, Job, JobId, PublicKey};
+use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, PublicKey, Release};
 use tokio::sync::watch;
 use zeroize::Zeroizing;
 
@@ -51,6 +51,10 @@ pub trait Handler: Sync {
     fn cancel(&self, id: &JobId);
     /// The plane has this job's result.
     fn ack(&self, id: &JobId);
+    /// The plane suggests a connection, whose JSON is `body`.
+    fn propose(&self, propose: Propose, body: &[u8], link: &Link);
+    /// The plane carries an approver's signature.
+    fn release(&self, release: &Release, link: &Link);
 }
 
 /// The dialling end of the link.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use legate_protocol::{
-    Audience, Failure, Frame, HttpRequest, Job, JobId, Outcome, PlaneRecord, Sent, sha256,
+    Audience, Failure, Frame, HttpRequest, Job, JobId, Outcome, PlaneRecord, Sent, Task, sha256,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -21,6 +21,8 @@ pub struct Request {
     pub id: Option<JobId>,
     /// An absolute URL, or a path and query that go with `connection`.
     pub url: String,
+    /// An action of `connection`, in place of `url`, `method` and `headers`. `body` is then its input.
+    pub action: Option<String>,
     /// The connection to use.
     pub connection: Option<String>,
     /// The device to use, of a connection that has several.
@@ -47,6 +49,7 @@ impl Request {
         Self {
             id: None,
             url: url.into(),
+            action: None,
             connection: None,
             device: None,
             method: "GET".into(),
@@ -65,15 +68,24 @@ impl Request {
 
     /// As far as the plane can tell. The agent's own files have the last word.
     pub(crate) fn looks_like_a_read(&self) -> bool {
-        matches!(self.method.as_str(), "GET" | "HEAD")
+        self.action.is_none() && matches!(self.method.as_str(), "GET" | "HEAD")
     }
 
     /// What makes this request into a job that is sent now.
     pub(crate) fn stamp(&self) -> Stamp {
         let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self;
         // The time allowed and the trace may differ when a caller asks again.
-        let content =
-            json!([url, connection, device, method, headers, consumer, audience, hex::encode(sha256(body))]);
+        let content = json!([
+            self.action,
+            url,
+            connection,
+            device,
+            method,
+            headers,
+            consumer,
+            audience,
+            hex::encode(sha256(body))
+        ]);
         Stamp {
             digest: sha256(content.to_string().as_bytes()),
             sent_at: unix_millis(),
@@ -96,7 +108,10 @@ impl Request {
             failover: false,
             audience,
             traceparent: stamp.traceparent.clone(),
-            http: HttpRequest { method, url, headers },
+            task: self
+                .action
+                .clone()
+                .map_or(Task::Http(HttpRequest { method, url, headers }), |name| Task::Action { name }),
         };
         PlaneRecord::Job(Box::new(job)).encode(&body).map_err(|_| Refusal::TooLarge)
     }
@@ -183,6 +198,15 @@ pub enum Refusal {
     /// The id belongs to another request.
     #[error("That id belongs to a job with other content.")]
     IdTaken,
+    /// No linked instance has the feature that this needs.
+    #[error("The agent's release does not support this.")]
+    Unsupported,
+    /// The instance's link ended, or it did not answer in time. It may have acted all the same.
+    #[error("The agent did not answer.")]
+    Unanswered,
+    /// No write with that id waits for a person.
+    #[error("No write with that id is waiting.")]
+    NotWaiting,
     /// The database failed.
     #[error("The control plane's database cannot be read.")]
     Storage,
@@ -196,7 +220,7 @@ pub enum Refusal {
     #[error("The agent has too many unanswered jobs.")]
     NoRoom,
     /// The request does not fit in a job.
-    #[error("The body is over 8 MiB, or the rest of the job is over 64 KiB.")]
+    #[error("A job's body is over 8 MiB, or something else is over 64 KiB.")]
     TooLarge,
     /// The server is stopping.
     #[error("The control plane is shutting down.")]

@@ -55,3 +55,11 @@ pub(crate) const ENROLMENT_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
 pub(crate) const RECENT_LOGINS: usize = 4096;
 /// How long an instance that is away still counts beside others of its login.
 pub(crate) const ABSENCE: Duration = Duration::from_secs(15 * 60);
+
+/// A proposal or a release.
+pub(crate) const QUESTION_BYTES: usize = 64 * KIB;
+/// Those that one link has yet to answer.
+pub(crate) const LINK_QUESTIONS: usize = 32;
+pub(crate) const QUESTION_TIME: Duration = Duration::from_secs(30);
+/// How long a write may wait for a person, in all.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);

@@ -86,7 +86,8 @@ impl Plane {
         if self.0.stopping.is_cancelled() {
             return Err(Refusal::ShuttingDown);
         }
-        let deadline = Instant::now() + request.capped_timeout();
+        let allowed = request.capped_timeout();
+        let deadline = Instant::now() + allowed;
         let id = request.id.clone().unwrap_or_else(JobId::random);
         let _claim = Claim::take(&agent, &id)?;
         let earlier = match request.id {
@@ -95,11 +96,18 @@ impl Plane {
         };
         let mut answer = self.submit(&agent, &id, request, earlier, deadline).await?;
 
-        let reply = match timeout_at(deadline + limits::DEADLINE_GRACE, &mut answer).await {
-            Ok(reply) => reply.ok(),
-            Err(_) => {
-                agent.fleet.lock().withdraw(&id, Code::Timeout, "no_result");
-                answer.try_recv().ok()
+        let mut patience = deadline;
+        let reply = loop {
+            if let Ok(reply) = timeout_at(patience + limits::DEADLINE_GRACE, &mut answer).await {
+                break reply.ok();
+            }
+            let mut fleet = agent.fleet.lock();
+            match fleet.waits_until(&id).map(|until| Instant::from_std(until) + allowed) {
+                Some(later) if later > patience => patience = later,
+                _ => {
+                    fleet.withdraw(&id, Code::Timeout, "no_result");
+                    break answer.try_recv().ok();
+                }
             }
         };
         let (reply, receipt) =
@@ -162,7 +170,7 @@ impl Plane {
         }
     }
 
-    async fn agent(&self, id: &str) -> Result<Arc<Agent>, Refusal> {
+    pub(crate) async fn agent(&self, id: &str) -> Result<Arc<Agent>, Refusal> {
         let id = AgentId::parse(id).ok_or(Refusal::UnknownAgent)?;
         if let Some(agent) = self.0.agents.lock().get(&id) {
             return Ok(agent.clone());

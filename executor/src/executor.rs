@@ -2,21 +2,24 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use legate_dial::Dialer;
-use legate_policy::{Inert, Limits, Policy};
+use legate_policy::{AgentConfig, Inert, Policy};
 use legate_protocol::{Code, Failure, Job, JobId, Lease, Outcome, Sent};
 use legate_resolvers::Stores;
-use legate_state::{Audit, Counters, JobFacts, Journal, Pins, Write};
-use parking_lot::RwLock;
+use legate_state::{Audit, Counters, JobFacts, Journal, Pause, Pins, StateError, Write};
+use tokio::sync::watch;
 
+use crate::deadline::Deadline;
 use crate::gates::read::Answer;
-use crate::pipeline::Trail;
+use crate::pipeline::{Trail, first_facts};
 use crate::pool::Pool;
 use crate::refusal::Refusal;
 use crate::slots::Slots;
+use crate::waiting::{Notice, WaitingRoom};
 
 /// What the executor works with, besides the policy.
 pub struct Services {
@@ -30,6 +33,8 @@ pub struct Services {
     pub journal: Arc<Journal>,
     /// The devices' first-use pins.
     pub pins: Arc<Pins>,
+    /// The kill switch.
+    pub pause: Pause,
     /// The agent's own port, which no rule opens.
     pub own_listener: Option<SocketAddr>,
     /// Learns how each job ended.
@@ -39,6 +44,9 @@ pub struct Services {
 /// Is given the job's connection if a file has that name and otherwise "", the job if it was readable,
 /// and its facts.
 pub type Observer = Box<dyn Fn(&str, Option<&Job>, &JobFacts) + Send + Sync>;
+
+/// Is told each time that the job begins to wait for a person.
+pub type OnWait<'a> = &'a (dyn Fn(Notice) + Sync);
 
 /// A job as it arrived.
 pub struct Call {
@@ -50,6 +58,8 @@ pub struct Call {
     pub digest: [u8; 32],
     /// When it first arrived.
     pub arrived: Instant,
+    /// The admin who makes this call, and has said yes to it. Never set for a job from the link.
+    pub approved_by: Option<String>,
 }
 
 /// How a job ended.
@@ -66,7 +76,10 @@ pub struct Finished {
 
 /// Runs jobs through the gates.
 pub struct Executor {
-    policy: RwLock<Arc<Policy>>,
+    pub(crate) agent: String,
+    pub(crate) policy: watch::Sender<Arc<Policy>>,
+    is_paused_by_config: AtomicBool,
+    pub(crate) waiting: WaitingRoom,
     longest_job: Duration,
     pub(crate) services: Services,
     pub(crate) counters: Counters,
@@ -76,15 +89,33 @@ pub struct Executor {
 
 impl Executor {
     /// An executor under `policy`. It must be made inside a Tokio runtime.
-    pub fn new(policy: Policy, limits: &Limits, services: Services) -> Self {
-        Self {
-            policy: RwLock::new(policy.into()),
-            longest_job: limits.job_timeout.0,
+    pub fn new(policy: Policy, config: &AgentConfig, services: Services) -> Result<Self, StateError> {
+        Ok(Self {
+            agent: config.id.clone(),
+            policy: watch::Sender::new(policy.into()),
+            is_paused_by_config: config.paused.into(),
+            waiting: WaitingRoom::default(),
+            longest_job: config.limits.job_timeout.0,
+            counters: Counters::resume(services.journal.uses()?),
             services,
-            counters: Counters::default(),
-            slots: Slots::new(limits),
+            slots: Slots::new(&config.limits),
             pool: Pool::new(),
-        }
+        })
+    }
+
+    /// The writes that wait for a person.
+    pub fn waiting(&self) -> &WaitingRoom {
+        &self.waiting
+    }
+
+    /// Whether either switch stops writes.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused_by_config.load(Ordering::Relaxed) || self.services.pause.is_on()
+    }
+
+    /// Follows `paused` in `agent.toml`, and says whether that has changed.
+    pub fn set_paused_by_config(&self, paused: bool) -> bool {
+        self.is_paused_by_config.swap(paused, Ordering::Relaxed) != paused
     }
 
     /// What it works with.
@@ -94,28 +125,37 @@ impl Executor {
 
     /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
-        self.policy.read().clone()
+        self.policy.borrow().clone()
     }
 
     /// Puts `policy` in force, also for jobs that have passed the gates and are not yet sent.
+    /// What is cached for a connection that has changed or gone is dropped.
     pub fn replace_policy(&self, policy: Policy) {
-        *self.policy.write() = policy.into();
+        let old = self.policy.send_replace(policy.into());
+        let new = self.policy();
+        let is_withdrawn = |name: &str| old.grant(name) != new.grant(name);
+        for connection in old.connections().filter(|connection| is_withdrawn(&connection.name)) {
+            self.services.stores.rejected(&connection.credential.secrets);
+        }
     }
 
     /// Runs one job until it ends, its time is up, or `cancelled` resolves. By the time that this
     /// returns, an unfinished request's socket is closed. `memory` grows to cover the response.
+    /// Without `on_wait`, no write waits for a person.
     pub async fn run(
         &self,
         call: &Call,
         memory: &mut Lease,
         cancelled: impl Future<Output = ()>,
+        on_wait: Option<OnWait<'_>>,
     ) -> Finished {
         let allowed = Duration::from_millis(call.job.timeout_ms).min(self.longest_job);
-        let mut trail = Trail::new(&call.job);
+        let deadline = Deadline::new(call.arrived + allowed);
+        let mut trail = Trail::new(&call.job, &deadline, on_wait);
         let ended = tokio::select! {
             biased;
             () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled it")),
-            () = tokio::time::sleep_until((call.arrived + allowed).into()) => {
+            () = deadline.passed() => {
                 Err(Refusal::plain(Code::Timeout, format!("it was not done within {allowed:?}")))
             }
             ended = self.under_current_policy(call, &mut trail, memory) => ended,
@@ -127,7 +167,7 @@ impl Executor {
     async fn under_current_policy(
         &self,
         call: &Call,
-        trail: &mut Trail,
+        trail: &mut Trail<'_>,
         memory: &mut Lease,
     ) -> Result<Answer, Refusal> {
         let admitted_with = memory.bytes();
@@ -141,13 +181,13 @@ impl Executor {
 
     /// Accounts for a job that was turned away before the gates. `job` is absent if it was unreadable.
     pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
-        let mut facts = job.map(|job| Trail::new(job).facts).unwrap_or_default();
+        let mut facts = job.map(first_facts).unwrap_or_default();
         note_failure(&mut facts, failure);
         self.account(id, job, &facts, Sent::No, Some(detail));
     }
 
-    fn finish(&self, call: &Call, trail: Trail, ended: Result<Answer, Refusal>) -> Finished {
-        let Trail { mut facts, sent, journalled } = trail;
+    fn finish(&self, call: &Call, trail: Trail<'_>, ended: Result<Answer, Refusal>) -> Finished {
+        let Trail { mut facts, sent, journalled, .. } = trail;
         let id = &call.job.id;
         if journalled {
             self.services.journal.record(id, Write { digest: call.digest, sent_at: call.job.sent_at, sent });
@@ -183,7 +223,7 @@ impl Executor {
         sent_now: Sent,
         failure: Option<&str>,
     ) {
-        let known = facts.connection.as_deref().filter(|name| self.policy.read().grant(name).is_some());
+        let known = facts.connection.as_deref().filter(|name| self.policy.borrow().grant(name).is_some());
         (self.services.observer)(known.unwrap_or_default(), job, facts);
         let has_a_line = self.services.audit.job(id, facts, sent_now == Sent::No).unwrap_or_else(|error| {
             tracing::error!(job = %id, "the job is missing from the audit record: {error}");

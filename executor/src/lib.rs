@@ -3,6 +3,7 @@
 //! This is the only crate that both holds a credential and talks to a target. Start at
 //! `pipeline.rs`: it is the whole life of a job, read downwards.
 
+mod deadline;
 mod executor;
 mod gates;
 mod pairing;
@@ -14,7 +15,9 @@ mod refusal;
 mod scrub;
 mod slots;
 mod socket;
+mod waiting;
 
-pub use executor::{Call, Executor, Finished, Observer, Services};
+pub use executor::{Call, Executor, Finished, Observer, OnWait, Services};
 pub use pairing::{Provider, exchange};
 pub use probe::{Prober, first_contact, rehearse};
+pub use waiting::{Notice, WaitingRoom, WaitingWrite};

@@ -1,12 +1,17 @@
 //! The life of a job. Each gate takes the value that the one before it made, so none can be skipped.
 
+use std::time::Instant;
+
 use legate_protocol::{Job, Lease, Sent};
 use legate_state::JobFacts;
 
+use crate::deadline::Deadline;
 use crate::gates::read::Answer;
-use crate::gates::{binding, ceiling, confirm, grant, inject, network, read, send, shape, strip};
+use crate::gates::{
+    action, ask, binding, ceiling, confirm, grant, inject, network, read, send, shape, strip,
+};
 use crate::refusal::Refusal;
-use crate::{Call, Executor};
+use crate::{Call, Executor, OnWait};
 
 /// What a running job holds besides bodies: the buffers of its socket, of TLS and of HTTP.
 const SOCKET_BYTES: usize = 128 << 10;
@@ -14,22 +19,31 @@ const SOCKET_BYTES: usize = 128 << 10;
 const NAME_CHARS: usize = 128;
 
 /// What a job has done so far. It outlives the pipeline, which a timeout can cut at any wait.
-pub(crate) struct Trail {
+pub(crate) struct Trail<'a> {
     pub(crate) facts: JobFacts,
     pub(crate) sent: Sent,
     /// It is a write, and the journal knows of it.
     pub(crate) journalled: bool,
+    pub(crate) deadline: &'a Deadline,
+    pub(crate) on_wait: Option<OnWait<'a>>,
+    /// Set at its first wait for a person, so that being judged again buys it no time.
+    pub(crate) waits_until: Option<Instant>,
+    pub(crate) given: Option<ask::Given>,
 }
 
-impl Trail {
-    pub(crate) fn new(job: &Job) -> Self {
-        let shorten = |name: &String| name.chars().take(NAME_CHARS).collect();
-        let facts = JobFacts {
-            consumer: Some(shorten(&job.consumer)),
-            connection: job.connection.as_ref().map(shorten),
-            ..JobFacts::default()
-        };
-        Self { facts, sent: Sent::No, journalled: false }
+impl<'a> Trail<'a> {
+    pub(crate) fn new(job: &Job, deadline: &'a Deadline, on_wait: Option<OnWait<'a>>) -> Self {
+        let facts = first_facts(job);
+        Self { facts, sent: Sent::No, journalled: false, deadline, on_wait, waits_until: None, given: None }
+    }
+}
+
+pub(crate) fn first_facts(job: &Job) -> JobFacts {
+    let shorten = |name: &String| name.chars().take(NAME_CHARS).collect();
+    JobFacts {
+        consumer: Some(shorten(&job.consumer)),
+        connection: job.connection.as_ref().map(shorten),
+        ..JobFacts::default()
     }
 }
 
@@ -37,19 +51,23 @@ impl Executor {
     pub(crate) async fn pipeline(
         &self,
         call: &Call,
-        trail: &mut Trail,
+        trail: &mut Trail<'_>,
         memory: &mut Lease,
     ) -> Result<Answer, Refusal> {
         let policy = self.policy();
 
-        let shaped = shape::check(call, &mut trail.facts)?;
+        let asked = action::expand(call, &policy, &mut trail.facts)?;
+        if asked.action.is_some() && !memory.grow_by(asked.body.len() + asked.http.url.len()) {
+            return Err(Refusal::out_of_memory());
+        }
+        let shaped = shape::check(asked, &mut trail.facts)?;
         let granted = grant::find(shaped, &policy, &self.services.pins, &mut trail.facts)?;
         let bound = binding::check(granted)?;
         let inside = ceiling::check(bound, &self.counters)?;
 
         let _place = self.slots.place((&inside.connection.name, &inside.origin), &call.job.consumer)?;
         let cleared = network::clear(inside, &[], self.services.own_listener, &mut trail.facts).await?;
-        let permit = confirm::check(cleared, &self.counters, &mut trail.facts)?;
+        let permit = confirm::check(cleared, self, trail).await?;
         let stripped = strip::headers_and_query(permit);
         let credentialed = inject::credential(stripped, &self.services.stores).await?;
 

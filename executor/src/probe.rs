@@ -12,7 +12,8 @@ use legate_resolvers::Stores;
 use legate_state::{Counters, JobFacts, Pins};
 
 use crate::Call;
-use crate::gates::{binding, ceiling, confirm, grant, network, shape};
+use crate::gates::confirm::Verdict;
+use crate::gates::{action, binding, ceiling, confirm, grant, network, shape};
 use crate::reach::{self, ClientPem, Destination, Hop, Pinned};
 use crate::refusal::Refusal;
 
@@ -104,11 +105,18 @@ pub async fn rehearse(
 ) -> (JobFacts, Result<(), (Failure, String)>) {
     let (mut facts, counters) = (JobFacts::default(), Counters::default());
     let gates = async {
-        let shaped = shape::check(call, &mut facts)?;
+        let shaped = shape::check(action::expand(call, policy, &mut facts)?, &mut facts)?;
         let granted = grant::find(shaped, policy, pins, &mut facts)?;
         let inside = ceiling::check(binding::check(granted)?, &counters)?;
         let cleared = network::clear(inside, addresses, None, &mut facts).await?;
-        confirm::check(cleared, &counters, &mut facts).map(drop)
+        match confirm::verdict(&cleared, confirm::classify(&cleared, &mut facts))? {
+            Verdict::Read | Verdict::Standing(_) => Ok(()),
+            Verdict::Unapproved(refusal) if cleared.connection.asking.is_some() => Err(Refusal {
+                detail: "it would wait for a person, and be denied without one".into(),
+                ..refusal
+            }),
+            Verdict::Unapproved(refusal) => Err(refusal),
+        }
     };
     let passed = gates.await.map_err(|Refusal { failure, detail }| (failure, detail));
     (facts, passed)

@@ -32,6 +32,11 @@ impl Refusal {
         )
     }
 
+    pub(crate) fn paused() -> Self {
+        let detail = "writes are paused; run `legate resume`, or take `paused` out of agent.toml";
+        Self::new(Code::ConfirmDenied, "paused", detail)
+    }
+
     /// The platform took it for a read, and another instance may have run it.
     pub(crate) fn no_failover() -> Self {
         Self {

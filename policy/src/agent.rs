@@ -26,6 +26,11 @@ pub(crate) struct AgentFile {
     version: Option<At<u32>>,
     /// The id that the platform knows this agent by. Replicas share it.
     id: Text<AgentId>,
+    /// Refuses every write.
+    #[serde(default)]
+    paused: bool,
+    /// Set it to false where the state directory does not last, or replicas would each take their own.
+    first_use_pins: Option<bool>,
     control_plane: At<ControlPlane>,
     network: Option<At<NetworkFile>>,
     limits: Option<At<Limits>>,
@@ -42,6 +47,10 @@ pub(crate) struct AgentFile {
 pub struct AgentConfig {
     /// The id that the platform knows this agent by.
     pub id: String,
+    /// No write may run.
+    pub paused: bool,
+    /// Whether a device may be pinned at its first contact.
+    pub first_use_pins: bool,
     /// `[control_plane]`.
     pub control_plane: ControlPlane,
     /// `[network]`.
@@ -54,8 +63,8 @@ pub struct AgentConfig {
     pub audit: AuditConfig,
     /// `[stores]`, by name.
     pub stores: BTreeMap<String, StoreConfig>,
-    /// Of the file's text without the value of `keys`.
-    digest_but_keys: [u8; 32],
+    /// Of all that is read only at the start. A digest, since the proxy's URL may hold a password.
+    fixed: [u8; 32],
 }
 
 /// The platform's end of the link.
@@ -128,24 +137,24 @@ impl Limits {
 
 impl AgentConfig {
     pub(crate) fn parse(source: &Source) -> Result<Self, Problem> {
-        let (root, mut text) = (source.table()?, source.text().to_owned());
+        let root = source.table()?;
         if let Some(id) = root.get("id").filter(|id| id.get_ref().as_str() == Some("")) {
             let message =
                 "`id` is not set yet; run `legate enroll`, or fill in `id`, `url`, `keys` and `token_file`";
             return Err(source.problem(Fault::at(source.line_of(id.span().start), message)));
         }
-        if let Some(keys) = root.get("control_plane").and_then(|plane| plane.get_ref().get("keys")) {
-            text.replace_range(keys.span(), "");
-        }
-        Self::validate(source.parse()?, sha256(text.as_bytes())).map_err(|fault| source.problem(fault))
+        let mut fixed = source.json()?;
+        fixed.remove("paused");
+        fixed.get_mut("control_plane").and_then(|plane| plane.as_object_mut()?.remove("keys"));
+        Self::validate(source.parse()?, fixed).map_err(|fault| source.problem(fault))
     }
 
-    /// Whether the two files differ in more than the plane's keys, which alone change without a restart.
-    pub fn differs_beyond_keys(&self, other: &Self) -> bool {
-        self.digest_but_keys != other.digest_but_keys
+    /// Whether the two files differ in more than `keys` and `paused`, which alone change without a restart.
+    pub fn needs_restart_since(&self, other: &Self) -> bool {
+        self.fixed != other.fixed
     }
 
-    fn validate(file: AgentFile, digest_but_keys: [u8; 32]) -> Result<Self, Fault> {
+    fn validate(file: AgentFile, fixed: serde_json::Map<String, serde_json::Value>) -> Result<Self, Fault> {
         check_version(file.version)?;
         if let Some((name, store)) = file.stores.iter().find(|(name, _)| !is_name(&name.replace('_', "-"))) {
             return Err(store.fault(format!("`{name}` cannot name a store; use {NAME_RULE}")));
@@ -164,7 +173,9 @@ impl AgentConfig {
             observe: file.observe,
             audit: file.audit,
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
-            digest_but_keys,
+            fixed: sha256(serde_json::Value::from(fixed).to_string().as_bytes()),
+            paused: file.paused,
+            first_use_pins: file.first_use_pins.unwrap_or(true),
         })
     }
 

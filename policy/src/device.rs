@@ -177,6 +177,12 @@ impl DevicePattern {
     }
 }
 
+impl std::fmt::Display for DevicePattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 impl FromStr for DevicePattern {
     type Err = &'static str;
 

@@ -73,6 +73,13 @@ impl ConfigDir {
         }
     }
 
+    /// Reads the allowlist and the connections. A broken connection file is left out, and reported.
+    pub fn load_what_loads(&self, agent: &AgentConfig) -> Result<(Policy, Vec<Problem>), Problems> {
+        let mut problems = Vec::new();
+        let grants = self.grants(agent, &Grants::new(), &Unsettled::default(), &mut problems);
+        Ok((Policy::new(self.read_rules(None)?, grants), problems))
+    }
+
     /// Reads the allowlist and the connections again (LEGATE-SEC-015).
     ///
     /// A broken allowlist leaves the last good one in force. A broken connection file stops serving,
@@ -149,7 +156,7 @@ impl ConfigDir {
             message: format!("a connection file is NAME.toml, where NAME is {NAME_RULE}; rename it"),
         })?;
         let source = Source::read(file, &self.0)?;
-        Ok((name.to_owned(), source.digest(), connection::parse(name, &source, agent)?))
+        Ok((name.to_owned(), source.digest(), connection::parse(name, &source, Some(agent))?))
     }
 
     /// The files in `connections/`.

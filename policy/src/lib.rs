@@ -15,6 +15,7 @@ mod network;
 mod observe;
 mod policy;
 mod problem;
+mod proposal;
 mod reading;
 mod reference;
 mod review;
@@ -27,15 +28,20 @@ mod template;
 mod units;
 
 pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
-pub use connection::{Class, Connection, Credential, Grant, Standing, Tls};
+pub use connection::{
+    Action, Approver, Asking, Class, Connection, Credential, Filled, Grant, Opinion, Standing, Tls, Write,
+};
 pub use device::{Device, DeviceAddress, DeviceName, Devices, PinSource};
 pub use directory::{ConfigDir, Unsettled};
-pub use edit::{AllowlistEdit, Enrolment, EnrolmentEdit, EntryKind, SaveError, rule_text};
+pub use edit::{
+    AllowlistEdit, Answers, ConnectionEdit, Draft, Enrolment, EnrolmentEdit, EntryKind, SaveError, rule_text,
+};
 pub use import::Import;
 pub use network::{CaFiles, NetworkConfig};
 pub use observe::{AuditConfig, AuditCopy, Observe};
 pub use policy::Policy;
 pub use problem::{Inert, Problem, Problems};
+pub use proposal::{Change, Confirmation, KnownProvider, Objection, Proposal, Review, Terms, read_import};
 pub use reading::{ConfigPath, List, MAX_FILE_BYTES, Row, read_table};
 pub use reference::{Location, SecretRef, Selector};
 pub use rules::{Judgement, Rules};

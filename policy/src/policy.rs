@@ -66,6 +66,11 @@ impl Policy {
         self.grants.get(name).map(|(_, grant)| grant)
     }
 
+    /// What each file says, by name.
+    pub fn grants(&self) -> impl Iterator<Item = (&str, &Grant)> {
+        self.grants.iter().map(|(name, (_, grant))| (name.as_str(), grant))
+    }
+
     /// The approved connections, by name.
     pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
         self.grants.values().filter_map(|(_, grant)| match grant {

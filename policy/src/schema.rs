@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use crate::agent::{AgentFile, AgentId};
 use crate::allowlist_file::AllowlistFile;
-use crate::connection::{ConnectionFile, Forwarded, Returned};
+use crate::connection::{ConnectionFile, Forwarded, ProviderName, QuietHours, Returned};
 use crate::device::DevicePattern;
 use crate::observe::Listen;
 use crate::reading::{At, Text, Word};
 use crate::stores::StorePattern;
 use crate::{
-    AuditCopy, ByteSize, CaFiles, ConfigPath, DeviceAddress, DeviceName, LinkUrl, List, Moment, Period,
-    PinSource, Rate, SecretRef, ServiceUrl, Template,
+    Approver, AuditCopy, ByteSize, CaFiles, ConfigPath, DeviceAddress, DeviceName, LinkUrl, List, Moment,
+    Period, PinSource, Rate, SecretRef, ServiceUrl, Template,
 };
 
 /// One of the three kinds of file.
@@ -126,6 +126,9 @@ spellings! {
     Text<RequestUrl> => "Url", "string", "A whole URL";
     Text<Returned> => "ResponseHeader", "string", "A header's name";
     Text<Word> => "Name", "string", "One name";
+    Text<ProviderName> => "Provider", "string", "What it is a connection to, in printable ASCII";
+    Approver => "Approver", "string", "The line of an SSH public key";
+    QuietHours => "QuietHours", "string", "Such as 22:00-07:00 Europe/Berlin";
     AuditCopy => "AuditCopy", "string", "stdout or journal";
     ByteSize => "Size", ["integer", "string"], "Bytes, or such as \"256KiB\" or \"8MiB\"";
     ConfigPath => "File", "string", "A relative path starts at the config directory";

@@ -90,8 +90,33 @@ pub struct Job {
     /// A W3C trace context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
-    /// The request.
-    pub http: HttpRequest,
+    /// What is to be done.
+    #[serde(flatten)]
+    pub task: Task,
+}
+
+/// The kind of a job, under the key that names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    /// A request as the plane wrote it.
+    Http(HttpRequest),
+    /// One of the connection's actions. The record's body is its input, in JSON.
+    Action {
+        /// Its name.
+        name: String,
+    },
+}
+
+impl Task {
+    /// Each kind's key, and the keys that it holds.
+    pub(crate) const KINDS: &[(&str, &[&str])] =
+        &[("http", &["method", "url", "headers"]), ("action", &["name"])];
+
+    /// The request, if it is one.
+    pub fn http(&self) -> Option<&HttpRequest> {
+        if let Self::Http(request) = self { Some(request) } else { None }
+    }
 }
 
 impl Job {
@@ -108,6 +133,7 @@ impl Job {
         "audience",
         "traceparent",
         "http",
+        "action",
     ];
 }
 
@@ -121,10 +147,6 @@ pub struct HttpRequest {
     /// Names and values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<(String, String)>,
-}
-
-impl HttpRequest {
-    pub(crate) const KEYS: &[&str] = &["method", "url", "headers"];
 }
 
 /// The status and the kept headers of a target's answer.

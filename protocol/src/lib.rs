@@ -9,19 +9,24 @@ mod frame;
 mod job;
 mod key;
 mod login;
+mod proposal;
 mod record;
 mod signature;
 mod strict_json;
+mod waiting;
 
 pub use budget::{Budget, Lease};
 pub use enrolment::{EnrolmentToken, InvalidToken};
 pub use failure::{Code, Failure, Sent};
 pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, sha256};
-pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome};
+pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome, Task};
 pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
 pub use login::{CLOSE_REVOKED, LoginRefusal, Proof, Purpose, REFUSAL_HEADER};
+pub use proposal::{ProposalStatus, Propose, Proposed};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{MessageError, SIGNATURE_BYTES, Signer, Verifier};
+pub use strict_json::parse_unambiguous;
+pub use waiting::{Challenge, Release, Released, Waiting};
 
 /// The websocket subprotocol, which is also the prefix of every signed message.
 pub const SUBPROTOCOL: &str = "legate.v1";

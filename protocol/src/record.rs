@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::strict_json::{self, Parsed};
-use crate::{Code, Frame, FrameError, HttpRequest, Job, JobId, JobResult, PublicKey};
+use crate::{
+    Code, Frame, FrameError, Job, JobId, JobResult, Propose, Proposed, PublicKey, Release, Released, Task,
+    Waiting,
+};
 
 /// The agent's first record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +25,7 @@ pub struct Hello {
     pub capacity: u32,
     /// The plane keys that the agent trusts.
     pub keys: Vec<PublicKey>,
-    /// Kinds of job beyond `http`.
+    /// What it does beyond `http` jobs: see [`Hello::ACTIONS`] and the like.
     pub features: Vec<String>,
     /// The agent takes no new jobs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -30,6 +33,13 @@ pub struct Hello {
 }
 
 impl Hello {
+    /// The feature of taking `action` jobs.
+    pub const ACTIONS: &str = "action";
+    /// The feature of answering `propose`.
+    pub const PROPOSALS: &str = "propose";
+    /// The feature of answering `release`.
+    pub const RELEASES: &str = "release";
+
     /// A value for [`Hello::nonce`].
     pub fn fresh_nonce() -> String {
         BASE64_STANDARD.encode(crate::random_bytes::<32>())
@@ -73,6 +83,10 @@ pub enum PlaneRecord {
     },
     /// This gateway is going away, so the agent should dial again.
     Reconnect,
+    /// Suggests a connection. The body is its JSON.
+    Propose(Propose),
+    /// Carries an approver's signature to a waiting write.
+    Release(Release),
     /// A type that this release does not know, to be ignored.
     #[serde(other)]
     Unknown,
@@ -88,6 +102,14 @@ pub enum AgentRecord {
     Result(JobResult),
     /// Send no more; running jobs will still answer.
     Drain,
+    /// Answers a proposal.
+    Proposed(Proposed),
+    /// The body is JSON of what the agent offers.
+    Inventory,
+    /// A write waits for a person. The body, if there is one, is what an approver may sign.
+    Waiting(Waiting),
+    /// Answers a release.
+    Released(Released),
     /// A type that this release does not know, to be ignored.
     #[serde(other)]
     Unknown,
@@ -160,10 +182,12 @@ fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
         return Err((Code::InvalidRequest, "the job repeats a JSON key"));
     }
     // An unknown key might narrow the job, so running without it could do more than was asked.
-    if has_unknown_key(header, Job::KEYS) || has_unknown_key(&header["http"], HttpRequest::KEYS) {
+    let kinds: Vec<_> =
+        Task::KINDS.iter().filter_map(|(kind, keys)| Some((header.get(kind)?, keys))).collect();
+    if has_unknown_key(header, Job::KEYS) || kinds.iter().any(|(task, keys)| has_unknown_key(task, keys)) {
         return Err((Code::Unsupported, "the job has a key that this release does not know"));
     }
-    let is_object = header["http"].is_object();
+    let is_object = matches!(kinds[..], [(task, _)] if task.is_object());
     parsed
         .into_typed()
         .filter(|_| is_object)

@@ -18,6 +18,11 @@ impl Parsed {
     }
 }
 
+/// JSON in which no object repeats a key.
+pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
+    parse(json).filter(|parsed| !parsed.repeats_a_key).map(|parsed| parsed.value)
+}
+
 pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
     let repeats_a_key = Cell::new(false);
     let mut reader = serde_json::Deserializer::from_slice(json);

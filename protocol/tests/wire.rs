@@ -48,7 +48,11 @@ fn job(id: &str, method: &str, url: &str) -> PlaneRecord {
         failover: false,
         audience: None,
         traceparent: None,
-        http: HttpRequest { method: method.into(), url: url.into(), headers: vec![] },
+        task: legate_protocol::Task::Http(HttpRequest {
+            method: method.into(),
+            url: url.into(),
+            headers: vec![],
+        }),
     }))
 }
 

@@ -10,6 +10,15 @@ use parking_lot::Mutex;
 pub struct Counters(Mutex<HashMap<String, VecDeque<Instant>>>);
 
 impl Counters {
+    /// Starts from the calls of an earlier process: each one's name and age, oldest first.
+    pub fn resume(earlier: impl IntoIterator<Item = (String, Duration)>) -> Self {
+        let (mut counters, now) = (HashMap::<_, VecDeque<_>>::new(), Instant::now());
+        for (name, age) in earlier {
+            counters.entry(name).or_default().push_back(now.checked_sub(age).unwrap_or(now));
+        }
+        Self(counters.into())
+    }
+
     /// Counts one call under `name`, unless `calls` were made in the last `window`. Then it says
     /// how long until there is room.
     pub fn take(&self, name: String, calls: u32, window: Duration, now: Instant) -> Result<(), Duration> {

@@ -8,7 +8,7 @@ use legate_protocol::{EnrolmentToken, PublicKey, SigningKey, random_secret};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{StateDir, StateError};
+use crate::{StateDir, StateError, versioned};
 
 const FORMAT_VERSION: u32 = 1;
 const CURRENT: &str = "identity.json";
@@ -84,16 +84,6 @@ fn read(file: &Path) -> io::Result<Option<Identity>> {
 }
 
 fn parse(json: &[u8]) -> io::Result<Identity> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    // serde's errors are dropped, since they could quote the seed.
-    let damaged = || io::Error::new(io::ErrorKind::InvalidData, "it is damaged");
-    if serde_json::from_slice::<Versioned>(json).map_err(|_| damaged())?.version != FORMAT_VERSION {
-        return Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it"));
-    }
-    let IdentityFile { agent, seed, enrolled_by, .. } =
-        serde_json::from_slice(json).map_err(|_| damaged())?;
-    Ok(Identity { agent, key: SigningKey::from_hex(seed).map_err(|_| damaged())?, enrolled_by })
+    let IdentityFile { agent, seed, enrolled_by, .. } = versioned::parse(json, FORMAT_VERSION)?;
+    Ok(Identity { agent, key: SigningKey::from_hex(seed).map_err(versioned::damaged)?, enrolled_by })
 }

@@ -7,11 +7,16 @@ mod counters;
 mod directory;
 mod identity;
 mod journal;
+mod pause;
 mod pins;
+mod proposals;
+mod versioned;
 
 pub use audit::{Audit, AuditFollower, JobFacts, Verification, read_audit, verify_audit};
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use identity::Identity;
 pub use journal::{Journal, Write};
+pub use pause::Pause;
 pub use pins::Pins;
+pub use proposals::{Proposals, Staged, Staging};

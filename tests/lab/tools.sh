@@ -16,6 +16,7 @@ need_lab_tools() {
     have ip || from_apt iproute2
     need_from_conda vault
     have openssl || from_apt openssl
+    have ssh-keygen || from_apt openssh-client
     need_moto
     need_kubernetes
     need_postgres

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use control::{Control, http_client};
 pub use origin::{Origin, Reply, Seen};
 pub use pki::{Identity, Pki};
-pub use plane::{Answer, FakePlane, Job, PlaneLink, get, post, raw_record};
+pub use plane::{Answer, FakePlane, Job, PlaneLink, action, get, post, raw_record};
 pub use process::{Output, Process, binary};
 pub use proxy::FakeProxy;
 pub use relay::Relay;

@@ -44,6 +44,11 @@ pub fn post(url: &str, body: impl Into<Vec<u8>>) -> Job {
     Job { body: body.into(), ..get(url).method("POST") }
 }
 
+/// An action of the connection `api`.
+pub fn action(name: &str, input: Value) -> Job {
+    Job { body: input.to_string().into(), ..get("").without("http").with("action", json!({ "name": name })) }
+}
+
 impl Job {
     pub fn id(&self) -> &str {
         self.header["id"].as_str().unwrap()
@@ -157,6 +162,7 @@ impl FakePlane {
             hello_frame,
             authorization,
             received: message.to_vec(),
+            inventory: Value::Null,
             unread: None,
         }
     }
@@ -170,6 +176,8 @@ pub struct PlaneLink {
     pub authorization: String,
     /// Every byte of every message from the agent.
     pub received: Vec<u8>,
+    /// The last one that came.
+    pub inventory: Value,
     unread: Option<Frames>,
 }
 
@@ -211,14 +219,39 @@ impl PlaneLink {
         answers
     }
 
-    /// The next record, or nothing once the link has ended.
+    /// Sends a proposal, and returns the header of its answer.
+    pub async fn propose(&mut self, name: &str, terms: &Value) -> Value {
+        let header = json!({ "type": "propose", "name": name }).to_string();
+        self.send_records([raw_record(&header, terms.to_string().as_bytes())]).await;
+        self.next().await.header
+    }
+
+    /// Reads until an inventory satisfies `condition`. Nothing else may come meanwhile.
+    pub async fn inventory_where(&mut self, condition: impl Fn(&Value) -> bool) -> Value {
+        while self.inventory.is_null() || !condition(&self.inventory) {
+            assert_eq!(self.next_of_any_type().await.unwrap().header["type"], "inventory");
+        }
+        self.inventory.clone()
+    }
+
+    /// The next record but for inventories, or nothing once the link has ended.
     pub async fn try_next(&mut self) -> Option<Answer> {
         loop {
+            let record = self.next_of_any_type().await?;
+            if record.header["type"] != "inventory" {
+                return Some(record);
+            }
+        }
+    }
+
+    async fn next_of_any_type(&mut self) -> Option<Answer> {
+        loop {
             if let Some(frame) = self.unread.as_mut().and_then(Iterator::next) {
-                return Some(Answer {
-                    header: serde_json::from_slice(frame.header()).unwrap(),
-                    body: frame.body(),
-                });
+                let header: Value = serde_json::from_slice(frame.header()).unwrap();
+                if header["type"] == "inventory" {
+                    self.inventory = serde_json::from_slice(&frame.body()).unwrap();
+                }
+                return Some(Answer { header, body: frame.body() });
             }
             if let Message::Binary(message) = patiently("a record", self.socket.next()).await?.ok()? {
                 self.received.extend_from_slice(&message);

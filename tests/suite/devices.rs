@@ -273,3 +273,21 @@ async fn a_device_entry_is_checked_at_load() {
         assert_contains(&said, words);
     }
 }
+
+#[tokio::test]
+async fn with_first_use_pins_off_no_device_is_even_dialled() {
+    let (rig, device) = (Rig::new().await, Origin::start(Some(Identity::of_device().server())).await);
+    let entry = format!(
+        "[[device]]\nname = \"pdu\"\naddress = \"127.0.0.1\"\nport = {}\npin = \"first-use\"",
+        device.address.port()
+    );
+    rig.site.append("allowlist.toml", &entry);
+    rig.site.write("connections/api.toml", "kind = \"none\"\ndevices = [\"pdu\"]");
+    rig.site.write("agent.toml", format!("first_use_pins = false\n{}", rig.site.read("agent.toml")));
+    let (_agent, mut link) = rig.start().await;
+    assert_contains(&rig.site.legate(&["status"]).await.stdout, "`first_use_pins` is off");
+    assert_eq!(
+        (link.call(get("/a")).await.outcome(), device.sockets()),
+        ("not_approved/unpinned no".into(), 0)
+    );
+}

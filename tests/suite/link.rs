@@ -15,7 +15,7 @@ async fn hello_says_who_dials_and_is_fresh_on_each_link() {
     let (instance, nonce) = (first.hello["instance"].clone(), first.hello["nonce"].clone());
     let expected = json!({
         "type": "hello", "agent": "acme", "instance": instance, "nonce": nonce, "version": env!("CARGO_PKG_VERSION"),
-        "capacity": 64, "keys": [rig.plane.key.public()], "features": [],
+        "capacity": 64, "keys": [rig.plane.key.public()], "features": ["action", "propose", "release"],
     });
     assert_eq!(first.hello, expected);
     assert_eq!(BASE64_STANDARD.decode(nonce.as_str().unwrap()).unwrap().len(), 32);
@@ -150,6 +150,7 @@ async fn a_broken_job_fails_alone_and_unknown_records_are_ignored() {
 async fn the_agent_answers_pings_and_sends_its_own() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
+    link.inventory_where(|_| true).await;
     link.socket.send(Message::Ping("there?".into())).await.unwrap();
     assert_eq!(
         patiently("a pong", link.socket.next()).await.unwrap().unwrap(),

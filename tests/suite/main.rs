@@ -1,6 +1,7 @@
 //! Black-box tests: each starts the real binaries, and looks only at what a user or a peer could see.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::disallowed_methods, reason = "tests")]
 
+mod actions;
 mod allowlist_edit;
 mod allowlist_import;
 mod allowlist_review;
@@ -10,6 +11,8 @@ mod boundaries;
 mod canary;
 mod commands;
 mod config_errors;
+mod confirms;
+mod connections;
 mod credentials;
 mod delivery;
 mod devices;
@@ -17,6 +20,7 @@ mod doctor;
 mod enrolment;
 mod faults;
 mod gates;
+mod hostile;
 mod http;
 mod lab;
 mod limits;
@@ -24,11 +28,13 @@ mod link;
 mod network;
 mod observe;
 mod pairing;
+mod proposals;
 mod redial;
 mod reload;
 mod replicas;
 mod sandbox;
 mod schemas;
+mod standing;
 mod store_cache;
 mod store_writes;
 mod stores;

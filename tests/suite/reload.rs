@@ -80,7 +80,7 @@ async fn each_connection_file_stands_alone_whatever_else_is_broken() {
     rig.site.write("allowlist.toml", "nonsense");
     rig.site.append("connections/broken.toml", "nonsense");
     rig.site.write("connections/revoked.toml", "revoked_at = 2026-01-01");
-    rig.site.append("agent.toml", "# edited");
+    rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 9");
 
     let report = rig.site.legate(&["reload", "--json"]).await.json();
     assert_eq!(

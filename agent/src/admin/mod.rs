@@ -15,6 +15,8 @@ pub(crate) enum Request {
     Status,
     Reload,
     RefreshPins,
+    WaitingWrites,
+    Decide { code: String, is_allowed: bool, admin: String },
     ClearCache { store: Option<String> },
 }
 
@@ -23,6 +25,19 @@ impl Agent {
         match request {
             Request::Status => Ok(json!(self.status())),
             Request::Reload => Ok(json!(self.reloader.reload(Unsettled::default()).await)),
+            Request::WaitingWrites => Ok(json!(self.executor.waiting().list())),
+            Request::Decide { code, is_allowed, admin } => {
+                let write = self.executor.waiting().decide(&code, is_allowed, &admin);
+                let request = write.ok_or("that write no longer waits; see `legate confirms list`")?.request;
+                let facts = json!({ "id": request.id, "connection": request.connection, "allowed": is_allowed, "by": admin });
+                self.executor
+                    .services()
+                    .audit
+                    .note("confirm", &facts)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                Ok(Value::Null)
+            }
             Request::RefreshPins => self
                 .executor
                 .services()

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, bail};
 use legate_executor::{Call, Finished};
 use legate_policy::Period;
-use legate_protocol::{Audience, Budget, HttpRequest, Job, JobId, MAX_MESSAGE_BYTES, Outcome, Sent};
+use legate_protocol::{Audience, Budget, HttpRequest, Job, JobId, MAX_MESSAGE_BYTES, Outcome, Sent, Task};
 use legate_resolvers::Caller;
 use legate_state::{Journal, StateDir};
 
@@ -15,7 +15,9 @@ use super::{Directories, REFUSED, output};
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
-#[command(override_usage = "legate call [OPTIONS] [CONNECTION] <URL>")]
+#[command(
+    override_usage = "legate call [OPTIONS] [CONNECTION] <URL>\n       legate call [OPTIONS] <CONNECTION> --action <NAME>"
+)]
 pub(super) struct Arguments {
     /// The connection to use; left out, it is the one that lists the URL's origin
     #[arg(value_name = "CONNECTION")]
@@ -44,6 +46,12 @@ pub(super) struct Arguments {
     /// Scrub as for a language model: private addresses go too
     #[arg(long)]
     for_model: bool,
+    /// Run this action of the connection, with --data as its JSON input
+    #[arg(long, conflicts_with_all = ["second", "method", "headers"], value_name = "NAME")]
+    action: Option<String>,
+    /// Be the person whom a connection with `unapproved_writes = "ask"` would wait for
+    #[arg(long)]
+    approve: bool,
     /// How long the job may take
     #[arg(long, default_value = "30s")]
     timeout: Period,
@@ -57,15 +65,24 @@ fn parse_header(text: &str) -> Result<(String, String), &'static str> {
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let include = arguments.include;
     let call = arguments.into_call()?;
-    let setup = Setup::load(&directories.config(), Caller::Admin)?;
+    let finished = execute(&call, Setup::load(&directories.config(), Caller::Admin)?, directories).await?;
+    Ok(report(finished, call.job.task.http().map_or(&[], |http| &http.headers), include))
+}
+
+/// Runs one job in this process, and audits it.
+pub(super) async fn execute(
+    call: &Call,
+    setup: Setup,
+    directories: &Directories,
+) -> anyhow::Result<Finished> {
     let (mut memory, stores) =
         (Budget::new(setup.config.limits.memory.0).empty_lease(), setup.stores.clone());
     let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
     let executor = setup.into_executor(&state, Journal::unsaved(), own_listener, Box::new(|_, _, _| ()))?;
     let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
-    let finished = executor.run(&call, &mut memory, interrupted).await;
+    let finished = executor.run(call, &mut memory, interrupted, None).await;
     stores.shut_down().await;
-    Ok(report(finished, &call.job.http.headers, include))
+    Ok(finished)
 }
 
 impl Arguments {
@@ -77,15 +94,19 @@ impl Arguments {
             self.headers.push(("content-type".into(), "application/x-www-form-urlencoded".into()));
         }
         let method = self.method.as_deref().unwrap_or(if has_data { "POST" } else { "GET" }).to_uppercase();
-        let (connection, url) = match self.second {
-            Some(url) => (Some(self.first), url),
-            None if self.first.contains("://") => (None, self.first),
-            None => {
-                bail!("give a connection and a path, as in `legate call grafana /api/health`, or a whole URL")
+        let http = |url| Task::Http(HttpRequest { method, url, headers: self.headers });
+        let (connection, task) = match (self.action, self.second) {
+            (Some(name), _) => (Some(self.first), Task::Action { name }),
+            (None, Some(url)) => (Some(self.first), http(url)),
+            (None, None) if self.first.contains("://") => (None, http(self.first)),
+            (None, None) => {
+                bail!(
+                    "give a connection and a path, as in `legate call grafana /api/health`, or --action, or a whole URL"
+                )
             }
         };
-        let mut call =
-            local_call(connection, self.consumer, HttpRequest { method, url, headers: self.headers })?;
+        let mut call = local_call(connection, self.consumer, task)?;
+        call.approved_by = self.approve.then(super::prompt::admin_name);
         call.job.timeout_ms = self.timeout.0.as_millis().try_into()?;
         (call.job.device, call.job.audience, call.body) =
             (self.device, self.for_model.then_some(Audience::Model), body.into());
@@ -94,11 +115,7 @@ impl Arguments {
 }
 
 /// A job as the platform would send it, with no body.
-pub(super) fn local_call(
-    connection: Option<String>,
-    consumer: String,
-    http: HttpRequest,
-) -> anyhow::Result<Call> {
+pub(super) fn local_call(connection: Option<String>, consumer: String, task: Task) -> anyhow::Result<Call> {
     let job = Job {
         id: format!("local-{}", JobId::random()).try_into()?,
         consumer,
@@ -110,10 +127,10 @@ pub(super) fn local_call(
         failover: false,
         audience: None,
         traceparent: None,
-        http,
+        task,
     };
     // The id is never sent again, so nothing is compared with the digest.
-    Ok(Call { job, body: bytes::Bytes::new(), digest: [0; 32], arrived: Instant::now() })
+    Ok(Call { job, body: bytes::Bytes::new(), digest: [0; 32], arrived: Instant::now(), approved_by: None })
 }
 
 fn read_data(data: &str) -> anyhow::Result<Vec<u8>> {

@@ -188,6 +188,8 @@ fn save_config(edit: &EnrolmentEdit, directory: &ConfigDir) -> anyhow::Result<Ex
         AllowlistEdit::open(directory)?.save()?;
         output::line("the allowlist is empty, so nothing can be reached yet; see `legate allowlist add`");
     }
-    output::line("start the agent, or restart it if it runs");
+    output::line(
+        "start the agent; one that runs takes the key up at its next dial, and any other change at a restart",
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -68,7 +68,11 @@ async fn run_for_job(
     let pins = Pins::open(&directories.state_dir)?;
     let http =
         HttpRequest { method: arguments.method.to_string(), url: arguments.url.clone(), headers: Vec::new() };
-    let mut call = local_call(Some(connection.to_owned()), arguments.consumer.clone(), http)?;
+    let mut call = local_call(
+        Some(connection.to_owned()),
+        arguments.consumer.clone(),
+        legate_protocol::Task::Http(http),
+    )?;
     call.job.device = arguments.device.clone();
 
     let (facts, passed) = legate_executor::rehearse(&policy, &pins, &call, &arguments.address).await;

@@ -5,6 +5,8 @@ mod audit;
 mod cache;
 mod call;
 mod check;
+mod confirms;
+mod connections;
 mod devices;
 mod doctor;
 mod edit;
@@ -13,7 +15,9 @@ mod explain;
 mod generate;
 mod init;
 mod output;
+mod pause;
 mod prompt;
+mod record;
 mod run;
 mod secrets;
 mod status;
@@ -90,6 +94,16 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Run one job here, through the same gates as the platform's
     Call(call::Arguments),
+    /// Review, approve and revoke connections
+    #[command(subcommand)]
+    Connections(connections::Command),
+    /// Answer the writes that wait for a person
+    #[command(subcommand)]
+    Confirms(confirms::Command),
+    /// Stop every write on this instance, until `resume`
+    Pause,
+    /// Let writes run again
+    Resume,
     /// Work with allowlist.toml
     #[command(subcommand)]
     Allowlist(allowlist::Command),
@@ -140,6 +154,10 @@ impl Command {
             Self::Enroll(arguments) => enroll::run(arguments, directories).await,
             Self::Init => init::run(directories),
             Self::Generate(command) => command.run(),
+            Self::Connections(command) => command.run(directories).await,
+            Self::Confirms(command) => command.run(directories).await,
+            Self::Pause => pause::set(true, directories).await,
+            Self::Resume => pause::set(false, directories).await,
             Self::Run => run::run(directories).await,
             Self::Check(arguments) => check::run(&arguments, directories).await,
             Self::Status(arguments) => status::status(&arguments, directories).await,

@@ -19,6 +19,11 @@ pub(super) fn note(label: &str, text: impl Display) {
     writeln!(io::stderr(), "{label}: {}", Inert(text)).ok();
 }
 
+/// One line for the person, where standard output is for a program.
+pub(super) fn aside(text: impl Display) {
+    writeln!(io::stderr(), "{}", Inert(text)).ok();
+}
+
 pub(super) fn errors(error: &anyhow::Error) {
     format!("{error:#}").lines().for_each(|text| note("error", text));
 }

@@ -18,11 +18,13 @@ pub(super) struct Arguments {
 
 pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let status: Status = ask(&directories.state_dir, &Request::Status).await?;
-    let of_devices = status
-        .devices
-        .iter()
-        .filter_map(|device| Some(format!("device {}: {}", device.name, device.trouble()?)));
-    let attention: Vec<_> = attention(&status.policy).chain(of_devices).collect();
+    let of_devices = status.devices.iter().filter_map(|device| {
+        Some(format!("device {}: {}", device.name, device.trouble(status.first_use_pins)?))
+    });
+    let attention: Vec<_> = attention(&status.policy)
+        .chain(of_devices)
+        .chain(status.paused.then(|| "writes are paused".into()))
+        .collect();
     if arguments.json {
         output::json(&json!(status));
     } else {
@@ -46,7 +48,13 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
     [
         ("agent", format!("{agent}, release {version}, instance {instance}, started {started_at:.0}")),
         ("link", link),
-        ("jobs", format!("running: {}, unacknowledged: {}{draining}", jobs.running, jobs.unacknowledged)),
+        (
+            "jobs",
+            format!(
+                "running: {}, waiting for a person: {}, unacknowledged: {}{draining}",
+                jobs.running, jobs.waiting, jobs.unacknowledged
+            ),
+        ),
         (
             "policy",
             format!(

@@ -98,7 +98,9 @@ impl Shared {
             if digest != Some(running.digest) {
                 return Some(other_content(Sent::Maybe));
             }
-            running.link = link.clone();
+            if !std::mem::replace(&mut running.link, link.clone()).is_open() {
+                self.announce_wait(id, running);
+            }
             return Some(Admission::Joined);
         }
         let write = match self.journal.find(id) {

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use legate_control_client::{Handler, Link, LinkError, Outgoing, Token};
-use legate_executor::{Call, Executor, Finished};
+use legate_executor::{Call, Executor, Finished, Notice};
 use legate_policy::Limits;
 use legate_protocol::{
     AgentRecord, BrokenJob, Budget, Code, Failure, Frame, Job, JobId, JobResult, Lease, MAX_MESSAGE_BYTES,
-    Outcome, Sent,
+    Outcome, Propose, Release, Released, Sent, Waiting,
 };
 use legate_state::Journal;
 use parking_lot::Mutex;
@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use self::admission::Admission;
 use self::kept::KeptResults;
 pub(crate) use self::status::{LinkStatus, Load};
+use crate::catalogue::Desk;
 use crate::login::Login;
 
 /// The part of the byte budget that is never leased: twice the largest message while it is put
@@ -41,6 +42,9 @@ struct Shared {
     journal: Arc<Journal>,
     budget: Budget,
     login: Login,
+    desk: Arc<Desk>,
+    /// Notified when a link comes up, which needs an inventory.
+    news: Arc<Notify>,
     jobs: Mutex<Jobs>,
     settled_one: Notify,
 }
@@ -60,10 +64,18 @@ struct Running {
     /// The link that last delivered the job. On a newer one, a `sent: "no"` could cross a copy
     /// that is still on its way and will run.
     link: Link,
+    /// Of a write that waits, or has waited, for a person.
+    notice: Option<Notice>,
 }
 
 impl Dispatcher {
-    pub(crate) fn new(executor: Arc<Executor>, journal: Arc<Journal>, login: Login, limits: &Limits) -> Self {
+    pub(crate) fn new(
+        executor: Arc<Executor>,
+        login: Login,
+        desk: Arc<Desk>,
+        news: Arc<Notify>,
+        limits: &Limits,
+    ) -> Self {
         let leasable = limits.memory.0.saturating_sub(WORKING_BYTES);
         let jobs = Jobs {
             running: HashMap::new(),
@@ -74,8 +86,10 @@ impl Dispatcher {
             arrivals: 0,
         };
         Self(Arc::new(Shared {
+            journal: executor.services().journal.clone(),
             executor,
-            journal,
+            desk,
+            news,
             budget: Budget::new(leasable),
             login,
             jobs: jobs.into(),
@@ -90,6 +104,7 @@ impl Dispatcher {
             jobs.draining = true;
             jobs.announce_drain();
         }
+        self.0.executor.waiting().close();
         loop {
             self.until(|jobs| jobs.running.is_empty() && jobs.kept.len() == 0).await;
             let before = self.0.jobs.lock().arrivals;
@@ -106,6 +121,13 @@ impl Dispatcher {
     pub(crate) async fn cancel_all(&self) {
         self.0.jobs.lock().running.values().for_each(|running| running.cancel.cancel());
         self.until(|jobs| jobs.running.is_empty()).await;
+    }
+
+    /// Sends a record that answers nothing, if there is a link and room in the byte budget.
+    pub(crate) fn tell(&self, frame: Frame) -> Option<Link> {
+        let (link, memory) = (self.0.jobs.lock().link.clone()?, self.0.budget.lease(kept::weight(&frame))?);
+        link.send(Outgoing { frame, memory: Some(memory.into()) });
+        Some(link)
     }
 
     async fn until(&self, holds: impl Fn(&Jobs) -> bool) {
@@ -135,6 +157,7 @@ impl Handler for Dispatcher {
         let mut jobs = self.0.jobs.lock();
         jobs.link = Some(link.clone());
         jobs.link_status.up();
+        self.0.news.notify_one();
         // The drain may have begun after `hello` was sent.
         if jobs.draining {
             jobs.announce_drain();
@@ -154,10 +177,18 @@ impl Handler for Dispatcher {
         match self.0.admit(&mut jobs, &job, frame, digest, link) {
             Admission::Run(memory) => {
                 let cancel = CancellationToken::new();
-                jobs.running
-                    .insert(job.id.clone(), Running { digest, cancel: cancel.clone(), link: link.clone() });
+                jobs.running.insert(
+                    job.id.clone(),
+                    Running { digest, cancel: cancel.clone(), link: link.clone(), notice: None },
+                );
                 // A copy, or a small body would keep its whole message alive.
-                let call = Call { job, body: Bytes::copy_from_slice(&frame.body()), digest, arrived };
+                let call = Call {
+                    job,
+                    body: Bytes::copy_from_slice(&frame.body()),
+                    digest,
+                    arrived,
+                    approved_by: None,
+                };
                 tokio::spawn(self.0.clone().run(call, memory, cancel));
             }
             Admission::Joined => {}
@@ -180,13 +211,51 @@ impl Handler for Dispatcher {
         self.0.jobs.lock().kept.release(id);
         self.0.settled_one.notify_one();
     }
+
+    fn propose(&self, propose: Propose, body: &[u8], link: &Link) {
+        self.0.desk.receive(propose, body, link);
+    }
+
+    fn release(&self, release: &Release, link: &Link) {
+        let reason = self.0.executor.waiting().release(release).err();
+        if reason == Some("signature") {
+            tracing::warn!(job = %release.id, "a release came that no approver signed for this write");
+        }
+        let released =
+            Released { id: release.id.clone(), accepted: reason.is_none(), reason: reason.map(Into::into) };
+        if let Ok(frame) = AgentRecord::Released(released).encode(&[]) {
+            link.send(Outgoing { frame, memory: None });
+        }
+    }
 }
 
 impl Shared {
+    fn announce_wait(&self, id: &JobId, running: &Running) {
+        let Some(Notice { code, until, challenge }) = &running.notice else { return };
+        if !self.executor.waiting().has(code) {
+            return;
+        }
+        let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u64;
+        let record = AgentRecord::Waiting(Waiting { id: id.clone(), code: code.clone(), wait_ms });
+        // With no room for the challenge, an admin here can still answer.
+        let memory = self.budget.lease(challenge.len());
+        if let Ok(frame) = record.encode(if memory.is_some() { challenge } else { &[] }) {
+            running.link.send(Outgoing { frame, memory: memory.map(Arc::new) });
+        }
+    }
+
     async fn run(self: Arc<Self>, call: Call, mut memory: Lease, cancel: CancellationToken) {
+        let on_wait = |notice| {
+            if let Some(running) = self.jobs.lock().running.get_mut(&call.job.id) {
+                running.notice = Some(notice);
+                self.announce_wait(&call.job.id, running);
+            }
+        };
         // Even a bug must leave the platform with an answer, and the id free of its claim.
         let finished =
-            AssertUnwindSafe(self.executor.run(&call, &mut memory, cancel.cancelled())).catch_unwind().await;
+            AssertUnwindSafe(self.executor.run(&call, &mut memory, cancel.cancelled(), Some(&on_wait)))
+                .catch_unwind()
+                .await;
         let id = call.job.id;
         let internal = || Outcome::from(Failure::new(Code::Internal, Sent::Maybe));
         let (frame, wrote) = match finished {

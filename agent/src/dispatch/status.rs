@@ -37,6 +37,8 @@ impl LinkStatus {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Load {
     pub(crate) running: usize,
+    /// Those of them that wait for a person.
+    pub(crate) waiting: usize,
     pub(crate) unacknowledged: usize,
     pub(crate) memory_free: usize,
     pub(crate) draining: bool,
@@ -47,6 +49,7 @@ impl Dispatcher {
         let jobs = self.0.jobs.lock();
         let load = Load {
             running: jobs.running.len(),
+            waiting: self.0.executor.waiting().count(),
             unacknowledged: jobs.kept.len(),
             memory_free: self.0.budget.free(),
             draining: jobs.draining,

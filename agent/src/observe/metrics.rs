@@ -74,6 +74,8 @@ impl Metrics {
         for (name, help, value) in [
             ("link_up", "Whether there is an authenticated link", status.link.connected.into()),
             ("link_revoked", "Whether the platform has revoked this agent", status.link.revoked.into()),
+            ("paused", "Whether writes are paused", status.paused.into()),
+            ("writes_waiting", "Writes that wait for a person", status.jobs.waiting),
             ("draining", "Whether the agent is stopping", status.jobs.draining.into()),
             ("jobs_running", "Jobs that have no result yet", status.jobs.running),
             ("results_unacknowledged", "Results of writes that wait for an ack", status.jobs.unacknowledged),

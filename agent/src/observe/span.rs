@@ -54,6 +54,7 @@ pub(super) fn of(connection: &str, job: &Job, facts: &JobFacts) -> Option<Span> 
         ("legate.device", facts.device.as_deref()),
         ("legate.origin", facts.origin.as_deref()),
         ("legate.address", address.as_deref()),
+        ("legate.action", facts.action.as_deref()),
         ("legate.rule", facts.rule.as_deref()),
         ("legate.class", facts.class),
         ("legate.reason", facts.reason.as_deref()),

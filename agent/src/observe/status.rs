@@ -18,6 +18,9 @@ pub(crate) struct Status {
     pub(crate) started_at: Timestamp,
     /// It has an authenticated link, and takes jobs.
     pub(crate) ready: bool,
+    /// No write may run.
+    pub(crate) paused: bool,
+    pub(crate) first_use_pins: bool,
     pub(crate) link: LinkStatus,
     pub(crate) jobs: Load,
     pub(crate) policy: Report,
@@ -49,8 +52,11 @@ impl DeviceStatus {
     }
 
     /// What is wrong with it and what to do, if anything is.
-    pub(crate) fn trouble(&self) -> Option<String> {
+    pub(crate) fn trouble(&self, first_use_pins: bool) -> Option<String> {
         match (&self.pin, &self.shown) {
+            (None, _) if !first_use_pins => {
+                Some("no pin, and `first_use_pins` is off; write its pin in allowlist.toml".into())
+            }
             (None, _) => Some("no pin yet; the running agent takes it once the device answers".into()),
             (Some(pin), Some(shown)) => Some(format!(
                 "pinned to {pin} but shows {shown}; if its certificate was replaced, run `legate devices repin {}`",
@@ -71,6 +77,8 @@ impl Agent {
             instance: services.journal.instance().into(),
             started_at: self.started_at,
             ready: link.connected && !jobs.draining,
+            paused: self.executor.is_paused(),
+            first_use_pins: self.config.first_use_pins,
             link,
             jobs,
             policy: self.reloader.report(),

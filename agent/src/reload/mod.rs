@@ -26,7 +26,7 @@ pub(crate) struct Report {
     pub(crate) changed_at: Timestamp,
     /// What is on the disk but not in force.
     pub(crate) problems: Vec<String>,
-    /// Of `agent.toml`, only `keys` is read again after the start.
+    /// Of `agent.toml`, only `keys` and `paused` are read again after the start.
     pub(crate) needs_restart: bool,
 }
 
@@ -35,6 +35,8 @@ pub(crate) struct Reloader {
     pins_file: PathBuf,
     config: Arc<AgentConfig>,
     keys: tokio::sync::watch::Sender<Vec<PublicKey>>,
+    /// Notified when the inventory may have changed.
+    pub(crate) news: Arc<Notify>,
     executor: Arc<Executor>,
     report: Mutex<Report>,
     one_at_a_time: tokio::sync::Mutex<()>,
@@ -56,6 +58,7 @@ impl Reloader {
         Self {
             directory,
             pins_file,
+            news: Arc::default(),
             keys: plane_keys(&config),
             config,
             executor,
@@ -115,8 +118,13 @@ impl Reloader {
         self.executor.replace_policy(policy);
         let changed_at = if digest == before.digest { before.changed_at } else { Timestamp::now() };
         let needs_restart =
-            reread.as_ref().map_or(before.needs_restart, |now| now.differs_beyond_keys(&self.config));
-        let has_new_keys = reread.is_some_and(|now| self.follow_keys(&now));
+            reread.as_ref().map_or(before.needs_restart, |now| now.needs_restart_since(&self.config));
+        let has_new_settings =
+            reread.is_some_and(|now| self.follow_keys(&now) | self.executor.set_paused_by_config(now.paused));
+        if self.executor.is_paused() {
+            self.executor.waiting().clear();
+        }
+        self.news.notify_one();
         let report = Report { digest, changed_at, problems, needs_restart };
         *self.report.lock() = report.clone();
 
@@ -125,10 +133,10 @@ impl Reloader {
         }
         if report.needs_restart && !before.needs_restart {
             tracing::warn!(
-                "agent.toml has changed, and all of it but `keys` is read only at the start; restart the agent"
+                "agent.toml has changed, and all of it but `keys` and `paused` is read only at the start; restart the agent"
             );
         }
-        if report.digest != before.digest || report.problems != before.problems || has_new_keys {
+        if report.digest != before.digest || report.problems != before.problems || has_new_settings {
             tracing::info!(
                 digest = report.digest,
                 problems = report.problems.len(),
@@ -149,7 +157,7 @@ impl Reloader {
     async fn audit_policy(&self) {
         let (report, policy) = (self.report(), self.executor.policy());
         let connections: Vec<_> = policy.connections().map(|connection| connection.name.as_str()).collect();
-        let facts = json!({ "digest": report.digest, "connections": connections, "keys": *self.keys.borrow(), "problems": report.problems.len() });
+        let facts = json!({ "digest": report.digest, "connections": connections, "paused": self.executor.is_paused(), "keys": *self.keys.borrow(), "problems": report.problems.len() });
         if let Err(error) = self.executor.services().audit.note("policy", &facts).await {
             tracing::error!("the change of policy is missing from the audit record: {error}");
         }

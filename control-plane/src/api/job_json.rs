@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use legate_protocol::{Audience, JobId, Outcome};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::Problem;
 use crate::{Reply, Request};
@@ -21,7 +22,9 @@ const LONGEST_CAUSE: usize = 400;
 #[serde(deny_unknown_fields)]
 struct RequestJson {
     id: Option<JobId>,
-    url: String,
+    url: Option<String>,
+    action: Option<String>,
+    input: Option<Box<RawValue>>,
     connection: Option<String>,
     device: Option<String>,
     method: Option<String>,
@@ -43,17 +46,31 @@ pub(super) fn parse_request(json: &[u8]) -> Result<Request, Problem> {
         let cause: String = error.to_string().chars().take(LONGEST_CAUSE).collect();
         Problem::bad_job(format!("The job is not valid: {cause}."))
     })?;
-    let body = match (given.body, given.body_base64) {
+    let is_raw = given.method.is_some()
+        || given.headers.is_some()
+        || given.body.is_some()
+        || given.body_base64.is_some();
+    match (&given.url, &given.action) {
+        (Some(_), None) if given.input.is_none() => {}
+        (None, Some(_)) if !is_raw => {}
+        _ => {
+            return Err(Problem::bad_job(
+                "A job has `url` and the keys of a request, or else `action` and `input`.",
+            ));
+        }
+    }
+    let body = match (given.body.or(given.input.map(|input| input.get().into())), given.body_base64) {
         (Some(_), Some(_)) => return Err(Problem::bad_job("The job has both `body` and `body_base64`.")),
         (None, Some(encoded)) => BASE64_STANDARD
             .decode(encoded)
             .map_err(|_| Problem::bad_job("`body_base64` is not standard, padded base64."))?,
         (text, None) => text.unwrap_or_default().into_bytes(),
     };
-    let defaults = Request::new(given.url);
+    let defaults = Request::new(given.url.unwrap_or_default());
     Ok(Request {
         id: given.id,
         url: defaults.url,
+        action: given.action,
         connection: given.connection,
         device: given.device,
         method: given.method.unwrap_or(defaults.method),

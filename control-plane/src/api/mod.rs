@@ -1,5 +1,6 @@
 //! The HTTP routes, and the token that guards all but the agents' own.
 
+mod connections;
 mod job_json;
 mod problem;
 
@@ -36,6 +37,10 @@ pub(crate) fn router(gateway: Gateway, api_token: TokenHash) -> Router {
         .route("/v1/agents", get(list_agents))
         .route("/v1/agents/{id}/jobs", post(run_job))
         .route("/v1/agents/{id}/jobs/{job}", get(find_job))
+        .route("/v1/agents/{id}/inventory", get(connections::inventory))
+        .route("/v1/agents/{id}/proposals/{name}", post(connections::propose))
+        .route("/v1/agents/{id}/waiting", get(connections::waiting))
+        .route("/v1/agents/{id}/waiting/{job}/release", post(connections::release))
         .fallback(async || Problem::no_route())
         .method_not_allowed_fallback(async || Problem::wrong_method())
         .layer(middleware::from_fn_with_state(api_token, require_token))

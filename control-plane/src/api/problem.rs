@@ -70,6 +70,16 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "invalid_job", cause, remedy)
     }
 
+    pub(crate) fn bad_release() -> Self {
+        let cause = "This is not a JSON object with `expires_at` and `signature`.";
+        Self::new(
+            StatusCode::BAD_REQUEST,
+            "invalid_release",
+            cause,
+            "Send what `legate confirms sign` printed.",
+        )
+    }
+
     pub(crate) fn slow_upload() -> Self {
         let cause = "The request's body did not arrive in time.";
         Self::new(StatusCode::REQUEST_TIMEOUT, "slow_upload", cause, "Send it again, within a minute.")
@@ -113,6 +123,15 @@ impl From<Refusal> for Problem {
             Refusal::Revoked => (StatusCode::GONE, "revoked", "Give it a new token."),
             Refusal::StillRunning => (StatusCode::CONFLICT, "still_running", "Send it again shortly."),
             Refusal::IdTaken => (StatusCode::CONFLICT, "id_taken", "Give each job an id of its own."),
+            Refusal::Unsupported => {
+                (StatusCode::NOT_IMPLEMENTED, "unsupported", "Have its admin upgrade it.")
+            }
+            Refusal::Unanswered => {
+                (StatusCode::GATEWAY_TIMEOUT, "unanswered", "It is safe to send this again.")
+            }
+            Refusal::NotWaiting => {
+                (StatusCode::NOT_FOUND, "not_waiting", "Take an id from the list of waiting writes.")
+            }
             Refusal::Storage => (unavailable, "storage", "Look in the control plane's log."),
             Refusal::NotConnected => {
                 (unavailable, "not_connected", "Start the agent, or look in its log for why it cannot link.")

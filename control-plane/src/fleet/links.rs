@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use legate_protocol::{Code, Frame, Hello, JobId, JobResult, Outcome, PublicKey, Sent};
+use legate_protocol::{AgentRecord, Code, Frame, Hello, JobId, JobResult, Outcome, PublicKey, Sent};
 use serde::Serialize;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::Fleet;
 use super::outbox::{Notice, Outbox};
+use super::questions::{Held, Subject};
 use crate::store::{Fate, Receipt};
 use crate::{Reply, limits};
 
@@ -26,7 +27,7 @@ pub struct InstanceStatus {
     pub capacity: u32,
     /// How many jobs it has been given and has not answered.
     pub running: u32,
-    /// The kinds of job that it takes beyond `http`.
+    /// What it does beyond `http` jobs.
     pub features: Vec<String>,
     /// The plane keys that it trusts.
     pub keys: Vec<PublicKey>,
@@ -41,7 +42,9 @@ pub struct InstanceStatus {
 pub(crate) struct LinkId(u64);
 
 pub(super) struct Link {
-    id: LinkId,
+    pub(super) id: LinkId,
+    pub(super) inventory: Option<Held>,
+    pub(super) questions: Vec<(Subject, oneshot::Sender<AgentRecord>)>,
     pub(super) status: InstanceStatus,
     pub(super) outbox: Outbox,
     /// The jobs that went out on this link, withdrawn ones too, and whether the ledger has each.
@@ -89,7 +92,14 @@ impl Fleet {
         let connected_at = jiff::Timestamp::now();
         let status =
             InstanceStatus { instance, version, capacity, running, features, keys, draining, connected_at };
-        self.links.push(Link { id, status, outbox, unanswered: HashMap::new() });
+        self.links.push(Link {
+            id,
+            status,
+            outbox,
+            unanswered: HashMap::new(),
+            inventory: None,
+            questions: Vec::new(),
+        });
         self.rescue_all();
         id
     }

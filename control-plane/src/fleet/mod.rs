@@ -6,17 +6,19 @@
 mod links;
 mod moves;
 mod outbox;
+mod questions;
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, Outcome, Sent};
+use legate_protocol::{Budget, Code, Failure, Frame, Hello, JobId, Lease, Outcome, Sent};
 use tokio::sync::oneshot;
 
 pub use self::links::InstanceStatus;
 use self::links::Link;
 pub(crate) use self::links::{Batch, LinkId, Next};
 use self::outbox::Notice;
+pub use self::questions::{Inventory, WaitingWrite};
 use crate::agent_id::AgentId;
 use crate::store::{Entry, Fate, Ledger, Receipt, Stamp};
 use crate::{Refusal, Reply, Request, limits};
@@ -46,6 +48,8 @@ struct Pending {
     may_fail_over: bool,
     /// Of a read that has failed over, the instance that may have run it first.
     home: Option<String>,
+    /// Of a write that its instance has put to a person.
+    wait: Option<questions::Wait>,
     caller: oneshot::Sender<Ended>,
     _bytes: Lease,
 }
@@ -91,6 +95,11 @@ impl Fleet {
         }
         let no_instance = if self.links.is_empty() { Refusal::NotConnected } else { Refusal::Draining };
         let instance = went_to.map(str::to_owned).or_else(|| self.roomiest()).ok_or(no_instance)?;
+        if request.action.is_some()
+            && self.link_of(&instance).is_some_and(|link| !link.has_feature(Hello::ACTIONS))
+        {
+            return Err(Refusal::Unsupported);
+        }
         if self.jobs.len() >= limits::AGENT_JOBS {
             return Err(Refusal::NoRoom);
         }
@@ -108,6 +117,7 @@ impl Fleet {
             is_tracked: request.id.is_some() || !request.looks_like_a_read(),
             may_fail_over: request.looks_like_a_read(),
             home: None,
+            wait: None,
             caller,
             _bytes: lease,
         };

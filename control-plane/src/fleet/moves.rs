@@ -47,7 +47,7 @@ impl Fleet {
         let (home, sent) = if is_back_home { (None, Sent::Maybe) } else { (home, Sent::No) };
         let frame = job::for_instance(&self.jobs.get(id)?.frame, &instance, home.is_some())?;
         let job = self.remove_job(id)?;
-        self.insert_job(id, Pending { instance, frame, sent, home, ..job });
+        self.insert_job(id, Pending { instance, frame, sent, home, wait: None, ..job });
         Some(())
     }
 }

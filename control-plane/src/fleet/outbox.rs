@@ -8,10 +8,11 @@ use tokio::sync::Notify;
 
 use crate::limits;
 
-/// A record about a job that the agent has already seen.
+/// A record that is not a job.
 pub(super) enum Notice {
     Ack(JobId),
     Cancel(JobId),
+    Question(Frame),
 }
 
 pub(super) struct Outbox {
@@ -57,10 +58,11 @@ impl Outbox {
 
     pub(super) fn take_notices(&mut self) -> Vec<Frame> {
         let record = |notice| match notice {
-            Notice::Ack(id) => PlaneRecord::Ack { id },
-            Notice::Cancel(id) => PlaneRecord::Cancel { id },
+            Notice::Ack(id) => PlaneRecord::Ack { id }.encode(&[]).ok(),
+            Notice::Cancel(id) => PlaneRecord::Cancel { id }.encode(&[]).ok(),
+            Notice::Question(frame) => Some(frame),
         };
-        self.notices.drain(..).filter_map(|notice| record(notice).encode(&[]).ok()).collect()
+        self.notices.drain(..).filter_map(record).collect()
     }
 
     /// The oldest jobs that fit in one batch. A job that is larger than a batch goes alone.
@@ -78,7 +80,7 @@ impl Outbox {
     pub(super) fn into_cancels(self) -> impl Iterator<Item = JobId> {
         self.notices.into_iter().filter_map(|notice| match notice {
             Notice::Cancel(id) => Some(id),
-            Notice::Ack(_) => None,
+            Notice::Ack(_) | Notice::Question(_) => None,
         })
     }
 }

@@ -47,7 +47,7 @@ pub(super) async fn run(
             match AgentRecord::decode(&frame) {
                 Ok(AgentRecord::Result(result)) => fleet.lock().settle(link.id, result, frame.body()),
                 Ok(AgentRecord::Drain) => fleet.lock().mark_draining(link.id),
-                Ok(AgentRecord::Hello(_) | AgentRecord::Unknown) => {}
+                Ok(other) => fleet.lock().hear(link.id, other, &frame.body()),
                 Err(_) if has_warned => {}
                 Err(error) => {
                     has_warned = true;

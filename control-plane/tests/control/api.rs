@@ -92,7 +92,10 @@ async fn a_bare_job_gets_the_defaults_and_a_failure_is_passed_on() {
     let mut agent = control.link("dc1", "i-1", 1).await;
     let call = control.get("dc1", "/");
     let (job, _) = agent.job().await;
-    assert_eq!((job.http.method.as_str(), job.consumer.as_str(), job.timeout_ms), ("GET", "api", 30_000));
+    assert_eq!(
+        (job.task.http().unwrap().method.as_str(), job.consumer.as_str(), job.timeout_ms),
+        ("GET", "api", 30_000)
+    );
 
     let failure = Failure::new(Code::Busy, Sent::No).because("limit").retry_after(Duration::from_secs(2));
     agent
@@ -120,7 +123,7 @@ async fn the_largest_body_goes_in_fragments_with_pings_and_comes_back() {
 
     let (job, frame) = agent.job().await;
     assert!(frame.body() == body);
-    assert_eq!(job.http.headers, [("a".into(), "b".into())]);
+    assert_eq!(job.task.http().unwrap().headers, [("a".into(), "b".into())]);
     assert!(agent.pings >= LARGEST_BODY / legate_protocol::FRAGMENT_BYTES, "{}", agent.pings);
 
     agent.send(answer(&job.id, false), &body).await;
@@ -135,7 +138,8 @@ async fn bad_jobs_are_explained_and_never_sent() {
     for (job, cause) in [
         ("", "not a JSON object"),
         (r#"["/"]"#, "not a JSON object"),
-        ("{}", "missing field `url`"),
+        ("{}", "A job has `url`"),
+        (r#"{"action":"a","method":"POST"}"#, "or else `action`"),
         (r#"{"url":"/","retries":1}"#, "unknown field `retries`"),
         (r#"{"url":"/","url":"/x"}"#, "duplicate field `url`"),
         (r#"{"url":"/","body":"","body_base64":""}"#, "both"),

@@ -43,8 +43,8 @@ async fn a_new_link_replaces_the_old_one_and_gets_its_jobs_in_one_batch() {
     for (call, sent) in owed {
         let (job, resent) = new.job().await;
         assert_eq!(resent, sent);
-        new.send(answer(&job.id, false), job.http.url.as_bytes()).await;
-        assert_eq!(call.ok().await["body"], job.http.url);
+        new.send(answer(&job.id, false), job.task.http().unwrap().url.as_bytes()).await;
+        assert_eq!(call.ok().await["body"], job.task.http().unwrap().url);
     }
     assert_eq!(new.messages, 2, "the welcome, and one batch");
 }
@@ -108,14 +108,20 @@ async fn jobs_go_where_most_capacity_is_free_and_never_to_a_draining_instance() 
 
     // Whichever way the tie falls, the job after it goes to the other instance.
     let _tied = [control.get("dc1", "/tied"), control.get("dc1", "/tied")];
-    assert_eq!([large.job().await.0.http.url, small.job().await.0.http.url], ["/tied"; 2]);
+    assert_eq!(
+        [
+            large.job().await.0.task.http().unwrap().url.clone(),
+            small.job().await.0.task.http().unwrap().url.clone()
+        ],
+        ["/tied"; 2]
+    );
 
     large.send(AgentRecord::Drain, b"").await;
     large.send(answer(&first_job.id, false), b"still answered").await;
     assert_eq!(first.ok().await["body"], "still answered");
     assert_eq!(control.agents().await[0]["instances"][0]["draining"], true);
     let _next = control.get("dc1", "/next");
-    assert_eq!(small.job().await.0.http.url, "/next");
+    assert_eq!(small.job().await.0.task.http().unwrap().url, "/next");
 
     small.send(AgentRecord::Drain, b"").await;
     small.assert_idle().await;

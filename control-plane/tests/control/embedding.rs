@@ -44,7 +44,7 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
         .await;
         for _ in 0..1024 {
             let (job, _) = agent.job().await;
-            agent.send(answer(&job.id, false), job.http.url.as_bytes()).await;
+            agent.send(answer(&job.id, false), job.task.http().unwrap().url.as_bytes()).await;
         }
     };
     let (replies, ()) = tokio::join!(calls, answering);

@@ -71,7 +71,7 @@ async fn a_write_that_cannot_be_recorded_is_not_sent_and_reads_go_on() {
     let error = &control.submit("dc1", write("")).ok().await["error"];
     assert_eq!([&error["code"], &error["reason"], &error["sent"]], ["internal", "storage", "no"]);
     let _read = control.get("dc1", "/read");
-    assert_eq!(agent.job().await.0.http.url, "/read");
+    assert_eq!(agent.job().await.0.task.http().unwrap().url, "/read");
 
     database.execute_batch("DROP TRIGGER full").unwrap();
     let _write = control.submit("dc1", write(""));

@@ -1,5 +1,6 @@
 //! Gate 3: the job's consumer may use the connection (LEGATE-SEC-002).
 
+use legate_policy::Connection;
 use legate_protocol::Code;
 
 use super::grant::Granted;
@@ -11,10 +12,13 @@ pub(crate) struct Bound<'a>(Granted<'a>);
 reads_as!(Bound.0: Granted);
 
 pub(crate) fn check(granted: Granted<'_>) -> Result<Bound<'_>, Refusal> {
-    let (connection, consumer) = (granted.connection, &granted.call.job.consumer);
+    check_consumer(granted.connection, &granted.call.job.consumer).map(|()| Bound(granted))
+}
+
+pub(super) fn check_consumer(connection: &Connection, consumer: &String) -> Result<(), Refusal> {
     if connection.consumers.as_ref().is_some_and(|consumers| !consumers.contains(consumer)) {
-        let detail = format!("`{consumer}` is not among the `consumers` of `{}`", connection.name);
+        let detail = format!("`{consumer:.128}` is not among the `consumers` of `{}`", connection.name);
         return Err(Refusal::new(Code::NotApproved, "consumer", detail));
     }
-    Ok(Bound(granted))
+    Ok(())
 }

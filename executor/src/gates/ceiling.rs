@@ -28,6 +28,11 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
         );
         Err(Refusal::new(Code::OutsideConnection, reason, detail))
     };
+    if bound.action.is_none() && !connection.takes_raw_http {
+        let detail =
+            format!("`{}` takes only its actions; name one, or set `raw_http = true`", connection.name);
+        return Err(Refusal::new(Code::OutsideConnection, "raw_http", detail));
+    }
     if bound.call.job.device.is_some() && bound.device().is_none() {
         return outside("device", "devices");
     }
@@ -57,7 +62,7 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
         );
         return Err(Refusal::new(Code::OutsideConnection, "query", detail));
     }
-    if bound.call.body.len() > connection.max_request_bytes {
+    if bound.body.len() > connection.max_request_bytes {
         let detail = format!("the body is over the `max_request_bytes` of `{}`", connection.name);
         return Err(Refusal::new(Code::SizeExceeded, "request", detail));
     }

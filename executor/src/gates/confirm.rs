@@ -2,12 +2,15 @@
 
 use std::time::Instant;
 
-use legate_policy::Class;
+use http::header::CONTENT_TYPE;
+use legate_policy::{Class, Opinion, Standing, Write};
 use legate_protocol::Code;
-use legate_state::{Counters, JobFacts};
+use legate_state::JobFacts;
 
 use super::network::Cleared;
-use super::reads_as;
+use super::{ask, reads_as};
+use crate::Executor;
+use crate::pipeline::Trail;
 use crate::refusal::Refusal;
 
 /// The job may be given a credential. Nothing before this touches a store.
@@ -24,42 +27,108 @@ impl Permit<'_> {
     }
 }
 
-pub(crate) fn check<'a>(
+/// What the files say of a request.
+pub(crate) enum Verdict<'a> {
+    Read,
+    /// These standing approvals cover it, if their limits have room.
+    Standing(Vec<&'a Standing>),
+    /// Only a person can say yes. This is the answer if none is asked.
+    Unapproved(Refusal),
+}
+
+pub(crate) async fn check<'a>(
     cleared: Cleared<'a>,
-    counters: &Counters,
-    facts: &mut JobFacts,
+    executor: &Executor,
+    trail: &mut Trail<'_>,
 ) -> Result<Permit<'a>, Refusal> {
-    let class = cleared.connection.classify(cleared.method, cleared.url.path());
-    facts.class = Some(class.as_str());
-    match class {
-        Class::Read => {}
-        _ if cleared.call.job.failover => return Err(Refusal::no_failover()),
-        Class::WriteReversible => use_standing_approval(&cleared, counters)?,
-        Class::WriteIrreversible => {
-            let detail = "the write is classed `write_irreversible`, which no standing approval covers";
-            return Err(Refusal::new(Code::ConfirmDenied, "irreversible", detail));
-        }
+    let class = classify(&cleared, &mut trail.facts);
+    if class != Class::Read && cleared.call.job.failover {
+        return Err(Refusal::no_failover());
     }
+    if class != Class::Read && executor.is_paused() {
+        return Err(Refusal::paused());
+    }
+    let standing = match verdict(&cleared, class)? {
+        Verdict::Read => return Ok(Permit { cleared, class }),
+        Verdict::Standing(approvals) => spend(&cleared, &approvals, executor),
+        Verdict::Unapproved(refusal) => Err(refusal),
+    };
+    trail.facts.approval = Some(match (standing, &cleared.connection.asking) {
+        (Ok(()), _) => "standing".into(),
+        (Err(_), Some(asking)) => Box::pin(ask::a_person(&cleared, class, asking, executor, trail)).await?,
+        (Err(refusal), None) => return Err(refusal),
+    });
     Ok(Permit { cleared, class })
 }
 
-fn use_standing_approval(cleared: &Cleared<'_>, counters: &Counters) -> Result<(), Refusal> {
+pub(crate) fn classify(cleared: &Cleared<'_>, facts: &mut JobFacts) -> Class {
+    let class = cleared.connection.class_of(
+        cleared.action.map(|(_, action)| action),
+        cleared.method,
+        cleared.url.path(),
+    );
+    facts.class = Some(class.as_str());
+    class
+}
+
+pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict<'a>, Refusal> {
     let name = &cleared.connection.name;
-    let approvals = cleared.connection.standing_approvals(cleared.method, cleared.url.path());
-    if approvals.is_empty() {
-        let detail = format!(
-            "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run"
-        );
-        return Err(Refusal::new(Code::ConfirmDenied, "unapproved", detail));
+    let unapproved =
+        |reason, detail: String| Ok(Verdict::Unapproved(Refusal::new(Code::ConfirmDenied, reason, detail)));
+    match class {
+        Class::Read => return Ok(Verdict::Read),
+        Class::WriteReversible => {}
+        Class::WriteIrreversible => {
+            let detail = format!(
+                "the write is irreversible, so it needs a person; connections/{name}.toml asks one with `unapproved_writes = \"ask\"`"
+            );
+            return unapproved("irreversible", detail);
+        }
     }
-    for (standing, rate) in approvals.into_iter().filter_map(|standing| Some((standing, standing.limit()?))) {
-        // Counted before the write is sent, or concurrent writes could pass the cap together.
-        counters
-            .take(format!("{name} {}", standing.identity()), rate.calls, rate.window.0, Instant::now())
-            .map_err(|wait| {
-            let detail = format!("a standing approval in `{name}` has reached its `limit` of {rate}");
-            Refusal::new(Code::ConfirmDenied, "limit", detail).retry_after(wait)
-        })?;
+    let content_types = cleared.asked_headers().iter().filter(|(name, _)| name == CONTENT_TYPE);
+    let is_fixed = cleared.connection.credential.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
+    let write = Write {
+        consumer: &cleared.call.job.consumer,
+        action: cleared.action.map(|(name, _)| name),
+        method: cleared.method,
+        url: &cleared.url,
+        content_types: match cleared.action {
+            Some(_) => vec!["application/json"],
+            None if is_fixed => Vec::new(),
+            None => content_types.map(|(_, value)| value.to_str().unwrap_or_default()).collect(),
+        },
+        body: &cleared.body,
+        now: jiff::Timestamp::now(),
+    };
+    match cleared.connection.opinion_on(&write) {
+        Opinion::Approved(approvals) => Ok(Verdict::Standing(approvals)),
+        Opinion::Contradictory => {
+            let detail = format!(
+                "its path and its JSON body do not name one `target`, as a standing approval in `{name}` requires"
+            );
+            Err(Refusal::new(Code::ConfirmDenied, "target", detail))
+        }
+        Opinion::None => unapproved(
+            "unapproved",
+            format!(
+                "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run"
+            ),
+        ),
+    }
+}
+
+/// Counted before the write is sent, or concurrent writes could pass the cap together.
+fn spend(cleared: &Cleared<'_>, approvals: &[&Standing], executor: &Executor) -> Result<(), Refusal> {
+    let name = &cleared.connection.name;
+    for (standing, rate) in approvals.iter().filter_map(|standing| Some((standing, standing.limit()?))) {
+        let counter = format!("{name} {}", standing.identity());
+        executor.counters.take(counter.clone(), rate.calls, rate.window.0, Instant::now()).map_err(
+            |wait| {
+                let detail = format!("a standing approval in `{name}` has reached its `limit` of {rate}");
+                Refusal::new(Code::ConfirmDenied, "limit", detail).retry_after(wait)
+            },
+        )?;
+        executor.services.journal.record_use(counter, rate.window.0);
     }
     Ok(())
 }

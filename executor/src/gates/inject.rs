@@ -36,7 +36,7 @@ reads_as!(Credentialed.stripped: Stripped);
 
 impl Credentialed<'_> {
     pub(crate) fn request(&self) -> Request<Full<Bytes>> {
-        let mut request = Request::new(Full::new(self.call.body.clone()));
+        let mut request = Request::new(Full::new(self.body.clone()));
         *request.method_mut() = match self.method {
             Method::Get => http::Method::GET,
             Method::Head => http::Method::HEAD,
@@ -75,7 +75,7 @@ fn headers(stripped: &Stripped<'_>, renderer: &mut Renderer<'_>) -> Result<Heade
     headers.insert(USER_AGENT, AGENT);
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     if matches!(stripped.method, Method::Post | Method::Put | Method::Patch) {
-        headers.insert(CONTENT_LENGTH, stripped.call.body.len().into());
+        headers.insert(CONTENT_LENGTH, stripped.body.len().into());
     }
     headers.extend(stripped.headers.clone());
     for (name, template) in &stripped.connection.credential.headers {

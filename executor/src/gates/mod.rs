@@ -1,5 +1,7 @@
 //! The ten gates, one file each. Only a gate can make the value that proves it was passed.
 
+pub(crate) mod action;
+pub(crate) mod ask;
 pub(crate) mod binding;
 pub(crate) mod ceiling;
 pub(crate) mod confirm;

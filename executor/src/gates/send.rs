@@ -33,7 +33,7 @@ pub(crate) struct Answering<'a> {
 pub(crate) async fn request<'a>(
     request: Credentialed<'a>,
     executor: &Executor,
-    trail: &mut Trail,
+    trail: &mut Trail<'_>,
 ) -> Result<Answering<'a>, Refusal> {
     let pool_key = executor.pool.key(
         request.connection,
@@ -51,6 +51,9 @@ pub(crate) async fn request<'a>(
         network::note_hop(&request.admitted, socket.hop, &mut trail.facts);
         if request.is_write() {
             announce_write(&request, &executor.services, trail).await?;
+        }
+        if request.is_write() && executor.is_paused() {
+            return Err(Refusal::paused());
         }
         if !still_holds(&request, &executor.policy(), &executor.services.pins, socket.hop) {
             return Err(Refusal::stale());
@@ -91,7 +94,7 @@ async fn dial(request: &Credentialed<'_>, services: &Services) -> Result<Socket,
 async fn announce_write(
     request: &Credentialed<'_>,
     services: &Services,
-    trail: &mut Trail,
+    trail: &mut Trail<'_>,
 ) -> Result<(), Refusal> {
     let call = request.call;
     services

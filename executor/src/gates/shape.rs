@@ -5,18 +5,21 @@ use legate_allowlist::{Method, RequestUrl};
 use legate_protocol::Code;
 use legate_state::JobFacts;
 
-use crate::Call;
+use super::action::Asked;
+use super::reads_as;
 use crate::refusal::Refusal;
 
 const MAX_HEADERS: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 
 pub(crate) struct Shaped<'a> {
-    pub(crate) call: &'a Call,
+    asked: Asked<'a>,
     pub(crate) method: Method,
     pub(crate) url: RequestUrl,
     headers: Vec<(HeaderName, HeaderValue)>,
 }
+
+reads_as!(Shaped.asked: Asked);
 
 impl Shaped<'_> {
     /// Every header that the job asked for, before any is stripped.
@@ -25,9 +28,9 @@ impl Shaped<'_> {
     }
 }
 
-pub(crate) fn check<'a>(call: &'a Call, facts: &mut JobFacts) -> Result<Shaped<'a>, Refusal> {
+pub(crate) fn check<'a>(asked: Asked<'a>, facts: &mut JobFacts) -> Result<Shaped<'a>, Refusal> {
     let invalid = |reason, detail| Refusal::new(Code::InvalidRequest, reason, detail);
-    let (job, http) = (&call.job, &call.job.http);
+    let (job, http) = (&asked.call.job, &asked.http);
 
     let method = Method::from_wire(&http.method).ok_or_else(|| {
         invalid("method", "the method must be GET, HEAD, POST, PUT, PATCH or DELETE, in capitals")
@@ -47,7 +50,7 @@ pub(crate) fn check<'a>(call: &'a Call, facts: &mut JobFacts) -> Result<Shaped<'
     if job.timeout_ms == 0 {
         return Err(invalid("timeout", "the timeout must be above zero"));
     }
-    if matches!(method, Method::Get | Method::Head) && !call.body.is_empty() {
+    if matches!(method, Method::Get | Method::Head) && !asked.body.is_empty() {
         return Err(invalid("body", "GET and HEAD take no body"));
     }
     if url.origin().is_none() && job.connection.is_none() {
@@ -65,7 +68,7 @@ pub(crate) fn check<'a>(call: &'a Call, facts: &mut JobFacts) -> Result<Shaped<'
     let headers = headers.ok_or_else(|| {
         invalid("header", "there may be 64 headers, with valid names and no control characters")
     })?;
-    Ok(Shaped { call, method, url, headers })
+    Ok(Shaped { asked, method, url, headers })
 }
 
 fn parse_header((name, value): &(String, String)) -> Option<(HeaderName, HeaderValue)> {

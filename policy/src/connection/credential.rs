@@ -60,7 +60,7 @@ pub struct Credential {
 }
 
 impl Written {
-    pub(super) fn validate(self, agent: &AgentConfig) -> Result<Credential, Fault> {
+    pub(super) fn validate(self, agent: Option<&AgentConfig>) -> Result<Credential, Fault> {
         self.check_fields(agent)?;
         self.check_templates()?;
         let headers = self.place_headers()?;
@@ -96,7 +96,7 @@ impl Written {
         self.secrets.contains_key(field) || self.values.contains_key(field)
     }
 
-    fn check_fields(&self, agent: &AgentConfig) -> Result<(), Fault> {
+    fn check_fields(&self, agent: Option<&AgentConfig>) -> Result<(), Fault> {
         if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_field_name(name)) {
             return Err(Fault::at(
                 line,
@@ -112,7 +112,7 @@ impl Written {
                 );
             }
             agent
-                .check_reference(&reference.value)
+                .map_or(Ok(()), |agent| agent.check_reference(&reference.value))
                 .map_err(|why| reference.fault(format!("`{name}`: {why}")))?;
         }
         for (name, value) in &self.values {

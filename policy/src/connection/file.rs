@@ -1,27 +1,34 @@
 //! `connections/NAME.toml`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use legate_allowlist::{Method, Origin, PathPattern};
+use legate_allowlist::{Method, Origin, PathPattern, RequestUrl};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::action::ActionEntry;
 use super::credential::{Kind, Written};
 use super::headers::{Forwarded, Returned};
 use super::section::Section;
+use super::standing::StandingEntry;
 use super::tls::TlsFile;
 use super::writes::Classify;
-use super::{Class, Connection, Grant, Scope, Standing};
+use super::{Action, Approver, Asking, Class, Connection, Grant, Scope};
 use crate::agent::check_version;
 use crate::device::DevicePattern;
 use crate::reading::{At, Fault, List, Source, Text, Word};
 use crate::units::Moment;
-use crate::{AgentConfig, ByteSize, Problem, Rate, SecretRef, Template};
+use crate::{AgentConfig, ByteSize, Period, Problem, Rate, SecretRef, Template};
 
-const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
-const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
+pub(crate) const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
+pub(crate) const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_BODY_BYTES: usize = 8 << 20;
+const DEFAULT_WAIT: Duration = Duration::from_secs(600);
+const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -69,7 +76,23 @@ pub(crate) struct ConnectionFile {
     classify: Vec<At<ClassifyEntry>>,
     /// Reversible writes that are approved in advance.
     #[serde(default)]
-    standing: Vec<StandingEntry>,
+    standing: Vec<At<StandingEntry>>,
+    provider: Option<Text<ProviderName>>,
+    /// What a job may name in place of a raw request.
+    #[serde(default)]
+    actions: BTreeMap<String, At<ActionEntry>>,
+    /// Whether it takes raw requests beside its actions.
+    raw_http: Option<bool>,
+    /// The read action, or the path to GET, that `legate connections test` tries.
+    test: Option<At<String>>,
+    /// What becomes of a write that no standing approval covers.
+    unapproved_writes: Option<UnapprovedWrites>,
+    /// How long a write waits for a person.
+    confirm_timeout: Option<At<Period>>,
+    /// The SSH keys whose signature releases a waiting write.
+    approvers: Option<At<List<Approver>>>,
+    /// The digest of the proposal that this file was approved from.
+    approved_proposal: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,20 +103,39 @@ struct ClassifyEntry {
     class: Class,
 }
 
-/// Both lists are required, so that a forgotten line never approves everything.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct StandingEntry {
-    methods: List<Text<Method>>,
-    paths: List<Text<PathPattern>>,
-    limit: Option<Rate>,
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum UnapprovedWrites {
+    Refuse,
+    Ask,
 }
 
-pub(crate) fn parse(name: &str, source: &Source, agent: &AgentConfig) -> Result<Grant, Problem> {
-    validate(name, source.parse()?, agent).map_err(|fault| source.problem(fault))
+/// Printable ASCII, so that no other script can pass for a name that the admin knows.
+pub(crate) struct ProviderName(String);
+
+impl FromStr for ProviderName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_plain =
+            (1..=120).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        is_plain.then(|| Self(text.into())).ok_or("write 1 to 120 printable ASCII characters")
+    }
 }
 
-fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Grant, Fault> {
+/// Without `agent`, references are not held against the stores.
+pub(crate) fn parse(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
+    let file = source.parse()?;
+    let terms_digest = crate::proposal::digest_of_terms(name, &source.json()?);
+    validate(name, file, terms_digest, agent).map_err(|fault| source.problem(fault))
+}
+
+fn validate(
+    name: &str,
+    file: ConnectionFile,
+    terms_digest: String,
+    agent: Option<&AgentConfig>,
+) -> Result<Grant, Fault> {
     check_version(file.version)?;
     if file.revoked_at.is_some() {
         return Ok(Grant::Revoked);
@@ -133,13 +175,16 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         query: file.query.0,
     };
     let classify = |entry: ClassifyEntry| Classify {
-        scope: scope(entry.methods, Some(entry.paths)),
+        scope: Scope::new(entry.methods, Some(entry.paths)),
         class: entry.class,
     };
-    let standing = |entry: StandingEntry| Standing {
-        scope: scope(Some(entry.methods), Some(entry.paths)),
-        limit: entry.limit,
-    };
+    let asking = asking(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
+    let actions = actions(file.actions, distinct_origins.len())?;
+    let standing =
+        |At { line, value }: At<StandingEntry>| value.validate(&actions).map_err(|why| Fault::at(line, why));
+    let standing = file.standing.into_iter().map(standing).collect::<Result<_, _>>()?;
+    let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty());
+    let test = file.test.map(|test| check_test(test, &actions, takes_raw_http)).transpose()?;
     let mut credential = written.validate(agent)?;
     let tls =
         file.tls.map(|tls| TlsFile::validate(tls, &mut credential, agent)).transpose()?.unwrap_or_default();
@@ -149,7 +194,7 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         devices,
         concurrency: file.concurrency.map(NonZeroU32::get),
         consumers: file.consumers.map(|names| names.into_values().into_iter().map(|name| name.0).collect()),
-        scope: scope(file.methods, file.paths),
+        scope: Scope::new(file.methods, file.paths),
         query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0.0).collect()),
         request_headers: file.request_headers.into_iter().map(|name| name.0.0).collect(),
         response_headers: file.response_headers.into_iter().map(|name| name.0.0).collect(),
@@ -160,12 +205,67 @@ fn validate(name: &str, file: ConnectionFile, agent: &AgentConfig) -> Result<Gra
         credential,
         tls,
         classify: file.classify.into_iter().map(|entry| classify(entry.value)).collect(),
-        standing: file.standing.into_iter().map(standing).collect(),
+        standing,
+        provider: file.provider.map(|name| name.0.0),
+        actions,
+        takes_raw_http,
+        test,
+        asking,
+        approved_proposal: file.approved_proposal,
+        terms_digest,
     })))
 }
 
-fn scope(methods: Option<List<Text<Method>>>, paths: Option<List<Text<PathPattern>>>) -> Scope {
-    Scope { methods: methods.map(List::into_values), paths: paths.map(List::into_values) }
+fn actions(
+    entries: BTreeMap<String, At<ActionEntry>>,
+    origins: usize,
+) -> Result<BTreeMap<String, Action>, Fault> {
+    let validate = |(name, At { line, value }): (String, At<ActionEntry>)| {
+        let action = match origins {
+            0 | 1 => value.validate(&name),
+            _ => {
+                Err("an action has only a path, so its connection needs one origin; make it several files"
+                    .into())
+            }
+        };
+        Ok((name.clone(), action.map_err(|why| Fault::at(line, format!("the action `{name}`: {why}")))?))
+    };
+    entries.into_iter().map(validate).collect()
+}
+
+fn check_test(
+    test: At<String>,
+    actions: &BTreeMap<String, Action>,
+    takes_raw_http: bool,
+) -> Result<String, Fault> {
+    let is_harmless =
+        |action: &Action| action.class == Class::Read && action.fill(serde_json::json!({})).is_ok();
+    let is_path = takes_raw_http && test.value.starts_with('/') && RequestUrl::parse(&test.value).is_ok();
+    if is_path || actions.get(&test.value).is_some_and(is_harmless) {
+        return Ok(test.value);
+    }
+    Err(test.fault("`test` names a read action that needs no input or, where raw requests are taken, a path"))
+}
+
+fn asking(
+    unapproved: Option<UnapprovedWrites>,
+    timeout: Option<At<Period>>,
+    approvers: Option<At<List<Approver>>>,
+) -> Result<Option<Asking>, Fault> {
+    if let Some(timeout) = timeout.as_ref().filter(|timeout| timeout.value.0 > LONGEST_WAIT) {
+        return Err(timeout.fault("a write may wait for at most \"12h\"; lower `confirm_timeout`"));
+    }
+    let first_line = timeout.as_ref().map(|at| at.line).or(approvers.as_ref().map(|at| at.line));
+    match (unapproved, first_line) {
+        (Some(UnapprovedWrites::Ask), _) => Ok(Some(Asking {
+            timeout: timeout.map_or(DEFAULT_WAIT, |timeout| timeout.value.0),
+            approvers: approvers.map(|approvers| approvers.value.to_vec()).unwrap_or_default(),
+        })),
+        (None, Some(line)) => {
+            Err(Fault::at(line, "no write waits for a person here; add `unapproved_writes = \"ask\"`"))
+        }
+        _ => Ok(None),
+    }
 }
 
 fn body_limit(written: Option<At<ByteSize>>, default: usize) -> Result<usize, Fault> {

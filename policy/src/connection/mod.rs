@@ -1,27 +1,39 @@
 //! A connection: the grant that binds secrets to the only places that they may go (LEGATE-SEC-002).
 
+mod action;
+mod approver;
 mod credential;
 mod file;
 mod headers;
+mod input;
+mod quiet_hours;
 mod section;
+mod standing;
+mod target;
 mod tls;
 mod writes;
 
-pub(crate) use file::ConnectionFile;
-pub(crate) use headers::{Forwarded, Returned};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderName;
 use jiff::Timestamp;
 use legate_allowlist::{Method, Origin, Path, PathPattern};
 
+pub use action::{Action, Filled};
+pub use approver::Approver;
 pub use credential::Credential;
-pub(crate) use file::parse;
+pub(crate) use file::{ConnectionFile, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, ProviderName, parse};
+pub(crate) use headers::{Forwarded, Returned};
+pub(crate) use quiet_hours::QuietHours;
+pub use standing::{Opinion, Standing, Write};
 pub use tls::Tls;
-pub use writes::{Class, Standing};
+pub use writes::Class;
 
 use crate::Rate;
 use crate::device::DevicePattern;
+use crate::reading::{List, Text};
 
 /// What a file in `connections/` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,13 +52,13 @@ pub struct Connection {
     pub name: String,
     /// The exact origins that it may call. There are none if it is for devices.
     pub origins: Vec<Origin>,
-    devices: Vec<DevicePattern>,
+    pub(crate) devices: Vec<DevicePattern>,
     /// How many calls each of its targets gets at once.
     pub concurrency: Option<u32>,
     /// Who may use it; everyone, if not set.
     pub consumers: Option<Vec<String>>,
     /// The methods and paths that it may call.
-    scope: Scope,
+    pub(crate) scope: Scope,
     /// The query keys that a job may use; all, if not set.
     pub query_keys: Option<Vec<String>>,
     /// Request headers that are forwarded besides the usual ones.
@@ -65,14 +77,43 @@ pub struct Connection {
     pub credential: Credential,
     /// How it checks its targets, and what it shows them.
     pub tls: Tls,
-    classify: Vec<writes::Classify>,
+    /// What it is a connection to. The platform may have written this.
+    pub provider: Option<String>,
+    /// What it can do, by name.
+    pub actions: BTreeMap<String, Action>,
+    /// Whether it takes `http` jobs.
+    pub takes_raw_http: bool,
+    /// The action, or the path to GET, that shows whether it works.
+    pub test: Option<String>,
+    /// Present if a write with no standing approval waits for a person.
+    pub asking: Option<Asking>,
+    /// The digest of the proposal that it was approved from.
+    pub approved_proposal: Option<String>,
+    /// The digest of all in its file that a proposal could say.
+    pub(crate) terms_digest: String,
+    pub(crate) classify: Vec<writes::Classify>,
     standing: Vec<Standing>,
+}
+
+/// How a write waits for a person.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Asking {
+    /// For how long.
+    pub timeout: Duration,
+    /// Who may release it from afar.
+    pub approvers: Vec<Approver>,
 }
 
 impl Connection {
     /// Whether its time is up, on the local clock.
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| Timestamp::now() >= expires)
+    }
+
+    /// Whether the proposal with this digest asks for nothing new.
+    pub fn grants_proposal(&self, digest: &str) -> bool {
+        self.terms_digest == digest || self.approved_proposal.as_deref() == Some(digest)
     }
 
     /// Whether it has `devices` in place of `origins`.
@@ -102,12 +143,16 @@ impl Connection {
 
 /// Some methods on some paths. A missing list means all.
 #[derive(Debug, PartialEq, Eq)]
-struct Scope {
-    methods: Option<Vec<Method>>,
-    paths: Option<Vec<PathPattern>>,
+pub(crate) struct Scope {
+    pub(crate) methods: Option<Vec<Method>>,
+    pub(crate) paths: Option<Vec<PathPattern>>,
 }
 
 impl Scope {
+    fn new(methods: Option<List<Text<Method>>>, paths: Option<List<Text<PathPattern>>>) -> Self {
+        Self { methods: methods.map(List::into_values), paths: paths.map(List::into_values) }
+    }
+
     fn has_method(&self, method: Method) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(&method))
     }

@@ -27,6 +27,10 @@ const TOP_LEVEL_KEYS: &[&str] = &[
     "concurrency",
     "expires",
     "revoked_at",
+    "raw_http",
+    "unapproved_writes",
+    "confirm_timeout",
+    "approvers",
 ];
 
 pub(super) struct Section<T>(pub(super) BTreeMap<String, At<T>>);

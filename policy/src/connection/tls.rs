@@ -44,7 +44,7 @@ impl TlsFile {
     pub(super) fn validate(
         file: At<Self>,
         credential: &mut Credential,
-        agent: &AgentConfig,
+        agent: Option<&AgentConfig>,
     ) -> Result<Tls, Fault> {
         let At { line, value: Self { ca_files, client_cert_file, client_cert, client_key } } = file;
         if usize::from(client_cert.is_some()) + usize::from(client_cert_file.is_some())
@@ -57,7 +57,9 @@ impl TlsFile {
         }
         for (field, reference) in [(Tls::KEY_FIELD, client_key), (Tls::CERTIFICATE_FIELD, client_cert)] {
             let Some(reference) = reference else { continue };
-            agent.check_reference(&reference.value).map_err(|why| reference.fault(why))?;
+            agent
+                .map_or(Ok(()), |agent| agent.check_reference(&reference.value))
+                .map_err(|why| reference.fault(why))?;
             credential.secrets.insert(field.to_owned(), reference.value);
         }
         Ok(Tls { ca_files, client_cert_file })

@@ -1,11 +1,12 @@
-//! Which requests are writes, and which writes have a standing yes (LEGATE-SEC-005).
+//! Which requests are writes (LEGATE-SEC-005).
+
+use std::collections::BTreeSet;
 
 use legate_allowlist::{Method, Path, PathPattern};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Connection, Scope};
-use crate::Rate;
+use super::{Action, Connection, Scope};
 
 /// What a request risks, from the mildest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -31,30 +32,9 @@ impl Class {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Classify {
-    pub(super) scope: Scope,
-    pub(super) class: Class,
-}
-
-/// A recorded yes for some reversible writes.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Standing {
-    pub(super) scope: Scope,
-    pub(super) limit: Option<Rate>,
-}
-
-impl Standing {
-    /// A cap on the writes that it approves.
-    pub fn limit(&self) -> Option<Rate> {
-        self.limit
-    }
-
-    /// Names the approval by what it covers, so that its count survives edits elsewhere in the file.
-    pub fn identity(&self) -> String {
-        let methods = self.scope.methods.iter().flatten().map(Method::to_string);
-        let paths = self.scope.paths.iter().flatten().map(PathPattern::to_string);
-        methods.chain(paths).collect::<Vec<_>>().join(" ")
-    }
+pub(crate) struct Classify {
+    pub(crate) scope: Scope,
+    pub(crate) class: Class,
 }
 
 impl Connection {
@@ -62,35 +42,59 @@ impl Connection {
     ///
     /// An entry can make a request milder only by matching the path as it is written. It makes one
     /// stricter under any spelling that a server might read as the same path.
-    pub fn classify(&self, method: Method, path: &Path) -> Class {
-        let strictest = |method, matches: fn(&PathPattern, &Path) -> bool| {
-            let applies =
-                |entry: &&Classify| entry.scope.has_method(method) && entry.scope.has_path(path, matches);
-            self.classify.iter().filter(applies).map(|entry| entry.class).max()
-        };
-        let usual =
-            if matches!(method, Method::Get | Method::Head) { Class::Read } else { Class::WriteReversible };
-        let as_written = strictest(method, PathPattern::matches).unwrap_or(usual);
-        // Servers answer HEAD by running the handler for GET.
-        let handled_as = if method == Method::Head { Method::Get } else { method };
-        let in_any_spelling =
-            [method, handled_as].map(|method| strictest(method, PathPattern::matches_loosely));
-        in_any_spelling.into_iter().flatten().fold(as_written, Class::max)
+    fn classify(&self, method: Method, path: &Path) -> Class {
+        let as_written = self.strictest(method, path, PathPattern::matches).unwrap_or(usual_class(method));
+        self.strictest_in_any_spelling(method, path).fold(as_written, Class::max)
     }
 
-    /// The approvals whose limits a write must stay within, or none if no approval covers it: the first
-    /// that covers it, and any before that one that cover another spelling of its path.
-    pub fn standing_approvals(&self, method: Method, path: &Path) -> Vec<&Standing> {
-        let covers = |standing: &Standing, matches| {
-            standing.scope.has_method(method) && standing.scope.has_path(path, matches)
+    /// The class of a job that names `action`, or of a raw request. Any other action whose path the
+    /// request could be read as makes it stricter, and none makes a raw request milder.
+    pub fn class_of(&self, action: Option<&Action>, method: Method, path: &Path) -> Class {
+        let runs = |handled: Method| handled == method || (handled, method) == (Method::Get, Method::Head);
+        // Two actions on one path differ in their bodies, so each keeps its own class.
+        let is_other = |other: &&Action| action.is_none_or(|action| action.pattern != other.pattern);
+        let others = self.actions.values().filter(is_other);
+        let others = others.filter(|other| runs(other.method) && other.pattern.matches_loosely(path));
+        let own = match action {
+            Some(action) => self.strictest_in_any_spelling(method, path).fold(action.class, Class::max),
+            None => self.classify(method, path),
         };
-        let Some(first) = self.standing.iter().position(|standing| covers(standing, PathPattern::matches))
-        else {
-            return Vec::new();
-        };
-        self.standing[..=first]
-            .iter()
-            .filter(|standing| covers(standing, PathPattern::matches_loosely))
-            .collect()
+        others.map(|other| other.class).fold(own, Class::max)
     }
+
+    /// The class of `action` with ordinary parameters, which `[[classify]]` may have made stricter.
+    pub fn usual_class_of(&self, action: &Action) -> Class {
+        let example = action.pattern.shared_example(&action.pattern);
+        example.map_or(action.class, |path| self.class_of(Some(action), action.method, &path))
+    }
+
+    /// Each class that a job on it can have, mildest first.
+    pub fn classes(&self) -> BTreeSet<Class> {
+        let raw = Method::ALL.into_iter().filter(|&method| self.allows_method(method)).map(usual_class);
+        let raw = raw.chain(self.classify.iter().map(|entry| entry.class)).filter(|_| self.takes_raw_http);
+        raw.chain(self.actions.values().map(|action| self.usual_class_of(action))).collect()
+    }
+
+    fn strictest(
+        &self,
+        method: Method,
+        path: &Path,
+        matches: fn(&PathPattern, &Path) -> bool,
+    ) -> Option<Class> {
+        let applies =
+            |entry: &&Classify| entry.scope.has_method(method) && entry.scope.has_path(path, matches);
+        self.classify.iter().filter(applies).map(|entry| entry.class).max()
+    }
+
+    fn strictest_in_any_spelling(&self, method: Method, path: &Path) -> impl Iterator<Item = Class> {
+        // Servers answer HEAD by running the handler for GET.
+        let handled_as = if method == Method::Head { Method::Get } else { method };
+        [method, handled_as]
+            .into_iter()
+            .filter_map(|method| self.strictest(method, path, PathPattern::matches_loosely))
+    }
+}
+
+fn usual_class(method: Method) -> Class {
+    if matches!(method, Method::Get | Method::Head) { Class::Read } else { Class::WriteReversible }
 }

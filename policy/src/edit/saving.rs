@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::reading::{Encoding, check_size, read_bounded, unreadable};
@@ -75,7 +76,11 @@ impl Original {
     pub(super) fn replace(&self, text: &str) -> Result<(), SaveError> {
         let file = std::path::absolute(&self.file)?;
         let folder = file.parent().unwrap_or(Path::new("/"));
-        fs::create_dir_all(folder)?;
+        if !folder.exists() {
+            fs::create_dir_all(folder)?;
+            // Root's umask could shut the service out.
+            fs::set_permissions(folder, PermissionsExt::from_mode(0o755))?;
+        }
 
         // Commands take turns between the comparison and the rename, where the file system has locks.
         let turn = File::open(folder)?;
@@ -98,7 +103,7 @@ impl Original {
 
 /// Kubernetes would undo the change at its next swap of the `..data` link.
 fn is_mounted_config(file: &Path, folder: &Path) -> bool {
-    folder.join("..data").is_symlink()
+    folder.ancestors().take(2).any(|mount| mount.join("..data").is_symlink())
         || fs::read_link(file).is_ok_and(|target| target.iter().any(|part| part == "..data"))
 }
 

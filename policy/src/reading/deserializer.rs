@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, IntoDeserialize
 use toml::de::{DeTable, DeValue};
 
 use super::Source;
-use super::wrappers::{LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER};
+use super::wrappers::{AS_JSON, LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER};
 use crate::Problem;
 
 /// A problem that does not yet know its file.
@@ -165,6 +165,9 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Fault> {
         match name {
+            AS_JSON => {
+                visitor.visit_newtype_struct(super::to_json(self.value).to_string().into_deserializer())
+            }
             LOCATED => visitor.visit_map(Located(self)),
             LIST if runs_together(self.value) => Err(Fault::custom(RUN_TOGETHER)),
             RELATIVE_PATH => {

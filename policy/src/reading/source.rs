@@ -44,6 +44,14 @@ impl Source {
         DeTable::parse(&self.text).map(toml::Spanned::into_inner).map_err(|error| self.syntax_problem(&error))
     }
 
+    pub(crate) fn json(&self) -> Result<serde_json::Map<String, serde_json::Value>, Problem> {
+        Ok(self
+            .table()?
+            .iter()
+            .map(|(key, value)| (key.get_ref().to_string(), super::to_json(value.get_ref())))
+            .collect())
+    }
+
     pub(crate) fn text(&self) -> &str {
         &self.text
     }

@@ -10,8 +10,9 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 
 use super::Fault;
 
-/// Newtype names by which a value asks the deserializer for its line, or for the config directory.
+/// Newtype names by which a value asks the deserializer for its line, itself in JSON, or the config directory.
 pub(super) const LOCATED: &str = "$located";
+pub(super) const AS_JSON: &str = "$json";
 pub(super) const RELATIVE_PATH: &str = "$relative_path";
 
 /// The newtype name by which a list asks to be checked for entries that were run together.
@@ -167,5 +168,18 @@ impl<'de> Deserialize<'de> for ConfigPath {
         }
 
         deserializer.deserialize_newtype_struct(RELATIVE_PATH, PathVisitor)
+    }
+}
+
+/// A value of any shape, with none of the leniency that typed ones get.
+pub(crate) struct Json(pub(crate) serde_json::Value);
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename = "$json")]
+        struct Written(String);
+
+        serde_json::from_str(&Written::deserialize(deserializer)?.0).map(Self).map_err(D::Error::custom)
     }
 }

@@ -36,6 +36,12 @@ pub struct JobFacts {
     pub connection: Option<String>,
     /// The device, of a connection that is for devices.
     pub device: Option<String>,
+    /// The action that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
+    /// Whose yes a write had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
     /// The method.
     pub method: Option<&'static str>,
     /// Scheme, host and port.

@@ -45,9 +45,9 @@ pub(super) fn rotated_files(state_dir: &Path) -> io::Result<Vec<(u64, PathBuf)>>
 }
 
 /// Hands each line of the record in `state_dir` to `visit`, oldest first. The agent may be running.
-/// What is no link of the chain is left out.
+/// What is no link of the chain is handed over empty.
 pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    each_line(state_dir, |_, _, line| Link::read(line).map_or((), |_| visit(line)))
+    each_line(state_dir, |_, _, line| visit(Link::read(line).map_or(&[], |_| line)))
 }
 
 /// Every file of the record with its length, oldest first.

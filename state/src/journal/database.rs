@@ -6,7 +6,7 @@ use std::path::Path;
 use legate_protocol::{JobId, Sent};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
-use super::Write;
+use super::{Use, Write};
 
 const FORMAT_VERSION: u32 = 1;
 const SCHEMA: &str = "
@@ -15,7 +15,9 @@ const SCHEMA: &str = "
         id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, sent_at INTEGER NOT NULL,
         answered INTEGER NOT NULL, recorded_at INTEGER NOT NULL
     );
-    CREATE INDEX writes_by_age ON writes (recorded_at);";
+    CREATE INDEX writes_by_age ON writes (recorded_at);
+    CREATE TABLE uses (approval TEXT NOT NULL, at_ms INTEGER NOT NULL, counts_until_ms INTEGER NOT NULL);
+    CREATE INDEX uses_by_end ON uses (counts_until_ms);";
 /// Older than the first parameter, or beyond the newest so many of the second.
 const STALE: &str = "recorded_at < ?1 OR rowid <= (SELECT max(rowid) FROM writes) - ?2";
 
@@ -74,9 +76,16 @@ impl Database {
     }
 
     /// One commit for all of them. A write that never left is taken out.
-    pub(super) fn store(&mut self, writes: &[(JobId, Write)], now: i64) -> io::Result<()> {
+    pub(super) fn store(&mut self, writes: &[(JobId, Write)], uses: &[Use], now: i64) -> io::Result<()> {
         let mut store = || {
             let transaction = self.0.transaction()?;
+            for Use { approval, at_ms, counts_until_ms } in uses {
+                transaction.prepare_cached("INSERT INTO uses VALUES (?1, ?2, ?3)")?.execute(params![
+                    approval,
+                    at_ms,
+                    counts_until_ms
+                ])?;
+            }
             for (id, Write { digest, sent_at, sent }) in writes {
                 let row = params![
                     id.as_str(),
@@ -95,6 +104,20 @@ impl Database {
             transaction.commit()
         };
         store().map_err(describe)
+    }
+
+    /// Each use's approval and time, oldest first.
+    pub(super) fn uses(&self) -> io::Result<Vec<(String, i64)>> {
+        let mut query =
+            self.0.prepare("SELECT approval, at_ms FROM uses ORDER BY at_ms").map_err(describe)?;
+        query
+            .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))
+            .and_then(Iterator::collect)
+            .map_err(describe)
+    }
+
+    pub(super) fn prune_uses(&self, now_ms: i64) -> io::Result<()> {
+        self.0.execute("DELETE FROM uses WHERE counts_until_ms < ?1", [now_ms]).map(drop).map_err(describe)
     }
 
     /// Forgets old writes. `raise_floor` learns the latest `sent_at` among them before they are gone.

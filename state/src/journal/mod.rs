@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use legate_protocol::{JobId, Sent};
@@ -28,6 +29,14 @@ pub struct Write {
     pub sent: Sent,
 }
 
+/// One write's share of a standing approval's limit.
+#[derive(Debug)]
+struct Use {
+    approval: String,
+    at_ms: i64,
+    counts_until_ms: i64,
+}
+
 /// The memory of one instance.
 #[derive(Debug)]
 pub struct Journal {
@@ -36,6 +45,7 @@ pub struct Journal {
     /// The connection that looks up, and the one that commits.
     database: Option<(Mutex<Database>, Mutex<Database>)>,
     uncommitted: Mutex<HashMap<JobId, Write>>,
+    uncommitted_uses: Mutex<Vec<Use>>,
     floor: Mutex<Option<u64>>,
     /// Writes that wait here together share the next commit.
     committing: tokio::sync::Mutex<()>,
@@ -72,6 +82,7 @@ impl Journal {
             path,
             database: None,
             uncommitted: Mutex::default(),
+            uncommitted_uses: Mutex::default(),
             floor: Mutex::default(),
             committing: ().into(),
         }
@@ -104,15 +115,39 @@ impl Journal {
         self.uncommitted.lock().insert(id.clone(), write);
     }
 
+    /// Notes that a standing approval has been used. That is on the disk by the time that its write is.
+    pub fn record_use(&self, approval: String, window: Duration) {
+        let at_ms = Timestamp::now().as_millisecond();
+        let counts_until_ms = at_ms.saturating_add_unsigned(window.as_millis() as u64);
+        self.uncommitted_uses.lock().push(Use { approval, at_ms, counts_until_ms });
+    }
+
+    /// The approval and the age of each use that may still count, oldest first.
+    pub fn uses(&self) -> Result<Vec<(String, Duration)>, StateError> {
+        let uses = self.database.as_ref().map_or(Ok(Vec::new()), |(reader, _)| reader.lock().uses());
+        let age = |at_ms: i64| {
+            Duration::from_millis(
+                Timestamp::now().as_millisecond().saturating_sub(at_ms).max(0).unsigned_abs(),
+            )
+        };
+        Ok(uses
+            .map_err(StateError::at(&self.path))?
+            .into_iter()
+            .map(|(approval, at)| (approval, age(at)))
+            .collect())
+    }
+
     /// Returns once all that has been recorded is on the disk.
     pub async fn commit(self: &Arc<Self>) -> Result<(), StateError> {
         let _turn = self.committing.lock().await;
-        if self.uncommitted.lock().is_empty() { Ok(()) } else { self.off_thread(Self::commit_now).await }
+        let is_idle = self.uncommitted.lock().is_empty() && self.uncommitted_uses.lock().is_empty();
+        if is_idle { Ok(()) } else { self.off_thread(Self::commit_now).await }
     }
 
     /// Forgets the writes that are over a day old, and raises the floor to them.
     pub async fn prune(self: &Arc<Self>) -> Result<(), StateError> {
         self.off_thread(|journal, writer| {
+            writer.prune_uses(Timestamp::now().as_millisecond())?;
             journal.prune_now(writer, Timestamp::now().as_second() - KEEP_SECONDS, MAX_WRITES)
         })
         .await
@@ -134,7 +169,9 @@ impl Journal {
 
     fn commit_now(&self, writer: &mut Database) -> io::Result<()> {
         let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
-        let stored = writer.store(&batch, Timestamp::now().as_second());
+        // Taken second, so that no write is stored ahead of its use.
+        let uses = std::mem::take(&mut *self.uncommitted_uses.lock());
+        let stored = writer.store(&batch, &uses, Timestamp::now().as_second());
         let mut uncommitted = self.uncommitted.lock();
         // On a full disk the refused writes would pile up here, and forgetting a `no` is safe.
         for (id, write) in batch.iter().filter(|(_, write)| stored.is_ok() || write.sent == Sent::No) {

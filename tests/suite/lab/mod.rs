@@ -1,5 +1,6 @@
 //! Tests against real programs. They are ignored unless `tests/lab/run` runs them.
 
+mod approvers;
 mod aws;
 mod devices;
 mod installs;

@@ -43,6 +43,7 @@ impl Command {
 }
 
 async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let first_use_pins = !directories.config().agent().is_ok_and(|config| !config.first_use_pins);
     let devices = match ask::<Status>(&directories.state_dir, &Request::Status).await {
         Ok(status) => status.devices,
         Err(_) => {
@@ -59,7 +60,7 @@ async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCo
         for device in &devices {
             let (kind, state) = (
                 if device.first_use { "first-use" } else { "explicit" },
-                device.trouble().or(device.pin.clone()),
+                device.trouble(first_use_pins).or(device.pin.clone()),
             );
             output::line(format!(
                 "{:<width$}  {:<21}  {kind:<9}  {}",

@@ -1,0 +1,7 @@
+//! What the platform hears about connections: the answers to its proposals, and the inventory.
+
+mod desk;
+mod inventory;
+
+pub(crate) use desk::{Desk, offer};
+pub(crate) use inventory::{Standing, keep_informed, standings};

@@ -1,0 +1,110 @@
+//! `legate confirms`: the writes that wait for a person (LEGATE-SEC-019).
+
+mod sign;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use legate_executor::WaitingWrite;
+use legate_protocol::Challenge;
+use serde_json::{Value, json};
+
+use super::{Directories, REFUSED, output, prompt};
+use crate::admin::{Request, ask};
+
+const BODY_IN_A_LIST: usize = 1024;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show each waiting write
+    List {
+        /// Print them as JSON, with whole bodies
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show one write whole, and let it run
+    Allow {
+        /// Its code, from the list
+        code: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Refuse one write
+    Deny {
+        /// Its code, from the list
+        code: String,
+    },
+    /// Sign a write's challenge with an SSH key, on any machine, for the platform to carry
+    Sign(sign::Arguments),
+}
+
+impl Command {
+    pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let waiting =
+            async || ask::<Vec<WaitingWrite>>(&directories.state_dir, &Request::WaitingWrites).await;
+        let (code, is_allowed) = match self {
+            Self::Sign(arguments) => return sign::run(&arguments),
+            Self::List { json } => return Ok(list(&waiting().await?, json)),
+            Self::Deny { code } => (code, false),
+            Self::Allow { code, yes } => {
+                let write = waiting().await?.into_iter().find(|write| write.code == code);
+                let write = write.context("no write with that code waits; see `legate confirms list`")?;
+                show(&write, usize::MAX);
+                if !prompt::confirm("Let this write run?", yes)? {
+                    return Ok(REFUSED.into());
+                }
+                (code, true)
+            }
+        };
+        ask::<Value>(
+            &directories.state_dir,
+            &Request::Decide { code, is_allowed, admin: prompt::admin_name() },
+        )
+        .await?;
+        output::line(if is_allowed { "allowed" } else { "denied" });
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn list(writes: &[WaitingWrite], as_json: bool) -> ExitCode {
+    if as_json {
+        output::json(&json!({ "waiting": writes }));
+    } else if writes.is_empty() {
+        output::line("no write is waiting");
+    } else {
+        writes.iter().for_each(|write| show(write, BODY_IN_A_LIST));
+    }
+    ExitCode::SUCCESS
+}
+
+fn show(write: &WaitingWrite, body_bytes: usize) {
+    output::line(format!("{}  waits until {:.0}", write.code, write.until));
+    describe(&write.request, &write.origin, body_bytes).into_iter().for_each(output::line);
+    output::line("");
+}
+
+/// The body comes first, so that no length of it can push the rest off the screen. Each of its lines is
+/// marked, so that none can pass for one of the others.
+fn describe(request: &Challenge, origin: &str, body_bytes: usize) -> Vec<String> {
+    let Challenge { id, consumer, connection, device, action, class, method, url, headers, .. } = request;
+    let body = request.body().unwrap_or_default();
+    let shown = &body[..body.len().min(body_bytes)];
+    let text = str::from_utf8(shown).map_or_else(|_| shown.escape_ascii().to_string(), str::to_owned);
+    let mut lines: Vec<_> =
+        text.split_terminator('\n').map(|line| format!("  body        | {line}")).collect();
+    lines.extend(
+        (shown.len() < body.len())
+            .then(|| format!("  body        and {} more bytes", body.len() - shown.len())),
+    );
+    lines.extend(headers.iter().map(|(name, value)| format!("  header      {name}: {value:?}")));
+    lines.push(format!("  job         {id:?}, for the consumer {consumer:?}", id = id.as_str()));
+    lines.push(format!(
+        "  connection  {connection}{}",
+        device.as_ref().map(|name| format!(", device {name}")).unwrap_or_default()
+    ));
+    lines.extend(action.as_ref().map(|name| format!("  action      {name}")));
+    lines.push(format!("  class       {class}, with a body of {} bytes", body.len()));
+    lines.push(format!("  request     {method} {}{url}", if url.starts_with('/') { origin } else { "" }));
+    lines
+}

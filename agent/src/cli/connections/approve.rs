@@ -1,0 +1,196 @@
+//! `legate connections approve` and `add`: a review, the admin's yes, and then the file (LEGATE-SEC-018).
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use legate_policy::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
+use legate_state::{Proposals, StateDir};
+use serde_json::json;
+
+use super::{Books, show};
+use crate::cli::{Directories, REFUSED, output, prompt, record};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Approve {
+    /// The connection
+    name: String,
+    /// The digest that `show` printed; any other proposal is refused. Needed without a terminal
+    #[arg(long)]
+    digest: Option<String>,
+    /// Agree to one secret, header or read, as `show` names it; may be repeated
+    #[arg(long, value_name = "ITEM")]
+    confirm: Vec<String>,
+    #[command(flatten)]
+    answers: AnswerArguments,
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Add {
+    /// The provider; leave it out to see which there are
+    provider: Option<String>,
+    /// The connection's name [default: the provider's]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    answers: AnswerArguments,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(clap::Args)]
+struct AnswerArguments {
+    /// Where a field's secret is kept, never the secret itself; may be repeated
+    #[arg(long, value_name = "FIELD=REFERENCE")]
+    secret: Vec<String>,
+    /// A plain field, such as a user name; may be repeated
+    #[arg(long, value_name = "FIELD=TEXT")]
+    value: Vec<String>,
+    /// The origin to use, in place of any other
+    #[arg(long, value_name = "URL", conflicts_with = "device")]
+    origin: Vec<String>,
+    /// The devices to use, in place of any other, such as 'idrac-*'; may be repeated
+    #[arg(long, value_name = "NAME")]
+    device: Vec<String>,
+}
+
+impl AnswerArguments {
+    /// Split here, since clap would quote what may be a secret.
+    fn parse(self) -> anyhow::Result<Answers> {
+        let pairs = |given: Vec<String>, shape: &str| {
+            let split =
+                |text: &String| text.split_once('=').map(|(field, rest)| (field.trim().into(), rest.into()));
+            given.iter().map(split).collect::<Option<_>>().with_context(|| format!("write it as {shape}"))
+        };
+        let (secrets, values) =
+            (pairs(self.secret, "--secret FIELD=STORE:PATH")?, pairs(self.value, "--value FIELD=TEXT")?);
+        Ok(Answers { secrets, values, origins: self.origin, devices: self.device })
+    }
+}
+
+pub(super) async fn approve(arguments: Approve, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let (books, name) = (Books::open(directories)?, &arguments.name);
+    // Read once. Whatever the platform sends from here on, this is what is shown and what is written.
+    let staged = books.waiting(name)?;
+    let digest = staged.proposal.digest();
+    match arguments.digest.as_deref().map(|given| given.trim().trim_start_matches("sha256:")) {
+        Some(given) if digest.strip_prefix("sha256:") != Some(given) => {
+            output::note(
+                "error",
+                format!(
+                    "that is not the whole digest of the proposal that waits now, which may have changed; review it with `legate connections show {name}`"
+                ),
+            );
+            return Ok(REFUSED.into());
+        }
+        None if !std::io::stdin().is_terminal() => {
+            bail!("give the --digest that `legate connections show {name}` prints")
+        }
+        _ => {}
+    }
+    let edit = ConnectionEdit::open(&directories.config(), name)?;
+    let draft = edit.draft(staged.proposal.terms(), &arguments.answers.parse()?, Some(&digest))?;
+    check(&edit, &draft, &books)?;
+    let review = show::review_of(&draft, &books);
+    show::proposal_lines(staged, &review, &draft, edit.exists()).into_iter().for_each(output::aside);
+    if !confirm_each(&review, &arguments.confirm)?
+        || !prompt::confirm("Approve it?", arguments.digest.is_some())?
+    {
+        return Ok(REFUSED.into());
+    }
+    let status = write(&edit, &draft, Some(&digest), directories).await?;
+    if status == ExitCode::SUCCESS {
+        Proposals::update(&StateDir::create(&directories.state_dir)?, |proposals| {
+            proposals.remove(name, Some(&digest))
+        })?;
+    }
+    Ok(status)
+}
+
+pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let known = KnownProvider::all();
+    let Some(wanted) = arguments.provider else {
+        known
+            .iter()
+            .for_each(|provider| output::line(format!("{:<11}{}", provider.name, provider.credential)));
+        return Ok(ExitCode::SUCCESS);
+    };
+    let provider =
+        known.iter().find(|provider| provider.name.eq_ignore_ascii_case(wanted.trim())).ok_or_else(|| {
+            anyhow!(
+                "that is none of {}",
+                known.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ")
+            )
+        })?;
+    let (books, terms, answers) = (Books::open(directories)?, provider.terms(), arguments.answers.parse()?);
+    let edit =
+        ConnectionEdit::open(&directories.config(), arguments.name.as_deref().unwrap_or(provider.name))?;
+    ensure!(!edit.exists(), "{} is there already; give another --name", edit.file().display());
+    ensure!(
+        terms.contains_key("origins") || !answers.origins.is_empty() || !answers.devices.is_empty(),
+        "say where it is, with {}",
+        if provider.is_device() {
+            "--device NAME; `legate devices pair` adds one"
+        } else {
+            "--origin https://HOST"
+        }
+    );
+    output::aside(format!("Credential: {}", provider.credential));
+    output::aside(format!("Reference: {}", provider.docs));
+    let draft = edit.draft(&terms, &answers, None)?;
+    check(&edit, &draft, &books)?;
+    show::lines(&show::review_of(&draft, &books)).into_iter().for_each(output::aside);
+    if !prompt::confirm("Add it?", arguments.yes)? {
+        return Ok(REFUSED.into());
+    }
+    write(&edit, &draft, None, directories).await
+}
+
+fn check(edit: &ConnectionEdit, draft: &Draft, books: &Books) -> anyhow::Result<()> {
+    let [secrets, values] = &draft.blanks;
+    let flags = show::blank_flags(secrets, values);
+    ensure!(flags.is_empty(), "some fields are blank; add{flags}");
+    Ok(edit.check(draft, &books.config)?)
+}
+
+/// No flag agrees to them all at once.
+fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
+    let open: Vec<_> =
+        review.confirmations.iter().filter(|confirmation| !given.contains(&confirmation.id)).collect();
+    ensure!(
+        open.is_empty() || std::io::stdin().is_terminal(),
+        "each secret, extra header and unusual read needs a yes of its own; if you agree, add{}",
+        show::confirm_flags(open.iter().copied())
+    );
+    for confirmation in open {
+        output::aside("");
+        output::aside(&confirmation.statement);
+        if !prompt::confirm("Agree?", false)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+async fn write(
+    edit: &ConnectionEdit,
+    draft: &Draft,
+    digest: Option<&str>,
+    directories: &Directories,
+) -> anyhow::Result<ExitCode> {
+    let name = &draft.connection.name;
+    let is_saved = super::save(edit, &draft.text)?;
+    record::audit(
+        directories,
+        "connection",
+        json!({ "connection": name, "decision": "approved", "digest": digest, "saved": is_saved }),
+    )
+    .await?;
+    if !is_saved {
+        return Ok(REFUSED.into());
+    }
+    record::put_in_force(directories).await;
+    output::aside(format!("the allowlist must admit it too; try it with `legate connections test {name}`"));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,162 @@
+//! `legate connections list`, `show` and `diff`.
+
+use std::process::ExitCode;
+
+use legate_policy::{Answers, Change, Confirmation, ConnectionEdit, Draft, Review};
+use legate_state::Staged;
+use serde_json::json;
+
+use super::Books;
+use crate::catalogue::standings;
+use crate::cli::{Directories, output};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// The connection
+    name: String,
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn list(books: &Books, as_json: bool) -> ExitCode {
+    let standings = standings(&books.policy, &books.proposals);
+    books.broken.iter().for_each(|problem| output::note("not in force", problem));
+    let rows = standings.iter().map(|(name, standing)| {
+        let approvals = standing.connection().map_or(0, |connection| connection.standing().len());
+        (name, standing.status(), standing.waiting, approvals)
+    });
+    if as_json {
+        let row = |(name, status, waiting, approvals): (_, _, Option<&Staged>, _)| json!({ "name": name, "status": status, "pending": waiting.map(|staged| staged.proposal.digest()), "standing_approvals": approvals });
+        output::json(&json!({ "connections": rows.map(row).collect::<Vec<_>>() }));
+    } else if standings.is_empty() {
+        output::line("there is no connection yet; see `legate connections add`");
+    } else {
+        let width = standings.keys().map(|name| name.len()).max().unwrap_or(0);
+        for (name, status, waiting, approvals) in rows {
+            let review = waiting.map(|staged| format!("  {} waits for review", source_of(staged)));
+            let armed = (approvals > 0).then(|| format!("  standing approvals: {approvals}"));
+            let remarks: String = armed.into_iter().chain(review).collect();
+            output::line(format!("{name:<width$}  {status:<8}{remarks}").trim_end());
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn source_of(staged: &Staged) -> &'static str {
+    if staged.imported { "an import" } else { "a proposal from the platform" }
+}
+
+fn draft(staged: &Staged, directories: &Directories) -> anyhow::Result<Draft> {
+    let edit = ConnectionEdit::open(&directories.config(), staged.proposal.name())?;
+    Ok(edit.draft(staged.proposal.terms(), &Answers::default(), None)?)
+}
+
+pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let (books, name) = (Books::open(directories)?, &arguments.name);
+    let standing = books.standing(name)?;
+    let granted = standing.connection().map(|connection| Review::of(connection, &books.policy));
+    let proposed =
+        standing.waiting.map(|staged| draft(staged, directories).map(|draft| (staged, draft))).transpose()?;
+    let proposed = proposed.map(|(staged, draft)| (staged, review_of(&draft, &books), draft));
+    if arguments.json {
+        let proposal = proposed.map(|(staged, review, draft)| {
+            let (digest, [secrets, values]) = (staged.proposal.digest(), draft.blanks);
+            json!({
+                "digest": digest, "imported": staged.imported, "since": staged.since, "terms": staged.proposal.terms(),
+                "registry": staged.proposal.notes(), "review": review, "changes": draft.changes,
+                "blank_secrets": secrets, "blank_values": values,
+            })
+        });
+        output::json(
+            &json!({ "name": name, "status": standing.status(), "review": granted, "proposal": proposal }),
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
+    let Some((staged, review, draft)) = proposed else {
+        output::line(format!("{name}: {}", standing.status()));
+        granted.iter().flat_map(lines).for_each(output::line);
+        return Ok(ExitCode::SUCCESS);
+    };
+    proposal_lines(staged, &review, &draft, granted.is_some()).into_iter().for_each(output::line);
+    let [secrets, values] = &draft.blanks;
+    let flags = blank_flags(secrets, values);
+    output::line("");
+    output::line(format!(
+        "To approve: legate connections approve {name} --digest {}{flags}",
+        staged.proposal.digest()
+    ));
+    if !review.confirmations.is_empty() {
+        output::line(format!("With no terminal to ask on, add:{}", confirm_flags(&review.confirmations)));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn blank_flags(secrets: &[String], values: &[String]) -> String {
+    let flags = secrets.iter().map(|field| format!(" --secret {field}=STORE:PATH"));
+    flags.chain(values.iter().map(|field| format!(" --value {field}=TEXT"))).collect()
+}
+
+pub(super) fn confirm_flags<'a>(confirmations: impl IntoIterator<Item = &'a Confirmation>) -> String {
+    confirmations.into_iter().map(|confirmation| format!(" --confirm {}", confirmation.id)).collect()
+}
+
+/// What the grant of that name allows word for word need not be agreed to again.
+pub(super) fn review_of(draft: &Draft, books: &Books) -> Review {
+    let mut review = Review::of(&draft.connection, &books.policy);
+    let granted = books.policy.connections().find(|granted| granted.name == draft.connection.name);
+    let agreed = granted.map(|granted| Review::of(granted, &books.policy).confirmations).unwrap_or_default();
+    review.confirmations.retain(|confirmation| !agreed.contains(confirmation));
+    review
+}
+
+pub(super) fn proposal_lines(
+    staged: &Staged,
+    review: &Review,
+    draft: &Draft,
+    is_a_change: bool,
+) -> Vec<String> {
+    let mut all =
+        vec![format!("{}: {}, since {:.0}", staged.proposal.name(), source_of(staged), staged.since)];
+    all.extend(
+        draft
+            .connection
+            .provider
+            .as_ref()
+            .map(|name| format!("It calls itself {name:?}. A name proves nothing; go by the addresses.")),
+    );
+    all.extend(section("Registry", staged.proposal.notes()));
+    if is_a_change {
+        let changes: Vec<_> = draft.changes.iter().map(Change::to_string).collect();
+        all.extend(section("Changes to the grant, which serves until you approve", &changes));
+    }
+    all.extend(lines(review));
+    all
+}
+
+/// Warnings come last, where no length of the platform's text can push them off the screen.
+pub(super) fn lines(review: &Review) -> Vec<String> {
+    let Review { sends, reads, writes, warnings, .. } = review;
+    [("Can read", reads), ("Can write", writes), ("Sends", sends), ("WARNINGS", warnings)]
+        .into_iter()
+        .flat_map(|(title, items)| section(title, items))
+        .collect()
+}
+
+fn section(title: &str, items: &[String]) -> Vec<String> {
+    let heading = (!items.is_empty()).then(|| [String::new(), title.into()]);
+    heading.into_iter().flatten().chain(items.iter().map(|item| format!("  - {item}"))).collect()
+}
+
+pub(super) fn diff(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let books = Books::open(directories)?;
+    let staged = books.waiting(&arguments.name)?;
+    let (digest, changes) = (staged.proposal.digest(), draft(staged, directories)?.changes);
+    if arguments.json {
+        output::json(&json!({ "digest": digest, "changes": changes }));
+    } else {
+        changes.iter().for_each(output::line);
+        output::line(format!("digest: {digest}"));
+    }
+    Ok(ExitCode::SUCCESS)
+}

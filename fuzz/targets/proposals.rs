@@ -1,0 +1,16 @@
+//! Any bytes are refused or read as a proposal, and one that is read makes a file with no local power in it.
+#![no_main]
+
+use legate_policy::{Answers, ConfigDir, ConnectionEdit, Proposal, read_import};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = read_import(bytes);
+    // The required keys are hard to guess, so the input is also tried beside them.
+    let completed = [br#"{"kind":"none","origins":"https://a.test","#, bytes, b"}"].concat();
+    for proposal in [bytes, &completed].into_iter().filter_map(|json| Proposal::parse("a", json).ok()) {
+        let edit = ConnectionEdit::open(&ConfigDir::new("/nonexistent"), "a").unwrap();
+        let connection = edit.draft(proposal.terms(), &Answers::default(), None).unwrap().connection;
+        assert!(connection.standing().is_empty() && connection.asking.is_none());
+        assert_eq!(connection.takes_raw_http, connection.actions.is_empty());
+    }
+});

@@ -1,0 +1,120 @@
+//! The JSON Schema of an action's input. It may come from the platform, so only a part of the language
+//! is taken, in which checking a value always ends soon.
+
+use std::fmt;
+
+use jsonschema::{PatternOptions, Validator};
+use serde_json::{Map, Value};
+
+use crate::reading::did_you_mean;
+
+const KEYWORDS: &[&str] = &[
+    "type",
+    "properties",
+    "required",
+    "additionalProperties",
+    "items",
+    "enum",
+    "const",
+    "anyOf",
+    "oneOf",
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "minLength",
+    "maxLength",
+    "pattern",
+    "minItems",
+    "maxItems",
+    "description",
+    "title",
+];
+const DEEPEST: usize = 8;
+const MOST_SCHEMAS: usize = 256;
+const PATTERN_BYTES: usize = 256 << 10;
+
+pub(super) struct InputSchema {
+    pub(super) json: Value,
+    validator: Validator,
+}
+
+impl InputSchema {
+    /// The input is an object, and closed unless the schema says otherwise.
+    pub(super) fn new(written: Option<Value>) -> Result<Self, String> {
+        let Value::Object(mut top) = written.unwrap_or_else(|| Map::new().into()) else {
+            return Err("write `input` as a table that holds a JSON Schema".into());
+        };
+        if top.entry("type").or_insert("object".into()) != "object" {
+            return Err("an action's input is an object; write `type = \"object\"`, or leave it out".into());
+        }
+        top.entry("additionalProperties").or_insert(false.into());
+        let json = top.into();
+        check_keywords(&json, 0, &mut 0)?;
+        let patterns = PatternOptions::regex().size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES);
+        let validator = jsonschema::draft202012::options().with_pattern_options(patterns).build(&json);
+        let validator = validator.map_err(|error| format!("`input` is not a valid JSON Schema: {error}"))?;
+        Ok(Self { json, validator })
+    }
+
+    /// The error names the rule that failed, and nothing of the input.
+    pub(super) fn check(&self, input: &Value) -> Result<(), String> {
+        self.validator
+            .validate(input)
+            .map_err(|error| format!("its input does not fit {}", error.schema_path()))
+    }
+
+    pub(super) fn property(&self, name: &str) -> Option<&Value> {
+        self.json["properties"].get(name)
+    }
+
+    pub(super) fn properties(&self) -> impl Iterator<Item = &String> {
+        self.json["properties"].as_object().into_iter().flat_map(Map::keys)
+    }
+
+    pub(super) fn requires(&self, name: &str) -> bool {
+        self.json["required"].as_array().is_some_and(|names| names.iter().any(|required| required == name))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.json["additionalProperties"] != false
+    }
+}
+
+/// A validator passes over a keyword that it does not know, so a slip of the pen would restrict nothing.
+fn check_keywords(schema: &Value, depth: usize, count: &mut usize) -> Result<(), String> {
+    *count += 1;
+    if depth > DEEPEST || *count > MOST_SCHEMAS {
+        return Err(format!(
+            "`input` may be {DEEPEST} levels deep, with {MOST_SCHEMAS} schemas in all; simplify it"
+        ));
+    }
+    for (keyword, value) in schema.as_object().into_iter().flatten() {
+        let inner: Vec<_> = match (keyword.as_str(), value) {
+            ("properties", Value::Object(schemas)) => schemas.values().collect(),
+            ("anyOf" | "oneOf", Value::Array(schemas)) => schemas.iter().collect(),
+            ("items" | "additionalProperties", _) => vec![value],
+            (known, _) if KEYWORDS.contains(&known) => Vec::new(),
+            _ => {
+                let choice = did_you_mean(keyword, KEYWORDS.iter().copied());
+                return Err(format!("`{keyword}` cannot be used in `input`; {choice}"));
+            }
+        };
+        inner.into_iter().try_for_each(|inner| check_keywords(inner, depth + 1, count))?;
+    }
+    Ok(())
+}
+
+impl PartialEq for InputSchema {
+    fn eq(&self, other: &Self) -> bool {
+        self.json == other.json
+    }
+}
+
+impl Eq for InputSchema {}
+
+impl fmt::Debug for InputSchema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.json.fmt(f)
+    }
+}

@@ -1,0 +1,63 @@
+//! The one thing that a standing approval is for, which a write must name twice (LEGATE-SEC-005).
+
+use std::num::NonZeroU32;
+
+use legate_allowlist::Query;
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::standing::Write;
+use crate::reading::List;
+
+/// A larger body is not parsed, and so agrees with nothing.
+const LARGEST_BODY: usize = 1 << 20;
+
+/// What the path and the body must both name.
+#[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Target {
+    /// The ids that are approved.
+    pub(super) is: List<String>,
+    /// Which segment of the path holds the id, counted from 1.
+    pub(super) path_segment: NonZeroU32,
+    /// Which field of the JSON body holds it, with dots between nested names.
+    pub(super) body_field: String,
+}
+
+impl Target {
+    /// The id, if the path and the body name the same one however a server reads them.
+    pub(super) fn named_by(&self, write: &Write<'_>) -> Option<String> {
+        let segment = write.url.path().as_str().split('/').nth(self.path_segment.get() as usize)?;
+        let in_path = percent_decode_str(segment).decode_utf8().ok()?;
+        // Some servers merge the query into the body, and would read JSON of another type as a form.
+        let top = self.body_field.split('.').next()?;
+        let is_in_query =
+            write.url.query().is_some_and(|query| query.keys().any(|key| Query::may_read_as(&key, top)));
+        if is_in_query || !is_json(&write.content_types) || write.body.len() > LARGEST_BODY {
+            return None;
+        }
+        let body = legate_protocol::parse_unambiguous(write.body)?;
+        let in_body = match self.body_field.split('.').try_fold(&body, only_field)? {
+            Value::String(text) => text.clone(),
+            Value::Number(number) if !number.is_f64() => number.to_string(),
+            _ => return None,
+        };
+        (in_body == in_path).then_some(in_body)
+    }
+}
+
+fn is_json(content_types: &[&str]) -> bool {
+    let [only] = content_types else { return false };
+    let plain = only.to_ascii_lowercase().replace([' ', '"'], "");
+    let kind = plain.strip_suffix(";charset=utf-8").unwrap_or(&plain);
+    kind == "application/json" || (kind.ends_with("+json") && !kind.contains([';', ',']))
+}
+
+/// Many servers ignore case and separators in a field's name, so a second spelling is a second value.
+fn only_field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    let fold = |name: &str| name.to_uppercase().to_lowercase().replace(['_', '-'], "");
+    let spellings = object.as_object()?.keys().filter(|key| fold(key) == fold(name)).count();
+    object.get(name).filter(|_| spellings == 1)
+}

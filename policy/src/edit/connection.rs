@@ -1,0 +1,174 @@
+//! Writing a connection's file: a grant from reviewed terms, or a tombstone (LEGATE-SEC-018).
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use toml_edit::DocumentMut;
+
+use super::SaveError;
+use super::saving::Original;
+use crate::proposal::{terms_of, with_stand_ins, write_terms};
+use crate::reading::Source;
+use crate::units::{NAME_RULE, is_name};
+use crate::{AgentConfig, Change, ConfigDir, Connection, Grant, Problem, Terms, connection};
+
+/// What only the admin knows.
+#[derive(Clone, Debug, Default)]
+pub struct Answers {
+    /// Each field's reference.
+    pub secrets: Vec<(String, String)>,
+    /// Each plain field's text.
+    pub values: Vec<(String, String)>,
+    /// In place of the origins or devices that the terms name.
+    pub origins: Vec<String>,
+    /// Likewise.
+    pub devices: Vec<String>,
+}
+
+/// A connection's file as it stands, which may be missing.
+#[derive(Debug)]
+pub struct ConnectionEdit {
+    name: String,
+    directory: ConfigDir,
+    original: Original,
+}
+
+/// The file as it would be.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Draft {
+    /// What it would grant.
+    pub connection: Arc<Connection>,
+    /// How its terms differ from those of today.
+    pub changes: Vec<Change>,
+    /// The secrets and the values that the admin has yet to give.
+    pub blanks: [Vec<String>; 2],
+    /// Its text.
+    pub text: String,
+}
+
+impl ConnectionEdit {
+    /// Reads the file of the connection `name`.
+    pub fn open(directory: &ConfigDir, name: &str) -> Result<Self, Problem> {
+        if !is_name(name) {
+            let message = format!("a connection's name is {NAME_RULE}");
+            return Err(Problem { file: directory.path().join("connections"), line: None, message });
+        }
+        Ok(Self {
+            name: name.into(),
+            directory: directory.clone(),
+            original: Original::read(directory.connection_file(name))?,
+        })
+    }
+
+    /// The file.
+    pub fn file(&self) -> &Path {
+        &self.original.file
+    }
+
+    /// Whether it is there.
+    pub fn exists(&self) -> bool {
+        self.file().exists()
+    }
+
+    /// All in it that a proposal could say.
+    pub fn terms(&self) -> Result<Terms, Problem> {
+        self.source(&self.original.text).json().map(terms_of)
+    }
+
+    /// The file with `terms` in place of its own. Local keys stay, and so does what filled a blank before.
+    pub fn draft(&self, terms: &Terms, answers: &Answers, proposal: Option<&str>) -> Result<Draft, Problem> {
+        let (old, mut new) = (self.terms()?, terms.clone());
+        let [secrets, values] = [("secrets", &answers.secrets), ("values", &answers.values)]
+            .map(|(table, given)| fill(table, &mut new, &old, given).map_err(|why| self.problem(why)));
+        let blanks = [secrets?, values?];
+        for (key, other, given) in
+            [("origins", "devices", &answers.origins), ("devices", "origins", &answers.devices)]
+        {
+            if !given.is_empty() {
+                new.remove(other);
+                new.insert(key.into(), json!(given));
+            }
+        }
+
+        let mut document: DocumentMut =
+            self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
+        write_terms(&mut document, &old, &with_stand_ins(&new));
+        document.remove("approved_proposal");
+        document.extend(proposal.map(|digest| ("approved_proposal", digest)));
+        let text = document.to_string();
+        match connection::parse(&self.name, &self.source(&text), None).map_err(as_draft)? {
+            Grant::Approved(connection) => {
+                Ok(Draft { connection, changes: Change::between(&old, &new), blanks, text })
+            }
+            Grant::Revoked => {
+                Err(self.problem("it has been revoked; to use the name again, remove this file first"))
+            }
+        }
+    }
+
+    /// Says whether the draft would load beside the agent's stores.
+    pub fn check(&self, draft: &Draft, agent: &AgentConfig) -> Result<(), Problem> {
+        connection::parse(&self.name, &self.source(&draft.text), Some(agent)).map(drop).map_err(as_draft)
+    }
+
+    /// The text of its tombstone, unless it is one. What it said stays, as a comment if it would not load.
+    pub fn tombstone(&self) -> Option<String> {
+        let (old, mark) = (&self.original.text, format!("revoked_at = {:.0}\n", Timestamp::now()));
+        let is_tombstone =
+            |text: &str| connection::parse(&self.name, &self.source(text), None) == Ok(Grant::Revoked);
+        let commented = || old.lines().map(|line| format!("# {}\n", crate::Inert(line))).collect::<String>();
+        let marked = Some([mark.as_str(), old].concat()).filter(|text| is_tombstone(text));
+        (!is_tombstone(old)).then(|| marked.unwrap_or_else(|| mark + &commented()))
+    }
+
+    /// Saves `text` by rename, unless the file has changed since it was read.
+    pub fn save(&self, text: &str) -> Result<(), SaveError> {
+        self.original.replace(text)
+    }
+
+    fn source(&self, text: &str) -> Source {
+        Source::new(self.file(), self.directory.path(), text.into())
+    }
+
+    fn problem(&self, message: impl ToString) -> Problem {
+        Problem { file: self.file().into(), line: None, message: message.to_string() }
+    }
+}
+
+/// Its line is that of a text which is not on the disk.
+fn as_draft(problem: Problem) -> Problem {
+    Problem { line: None, message: format!("it would not load: {}", problem.message), ..problem }
+}
+
+/// Returns the fields of `table` that are still blank.
+fn fill(
+    table: &str,
+    new: &mut Terms,
+    old: &Terms,
+    given: &[(String, String)],
+) -> Result<Vec<String>, String> {
+    let mut none = Terms::new();
+    let fields = new.get_mut(table).and_then(Value::as_object_mut).unwrap_or(&mut none);
+    if given.iter().any(|(field, _)| !fields.contains_key(field)) {
+        // The name that was given is not quoted: it may be half of a pasted secret.
+        let known: Vec<_> = fields.keys().map(|field| format!("`{field}`")).collect();
+        return Err(format!(
+            "no such field is under [{table}]; it has {}",
+            if known.is_empty() { "none".into() } else { known.join(", ") }
+        ));
+    }
+    let mut blanks = Vec::new();
+    for (field, value) in fields {
+        let answer = given.iter().rfind(|(name, _)| name == field).map(|(_, text)| json!(text));
+        let earlier = old.get(table).and_then(|table| table.get(field)).filter(|_| value == "");
+        match answer.or(earlier.cloned()) {
+            Some(filled) => *value = filled,
+            None if value == "" => blanks.push(field.clone()),
+            None => {}
+        }
+    }
+    Ok(blanks)
+}

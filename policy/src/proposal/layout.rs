@@ -1,0 +1,71 @@
+//! Terms as TOML that a person would write. Text is quoted by the library, so it stays text.
+
+use serde_json::Value as Json;
+use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value};
+
+use super::{PROPOSABLE, Terms};
+
+/// Changes the terms in `document` from `old` to `new`. What is local or unchanged stays as it was written.
+pub(crate) fn write_terms(document: &mut DocumentMut, old: &Terms, new: &Terms) {
+    for key in PROPOSABLE.iter().copied().filter(|&key| old.get(key) != new.get(key)) {
+        match (new.get(key).map(|value| item(&[key], value)), document.get_mut(key)) {
+            (Some(item), Some(place)) if item.is_value() && place.is_value() => *place = item,
+            (item, _) => {
+                document.remove(key);
+                document.extend(item.map(|item| (key, item)));
+            }
+        }
+    }
+}
+
+fn item(path: &[&str], json: &Json) -> Item {
+    match (path, json) {
+        (
+            [_] | ["actions", _] | ["actions", _, "input"] | ["actions", _, "input", "properties"],
+            Json::Object(object),
+        ) => table(path, object).into(),
+        ([_], Json::Array(items)) if !items.is_empty() && items.iter().all(Json::is_object) => items
+            .iter()
+            .filter_map(Json::as_object)
+            .map(|object| table(path, object))
+            .collect::<ArrayOfTables>()
+            .into(),
+        _ => value(json).into(),
+    }
+}
+
+fn table(path: &[&str], object: &Terms) -> Table {
+    let mut table: Table =
+        object.iter().map(|(key, json)| (key, item(&[path, &[key]].concat(), json))).collect();
+    table.set_implicit(!object.is_empty());
+    table
+}
+
+fn value(json: &Json) -> Value {
+    match json {
+        Json::String(text) => quoted(text),
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => {
+            number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Value::from)
+        }
+        Json::Array(items) => items.iter().map(value).collect(),
+        Json::Object(object) => {
+            object.iter().map(|(key, json)| (key, value(json))).collect::<InlineTable>().into()
+        }
+        Json::Null => "".into(),
+    }
+}
+
+/// On one line and in ASCII, so that no text can pose as a key to whoever reads the file.
+fn quoted(text: &str) -> Value {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
+    let escape = |character: char| match character {
+        '"' | '\\' => format!("\\{character}"),
+        ' '..='~' => character.into(),
+        '\0'..='\u{ffff}' => format!("\\u{:04X}", u32::from(character)),
+        _ => format!("\\U{:08X}", u32::from(character)),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>()).parse().unwrap_or_else(|_| text.into())
+}

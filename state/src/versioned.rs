@@ -1,0 +1,21 @@
+//! JSON files that state their format's `version`.
+
+use std::io;
+
+use serde::Deserialize;
+
+/// serde's errors are dropped, since they could quote a key.
+pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], known: u32) -> io::Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    if serde_json::from_slice::<Versioned>(json).map_err(damaged)?.version != known {
+        return Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it"));
+    }
+    serde_json::from_slice(json).map_err(damaged)
+}
+
+pub(crate) fn damaged<E>(_: E) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it is damaged")
+}
