@@ -1,0 +1,17 @@
+# One replica that keeps its own key, its audit record and a first-use pin.
+image:
+  repository: registry.example.com/legate
+id: acme-dc1
+controlPlane:
+  url: wss://control.example.com/v1/link
+  keys: ["ed25519:A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg="]
+  enrolled: true
+
+persistence:
+  enabled: true
+replicas: 1
+allowlist: |
+  [[device]]
+  name = "hue-office"
+  address = "192.168.50.2"
+  pin = "first-use"

@@ -1,0 +1,83 @@
+{{/*
+agent.toml. Takes the root and the plane's keys.
+
+Every value goes through toJson: a JSON string is a TOML string that no text can break out of, and
+a whole number stays whole, where toToml would write Helm's floats as 64.0.
+*/}}
+{{- define "legate.agentToml" -}}
+{{- $keys := last . -}}
+{{- with (first .).Values -}}
+id = {{ toJson .id }}
+
+[control_plane]
+url = {{ toJson .controlPlane.url }}
+keys = {{ toJson $keys }}
+{{- if .controlPlane.tokenSecret.name }}
+token_file = "/run/legate/login/link-token"
+{{- end }}
+{{- if .controlPlane.clientCertSecret }}
+client_cert_file = "/run/legate/login/tls.crt"
+client_key_file = "/run/legate/login/tls.key"
+{{- end }}
+
+[network]
+{{- with .network.proxy }}
+proxy = {{ toJson . }}
+{{- end }}
+{{- if .network.proxyPasswordSecret.name }}
+proxy_password_file = "/run/legate/login/proxy-password"
+{{- end }}
+{{- with .network.noProxy }}
+no_proxy = {{ toJson . }}
+{{- end }}
+{{- if .network.caConfigMap.name }}
+ca_files = ["/run/legate/trust/ca.crt"]
+{{- end }}
+
+[limits]
+concurrent_jobs = {{ int .limits.concurrentJobs }}
+waiting_jobs = {{ int .limits.waitingJobs }}
+memory = "{{ int .limits.memoryMiB }}MiB"
+job_timeout = "{{ int .limits.jobTimeoutSeconds }}s"
+drain_timeout = "{{ int .limits.drainSeconds }}s"
+
+[observe]
+listen = {{ printf (ternary "[%s]:%d" "%s:%d" (contains ":" .observe.address)) .observe.address (int .observe.port) | toJson }}
+{{- with .observe.otlpEndpoint }}
+otlp_endpoint = {{ toJson . }}
+{{- end }}
+{{- if .observe.otlpHeadersSecret.name }}
+otlp_headers_file = "/run/legate/login/otlp-headers"
+{{- end }}
+
+[audit]
+file_size = "{{ int .audit.fileSizeMiB }}MiB"
+keep_files = {{ int .audit.keepFiles }}
+{{- if .audit.copyToStdout }}
+copy_to = "stdout"
+{{- end }}
+{{- range $name, $_ := .secretStores }}
+
+[stores.{{ $name }}]
+type = "file"
+directory = "/run/legate/secrets/{{ $name }}"
+{{- end }}
+{{- if .serviceAccount.apiAccess }}
+
+[stores.kubernetes]
+type = "file"
+directory = "/run/legate/kubernetes"
+allow = ["token"]
+{{- end }}
+{{- range $name, $store := .stores }}
+
+[stores.{{ $name }}]
+{{- range $key, $value := omit $store "auth" }}
+{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- range $key, $value := $store.auth }}
+auth.{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{ end -}}
+{{- end -}}

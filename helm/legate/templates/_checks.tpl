@@ -1,0 +1,126 @@
+{{/* What the schema cannot refuse, or cannot refuse with a remedy. */}}
+{{- define "legate.check" -}}
+{{- include "legate.checkRequired" .Values -}}
+{{- include "legate.checkLogin" .Values -}}
+{{- include "legate.checkStores" .Values -}}
+{{- include "legate.checkPlainText" .Values -}}
+{{- include "legate.checkPolicy" . -}}
+{{- include "legate.checkPod" .Values -}}
+{{- end -}}
+
+{{- define "legate.checkRequired" -}}
+{{- if not .image.repository -}}
+  {{- fail "image.repository is not set; build the image with packaging/image/build, push it to your registry, and name it here" -}}
+{{- end -}}
+{{- if not (and .id .controlPlane.url .controlPlane.keys) -}}
+  {{- fail "set id, controlPlane.url and controlPlane.keys; the platform gives you all three" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "legate.checkLogin" -}}
+{{- if eq (empty .controlPlane.tokenSecret.name) (not .controlPlane.enrolled) -}}
+  {{- fail "choose one login: controlPlane.tokenSecret.name for a static token, or controlPlane.enrolled with persistence" -}}
+{{- end -}}
+{{- if and .controlPlane.enrolled (not .persistence.enabled) -}}
+  {{- fail "an enrolled key would be lost with its pod; set persistence.enabled, or log in with controlPlane.tokenSecret" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "legate.checkStores" -}}
+{{- $names := concat (keys .stores .secretStores) (ternary (list "kubernetes") list .serviceAccount.apiAccess) -}}
+{{- if ne (len $names) (len (uniq $names)) -}}
+  {{- fail "two stores have one name; stores, secretStores and the store `kubernetes` of serviceAccount.apiAccess must all differ" -}}
+{{- end -}}
+{{- range $name, $store := .stores -}}
+  {{- if and (eq (dig "auth" "method" "" $store) "kubernetes") (not (dig "auth" "token_file" "" $store)) -}}
+    {{- fail (printf "stores.%s has no token to log in with, since the pod's default one is not mounted; add serviceAccount.tokens.vault.audience, and set auth.token_file to /run/legate/tokens/vault/token" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- /* The agent knows its login files by inode, so a second mount would get past that guard. */ -}}
+{{- $logins := list .controlPlane.tokenSecret.name .controlPlane.clientCertSecret .network.proxyPasswordSecret.name .observe.otlpHeadersSecret.name -}}
+{{- range .files -}}
+  {{- $logins = append $logins .secret -}}
+{{- end -}}
+{{- range .secretEnv -}}
+  {{- $logins = append $logins .name -}}
+{{- end -}}
+{{- range $name, $secret := .secretStores -}}
+  {{- if has $secret $logins -}}
+    {{- fail (printf "secretStores.%s names the Secret %s, which is also a login, one of files or in secretEnv, so a connection could send that to a target; keep targets' credentials in a Secret of their own" $name $secret) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Not in the schema, whose errors quote the value. */}}
+{{- define "legate.checkPlainText" -}}
+{{- range append (values .env) .network.proxy -}}
+  {{- if regexReplaceAll "^\\s*[A-Za-z]+://" . "" | regexMatch "^[^/@]*:[^@]*@" -}}
+    {{- fail "a URL in network.proxy or env holds a password; write http://USER@HOST:PORT, and set network.proxyPasswordSecret" -}}
+  {{- end -}}
+{{- end -}}
+{{- $secret := list "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" "AWS_CONTAINER_AUTHORIZATION_TOKEN" -}}
+{{- range .stores -}}
+  {{- if eq .type "env" -}}
+    {{- $secret = concat $secret (.allow | default list) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $_ := .env -}}
+  {{- if has $name $secret -}}
+    {{- fail (printf "env.%s is a secret in plain text; put it in a Secret, and name that under secretEnv" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- range concat (keys .env) (keys .secretEnv) -}}
+  {{- if has . (list "LEGATE_CONFIG_DIR" "LEGATE_STATE_DIR" "LEGATE_LOG_FORMAT") -}}
+    {{- fail (printf "the chart sets %s itself; remove it from env and secretEnv" .) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "legate.checkPolicy" -}}
+{{- $values := .Values -}}
+{{- range $name, $text := $values.connections -}}
+  {{- with (fromToml ($text | default "")).Error -}}
+    {{- fail (printf "connections.%s is not TOML (%s); `legate check` shows the place" $name .) -}}
+  {{- end -}}
+{{- end -}}
+{{- $allowlist := fromToml $values.allowlist -}}
+{{- with $allowlist.Error -}}
+  {{- fail (printf "allowlist is not TOML (%s); `legate check` shows the place" .) -}}
+{{- end -}}
+{{- with $values.allowlistConfigMap.name -}}
+  {{- if $values.allowlist -}}
+    {{- fail "there is one allowlist; set allowlist or allowlistConfigMap.name, not both" -}}
+  {{- end -}}
+  {{- /* Empty where there is no cluster to ask, as in `helm template`. */ -}}
+  {{- $allowlist = lookup "v1" "ConfigMap" $.Release.Namespace . | dig "data" $values.allowlistConfigMap.key "" | fromToml -}}
+{{- end -}}
+{{- $devices := $allowlist.device | default list -}}
+{{- range ternary (list $devices) $devices (kindIs "map" $devices) -}}
+  {{- if and (kindIs "map" .) (contains "first-use" (toString .pin | lower)) -}}
+    {{- $remedy := "Write the pin that `legate devices pair` prints, or set persistence.enabled=true and replicas=1" -}}
+    {{- if not $values.persistence.enabled -}}
+      {{- fail (printf "the device %s has a first-use pin, which each new pod would take afresh from whoever answers. %s" (toJson .name) $remedy) -}}
+    {{- else if gt (int $values.replicas) 1 -}}
+      {{- fail (printf "the device %s has a first-use pin, which each replica would take for itself. %s" (toJson .name) $remedy) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "legate.checkPod" -}}
+{{- with (.resources.limits | default dict).memory -}}
+  {{- $least := add $.limits.memoryMiB 64 -}}
+  {{- if lt (mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (hasSuffix "Gi" .))) $least -}}
+    {{- fail (printf "the kernel would kill the agent before it answered `busy`; set resources.limits.memory to %dMi or more, or lower limits.memoryMiB" $least) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and .networkPolicy.enabled (not .networkPolicy.egress) -}}
+  {{- fail "networkPolicy.egress is empty, so the agent could not reach the platform; add rules for it or its proxy, the stores and the targets" -}}
+{{- end -}}
+{{- if and .networkPolicy.enabled .podMonitor.enabled (not .networkPolicy.metricsFrom) -}}
+  {{- fail "the NetworkPolicy would shut Prometheus out; name it under networkPolicy.metricsFrom" -}}
+{{- end -}}
+{{- if not (or .serviceAccount.create .serviceAccount.name) -}}
+  {{- fail "serviceAccount.create is false; name an existing one in serviceAccount.name" -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,108 @@
+{{/* Values go through toJson, which keeps each on one line whatever it holds. */}}
+{{- define "legate.pod" -}}
+{{- $mounts := include "legate.mounts" . | fromYamlArray -}}
+{{- $selector := include "legate.selector" . | fromYaml -}}
+{{- /* The keys are left out, since the running agent takes those up by itself. */ -}}
+{{- $checksum := include "legate.agentToml" (list . list) | sha256sum -}}
+{{- with .Values -}}
+metadata:
+  labels: {{ merge (include "legate.labels" $ | fromYaml) .podLabels | toJson }}
+  annotations: {{ merge (dict "checksum/agent-toml" $checksum) .podAnnotations | toJson }}
+spec:
+  serviceAccountName: {{ include "legate.serviceAccount" $ | toJson }}
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  {{- /* After the drain, the agent still revokes its leases and flushes its records. */}}
+  terminationGracePeriodSeconds: {{ add .limits.drainSeconds 30 }}
+  securityContext:
+    runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
+    {{- if not (or .runAs.fromCluster ($.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+    runAsUser: {{ int .runAs.user }}
+    runAsGroup: {{ int .runAs.group }}
+    fsGroup: {{ int .runAs.group }}
+    {{- end }}
+    {{- /* Otherwise each mount would open the identity's file to the group. */}}
+    fsGroupChangePolicy: OnRootMismatch
+  containers:
+    - name: legate
+      image: {{ print .image.repository (ternary (print ":" (.image.tag | default $.Chart.AppVersion)) (print "@" .image.digest) (empty .image.digest)) | toJson }}
+      imagePullPolicy: {{ .image.pullPolicy }}
+      args: [run]
+      env:
+        - {name: LEGATE_CONFIG_DIR, value: /etc/legate}
+        {{- /* Below the volume's root, so that the agent makes it and owns it alone. */}}
+        - {name: LEGATE_STATE_DIR, value: /var/lib/legate/state}
+        - {name: LEGATE_LOG_FORMAT, value: {{ .observe.logFormat }}}
+        {{- /* The node's role is not the pod's. */}}
+        {{- range $name, $value := merge (deepCopy .env) (dict "AWS_EC2_METADATA_DISABLED" "true") }}
+        - {name: {{ toJson $name }}, value: {{ toJson $value }}}
+        {{- end }}
+        {{- range $name, $secret := .secretEnv }}
+        - {name: {{ toJson $name }}, valueFrom: {secretKeyRef: {{ toJson $secret }}}}
+        {{- end }}
+      ports:
+        - {name: metrics, containerPort: {{ int .observe.port }}}
+      startupProbe:
+        httpGet: {path: /healthz, port: metrics}
+        periodSeconds: 2
+        timeoutSeconds: 2
+        failureThreshold: 60
+      livenessProbe:
+        httpGet: {path: /healthz, port: metrics}
+        periodSeconds: 10
+        timeoutSeconds: 5
+        failureThreshold: 6
+      readinessProbe:
+        httpGet: {path: {{ ternary "/readyz" "/healthz" (eq .readiness "link") }}, port: metrics}
+        periodSeconds: 5
+        timeoutSeconds: 3
+      resources:
+        requests: {{ .resources.requests | default dict | toJson }}
+        limits: {{ merge (.resources.limits | default dict | deepCopy) (dict "memory" (printf "%dMi" (add .limits.memoryMiB 128))) | toJson }}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      {{- /* A broken file then shows in `kubectl describe`. */}}
+      terminationMessagePolicy: FallbackToLogsOnError
+      volumeMounts:
+        - {name: state, mountPath: /var/lib/legate}
+        {{- range $mounts }}
+        - {name: {{ .name }}, mountPath: {{ .path }}, readOnly: true}
+        {{- end }}
+  volumes:
+    {{- if not .persistence.enabled }}
+    {{- /* The whole audit record, and 1 GiB for the journal. */}}
+    - name: state
+      emptyDir: {sizeLimit: {{ add (mul .audit.fileSizeMiB (add1 .audit.keepFiles)) 1024 }}Mi}
+    {{- end }}
+    {{- range $mounts }}
+    - name: {{ .name }}
+      projected:
+        defaultMode: 288 # 0440
+        sources: {{ toJson .sources }}
+    {{- end }}
+  {{- with .spread.topologyKeys }}
+  topologySpreadConstraints:
+    {{- range . }}
+    - topologyKey: {{ toJson . }}
+      maxSkew: 1
+      whenUnsatisfiable: {{ $.Values.spread.whenUnsatisfiable }}
+      labelSelector: {matchLabels: {{ toJson $selector }}}
+    {{- end }}
+  {{- end }}
+  {{- with .image.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ toJson . }}
+    {{- end }}
+  {{- end }}
+  nodeSelector: {{ merge (deepCopy .nodeSelector) (dict "kubernetes.io/os" "linux") | toJson }}
+  {{- range $key, $value := pick . "tolerations" "affinity" "priorityClassName" }}
+  {{- if $value }}
+  {{ $key }}: {{ toJson $value }}
+  {{- end }}
+  {{- end }}
+{{- end -}}
+{{- end -}}

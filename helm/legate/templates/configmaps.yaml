@@ -1,0 +1,25 @@
+{{- /*
+`data` is written by toYaml at the margin: indenting it afterwards would miss the line breaks that YAML
+has besides \n. It comes before `metadata`, since Helm trims the end of a document.
+*/ -}}
+{{- $files := dict "agent.toml" (include "legate.agentToml" (list . .Values.controlPlane.keys)) -}}
+{{- if not .Values.allowlistConfigMap.name -}}
+  {{- $_ := set $files "allowlist.toml" (.Values.allowlist | default "# Nothing is allowed.\n") -}}
+{{- end -}}
+{{- $connections := dict -}}
+{{- range $name, $text := .Values.connections -}}
+  {{- if $text -}}
+    {{- $_ := set $connections (print $name ".toml") $text -}}
+  {{- end -}}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+{{ dict "data" $files | toYaml }}
+metadata:
+  {{- include "legate.metadata" (list . (include "legate.name" .)) | nindent 2 }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ dict "data" $connections | toYaml }}
+metadata:
+  {{- include "legate.metadata" (list . (print (include "legate.name" .) "-connections")) | nindent 2 }}
