@@ -1,13 +1,17 @@
 //! A real Kubernetes API server. No pod runs.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use super::{free_port, tool};
-use crate::{Process, Rig, http_client, until};
+use crate::{Output, Process, Rig, http_client, until};
 
 pub struct Kubernetes {
     pub url: String,
     client: reqwest::Client,
+    home: PathBuf,
     _processes: [Process; 2],
 }
 
@@ -17,7 +21,7 @@ impl Kubernetes {
 
     pub async fn start(rig: &Rig) -> Self {
         let path = |name: &str| rig.site.path(&format!("../kubernetes/{name}")).display().to_string();
-        let identity = rig.pki.for_loopback();
+        let identity = rig.pki.issue(&["localhost", "127.0.0.1", "kubernetes.default.svc"]);
         rig.site.write("../kubernetes/cert.pem", identity.certificate);
         rig.site.write("../kubernetes/key.pem", identity.key);
         rig.site.write("../kubernetes/tokens.csv", format!("{},admin,1,system:masters\n", Self::ADMIN_TOKEN));
@@ -47,8 +51,19 @@ impl Kubernetes {
             format!("--service-account-key-file={}", path("cert.pem")),
             format!("--service-account-signing-key-file={}", path("key.pem")),
         ]);
-        let cluster =
-            Self { url, client: http_client(&rig.pki), _processes: [etcd, Process::start(&mut server)] };
+        let config = json!({
+            "current-context": "lab",
+            "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "admin" } }],
+            "clusters": [{ "name": "lab", "cluster": { "server": url, "certificate-authority": rig.site.path("ca.pem") } }],
+            "users": [{ "name": "admin", "user": { "token": Self::ADMIN_TOKEN } }],
+        });
+        rig.site.write("../kubernetes/.kube/config", config.to_string());
+        let cluster = Self {
+            url,
+            client: http_client(&rig.pki),
+            home: path("").into(),
+            _processes: [etcd, Process::start(&mut server)],
+        };
         let namespace = format!("{}/api/v1/namespaces/default", cluster.url);
         let is_ready = async || {
             cluster
@@ -63,6 +78,18 @@ impl Kubernetes {
         };
         until("Kubernetes to serve", is_ready).await;
         cluster
+    }
+
+    /// `helm` or `kubectl`, as the admin.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = tool(program);
+        command.env("HOME", &self.home);
+        command
+    }
+
+    /// Runs `kubectl` with the words of `arguments`.
+    pub async fn kubectl(&self, arguments: &str) -> Output {
+        Output::of(self.command("kubectl").args(arguments.split(' '))).await
     }
 
     /// Makes a service account in `default`, and returns a token of its for `audience`.

@@ -1,18 +1,28 @@
 //! Real servers, for the tests that `tests/lab/run` runs inside a network namespace.
 
+mod chart;
+mod dns;
+mod image;
 mod kubernetes;
 mod machine;
 mod moto;
+mod pod;
 mod postgres;
 mod proxies;
 mod vault;
+mod volumes;
 
+pub use chart::{Chart, Objects, in_repository};
+pub use dns::Dns;
+pub use image::Image;
 pub use kubernetes::Kubernetes;
 pub use machine::Machine;
 pub use moto::{AccessKey, Moto};
+pub use pod::Pod;
 pub use postgres::Postgres;
 pub use proxies::{PROXY_LOGIN, RealProxy};
 pub use vault::Vault;
+pub use volumes::Volumes;
 
 /// A command for one of the lab's programs.
 pub fn tool(program: &str) -> tokio::process::Command {

@@ -3,6 +3,8 @@
 mod approvers;
 mod aws;
 mod devices;
+mod helm;
+mod image;
 mod installs;
 mod main_job;
 mod packages;

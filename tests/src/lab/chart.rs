@@ -1,0 +1,104 @@
+//! The Helm chart, and the objects that it renders.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::tool;
+use crate::Output;
+
+pub fn in_repository(path: &str) -> PathBuf {
+    // Read at run time: a cached build may have been made in another checkout.
+    PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).with_file_name(path)
+}
+
+/// The chart with some values. The release is always `legate`.
+pub struct Chart {
+    /// The text of each values file. Later ones win.
+    layers: Vec<String>,
+}
+
+impl Chart {
+    /// The name of each example in `ci/`.
+    pub fn examples() -> Vec<String> {
+        let files = fs::read_dir(in_repository("helm/legate/ci")).unwrap();
+        files.map(|file| file.unwrap().file_name().to_str().unwrap().replace("-values.yaml", "")).collect()
+    }
+
+    pub fn example(name: &str) -> Self {
+        let file = in_repository(&format!("helm/legate/ci/{name}-values.yaml"));
+        Self { layers: vec![fs::read_to_string(file).unwrap()] }
+    }
+
+    /// Puts the lab's address in place of one in the example.
+    pub fn replace(mut self, old: &str, new: &str) -> Self {
+        crate::assert_contains(&self.layers[0], old);
+        self.layers[0] = self.layers[0].replace(old, new);
+        self
+    }
+
+    pub fn with(&self, values: Value) -> Self {
+        // YAML would fold this line break, which JSON leaves bare.
+        let layer = values.to_string().replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028");
+        Self { layers: [&self.layers[..], &[layer]].concat() }
+    }
+
+    /// Runs `helm` with the words of `arguments`, the chart and the values.
+    pub async fn run(&self, mut helm: Command, arguments: &str) -> Output {
+        let folder = TempDir::new().unwrap();
+        helm.args(arguments.split(' ')).arg(in_repository("helm/legate"));
+        for (number, layer) in self.layers.iter().enumerate() {
+            let file = folder.path().join(format!("{number}.yaml"));
+            fs::write(&file, layer).unwrap();
+            helm.arg("--values").arg(file);
+        }
+        Output::of(&mut helm).await
+    }
+
+    pub async fn template(&self) -> Output {
+        self.run(tool("helm"), "template legate").await
+    }
+
+    pub async fn render(&self) -> Objects {
+        Objects::parse(&self.template().await.ok()).await
+    }
+}
+
+/// What is in a namespace.
+#[derive(Clone, Debug, Default)]
+pub struct Objects(pub Vec<Value>);
+
+impl Objects {
+    /// By kubectl, so that the YAML is read as Kubernetes reads it.
+    pub async fn parse(yaml: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, yaml).unwrap();
+        let mut kubectl = tool("kubectl");
+        kubectl.args(["patch", "--local", "--type=merge", "--patch={}", "--output=json", "--filename"]);
+        let json = Output::of(kubectl.arg(file.path())).await.ok();
+        Self(serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect())
+    }
+
+    /// Adds a ConfigMap or a Secret, whose `data` stays plain text.
+    pub fn and(mut self, kind: &str, name: &str, data: Value) -> Self {
+        self.0.push(json!({ "kind": kind, "metadata": { "name": name }, "data": data }));
+        self
+    }
+
+    pub fn find(&self, kind: &str, name: &str) -> Option<&Value> {
+        self.0.iter().rfind(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+    }
+
+    /// The pod template.
+    pub fn pod(&self) -> &Value {
+        let workload = self.find("Deployment", "legate").or_else(|| self.find("StatefulSet", "legate"));
+        &workload.unwrap()["spec"]["template"]
+    }
+
+    pub fn container(&self) -> &Value {
+        &self.pod()["spec"]["containers"][0]
+    }
+}

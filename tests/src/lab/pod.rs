@@ -1,0 +1,97 @@
+//! Runs the image as a pod template says, in place of a kubelet and a container runtime.
+//!
+//! The root, the mounts, the user, the environment and the arguments are real, and no capability or
+//! new privilege is left. There is no cgroup, seccomp profile or PID namespace.
+
+use std::fs;
+
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::{Dns, Image, Objects, Volumes, tool};
+use crate::{Output, Process};
+
+pub struct Pod {
+    pub volumes: Volumes,
+    image: Image,
+    dns: Dns,
+    objects: Objects,
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().unwrap().iter()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+impl Pod {
+    pub fn new(image: Image, dns: Dns) -> Self {
+        Self { volumes: Volumes::default(), image, dns, objects: Objects::default() }
+    }
+
+    /// Takes up the pod template in `objects`, and writes its volumes.
+    pub fn sync(&mut self, objects: Objects) {
+        let group = objects.pod()["spec"]["securityContext"]["fsGroup"].as_u64().unwrap();
+        self.volumes.group = Some(group as u32);
+        self.volumes.sync(&objects);
+        self.objects = objects;
+    }
+
+    pub fn start(&self) -> Process {
+        let arguments = each(&self.image.config["Entrypoint"]).chain(each(&self.objects.container()["args"]));
+        Process::start(&mut self.command(&Vec::from_iter(arguments.map(text))))
+    }
+
+    /// As `kubectl exec`, with the words of `line`.
+    pub async fn exec(&self, line: &str) -> Output {
+        Output::of(&mut self.command(&Vec::from_iter(line.split(' ')))).await
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let security = &self.objects.pod()["spec"]["securityContext"];
+        let (user, group) = (&security["runAsUser"], &security["runAsGroup"]);
+        let root = self.image.root.display();
+        let script = self.mounts().join("\n") + "\nexec env -i \"$@\"";
+        let mut command = tool("unshare");
+        command.args(["--mount", "sh", "-ec", &script, "pod"]);
+        command.args(each(&self.image.config["Env"]).map(text));
+        let variable = |entry: &Value| format!("{}={}", text(&entry["name"]), text(&entry["value"]));
+        command.args(each(&self.objects.container()["env"]).map(variable));
+        command.args(["setpriv", "--no-new-privs", "unshare"]);
+        command.args([format!("--root={root}"), format!("--setuid={user}"), format!("--setgid={group}")]);
+        command.args(arguments);
+        command
+    }
+
+    /// The shell commands that make the container's file system.
+    fn mounts(&self) -> Vec<String> {
+        let (root, container) = (self.image.root.display(), self.objects.container());
+        fs::write(self.image.root.join("etc/resolv.conf"), &self.dns.resolv_conf).unwrap();
+        let mut script = vec![
+            format!("mkdir -p '{root}/proc' '{root}/dev' && mount --bind '{root}' '{root}'"),
+            format!("mount -t proc proc '{root}/proc' && mount --bind /dev '{root}/dev'"),
+        ];
+        let mut read_only = Vec::new();
+        for mount in each(&container["volumeMounts"]) {
+            let inside = text(&mount["mountPath"]);
+            let outside = self.volumes.path(inside);
+            script.push(format!("mkdir -p '{root}{inside}'"));
+            script.push(format!("mount --bind '{}' '{root}{inside}'", outside.display()));
+            read_only.extend((mount["readOnly"] == true).then_some(inside));
+        }
+        read_only.extend((container["securityContext"]["readOnlyRootFilesystem"] == true).then_some(""));
+        script.extend(read_only.iter().map(|inside| format!("mount -o remount,bind,ro '{root}{inside}'")));
+        script
+    }
+
+    /// Whether the container's probe of that name passes.
+    pub async fn probe(&self, name: &str, client: &reqwest::Client) -> bool {
+        let container = self.objects.container();
+        let get = &container[name]["httpGet"];
+        let port = each(&container["ports"]).find(|port| port["name"] == get["port"]).unwrap();
+        let url = format!("http://127.0.0.1:{}{}", port["containerPort"], text(&get["path"]));
+        client.get(url).send().await.is_ok_and(|response| response.status() == 200)
+    }
+}

@@ -1,0 +1,244 @@
+//! The image, run with the chart's files, arguments and environment, under the real control plane.
+
+use std::fs;
+
+use legate_tests::lab::{Chart, Dns, Image, Kubernetes, Objects, Pod, Vault, free_port};
+use legate_tests::*;
+use serde_json::{Value, json};
+
+/// As OpenShift gives a namespace. The image does not know it.
+const USER: u32 = 1_000_710_000;
+const GRAFANA: &str = "grafana.monitoring.svc.cluster.local";
+const NAMES: &[&str] = &["control.corp.test", GRAFANA, "kubernetes.default.svc.cluster.local"];
+
+struct Stage {
+    rig: Rig,
+    control: Control,
+    pod: Pod,
+}
+
+impl Stage {
+    async fn new(image: Image) -> Self {
+        let rig = Rig::new().await;
+        let control = Control::start(&rig).await;
+        Self { rig, control, pod: Pod::new(image, Dns::start(NAMES).await) }
+    }
+
+    fn link_url(&self) -> String {
+        self.control.url.replace("https://127.0.0.1", "wss://control.corp.test") + "/v1/link"
+    }
+
+    /// Points `chart` at the lab's control plane.
+    async fn aim(&self, chart: Chart) -> Chart {
+        let key = self.control.command(&["key"]).await.ok();
+        chart.with(json!({
+            "id": "acme",
+            "controlPlane": { "url": self.link_url(), "keys": [key.trim()] },
+            "network": { "caConfigMap": { "name": "corp-ca" } },
+            "observe": { "port": free_port() },
+            "runAs": { "user": USER, "group": USER },
+        }))
+    }
+
+    async fn render(&self, chart: &Chart) -> Objects {
+        let ca = json!({ "ca.crt": self.rig.pki.pem() });
+        let token = json!({ "token": self.rig.site.read("link-token") });
+        let objects = chart.render().await.and("Secret", "legate-link", token);
+        objects.and("ConfigMap", "corp-ca", ca.clone()).and("ConfigMap", "kube-root-ca.crt", ca)
+    }
+
+    async fn passes(&self, probe: &str) -> bool {
+        self.pod.probe(probe, &http_client(&self.rig.pki)).await
+    }
+
+    async fn wait_for_probe(&self, probe: &str) {
+        until(probe, async || self.passes(probe).await.then_some(())).await;
+    }
+
+    async fn wait_for_keys(&self, keys: &Value) {
+        let check = async || {
+            let agents = self.control.api(reqwest::Method::GET, "/v1/agents", None).await;
+            (agents["agents"][0]["instances"][0]["keys"] == *keys).then_some(())
+        };
+        until("a link with the new keys", check).await;
+    }
+
+    /// The HTTP status, or the error's code.
+    async fn outcome(&self, connection: &str, url: &str) -> Value {
+        let result = self.control.job(json!({ "connection": connection, "url": url })).await;
+        result.pointer("/http/status").unwrap_or(&result["error"]["code"]).clone()
+    }
+
+    async fn wait_for_outcome(&self, connection: &str, wanted: Value) {
+        let check = async || (self.outcome(connection, "/api/health").await == wanted).then_some(());
+        until(&format!("{connection} to give {wanted}"), check).await;
+    }
+}
+
+fn assert_is_minimal(image: &Image) {
+    let config = &image.config;
+    assert_eq!(config["User"], "65532:65532");
+    assert_eq!(config["Labels"]["org.opencontainers.image.version"], env!("CARGO_PKG_VERSION"));
+    let programs = ["bin", "sbin", "usr/bin", "usr/sbin"].map(|folder| fs::read_dir(image.root.join(folder)));
+    let programs = programs.into_iter().flatten().flatten().map(|entry| entry.unwrap().file_name());
+    assert_eq!(Vec::from_iter(programs), ["legate"]);
+    let read = |file| fs::read_to_string(image.root.join(file)).unwrap();
+    assert!(read("etc/ssl/certs/ca-certificates.crt").matches("BEGIN CERTIFICATE").count() > 100);
+    assert_contains(&read("usr/share/doc/legate/LICENSE"), "Apache License");
+}
+
+fn assert_is_confined(agent: &Process) {
+    let read = |file| fs::read_to_string(format!("/proc/{}/{file}", agent.id())).unwrap();
+    for fact in [&format!("Uid:\t{USER}\t{USER}"), "CapEff:\t0000000000000000", "NoNewPrivs:\t1"] {
+        assert_contains(&read("status"), fact);
+    }
+    let mounts = read("mounts");
+    let mounts = mounts.lines().map(|line| Vec::from_iter(line.split(' ')));
+    let writable = mounts.filter(|fields| fields[3].starts_with("rw")).map(|fields| fields[1]);
+    assert_eq!(Vec::from_iter(writable), ["/proc", "/dev", "/var/lib/legate"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn as_root_the_image_serves_a_job_follows_its_volumes_and_drains() {
+    let image = Image::build().await;
+    assert_is_minimal(&image);
+    let mut stage = Stage::new(image).await;
+    let grafana = Origin::start(None).await;
+    let port = grafana.address.port().to_string();
+    let chart = Chart::example("in-cluster").replace("10.96.0.0/12", "127.0.0.1").replace("3000", &port);
+    let chart = stage.aim(chart).await.with(json!({ "connectionConfigMaps": ["team"] }));
+    let with_token =
+        |objects: &Objects, token| objects.clone().and("Secret", "grafana-token", json!({ "token": token }));
+    let objects = stage.render(&chart).await;
+    stage.pod.sync(with_token(&objects, "first-token"));
+    let mut agent = stage.pod.start();
+    stage.wait_for_probe("readinessProbe").await;
+    assert_is_confined(&agent);
+
+    assert_eq!(stage.outcome("grafana", "/api/health").await, 200);
+    assert_eq!(grafana.last().headers("authorization"), ["Bearer first-token"]);
+    assert_eq!(grafana.last().headers("host"), [format!("{GRAFANA}:{port}")]);
+    agent.wait_for_log(r#""event":"job""#).await;
+    for line in ["legate status", "legate doctor", "legate call grafana /api/health"] {
+        stage.pod.exec(line).await.ok();
+    }
+
+    // Another team adds a connection. Whatever else its ConfigMap holds is no part of the config.
+    let theirs = format!("kind = \"none\"\norigins = [\"http://{GRAFANA}:{port}\"]");
+    let team = json!({ "theirs.toml": theirs, "grafana.toml": theirs, "allowlist.toml": theirs });
+    stage.pod.sync(with_token(&objects, "second-token").and("ConfigMap", "team", team));
+    stage.wait_for_outcome("theirs", json!(200)).await;
+    assert_eq!(stage.outcome("grafana", "/api/health").await, 200);
+    assert_eq!(grafana.last().headers("authorization"), ["Bearer second-token"]);
+
+    // Deleting a ConfigMap or a Secret withdraws what it held.
+    stage.pod.sync(objects.clone());
+    stage.wait_for_outcome("theirs", json!("not_approved")).await;
+    assert_eq!(stage.outcome("grafana", "/api/health").await, "secret_unavailable");
+
+    let keys =
+        [stage.control.command(&["key"]).await.ok(), stage.control.command(&["keys", "add"]).await.ok()];
+    let keys = json!(keys.each_ref().map(|key| key.trim()));
+    let closed =
+        stage.render(&chart.with(json!({ "allowlist": "", "controlPlane": { "keys": keys } }))).await;
+    stage.pod.sync(with_token(&closed, "third-token"));
+    stage.wait_for_keys(&keys).await;
+    stage.wait_for_outcome("grafana", json!("network_blocked")).await;
+    assert_eq!(stage.pod.exec("legate status --json").await.json()["policy"]["needs_restart"], false);
+
+    stage.pod.sync(with_token(&objects, "third-token"));
+    stage.wait_for_keys(&json!([keys[0]])).await;
+    stage.wait_for_outcome("grafana", json!(200)).await;
+    grafana.on("/api/slow", |_| Reply::ok("late").held());
+    let stop = async {
+        until("the slow call", async || (grafana.count("/api/slow") == 1).then_some(())).await;
+        agent.terminate();
+        until("the pod to be unready", async || (!stage.passes("readinessProbe").await).then_some(())).await;
+        assert!(stage.passes("livenessProbe").await);
+        grafana.release();
+    };
+    assert_eq!(tokio::join!(stage.outcome("grafana", "/api/slow"), stop).0, 200);
+    assert_eq!(agent.exit_status().await, Some(0));
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn as_root_the_pods_own_tokens_reach_the_kubernetes_api_and_vault() {
+    let mut stage = Stage::new(Image::build().await).await;
+    let rig = &stage.rig;
+    let (cluster, vault) = tokio::join!(Kubernetes::start(rig), Vault::start(rig));
+    vault.enable_login(rig, "kubernetes", "kubernetes").await;
+    vault.write("kv/data/legate/api", json!({ "data": { "token": SECRET } })).await;
+    vault.allow_reading("legate", &["kv/data/legate/*"]).await;
+    let config = json!({ "kubernetes_host": cluster.url, "kubernetes_ca_cert": rig.pki.pem(), "token_reviewer_jwt": Kubernetes::ADMIN_TOKEN });
+    vault.write("auth/kubernetes/config", config).await;
+    let role = json!({ "bound_service_account_names": "legate", "bound_service_account_namespaces": "legate", "audience": "vault", "token_policies": "legate" });
+    vault.write("auth/kubernetes/role/legate", role).await;
+
+    let port = cluster.url.rsplit(':').next().unwrap();
+    let for_api = Chart::example("kubernetes-api").replace("10.96.0.1", "127.0.0.1").replace("443", port);
+    let for_api = stage.aim(for_api).await;
+    let connection = format!(
+        "kind = \"bearer_token\"\norigins = [\"{}\"]\n[secrets]\ntoken = \"vault:kv/legate/api#token\"",
+        rig.origin.url()
+    );
+    let for_vault =
+        stage.aim(Chart::example("vault").replace("https://vault.corp.example:8200", &vault.url)).await;
+    let for_vault = for_vault
+        .with(json!({ "allowlist": rig.site.read("allowlist.toml"), "connections": { "api": connection } }));
+    for name in ["legate", "shop"] {
+        cluster.kubectl(&format!("create namespace {name}")).await.ok();
+    }
+    for_api.run(cluster.command("helm"), "install legate --namespace=legate").await.ok();
+    for (audience, flag) in [("", ""), ("vault", " --audience=vault")] {
+        let token = cluster.kubectl(&format!("-n legate create token legate{flag}")).await.ok();
+        stage.pod.volumes.tokens.insert(audience.into(), token);
+    }
+
+    stage.pod.sync(stage.render(&for_api).await);
+    let mut agent = stage.pod.start();
+    stage.wait_for_probe("readinessProbe").await;
+    let pods = "/api/v1/namespaces/shop/pods";
+    assert_eq!(stage.outcome("kubernetes", pods).await, 403, "the chart grants no rights");
+    cluster.kubectl("-n shop create role read-pods --verb=get,list --resource=pods").await.ok();
+    cluster
+        .kubectl("-n shop create rolebinding legate --role=read-pods --serviceaccount=legate:legate")
+        .await
+        .ok();
+    until("the role to hold", async || (stage.outcome("kubernetes", pods).await == 200).then_some(())).await;
+    assert_contains(&stage.pod.exec(&format!("legate call kubernetes {pods}")).await.ok(), "PodList");
+    assert_eq!(stage.outcome("kubernetes", "/api/v1/namespaces/shop/secrets").await, "outside_connection");
+    agent.terminate();
+    assert_eq!(agent.exit_status().await, Some(0));
+
+    stage.pod.sync(stage.render(&for_vault).await);
+    let _agent = stage.pod.start();
+    stage.wait_for_probe("readinessProbe").await;
+    stage.wait_for_outcome("api", json!(200)).await;
+    assert_eq!(stage.rig.origin.last().headers("authorization"), [format!("Bearer {SECRET}")]);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn as_root_a_replica_says_why_it_is_not_ready_is_enrolled_in_place_and_keeps_its_key() {
+    let mut stage = Stage::new(Image::build().await).await;
+    let chart = stage.aim(Chart::example("enrolled")).await.with(json!({ "allowlist": "" }));
+    stage.pod.sync(stage.render(&chart).await);
+    let mut agent = stage.pod.start();
+    agent.wait_for_log("holds no identity").await;
+    assert!(stage.passes("startupProbe").await && !stage.passes("readinessProbe").await);
+    assert_contains(&stage.pod.exec("legate status").await.stdout, "run `legate enroll`");
+
+    let token = fs::File::open(stage.control.invite("acme").await).unwrap();
+    let mut enroll =
+        stage.pod.command(&["legate", "enroll", "--url", &stage.link_url(), "--token-file", "-"]);
+    Output::of(enroll.stdin(token)).await.ok();
+    stage.wait_for_probe("readinessProbe").await;
+
+    agent.terminate();
+    assert_eq!(agent.exit_status().await, Some(0));
+    let _agent = stage.pod.start();
+    stage.wait_for_probe("readinessProbe").await;
+    stage.pod.exec("legate audit verify").await.ok();
+}
