@@ -99,7 +99,7 @@ readiness: link
 resources:
   requests:
     cpu: 50m
-    memory: 64Mi
+    memory: 128Mi
   # memory defaults to limits.memoryMiB and 128Mi more.
   limits: {}
 

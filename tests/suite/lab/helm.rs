@@ -151,7 +151,8 @@ async fn no_text_breaks_out_of_its_value() {
         "serviceAccount": { "annotations": { "note": yaml } },
     });
     let (plain, objects) = (Chart::example("minimal"), Chart::example("minimal").with(values).render().await);
-    assert_eq!(objects.0.len(), plain.render().await.0.len());
+    let count = plain.render().await.0.len();
+    assert_eq!(objects.0.len(), count);
     let (files, pod) = (&objects.find("ConfigMap", "legate").unwrap()["data"], &objects.pod()["metadata"]);
     assert_eq!((files.as_object().unwrap().len(), &files["allowlist.toml"]), (2, &json!(allowlist)));
     let connections = &objects.find("ConfigMap", "legate-connections").unwrap()["data"];
@@ -166,6 +167,10 @@ async fn no_text_breaks_out_of_its_value() {
     assert_eq!([&pod["annotations"]["note"], &pod["labels"]["app.kubernetes.io/name"]], [yaml, "legate"]);
     assert_ne!(pod["annotations"]["checksum/agent-toml"], "fixed");
     check(objects).await.ok();
+
+    // JSON leaves this one line break bare, so YAML must refuse what follows it or keep it in the value.
+    let output = plain.with(json!({ "env": { "NOTE": "x\u{85}---\u{85}kind: Secret" } })).template().await;
+    assert!(output.status != 0 || Objects::parse(&output.stdout).await.0.len() == count, "{output:?}");
 }
 
 #[tokio::test]
