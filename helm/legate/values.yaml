@@ -14,6 +14,9 @@ image:
 # Required: the id that the platform knows. Replicas share it.
 id: ""
 
+# Refuses every write, on every replica. A change needs no restart.
+paused: false
+
 controlPlane:
   # Required: wss://HOST/v1/link.
   url: ""

@@ -8,6 +8,7 @@ a whole number stays whole, where toToml would write Helm's floats as 64.0.
 {{- $keys := last . -}}
 {{- with (first .).Values -}}
 id = {{ toJson .id }}
+first_use_pins = {{ and .persistence.enabled (le (int .replicas) 1) }}
 
 [control_plane]
 url = {{ toJson .controlPlane.url }}

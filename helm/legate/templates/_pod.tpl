@@ -2,7 +2,7 @@
 {{- define "legate.pod" -}}
 {{- $mounts := include "legate.mounts" . | fromYamlArray -}}
 {{- $selector := include "legate.selector" . | fromYaml -}}
-{{- /* The keys are left out, since the running agent takes those up by itself. */ -}}
+{{- /* The keys and `paused` are left out, since the running agent takes those up by itself. */ -}}
 {{- $checksum := include "legate.agentToml" (list . list) | sha256sum -}}
 {{- with .Values -}}
 metadata:

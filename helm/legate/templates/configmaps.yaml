@@ -2,7 +2,7 @@
 `data` is written by toYaml at the margin: indenting it afterwards would miss the line breaks that YAML
 has besides \n. It comes before `metadata`, since Helm trims the end of a document.
 */ -}}
-{{- $files := dict "agent.toml" (include "legate.agentToml" (list . .Values.controlPlane.keys)) -}}
+{{- $files := dict "agent.toml" (print (ternary "paused = true\n" "" .Values.paused) (include "legate.agentToml" (list . .Values.controlPlane.keys))) -}}
 {{- if not .Values.allowlistConfigMap.name -}}
   {{- $_ := set $files "allowlist.toml" (.Values.allowlist | default "# Nothing is allowed.\n") -}}
 {{- end -}}

@@ -175,6 +175,21 @@ async fn no_text_breaks_out_of_its_value() {
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
+async fn a_pause_restarts_no_pod_and_only_one_lasting_replica_may_take_first_use_pins() {
+    let render = async |values| {
+        let objects = Chart::example("minimal").with(values).render().await;
+        let text = objects.find("ConfigMap", "legate").unwrap()["data"]["agent.toml"].as_str().unwrap();
+        (toml::from_str::<toml::Table>(text).unwrap(), objects.pod().clone())
+    };
+    let ((plain, pod), (paused, paused_pod)) =
+        (render(json!({})).await, render(json!({ "paused": true })).await);
+    assert_eq!((paused["paused"].as_bool(), paused_pod), (Some(true), pod));
+    let (lasting, _) = render(json!({ "replicas": 1, "persistence": { "enabled": true } })).await;
+    assert_eq!([&plain, &lasting].map(|file| file["first_use_pins"].as_bool()), [Some(false), Some(true)]);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
 async fn the_pod_follows_the_agents_limits_and_the_cluster() {
     let chart = Chart::example("locked-down");
     let digest = format!("sha256:{}", "a".repeat(64));
