@@ -69,9 +69,7 @@ async fn from_a_proposal_to_a_signed_release_through_the_control_planes_api() {
 
     for (earlier, key) in ["ed25519", "ecdsa", "rsa"].into_iter().enumerate() {
         let approve = async {
-            let listed = async || {
-                Some(api(Method::GET, "waiting", None).await["waiting"][0].take()).filter(Value::is_object)
-            };
+            let listed = async || api(Method::GET, "waiting", None).await["waiting"].get(0).cloned();
             let first = until("the write to wait", listed).await;
             // Well past the job's own timeout, on the plane too.
             let has_waited =

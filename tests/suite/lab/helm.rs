@@ -45,11 +45,13 @@ async fn each_example_lints_and_renders_files_that_check_accepts() {
         for kind in objects.0.iter().map(|object| object["kind"].as_str().unwrap()) {
             assert!(kind != "Secret" && !kind.contains("Role"), "{name} makes a {kind}");
         }
-        assert_eq!(
-            check(objects).await.json(),
-            json!({ "ok": true, "errors": [], "warnings": [] }),
-            "{name}"
-        );
+        let mut checked = check(objects).await.json();
+        if name == "enrolled" {
+            // Its identity comes when the pod first starts.
+            let warning = checked["warnings"].as_array_mut().unwrap().pop().unwrap();
+            assert!(warning["message"].as_str().unwrap().contains("legate enroll"), "{warning}");
+        }
+        assert_eq!(checked, json!({ "ok": true, "errors": [], "warnings": [] }), "{name}");
     }
 }
 

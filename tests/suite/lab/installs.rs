@@ -53,12 +53,10 @@ async fn on_a_full_disk_writes_are_refused_reads_go_on_and_the_gap_is_recorded()
     std::fs::remove_file(state.join("ballast")).unwrap();
     assert_eq!(link.call(post("/after", "x")).await.outcome(), "200");
     assert_eq!(link.call(post("/before", "y").with("id", "before")).await.outcome(), "duplicate/content yes");
-    let lost: u64 = rig.site.audit_events("gap")[0]["jobs"]
-        .as_object()
-        .unwrap()
-        .values()
-        .map(|count| count.as_u64().unwrap())
-        .sum();
+    // A short line may still fit where a job's does not, so there can be several.
+    let gaps = rig.site.audit_events("gap");
+    let counts = gaps.iter().flat_map(|gap| gap["jobs"].as_object().unwrap().values());
+    let lost: u64 = counts.map(|count| count.as_u64().unwrap()).sum();
     assert_eq!((lost + rig.site.audit_events("job").len() as u64, rig.origin.count("/full")), (24, 0));
     assert_eq!(rig.site.legate(&["audit", "verify", "--json"]).await.json()["torn"], serde_json::json!([]));
     rig.site.legate(&["audit", "verify"]).await.ok();
