@@ -78,7 +78,8 @@ impl Sandbox {
 
 fn confine(writable: &[PathBuf]) -> Result<Landlock, RulesetError> {
     let writing = AccessFs::from_write(LANDLOCK_ABI);
-    let granted = writing & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::MakeSym);
+    let granted =
+        writing & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::MakeFifo | AccessFs::MakeSym);
     let ruleset = Ruleset::default().handle_access(writing | AccessFs::Execute)?.create()?;
     Ok(match ruleset.add_rules(path_beneath_rules(writable, granted))?.restrict_self()?.ruleset {
         RulesetStatus::FullyEnforced => Landlock::Enforced,

@@ -9,7 +9,7 @@ Release: 1
 Summary: Agent that lets a platform act in a network without being trusted
 License: Apache-2.0
 Requires: ca-certificates
-Requires: systemd >= 251
+Requires: systemd >= 252
 Requires(post): systemd
 
 %description

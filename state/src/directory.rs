@@ -1,9 +1,17 @@
 //! The state directory.
 
 use std::fs::{DirBuilder, File, OpenOptions};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+/// The service's user owns the folder, and root runs commands on it. So no link there is followed, and
+/// no pipe is waited on.
+const NOTHING_PLANTED: i32 = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).bits().cast_signed();
+const LARGEST_READ_BYTES: u64 = 64 << 20;
 
 /// A file in the state directory cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -21,9 +29,7 @@ impl StateError {
 
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
-        _ if rustix::io::Errno::from_io_error(cause) == Some(rustix::io::Errno::LOOP) => {
-            "it is a link, which is never followed here; find out who made it, and remove it"
-        }
+        io::ErrorKind::InvalidInput => "find out who made it, and remove it",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space on its disk",
         io::ErrorKind::WouldBlock => {
             "another agent runs on it; stop that one, or give each its own --state-dir"
@@ -68,10 +74,9 @@ impl StateDir {
     /// a command run by root leaves it usable by the service.
     pub(crate) fn open(&self, name: &str) -> io::Result<File> {
         let (path, mut options) = (self.0.join(name), OpenOptions::new());
-        // Root would follow a link that the service had planted, to a file that the service may not write.
-        options.custom_flags(rustix::fs::OFlags::NOFOLLOW.bits().cast_signed());
+        options.custom_flags(NOTHING_PLANTED);
         match options.read(true).append(true).mode(0o600).clone().create_new(true).open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.open(&path),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => regular(options.open(&path)),
             created => {
                 let (file, folder) = (created?, File::open(&self.0)?);
                 let owner = folder.metadata()?;
@@ -84,5 +89,29 @@ impl StateDir {
     /// The folder.
     pub fn path(&self) -> &Path {
         &self.0
+    }
+}
+
+/// Opens a file of the state directory for reading.
+pub(crate) fn open_existing(path: &Path) -> io::Result<File> {
+    regular(OpenOptions::new().read(true).custom_flags(NOTHING_PLANTED).open(path))
+}
+
+/// All of a file of the state directory.
+pub(crate) fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    let file = open_existing(path)?;
+    // Room for all of it at once, so that growing leaves no copy of a key behind.
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(LARGEST_READ_BYTES) as usize + 1);
+    file.take(LARGEST_READ_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn regular(opened: io::Result<File>) -> io::Result<File> {
+    let planted = |what| Err(io::Error::new(io::ErrorKind::InvalidInput, what));
+    match opened {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
+            planted("it is a link, which is never followed here")
+        }
+        Ok(file) if !file.metadata()?.is_file() => planted("it is not a file"),
+        opened => opened,
     }
 }

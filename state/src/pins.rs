@@ -119,7 +119,7 @@ impl Pins {
     }
 
     fn read(&self, had_pins: bool) -> io::Result<PinsFile> {
-        match std::fs::read(&self.file) {
+        match crate::directory::read_whole(&self.file) {
             // Taking it for empty would let a device that mismatches be pinned afresh.
             Err(error) if error.kind() == io::ErrorKind::NotFound && had_pins => {
                 Err(damaged("it has gone, so the pins in memory stay in force"))
@@ -127,10 +127,7 @@ impl Pins {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Ok(PinsFile { version: FORMAT_VERSION, pins: BTreeMap::new() })
             }
-            read => match serde_json::from_slice::<PinsFile>(&read?).map_err(damaged)? {
-                file if file.version == FORMAT_VERSION => Ok(file),
-                _ => Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it")),
-            },
+            read => crate::versioned::parse(&read?, FORMAT_VERSION),
         }
     }
 }

@@ -44,6 +44,25 @@ async fn a_command_follows_no_link_that_was_planted_in_the_state_directory() {
 }
 
 #[tokio::test]
+async fn a_command_reads_through_no_link_and_waits_on_no_pipe_there() {
+    let readers: [(_, &[&str]); 3] = [
+        ("pins.json", &["devices", "list"]),
+        ("proposals.json", &["connections", "list"]),
+        ("audit.jsonl", &["audit", "verify"]),
+    ];
+    for (name, command) in readers {
+        let rig = Rig::new().await;
+        let planted = rig.site.state_dir().join(name);
+        fs::create_dir(rig.site.state_dir()).unwrap();
+        std::os::unix::fs::symlink(rig.site.path("vault-token"), &planted).unwrap();
+        assert_contains(&rig.site.legate(command).await.stderr, "it is a link");
+        fs::remove_file(&planted).unwrap();
+        rustix::fs::mkfifoat(rustix::fs::CWD, &planted, 0o600.into()).unwrap();
+        assert_contains(&rig.site.legate(command).await.stderr, "it is not a file");
+    }
+}
+
+#[tokio::test]
 async fn systemd_is_told_of_readiness_before_there_is_a_link_even_at_an_abstract_socket() {
     let (mut rig, name) = (Rig::new().await, format!("legate-test-{}", fastrand::u64(..)));
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();

@@ -1,6 +1,7 @@
 //! `legate enroll`: a token buys the registration of a key that is made here (LEGATE-SEC-016).
 
 use std::io::{IsTerminal, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -91,7 +92,17 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         Identity::confirm(&state)?;
     }
     output::line(format!("enrolled as {}, with the key {key}", token.agent));
+    enrolment.ca_files.iter().for_each(|file| warn_if_unreadable(file, &state));
     save_config(&edit, &directory)
+}
+
+/// The service runs as the owner of the state directory.
+fn warn_if_unreadable(file: &Path, state: &StateDir) {
+    let (Ok(found), Ok(service)) = (file.metadata(), state.path().metadata()) else { return };
+    let is_groups = found.gid() == service.gid() && found.mode() & 0o040 != 0;
+    if found.uid() != service.uid() && !is_groups && found.mode() & 0o004 == 0 {
+        output::note("warning", format!("the service cannot read {}; give it mode 644", file.display()));
+    }
 }
 
 fn has_password(proxy: &str) -> bool {

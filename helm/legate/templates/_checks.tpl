@@ -58,6 +58,12 @@
     {{- fail "a URL in network.proxy or env holds a password; write http://USER@HOST:PORT, and set network.proxyPasswordSecret" -}}
   {{- end -}}
 {{- end -}}
+{{- if list .controlPlane.url .observe .stores | toJson | regexMatch "://[^/\"]*@" -}}
+  {{- fail "a URL in controlPlane, observe or stores holds a login; take it out, and refer to a Secret" -}}
+{{- end -}}
+{{- if not (regexMatch "^(wss://|ws://(localhost|127\\.[0-9.]+|\\[::1\\])([:/]|$))" .controlPlane.url) -}}
+  {{- fail "controlPlane.url is the link's own address, such as wss://control.example.com/v1/link; ws:// is for loopback only" -}}
+{{- end -}}
 {{- $secret := list "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" "AWS_CONTAINER_AUTHORIZATION_TOKEN" -}}
 {{- range .stores -}}
   {{- if eq .type "env" -}}
@@ -107,12 +113,18 @@
 {{- end -}}
 {{- end -}}
 
+{{- define "legate.mebibytes" -}}
+{{- mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (hasSuffix "Gi" .)) -}}
+{{- end -}}
+
 {{- define "legate.checkPod" -}}
-{{- with (.resources.limits | default dict).memory -}}
-  {{- $least := add $.limits.memoryMiB 64 -}}
-  {{- if lt (mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (hasSuffix "Gi" .))) $least -}}
-    {{- fail (printf "the kernel would kill the agent before it answered `busy`; set resources.limits.memory to %dMi or more, or lower limits.memoryMiB" $least) -}}
-  {{- end -}}
+{{- $limit := (.resources.limits | default dict).memory | default (printf "%dMi" (add .limits.memoryMiB 128)) | include "legate.mebibytes" | atoi -}}
+{{- if lt $limit (add .limits.memoryMiB 64) -}}
+  {{- fail (printf "the kernel would kill the agent before it answered `busy`; set resources.limits.memory to %dMi or more, or lower limits.memoryMiB" (add .limits.memoryMiB 64)) -}}
+{{- end -}}
+{{- $request := (.resources.requests | default dict).memory | toString | regexFind "^[0-9]+[MG]i$" -}}
+{{- if gt (include "legate.mebibytes" $request | atoi) $limit -}}
+  {{- fail (printf "resources.requests.memory is over the limit of %dMi; lower it, or set resources.limits.memory" $limit) -}}
 {{- end -}}
 {{- if and .networkPolicy.enabled (not .networkPolicy.egress) -}}
   {{- fail "networkPolicy.egress is empty, so the agent could not reach the platform; add rules for it or its proxy, the stores and the targets" -}}

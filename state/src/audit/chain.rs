@@ -88,7 +88,9 @@ impl Tail {
         let file = state.open(CURRENT)?;
         let (found, ending) = (file.metadata()?, ending_of(&file)?);
         let head = match (last_hash(&ending), rotated_files(state.path())?.last()) {
-            (None, Some((_, previous))) => last_hash(&ending_of(&File::open(previous)?)?),
+            (None, Some((_, previous))) => {
+                last_hash(&ending_of(&crate::directory::open_existing(previous)?)?)
+            }
             (head, _) => head,
         };
         let is_torn = ending.last().is_some_and(|&byte| byte != b'\n');

@@ -29,7 +29,7 @@ pub struct AuditFollower {
 impl AuditFollower {
     /// Where [`AuditFollower::save`] left off, or else at the oldest line.
     pub fn resume(state_dir: &Path) -> Self {
-        let saved = std::fs::read(state_dir.join(PLACE_FILE)).ok();
+        let saved = crate::directory::read_whole(&state_dir.join(PLACE_FILE)).ok();
         let place = saved.and_then(|json| serde_json::from_slice::<Place>(&json).ok());
         let place = place.filter(|place| place.version == FORMAT_VERSION);
         Self { state_dir: state_dir.into(), saved: place.clone(), place }

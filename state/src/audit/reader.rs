@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use crate::directory::open_existing;
+
 pub(super) const CURRENT: &str = "audit.jsonl";
 /// Several times the longest line that the agent writes.
 pub(super) const MAX_LINE_BYTES: u64 = 256 * 1024;
@@ -53,9 +55,10 @@ pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<
 /// Every file of the record with its length, oldest first.
 pub(super) fn open_files(state_dir: &Path) -> io::Result<Vec<(u64, File, PathBuf)>> {
     // Held only while the files are opened, so that no rotation falls between two of them.
-    let _lock = File::open(state_dir.join("audit.lock")).and_then(|lock| lock.lock_shared().map(|()| lock));
+    let _lock =
+        open_existing(&state_dir.join("audit.lock")).and_then(|lock| lock.lock_shared().map(|()| lock));
     let paths = rotated_files(state_dir)?.into_iter().map(|(_, path)| path).chain([state_dir.join(CURRENT)]);
-    paths.map(|path| File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))).collect()
+    paths.map(|path| open_existing(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))).collect()
 }
 
 fn each_line(state_dir: &Path, mut visit: impl FnMut(&Path, usize, &[u8])) -> io::Result<()> {

@@ -115,6 +115,10 @@ async fn unsafe_values_are_refused_with_the_remedy() {
         ),
         (json!({ "env": { "LEGATE_CONFIG_DIR": "/elsewhere" } }), "the chart sets LEGATE_CONFIG_DIR itself"),
         (json!({ "resources": { "limits": { "memory": "255Mi" } } }), "256Mi or more"),
+        (json!({ "resources": { "requests": { "memory": "2Gi" } } }), "over the limit of 320Mi"),
+        (json!({ "observe": { "otlpEndpoint": "https://me:hunter2@o.test" } }), "holds a login"),
+        (json!({ "controlPlane": { "url": "ws://control.test/v1/link" } }), "for loopback only"),
+        (json!({ "controlPlane": { "url": "https://control.test" } }), "such as wss://"),
         (json!({ "networkPolicy": kept }), "could not reach the platform"),
         (json!({ "serviceAccount": { "create": false } }), "name an existing one"),
         // By the schema, which names the key.

@@ -30,7 +30,9 @@ async fn enrol_and_start(machine: &Machine, rig: &Rig, control: &Control) {
     let script = format!(
         r#"
         sudo legate enroll --url {plane} --token-file /root/acme.token --ca-file /etc/legate/corp-ca.pem
+        sudo legate allowlist add {origin}/api/health --path '/api/**' --yes
         sudo legate allowlist add {origin}/ --any-path --yes
+        chown root:legate /etc/legate && chmod 750 /etc/legate
         printf from-a-store | sudo legate secrets put file:api-token
         printf from-systemd >/etc/legate/credentials/api-token
         sed -i '/^# \[stores.systemd\]/,/^$/s/^# //' /etc/legate/agent.toml
@@ -108,6 +110,7 @@ async fn as_root_the_deb_enrols_serves_reloads_drains_restarts_upgrades_and_purg
     machine.copy_in(&build(&rig, "1.0.1").await[0], "/root/legate.deb");
     machine.run("dpkg -i /root/legate.deb").await;
     assert_serves(&machine, &rig, &control).await;
+    assert_eq!(machine.run("stat -c '%a %G' /etc/legate").await, "750 legate");
     let upgraded = status(&machine).await;
     assert!(upgraded["started_at"] != started["started_at"] && upgraded["instance"] == started["instance"]);
     assert_eq!(machine.run(kept).await, before);
