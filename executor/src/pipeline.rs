@@ -56,7 +56,7 @@ impl Executor {
     ) -> Result<Answer, Refusal> {
         let policy = self.policy();
 
-        let asked = action::expand(call, &policy, &mut trail.facts)?;
+        let asked = action::expand(call, &policy, &mut trail.facts).await?;
         if asked.action.is_some() && !memory.grow_by(asked.body.len() + asked.http.url.len()) {
             return Err(Refusal::out_of_memory());
         }

@@ -105,7 +105,7 @@ pub async fn rehearse(
 ) -> (JobFacts, Result<(), (Failure, String)>) {
     let (mut facts, counters) = (JobFacts::default(), Counters::default());
     let gates = async {
-        let shaped = shape::check(action::expand(call, policy, &mut facts)?, &mut facts)?;
+        let shaped = shape::check(action::expand(call, policy, &mut facts).await?, &mut facts)?;
         let granted = grant::find(shaped, policy, pins, &mut facts)?;
         let inside = ceiling::check(binding::check(granted)?, &counters)?;
         let cleared = network::clear(inside, addresses, None, &mut facts).await?;

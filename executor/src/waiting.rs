@@ -31,6 +31,8 @@ pub struct WaitingWrite {
     pub code: String,
     /// Where it would go.
     pub origin: String,
+    /// What the connection would add, with each secret by its name.
+    pub additions: Vec<String>,
     /// When it is denied, if nobody has answered.
     pub until: Timestamp,
     /// The request.
@@ -160,7 +162,13 @@ impl WaitingRoom {
         let (code, (decided, decision)) =
             (request.nonce.chars().take(CODE_LENGTH).collect::<String>(), oneshot::channel());
         let left = until.saturating_duration_since(Instant::now());
-        let write = WaitingWrite { code: code.clone(), origin, until: Timestamp::now() + left, request };
+        let write = WaitingWrite {
+            additions: connection.credential.additions().map(|(words, _)| words).collect(),
+            code: code.clone(),
+            origin,
+            until: Timestamp::now() + left,
+            request,
+        };
         queue.entries.push(Entry { write, connection: connection.clone(), bad_signatures: 0, decided });
         Ok(Seat { room: self, notice: Notice { code, until, challenge }, decision })
     }

@@ -35,7 +35,7 @@ pub enum Staging {
     Known,
     /// The admin has turned it down before.
     Rejected,
-    /// Too many others wait.
+    /// Too many others wait, or an import does under its name.
     Full,
 }
 
@@ -54,7 +54,7 @@ impl Proposals {
     /// As they stand in a state directory, which need not exist.
     pub fn read(state_dir: &Path) -> Result<Self, StateError> {
         let file = state_dir.join(FILE);
-        let read = || match std::fs::read(&file) {
+        let read = || match crate::directory::read_whole(&file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             read => crate::versioned::parse(&read?, FORMAT_VERSION),
         };
@@ -91,7 +91,9 @@ impl Proposals {
             return Staging::Known;
         } else if !imported && self.rejected.contains(&digest) {
             return Staging::Rejected;
-        } else if !imported && others >= MOST_FROM_THE_PLATFORM {
+        } else if !imported
+            && (others >= MOST_FROM_THE_PLATFORM || self.get(&name).is_some_and(|earlier| earlier.imported))
+        {
             return Staging::Full;
         }
         self.waiting.insert(name, Staged { proposal, imported, since: Timestamp::now() });

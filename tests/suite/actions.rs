@@ -100,11 +100,8 @@ async fn a_parameter_never_leaves_its_segment_and_bad_input_touches_nothing() {
         (action("get_item", json!({ "id": "a", "limit": 10 })), "invalid_request/input no"),
         (action("get_item", json!({ "id": "a", "tag": [{}] })), "invalid_request/input no"),
         (action("label", json!({ "id": 1, "scrapped": "private-input" })), "invalid_request/input no"),
-        (
-            action("search", json!({ "text": format!("{}!", "a".repeat(100_000)) })),
-            "invalid_request/input no",
-        ),
-        (action("search", json!({ "text": "a".repeat(300_000) })), "size_exceeded/request no"),
+        (action("search", json!({ "text": format!("{}!", "a".repeat(30_000)) })), "invalid_request/input no"),
+        (action("search", json!({ "text": "a".repeat(30_000) })), "size_exceeded/request no"),
         (repeats, "invalid_request/input no"),
         (both, "invalid_request no"),
         (action("absent", json!({})), "outside_connection/action no"),
@@ -162,7 +159,7 @@ async fn an_action_stays_under_the_ceiling_and_a_faulty_one_does_not_load() {
         ("\"tag\", \"limit\"", "\"tag\"", "`limit` goes nowhere"),
         ("maximum", "maximun", "did you mean `maximum`"),
         ("{ const = true }", "{ \"$ref\" = \"https://a.test/\" }", "`$ref` cannot be used"),
-        ("^(a+)+$", "(?=a)", "not a valid JSON Schema"),
+        ("^(a+)+$", "(?=a)", "no flags or look-around"),
         ("methods = [\"GET\", \"PUT\"]", "actions = [\"scrap\"]", "always needs a person"),
         ("methods = [\"GET\", \"PUT\"]", "actions = [\"lable\"]", "did you mean `label`"),
     ] {

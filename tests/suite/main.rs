@@ -9,6 +9,7 @@ mod audit;
 mod aws;
 mod boundaries;
 mod canary;
+mod changes;
 mod commands;
 mod config_errors;
 mod confirms;

@@ -23,6 +23,14 @@ async fn a_proposal_is_strict_at_every_level_and_nothing_of_a_refused_one_is_kep
     let rig = Rig::new().await;
     let (agent, mut link) = rig.start().await;
     let an_action = |key: &str, value: Value| json!({ "actions": { "a": { "description": "A.", "method": "GET", "path": "/", "class": "read", key: value } } });
+    let matching = |patterns: &[&str]| {
+        let choices: Vec<_> = patterns.iter().map(|pattern| json!({ "pattern": pattern })).collect();
+        let mut changes = an_action("input", json!({ "properties": { "a": { "anyOf": choices } } }));
+        changes["actions"]["a"]["query"] = json!(["a"]);
+        changes
+    };
+    let crowd: Value =
+        (0..5).map(|number| (format!("a{number}"), matching(&["a"; 4])["actions"]["a"].take())).collect();
     let token = format!("ghp_{}", "canary".repeat(6));
     let (local, unknown, wrong) =
         ("refused invalid_request local_only", "refused unsupported key", "refused invalid_request value");
@@ -45,6 +53,12 @@ async fn a_proposal_is_strict_at_every_level_and_nothing_of_a_refused_one_is_kep
         (json!({ "request_headers": ["authorization"] }), wrong),
         (json!({ "secrets": { "token": "file:../link-token" } }), wrong),
         (json!({ "secrets": { "token": { "nested": 1 } } }), wrong),
+        (json!({ "query": { ".METHOD": "DELETE" } }), wrong),
+        (matching(&["a"; 5]), wrong),
+        (matching(&["\\pL{4}"]), wrong),
+        (matching(&["[ab]*a[ab]{900}c"]), wrong),
+        (matching(&["(?i)a"]), wrong),
+        (json!({ "actions": crowd }), wrong),
         (json!({ "paths": null }), wrong),
         (json!({ "paths": vec!["/a"; 65] }), "refused size_exceeded proposal"),
         (json!({ "provider": "x ".repeat(40_000) }), "refused size_exceeded proposal"),

@@ -1,11 +1,13 @@
 //! Before gate 1: an action becomes a request, which then meets every gate as a raw one would (LEGATE-SEC-004).
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use legate_policy::{Action, Filled, Policy};
+use legate_policy::{Action, Connection, Filled, Policy};
 use legate_protocol::{Code, HttpRequest, Task};
 use legate_state::JobFacts;
+use tokio::sync::Semaphore;
 
 use super::{binding, grant};
 use crate::Call;
@@ -13,6 +15,9 @@ use crate::refusal::Refusal;
 
 /// Parsed, JSON can take thirty times its size.
 const LARGEST_INPUT: usize = 1 << 20;
+const LARGEST_MATCHED_INPUT: usize = 32 << 10;
+/// Up to this, and with no pattern, checking is quicker than handing it to another thread.
+const QUICK_INPUT: usize = 4 << 10;
 
 /// The request that a job stands for.
 pub(crate) struct Asked<'a> {
@@ -22,7 +27,7 @@ pub(crate) struct Asked<'a> {
     pub(crate) action: Option<(&'a str, &'a Action)>,
 }
 
-pub(crate) fn expand<'a>(
+pub(crate) async fn expand<'a>(
     call: &'a Call,
     policy: &'a Policy,
     facts: &mut JobFacts,
@@ -42,18 +47,42 @@ pub(crate) fn expand<'a>(
         let detail = format!("connections/{}.toml has no action `{name:.64}`", connection.name);
         Refusal::new(Code::OutsideConnection, "action", detail)
     })?;
-    if call.body.len() > connection.max_request_bytes.min(LARGEST_INPUT) {
-        let detail = format!("the input is over 1 MiB, or the `max_request_bytes` of `{}`", connection.name);
-        return Err(Refusal::new(Code::SizeExceeded, "request", detail));
+    let largest = if action.patterns() > 0 { LARGEST_MATCHED_INPUT } else { LARGEST_INPUT };
+    let largest = largest.min(connection.max_request_bytes);
+    if call.body.len() > largest {
+        return Err(Refusal::new(
+            Code::SizeExceeded,
+            "request",
+            format!("`{name}` takes {largest} bytes of input"),
+        ));
     }
 
-    let bad_input = |why: &str| Refusal::new(Code::InvalidRequest, "input", format!("`{name}`: {why}"));
-    let input = legate_protocol::parse_unambiguous(if call.body.is_empty() { b"{}" } else { &call.body });
-    let input = input.ok_or_else(|| bad_input("its input must be JSON, with no key repeated"))?;
-    let Filled { url, body } = action.fill(input).map_err(|why| bad_input(&why))?;
+    let filled = if action.patterns() == 0 && call.body.len() <= QUICK_INPUT {
+        fill(action, &call.body)
+    } else {
+        fill_aside(connection.clone(), name.clone(), call.body.clone()).await
+    };
+    let Filled { url, body } =
+        filled.map_err(|why| Refusal::new(Code::InvalidRequest, "input", format!("`{name}`: {why}")))?;
     let names = ["accept"].into_iter().chain((!body.is_empty()).then_some("content-type"));
     let is_left_to_us = |name: &&str| connection.credential.headers.iter().all(|(set, _)| set != name);
     let headers = names.filter(is_left_to_us).map(|name| (name.into(), "application/json".into())).collect();
     let http = Cow::Owned(HttpRequest { method: action.method.to_string(), url, headers });
     Ok(Asked { call, http, body: body.into(), action: Some((name, action)) })
+}
+
+fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
+    let input = legate_protocol::parse_unambiguous(if body.is_empty() { b"{}" } else { body });
+    action.fill(input.ok_or("its input must be JSON, with no key repeated")?)
+}
+
+/// One at a time, since a check cannot be stopped once its job has timed out.
+async fn fill_aside(connection: Arc<Connection>, name: String, body: Bytes) -> Result<Filled, String> {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
+    let filling = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        connection.actions.get(&name).map(|action| fill(action, &body))
+    });
+    filling.await.ok().flatten().unwrap_or_else(|| Err("its input could not be checked".into()))
 }

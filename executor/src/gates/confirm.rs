@@ -86,15 +86,14 @@ pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict
         }
     }
     let content_types = cleared.asked_headers().iter().filter(|(name, _)| name == CONTENT_TYPE);
-    let is_fixed = cleared.connection.credential.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
+    let fixed = cleared.connection.credential.content_type();
     let write = Write {
         consumer: &cleared.call.job.consumer,
         action: cleared.action.map(|(name, _)| name),
         method: cleared.method,
         url: &cleared.url,
-        content_types: match cleared.action {
-            Some(_) => vec!["application/json"],
-            None if is_fixed => Vec::new(),
+        content_types: match &fixed {
+            Some(fixed) => vec![fixed],
             None => content_types.map(|(_, value)| value.to_str().unwrap_or_default()).collect(),
         },
         body: &cleared.body,

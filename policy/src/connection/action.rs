@@ -46,7 +46,7 @@ pub struct Action {
     pub path: String,
     /// What it risks.
     pub class: Class,
-    pub(super) pattern: PathPattern,
+    pub(crate) pattern: PathPattern,
     query: Vec<String>,
     body: Option<Vec<String>>,
     input: InputSchema,
@@ -109,6 +109,20 @@ impl Action {
     /// The JSON Schema of its input.
     pub fn input_schema(&self) -> &Value {
         &self.input.json
+    }
+
+    /// How many patterns that schema has.
+    pub fn patterns(&self) -> usize {
+        self.input.patterns
+    }
+
+    /// All that decides which requests it makes, on one line.
+    pub(crate) fn shape(&self) -> String {
+        let mut shape = format!("{} {} with the input {}", self.method, self.path, self.input.json);
+        if !self.query.is_empty() {
+            shape += &format!(", {:?} in the query", self.query);
+        }
+        shape + &self.body.as_ref().map(|body| format!(", {body:?} in the body")).unwrap_or_default()
     }
 
     /// Checks `input`, and puts each part of it in its place. The error holds nothing of the input.

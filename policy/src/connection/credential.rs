@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use http::HeaderName;
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use legate_allowlist::Query;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -57,6 +58,31 @@ pub struct Credential {
     pub headers: Vec<(HeaderName, Template)>,
     /// The query values to add.
     pub query: Vec<(String, Template)>,
+}
+
+impl Credential {
+    /// `template` with its plain values filled in, and its secrets still by name.
+    pub(crate) fn spell(&self, template: &Template) -> String {
+        let field = |name: &str| self.values.get(name).cloned().unwrap_or_else(|| format!("{{{{{name}}}}}"));
+        let parts = template.parts().iter().map(|part| match part {
+            Part::Literal(text) => text.clone(),
+            Part::Field(name) => field(name),
+            Part::BasicCredentials => format!("{}:{} in base64", field("username"), field("password")),
+        });
+        parts.collect()
+    }
+
+    /// Each header and query key that it adds, in words that hold no secret, with its template.
+    pub fn additions(&self) -> impl Iterator<Item = (String, &Template)> {
+        let headers = self.headers.iter().map(|(name, template)| (format!("the header {name}: "), template));
+        let query = self.query.iter().map(|(key, template)| (format!("the query key {key}="), template));
+        headers.chain(query).map(|(place, template)| (format!("{place}{:?}", self.spell(template)), template))
+    }
+
+    /// The content type that it gives every request, if it sets one.
+    pub fn content_type(&self) -> Option<String> {
+        self.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, template)| self.spell(template))
+    }
 }
 
 impl Written {
@@ -147,10 +173,10 @@ impl Written {
         match self
             .query
             .iter()
-            .find(|(key, _)| key.is_empty() || !key.bytes().all(plain) || *key == "_method")
+            .find(|(key, _)| key.is_empty() || !key.bytes().all(plain) || Query::may_read_as(key, "_method"))
         {
             Some((key, template)) => Err(template
-                .fault(format!("`{key}` cannot be a query key here; use letters, digits and _ . [ ] -"))),
+                .fault(format!("`{key}` cannot be a query key here; use letters, digits and _ . [ ] -, and no spelling of `_method`"))),
             None => Ok(()),
         }
     }

@@ -27,6 +27,8 @@ use crate::{AgentConfig, ByteSize, Period, Problem, Rate, SecretRef, Template};
 pub(crate) const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
 pub(crate) const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_BODY_BYTES: usize = 8 << 20;
+/// Each is compiled, also for a proposal that nobody has looked at.
+const MOST_PATTERNS: usize = 16;
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
 
@@ -220,9 +222,15 @@ fn actions(
     entries: BTreeMap<String, At<ActionEntry>>,
     origins: usize,
 ) -> Result<BTreeMap<String, Action>, Fault> {
+    let mut patterns = 0;
+    let mut count = |action: Action| {
+        patterns += action.patterns();
+        let crowded = || format!("a connection may have {MOST_PATTERNS} patterns in all; use fewer");
+        (patterns <= MOST_PATTERNS).then_some(action).ok_or_else(crowded)
+    };
     let validate = |(name, At { line, value }): (String, At<ActionEntry>)| {
         let action = match origins {
-            0 | 1 => value.validate(&name),
+            0 | 1 => value.validate(&name).and_then(&mut count),
             _ => {
                 Err("an action has only a path, so its connection needs one origin; make it several files"
                     .into())

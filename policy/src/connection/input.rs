@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use jsonschema::error::ValidationErrorKind;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::{Map, Value};
 
@@ -32,10 +33,14 @@ const KEYWORDS: &[&str] = &[
 ];
 const DEEPEST: usize = 8;
 const MOST_SCHEMAS: usize = 256;
-const PATTERN_BYTES: usize = 256 << 10;
+/// Matching can cost a pattern's compiled size for each byte of the input, so all three are small.
+const PATTERN_BYTES: usize = 16 << 10;
+const MOST_PATTERNS: usize = 4;
+const LONGEST_PATTERN: usize = 200;
 
 pub(super) struct InputSchema {
     pub(super) json: Value,
+    pub(super) patterns: usize,
     validator: Validator,
 }
 
@@ -50,18 +55,25 @@ impl InputSchema {
         }
         top.entry("additionalProperties").or_insert(false.into());
         let json = top.into();
-        check_keywords(&json, 0, &mut 0)?;
+        let mut count = Count::default();
+        check_keywords(&json, 0, &mut count)?;
         let patterns = PatternOptions::regex().size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES);
         let validator = jsonschema::draft202012::options().with_pattern_options(patterns).build(&json);
-        let validator = validator.map_err(|error| format!("`input` is not a valid JSON Schema: {error}"))?;
-        Ok(Self { json, validator })
+        let validator = validator.map_err(|error| match error.kind() {
+            ValidationErrorKind::Format { .. } => format!(
+                "a `pattern` in `input` is invalid or too large ({error}); bound a length with `maxLength`, not with {{n}}"
+            ),
+            _ => format!("`input` is not a valid JSON Schema: {error}"),
+        })?;
+        Ok(Self { json, patterns: count.patterns, validator })
     }
 
     /// The error names the rule that failed, and nothing of the input.
     pub(super) fn check(&self, input: &Value) -> Result<(), String> {
-        self.validator
-            .validate(input)
-            .map_err(|error| format!("its input does not fit {}", error.schema_path()))
+        self.validator.validate(input).map_err(|error| match error.kind() {
+            ValidationErrorKind::Required { property } => format!("its input lacks {property}"),
+            _ => format!("its input does not fit {}", error.schema_path()),
+        })
     }
 
     pub(super) fn property(&self, name: &str) -> Option<&Value> {
@@ -81,10 +93,28 @@ impl InputSchema {
     }
 }
 
+#[derive(Default)]
+struct Count {
+    schemas: usize,
+    patterns: usize,
+}
+
+fn check_pattern(pattern: &str, count: &mut Count) -> Result<(), String> {
+    count.patterns += 1;
+    // Folding the case of a large class takes long, and flags are no part of JSON Schema's patterns.
+    let has_flags = pattern.replace("(?:", "").contains("(?");
+    if count.patterns > MOST_PATTERNS || pattern.len() > LONGEST_PATTERN || has_flags {
+        return Err(format!(
+            "`input` may have {MOST_PATTERNS} patterns of up to {LONGEST_PATTERN} bytes, with no flags or look-around; simplify it"
+        ));
+    }
+    Ok(())
+}
+
 /// A validator passes over a keyword that it does not know, so a slip of the pen would restrict nothing.
-fn check_keywords(schema: &Value, depth: usize, count: &mut usize) -> Result<(), String> {
-    *count += 1;
-    if depth > DEEPEST || *count > MOST_SCHEMAS {
+fn check_keywords(schema: &Value, depth: usize, count: &mut Count) -> Result<(), String> {
+    count.schemas += 1;
+    if depth > DEEPEST || count.schemas > MOST_SCHEMAS {
         return Err(format!(
             "`input` may be {DEEPEST} levels deep, with {MOST_SCHEMAS} schemas in all; simplify it"
         ));
@@ -94,6 +124,7 @@ fn check_keywords(schema: &Value, depth: usize, count: &mut usize) -> Result<(),
             ("properties", Value::Object(schemas)) => schemas.values().collect(),
             ("anyOf" | "oneOf", Value::Array(schemas)) => schemas.iter().collect(),
             ("items" | "additionalProperties", _) => vec![value],
+            ("pattern", Value::String(pattern)) => check_pattern(pattern, count).map(|()| Vec::new())?,
             (known, _) if KEYWORDS.contains(&known) => Vec::new(),
             _ => {
                 let choice = did_you_mean(keyword, KEYWORDS.iter().copied());

@@ -127,6 +127,12 @@ impl Standing {
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
+    /// Whether some job could have it for the action `name` or, with none, for a raw request.
+    pub(crate) fn may_cover(&self, action: Option<(&String, &Action)>) -> bool {
+        let Some((name, action)) = action else { return self.actions.is_none() };
+        self.actions.as_ref().is_none_or(|names| names.contains(name)) && self.scope.has_method(action.method)
+    }
+
     fn covers(&self, write: &Write<'_>, matches: fn(&PathPattern, &legate_allowlist::Path) -> bool) -> bool {
         let lists = |names: &Option<Vec<String>>, name: Option<&str>| {
             names.as_ref().is_none_or(|names| names.iter().any(|listed| Some(listed.as_str()) == name))
@@ -143,6 +149,9 @@ impl Standing {
 impl fmt::Display for Standing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.identity())?;
+        self.target.iter().try_for_each(|Target { path_segment, body_field, .. }| {
+            write!(f, " (path segment {path_segment}, and `{body_field}` in the body)")
+        })?;
         match self.limit {
             Some(limit) => write!(f, ", up to {limit}")?,
             None => f.write_str(", with no limit")?,
@@ -164,7 +173,7 @@ impl Connection {
         for standing in
             self.standing.iter().filter(|standing| standing.covers(write, PathPattern::matches_loosely))
         {
-            match standing.target.as_ref().map(|target| (target, target.named_by(write))) {
+            match standing.target.as_ref().map(|target| (target, target.named_by(write, &self.credential))) {
                 Some((_, None)) => return Opinion::Contradictory,
                 Some((target, Some(named))) if !target.is.contains(&named) => continue,
                 _ => binding.push(standing),

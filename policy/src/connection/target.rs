@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Credential;
 use super::standing::Write;
 use crate::reading::List;
 
@@ -28,13 +29,14 @@ pub(super) struct Target {
 
 impl Target {
     /// The id, if the path and the body name the same one however a server reads them.
-    pub(super) fn named_by(&self, write: &Write<'_>) -> Option<String> {
+    pub(super) fn named_by(&self, write: &Write<'_>, credential: &Credential) -> Option<String> {
         let segment = write.url.path().as_str().split('/').nth(self.path_segment.get() as usize)?;
         let in_path = percent_decode_str(segment).decode_utf8().ok()?;
         // Some servers merge the query into the body, and would read JSON of another type as a form.
         let top = self.body_field.split('.').next()?;
         let is_in_query =
-            write.url.query().is_some_and(|query| query.keys().any(|key| Query::may_read_as(&key, top)));
+            write.url.query().is_some_and(|query| query.keys().any(|key| Query::may_read_as(&key, top)))
+                || credential.query.iter().any(|(key, _)| Query::may_read_as(key, top));
         if is_in_query || !is_json(&write.content_types) || write.body.len() > LARGEST_BODY {
             return None;
         }

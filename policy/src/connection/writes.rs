@@ -68,6 +68,29 @@ impl Connection {
         example.map_or(action.class, |path| self.class_of(Some(action), action.method, &path))
     }
 
+    /// Each way in which a job could make this request, by the action's name, with the class it then has.
+    pub(crate) fn ways_to(&self, method: Method, path: &Path) -> Vec<(Option<(&String, &Action)>, Class)> {
+        let makes_it =
+            |(_, action): &(_, &Action)| action.method == method && action.pattern.matches_loosely(path);
+        let raw =
+            (self.takes_raw_http && self.allows_method(method) && self.allows_path(path)).then_some(None);
+        let ways = self.actions.iter().filter(makes_it).map(Some).chain(raw);
+        ways.map(|way| (way, self.class_of(way.map(|(_, action)| action), method, path))).collect()
+    }
+
+    /// Requests that the file sets apart as writes, one for each action and each method and path of `[[classify]]`.
+    pub(crate) fn named_writes(&self) -> Vec<(Method, &PathPattern, Class)> {
+        let mut writes: Vec<_> =
+            self.actions.values().map(|action| (action.method, &action.pattern, action.class)).collect();
+        for Classify { scope, class } in &self.classify {
+            let methods = scope.methods.as_deref().unwrap_or(&Method::ALL);
+            let paths = scope.paths.iter().flatten();
+            writes.extend(paths.flat_map(|path| methods.iter().map(move |&method| (method, path, *class))));
+        }
+        writes.retain(|(.., class)| *class != Class::Read);
+        writes
+    }
+
     /// Each class that a job on it can have, mildest first.
     pub fn classes(&self) -> BTreeSet<Class> {
         let raw = Method::ALL.into_iter().filter(|&method| self.allows_method(method)).map(usual_class);

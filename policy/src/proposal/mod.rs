@@ -146,7 +146,10 @@ impl Proposal {
             return Err(local_only("raise a limit on size"));
         }
         let notes = registry::hold_against(&declared, &mut terms);
-        load(name, &terms).map(|_| Self { name: name.into(), terms, notes })
+        if terms != *whole.as_object().unwrap_or(&terms) {
+            load(name, &terms)?;
+        }
+        Ok(Self { name: name.into(), terms, notes })
     }
 
     /// The connection's name.
@@ -209,6 +212,9 @@ fn load(name: &str, terms: &Terms) -> Result<Arc<Connection>, Objection> {
 }
 
 fn check_bounds(value: &Value, depth: usize) -> Result<(), Objection> {
+    if let Some((key, _)) = value.as_object().into_iter().flatten().find(|(_, inner)| inner.is_null()) {
+        return Err(Objection::invalid("value", format!("`{key:.64}` is null; leave the key out")));
+    }
     let inner: Vec<_> = match value {
         Value::Array(items) => items.iter().collect(),
         Value::Object(object) if object.keys().all(|key| key.len() <= LONGEST_TEXT) => {
@@ -219,7 +225,7 @@ fn check_bounds(value: &Value, depth: usize) -> Result<(), Objection> {
             return Err(too_large(format!("no text may be over {LONGEST_TEXT} bytes")));
         }
         Value::Null => {
-            return Err(Objection::invalid("value", "null has no meaning here; leave the key out"));
+            return Err(Objection::invalid("value", "a list holds null; take it out"));
         }
         // Beyond that, two numbers could share a digest.
         Value::Number(number) if number.as_f64().is_none_or(|number| number.abs() >= 2f64.powi(53)) => {

@@ -50,27 +50,40 @@ fn usually_reads(method: Method) -> bool {
     matches!(method, Method::Get | Method::Head)
 }
 
-fn spell(template: &Template) -> String {
-    let parts = template.parts().iter().map(|part| match part {
-        crate::Part::Literal(text) => text.clone(),
-        crate::Part::Field(name) => format!("{{{{{name}}}}}"),
-        crate::Part::BasicCredentials => "{{username}}:{{password}} in base64".into(),
-    });
-    parts.collect()
+/// With the query and the content type that it adds, since those can change what a request does.
+fn destination(connection: &Connection) -> String {
+    let credential = &connection.credential;
+    let query =
+        credential.query.iter().map(|(key, template)| format!("{key}={:?}", credential.spell(template)));
+    let fixed = list(query.chain(credential.content_type().map(|kind| format!("the type {kind:?}"))));
+    if fixed.is_empty() { places(connection) } else { format!("{} (with {fixed})", places(connection)) }
+}
+
+fn places(connection: &Connection) -> String {
+    match connection.is_for_devices() {
+        true => format!("the devices {}", list(&connection.devices)),
+        false => list(&connection.origins),
+    }
+}
+
+/// An action, or raw requests.
+fn way_of<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, String) {
+    action.map_or(("raw-http", "A raw request".into()), |(name, action)| {
+        (name, format!("`{name}`, a {},", action.shape()))
+    })
 }
 
 impl Review {
     /// Of `connection`, among the others of `policy`.
     pub fn of(connection: &Connection, policy: &Policy) -> Self {
         let mut review = Self::default();
-        let places = match connection.is_for_devices() {
-            true => format!("the devices {}", list(&connection.devices)),
-            false => list(&connection.origins),
-        };
+        let places = places(connection);
         review.note_secrets(connection, policy, &places);
         review.note_headers(connection, &places);
-        review.note_reads(connection, &places);
+        review.note_reads(connection, &destination(connection));
         review.note_writes(connection);
+        review.note_unattended(connection);
+        review.note_milder(connection, connection);
         if connection.is_for_devices() {
             let today = list(policy.devices_of(connection).map(|device| &device.name));
             review.sends.push(format!(
@@ -86,8 +99,59 @@ impl Review {
             Some(consumers) => format!("It is for these users of the platform: {}.", list(consumers)),
             None => "It is for every user of the platform.".into(),
         });
+        review.sends.extend(connection.limit.map(|limit| format!("It makes at most {limit} calls.")));
+        review.sends.extend(
+            connection.query_keys.as_ref().map(|keys| format!("A job may use only the query keys {keys:?}.")),
+        );
         review.sends.extend(connection.expires.map(|expires| format!("It stops serving at {expires}.")));
         review
+    }
+
+    /// The same, where it would replace `granted`. What that allows word for word is not agreed to again.
+    pub fn of_change(connection: &Connection, granted: &Connection, policy: &Policy) -> Self {
+        let (mut review, agreed) = (Self::of(connection, policy), Self::of(granted, policy).confirmations);
+        review.note_milder(connection, granted);
+        review.confirmations.retain(|confirmation| !agreed.contains(confirmation));
+        review
+    }
+
+    /// A standing approval knows an action only by name or method, and a proposal says what those do.
+    fn note_unattended(&mut self, connection: &Connection) {
+        let is_reversible = |(_, action): &(_, &Action)| action.class == Class::WriteReversible;
+        let raw = connection.takes_raw_http.then_some(None);
+        for way in connection.actions.iter().filter(is_reversible).map(Some).chain(raw) {
+            if connection.standing().iter().any(|standing| standing.may_cover(way)) {
+                let (name, what) = way_of(way);
+                let statement = format!(
+                    "{what} can run at {} with nobody asked, under a standing approval.",
+                    destination(connection)
+                );
+                self.confirm("standing", name, statement);
+            }
+        }
+    }
+
+    /// Finds each way to make a write that `stricter` names, under a milder class than it has there.
+    fn note_milder(&mut self, connection: &Connection, stricter: &Connection) {
+        for (method, pattern, was) in stricter.named_writes() {
+            let own = connection.actions.values().map(|action| &action.pattern);
+            for path in own.chain([pattern]).filter_map(|own| own.shared_example(pattern)) {
+                for (way, class) in
+                    connection.ways_to(method, &path).into_iter().filter(|(_, class)| *class < was)
+                {
+                    let (name, what) = way_of(way);
+                    let statement = format!(
+                        "{what} is only {}, though it reaches {method} {pattern}, which is known as {}.",
+                        class.as_str(),
+                        was.as_str()
+                    );
+                    if !self.warnings.contains(&statement) {
+                        let statement = self.confirm("milder", name, statement);
+                        self.warnings.push(statement);
+                    }
+                }
+            }
+        }
     }
 
     fn confirm(&mut self, kind: &str, name: &str, statement: String) -> String {
@@ -108,11 +172,13 @@ impl Review {
             let source = reference.to_string();
             let source =
                 if source.starts_with(UNSET) { "a place that you have yet to name" } else { &source };
-            let statement = self.confirm(
-                "secret",
-                field,
-                format!("The secret `{field}`, from {source}, may go to {places}."),
-            );
+            let statement = format!("The secret `{field}`, from {source}, may go to {places}.");
+            let holders = connection
+                .credential
+                .additions()
+                .filter(|(_, template)| template.fields().any(|named| named == field));
+            let placement: String = holders.map(|(addition, _)| format!(" It is in {addition}.")).collect();
+            self.confirm("secret", field, format!("{statement}{placement}"));
             self.sends.push(statement);
             // Another field or version of a secret is as much a reason to look.
             let is_same = |other: &SecretRef| {
@@ -135,18 +201,24 @@ impl Review {
         let has_secret =
             |template: &Template| template.fields().any(|field| credential.secrets.contains_key(field));
         for (name, template) in &credential.headers {
-            let statement = format!("Each request has the header {name}: {:?}.", spell(template));
-            let is_usual = ["accept", "content-type"].contains(&name.as_str())
-                || (has_secret(template) && ["authorization", "x-api-key"].contains(&name.as_str()));
+            let statement = format!("Each request has the header {name}: {:?}.", credential.spell(template));
+            let usual = if has_secret(template) {
+                ["authorization", "x-api-key"]
+            } else {
+                ["accept", "content-type"]
+            };
+            let is_usual = usual.contains(&name.as_str());
             let statement =
                 if is_usual { statement } else { self.confirm("header", name.as_str(), statement) };
             self.sends.push(statement);
         }
         for (key, template) in &credential.query {
-            self.sends.push(format!("Each request has the query key {key}={:?}.", spell(template)));
+            self.sends
+                .push(format!("Each request has the query key {key}={:?}.", credential.spell(template)));
             if has_secret(template) {
-                self.warnings
-                    .push(format!("A secret goes in the query as {key}, where servers tend to log it."));
+                self.warnings.push(format!(
+                    "A secret goes in the query as {key}, where a server may log it or take it for content."
+                ));
             }
         }
         self.sends.extend(
@@ -180,10 +252,9 @@ impl Review {
         for (name, action) in connection.actions.iter().filter(|(_, action)| action.class == Class::Read) {
             self.reads.push(describe(name, action));
             if !usually_reads(action.method) {
-                let Action { method, path, .. } = action;
                 let statement = format!(
-                    "`{name}`, a {method} of {path} at {places} with the input {}, counts as a read, and runs with no approval.",
-                    action.input_schema()
+                    "`{name}`, a {}, at {places} counts as a read, and runs with no approval.",
+                    action.shape()
                 );
                 self.confirm("read", name, statement);
             }
@@ -235,10 +306,14 @@ impl Review {
 /// The description comes last and in quotes, so that it cannot pass for the review's own words.
 fn describe(name: &str, action: &Action) -> String {
     format!(
-        "`{name}`: {} {} ({}), described as {:?}",
+        "`{name}`: {} {} ({}{}), described as {:?}",
         action.method,
         action.path,
         action.class.as_str(),
+        action.input_schema()["properties"]
+            .as_object()
+            .map(|named| format!("; takes {:?}", Vec::from_iter(named.keys())))
+            .unwrap_or_default(),
         action.description
     )
 }

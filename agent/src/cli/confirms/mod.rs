@@ -81,6 +81,7 @@ fn list(writes: &[WaitingWrite], as_json: bool) -> ExitCode {
 fn show(write: &WaitingWrite, body_bytes: usize) {
     output::line(format!("{}  waits until {:.0}", write.code, write.until));
     describe(&write.request, &write.origin, body_bytes).into_iter().for_each(output::line);
+    write.additions.iter().for_each(|addition| output::line(format!("  adds        {addition}")));
     output::line("");
 }
 

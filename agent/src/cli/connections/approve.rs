@@ -18,7 +18,7 @@ pub(in crate::cli) struct Approve {
     /// The digest that `show` printed; any other proposal is refused. Needed without a terminal
     #[arg(long)]
     digest: Option<String>,
-    /// Agree to one secret, header or read, as `show` names it; may be repeated
+    /// Agree to one item of the review, as `show` names it; may be repeated
     #[arg(long, value_name = "ITEM")]
     confirm: Vec<String>,
     #[command(flatten)]
@@ -95,7 +95,7 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
     let review = show::review_of(&draft, &books);
     show::proposal_lines(staged, &review, &draft, edit.exists()).into_iter().for_each(output::aside);
     if !confirm_each(&review, &arguments.confirm)?
-        || !prompt::confirm("Approve it?", arguments.digest.is_some())?
+        || !prompt::confirm("Approve it?", !std::io::stdin().is_terminal())?
     {
         return Ok(REFUSED.into());
     }
@@ -126,7 +126,12 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     let (books, terms, answers) = (Books::open(directories)?, provider.terms(), arguments.answers.parse()?);
     let edit =
         ConnectionEdit::open(&directories.config(), arguments.name.as_deref().unwrap_or(provider.name))?;
-    ensure!(!edit.exists(), "{} is there already; give another --name", edit.file().display());
+    ensure!(
+        !edit.exists(),
+        "{} is there already{}; give another --name",
+        edit.file().display(),
+        if edit.tombstone().is_none() { ", and revoked" } else { "" }
+    );
     ensure!(
         terms.contains_key("origins") || !answers.origins.is_empty() || !answers.devices.is_empty(),
         "say where it is, with {}",
@@ -160,7 +165,7 @@ fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
         review.confirmations.iter().filter(|confirmation| !given.contains(&confirmation.id)).collect();
     ensure!(
         open.is_empty() || std::io::stdin().is_terminal(),
-        "each secret, extra header and unusual read needs a yes of its own; if you agree, add{}",
+        "each secret, extra header, unusual read and unattended write needs a yes of its own; if you agree, add{}",
         show::confirm_flags(open.iter().copied())
     );
     for confirmation in open {

@@ -87,6 +87,10 @@ pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::
         staged.proposal.digest()
     ));
     if !review.confirmations.is_empty() {
+        review
+            .confirmations
+            .iter()
+            .for_each(|item| output::line(format!("It will ask, as {}: {}", item.id, item.statement)));
         output::line(format!("With no terminal to ask on, add:{}", confirm_flags(&review.confirmations)));
     }
     Ok(ExitCode::SUCCESS)
@@ -101,13 +105,11 @@ pub(super) fn confirm_flags<'a>(confirmations: impl IntoIterator<Item = &'a Conf
     confirmations.into_iter().map(|confirmation| format!(" --confirm {}", confirmation.id)).collect()
 }
 
-/// What the grant of that name allows word for word need not be agreed to again.
 pub(super) fn review_of(draft: &Draft, books: &Books) -> Review {
-    let mut review = Review::of(&draft.connection, &books.policy);
-    let granted = books.policy.connections().find(|granted| granted.name == draft.connection.name);
-    let agreed = granted.map(|granted| Review::of(granted, &books.policy).confirmations).unwrap_or_default();
-    review.confirmations.retain(|confirmation| !agreed.contains(confirmation));
-    review
+    match books.policy.connections().find(|granted| granted.name == draft.connection.name) {
+        Some(granted) => Review::of_change(&draft.connection, granted, &books.policy),
+        None => Review::of(&draft.connection, &books.policy),
+    }
 }
 
 pub(super) fn proposal_lines(
