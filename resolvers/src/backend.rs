@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use legate_dial::Dialer;
-use legate_policy::{AgentConfig, Location, SecretRef, StoreConfig};
+use legate_policy::{AgentConfig, Location, StoreConfig};
 
 use crate::file::FileStore;
 use crate::vault::Vault;
-use crate::{Caller, Cause, Secret, StoreError};
+use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
 /// The longest that anyone waits for one operation on a store, retries included.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -77,13 +77,31 @@ impl Backend {
         }
     }
 
-    pub(crate) async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
+    /// Replaces all that the path holds.
+    pub(crate) async fn write(&self, location: &Location, value: &Secret) -> Result<(), StoreError> {
         match self {
-            Self::Vault(vault) => vault.write(reference, value).await,
+            Self::Vault(_) => Err(Cause::Invalid.because("Vault keeps fields; name one after `#`")),
             #[cfg(feature = "aws")]
-            Self::Aws(aws) => aws.write(reference, value).await,
-            Self::File(files) => files.write(reference, value).await,
-            Self::Env => Err(Cause::Denied.because("the environment cannot be written")),
+            Self::Aws(aws) => aws.write(location, value).await,
+            Self::File(files) => files.write(location.path(), value).await,
+            Self::Env => Err(unwritable()),
+        }
+    }
+
+    pub(crate) async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
+        match self {
+            Self::Vault(vault) => vault.update(location, edit).await,
+            #[cfg(feature = "aws")]
+            Self::Aws(aws) => {
+                edit.refuse_if_exclusive()?;
+                let mut document = Document(StoreError::if_present(aws.read(location).await)?);
+                if let Some(content) = edit.apply(&mut document)? {
+                    aws.write(location, content).await?;
+                }
+                Ok(document)
+            }
+            Self::File(files) => files.update(location.path(), edit.clone()).await,
+            Self::Env => Err(unwritable()),
         }
     }
 
@@ -117,4 +135,8 @@ pub(crate) async fn in_time<T>(
 
 pub(crate) fn stalled() -> StoreError {
     Cause::Stalled.because(format!("the store gave no answer within {TIME_LIMIT:?}; check that it is up"))
+}
+
+fn unwritable() -> StoreError {
+    Cause::Denied.because("the environment cannot be written")
 }

@@ -1,15 +1,15 @@
 //! The file store, and the files that the agent logs in with (LEGATE-SEC-006).
 
-use std::fs::{self, DirBuilder, Metadata};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use legate_policy::{AgentConfig, SecretRef};
+use legate_policy::AgentConfig;
 use tokio::sync::Semaphore;
 
-use crate::{Caller, Cause, Secret, StoreError};
+use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
 /// A read on a dead network mount blocks its thread for good, so each store gets only so many.
 const THREADS_PER_STORE: usize = 8;
@@ -21,7 +21,6 @@ pub(crate) struct FileStore {
     /// Where nothing may be written.
     read_only: Option<PathBuf>,
     threads: Arc<Semaphore>,
-    writing: parking_lot::Mutex<()>,
 }
 
 impl FileStore {
@@ -41,7 +40,6 @@ impl FileStore {
                 .collect(),
             read_only,
             threads: Semaphore::new(THREADS_PER_STORE).into(),
-            writing: ().into(),
         })
     }
 
@@ -49,14 +47,21 @@ impl FileStore {
         self.off_thread(path, Self::read_now).await
     }
 
-    pub(crate) async fn write(
-        self: &Arc<Self>,
-        reference: &SecretRef,
-        value: &Secret,
-    ) -> Result<(), StoreError> {
-        let (field, value) = (reference.field().map(str::to_owned), Secret::new(value.expose()));
-        self.off_thread(reference.location().path(), move |store, file| {
-            store.write_now(file, field.as_deref(), value)
+    pub(crate) async fn write(self: &Arc<Self>, path: &str, value: &Secret) -> Result<(), StoreError> {
+        let value = value.copy();
+        self.off_thread(path, move |store, file| {
+            let _alone = store.lock_for_writing(file)?;
+            store.save(file, &value)
+        })
+        .await
+    }
+
+    pub(crate) async fn update(self: &Arc<Self>, path: &str, edit: Edit) -> Result<Document, StoreError> {
+        self.off_thread(path, move |store, file| {
+            let _alone = store.lock_for_writing(file)?;
+            let mut document = Document(StoreError::if_present(store.read_now(file))?);
+            edit.apply(&mut document)?.map_or(Ok(()), |content| store.save(file, content))?;
+            Ok(document)
         })
         .await
     }
@@ -88,8 +93,10 @@ impl FileStore {
         Ok(Secret::new(&bytes[..]))
     }
 
-    fn write_now(&self, file: &Path, field: Option<&str>, value: Secret) -> Result<(), StoreError> {
-        let _alone = self.writing.lock();
+    /// The lock is on the folder, so it holds against other processes too, and outlasts a rename.
+    fn lock_for_writing(&self, file: &Path) -> Result<File, StoreError> {
+        let folder = File::open(&self.directory).map_err(describe)?;
+        folder.lock().map_err(describe)?;
         let existing = file.ancestors().find(|path| path.exists()).unwrap_or(file);
         let real = self.confine(existing)?;
         if self.read_only.as_ref().is_some_and(|config_dir| {
@@ -100,12 +107,10 @@ impl FileStore {
             ));
         }
         self.refuse_login_file(&fs::metadata(&real).map_err(describe)?)?;
-        let content = match field {
-            Some(field) => {
-                Secret::with_field(StoreError::if_present(self.read_now(file))?.as_ref(), field, &value)?
-            }
-            None => value,
-        };
+        Ok(folder)
+    }
+
+    fn save(&self, file: &Path, content: &Secret) -> Result<(), StoreError> {
         // Reading drops one line ending, so a value that ends in one needs another.
         let ending: &[u8] = if content.expose().ends_with(b"\n") { b"\n" } else { b"" };
         // Whoever may read the folder as its group, such as the service, may read a new file too.

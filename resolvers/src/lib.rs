@@ -3,6 +3,7 @@
 #[cfg(feature = "aws")]
 mod aws;
 mod backend;
+mod edit;
 mod error;
 mod file;
 mod secret;
@@ -10,6 +11,7 @@ mod store;
 mod stores;
 mod vault;
 
+pub use edit::{Document, Edit};
 pub use error::{Cause, StoreError};
 pub use file::read_credential_file;
 pub use secret::Secret;

@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 
 use crate::{Cause, StoreError};
 
-/// Secret bytes, wiped on drop. They cannot be printed, serialised or cloned.
+/// Secret bytes, wiped on drop. They cannot be printed or serialised, nor cloned along with what holds them.
 ///
 /// ```compile_fail
 /// println!("{:?}", legate_resolvers::Secret::new(vec![1]));
@@ -29,6 +29,11 @@ impl Secret {
     /// The bytes. Search for this name to find every use of a secret.
     pub fn expose(&self) -> &[u8] {
         &self.0
+    }
+
+    /// A second one, for another owner.
+    pub fn copy(&self) -> Self {
+        Self::new(self.expose())
     }
 
     /// The whole value, or one key of the JSON object that it holds. Never empty.

@@ -11,7 +11,7 @@ use legate_policy::{AgentConfig, Location, SecretRef, Selector};
 
 use crate::backend::{Backend, in_time};
 use crate::store::Store;
-use crate::{Cause, Secret, StoreError};
+use crate::{Cause, Document, Edit, Secret, StoreError};
 
 /// A store that cannot be set up.
 #[derive(Debug, thiserror::Error)]
@@ -81,20 +81,46 @@ impl Stores {
     /// Stores `value` at `reference`, which must be under its store's `writable` list. Other fields
     /// of the same secret are kept.
     pub async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
+        if value.expose().is_empty() {
+            return Err(Cause::Invalid.because("the value is empty").about(reference));
+        }
         let location = reference.location();
+        let write = async |backend: &Backend| match reference.field() {
+            Some(field) => {
+                backend.update(location, &Edit::set(vec![(field.into(), value.copy())])).await.map(drop)
+            }
+            None => backend.write(location, value).await,
+        };
+        let store = self.writable(location).map_err(|error| error.about(reference))?;
+        let written = in_time(write(&store.backend)).await;
+        store.evict(|cached| cached.path() == location.path());
+        written.map_err(|error| error.about(reference))
+    }
+
+    /// Reads a secret afresh and changes some of its fields, under the same rule. Returns it as it then stands.
+    pub async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
+        let store = self.writable(location).map_err(|error| error.about(location))?;
+        let updated = in_time(store.backend.update(location, edit)).await;
+        store.evict(|cached| cached.path() == location.path());
+        updated.map_err(|error| error.about(location))
+    }
+
+    /// Whether a write there would be tried, with a login that works.
+    pub async fn check_writable(&self, location: &Location) -> Result<(), StoreError> {
+        let store = self.writable(location).map_err(|error| error.about(location))?;
+        in_time(store.backend.log_in()).await.map(drop)
+    }
+
+    fn writable(&self, location: &Location) -> Result<&Arc<Store>, StoreError> {
         let store = self.named(location.store())?;
-        let written = if !store.config.may_write(location.path()) {
+        if !store.config.may_write(location.path()) {
             Err(Cause::Denied
                 .because("the path is not under the store's `writable` list; add it there, in agent.toml"))
         } else if *location.selector() != Selector::Current {
             Err(Cause::Invalid.because("a write makes a new version; take the `?` part out"))
-        } else if value.expose().is_empty() {
-            Err(Cause::Invalid.because("the value is empty"))
         } else {
-            in_time(store.backend.write(reference, value)).await
-        };
-        store.evict(|cached| cached.path() == location.path());
-        written.map_err(|error| error.about(reference))
+            Ok(store)
+        }
     }
 
     /// A target answered 401 to these secrets, so the next job must not be given them from memory.

@@ -11,7 +11,7 @@ use aws_sdk_secretsmanager::primitives::Blob;
 use aws_sdk_secretsmanager::{Client, config};
 pub(crate) use identity::signed_caller_identity;
 use legate_dial::Dialer;
-use legate_policy::{AwsStore, Location, SecretRef, Selector, ServiceUrl};
+use legate_policy::{AwsStore, Location, Selector, ServiceUrl};
 use tokio::sync::OnceCell;
 
 use self::errors::describe;
@@ -53,17 +53,8 @@ impl SecretsManager {
     }
 
     /// AWS has no check-and-set, so of two writers to one secret the later wins.
-    pub(crate) async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
-        let (location, client) = (reference.location(), &self.sdk().await.0);
-        let merged = match reference.field() {
-            Some(field) => Some(Secret::with_field(
-                StoreError::if_present(self.read(location).await)?.as_ref(),
-                field,
-                value,
-            )?),
-            None => None,
-        };
-        let bytes = merged.as_ref().unwrap_or(value).expose();
+    pub(crate) async fn write(&self, location: &Location, value: &Secret) -> Result<(), StoreError> {
+        let (client, bytes) = (&self.sdk().await.0, value.expose());
         let text = std::str::from_utf8(bytes).ok().map(str::to_owned);
         let binary = text.is_none().then(|| Blob::new(bytes));
 

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use legate_dial::Dialer;
-use legate_policy::{Location, SecretRef, Selector, VaultStore};
+use legate_policy::{Location, Selector, VaultStore};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -28,7 +28,7 @@ use self::mounts::{Engine, Mount, Mounts};
 use self::requests::Post;
 use self::session::Session;
 use crate::backend::{Fetched, TIME_LIMIT};
-use crate::{Cause, Secret, StoreError};
+use crate::{Cause, Document, Edit, Secret, StoreError};
 
 /// Fine enough for the shortest term that Vault grants, which is a second.
 const TEND_EVERY: Duration = Duration::from_millis(200);
@@ -136,45 +136,53 @@ impl Vault {
         Ok(Fetched { value, good_for: seconds.map_or(Duration::MAX, Duration::from_secs) })
     }
 
-    /// Sets one field. In version 2 that is check-and-set, so another writer's field is never lost.
-    pub(crate) async fn write(&self, reference: &SecretRef, value: &Secret) -> Result<(), StoreError> {
-        let mount = self.mounts.look_up(reference.location().path(), &self.session).await?;
-        let mut written = Ok(());
-        for _ in 0..WRITE_ATTEMPTS {
-            written = self.write_once(&mount, reference, value).await;
-            if !matches!(&written, Err(error) if error.cause() == Cause::Conflict) {
-                break;
+    /// In version 2 this is check-and-set, so another writer's field is never lost.
+    pub(crate) async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
+        let mount = self.mounts.look_up(location.path(), &self.session).await?;
+        for _ in 1..WRITE_ATTEMPTS {
+            match self.update_once(&mount, location, edit).await {
+                Err(error) if error.cause() == Cause::Conflict => {
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(..100))).await;
+                }
+                updated => return updated,
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(..100))).await;
         }
-        written
+        self.update_once(&mount, location, edit).await
     }
 
-    async fn write_once(
+    async fn update_once(
         &self,
         mount: &Mount,
-        reference: &SecretRef,
-        value: &Secret,
-    ) -> Result<(), StoreError> {
-        let (location, field) = (reference.location(), reference.field().unwrap_or_default());
-        let merged =
-            |old: Option<&Secret>| parse::<serde_json::Value>(&Secret::with_field(old, field, value)?);
-        let (path, body) = match mount.engine {
+        location: &Location,
+        edit: &Edit,
+    ) -> Result<Document, StoreError> {
+        let (old, version) = match mount.engine {
             Engine::KvV2 => {
                 let (old, version) = self.read_versioned(mount, location, Kind::BeforeWrite).await?;
-                let data = merged(old.as_ref())?;
-                (
-                    format!("{}/data/{}", mount.path, mount.relative(location.path())),
-                    json!({ "data": data, "options": { "cas": version } }),
-                )
+                (old, Some(version))
             }
             Engine::KvV1 => {
-                let old = StoreError::if_present(self.read_plain(mount, location).await)?;
-                (location.path().to_owned(), merged(old.as_ref().map(|old| &*old.value))?)
+                edit.refuse_if_exclusive()?;
+                (
+                    StoreError::if_present(self.read_plain(mount, location).await)?
+                        .map(|old| old.value.copy()),
+                    None,
+                )
             }
             Engine::Other => return Err(Cause::Denied.because("only a KV engine is written")),
         };
-        self.session.call(Kind::Plain, || Post(path.clone(), body.clone())).await.map(drop)
+        let mut document = Document(old);
+        let Some(data) = edit.apply(&mut document)?.map(parse::<serde_json::Value>).transpose()? else {
+            return Ok(document);
+        };
+        let (path, body) = match version {
+            Some(version) => (
+                format!("{}/data/{}", mount.path, mount.relative(location.path())),
+                json!({ "data": data, "options": { "cas": version } }),
+            ),
+            None => (location.path().to_owned(), data),
+        };
+        self.session.call(Kind::Plain, || Post(path.clone(), body.clone())).await.map(|_| document)
     }
 
     pub(crate) async fn check_login(&self) -> Result<String, StoreError> {
