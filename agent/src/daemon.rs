@@ -106,7 +106,7 @@ pub(crate) async fn run_in(
         stop.run_until_cancelled(chores),
         wind_down
     );
-    tokio::join!(upkeep::catch_up(services), services.stores.shut_down());
+    tokio::join!(upkeep::catch_up(services), agent.executor.shut_down());
     let last_words = futures_util::future::join(
         OptionFuture::from(agent.traces.as_deref().map(Traces::flush)),
         OptionFuture::from(copier.map(AuditCopier::finish)),

@@ -13,7 +13,7 @@ use crate::daemon::Agent;
 
 const EVERY: Duration = Duration::from_secs(1);
 /// Asked for again and again while draining, so that the unit's own timeout need not know `drain_timeout`.
-const MORE_TIME_MICROSECONDS: u32 = 30_000_000;
+const MORE_TIME_MICROSECONDS: u32 = 60_000_000;
 const LONGEST_STATUS: usize = 300;
 
 /// Does nothing unless systemd asked to be told. It runs on the jobs' thread, so the watchdog sees that hang.

@@ -17,6 +17,11 @@ impl Stream {
     pub(crate) fn new(io: impl AsyncRead + AsyncWrite + Send + Sync + Unpin + 'static) -> Self {
         Self(Box::new(io))
     }
+
+    /// Connects to a program on this machine.
+    pub async fn to_unix_socket(path: &std::path::Path) -> io::Result<Self> {
+        tokio::net::UnixStream::connect(path).await.map(Self::new)
+    }
 }
 
 impl AsyncRead for Stream {

@@ -13,6 +13,7 @@ use legate_resolvers::Stores;
 use legate_state::{Audit, Counters, JobFacts, Journal, Pause, Pins, StateError, Write};
 use tokio::sync::watch;
 
+use crate::credentials::Keeper;
 use crate::deadline::Deadline;
 use crate::gates::read::Answer;
 use crate::pipeline::{Trail, first_facts};
@@ -81,7 +82,8 @@ pub struct Executor {
     is_paused_by_config: AtomicBool,
     pub(crate) waiting: WaitingRoom,
     longest_job: Duration,
-    pub(crate) services: Services,
+    pub(crate) services: Arc<Services>,
+    pub(crate) keeper: Keeper,
     pub(crate) counters: Counters,
     pub(crate) slots: Slots,
     pub(crate) pool: Arc<Pool>,
@@ -90,9 +92,11 @@ pub struct Executor {
 impl Executor {
     /// An executor under `policy`. It must be made inside a Tokio runtime.
     pub fn new(policy: Policy, config: &AgentConfig, services: Services) -> Result<Self, StateError> {
+        let (policy, services) = (watch::Sender::new(policy.into()), Arc::new(services));
         Ok(Self {
             agent: config.id.clone(),
-            policy: watch::Sender::new(policy.into()),
+            keeper: Keeper::new(services.clone(), policy.subscribe()),
+            policy,
             is_paused_by_config: config.paused.into(),
             waiting: WaitingRoom::default(),
             longest_job: config.limits.job_timeout.0,
@@ -137,6 +141,18 @@ impl Executor {
         for connection in old.connections().filter(|connection| is_withdrawn(&connection.name)) {
             self.services.stores.rejected(&connection.credential.secrets);
         }
+        self.keeper.drop_withdrawn();
+    }
+
+    /// The connections whose refresh token the provider has refused.
+    pub fn needing_a_link(&self) -> Vec<String> {
+        self.keeper.needing_a_link()
+    }
+
+    /// Closes the sessions with targets, and then those with the stores.
+    pub async fn shut_down(&self) {
+        self.keeper.shut_down().await;
+        self.services.stores.shut_down().await;
     }
 
     /// Runs one job until it ends, its time is up, or `cancelled` resolves. By the time that this

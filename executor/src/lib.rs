@@ -3,9 +3,11 @@
 //! This is the only crate that both holds a credential and talks to a target. Start at
 //! `pipeline.rs`: it is the whole life of a job, read downwards.
 
+mod credentials;
 mod deadline;
 mod executor;
 mod gates;
+mod outgoing;
 mod pairing;
 mod pipeline;
 mod pool;
@@ -17,6 +19,7 @@ mod slots;
 mod socket;
 mod waiting;
 
+pub use credentials::{Authorization, Courier, claim};
 pub use executor::{Call, Executor, Finished, Observer, OnWait, Services};
 pub use pairing::{Provider, exchange};
 pub use probe::{Prober, first_contact, rehearse};

@@ -8,7 +8,7 @@ use legate_state::JobFacts;
 use crate::deadline::Deadline;
 use crate::gates::read::Answer;
 use crate::gates::{
-    action, ask, binding, ceiling, confirm, grant, inject, network, read, send, shape, strip,
+    action, ask, binding, ceiling, confirm, grant, inject, network, read, renew, send, shape, strip,
 };
 use crate::refusal::Refusal;
 use crate::{Call, Executor, OnWait};
@@ -69,7 +69,7 @@ impl Executor {
         let cleared = network::clear(inside, &[], self.services.own_listener, &mut trail.facts).await?;
         let permit = confirm::check(cleared, self, trail).await?;
         let stripped = strip::headers_and_query(permit);
-        let credentialed = inject::credential(stripped, &self.services.stores).await?;
+        let credentialed = inject::credential(stripped, self).await?;
 
         // Taken this late so that a slow store or resolver holds up only its own jobs.
         let _turn =
@@ -82,6 +82,7 @@ impl Executor {
         }
 
         let answering = send::request(credentialed, self, trail).await?;
+        let answering = renew::once(answering, self, trail).await?;
         read::answer(answering, &self.pool, memory, answer_bytes).await
     }
 }

@@ -8,12 +8,12 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use legate_allowlist::{Admitted, Origin};
+use legate_allowlist::Origin;
 use legate_dial::Pin;
 use legate_policy::Connection;
 use parking_lot::Mutex;
 
-use crate::reach::ClientPem;
+use crate::reach::{ClientPem, Hop};
 use crate::socket::Socket;
 
 /// Below the minute after which firewalls and balancers tend to drop an idle flow without a word.
@@ -33,7 +33,7 @@ pub(crate) struct PoolKey {
 }
 
 /// Equal only to the very same loaded file.
-struct SameConnection(Arc<Connection>);
+pub(crate) struct SameConnection(pub(crate) Arc<Connection>);
 
 impl PartialEq for SameConnection {
     fn eq(&self, other: &Self) -> bool {
@@ -78,12 +78,12 @@ impl Pool {
         PoolKey { connection: SameConnection(connection.clone()), origin: origin.clone(), client, pin }
     }
 
-    pub(crate) fn take(&self, key: &PoolKey, admitted: &Admitted) -> Option<Socket> {
+    pub(crate) fn take(&self, key: &PoolKey, is_admitted: impl Fn(Hop) -> bool) -> Option<Socket> {
         let mut idle = self.0.lock();
         let Idle { sockets, count } = &mut *idle;
         let sockets = sockets.get_mut(key)?;
         loop {
-            let newest = sockets.iter().rposition(|(_, socket)| socket.hop.rule_in(admitted).is_some())?;
+            let newest = sockets.iter().rposition(|(_, socket)| is_admitted(socket.hop))?;
             let (_, mut socket) = sockets.remove(newest);
             *count -= 1;
             if socket.is_reusable() {

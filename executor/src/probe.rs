@@ -2,11 +2,10 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use legate_allowlist::{Admitted, Allowlist, Method, Origin, Request};
 use legate_dial::{Dialer, Shown};
-use legate_policy::{Connection, Device, Policy, Tls};
+use legate_policy::{Connection, Device, Policy};
 use legate_protocol::Failure;
 use legate_resolvers::Stores;
 use legate_state::{Counters, JobFacts, Pins};
@@ -38,12 +37,12 @@ impl Prober<'_> {
         origin: &Origin,
         device: Option<&Device>,
     ) -> Result<String, String> {
+        if let Some(socket) = connection.helper() {
+            reach::helper(socket).await?;
+            return Ok(format!("the helper listens at {}", socket.display()));
+        }
         let admitted = self.admit_any(connection, origin, device).await?;
-        let mut fields = connection.credential.secrets.clone();
-        fields.retain(|field, _| [Tls::KEY_FIELD, Tls::CERTIFICATE_FIELD].contains(&field.as_str()));
-        let mut secrets =
-            self.stores.resolve(&fields, Instant::now()).await.map_err(|error| error.to_string())?;
-        let client = ClientPem::take(&mut secrets, &connection.tls).await?;
+        let client = ClientPem::read(connection, self.stores).await?;
         let pinned = device.map(|device| Pinned::of(device, self.pins)).transpose()?;
 
         let destination = Destination {
@@ -58,7 +57,7 @@ impl Prober<'_> {
         Ok(match (hop, self.dialer.proxy()) {
             _ if device.is_some() => format!("the device `{rule}` matches its pin"),
             (Hop::Address(address), _) => format!("reached directly at {address}, by rule `{rule}`"),
-            (Hop::Proxy, proxy) => format!(
+            (Hop::Proxy | Hop::Helper, proxy) => format!(
                 "reached through the proxy {}, by rule `{rule}`",
                 proxy.map(ToString::to_string).unwrap_or_default()
             ),

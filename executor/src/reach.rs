@@ -2,14 +2,16 @@
 //! (LEGATE-SEC-010, LEGATE-SEC-014).
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
 
 use legate_allowlist::{Admitted, Allowlist, Origin, Request, Scheme, Verdict};
 use legate_dial::{DialError, Dialer, Identity, Pin, Stream, Unpinned};
-use legate_policy::{Device, Tls};
+use legate_policy::{Connection, Device, Tls};
 use legate_protocol::Code;
-use legate_resolvers::Secret;
+use legate_resolvers::{Secret, Stores};
 use legate_state::Pins;
 
+use crate::credentials::unavailable;
 use crate::refusal::Refusal;
 
 /// Where a socket leads.
@@ -18,6 +20,8 @@ pub(crate) enum Hop {
     Address(SocketAddr),
     /// Only the proxy knows the address.
     Proxy,
+    /// A connection's Unix socket.
+    Helper,
 }
 
 impl Hop {
@@ -26,6 +30,7 @@ impl Hop {
         match self {
             Self::Address(address) => admitted.rule_for(address),
             Self::Proxy => admitted.proxy_rule(),
+            Self::Helper => None,
         }
     }
 
@@ -75,6 +80,14 @@ pub(crate) struct ClientPem {
 }
 
 impl ClientPem {
+    /// Reads them, and no other secret of the connection.
+    pub(crate) async fn read(connection: &Connection, stores: &Stores) -> Result<Option<Self>, Refusal> {
+        let mut fields = connection.credential.secrets.clone();
+        fields.retain(|field, _| [Tls::KEY_FIELD, Tls::CERTIFICATE_FIELD].contains(&field.as_str()));
+        let mut secrets = stores.resolve(&fields, Instant::now()).await.map_err(unavailable)?;
+        Self::take(&mut secrets, &connection.tls).await
+    }
+
     /// Takes them out of the connection's `secrets`, since they go into no request.
     pub(crate) async fn take(secrets: &mut Vec<(&str, Secret)>, tls: &Tls) -> Result<Option<Self>, Refusal> {
         let mut take =
@@ -143,6 +156,16 @@ impl Destination<'_> {
             Scheme::Http => Ok((stream, hop)),
         }
     }
+}
+
+pub(crate) async fn helper(socket: &std::path::Path) -> Result<Stream, Refusal> {
+    Stream::to_unix_socket(socket).await.map_err(|error| {
+        let detail = format!(
+            "cannot reach the helper at {} ({error}); start it, and let the agent's user open it",
+            socket.display()
+        );
+        Refusal::new(Code::FetchFailed, "connect", detail)
+    })
 }
 
 /// A TLS handshake with a device, and nothing more.

@@ -7,7 +7,7 @@ use legate_protocol::{Code, Failure, Sent};
 
 const STALE: &str = "changed";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Refusal {
     /// Its `sent` is raised at the end, to what the job is known to have done.
     pub(crate) failure: Failure,

@@ -1,15 +1,23 @@
-//! A template loses nothing but the spaces inside its braces, and no field hides in its literal text.
+//! Each field and helper that a template reads as reads the same when it is written out again.
 #![no_main]
 
-use legate_policy::{Part, Template};
+use legate_policy::{Operand, Part, Template};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(template) = text.parse::<Template>() else { return };
-    let write = |part: &Part| match part {
-        Part::Literal(literal) if !literal.contains("{{") => literal.clone(),
-        Part::Field(name) => format!("{{{{{name}}}}}"),
-        other => panic!("{other:?}"),
-    };
-    let unspaced = |text: &str| text.replace(char::is_whitespace, "");
-    assert_eq!(unspaced(&template.parts().iter().map(write).collect::<String>()), unspaced(text));
+    for part in template.parts() {
+        let written = match part {
+            Part::Plain(Operand::Literal(literal)) => {
+                assert!(text.contains(literal));
+                continue;
+            }
+            Part::Plain(operand) => operand.to_string(),
+            Part::Call(helper, arguments) => {
+                format!("{helper}({})", Vec::from_iter(arguments.iter().map(Operand::to_string)).join(","))
+            }
+            Part::BasicCredentials => panic!("no text means this"),
+        };
+        let again: Template = format!("{{{{{written}}}}}").parse().unwrap();
+        assert_eq!(again.parts(), std::slice::from_ref(part));
+    }
 });

@@ -71,7 +71,7 @@ limits:
   waitingJobs: 1024
   memoryMiB: 192
   jobTimeoutSeconds: 300
-  # The pod's grace period is this and 30 s more.
+  # The pod's grace period is this and 45 s more.
   drainSeconds: 60
 
 audit:

@@ -29,7 +29,8 @@ mod units;
 
 pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
 pub use connection::{
-    Action, Approver, Asking, Class, Connection, Credential, Filled, Grant, Opinion, Standing, Tls, Write,
+    Action, Approver, Asking, Capture, Class, ClientAuth, Connection, Credential, Endpoint, Filled, Flow,
+    Grant, JsonTemplate, Login, LoginBody, Oauth, Opinion, Standing, Tls, Write,
 };
 pub use device::{Device, DeviceAddress, DeviceName, Devices, PinSource};
 pub use directory::{ConfigDir, Unsettled};
@@ -41,7 +42,9 @@ pub use network::{CaFiles, NetworkConfig};
 pub use observe::{AuditConfig, AuditCopy, Observe};
 pub use policy::Policy;
 pub use problem::{Inert, Problem, Problems};
-pub use proposal::{Change, Confirmation, KnownProvider, Objection, Proposal, Review, Terms, read_import};
+pub use proposal::{
+    Change, Claim, Confirmation, KnownProvider, Objection, Proposal, Review, Terms, read_import,
+};
 pub use reading::{ConfigPath, List, MAX_FILE_BYTES, Row, read_table};
 pub use reference::{Location, SecretRef, Selector};
 pub use rules::{Judgement, Rules};
@@ -49,5 +52,5 @@ pub use save::{save, save_over};
 pub use schema::FileKind;
 pub use service_url::ServiceUrl;
 pub use stores::{AwsStore, EnvStore, FileStore, StoreConfig, VaultAuth, VaultStore};
-pub use template::{Part, Template};
+pub use template::{Fact, Helper, Operand, Part, Template};
 pub use units::{ByteSize, Moment, Period, Rate};

@@ -5,7 +5,7 @@ use std::path::Path;
 use legate_allowlist::{Method, Origin, PathPattern, Request};
 
 use crate::reading::Source;
-use crate::{ConfigDir, Connection, Policy, Problem};
+use crate::{ConfigDir, Connection, Flow, Policy, Problem};
 
 impl Policy {
     /// Doubtful rules, then connections that can reach nothing. `has_proxy` says whether a proxy is set.
@@ -29,6 +29,9 @@ impl Policy {
     }
 
     fn dead_ends(&self, connection: &Connection) -> Vec<String> {
+        if connection.helper().is_some() {
+            return Vec::new();
+        }
         let devices: Vec<_> = self.devices_of(connection).collect();
         if connection.is_for_devices() && devices.is_empty() {
             return vec![
@@ -55,7 +58,21 @@ impl Policy {
             let why = self.refuses_all(connection, &device.origin, refusal)?;
             Some(format!("no request of this connection can reach the device `{}`: {why}", device.name))
         });
-        closed_origins.chain(closed_devices).collect()
+        closed_origins.chain(closed_devices).chain(self.closed_token_url(connection)).collect()
+    }
+
+    fn closed_token_url(&self, connection: &Connection) -> Option<String> {
+        let Flow::Oauth(oauth) = &connection.credential.flow else { return None };
+        let token_url = &oauth.token_url;
+        let request = Request {
+            origin: &token_url.origin,
+            method: Some(Method::Post),
+            path: Some(token_url.url.path()),
+        };
+        let why = self.allowlist().refusal_before_lookup(request)?;
+        Some(format!(
+            "no rule admits its `token_url` ({why}); see `legate allowlist add --method POST {token_url}`"
+        ))
     }
 
     /// One of the refusals, if every request within the connection gets one.

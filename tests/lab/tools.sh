@@ -22,6 +22,8 @@ need_lab_tools() {
     need_postgres
     have squid || from_apt squid
     have tinyproxy || from_apt tinyproxy
+    have lighttpd || from_apt lighttpd
+    need_oauth_server
 }
 
 need_build_tools() {
@@ -45,6 +47,19 @@ need_moto() {
     python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --disable-pip-version-check 'moto[server]'
     expose "$venv/bin/moto_server"
+}
+
+# The server's source is copied beside its packages, so that none lands in the checkout.
+need_oauth_server() {
+    export LEGATE_OAUTH="$LEGATE_CACHE/tools/oauth"
+    need_from_conda node nodejs=24
+    mkdir -p "$LEGATE_OAUTH"
+    if ! cmp -s tests/lab/oauth/package.json "$LEGATE_OAUTH/installed"; then
+        cp tests/lab/oauth/package.json "$LEGATE_OAUTH"
+        PATH="$LEGATE_CACHE/tools/node/bin:$PATH" npm install --silent --ignore-scripts --prefix "$LEGATE_OAUTH"
+        cp tests/lab/oauth/package.json "$LEGATE_OAUTH/installed"
+    fi
+    cp tests/lab/oauth/server.ts "$LEGATE_OAUTH"
 }
 
 need_kubernetes() {

@@ -4,6 +4,7 @@
 
 mod control;
 pub mod lab;
+mod manual;
 mod origin;
 mod pki;
 mod plane;

@@ -101,7 +101,7 @@ async fn a_parameter_never_leaves_its_segment_and_bad_input_touches_nothing() {
         (action("get_item", json!({ "id": "a", "tag": [{}] })), "invalid_request/input no"),
         (action("label", json!({ "id": 1, "scrapped": "private-input" })), "invalid_request/input no"),
         (action("search", json!({ "text": format!("{}!", "a".repeat(30_000)) })), "invalid_request/input no"),
-        (action("search", json!({ "text": "a".repeat(30_000) })), "size_exceeded/request no"),
+        (action("search", json!({ "text": "a".repeat(40_000) })), "size_exceeded/request no"),
         (repeats, "invalid_request/input no"),
         (both, "invalid_request no"),
         (action("absent", json!({})), "outside_connection/action no"),

@@ -71,3 +71,20 @@ async fn a_job_cannot_use_templates() {
         (1, vec!["{{token}}"], &b"{{token}}"[..])
     );
 }
+
+#[tokio::test]
+async fn the_manuals_static_examples_work() {
+    let fields = serde_json::json!({ "token": "t0ken", "password": "pw", "key": "k3y" });
+    for (name, target, header, value) in [
+        ("status", "/a", "authorization", None),
+        ("grafana", "/a", "authorization", Some("Bearer t0ken")),
+        ("jenkins", "/a", "authorization", Some("Basic bGVnYXRlOnB3")),
+        ("metrics", "/a?appid=k3y", "x-tenant", Some("payments")),
+    ] {
+        let rig = Rig::new().await;
+        rig.from_the_manual(name, &rig.origin.url(), &fields);
+        rig.site.legate(&["call", "api", "/a"]).await.ok();
+        let seen = rig.origin.last();
+        assert_eq!((seen.target(), seen.headers(header)), (target, Vec::from_iter(value)), "{name}");
+    }
+}

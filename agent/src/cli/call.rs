@@ -75,13 +75,12 @@ pub(super) async fn execute(
     setup: Setup,
     directories: &Directories,
 ) -> anyhow::Result<Finished> {
-    let (mut memory, stores) =
-        (Budget::new(setup.config.limits.memory.0).empty_lease(), setup.stores.clone());
+    let mut memory = Budget::new(setup.config.limits.memory.0).empty_lease();
     let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
     let executor = setup.into_executor(&state, Journal::unsaved(), own_listener, Box::new(|_, _, _| ()))?;
     let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
     let finished = executor.run(call, &mut memory, interrupted, None).await;
-    stores.shut_down().await;
+    executor.shut_down().await;
     Ok(finished)
 }
 

@@ -46,7 +46,7 @@ impl Command {
 }
 
 /// Text loses one final line ending, as a secret's file does. Other bytes stay exact.
-fn read_value() -> anyhow::Result<Secret> {
+pub(super) fn read_value() -> anyhow::Result<Secret> {
     ensure!(!std::io::stdin().is_terminal(), "typing the value would show it; pipe it in, or add `< FILE`");
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_VALUE_BYTES + 2));
     std::io::stdin().take(MAX_VALUE_BYTES as u64 + 1).read_to_end(&mut bytes)?;

@@ -24,6 +24,7 @@ pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> 
     let attention: Vec<_> = attention(&status.policy)
         .chain(of_devices)
         .chain(status.paused.then(|| "writes are paused".into()))
+        .chain(status.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")))
         .collect();
     if arguments.json {
         output::json(&json!(status));

@@ -20,6 +20,8 @@ pub(crate) struct Status {
     pub(crate) ready: bool,
     /// No write may run.
     pub(crate) paused: bool,
+    /// The connections whose refresh token has been refused.
+    pub(crate) needs_link: Vec<String>,
     pub(crate) first_use_pins: bool,
     pub(crate) link: LinkStatus,
     pub(crate) jobs: Load,
@@ -78,6 +80,7 @@ impl Agent {
             started_at: self.started_at,
             ready: link.connected && !jobs.draining,
             paused: self.executor.is_paused(),
+            needs_link: self.executor.needing_a_link(),
             first_use_pins: self.config.first_use_pins,
             link,
             jobs,

@@ -42,6 +42,11 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
     {
         return outside("origin", "origins");
     }
+    if connection.credential.flow.reserves(&bound.origin, bound.method, bound.url.path()) {
+        let detail =
+            format!("only the agent may call where `{}` gets or ends its credential", connection.name);
+        return Err(Refusal::new(Code::OutsideConnection, "path", detail));
+    }
     if !connection.allows_method(bound.method) {
         return outside("method", "methods");
     }

@@ -9,6 +9,7 @@ use legate_state::{JobFacts, Pins};
 
 use super::reads_as;
 use super::shape::Shaped;
+use crate::credentials::Peer;
 use crate::reach::Pinned;
 use crate::refusal::Refusal;
 
@@ -26,6 +27,10 @@ reads_as!(Granted.shaped: Shaped);
 impl Granted<'_> {
     pub(crate) fn device(&self) -> Option<&Device> {
         self.pinned.map(|pinned| pinned.device)
+    }
+
+    pub(crate) fn peer(&self) -> Peer {
+        Peer { origin: self.origin.clone(), device: self.device().map(|device| device.name.clone()) }
     }
 
     /// How many calls the target may have at once, if the device or the connection says.
@@ -101,7 +106,7 @@ fn choose_device<'a>(
     }
 }
 
-pub(super) fn by_name<'a>(name: &str, policy: &'a Policy) -> Result<&'a Arc<Connection>, Refusal> {
+pub(crate) fn by_name<'a>(name: &str, policy: &'a Policy) -> Result<&'a Arc<Connection>, Refusal> {
     let refuse =
         |reason, why| Refusal::new(Code::NotApproved, reason, format!("connections/{name:.40}.toml {why}"));
     match policy.grant(name) {

@@ -9,6 +9,7 @@ pub(crate) mod grant;
 pub(crate) mod inject;
 pub(crate) mod network;
 pub(crate) mod read;
+pub(crate) mod renew;
 pub(crate) mod send;
 pub(crate) mod shape;
 pub(crate) mod strip;

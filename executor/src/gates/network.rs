@@ -1,6 +1,7 @@
 //! Gate 5: the allowlist admits the request, at the addresses that its host has now (LEGATE-SEC-003).
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::path::Path;
 
 use legate_allowlist::{Admitted, Verdict};
 use legate_protocol::Code;
@@ -13,8 +14,14 @@ use crate::refusal::Refusal;
 
 pub(crate) struct Cleared<'a> {
     inside: Inside<'a>,
+    pub(crate) route: Route<'a>,
+}
+
+pub(crate) enum Route<'a> {
     /// The name is resolved once, here. Only these addresses are dialled.
-    pub(crate) admitted: Admitted,
+    Network(Admitted),
+    /// The connection's own Unix socket, and never anything else.
+    Helper(&'a Path),
 }
 
 reads_as!(Cleared.inside: Inside);
@@ -26,6 +33,9 @@ pub(crate) async fn clear<'a>(
     own_listener: Option<SocketAddr>,
     facts: &mut JobFacts,
 ) -> Result<Cleared<'a>, Refusal> {
+    if let Some(socket) = inside.connection.helper() {
+        return Ok(Cleared { inside, route: Route::Helper(socket) });
+    }
     let (allowlist, request) = (inside.policy.allowlist(), inside.network_request());
     facts.address = inside.origin.host().address();
     if let Some(denial) =
@@ -41,8 +51,10 @@ pub(crate) async fn clear<'a>(
     if own_listener.is_some_and(|own| admitted.addresses().iter().any(|&address| leads_to(own, address))) {
         return Err(Refusal::plain(Code::NetworkBlocked, "no rule can open the agent's own listener"));
     }
-    note_hop(&admitted, admitted.addresses().first().map_or(Hop::Proxy, |&first| Hop::Address(first)), facts);
-    Ok(Cleared { inside, admitted })
+    let first = admitted.addresses().first().map_or(Hop::Proxy, |&first| Hop::Address(first));
+    let route = Route::Network(admitted);
+    route.note_hop(first, facts);
+    Ok(Cleared { inside, route })
 }
 
 fn leads_to(listener: SocketAddr, address: SocketAddr) -> bool {
@@ -52,9 +64,20 @@ fn leads_to(listener: SocketAddr, address: SocketAddr) -> bool {
         && (listener.ip().to_canonical() == address.ip() || (listener.ip().is_unspecified() && is_local()))
 }
 
-pub(super) fn note_hop(admitted: &Admitted, hop: Hop, facts: &mut JobFacts) {
-    facts.address = hop.address();
-    facts.rule = hop.rule_in(admitted).map(str::to_owned);
+impl Route<'_> {
+    pub(super) fn leads_to(&self, hop: Hop) -> bool {
+        match self {
+            Self::Network(admitted) => hop.rule_in(admitted).is_some(),
+            Self::Helper(_) => hop == Hop::Helper,
+        }
+    }
+
+    pub(super) fn note_hop(&self, hop: Hop, facts: &mut JobFacts) {
+        if let Self::Network(admitted) = self {
+            facts.address = hop.address();
+            facts.rule = hop.rule_in(admitted).map(str::to_owned);
+        }
+    }
 }
 
 fn blocked(denial: &Verdict<'_>, facts: &mut JobFacts) -> Refusal {

@@ -13,8 +13,9 @@ use legate_policy::Policy;
 use legate_protocol::{Code, Sent};
 use legate_state::{Pins, Write};
 
+use super::grant;
 use super::inject::Credentialed;
-use super::{grant, network};
+use super::network::Route;
 use crate::pipeline::Trail;
 use crate::pool::PoolKey;
 use crate::reach::{self, Destination, Hop};
@@ -41,14 +42,15 @@ pub(crate) async fn request<'a>(
         request.client.as_ref(),
         request.pinned.map(|pinned| pinned.pin),
     );
-    let mut pooled = executor.pool.take(&pool_key, &request.admitted);
+    let mut pooled = executor.pool.take(&pool_key, |hop| request.route.leads_to(hop));
     let (response, socket) = loop {
         let was_pooled = pooled.is_some();
         let mut socket = match pooled.take() {
             Some(socket) => socket,
             None => Box::pin(dial(&request, &executor.services)).await?,
         };
-        network::note_hop(&request.admitted, socket.hop, &mut trail.facts);
+        request.route.note_hop(socket.hop, &mut trail.facts);
+        let outgoing = request.outgoing.to_http()?;
         if request.is_write() {
             announce_write(&request, &executor.services, trail).await?;
         }
@@ -60,7 +62,7 @@ pub(crate) async fn request<'a>(
         }
 
         let before = std::mem::replace(&mut trail.sent, Sent::Maybe);
-        let unanswered = match socket.send(request.request()).await {
+        let unanswered = match socket.send(outgoing).await {
             Ok(response) => break (response, socket),
             Err(unanswered) => unanswered,
         };
@@ -76,18 +78,20 @@ pub(crate) async fn request<'a>(
     };
     trail.sent = Sent::Yes;
     trail.facts.status = Some(response.status().as_u16());
-    if response.status() == StatusCode::UNAUTHORIZED {
-        executor.services.stores.rejected(&request.connection.credential.secrets);
-    }
     refuse_redirect(response.status())?;
     Ok(Answering { request, response, socket, pool_key })
 }
 
 async fn dial(request: &Credentialed<'_>, services: &Services) -> Result<Socket, Refusal> {
-    let (origin, admitted, tls) = (&request.origin, &request.admitted, &request.connection.tls);
-    let destination =
-        Destination { origin, admitted, tls, client: request.client.as_ref(), pinned: request.pinned };
-    let (stream, hop) = destination.open(&services.dialer, &services.pins).await?;
+    let (stream, hop) = match &request.route {
+        Route::Helper(socket) => (reach::helper(socket).await?, Hop::Helper),
+        Route::Network(admitted) => {
+            let (origin, tls, client) = (&request.origin, &request.connection.tls, request.client.as_ref());
+            Destination { origin, admitted, tls, client, pinned: request.pinned }
+                .open(&services.dialer, &services.pins)
+                .await?
+        }
+    };
     Socket::over(stream, hop).await.map_err(|error| broken(&error))
 }
 
@@ -111,6 +115,9 @@ async fn announce_write(
 fn still_holds(request: &Credentialed<'_>, current: &Policy, pins: &Pins, hop: Hop) -> bool {
     let same_connection = grant::by_name(&request.connection.name, current)
         .is_ok_and(|now| Arc::ptr_eq(now, request.connection));
+    if hop == Hop::Helper {
+        return same_connection;
+    }
     let same_device = request.pinned.is_none_or(|then| {
         current
             .devices()

@@ -6,6 +6,7 @@
 
 mod addresses;
 mod escapes;
+mod excerpt;
 mod marks;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -23,6 +24,7 @@ const ESCAPE_LAYERS: u8 = 2;
 /// A shorter run of hex or base64 says little of a secret, and would mask ordinary text.
 const SHORTEST_ENCODING: usize = 4;
 
+#[derive(Clone)]
 pub(crate) struct Scrubber {
     needles: Vec<Zeroizing<Vec<u8>>>,
     /// The bytes that could be part of a find. Escapes of any other byte are not worth undoing.

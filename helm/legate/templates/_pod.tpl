@@ -13,7 +13,7 @@ spec:
   automountServiceAccountToken: false
   enableServiceLinks: false
   {{- /* After the drain, the agent still revokes its leases and flushes its records. */}}
-  terminationGracePeriodSeconds: {{ add .limits.drainSeconds 30 }}
+  terminationGracePeriodSeconds: {{ add .limits.drainSeconds 45 }}
   securityContext:
     runAsNonRoot: true
     seccompProfile: {type: RuntimeDefault}

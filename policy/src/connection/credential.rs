@@ -3,42 +3,23 @@
 use std::collections::BTreeMap;
 
 use http::HeaderName;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE};
 use legate_allowlist::Query;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
+use super::flow::{Flow, Kind, Oauth};
 use super::headers;
 use crate::reading::{At, Fault, did_you_mean};
 use crate::template::is_field_name;
-use crate::{AgentConfig, Part, SecretRef, Template};
+use crate::{AgentConfig, Operand, Part, SecretRef, Template};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Kind {
-    None,
-    ApiKey,
-    BearerToken,
-    BasicAuth,
-}
-
-impl Kind {
-    fn default_placement(self) -> Option<(HeaderName, Template)> {
-        let field = |name: &str| Part::Field(name.to_owned());
-        let literal = |text: &str| Part::Literal(text.to_owned());
-        let (name, parts) = match self {
-            Self::None => return None,
-            Self::ApiKey => (HeaderName::from_static("x-api-key"), vec![field("api_key")]),
-            Self::BearerToken => (AUTHORIZATION, vec![literal("Bearer "), field("token")]),
-            Self::BasicAuth => (AUTHORIZATION, vec![literal("Basic "), Part::BasicCredentials]),
-        };
-        Some((name, Template(parts)))
-    }
-}
+/// These are never plain text.
+pub(crate) const ALWAYS_SECRET: [&str; 5] =
+    ["token", "api_key", "password", Oauth::CLIENT_SECRET, Oauth::REFRESH_TOKEN];
 
 /// The credential's part of a connection file, as written.
 pub(super) struct Written {
     pub(super) kind: At<Kind>,
+    pub(super) flow: Flow,
     pub(super) secrets: BTreeMap<String, At<SecretRef>>,
     pub(super) values: BTreeMap<String, At<String>>,
     pub(super) headers: BTreeMap<String, At<Template>>,
@@ -50,6 +31,8 @@ pub(super) struct Written {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credential {
+    /// What is done with the fields before any is placed.
+    pub flow: Flow,
     /// The fields that are read from a store, and scrubbed. Those of `[tls]` are among them.
     pub secrets: BTreeMap<String, SecretRef>,
     /// The fields that are plain text.
@@ -64,9 +47,17 @@ impl Credential {
     /// `template` with its plain values filled in, and its secrets still by name.
     pub(crate) fn spell(&self, template: &Template) -> String {
         let field = |name: &str| self.values.get(name).cloned().unwrap_or_else(|| format!("{{{{{name}}}}}"));
+        let argument = |operand: &Operand| match operand {
+            Operand::Field(name) if self.values.contains_key(name) => format!("{:?}", field(name)),
+            other => other.to_string(),
+        };
         let parts = template.parts().iter().map(|part| match part {
-            Part::Literal(text) => text.clone(),
-            Part::Field(name) => field(name),
+            Part::Plain(Operand::Literal(text)) => text.clone(),
+            Part::Plain(Operand::Field(name)) => field(name),
+            Part::Plain(fact) => format!("{{{{{fact}}}}}"),
+            Part::Call(helper, arguments) => {
+                format!("{{{{{helper}({})}}}}", Vec::from_iter(arguments.iter().map(argument)).join(", "))
+            }
             Part::BasicCredentials => format!("{}:{} in base64", field("username"), field("password")),
         });
         parts.collect()
@@ -79,6 +70,11 @@ impl Credential {
         headers.chain(query).map(|(place, template)| (format!("{place}{:?}", self.spell(template)), template))
     }
 
+    /// Whether `template` names a field that is read from a store, or that the flow makes.
+    pub(crate) fn has_secret(&self, template: &Template) -> bool {
+        template.fields().any(|field| !self.values.contains_key(field))
+    }
+
     /// The content type that it gives every request, if it sets one.
     pub fn content_type(&self) -> Option<String> {
         self.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, template)| self.spell(template))
@@ -88,6 +84,7 @@ impl Credential {
 impl Written {
     pub(super) fn validate(self, agent: Option<&AgentConfig>) -> Result<Credential, Fault> {
         self.check_fields(agent)?;
+        self.check_flow(agent)?;
         self.check_templates()?;
         let headers = self.place_headers()?;
         let query: Vec<_> =
@@ -95,7 +92,10 @@ impl Written {
 
         let templates =
             || headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template));
-        let is_used = |name: &str| templates().flat_map(Template::fields).any(|field| field == name);
+        let is_used = |name: &str| {
+            self.flow.withholds(name)
+                || templates().flat_map(Template::fields).chain(self.flow.needs()).any(|field| field == name)
+        };
         if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_used(name)) {
             return Err(Fault::at(
                 line,
@@ -105,6 +105,7 @@ impl Written {
             ));
         }
         Ok(Credential {
+            flow: self.flow,
             secrets: self.secrets.into_iter().map(|(name, reference)| (name, reference.value)).collect(),
             values: self.values.into_iter().map(|(name, text)| (name, text.value)).collect(),
             headers,
@@ -120,6 +121,55 @@ impl Written {
 
     fn is_defined(&self, field: &str) -> bool {
         self.secrets.contains_key(field) || self.values.contains_key(field)
+    }
+
+    fn is_minted(&self, field: &str) -> bool {
+        self.flow.mints().iter().any(|(minted, ..)| *minted == field)
+    }
+
+    fn is_secret(&self, field: &str) -> bool {
+        self.secrets.contains_key(field) || self.is_minted(field)
+    }
+
+    fn placed_fields(&self) -> impl Iterator<Item = &str> {
+        self.headers.values().chain(self.query.values()).flat_map(|template| template.value.fields())
+    }
+
+    fn missing(&self, field: &str) -> Fault {
+        self.kind.fault(match ALWAYS_SECRET.contains(&field) {
+            true => format!("this kind needs `{field}`; add {field} = \"STORE:PATH\" under [secrets]"),
+            false => format!("this kind needs `{field}`; add it under [values] or [secrets]"),
+        })
+    }
+
+    fn check_signing(&self, template: &Template) -> Result<(), String> {
+        let is_empty = |field: &str| self.values.get(field).is_some_and(|text| text.value.is_empty());
+        template.check_signing(|field| self.is_secret(field), is_empty)
+    }
+
+    fn check_flow(&self, agent: Option<&AgentConfig>) -> Result<(), Fault> {
+        if let Some(field) = self.flow.needs().into_iter().find(|field| !self.is_defined(field)) {
+            return Err(self.missing(field));
+        }
+        if let Some((name, line)) = self.field_lines().find(|(name, _)| self.is_minted(name)) {
+            return Err(Fault::at(line, format!("this kind makes `{name}` itself; take it out")));
+        }
+        match (&self.flow, self.secrets.get(Oauth::REFRESH_TOKEN).zip(agent)) {
+            (Flow::Oauth(oauth), Some((reference, agent))) if oauth.is_rotating => {
+                Oauth::objection_to(&reference.value, agent).map_or(Ok(()), |why| {
+                    Err(reference.fault(format!(
+                        "`refresh_token`: {why}. If the provider does not rotate it, say `rotating = false` under [oauth]"
+                    )))
+                })
+            }
+            (Flow::Login(_), _) if !self.flow.needs().iter().any(|field| self.secrets.contains_key(*field)) => Err(self
+                .kind
+                .fault("the login names no secret; keep the password in a store, and name it there as a {{field}} of [secrets]")),
+            (Flow::Login(login), _) => {
+                login.templates().into_iter().try_for_each(|template| self.check_signing(template)).map_err(|why| self.kind.fault(why))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_fields(&self, agent: Option<&AgentConfig>) -> Result<(), Fault> {
@@ -147,7 +197,7 @@ impl Written {
             }
             // Some APIs take a key as the user name, with a fixed password.
             let is_fixed_password = name == "password" && self.secrets.contains_key("username");
-            if matches!(name.as_str(), "token" | "api_key" | "password") && !is_fixed_password {
+            if ALWAYS_SECRET.contains(&name.as_str()) && !is_fixed_password {
                 return Err(value.fault(format!(
                     "`{name}` is a secret; keep it in a store, and refer to it under [secrets]"
                 )));
@@ -163,11 +213,18 @@ impl Written {
 
     fn check_templates(&self) -> Result<(), Fault> {
         for template in self.headers.values().chain(self.query.values()) {
-            if let Some(field) = template.value.fields().find(|field| !self.is_defined(field)) {
+            if let Some(field) =
+                template.value.fields().find(|field| !self.is_defined(field) && !self.is_minted(field))
+            {
                 let choice =
                     did_you_mean(field, self.secrets.keys().chain(self.values.keys()).map(String::as_str));
                 return Err(template.fault(format!("`{field}` is not under [secrets] or [values]; {choice}")));
             }
+            if let Some(field) = template.value.fields().find(|field| self.flow.withholds(field)) {
+                return Err(template
+                    .fault(format!("this kind never sends `{field}` to the target; take it out here")));
+            }
+            self.check_signing(&template.value).map_err(|why| template.fault(why))?;
         }
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.[]-".contains(&byte);
         match self
@@ -183,14 +240,17 @@ impl Written {
 
     fn place_headers(&self) -> Result<Vec<(HeaderName, Template)>, Fault> {
         let mut placed = Vec::from_iter(self.default_placement()?);
+        placed.extend(self.minted_placements()?);
         for (name, template) in &self.headers {
             let name = headers::injected(name).map_err(|why| template.fault(why))?;
-            if placed.iter().any(|(earlier, _)| *earlier == name) {
+            if placed.iter().any(|(earlier, _)| *earlier == name)
+                || (self.flow == Flow::Digest && name == AUTHORIZATION)
+            {
                 return Err(
                     template.fault(format!("`{name}` is already set, by the kind or another line; keep one"))
                 );
             }
-            let names_a_secret = template.value.fields().any(|field| self.secrets.contains_key(field));
+            let names_a_secret = template.value.fields().any(|field| self.is_secret(field));
             if matches!(name.as_str(), "authorization" | "x-api-key") && !names_a_secret {
                 return Err(template.fault(format!("`{name}` carries a credential; keep that in a store, and name it here as a {{{{field}}}} of [secrets]")));
             }
@@ -201,9 +261,7 @@ impl Written {
 
     /// The kind's own header, unless a template places a secret instead.
     fn default_placement(&self) -> Result<Option<(HeaderName, Template)>, Fault> {
-        let mut placed_fields =
-            self.headers.values().chain(self.query.values()).flat_map(|template| template.value.fields());
-        if placed_fields.any(|field| self.secrets.contains_key(field)) {
+        if self.placed_fields().any(|field| self.secrets.contains_key(field)) {
             return Ok(None);
         }
         let placement = self.kind.value.default_placement();
@@ -212,13 +270,30 @@ impl Written {
             .flat_map(|(_, template)| template.fields())
             .find(|field| !self.is_defined(field))
         {
-            Some("username") => {
-                Err(self.kind.fault("this kind needs `username`; add it under [values] or [secrets]"))
-            }
-            Some(field) => Err(self
-                .kind
-                .fault(format!("this kind needs `{field}`; add {field} = \"STORE:PATH\" under [secrets]"))),
+            Some(field) => Err(self.missing(field)),
             None => Ok(placement.clone()),
         }
+    }
+
+    /// The usual header of each field that the flow makes and no template places.
+    fn minted_placements(&self) -> Result<Vec<(HeaderName, Template)>, Fault> {
+        let mut placed: Vec<(HeaderName, Template)> = Vec::new();
+        for (field, name, template) in self.flow.mints() {
+            match placed.iter_mut().find(|(earlier, _)| *earlier == name) {
+                _ if self.placed_fields().any(|named| named == field) => {}
+                Some((_, cookies)) if name == COOKIE => {
+                    cookies
+                        .0
+                        .extend([Part::Plain(Operand::Literal("; ".into()))].into_iter().chain(template.0));
+                }
+                Some(_) => {
+                    return Err(self.kind.fault(format!(
+                        "`{name}` is taken; place {{{{{field}}}}} under [headers] or [query]"
+                    )));
+                }
+                None => placed.push((name, template)),
+            }
+        }
+        Ok(placed)
     }
 }

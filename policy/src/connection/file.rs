@@ -11,7 +11,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::action::ActionEntry;
-use super::credential::{Kind, Written};
+use super::credential::Written;
+use super::flow::{Flow, FlowKeys, Kind, LoginFile, OauthFile};
 use super::headers::{Forwarded, Returned};
 use super::section::Section;
 use super::standing::StandingEntry;
@@ -20,7 +21,7 @@ use super::writes::Classify;
 use super::{Action, Approver, Asking, Class, Connection, Grant, Scope};
 use crate::agent::check_version;
 use crate::device::DevicePattern;
-use crate::reading::{At, Fault, List, Source, Text, Word};
+use crate::reading::{At, ConfigPath, Fault, List, Source, Text, Word};
 use crate::units::Moment;
 use crate::{AgentConfig, ByteSize, Period, Problem, Rate, SecretRef, Template};
 
@@ -43,6 +44,8 @@ pub(crate) struct ConnectionFile {
     origins: Option<List<Text<Origin>>>,
     /// In place of `origins`, devices of the allowlist.
     devices: Option<At<List<DevicePattern>>>,
+    /// In place of either, the Unix socket of a `linked_device`'s helper.
+    socket: Option<At<ConfigPath>>,
     concurrency: Option<NonZeroU32>,
     /// Who on the platform may use it.
     consumers: Option<List<Text<Word>>>,
@@ -72,6 +75,8 @@ pub(crate) struct ConnectionFile {
     /// Query values to add.
     #[serde(default)]
     query: Section<Template>,
+    oauth: Option<At<OauthFile>>,
+    login: Option<At<LoginFile>>,
     tls: Option<At<TlsFile>>,
     /// Exceptions to the rule that GET and HEAD read, and all else writes.
     #[serde(default)]
@@ -146,7 +151,24 @@ fn validate(
         Fault::at(1, format!("a key is missing; above the first [section], add a line such as {example}"))
     };
     let kind = file.kind.ok_or_else(|| missing("kind = \"bearer_token\""))?;
+    let flow = FlowKeys { oauth: file.oauth, login: file.login, socket: file.socket }.validate(&kind)?;
     let (origins, devices) = match (file.origins, file.devices) {
+        // A name that nothing resolves, and that the agent never looks up.
+        (None, None) if matches!(flow, Flow::Helper(_)) && file.tls.is_none() => {
+            let origin = format!("http://{name}.helper.invalid").parse::<Origin>();
+            (
+                vec![
+                    origin
+                        .map_err(|_| kind.fault("give this file a name that ends in a letter or a digit"))?,
+                ],
+                Vec::new(),
+            )
+        }
+        _ if matches!(flow, Flow::Helper(_)) => {
+            return Err(
+                kind.fault("this kind reaches only its `socket`; take `origins`, `devices` and [tls] out")
+            );
+        }
         (Some(origins), None) => (origins.into_values(), Vec::new()),
         (None, Some(devices)) => (Vec::new(), devices.value.to_vec()),
         (Some(_), Some(devices)) => {
@@ -171,6 +193,7 @@ fn validate(
     }
     let written = Written {
         kind,
+        flow,
         secrets: file.secrets.0,
         values: file.values.0,
         headers: file.headers.0,

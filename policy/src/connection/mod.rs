@@ -4,6 +4,7 @@ mod action;
 mod approver;
 mod credential;
 mod file;
+mod flow;
 mod headers;
 mod input;
 mod quiet_hours;
@@ -23,8 +24,10 @@ use legate_allowlist::{Method, Origin, Path, PathPattern};
 
 pub use action::{Action, Filled};
 pub use approver::Approver;
+pub(crate) use credential::ALWAYS_SECRET;
 pub use credential::Credential;
 pub(crate) use file::{ConnectionFile, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, ProviderName, parse};
+pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBody, Oauth};
 pub(crate) use headers::{Forwarded, Returned};
 pub(crate) use quiet_hours::QuietHours;
 pub use standing::{Opinion, Standing, Write};
@@ -119,6 +122,11 @@ impl Connection {
     /// Whether it has `devices` in place of `origins`.
     pub fn is_for_devices(&self) -> bool {
         !self.devices.is_empty()
+    }
+
+    /// The Unix socket that it reaches in place of the network.
+    pub fn helper(&self) -> Option<&std::path::Path> {
+        if let Flow::Helper(socket) = &self.credential.flow { Some(socket) } else { None }
     }
 
     /// Whether the device `name` is within `devices`.

@@ -15,6 +15,7 @@ const TOP_LEVEL_KEYS: &[&str] = &[
     "kind",
     "origins",
     "devices",
+    "socket",
     "consumers",
     "methods",
     "paths",

@@ -17,7 +17,7 @@ use toml_edit::DocumentMut;
 
 pub use self::difference::Change;
 pub(crate) use self::layout::write_terms;
-pub use self::registry::KnownProvider;
+pub use self::registry::{Claim, KnownProvider};
 pub use self::requirement::read_import;
 pub use self::review::{Confirmation, Review};
 use crate::connection::{self, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES};
@@ -50,6 +50,7 @@ pub(crate) const PROPOSABLE: &[&str] = &[
     "values",
     "headers",
     "query",
+    "oauth",
     "classify",
     "actions",
 ];
@@ -60,6 +61,8 @@ const LOCAL_ONLY: &[&str] = &[
     "confirm_timeout",
     "raw_http",
     "tls",
+    "login",
+    "socket",
     "revoked_at",
     "approved_proposal",
 ];
@@ -139,13 +142,17 @@ impl Proposal {
             Some(key) => return Err(Objection::unsupported(format!("unknown key `{key}`"))),
             None => {}
         }
+        if terms.get("kind").is_some_and(|kind| kind == "login" || kind == "linked_device") {
+            return Err(local_only("use this kind"));
+        }
         let declared = load(name, &terms)?;
         if declared.max_request_bytes > DEFAULT_REQUEST_BYTES
             || declared.max_response_bytes > DEFAULT_RESPONSE_BYTES
         {
             return Err(local_only("raise a limit on size"));
         }
-        let notes = registry::hold_against(&declared, &mut terms);
+        let notes =
+            registry::hold_against(&declared, &mut terms).map_err(|why| Objection::invalid("value", why))?;
         if terms != *whole.as_object().unwrap_or(&terms) {
             load(name, &terms)?;
         }

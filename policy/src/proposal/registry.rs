@@ -9,14 +9,14 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Terms;
-use crate::Connection;
 use crate::reading::Source;
+use crate::{Connection, Endpoint, Flow};
 
 macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../providers/", $name, ".toml")))),*] };
 }
 
-const FILES: [(&str, &str); 10] = files!(
+const FILES: [(&str, &str); 11] = files!(
     "datadog",
     "github",
     "gitlab",
@@ -26,6 +26,7 @@ const FILES: [(&str, &str); 10] = files!(
     "pagerduty",
     "prometheus",
     "redfish",
+    "simplefin",
     "slack"
 );
 
@@ -44,8 +45,24 @@ pub struct KnownProvider {
     hosting: Hosting,
     #[serde(default)]
     origins: Vec<String>,
+    /// The `[oauth]` of its authorization code flow.
+    oauth: Option<Terms>,
+    /// Present if its credential is had by claiming a setup token.
+    pub claim: Option<Claim>,
     #[serde(skip)]
     terms: Terms,
+}
+
+/// What the token-claim ceremony holds a provider to.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    /// The path that the access URL must have.
+    pub access_path: String,
+    /// What is fetched to prove the credential.
+    pub verify: String,
+    /// The JSON pointer to a list that a real answer has.
+    pub proof: String,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -73,6 +90,13 @@ impl KnownProvider {
         terms
     }
 
+    /// The one that `connection` gives as its `provider`.
+    pub fn of(connection: &Connection) -> Option<&'static Self> {
+        Self::all().iter().find(|entry| {
+            connection.provider.as_ref().is_some_and(|name| entry.name.eq_ignore_ascii_case(name))
+        })
+    }
+
     /// Whether it is reached as a pinned device.
     pub fn is_device(&self) -> bool {
         self.hosting == Hosting::Device
@@ -89,7 +113,14 @@ impl KnownProvider {
     }
 
     fn has_host_of(&self, origin: &Origin) -> bool {
-        self.own_origins().any(|own| own.host() == origin.host())
+        let endpoints = self
+            .oauth
+            .iter()
+            .flat_map(Terms::values)
+            .filter_map(|url| url.as_str()?.parse::<Endpoint>().ok());
+        self.own_origins()
+            .chain(endpoints.map(|endpoint| endpoint.origin))
+            .any(|own| own.host() == origin.host())
     }
 
     /// `My GitHub`, `git-hub` and `github2` all name GitHub. `Slackware` does too, and its admin can say where it is.
@@ -103,21 +134,29 @@ impl KnownProvider {
 }
 
 /// Puts the registry's values in place of the borrowed ones, and says so.
-pub(super) fn hold_against(declared: &Connection, terms: &mut Terms) -> Vec<String> {
+pub(super) fn hold_against(declared: &Connection, terms: &mut Terms) -> Result<Vec<String>, String> {
     let all = KnownProvider::all();
-    let by_host = all.iter().find(|entry| declared.origins.iter().any(|origin| entry.has_host_of(origin)));
+    let oauth = if let Flow::Oauth(oauth) = &declared.credential.flow { Some(oauth) } else { None };
+    let endpoints = || oauth.iter().flat_map(|oauth| oauth.authorize_url.iter().chain([&oauth.token_url]));
+    let by_host = all.iter().find(|entry| {
+        declared
+            .origins
+            .iter()
+            .chain(endpoints().map(|endpoint| &endpoint.origin))
+            .any(|origin| entry.has_host_of(origin))
+    });
     let is_named = |entry: &&KnownProvider| {
         declared.provider.iter().chain([&declared.name]).any(|name| entry.is_named_by(name))
     };
     let by_name = all.iter().filter(is_named).min_by_key(|entry| entry.hosting != Hosting::Fixed);
-    let Some(entry) = by_host.or(by_name) else { return Vec::new() };
+    let Some(entry) = by_host.or(by_name) else { return Ok(Vec::new()) };
 
     terms.extend(entry.terms.get("provider").map(|name| ("provider".into(), name.clone())));
     let provider = terms.get("provider").and_then(|name| name.as_str()).unwrap_or(entry.name).to_owned();
     if by_host.is_none() && entry.hosting != Hosting::Fixed {
-        return vec![format!(
+        return Ok(vec![format!(
             "{provider} runs at an address of your own, so the registry cannot vouch for this one. Check it."
-        )];
+        )]);
     }
     let is_asked = |own: &Origin| declared.origins.iter().any(|origin| origin.host() == own.host());
     let mut pinned: Vec<_> = entry.own_origins().filter(is_asked).collect();
@@ -134,7 +173,17 @@ pub(super) fn hold_against(declared: &Connection, terms: &mut Terms) -> Vec<Stri
     notes.extend(
         (!dropped.is_empty()).then(|| format!("It had asked for {}, which was dropped.", dropped.join(", "))),
     );
-    notes
+    if let Some(oauth) = oauth {
+        let pinned = entry.oauth.clone().filter(|_| oauth.authorize_url.is_some());
+        let unknown = || {
+            format!("the registry has no endpoints for this OAuth flow at {provider}; propose another kind")
+        };
+        terms.insert("oauth".into(), pinned.ok_or_else(unknown)?.into());
+        notes.push(
+            "Its OAuth endpoints and scopes come from the registry too, whatever it had asked for.".into(),
+        );
+    }
+    Ok(notes)
 }
 
 #[cfg(test)]

@@ -7,6 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Objection, Proposal, Terms, credentials};
+use crate::Oauth;
+use crate::connection::ALWAYS_SECRET;
 use crate::reading::Encoding;
 
 #[derive(Deserialize)]
@@ -26,6 +28,13 @@ struct Requirement {
     #[serde(default)]
     fields: Vec<Field>,
     registration: Option<Registration>,
+    endpoints: Option<Endpoints>,
+    #[serde(default)]
+    scopes: Vec<String>,
+    /// It is always used.
+    pkce: Option<IgnoredAny>,
+    #[serde(default)]
+    authorize_params: Terms,
     #[serde(default)]
     request: Templates,
     lan_host: Option<LanHost>,
@@ -43,7 +52,7 @@ struct Provider {
     docs_url: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(dead_code, reason = "as above")]
 struct Field {
@@ -55,9 +64,10 @@ struct Field {
     required: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum FieldType {
+    #[default]
     Text,
     Url,
     Secret,
@@ -70,6 +80,16 @@ enum FieldType {
 struct Registration {
     console_url: Option<IgnoredAny>,
     instructions: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[allow(dead_code, reason = "as above")]
+struct Endpoints {
+    authorize_url: Option<String>,
+    token_url: String,
+    refresh_url: Option<String>,
+    revoke_url: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -158,6 +178,7 @@ impl Requirement {
             return Err("`testRequest` must be a GET");
         }
         self.name_fields_as_the_kind_does();
+        let oauth = self.take_oauth()?;
         let (secrets, values): (Vec<_>, Vec<_>) = self.fields.iter().partition(|field| field.is_secret());
         let blanks =
             |fields: Vec<&Field>| fields.into_iter().map(|field| (field.key.clone(), json!(""))).collect();
@@ -170,7 +191,8 @@ impl Requirement {
                 })
                 .collect()
         };
-        let tables: [(_, Terms); 4] = [
+        let tables: [(_, Terms); 5] = [
+            ("oauth", oauth),
             ("secrets", blanks(secrets)),
             ("values", blanks(values)),
             ("headers", own(self.request.header_template)),
@@ -181,6 +203,30 @@ impl Requirement {
         let test = self.test_request.map(|test| ("test", test.path_and_query.into()));
         let plain = [("provider", self.provider.name.into()), ("kind", self.kind.into()), place];
         Ok(plain.into_iter().chain(test).chain(tables).map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    fn take_oauth(&mut self) -> Result<Terms, &'static str> {
+        let Some(Endpoints { authorize_url, token_url, refresh_url, .. }) = self.endpoints.take() else {
+            return self.scopes.is_empty().then(Terms::new).ok_or("`scopes` needs `endpoints`");
+        };
+        if refresh_url.is_some_and(|url| url != token_url) {
+            return Err(
+                "tokens are refreshed at `tokenUrl`; take `refreshUrl` out, or make the two the same",
+            );
+        }
+        let last = if authorize_url.is_some() { Oauth::REFRESH_TOKEN } else { Oauth::CLIENT_SECRET };
+        for key in [Oauth::CLIENT_ID, last] {
+            if self.fields.iter().all(|field| field.key != key) {
+                self.fields.push(Field { key: key.into(), ..Field::default() });
+            }
+        }
+        let given = [
+            Some(("token_url", json!(token_url))),
+            authorize_url.map(|url| ("authorize_url", url.into())),
+            (!self.scopes.is_empty()).then(|| ("scopes", json!(self.scopes))),
+            (!self.authorize_params.is_empty()).then(|| ("params", json!(self.authorize_params))),
+        ];
+        Ok(given.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect())
     }
 
     /// With no template, the kind places its fields, and knows them by its own names.
@@ -204,6 +250,6 @@ impl Requirement {
 impl Field {
     fn is_secret(&self) -> bool {
         matches!(self.r#type, FieldType::Secret | FieldType::Password)
-            || ["token", "api_key", "password"].contains(&self.key.as_str())
+            || ALWAYS_SECRET.contains(&self.key.as_str())
     }
 }

@@ -202,7 +202,7 @@ async fn the_pod_follows_the_agents_limits_and_the_cluster() {
     let values =
         json!({ "limits": { "drainSeconds": 600, "memoryMiB": 1_000_000 }, "image": { "digest": digest } });
     let objects = chart.with(values).render().await;
-    assert_eq!(objects.pod()["spec"]["terminationGracePeriodSeconds"], 630);
+    assert_eq!(objects.pod()["spec"]["terminationGracePeriodSeconds"], 645);
     assert_eq!(objects.container()["resources"]["limits"]["memory"], "1000128Mi");
     assert_eq!(objects.container()["image"], format!("registry.example.com/legate@{digest}"));
 

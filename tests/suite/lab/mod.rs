@@ -2,6 +2,7 @@
 
 mod approvers;
 mod aws;
+mod credentials;
 mod devices;
 mod helm;
 mod image;

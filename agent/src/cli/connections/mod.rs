@@ -1,6 +1,8 @@
 //! `legate connections`. Only these commands turn a proposal into a grant (LEGATE-SEC-018).
 
 mod approve;
+mod callback;
+mod link;
 mod show;
 mod test;
 mod transfer;
@@ -44,6 +46,8 @@ pub(super) enum Command {
         /// The connection
         name: String,
     },
+    /// Sign in to the provider, or claim a setup token, and store what that gives
+    Link(link::Arguments),
     /// Make a connection's test call
     Test(test::Arguments),
     /// Print connections as JSON, without their local keys
@@ -68,6 +72,7 @@ impl Command {
             Self::Add(arguments) => approve::add(arguments, directories).await,
             Self::Reject { name, digest } => withdraw::reject(&name, digest.as_deref(), directories).await,
             Self::Revoke { name } => withdraw::revoke(&name, directories).await,
+            Self::Link(arguments) => link::run(arguments, directories).await,
             Self::Test(arguments) => test::run(arguments, directories).await,
             Self::Export { names } => transfer::export(&names, directories),
             Self::Import { file } => transfer::import(&file, directories).await,

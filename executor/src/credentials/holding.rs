@@ -1,0 +1,144 @@
+//! What is held for one connection or session, and when it is time to mint again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use legate_resolvers::Secret;
+use zeroize::Zeroizing;
+
+use super::digest::Nonce;
+use super::{Minted, REFUSED, RELINK};
+use crate::refusal::Refusal;
+
+/// The platform may know a path that always answers 401, and must not run a device out of sessions with it.
+const RENEWALS_A_MINUTE: usize = 3;
+const FORMER_KEPT: usize = 4;
+const SPARE_NONCES: usize = 16;
+/// The first pause and the longest. A refused password is tried seldom, since accounts get locked.
+const AFTER_TROUBLE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+const AFTER_REFUSAL: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(3600));
+
+type Fingerprint = [u8; 32];
+
+#[derive(Default)]
+pub(super) struct Holding {
+    /// Of the secrets that the rest came from.
+    made_from: Fingerprint,
+    current: Option<Arc<Minted>>,
+    is_rejected: bool,
+    /// These may still work, so they are still scrubbed. The newest is last.
+    former: VecDeque<Arc<Minted>>,
+    setback: Option<Setback>,
+    rejections: VecDeque<Instant>,
+    nonces: Vec<Nonce>,
+}
+
+struct Setback {
+    refusal: Refusal,
+    pause: Duration,
+    /// None: until the secrets change.
+    until: Option<Instant>,
+}
+
+/// What a job gets.
+pub(crate) struct Lent {
+    pub(crate) current: Arc<Minted>,
+    pub(crate) former: Vec<Arc<Minted>>,
+}
+
+impl Holding {
+    /// None, if it is time to mint.
+    pub(super) fn answer(&self, made_from: Fingerprint) -> Option<Result<Lent, Refusal>> {
+        if self.made_from != made_from {
+            return None;
+        }
+        let now = Instant::now();
+        let setback = self.setback.as_ref().filter(|setback| setback.until.is_none_or(|until| now < until));
+        // While the provider is away, the old token serves to its end.
+        let serves = |(renew_at, expires_at)| now < if setback.is_some() { expires_at } else { renew_at };
+        match self.current.as_ref().filter(|current| !self.is_rejected && current.term.is_none_or(serves)) {
+            Some(current) => {
+                Some(Ok(Lent { current: current.clone(), former: self.former.iter().cloned().collect() }))
+            }
+            None => setback.map(|Setback { refusal, until, .. }| {
+                Err(until.map_or_else(|| refusal.clone(), |until| refusal.clone().retry_after(until - now)))
+            }),
+        }
+    }
+
+    /// Says whether the next job gets another than `used`.
+    pub(super) fn reject(&mut self, used: &Arc<Minted>) -> bool {
+        if self.is_rejected || !self.current.as_ref().is_some_and(|current| Arc::ptr_eq(current, used)) {
+            return true;
+        }
+        self.rejections.retain(|at| at.elapsed() < Duration::from_secs(60));
+        self.is_rejected = self.rejections.len() < RENEWALS_A_MINUTE;
+        if self.is_rejected {
+            self.rejections.push_back(Instant::now());
+        }
+        self.is_rejected
+    }
+
+    /// Before minting: what has ended, and what the target has turned down.
+    pub(super) fn make_way(&mut self, made_from: Fingerprint) -> (Option<Arc<Minted>>, Option<Arc<Minted>>) {
+        let has_changed = std::mem::replace(&mut self.made_from, made_from) != made_from;
+        self.setback.take_if(|_| has_changed);
+        let is_rejected = self.is_rejected;
+        let ended = self.current.take_if(|_| has_changed || is_rejected);
+        self.remember(ended.clone());
+        (ended, self.former.back().filter(|_| is_rejected).cloned())
+    }
+
+    pub(super) fn end(&mut self) -> Option<Arc<Minted>> {
+        self.current.take()
+    }
+
+    pub(super) fn needs_a_link(&self) -> bool {
+        self.setback.as_ref().is_some_and(|setback| setback.until.is_none())
+    }
+
+    pub(super) fn take_nonce(&mut self) -> Option<Nonce> {
+        self.nonces.pop()
+    }
+
+    pub(super) fn keep_nonce(&mut self, nonce: Nonce) {
+        self.nonces.truncate(SPARE_NONCES - 1);
+        self.nonces.push(nonce);
+    }
+
+    fn remember(&mut self, ended: Option<Arc<Minted>>) {
+        self.former.extend(ended);
+        self.former.drain(..self.former.len().saturating_sub(FORMER_KEPT));
+    }
+
+    pub(super) fn settle(&mut self, minted: Result<Minted, Refusal>) -> Result<Lent, Refusal> {
+        match minted.map(Arc::new) {
+            Ok(current) => {
+                let old = self.current.replace(current.clone());
+                self.remember(old);
+                (self.is_rejected, self.setback) = (false, None);
+                Ok(Lent { current, former: self.former.iter().cloned().collect() })
+            }
+            Err(refusal) => {
+                self.note_setback(&refusal);
+                self.answer(self.made_from).unwrap_or(Err(refusal))
+            }
+        }
+    }
+
+    fn note_setback(&mut self, refusal: &Refusal) {
+        let reason = refusal.failure.reason();
+        let (first, longest) = if reason == Some(REFUSED) { AFTER_REFUSAL } else { AFTER_TROUBLE };
+        let pause = self.setback.take().map_or(first, |earlier| (earlier.pause * 2).clamp(first, longest));
+        let until = (reason != Some(RELINK)).then(|| Instant::now() + pause);
+        self.setback = Some(Setback { refusal: refusal.clone(), pause, until });
+    }
+}
+
+pub(super) fn fingerprint(secrets: &[(&str, Secret)]) -> Fingerprint {
+    // A client certificate is renewed on its own, and has no bearing on a session.
+    let fields = secrets.iter().filter(|(name, _)| !name.contains('.'));
+    let hashes: Vec<_> = fields.flat_map(|(_, secret)| legate_protocol::sha256(secret.expose())).collect();
+    legate_protocol::sha256(&Zeroizing::new(hashes))
+}

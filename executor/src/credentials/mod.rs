@@ -1,0 +1,122 @@
+//! From a connection's fields to what its target accepts (LEGATE-SEC-020).
+//!
+//! A kind that buys a token or opens a session is one module with a `mint` function, and one line of
+//! [`mint`] here. The keeper shares, renews and ends what it makes.
+
+mod authorization;
+mod claim;
+mod courier;
+pub(crate) mod digest;
+mod holding;
+mod keeper;
+pub(crate) mod login;
+mod oauth;
+pub(crate) mod render;
+mod rotation;
+mod signing;
+
+use std::time::Instant;
+
+use legate_allowlist::Origin;
+use legate_policy::{Credential, Flow};
+use legate_protocol::Code;
+use legate_resolvers::{Secret, StoreError};
+
+pub use self::authorization::Authorization;
+pub use self::claim::claim;
+pub use self::courier::Courier;
+pub(crate) use self::holding::Lent;
+pub(crate) use self::keeper::Keeper;
+use self::login::Logout;
+use crate::refusal::Refusal;
+use crate::scrub::Scrubber;
+
+/// The reason when the provider said no to the credential.
+const REFUSED: &str = "refused";
+/// The reason when only linking again can help.
+const RELINK: &str = "relink";
+
+/// What a login or a token endpoint gave.
+pub(crate) struct Minted {
+    fields: Vec<(String, Secret)>,
+    /// When to get the next one, and when this one stops working.
+    term: Option<(Instant, Instant)>,
+    /// Ends the session.
+    logout: Option<Logout>,
+}
+
+/// Whom a session is with.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Peer {
+    pub(crate) origin: Origin,
+    pub(crate) device: Option<String>,
+}
+
+/// The values that a connection's templates can name.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a> {
+    pub(crate) credential: &'a Credential,
+    pub(crate) secrets: &'a [(&'a str, Secret)],
+    pub(crate) minted: Option<&'a Minted>,
+}
+
+impl<'a> Fields<'a> {
+    fn find(self, name: &str) -> Option<&'a [u8]> {
+        let found = self.all_secret().find(|(field, _)| *field == name).map(|(_, secret)| secret.expose());
+        found.or_else(|| self.credential.values.get(name).map(String::as_bytes))
+    }
+
+    fn get(self, name: &str) -> Result<&'a [u8], Refusal> {
+        self.find(name)
+            .ok_or_else(|| Refusal::plain(Code::Internal, format!("the field `{name}` has no value")))
+    }
+
+    fn all_secret(self) -> impl Iterator<Item = (&'a str, &'a Secret)> {
+        let minted = self.minted.into_iter().flat_map(|minted| &minted.fields);
+        let minted = minted.map(|(name, secret)| (name.as_str(), secret));
+        self.secrets.iter().map(|(name, secret)| (*name, secret)).chain(minted)
+    }
+
+    pub(crate) fn teach(self, scrubber: &mut Scrubber) {
+        self.all_secret().for_each(|(_, secret)| scrubber.add(secret.expose()));
+    }
+
+    fn scrubber(self) -> Scrubber {
+        let mut scrubber = Scrubber::new(false);
+        self.teach(&mut scrubber);
+        scrubber
+    }
+}
+
+pub(crate) fn needs_minting(flow: &Flow) -> bool {
+    matches!(flow, Flow::Oauth(_) | Flow::Login(_))
+}
+
+/// `rejected` is the one that the target has just turned down.
+async fn mint(
+    courier: &Courier<'_>,
+    fields: Fields<'_>,
+    peer: &Peer,
+    rejected: Option<&Minted>,
+) -> Result<Minted, Refusal> {
+    match &fields.credential.flow {
+        Flow::Oauth(oauth) => oauth::mint(courier, oauth, fields, rejected).await,
+        Flow::Login(login) => login::mint(courier, login, fields, peer).await,
+        Flow::Static | Flow::Digest | Flow::Helper(_) => {
+            Err(Refusal::plain(Code::Internal, "this kind mints nothing"))
+        }
+    }
+}
+
+pub(crate) fn unavailable(error: StoreError) -> Refusal {
+    Refusal::new(Code::SecretUnavailable, error.cause().as_str(), error)
+}
+
+fn invalid(detail: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::AuthFailed, "invalid", detail)
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Refusal> {
+    str::from_utf8(bytes)
+        .map_err(|_| invalid("a field is not UTF-8, which this kind needs; store it again as text"))
+}

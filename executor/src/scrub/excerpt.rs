@@ -1,0 +1,67 @@
+//! A few words of a provider's error, fit for a person to read (LEGATE-SEC-007).
+
+use serde_json::Value;
+
+use super::Scrubber;
+
+const LONGEST_CHARS: usize = 160;
+/// Where OAuth servers, Redfish, UniFi and most others put their words.
+const NAMED: [&str; 7] = [
+    "/error_description",
+    "/error/@Message.ExtendedInfo/0/Message",
+    "/error/message",
+    "/error",
+    "/message",
+    "/detail",
+    "/meta/msg",
+];
+
+impl Scrubber {
+    /// A named field of `body` or, if it `is_an_error` and has no structure, its first words.
+    ///
+    /// It is scrubbed before it is cut, since half a secret is not found. It is scrubbed again because
+    /// reading JSON, or closing up spaces, can put one together.
+    pub(crate) fn excerpt(&self, body: &[u8], is_an_error: bool) -> Option<String> {
+        let clean = |text: &[u8]| {
+            Some(String::from_utf8_lossy(&self.scrub(text.into(), usize::MAX)?.bytes).into_owned())
+        };
+        let body = clean(body)?;
+        let said = match serde_json::from_str::<Value>(&body) {
+            Ok(json) => NAMED.iter().find_map(|place| json.pointer(place)?.as_str())?.to_owned(),
+            Err(_) if is_an_error && !body.contains(['<', '{']) => body,
+            Err(_) => return None,
+        };
+        let words: Vec<_> = said
+            .split(|c: char| c.is_whitespace() || c.is_control())
+            .filter(|word| !word.is_empty())
+            .collect();
+        let cut = |text: String| text.chars().take(LONGEST_CHARS).collect::<String>();
+        let short = cut(clean(clean(words.join(" ").as_bytes()).map(cut)?.as_bytes())?);
+        (!short.is_empty()).then_some(short)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_excerpt_is_short_plain_and_holds_no_part_of_a_secret() {
+        let mut scrubber = Scrubber::new(false);
+        scrubber.add(b"open sesame");
+        let said = |body: &str, is_an_error| scrubber.excerpt(body.as_bytes(), is_an_error);
+        assert_eq!(
+            said(r#"{"error":"x","error_description":"no \u006fpen sesame"}"#, true).unwrap(),
+            "no [REDACTED]"
+        );
+        assert_eq!(said(r#"{"message":"open\n\u001b sesame"}"#, false).unwrap(), "[REDACTED]");
+        assert_eq!(
+            said(&format!("{} open sesame", "é".repeat(155)), true).unwrap(),
+            format!("{} [RED", "é".repeat(155))
+        );
+        for silent in ["<html>no</html>", r#"{"token":"new"}"#, r#"{"error":"cut sh"#, ""] {
+            assert_eq!(said(silent, true), None, "{silent}");
+        }
+        assert_eq!(said("a-new-token", false), None);
+    }
+}

@@ -1,0 +1,201 @@
+//! `[login]`: the request that opens a session, and what is kept of its answer (LEGATE-SEC-020).
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use http::HeaderName;
+use http::header::{AUTHORIZATION, COOKIE};
+use legate_allowlist::{Method, RequestUrl};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::Template;
+use crate::connection::headers;
+use crate::connection::section::Section;
+use crate::reading::{Json, Text};
+use crate::template::is_field_name;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(in crate::connection) struct LoginFile {
+    /// POST, unless given.
+    method: Option<Text<Method>>,
+    /// On the target's own origin.
+    path: String,
+    /// The body, as JSON in which each text is a template.
+    #[schemars(with = "Option<Map<String, Value>>")]
+    json: Option<Json>,
+    /// The body, as a form.
+    form: Option<Section<Template>>,
+    /// Headers of the login alone.
+    #[serde(default)]
+    headers: Section<Template>,
+    /// The fields that the answer gives: "header:NAME", "cookie:NAME" or "json:a.b".
+    #[schemars(with = "BTreeMap<String, String>")]
+    capture: BTreeMap<String, Text<Capture>>,
+    logout: Option<LogoutFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct LogoutFile {
+    method: Text<Method>,
+    /// Unless given, the `Location` that the login answered with.
+    path: Option<String>,
+}
+
+/// How a session is opened and closed.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Login {
+    /// The login's method.
+    pub method: Method,
+    /// Its path and query.
+    pub url: RequestUrl,
+    /// Its own headers.
+    pub headers: Vec<(HeaderName, Template)>,
+    /// Its body.
+    pub body: Option<LoginBody>,
+    /// The fields that its answer gives.
+    pub capture: BTreeMap<String, Capture>,
+    /// The logout's method, and its path unless that is the login's `Location`.
+    pub logout: Option<(Method, Option<RequestUrl>)>,
+}
+
+/// A body whose values are escaped for it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum LoginBody {
+    /// `application/json`.
+    Json(JsonTemplate),
+    /// `application/x-www-form-urlencoded`.
+    Form(Vec<(String, Template)>),
+}
+
+/// JSON in which each text is a template.
+#[derive(Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the shapes of JSON")]
+pub enum JsonTemplate {
+    Text(Template),
+    List(Vec<Self>),
+    Object(Vec<(String, Self)>),
+    Other(Value),
+}
+
+/// Where in the login's answer a field is.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Capture {
+    /// In this header.
+    Header(HeaderName),
+    /// In the cookie of this name.
+    Cookie(String),
+    /// In the body, at this JSON pointer.
+    Json(String),
+}
+
+impl LoginFile {
+    pub(super) fn validate(self) -> Result<Login, String> {
+        let templates = |section: Section<Template>| section.0.into_iter().map(|(name, at)| (name, at.value));
+        let method = self.method.map_or(Method::Post, |method| method.0);
+        let body = match (self.json, self.form) {
+            (Some(_), Some(_)) => return Err("a login has `json` or `form`, never both; keep one".into()),
+            (Some(json), None) => Some(LoginBody::Json(JsonTemplate::read(json.0)?)),
+            (None, form) => form.map(|form| LoginBody::Form(templates(form).collect())),
+        };
+        if body.is_some() && matches!(method, Method::Get | Method::Head) {
+            return Err("GET and HEAD take no body; use `headers`, or another `method`".into());
+        }
+        if self.capture.is_empty() || !self.capture.keys().all(|name| is_field_name(name)) {
+            return Err(
+                "name what the login gives in lower case, as in capture = { session = \"cookie:TOKEN\" }"
+                    .into(),
+            );
+        }
+        let logout = |logout: LogoutFile| {
+            Ok::<_, String>((logout.method.0, logout.path.as_deref().map(own_path).transpose()?))
+        };
+        let header = |(name, template): (String, _)| Ok((headers::injected(&name)?, template));
+        Ok(Login {
+            method,
+            url: own_path(&self.path)?,
+            headers: templates(self.headers).map(header).collect::<Result<_, String>>()?,
+            body,
+            capture: self.capture.into_iter().map(|(name, place)| (name, place.0)).collect(),
+            logout: self.logout.map(logout).transpose()?,
+        })
+    }
+}
+
+fn own_path(text: &str) -> Result<RequestUrl, String> {
+    if !text.trim().starts_with('/') || text.contains("{{") {
+        return Err(
+            "a login's `path` is plain text that starts with a slash; it is on the target's own origin"
+                .into(),
+        );
+    }
+    RequestUrl::parse(text.trim()).map_err(|error| format!("`path`: {error}"))
+}
+
+impl Login {
+    pub(in crate::connection) fn templates(&self) -> Vec<&Template> {
+        let mut templates: Vec<_> = self.headers.iter().map(|(_, template)| template).collect();
+        match &self.body {
+            Some(LoginBody::Json(json)) => json.gather(&mut templates),
+            Some(LoginBody::Form(form)) => templates.extend(form.iter().map(|(_, template)| template)),
+            None => {}
+        }
+        templates
+    }
+
+    pub(super) fn placements(&self) -> Vec<(&str, HeaderName, Template)> {
+        let placements = self.capture.iter().map(|(field, capture)| {
+            let (header, prefix) = match capture {
+                Capture::Header(name) => (name.clone(), String::new()),
+                Capture::Cookie(name) => (COOKIE, format!("{name}=")),
+                Capture::Json(_) => (AUTHORIZATION, "Bearer ".into()),
+            };
+            (field.as_str(), header, Template::of_field(&prefix, field))
+        });
+        placements.collect()
+    }
+}
+
+impl JsonTemplate {
+    fn read(json: Value) -> Result<Self, String> {
+        Ok(match json {
+            Value::String(text) => Self::Text(text.parse()?),
+            Value::Array(items) => Self::List(items.into_iter().map(Self::read).collect::<Result<_, _>>()?),
+            Value::Object(object) => Self::Object(Self::read_fields(object)?),
+            other => Self::Other(other),
+        })
+    }
+
+    fn read_fields(object: Map<String, Value>) -> Result<Vec<(String, Self)>, String> {
+        object.into_iter().map(|(name, inner)| Ok((name, Self::read(inner)?))).collect()
+    }
+
+    fn gather<'a>(&'a self, templates: &mut Vec<&'a Template>) {
+        match self {
+            Self::Text(template) => templates.push(template),
+            Self::List(items) => items.iter().for_each(|item| item.gather(templates)),
+            Self::Object(fields) => fields.iter().for_each(|(_, inner)| inner.gather(templates)),
+            Self::Other(_) => {}
+        }
+    }
+}
+
+impl FromStr for Capture {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_token = |name: &str| HeaderName::from_str(name).is_ok();
+        match text.split_once(':').map(|(place, name)| (place.trim(), name.trim())) {
+            Some(("header", name)) => headers::injected(name).map(Self::Header),
+            Some(("cookie", name)) if is_token(name) => Ok(Self::Cookie(name.into())),
+            Some(("json", name)) if !name.is_empty() => {
+                Ok(Self::Json(format!("/{}", name.replace('~', "~0").replace('/', "~1").replace('.', "/"))))
+            }
+            _ => Err("write \"header:NAME\", \"cookie:NAME\" or \"json:FIELD\"".into()),
+        }
+    }
+}
