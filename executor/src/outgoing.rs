@@ -49,7 +49,7 @@ impl Outgoing {
         value: Zeroizing<Vec<u8>>,
     ) -> Result<(), Refusal> {
         let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).map_err(|_| {
-            let detail = format!("a secret for `{name}` holds a line break or another byte that no header may; store it again without");
+            let detail = format!("what goes in `{name}` holds a line break or another byte that no header may; if that is a secret, store it again without");
             Refusal::new(Code::AuthFailed, "invalid", detail)
         })?;
         value.set_sensitive(true);

@@ -97,6 +97,17 @@ async fn a_refused_password_is_not_tried_again_until_it_changes() {
 }
 
 #[tokio::test]
+async fn a_refused_password_leaves_the_stores_cache() {
+    let (rig, _) = controller().await;
+    rig.site.replace("agent.toml", "type = \"vault\"", "type = \"vault\"\ncache = \"1h\"");
+    rig.site.replace("connections/api.toml", "kept:bmc#password", "vault:kv/api#token");
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(get("/redfish/v1")).await.outcome(), "auth_failed/refused no");
+    rig.store.on("/v1/kv/data/api", |_| Rig::vault_reply(PASSWORD));
+    assert_eq!(link.call(get("/redfish/v1")).await.outcome(), "200");
+}
+
+#[tokio::test]
 async fn a_cookie_and_a_header_go_back_as_they_came_and_never_to_the_platform() {
     let rig = Rig::new().await;
     rig.from_the_manual("unifi", &rig.origin.url(), &json!({ "password": PASSWORD }));

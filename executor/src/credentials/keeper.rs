@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 
 use super::digest::Nonce;
 use super::holding::{Holding, Lent, fingerprint};
-use super::{Courier, Fields, Minted, Peer, unavailable};
+use super::{Courier, Fields, Minted, Peer, REFUSED, RELINK, unavailable};
 use crate::Services;
 use crate::gates::grant;
 use crate::pool::SameConnection;
@@ -196,6 +196,11 @@ impl Outside {
         let fields = Fields { credential: &connection.credential, secrets: &secrets, minted: None };
         let minted = super::mint(&self.courier(connection, &policy), fields, peer, rejected.as_deref()).await;
         let refusal = minted.as_ref().err().cloned();
+        if refusal.as_ref().is_some_and(|refusal| matches!(refusal.failure.reason(), Some(REFUSED | RELINK)))
+        {
+            // So that a corrected secret is not hidden by the store's cache.
+            self.services.stores.rejected(&connection.credential.secrets);
+        }
         let lent = slot.state.lock().settle(minted);
         self.record(connection, "renewal", peer, refusal.as_ref()).await;
         lent
