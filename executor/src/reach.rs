@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use legate_allowlist::{Admitted, Allowlist, Origin, Request, Scheme, Verdict};
 use legate_dial::{DialError, Dialer, Identity, Pin, Stream, Unpinned};
-use legate_policy::{Connection, Device, Tls};
+use legate_policy::{Connection, Device, Policy, Tls};
 use legate_protocol::Code;
 use legate_resolvers::{Secret, Stores};
 use legate_state::Pins;
@@ -194,4 +194,21 @@ fn refusal(error: DialError) -> Refusal {
             Refusal::new(Code::FetchFailed, "connect", error)
         }
     }
+}
+
+/// Whether the files that are in force `now` admit a request on a socket that was opened under earlier ones.
+pub(crate) fn still_admits(
+    now: &Policy,
+    pins: &Pins,
+    request: Request<'_>,
+    pinned: Option<Pinned<'_>>,
+    hop: Hop,
+) -> bool {
+    let is_same_device = pinned.is_none_or(|then| {
+        let device = now.devices().get(&then.device.name);
+        device.is_some_and(|device| device.origin == *request.origin && pins.of(device) == Some(then.pin))
+    });
+    let admitted =
+        admit(now.allowlist(), request, pinned.map(|pinned| pinned.device), hop.address().as_slice());
+    is_same_device && admitted.is_ok_and(|admitted| hop.rule_in(&admitted).is_some())
 }

@@ -182,3 +182,23 @@ async fn digest_prefers_a_sha_reuses_its_nonce_and_never_answers_basic() {
     }
     assert_eq!(rig.origin.count("/digest"), 3);
 }
+
+#[tokio::test]
+async fn a_login_does_not_leave_once_its_connection_is_revoked_or_its_rule_is_gone() {
+    for file in ["connections/api.toml", "allowlist.toml"] {
+        let (rig, _open) = controller().await;
+        let (_agent, mut link) = rig.start().await;
+        assert_eq!(link.call(get("/redfish/v1/Systems")).await.outcome(), "200");
+
+        // A new password ends the session, and the next login waits for that logout.
+        rig.origin.on(&format!("{SESSIONS}/7"), |_| Reply::ok("").held());
+        rig.from_the_manual("bmc", &rig.origin.url(), &json!({ "password": "another-password" }));
+        link.send(&[get("/redfish/v1/Systems")]).await;
+        rig.origin.wait_for_requests(3).await;
+        rig.site.write(file, if file == "allowlist.toml" { "" } else { "revoked_at = 2026-01-01T00:00:00Z" });
+        rig.site.legate(&["reload"]).await.ok();
+        rig.origin.release();
+        assert_eq!(link.next().await.header["error"]["sent"], "no");
+        assert_eq!(logins(&rig), 1, "after a change to {file}");
+    }
+}

@@ -1,6 +1,7 @@
 //! The agent's own calls for a connection: to buy a token, log in or log out. Each passes the allowlist,
 //! is checked by the connection's roots or its device's pin, and follows no redirect (LEGATE-SEC-020).
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -30,17 +31,16 @@ pub(super) const JSON: &str = "application/json";
 
 /// Makes the calls that get a connection its credential.
 pub struct Courier<'a> {
-    /// The connection.
-    pub connection: &'a Connection,
-    /// The files.
-    pub policy: &'a Policy,
-    /// The way out.
-    pub dialer: &'a Dialer,
-    /// Holds the secrets.
-    pub stores: &'a Stores,
-    /// The devices' pins.
-    pub pins: &'a Pins,
+    pub(super) connection: &'a Connection,
+    pub(super) policy: &'a Policy,
+    pub(super) dialer: &'a Dialer,
+    pub(super) stores: &'a Stores,
+    pub(super) pins: &'a Pins,
+    pub(super) look_again: Option<&'a LookAgain<'a>>,
 }
+
+/// The files in force just before a call leaves, or none if the call is no longer wanted.
+pub(super) type LookAgain<'a> = dyn Fn() -> Option<Arc<Policy>> + Sync + 'a;
 
 pub(super) struct Errand {
     peer: Peer,
@@ -89,7 +89,18 @@ impl Reply {
     }
 }
 
-impl Courier<'_> {
+impl<'a> Courier<'a> {
+    /// For a command, whose files do not change under it.
+    pub fn new(
+        connection: &'a Connection,
+        policy: &'a Policy,
+        dialer: &'a Dialer,
+        stores: &'a Stores,
+        pins: &'a Pins,
+    ) -> Self {
+        Self { connection, policy, dialer, stores, pins, look_again: None }
+    }
+
     pub(super) async fn run(&self, errand: &Errand) -> Result<Reply, Refusal> {
         let late =
             || Refusal::new(Code::AuthFailed, "unreachable", format!("no answer within {CALL_LIMIT:?}"));
@@ -144,6 +155,11 @@ impl Courier<'_> {
         };
         let (stream, hop) = destination.open(self.dialer, self.pins).await?;
         let mut socket = Socket::over(stream, hop).await.map_err(|error| broken(&error))?;
+        let judged = Request { origin, method: Some(request.method), path: Some(&errand.path) };
+        let still_admits = |now: Arc<Policy>| reach::still_admits(&now, self.pins, judged, pinned, hop);
+        if self.look_again.is_some_and(|look| !look().is_some_and(still_admits)) {
+            return Err(Refusal::stale());
+        }
         let response =
             socket.send(request.to_http()?).await.map_err(|unanswered| broken(&unanswered.cause))?;
 

@@ -16,6 +16,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::courier::LookAgain;
 use super::digest::Nonce;
 use super::holding::{Holding, Lent, fingerprint};
 use super::{Courier, Fields, Minted, Peer, REFUSED, RELINK, unavailable};
@@ -164,12 +165,17 @@ impl Keeper {
 
 impl Outside {
     fn is_current(&self, connection: &Arc<Connection>) -> bool {
-        grant::by_name(&connection.name, &self.policy.borrow()).is_ok_and(|now| Arc::ptr_eq(now, connection))
+        grant::is_current(connection, &self.policy.borrow())
     }
 
-    fn courier<'a>(&'a self, connection: &'a Connection, policy: &'a Policy) -> Courier<'a> {
+    fn courier<'a>(
+        &'a self,
+        connection: &'a Connection,
+        policy: &'a Policy,
+        look_again: &'a LookAgain<'a>,
+    ) -> Courier<'a> {
         let Services { dialer, stores, pins, .. } = &*self.services;
-        Courier { connection, policy, dialer, stores, pins }
+        Courier { connection, policy, dialer, stores, pins, look_again: Some(look_again) }
     }
 
     async fn renew(&self, slot: &Slot, connection: &Arc<Connection>, peer: &Peer) -> Result<Lent, Refusal> {
@@ -194,7 +200,15 @@ impl Outside {
         self.log_out(connection, ended).await;
 
         let fields = Fields { credential: &connection.credential, secrets: &secrets, minted: None };
-        let minted = super::mint(&self.courier(connection, &policy), fields, peer, rejected.as_deref()).await;
+        let while_current =
+            || Some(self.policy.borrow().clone()).filter(|now| grant::is_current(connection, now));
+        let minted = super::mint(
+            &self.courier(connection, &policy, &while_current),
+            fields,
+            peer,
+            rejected.as_deref(),
+        )
+        .await;
         let refusal = minted.as_ref().err().cloned();
         if refusal.as_ref().is_some_and(|refusal| matches!(refusal.failure.reason(), Some(REFUSED | RELINK)))
         {
@@ -213,7 +227,9 @@ impl Outside {
             return;
         };
         let policy = self.policy.borrow().clone();
-        let ended = logout.run(&self.courier(connection, &policy), session).await;
+        // A session is ended even where its connection has been revoked.
+        let in_force = || Some(self.policy.borrow().clone());
+        let ended = logout.run(&self.courier(connection, &policy, &in_force), session).await;
         self.record(connection, "logout", &logout.peer, ended.as_ref().err()).await;
     }
 

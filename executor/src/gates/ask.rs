@@ -51,9 +51,7 @@ pub(super) async fn a_person(
 
     let unanswered =
         || Refusal::new(Code::ConfirmDenied, "timeout", "nobody answered within `confirm_timeout`");
-    let has_changed = |policy: &Arc<Policy>| {
-        !grant::by_name(&connection.name, policy).is_ok_and(|now| Arc::ptr_eq(now, connection))
-    };
+    let has_changed = |policy: &Arc<Policy>| !grant::is_current(connection, policy);
     let mut policies = executor.policy.subscribe();
     let answer = async {
         tokio::select! {

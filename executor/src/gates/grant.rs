@@ -119,6 +119,11 @@ pub(crate) fn by_name<'a>(name: &str, policy: &'a Policy) -> Result<&'a Arc<Conn
     }
 }
 
+/// Whether `policy` holds this very connection, unchanged and unexpired.
+pub(crate) fn is_current(connection: &Arc<Connection>, policy: &Policy) -> bool {
+    by_name(&connection.name, policy).is_ok_and(|now| Arc::ptr_eq(now, connection))
+}
+
 fn by_origin<'a>(origin: Option<&Origin>, policy: &'a Policy) -> Result<&'a Arc<Connection>, Refusal> {
     let claimants = origin.map_or(&[][..], |origin| policy.claimants(origin));
     let mut serving = claimants.iter().filter(|connection| !connection.has_expired());

@@ -4,7 +4,6 @@
 //! It is judged again if the policy has changed under it (LEGATE-SEC-015).
 
 use std::error::Error;
-use std::sync::Arc;
 
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
@@ -113,24 +112,9 @@ async fn announce_write(
 
 /// The job has waited since it was judged: for a slot, DNS, a store, a socket, the disk.
 fn still_holds(request: &Credentialed<'_>, current: &Policy, pins: &Pins, hop: Hop) -> bool {
-    let same_connection = grant::by_name(&request.connection.name, current)
-        .is_ok_and(|now| Arc::ptr_eq(now, request.connection));
-    if hop == Hop::Helper {
-        return same_connection;
-    }
-    let same_device = request.pinned.is_none_or(|then| {
-        current
-            .devices()
-            .get(&then.device.name)
-            .is_some_and(|now| now.origin == request.origin && pins.of(now) == Some(then.pin))
-    });
-    let admitted = reach::admit(
-        current.allowlist(),
-        request.network_request(),
-        request.device(),
-        hop.address().as_slice(),
-    );
-    same_connection && same_device && admitted.is_ok_and(|admitted| hop.rule_in(&admitted).is_some())
+    grant::is_current(request.connection, current)
+        && (hop == Hop::Helper
+            || reach::still_admits(current, pins, request.network_request(), request.pinned, hop))
 }
 
 fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {
