@@ -236,6 +236,12 @@ proptest! {
             prop_assert_eq!(verdict.line(), denied_by.or(allowed_by).map(|index| index + 1), "{:?}", call);
             prop_assert_eq!(list.admit(request, address.as_slice()).is_ok(), allowed && address.is_some());
 
+            // What the admin is shown never hides a way that is open.
+            let found = address.as_slice();
+            let is_shown = list.openings(&origin, found).iter().any(|opening| Some(opening.rule) == verdict.rule());
+            let is_closed = list.closings(&origin, found).iter().any(|deny| deny.methods.is_empty() && deny.paths.is_empty());
+            prop_assert!(!allowed || is_shown && !is_closed, "{:?}", call);
+
             let hopeless = deny.iter().any(|rule| rule.denies(Call { address: None, ..call }))
                 || !allow.iter().any(|rule| rule.allows_but_for_the_address(call));
             prop_assert_eq!(list.refusal_before_lookup(request).is_some(), hopeless, "{:?}", call);

@@ -13,6 +13,7 @@ mod expectation;
 mod import;
 mod network;
 mod observe;
+mod passage;
 mod policy;
 mod problem;
 mod proposal;
@@ -40,6 +41,7 @@ pub use edit::{
 pub use import::Import;
 pub use network::{CaFiles, NetworkConfig};
 pub use observe::{AuditConfig, AuditCopy, Observe};
+pub use passage::Passage;
 pub use policy::Policy;
 pub use problem::{Inert, Problem, Problems};
 pub use proposal::{

@@ -12,7 +12,9 @@ mod pins;
 mod proposals;
 mod versioned;
 
-pub use audit::{Audit, AuditFollower, JobFacts, Verification, read_audit, verify_audit};
+pub use audit::{
+    Audit, AuditFollower, AuditMark, JobFacts, Verification, read_audit, rewind_audit, verify_audit,
+};
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use identity::Identity;

@@ -23,6 +23,7 @@ need_lab_tools() {
     have squid || from_apt squid
     have tinyproxy || from_apt tinyproxy
     have lighttpd || from_apt lighttpd
+    have chromedriver || from_apt chromium chromium-driver fonts-inter fonts-dejavu-core
     need_oauth_server
 }
 

@@ -2,6 +2,7 @@
 #![allow(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test support")]
 #![allow(clippy::disallowed_methods, reason = "the tests dial their own servers")]
 
+mod admin_page;
 mod control;
 pub mod lab;
 mod manual;
@@ -16,6 +17,7 @@ mod site;
 
 use std::time::{Duration, Instant};
 
+pub use admin_page::{AdminPage, Shown};
 pub use control::{Control, http_client};
 pub use origin::{Origin, Reply, Seen};
 pub use pki::{Identity, Pki};

@@ -32,6 +32,7 @@ mod logins;
 mod network;
 mod oauth;
 mod observe;
+mod page;
 mod pairing;
 mod proposals;
 mod redial;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::devices::{device, replace_certificate, rig_for_devices};
 
-const HUE_KEY: &str = "hue-key-1028d66426293e82";
+pub(crate) const HUE_KEY: &str = "hue-key-1028d66426293e82";
 
 async fn pair(rig: &Rig, device: &Origin, more: &[&str]) -> Output {
     rig.site
@@ -100,7 +100,7 @@ async fn a_fleet_is_paired_from_a_spreadsheet_in_one_review() {
 }
 
 /// A bridge whose button is pressed after it has been asked once.
-async fn hue_bridge(rig: &Rig) -> Origin {
+pub(crate) async fn hue_bridge(rig: &Rig) -> Origin {
     rig.site.replace(
         "agent.toml",
         "directory = \"secrets\"",

@@ -125,10 +125,16 @@ Be the platform, from another terminal:
 
   curl -H @{} http://{control}/v1/agents/{AGENT}/jobs -d '{{"connection":"inventory","url":"/api/echo"}}'
 
+See what it can reach, and change that, in a browser:
+
+  cargo run --bin legate -- admin --config-dir {} --state-dir {}
+
 Ctrl-C stops everything and removes the folder."#,
             config.display(),
             state.join("audit.jsonl").display(),
             header.display(),
+            config.display(),
+            state.display(),
         );
     }
 }

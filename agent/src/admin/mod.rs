@@ -15,6 +15,7 @@ pub(crate) enum Request {
     Status,
     Reload,
     RefreshPins,
+    CheckStores,
     WaitingWrites,
     Decide { code: String, is_allowed: bool, admin: String },
     ClearCache { store: Option<String> },
@@ -25,6 +26,16 @@ impl Agent {
         match request {
             Request::Status => Ok(json!(self.status())),
             Request::Reload => Ok(json!(self.reloader.reload(Unsettled::default()).await)),
+            Request::CheckStores => {
+                let stores = &self.executor.services().stores;
+                let check = async |name| {
+                    (name, json!(stores.check_login(name).await.map_err(|error| error.to_string())))
+                };
+                Ok(futures_util::future::join_all(self.config.stores.keys().map(String::as_str).map(check))
+                    .await
+                    .into_iter()
+                    .collect())
+            }
             Request::WaitingWrites => Ok(json!(self.executor.waiting().list())),
             Request::Decide { code, is_allowed, admin } => {
                 let write = self.executor.waiting().decide(&code, is_allowed, &admin);

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::PossibleValuesParser;
-use legate_protocol::Code;
 use serde_json::{Value, json};
 
 use super::{Directories, REFUSED, output};
+use crate::manage::record::{outcomes, parse_head};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -48,16 +48,6 @@ pub(super) struct Tail {
     /// Print each line as JSON
     #[arg(long)]
     json: bool,
-}
-
-fn outcomes() -> impl Iterator<Item = &'static str> {
-    Code::ALL.iter().map(|code| code.as_str()).chain(["ok"])
-}
-
-fn parse_head(text: &str) -> Result<String, &'static str> {
-    let head = text.trim().trim_start_matches("sha256:").to_lowercase();
-    let is_hash = head.len() == 64 && head.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hash.then_some(head).ok_or("a head is 64 hex digits, as `legate audit verify` prints it")
 }
 
 impl Command {
@@ -117,7 +107,7 @@ fn describe(line: &Value) -> String {
 fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::io::Result<ExitCode> {
     let found = legate_state::verify_audit(&directories.state_dir, held)?;
     let lacks_head = held.is_some() && found.head_found_at.is_none();
-    let is_whole = found.breaks.is_empty() && !lacks_head;
+    let is_whole = found.is_whole(held);
     if as_json {
         let mut report = json!(found);
         report["ok"] = is_whole.into();

@@ -2,16 +2,16 @@
 
 use std::io::Read;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use anyhow::{Context, bail};
 use legate_executor::{Call, Finished};
 use legate_policy::Period;
-use legate_protocol::{Audience, Budget, HttpRequest, Job, JobId, MAX_MESSAGE_BYTES, Outcome, Sent, Task};
+use legate_protocol::{Audience, HttpRequest, MAX_MESSAGE_BYTES, Outcome, Sent, Task};
 use legate_resolvers::Caller;
-use legate_state::{Journal, StateDir};
 
 use super::{Directories, REFUSED, output};
+use crate::manage::record::admin_name;
+use crate::manage::trial::{execute, local_call};
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
@@ -69,21 +69,6 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     Ok(report(finished, call.job.task.http().map_or(&[], |http| &http.headers), include))
 }
 
-/// Runs one job in this process, and audits it.
-pub(super) async fn execute(
-    call: &Call,
-    setup: Setup,
-    directories: &Directories,
-) -> anyhow::Result<Finished> {
-    let mut memory = Budget::new(setup.config.limits.memory.0).empty_lease();
-    let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
-    let executor = setup.into_executor(&state, Journal::unsaved(), own_listener, Box::new(|_, _, _| ()))?;
-    let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
-    let finished = executor.run(call, &mut memory, interrupted, None).await;
-    executor.shut_down().await;
-    Ok(finished)
-}
-
 impl Arguments {
     fn into_call(mut self) -> anyhow::Result<Call> {
         let body =
@@ -105,31 +90,12 @@ impl Arguments {
             }
         };
         let mut call = local_call(connection, self.consumer, task)?;
-        call.approved_by = self.approve.then(super::prompt::admin_name);
+        call.approved_by = self.approve.then(admin_name);
         call.job.timeout_ms = self.timeout.0.as_millis().try_into()?;
         (call.job.device, call.job.audience, call.body) =
             (self.device, self.for_model.then_some(Audience::Model), body.into());
         Ok(call)
     }
-}
-
-/// A job as the platform would send it, with no body.
-pub(super) fn local_call(connection: Option<String>, consumer: String, task: Task) -> anyhow::Result<Call> {
-    let job = Job {
-        id: format!("local-{}", JobId::random()).try_into()?,
-        consumer,
-        sent_at: jiff::Timestamp::now().as_millisecond().try_into()?,
-        timeout_ms: u64::MAX,
-        connection,
-        device: None,
-        instance: None,
-        failover: false,
-        audience: None,
-        traceparent: None,
-        task,
-    };
-    // The id is never sent again, so nothing is compared with the digest.
-    Ok(Call { job, body: bytes::Bytes::new(), digest: [0; 32], arrived: Instant::now(), approved_by: None })
 }
 
 fn read_data(data: &str) -> anyhow::Result<Vec<u8>> {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use legate_allowlist::{Method, Nearest, Request, RequestUrl};
-use legate_policy::{Judgement, Rules};
+use legate_policy::Judgement;
 use legate_protocol::{Code, Failure, HttpRequest};
 use legate_state::Pins;
 use serde_json::{Value, json};
 
-use super::call::local_call;
 use super::{Directories, REFUSED, output};
+use crate::manage::explain::{Explanation, explain};
+use crate::manage::trial::local_call;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -36,16 +37,6 @@ pub(super) struct Arguments {
     /// Print {"verdict", "rule", "line", "reason", "device", "nearest", "change", "gate", "code"} as JSON
     #[arg(long)]
     json: bool,
-}
-
-struct Explanation<'a> {
-    judgement: Judgement,
-    device: Option<&'a str>,
-    nearest: Option<Nearest<'a>>,
-    /// The smallest change that would allow the request.
-    change: Option<String>,
-    /// With a connection: the gate that refuses, and the code that the platform would get.
-    refusal: Option<(u8, Code)>,
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
@@ -109,66 +100,7 @@ fn gate_of(failure: &Failure) -> u8 {
     }
 }
 
-/// The same steps as the gate takes for a job.
-async fn explain<'a>(rules: &'a Rules, request: Request<'_>, given: &[IpAddr]) -> Explanation<'a> {
-    let (allowlist, host, device) =
-        (&rules.allowlist, request.origin.host(), rules.device_at(request.origin));
-    let needs_lookup = given.is_empty()
-        && host.address().is_none()
-        && !allowlist.goes_via_proxy(request)
-        && allowlist.refusal_before_lookup(request).is_none();
-    let found = if needs_lookup { legate_dial::resolve(&host.to_string()).await } else { Ok(given.to_vec()) };
-    let addresses = match found {
-        Ok(addresses) => addresses,
-        Err(error) => {
-            let judgement =
-                Judgement { reason: format!("{error}, or give --address"), ..Judgement::default() };
-            return Explanation::bare(judgement);
-        }
-    };
-    let judgement = Judgement::offline(allowlist, device, request, &addresses);
-
-    // One open address is enough, even where a deny rule closes the name's others.
-    let openable =
-        addresses.iter().copied().find(|&address| !allowlist.verdict(request, Some(address)).is_final());
-    let (nearest, change) = if judgement.allowed {
-        (None, None)
-    } else if judgement.is_final && openable.is_none() {
-        let deny = judgement.rule.as_ref();
-        (None, deny.map(|rule| format!("deny wins over every allow rule; narrow or remove `{rule}`")))
-    } else {
-        let nearest = allowlist.nearest(request, openable);
-        let change = nearest.as_ref().map_or_else(|| new_rule(request, given), changed_rule);
-        (nearest, Some(change))
-    };
-    Explanation {
-        judgement,
-        device: device.map(|device| device.name.as_str()),
-        nearest,
-        change,
-        refusal: None,
-    }
-}
-
-fn changed_rule(nearest: &Nearest<'_>) -> String {
-    let changes: Vec<_> = nearest.misses.iter().map(|miss| miss.change.as_str()).collect();
-    format!("in rule `{}`, {}", nearest.rule, changes.join("; "))
-}
-
-fn new_rule(request: Request<'_>, given: &[IpAddr]) -> String {
-    let path = request.path.map_or("", |path| path.as_str()).replace('\'', r"'\''");
-    let method =
-        request.method.filter(|&method| method != Method::Get).map(|method| format!(" --method {method}"));
-    let flags: String =
-        method.into_iter().chain(given.iter().map(|address| format!(" --address {address}"))).collect();
-    format!("add a rule, with: legate allowlist add '{}{path}'{flags}", request.origin)
-}
-
 impl Explanation<'_> {
-    fn bare(judgement: Judgement) -> Self {
-        Self { judgement, device: None, nearest: None, change: None, refusal: None }
-    }
-
     fn report(&self, as_json: bool) -> ExitCode {
         if as_json {
             output::json(&self.to_json())

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin;
 mod allowlist;
 mod audit;
 mod cache;
@@ -17,19 +18,17 @@ mod init;
 mod output;
 mod pause;
 mod prompt;
-mod record;
 mod run;
 mod secrets;
 mod status;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use legate_policy::ConfigDir;
+use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::logging::Format;
+use crate::manage::Directories;
 
 /// The answer is no: a denial, or a job that failed.
 const REFUSED: u8 = 1;
@@ -53,29 +52,6 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Directories")]
-struct Directories {
-    /// Holds agent.toml, allowlist.toml and connections/
-    #[arg(long, global = true, env = "LEGATE_CONFIG_DIR", default_value = "/etc/legate", value_name = "DIR")]
-    config_dir: PathBuf,
-    /// Holds what the agent learns, such as the audit record
-    #[arg(
-        long,
-        global = true,
-        env = "LEGATE_STATE_DIR",
-        default_value = "/var/lib/legate",
-        value_name = "DIR"
-    )]
-    state_dir: PathBuf,
-}
-
-impl Directories {
-    fn config(&self) -> ConfigDir {
-        ConfigDir::new(&self.config_dir)
-    }
-}
-
 #[derive(Subcommand)]
 enum Command {
     /// Write a commented starter config; files that exist are kept
@@ -86,6 +62,8 @@ enum Command {
     Run,
     /// Show how the running agent stands; exits 1 if it is not ready or something needs attention
     Status(status::Arguments),
+    /// Serve the admin page on loopback, and print a link that signs in once
+    Admin(admin::Arguments),
     /// Make the running agent read the allowlist and the connections now
     Reload(status::Arguments),
     /// Validate every file, offline
@@ -152,6 +130,7 @@ impl Command {
     async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         match self {
             Self::Enroll(arguments) => enroll::run(arguments, directories).await,
+            Self::Admin(arguments) => admin::run(&arguments, directories).await,
             Self::Init => init::run(directories),
             Self::Generate(command) => command.run(),
             Self::Connections(command) => command.run(directories).await,

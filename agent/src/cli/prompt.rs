@@ -18,10 +18,3 @@ pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     io::stdin().lock().take(256).read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
-
-/// Who runs this command, for the audit record.
-pub(super) fn admin_name() -> String {
-    let uid = rustix::process::getuid();
-    let behind_sudo = std::env::var("SUDO_USER").ok().filter(|_| uid.is_root());
-    behind_sudo.map_or_else(|| format!("admin uid {}", uid.as_raw()), |user| format!("admin {user:.64}"))
-}

@@ -21,7 +21,9 @@ pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> 
     let of_devices = status.devices.iter().filter_map(|device| {
         Some(format!("device {}: {}", device.name, device.trouble(status.first_use_pins)?))
     });
-    let attention: Vec<_> = attention(&status.policy)
+    let attention: Vec<_> = status
+        .policy
+        .attention()
         .chain(of_devices)
         .chain(status.paused.then(|| "writes are paused".into()))
         .chain(status.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")))
@@ -71,18 +73,12 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
     ]
 }
 
-fn attention(report: &Report) -> impl Iterator<Item = String> {
-    let restart =
-        report.needs_restart.then(|| "agent.toml has changed; restart the agent to put it in force".into());
-    report.problems.iter().map(|problem| format!("not in force: {problem}")).chain(restart)
-}
-
 pub(super) async fn reload(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let report: Report = ask(&directories.state_dir, &Request::Reload).await?;
     if arguments.json {
         output::json(&json!(report));
     } else {
-        attention(&report).for_each(|text| output::note("warning", text));
+        report.attention().for_each(|text| output::note("warning", text));
         output::line(format!("in force: {}", report.digest));
     }
     Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { BAD_INPUT.into() })

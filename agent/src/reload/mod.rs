@@ -30,6 +30,14 @@ pub(crate) struct Report {
     pub(crate) needs_restart: bool,
 }
 
+impl Report {
+    pub(crate) fn attention(&self) -> impl Iterator<Item = String> {
+        let restart =
+            self.needs_restart.then(|| "agent.toml has changed; restart the agent to put it in force".into());
+        self.problems.iter().map(|problem| format!("not in force: {problem}")).chain(restart)
+    }
+}
+
 pub(crate) struct Reloader {
     directory: ConfigDir,
     pins_file: PathBuf,

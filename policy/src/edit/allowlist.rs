@@ -1,15 +1,16 @@
 //! Changing `allowlist.toml`. The text is cut and added to, so every other byte stays as it was.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use legate_allowlist::{Origin, RuleSpec};
 use legate_dial::Pin;
 
-use super::entry::{device_text, quoted};
+use super::entry::{device_text, quoted, rule_keys};
 use super::saving::Original;
 use super::{EntryKind, SaveError, layout, rule_text};
 use crate::reading::Source;
-use crate::{ConfigDir, DeviceName, Problem, Problems, Rules, allowlist_file};
+use crate::{ConfigDir, DeviceName, Policy, Problem, Problems, Rules, allowlist_file};
 
 /// `allowlist.toml`, with changes that are not saved yet.
 #[derive(Debug)]
@@ -37,6 +38,22 @@ impl AllowlistEdit {
     /// Adds an `[[allow]]` or a `[[deny]]` at the end.
     pub fn add_rule(&mut self, kind: EntryKind, rule: &RuleSpec) {
         self.append(kind, &rule_text(kind, rule));
+    }
+
+    /// Rewrites the keys in which `new` differs from `old`. The rule keeps its place, and its other lines.
+    pub fn change_rule(&mut self, kind: EntryKind, old: &RuleSpec, new: &RuleSpec) {
+        self.note_obstacle(kind);
+        // The ports that a rule has by default depend on `plain_http`.
+        let is_due = |key| key == "ports" && old.plain_http != new.plain_http;
+        // Backwards, since the rule is found by its name.
+        for ((key, before), (_, after)) in rule_keys(old).into_iter().zip(rule_keys(new)).rev() {
+            if (before != after || is_due(key))
+                && let Some((span, text)) =
+                    layout::splice(&self.source(), kind, &old.name, key, after.as_deref())
+            {
+                self.text.replace_range(span, &text.replace('\n', self.newline()));
+            }
+        }
     }
 
     /// Adds a `[[device]]` at the end.
@@ -72,6 +89,20 @@ impl AllowlistEdit {
         allowlist_file::parse(&self.source())
     }
 
+    /// The rules of the file as it was opened. They are taken from `loaded` if that has the same text.
+    pub fn rules_before(&self, loaded: Option<&Policy>) -> Result<Arc<Rules>, Problems> {
+        let before = source(self.file(), &self.original.text);
+        match loaded.map(|policy| &policy.rules) {
+            Some((digest, rules)) if *digest == before.digest() => Ok(rules.clone()),
+            _ => allowlist_file::parse(&before).map(Arc::new),
+        }
+    }
+
+    /// The whole file, as it would be.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The change as a unified diff.
     pub fn diff(&self) -> String {
         self.original.diff(&self.text)
@@ -85,8 +116,7 @@ impl AllowlistEdit {
 
     fn append(&mut self, kind: EntryKind, entry: &str) {
         self.note_obstacle(kind);
-        let is_crlf = self.text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
-        let newline = if is_crlf { "\r\n" } else { "\n" };
+        let newline = self.newline();
         if !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push_str(newline);
         }
@@ -94,6 +124,10 @@ impl AllowlistEdit {
             self.text.push_str(newline);
         }
         self.text.push_str(&entry.replace('\n', newline));
+    }
+
+    fn newline(&self) -> &'static str {
+        if self.text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r')) { "\r\n" } else { "\n" }
     }
 
     fn note_obstacle(&mut self, kind: EntryKind) {

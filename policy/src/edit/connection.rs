@@ -124,6 +124,11 @@ impl ConnectionEdit {
         (!is_tombstone(old)).then(|| marked.unwrap_or_else(|| mark + &commented()))
     }
 
+    /// The change to `text`, as a unified diff.
+    pub fn diff(&self, text: &str) -> String {
+        self.original.diff(text)
+    }
+
     /// Saves `text` by rename, unless the file has changed since it was read.
     pub fn save(&self, text: &str) -> Result<(), SaveError> {
         self.original.replace(text)

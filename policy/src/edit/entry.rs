@@ -43,23 +43,28 @@ impl Display for EntryKind {
 
 /// A rule as it is written into the file.
 pub fn rule_text(kind: EntryKind, rule: &RuleSpec) -> String {
+    let lines = rule_keys(rule).into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value?)));
+    format!("[[{kind}]]\n") + &lines.collect::<String>()
+}
+
+/// Each key that a rule may have, with its value as it is written.
+pub(super) fn rule_keys(rule: &RuleSpec) -> [(&'static str, Option<String>); 9] {
     let port = |range: &PortRange| {
         let text = range.to_string();
         if text.contains('-') { quoted(text) } else { text }
     };
-    let keys = [
-        Some(format!("name = {}", quoted(&rule.name))),
-        list("hosts", &rule.hosts, quoted),
-        list("networks", &rule.networks, quoted),
-        list("ports", &rule.ports, port),
-        list("methods", &rule.methods, quoted),
-        list("paths", &rule.paths, quoted),
-        rule.plain_http.then(|| "plain_http = true".into()),
-        rule.via_proxy.then(|| "via_proxy = true".into()),
+    [
+        ("name", Some(quoted(&rule.name))),
+        ("hosts", list(&rule.hosts, quoted)),
+        ("networks", list(&rule.networks, quoted)),
+        ("ports", list(&rule.ports, port)),
+        ("methods", list(&rule.methods, quoted)),
+        ("paths", list(&rule.paths, quoted)),
+        ("plain_http", rule.plain_http.then(|| "true".into())),
+        ("via_proxy", rule.via_proxy.then(|| "true".into())),
         // An end that cannot be written must not leave a rule without one.
-        rule.expires.map(|end| format!("expires = {}", Timestamp::try_from(end).unwrap_or_default())),
-    ];
-    keys.into_iter().flatten().fold(format!("[[{kind}]]\n"), |text, key| text + &key + "\n")
+        ("expires", rule.expires.map(|end| Timestamp::try_from(end).unwrap_or_default().to_string())),
+    ]
 }
 
 pub(super) fn device_text(name: &DeviceName, origin: &Origin, pin: Pin) -> String {
@@ -72,12 +77,12 @@ pub(super) fn quoted(value: impl Display) -> String {
     toml_edit::Value::from(value.to_string()).to_string()
 }
 
-fn list<'a, T>(key: &str, entries: &'a Option<Vec<T>>, write: impl Fn(&'a T) -> String) -> Option<String> {
+fn list<'a, T>(entries: &'a Option<Vec<T>>, write: impl Fn(&'a T) -> String) -> Option<String> {
     let entries: Vec<_> = entries.as_ref()?.iter().map(write).collect();
     let inline = entries.join(", ");
     Some(if inline.len() <= INLINE_LIST_CHARS {
-        format!("{key} = [{inline}]")
+        format!("[{inline}]")
     } else {
-        format!("{key} = [\n    {},\n]", entries.join(",\n    "))
+        format!("[\n    {},\n]", entries.join(",\n    "))
     })
 }

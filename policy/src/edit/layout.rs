@@ -32,6 +32,32 @@ pub(super) fn value_span(source: &Source, kind: EntryKind, name: &str, key: &str
     Some(find(&source.table().ok()?, kind, name)?.get_ref().get(key)?.span())
 }
 
+/// What to put where, so that an entry has `key = value` or, with no value, no such key.
+pub(super) fn splice(
+    source: &Source,
+    kind: EntryKind,
+    name: &str,
+    key: &str,
+    value: Option<&str>,
+) -> Option<(Range<usize>, String)> {
+    let (root, text) = (source.table().ok()?, source.text());
+    let entry = find(&root, kind, name)?.get_ref().as_table()?;
+    let line_end = |offset: usize| text.get(offset..)?.find('\n').map(|newline| offset + newline + 1);
+    match (entry.get_key_value(key), value) {
+        (Some((_, old)), Some(value)) => Some((old.span(), value.into())),
+        (Some((key, old)), None) => {
+            let start = text.get(..key.span().start)?.rfind('\n')? + 1;
+            Some((start..line_end(old.span().end).unwrap_or(text.len()), String::new()))
+        }
+        (None, value) => {
+            Some(match (line_end(entry.values().map(|value| value.span().end).max()?), value?) {
+                (Some(end), value) => (end..end, format!("{key} = {value}\n")),
+                (None, value) => (text.len()..text.len(), format!("\n{key} = {value}\n")),
+            })
+        }
+    }
+}
+
 /// The whole lines of an entry, with its comment and one of the blank lines around it.
 pub(super) fn entry_span(source: &Source, kind: EntryKind, name: &str) -> Option<Range<usize>> {
     let (root, text) = (source.table().ok()?, source.text());

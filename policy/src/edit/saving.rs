@@ -21,7 +21,7 @@ pub enum SaveError {
     #[error("the file or its folder is read-only")]
     ReadOnly,
     /// Someone else saved it since it was opened.
-    #[error("the file changed on disk meanwhile, so nothing was written; run the command again")]
+    #[error("the file changed on disk meanwhile, so nothing was written; try again")]
     Changed,
     /// Anything else.
     #[error("the file cannot be saved: {0}")]

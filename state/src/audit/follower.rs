@@ -1,12 +1,11 @@
 //! Reading the record as it grows. The files are the queue, so a slow reader holds no job up.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Link, MAX_LINE_BYTES, open_files};
+use super::reader::{Link, MAX_LINE_BYTES, name_of, open_files};
 
 const FORMAT_VERSION: u32 = 1;
 const PLACE_FILE: &str = "audit.copied";
@@ -14,7 +13,7 @@ const PLACE_FILE: &str = "audit.copied";
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Place {
     version: u32,
-    /// The hash of the file's first line, which names it whatever it is called by now.
+    /// See [`name_of`].
     file: String,
     offset: u64,
 }
@@ -27,6 +26,11 @@ pub struct AuditFollower {
 }
 
 impl AuditFollower {
+    /// At the oldest line.
+    pub fn at_start(state_dir: &Path) -> Self {
+        Self { state_dir: state_dir.into(), place: None, saved: None }
+    }
+
     /// Where [`AuditFollower::save`] left off, or else at the oldest line.
     pub fn resume(state_dir: &Path) -> Self {
         let saved = crate::directory::read_whole(&state_dir.join(PLACE_FILE)).ok();
@@ -78,10 +82,4 @@ impl AuditFollower {
         }
         Ok(())
     }
-}
-
-fn name_of(file: &File) -> io::Result<String> {
-    let mut first = Vec::new();
-    BufReader::new(file.take(MAX_LINE_BYTES)).read_until(b'\n', &mut first)?;
-    Ok(Link::hash(&first))
 }

@@ -5,6 +5,7 @@
 mod chain;
 mod follower;
 mod reader;
+mod rewind;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -17,6 +18,7 @@ use legate_policy::AuditConfig;
 use legate_protocol::{JobId, Sent};
 use parking_lot::Mutex;
 pub use reader::{Verification, read_audit, verify_audit};
+pub use rewind::{AuditMark, rewind_audit};
 use serde::Serialize;
 
 use self::chain::Chain;

@@ -61,6 +61,13 @@ pub(super) fn open_files(state_dir: &Path) -> io::Result<Vec<(u64, File, PathBuf
     paths.map(|path| open_existing(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))).collect()
 }
 
+/// The hash of a file's first line, which names it whatever it is called by now.
+pub(super) fn name_of(file: &File) -> io::Result<String> {
+    let mut first = Vec::new();
+    BufReader::new(file.take(MAX_LINE_BYTES)).read_until(b'\n', &mut first)?;
+    Ok(Link::hash(&first))
+}
+
 fn each_line(state_dir: &Path, mut visit: impl FnMut(&Path, usize, &[u8])) -> io::Result<()> {
     for (length, file, path) in open_files(state_dir)? {
         let (mut record, mut line, mut number) = (BufReader::new(file.take(length)), Vec::new(), 0);
@@ -89,6 +96,13 @@ pub struct Verification {
     pub torn: Vec<String>,
     /// Where the line with the head that was given stands.
     pub head_found_at: Option<String>,
+}
+
+impl Verification {
+    /// Whether no line was tampered with, and the head that was held, if any, is among them.
+    pub fn is_whole(&self, held_head: Option<&str>) -> bool {
+        self.breaks.is_empty() && (held_head.is_none() || self.head_found_at.is_some())
+    }
 }
 
 /// Follows the chain through every file, and looks for `held_head` on the way.

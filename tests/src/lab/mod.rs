@@ -1,5 +1,6 @@
 //! Real servers, for the tests that `tests/lab/run` runs inside a network namespace.
 
+mod browser;
 mod chart;
 mod dns;
 mod image;
@@ -13,6 +14,7 @@ mod proxies;
 mod vault;
 mod volumes;
 
+pub use browser::Browser;
 pub use chart::{Chart, Objects, in_repository};
 pub use dns::Dns;
 pub use image::Image;

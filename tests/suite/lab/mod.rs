@@ -9,6 +9,8 @@ mod image;
 mod installs;
 mod main_job;
 mod packages;
+mod page;
+mod page_tour;
 mod proxies;
 mod redial;
 mod vault_kv;

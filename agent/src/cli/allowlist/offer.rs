@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{bail, ensure};
 use legate_allowlist::RuleSpec;
-use legate_policy::{AllowlistEdit, EntryKind, Inert, Moment, Period, Rules, SaveError, rule_text};
+use legate_policy::{AllowlistEdit, EntryKind, Inert, Rules, SaveError, rule_text};
 
 use crate::cli::{REFUSED, edit, output, prompt};
+use crate::manage::narrowest::{expiry, free_name, warnings_about};
 
 /// How many lines of a long rule are shown at each end.
 const SHOWN_LINES: usize = 12;
@@ -26,32 +26,10 @@ pub(super) struct Options {
     yes: bool,
 }
 
-fn expiry(text: &str) -> anyhow::Result<SystemTime> {
-    let now = jiff::Timestamp::now();
-    let moment = match (text.parse(), text.parse()) {
-        (Ok(Moment(moment)), _) => moment,
-        (_, Ok(Period(period))) => now.checked_add(period)?.round(jiff::Unit::Second)?,
-        (Err(why), _) => bail!("{why}, or a time from now, such as 12h"),
-    };
-    ensure!(moment > now, "that has passed; a date means the start of that day, in UTC");
-    Ok(moment.into())
-}
-
 impl Options {
     /// A rule with only its name and its end. Without `--name` it is called `stem`, numbered if that is taken.
     pub(super) fn rule(&self, rules: &Rules, stem: &str) -> anyhow::Result<RuleSpec> {
-        let is_taken = |name: &str| rules.allowlist.has_rule(name) || rules.devices.get(name).is_some();
-        let name = match self.name.as_deref().map(str::trim) {
-            Some(name) if is_taken(name) => {
-                bail!("the name `{name}` is taken; choose another, or remove that entry")
-            }
-            Some(name) => name.to_owned(),
-            None => {
-                let mut names =
-                    std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
-                names.find(|name| !is_taken(name)).unwrap_or_default()
-            }
-        };
+        let name = free_name(rules, self.name.as_deref(), stem)?;
         Ok(RuleSpec { name, expires: self.expires, ..RuleSpec::default() })
     }
 
@@ -64,11 +42,9 @@ impl Options {
         rule: &RuleSpec,
     ) -> anyhow::Result<ExitCode> {
         show(&rule_text(kind, rule));
-        let mention = format!("`{}`", rule.name);
-        // Whether a proxy is set is for `legate check` to say: only the allowlist is read here.
-        let findings =
-            changed.allowlist.review(true).into_iter().filter(|found| found.message.contains(&mention));
-        findings.take(SHOWN_LINES).for_each(|found| output::note("warning", found.message));
+        warnings_about(&rule.name, changed)
+            .take(SHOWN_LINES)
+            .for_each(|warning| output::note("warning", warning));
         if !prompt::confirm("Add this rule?", self.yes)? {
             output::note("not saved", "the allowlist is as it was");
             return Ok(REFUSED.into());

@@ -59,7 +59,7 @@ impl Command {
         };
         ask::<Value>(
             &directories.state_dir,
-            &Request::Decide { code, is_allowed, admin: prompt::admin_name() },
+            &Request::Decide { code, is_allowed, admin: crate::manage::record::admin_name() },
         )
         .await?;
         output::line(if is_allowed { "allowed" } else { "denied" });

@@ -5,11 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use legate_policy::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
-use legate_state::{Proposals, StateDir};
-use serde_json::json;
 
 use super::{Books, show};
-use crate::cli::{Directories, REFUSED, output, prompt, record};
+use crate::cli::{Directories, REFUSED, output, prompt};
+use crate::manage::decide;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Approve {
@@ -92,20 +91,14 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
     let edit = ConnectionEdit::open(&directories.config(), name)?;
     let draft = edit.draft(staged.proposal.terms(), &arguments.answers.parse()?, Some(&digest))?;
     check(&edit, &draft, &books)?;
-    let review = show::review_of(&draft, &books);
+    let review = books.review_of(&draft);
     show::proposal_lines(staged, &review, &draft, edit.exists()).into_iter().for_each(output::aside);
     if !confirm_each(&review, &arguments.confirm)?
         || !prompt::confirm("Approve it?", !std::io::stdin().is_terminal())?
     {
         return Ok(REFUSED.into());
     }
-    let status = write(&edit, &draft, Some(&digest), directories).await?;
-    if status == ExitCode::SUCCESS {
-        Proposals::update(&StateDir::create(&directories.state_dir)?, |proposals| {
-            proposals.remove(name, Some(&digest))
-        })?;
-    }
-    Ok(status)
+    write(&edit, &draft, Some(&digest), directories).await
 }
 
 pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Result<ExitCode> {
@@ -145,7 +138,7 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     output::aside(format!("Reference: {}", provider.docs));
     let draft = edit.draft(&terms, &answers, None)?;
     check(&edit, &draft, &books)?;
-    show::lines(&show::review_of(&draft, &books)).into_iter().for_each(output::aside);
+    show::lines(&books.review_of(&draft)).into_iter().for_each(output::aside);
     if !prompt::confirm("Add it?", arguments.yes)? {
         return Ok(REFUSED.into());
     }
@@ -184,18 +177,12 @@ async fn write(
     digest: Option<&str>,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let name = &draft.connection.name;
-    let is_saved = super::save(edit, &draft.text)?;
-    record::audit(
-        directories,
-        "connection",
-        json!({ "connection": name, "decision": "approved", "digest": digest, "saved": is_saved }),
-    )
-    .await?;
-    if !is_saved {
-        return Ok(REFUSED.into());
+    let status = super::report(&decide::grant(edit, draft, digest, directories).await?);
+    if status == ExitCode::SUCCESS {
+        output::aside(format!(
+            "the allowlist must admit it too; try it with `legate connections test {}`",
+            draft.connection.name
+        ));
     }
-    record::put_in_force(directories).await;
-    output::aside(format!("the allowlist must admit it too; try it with `legate connections test {name}`"));
-    Ok(ExitCode::SUCCESS)
+    Ok(status)
 }

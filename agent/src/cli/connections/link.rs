@@ -13,7 +13,8 @@ use url::Url;
 use zeroize::Zeroizing;
 
 use super::{Books, callback};
-use crate::cli::{Directories, REFUSED, output, record, secrets};
+use crate::cli::{Directories, REFUSED, output, secrets};
+use crate::manage::record;
 use crate::setup::ways_out;
 
 const LONGEST_ADDRESS: u64 = 16 << 10;
@@ -40,8 +41,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let redirect = Url::parse(&arguments.redirect_uri).context("--redirect-uri is not a whole URL")?;
     let (dialer, stores) = ways_out(&directories.config(), &books.config, Caller::Admin)?;
     let pins = Pins::open(&directories.state_dir)?;
-    let courier =
-        Courier { connection, policy: &books.policy, dialer: &dialer, stores: &stores, pins: &pins };
+    let courier = Courier::new(connection, &books.policy, &dialer, &stores, &pins);
 
     let stored = match (
         &connection.credential.flow,

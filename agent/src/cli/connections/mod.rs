@@ -1,4 +1,4 @@
-//! `legate connections`. Only these commands turn a proposal into a grant (LEGATE-SEC-018).
+//! `legate connections`.
 
 mod approve;
 mod callback;
@@ -10,12 +10,9 @@ mod withdraw;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
-use legate_policy::{AgentConfig, ConnectionEdit, Policy, Problem, SaveError};
-use legate_state::{Proposals, Staged};
-
-use super::{Directories, output};
-use crate::catalogue::{Standing, standings};
+use super::{Directories, REFUSED, output};
+use crate::manage::books::Books;
+use crate::manage::decide::Written;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -80,50 +77,14 @@ impl Command {
     }
 }
 
-/// The files and the proposals. One broken connection file keeps nobody from the others.
-struct Books {
-    config: AgentConfig,
-    policy: Policy,
-    broken: Vec<Problem>,
-    proposals: Proposals,
-}
-
-impl Books {
-    fn open(directories: &Directories) -> anyhow::Result<Self> {
-        let config = directories.config().agent()?;
-        let (policy, broken) = directories.config().load_what_loads(&config)?;
-        Ok(Self { config, policy, broken, proposals: Proposals::read(&directories.state_dir)? })
-    }
-
-    fn standing(&self, name: &str) -> anyhow::Result<Standing<'_>> {
-        let is_its_file = |problem: &&Problem| problem.file.file_stem().is_some_and(|stem| stem == name);
-        match (standings(&self.policy, &self.proposals).remove(name), self.broken.iter().find(is_its_file)) {
-            (Some(standing), _) => Ok(standing),
-            (None, Some(problem)) => Err(problem.clone().into()),
-            (None, None) => {
-                anyhow::bail!("there is no connection or proposal `{name}`; see `legate connections list`")
-            }
-        }
-    }
-
-    fn waiting(&self, name: &str) -> anyhow::Result<&Staged> {
-        self.standing(name)?
-            .waiting
-            .with_context(|| format!("no proposal for `{name}` waits; see `legate connections list`"))
-    }
-}
-
-/// Says whether it was saved. Where the folder is read-only, it prints the file to commit instead.
-fn save(edit: &ConnectionEdit, text: &str) -> anyhow::Result<bool> {
-    let file = edit.file().display();
-    match edit.save(text) {
-        Ok(()) => output::aside(format!("saved {file}")),
-        Err(SaveError::ReadOnly) => {
-            output::note("not saved", format!("{file} is read-only here; commit this text where it is kept"));
-            output::body(text.as_bytes());
-            return Ok(false);
-        }
-        Err(error) => anyhow::bail!("{file}: {error}"),
-    }
-    Ok(true)
+/// Where the folder is read-only, it prints the file to commit.
+fn report(written: &Written) -> ExitCode {
+    let file = written.file.display();
+    let Some(text) = &written.to_commit else {
+        output::aside(format!("saved {file}"));
+        return ExitCode::SUCCESS;
+    };
+    output::note("not saved", format!("{file} is read-only here; commit this text where it is kept"));
+    output::body(text.as_bytes());
+    REFUSED.into()
 }

@@ -58,7 +58,7 @@ pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::
     let granted = standing.connection().map(|connection| Review::of(connection, &books.policy));
     let proposed =
         standing.waiting.map(|staged| draft(staged, directories).map(|draft| (staged, draft))).transpose()?;
-    let proposed = proposed.map(|(staged, draft)| (staged, review_of(&draft, &books), draft));
+    let proposed = proposed.map(|(staged, draft)| (staged, books.review_of(&draft), draft));
     if arguments.json {
         let proposal = proposed.map(|(staged, review, draft)| {
             let (digest, [secrets, values]) = (staged.proposal.digest(), draft.blanks);
@@ -103,13 +103,6 @@ pub(super) fn blank_flags(secrets: &[String], values: &[String]) -> String {
 
 pub(super) fn confirm_flags<'a>(confirmations: impl IntoIterator<Item = &'a Confirmation>) -> String {
     confirmations.into_iter().map(|confirmation| format!(" --confirm {}", confirmation.id)).collect()
-}
-
-pub(super) fn review_of(draft: &Draft, books: &Books) -> Review {
-    match books.policy.connections().find(|granted| granted.name == draft.connection.name) {
-        Some(granted) => Review::of_change(&draft.connection, granted, &books.policy),
-        None => Review::of(&draft.connection, &books.policy),
-    }
 }
 
 pub(super) fn proposal_lines(

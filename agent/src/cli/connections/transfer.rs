@@ -12,7 +12,8 @@ use serde_json::json;
 
 use super::Books;
 use crate::catalogue::offer;
-use crate::cli::{Directories, REFUSED, output, record};
+use crate::cli::{Directories, REFUSED, output};
+use crate::manage::record;
 
 pub(super) fn export(names: &[String], directories: &Directories) -> anyhow::Result<ExitCode> {
     let books = Books::open(directories)?;

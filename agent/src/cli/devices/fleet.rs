@@ -1,45 +1,14 @@
 //! The devices to pair: one from the command line, or a fleet from a CSV file.
 
-use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use legate_allowlist::Origin;
 use legate_dial::Pin;
-use legate_policy::{DeviceAddress, DeviceName, Row};
+use legate_policy::Row;
+
+use crate::manage::devices::Wanted;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
-
-pub(super) struct Wanted {
-    pub(super) name: DeviceName,
-    pub(super) origin: Origin,
-    /// What the admin knows from elsewhere.
-    pub(super) fingerprint: Option<Pin>,
-}
-
-impl Wanted {
-    /// `address` may have a port, and may be written as a URL.
-    pub(super) fn new(
-        address: &str,
-        port: Option<u16>,
-        name: Option<DeviceName>,
-        fingerprint: Option<Pin>,
-    ) -> Result<Self, &'static str> {
-        let address = address.trim_start_matches("https://").trim_end_matches('/');
-        let (ip, own_port) = address.parse::<SocketAddr>().map_or_else(
-            |_| (address.trim_matches(['[', ']']).to_owned(), None),
-            |socket| (socket.ip().to_string(), Some(socket.port())),
-        );
-        if own_port.zip(port).is_some_and(|(own, column)| own != column) {
-            return Err("the address has another port than the `port` column; keep one");
-        }
-        let origin = ip.parse::<DeviceAddress>()?.origin(own_port.or(port).unwrap_or(443))?;
-        let by_address = || {
-            format!("device-{}", origin.authority().replace(['[', ']'], "").replace(['.', ':'], "-")).parse()
-        };
-        Ok(Self { name: name.map_or_else(by_address, Ok)?, origin, fingerprint })
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Column {

@@ -1,6 +1,5 @@
 //! `legate devices`.
 
-mod ceremony;
 mod fleet;
 mod pair;
 mod repin;
@@ -8,12 +7,9 @@ mod repin;
 use std::process::ExitCode;
 
 use legate_dial::Shown;
-use legate_state::Pins;
 use serde_json::json;
 
 use super::{Directories, output};
-use crate::admin::{Request, ask};
-use crate::observe::{DeviceStatus, Status};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -44,13 +40,7 @@ impl Command {
 
 async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCode> {
     let first_use_pins = !directories.config().agent().is_ok_and(|config| !config.first_use_pins);
-    let devices = match ask::<Status>(&directories.state_dir, &Request::Status).await {
-        Ok(status) => status.devices,
-        Err(_) => {
-            let (rules, pins) = (directories.config().rules()?, Pins::open(&directories.state_dir)?);
-            rules.devices.iter().map(|device| DeviceStatus::of(device, &pins)).collect()
-        }
-    };
+    let devices = crate::manage::devices::statuses(directories).await?;
     if as_json {
         output::json(&json!({ "devices": devices }));
     } else if devices.is_empty() {

@@ -8,13 +8,13 @@ use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish};
 use legate_dial::{Pin, Shown};
 use legate_executor::Provider;
-use legate_policy::{AllowlistEdit, DeviceName, Period, PinSource, Rules};
+use legate_policy::{AllowlistEdit, DeviceName, Period, Rules};
 
-use super::ceremony::Ceremony;
-use super::fleet::{self, Wanted};
-use super::{declined, show};
+use super::{declined, fleet, refused, show};
 use crate::cli::prompt::confirm;
 use crate::cli::{Directories, REFUSED, edit, output};
+use crate::manage::ceremony::{Ceremony, provider};
+use crate::manage::devices::{Wanted, judge};
 
 const AT_ONCE: usize = 16;
 
@@ -47,14 +47,6 @@ pub(in crate::cli) struct Arguments {
     /// How long to wait for the button
     #[arg(long, default_value = "60s")]
     wait: Period,
-}
-
-fn provider(name: &str) -> Result<&'static Provider, String> {
-    let known = || Provider::ALL.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ");
-    Provider::ALL
-        .iter()
-        .find(|provider| provider.name.eq_ignore_ascii_case(name))
-        .ok_or_else(|| format!("choose one of: {}", known()))
 }
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
@@ -112,12 +104,32 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let saved = if new > 0 { edit::apply(allowlist)? } else { ExitCode::SUCCESS };
     match ceremony {
         _ if failed > 0 => Ok(REFUSED.into()),
-        Some(ceremony) => ceremony
-            .hold(&rules, arguments.wait.0)
+        Some(ceremony) => hold(ceremony, &rules, arguments.wait)
             .await
             .map(|held| if held == ExitCode::SUCCESS { saved } else { held }),
         None => Ok(saved),
     }
+}
+
+async fn hold(ceremony: Ceremony, rules: &Rules, patience: Period) -> anyhow::Result<ExitCode> {
+    if let Err(why) = ceremony.store_key(rules, patience.0, |instruction| output::line(instruction)).await {
+        return refused(why);
+    }
+    output::line(format!("The key works, and is stored at {}", ceremony.reference));
+    let Some(written) = ceremony.write_connection()? else {
+        output::line(format!("{} exists, and is left as it is", ceremony.edit.file().display()));
+        return Ok(ExitCode::SUCCESS);
+    };
+    let file = written.file.display();
+    let Some(text) = written.to_commit else {
+        output::line(format!(
+            "Wrote {file}, which lets the platform read. Writes need a [[standing]] entry there."
+        ));
+        return Ok(ExitCode::SUCCESS);
+    };
+    output::note("not saved", format!("{file} is read-only here; commit this in its place"));
+    text.lines().for_each(output::line);
+    Ok(REFUSED.into())
 }
 
 /// A connection with `devices = ["bmc-*"]` takes a new device in without being edited.
@@ -161,33 +173,4 @@ async fn contact_all(wanted: &[Wanted], rules: &Rules) -> Vec<Result<Shown, Stri
         stream::iter(wanted.iter().enumerate()).map(contact).buffer_unordered(AT_ONCE).collect().await;
     contacts.sort_by_key(|(index, _)| *index);
     contacts.into_iter().map(|(_, shown)| shown).collect()
-}
-
-/// The pin to write, or none if the allowlist has it already. Pairing never replaces a pin.
-fn judge(device: &Wanted, shown: &Shown, rules: &Rules, public_key: bool) -> Result<Option<Pin>, String> {
-    if let Some(expected) = device.fingerprint.filter(|&expected| shown.like(expected) != expected) {
-        return Err(format!("it shows {}, not the {expected} that was given", shown.like(expected)));
-    }
-    let known = rules
-        .devices
-        .iter()
-        .find(|known| known.name == device.name.as_str() || known.origin == device.origin);
-    let Some(known) = known else {
-        let as_given = device.fingerprint.unwrap_or(shown.certificate);
-        return Ok(Some(if public_key { shown.public_key } else { as_given }));
-    };
-    let is_same = known.name == device.name.as_str() && known.origin == device.origin;
-    match known.pin {
-        PinSource::Explicit(pin) if is_same && shown.like(pin) == pin => Ok(None),
-        _ if is_same => Err(format!(
-            "it has another pin, or a first-use one; to change that, run `legate devices repin {}`",
-            known.name
-        )),
-        _ => Err(format!(
-            "line {} of the allowlist has `{}` at {}; edit that entry, or remove it",
-            known.line,
-            known.name,
-            known.origin.authority()
-        )),
-    }
 }

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use legate_dial::Pin;
 use legate_policy::{AllowlistEdit, DeviceName, PinSource};
-use legate_state::{Audit, Pins, StateDir};
+use legate_state::Pins;
 
 use super::{declined, refused, show};
-use crate::admin::{Request, ask};
 use crate::cli::prompt::confirm;
 use crate::cli::{Directories, edit, output};
+use crate::manage::devices::{change_first_use_pin, pin_of};
 use crate::pinning::PinChange;
 
 #[derive(clap::Args)]
@@ -33,10 +33,7 @@ impl Repin {
             .devices
             .get(name)
             .with_context(|| format!("there is no device `{name}`; see `legate devices list`"))?;
-        let old = match device.pin {
-            PinSource::Explicit(pin) => Some(pin),
-            PinSource::FirstUse => Pins::open(&directories.state_dir)?.saved(name),
-        };
+        let old = pin_of(device, directories)?;
         let shown = match legate_executor::first_contact(&rules.allowlist, &device.origin).await {
             Ok(shown) => shown,
             Err(why) => return refused(why),
@@ -99,19 +96,8 @@ impl Forget {
 }
 
 async fn change(change: PinChange<'_>, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let (state, done) = (
-        StateDir::create(&directories.state_dir)?,
-        if change.new.is_some() { "pinned" } else { "forgotten" },
-    );
-    change
-        .apply(
-            &state,
-            &Pins::open(state.path())?.into(),
-            &Audit::open(&state, directories.config().agent()?.audit)?,
-        )
-        .await?;
-    // A running agent would notice by itself. This makes the change hold when the command returns.
-    ask::<()>(state.path(), &Request::RefreshPins).await.ok();
+    let done = if change.new.is_some() { "pinned" } else { "forgotten" };
+    change_first_use_pin(change, directories).await?;
     output::line(done);
     Ok(ExitCode::SUCCESS)
 }

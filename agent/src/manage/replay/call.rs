@@ -19,25 +19,26 @@ struct Line {
     outcome: Option<String>,
 }
 
-pub(super) enum Entry {
+pub(crate) enum Entry {
     Call(Call),
     /// Another event, or a job that ended before the allowlist had its say.
     NoVerdict,
     Unreadable,
 }
 
-pub(super) struct Call {
-    pub(super) method: Method,
-    pub(super) origin: Origin,
-    pub(super) path: Path,
-    pub(super) address: Option<IpAddr>,
-    device: Option<String>,
-    pub(super) was_allowed: bool,
-    pub(super) rule: Option<String>,
+#[derive(PartialEq)]
+pub(crate) struct Call {
+    pub(crate) method: Method,
+    pub(crate) origin: Origin,
+    pub(crate) path: Path,
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) device: Option<String>,
+    pub(crate) was_allowed: bool,
+    pub(crate) rule: Option<String>,
 }
 
 impl Entry {
-    pub(super) fn read(bytes: &[u8]) -> Self {
+    pub(crate) fn read(bytes: &[u8]) -> Self {
         let Ok(line) = serde_json::from_slice::<Line>(bytes) else { return Self::Unreadable };
         let was_blocked = line.outcome.as_deref() == Some(Code::NetworkBlocked.as_str());
         if line.event != "job" || !was_blocked && line.rule.is_none() {
@@ -59,7 +60,7 @@ impl Entry {
 }
 
 impl Call {
-    pub(super) fn judge(&self, candidate: &Rules) -> Judgement {
+    pub(crate) fn judge(&self, candidate: &Rules) -> Judgement {
         let origin = &self.origin;
         let request = |origin| Request { origin, method: Some(self.method), path: Some(&self.path) };
         let Some(name) = &self.device else {
@@ -75,7 +76,7 @@ impl Call {
     }
 
     /// Whether the verdict rests on a guess about where the name resolves.
-    pub(super) fn lacks_address(&self, candidate: &Rules, judged: &Judgement) -> bool {
+    pub(crate) fn lacks_address(&self, candidate: &Rules, judged: &Judgement) -> bool {
         let request = Request { origin: &self.origin, method: Some(self.method), path: Some(&self.path) };
         self.address.or(self.origin.host().address()).is_none()
             && (judged.needs_address || judged.allowed && !candidate.allowlist.goes_via_proxy(request))

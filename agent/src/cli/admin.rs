@@ -1,0 +1,54 @@
+//! `legate admin`.
+
+use std::io::{BufRead, Read};
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Directories, output};
+use crate::page::Page;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The port on 127.0.0.1; 0 takes any that is free
+    #[arg(long, default_value_t = 9465)]
+    port: u16,
+}
+
+pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let folder = &directories.config_dir;
+    ensure!(folder.is_dir(), "{} is not there; give the agent's --config-dir", folder.display());
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on port {}; give another --port", arguments.port))?;
+    let (address, page) = (listener.local_addr()?, Page::new(directories)?);
+    let mut terminated = signal(SignalKind::terminate())?;
+
+    let inviting = page.clone();
+    let invite = move || {
+        output::line(format!("http://{address}{}", inviting.new_link()));
+        output::aside(
+            "This link signs one browser in, within ten minutes. Enter prints a new one, and Ctrl-C stops the page.",
+        );
+    };
+    invite();
+    std::thread::Builder::new().name("keyboard".into()).spawn(move || {
+        while std::io::stdin()
+            .lock()
+            .take(4096)
+            .read_until(b'\n', &mut Vec::new())
+            .is_ok_and(|bytes| bytes > 0)
+        {
+            invite();
+        }
+    })?;
+    tokio::select! {
+        () = page.serve(&listener) => {}
+        _ = tokio::signal::ctrl_c() => {}
+        _ = terminated.recv() => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}

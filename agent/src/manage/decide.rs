@@ -1,0 +1,100 @@
+//! An admin's decisions. Only these turn a proposal into a grant (LEGATE-SEC-018).
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use legate_policy::{ConnectionEdit, Draft, SaveError};
+use legate_state::{Pause, Proposals, StateDir};
+use serde_json::json;
+
+use super::{Directories, record};
+
+/// What became of a connection's file.
+pub(crate) struct Written {
+    pub(crate) file: PathBuf,
+    /// Its text, where it is read-only here.
+    pub(crate) to_commit: Option<String>,
+}
+
+pub(super) fn write(edit: &ConnectionEdit, text: &str) -> anyhow::Result<Written> {
+    let to_commit = match edit.save(text) {
+        Ok(()) => None,
+        Err(SaveError::ReadOnly) => Some(text.to_owned()),
+        Err(error) => bail!("{}: {error}", edit.file().display()),
+    };
+    Ok(Written { file: edit.file().into(), to_commit })
+}
+
+/// Writes a draft that the admin has reviewed. `proposal` is the digest that it was made from.
+pub(crate) async fn grant(
+    edit: &ConnectionEdit,
+    draft: &Draft,
+    proposal: Option<&str>,
+    directories: &Directories,
+) -> anyhow::Result<Written> {
+    let (name, written) = (&draft.connection.name, write(edit, &draft.text)?);
+    let is_saved = written.to_commit.is_none();
+    let facts = json!({ "connection": name, "decision": "approved", "digest": proposal, "saved": is_saved });
+    record::audit(directories, "connection", facts).await?;
+    if is_saved {
+        record::put_in_force(directories).await;
+    }
+    if is_saved && proposal.is_some() {
+        Proposals::update(&StateDir::create(&directories.state_dir)?, |all| all.remove(name, proposal))?;
+    }
+    Ok(written)
+}
+
+pub(crate) async fn reject(
+    name: &str,
+    digest: Option<&str>,
+    directories: &Directories,
+) -> anyhow::Result<()> {
+    let rejected =
+        Proposals::update(&StateDir::create(&directories.state_dir)?, |all| all.reject(name, digest))?;
+    let rejected = rejected
+        .with_context(|| format!("no such proposal for `{name}` waits; see `legate connections list`"))?;
+    record::put_in_force(directories).await;
+    let facts = json!({ "connection": name, "decision": "rejected", "digest": rejected.proposal.digest() });
+    record::audit(directories, "connection", facts).await
+}
+
+/// It needs no other file to load, since it may be wanted in a hurry. None means that it was revoked before.
+pub(crate) async fn revoke(name: &str, directories: &Directories) -> anyhow::Result<Option<Written>> {
+    let edit = ConnectionEdit::open(&directories.config(), name)?;
+    ensure!(
+        edit.exists() || Proposals::read(&directories.state_dir)?.get(name).is_some(),
+        "there is no connection or proposal `{name}`; see `legate connections list`"
+    );
+    let Some(tombstone) = edit.tombstone() else { return Ok(None) };
+    let written = write(&edit, &tombstone)?;
+    if written.to_commit.is_none() {
+        record::put_in_force(directories).await;
+        record::audit(directories, "connection", json!({ "connection": name, "decision": "revoked" }))
+            .await?;
+    }
+    Ok(Some(written))
+}
+
+/// Throws the kill switch, and says whether writes are now paused: agent.toml may keep them so.
+pub(crate) async fn pause(paused: bool, directories: &Directories) -> anyhow::Result<bool> {
+    let folder = &directories.state_dir;
+    // Making a mistyped one would look like success, and stop nothing.
+    ensure!(folder.is_dir(), "{} is not there; give the agent's --state-dir", folder.display());
+    Pause::of(&StateDir::create(folder)?).set(paused)?;
+    record::put_in_force(directories).await;
+    let noted = record::audit(directories, "pause", json!({ "paused": paused })).await;
+    noted.with_context(|| {
+        format!(
+            "writes are {}, but the audit record does not say so",
+            if paused { "paused" } else { "resumed" }
+        )
+    })?;
+    Ok(paused || directories.config().agent().is_ok_and(|config| config.paused))
+}
+
+/// Whether the kill switch is thrown, whatever agent.toml says.
+pub(crate) fn is_switched_off(directories: &Directories) -> bool {
+    let folder = &directories.state_dir;
+    folder.is_dir() && StateDir::create(folder).is_ok_and(|state| Pause::of(&state).is_on())
+}

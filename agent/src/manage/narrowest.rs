@@ -1,0 +1,177 @@
+//! A new rule: the narrowest that admits a URL, its name and its end.
+
+use std::net::IpAddr;
+use std::time::SystemTime;
+
+use anyhow::{Context, bail, ensure};
+use legate_allowlist::{
+    AllowRule, Allowlist, Host, Method, Network, Origin, PathPattern, Request, RequestUrl, RuleSpec, Scheme,
+};
+use legate_policy::{Judgement, Moment, Period, Rules};
+
+/// What should be admitted.
+#[derive(Default)]
+pub(crate) struct Wish<'a> {
+    pub(crate) url: &'a str,
+    /// In place of a DNS query.
+    pub(crate) addresses: &'a [IpAddr],
+    pub(crate) methods: &'a [Method],
+    /// In place of the URL's own path.
+    pub(crate) paths: &'a [PathPattern],
+    pub(crate) any_path: bool,
+    pub(crate) via_proxy: bool,
+}
+
+pub(crate) enum Offer {
+    Rule(RuleSpec),
+    /// It is admitted already.
+    Needless(String),
+    /// No allow rule can admit it.
+    Hopeless(String),
+}
+
+impl Wish<'_> {
+    /// `start` makes a bare rule for a host. `note` takes a label and a remark for the admin.
+    pub(crate) async fn narrowest(
+        &self,
+        rules: &Rules,
+        start: impl FnOnce(&str) -> anyhow::Result<RuleSpec>,
+        mut note: impl FnMut(&str, String),
+    ) -> anyhow::Result<Offer> {
+        let url = RequestUrl::parse(self.url)?;
+        let origin = url.origin().context("give the whole URL, starting with https:// or http://")?;
+        if let Some(device) = rules.device_at(origin) {
+            return Ok(Offer::Hopeless(format!(
+                "{origin} is the device `{}` (line {}), which is reached only through a connection that names it",
+                device.name, device.line
+            )));
+        }
+        let paths = self.paths(&url)?;
+        let requests: Vec<_> = self
+            .methods
+            .iter()
+            .map(|&method| Request { origin, method: Some(method), path: Some(url.path()) })
+            .collect();
+        let judge = |allowlist: &Allowlist, addresses: &[IpAddr]| -> Vec<_> {
+            requests.iter().map(|&request| Judgement::offline(allowlist, None, request, addresses)).collect()
+        };
+        let final_denial = |addresses: &[IpAddr]| {
+            judge(&rules.allowlist, addresses).into_iter().find(|judged| judged.is_final)
+        };
+        // A denied name is not sent to DNS, and nor is one that the proxy resolves.
+        if let Some(denial) = final_denial(&[]) {
+            return Ok(Offer::Hopeless(denial.reason));
+        }
+        let is_proxied = requests.iter().all(|&request| rules.allowlist.goes_via_proxy(request));
+        let found = if self.via_proxy || is_proxied { Vec::new() } else { self.addresses(origin).await? };
+        let (mut addresses, mut denials) = (Vec::new(), Vec::new());
+        for address in found {
+            match final_denial(&[address]) {
+                Some(denial) => denials.push((address, denial.reason)),
+                None => addresses.push(address),
+            }
+        }
+        if addresses.is_empty() && !denials.is_empty() {
+            return Ok(Offer::Hopeless(denials.swap_remove(0).1));
+        }
+        denials.iter().for_each(|(address, reason)| note("left out", format!("{address}: {reason}")));
+
+        let before = judge(&rules.allowlist, &addresses);
+        if let Some(first) = before.first().filter(|_| before.iter().all(|judged| judged.allowed)) {
+            let asks_for_more = self.any_path || !self.paths.is_empty() || self.via_proxy && !is_proxied;
+            if !asks_for_more {
+                return Ok(Offer::Needless(first.reason.clone()));
+            }
+            note("note", format!("this URL itself is already {}", first.reason));
+        }
+        let rule = RuleSpec {
+            methods: Some(self.methods.to_vec()),
+            paths,
+            via_proxy: self.via_proxy || is_proxied,
+            ..target(origin, &addresses, start(&origin.host().to_string())?)?
+        };
+        // No deny rule holds at these addresses, so the rule can be tried by itself.
+        let alone = Allowlist::new(vec![AllowRule::new(rule.clone())?], Vec::new());
+        let denial = judge(&alone, &addresses).into_iter().find(|judged| !judged.allowed);
+        Ok(denial.map_or(Offer::Rule(rule), |denial| Offer::Hopeless(denial.reason)))
+    }
+
+    fn paths(&self, url: &RequestUrl) -> anyhow::Result<Option<Vec<PathPattern>>> {
+        if self.any_path {
+            return Ok(None);
+        }
+        let path = url.path();
+        if self.paths.is_empty() {
+            let own = PathPattern::only(path);
+            return Ok(Some(vec![
+                own.context("this path reads as a pattern; give the one that is meant with --path")?,
+            ]));
+        }
+        ensure!(
+            self.paths.iter().any(|pattern| pattern.matches(path)),
+            "no --path matches the URL's own path, {path}; give a URL that the rule should admit"
+        );
+        Ok(Some(self.paths.to_vec()))
+    }
+
+    async fn addresses(&self, origin: &Origin) -> anyhow::Result<Vec<IpAddr>> {
+        let mut addresses = match origin.host().address() {
+            Some(literal) if self.addresses.iter().all(|&given| given == literal) => vec![literal],
+            Some(_) => bail!("the URL holds its own address; leave out --address"),
+            None if self.addresses.is_empty() => legate_dial::resolve(&origin.host().to_string())
+                .await
+                .map_err(|error| anyhow::anyhow!("{error}, or give --address or --via-proxy"))?,
+            None => self.addresses.to_vec(),
+        };
+        addresses.sort_unstable();
+        addresses.dedup();
+        Ok(addresses)
+    }
+}
+
+/// Points `rule` at one origin, at exactly these addresses.
+fn target(origin: &Origin, addresses: &[IpAddr], rule: RuleSpec) -> anyhow::Result<RuleSpec> {
+    Ok(RuleSpec {
+        hosts: match origin.host() {
+            Host::Name(name) => Some(vec![name.parse()?]),
+            Host::Address(_) => None,
+        },
+        networks: (!addresses.is_empty()).then(|| addresses.iter().copied().map(Network::only).collect()),
+        ports: Some(vec![origin.port().to_string().parse()?]),
+        plain_http: origin.scheme() == Scheme::Http,
+        ..rule
+    })
+}
+
+/// The name that was given or else `stem`, numbered if that is taken.
+pub(crate) fn free_name(rules: &Rules, given: Option<&str>, stem: &str) -> anyhow::Result<String> {
+    let is_taken = |name: &str| rules.allowlist.has_rule(name) || rules.devices.get(name).is_some();
+    if let Some(name) = given.map(str::trim) {
+        ensure!(!is_taken(name), "the name `{name}` is taken; choose another, or remove that entry");
+        return Ok(name.to_owned());
+    }
+    let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
+    Ok(names.find(|name| !is_taken(name)).unwrap_or_default())
+}
+
+pub(crate) fn expiry(text: &str) -> anyhow::Result<SystemTime> {
+    let now = jiff::Timestamp::now();
+    let moment = match (text.parse(), text.parse()) {
+        (Ok(Moment(moment)), _) => moment,
+        (_, Ok(Period(period))) => now.checked_add(period)?.round(jiff::Unit::Second)?,
+        (Err(why), _) => bail!("{why}, or a time from now, such as 12h"),
+    };
+    ensure!(moment > now, "that has passed; a date means the start of that day, in UTC");
+    Ok(moment.into())
+}
+
+pub(crate) fn warnings_about(rule: &str, rules: &Rules) -> impl Iterator<Item = String> + use<> {
+    let mention = format!("`{rule}`");
+    // Whether a proxy is set is for `legate check` to say: only the allowlist is read here.
+    rules
+        .allowlist
+        .review(true)
+        .into_iter()
+        .map(|found| found.message)
+        .filter(move |message| message.contains(&mention))
+}

@@ -1,0 +1,20 @@
+//! One module for each page: what it shows, and what its forms do.
+
+pub(super) mod allowlist;
+pub(super) mod audit;
+mod chart;
+pub(super) mod commit;
+pub(super) mod connections;
+pub(super) mod devices;
+pub(super) mod overview;
+pub(super) mod reach;
+pub(super) mod writes;
+
+/// Names what an admin was shown. A save that would write anything else is shown again instead.
+fn seal(shown: &str) -> String {
+    hex::encode(legate_protocol::sha256(shown.as_bytes()))
+}
+
+fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}

@@ -1,0 +1,119 @@
+//! One request that has passed the guard, as a view sees it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use url::form_urlencoded;
+
+use super::Page;
+use super::guard::Admitted;
+use super::reply::Reply;
+use super::session::{Session, Tone};
+use crate::admin::{Request, ask};
+use crate::manage::Directories;
+use crate::observe::Status;
+
+/// An agent that hangs must not take the page with it.
+const AGENT_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A query, or a form.
+pub(super) struct Fields(Vec<(String, String)>);
+
+impl Fields {
+    pub(super) fn parse(encoded: &[u8]) -> Self {
+        Self(form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    /// Trimmed, and empty if it is missing.
+    pub(super) fn get(&self, name: &str) -> &str {
+        self.iter().find(|(key, _)| *key == name).map_or("", |(_, value)| value)
+    }
+
+    pub(super) fn given(&self, name: &str) -> Option<&str> {
+        Some(self.get(name)).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.trim()))
+    }
+
+    /// These fields, to fill a form with again.
+    pub(super) fn echo(&self, names: &[&str]) -> Value {
+        names.iter().map(|name| (*name, self.get(name))).collect()
+    }
+}
+
+pub(super) fn link<'a>(route: &str, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let query = query.into_iter().filter(|(_, value)| !value.is_empty());
+    format!("{route}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())
+}
+
+pub(super) struct Visit {
+    pub(super) page: Arc<Page>,
+    pub(super) session: Arc<Session>,
+    pub(super) method: Method,
+    pub(super) route: String,
+    pub(super) fields: Fields,
+    is_poll: bool,
+    status: OnceCell<Result<Status, String>>,
+}
+
+impl Visit {
+    pub(super) fn new(page: Arc<Page>, admitted: Admitted, method: Method, fields: Fields) -> Self {
+        let Admitted { session, route, is_poll } = admitted;
+        Self { page, session, method, route, fields, is_poll, status: OnceCell::new() }
+    }
+
+    pub(super) fn directories(&self) -> &Directories {
+        &self.page.directories
+    }
+
+    /// Of the running agent, or why there is none.
+    pub(super) async fn status(&self) -> Result<&Status, &String> {
+        let asking = async || match tokio::time::timeout(
+            AGENT_PATIENCE,
+            ask(&self.directories().state_dir, &Request::Status),
+        )
+        .await
+        {
+            Ok(answer) => answer.map_err(|why| why.to_string()),
+            Err(_) => Err("the agent does not answer; see its log".into()),
+        };
+        self.status.get_or_init(asking).await.as_ref()
+    }
+
+    /// This very address, with one field changed.
+    pub(super) fn link_with(&self, route: &str, name: &str, value: &str) -> String {
+        link(route, self.fields.iter().filter(|(key, _)| *key != name).chain([(name, value)]))
+    }
+
+    /// Ends a POST: the browser goes on to `route`, which shows the message.
+    pub(super) fn done(
+        &self,
+        route: impl Into<String>,
+        tone: Tone,
+        message: impl ToString,
+    ) -> anyhow::Result<Reply> {
+        self.session.tell(tone, message);
+        Ok(Reply::SeeOther(route.into()))
+    }
+
+    pub(super) async fn show(&self, template: &str, mut context: Value) -> anyhow::Result<Reply> {
+        let status = self.status().await.ok();
+        let notices = if self.is_poll { Vec::new() } else { self.session.take_notices() };
+        context["csrf"] = self.session.csrf.reveal().into();
+        context["frame"] = json!({
+            "notices": notices,
+            "agent": status.map(|status| &status.agent),
+            "is_linked": status.is_some_and(|status| status.link.connected),
+            "is_paused": status.is_some_and(|status| status.paused),
+            "waiting": status.map_or(0, |status| status.jobs.waiting),
+            "release": env!("CARGO_PKG_VERSION"),
+        });
+        let code = if context["error"].is_null() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+        Ok(Reply::Html(code, self.page.templates.get_template(template)?.render(context)?))
+    }
+}

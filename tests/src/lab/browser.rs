@@ -1,0 +1,79 @@
+//! Headless Chromium, through its WebDriver.
+
+use fantoccini::elements::Element;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{free_port, tool, wait_for_port};
+use crate::{Process, until};
+
+pub struct Browser {
+    pub client: Client,
+    driver: Process,
+    _home: TempDir,
+}
+
+impl Browser {
+    pub async fn start(is_dark: bool) -> Self {
+        let (port, home) = (free_port(), TempDir::new().unwrap());
+        let mut command = tool("chromedriver");
+        command
+            .arg(format!("--port={port}"))
+            .env("HOME", home.path())
+            .env("TMPDIR", home.path())
+            .process_group(0);
+        let driver = Process::start(&mut command);
+        wait_for_port(port).await;
+        // The lab runs as root, or as a user mapped to root, and Chromium's sandbox refuses that.
+        let mut flags = vec![
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--disable-dev-shm-usage",
+            "--hide-scrollbars",
+        ];
+        flags.extend([
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]);
+        flags.extend(["--window-size=1280,900"].into_iter().chain(is_dark.then_some("--force-dark-mode")));
+        let capabilities =
+            [("goog:chromeOptions".to_owned(), json!({ "args": flags }))].into_iter().collect();
+        let client = ClientBuilder::new(HttpConnector::new())
+            .capabilities(capabilities)
+            .connect(&format!("http://127.0.0.1:{port}"))
+            .await;
+        Self { client: client.unwrap(), driver, _home: home }
+    }
+
+    pub async fn find(&self, xpath: &str) -> Element {
+        until(xpath, async || self.client.find(Locator::XPath(xpath)).await.ok()).await
+    }
+
+    /// Clicks the first link or button that reads `label`. A live part may replace it meanwhile.
+    pub async fn click(&self, label: &str) {
+        let xpath = format!("//*[self::a or self::button][normalize-space(text()[1]) = '{label}']");
+        until(&xpath, async || self.find(&xpath).await.click().await.ok()).await;
+    }
+
+    /// Waits until the page shows `wanted`.
+    pub async fn reads(&self, wanted: &str) {
+        let text = async || self.client.execute("return document.body.innerText", vec![]).await.ok();
+        until(wanted, async || text().await?.as_str()?.contains(wanted).then_some(())).await;
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.client.execute(&format!("return {expression}"), vec![]).await.unwrap()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        // The driver leads a group of its own, which holds the browser's processes.
+        kill_process_group(Pid::from_raw(self.driver.id() as i32).unwrap(), Signal::KILL).ok();
+    }
+}

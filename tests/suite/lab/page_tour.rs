@@ -1,0 +1,172 @@
+//! Every page in Chromium, on a made-up site. With `LEGATE_SCREENSHOTS=FOLDER` it keeps a picture of each.
+
+use std::os::unix::fs::PermissionsExt;
+
+use jiff::{Timestamp, ToSpan};
+use legate_tests::lab::{Browser, tool};
+use legate_tests::*;
+use serde_json::json;
+
+use crate::devices::{device, entry, replace_certificate};
+
+/// Only the page resolves these, and it dials none of them.
+const HOSTS: &str = "10.20.0.7 grafana.corp.example\n10.20.0.9 prometheus.corp.example\n10.30.4.2 jira.corp.example\n\
+    10.30.0.5 sso.corp.example\n10.30.8.1 billing.corp.example\n10.20.99.4 billing-eu.corp.example\n";
+const RULES: &str = r#"
+[[allow]]
+name = "monitoring"
+hosts = ["grafana.corp.example", "prometheus.corp.example"]
+networks = ["10.20.0.0/16"]
+[[allow]]
+name = "back-office"
+networks = ["10.30.0.0/16"]
+expires = 2099-01-01
+[[deny]]
+name = "cardholder-data"
+networks = ["10.20.99.0/24"]
+[[allow]]
+name = "deploys"
+networks = ["127.0.0.1"]
+ports = ["1024-65535"]
+methods = ["GET", "POST"]
+paths = ["/api/**"]
+"#;
+const CONNECTIONS: [(&str, &str); 5] = [
+    (
+        "grafana",
+        r#"kind = "bearer_token"
+        origins = ["https://grafana.corp.example"]
+        secrets = { token = "vault:kv/grafana#token" }
+        test = "/api/health"
+        standing = [{ methods = ["POST"], paths = ["/api/annotations"], limit = "60/1m" }]"#,
+    ),
+    (
+        "prometheus",
+        r#"kind = "none"
+        origins = ["https://prometheus.corp.example"]
+        methods = ["GET"]"#,
+    ),
+    (
+        "billing",
+        r#"kind = "oauth2_client_creds"
+        origins = ["https://billing.corp.example", "https://billing-eu.corp.example"]
+        methods = ["GET"]
+        values = { client_id = "legate" }
+        secrets = { client_secret = "vault:kv/billing#secret" }
+        oauth = { token_url = "https://sso.corp.example/token" }"#,
+    ),
+    (
+        "servers",
+        r#"kind = "basic_auth"
+        devices = ["bmc-*"]
+        secrets = { username = "vault:kv/api#token", password = "file:bmc-password" }"#,
+    ),
+    ("old-wiki", "revoked_at = 2026-01-01T00:00:00Z"),
+];
+
+/// A day of calls, as an earlier file of the record.
+fn write_history(site: &Site) {
+    let (now, mut dice) = (Timestamp::now(), fastrand::Rng::with_seed(1));
+    let line = |minutes: i64| {
+        let outcome = ["confirm_denied", "confirm_denied", "timeout"].get(dice.usize(..40)).unwrap_or(&"ok");
+        let line = json!({ "v": 1, "time": now - minutes.minutes(), "event": "job", "rule": "monitoring", "outcome": outcome });
+        format!("{line}\n").repeat(dice.usize(..2 + (minutes % 720).min(720 - minutes % 720) as usize / 60))
+    };
+    std::fs::write(
+        site.state_dir().join("audit.000000.jsonl"),
+        (1..1440).rev().map(line).collect::<String>(),
+    )
+    .unwrap();
+}
+
+async fn look(browser: &Browser, name: &str, theme: &str, wanted: &str) {
+    browser.reads(wanted).await;
+    let unlabelled = "[...document.querySelectorAll('input:not([type=hidden]), select, textarea')].filter(c => !c.labels.length && !c.ariaLabel).length";
+    let facts =
+        browser.evaluate(&format!("[{unlabelled}, getComputedStyle(document.body).backgroundColor]")).await;
+    assert_eq!(
+        facts,
+        json!([0, if theme == "dark" { "rgb(16, 19, 27)" } else { "rgb(245, 246, 249)" }]),
+        "{name}"
+    );
+    for width in [500, 1280] {
+        browser.client.set_window_size(width, 860).await.unwrap();
+        assert_eq!(
+            browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await,
+            true,
+            "{name} at {width}"
+        );
+    }
+    if let Ok(folder) = std::env::var("LEGATE_SCREENSHOTS") {
+        let height =
+            browser.evaluate("document.documentElement.scrollHeight + outerHeight - innerHeight").await;
+        browser.client.set_window_size(1280, height.as_u64().unwrap().min(1500) as u32).await.unwrap();
+        std::fs::write(format!("{folder}/{name}-{theme}.png"), browser.client.screenshot().await.unwrap())
+            .unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "lab"]
+async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
+    let (rig, (bmc, identity), (other, of_other)) = (Rig::new().await, device().await, device().await);
+    rig.site.write(
+        "allowlist.toml",
+        [RULES, &entry("bmc-1", &bmc, &identity.pin()), &entry("bmc-2", &other, &of_other.pin())].concat(),
+    );
+    CONNECTIONS.iter().for_each(|(name, text)| rig.site.write(&format!("connections/{name}.toml"), text));
+    rig.site.write("secrets/bmc-password", "a-made-up-password");
+    rig.site.write("../hosts", HOSTS);
+    std::fs::remove_file(rig.site.path("connections/api.toml")).unwrap();
+    rig.connection("deploy", "kind = \"bearer_token\"\nunapproved_writes = \"ask\"\nconsumers = [\"oncall\"]\nsecrets = { token = \"vault:kv/api#token\" }");
+    rig.site.legate(&["check"]).await.ok();
+    let (_agent, mut link) = rig.start().await;
+    write_history(&rig.site);
+    replace_certificate(&bmc, &Identity::of_device());
+    link.call(get("/a").on("servers").with("device", "bmc-1")).await;
+    for path in ["/api/releases", "/status/queue", "/api/releases/412"] {
+        link.call(get(path).on("deploy")).await;
+    }
+    link.call(
+        post("/api/rollbacks", "{\n  \"service\": \"checkout\",\n  \"to\": 411\n}")
+            .on("deploy")
+            .headers(&[("content-type", "application/json")]),
+    )
+    .await;
+    let terms = json!({ "kind": "bearer_token", "origins": ["https://jira.corp.example"], "paths": ["/rest/api/2/**"], "secrets": { "token": "vault:kv/jira#token" } });
+    link.propose("tickets", &terms).await;
+    std::fs::set_permissions(rig.site.path("allowlist.toml"), PermissionsExt::from_mode(0o444)).unwrap();
+
+    for theme in ["light", "dark"] {
+        let mut command = tool("unshare");
+        command
+            .args(["--mount", "sh", "-c", "mount --bind \"$0\" /etc/hosts && exec \"$@\""])
+            .arg(rig.site.path("../hosts"));
+        command
+            .arg(binary("legate"))
+            .arg("--config-dir")
+            .arg(rig.site.path(""))
+            .arg("--state-dir")
+            .arg(rig.site.state_dir());
+        let (page, browser) = (AdminPage::start(&mut command).await, Browser::start(theme == "dark").await);
+        browser.client.goto(page.link.as_str()).await.unwrap();
+        look(&browser, "overview", theme, "UTC").await;
+        for (label, name, wanted) in [
+            ("Reach", "reach", "10.20.0.7"),
+            ("Allowlist", "allowlist", "Refused lately"),
+            ("Draft a rule", "rule", "Replay of recent calls"),
+            ("Save the rule", "commit", "As Helm values"),
+            ("Connections", "connections", "On file"),
+            ("Review", "proposal", "Your decision"),
+            ("Devices", "devices", "mismatch"),
+            ("Compare", "pin", "Pinned so far"),
+            ("Writes", "writes", "Standing approvals"),
+            ("Review and allow", "write", "checkout"),
+            ("deploy", "connection", "What it allows"),
+            ("Audit", "audit", "/status/queue"),
+        ] {
+            browser.click(label).await;
+            look(&browser, name, theme, wanted).await;
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The admin page, over plain HTTP. `lab/page.rs` drives it with a browser.
+
+mod allowlist;
+mod audit;
+mod connections;
+mod devices;
+mod guard;
+mod standing;
