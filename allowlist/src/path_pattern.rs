@@ -60,6 +60,22 @@ impl PathPattern {
             .filter(|path| self.matches(path) && other.matches(path))
     }
 
+    /// The paths that both patterns grant, if there are any.
+    pub fn shared_with(&self, other: &Self) -> Option<Self> {
+        let segments = shared(&self.exact, &other.exact)?.into_iter().map(|segment| match segment {
+            Segment::Literal(text) => text.as_str(),
+            Segment::One => "*",
+            Segment::Rest => "**",
+        });
+        format!("/{}", segments.collect::<Vec<_>>().join("/")).parse().ok().map(|path| Self::new(&path))
+    }
+
+    /// Whether some plain spelling of a path matches both loosely.
+    pub fn meets_loosely(&self, other: &Self) -> bool {
+        shared(&self.exact, &other.exact).is_some()
+            || self.loose.iter().any(|own| other.loose.iter().any(|theirs| shared(own, theirs).is_some()))
+    }
+
     /// The pattern that grants this path and no other, unless the path would read as a wildcard.
     pub fn only(path: &Path) -> Option<Self> {
         let pattern = path.as_str().parse::<Self>().ok()?;
@@ -71,7 +87,7 @@ impl PathPattern {
     }
 
     /// Whether it grants every path that `other` does.
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         let mut theirs = other.exact.iter();
         for own in &self.exact {
             match (own, theirs.next()) {
@@ -101,6 +117,22 @@ impl PathPattern {
         let split = map_literals(&whole, split_folded);
         let loose = if whole == split { vec![whole] } else { vec![whole, split] };
         Self { text: path.as_str().into(), exact, loose }
+    }
+}
+
+fn shared<'a>(mut one: &'a [Segment], mut other: &'a [Segment]) -> Option<Vec<&'a Segment>> {
+    let mut shared = Vec::new();
+    loop {
+        shared.push(match (one, other) {
+            ([Segment::Rest], rest) | (rest, [Segment::Rest]) => {
+                return Some(shared.into_iter().chain(rest).collect());
+            }
+            ([], []) => return Some(shared),
+            ([Segment::One, ..], [narrower, ..]) | ([narrower, ..], [Segment::One, ..]) => narrower,
+            ([first, ..], [second, ..]) if first == second => first,
+            _ => return None,
+        });
+        (one, other) = (&one[1..], &other[1..]);
     }
 }
 

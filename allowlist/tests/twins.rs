@@ -262,6 +262,15 @@ proptest! {
     }
 
     #[test]
+    fn what_two_patterns_share_holds_all_that_both_grant(one in pattern(), other in pattern(), paths in vec(path_of(&["a", "B", "c", ""]), 32)) {
+        let (one, other): (PathPattern, PathPattern) = (one.parse().unwrap(), other.parse().unwrap());
+        let shared = one.shared_with(&other);
+        for path in paths.iter().map(|path| path.parse::<Path>().unwrap()).filter(|path| one.matches(path) && other.matches(path)) {
+            prop_assert!(shared.as_ref().is_some_and(|shared| shared.matches(&path)) && one.meets_loosely(&other), "{}", path);
+        }
+    }
+
+    #[test]
     fn a_browser_would_not_change_a_path_that_passes(tails in vec(fragments(), 32)) {
         for url in tails.iter().filter_map(|tail| RequestUrl::parse(&format!("https://a.test/{tail}")).ok()) {
             let normalised = url::Url::parse(&url.to_string()).unwrap();

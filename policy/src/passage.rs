@@ -1,5 +1,6 @@
 //! Through which rules a connection reaches an origin, and at what risk. Where in doubt it shows more.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use legate_allowlist::{Bearing, Method, Origin, PathPattern};
@@ -31,8 +32,16 @@ impl Policy {
         if let Some(total) = closings.iter().find(|deny| deny.methods.is_empty() && deny.paths.is_empty()) {
             return Passage { closed_by: Some(total.rule), ..Passage::default() };
         }
-        let through =
-            |Bearing { rule, methods, paths, .. }| Some((rule, connection.strictest_within(methods, paths)?));
+        // Thousands of rules often share a few scopes.
+        let mut known = HashMap::new();
+        let through = |Bearing { rule, methods, paths, .. }| {
+            Some((
+                rule,
+                (*known
+                    .entry((methods, paths))
+                    .or_insert_with(|| connection.strictest_within(methods, paths)))?,
+            ))
+        };
         let ways = match device {
             Some(name) => Vec::from_iter(connection.strictest_within(&[], &[]).map(|class| (name, class))),
             None => self.allowlist().openings(origin, addresses).into_iter().filter_map(through).collect(),
@@ -42,23 +51,46 @@ impl Policy {
 }
 
 impl Connection {
-    /// The strictest class of any job within these methods and paths. An empty list means all.
+    /// No job within these methods and paths has a stricter class. An empty list means all.
     fn strictest_within(&self, methods: &[Method], paths: &[PathPattern]) -> Option<Class> {
         let anything = Vec::from_iter("/**".parse::<PathPattern>());
-        let (methods, paths) = (
-            if methods.is_empty() { &Method::ALL } else { methods },
-            if paths.is_empty() { &anything } else { paths },
-        );
-        let classified = self.classify.iter().flat_map(|entry| entry.scope.paths.iter().flatten());
-        let own = self
-            .paths()
-            .unwrap_or(&anything)
+        let (granted, own) =
+            (if paths.is_empty() { &anything } else { paths }, self.paths().unwrap_or(&anything));
+        let regions: Vec<_> = granted
             .iter()
-            .chain(self.actions.values().map(|action| &action.pattern))
-            .chain(classified);
-        let examples = own.flat_map(|own| paths.iter().filter_map(|granted| own.shared_example(granted)));
-        let ways =
-            examples.flat_map(|path| methods.iter().flat_map(move |&method| self.ways_to(method, &path)));
-        ways.map(|(_, class)| class).max()
+            .flat_map(|granted| own.iter().filter_map(|own| own.shared_with(granted)))
+            .collect();
+        let is_open =
+            |method: &Method| self.allows_method(*method) && (methods.is_empty() || methods.contains(method));
+        let (mut classes, writes) = (Vec::new(), self.named_writes());
+        for (method, region) in Method::ALL
+            .into_iter()
+            .filter(is_open)
+            .flat_map(|method| regions.iter().map(move |region| (method, region)))
+        {
+            let actions = self.actions.values().filter(|action| action.method == method);
+            let by_action =
+                actions.filter_map(|action| Some((action.class, action.pattern.shared_with(region)?)));
+            let raw = self.takes_raw_http.then(|| (self.raw_class_within(method, region), region.clone()));
+            for (class, region) in by_action.chain(raw) {
+                let is_met = |(handled, pattern, _): &&(Method, &PathPattern, Class)| {
+                    (*handled == method || (*handled, method) == (Method::Get, Method::Head))
+                        && pattern.meets_loosely(&region)
+                };
+                classes.push(writes.iter().filter(is_met).map(|(.., class)| *class).fold(class, Class::max));
+            }
+        }
+        classes.into_iter().max()
+    }
+
+    /// Only an entry that holds for the whole of `region` makes it a read.
+    fn raw_class_within(&self, method: Method, region: &PathPattern) -> Class {
+        let mut reads =
+            self.classify.iter().filter(|entry| entry.class == Class::Read).map(|entry| &entry.scope);
+        let is_read = matches!(method, Method::Get | Method::Head)
+            || reads.any(|scope| {
+                scope.has_method(method) && scope.paths.iter().flatten().any(|pattern| pattern.covers(region))
+            });
+        if is_read { Class::Read } else { Class::WriteReversible }
     }
 }

@@ -108,6 +108,20 @@ need_shellcheck() {
     have shellcheck || from_conda shellcheck || from_apt shellcheck
 }
 
+# Becomes the command, in a network namespace that has only loopback.
+in_the_lab() {
+    local isolated
+    if unshare -nm true 2>/dev/null; then
+        isolated=(unshare -nm)
+    elif unshare -rnm true 2>/dev/null; then
+        isolated=(unshare -rnm)
+    else
+        stop "The lab needs a network namespace. Run it as root, or allow unprivileged user namespaces."
+    fi
+    export AWS_EC2_METADATA_DISABLED=true LEGATE_LAB=1
+    exec "${isolated[@]}" sh -c 'ip link set lo up && exec "$@"' lab "$@"
+}
+
 # Installs a program from the conda-forge package of the same name, or the one named second.
 # Fails without micromamba.
 from_conda() {

@@ -106,7 +106,7 @@ impl Shown {
 
     /// The content of the `pre` with this id.
     pub fn preformatted(&self, id: &str) -> String {
-        unescape(self.html.split_once(&format!("id=\"{id}\">")).unwrap().1.split_once("</pre>").unwrap().0)
+        unescape(self.html.split_once(&format!("id=\"{id}\">\n")).unwrap().1.split_once("</pre>").unwrap().0)
     }
 
     #[track_caller]

@@ -7,6 +7,8 @@ use legate_executor::Provider;
 use legate_policy::{ConnectionEdit, DeviceName, PinSource, Rules, SecretRef};
 use legate_resolvers::{Caller, Stores};
 
+use serde_json::json;
+
 use super::Directories;
 use super::decide::{self, Written};
 use crate::setup::ways_out;
@@ -88,14 +90,25 @@ impl Ceremony {
         stored.map_err(|why| anyhow!("{why}; no key was stored"))
     }
 
-    /// None means that the file is there already.
-    pub(crate) fn write_connection(&self) -> anyhow::Result<Option<Written>> {
+    /// The file that would be written. None means that it is there already.
+    pub(crate) fn connection_text(&self) -> Option<String> {
         let Provider { header, paths, .. } = self.provider;
-        let (device, reference) = (self.device.as_str(), serde_json::json!(self.reference.to_string()));
-        let text = format!(
-            "kind = \"api_key\"\ndevices = [\"{device}\"]\npaths = [\"{paths}\"]\n\n\
-             [secrets]\napi_key = {reference}\n\n[headers]\n{header} = \"{{{{api_key}}}}\"\n"
-        );
-        (!self.edit.exists()).then(|| decide::write(&self.edit, &text)).transpose()
+        let (device, reference) = (self.device.as_str(), json!(self.reference.to_string()));
+        (!self.edit.exists()).then(|| {
+            format!(
+                "kind = \"api_key\"\ndevices = [\"{device}\"]\npaths = [\"{paths}\"]\n\n\
+                 [secrets]\napi_key = {reference}\n\n[headers]\n{header} = \"{{{{api_key}}}}\"\n"
+            )
+        })
+    }
+
+    pub(crate) async fn write_connection(
+        &self,
+        directories: &Directories,
+    ) -> anyhow::Result<Option<Written>> {
+        let Some(text) = self.connection_text() else { return Ok(None) };
+        decide::write_on_record(&self.edit, &text, json!({ "decision": "approved" }), directories)
+            .await
+            .map(Some)
     }
 }

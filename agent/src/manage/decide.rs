@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use legate_policy::{ConnectionEdit, Draft, SaveError};
 use legate_state::{Pause, Proposals, StateDir};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Directories, record};
 
@@ -16,13 +16,29 @@ pub(crate) struct Written {
     pub(crate) to_commit: Option<String>,
 }
 
-pub(super) fn write(edit: &ConnectionEdit, text: &str) -> anyhow::Result<Written> {
+fn write(edit: &ConnectionEdit, text: &str) -> anyhow::Result<Written> {
     let to_commit = match edit.save(text) {
         Ok(()) => None,
         Err(SaveError::ReadOnly) => Some(text.to_owned()),
         Err(error) => bail!("{}: {error}", edit.file().display()),
     };
     Ok(Written { file: edit.file().into(), to_commit })
+}
+
+/// Writes a grant, notes that with `facts`, and puts it in force.
+pub(crate) async fn write_on_record(
+    edit: &ConnectionEdit,
+    text: &str,
+    mut facts: Value,
+    directories: &Directories,
+) -> anyhow::Result<Written> {
+    let written = write(edit, text)?;
+    (facts["connection"], facts["saved"]) = (edit.name().into(), written.to_commit.is_none().into());
+    record::audit(directories, "connection", facts).await?;
+    if written.to_commit.is_none() {
+        record::put_in_force(directories).await;
+    }
+    Ok(written)
 }
 
 /// Writes a draft that the admin has reviewed. `proposal` is the digest that it was made from.
@@ -32,14 +48,9 @@ pub(crate) async fn grant(
     proposal: Option<&str>,
     directories: &Directories,
 ) -> anyhow::Result<Written> {
-    let (name, written) = (&draft.connection.name, write(edit, &draft.text)?);
-    let is_saved = written.to_commit.is_none();
-    let facts = json!({ "connection": name, "decision": "approved", "digest": proposal, "saved": is_saved });
-    record::audit(directories, "connection", facts).await?;
-    if is_saved {
-        record::put_in_force(directories).await;
-    }
-    if is_saved && proposal.is_some() {
+    let (name, facts) = (edit.name(), json!({ "decision": "approved", "digest": proposal }));
+    let written = write_on_record(edit, &draft.text, facts, directories).await?;
+    if written.to_commit.is_none() && proposal.is_some() {
         Proposals::update(&StateDir::create(&directories.state_dir)?, |all| all.remove(name, proposal))?;
     }
     Ok(written)

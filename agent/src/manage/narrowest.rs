@@ -130,7 +130,7 @@ impl Wish<'_> {
 }
 
 /// Points `rule` at one origin, at exactly these addresses.
-fn target(origin: &Origin, addresses: &[IpAddr], rule: RuleSpec) -> anyhow::Result<RuleSpec> {
+pub(crate) fn target(origin: &Origin, addresses: &[IpAddr], rule: RuleSpec) -> anyhow::Result<RuleSpec> {
     Ok(RuleSpec {
         hosts: match origin.host() {
             Host::Name(name) => Some(vec![name.parse()?]),

@@ -27,7 +27,7 @@ pub(super) fn templates() -> Result<Environment<'static>, minijinja::Error> {
     });
     templates.add_filter("clock", |time: &str| format!("{time:.19}").replace('T', " "));
     for (name, source) in sources!(
-        "frame" "parts" "error" "commit" "overview" "reach" "allowlist" "rule" "connections" "connection"
+        "frame" "parts" "error" "commit" "overview" "reach" "allowlist" "rule" "connections" "connection" "unloaded"
         "devices" "pin" "writes" "write" "audit"
     ) {
         templates.add_template(name, source)?;
@@ -58,7 +58,8 @@ fn relative(time: Timestamp, now: Timestamp) -> String {
         ..60 => "under a minute".into(),
         span @ ..3600 => format!("{} min", span / 60),
         span @ ..172_800 => format!("{} h", span / 3600),
-        span => format!("{} days", span / 86_400),
+        span @ ..5_184_000 => format!("{} days", span / 86_400),
+        _ => return time.strftime("on %Y-%m-%d").to_string(),
     };
     if seconds < 0 { format!("in {span}") } else { format!("{span} ago") }
 }
@@ -69,9 +70,9 @@ mod tests {
 
     #[test]
     fn a_value_is_never_markup_and_never_reorders_its_line() {
-        let value = minijinja::context! { text => "<b a=\"'\">\u{202e}\r\n\tx" };
+        let value = minijinja::context! { text => "<b a=\"'\">\u{202e}\u{e0068}\r\n\tx" };
         let html = templates().unwrap().render_named_str("any.html", "{{ text }}", value).unwrap();
-        assert_eq!(html, "&lt;b a=&quot;&#x27;&quot;&gt;\\u{202e}\\r\n\tx");
+        assert_eq!(html, "&lt;b a=&quot;&#x27;&quot;&gt;\\u{202e}\\u{e0068}\\r\n\tx");
     }
 
     #[test]

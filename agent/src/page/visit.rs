@@ -1,6 +1,6 @@
 //! One request that has passed the guard, as a view sees it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -14,6 +14,7 @@ use super::reply::Reply;
 use super::session::{Session, Tone};
 use crate::admin::{Request, ask};
 use crate::manage::Directories;
+use crate::manage::books::Books;
 use crate::observe::Status;
 
 /// An agent that hangs must not take the page with it.
@@ -58,17 +59,32 @@ pub(super) struct Visit {
     pub(super) route: String,
     pub(super) fields: Fields,
     is_poll: bool,
+    /// Of the policy that this page shows, if it shows any.
+    digest: OnceLock<String>,
     status: OnceCell<Result<Status, String>>,
 }
 
 impl Visit {
     pub(super) fn new(page: Arc<Page>, admitted: Admitted, method: Method, fields: Fields) -> Self {
         let Admitted { session, route, is_poll } = admitted;
-        Self { page, session, method, route, fields, is_poll, status: OnceCell::new() }
+        Self {
+            page,
+            session,
+            method,
+            route,
+            fields,
+            is_poll,
+            digest: OnceLock::new(),
+            status: OnceCell::new(),
+        }
     }
 
     pub(super) fn directories(&self) -> &Directories {
         &self.page.directories
+    }
+
+    pub(super) fn books(&self) -> anyhow::Result<Arc<Books>> {
+        self.page.books().inspect(|books| drop(self.digest.set(books.policy.digest())))
     }
 
     /// Of the running agent, or why there is none.
@@ -107,6 +123,7 @@ impl Visit {
         context["csrf"] = self.session.csrf.reveal().into();
         context["frame"] = json!({
             "notices": notices,
+            "is_not_in_force": status.zip(self.digest.get()).is_some_and(|(status, shown)| status.policy.digest != *shown),
             "agent": status.map(|status| &status.agent),
             "is_linked": status.is_some_and(|status| status.link.connected),
             "is_paused": status.is_some_and(|status| status.paused),

@@ -161,7 +161,7 @@ impl Scope {
         Self { methods: methods.map(List::into_values), paths: paths.map(List::into_values) }
     }
 
-    fn has_method(&self, method: Method) -> bool {
+    pub(crate) fn has_method(&self, method: Method) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(&method))
     }
 

@@ -63,6 +63,11 @@ impl ConnectionEdit {
         })
     }
 
+    /// The connection's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The file.
     pub fn file(&self) -> &Path {
         &self.original.file

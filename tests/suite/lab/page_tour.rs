@@ -59,7 +59,8 @@ const CONNECTIONS: [(&str, &str); 5] = [
         "servers",
         r#"kind = "basic_auth"
         devices = ["bmc-*"]
-        secrets = { username = "vault:kv/api#token", password = "file:bmc-password" }"#,
+        values = { username = "legate" }
+        secrets = { password = "file:bmc-password" }"#,
     ),
     ("old-wiki", "revoked_at = 2026-01-01T00:00:00Z"),
 ];

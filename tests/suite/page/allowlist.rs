@@ -65,8 +65,13 @@ async fn an_edit_changes_only_its_keys_and_bad_input_is_kept_and_named() {
                 .all(|(name, text)| kept.contains(&(name.to_string(), text.to_string())))
         );
     }
-    let typed =
-        [("name", "site"), ("methods", "get, post"), ("paths", "/a,b\r\n/c/**"), ("expires", "12h"), PREVIEW];
+    let typed = [
+        ("name", "site"),
+        ("methods", "get, post"),
+        ("paths", "/a,b, \r\n/c/**"),
+        ("expires", "12h"),
+        PREVIEW,
+    ];
     let previewed = page.submit(&form, "rule", &typed).await;
     page.submit(&previewed, "rule", &[("paths", "/**"), SAVE]).await.says("Nothing was saved");
     assert_eq!(rig.site.read(FILE), WEB);
@@ -101,7 +106,10 @@ async fn an_edit_made_on_disk_meanwhile_is_never_overwritten() {
     page.submit(refused.says("someone has changed this rule"), "rule", &[SAVE])
         .await
         .says("someone has changed this rule");
+    rig.site.write(FILE, "[[allow");
+    let again = page.submit(&again, "rule", &[SAVE]).await;
     rig.site.write(FILE, &theirs);
+    let again = page.submit(again.says("Edit web"), "rule", &[PREVIEW]).await;
     page.submit(&again, "rule", &[SAVE]).await.says("Saved");
     assert!(rig.site.read(FILE).contains("theirs") && rig.site.read(FILE).contains("ports = [8443]"));
 }
@@ -137,6 +145,7 @@ async fn the_box_explains_a_url_and_a_long_list_is_paged_and_filtered() {
         !page.get("allowlist?url=https://10.9.0.1/").await.says("deny wins").html.contains("narrowest rule")
     );
     page.get("rule?url=https://169.254.169.254/").await.says("No allow rule can help");
+    page.get("rule?url=https://10.2.0.1/a/*/b").await.says("reads as a pattern. Complete this one");
     page.get("allowlist?url=/relative").await.says("give the whole URL");
     page.get("allowlist?page=99").await.says("101 to 122 of 122");
     let filtered = page.get("allowlist?q=10.1.11").await;

@@ -92,8 +92,45 @@ async fn reach_shows_each_way_with_its_risk_and_dials_nothing() {
     rig.site.write("connections/wiki.toml", wiki);
     let page = AdminPage::signed_in(&rig.site).await;
     let reach = page.get("reach").await;
-    reach.says("vault:kv/api#token Also used by wiki api Writes are refused loopback reads only");
-    reach.says("look reads touch writes https://10.1.0.1 Denied by cards https://10.1.9.1 No rule admits it https://10.2.0.1");
+    reach.says("vault:kv/api#token Also used by wiki api Writes are refused loopback reads https");
+    reach.says("touch writes look reads https://10.1.0.1 Denied by cards https://10.1.9.1 No rule admits it https://10.2.0.1");
     assert!(!page.get("reach?q=10.2.0").await.says("touch").text().contains("loopback"));
     rig.assert_untouched();
+}
+
+#[tokio::test]
+async fn reach_marks_a_write_that_lies_beside_reads() {
+    let rig = Rig::new().await;
+    rig.site.append("allowlist.toml", "paths = [\"/api/**\"]");
+    let page = AdminPage::signed_in(&rig.site).await;
+    let classify = |method, path, class| {
+        format!("[[classify]]\nmethods = [\"{method}\"]\npaths = [\"{path}\"]\nclass = \"{class}\"")
+    };
+    for (method, entry, shown) in [
+        ("POST", classify("POST", "/api", "read"), "loopback writes"),
+        ("POST", classify("POST", "/api/**", "read"), "loopback reads"),
+        ("GET", classify("GET", "/*/reboot", "write_irreversible"), "loopback irreversible writes"),
+        ("HEAD", classify("GET", "/API/reboot/", "write_reversible"), "loopback writes"),
+        ("GET", classify("GET", "/other/reboot", "write_irreversible"), "loopback reads"),
+    ] {
+        rig.api(&format!("unapproved_writes = \"ask\"\nmethods = [\"{method}\"]"), &entry);
+        page.get("reach").await.says(shown);
+    }
+}
+
+#[tokio::test]
+async fn with_a_broken_file_the_page_owns_up_and_can_still_revoke() {
+    let rig = Rig::new().await;
+    let (early, (_agent, mut link)) = (AdminPage::signed_in(&rig.site).await, rig.start().await);
+    assert!(!early.get("reach").await.text().contains("enforces other files"));
+    rig.site.append("allowlist.toml", "# Widened.");
+    rig.site.legate(&["reload"]).await.ok();
+    rig.site.write("allowlist.toml", "[[allow");
+    early.get("reach").await.says("enforces other files");
+
+    let late = AdminPage::signed_in(&rig.site).await;
+    late.submit(&late.get("connections").await, "revoke", &[("name", "api"), ("sure", "on")])
+        .await
+        .says("api is revoked");
+    assert_eq!(link.call(get("/a")).await.outcome(), "not_approved/revoked no");
 }

@@ -55,8 +55,11 @@ async fn a_key_from_the_button_goes_to_the_store_and_not_to_the_page() {
     let typed =
         [("address", &*address), ("name", "hue"), ("provider", "hue"), ("secret", "file:devices/hue")];
     let asked = page.submit(&page.get("devices").await, "pair", &typed).await;
-    let paired = page.submit(asked.says("button"), "pair", &[]).await;
+    let paired = page
+        .submit(asked.says("button").says("new connection, hue").says("file:devices/hue"), "pair", &[])
+        .await;
     assert!(!paired.says("stored at file:devices/hue").html.contains(HUE_KEY));
     assert_eq!(rig.site.read("secrets/devices/hue"), HUE_KEY);
+    assert_eq!(rig.site.audit_events("connection")[0]["connection"], "hue");
     assert_contains(&rig.site.read("connections/hue.toml"), "file:devices/hue");
 }

@@ -104,19 +104,24 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let saved = if new > 0 { edit::apply(allowlist)? } else { ExitCode::SUCCESS };
     match ceremony {
         _ if failed > 0 => Ok(REFUSED.into()),
-        Some(ceremony) => hold(ceremony, &rules, arguments.wait)
+        Some(ceremony) => hold(ceremony, &rules, arguments.wait, directories)
             .await
             .map(|held| if held == ExitCode::SUCCESS { saved } else { held }),
         None => Ok(saved),
     }
 }
 
-async fn hold(ceremony: Ceremony, rules: &Rules, patience: Period) -> anyhow::Result<ExitCode> {
+async fn hold(
+    ceremony: Ceremony,
+    rules: &Rules,
+    patience: Period,
+    directories: &Directories,
+) -> anyhow::Result<ExitCode> {
     if let Err(why) = ceremony.store_key(rules, patience.0, |instruction| output::line(instruction)).await {
         return refused(why);
     }
     output::line(format!("The key works, and is stored at {}", ceremony.reference));
-    let Some(written) = ceremony.write_connection()? else {
+    let Some(written) = ceremony.write_connection(directories).await? else {
         output::line(format!("{} exists, and is left as it is", ceremony.edit.file().display()));
         return Ok(ExitCode::SUCCESS);
     };

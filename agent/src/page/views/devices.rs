@@ -8,7 +8,7 @@ use legate_executor::{Provider, first_contact};
 use legate_policy::{AllowlistEdit, PinSource, Rules};
 use serde_json::{Value, json};
 
-use super::commit;
+use super::{commit, is_reference};
 use crate::manage::ceremony::{Ceremony, provider};
 use crate::manage::devices::{Wanted, change_first_use_pin, judge, pin_of, statuses};
 use crate::observe::DeviceStatus;
@@ -29,10 +29,13 @@ pub(in crate::page) async fn list(visit: &Visit, error: Option<String>) -> anyho
     devices.retain(|device| device.name.contains(&wanted) || device.address.contains(&wanted));
     devices.sort_by_key(|device| (device.shown.is_none(), device.pin.is_some()));
     let (shown, pager) = page_of(&devices, PER_PAGE, visit);
-    let takes_pins = visit.directories().config().agent().is_ok_and(|config| config.first_use_pins);
+    let config = visit.directories().config().agent().ok();
+    let takes_pins = config.as_ref().is_some_and(|config| config.first_use_pins);
+    let secret =
+        visit.fields.given("secret").filter(|text| config.is_some_and(|config| is_reference(text, &config)));
     let row = |device: &DeviceStatus| json!({ "status": device, "trouble": device.trouble(takes_pins) });
     let context = json!({
-        "devices": shown.iter().map(row).collect::<Vec<_>>(), "pager": pager, "q": visit.fields.get("q"), "error": error,
+        "devices": shown.iter().map(row).collect::<Vec<_>>(), "pager": pager, "q": visit.fields.get("q"), "error": error, "secret": secret,
         "form": visit.fields.echo(&PAIRING_FIELDS), "providers": Vec::from_iter(Provider::ALL.iter().map(|provider| provider.name)),
     });
     visit.show("devices.html", context).await
@@ -76,7 +79,7 @@ async fn try_to_pair(visit: &Visit) -> anyhow::Result<Reply> {
         shown,
         old: None,
         new,
-        instruction: provider.map(|provider| provider.instruction),
+        button: ceremony.as_ref().zip(provider).map(|(ceremony, provider)| json!({ "instruction": provider.instruction, "connection": ceremony.edit.name(), "text": ceremony.connection_text() })),
         hidden,
     };
     if let Some(question) = asking.unless_answered(visit).await? {
@@ -101,12 +104,14 @@ async fn hold(ceremony: &Ceremony, rules: &Rules, visit: &Visit) -> anyhow::Resu
         .await
         .context("the device is pinned, but it gave no key")?;
     let stored = format!("Paired. The key works, and is stored at {}.", ceremony.reference);
-    let Some(text) = ceremony.write_connection()?.and_then(|written| written.to_commit) else {
+    let Some(text) =
+        ceremony.write_connection(visit.directories()).await?.and_then(|written| written.to_commit)
+    else {
         return visit.done("devices", Tone::Good, stored);
     };
     visit.session.tell(Tone::Good, stored);
-    let (edit, name) = (&ceremony.edit, ceremony.edit.file().file_stem().and_then(|stem| stem.to_str()));
-    commit::show(visit, name, edit.file(), &edit.diff(&text), &text).await
+    let edit = &ceremony.edit;
+    commit::show(visit, Some(edit.name()), edit.file(), &edit.diff(&text), &text).await
 }
 
 pub(in crate::page) async fn repin(visit: &Visit) -> anyhow::Result<Reply> {
@@ -132,7 +137,7 @@ pub(in crate::page) async fn repin(visit: &Visit) -> anyhow::Result<Reply> {
         shown,
         old,
         new: Some(new),
-        instruction: None,
+        button: None,
         hidden: json!({ "name": name }),
     };
     if let Some(question) = asking.unless_answered(visit).await? {
@@ -161,13 +166,14 @@ struct Asking<'a> {
     shown: Shown,
     old: Option<Pin>,
     new: Option<Pin>,
-    instruction: Option<&'a str>,
+    /// What getting a key by the device's button would take, and write.
+    button: Option<Value>,
     hidden: Value,
 }
 
 impl Asking<'_> {
     async fn unless_answered(self, visit: &Visit) -> anyhow::Result<Option<Reply>> {
-        let (Self { shown, name, .. }, books) = (&self, visit.page.books()?);
+        let (Self { shown, name, .. }, books) = (&self, visit.books()?);
         let senders = books
             .policy
             .connections()
@@ -178,7 +184,7 @@ impl Asking<'_> {
             "route": self.route, "name": name, "origin": self.origin, "old": text(self.old), "new": text(self.new),
             "certificate": shown.certificate.to_string(), "public_key": shown.public_key.to_string(),
             "subject": shown.subject, "issuer": shown.issuer, "valid_until": shown.valid_until,
-            "senders": senders.collect::<Vec<_>>(), "instruction": self.instruction, "hidden": self.hidden,
+            "senders": senders.collect::<Vec<_>>(), "button": self.button, "hidden": self.hidden,
         });
         let seal = super::seal(&context.to_string());
         match visit.fields.given("seal") {

@@ -10,6 +10,13 @@ pub(super) mod overview;
 pub(super) mod reach;
 pub(super) mod writes;
 
+use legate_policy::{AgentConfig, SecretRef};
+
+/// What is no reference may be a pasted secret, so it is never sent back.
+fn is_reference(text: &str, config: &AgentConfig) -> bool {
+    text.parse::<SecretRef>().is_ok_and(|reference| config.check_reference(&reference).is_ok())
+}
+
 /// Names what an admin was shown. A save that would write anything else is shown again instead.
 fn seal(shown: &str) -> String {
     hex::encode(legate_protocol::sha256(shown.as_bytes()))

@@ -21,7 +21,7 @@ use crate::page::visit::{Visit, link};
 const MOST_ITEMS: usize = 5;
 
 pub(in crate::page) async fn show(visit: &Visit) -> anyhow::Result<Reply> {
-    let (status, books) = (visit.status().await, visit.page.books());
+    let (status, books) = (visit.status().await, visit.books());
     let mut attention = Attention::default();
     match status {
         Ok(status) => attention.of_agent(status),

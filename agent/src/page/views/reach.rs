@@ -17,6 +17,8 @@ use crate::page::visit::Visit;
 const PER_PAGE: usize = 20;
 /// Of each connection. Its own page has them all.
 const MOST_DEVICES: usize = 8;
+/// Of each origin, the riskiest first.
+const MOST_RULES: usize = 8;
 const LOOKUPS_AT_ONCE: usize = 32;
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -24,7 +26,7 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 type Addresses = HashMap<Origin, Vec<IpAddr>>;
 
 pub(in crate::page) async fn show(visit: &Visit) -> anyhow::Result<Reply> {
-    let (books, wanted) = (visit.page.books()?, visit.fields.get("q").to_lowercase());
+    let (books, wanted) = (visit.books()?, visit.fields.get("q").to_lowercase());
     let (policy, only) = (&books.policy, visit.fields.given("connection"));
     let serving = || policy.connections().map(AsRef::as_ref).filter(|connection| !connection.has_expired());
     let mut users: HashMap<&Location, Vec<&str>> = HashMap::new();
@@ -113,15 +115,17 @@ fn routes(
     let route = |origin: &Origin, device: Option<&str>| {
         let literal = Vec::from_iter(origin.host().address());
         let found = addresses.get(origin).or(device.map(|_| &literal));
-        let passage = policy.passage(connection, origin, found.map_or(&[], Vec::as_slice), device);
+        let mut passage = policy.passage(connection, origin, found.map_or(&[], Vec::as_slice), device);
+        passage.ways.sort_by_key(|(_, class)| std::cmp::Reverse(*class));
+        let more = passage.ways.drain(passage.ways.len().min(MOST_RULES)..).count();
         json!({
-            "kind": if device.is_some() { "device" } else { "origin" }, "target": origin.to_string(),
+            "more": more, "kind": if device.is_some() { "device" } else { "origin" }, "target": origin.to_string(),
             "addresses": found.map(|found| if literal.is_empty() { &found[..] } else { &[] }),
             "ways": passage.ways.iter().map(|(rule, class)| way(rule, *class)).collect::<Vec<_>>(),
             "closed_by": passage.closed_by, "narrowed_by": passage.narrowed_by,
         })
     };
-    let plain = |kind: &str, target: String, ways: Vec<Value>, closed_by: Option<String>| json!({ "kind": kind, "target": target, "addresses": [], "ways": ways, "closed_by": closed_by, "narrowed_by": [] });
+    let plain = |kind: &str, target: String, ways: Vec<Value>, closed_by: Option<String>| json!({ "more": 0, "kind": kind, "target": target, "addresses": [], "ways": ways, "closed_by": closed_by, "narrowed_by": [] });
     let mut routes: Vec<_> = match connection.helper() {
         Some(socket) => {
             let strictest = connection.classes().into_iter().max().map(|class| way("", class));

@@ -20,7 +20,7 @@ async fn waiting(visit: &Visit) -> anyhow::Result<Vec<WaitingWrite>> {
 
 /// It is wanted in a hurry, so it needs neither the agent nor the files.
 pub(in crate::page) async fn list(visit: &Visit) -> anyhow::Result<Reply> {
-    let (waiting, books) = (waiting(visit).await, visit.page.books());
+    let (waiting, books) = (waiting(visit).await, visit.books());
     let connections = books
         .iter()
         .flat_map(|books| books.policy.connections())

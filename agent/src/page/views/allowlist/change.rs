@@ -1,13 +1,13 @@
 //! Adding, editing and removing a rule. Only what was previewed is saved (LEGATE-SEC-021).
 
 use anyhow::{Context, bail, ensure};
-use legate_allowlist::{AllowRule, DenyRule, RuleSpec};
+use legate_allowlist::{AllowRule, DenyRule, RequestUrl, RuleSpec};
 use legate_policy::{AllowlistEdit, EntryKind, Rules, rule_text};
 use serde_json::{Value, json};
 
 use super::preview::preview;
 use super::{form, method_and_addresses, specs};
-use crate::manage::narrowest::{Offer, Wish, free_name};
+use crate::manage::narrowest::{Offer, Wish, free_name, target};
 use crate::page::reply::Reply;
 use crate::page::session::Tone;
 use crate::page::views::{commit, seal};
@@ -29,7 +29,7 @@ struct Opened {
 impl Opened {
     fn read(visit: &Visit) -> anyhow::Result<Self> {
         let edit = AllowlistEdit::open(&visit.directories().config())?;
-        let rules = edit.rules_before(visit.page.books().ok().as_deref().map(|books| &books.policy));
+        let rules = edit.rules_before(visit.books().ok().as_deref().map(|books| &books.policy));
         Ok(Self { rules: rules.context("mend allowlist.toml first, in an editor")?, edit })
     }
 
@@ -58,12 +58,29 @@ pub(in crate::page) async fn open(visit: &Visit) -> anyhow::Result<Reply> {
     let wish = Wish { url, addresses: &addresses, methods: &[method], ..Wish::default() };
     let start =
         |host: &str| Ok(RuleSpec { name: free_name(&opened.rules, None, host)?, ..RuleSpec::default() });
-    match wish
+    let offer = wish
         .narrowest(&opened.rules, start, |label, text| {
             visit.session.tell(Tone::Warn, format!("{label}: {text}"))
         })
-        .await?
-    {
+        .await;
+    let offer = match (offer, RequestUrl::parse(url).ok().as_ref().and_then(RequestUrl::origin)) {
+        (Err(why), Some(origin)) => {
+            let rule = RuleSpec {
+                methods: Some(vec![method]),
+                ..target(origin, &addresses, start(&origin.host().to_string())?)?
+            };
+            // The rest of such a message names a flag of the command.
+            let cause = why.to_string().split([';', ',']).next().unwrap_or_default().to_owned();
+            let why = anyhow::anyhow!(
+                "No rule could be drafted for {url:.200}: {cause}. Complete this one; blank paths would mean all."
+            );
+            return Change { kind: EntryKind::Allow, old: None, new: Some(rule) }
+                .show(visit, None, Some(Err(why)))
+                .await;
+        }
+        (offer, _) => offer?,
+    };
+    match offer {
         Offer::Rule(rule) => {
             let change = Change { kind: EntryKind::Allow, old: None, new: Some(rule) };
             let preview = change.preview(&mut opened, visit);
@@ -166,7 +183,7 @@ impl Change {
             .map(str::to_owned)
             .or_else(|| old.map(|old| seal(&rule_text(self.kind, old))));
         let context = json!({
-            "kind": self.kind.as_str(), "old": old.map(|old| &old.name), "was": was, "is_removal": self.new.is_none(),
+            "kind": self.kind.as_str(), "old": old.map(|old| old.name.as_str()).or(visit.fields.given("old")), "was": was, "is_removal": self.new.is_none(),
             "form": typed.or_else(|| self.new.as_ref().map(form::of)), "preview": preview, "error": error,
         });
         visit.show("rule.html", context).await

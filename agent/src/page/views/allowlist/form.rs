@@ -60,10 +60,9 @@ pub(super) fn read(fields: &Fields, old: Option<&RuleSpec>) -> anyhow::Result<Ru
 
 /// Only a blank field means "all": one that holds nothing but commas is an empty list, which no rule takes.
 pub(super) fn parse_list<T: FromStr<Err: Display>>(key: &str, text: &str) -> anyhow::Result<Option<Vec<T>>> {
-    // A comma may be part of a path.
-    let entries = text
-        .split(|c: char| c.is_whitespace() || c == ',' && key != "paths")
-        .filter(|entry| !entry.is_empty());
+    // A comma may be inside a path.
+    let entries = text.split(|c: char| c.is_whitespace() || c == ',' && key != "paths");
+    let entries = entries.map(|entry| entry.trim_end_matches(',')).filter(|entry| !entry.is_empty());
     let entries = entries.map(|entry| entry.parse().map_err(|why| anyhow!("{key}: `{entry:.80}`: {why}")));
     (!text.is_empty()).then(|| entries.collect()).transpose()
 }

@@ -26,7 +26,7 @@ const SHOWN_ENTRIES: usize = 4;
 const RECENT_SECONDS: i64 = 7 * 86_400;
 
 pub(in crate::page) async fn show(visit: &Visit) -> anyhow::Result<Reply> {
-    let (books, fields) = (visit.page.books()?, &visit.fields);
+    let (books, fields) = (visit.books()?, &visit.fields);
     let (rules, wanted) = (books.policy.rules(), fields.get("q").to_lowercase());
     let explanation = match fields.given("url") {
         Some(_) => {

@@ -18,7 +18,10 @@ use crate::page::visit::{Visit, link};
 const PER_PAGE: usize = 50;
 
 pub(in crate::page) async fn list(visit: &Visit) -> anyhow::Result<Reply> {
-    let (books, wanted) = (visit.page.books()?, visit.fields.get("q").to_lowercase());
+    let (books, wanted) = match visit.books() {
+        Ok(books) => (books, visit.fields.get("q").to_lowercase()),
+        Err(why) => return unloaded(visit, &why).await,
+    };
     let all = standings(&books.policy, &books.proposals);
     let proposals = all.iter().filter_map(|(name, standing)| {
         let staged = standing.waiting?;
@@ -40,9 +43,19 @@ pub(in crate::page) async fn list(visit: &Visit) -> anyhow::Result<Reply> {
     };
     let context = json!({
         "proposals": proposals.collect::<Vec<_>>(), "rows": shown.iter().map(row).collect::<Vec<_>>(),
-        "pager": pager, "q": visit.fields.get("q"), "broken": texts(&books.broken),
+        "pager": pager, "q": visit.fields.get("q"),
+        "broken": Vec::from_iter(books.broken.iter().map(|problem| json!({ "text": problem.to_string(), "name": problem.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| problem.file.parent().is_some_and(|folder| folder.ends_with("connections"))) }))),
     });
     visit.show("connections.html", context).await
+}
+
+/// A running agent may still serve what does not load here, so revoking stays at hand.
+async fn unloaded(visit: &Visit, why: &anyhow::Error) -> anyhow::Result<Reply> {
+    let files = visit.directories().config().connection_files().unwrap_or_default();
+    let names = files.iter().filter_map(|file| file.file_stem()?.to_str());
+    let names: Vec<_> =
+        names.filter(|name| visit.fields.given("name").is_none_or(|wanted| wanted == *name)).collect();
+    visit.show("unloaded.html", json!({ "error": why.to_string(), "names": names })).await
 }
 
 pub(in crate::page) async fn reject(visit: &Visit) -> anyhow::Result<Reply> {

@@ -1,6 +1,6 @@
 //! One connection, and the review of its proposal. Only what was shown is approved (LEGATE-SEC-018).
 
-use legate_policy::{Answers, ConnectionEdit, Draft, Review, SecretRef};
+use legate_policy::{Answers, ConnectionEdit, Draft, Review};
 use legate_state::Staged;
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::manage::books::Books;
 use crate::manage::decide;
 use crate::page::reply::Reply;
 use crate::page::session::Tone;
-use crate::page::views::{commit, seal};
+use crate::page::views::{commit, is_reference, seal};
 use crate::page::visit::{Fields, Visit, link};
 
 const MOST_DEVICES_TO_TEST: usize = 200;
@@ -24,8 +24,12 @@ struct Proposed<'a> {
 }
 
 pub(in crate::page) async fn review(visit: &Visit) -> anyhow::Result<Reply> {
-    let (books, name) = (visit.page.books()?, visit.fields.get("name"));
-    let (standing, is_post) = (books.standing(name)?, visit.method == http::Method::POST);
+    let (name, is_post) = (visit.fields.get("name"), visit.method == http::Method::POST);
+    let books = match visit.books().and_then(|books| books.standing(name).map(drop).map(|()| books)) {
+        Ok(books) => books,
+        Err(why) => return super::unloaded(visit, &why).await,
+    };
+    let standing = books.standing(name)?;
     // Only a form gives answers: in a link they would be somebody else's.
     let answers = if is_post { answers(&visit.fields) } else { Answers::default() };
     let proposed = standing.waiting.map(|staged| Proposed::new(staged, &answers, &books, visit)).transpose();
@@ -50,6 +54,7 @@ pub(in crate::page) async fn review(visit: &Visit) -> anyhow::Result<Reply> {
     let context = json!({
         "name": name, "status": standing.status(), "granted": granted, "error": error,
         "digest": standing.waiting.map(|staged| staged.proposal.digest()),
+        "agreed": proposed.as_ref().map(|proposed| proposed.agreed(&visit.fields)).filter(|_| is_post),
         "proposal": proposed.map(|proposed| proposed.describe(&answers, &books)),
     });
     visit.show("connection.html", context).await
@@ -71,11 +76,6 @@ fn answers(fields: &Fields) -> Answers {
     }
 }
 
-/// What is no reference may be a pasted secret, so it goes no further.
-fn is_reference(text: &str, books: &Books) -> bool {
-    text.parse::<SecretRef>().is_ok_and(|reference| books.config.check_reference(&reference).is_ok())
-}
-
 impl<'a> Proposed<'a> {
     fn new(staged: &'a Staged, answers: &Answers, books: &Books, visit: &Visit) -> anyhow::Result<Self> {
         let edit = ConnectionEdit::open(&visit.directories().config(), staged.proposal.name())?;
@@ -84,7 +84,7 @@ impl<'a> Proposed<'a> {
         let mut usable = answers.clone();
         let mistaken: Vec<_> = usable
             .secrets
-            .extract_if(.., |(_, text)| !is_reference(text, books))
+            .extract_if(.., |(_, text)| !is_reference(text, &books.config))
             .map(|(field, _)| field)
             .collect();
         let mistake = mistaken.first().map(|field| {
@@ -113,6 +113,12 @@ impl<'a> Proposed<'a> {
     /// Covers the file as it is and as it would be, and every word of the review.
     fn seal(&self) -> String {
         seal(&json!([self.edit.diff(&self.draft.text), self.draft.text, self.review]).to_string())
+    }
+
+    /// The ticks that still hold, since the review is the same.
+    fn agreed<'f>(&self, fields: &'f Fields) -> Vec<&'f str> {
+        let is_same = fields.get("seal") == self.seal();
+        fields.iter().filter(|(key, _)| is_same && *key == "confirm").map(|(_, id)| id).collect()
     }
 
     fn objection(&self, fields: &Fields) -> Option<String> {
@@ -156,7 +162,7 @@ impl<'a> Proposed<'a> {
         };
         let secrets = credential.secrets.iter().map(|(field, reference)| {
             let drafted = (!blank_secrets.contains(field)).then(|| reference.to_string());
-            json!({ "field": field, "text": typed(&answers.secrets, field).filter(|text| is_reference(text, books)).or(drafted) })
+            json!({ "field": field, "text": typed(&answers.secrets, field).filter(|text| is_reference(text, &books.config)).or(drafted) })
         });
         // A form would drop what it cannot hold, so only the admin's own values pass through one.
         let values = credential.values.keys().map(|field| (field, typed(&answers.values, field)));
