@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use legate_control_client::{Client, Settings, Token};
 use legate_dial::Dialer;
 use legate_policy::AgentConfig;
+use legate_policy::Protocol;
+use legate_protocol::Hello;
 use legate_protocol::{Proof, PublicKey, Purpose};
 use legate_state::Identity;
 use tokio::sync::watch;
@@ -79,6 +81,11 @@ pub(crate) fn link_client(
         agent: config.id.clone(),
         instance: instance.to_owned(),
         capacity: config.limits.concurrent_jobs,
+        features: [Hello::ACTIONS, Hello::PROPOSALS, Hello::RELEASES, Hello::CHECKS]
+            .iter()
+            .chain(Protocol::NAMES)
+            .map(ToString::to_string)
+            .collect(),
         keys,
     };
     Client::new(settings, link_dialer(config, dialer))

@@ -20,9 +20,10 @@ pub struct Bearing<'a> {
 
 impl Bearing<'_> {
     /// Whether the method and the path, as it is written, are among its own.
-    pub fn covers(&self, method: Method, path: &Path) -> bool {
-        (self.methods.is_empty() || self.methods.contains(&method))
-            && (self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(path)))
+    pub fn covers(&self, method: Option<Method>, path: Option<&Path>) -> bool {
+        (self.methods.is_empty() || method.is_some_and(|method| self.methods.contains(&method)))
+            && (self.paths.is_empty()
+                || path.is_some_and(|path| self.paths.iter().any(|pattern| pattern.matches(path))))
     }
 }
 

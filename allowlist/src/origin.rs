@@ -11,31 +11,37 @@ use crate::error::{SpellingError, UrlError, misspelt};
 use crate::host::Host;
 use crate::port::parse_port;
 
-/// `http` or `https`.
+/// `http`, `https` or `tcp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
     /// In the clear.
     Http,
     /// Over TLS.
     Https,
+    /// Not HTTP, so its requests have no method and no path. No secret travels on it without TLS.
+    Tcp,
 }
 
 impl Scheme {
     fn read(text: &str) -> Option<Self> {
-        [Self::Https, Self::Http].into_iter().find(|scheme| scheme.as_str().eq_ignore_ascii_case(text))
+        [Self::Https, Self::Http, Self::Tcp]
+            .into_iter()
+            .find(|scheme| scheme.as_str().eq_ignore_ascii_case(text))
     }
 
     fn as_str(self) -> &'static str {
         match self {
             Self::Http => "http",
             Self::Https => "https",
+            Self::Tcp => "tcp",
         }
     }
 
-    fn default_port(self) -> u16 {
+    fn default_port(self) -> Option<u16> {
         match self {
-            Self::Http => 80,
-            Self::Https => 443,
+            Self::Http => Some(80),
+            Self::Https => Some(443),
+            Self::Tcp => None,
         }
     }
 }
@@ -86,7 +92,12 @@ impl Origin {
             Host::Address(IpAddr::V6(address)) => format!("[{address}]"),
             host => host.to_string(),
         };
-        if self.port == self.scheme.default_port() { host } else { format!("{host}:{}", self.port) }
+        if Some(self.port) == self.scheme.default_port() { host } else { format!("{host}:{}", self.port) }
+    }
+
+    /// The same host and port, as a bare socket.
+    pub fn as_tcp(&self) -> Self {
+        Self { scheme: Scheme::Tcp, ..self.clone() }
     }
 
     /// Splits an absolute URL into its origin and whatever follows, untouched.
@@ -106,7 +117,7 @@ impl Origin {
         };
         let host = Host::from_url(host).ok_or(UrlError::Host)?;
         let port =
-            if port.is_empty() { scheme.default_port() } else { parse_port(port).ok_or(UrlError::Port)? };
+            if port.is_empty() { scheme.default_port() } else { parse_port(port) }.ok_or(UrlError::Port)?;
         Ok((Self { scheme, host: Arc::new(host), port }, rest))
     }
 }
@@ -127,7 +138,9 @@ impl FromStr for Origin {
                 Ok((origin, _)) if !text.contains(":/") => {
                     misspelt!("an origin starts with its scheme; write `{origin}`")
                 }
-                _ => misspelt!("an origin starts with `https://` or `http://`, as in {EXAMPLE}"),
+                _ => misspelt!(
+                    "an origin starts with `https://`, `http://` or, for what is not HTTP, `tcp://`, as in {EXAMPLE}"
+                ),
             },
             Err(UrlError::Host | UrlError::Port) if text.contains('*') => {
                 misspelt!("an origin is exact and takes no wildcard; list each one, as in {EXAMPLE}")

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use crate::error::UrlError;
 use crate::method::Method;
-use crate::origin::Origin;
+use crate::origin::{Origin, Scheme};
 use crate::path::Path;
 use crate::query::Query;
 
@@ -24,6 +24,14 @@ pub struct Request<'a> {
     pub method: Option<Method>,
     /// Its path, if it is HTTP.
     pub path: Option<&'a Path>,
+}
+
+impl<'a> Request<'a> {
+    /// For a `tcp` origin, the method and the path are left out.
+    pub fn new(origin: &'a Origin, method: Method, path: &'a Path) -> Self {
+        let is_http = origin.scheme() != Scheme::Tcp;
+        Self { origin, method: is_http.then_some(method), path: is_http.then_some(path) }
+    }
 }
 
 /// A job's URL: absolute, or starting with exactly one slash. `Display` shows the query; `Debug` does not.

@@ -205,7 +205,7 @@ fn entries<T>(key: &'static str, list: Option<Vec<T>>) -> Result<Vec<T>, RuleErr
 
 impl Scope {
     pub(crate) fn grants(&self, request: Request<'_>) -> bool {
-        (self.plain_http || request.origin.scheme() == Scheme::Https)
+        (self.plain_http || request.origin.scheme() != Scheme::Http)
             && self.has_port(request.origin.port())
             && self.grants_method(request)
             && self.grants_path(request)

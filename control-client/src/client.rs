@@ -26,6 +26,8 @@ pub struct Settings {
     pub instance: String,
     /// How many jobs run at once.
     pub capacity: u32,
+    /// What the agent does beyond `http` jobs.
+    pub features: Vec<String>,
     /// The keys that may sign the plane's messages. When they change, the link is made anew.
     pub keys: watch::Receiver<Vec<PublicKey>>,
 }

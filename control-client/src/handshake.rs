@@ -76,7 +76,7 @@ async fn greet(mut socket: WebSocket, settings: &Settings, draining: bool) -> Re
         version: env!("CARGO_PKG_VERSION").into(),
         capacity: settings.capacity,
         keys: keys.clone(),
-        features: [Hello::ACTIONS, Hello::PROPOSALS, Hello::RELEASES].map(String::from).into(),
+        features: settings.features.clone(),
         draining,
     };
     let hello = AgentRecord::Hello(hello)

@@ -15,6 +15,10 @@ impl Deadline {
         Self { at: Some(at).into(), moved: Notify::new() }
     }
 
+    pub(crate) fn left(&self) -> Duration {
+        self.at.lock().map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()))
+    }
+
     pub(crate) async fn passed(&self) {
         loop {
             let at = *self.at.lock();

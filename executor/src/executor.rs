@@ -1,5 +1,6 @@
 //! Runs a job through the pipeline under its deadline, and accounts for however it ends.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +19,7 @@ use crate::deadline::Deadline;
 use crate::gates::read::Answer;
 use crate::pipeline::{Trail, first_facts};
 use crate::pool::Pool;
+use crate::protocols::Notes;
 use crate::refusal::Refusal;
 use crate::slots::Slots;
 use crate::waiting::{Notice, WaitingRoom};
@@ -87,6 +89,7 @@ pub struct Executor {
     pub(crate) counters: Counters,
     pub(crate) slots: Slots,
     pub(crate) pool: Arc<Pool>,
+    pub(crate) notes: Notes,
 }
 
 impl Executor {
@@ -104,6 +107,7 @@ impl Executor {
             services,
             slots: Slots::new(&config.limits),
             pool: Pool::new(),
+            notes: Notes::default(),
         })
     }
 
@@ -142,11 +146,17 @@ impl Executor {
             self.services.stores.rejected(&connection.credential.secrets);
         }
         self.keeper.drop_withdrawn();
+        self.notes.drop_withdrawn(&new);
     }
 
     /// The connections whose refresh token the provider has refused.
     pub fn needing_a_link(&self) -> Vec<String> {
         self.keeper.needing_a_link()
+    }
+
+    /// Each connection's pinned MCP tools that its server last described otherwise.
+    pub fn changed_tools(&self) -> BTreeMap<String, Vec<String>> {
+        self.notes.changed_tools()
     }
 
     /// Closes the sessions with targets, and then those with the stores.

@@ -3,15 +3,18 @@
 //! This is the only crate that both holds a credential and talks to a target. Start at
 //! `pipeline.rs`: it is the whole life of a job, read downwards.
 
+mod checks;
 mod credentials;
 mod deadline;
 mod executor;
 mod gates;
+mod heavy;
 mod outgoing;
 mod pairing;
 mod pipeline;
 mod pool;
 mod probe;
+mod protocols;
 mod reach;
 mod refusal;
 mod scrub;

@@ -6,15 +6,19 @@ use legate_protocol::{Job, Lease, Sent};
 use legate_state::JobFacts;
 
 use crate::deadline::Deadline;
+use crate::gates::ceiling::Inside;
+use crate::gates::confirm::Permit;
+use crate::gates::inject::Credentialed;
 use crate::gates::read::Answer;
 use crate::gates::{
     action, ask, binding, ceiling, confirm, grant, inject, network, read, renew, send, shape, strip,
 };
+use crate::reach::{Phases, timed};
 use crate::refusal::Refusal;
-use crate::{Call, Executor, OnWait};
+use crate::{Call, Executor, OnWait, checks, protocols};
 
 /// What a running job holds besides bodies: the buffers of its socket, of TLS and of HTTP.
-const SOCKET_BYTES: usize = 128 << 10;
+pub(crate) const SOCKET_BYTES: usize = 128 << 10;
 /// How much of a name from the platform goes into the audit record.
 const NAME_CHARS: usize = 128;
 
@@ -29,12 +33,22 @@ pub(crate) struct Trail<'a> {
     /// Set at its first wait for a person, so that being judged again buys it no time.
     pub(crate) waits_until: Option<Instant>,
     pub(crate) given: Option<ask::Given>,
+    pub(crate) phases: Phases,
 }
 
 impl<'a> Trail<'a> {
     pub(crate) fn new(job: &Job, deadline: &'a Deadline, on_wait: Option<OnWait<'a>>) -> Self {
         let facts = first_facts(job);
-        Self { facts, sent: Sent::No, journalled: false, deadline, on_wait, waits_until: None, given: None }
+        Self {
+            facts,
+            sent: Sent::No,
+            journalled: false,
+            deadline,
+            on_wait,
+            waits_until: None,
+            given: None,
+            phases: Phases::default(),
+        }
     }
 }
 
@@ -66,22 +80,44 @@ impl Executor {
         let inside = ceiling::check(bound, &self.counters)?;
 
         let _place = self.slots.place((&inside.connection.name, &inside.origin), &call.job.consumer)?;
-        let cleared = network::clear(inside, &[], self.services.own_listener, &mut trail.facts).await?;
-        let permit = confirm::check(cleared, self, trail).await?;
-        let stripped = strip::headers_and_query(permit);
-        let credentialed = inject::credential(stripped, self).await?;
-
+        if let Some(check) = inside.check {
+            return Box::pin(checks::run(check, inside, self, trail, memory)).await;
+        }
+        if let Some(protocol) = &inside.connection.protocol {
+            return Box::pin(protocols::run(protocol, inside, self, trail, memory)).await;
+        }
+        let permit = self.permit(inside, trail).await?;
+        let credentialed = inject::credential(strip::headers_and_query(permit), self).await?;
         // Taken this late so that a slow store or resolver holds up only its own jobs.
         let _turn =
             self.slots.turn(&credentialed.origin, credentialed.concurrency(), &call.job.consumer).await;
+        self.deliver(credentialed, trail, memory).await
+    }
+
+    /// Gates 5 and 6.
+    pub(crate) async fn permit<'a>(
+        &self,
+        inside: Inside<'a>,
+        trail: &mut Trail<'_>,
+    ) -> Result<Permit<'a>, Refusal> {
+        let clearing = network::clear(inside, &[], self.services.own_listener, &mut trail.facts);
+        let cleared = timed(&mut trail.phases.dns, clearing).await?;
+        confirm::check(cleared, self, trail).await
+    }
+
+    /// Gates 9 and 10.
+    pub(crate) async fn deliver(
+        &self,
+        request: Credentialed<'_>,
+        trail: &mut Trail<'_>,
+        memory: &mut Lease,
+    ) -> Result<Answer, Refusal> {
         // A write takes room for its answer beforehand, so that it never runs only to lose it.
-        let answer_bytes =
-            if credentialed.is_write() { credentialed.connection.max_response_bytes } else { 0 };
+        let answer_bytes = if request.is_write() { request.connection.max_response_bytes } else { 0 };
         if !memory.grow_by(SOCKET_BYTES + answer_bytes) {
             return Err(Refusal::out_of_memory());
         }
-
-        let answering = send::request(credentialed, self, trail).await?;
+        let answering = send::request(request, self, trail).await?;
         let answering = renew::once(answering, self, trail).await?;
         read::answer(answering, &self.pool, memory, answer_bytes).await
     }

@@ -52,7 +52,7 @@ impl Prober<'_> {
             client: client.as_ref(),
             pinned,
         };
-        let (_, hop) = destination.open(self.dialer, self.pins).await?;
+        let (_, hop) = destination.open(self.dialer, self.pins, &mut Default::default()).await?;
         let rule = hop.rule_in(&admitted).unwrap_or_default();
         Ok(match (hop, self.dialer.proxy()) {
             _ if device.is_some() => format!("the device `{rule}` matches its pin"),
@@ -73,7 +73,7 @@ impl Prober<'_> {
         let (allowlist, samples) = (self.policy.allowlist(), self.policy.sample_requests(connection));
         let (mut denial, mut addresses) = (String::new(), Vec::new());
         for (method, path) in &samples {
-            let request = Request { origin, method: Some(*method), path: Some(path) };
+            let request = Request::new(origin, *method, path);
             if addresses.is_empty() && allowlist.refusal_before_lookup(request).is_none() {
                 addresses = reach::addresses(allowlist, request).await?;
             }

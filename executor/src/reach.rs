@@ -2,10 +2,10 @@
 //! (LEGATE-SEC-010, LEGATE-SEC-014).
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use legate_allowlist::{Admitted, Allowlist, Origin, Request, Scheme, Verdict};
-use legate_dial::{DialError, Dialer, Identity, Pin, Stream, Unpinned};
+use legate_dial::{DialError, Dialer, Identity, Pin, Stream, TlsClient, Unpinned};
 use legate_policy::{Connection, Device, Policy, Tls};
 use legate_protocol::Code;
 use legate_resolvers::{Secret, Stores};
@@ -107,7 +107,7 @@ pub(crate) async fn addresses(allowlist: &Allowlist, request: Request<'_>) -> Re
     match request.origin.host().address() {
         Some(address) => Ok(vec![address]),
         None if allowlist.goes_via_proxy(request) => Ok(Vec::new()),
-        None => legate_dial::resolve(&request.origin.host().to_string()).await.map_err(refusal),
+        None => legate_dial::resolve(&request.origin.host().to_string()).await.map_err(Refusal::from),
     }
 }
 
@@ -133,28 +133,81 @@ pub(crate) struct Destination<'a> {
     pub(crate) pinned: Option<Pinned<'a>>,
 }
 
+/// How long each step towards a target took.
+#[derive(Default)]
+pub(crate) struct Phases {
+    pub(crate) dns: Option<Duration>,
+    pub(crate) connect: Option<Duration>,
+    pub(crate) tls: Option<Duration>,
+}
+
+/// Notes how long `step` took, also if it failed.
+pub(crate) async fn timed<T>(phase: &mut Option<Duration>, step: impl Future<Output = T>) -> T {
+    let start = Instant::now();
+    let outcome = step.await;
+    *phase = Some(start.elapsed());
+    outcome
+}
+
 impl Destination<'_> {
-    pub(crate) async fn open(&self, dialer: &Dialer, pins: &Pins) -> Result<(Stream, Hop), Refusal> {
-        let identity = self.client.map(|pem| Identity::from_pem(pem.certificate.expose(), pem.key.expose()));
-        let identity = identity.transpose().map_err(unusable_certificate)?;
-        if let Some(pinned) = self.pinned {
-            let (handshake, hop) = shake_hands(self.admitted, Some(pinned.pin), identity.as_ref()).await?;
-            pins.note_shown(&pinned.device.name, pinned.pin, handshake.shown.like(pinned.pin));
-            return Ok((pinned.accept(handshake)?, hop));
-        }
-        let tls = dialer.tls(&self.tls.ca_files, identity.as_ref()).map_err(unusable_certificate)?;
-        let host = self.origin.host().to_string();
-        let (stream, hop) = match self.admitted.proxy_rule() {
-            Some(_) => (dialer.tunnel(&host, self.origin.port()).await.map_err(refusal)?, Hop::Proxy),
+    /// With TLS, if the origin is `https`.
+    pub(crate) async fn open(
+        &self,
+        dialer: &Dialer,
+        pins: &Pins,
+        phases: &mut Phases,
+    ) -> Result<(Stream, Hop), Refusal> {
+        let tls = self.tls_client(dialer)?;
+        let (stream, hop) = timed(&mut phases.connect, self.connect(dialer)).await?;
+        let stream = match (self.pinned, self.origin.scheme()) {
+            (Some(pinned), _) => {
+                pinned.accept(timed(&mut phases.tls, self.meet_device(pinned, stream, pins)).await?)?
+            }
+            (None, Scheme::Https) => {
+                timed(&mut phases.tls, tls.handshake(&self.origin.host().to_string(), stream)).await?
+            }
+            (None, Scheme::Http | Scheme::Tcp) => stream,
+        };
+        Ok((stream, hop))
+    }
+
+    /// A bare socket.
+    pub(crate) async fn connect(&self, dialer: &Dialer) -> Result<(Stream, Hop), Refusal> {
+        Ok(match self.admitted.proxy_rule() {
+            Some(_) => {
+                (dialer.tunnel(&self.origin.host().to_string(), self.origin.port()).await?, Hop::Proxy)
+            }
             None => legate_dial::connect(self.admitted.addresses())
                 .await
-                .map(|(stream, address)| (stream, Hop::Address(address)))
-                .map_err(refusal)?,
-        };
-        match self.origin.scheme() {
-            Scheme::Https => Ok((tls.handshake(&host, stream).await.map_err(refusal)?, hop)),
-            Scheme::Http => Ok((stream, hop)),
-        }
+                .map(|(stream, address)| (stream, Hop::Address(address)))?,
+        })
+    }
+
+    pub(crate) fn tls_client(&self, dialer: &Dialer) -> Result<TlsClient, Refusal> {
+        let identity = self.pinned.map_or_else(|| self.identity(), |_| Ok(None))?;
+        dialer.tls(&self.tls.ca_files, identity.as_ref()).map_err(unusable_certificate)
+    }
+
+    pub(crate) async fn meet_device(
+        &self,
+        pinned: Pinned<'_>,
+        stream: Stream,
+        pins: &Pins,
+    ) -> Result<Unpinned, Refusal> {
+        let address = self
+            .origin
+            .host()
+            .address()
+            .ok_or_else(|| Refusal::plain(Code::Internal, "a device has no address"))?;
+        let handshake =
+            Unpinned::handshake(stream, address, Some(pinned.pin), self.identity()?.as_ref()).await?;
+        pins.note_shown(&pinned.device.name, pinned.pin, handshake.shown.like(pinned.pin));
+        Ok(handshake)
+    }
+
+    fn identity(&self) -> Result<Option<Identity>, Refusal> {
+        let identity = self.client.map(|pem| Identity::from_pem(pem.certificate.expose(), pem.key.expose()));
+        identity.transpose().map_err(unusable_certificate)
     }
 }
 
@@ -174,24 +227,23 @@ pub(crate) async fn shake_hands(
     expected: Option<Pin>,
     identity: Option<&Identity>,
 ) -> Result<(Unpinned, Hop), Refusal> {
-    let (stream, address) = legate_dial::connect(admitted.addresses()).await.map_err(refusal)?;
-    Ok((
-        Unpinned::handshake(stream, address.ip(), expected, identity).await.map_err(refusal)?,
-        Hop::Address(address),
-    ))
+    let (stream, address) = legate_dial::connect(admitted.addresses()).await?;
+    Ok((Unpinned::handshake(stream, address.ip(), expected, identity).await?, Hop::Address(address)))
 }
 
 fn unusable_certificate(error: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::AuthFailed, "certificate", error)
 }
 
-fn refusal(error: DialError) -> Refusal {
-    match error {
-        DialError::Tls { .. } => Refusal::plain(Code::TlsFailed, error),
-        DialError::Dns { .. } => Refusal::new(Code::FetchFailed, "dns", error),
-        DialError::Proxy { .. } | DialError::NoProxy => Refusal::new(Code::FetchFailed, "proxy", error),
-        DialError::Connect { .. } | DialError::PlainText { .. } => {
-            Refusal::new(Code::FetchFailed, "connect", error)
+impl From<DialError> for Refusal {
+    fn from(error: DialError) -> Self {
+        match error {
+            DialError::Tls { .. } => Self::plain(Code::TlsFailed, error),
+            DialError::Dns { .. } => Self::new(Code::FetchFailed, "dns", error),
+            DialError::Proxy { .. } | DialError::NoProxy => Self::new(Code::FetchFailed, "proxy", error),
+            DialError::Connect { .. } | DialError::PlainText { .. } => {
+                Self::new(Code::FetchFailed, "connect", error)
+            }
         }
     }
 }

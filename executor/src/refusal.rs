@@ -54,6 +54,19 @@ impl Refusal {
         self.failure.reason() == Some(STALE)
     }
 
+    /// The target could not be reached or understood, as against a gate saying no.
+    pub(crate) fn is_of_the_target(&self) -> bool {
+        matches!(
+            self.failure.code,
+            Code::FetchFailed
+                | Code::TlsFailed
+                | Code::Timeout
+                | Code::AuthFailed
+                | Code::RedirectBlocked
+                | Code::SizeExceeded
+        )
+    }
+
     pub(crate) fn retry_after(self, wait: Duration) -> Self {
         Self { failure: self.failure.retry_after(wait), ..self }
     }

@@ -41,7 +41,7 @@ fn run(test: TestEntry, rules: &Rules, ageless: &OnceCell<Allowlist>) -> Result<
     let url = test.url.0;
     let origin = url.origin().ok_or("a test needs the whole `url`, starting with https:// or http://")?;
     let method = test.method.map_or(Method::Get, |method| method.0);
-    let request = Request { origin, method: Some(method), path: Some(url.path()) };
+    let request = Request::new(origin, method, url.path());
     let addresses = test.address.map(List::into_values).unwrap_or_default();
     if origin.host().address().is_some_and(|literal| addresses.iter().any(|&given| given != literal)) {
         return Err("this test's `url` holds another address than its `address`; remove `address`".into());

@@ -30,8 +30,9 @@ mod units;
 
 pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
 pub use connection::{
-    Action, Approver, Asking, Capture, Class, ClientAuth, Connection, Credential, Endpoint, Filled, Flow,
-    Grant, JsonTemplate, Login, LoginBody, Oauth, Opinion, Standing, Tls, Write,
+    Action, Approver, Asking, Capture, Class, ClientAuth, Connection, Credential, Endpoint, Evm, EvmMethod,
+    Filled, Flow, Grant, JsonTemplate, Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning, Postgres,
+    Protocol, Query, Standing, Tls, Tool, Trust, Write,
 };
 pub use device::{Device, DeviceAddress, DeviceName, Devices, PinSource};
 pub use directory::{ConfigDir, Unsettled};

@@ -82,9 +82,7 @@ impl Policy {
         origin: &Origin,
         refusal: impl Fn(Request<'_>) -> Option<R>,
     ) -> Option<R> {
-        let refusal = |(method, path): &(Method, _)| {
-            refusal(Request { origin, method: Some(*method), path: Some(path) })
-        };
+        let refusal = |(method, path): &(Method, _)| refusal(Request::new(origin, *method, path));
         // The full samples grow with the allowlist, so the connection's own paths are tried first.
         let anything = Vec::from_iter("/**".parse::<PathPattern>());
         let own_paths =

@@ -35,11 +35,19 @@ pub enum FileKind {
 impl FileKind {
     /// Its schema, in draft 7, which is what TOML editors read.
     pub fn schema(self) -> Value {
-        let generator = SchemaSettings::draft07().into_generator();
+        let mut generator = SchemaSettings::draft07().into_generator();
         let (mut schema, title) = match self {
             Self::Agent => (generator.into_root_schema_for::<AgentFile>(), "agent.toml"),
             Self::Allowlist => (generator.into_root_schema_for::<AllowlistFile>(), "allowlist.toml"),
-            Self::Connection => (generator.into_root_schema_for::<ConnectionFile>(), "connections/NAME.toml"),
+            Self::Connection => {
+                let tables = crate::Protocol::table_schemas(&mut generator);
+                let mut schema = generator.into_root_schema_for::<ConnectionFile>();
+                let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+                properties.into_iter().for_each(|keys| {
+                    keys.extend(tables.iter().map(|(name, table)| (name.to_string(), table.clone().into())))
+                });
+                (schema, "connections/NAME.toml")
+            }
         };
         schema.insert("title".into(), format!("Legate's {title}").into());
         schema.to_value()

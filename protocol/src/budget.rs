@@ -51,6 +51,11 @@ impl Lease {
         granted
     }
 
+    /// Another lease on the same budget, of no bytes.
+    pub fn sibling(&self) -> Self {
+        self.budget.empty_lease()
+    }
+
     /// How much it holds.
     pub fn bytes(&self) -> usize {
         self.bytes

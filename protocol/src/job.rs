@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Failure;
+use crate::{Check, Failure};
 
 /// A job's id: 1 to 128 printable ASCII bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
@@ -106,12 +106,14 @@ pub enum Task {
         /// Its name.
         name: String,
     },
+    /// A check. The result's body is its verdict, in JSON.
+    Check(Box<Check>),
 }
 
 impl Task {
     /// Each kind's key, and the keys that it holds.
     pub(crate) const KINDS: &[(&str, &[&str])] =
-        &[("http", &["method", "url", "headers"]), ("action", &["name"])];
+        &[("http", &["method", "url", "headers"]), ("action", &["name"]), ("check", Check::KEYS)];
 
     /// The request, if it is one.
     pub fn http(&self) -> Option<&HttpRequest> {
@@ -134,6 +136,7 @@ impl Job {
         "traceparent",
         "http",
         "action",
+        "check",
     ];
 }
 

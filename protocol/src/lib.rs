@@ -3,6 +3,7 @@
 //! Nothing here does I/O. `docs/protocol.md` describes the same bytes in prose.
 
 mod budget;
+mod check;
 mod enrolment;
 mod failure;
 mod frame;
@@ -16,6 +17,7 @@ mod strict_json;
 mod waiting;
 
 pub use budget::{Budget, Lease};
+pub use check::{Check, CheckKind};
 pub use enrolment::{EnrolmentToken, InvalidToken};
 pub use failure::{Code, Failure, Sent};
 pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, sha256};

@@ -35,6 +35,8 @@ pub struct Hello {
 impl Hello {
     /// The feature of taking `action` jobs.
     pub const ACTIONS: &str = "action";
+    /// The feature of taking `check` jobs.
+    pub const CHECKS: &str = "check";
     /// The feature of answering `propose`.
     pub const PROPOSALS: &str = "propose";
     /// The feature of answering `release`.

@@ -22,13 +22,27 @@ impl Counters {
     /// Counts one call under `name`, unless `calls` were made in the last `window`. Then it says
     /// how long until there is room.
     pub fn take(&self, name: String, calls: u32, window: Duration, now: Instant) -> Result<(), Duration> {
+        self.take_several(1, name, calls, window, now)
+    }
+
+    /// The same for `count` calls, of which all are counted or none.
+    pub fn take_several(
+        &self,
+        count: usize,
+        name: String,
+        calls: u32,
+        window: Duration,
+        now: Instant,
+    ) -> Result<(), Duration> {
         let mut counters = self.0.lock();
         let recent = counters.entry(name).or_default();
         while recent.pop_front_if(|made| now.duration_since(*made) >= window).is_some() {}
-        match recent.len().checked_sub(calls as usize).and_then(|surplus| recent.get(surplus)) {
-            Some(blocking) => Err(window - now.duration_since(*blocking)),
+        match (recent.len() + count).checked_sub(calls as usize + 1) {
+            Some(surplus) => {
+                Err(recent.get(surplus).map_or(window, |blocking| window - now.duration_since(*blocking)))
+            }
             None => {
-                recent.push_back(now);
+                recent.extend(std::iter::repeat_n(now, count));
                 Ok(())
             }
         }

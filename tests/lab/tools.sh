@@ -24,7 +24,7 @@ need_lab_tools() {
     have tinyproxy || from_apt tinyproxy
     have lighttpd || from_apt lighttpd
     have chromedriver || from_apt chromium chromium-driver fonts-inter fonts-dejavu-core
-    need_oauth_server
+    need_node_programs
 }
 
 need_build_tools() {
@@ -50,17 +50,18 @@ need_moto() {
     expose "$venv/bin/moto_server"
 }
 
-# The server's source is copied beside its packages, so that none lands in the checkout.
-need_oauth_server() {
-    export LEGATE_OAUTH="$LEGATE_CACHE/tools/oauth"
+# The scripts are copied beside their packages, so that none lands in the checkout.
+need_node_programs() {
+    export LEGATE_NODE="$LEGATE_CACHE/tools/node-programs"
     need_from_conda node nodejs=24
-    mkdir -p "$LEGATE_OAUTH"
-    if ! cmp -s tests/lab/oauth/package.json "$LEGATE_OAUTH/installed"; then
-        cp tests/lab/oauth/package.json "$LEGATE_OAUTH"
-        PATH="$LEGATE_CACHE/tools/node/bin:$PATH" npm install --silent --ignore-scripts --prefix "$LEGATE_OAUTH"
-        cp tests/lab/oauth/package.json "$LEGATE_OAUTH/installed"
+    mkdir -p "$LEGATE_NODE"
+    if ! cmp -s tests/lab/node/package.json "$LEGATE_NODE/installed"; then
+        cp tests/lab/node/package.json "$LEGATE_NODE"
+        PATH="$LEGATE_CACHE/tools/node/bin:$PATH" npm install --silent --ignore-scripts --prefix "$LEGATE_NODE"
+        expose "$LEGATE_NODE"/node_modules/@foundry-rs/anvil-linux-*/bin/anvil
+        cp tests/lab/node/package.json "$LEGATE_NODE/installed"
     fi
-    cp tests/lab/oauth/server.ts "$LEGATE_OAUTH"
+    cp tests/lab/node/*.ts "$LEGATE_NODE"
 }
 
 need_kubernetes() {

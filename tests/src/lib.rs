@@ -21,7 +21,7 @@ pub use admin_page::{AdminPage, Shown};
 pub use control::{Control, http_client};
 pub use origin::{Origin, Reply, Seen};
 pub use pki::{Identity, Pki};
-pub use plane::{Answer, FakePlane, Job, PlaneLink, action, get, post, raw_record};
+pub use plane::{Answer, FakePlane, Job, PlaneLink, action, check, get, post, raw_record};
 pub use process::{Output, Process, binary};
 pub use proxy::FakeProxy;
 pub use relay::Relay;

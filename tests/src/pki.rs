@@ -36,6 +36,14 @@ impl Pki {
         Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
+    /// For loopback. It ends at the start of that day.
+    pub fn ending_on(&self, day: jiff::civil::Date) -> Identity {
+        let (mut params, key) =
+            (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        params.not_after = rcgen::date_time_ymd(day.year().into(), day.month() as u8, day.day() as u8);
+        Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+    }
+
     pub fn for_loopback(&self) -> Identity {
         self.issue(&["localhost", "127.0.0.1"])
     }

@@ -49,6 +49,11 @@ pub fn action(name: &str, input: Value) -> Job {
     Job { body: input.to_string().into(), ..get("").without("http").with("action", json!({ "name": name })) }
 }
 
+/// A check on the connection `api`.
+pub fn check(keys: Value) -> Job {
+    get("").without("http").with("check", keys)
+}
+
 impl Job {
     pub fn id(&self) -> &str {
         self.header["id"].as_str().unwrap()
@@ -97,6 +102,12 @@ impl Answer {
 
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// The body, of a job that must have been answered.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
 
     /// The status, or `CODE[/REASON] SENT`.

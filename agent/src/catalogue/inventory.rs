@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use legate_executor::Executor;
-use legate_policy::{Class, Connection, Grant, Policy};
+use legate_policy::{Class, Connection, Grant, Policy, Protocol};
 use legate_protocol::{AgentRecord, Frame, MAX_MESSAGE_BYTES};
 use legate_state::{Proposals, Staged, StateDir};
 use serde_json::{Value, json};
@@ -114,14 +114,25 @@ fn describe(connection: &Connection, policy: &Policy, executor: &Executor) -> Va
     let devices = policy
         .devices_of(connection)
         .map(|device| json!({ "name": device.name, "pinned": pins.of(device).is_some() }));
+    let changed = executor.changed_tools().remove(&connection.name).unwrap_or_default();
+    let output = |name| {
+        if let Some(Protocol::Mcp(mcp)) = &connection.protocol {
+            mcp.tools.get(name)?.output_schema.as_ref()
+        } else {
+            None
+        }
+    };
     let actions = connection.actions.iter().map(|(name, action)| {
         json!({
             "name": name, "description": action.description, "input": action.input_schema(),
             "class": connection.usual_class_of(action).as_str(),
+            "output": output(name), "is_check": action.check.is_some(), "changed": changed.contains(name),
         })
     });
     json!({
         "provider": connection.provider,
+        "protocol": connection.protocol.as_ref().map(Protocol::name),
+        "test": connection.test.as_ref().filter(|test| connection.actions.contains_key(*test)),
         "devices": devices.collect::<Vec<_>>(),
         "raw_http": connection.takes_raw_http,
         "classes": connection.classes().into_iter().map(Class::as_str).collect::<Vec<_>>(),

@@ -46,7 +46,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     let rules = directories.config().rules()?;
     let url = RequestUrl::parse(&arguments.url)?;
     let origin = url.origin().context("give the whole URL, starting with https:// or http://")?;
-    let request = Request { origin, method: Some(arguments.method), path: Some(url.path()) };
+    let request = Request::new(origin, arguments.method, url.path());
     Ok(explain(&rules, request, &arguments.address).await.report(arguments.json))
 }
 
@@ -73,12 +73,7 @@ async fn run_for_job(
     let mut explanation = match target.as_ref().and_then(|url| Some((url.origin()?, url.path()))) {
         // No name is looked up for a job that does not reach the allowlist.
         Some((origin, path)) if refusal.is_none_or(|(gate, _)| gate >= 5) => {
-            explain(
-                policy.rules(),
-                Request { origin, method: Some(arguments.method), path: Some(path) },
-                &arguments.address,
-            )
-            .await
+            explain(policy.rules(), Request::new(origin, arguments.method, path), &arguments.address).await
         }
         _ => Explanation::bare(Judgement::default()),
     };

@@ -25,6 +25,12 @@ pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> 
         .policy
         .attention()
         .chain(of_devices)
+        .chain(status.changed_tools.iter().map(|(name, tools)| {
+            format!(
+                "tools have changed, and are off: {}; see `legate connections tools {name}`",
+                tools.join(", ")
+            )
+        }))
         .chain(status.paused.then(|| "writes are paused".into()))
         .chain(status.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")))
         .collect();

@@ -47,11 +47,8 @@ impl Wish<'_> {
             )));
         }
         let paths = self.paths(&url)?;
-        let requests: Vec<_> = self
-            .methods
-            .iter()
-            .map(|&method| Request { origin, method: Some(method), path: Some(url.path()) })
-            .collect();
+        let requests: Vec<_> =
+            self.methods.iter().map(|&method| Request::new(origin, method, url.path())).collect();
         let judge = |allowlist: &Allowlist, addresses: &[IpAddr]| -> Vec<_> {
             requests.iter().map(|&request| Judgement::offline(allowlist, None, request, addresses)).collect()
         };
@@ -84,9 +81,10 @@ impl Wish<'_> {
             }
             note("note", format!("this URL itself is already {}", first.reason));
         }
+        let is_http = origin.scheme() != Scheme::Tcp;
         let rule = RuleSpec {
-            methods: Some(self.methods.to_vec()),
-            paths,
+            methods: is_http.then(|| self.methods.to_vec()),
+            paths: paths.filter(|_| is_http),
             via_proxy: self.via_proxy || is_proxied,
             ..target(origin, &addresses, start(&origin.host().to_string())?)?
         };

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::Context;
 use legate_executor::{Call, Finished};
+use legate_policy::Connection;
 use legate_protocol::{Budget, HttpRequest, Job, JobId, Outcome, Task};
 use legate_resolvers::Caller;
 use legate_state::{Journal, StateDir};
@@ -11,6 +12,7 @@ use serde_json::Value;
 
 use super::Directories;
 use super::books::Books;
+use super::record::admin_name;
 use crate::setup::{Setup, ways_out};
 
 /// A job as the platform would send it, with no body.
@@ -65,25 +67,39 @@ pub(crate) async fn test(
         true => Task::Action { name: test.clone() },
         false => Task::Http(HttpRequest { method: "GET".into(), url: test.clone(), headers: Vec::new() }),
     };
-    let consumer = connection.consumers.iter().flatten().next().map_or("local", String::as_str);
-    let mut call = local_call(Some(name), consumer.into(), task)?;
-    (call.job.device, call.job.timeout_ms) = (device, 30_000);
-    // Never a write, whatever standing approval would cover it.
-    call.job.failover = true;
+    let verdict = judge(read(books, &connection, task, device, directories).await?);
+    Ok((test, verdict))
+}
 
+/// Runs a job that only reads, as one of the connection's consumers.
+pub(super) async fn read(
+    books: Books,
+    connection: &Connection,
+    task: Task,
+    device: Option<String>,
+    directories: &Directories,
+) -> anyhow::Result<Finished> {
+    let consumer = connection.consumers.iter().flatten().next().map_or("local", String::as_str);
+    let mut call = local_call(Some(connection.name.clone()), consumer.into(), task)?;
+    (call.job.device, call.job.timeout_ms, call.approved_by) = (device, 30_000, Some(admin_name()));
+    // Never a write, whatever approval would cover it.
+    call.job.failover = true;
     let (dialer, stores) = ways_out(&directories.config(), &books.config, Caller::Admin)?;
     let setup = Setup { config: books.config, policy: books.policy, dialer, stores: stores.into() };
-    let verdict = judge(execute(&call, setup, directories).await?);
-    Ok((test, verdict))
+    execute(&call, setup, directories).await
 }
 
 fn judge(finished: Finished) -> Result<u16, String> {
     // Some APIs, Slack's among them, report a bad credential with status 200.
-    let says_no = serde_json::from_slice::<Value>(&finished.body).is_ok_and(|body| body["ok"] == false);
+    let body = serde_json::from_slice::<Value>(&finished.body).unwrap_or_default();
+    let says_no = body["ok"] == false;
     match finished.outcome {
         Outcome::Answered { http, .. } => match http.status {
             200..300 if says_no => {
                 Err("the answer says `\"ok\": false`; check the credential and its scopes".into())
+            }
+            200..300 if body["verdict"] == "fail" || body["isError"] == true => {
+                Err(format!("{:.500}", body.to_string()))
             }
             status @ 200..300 => Ok(status),
             status @ (401 | 403) => Err(format!("HTTP {status}; check the credential and its rights")),

@@ -1,5 +1,7 @@
 //! How the running agent stands, for `legate status`, readiness and the gauges.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use legate_policy::{Device, PinSource};
 use legate_state::Pins;
@@ -22,6 +24,8 @@ pub(crate) struct Status {
     pub(crate) paused: bool,
     /// The connections whose refresh token has been refused.
     pub(crate) needs_link: Vec<String>,
+    /// By connection, the pinned MCP tools that their server last described otherwise.
+    pub(crate) changed_tools: BTreeMap<String, Vec<String>>,
     pub(crate) first_use_pins: bool,
     pub(crate) link: LinkStatus,
     pub(crate) jobs: Load,
@@ -81,6 +85,7 @@ impl Agent {
             ready: link.connected && !jobs.draining,
             paused: self.executor.is_paused(),
             needs_link: self.executor.needing_a_link(),
+            changed_tools: self.executor.changed_tools(),
             first_use_pins: self.config.first_use_pins,
             link,
             jobs,

@@ -27,7 +27,7 @@ pub(super) fn templates() -> Result<Environment<'static>, minijinja::Error> {
     });
     templates.add_filter("clock", |time: &str| format!("{time:.19}").replace('T', " "));
     for (name, source) in sources!(
-        "frame" "parts" "error" "commit" "overview" "reach" "allowlist" "rule" "connections" "connection" "unloaded"
+        "frame" "parts" "error" "commit" "overview" "reach" "allowlist" "rule" "connections" "connection" "unloaded" "tools"
         "devices" "pin" "writes" "write" "audit"
     ) {
         templates.add_template(name, source)?;

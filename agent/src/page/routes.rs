@@ -28,6 +28,7 @@ async fn route(visit: &Visit) -> anyhow::Result<Reply> {
         ("GET", "connection") | ("POST", "approve") => connections::review(visit).await,
         ("POST", "reject") => connections::reject(visit).await,
         ("POST", "revoke") => connections::revoke(visit).await,
+        ("POST", "tools") => connections::tools(visit).await,
         ("POST", "test") => connections::test(visit).await,
         ("GET", "devices") => devices::list(visit, None).await,
         ("POST", "pair") => devices::pair(visit).await,

@@ -12,11 +12,13 @@ pub use identity::{Identity, IdentityFiles};
 pub use pin::Pin;
 pub use pinned::{Shown, Unpinned};
 use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 pub use trust::{Bundle, Trust, TrustError};
 
 use crate::tcp::within_step;
@@ -32,13 +34,37 @@ impl TlsClient {
         Self(Arc::new(config).into())
     }
 
+    /// For what is not HTTP: it offers only `protocols`, and never resumes, so that a certificate is always shown.
+    pub fn offering(&self, protocols: &[&[u8]]) -> Self {
+        let mut config = ClientConfig::clone(self.0.config());
+        (config.alpn_protocols, config.resumption) =
+            (protocols.iter().map(|name| name.to_vec()).collect(), Resumption::disabled());
+        Self(Arc::new(config).into())
+    }
+
     /// Runs the handshake over `stream` with a peer that must prove to be `name`, a host or an address.
     pub async fn handshake(&self, name: &str, stream: Stream) -> Result<Stream, DialError> {
+        self.connect(name, stream).await.map(Stream::new)
+    }
+
+    /// The same, only to see the peer's certificate.
+    pub async fn inspect(&self, name: &str, stream: Stream) -> Result<Shown, DialError> {
+        let session = self.connect(name, stream).await?;
+        let shown =
+            session.get_ref().1.peer_certificates().and_then(|chain| pinned::describe(chain.first()?).ok());
+        shown.ok_or_else(|| DialError::Tls {
+            name: name.to_owned(),
+            explanation: "its certificate cannot be read".into(),
+        })
+    }
+
+    async fn connect(&self, name: &str, stream: Stream) -> Result<TlsStream<Stream>, DialError> {
         let failed = |explanation| DialError::Tls { name: name.to_owned(), explanation };
         let server_name = ServerName::try_from(name.to_owned())
             .map_err(|_| failed("no certificate can have this name".into()))?;
-        let session = within_step(self.0.connect(server_name, stream)).await;
-        session.map(Stream::new).map_err(|error| failed(explain::handshake_failure(&error)))
+        within_step(self.0.connect(server_name, stream))
+            .await
+            .map_err(|error| failed(explain::handshake_failure(&error)))
     }
 }
 

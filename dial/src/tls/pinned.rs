@@ -31,6 +31,8 @@ pub struct Shown {
     pub issuer: String,
     /// When it ends.
     pub valid_until: String,
+    /// The same, in Unix seconds.
+    pub ends_at: i64,
 }
 
 impl Shown {
@@ -91,7 +93,7 @@ fn parse<'a>(leaf: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error>
         .map_err(|_| CertificateError::BadEncoding.into())
 }
 
-fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
+pub(super) fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
     let certificate = parse(leaf)?;
     let sha256 = |bytes: &[u8]| {
         digest(&SHA256, bytes).as_ref().try_into().map_err(|_| Error::from(CertificateError::BadEncoding))
@@ -102,6 +104,7 @@ fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
         subject: certificate.subject().to_string(),
         issuer: certificate.issuer().to_string(),
         valid_until: certificate.validity().not_after.to_string(),
+        ends_at: certificate.validity().not_after.timestamp(),
     })
 }
 

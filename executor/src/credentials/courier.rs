@@ -153,7 +153,7 @@ impl<'a> Courier<'a> {
             client: client.as_ref(),
             pinned,
         };
-        let (stream, hop) = destination.open(self.dialer, self.pins).await?;
+        let (stream, hop) = destination.open(self.dialer, self.pins, &mut Default::default()).await?;
         let mut socket = Socket::over(stream, hop).await.map_err(|error| broken(&error))?;
         let judged = Request { origin, method: Some(request.method), path: Some(&errand.path) };
         let still_admits = |now: Arc<Policy>| reach::still_admits(&now, self.pins, judged, pinned, hop);

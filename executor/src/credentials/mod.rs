@@ -66,7 +66,7 @@ impl<'a> Fields<'a> {
         found.or_else(|| self.credential.values.get(name).map(String::as_bytes))
     }
 
-    fn get(self, name: &str) -> Result<&'a [u8], Refusal> {
+    pub(crate) fn get(self, name: &str) -> Result<&'a [u8], Refusal> {
         self.find(name)
             .ok_or_else(|| Refusal::plain(Code::Internal, format!("the field `{name}` has no value")))
     }
@@ -116,7 +116,7 @@ fn invalid(detail: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::AuthFailed, "invalid", detail)
 }
 
-fn text(bytes: &[u8]) -> Result<&str, Refusal> {
+pub(crate) fn text(bytes: &[u8]) -> Result<&str, Refusal> {
     str::from_utf8(bytes)
         .map_err(|_| invalid("a field is not UTF-8, which this kind needs; store it again as text"))
 }

@@ -48,7 +48,7 @@ impl<'a> Renderer<'a> {
         self.add_headers(&credential.headers, request)
     }
 
-    pub(super) fn add_headers(
+    pub(crate) fn add_headers(
         &mut self,
         headers: &[(HeaderName, Template)],
         request: &mut Outgoing,
@@ -56,6 +56,26 @@ impl<'a> Renderer<'a> {
         headers
             .iter()
             .try_for_each(|(name, template)| request.set_secret_header(name, self.render(template, request)?))
+    }
+
+    /// A path and query. A secret in it must need no escaping, so that it cannot change their shape.
+    pub(crate) fn target(&self, template: &Template) -> Result<Zeroizing<String>, Refusal> {
+        let mut target = Zeroizing::new(String::with_capacity(256));
+        for part in template.parts() {
+            target.push_str(match part {
+                Part::Plain(Operand::Literal(text)) => text,
+                Part::Plain(Operand::Field(name)) => match text(self.fields.get(name)?)? {
+                    key if *encode(key.as_bytes()) == key && key.contains(|c: char| c != '.') => key,
+                    _ => {
+                        return Err(invalid(format!(
+                            "`{name}` goes in a URL, so it may hold only letters, digits and - . _ ~"
+                        )));
+                    }
+                },
+                _ => return Err(Refusal::plain(Code::Internal, "a URL takes only plain fields")),
+            });
+        }
+        Ok(target)
     }
 
     pub(super) fn form(

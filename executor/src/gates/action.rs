@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use legate_policy::{Action, Connection, Filled, Policy};
-use legate_protocol::{Code, HttpRequest, Task};
+use legate_allowlist::Scheme;
+use legate_policy::{Action, Connection, Filled, Mcp, Policy, Protocol};
+use legate_protocol::{Check, CheckKind, Code, HttpRequest, Task};
 use legate_state::JobFacts;
 use tokio::sync::Semaphore;
 
@@ -20,11 +21,30 @@ const LARGEST_MATCHED_INPUT: usize = 32 << 10;
 const QUICK_INPUT: usize = 4 << 10;
 
 /// The request that a job stands for.
+#[derive(Clone)]
 pub(crate) struct Asked<'a> {
     pub(crate) call: &'a Call,
     pub(crate) http: Cow<'a, HttpRequest>,
     pub(crate) body: Bytes,
     pub(crate) action: Option<(&'a str, &'a Action)>,
+    pub(crate) check: Option<&'a Check>,
+    /// Otherwise only the origin of `http` counts: the allowlist is told no method and no path.
+    pub(crate) is_http: bool,
+}
+
+impl<'a> Asked<'a> {
+    fn of_check(call: &'a Call, check: &'a Check, action: Option<(&'a str, &'a Action)>) -> Self {
+        let http =
+            Cow::Owned(HttpRequest { method: "GET".into(), url: check.url().into(), headers: Vec::new() });
+        Self {
+            call,
+            http,
+            body: Bytes::new(),
+            action,
+            check: Some(check),
+            is_http: check.kind == CheckKind::Http,
+        }
+    }
 }
 
 pub(crate) async fn expand<'a>(
@@ -34,16 +54,31 @@ pub(crate) async fn expand<'a>(
 ) -> Result<Asked<'a>, Refusal> {
     let name = match &call.job.task {
         Task::Http(http) => {
-            return Ok(Asked { call, http: Cow::Borrowed(http), body: call.body.clone(), action: None });
+            return Ok(Asked {
+                call,
+                http: Cow::Borrowed(http),
+                body: call.body.clone(),
+                action: None,
+                check: None,
+                is_http: true,
+            });
+        }
+        Task::Check(check) => {
+            check.validate().map_err(|why| Refusal::new(Code::InvalidRequest, "check", why))?;
+            return Ok(Asked::of_check(call, check, None));
         }
         Task::Action { name } => name,
     };
-    facts.action = Some(format!("{name:.64}"));
+    facts.action = Some(format!("{name:.128}"));
     let unnamed = || Refusal::new(Code::InvalidRequest, "connection", "an action needs its connection named");
     let connection = grant::by_name(call.job.connection.as_deref().ok_or_else(unnamed)?, policy)?;
     // So that a stranger to the connection learns nothing of its actions.
     binding::check_consumer(connection, &call.job.consumer)?;
-    let action = connection.actions.get(name).ok_or_else(|| {
+    let listing = match &connection.protocol {
+        Some(Protocol::Mcp(mcp)) if name == Mcp::LISTING && call.approved_by.is_some() => Some(&mcp.listing),
+        _ => None,
+    };
+    let action = connection.actions.get(name).or(listing).ok_or_else(|| {
         let detail = format!("connections/{}.toml has no action `{name:.64}`", connection.name);
         Refusal::new(Code::OutsideConnection, "action", detail)
     })?;
@@ -57,18 +92,23 @@ pub(crate) async fn expand<'a>(
         ));
     }
 
-    let filled = if action.patterns() == 0 && call.body.len() <= QUICK_INPUT {
+    let filled = if !action.is_costly_to_check() && call.body.len() <= QUICK_INPUT {
         fill(action, &call.body)
     } else {
         fill_aside(connection.clone(), name.clone(), call.body.clone()).await
     };
     let Filled { url, body } =
         filled.map_err(|why| Refusal::new(Code::InvalidRequest, "input", format!("`{name}`: {why}")))?;
+    if let Some(check) = &action.check {
+        return Ok(Asked::of_check(call, check, Some((name, action))));
+    }
     let names = ["accept"].into_iter().chain((!body.is_empty()).then_some("content-type"));
     let is_left_to_us = |name: &&str| connection.credential.headers.iter().all(|(set, _)| set != name);
     let headers = names.filter(is_left_to_us).map(|name| (name.into(), "application/json".into())).collect();
     let http = Cow::Owned(HttpRequest { method: action.method.to_string(), url, headers });
-    Ok(Asked { call, http, body: body.into(), action: Some((name, action)) })
+    let is_http = connection.protocol.is_none()
+        || connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp);
+    Ok(Asked { call, http, body: body.into(), action: Some((name, action)), check: None, is_http })
 }
 
 fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {

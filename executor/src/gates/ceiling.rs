@@ -4,6 +4,7 @@
 
 use std::time::Instant;
 
+use legate_allowlist::Scheme;
 use legate_protocol::Code;
 use legate_state::Counters;
 
@@ -28,6 +29,14 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
         );
         Err(Refusal::new(Code::OutsideConnection, reason, detail))
     };
+    if let (None, Some(protocol)) = (bound.action, &connection.protocol) {
+        let detail = format!(
+            "`{}` speaks {}, whose limits a raw request would pass; name an action",
+            connection.name,
+            protocol.name()
+        );
+        return Err(Refusal::new(Code::OutsideConnection, "protocol", detail));
+    }
     if bound.action.is_none() && !connection.takes_raw_http {
         let detail =
             format!("`{}` takes only its actions; name one, or set `raw_http = true`", connection.name);
@@ -42,15 +51,19 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
     {
         return outside("origin", "origins");
     }
-    if connection.credential.flow.reserves(&bound.origin, bound.method, bound.url.path()) {
+    if bound.is_http && bound.origin.scheme() == Scheme::Tcp {
+        let detail = format!("{} is not HTTP, so it takes only a `tcp` or a `tls` check", bound.origin);
+        return Err(Refusal::new(Code::OutsideConnection, "protocol", detail));
+    }
+    if bound.is_http && connection.credential.flow.reserves(&bound.origin, bound.method, bound.url.path()) {
         let detail =
             format!("only the agent may call where `{}` gets or ends its credential", connection.name);
         return Err(Refusal::new(Code::OutsideConnection, "path", detail));
     }
-    if !connection.allows_method(bound.method) {
+    if bound.is_http && !connection.allows_method(bound.method) {
         return outside("method", "methods");
     }
-    if !connection.allows_path(bound.url.path()) {
+    if bound.is_http && !connection.allows_path(bound.url.path()) {
         return outside("path", "paths");
     }
     if let (Some(allowed), Some(query)) = (&connection.query_keys, bound.url.query())

@@ -62,11 +62,11 @@ pub(crate) async fn check<'a>(
 }
 
 pub(crate) fn classify(cleared: &Cleared<'_>, facts: &mut JobFacts) -> Class {
-    let class = cleared.connection.class_of(
-        cleared.action.map(|(_, action)| action),
-        cleared.method,
-        cleared.url.path(),
-    );
+    let action = cleared.action.map(|(_, action)| action);
+    let class = match cleared.is_http {
+        true => cleared.connection.class_of(action, cleared.method, cleared.url.path()),
+        false => action.map_or(Class::Read, |action| action.class),
+    };
     facts.class = Some(class.as_str());
     class
 }

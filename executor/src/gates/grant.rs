@@ -40,7 +40,11 @@ impl Granted<'_> {
 
     /// The request as the allowlist sees it.
     pub(crate) fn network_request(&self) -> Request<'_> {
-        Request { origin: &self.origin, method: Some(self.method), path: Some(self.url.path()) }
+        Request {
+            origin: &self.origin,
+            method: self.is_http.then_some(self.method),
+            path: self.is_http.then(|| self.url.path()),
+        }
     }
 }
 

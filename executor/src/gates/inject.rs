@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use legate_policy::{Flow, Oauth};
 use legate_protocol::{Audience, Code};
-use legate_resolvers::{Cause, StoreError};
+use legate_resolvers::{Cause, Secret, StoreError};
 
 use super::reads_as;
 use super::strip::Stripped;
@@ -21,14 +21,35 @@ use crate::scrub::Scrubber;
 pub(crate) struct Credentialed<'a> {
     stripped: Stripped<'a>,
     pub(super) outgoing: Outgoing,
+    secrets: Vec<(&'a str, Secret)>,
     /// Knows everything secret that the request holds.
     pub(crate) scrubber: Arc<Scrubber>,
     pub(crate) client: Option<ClientPem>,
-    pub(super) minted: Option<Arc<Minted>>,
+    pub(crate) minted: Option<Arc<Minted>>,
     pub(super) nonce: Option<Nonce>,
 }
 
 reads_as!(Credentialed.stripped: Stripped);
+
+impl Credentialed<'_> {
+    pub(crate) fn fields(&self) -> Fields<'_> {
+        Fields {
+            credential: &self.connection.credential,
+            secrets: &self.secrets,
+            minted: self.minted.as_deref(),
+        }
+    }
+
+    /// Lets `place` put the credential in a further request of the same job.
+    pub(crate) fn render<T>(&mut self, place: impl FnOnce(&mut Renderer<'_>) -> T) -> T {
+        let fields = Fields {
+            credential: &self.stripped.connection.credential,
+            secrets: &self.secrets,
+            minted: self.minted.as_deref(),
+        };
+        place(&mut Renderer::new(fields, &self.stripped.origin, Arc::make_mut(&mut self.scrubber)))
+    }
+}
 
 pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
@@ -42,7 +63,7 @@ pub(crate) async fn credential<'a>(
 }
 
 /// The same request with a new token, session or `nonce`. What the first one held is still scrubbed.
-pub(super) async fn again<'a>(
+pub(crate) async fn again<'a>(
     first: Credentialed<'a>,
     nonce: Option<Nonce>,
     executor: &Executor,
@@ -85,9 +106,11 @@ async fn place<'a>(
         Outgoing::new(stripped.method, &stripped.origin, stripped.url.path(), stripped.query.as_deref())?;
     let mut outgoing = outgoing.with_body(stripped.body.clone());
     outgoing.headers.extend(stripped.headers.clone());
-    Renderer::new(fields, &stripped.origin, &mut scrubber).place(&mut outgoing)?;
+    if connection.protocol.is_none() {
+        Renderer::new(fields, &stripped.origin, &mut scrubber).place(&mut outgoing)?;
+    }
     nonce.iter_mut().try_for_each(|nonce| nonce.answer(&mut outgoing, fields, &mut scrubber))?;
-    Ok(Credentialed { stripped, outgoing, scrubber: scrubber.into(), client, minted, nonce })
+    Ok(Credentialed { stripped, outgoing, secrets, scrubber: scrubber.into(), client, minted, nonce })
 }
 
 fn unavailable(error: StoreError, stripped: &Stripped<'_>) -> Refusal {

@@ -9,7 +9,7 @@ use legate_state::JobFacts;
 
 use super::ceiling::Inside;
 use super::reads_as;
-use crate::reach::{self, Hop};
+use crate::reach::{self, ClientPem, Destination, Hop};
 use crate::refusal::Refusal;
 
 pub(crate) struct Cleared<'a> {
@@ -25,6 +25,25 @@ pub(crate) enum Route<'a> {
 }
 
 reads_as!(Cleared.inside: Inside);
+
+impl Cleared<'_> {
+    /// The error is the helper's socket, where the connection has one instead.
+    pub(crate) fn destination<'d>(
+        &'d self,
+        client: Option<&'d ClientPem>,
+    ) -> Result<Destination<'d>, &'d Path> {
+        match &self.route {
+            Route::Network(admitted) => Ok(Destination {
+                origin: &self.origin,
+                admitted,
+                tls: &self.connection.tls,
+                client,
+                pinned: self.pinned,
+            }),
+            Route::Helper(socket) => Err(socket),
+        }
+    }
+}
 
 /// `given` addresses, if there are any, stand in for DNS.
 pub(crate) async fn clear<'a>(
@@ -72,7 +91,7 @@ impl Route<'_> {
         }
     }
 
-    pub(super) fn note_hop(&self, hop: Hop, facts: &mut JobFacts) {
+    pub(crate) fn note_hop(&self, hop: Hop, facts: &mut JobFacts) {
         if let Self::Network(admitted) = self {
             facts.address = hop.address();
             facts.rule = hop.rule_in(admitted).map(str::to_owned);

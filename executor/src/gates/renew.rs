@@ -16,27 +16,27 @@ pub(crate) async fn once<'a>(
     executor: &Executor,
     trail: &mut Trail<'_>,
 ) -> Result<Answering<'a>, Refusal> {
-    if answering.response.status() == StatusCode::UNAUTHORIZED {
+    if answering.heard.response.status() == StatusCode::UNAUTHORIZED {
         let request = &answering.request;
         let is_digest = request.connection.credential.flow == Flow::Digest;
-        let nonce = is_digest.then(|| Nonce::offered_in(answering.response.headers())).flatten();
+        let nonce = is_digest.then(|| Nonce::offered_in(answering.heard.response.headers())).flatten();
         let is_renewed = request
             .minted
             .as_ref()
             .is_some_and(|used| executor.keeper.rejected(request.connection, &request.peer(), used));
         // A challenge says that the request was not run. Any other 401 does not promise that of a write.
         if nonce.is_some() || (is_renewed && !request.is_write()) {
-            drop((answering.socket, answering.response));
+            drop(answering.heard);
             let again = Box::pin(inject::again(answering.request, nonce, executor)).await?;
             answering = Box::pin(send::request(again, executor, trail)).await?;
         }
     }
     let connection = answering.request.connection;
     if let Flow::Login(login) = &connection.credential.flow {
-        login::note_renewed(login, answering.response.headers(), &mut answering.request.scrubber);
+        login::note_renewed(login, answering.heard.response.headers(), &mut answering.request.scrubber);
     }
     let (nonce, request) = (answering.request.nonce.take(), &answering.request);
-    if answering.response.status() == StatusCode::UNAUTHORIZED {
+    if answering.heard.response.status() == StatusCode::UNAUTHORIZED {
         executor.services.stores.rejected(&request.connection.credential.secrets);
     } else if let Some(nonce) = nonce {
         executor.keeper.keep_nonce(request.connection, &request.peer(), nonce);

@@ -21,7 +21,14 @@ pub(crate) struct Shaped<'a> {
 
 reads_as!(Shaped.asked: Asked);
 
-impl Shaped<'_> {
+impl<'a> Shaped<'a> {
+    /// The same job, for another URL. It has passed no gate.
+    pub(crate) fn aimed_at(&self, url: &str) -> Asked<'a> {
+        let mut asked = self.asked.clone();
+        asked.http.to_mut().url = url.into();
+        asked
+    }
+
     /// Every header that the job asked for, before any is stripped.
     pub(crate) fn asked_headers(&self) -> &[(HeaderName, HeaderValue)] {
         &self.headers
@@ -35,11 +42,11 @@ pub(crate) fn check<'a>(asked: Asked<'a>, facts: &mut JobFacts) -> Result<Shaped
     let method = Method::from_wire(&http.method).ok_or_else(|| {
         invalid("method", "the method must be GET, HEAD, POST, PUT, PATCH or DELETE, in capitals")
     })?;
-    facts.method = Some(method.as_str());
+    facts.method = asked.is_http.then(|| method.as_str());
     let url = RequestUrl::parse(&http.url)
         .map_err(|error| Refusal::new(Code::InvalidRequest, error.reason(), error))?;
     facts.origin = url.origin().map(ToString::to_string);
-    facts.path = Some(url.path().as_str().to_owned());
+    facts.path = asked.is_http.then(|| url.path().as_str().to_owned());
 
     if !(1..=128).contains(&job.consumer.chars().count()) || job.consumer.chars().any(char::is_control) {
         return Err(invalid(
@@ -50,7 +57,7 @@ pub(crate) fn check<'a>(asked: Asked<'a>, facts: &mut JobFacts) -> Result<Shaped
     if job.timeout_ms == 0 {
         return Err(invalid("timeout", "the timeout must be above zero"));
     }
-    if matches!(method, Method::Get | Method::Head) && !asked.body.is_empty() {
+    if matches!(method, Method::Get | Method::Head) && asked.is_http && !asked.body.is_empty() {
         return Err(invalid("body", "GET and HEAD take no body"));
     }
     if url.origin().is_none() && job.connection.is_none() {

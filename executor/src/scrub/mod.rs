@@ -69,6 +69,10 @@ impl Scrubber {
         }
     }
 
+    pub(crate) fn learn_from(&mut self, other: &Self) {
+        other.needles.iter().for_each(|needle| self.add_needle(needle.to_vec(), 1));
+    }
+
     fn add_needle(&mut self, needle: Vec<u8>, shortest: usize) {
         let needle = Zeroizing::new(needle);
         if needle.len() >= shortest && !self.needles.contains(&needle) {

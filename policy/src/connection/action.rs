@@ -1,6 +1,7 @@
 //! `[actions.NAME]`: a request with typed blanks in it (LEGATE-SEC-004).
 
 use legate_allowlist::{Method, PathPattern};
+use legate_protocol::Check;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -46,6 +47,10 @@ pub struct Action {
     pub path: String,
     /// What it risks.
     pub class: Class,
+    /// Present if it is a check.
+    pub check: Option<Check>,
+    /// In words, if it is more than one request with blanks. Its input then goes on as it is.
+    pub(crate) does: Option<String>,
     pub(crate) pattern: PathPattern,
     query: Vec<String>,
     body: Option<Vec<String>>,
@@ -63,16 +68,7 @@ pub struct Filled {
 
 impl ActionEntry {
     pub(super) fn validate(self, name: &str) -> Result<Action, String> {
-        let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
-        if name.len() > 64 || !name.starts_with(char::is_alphabetic) || !name.bytes().all(plain) {
-            return Err(
-                "name it with up to 64 lower-case letters, digits and underscores, starting with a letter"
-                    .into(),
-            );
-        }
-        if !(1..=LONGEST_DESCRIPTION).contains(&self.description.trim().chars().count()) {
-            return Err(format!("give it a `description` of up to {LONGEST_DESCRIPTION} characters"));
-        }
+        check_naming(name, &self.description)?;
         let words = |words: Vec<Text<Word>>| words.into_iter().map(|word| word.0.0).collect();
         let action = Action {
             pattern: pattern_of(self.path.trim())?,
@@ -80,12 +76,27 @@ impl ActionEntry {
             method: self.method.0,
             path: self.path.trim().into(),
             class: self.class,
+            check: None,
+            does: None,
             query: words(self.query),
             body: self.body.map(words),
             input: InputSchema::new(self.input.map(|input| input.0))?,
         };
         action.check_places().map(|()| action)
     }
+}
+
+pub(super) fn check_naming(name: &str, description: &str) -> Result<(), String> {
+    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    if name.len() > 64 || !name.starts_with(char::is_alphabetic) || !name.bytes().all(plain) {
+        return Err(
+            "name it with up to 64 lower-case letters, digits and underscores, starting with a letter".into(),
+        );
+    }
+    if !(1..=LONGEST_DESCRIPTION).contains(&description.trim().chars().count()) {
+        return Err(format!("give it a `description` of up to {LONGEST_DESCRIPTION} characters"));
+    }
+    Ok(())
 }
 
 fn parameter_of(segment: &str) -> Option<&str> {
@@ -106,6 +117,34 @@ fn pattern_of(path: &str) -> Result<PathPattern, String> {
 }
 
 impl Action {
+    pub(super) fn of_protocol(
+        method: Method,
+        pattern: &PathPattern,
+        class: Class,
+        description: &str,
+        does: String,
+        input: InputSchema,
+    ) -> Self {
+        let (description, path, pattern) = (description.into(), pattern.to_string(), pattern.clone());
+        Self {
+            description,
+            method,
+            path,
+            class,
+            check: None,
+            does: Some(does),
+            pattern,
+            query: Vec::new(),
+            body: None,
+            input,
+        }
+    }
+
+    /// Whether checking its input may take long, however short that is.
+    pub fn is_costly_to_check(&self) -> bool {
+        self.input.patterns > 0 || self.input.is_foreign
+    }
+
     /// The JSON Schema of its input.
     pub fn input_schema(&self) -> &Value {
         &self.input.json
@@ -116,9 +155,13 @@ impl Action {
         self.input.patterns
     }
 
+    pub(crate) fn in_words(&self) -> String {
+        self.does.clone().unwrap_or_else(|| format!("{} {}", self.method, self.path))
+    }
+
     /// All that decides which requests it makes, on one line.
     pub(crate) fn shape(&self) -> String {
-        let mut shape = format!("{} {} with the input {}", self.method, self.path, self.input.json);
+        let mut shape = format!("{} with the input {}", self.in_words(), self.input.json);
         if !self.query.is_empty() {
             shape += &format!(", {:?} in the query", self.query);
         }
@@ -128,6 +171,12 @@ impl Action {
     /// Checks `input`, and puts each part of it in its place. The error holds nothing of the input.
     pub fn fill(&self, input: Value) -> Result<Filled, String> {
         self.input.check(&input)?;
+        if self.does.is_some() {
+            return Ok(Filled {
+                url: self.path.clone(),
+                body: if self.check.is_some() { Vec::new() } else { input.to_string().into() },
+            });
+        }
         let Value::Object(mut input) = input else { return Err("its input is not an object".into()) };
         let segments = self.path.split('/').map(|segment| match parameter_of(segment) {
             Some(name) => input.get(name).and_then(fill_segment).ok_or_else(|| {

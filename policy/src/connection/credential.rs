@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use http::HeaderName;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE};
-use legate_allowlist::Query;
+use legate_allowlist::{Origin, Query};
 
 use super::flow::{Flow, Kind, Oauth};
 use super::headers;
@@ -24,6 +24,7 @@ pub(super) struct Written {
     pub(super) values: BTreeMap<String, At<String>>,
     pub(super) headers: BTreeMap<String, At<Template>>,
     pub(super) query: BTreeMap<String, At<Template>>,
+    pub(super) placed_aside: Vec<(Origin, Template)>,
 }
 
 /// What a connection adds to each request. Every field that a template names is defined, and every
@@ -41,6 +42,8 @@ pub struct Credential {
     pub headers: Vec<(HeaderName, Template)>,
     /// The query values to add.
     pub query: Vec<(String, Template)>,
+    /// What its protocol places, each for one origin only.
+    pub(crate) placed_aside: Vec<(Origin, Template)>,
 }
 
 impl Credential {
@@ -90,11 +93,18 @@ impl Written {
         let query: Vec<_> =
             self.query.iter().map(|(key, template)| (key.clone(), template.value.clone())).collect();
 
+        self.check_placed_aside(
+            headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template)),
+        )?;
         let templates =
             || headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template));
         let is_used = |name: &str| {
             self.flow.withholds(name)
-                || templates().flat_map(Template::fields).chain(self.flow.needs()).any(|field| field == name)
+                || templates()
+                    .flat_map(Template::fields)
+                    .chain(self.flow.needs())
+                    .chain(self.fields_aside())
+                    .any(|field| field == name)
         };
         if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_used(name)) {
             return Err(Fault::at(
@@ -110,6 +120,7 @@ impl Written {
             values: self.values.into_iter().map(|(name, text)| (name, text.value)).collect(),
             headers,
             query,
+            placed_aside: self.placed_aside,
         })
     }
 
@@ -132,7 +143,27 @@ impl Written {
     }
 
     fn placed_fields(&self) -> impl Iterator<Item = &str> {
-        self.headers.values().chain(self.query.values()).flat_map(|template| template.value.fields())
+        self.headers
+            .values()
+            .chain(self.query.values())
+            .flat_map(|template| template.value.fields())
+            .chain(self.fields_aside())
+    }
+
+    fn fields_aside(&self) -> impl Iterator<Item = &str> {
+        self.placed_aside.iter().flat_map(|(_, template)| template.fields())
+    }
+
+    /// `shared` are the templates that go to every origin.
+    fn check_placed_aside<'t>(&self, shared: impl Iterator<Item = &'t Template>) -> Result<(), Fault> {
+        let has_several = self.placed_aside.windows(2).any(|pair| pair[0].0 != pair[1].0);
+        match shared.flat_map(Template::fields).find(|field| has_several && self.secrets.contains_key(*field))
+        {
+            Some(field) => Err(self.kind.fault(format!(
+                "`{field}` would go to every node; place it in the `url` or the `headers` of its own"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn missing(&self, field: &str) -> Fault {
@@ -212,6 +243,15 @@ impl Written {
     }
 
     fn check_templates(&self) -> Result<(), Fault> {
+        if let Some(field) = self.fields_aside().find(|field| !self.secrets.contains_key(*field)) {
+            return Err(self
+                .kind
+                .fault(format!("a node names `{field}`, which is not under [secrets]; add it there")));
+        }
+        self.placed_aside
+            .iter()
+            .try_for_each(|(_, template)| self.check_signing(template))
+            .map_err(|why| self.kind.fault(why))?;
         for template in self.headers.values().chain(self.query.values()) {
             if let Some(field) =
                 template.value.fields().find(|field| !self.is_defined(field) && !self.is_minted(field))

@@ -11,9 +11,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::action::ActionEntry;
+use super::check::CheckEntry;
 use super::credential::Written;
 use super::flow::{Flow, FlowKeys, Kind, LoginFile, OauthFile};
 use super::headers::{Forwarded, Returned};
+use super::protocol::{Around, Declared, Protocol};
 use super::section::Section;
 use super::standing::StandingEntry;
 use super::tls::TlsFile;
@@ -40,6 +42,8 @@ pub(crate) struct ConnectionFile {
     /// Makes the file a tombstone, which serves nothing.
     revoked_at: Option<Moment>,
     kind: Option<At<Kind>>,
+    /// What it speaks in place of plain HTTP: evm, mcp or postgres.
+    protocol: Option<At<String>>,
     /// The only places that the secrets may go.
     origins: Option<List<Text<Origin>>>,
     /// In place of `origins`, devices of the allowlist.
@@ -88,6 +92,9 @@ pub(crate) struct ConnectionFile {
     /// What a job may name in place of a raw request.
     #[serde(default)]
     actions: BTreeMap<String, At<ActionEntry>>,
+    /// Checks that a job may name as actions.
+    #[serde(default)]
+    checks: BTreeMap<String, At<CheckEntry>>,
     /// Whether it takes raw requests beside its actions.
     raw_http: Option<bool>,
     /// The read action, or the path to GET, that `legate connections test` tries.
@@ -132,27 +139,37 @@ impl FromStr for ProviderName {
 
 /// Without `agent`, references are not held against the stores.
 pub(crate) fn parse(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
-    let file = source.parse()?;
+    let mut file: ConnectionFile = source.parse_but(Protocol::NAMES)?;
+    check_version(file.version.take()).map_err(|fault| source.problem(fault))?;
+    if file.revoked_at.is_some() {
+        return Ok(Grant::Revoked);
+    }
+    let origins = file.origins.iter().flat_map(|list| list.iter()).map(|origin| &origin.0).collect();
+    let around = Around {
+        kind: file.kind.as_ref().map(|kind| kind.value),
+        origins,
+        is_for_devices: file.devices.is_some(),
+    };
+    let declared = Declared::read(file.protocol.as_ref(), source, &around)?;
     let terms_digest = crate::proposal::digest_of_terms(name, &source.json()?);
-    validate(name, file, terms_digest, agent).map_err(|fault| source.problem(fault))
+    validate(name, file, declared, terms_digest, agent).map_err(|fault| source.problem(fault))
 }
 
 fn validate(
     name: &str,
     file: ConnectionFile,
+    mut declared: Option<Declared>,
     terms_digest: String,
     agent: Option<&AgentConfig>,
 ) -> Result<Grant, Fault> {
-    check_version(file.version)?;
-    if file.revoked_at.is_some() {
-        return Ok(Grant::Revoked);
-    }
     let missing = |example| {
         Fault::at(1, format!("a key is missing; above the first [section], add a line such as {example}"))
     };
     let kind = file.kind.ok_or_else(|| missing("kind = \"bearer_token\""))?;
     let flow = FlowKeys { oauth: file.oauth, login: file.login, socket: file.socket }.validate(&kind)?;
-    let (origins, devices) = match (file.origins, file.devices) {
+    let own_origins =
+        declared.as_ref().map(|declared| declared.origins.clone()).filter(|origins| !origins.is_empty());
+    let (origins, devices) = match (file.origins.map(List::into_values).or(own_origins), file.devices) {
         // A name that nothing resolves, and that the agent never looks up.
         (None, None) if matches!(flow, Flow::Helper(_)) && file.tls.is_none() => {
             let origin = format!("http://{name}.helper.invalid").parse::<Origin>();
@@ -169,7 +186,7 @@ fn validate(
                 kind.fault("this kind reaches only its `socket`; take `origins`, `devices` and [tls] out")
             );
         }
-        (Some(origins), None) => (origins.into_values(), Vec::new()),
+        (Some(origins), None) => (origins, Vec::new()),
         (None, Some(devices)) => (Vec::new(), devices.value.to_vec()),
         (Some(_), Some(devices)) => {
             return Err(
@@ -198,17 +215,27 @@ fn validate(
         values: file.values.0,
         headers: file.headers.0,
         query: file.query.0,
+        placed_aside: declared.iter().flat_map(|declared| declared.placed.clone()).collect(),
     };
     let classify = |entry: ClassifyEntry| Classify {
         scope: Scope::new(entry.methods, Some(entry.paths)),
         class: entry.class,
     };
     let asking = asking(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
-    let actions = actions(file.actions, distinct_origins.len())?;
+    let mut actions = actions(file.actions, distinct_origins.len())?;
+    for (name, At { line, value }) in file.checks {
+        let check = value
+            .validate(&name, &distinct_origins)
+            .map_err(|why| Fault::at(line, format!("the check `{name}`: {why}")))?;
+        if actions.insert(name, check).is_some() {
+            return Err(Fault::at(line, "an action has this name too; rename one"));
+        }
+    }
+    declared.iter_mut().for_each(|declared| actions.append(&mut declared.actions));
     let standing =
         |At { line, value }: At<StandingEntry>| value.validate(&actions).map_err(|why| Fault::at(line, why));
     let standing = file.standing.into_iter().map(standing).collect::<Result<_, _>>()?;
-    let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty());
+    let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty() && declared.is_none());
     let test = file.test.map(|test| check_test(test, &actions, takes_raw_http)).transpose()?;
     let mut credential = written.validate(agent)?;
     let tls =
@@ -217,9 +244,17 @@ fn validate(
         name: name.to_owned(),
         origins: distinct_origins,
         devices,
-        concurrency: file.concurrency.map(NonZeroU32::get),
+        concurrency: file
+            .concurrency
+            .map(NonZeroU32::get)
+            .or(declared.as_ref().and_then(|declared| declared.concurrency)),
         consumers: file.consumers.map(|names| names.into_values().into_iter().map(|name| name.0).collect()),
-        scope: Scope::new(file.methods, file.paths),
+        scope: match &declared {
+            Some(declared) => {
+                Scope { methods: Some(vec![declared.method]), paths: Some(declared.paths.clone()) }
+            }
+            None => Scope::new(file.methods, file.paths),
+        },
         query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0.0).collect()),
         request_headers: file.request_headers.into_iter().map(|name| name.0.0).collect(),
         response_headers: file.response_headers.into_iter().map(|name| name.0.0).collect(),
@@ -234,7 +269,9 @@ fn validate(
         provider: file.provider.map(|name| name.0.0),
         actions,
         takes_raw_http,
-        test,
+        test: test.or(declared.as_ref().and_then(|declared| Some(declared.test?.into()))),
+        remarks: declared.iter().flat_map(|declared| declared.remarks.clone()).collect(),
+        protocol: declared.map(|declared| declared.protocol),
         asking,
         approved_proposal: file.approved_proposal,
         terms_digest,

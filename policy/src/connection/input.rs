@@ -37,10 +37,17 @@ const MOST_SCHEMAS: usize = 256;
 const PATTERN_BYTES: usize = 16 << 10;
 const MOST_PATTERNS: usize = 4;
 const LONGEST_PATTERN: usize = 200;
+const TOOL_PATTERN_BYTES: usize = 256 << 10;
+const TOOL_BACKTRACKS: usize = 100_000;
+const DEEPEST_TOOL_INPUT: usize = 12;
+const SAYS_WHAT_ELSE: [&str; 7] =
+    ["additionalProperties", "unevaluatedProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"];
 
 pub(super) struct InputSchema {
     pub(super) json: Value,
     pub(super) patterns: usize,
+    /// It is an MCP server's, in the whole of the language.
+    pub(super) is_foreign: bool,
     validator: Validator,
 }
 
@@ -65,11 +72,41 @@ impl InputSchema {
             ),
             _ => format!("`input` is not a valid JSON Schema: {error}"),
         })?;
-        Ok(Self { json, patterns: count.patterns, validator })
+        Ok(Self { json, patterns: count.patterns, is_foreign: false, validator })
+    }
+
+    /// An admin has read it, so all of JSON Schema is taken. Nothing that it refers to is fetched.
+    pub(super) fn of_tool(json: Value) -> Result<Self, String> {
+        if json["type"] != "object" {
+            return Err("its input schema is not of the type `object`".into());
+        }
+        let patterns =
+            PatternOptions::fancy_regex().backtrack_limit(TOOL_BACKTRACKS).size_limit(TOOL_PATTERN_BYTES);
+        let validator = jsonschema::options().with_pattern_options(patterns).build(&json);
+        let validator = validator
+            .map_err(|error| format!("its input schema cannot be used: {:.200}", error.to_string()))?;
+        Ok(Self { patterns: count_patterns(&json), json, is_foreign: true, validator })
+    }
+
+    /// A tool may have arguments that it does not declare, and that nobody has approved.
+    fn check_foreign(&self, input: &Value) -> Result<(), String> {
+        let says_what_else = SAYS_WHAT_ELSE.iter().any(|keyword| self.json.get(keyword).is_some());
+        if !says_what_else
+            && input.as_object().into_iter().flatten().any(|(name, _)| self.property(name).is_none())
+        {
+            return Err("its input has a property that the schema does not declare".into());
+        }
+        // With a schema that refers to itself, the work can double at each level.
+        (depth_of(input) <= DEEPEST_TOOL_INPUT)
+            .then_some(())
+            .ok_or_else(|| format!("its input is over {DEEPEST_TOOL_INPUT} levels deep"))
     }
 
     /// The error names the rule that failed, and nothing of the input.
     pub(super) fn check(&self, input: &Value) -> Result<(), String> {
+        if self.is_foreign {
+            self.check_foreign(input)?;
+        }
         self.validator.validate(input).map_err(|error| match error.kind() {
             ValidationErrorKind::Required { property } => format!("its input lacks {property}"),
             _ => format!("its input does not fit {}", error.schema_path()),
@@ -97,6 +134,18 @@ impl InputSchema {
 struct Count {
     schemas: usize,
     patterns: usize,
+}
+
+fn inside(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
+}
+
+fn depth_of(value: &Value) -> usize {
+    inside(value).map(|inner| depth_of(inner) + 1).max().unwrap_or(0)
+}
+
+fn count_patterns(schema: &Value) -> usize {
+    usize::from(schema["pattern"].is_string()) + inside(schema).map(count_patterns).sum::<usize>()
 }
 
 fn check_pattern(pattern: &str, count: &mut Count) -> Result<(), String> {

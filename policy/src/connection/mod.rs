@@ -2,11 +2,13 @@
 
 mod action;
 mod approver;
+mod check;
 mod credential;
 mod file;
 mod flow;
 mod headers;
 mod input;
+mod protocol;
 mod quiet_hours;
 mod section;
 mod standing;
@@ -29,6 +31,7 @@ pub use credential::Credential;
 pub(crate) use file::{ConnectionFile, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, ProviderName, parse};
 pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBody, Oauth};
 pub(crate) use headers::{Forwarded, Returned};
+pub use protocol::{Evm, EvmMethod, Mcp, Node, Pinning, Postgres, Protocol, Query, Tool, Trust};
 pub(crate) use quiet_hours::QuietHours;
 pub use standing::{Opinion, Standing, Write};
 pub use tls::Tls;
@@ -84,7 +87,11 @@ pub struct Connection {
     pub provider: Option<String>,
     /// What it can do, by name.
     pub actions: BTreeMap<String, Action>,
-    /// Whether it takes `http` jobs.
+    /// What it speaks, unless that is plain HTTP.
+    pub protocol: Option<Protocol>,
+    /// What its protocol has to say in a review.
+    pub(crate) remarks: Vec<String>,
+    /// Whether it takes `http` and `check` jobs.
     pub takes_raw_http: bool,
     /// The action, or the path to GET, that shows whether it works.
     pub test: Option<String>,

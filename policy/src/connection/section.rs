@@ -13,6 +13,7 @@ use crate::reading::{At, Text};
 
 const TOP_LEVEL_KEYS: &[&str] = &[
     "kind",
+    "protocol",
     "origins",
     "devices",
     "socket",

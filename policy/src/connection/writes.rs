@@ -21,6 +21,9 @@ pub enum Class {
 }
 
 impl Class {
+    /// From the mildest to the strictest.
+    pub const ALL: [Self; 3] = [Self::Read, Self::WriteReversible, Self::WriteIrreversible];
+
     /// The word in files and in the audit record.
     pub fn as_str(self) -> &'static str {
         match self {

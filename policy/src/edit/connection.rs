@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use toml_edit::DocumentMut;
+use toml_edit::{DocumentMut, Item};
 
 use super::SaveError;
 use super::saving::Original;
-use crate::proposal::{terms_of, with_stand_ins, write_terms};
+use crate::proposal::{quoted, terms_of, with_stand_ins, write_terms};
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AgentConfig, Change, ConfigDir, Connection, Grant, Problem, Terms, connection};
+use crate::{AgentConfig, Change, Class, ConfigDir, Connection, Grant, Problem, Terms, Tool, connection};
 
 /// What only the admin knows.
 #[derive(Clone, Debug, Default)]
@@ -112,6 +112,44 @@ impl ConnectionEdit {
                 Err(self.problem("it has been revoked; to use the name again, remove this file first"))
             }
         }
+    }
+
+    /// The file with each of these MCP tools pinned in a class or, with no pin, taken out.
+    pub fn with_tools<'t>(
+        &self,
+        tools: impl IntoIterator<Item = (&'t str, Option<(&'t Tool, Class)>)>,
+    ) -> Result<String, Problem> {
+        let mut document: DocumentMut =
+            self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
+        let misshapen = || self.problem("write [mcp] as a section, and each tool as [mcp.tools.NAME]");
+        let mcp = document.get_mut("mcp").and_then(Item::as_table_mut).ok_or_else(misshapen)?;
+        let pinned =
+            mcp.entry("tools").or_insert_with(toml_edit::table).as_table_mut().ok_or_else(misshapen)?;
+        pinned.set_implicit(true);
+        for (name, pin) in tools {
+            let Some((tool, class)) = pin else {
+                pinned.remove(name);
+                continue;
+            };
+            let entry =
+                pinned.entry(name).or_insert_with(toml_edit::table).as_table_mut().ok_or_else(misshapen)?;
+            let schemas =
+                [("input_schema", Some(&tool.input_schema)), ("output_schema", tool.output_schema.as_ref())];
+            let texts = [
+                ("class", Some(class.as_str().to_owned())),
+                ("description", Some(tool.description().into())),
+            ];
+            for (key, text) in
+                texts.into_iter().chain(schemas.map(|(key, schema)| (key, schema.map(Value::to_string))))
+            {
+                match text {
+                    Some(text) => entry[key] = toml_edit::value(quoted(&text)),
+                    None => drop(entry.remove(key)),
+                }
+            }
+        }
+        let text = document.to_string();
+        connection::parse(&self.name, &self.source(&text), None).map_err(as_draft).map(|_| text)
     }
 
     /// Says whether the draft would load beside the agent's stores.

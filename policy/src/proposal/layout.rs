@@ -57,7 +57,7 @@ fn value(json: &Json) -> Value {
 }
 
 /// On one line and in ASCII, so that no text can pose as a key to whoever reads the file.
-fn quoted(text: &str) -> Value {
+pub(crate) fn quoted(text: &str) -> Value {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return text.into();
     }

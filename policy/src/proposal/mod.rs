@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use toml_edit::DocumentMut;
 
 pub use self::difference::Change;
-pub(crate) use self::layout::write_terms;
+pub(crate) use self::layout::{quoted, write_terms};
 pub use self::registry::{Claim, KnownProvider};
 pub use self::requirement::read_import;
 pub use self::review::{Confirmation, Review};
@@ -65,6 +65,8 @@ const LOCAL_ONLY: &[&str] = &[
     "socket",
     "revoked_at",
     "approved_proposal",
+    "protocol",
+    "checks",
 ];
 const LARGEST_BYTES: usize = 64 << 10;
 /// So that an admin can read all of it.
@@ -136,7 +138,7 @@ impl Proposal {
             terms.remove("version");
         }
         match terms.keys().find(|key| !PROPOSABLE.contains(&key.as_str())) {
-            Some(key) if LOCAL_ONLY.contains(&key.as_str()) => {
+            Some(key) if LOCAL_ONLY.iter().chain(crate::Protocol::NAMES).any(|local| local == key) => {
                 return Err(local_only(format!("set `{key}`")));
             }
             Some(key) => return Err(Objection::unsupported(format!("unknown key `{key}`"))),

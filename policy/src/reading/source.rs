@@ -1,14 +1,16 @@
 //! A file's text, however an editor saved it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-use super::Encoding;
 use super::deserializer::{Fault, Reader};
+use super::{At, Encoding};
 use crate::Problem;
 
 /// The most that is read of any file.
@@ -36,8 +38,22 @@ impl Source {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        let root = DeValue::Table(self.table()?);
-        T::deserialize(Reader::root(self, &root)).map_err(|fault| self.problem(fault))
+        self.parse_but(&[])
+    }
+
+    /// Passes over these top-level keys.
+    pub(crate) fn parse_but<T: DeserializeOwned>(&self, keys: &[&str]) -> Result<T, Problem> {
+        let mut table = self.table()?;
+        keys.iter().for_each(|key| drop(table.remove(*key)));
+        T::deserialize(Reader::root(self, &DeValue::Table(table))).map_err(|fault| self.problem(fault))
+    }
+
+    /// The value of one top-level key.
+    pub(crate) fn parse_only<T: DeserializeOwned>(&self, key: &str) -> Result<Option<At<T>>, Problem> {
+        let only =
+            DeValue::Table(self.table()?.into_iter().filter(|(name, _)| name.get_ref() == key).collect());
+        let read = BTreeMap::<String, At<T>>::deserialize(Reader::root(self, &only));
+        Ok(read.map_err(|fault| self.problem(fault))?.into_values().next())
     }
 
     pub(crate) fn table(&self) -> Result<DeTable<'_>, Problem> {

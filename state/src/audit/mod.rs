@@ -66,6 +66,12 @@ pub struct JobFacts {
     pub sent: Option<Sent>,
     /// How many places were scrubbed.
     pub redactions: Option<u64>,
+    /// Of a check: `pass` or `fail`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<&'static str>,
+    /// Of a job that asks several targets: what became of each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<serde_json::Value>,
     /// From the job's arrival to its result.
     pub duration_ms: Option<f64>,
 }

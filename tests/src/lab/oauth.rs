@@ -20,7 +20,7 @@ impl OauthServer {
 
     pub async fn start() -> Self {
         let (port, redirect_uri) = (free_port(), format!("http://127.0.0.1:{}/callback", free_port()));
-        let script = format!("{}/server.ts", std::env::var("LEGATE_OAUTH").unwrap());
+        let script = format!("{}/oauth-server.ts", std::env::var("LEGATE_NODE").unwrap());
         let process = Process::start(tool("node").args([&script, &port.to_string(), &redirect_uri]));
         wait_for_port(port).await;
         Self { process, url: format!("http://127.0.0.1:{port}"), redirect_uri }

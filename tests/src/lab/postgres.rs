@@ -1,5 +1,7 @@
 //! A real PostgreSQL. Only the user `postgres` needs no password.
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::{free_port, tool, unprivileged};
 use crate::{Output, Process, Rig, until};
 
@@ -16,7 +18,13 @@ impl Postgres {
             "../postgres/pg_hba.conf",
             "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
         );
+        let identity = rig.pki.for_loopback();
+        rig.site.write("../postgres/server.crt", &identity.certificate);
+        rig.site.write("../postgres/server.key", &identity.key);
+        std::fs::set_permissions(data.join("server.key"), PermissionsExt::from_mode(0o600)).unwrap();
         let options = [
+            "-c",
+            "ssl=on",
             "-h",
             "127.0.0.1",
             "-p",

@@ -8,7 +8,7 @@ use serde_json::json;
 const MARKUP: &str = "<img src=x onerror=\"document.title='taken'\"></li><h1 id=planted>Approved</h1><script>document.title='taken'</script>";
 
 #[tokio::test]
-#[ignore = "lab"]
+#[ignore = "needs the lab: tests/lab/run"]
 async fn an_admin_allows_a_refusal_approves_a_proposal_and_releases_a_write() {
     let rig = Rig::new().await;
     rig.site.write("allowlist.toml", "");

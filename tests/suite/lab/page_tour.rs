@@ -108,7 +108,7 @@ async fn look(browser: &Browser, name: &str, theme: &str, wanted: &str) {
 }
 
 #[tokio::test]
-#[ignore = "lab"]
+#[ignore = "needs the lab: tests/lab/run"]
 async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
     let (rig, (bmc, identity), (other, of_other)) = (Rig::new().await, device().await, device().await);
     rig.site.write(

@@ -58,7 +58,12 @@ async fn a_token_from_a_file_is_renewed_and_never_revoked() {
 }
 
 /// The connection `api` sends a dynamic PostgreSQL user, under the policy that the manual gives.
-async fn serve_dynamic_users(rig: &Rig, vault: &Vault, postgres: &Postgres, (ttl, max_ttl): (&str, &str)) {
+pub(super) async fn serve_dynamic_users(
+    rig: &Rig,
+    vault: &Vault,
+    postgres: &Postgres,
+    (ttl, max_ttl): (&str, &str),
+) {
     vault.write("sys/mounts/database", json!({ "type": "database" })).await;
     let url = format!("postgresql://postgres@127.0.0.1:{}/postgres?sslmode=disable", postgres.port);
     vault.write("database/config/lab", json!({ "plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "app" })).await;
@@ -77,7 +82,7 @@ async fn serve_dynamic_users(rig: &Rig, vault: &Vault, postgres: &Postgres, (ttl
     );
 }
 
-async fn dynamic_users(postgres: &Postgres) -> usize {
+pub(super) async fn dynamic_users(postgres: &Postgres) -> usize {
     postgres
         .query_as("postgres", "", "select rolname from pg_roles where rolname like 'v-%'")
         .await

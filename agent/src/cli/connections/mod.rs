@@ -5,6 +5,7 @@ mod callback;
 mod link;
 mod show;
 mod test;
+mod tools;
 mod transfer;
 mod withdraw;
 
@@ -47,6 +48,12 @@ pub(super) enum Command {
     Link(link::Arguments),
     /// Make a connection's test call
     Test(test::Arguments),
+    /// Show an MCP server's tools beside their pins; exits 1 if a pinned one has changed
+    Tools(tools::Tools),
+    /// Approve tools of an MCP server, as it describes them now
+    Pin(tools::Pin),
+    /// Withdraw tools of an MCP server
+    Unpin(tools::Unpin),
     /// Print connections as JSON, without their local keys
     Export {
         /// Only these
@@ -71,6 +78,9 @@ impl Command {
             Self::Revoke { name } => withdraw::revoke(&name, directories).await,
             Self::Link(arguments) => link::run(arguments, directories).await,
             Self::Test(arguments) => test::run(arguments, directories).await,
+            Self::Tools(arguments) => tools::list(arguments, directories).await,
+            Self::Pin(arguments) => tools::pin(arguments, directories).await,
+            Self::Unpin(arguments) => tools::unpin(arguments, directories).await,
             Self::Export { names } => transfer::export(&names, directories),
             Self::Import { file } => transfer::import(&file, directories).await,
         }

@@ -25,12 +25,15 @@ pub(super) fn export(names: &[String], directories: &Directories) -> anyhow::Res
     }
     books.broken.iter().for_each(|problem| output::note("left out", problem));
     let mut connections = Terms::new();
-    for name in books
-        .policy
-        .connections()
-        .map(|connection| &connection.name)
-        .filter(|name| names.is_empty() || names.contains(name))
+    for connection in
+        books.policy.connections().filter(|connection| names.is_empty() || names.contains(&connection.name))
     {
+        let name = &connection.name;
+        // Without its local keys, it would come back as plain HTTP to the same place.
+        if connection.protocol.is_some() {
+            output::note("left out", format!("{name}: a `protocol` is local only; copy its file"));
+            continue;
+        }
         connections.insert(name.clone(), ConnectionEdit::open(&directories.config(), name)?.terms()?.into());
     }
     output::body(format!("{:#}\n", json!({ "version": 1, "connections": connections })).as_bytes());

@@ -28,9 +28,10 @@ pub(crate) enum Entry {
 
 #[derive(PartialEq)]
 pub(crate) struct Call {
-    pub(crate) method: Method,
+    /// A check of a port, or a query, has neither a method nor a path.
+    pub(crate) method: Option<Method>,
     pub(crate) origin: Origin,
-    pub(crate) path: Path,
+    pub(crate) path: Option<Path>,
     pub(crate) address: Option<IpAddr>,
     pub(crate) device: Option<String>,
     pub(crate) was_allowed: bool,
@@ -46,9 +47,9 @@ impl Entry {
         }
         let call = || {
             Some(Call {
-                method: Method::from_wire(&line.method?)?,
+                method: line.method.map(|method| method.parse()).transpose().ok()?,
                 origin: line.origin?.parse().ok()?,
-                path: line.path?.parse().ok()?,
+                path: line.path.map(|path| path.parse()).transpose().ok()?,
                 address: line.address,
                 device: line.device,
                 was_allowed: !was_blocked,
@@ -60,9 +61,13 @@ impl Entry {
 }
 
 impl Call {
+    pub(crate) fn method_text(&self) -> &'static str {
+        self.method.map_or("TCP", Method::as_str)
+    }
+
     pub(crate) fn judge(&self, candidate: &Rules) -> Judgement {
         let origin = &self.origin;
-        let request = |origin| Request { origin, method: Some(self.method), path: Some(&self.path) };
+        let request = |origin| Request { origin, method: self.method, path: self.path.as_ref() };
         let Some(name) = &self.device else {
             return Judgement::offline(&candidate.allowlist, None, request(origin), self.address.as_slice());
         };
@@ -77,7 +82,7 @@ impl Call {
 
     /// Whether the verdict rests on a guess about where the name resolves.
     pub(crate) fn lacks_address(&self, candidate: &Rules, judged: &Judgement) -> bool {
-        let request = Request { origin: &self.origin, method: Some(self.method), path: Some(&self.path) };
+        let request = Request { origin: &self.origin, method: self.method, path: self.path.as_ref() };
         self.address.or(self.origin.host().address()).is_none()
             && (judged.needs_address || judged.allowed && !candidate.allowlist.goes_via_proxy(request))
     }

@@ -77,7 +77,7 @@ impl Report {
             was: word(call.was_allowed),
             now: if lacks_address && call.was_allowed { "unknown" } else { now },
             origin: call.origin.to_string(),
-            method: call.method.as_str(),
+            method: call.method_text(),
             address: call.address,
             was_rule: call.rule.clone(),
             rule: judged.rule,
@@ -89,8 +89,9 @@ impl Report {
         }
         let group = self.groups.entry(change).or_default();
         group.calls += 1;
-        if group.paths.len() < EXAMPLE_PATHS && !group.paths.iter().any(|path| path == call.path.as_str()) {
-            group.paths.push(call.path.to_string());
+        let path = call.path.iter().map(ToString::to_string).find(|path| !group.paths.contains(path));
+        if group.paths.len() < EXAMPLE_PATHS {
+            group.paths.extend(path);
         }
     }
 }

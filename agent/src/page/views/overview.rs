@@ -86,6 +86,13 @@ impl Attention {
             Some("devices"),
             unpinned.iter().map(|device| format!("The device {} has no pin yet.", device.name)),
         );
+        for (name, tools) in status.changed_tools.iter().take(MOST_ITEMS) {
+            self.add(
+                Tone::Bad,
+                Some(&link("connection", [("name", name.as_str())])),
+                [format!("Tools of {name} have changed, and are off: {}.", tools.join(", "))],
+            );
+        }
         let waiting = status.jobs.waiting;
         self.add(
             Tone::Warn,

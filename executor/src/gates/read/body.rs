@@ -9,17 +9,15 @@ use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use legate_protocol::{Code, Lease};
-use tokio::sync::Semaphore;
 
+use crate::heavy::{self, LIGHT_BYTES};
 use crate::refusal::Refusal;
 use crate::scrub::{Scrubbed, Scrubber};
 
 /// A second layer would let a few bytes on the wire stand for a full-sized input to decode.
 const MAX_CODINGS: usize = 1;
-/// Up to here, even the costliest text is scrubbed in a moment.
-const LIGHT_BYTES: usize = 32 << 10;
 
-pub(super) struct BodyReader<'m> {
+pub(crate) struct BodyReader<'m> {
     bytes: Vec<u8>,
     limit: usize,
     memory: &'m mut Lease,
@@ -28,12 +26,12 @@ pub(super) struct BodyReader<'m> {
 }
 
 impl<'m> BodyReader<'m> {
-    pub(super) fn new(limit: usize, memory: &'m mut Lease, covered: usize) -> Self {
+    pub(crate) fn new(limit: usize, memory: &'m mut Lease, covered: usize) -> Self {
         Self { bytes: Vec::new(), limit, memory, covered }
     }
 
     /// Makes room for a body of at least `length`.
-    pub(super) fn expect(&mut self, length: u64) -> Result<(), Refusal> {
+    pub(crate) fn expect(&mut self, length: u64) -> Result<(), Refusal> {
         let length = usize::try_from(length)
             .ok()
             .filter(|&length| length <= self.limit)
@@ -46,13 +44,13 @@ impl<'m> BodyReader<'m> {
         Ok(())
     }
 
-    pub(super) fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
+    pub(crate) fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
         self.expect((self.bytes.len() + chunk.len()) as u64)?;
         self.bytes.extend_from_slice(chunk);
         Ok(())
     }
 
-    pub(super) async fn finish(
+    pub(crate) async fn finish(
         mut self,
         headers: &HeaderMap,
         scrubber: &Arc<Scrubber>,
@@ -66,7 +64,7 @@ impl<'m> BodyReader<'m> {
             }
             scrubber.scrub(bytes, limit).ok_or_else(|| too_large(limit))
         };
-        let scrubbed = if is_light { work()? } else { off_thread(work).await? };
+        let scrubbed = heavy::run(is_light, work).await??;
         self.cover(scrubbed.bytes.len())?;
         Ok(scrubbed)
     }
@@ -78,17 +76,6 @@ impl<'m> BodyReader<'m> {
         self.covered = self.covered.max(bytes);
         Ok(())
     }
-}
-
-/// A target chooses how costly its answer is, and must not stall pings, deadlines and other jobs with
-/// it. One body at a time, because the byte budget sets working room aside for one.
-async fn off_thread(
-    work: impl FnOnce() -> Result<Scrubbed, Refusal> + Send + 'static,
-) -> Result<Scrubbed, Refusal> {
-    static WORKING_ROOM: Semaphore = Semaphore::const_new(1);
-    let room = WORKING_ROOM.acquire().await;
-    let done = tokio::task::spawn_blocking(move || (work(), room)).await;
-    done.map_err(|error| Refusal::plain(Code::Internal, error))?.0
 }
 
 /// The codings in the order that they were applied, less the final `chunked`, which hyper has undone.
@@ -120,7 +107,7 @@ fn decode(coding: &str, bytes: &[u8], limit: usize) -> Result<Vec<u8>, Refusal> 
     if decoded.len() > limit { Err(too_large(limit)) } else { Ok(decoded) }
 }
 
-fn too_large(limit: usize) -> Refusal {
+pub(crate) fn too_large(limit: usize) -> Refusal {
     let detail = format!(
         "the response is over {limit} bytes; ask for less, or raise the connection's `max_response_bytes`"
     );

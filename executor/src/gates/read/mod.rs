@@ -3,14 +3,17 @@
 mod body;
 mod headers;
 
-use http::StatusCode;
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_protocol::{HttpResponse, Lease};
 
-use self::body::BodyReader;
-use super::send::{Answering, broken};
+pub(crate) use self::body::{BodyReader, too_large};
+use super::send::{Answering, Heard, broken};
 use crate::pool::Pool;
 use crate::refusal::Refusal;
+use crate::scrub::{Scrubbed, Scrubber};
 
 /// All that the platform gets of a target's response.
 pub(crate) struct Answer {
@@ -27,7 +30,7 @@ pub(crate) async fn answer(
     memory: &mut Lease,
     reserved: usize,
 ) -> Result<Answer, Refusal> {
-    let Answering { request, response, mut socket, pool_key } = answering;
+    let Answering { request, heard: Heard { response, mut socket, pool_key } } = answering;
     let (head, mut incoming) = response.into_parts();
 
     let mut reader = BodyReader::new(request.connection.max_response_bytes, memory, reserved);
@@ -53,4 +56,29 @@ pub(crate) async fn answer(
         redactions: body.redactions + kept.redactions,
         dropped_headers: kept.dropped,
     })
+}
+
+impl Answer {
+    /// JSON that the agent has put together from what a target said. It is scrubbed like any body.
+    pub(crate) async fn of_json(
+        json: Vec<u8>,
+        scrubber: &Arc<Scrubber>,
+        limit: usize,
+        memory: &mut Lease,
+    ) -> Result<Self, Refusal> {
+        let mut reader = BodyReader::new(limit, memory, 0);
+        reader.push(&json)?;
+        drop(json);
+        let Scrubbed { bytes, redactions } = reader.finish(&HeaderMap::new(), scrubber).await?;
+        Ok(Self { redactions, ..Self::of_own_json(bytes) })
+    }
+
+    /// JSON that holds nothing of a target's.
+    pub(crate) fn of_own_json(body: Vec<u8>) -> Self {
+        let headers = vec![
+            ("content-type".into(), "application/json".into()),
+            ("content-length".into(), body.len().to_string()),
+        ];
+        Self { http: HttpResponse { status: 200, headers }, body, redactions: 0, dropped_headers: Vec::new() }
+    }
 }

@@ -9,6 +9,7 @@ use crate::{Action, Class, Connection};
 impl Review {
     pub(super) fn note_reads(&mut self, connection: &Connection) {
         let places = destination(connection);
+        self.reads.extend(connection.remarks.iter().cloned());
         if connection.takes_raw_http {
             self.reads.extend(
                 requests(&connection.scope, usually_reads).map(|requests| format!("Any {requests}.")),
@@ -24,7 +25,7 @@ impl Review {
         }
         for (name, action) in connection.actions.iter().filter(|(_, action)| action.class == Class::Read) {
             self.reads.push(describe(name, action));
-            if !usually_reads(action.method) {
+            if !usually_reads(action.method) && action.does.is_none() {
                 let statement = format!(
                     "`{name}`, a {}, at {places} counts as a read, and runs with no approval.",
                     action.shape()
@@ -93,6 +94,10 @@ impl Review {
 
     /// Finds each way to make a write that `stricter` names, under a milder class than it has there.
     pub(super) fn note_milder(&mut self, connection: &Connection, stricter: &Connection) {
+        // A protocol's actions share one path, and only the admin gives them classes.
+        if connection.protocol.is_some() {
+            return;
+        }
         for (method, pattern, was) in stricter.named_writes() {
             let own = connection.actions.values().map(|action| &action.pattern);
             for path in own.chain([pattern]).filter_map(|own| own.shared_example(pattern)) {
@@ -144,9 +149,8 @@ fn way_of<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, String) {
 /// The description comes last and in quotes, so that it cannot pass for the review's own words.
 fn describe(name: &str, action: &Action) -> String {
     format!(
-        "`{name}`: {} {} ({}{}), described as {:?}",
-        action.method,
-        action.path,
+        "`{name}`: {} ({}{}), described as {:?}",
+        action.in_words(),
         action.class.as_str(),
         action.input_schema()["properties"]
             .as_object()

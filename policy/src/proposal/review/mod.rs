@@ -56,7 +56,11 @@ impl Review {
         let places = places(connection);
         review.note_secrets(connection, policy, &places);
         review.note_sign_in(connection);
-        review.note_headers(connection, &places);
+        if connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp)
+            || connection.protocol.is_none()
+        {
+            review.note_headers(connection, &places);
+        }
         review.note_reads(connection);
         review.note_writes(connection);
         review.note_unattended(connection);

@@ -7,7 +7,11 @@ use crate::{Connection, Flow, Oauth, Policy, SecretRef};
 /// Where a secret may go and, where it is not placed itself, what it is used for.
 fn use_of(field: &str, connection: &Connection) -> String {
     let (credential, places) = (&connection.credential, places(connection));
+    let aside =
+        credential.placed_aside.iter().filter(|(_, template)| template.fields().any(|named| named == field));
+    let own_origins: Vec<_> = aside.map(|(origin, _)| origin).collect();
     match &credential.flow {
+        _ if !own_origins.is_empty() => list(own_origins),
         Flow::Oauth(oauth) if credential.flow.withholds(field) => format!(
             "{}, for an access token with the scopes {:?} and the parameters {:?}, which may go to {places}",
             oauth.token_url, oauth.scopes, oauth.params

@@ -95,8 +95,7 @@ fn method_and_addresses(fields: &Fields) -> anyhow::Result<(Method, Vec<IpAddr>)
 async fn explained(rules: &Rules, fields: &Fields) -> anyhow::Result<Value> {
     let (url, (method, addresses)) = (RequestUrl::parse(fields.get("url"))?, method_and_addresses(fields)?);
     let origin = url.origin().context("give the whole URL, starting with https:// or http://")?;
-    let found =
-        explain(rules, Request { origin, method: Some(method), path: Some(url.path()) }, &addresses).await;
+    let found = explain(rules, Request::new(origin, method, url.path()), &addresses).await;
     let can_be_opened = found.change.is_some() && (found.nearest.is_some() || !found.judgement.is_final);
     Ok(json!({
         "error": null, "allowed": found.judgement.allowed, "reason": found.judgement.reason,
@@ -112,13 +111,17 @@ pub(super) fn open_refusals(visit: &Visit, rules: &Rules) -> Vec<Value> {
     let open = recent.filter_map(|(call, hits)| {
         let judged = call.judge(rules);
         // Refused before its name was looked up, and a rule has named it since.
-        if judged.allowed || judged.needs_address && rules.allowlist.openings(&call.origin, &[]).iter().any(|allow| allow.covers(call.method, &call.path)) {
+        if judged.allowed || judged.needs_address && rules.allowlist.openings(&call.origin, &[]).iter().any(|allow| allow.covers(call.method, call.path.as_ref())) {
             return None;
         }
-        let (url, address) = (format!("{}{}", call.origin, call.path), texts(call.address).concat());
-        let query = [("url", url.as_str()), ("method", call.method.as_str()), ("address", &address)];
+        let url = match &call.path {
+            Some(path) => format!("{}{path}", call.origin),
+            None => call.origin.as_tcp().to_string(),
+        };
+        let address = texts(call.address).concat();
+        let query = [("url", url.as_str()), ("method", call.method.map_or("", Method::as_str)), ("address", &address)];
         let offer = (!judged.is_final && call.device.is_none()).then(|| link("rule", query));
-        Some(json!({ "method": call.method.as_str(), "url": url, "address": call.address, "hits": hits, "reason": judged.reason, "offer": offer }))
+        Some(json!({ "method": call.method.map(Method::as_str), "url": url, "address": call.address, "hits": hits, "reason": judged.reason, "offer": offer }))
     });
     open.collect()
 }

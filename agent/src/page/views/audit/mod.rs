@@ -18,12 +18,13 @@ use crate::page::tally::Ending;
 use crate::page::visit::Visit;
 
 const PER_PAGE: usize = 50;
-const EVENTS: [&str; 13] = [
+const EVENTS: [&str; 14] = [
     "job",
     "intent",
     "proposal",
     "connection",
     "credential",
+    "tools",
     "confirm",
     "pause",
     "enrolment",

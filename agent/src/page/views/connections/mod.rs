@@ -1,12 +1,14 @@
 //! Connections: the list, and rejecting, revoking and testing.
 
 mod review;
+mod tools;
 
 use anyhow::ensure;
 use legate_policy::{Class, ConnectionEdit};
 use serde_json::json;
 
 pub(in crate::page) use self::review::review;
+pub(in crate::page) use self::tools::tools;
 use super::{commit, texts};
 use crate::catalogue::{Standing, standings};
 use crate::manage::{decide, trial};

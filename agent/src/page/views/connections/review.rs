@@ -1,6 +1,6 @@
 //! One connection, and the review of its proposal. Only what was shown is approved (LEGATE-SEC-018).
 
-use legate_policy::{Answers, ConnectionEdit, Draft, Review};
+use legate_policy::{Answers, ConnectionEdit, Draft, Protocol, Review};
 use legate_state::Staged;
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ pub(in crate::page) async fn review(visit: &Visit) -> anyhow::Result<Reply> {
     }
     let granted = standing.connection().map(|connection| {
         let devices = books.policy.devices_of(connection).take(MOST_DEVICES_TO_TEST).map(|device| &device.name);
-        json!({ "review": Review::of(connection, &books.policy), "test": connection.test, "devices": devices.collect::<Vec<_>>() })
+        json!({ "review": Review::of(connection, &books.policy), "test": connection.test, "has_tools": matches!(connection.protocol, Some(Protocol::Mcp(_))), "devices": devices.collect::<Vec<_>>() })
     });
     let context = json!({
         "name": name, "status": standing.status(), "granted": granted, "error": error,

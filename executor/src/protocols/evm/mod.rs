@@ -1,0 +1,144 @@
+//! EVM nodes: reads from a fixed list, on the right chain, with the level of trust stated (LEGATE-SEC-022).
+
+mod agreed;
+mod health;
+mod node;
+mod panel;
+mod pinning;
+mod quorum;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use legate_policy::{Evm, Trust};
+use legate_protocol::{Code, Lease, Sent};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub(super) use self::health::History;
+use self::node::{Call, Peer, Response};
+use self::panel::Panel;
+use super::{action_of, garbled};
+use crate::Executor;
+use crate::gates::ceiling::Inside;
+use crate::gates::read::Answer;
+use crate::pipeline::Trail;
+use crate::refusal::Refusal;
+use crate::scrub::Scrubber;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Deserialize)]
+struct Batch {
+    calls: Vec<Call>,
+}
+
+/// The answer to one call.
+#[derive(Serialize)]
+struct Read {
+    #[serde(flatten)]
+    response: Response,
+    /// The nodes that gave it.
+    nodes: Vec<String>,
+    /// The block that it was pinned to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    block: Option<Value>,
+}
+
+/// Every answer says how far it can be believed.
+#[derive(Serialize)]
+struct Stated<T> {
+    trust: Trust,
+    chain_id: u64,
+    #[serde(flatten)]
+    rest: T,
+}
+
+#[derive(Serialize)]
+struct Reads {
+    results: Vec<Read>,
+}
+
+pub(super) async fn run<'a>(
+    evm: &'a Evm,
+    job: Inside<'a>,
+    executor: &'a Executor,
+    trail: &mut Trail<'_>,
+    memory: &mut Lease,
+) -> Result<Answer, Refusal> {
+    // The schemas admit only the listed methods, and each request is written anew from what they admitted.
+    let (action, calls) = match action_of::<Box<RawValue>>(&job)?.0 {
+        "call" => ("call", vec![action_of(&job)?.1]),
+        "batch" => ("batch", action_of::<Batch>(&job)?.1.calls),
+        other => (other, Vec::new()),
+    };
+    let plans = calls
+        .iter()
+        .filter(|_| evm.trust == Trust::CrossChecked)
+        .map(pinning::Plan::of)
+        .collect::<Result<Vec<_>, _>>()?;
+    spend(calls.len().max(1), evm, &job, executor)?;
+    let _turn = executor.slots.turn(&job.connection.name, job.concurrency(), &job.call.job.consumer).await;
+
+    let mut panel = Panel::new(
+        evm.nodes
+            .iter()
+            .map(|node| Peer::new(node, evm, &job, executor, trail.deadline, memory.sibling()))
+            .collect(),
+    );
+    let json = async {
+        if action == "health" {
+            return encode(Trust::Single, evm, health::report(&mut panel, evm, &job, executor).await?);
+        }
+        let mut results = match evm.trust {
+            Trust::Single => panel.first_to_answer(&calls).await?,
+            Trust::CrossChecked => quorum::cross_check(&mut panel, evm, &plans).await?,
+        };
+        match results.pop_if(|_| action == "call") {
+            Some(only) => encode(evm.trust, evm, only),
+            None => encode(evm.trust, evm, Reads { results }),
+        }
+    };
+    let json = json.await;
+
+    let mut scrubber = Scrubber::new(job.call.job.audience == Some(legate_protocol::Audience::Model));
+    for peer in panel.peers {
+        let Some(facts) = peer.end(&mut scrubber) else { continue };
+        trail.facts.nodes.push(json!({ "origin": facts.origin, "address": facts.address, "rule": facts.rule, "outcome": facts.outcome, "reason": facts.reason }));
+        if facts.sent != Some(Sent::No) && trail.sent == Sent::No || trail.facts.nodes.len() == 1 {
+            trail.sent = trail.sent.max(facts.sent.unwrap_or_default());
+            (trail.facts.origin, trail.facts.path, trail.facts.address) =
+                (facts.origin, facts.path, facts.address);
+            (trail.facts.rule, trail.facts.class) = (facts.rule, facts.class);
+        }
+    }
+    Answer::of_json(json?, &Arc::new(scrubber), job.connection.max_response_bytes, memory).await
+}
+
+fn encode(trust: Trust, evm: &Evm, rest: impl Serialize) -> Result<Vec<u8>, Refusal> {
+    serde_json::to_vec(&Stated { trust, chain_id: evm.chain_id, rest }).map_err(garbled)
+}
+
+/// Each call of a batch counts. The journal keeps the count across a restart.
+fn spend(calls: usize, evm: &Evm, job: &Inside<'_>, executor: &Executor) -> Result<(), Refusal> {
+    let counter = format!("{}: calls per day", job.connection.name);
+    executor.counters.take_several(calls, counter.clone(), evm.calls_per_day, DAY, Instant::now()).map_err(
+        |wait| {
+            Refusal::new(
+                Code::Busy,
+                "limit",
+                format!("`{}` has used its `calls_per_day`", job.connection.name),
+            )
+            .retry_after(wait)
+        },
+    )?;
+    (0..calls).for_each(|_| executor.services.journal.record_use(counter.clone(), DAY));
+    Ok(())
+}
+
+/// A number as JSON-RPC writes one.
+fn quantity(value: &Value) -> Option<u64> {
+    u64::from_str_radix(value.as_str()?.strip_prefix("0x").filter(|digits| !digits.starts_with('+'))?, 16)
+        .ok()
+}

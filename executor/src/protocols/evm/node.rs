@@ -1,0 +1,244 @@
+//! One node, as one job asks it. It passes the gates by itself, and each new socket must name the right chain.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use legate_allowlist::Method;
+use legate_policy::{Evm, Node};
+use legate_protocol::{Code, Lease};
+use legate_state::{Counters, JobFacts};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::quantity;
+use crate::Executor;
+use crate::deadline::Deadline;
+use crate::gates::ceiling::Inside;
+use crate::gates::send::Greeting;
+use crate::gates::{binding, ceiling, grant, shape};
+use crate::pipeline::Trail;
+use crate::protocols::line::unusable;
+use crate::protocols::{Line, garbled};
+use crate::refusal::Refusal;
+use crate::scrub::Scrubber;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Call {
+    pub(super) method: String,
+    #[serde(default)]
+    pub(super) params: Vec<Value>,
+}
+
+impl Call {
+    pub(super) fn new(method: &str, params: impl Into<Vec<Value>>) -> Self {
+        Self { method: method.into(), params: params.into() }
+    }
+
+    /// `block` is a tag or a number.
+    pub(super) fn header(block: &str) -> Self {
+        Self::new("eth_getBlockByNumber", [block.into(), false.into()])
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Response {
+    Result(Box<RawValue>),
+    Error(Box<RawValue>),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Header {
+    pub(super) number: u64,
+    pub(super) hash: String,
+}
+
+impl Response {
+    /// For results that are small, or of which little is wanted.
+    pub(super) fn read<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        if let Self::Result(result) = self { serde_json::from_str(result.get()).ok() } else { None }
+    }
+
+    pub(super) fn header(&self) -> Option<Header> {
+        #[derive(Deserialize)]
+        struct Block {
+            number: String,
+            hash: String,
+        }
+        let Block { number, hash } = self.read()?;
+        let is_hash =
+            hash.len() == 66 && hash.strip_prefix("0x")?.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_hash.then_some(Header { number: quantity(&number.into())?, hash: hash.to_lowercase() })
+    }
+}
+
+#[derive(Deserialize)]
+struct Message {
+    id: Option<usize>,
+    #[serde(default, deserialize_with = "even_null")]
+    result: Option<Box<RawValue>>,
+    error: Option<Box<RawValue>>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(deserializer).map(Some)
+}
+
+pub(super) struct Peer<'a, 'j> {
+    pub(super) node: &'a Node,
+    /// Once it has one, it is asked no more.
+    pub(super) failure: Option<Refusal>,
+    chain_id: u64,
+    job: &'j Inside<'a>,
+    executor: &'a Executor,
+    line: Option<Line<'a>>,
+    trail: Trail<'j>,
+    memory: Lease,
+}
+
+impl<'a, 'j> Peer<'a, 'j> {
+    pub(super) fn new(
+        node: &'a Node,
+        evm: &Evm,
+        job: &'j Inside<'a>,
+        executor: &'a Executor,
+        deadline: &'j Deadline,
+        memory: Lease,
+    ) -> Self {
+        Self {
+            node,
+            failure: None,
+            chain_id: evm.chain_id,
+            job,
+            executor,
+            line: None,
+            trail: Trail::new(&job.call.job, deadline, None),
+            memory,
+        }
+    }
+
+    /// Where its socket led, unless only a proxy knows.
+    pub(super) fn socket(&self) -> Option<(IpAddr, u16)> {
+        Some((self.trail.facts.address?, self.node.origin.port()))
+    }
+
+    /// One response for each call, or none and a `failure`.
+    pub(super) async fn ask(&mut self, calls: &[Call]) -> Option<Vec<Response>> {
+        if self.failure.is_some() {
+            return None;
+        }
+        // Half of what is left, so that a silent node leaves time for the others.
+        let patience = PATIENCE.min(self.trail.deadline.left() / 2);
+        let late = |_| Err(Refusal::plain(Code::Timeout, format!("it did not answer within {patience:.1?}")));
+        let answered = tokio::time::timeout(patience, self.exchange(calls)).await.unwrap_or_else(late);
+        answered.map_err(|refusal| self.failure = Some(refusal)).ok()
+    }
+
+    async fn exchange(&mut self, calls: &[Call]) -> Result<Vec<Response>, Refusal> {
+        let line = match &mut self.line {
+            Some(line) => line,
+            None => {
+                let line = self.open().await?;
+                self.line.insert(line)
+            }
+        };
+        let outgoing = line.compose(Method::Post, HeaderMap::new(), encode(calls), Some(self.node))?;
+        let heard = line.send(&outgoing, false, &mut self.trail).await?;
+        let (status, limit) = (heard.response.status(), line.job.connection.max_response_bytes);
+        if status == StatusCode::UNAUTHORIZED {
+            return Err(line.refused());
+        }
+        let responses = decode(&line.read(heard, limit).await?, calls.len());
+        responses.filter(|_| status.is_success()).ok_or_else(|| unusable(status))
+    }
+
+    async fn open(&mut self) -> Result<Line<'a>, Refusal> {
+        let (job, facts, executor) = (self.job, &mut self.trail.facts, self.executor);
+        let granted = grant::find(
+            shape::check(job.aimed_at(&self.node.url), facts)?,
+            job.policy,
+            &executor.services.pins,
+            facts,
+        )?;
+        // The job has been counted against its limit once.
+        let inside = ceiling::check(binding::check(granted)?, &Counters::default())?;
+        let mut line = Line::open(inside, executor, &mut self.trail, self.memory.sibling()).await?;
+
+        let outgoing = line.compose(
+            Method::Post,
+            HeaderMap::new(),
+            encode(&[Call::new("eth_chainId", [])]),
+            Some(self.node),
+        )?;
+        let (wanted, stores, connection) =
+            (self.chain_id, executor.services.stores.clone(), job.connection.clone());
+        let accept = move |status: StatusCode, body: &[u8]| match decode(body, 1)
+            .and_then(|answers| quantity(&answers.first()?.read()?))
+        {
+            Some(chain) if chain == wanted => Ok(()),
+            Some(chain) => Err(Refusal::new(
+                Code::FetchFailed,
+                "chain_id",
+                format!("it is on chain {chain}, not {wanted}"),
+            )),
+            None => {
+                if status == StatusCode::UNAUTHORIZED {
+                    stores.rejected(&connection.credential.secrets);
+                }
+                Err(unusable(status))
+            }
+        };
+        line.greeting = Some(Greeting { outgoing, accept: Box::new(accept) });
+        Ok(line)
+    }
+
+    /// Its facts, if it was asked. `scrubber` learns all that its requests held.
+    pub(super) fn end(self, scrubber: &mut Scrubber) -> Option<JobFacts> {
+        self.line.iter().for_each(|line| scrubber.learn_from(&line.job.scrubber));
+        let mut facts = self.trail.facts;
+        facts.sent = Some(self.trail.sent);
+        facts.outcome = Some(self.failure.as_ref().map_or("ok", |refusal| refusal.failure.code.as_str()));
+        facts.reason = self.failure.and_then(|refusal| refusal.failure.reason().map(str::to_owned));
+        facts.origin.is_some().then_some(facts)
+    }
+}
+
+fn encode(calls: &[Call]) -> Vec<u8> {
+    let request = |(id, call): (usize, &Call)| json!({ "jsonrpc": "2.0", "id": id, "method": call.method, "params": call.params });
+    let mut requests: Vec<_> = calls.iter().enumerate().map(request).collect();
+    if requests.len() == 1 { requests.swap_remove(0) } else { requests.into() }.to_string().into()
+}
+
+/// A batch may be answered in any order, but each call exactly once.
+fn decode(body: &[u8], calls: usize) -> Option<Vec<Response>> {
+    let mut messages: Vec<Message> = if calls == 1 {
+        vec![serde_json::from_slice(body).ok()?]
+    } else {
+        serde_json::from_slice(body).ok()?
+    };
+    messages.sort_by_key(|message| message.id);
+    let response = |(id, message): (usize, Message)| {
+        message
+            .error
+            .map(Response::Error)
+            .or(message.result.map(Response::Result))
+            .filter(|_| message.id == Some(id))
+    };
+    messages
+        .into_iter()
+        .enumerate()
+        .map(response)
+        .collect::<Option<Vec<_>>>()
+        .filter(|responses| responses.len() == calls)
+}
+
+impl Peer<'_, '_> {
+    /// For a node whose answer came, but is of no use.
+    pub(super) fn dismiss(&mut self, why: &str) {
+        self.failure = Some(garbled(why));
+    }
+}

@@ -1,0 +1,154 @@
+//! Cross-checking: a quorum agrees on a block's hash, and then on each answer for that block.
+
+use std::collections::BTreeMap;
+
+use legate_policy::Evm;
+use serde_json::json;
+use serde_json::value::to_raw_value;
+
+use super::node::{Call, Header, Response};
+use super::panel::Panel;
+use super::pinning::Plan;
+use super::{Read, agreed};
+use crate::heavy;
+use crate::protocols::garbled;
+use crate::refusal::Refusal;
+
+/// Each takes a round or more of its own.
+const MOST_BLOCKS: usize = 8;
+
+pub(super) async fn cross_check(
+    panel: &mut Panel<'_, '_>,
+    evm: &Evm,
+    plans: &[Plan<'_>],
+) -> Result<Vec<Read>, Refusal> {
+    panel.hurry_at = Some(evm.quorum);
+    match attempt(panel, evm, plans).await {
+        // The quick ones disagreed, so the slow ones are needed after all.
+        Err(_) if !panel.left_behind.is_empty() => {
+            (panel.hurry_at, panel.left_behind) = Default::default();
+            attempt(panel, evm, plans).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Result<Vec<Read>, Refusal> {
+    let (mut blocks, mut voters) = (BTreeMap::new(), panel.everyone());
+    let mut named: Vec<_> = plans.iter().filter_map(|plan| plan.block.as_deref()).collect();
+    named.sort_unstable();
+    named.dedup();
+    if named.len() > MOST_BLOCKS {
+        return Err(Refusal::new(
+            legate_protocol::Code::InvalidRequest,
+            "input",
+            format!("a batch may name {MOST_BLOCKS} blocks"),
+        ));
+    }
+    for name in named {
+        // A node without that block could agree with another on logs that both lack.
+        let (block, holders) = agree_on_block(panel, evm, name, &voters).await?;
+        blocks.insert(name, block);
+        voters = holders;
+    }
+    let block_of = |plan: &Plan<'_>| blocks.get(plan.block.as_deref()?);
+    let calls: Vec<_> = plans.iter().map(|plan| plan.pinned_to(block_of(plan))).collect();
+    let answers = panel.gather(&voters, &calls).await;
+    if answers.len() < evm.quorum {
+        return Err(panel.too_few());
+    }
+    let bytes = answers
+        .iter()
+        .flat_map(|(_, responses)| responses)
+        .map(|(Response::Result(json) | Response::Error(json))| json.get().len());
+    let quorum = evm.quorum;
+    let winners =
+        heavy::run(bytes.sum::<usize>() <= heavy::LIGHT_BYTES, move || agreed::winners(&answers, quorum))
+            .await?;
+    let winners =
+        winners.ok_or_else(|| panel.refusal("disagreement", "no quorum of nodes gave the same answer"))?;
+
+    let mut reads = Vec::new();
+    for (plan, (mut response, nodes)) in plans.iter().zip(winners) {
+        let block = block_of(plan);
+        if let Some(own) = block.and_then(|block| plan.answer_from(block)) {
+            response = Response::Result(to_raw_value(&own).map_err(garbled)?);
+        }
+        let block = block.map(|block| json!({ "number": block.number, "hash": block.hash }));
+        reads.push(Read { response, nodes: panel.names(&nodes), block });
+    }
+    Ok(reads)
+}
+
+/// The block that `name` stands for, and the nodes that have it.
+async fn agree_on_block(
+    panel: &mut Panel<'_, '_>,
+    evm: &Evm,
+    name: &str,
+    among: &[usize],
+) -> Result<(Header, Vec<usize>), Refusal> {
+    let heads = headers(panel, among, name).await;
+    if heads.len() < evm.quorum {
+        let is_future = panel.peers.iter().filter(|peer| peer.failure.is_none()).count() >= evm.quorum
+            && name.starts_with("0x");
+        return Err(if is_future {
+            panel.refusal("block", "too few nodes have that block")
+        } else {
+            panel.too_few()
+        });
+    }
+    let heights: Vec<_> = heads.iter().map(|(_, head)| head.number).collect();
+    let asked_for = super::quantity(&name.into()).or((name == "earliest").then_some(0));
+    for height in
+        asked_for.map_or_else(|| candidates(&heights, evm.quorum, evm.max_lag), |number| vec![number])
+    {
+        let ahead: Vec<_> =
+            heads.iter().filter(|(_, head)| head.number > height).map(|(index, _)| *index).collect();
+        let mut votes: Vec<_> =
+            heads.iter().cloned().chain(headers(panel, &ahead, &format!("{height:#x}")).await).collect();
+        votes.retain(|(_, block)| block.number == height);
+        for (_, block) in &votes {
+            let holders: Vec<_> =
+                votes.iter().filter(|(_, other)| other == block).map(|(index, _)| *index).collect();
+            if holders.len() >= evm.quorum {
+                return Ok((block.clone(), holders));
+            }
+        }
+    }
+    Err(panel.refusal("disagreement", "no quorum of nodes agrees on the block, within `max_lag`"))
+}
+
+async fn headers(panel: &mut Panel<'_, '_>, among: &[usize], block: &str) -> Vec<(usize, Header)> {
+    let answers = panel.gather(among, &[Call::header(block)]).await;
+    answers.into_iter().filter_map(|(index, responses)| Some((index, responses.first()?.header()?))).collect()
+}
+
+/// The heights at which a quorum stands within `max_lag` blocks, highest first. So one node can neither
+/// stop the others by claiming to be far ahead, nor drag a read into the past.
+fn candidates(heights: &[u64], quorum: usize, max_lag: u64) -> Vec<u64> {
+    let has_quorum = |low: &u64| {
+        heights.iter().filter(|height| height.checked_sub(*low).is_some_and(|ahead| ahead <= max_lag)).count()
+            >= quorum
+    };
+    let mut candidates: Vec<_> = heights.iter().copied().filter(has_quorum).collect();
+    candidates.sort_unstable_by(|one, other| other.cmp(one));
+    candidates.dedup();
+    candidates
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn one_node_moves_the_block_by_no_more_than_the_lag() {
+        for (heights, expected) in [
+            (&[100, 100, 100][..], &[100][..]),
+            (&[101, 100, 99], &[100, 99]),
+            (&[u64::MAX, 101, 100], &[100]),
+            (&[100, 100, 1], &[100]),
+            (&[100, 1], &[]),
+            (&[100, 36], &[36]),
+        ] {
+            assert_eq!(super::candidates(heights, 2, 64), expected, "{heights:?}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! MCP over streamable HTTP. A tool is called only while the server describes it as it was pinned (LEGATE-SEC-022).
+
+mod reply;
+mod session;
+
+use legate_policy::{Mcp, Tool};
+use legate_protocol::{Code, Lease};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use self::reply::Reply;
+use self::session::{MAX_LIST_BYTES, Session};
+use super::{Line, action_of, garbled};
+use crate::gates::ceiling::Inside;
+use crate::gates::read::Answer;
+use crate::pipeline::Trail;
+use crate::refusal::Refusal;
+use crate::{Executor, heavy};
+
+/// All of a result that the platform gets.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult<'a> {
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    content: Option<&'a RawValue>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    structured_content: Option<&'a RawValue>,
+    #[serde(default)]
+    is_error: bool,
+    #[serde(default, skip_serializing)]
+    result_type: Option<String>,
+}
+
+pub(super) async fn run<'a>(
+    mcp: &'a Mcp,
+    job: Inside<'a>,
+    executor: &'a Executor,
+    trail: &mut Trail<'_>,
+    memory: &mut Lease,
+) -> Result<Answer, Refusal> {
+    let (name, arguments) = action_of::<Box<RawValue>>(&job)?;
+    let (connection, consumer) = (job.connection, &job.call.job.consumer);
+    let line = Line::open(job, executor, trail, memory.sibling()).await?;
+    let _turn = executor.slots.turn(&line.job.origin, line.job.concurrency(), consumer).await;
+
+    // Only the tool's own call counts as the job being sent.
+    let mut aside = Trail::new(&line.job.call.job, trail.deadline, None);
+    let mut session = Session::open(line, &mut aside).await?;
+    let answered = async {
+        let listed = session.list_tools(&mut aside).await?;
+        let Some(pinned) = mcp.tools.get(name) else {
+            return Ok((serde_json::to_vec(&listed).map_err(garbled)?, MAX_LIST_BYTES));
+        };
+        if changed_tools(mcp, listed, &session.line).await?.iter().any(|changed| changed == name) {
+            let detail = format!(
+                "the server no longer describes `{name}` as it was pinned; review that with `legate connections tools {}`",
+                connection.name
+            );
+            return Err(Refusal::new(Code::NotApproved, "tool_changed", detail));
+        }
+        Ok((result_of(session.call(pinned, &arguments, trail).await?)?, connection.max_response_bytes))
+    };
+    let answered = answered.await;
+    // An answer that has come is not lost to the time that this takes.
+    let line = trail.deadline.suspended(session.close(&mut aside)).await;
+    let (json, limit) = answered?;
+    line.answer(json, limit, memory).await
+}
+
+/// The pinned tools that are gone, listed twice, or described otherwise. A change goes on record when it is first seen.
+async fn changed_tools(
+    mcp: &Mcp,
+    listed: Vec<Box<RawValue>>,
+    line: &Line<'_>,
+) -> Result<Vec<String>, Refusal> {
+    let (connection, pinned) = (line.job.connection, mcp.tools.clone());
+    let is_light = listed.iter().map(|tool| tool.get().len()).sum::<usize>() <= heavy::LIGHT_BYTES;
+    let compare = move || {
+        let listed: Vec<Value> =
+            listed.iter().filter_map(|tool| serde_json::from_str(tool.get()).ok()).collect();
+        let is_as_pinned = |pinned: &Tool| match Vec::from_iter(
+            listed.iter().filter(|tool| tool["name"] == pinned.name),
+        )[..]
+        {
+            [only] => Tool::deserialize(only).is_ok_and(|live| live.definition() == pinned.definition()),
+            _ => false,
+        };
+        pinned.into_values().filter(|tool| !is_as_pinned(tool)).map(|tool| tool.name).collect::<Vec<_>>()
+    };
+    let changed = heavy::run(is_light, compare).await?;
+    let before = line
+        .executor
+        .notes
+        .with(connection, |noted| std::mem::replace(&mut noted.changed_tools, changed.clone()));
+    if before != changed {
+        tracing::warn!(
+            connection = connection.name,
+            "the tools that differ from their pins, and are off, are now: {changed:?}"
+        );
+        let facts = json!({ "connection": connection.name, "changed": changed });
+        line.executor
+            .services
+            .audit
+            .note("tools", &facts)
+            .await
+            .map_err(|error| Refusal::new(Code::Internal, "audit", error))?;
+    }
+    Ok(changed)
+}
+
+fn result_of(reply: Reply) -> Result<Vec<u8>, Refusal> {
+    let result = match reply.outcome {
+        Some(Ok(result)) => result,
+        Some(Err(error)) => {
+            let text = format!("MCP error {}: {}", error.code, error.message);
+            return Ok(json!({ "content": [{ "type": "text", "text": text }], "isError": true })
+                .to_string()
+                .into());
+        }
+        None => return Err(super::line::unusable(reply.status)),
+    };
+    let result: ToolResult<'_> =
+        serde_json::from_str(result.get()).map_err(|_| garbled("its answer is no tool's result"))?;
+    if result.result_type.as_ref().is_some_and(|kind| kind != "complete") {
+        return Err(Refusal::new(
+            Code::FetchFailed,
+            "input_required",
+            "the tool asks for further input, which the agent never gives",
+        ));
+    }
+    serde_json::to_vec(&result).map_err(garbled)
+}

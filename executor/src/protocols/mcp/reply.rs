@@ -1,0 +1,120 @@
+//! The response to one request, from a JSON body or from a stream of events.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, StatusCode};
+use hyper::body::Incoming;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use sse_stream::SseByteStream;
+
+use crate::gates::read::too_large;
+use crate::gates::send::{Heard, broken};
+use crate::protocols::{Line, garbled};
+use crate::refusal::Refusal;
+use crate::socket::Socket;
+
+/// How long a stream may take to end after its response, if its socket is to be used again.
+const LINGER: Duration = Duration::from_millis(20);
+
+pub(super) struct Reply {
+    pub(super) status: StatusCode,
+    pub(super) session: Option<HeaderValue>,
+    /// None if no response came.
+    pub(super) outcome: Option<Result<Box<RawValue>, RpcError>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct RpcError {
+    pub(super) code: i64,
+    #[serde(default)]
+    pub(super) message: String,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    id: Option<u64>,
+    result: Option<Box<RawValue>>,
+    error: Option<RpcError>,
+}
+
+/// Whatever else a server says, such as a notification or a request of its own, is passed over.
+fn response_in(message: &[u8], id: u64) -> Option<Result<Box<RawValue>, RpcError>> {
+    let message = serde_json::from_slice::<Message>(message).ok().filter(|message| message.id == Some(id))?;
+    message.error.map(Err).or(message.result.map(Ok))
+}
+
+pub(super) async fn read(line: &mut Line<'_>, heard: Heard, id: u64, limit: usize) -> Result<Reply, Refusal> {
+    let (status, headers) = (heard.response.status(), heard.response.headers());
+    let session = headers.get("mcp-session-id").cloned();
+    let is_stream = headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"));
+    let outcome = if is_stream {
+        read_events(line, heard, id, limit).await?
+    } else {
+        response_in(&line.read(heard, limit).await?, id)
+    };
+    Ok(Reply { status, session, outcome })
+}
+
+/// A stream's bytes, within a limit.
+struct Chunks<'l, 'a> {
+    line: &'l mut Line<'a>,
+    socket: Socket,
+    incoming: Incoming,
+    limit: usize,
+    read: usize,
+    fault: Option<Refusal>,
+}
+
+impl Chunks<'_, '_> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
+        let Some(chunk) = self.socket.next_chunk(&mut self.incoming).await.map_err(|error| broken(&error))?
+        else {
+            return Ok(None);
+        };
+        self.read += chunk.len();
+        if self.read > self.limit {
+            return Err(too_large(self.limit));
+        }
+        self.line.hold(chunk.len()).map(|()| Some(chunk))
+    }
+
+    /// It ends early at a `fault`.
+    fn stream(&mut self) -> BoxStream<'_, io::Result<Bytes>> {
+        let next = stream::unfold(self, |chunks| async {
+            let chunk = chunks.next().await.map_err(|refusal| chunks.fault = Some(refusal)).ok()??;
+            Some((Ok(chunk), chunks))
+        });
+        next.boxed()
+    }
+}
+
+async fn read_events(
+    line: &mut Line<'_>,
+    heard: Heard,
+    id: u64,
+    limit: usize,
+) -> Result<Option<Result<Box<RawValue>, RpcError>>, Refusal> {
+    let Heard { response, socket, pool_key } = heard;
+    let mut chunks = Chunks { line, socket, incoming: response.into_body(), limit, read: 0, fault: None };
+    let (mut events, mut found) = (SseByteStream::new(chunks.stream()).boxed(), None);
+    while found.is_none()
+        && let Some(event) = events.next().await
+    {
+        let event = event.map_err(|_| garbled("its stream of events cannot be read"))?;
+        found = event.data.and_then(|data| response_in(data.as_bytes(), id));
+    }
+    drop(events);
+    chunks.fault.take().map_or(Ok(()), Err)?;
+    if let Ok(Ok(None)) = tokio::time::timeout(LINGER, chunks.next()).await {
+        chunks.line.executor.pool.give_back(pool_key, chunks.socket);
+    }
+    Ok(found)
+}

@@ -1,0 +1,235 @@
+//! One job's dealings with a server, in whichever revision that speaks. No job sees another's session.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use legate_allowlist::Method;
+use legate_policy::Tool;
+use legate_protocol::Code;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::reply::{self, Reply};
+use crate::pipeline::Trail;
+use crate::protocols::line::unusable;
+use crate::protocols::{Line, garbled};
+use crate::refusal::Refusal;
+
+pub(super) const MAX_LIST_BYTES: usize = 4 << 20;
+const MOST_PAGES: usize = 64;
+const STATELESS: &str = "2026-07-28";
+/// Newest first.
+const WITH_INITIALIZE: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
+const CLOSING_LIMIT: Duration = Duration::from_secs(2);
+
+pub(super) struct Session<'a> {
+    pub(super) line: Line<'a>,
+    revision: &'static str,
+    id: Option<HeaderValue>,
+    requests: u64,
+    /// The first page of tools, where asking for it was what showed the revision.
+    first_page: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    tools: Vec<Box<RawValue>>,
+    next_cursor: Option<String>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) async fn open(line: Line<'a>, trail: &mut Trail<'_>) -> Result<Self, Refusal> {
+        let mut session = Self { line, revision: STATELESS, id: None, requests: 0, first_page: None };
+        let mut reply = session.ask("tools/list", json!({}), trail).await?;
+        if reply.status == StatusCode::UNAUTHORIZED {
+            session.line = session.line.renewed().await?;
+            reply = session.ask("tools/list", json!({}), trail).await?;
+        }
+        match (reply.outcome, reply.status.as_u16()) {
+            // An earlier server with no sessions may answer too, and says no `resultType`.
+            (Some(Ok(page)), _) if page.get().contains("\"resultType\"") => session.first_page = Some(page),
+            (_, 401 | 403) => return Err(session.line.refused()),
+            (_, 429 | 502..) => return Err(unusable(reply.status)),
+            _ => session.initialize(trail).await?,
+        }
+        Ok(session)
+    }
+
+    async fn initialize(&mut self, trail: &mut Trail<'_>) -> Result<(), Refusal> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Initialized {
+            protocol_version: String,
+        }
+        self.revision = WITH_INITIALIZE[0];
+        let reply = self
+            .ask(
+                "initialize",
+                json!({ "protocolVersion": self.revision, "capabilities": {}, "clientInfo": client() }),
+                trail,
+            )
+            .await?;
+        self.id = reply.session.clone();
+        let chosen = serde_json::from_str::<Initialized>(self.result(reply)?.get()).ok();
+        let known = WITH_INITIALIZE
+            .into_iter()
+            .find(|known| chosen.as_ref().is_some_and(|chosen| chosen.protocol_version == *known));
+        self.revision = known.ok_or_else(|| {
+            garbled(format!("it speaks no revision from {} to {STATELESS}", WITH_INITIALIZE[2]))
+        })?;
+
+        let notification = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
+        let outgoing =
+            self.line.compose(Method::Post, self.headers(), notification.to_string().into(), None)?;
+        let heard = self.line.send(&outgoing, false, trail).await?;
+        self.line.read(heard, MAX_LIST_BYTES).await.map(drop)
+    }
+
+    /// Every page, since a later one could describe a tool again.
+    pub(super) async fn list_tools(&mut self, trail: &mut Trail<'_>) -> Result<Vec<Box<RawValue>>, Refusal> {
+        let (mut tools, mut params, mut bytes) = (Vec::new(), json!({}), 0);
+        for _ in 0..MOST_PAGES {
+            let page = match self.first_page.take() {
+                Some(page) => page,
+                None => self.ask("tools/list", params, trail).await.and_then(|reply| self.result(reply))?,
+            };
+            bytes += page.get().len();
+            let page: Page =
+                serde_json::from_str(page.get()).map_err(|_| garbled("its list of tools cannot be read"))?;
+            tools.extend(page.tools);
+            match page.next_cursor {
+                _ if bytes > MAX_LIST_BYTES => break,
+                Some(cursor) if !cursor.is_empty() => params = json!({ "cursor": cursor }),
+                _ => return Ok(tools),
+            }
+        }
+        Err(Refusal::new(
+            Code::SizeExceeded,
+            "response",
+            format!("its list of tools is over 4 MiB or {MOST_PAGES} pages"),
+        ))
+    }
+
+    pub(super) async fn call(
+        &mut self,
+        tool: &Tool,
+        arguments: &RawValue,
+        trail: &mut Trail<'_>,
+    ) -> Result<Reply, Refusal> {
+        let arguments: Value = serde_json::from_str(arguments.get()).map_err(garbled)?;
+        let mut headers = HeaderMap::new();
+        if self.revision == STATELESS {
+            headers.insert("mcp-name", header_value(&tool.name)?);
+            for (header, pointer) in tool.mirrored().map_err(garbled)? {
+                let text = match arguments.pointer(&pointer) {
+                    None | Some(Value::Null) => continue,
+                    Some(Value::String(text)) => text.clone(),
+                    Some(other) => other.to_string(),
+                };
+                headers.insert(header, header_value(&text)?);
+            }
+        }
+        let (writes, limit) = (self.line.job.is_write(), self.line.job.connection.max_response_bytes);
+        self.line.reserve(if writes { limit } else { 0 })?;
+        self.request(
+            "tools/call",
+            json!({ "name": tool.name, "arguments": arguments }),
+            headers,
+            (writes, limit),
+            trail,
+        )
+        .await
+    }
+
+    /// Ends the server's session, if it made one and the allowlist admits that DELETE.
+    pub(super) async fn close(mut self, trail: &mut Trail<'_>) -> Line<'a> {
+        if self.id.is_some()
+            && let Ok(outgoing) = self.line.compose(Method::Delete, self.headers(), Vec::new(), None)
+        {
+            let closing = async {
+                let heard = self.line.send(&outgoing, false, trail).await?;
+                self.line.read(heard, MAX_LIST_BYTES).await
+            };
+            tokio::time::timeout(CLOSING_LIMIT, closing).await.ok();
+        }
+        self.line
+    }
+
+    async fn ask(
+        &mut self,
+        method: &'static str,
+        params: Value,
+        trail: &mut Trail<'_>,
+    ) -> Result<Reply, Refusal> {
+        self.request(method, params, HeaderMap::new(), (false, MAX_LIST_BYTES), trail).await
+    }
+
+    async fn request(
+        &mut self,
+        method: &'static str,
+        mut params: Value,
+        mut headers: HeaderMap,
+        (writes, limit): (bool, usize),
+        trail: &mut Trail<'_>,
+    ) -> Result<Reply, Refusal> {
+        headers.extend(self.headers());
+        if method == "initialize" {
+            headers.remove("mcp-protocol-version");
+        }
+        if self.revision == STATELESS {
+            headers.insert("mcp-method", HeaderValue::from_static(method));
+            params["_meta"] = json!({
+                "io.modelcontextprotocol/protocolVersion": STATELESS,
+                "io.modelcontextprotocol/clientCapabilities": {},
+                "io.modelcontextprotocol/clientInfo": client(),
+            });
+        }
+        self.requests += 1;
+        let body =
+            json!({ "jsonrpc": "2.0", "id": self.requests, "method": method, "params": params }).to_string();
+        drop(params);
+        let outgoing = self.line.compose(Method::Post, headers, body.into(), None)?;
+        let heard = self.line.send(&outgoing, writes, trail).await?;
+        reply::read(&mut self.line, heard, self.requests, limit).await
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.insert("mcp-protocol-version", HeaderValue::from_static(self.revision));
+        self.id.iter().for_each(|id| drop(headers.insert("mcp-session-id", id.clone())));
+        headers
+    }
+
+    fn result(&self, reply: Reply) -> Result<Box<RawValue>, Refusal> {
+        match reply.outcome {
+            Some(Ok(result)) => Ok(result),
+            Some(Err(error)) => {
+                let said = self.line.job.scrubber.excerpt(error.message.as_bytes(), true).unwrap_or_default();
+                Err(garbled(format!("it answered with the error {} {said:?}", error.code)))
+            }
+            None => Err(unusable(reply.status)),
+        }
+    }
+}
+
+fn client() -> Value {
+    json!({ "name": "legate", "version": env!("CARGO_PKG_VERSION") })
+}
+
+/// Text that a header could not carry unchanged goes in base64, between the marks that MCP gives it.
+fn header_value(text: &str) -> Result<HeaderValue, Refusal> {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        && text.trim() == text
+        && !(text.starts_with("=?base64?") && text.ends_with("?="));
+    HeaderValue::try_from(if is_plain {
+        text.to_owned()
+    } else {
+        format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+    })
+    .map_err(garbled)
+}

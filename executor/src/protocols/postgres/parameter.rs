@@ -1,0 +1,65 @@
+//! An input's value as a bound parameter. It travels apart from the SQL, as text that the server casts.
+
+use std::error::Error;
+
+use bytes::BytesMut;
+use serde_json::Value;
+use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+
+pub(super) struct Parameter(Value);
+
+impl Parameter {
+    /// A property that was left out is NULL.
+    pub(super) fn of(value: Option<&Value>) -> Self {
+        Self(value.cloned().unwrap_or_default())
+    }
+}
+
+/// The driver would print it, at a level of logging that nothing turns on.
+impl std::fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Parameter")
+    }
+}
+
+impl ToSql for Parameter {
+    fn to_sql(&self, wanted: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        let text = match (&self.0, wanted.kind()) {
+            (Value::Null, _) => return Ok(IsNull::Yes),
+            (json, _) if matches!(*wanted, Type::JSON | Type::JSONB) => json.to_string(),
+            (Value::Array(items), Kind::Array(_)) => {
+                format!("{{{}}}", items.iter().map(element).collect::<Vec<_>>().join(","))
+            }
+            (scalar, _) => spell(scalar),
+        };
+        out.extend_from_slice(text.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+fn spell(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        // JSON Schema takes 7.0 for an integer, and the server does not.
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn element(value: &Value) -> String {
+    if value.is_null() {
+        "NULL".into()
+    } else {
+        format!("\"{}\"", spell(value).replace('\\', "\\\\").replace('"', "\\\""))
+    }
+}

@@ -1,0 +1,139 @@
+//! `[postgres]`: the only SQL that a connection can run (LEGATE-SEC-022).
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use legate_allowlist::{Method, PathPattern, Scheme};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Around, Declared, Protocol, Table};
+use crate::connection::action::check_naming;
+use crate::connection::flow::Kind;
+use crate::connection::input::InputSchema;
+use crate::reading::{Json, Text, Word};
+use crate::{Action, Class, Period};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_ROWS: u32 = 1000;
+/// Each call is a session, and a server has few.
+const DEFAULT_CONCURRENCY: u32 = 4;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PostgresTable {
+    database: Text<Word>,
+    /// How long the server lets a query run.
+    timeout: Option<Period>,
+    max_rows: Option<NonZeroU32>,
+    queries: BTreeMap<String, QueryEntry>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct QueryEntry {
+    /// What it does, for people and models.
+    description: String,
+    /// One SELECT, with $1, $2 and so on.
+    sql: String,
+    /// The input's properties that stand for $1, $2 and so on.
+    #[serde(default)]
+    parameters: Vec<Text<Word>>,
+    /// A JSON Schema for the input.
+    #[schemars(with = "Option<Map<String, Value>>")]
+    input: Option<Json>,
+}
+
+/// A PostgreSQL database.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Postgres {
+    /// Its name.
+    pub database: String,
+    /// How long the server lets a query run.
+    pub timeout: Duration,
+    /// The most rows that a query returns.
+    pub max_rows: u32,
+    /// By name.
+    pub queries: BTreeMap<String, Query>,
+}
+
+/// One named query.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Query {
+    /// With no final semicolon.
+    pub sql: String,
+    /// The input's properties, in the order of their numbers.
+    pub parameters: Vec<String>,
+}
+
+impl Table for PostgresTable {
+    fn declare(self, around: &Around<'_>) -> Result<Declared, String> {
+        if around.is_for_devices || !matches!(around.origins[..], [origin] if origin.scheme() == Scheme::Tcp)
+        {
+            return Err("it needs one origin, such as origins = [\"tcp://db.corp.example:5432\"]".into());
+        }
+        if around.kind != Some(Kind::BasicAuth) {
+            return Err("it logs in with a `username` and a `password`; write kind = \"basic_auth\"".into());
+        }
+        let timeout = self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0);
+        // To the server, zero would mean no limit.
+        if !(Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(&timeout) {
+            return Err("write a `timeout` from \"1ms\" to \"5m\"".into());
+        }
+        let root: PathPattern = "/".parse().map_err(|_| "")?;
+        let (mut queries, mut actions) = (BTreeMap::new(), BTreeMap::new());
+        for (name, entry) in self.queries {
+            let (query, action) =
+                entry.validate(&name, &root).map_err(|why| format!("the query `{name}`: {why}"))?;
+            queries.insert(name.clone(), query);
+            actions.insert(name, action);
+        }
+        let (database, max_rows) = (self.database.0.0, self.max_rows.map_or(DEFAULT_ROWS, NonZeroU32::get));
+        let remark = format!(
+            "It logs in to the database {database} over verified TLS. Each query is read-only, and ends after {timeout:?} or {max_rows} rows."
+        );
+        let postgres = Postgres { database, timeout, max_rows, queries };
+        Ok(Declared {
+            concurrency: Some(DEFAULT_CONCURRENCY),
+            remarks: vec![remark],
+            ..Declared::new(Protocol::Postgres(postgres), actions, Method::Get, vec![root])
+        })
+    }
+}
+
+impl QueryEntry {
+    fn validate(self, name: &str, root: &PathPattern) -> Result<(Query, Action), String> {
+        check_naming(name, &self.description)?;
+        let (sql, input) = (
+            self.sql.trim().trim_end_matches(';').trim_end().to_owned(),
+            InputSchema::new(self.input.map(|input| input.0))?,
+        );
+        let parameters: Vec<_> = self.parameters.into_iter().map(|word| word.0.0).collect();
+        if sql.is_empty() {
+            return Err("`sql` is empty; write one SELECT".into());
+        }
+        if let Some(name) = parameters.iter().find(|name| input.property(name).is_none()) {
+            return Err(format!("declare `{name}` among the `properties` of `input`"));
+        }
+        if let Some(name) = input.properties().find(|name| !parameters.contains(name)) {
+            return Err(format!("`{name}` goes nowhere; list it in `parameters`, or take it out"));
+        }
+        if let Some(number) = (1..=parameters.len()).find(|number| !sql.contains(&format!("${number}"))) {
+            return Err(format!("`sql` has no ${number}; a parameter is written that way, never by name"));
+        }
+        let action = Action::of_protocol(
+            Method::Get,
+            root,
+            Class::Read,
+            &self.description,
+            format!("the query {sql:?}"),
+            input,
+        );
+        Ok((Query { sql, parameters }, action))
+    }
+}

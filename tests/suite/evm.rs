@@ -1,0 +1,217 @@
+//! EVM nodes that answer as a test says (LEGATE-SEC-022). `lab/evm.rs` has real ones.
+
+use legate_tests::*;
+use serde_json::{Value, json};
+
+const KEY: &str = "node-key-canary";
+
+pub(crate) fn call(method: &str, params: Value) -> Job {
+    action("call", json!({ "method": method, "params": params }))
+}
+
+/// A node of `chain` at `height`. It answers any other read with the request's head.
+fn behave(node: &Origin, chain: u64, height: u64) {
+    node.on("/", move |seen| {
+        let answer = |request: &Value| {
+            let asked = request["params"][0].as_str().and_then(|block| u64::from_str_radix(block.strip_prefix("0x")?, 16).ok());
+            let result = match request["method"].as_str().unwrap() {
+                "eth_chainId" => json!(format!("{chain:#x}")),
+                "eth_getBlockByNumber" => json!({ "number": format!("{:#x}", asked.unwrap_or(height)), "hash": format!("{:#066x}", asked.unwrap_or(height)) }),
+                "eth_getCode" => json!(seen.head),
+                _ => request["params"].to_string().into(),
+            };
+            json!({ "jsonrpc": "2.0", "id": request["id"], "result": result })
+        };
+        Reply::ok(match serde_json::from_slice(&seen.body).unwrap() {
+            Value::Array(batch) => batch.iter().rev().map(answer).collect::<Value>().to_string(),
+            one => answer(&one).to_string(),
+        })
+    });
+}
+
+/// The first node has a key in its path.
+async fn with_nodes(heights: &[u64], keys: &str) -> (Rig, Vec<Origin>) {
+    let (rig, mut nodes, mut entries) = (Rig::new().await, Vec::new(), String::new());
+    for (number, &height) in heights.iter().enumerate() {
+        let node = Origin::start(Some(rig.pki.for_loopback().server())).await;
+        behave(&node, 1, height);
+        entries += &format!(
+            "[[evm.nodes]]\nname = \"n{number}\"\nurl = \"{}{}\"\n",
+            node.url(),
+            if number == 0 { "/v2/{{key}}" } else { "" }
+        );
+        nodes.push(node);
+    }
+    rig.site.write("secrets/key", KEY);
+    rig.site.write("connections/api.toml", format!("protocol = \"evm\"\nkind = \"api_key\"\nsecrets.key = \"file:key\"\n[evm]\nchain_id = 1\n{keys}\n{entries}"));
+    (rig, nodes)
+}
+
+fn methods_seen(node: &Origin) -> Vec<(usize, String)> {
+    node.seen()
+        .iter()
+        .map(|seen| {
+            (
+                seen.socket,
+                serde_json::from_slice::<Value>(&seen.body).unwrap()["method"]
+                    .as_str()
+                    .unwrap_or("batch")
+                    .into(),
+            )
+        })
+        .collect()
+}
+
+#[tokio::test]
+async fn only_listed_methods_leave_also_inside_a_batch() {
+    let (rig, nodes) = with_nodes(&[9], "trust = \"single\"").await;
+    let (_agent, mut link) = rig.start().await;
+    let batch = |calls: Value| action("batch", json!({ "calls": calls }));
+    for job in [
+        call("eth_sendRawTransaction", json!(["0x00"])),
+        call("ETH_CHAINID", json!([])),
+        action("call", json!({ "method": "eth_chainId", "Method": "eth_sign" })),
+        batch(json!([{ "method": "eth_chainId" }, { "method": "personal_unlockAccount" }])),
+        batch(json!([[{ "method": "eth_accounts" }]])),
+        batch(vec![json!({ "method": "eth_chainId" }); 51].into()),
+        Job { body: br#"{"method":"eth_chainId","method":"eth_sign"}"#.into(), ..call("", json!([])) },
+    ] {
+        assert_eq!(link.call(job).await.outcome(), "invalid_request/input no");
+    }
+    assert_eq!(nodes[0].sockets(), 0);
+    let both =
+        link.call(batch(json!([{ "method": "eth_chainId" }, { "method": "eth_gasPrice" }]))).await.json();
+    assert_eq!(
+        both,
+        json!({ "trust": "single", "chain_id": 1, "results": [{ "result": "0x1", "nodes": ["n0"] }, { "result": "[]", "nodes": ["n0"] }] })
+    );
+}
+
+#[tokio::test]
+async fn each_new_socket_must_name_the_chain_and_a_key_stays_with_its_node() {
+    let (rig, nodes) = with_nodes(&[9, 9], "trust = \"single\"").await;
+    let (agent, mut link) = rig.start().await;
+    let code = || call("eth_getCode", json!(["0x01", "latest"]));
+    link.call(code()).await;
+    assert_contains(link.call(code()).await.json()["result"].as_str().unwrap(), "POST /v2/[REDACTED] ");
+    assert_eq!(
+        methods_seen(&nodes[0]),
+        [(1, "eth_chainId".into()), (1, "eth_getCode".into()), (1, "eth_getCode".into())]
+    );
+    assert_eq!((nodes[0].last().target(), nodes[1].sockets()), (&*format!("/v2/{KEY}"), 0));
+
+    nodes[0].on("/", |_| Reply::hang_up());
+    assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
+    behave(&nodes[0], 5, 9);
+    let before = nodes[0].seen().len();
+    assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
+    assert_eq!(
+        methods_seen(&nodes[0])[before..].iter().map(|(_, method)| method).collect::<Vec<_>>(),
+        ["eth_chainId"]
+    );
+    assert_eq!(rig.site.audit_events("job").last().unwrap()["nodes"][0]["reason"], "chain_id");
+    assert!(nodes[1].seen().iter().all(|seen| !seen.head.contains(KEY)));
+
+    rig.site.write("secrets/key", "../other");
+    assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
+    assert_eq!(nodes[0].seen().len(), before + 1);
+    rig.assert_kept(&agent, &link, &[KEY]);
+}
+
+#[tokio::test]
+async fn a_read_is_pinned_to_a_hash_that_a_quorum_has() {
+    let (rig, nodes) = with_nodes(&[1 << 40, 101, 100], "").await;
+    let (_agent, mut link) = rig.start().await;
+    let hash = |number: u64| format!("{number:#066x}");
+    for (job, sent) in [
+        (
+            call("eth_getBalance", json!(["0x01"])),
+            json!(["0x01", { "blockHash": hash(100), "requireCanonical": true }]),
+        ),
+        (
+            call("eth_getStorageAt", json!(["0x01", "0x0", "0x7"])),
+            json!(["0x01", "0x0", { "blockHash": hash(7), "requireCanonical": true }]),
+        ),
+        (call("eth_getBlockByNumber", json!(["safe", true])), json!([hash(100), true])),
+        (call("eth_getLogs", json!([{}])), json!([{ "blockHash": hash(100) }])),
+        (
+            call("eth_getLogs", json!([{ "fromBlock": "0x1" }])),
+            json!([{ "fromBlock": "0x1", "toBlock": "0x64" }]),
+        ),
+    ] {
+        let answer = link.call(job).await.json();
+        assert_eq!(
+            (&answer["trust"], &answer["result"]),
+            (&json!("cross_checked"), &json!(sent.to_string().to_lowercase()))
+        );
+    }
+    for job in [
+        call("eth_getBalance", json!(["0x01", "pending"])),
+        call("eth_gasPrice", json!([])),
+        call("eth_getLogs", json!([{ "FromBlock": "0x1" }])),
+    ] {
+        assert_eq!(link.call(job).await.outcome(), "invalid_request/input no");
+    }
+    assert_eq!(
+        link.call(call("eth_getCode", json!(["0x01"]))).await.outcome(),
+        "fetch_failed/disagreement yes"
+    );
+
+    // A silent node holds nothing up. With it away, a node that claims to be far behind cannot rewind the read.
+    nodes[0].on("/", |_| Reply::ok("").held());
+    assert_eq!(link.call(call("eth_blockNumber", json!([]))).await.json()["result"], "0x64");
+    nodes[0].on("/", |_| Reply::hang_up());
+    behave(&nodes[2], 1, 3);
+    assert_eq!(
+        link.call(call("eth_blockNumber", json!([]))).await.outcome(),
+        "fetch_failed/disagreement yes"
+    );
+}
+
+#[tokio::test]
+async fn the_allowlist_and_the_limits_hold_for_every_node_and_across_a_restart() {
+    let (rig, nodes) = with_nodes(&[9, 9], "calls_per_day = 5").await;
+    rig.site.append(
+        "allowlist.toml",
+        &format!("[[deny]]\nname = \"no\"\nnetworks = \"127.0.0.1\"\nports = {}", nodes[1].address.port()),
+    );
+    let (mut agent, mut link) = rig.start().await;
+    let batch =
+        |count: usize| action("batch", json!({ "calls": vec![json!({ "method": "eth_chainId" }); count] }));
+    assert_eq!(
+        (link.call(batch(4)).await.outcome(), nodes[1].sockets()),
+        ("fetch_failed/quorum yes".into(), 0)
+    );
+    agent.terminate();
+    assert_eq!(
+        (link.next().await.header["type"].as_str(), agent.exit_status().await),
+        (Some("drain"), Some(0))
+    );
+
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(batch(2)).await.outcome(), "busy/limit no");
+    rig.site.write("allowlist.toml", "");
+    rig.site.legate(&["reload"]).await.ok();
+    assert_eq!(link.call(batch(1)).await.outcome(), "network_blocked no");
+}
+
+#[tokio::test]
+async fn calls_in_flight_and_their_size_are_limited() {
+    let (rig, nodes) = with_nodes(&[9], "trust = \"single\"").await;
+    rig.site.replace(
+        "connections/api.toml",
+        "kind",
+        "concurrency = 2\nmax_response_bytes = 300\nmax_request_bytes = 500\nkind",
+    );
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(
+        link.call(call("eth_call", json!(["a".repeat(500)]))).await.outcome(),
+        "size_exceeded/request no"
+    );
+    link.send(&Vec::from_iter((0..20).map(|_| call("eth_gasPrice", json!([]))))).await;
+    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200") && nodes[0].sockets() <= 2);
+    assert_eq!(
+        link.call(call("eth_call", json!(["a".repeat(400)]))).await.outcome(),
+        "size_exceeded/response yes"
+    );
+}

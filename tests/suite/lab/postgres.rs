@@ -1,0 +1,103 @@
+//! Named queries on a real PostgreSQL, as a dynamic user from a real Vault (LEGATE-SEC-022).
+
+use legate_tests::lab::{Postgres, Vault};
+use legate_tests::*;
+use serde_json::json;
+
+use super::vault_lifetimes::{dynamic_users, serve_dynamic_users};
+
+/// Everyone may write here, so that only the agent's transaction stands in the way.
+const SCHEMA: &str =
+    "create table orders (id bigint, customer text, total numeric, placed timestamptz, tags text[]);
+    insert into orders select n, 'c' || n % 2, n * 1.10, '2026-01-01Z', '{a}' from generate_series(1, 6) n;
+    grant all on orders to public;
+    create function wipe() returns int language sql as 'delete from orders; select 1'";
+const QUERIES: &str = r#"
+[postgres]
+database = "postgres"
+max_rows = 3
+timeout = "500ms"
+[postgres.queries]
+all = { description = "All.", sql = "select id from orders order by id desc; " }
+me = { description = "Me.", sql = "select current_user as name, ssl from pg_stat_ssl where pid = pg_backend_pid() -- mine" }
+wipe = { description = "Wipes.", sql = "select wipe()" }
+slow = { description = "Slow.", sql = "select pg_sleep(60)" }
+large = { description = "Large.", sql = "select repeat('a', 50000000)" }
+two = { description = "Two.", sql = "select 1) a; commit; delete from orders; select * from (select 1" }
+[postgres.queries.of]
+description = "A customer's orders."
+sql = "select * from orders where customer = $1 and ($2::bigint is null or id = $2) and $3::text[] && tags order by id"
+parameters = ["customer", "id", "tags"]
+input = { required = ["customer"], properties = { customer.type = "string", id = {}, tags.type = "array" } }
+"#;
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits() {
+    let rig = Rig::new().await;
+    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+    vault.serve(&rig, &["none"]).await;
+    serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+    postgres.query_as("postgres", "", SCHEMA).await.ok();
+    let secrets = "secrets = { username = \"vault:database/creds/app#username\", password = \"vault:database/creds/app#password\" }";
+    let head = format!(
+        "protocol = \"postgres\"\nkind = \"basic_auth\"\norigins = [\"tcp://127.0.0.1:{}\"]\n{secrets}",
+        postgres.port
+    );
+    rig.site.write("connections/api.toml", head + QUERIES);
+    rig.site.write("allowlist.toml", "");
+    rig.site.legate(&["allowlist", "add", &format!("tcp://127.0.0.1:{}", postgres.port), "--yes"]).await.ok();
+    let (mut agent, mut link) = rig.start().await;
+
+    let of =
+        |customer: &str, id| action("of", json!({ "customer": customer, "id": id, "tags": ["x\",\\", "a"] }));
+    let one = r#"{"rows":[{"id":3,"customer":"c1","total":3.30,"placed":"2026-01-01T00:00:00+00:00","tags":["a"]}],"truncated":false}"#;
+    assert_eq!(link.call(of("c1", json!(3.0))).await.text(), one);
+    assert_eq!(link.call(of("c1", json!(null))).await.json()["truncated"], false);
+    assert_eq!(link.call(of("c1' or 'a'='a", json!(null))).await.json()["rows"], json!([]));
+    assert_eq!(
+        link.call(action("all", json!({}))).await.json(),
+        json!({ "rows": [{ "id": 6 }, { "id": 5 }, { "id": 4 }], "truncated": true })
+    );
+    assert_eq!(
+        link.call(action("me", json!({}))).await.json()["rows"],
+        json!([{ "name": "[REDACTED]", "ssl": true }])
+    );
+    for (job, expected) in [
+        (of("c1", json!("input-canary")), "invalid_request/input yes"),
+        (action("all", json!({ "sql": "delete from orders" })), "invalid_request/input no"),
+        (action("wipe", json!({})), "outside_connection/read_only yes"),
+        (action("two", json!({})), "fetch_failed/query yes"),
+        (action("slow", json!({})), "timeout/query yes"),
+    ] {
+        assert_eq!(link.call(job).await.outcome(), expected);
+    }
+    rig.site.replace("connections/api.toml", "500ms", "50s");
+    rig.site.legate(&["reload"]).await.ok();
+    assert!(link.call(action("large", json!({}))).await.outcome().starts_with("size_exceeded/response"));
+    assert!(agent.peak_memory_mib() < 90 && !agent.log().contains("input-canary"));
+    assert_eq!(postgres.query_as("postgres", "", "select count(*) from orders").await.ok(), "6\n");
+
+    // A user that the database has dropped is replaced at the next call.
+    let expel = "do $$ declare name text; begin for name in select rolname from pg_roles where rolname like 'v-%' \
+        loop execute format('alter role %I password %L', name, 'other'); end loop; end $$";
+    postgres.query_as("postgres", "", expel).await.ok();
+    assert_eq!(link.call(action("all", json!({}))).await.outcome(), "auth_failed/refused no");
+    until("a new user", async || {
+        (link.call(action("all", json!({}))).await.outcome() == "200").then_some(())
+    })
+    .await;
+    agent.terminate();
+    assert_eq!((agent.exit_status().await, dynamic_users(&postgres).await), (Some(0), 0));
+
+    rig.site.write("secrets/login", "a-login");
+    rig.site.write(
+        "connections/api.toml",
+        rig.site
+            .read("connections/api.toml")
+            .replace(secrets, "secrets = { username = \"file:login\", password = \"file:login\" }"),
+    );
+    rig.site.write("ca.pem", Pki::new("Another Root").pem());
+    assert_contains(&rig.site.legate(&["call", "api", "--action", "all"]).await.stderr, "tls_failed");
+    assert!(!postgres.process.log().contains("a-login"));
+}
