@@ -132,8 +132,8 @@ fn origins() {
         ("https://api.test?key=hunter2", "`https://api.test`"),
         ("https://*.corp.test", "no wildcard"),
         ("https://u:hunter2@api.test", "password"),
-        ("ftp://api.test", "`https://` or `http://`"),
-        ("https:/api.test", "`https://` or `http://`"),
+        ("ftp://api.test", "`https://`, `http://` or, for what is not HTTP, `tcp://`"),
+        ("https:/api.test", "`https://`, `http://` or"),
         ("https://api.test:0", "1 to 65535"),
     ]);
     let origin: Origin = "https://[::1]".parse().unwrap();

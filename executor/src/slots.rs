@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use legate_policy::Limits;
@@ -20,7 +21,7 @@ pub(crate) struct Slots {
     names: RandomState,
     /// Every job past the ceiling, whatever it is waiting for.
     places: Mutex<Tally>,
-    turns: Mutex<Turns>,
+    turns: Arc<Mutex<Turns>>,
 }
 
 /// The jobs of one consumer to one destination. Both are hashes, under a key that the plane cannot know.
@@ -49,8 +50,8 @@ struct Turns {
 pub(crate) struct Place<'a>(&'a Slots, Flow);
 
 /// A job's turn to talk to its target, or its wait for one.
-pub(crate) struct Turn<'a> {
-    slots: &'a Slots,
+pub(crate) struct Turn {
+    turns: Arc<Mutex<Turns>>,
     flow: Flow,
     ticket: u64,
 }
@@ -59,7 +60,11 @@ impl Slots {
     pub(crate) fn new(limits: &Limits) -> Self {
         let (running, waiting) = (limits.concurrent_jobs as usize, limits.waiting_jobs as usize);
         let turns = Turns { running: Tally::new(running), waiting: HashMap::new(), tickets: 0 };
-        Self { names: RandomState::new(), places: Tally::new(running + waiting).into(), turns: turns.into() }
+        Self {
+            names: RandomState::new(),
+            places: Tally::new(running + waiting).into(),
+            turns: Arc::new(turns.into()),
+        }
     }
 
     pub(crate) fn place(&self, destination: impl Hash, consumer: &str) -> Result<Place<'_>, Refusal> {
@@ -72,12 +77,12 @@ impl Slots {
         Ok(Place(self, flow))
     }
 
-    pub(crate) async fn turn(&self, target: impl Hash, cap: Option<u32>, consumer: &str) -> Turn<'_> {
+    pub(crate) async fn turn(&self, target: impl Hash, cap: Option<u32>, consumer: &str) -> Turn {
         let flow = self.flow(target, cap, consumer);
         let (turn, called) = {
             let mut turns = self.turns.lock();
             turns.tickets += 1;
-            let turn = Turn { slots: self, flow, ticket: turns.tickets };
+            let turn = Turn { turns: self.turns.clone(), flow, ticket: turns.tickets };
             // Nobody who waits has room, or they would have been called. So this passes nobody over.
             if turns.running.has_room(flow) {
                 turns.running.add(flow);
@@ -102,9 +107,9 @@ impl Drop for Place<'_> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Turn {
     fn drop(&mut self) {
-        let mut turns = self.slots.turns.lock();
+        let mut turns = self.turns.lock();
         if turns.leave_queue(self.flow, self.ticket).is_none() {
             turns.running.remove(self.flow);
             turns.call_next();

@@ -142,7 +142,7 @@ async fn a_read_is_pinned_to_a_hash_that_a_quorum_has() {
         let answer = link.call(job).await.json();
         assert_eq!(
             (&answer["trust"], &answer["result"]),
-            (&json!("cross_checked"), &json!(sent.to_string().to_lowercase()))
+            (&json!("cross_checked"), &json!(sent.to_string()))
         );
     }
     for job in [
@@ -214,4 +214,74 @@ async fn calls_in_flight_and_their_size_are_limited() {
         link.call(call("eth_call", json!(["a".repeat(400)]))).await.outcome(),
         "size_exceeded/response yes"
     );
+}
+
+/// A node of chain 1 that answers every other call with `result`.
+fn always(node: &Origin, result: &str, is_held: bool) {
+    let result = result.to_owned();
+    node.on("/", move |seen| {
+        if String::from_utf8_lossy(&seen.body).contains("eth_chainId") {
+            return Reply::ok(r#"{"id":0,"result":"0x1"}"#);
+        }
+        let reply = Reply::ok(format!(r#"{{"id":0,"result":{result}}}"#));
+        if is_held { reply.held() } else { reply }
+    });
+}
+
+fn receipt() -> Job {
+    call("eth_getTransactionReceipt", json!([format!("{:#066x}", 1)]))
+}
+
+#[tokio::test]
+async fn nodes_that_are_behind_neither_deny_a_receipt_nor_pass_for_healthy() {
+    let (rig, nodes) = with_nodes(&[10, 10, 74], "").await;
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(action("health", json!({}))).await.json()["verdict"], "pass");
+    behave(&nodes[2], 1, 75);
+    assert_eq!(link.call(action("health", json!({}))).await.json()["verdict"], "fail");
+
+    nodes.iter().for_each(|node| always(node, "null", false));
+    assert_eq!(link.call(receipt()).await.json()["nodes"], json!(["n0", "n1", "n2"]));
+    // The one that has it is slow, and is asked again once the others have said null.
+    always(&nodes[2], r#"{"status":"0x1"}"#, true);
+    let asked = || methods_seen(&nodes[2]).iter().filter(|(_, method)| method.ends_with("Receipt")).count();
+    let release = async {
+        until("a second request", async || (asked() == 3).then_some(())).await;
+        nodes[2].release();
+    };
+    assert_eq!(tokio::join!(link.call(receipt()), release).0.outcome(), "fetch_failed/disagreement yes");
+}
+
+#[tokio::test]
+async fn an_agreed_answer_is_scrubbed_and_takes_little_memory() {
+    let (rig, nodes) = with_nodes(&[9, 9], "").await;
+    rig.site.write("secrets/key", "Mixed-Case-Canary");
+    rig.site.replace("connections/api.toml", "kind", "max_response_bytes = 4000000\nkind");
+    let (agent, mut link) = rig.start().await;
+    let result = format!(r#"{{"data":"Mixed-Case-Canary","logs":[{}{{}}]}}"#, r#"{"":0},"#.repeat(300_000));
+    nodes.iter().for_each(|node| always(node, &result, false));
+    assert_eq!(link.call(receipt()).await.json()["result"]["data"], "[REDACTED]");
+    assert!(agent.peak_memory_mib() < 110, "{}", agent.peak_memory_mib());
+}
+
+#[tokio::test]
+async fn a_missing_key_stops_only_its_own_node() {
+    let (rig, nodes) = with_nodes(&[9, 9, 9], "").await;
+    rig.site.replace("connections/api.toml", "file:key", "file:missing");
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(call("eth_blockNumber", json!([]))).await.json()["nodes"], json!(["n1", "n2"]));
+    assert_eq!(nodes[0].sockets(), 0);
+}
+
+#[tokio::test]
+async fn a_cancelled_job_records_the_nodes_that_it_asked() {
+    let (rig, nodes) = with_nodes(&[9], "trust = \"single\"").await;
+    always(&nodes[0], "null", true);
+    let ((_agent, mut link), job) = (rig.start().await, receipt());
+    link.send(std::slice::from_ref(&job)).await;
+    nodes[0].wait_for_requests(2).await;
+    link.control(json!({ "type": "cancel", "id": job.id() })).await;
+    assert_eq!(link.next().await.outcome(), "cancelled maybe");
+    let line = rig.site.audit_events("job").pop().unwrap();
+    assert_eq!((&line["sent"], &line["nodes"][0]["outcome"]), (&json!("maybe"), &json!("cancelled")));
 }

@@ -189,12 +189,21 @@ async fn a_stream_is_read_to_its_response_and_no_further_than_the_limit() {
 }
 
 #[tokio::test]
-async fn a_schema_that_refers_to_itself_is_checked_to_an_end() {
+async fn a_schema_that_refers_to_itself_cannot_be_pinned() {
     let tree = json!({ "type": "object", "properties": { "a": { "anyOf": [{ "$ref": "#" }, { "$ref": "#" }] } }, "allOf": [{ "$ref": "#" }] });
     let (rig, _) = serving(json!([{ "name": "tree", "inputSchema": tree }]), echo).await;
-    pin(&rig, &["tree=read"]).await.ok();
-    let (_agent, mut link) = rig.start().await;
-    let nested = |depth| (0..depth).fold(json!({}), |inner, _| json!({ "a": inner }));
-    assert_eq!(link.call(action("tree", nested(3))).await.outcome(), "200");
-    assert_eq!(link.call(action("tree", nested(60))).await.outcome(), "invalid_request/input no");
+    assert_contains(&pin(&rig, &["tree=read"]).await.stderr, "refers to itself");
+}
+
+#[tokio::test]
+async fn a_large_list_of_tools_takes_little_memory() {
+    let (rig, tools) = serving(json!([tool("look", "Looks."), tool("grows", "")]), echo).await;
+    pin(&rig, &["look=read", "grows=read"]).await.ok();
+    let (agent, mut link) = rig.start().await;
+    tools.lock()[1]["inputSchema"]["examples"] = vec![json!({ "": 0 }); 400_000].into();
+    assert_eq!(link.call(action("look", json!({}))).await.outcome(), "200");
+    assert_eq!(link.call(action("grows", json!({}))).await.outcome(), "not_approved/tool_changed no");
+    *tools.lock() = vec![0; 1_900_000].into();
+    assert_eq!(link.call(action("look", json!({}))).await.outcome(), "fetch_failed/protocol no");
+    assert!(agent.peak_memory_mib() < 110, "{}", agent.peak_memory_mib());
 }

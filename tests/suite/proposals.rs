@@ -158,9 +158,13 @@ async fn the_inventory_follows_the_files_and_holds_no_address_or_reference() {
     let (_agent, mut link) = rig.start().await;
     let pdu = json!({
         "name": "pdu", "status": "approved", "pending": null, "provider": null, "raw_http": false,
+        "protocol": null, "test": null,
         "devices": [{ "name": "pdu-1", "pinned": true }], "classes": ["write_irreversible"],
         "unapproved_writes": "refuse", "standing_approvals": 0,
-        "actions": [{ "name": "off", "description": "Off.", "class": "write_irreversible", "input": { "type": "object", "additionalProperties": false } }],
+        "actions": [{
+            "name": "off", "description": "Off.", "class": "write_irreversible", "input": { "type": "object", "additionalProperties": false },
+            "output": null, "is_check": false, "changed": false, "unattended": false,
+        }],
     });
     assert_eq!(link.inventory_where(|_| true).await["connections"][1], pdu);
 

@@ -71,6 +71,7 @@ async fn a_file_that_would_weaken_a_protocol_is_refused_with_its_remedy() {
         (MCP, "'/mcp'", "'/mcp/**'", "a plain path"),
         (MCP, "path = '/mcp'", &tool(r#"{"type":"object","$ref":"http://127.0.0.1:1/s"}"#), "cannot be used"),
         (MCP, "path = '/mcp'", &tool(r#"{"type":"object","items":{"x-mcp-header":"A"}}"#), "x-mcp-header"),
+        (MCP, "[mcp]", "[[standing]]\nmethods = ['POST']\npaths = ['/mcp']\n[mcp]", "name them in `actions`"),
         (EVM, "chain_id = 1", "chain_id = 1\nquorum = 1", "two quorums never disagree"),
         (EVM, ", { name = 'b', url = 'https://127.0.0.1:2' }", "", "one node cannot be cross-checked"),
         (EVM, "127.0.0.1:2", "127.0.0.1:1", "an origin of its own"),
@@ -85,6 +86,12 @@ async fn a_file_that_would_weaken_a_protocol_is_refused_with_its_remedy() {
             "'select 1'",
             "'select :id'\nparameters = ['id']\ninput.properties.id.type = 'string'",
             "has no $1",
+        ),
+        (
+            POSTGRES,
+            "'select 1'",
+            "'select $1, $2'\nparameters = ['id']\ninput.properties.id.type = 'string'",
+            "has $2",
         ),
         (POSTGRES, "'select 1'", "'select $1'\nparameters = ['id']", "declare `id`"),
     ] {

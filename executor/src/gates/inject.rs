@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use legate_policy::{Flow, Oauth};
+use legate_policy::{Flow, Oauth, Protocol};
 use legate_protocol::{Audience, Code};
 use legate_resolvers::{Cause, Secret, StoreError};
 
@@ -78,8 +78,7 @@ async fn place<'a>(
     executor: &Executor,
 ) -> Result<Credentialed<'a>, Refusal> {
     let (connection, credential) = (stripped.connection, &stripped.connection.credential);
-    let secrets = executor.services.stores.resolve(&credential.secrets, stripped.call.arrived).await;
-    let mut secrets = secrets.map_err(|error| unavailable(error, &stripped))?;
+    let mut secrets = resolve(&stripped, executor).await.map_err(|error| unavailable(error, &stripped))?;
     let client = ClientPem::take(&mut secrets, &connection.tls).await?;
 
     let mut fields = Fields { credential, secrets: &secrets, minted: None };
@@ -111,6 +110,26 @@ async fn place<'a>(
     }
     nonce.iter_mut().try_for_each(|nonce| nonce.answer(&mut outgoing, fields, &mut scrubber))?;
     Ok(Credentialed { stripped, outgoing, secrets, scrubber: scrubber.into(), client, minted, nonce })
+}
+
+/// A field that only other nodes name is left unread, so that one node's missing key stops no other.
+async fn resolve<'a>(
+    stripped: &Stripped<'a>,
+    executor: &Executor,
+) -> Result<Vec<(&'a str, Secret)>, StoreError> {
+    let (connection, stores) = (stripped.connection, &executor.services.stores);
+    let all = &connection.credential.secrets;
+    let nodes = match &connection.protocol {
+        Some(Protocol::Evm(evm)) if !credentials::needs_minting(&connection.credential.flow) => &evm.nodes,
+        _ => return stores.resolve(all, stripped.call.arrived).await,
+    };
+    let mut own = all.clone();
+    own.retain(|field, _| {
+        let mut naming = nodes.iter().filter(|node| node.names(field)).peekable();
+        naming.peek().is_none() || naming.any(|node| node.origin == stripped.origin)
+    });
+    let secrets = stores.resolve(&own, stripped.call.arrived).await?.into_iter();
+    Ok(secrets.filter_map(|(field, secret)| Some((all.get_key_value(field)?.0.as_str(), secret))).collect())
 }
 
 fn unavailable(error: StoreError, stripped: &Stripped<'_>) -> Refusal {

@@ -4,6 +4,7 @@
 //! gate 4, and can reach a target only through a [`Line`], which takes the job through the others.
 
 mod evm;
+mod few;
 mod line;
 mod mcp;
 mod notes;

@@ -142,7 +142,7 @@ impl Action {
 
     /// Whether checking its input may take long, however short that is.
     pub fn is_costly_to_check(&self) -> bool {
-        self.input.patterns > 0 || self.input.is_foreign
+        self.input.patterns > 0 || self.input.is_foreign()
     }
 
     /// The JSON Schema of its input.

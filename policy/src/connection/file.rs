@@ -232,8 +232,9 @@ fn validate(
         }
     }
     declared.iter_mut().for_each(|declared| actions.append(&mut declared.actions));
-    let standing =
-        |At { line, value }: At<StandingEntry>| value.validate(&actions).map_err(|why| Fault::at(line, why));
+    let standing = |At { line, value }: At<StandingEntry>| {
+        value.validate(&actions, declared.is_some()).map_err(|why| Fault::at(line, why))
+    };
     let standing = file.standing.into_iter().map(standing).collect::<Result<_, _>>()?;
     let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty() && declared.is_none());
     let test = file.test.map(|test| check_test(test, &actions, takes_raw_http)).transpose()?;

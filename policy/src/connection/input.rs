@@ -7,6 +7,7 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::{Map, Value};
 
+use super::tool_schema;
 use crate::reading::did_you_mean;
 
 const KEYWORDS: &[&str] = &[
@@ -40,14 +41,19 @@ const LONGEST_PATTERN: usize = 200;
 const TOOL_PATTERN_BYTES: usize = 256 << 10;
 const TOOL_BACKTRACKS: usize = 100_000;
 const DEEPEST_TOOL_INPUT: usize = 12;
-const SAYS_WHAT_ELSE: [&str; 7] =
-    ["additionalProperties", "unevaluatedProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"];
+/// At worst, each value of a schema meets each value of the input. These two bound that product.
+const MOST_TOOL_WORK: usize = 100_000_000;
+/// An error holds a copy of the input for each alternative that failed.
+const MOST_EXPLAINED_WORK: usize = 50_000;
+const BYTES_PER_VALUE: usize = 64;
 
 pub(super) struct InputSchema {
     pub(super) json: Value,
     pub(super) patterns: usize,
-    /// It is an MCP server's, in the whole of the language.
-    pub(super) is_foreign: bool,
+    /// For an MCP server's, which is in the whole of the language: the names that it declares.
+    declared: Option<Validator>,
+    /// How many values it has, with each `$ref` written out.
+    size: usize,
     validator: Validator,
 }
 
@@ -72,45 +78,55 @@ impl InputSchema {
             ),
             _ => format!("`input` is not a valid JSON Schema: {error}"),
         })?;
-        Ok(Self { json, patterns: count.patterns, is_foreign: false, validator })
+        Ok(Self { size: size_of(&json), json, patterns: count.patterns, declared: None, validator })
     }
 
-    /// An admin has read it, so all of JSON Schema is taken. Nothing that it refers to is fetched.
+    /// An admin has read it, so all of JSON Schema is taken but recursion. Nothing that it refers to is fetched.
     pub(super) fn of_tool(json: Value) -> Result<Self, String> {
         if json["type"] != "object" {
             return Err("its input schema is not of the type `object`".into());
         }
-        let patterns =
-            PatternOptions::fancy_regex().backtrack_limit(TOOL_BACKTRACKS).size_limit(TOOL_PATTERN_BYTES);
-        let validator = jsonschema::options().with_pattern_options(patterns).build(&json);
-        let validator = validator
-            .map_err(|error| format!("its input schema cannot be used: {:.200}", error.to_string()))?;
-        Ok(Self { patterns: count_patterns(&json), json, is_foreign: true, validator })
+        let unusable = |why: String| format!("its input schema cannot be used: {why:.200}");
+        let extent = tool_schema::measure(&json).map_err(unusable)?;
+        let build = |schema: &Value| {
+            let patterns =
+                PatternOptions::fancy_regex().backtrack_limit(TOOL_BACKTRACKS).size_limit(TOOL_PATTERN_BYTES);
+            jsonschema::options()
+                .with_pattern_options(patterns)
+                .build(schema)
+                .map_err(|error| unusable(error.to_string()))
+        };
+        let (validator, declared) = (build(&json)?, build(&tool_schema::declared_arguments(&json))?);
+        Ok(Self { json, patterns: extent.patterns, declared: Some(declared), size: extent.values, validator })
     }
 
-    /// A tool may have arguments that it does not declare, and that nobody has approved.
-    fn check_foreign(&self, input: &Value) -> Result<(), String> {
-        let says_what_else = SAYS_WHAT_ELSE.iter().any(|keyword| self.json.get(keyword).is_some());
-        if !says_what_else
-            && input.as_object().into_iter().flatten().any(|(name, _)| self.property(name).is_none())
-        {
-            return Err("its input has a property that the schema does not declare".into());
-        }
-        // With a schema that refers to itself, the work can double at each level.
-        (depth_of(input) <= DEEPEST_TOOL_INPUT)
-            .then_some(())
-            .ok_or_else(|| format!("its input is over {DEEPEST_TOOL_INPUT} levels deep"))
+    pub(super) fn is_foreign(&self) -> bool {
+        self.declared.is_some()
     }
 
-    /// The error names the rule that failed, and nothing of the input.
+    /// The error names the rule that failed where that is cheap to find, and nothing of the input.
     pub(super) fn check(&self, input: &Value) -> Result<(), String> {
-        if self.is_foreign {
-            self.check_foreign(input)?;
+        let work = self.size.saturating_mul(size_of(input));
+        if let Some(declared) = &self.declared {
+            if depth_of(input) > DEEPEST_TOOL_INPUT {
+                return Err(format!("its input is over {DEEPEST_TOOL_INPUT} levels deep"));
+            }
+            if work > MOST_TOOL_WORK {
+                return Err("its input is too large to check against so large a schema; send less".into());
+            }
+            // A tool may have arguments that it does not declare, and that nobody has approved.
+            if !declared.is_valid(input) {
+                return Err("its input has a property that the schema does not declare".into());
+            }
         }
-        self.validator.validate(input).map_err(|error| match error.kind() {
+        if self.validator.is_valid(input) {
+            return Ok(());
+        }
+        let error = (work <= MOST_EXPLAINED_WORK).then(|| self.validator.validate(input).err()).flatten();
+        Err(error.map_or("its input does not fit its schema".into(), |error| match error.kind() {
             ValidationErrorKind::Required { property } => format!("its input lacks {property}"),
             _ => format!("its input does not fit {}", error.schema_path()),
-        })
+        }))
     }
 
     pub(super) fn property(&self, name: &str) -> Option<&Value> {
@@ -136,7 +152,7 @@ struct Count {
     patterns: usize,
 }
 
-fn inside(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn inside(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
@@ -144,8 +160,11 @@ fn depth_of(value: &Value) -> usize {
     inside(value).map(|inner| depth_of(inner) + 1).max().unwrap_or(0)
 }
 
-fn count_patterns(schema: &Value) -> usize {
-    usize::from(schema["pattern"].is_string()) + inside(schema).map(count_patterns).sum::<usize>()
+/// In values. Long text counts as several.
+fn size_of(value: &Value) -> usize {
+    let keys = value.as_object().into_iter().flat_map(Map::keys).map(String::len);
+    let text = keys.chain(value.as_str().map(str::len)).sum::<usize>();
+    1 + text / BYTES_PER_VALUE + inside(value).map(size_of).sum::<usize>()
 }
 
 fn check_pattern(pattern: &str, count: &mut Count) -> Result<(), String> {
@@ -196,5 +215,77 @@ impl Eq for InputSchema {}
 impl fmt::Debug for InputSchema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.json.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn tool(mut schema: Value) -> Result<InputSchema, String> {
+        schema["type"] = "object".into();
+        InputSchema::of_tool(schema)
+    }
+
+    /// Its argument `a` has 2^`levels` alternatives.
+    fn doubling(levels: usize) -> Value {
+        let to = |level: usize| json!({ "$ref": format!("#/$defs/{level}") });
+        let mut all: Map<_, _> =
+            (0..levels).map(|n| (n.to_string(), json!({ "anyOf": [to(n + 1), to(n + 1)] }))).collect();
+        all.insert(levels.to_string(), json!({ "type": "null" }));
+        json!({ "properties": { "a": to(0) }, "$defs": all })
+    }
+
+    #[test]
+    fn a_schema_whose_cost_has_no_bound_is_refused() {
+        for (schema, expected) in [
+            (json!({ "properties": { "a": { "$ref": "#" } } }), "refers to itself"),
+            (
+                json!({ "$defs": { "a b": { "items": { "$ref": "#/$defs/c" } }, "c": { "not": { "$ref": "#/$defs/a%20b" } } } }),
+                "refers to itself",
+            ),
+            (json!({ "$dynamicAnchor": "a", "items": { "$dynamicRef": "#a" } }), "refers to itself"),
+            (json!({ "$anchor": "a", "items": { "$ref": "#a" } }), "not a pointer"),
+            (json!({ "items": { "$ref": "https://json-schema.org/draft/2020-12/schema" } }), "not a pointer"),
+            (json!({ "not": false, "items": { "$id": "urn:a", "not": { "$ref": "#/not" } } }), "`$id`"),
+            (doubling(40), "written out"),
+        ] {
+            assert!(tool(schema.clone()).unwrap_err().contains(expected), "{schema}");
+        }
+    }
+
+    #[test]
+    fn a_costly_error_is_not_built_and_a_costly_check_is_not_begun() {
+        let schema = tool(doubling(9)).unwrap();
+        assert_eq!(schema.check(&json!({ "a": null })), Ok(()));
+        assert!(schema.check(&json!({ "a": 1 })).unwrap_err().ends_with("anyOf"));
+        assert!(schema.check(&json!({ "a": "a".repeat(100_000) })).unwrap_err().ends_with("its schema"));
+        assert!(schema.check(&json!({ "a": vec![0; 100_000] })).unwrap_err().contains("too large"));
+    }
+
+    #[test]
+    fn only_declared_arguments_pass_however_they_are_declared() {
+        let a = json!({ "properties": { "a": {} } });
+        for (schema, is_open) in [
+            (
+                json!({ "properties": { "a": {}, "b": {} }, "anyOf": [{ "required": ["a"] }, { "required": ["b"] }] }),
+                false,
+            ),
+            (json!({ "allOf": [{ "oneOf": [a] }] }), false),
+            (
+                json!({ "$ref": "#/$defs/a", "$defs": { "a": a, "unused": { "properties": { "admin": {} } } } }),
+                false,
+            ),
+            (json!({ "patternProperties": { "^a$": {} } }), false),
+            (json!({ "properties": { "a": { "additionalProperties": true } } }), false),
+            (json!({ "additionalProperties": true }), true),
+            (json!({ "allOf": [{ "additionalProperties": {} }] }), true),
+        ] {
+            let schema = tool(schema).unwrap();
+            assert_eq!(schema.check(&json!({ "a": 1 })), Ok(()), "{schema:?}");
+            assert_eq!(schema.check(&json!({ "a": 1, "admin": true })).is_ok(), is_open, "{schema:?}");
+        }
     }
 }

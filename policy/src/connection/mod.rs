@@ -14,6 +14,7 @@ mod section;
 mod standing;
 mod target;
 mod tls;
+mod tool_schema;
 mod writes;
 
 use std::collections::BTreeMap;

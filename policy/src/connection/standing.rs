@@ -68,7 +68,14 @@ pub enum Opinion<'a> {
 }
 
 impl StandingEntry {
-    pub(super) fn validate(self, known: &BTreeMap<String, Action>) -> Result<Standing, String> {
+    pub(super) fn validate(
+        self,
+        known: &BTreeMap<String, Action>,
+        has_protocol: bool,
+    ) -> Result<Standing, String> {
+        if has_protocol && self.actions.is_none() {
+            return Err("a `protocol` sends every action to one path, so this would approve them all; name them in `actions`".into());
+        }
         let names =
             |list: List<Text<Word>>| list.into_values().into_iter().map(|word| word.0).collect::<Vec<_>>();
         let actions = self.actions.map(names);
@@ -165,6 +172,17 @@ impl Connection {
     /// Its standing approvals, in the file's order.
     pub fn standing(&self) -> &[Standing] {
         &self.standing
+    }
+
+    /// Whether some job could run the action `name` with nobody asked.
+    pub fn may_run_unattended(&self, name: &str) -> bool {
+        self.actions.get_key_value(name).is_some_and(|(name, action)| match action.class {
+            Class::Read => true,
+            Class::WriteReversible => {
+                self.standing.iter().any(|standing| standing.may_cover(Some((name, action))))
+            }
+            Class::WriteIrreversible => false,
+        })
     }
 
     /// What they say of `write`.

@@ -24,6 +24,8 @@ wipe = { description = "Wipes.", sql = "select wipe()" }
 slow = { description = "Slow.", sql = "select pg_sleep(60)" }
 large = { description = "Large.", sql = "select repeat('a', 50000000)" }
 two = { description = "Two.", sql = "select 1) a; commit; delete from orders; select * from (select 1" }
+stalls = { description = "Stalls.", sql = "select repeat('a', 900000), pg_sleep(n / 3 * 60) from generate_series(1, 3) n" }
+table = { description = "Table.", sql = "select $1::text::regclass", parameters = ["name"], input.properties.name = {} }
 [postgres.queries.of]
 description = "A customer's orders."
 sql = "select * from orders where customer = $1 and ($2::bigint is null or id = $2) and $3::text[] && tags order by id"
@@ -66,6 +68,11 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
     for (job, expected) in [
         (of("c1", json!("input-canary")), "invalid_request/input yes"),
         (action("all", json!({ "sql": "delete from orders" })), "invalid_request/input no"),
+        (
+            Job { body: br#"{"customer":"c1","id":3.0000000000000000001}"#.into(), ..of("", json!(0)) },
+            "invalid_request/input no",
+        ),
+        (action("table", json!({ "name": "input-canary" })), "fetch_failed/query yes"),
         (action("wipe", json!({})), "outside_connection/read_only yes"),
         (action("two", json!({})), "fetch_failed/query yes"),
         (action("slow", json!({})), "timeout/query yes"),
@@ -77,6 +84,29 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
     assert!(link.call(action("large", json!({}))).await.outcome().starts_with("size_exceeded/response"));
     assert!(agent.peak_memory_mib() < 90 && !agent.log().contains("input-canary"));
     assert_eq!(postgres.query_as("postgres", "", "select count(*) from orders").await.ok(), "6\n");
+
+    // No query outlasts its turn: not when its rows are too large, nor when its job times out or is cancelled.
+    let sleepers = async |count: &str| {
+        let sql = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
+        (postgres.query_as("postgres", "", sql).await.ok().trim() == count).then_some(())
+    };
+    let within = |ms: u64, name: &str| {
+        let mut job = action(name, json!({}));
+        job.header["timeout_ms"] = ms.into();
+        job
+    };
+    assert!(link.call(action("stalls", json!({}))).await.outcome().starts_with("size_exceeded/response"));
+    assert!(link.call(within(1000, "slow")).await.outcome().starts_with("timeout"));
+    until("no query", async || sleepers("0").await).await;
+    let jobs = Vec::from_iter((0..4).map(|_| within(6000, "slow")));
+    link.send(&jobs).await;
+    until("four queries", async || sleepers("4").await).await;
+    for job in &jobs {
+        link.control(json!({ "type": "cancel", "id": job.id() })).await;
+        assert_eq!(link.next().await.outcome(), "cancelled maybe");
+    }
+    assert_eq!(link.call(within(500, "all")).await.outcome(), "timeout no");
+    assert_eq!(link.call(action("all", json!({}))).await.outcome(), "200");
 
     // A user that the database has dropped is replaced at the next call.
     let expel = "do $$ declare name text; begin for name in select rolname from pg_roles where rolname like 'v-%' \

@@ -1,6 +1,11 @@
 //! Comparing answers. Clients add fields of their own, so only the standard ones are compared, and only those are passed on.
 
-use serde_json::value::to_raw_value;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::node::Response;
@@ -11,7 +16,7 @@ const STANDARD: &str = "accessList accountProof address amount balance baseFeePe
     gasUsed hash index input key logIndex logs logsBloom maxFeePerBlobGas maxFeePerGas maxPriorityFeePerGas miner mixHash nonce number \
     parentBeaconBlockRoot parentHash proof r receiptsRoot requestsHash s sha3Uncles stateRoot status storageHash storageKeys storageProof \
     timestamp to topics transactionHash transactionIndex transactions transactionsRoot type uncles validatorIndex value withdrawals \
-    withdrawalsRoot gasPrice";
+    withdrawalsRoot gasPrice authorizationList chainId v yParity blobGasPrice";
 
 /// For each call, the answer that a quorum gave and who gave it. None if any call has no such answer.
 pub(super) fn winners(
@@ -31,7 +36,10 @@ pub(super) fn winners(
             .map(|(_, own)| voters_for(own))
             .enumerate()
             .find(|(_, voters)| voters.len() >= quorum)?;
-        Some((votes.swap_remove(place).1, voters))
+        // A node that is behind says null in good faith, and so would make up a liar's quorum.
+        let is_denied = votes[place].1.is_null()
+            && votes.iter().any(|(_, other)| matches!(other, Response::Result(_)) && !other.is_null());
+        (!is_denied).then(|| (votes.swap_remove(place).1, voters))
     };
     (0..answers.first()?.1.len()).map(winner).collect()
 }
@@ -42,35 +50,118 @@ fn is_same(one: &Response, other: &Response) -> bool {
 
 /// Of an error, only its code and a revert's data count. Its words are each client's own.
 fn normal(response: &Response) -> Option<Response> {
+    #[derive(Deserialize)]
+    struct Error<'a> {
+        code: i64,
+        #[serde(borrow)]
+        data: Option<&'a RawValue>,
+    }
     Some(match response {
         Response::Result(result) => {
-            Response::Result(to_raw_value(&standard(serde_json::from_str(result.get()).ok()?)).ok()?)
+            let mut json = String::new();
+            Standard(&mut json).deserialize(&mut serde_json::Deserializer::from_str(result.get())).ok()?;
+            Response::Result(RawValue::from_string(json).ok()?)
         }
         Response::Error(error) => {
-            let error: Value = serde_json::from_str(error.get()).ok()?;
-            let data = error["data"].as_str().filter(|data| data.starts_with("0x"));
-            Response::Error(to_raw_value(&standard_error(error["code"].as_i64()?, data)).ok()?)
+            let Error { code, data } = serde_json::from_str(error.get()).ok()?;
+            let data = data
+                .and_then(|data| serde_json::from_str::<String>(data.get()).ok())
+                .filter(|data| is_hex(data));
+            let error = data.map_or_else(
+                || json!({ "code": code }),
+                |data| json!({ "code": code, "data": data.to_lowercase() }),
+            );
+            Response::Error(to_raw_value(&error).ok()?)
         }
     })
 }
 
-fn standard_error(code: i64, data: Option<&str>) -> Value {
-    data.map_or_else(|| json!({ "code": code }), |data| json!({ "code": code, "data": data.to_lowercase() }))
+fn is_hex(text: &str) -> bool {
+    text.strip_prefix("0x").is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-fn standard(value: Value) -> Value {
-    match value {
-        Value::String(text) => text.to_lowercase().into(),
-        Value::Array(items) => items.into_iter().map(standard).collect(),
-        Value::Object(fields) => {
-            let kept = fields.into_iter().filter(|(key, value)| {
-                !value.is_null() && STANDARD.split_whitespace().any(|known| known == key)
-            });
-            let mut kept: serde_json::Map<_, _> = kept.map(|(key, value)| (key, standard(value))).collect();
-            kept.sort_keys();
-            kept.into()
+/// Writes the standard form as it reads. A parsed tree could take a hundred times the answer's size.
+struct Standard<'o>(&'o mut String);
+
+impl Standard<'_> {
+    fn scalar<E>(self, value: impl Into<Value>) -> Result<(), E> {
+        self.0.push_str(&value.into().to_string());
+        Ok(())
+    }
+
+    fn close<E>(self, bracket: char) -> Result<(), E> {
+        if self.0.ends_with(',') {
+            self.0.pop();
         }
-        other => other,
+        self.0.push(bracket);
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Standard<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Standard<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        self.scalar(())
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<(), E> {
+        self.scalar(flag)
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<(), E> {
+        self.scalar(number)
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<(), E> {
+        self.scalar(number)
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<(), E> {
+        self.scalar(number)
+    }
+
+    /// Other text keeps its case, or the scrubber would not know a secret in it.
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        if is_hex(text) { self.scalar(text.to_lowercase()) } else { self.scalar(text) }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        self.0.push('[');
+        while items.next_element_seed(Standard(self.0))?.is_some() {
+            self.0.push(',');
+        }
+        self.close(']')
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        let mut kept = BTreeMap::new();
+        while let Some(key) = fields.next_key::<String>()? {
+            if STANDARD.split_whitespace().any(|known| known == key) {
+                let mut json = String::new();
+                fields.next_value_seed(Standard(&mut json))?;
+                kept.insert(key, json);
+            } else {
+                fields.next_value::<IgnoredAny>()?;
+            }
+        }
+        self.0.push('{');
+        for (key, json) in kept.iter().filter(|(_, json)| *json != "null") {
+            self.0.extend(["\"", key, "\":", json, ","]);
+        }
+        self.close('}')
     }
 }
 
@@ -95,5 +186,19 @@ mod tests {
             (json!({ "result": { "status": "0x1", "to": "0xab" } }), &[0, 2][..])
         );
         assert!(winners(&votes, 3).is_none());
+    }
+
+    #[test]
+    fn only_hex_loses_its_case_and_a_signature_is_kept_whole() {
+        let json = r#"{"authorizationList":[{"chainId":"0x1","yParity":"0x0"},{}],"blobGasPrice":"0xA","data":["Key","0xKey",[],1,null],"v":"0x1"}"#;
+        let [(Response::Result(kept), _)] = &winners(&[vote(0, json)], 1).unwrap()[..] else { panic!() };
+        assert_eq!(kept.get(), json.replace("0xA", "0xa"));
+    }
+
+    #[test]
+    fn null_does_not_win_over_a_value() {
+        assert!(winners(&[vote(0, "null"), vote(1, "null"), vote(2, "{}")], 2).is_none());
+        assert!(winners(&[vote(0, "null"), vote(1, "{}"), vote(2, "{}")], 2).is_some());
+        assert!(winners(&[vote(0, "null"), vote(1, "null")], 2).is_some());
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use legate_policy::Evm;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::node::{Call, Header, Peer};
@@ -65,7 +66,9 @@ pub(super) async fn report(
             "peers": vitals.peers, "syncing": vitals.is_syncing, "reorg_depth": vitals.reorg_depth, "ms": vitals.took.as_micros() as f64 / 1000.0,
         })
     };
-    let verdict = if all.iter().flatten().count() >= evm.quorum { "pass" } else { "fail" };
+    let heights: Vec<_> = all.iter().flatten().map(|vitals| vitals.head.number).collect();
+    let spread = heights.iter().max().zip(heights.iter().min()).map_or(0, |(high, low)| high - low);
+    let verdict = if heights.len() >= evm.quorum && spread <= evm.max_lag { "pass" } else { "fail" };
     Ok(
         json!({ "verdict": verdict, "nodes": panel.peers.iter().zip(&all).enumerate().map(describe).collect::<Vec<_>>() }),
     )
@@ -86,8 +89,8 @@ async fn examine(peer: &mut Peer<'_, '_>, job: &Inside<'_>, executor: &Executor)
         executor.notes.with(job.connection, |noted| noted.chains.get(name).cloned().unwrap_or_default());
     let reorg_depth = history.follow(peer, &head).await;
     executor.notes.with(job.connection, |noted| noted.chains.insert(name.clone(), history));
-    let (peers, is_syncing) =
-        (peers.read().as_ref().and_then(quantity), syncing.read::<Value>().map(|state| state != false));
+    let peers = peers.read::<String>().and_then(|count| quantity(&count.into()));
+    let is_syncing = syncing.read::<IgnoredAny>().map(|_| syncing.read() != Some(false));
     Some(Vitals { head, peers, is_syncing, took, reorg_depth })
 }
 

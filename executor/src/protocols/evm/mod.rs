@@ -81,19 +81,17 @@ pub(super) async fn run<'a>(
     spend(calls.len().max(1), evm, &job, executor)?;
     let _turn = executor.slots.turn(&job.connection.name, job.concurrency(), &job.call.job.consumer).await;
 
-    let mut panel = Panel::new(
-        evm.nodes
-            .iter()
-            .map(|node| Peer::new(node, evm, &job, executor, trail.deadline, memory.sibling()))
-            .collect(),
-    );
+    let peers =
+        evm.nodes.iter().map(|node| Peer::new(node, evm, &job, executor, trail.deadline, memory.sibling()));
+    let mut asking = Asking { panel: Panel::new(peers.collect()), trail };
+    let panel = &mut asking.panel;
     let json = async {
         if action == "health" {
-            return encode(Trust::Single, evm, health::report(&mut panel, evm, &job, executor).await?);
+            return encode(Trust::Single, evm, health::report(panel, evm, &job, executor).await?);
         }
         let mut results = match evm.trust {
             Trust::Single => panel.first_to_answer(&calls).await?,
-            Trust::CrossChecked => quorum::cross_check(&mut panel, evm, &plans).await?,
+            Trust::CrossChecked => quorum::cross_check(panel, evm, &plans).await?,
         };
         match results.pop_if(|_| action == "call") {
             Some(only) => encode(evm.trust, evm, only),
@@ -103,17 +101,31 @@ pub(super) async fn run<'a>(
     let json = json.await;
 
     let mut scrubber = Scrubber::new(job.call.job.audience == Some(legate_protocol::Audience::Model));
-    for peer in panel.peers {
-        let Some(facts) = peer.end(&mut scrubber) else { continue };
-        trail.facts.nodes.push(json!({ "origin": facts.origin, "address": facts.address, "rule": facts.rule, "outcome": facts.outcome, "reason": facts.reason }));
-        if facts.sent != Some(Sent::No) && trail.sent == Sent::No || trail.facts.nodes.len() == 1 {
-            trail.sent = trail.sent.max(facts.sent.unwrap_or_default());
-            (trail.facts.origin, trail.facts.path, trail.facts.address) =
-                (facts.origin, facts.path, facts.address);
-            (trail.facts.rule, trail.facts.class) = (facts.rule, facts.class);
+    asking.panel.peers.iter().for_each(|peer| peer.teach(&mut scrubber));
+    drop(asking);
+    Answer::of_json(json?, &Arc::new(scrubber), job.connection.max_response_bytes, memory).await
+}
+
+/// Puts the nodes' facts on the job's trail when it is dropped, since a cancel or a timeout can cut the job at any wait.
+struct Asking<'a, 'j, 't, 'd> {
+    panel: Panel<'a, 'j>,
+    trail: &'t mut Trail<'d>,
+}
+
+impl Drop for Asking<'_, '_, '_, '_> {
+    fn drop(&mut self) {
+        let trail = &mut *self.trail;
+        for facts in self.panel.peers.drain(..).filter_map(Peer::end) {
+            trail.facts.nodes.push(json!({ "origin": facts.origin, "address": facts.address, "rule": facts.rule, "outcome": facts.outcome, "reason": facts.reason }));
+            let sent = facts.sent.unwrap_or_default();
+            if sent != Sent::No && trail.sent == Sent::No || trail.facts.nodes.len() == 1 {
+                (trail.facts.origin, trail.facts.path, trail.facts.address) =
+                    (facts.origin, facts.path, facts.address);
+                (trail.facts.rule, trail.facts.class) = (facts.rule, facts.class);
+            }
+            trail.sent = trail.sent.max(sent);
         }
     }
-    Answer::of_json(json?, &Arc::new(scrubber), job.connection.max_response_bytes, memory).await
 }
 
 fn encode(trust: Trust, evm: &Evm, rest: impl Serialize) -> Result<Vec<u8>, Refusal> {

@@ -19,12 +19,15 @@ use crate::gates::ceiling::Inside;
 use crate::gates::send::Greeting;
 use crate::gates::{binding, ceiling, grant, shape};
 use crate::pipeline::Trail;
+use crate::protocols::few::Few;
 use crate::protocols::line::unusable;
 use crate::protocols::{Line, garbled};
 use crate::refusal::Refusal;
 use crate::scrub::Scrubber;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// More than any batch that is sent.
+const MOST_MESSAGES: usize = 128;
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Call {
@@ -58,6 +61,10 @@ pub(super) struct Header {
 }
 
 impl Response {
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self, Self::Result(result) if result.get() == "null")
+    }
+
     /// For results that are small, or of which little is wanted.
     pub(super) fn read<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
         if let Self::Result(result) = self { serde_json::from_str(result.get()).ok() } else { None }
@@ -92,6 +99,8 @@ pub(super) struct Peer<'a, 'j> {
     pub(super) node: &'a Node,
     /// Once it has one, it is asked no more.
     pub(super) failure: Option<Refusal>,
+    /// It was last asked something that it has not answered.
+    is_awaited: bool,
     chain_id: u64,
     job: &'j Inside<'a>,
     executor: &'a Executor,
@@ -112,6 +121,7 @@ impl<'a, 'j> Peer<'a, 'j> {
         Self {
             node,
             failure: None,
+            is_awaited: false,
             chain_id: evm.chain_id,
             job,
             executor,
@@ -134,7 +144,9 @@ impl<'a, 'j> Peer<'a, 'j> {
         // Half of what is left, so that a silent node leaves time for the others.
         let patience = PATIENCE.min(self.trail.deadline.left() / 2);
         let late = |_| Err(Refusal::plain(Code::Timeout, format!("it did not answer within {patience:.1?}")));
+        self.is_awaited = true;
         let answered = tokio::time::timeout(patience, self.exchange(calls)).await.unwrap_or_else(late);
+        self.is_awaited = false;
         answered.map_err(|refusal| self.failure = Some(refusal)).ok()
     }
 
@@ -196,12 +208,17 @@ impl<'a, 'j> Peer<'a, 'j> {
         Ok(line)
     }
 
-    /// Its facts, if it was asked. `scrubber` learns all that its requests held.
-    pub(super) fn end(self, scrubber: &mut Scrubber) -> Option<JobFacts> {
+    /// `scrubber` learns all that its requests held.
+    pub(super) fn teach(&self, scrubber: &mut Scrubber) {
         self.line.iter().for_each(|line| scrubber.learn_from(&line.job.scrubber));
+    }
+
+    /// Its facts, if it was asked.
+    pub(super) fn end(self) -> Option<JobFacts> {
         let mut facts = self.trail.facts;
         facts.sent = Some(self.trail.sent);
-        facts.outcome = Some(self.failure.as_ref().map_or("ok", |refusal| refusal.failure.code.as_str()));
+        let unfailed = if self.is_awaited { Code::Cancelled.as_str() } else { "ok" };
+        facts.outcome = Some(self.failure.as_ref().map_or(unfailed, |refusal| refusal.failure.code.as_str()));
         facts.reason = self.failure.and_then(|refusal| refusal.failure.reason().map(str::to_owned));
         facts.origin.is_some().then_some(facts)
     }
@@ -218,7 +235,7 @@ fn decode(body: &[u8], calls: usize) -> Option<Vec<Response>> {
     let mut messages: Vec<Message> = if calls == 1 {
         vec![serde_json::from_slice(body).ok()?]
     } else {
-        serde_json::from_slice(body).ok()?
+        serde_json::from_slice::<Few<_, MOST_MESSAGES>>(body).ok()?.0
     };
     messages.sort_by_key(|message| message.id);
     let response = |(id, message): (usize, Message)| {

@@ -65,8 +65,16 @@ async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Re
     let winners =
         heavy::run(bytes.sum::<usize>() <= heavy::LIGHT_BYTES, move || agreed::winners(&answers, quorum))
             .await?;
-    let winners =
-        winners.ok_or_else(|| panel.refusal("disagreement", "no quorum of nodes gave the same answer"))?;
+    // A node that was left behind may have what the others lack.
+    let is_settled = |winners: &Vec<(Response, _)>| {
+        panel.left_behind.is_empty() || !winners.iter().any(|(response, _)| response.is_null())
+    };
+    let winners = winners.filter(is_settled).ok_or_else(|| {
+        panel.refusal(
+            "disagreement",
+            "no quorum of nodes gave the same answer, or one has what the others lack",
+        )
+    })?;
 
     let mut reads = Vec::new();
     for (plan, (mut response, nodes)) in plans.iter().zip(winners) {

@@ -6,8 +6,8 @@ mod session;
 use legate_policy::{Mcp, Tool};
 use legate_protocol::{Code, Lease};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use self::reply::Reply;
 use self::session::{MAX_LIST_BYTES, Session};
@@ -17,6 +17,27 @@ use crate::gates::read::Answer;
 use crate::pipeline::Trail;
 use crate::refusal::Refusal;
 use crate::{Executor, heavy};
+
+/// Four times the most that can be pinned, which leaves room for spaces and escapes.
+const LARGEST_DEFINITION: usize = 256 << 10;
+
+/// A listed tool, with its schemas unparsed: parsed, they can take a hundred times their size.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outline<'a> {
+    name: String,
+    #[serde(borrow)]
+    input_schema: Option<&'a RawValue>,
+    #[serde(borrow)]
+    output_schema: Option<&'a RawValue>,
+}
+
+impl Outline<'_> {
+    fn is_small(&self) -> bool {
+        self.input_schema.iter().chain(&self.output_schema).map(|schema| schema.get().len()).sum::<usize>()
+            <= LARGEST_DEFINITION
+    }
+}
 
 /// All of a result that the platform gets.
 #[derive(Deserialize, Serialize)]
@@ -77,14 +98,17 @@ async fn changed_tools(
     let (connection, pinned) = (line.job.connection, mcp.tools.clone());
     let is_light = listed.iter().map(|tool| tool.get().len()).sum::<usize>() <= heavy::LIGHT_BYTES;
     let compare = move || {
-        let listed: Vec<Value> =
-            listed.iter().filter_map(|tool| serde_json::from_str(tool.get()).ok()).collect();
-        let is_as_pinned = |pinned: &Tool| match Vec::from_iter(
-            listed.iter().filter(|tool| tool["name"] == pinned.name),
-        )[..]
-        {
-            [only] => Tool::deserialize(only).is_ok_and(|live| live.definition() == pinned.definition()),
-            _ => false,
+        let listed: Vec<(Outline<'_>, _)> = listed
+            .iter()
+            .filter_map(|tool| Some((serde_json::from_str(tool.get()).ok()?, tool.get())))
+            .collect();
+        let is_as_pinned = |pinned: &Tool| {
+            let mut named = listed.iter().filter(|(outline, _)| outline.name == pinned.name);
+            match (named.next(), named.next()) {
+                (Some((outline, json)), None) if outline.is_small() => serde_json::from_str::<Tool>(json)
+                    .is_ok_and(|live| live.definition() == pinned.definition()),
+                _ => false,
+            }
         };
         pinned.into_values().filter(|tool| !is_as_pinned(tool)).map(|tool| tool.name).collect::<Vec<_>>()
     };

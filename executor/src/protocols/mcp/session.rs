@@ -14,12 +14,14 @@ use serde_json::{Value, json};
 
 use super::reply::{self, Reply};
 use crate::pipeline::Trail;
+use crate::protocols::few::Few;
 use crate::protocols::line::unusable;
 use crate::protocols::{Line, garbled};
 use crate::refusal::Refusal;
 
 pub(super) const MAX_LIST_BYTES: usize = 4 << 20;
 const MOST_PAGES: usize = 64;
+const MOST_TOOLS: usize = 4096;
 const STATELESS: &str = "2026-07-28";
 /// Newest first.
 const WITH_INITIALIZE: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
@@ -37,7 +39,7 @@ pub(super) struct Session<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    tools: Vec<Box<RawValue>>,
+    tools: Few<Box<RawValue>, MOST_TOOLS>,
     next_cursor: Option<String>,
 }
 
@@ -98,11 +100,12 @@ impl<'a> Session<'a> {
                 None => self.ask("tools/list", params, trail).await.and_then(|reply| self.result(reply))?,
             };
             bytes += page.get().len();
-            let page: Page =
-                serde_json::from_str(page.get()).map_err(|_| garbled("its list of tools cannot be read"))?;
-            tools.extend(page.tools);
+            let page: Page = serde_json::from_str(page.get()).map_err(|_| {
+                garbled(format!("its list of tools cannot be read, or has over {MOST_TOOLS}"))
+            })?;
+            tools.extend(page.tools.0);
             match page.next_cursor {
-                _ if bytes > MAX_LIST_BYTES => break,
+                _ if bytes > MAX_LIST_BYTES || tools.len() > MOST_TOOLS => break,
                 Some(cursor) if !cursor.is_empty() => params = json!({ "cursor": cursor }),
                 _ => return Ok(tools),
             }
@@ -110,7 +113,7 @@ impl<'a> Session<'a> {
         Err(Refusal::new(
             Code::SizeExceeded,
             "response",
-            format!("its list of tools is over 4 MiB or {MOST_PAGES} pages"),
+            format!("its list of tools is over 4 MiB, {MOST_TOOLS} tools or {MOST_PAGES} pages"),
         ))
     }
 

@@ -4,14 +4,16 @@ mod parameter;
 mod socket;
 
 use std::pin::pin;
+use std::time::Duration;
 
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use legate_policy::{Postgres, Query};
 use legate_protocol::{Code, Lease, Sent};
 use serde_json::{Map, Value};
+use tokio::sync::oneshot;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
 
 use self::parameter::Parameter;
 use super::{Line, action_of, garbled};
@@ -25,6 +27,26 @@ use crate::refusal::Refusal;
 /// Room on the socket for logging in, and for the framing of a row.
 const LOGIN_BYTES: usize = 64 << 10;
 const ROW_FRAME_BYTES: usize = 11;
+/// How long a server gets beyond its own timeouts, and to take a request to cancel.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// All that a session needs, so that it can outlast its job.
+struct Reading {
+    sql: String,
+    parameters: Vec<Parameter>,
+    timeout: Duration,
+    max_rows: u32,
+    limit: usize,
+}
+
+enum Fault {
+    /// The server has seen no parameter and no row, so its words can quote none.
+    Preparing(Error),
+    Running(Error),
+    TooLarge,
+    HungUp,
+    Late,
+}
 
 pub(super) async fn run<'a>(
     postgres: &'a Postgres,
@@ -33,6 +55,10 @@ pub(super) async fn run<'a>(
     trail: &mut Trail<'_>,
     memory: &mut Lease,
 ) -> Result<Answer, Refusal> {
+    if !parameter::keeps_every_digit(&job.call.body) {
+        let detail = "a number in its input has more digits than can be kept; pass it as a string";
+        return Err(Refusal::new(Code::InvalidRequest, "input", detail));
+    }
     let (name, input) = action_of::<Map<String, Value>>(&job)?;
     let query = postgres
         .queries
@@ -40,11 +66,12 @@ pub(super) async fn run<'a>(
         .ok_or_else(|| Refusal::plain(Code::Internal, "the action has no query"))?;
     let parameters: Vec<_> = query.parameters.iter().map(|name| Parameter::of(input.get(name))).collect();
     drop(input);
-    let mut line = Line::open(job, executor, trail, memory.sibling()).await?;
+    let line = Line::open(job, executor, trail, memory.sibling()).await?;
     let (limit, job) = (line.job.connection.max_response_bytes, &line.job);
-    let _turn = executor.slots.turn(&job.origin, job.concurrency(), &job.call.job.consumer).await;
+    let turn = executor.slots.turn(&job.origin, job.concurrency(), &job.call.job.consumer).await;
     // The driver's buffer, and the answer.
-    line.reserve(2 * limit)?;
+    let mut room = memory.sibling();
+    room.grow_by(2 * limit).then_some(()).ok_or_else(Refusal::out_of_memory)?;
 
     let mut config = Config::new();
     let fields = line.job.fields();
@@ -57,63 +84,103 @@ pub(super) async fn run<'a>(
     config.ssl_mode(SslMode::Disable);
     let most_bytes = LOGIN_BYTES + limit + ROW_FRAME_BYTES * (postgres.max_rows as usize).min(limit);
     let (stream, meter) = socket::open(&line, most_bytes, trail).await?;
-    let explain = |error| if meter.is_spent() { too_large(limit) } else { explain(&error, &line) };
-    let (client, driver) = config.connect_raw(stream, NoTls).await.map_err(explain)?;
+    let explain = |fault| if meter.is_spent() { too_large(limit) } else { explain(fault, &line) };
+    let (client, driver) =
+        config.connect_raw(stream, NoTls).await.map_err(Fault::Preparing).map_err(explain)?;
 
-    trail.sent = Sent::Maybe;
-    let (mut driver, reading) = (pin!(driver), read(client, postgres, query, parameters, limit));
-    let read = tokio::select! {
-        biased;
-        read = reading => read.map_err(explain),
-        ended = &mut driver => return Err(ended.map_or_else(explain, |()| garbled("the server hung up"))),
+    // To the server, zero would mean no limit.
+    let timeout = postgres.timeout.min(trail.deadline.left()).max(Duration::from_millis(1));
+    let reading = Reading {
+        sql: as_json_rows(query, postgres.max_rows),
+        parameters,
+        timeout,
+        max_rows: postgres.max_rows,
+        limit,
     };
+    let (token, (done, outcome)) = (client.cancel_token(), oneshot::channel());
+    trail.sent = Sent::Maybe;
+    // A server goes on with a query whose client has left. So the session keeps the turn, also after its job has ended.
+    tokio::spawn(async move {
+        let mut driver = pin!(driver.fuse());
+        let read = tokio::select! {
+            biased;
+            read = read(client, reading, || done.is_closed()) => read,
+            ended = &mut driver => Err(ended.map_or_else(Fault::Running, |()| Fault::HungUp)),
+            // Preparing and running each have the whole timeout.
+            () = tokio::time::sleep(2 * timeout + GRACE) => Err(Fault::Late),
+        };
+        // With the client gone, one more turn says goodbye, which keeps the server's log clean.
+        driver.now_or_never();
+        done.send((read, turn, room)).ok();
+    });
+    let (read, _turn, room) = outcome.await.map_err(|error| Refusal::plain(Code::Internal, error))?;
     trail.sent = Sent::Yes;
-    // With the client gone, one more turn says goodbye, which keeps the server's log clean.
-    futures_util::FutureExt::now_or_never(driver);
-    let json = read?.ok_or_else(|| too_large(limit))?;
+    if meter.is_spent() || matches!(read, Err(Fault::TooLarge)) {
+        tokio::time::timeout(GRACE, cancel(token, &line, trail)).await.ok();
+    }
+    let json = read.map_err(explain)?;
+    drop(room);
     line.answer(json, limit, memory).await
 }
 
-/// None means that the rows are over `limit`.
-async fn read(
-    client: Client,
-    postgres: &Postgres,
-    query: &Query,
-    parameters: Vec<Parameter>,
-    limit: usize,
-) -> Result<Option<Vec<u8>>, tokio_postgres::Error> {
-    let begin = format!(
-        "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL TimeZone = 'UTC'",
-        postgres.timeout.as_millis()
-    );
-    client.batch_execute(&begin).await?;
-    // The server spells every type, and one row more than the limit shows that there were more.
-    let sql = format!(
+/// For a query whose rows are read no further. If this fails, its timeout still ends it.
+async fn cancel(token: CancelToken, line: &Line<'_>, trail: &mut Trail<'_>) -> Option<()> {
+    let (mut stream, _) = socket::open(line, LOGIN_BYTES, trail).await.ok()?;
+    token.cancel_query_raw(&mut stream, NoTls).await.ok()?;
+    // The server hangs up once it has acted.
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().map(drop)
+}
+
+/// The server spells every type, and one row more than the limit shows that there were more.
+fn as_json_rows(query: &Query, max_rows: u32) -> String {
+    format!(
         "SELECT pg_catalog.row_to_json(legate_row.*)::pg_catalog.text FROM (\n{}\n) AS legate_row LIMIT {}",
         query.sql,
-        u64::from(postgres.max_rows) + 1
+        u64::from(max_rows) + 1
+    )
+}
+
+async fn read(client: Client, reading: Reading, has_job_ended: impl Fn() -> bool) -> Result<Vec<u8>, Fault> {
+    let Reading { sql, parameters, timeout, max_rows, limit } = reading;
+    let begin = format!(
+        "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL TimeZone = 'UTC'",
+        timeout.as_millis()
     );
-    let mut rows = pin!(client.query_raw(&sql, parameters).await?);
+    client.batch_execute(&begin).await.map_err(Fault::Preparing)?;
+    let statement = client.prepare(&sql).await.map_err(Fault::Preparing)?;
+    if has_job_ended() {
+        return Err(Fault::Late);
+    }
+    let mut rows = pin!(client.query_raw(&statement, parameters).await.map_err(Fault::Running)?);
     let (mut json, mut count, mut is_truncated) = (b"{\"rows\":[".to_vec(), 0, false);
-    while let Some(row) = rows.try_next().await? {
-        if count == postgres.max_rows {
+    while let Some(row) = rows.try_next().await.map_err(Fault::Running)? {
+        if count == max_rows {
             is_truncated = true;
             continue;
         }
         json.extend((count > 0).then_some(b','));
-        json.extend(row.try_get::<_, &str>(0)?.as_bytes());
+        json.extend(row.try_get::<_, &str>(0).map_err(Fault::Running)?.as_bytes());
         count += 1;
         if json.len() > limit {
-            return Ok(None);
+            return Err(Fault::TooLarge);
         }
     }
-    client.batch_execute("ROLLBACK").await?;
+    client.batch_execute("ROLLBACK").await.map_err(Fault::Running)?;
     json.extend(format!("],\"truncated\":{is_truncated}}}").as_bytes());
-    Ok(Some(json))
+    Ok(json)
 }
 
 /// The server's words are logged only where they are about the SQL or the login. Others may quote data.
-fn explain(error: &tokio_postgres::Error, line: &Line<'_>) -> Refusal {
+fn explain(fault: Fault, line: &Line<'_>) -> Refusal {
+    let (error, may_quote_data) = match fault {
+        Fault::Preparing(error) => (error, false),
+        Fault::Running(error) => (error, true),
+        Fault::TooLarge => return too_large(line.job.connection.max_response_bytes),
+        Fault::HungUp => return garbled("the server hung up"),
+        Fault::Late => {
+            return Refusal::new(Code::Timeout, "query", "the server was silent past the `timeout`");
+        }
+    };
     let Some(said) = error.as_db_error() else {
         let hint = if error.to_string().contains("parameters") {
             "; check that `parameters` has one name for each $N"
@@ -122,11 +189,12 @@ fn explain(error: &tokio_postgres::Error, line: &Line<'_>) -> Refusal {
         };
         return garbled(format!("{error}{hint}"));
     };
-    let (state, words) =
-        (said.code(), line.job.scrubber.excerpt(said.message().as_bytes(), true).unwrap_or_default());
-    let detail = format!("SQLSTATE {}: {words}", state.code());
+    let state = said.code();
+    let words = line.job.scrubber.excerpt(said.message().as_bytes(), true).filter(|_| !may_quote_data);
+    let detail =
+        format!("SQLSTATE {}: {}", state.code(), words.as_deref().unwrap_or("the server's log has more"));
     match state.code().get(..2).unwrap_or_default() {
-        "28" => Refusal { detail, ..line.refused() },
+        "28" if !may_quote_data => Refusal { detail, ..line.refused() },
         "22" => Refusal::new(
             Code::InvalidRequest,
             "input",
@@ -139,11 +207,6 @@ fn explain(error: &tokio_postgres::Error, line: &Line<'_>) -> Refusal {
         _ if *state == SqlState::READ_ONLY_SQL_TRANSACTION => {
             Refusal::new(Code::OutsideConnection, "read_only", detail)
         }
-        "0A" | "3D" | "42" | "57" => Refusal::new(Code::FetchFailed, "query", detail),
-        _ => Refusal::new(
-            Code::FetchFailed,
-            "query",
-            format!("SQLSTATE {}; the server's log has more", state.code()),
-        ),
+        _ => Refusal::new(Code::FetchFailed, "query", detail),
     }
 }

@@ -1,6 +1,6 @@
 //! `[postgres]`: the only SQL that a connection can run (LEGATE-SEC-022).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -123,7 +123,13 @@ impl QueryEntry {
         if let Some(name) = input.properties().find(|name| !parameters.contains(name)) {
             return Err(format!("`{name}` goes nowhere; list it in `parameters`, or take it out"));
         }
-        if let Some(number) = (1..=parameters.len()).find(|number| !sql.contains(&format!("${number}"))) {
+        let used = placeholders(&sql);
+        if let Some(number) = used.iter().find(|number| !(1..=parameters.len()).contains(number)) {
+            return Err(format!(
+                "`sql` has ${number}, which stands for nothing; name one property in `parameters` for each, from $1"
+            ));
+        }
+        if let Some(number) = (1..=parameters.len()).find(|number| !used.contains(number)) {
             return Err(format!("`sql` has no ${number}; a parameter is written that way, never by name"));
         }
         let action = Action::of_protocol(
@@ -135,5 +141,70 @@ impl QueryEntry {
             input,
         );
         Ok((Query { sql, parameters }, action))
+    }
+}
+
+/// The N of each $N that is not in a string, a name or a comment.
+fn placeholders(sql: &str) -> BTreeSet<usize> {
+    let is_letter = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();
+    let (mut rest, mut found) = (sql, BTreeSet::new());
+    while let Some(first) = rest.chars().next() {
+        let tail = &rest[first.len_utf8()..];
+        rest = match first {
+            '\'' => after(tail, "'"),
+            '"' => after(tail, "\""),
+            'e' | 'E' if tail.starts_with('\'') => after_escaped_string(&tail[1..]),
+            '-' if tail.starts_with('-') => after(tail, "\n"),
+            '/' if tail.starts_with('*') => after_comment(&tail[1..]),
+            '$' => {
+                let (word, beyond) = tail.split_at(tail.find(|c| !is_letter(c)).unwrap_or(tail.len()));
+                found.extend(word.parse::<usize>());
+                beyond.strip_prefix('$').map_or(beyond, |quoted| after(quoted, &format!("${word}$")))
+            }
+            _ if is_letter(first) => tail.trim_start_matches(|c| is_letter(c) || c == '$'),
+            _ => tail,
+        };
+    }
+    found
+}
+
+fn after<'s>(text: &'s str, end: &str) -> &'s str {
+    text.split_once(end).map_or("", |(_, rest)| rest)
+}
+
+fn after_escaped_string(text: &str) -> &str {
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        if c == '\\' || (c == '\'' && chars.as_str().starts_with('\'')) {
+            chars.next();
+        } else if c == '\'' {
+            break;
+        }
+    }
+    chars.as_str()
+}
+
+/// Comments nest.
+fn after_comment(text: &str) -> &str {
+    let (mut chars, mut depth) = (text.chars(), 1);
+    while depth > 0
+        && let Some(c) = chars.next()
+    {
+        match c {
+            '/' if chars.as_str().starts_with('*') => depth += 1,
+            '*' if chars.as_str().starts_with('/') => depth -= 1,
+            _ => continue,
+        }
+        chars.next();
+    }
+    chars.as_str()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_placeholder_is_found_only_where_the_server_sees_one() {
+        let sql = r#"select $1, '$2''$2', "$3", a$4, $$ $5 $$, $é$ $$ $6 $é$, E'a''\'$7', /* /* */ $8 */ $10::int -- $9"#;
+        assert_eq!(Vec::from_iter(super::placeholders(sql)), [1, 10]);
     }
 }

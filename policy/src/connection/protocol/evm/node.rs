@@ -94,6 +94,11 @@ fn looks_like_a_key(word: &str) -> bool {
 }
 
 impl Node {
+    /// Whether its URL or one of its headers holds `field`.
+    pub fn names(&self, field: &str) -> bool {
+        self.templates().any(|(_, template)| template.fields().any(|named| named == field))
+    }
+
     pub(super) fn templates(&self) -> impl Iterator<Item = (Origin, Template)> {
         self.headers
             .iter()
