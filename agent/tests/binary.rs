@@ -19,7 +19,7 @@ fn legate_knows_its_version() {
 }
 
 #[test]
-fn the_quickstart_shows_its_four_calls_with_nothing_set() {
+fn the_quickstart_shows_its_calls_with_nothing_set() {
     let quickstart = Path::new(LEGATE).with_file_name("examples").join("quickstart");
     let output = output_of(&quickstart, "--once");
     let answers: Vec<_> = output.lines().filter_map(|line| line.trim().strip_prefix("-> ")).collect();
@@ -28,6 +28,8 @@ fn the_quickstart_shows_its_four_calls_with_nothing_set() {
         r#"200 {"you_sent":"Bearer [REDACTED]"}"#,
         "network_blocked: The allowlist does not admit this request.",
         "confirm_denied: This write has no approval.",
+        "not_granted: No grant gives this consumer that tool.",
+        r#"200 {"healthy":true,"service":"inventory"}"#,
     ];
     assert_eq!(answers, expected);
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,12 +27,21 @@ listen = "127.0.0.1:8443"
 # [tls]
 # cert_file = "cert.pem"    # the server's certificate, then its chain
 # key_file = "key.pem"
+
+# /healthz and /metrics, in plain HTTP and with no token.
+# [observe]
+# listen = "127.0.0.1:9466"
+
+# [limits]
+# requests_per_second = 2000    # for each token, and each webhook
 "#;
 
 /// Checked settings: without `tls`, `listen` is a loopback address.
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) observe: Option<SocketAddr>,
+    pub(crate) requests_per_second: u32,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +49,20 @@ pub(crate) struct Config {
 struct Settings {
     listen: Spanned<String>,
     tls: Option<TlsFiles>,
+    observe: Option<Observe>,
+    limits: Option<Limits>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Observe {
+    listen: SocketAddr,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Limits {
+    requests_per_second: NonZeroU32,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +76,7 @@ impl Config {
     pub(crate) fn load(dir: &Path) -> Result<Self, Error> {
         let source = Source::read(dir)?;
         let settings: Settings = toml::from_str(&source.text).map_err(|error| {
-            let remedy = "The file holds `listen = \"IP:PORT\"` and, optionally, [tls] with `cert_file` and `key_file`.";
+            let remedy = "The file holds `listen = \"IP:PORT\"` and, optionally, [tls], [observe] and [limits], as `init` wrote them.";
             source.blame(error.span().unwrap_or_default(), error.message(), remedy)
         })?;
 
@@ -67,7 +91,10 @@ impl Config {
         }
 
         let tls = settings.tls.map(|files| files.acceptor(&source)).transpose()?;
-        Ok(Self { listen, tls })
+        let requests_per_second = settings
+            .limits
+            .map_or(crate::limits::REQUESTS_PER_SECOND, |limits| limits.requests_per_second.get());
+        Ok(Self { listen, tls, observe: settings.observe.map(|observe| observe.listen), requests_per_second })
     }
 }
 

@@ -2,13 +2,14 @@
 
 use futures_util::future::join_all;
 use legate_protocol::{AgentRecord, PlaneRecord, Propose, Proposed, Release, Released};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::{Inventory, Plane, Refusal, WaitingWrite, limits};
 
 /// What one instance made of a proposal.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Proposal {
     /// The instance.
@@ -26,7 +27,7 @@ impl Plane {
         let record = record.ok().filter(|_| json.len() <= limits::QUESTION_BYTES && name.len() <= 64);
         let asked =
             self.agent(agent_id).await?.fleet.lock().propose(name, &record.ok_or(Refusal::TooLarge)?)?;
-        let answers = asked.into_iter().map(async |(instance, answer)| {
+        let answers = asked.into_iter().map(|(instance, answer)| async move {
             match timeout(limits::QUESTION_TIME, answer).await {
                 Ok(Ok(AgentRecord::Proposed(answer))) => Some(Proposal { instance, answer }),
                 _ => None,

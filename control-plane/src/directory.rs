@@ -9,15 +9,11 @@ use legate_protocol::{PublicKey, random_secret};
 use zeroize::Zeroizing;
 
 use crate::store::{self, Database};
-use crate::token::TokenHash;
-use crate::{Admin, Error, config, signing_keys};
-
-const API_TOKEN_FILE: &str = "api-token";
-const SHORTEST_API_TOKEN: usize = 32;
+use crate::{Admin, Error, config, seal, signing_keys};
 
 pub(crate) const INIT_REMEDY: &str = "Check --dir, or make the directory with `legate-control init`.";
 
-/// Makes `dir` with a `control.toml`, a signing key, an API token and a database, and returns the
+/// Makes `dir` with a `control.toml`, a signing key, a sealing key and a database, and returns the
 /// public key.
 ///
 /// It overwrites nothing.
@@ -26,7 +22,7 @@ pub fn init(dir: &Path) -> Result<PublicKey, Error> {
     create_private_files(&[
         (&dir.join(config::FILE), config::TEMPLATE),
         (&dir.join(signing_keys::FILE), &random_secret()),
-        (&dir.join(API_TOKEN_FILE), &random_secret()),
+        (&dir.join(seal::FILE), &random_secret()),
         (&dir.join(store::FILE), ""),
     ])?;
     Database::create(dir)?;
@@ -38,17 +34,6 @@ pub(crate) fn claim(dir: &Path) -> Result<File, Error> {
     let folder = File::open(dir).map_err(|cause| Error::in_file(dir, cause, INIT_REMEDY))?;
     let remedy = "Stop that one first.";
     folder.try_lock().map(|()| folder).map_err(|_| Error::in_file(dir, "another server runs on it", remedy))
-}
-
-pub(crate) fn api_token(dir: &Path) -> Result<TokenHash, Error> {
-    let file = dir.join(API_TOKEN_FILE);
-    let text = read_secret(&file)?;
-    let token = text.trim();
-    if token.len() < SHORTEST_API_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let remedy = "Put at least 32 random ASCII characters in it, with no spaces.";
-        return Err(Error::in_file(&file, "this is not a usable API token", remedy));
-    }
-    Ok(TokenHash::of(token))
 }
 
 pub(crate) fn read_secret(file: &Path) -> Result<Zeroizing<String>, Error> {

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use legate_protocol::{
-    Audience, Failure, Frame, HttpRequest, Job, JobId, Outcome, PlaneRecord, Sent, Task, sha256,
+    Audience, Check, Failure, Frame, Hello, HttpRequest, Job, JobId, Outcome, PlaneRecord, Sent, Task, sha256,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
@@ -23,6 +24,10 @@ pub struct Request {
     pub url: String,
     /// An action of `connection`, in place of `url`, `method` and `headers`. `body` is then its input.
     pub action: Option<String>,
+    /// A check, in place of `url`, `method`, `headers` and `body`.
+    pub check: Option<Check>,
+    /// The action is known to be a read, so it may fail over. The agent still has the last word.
+    pub is_read: bool,
     /// The connection to use.
     pub connection: Option<String>,
     /// The device to use, of a connection that has several.
@@ -50,6 +55,8 @@ impl Request {
             id: None,
             url: url.into(),
             action: None,
+            check: None,
+            is_read: false,
             connection: None,
             device: None,
             method: "GET".into(),
@@ -68,7 +75,12 @@ impl Request {
 
     /// As far as the plane can tell. The agent's own files have the last word.
     pub(crate) fn looks_like_a_read(&self) -> bool {
-        self.action.is_none() && matches!(self.method.as_str(), "GET" | "HEAD")
+        if self.action.is_some() { self.is_read } else { matches!(self.method.as_str(), "GET" | "HEAD") }
+    }
+
+    /// What the instance must list in its hello.
+    pub(crate) fn needed_feature(&self) -> Option<&'static str> {
+        self.action.as_ref().map(|_| Hello::ACTIONS).or(self.check.as_ref().map(|_| Hello::CHECKS))
     }
 
     /// What makes this request into a job that is sent now.
@@ -77,6 +89,7 @@ impl Request {
         // The time allowed and the trace may differ when a caller asks again.
         let content = json!([
             self.action,
+            self.check,
             url,
             connection,
             device,
@@ -108,10 +121,11 @@ impl Request {
             failover: false,
             audience,
             traceparent: stamp.traceparent.clone(),
-            task: self
-                .action
-                .clone()
-                .map_or(Task::Http(HttpRequest { method, url, headers }), |name| Task::Action { name }),
+            task: match (&self.action, &self.check) {
+                (Some(name), _) => Task::Action { name: name.clone() },
+                (None, Some(check)) => Task::Check(check.clone().into()),
+                (None, None) => Task::Http(HttpRequest { method, url, headers }),
+            },
         };
         PlaneRecord::Job(Box::new(job)).encode(&body).map_err(|_| Refusal::TooLarge)
     }
@@ -169,7 +183,7 @@ impl fmt::Debug for Reply {
 }
 
 /// What is on record of a write.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WriteStatus {
     /// The job's id.
@@ -208,7 +222,7 @@ pub enum Refusal {
     #[error("No write with that id is waiting.")]
     NotWaiting,
     /// The database failed.
-    #[error("The control plane's database cannot be read.")]
+    #[error("The control plane's database cannot be used.")]
     Storage,
     /// No instance of the agent is linked.
     #[error("No instance of the agent is connected.")]

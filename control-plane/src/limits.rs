@@ -63,3 +63,29 @@ pub(crate) const LINK_QUESTIONS: usize = 32;
 pub(crate) const QUESTION_TIME: Duration = Duration::from_secs(30);
 /// How long a write may wait for a person, in all.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
+
+/// The JSON of any request but a job or a call, and a webhook's message.
+pub(crate) const REQUEST_BYTES: usize = 128 * KIB;
+/// An agent takes no larger input.
+pub(crate) const CALL_BYTES: usize = MIB + 4 * KIB;
+pub(crate) const MESSAGE_BYTES: usize = MIB;
+/// All the webhook messages that are being read. Their senders are strangers until then.
+pub(crate) const STRANGERS_BYTES: usize = 64 * MIB;
+/// A larger answer is not stored. Its write still runs only once.
+pub(crate) const STORED_ANSWER_BYTES: usize = 2 * MIB;
+/// How long a retry waits for the request that has its `Idempotency-Key`.
+pub(crate) const RETRY_PATIENCE: Duration = Duration::from_secs(35);
+/// For each token and each webhook, unless control.toml says otherwise.
+pub(crate) const REQUESTS_PER_SECOND: u32 = 2000;
+/// Also of events, and of monitors' runs.
+pub(crate) const HISTORY_KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
+/// Of an API token, and of a grant.
+pub(crate) const LONGEST_RIGHT: Duration = Duration::from_secs(366 * 24 * 3600);
+
+// These are per account.
+pub(crate) const ACCOUNT_CONNECTIONS: u32 = 1000;
+pub(crate) const ACCOUNT_GRANTS: u32 = 10_000;
+pub(crate) const ACCOUNT_WEBHOOKS: u32 = 100;
+pub(crate) const ACCOUNT_MONITORS: u32 = 1000;
+/// Requests that are being served, event streams included.
+pub(crate) const ACCOUNT_REQUESTS: usize = 2048;

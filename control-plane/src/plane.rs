@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use legate_protocol::{Code, Failure, JobId, Sent};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::{Notify, RwLock, Semaphore, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -13,9 +15,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent_id::AgentId;
 use crate::fleet::{Ended, Fleet};
+use crate::metrics::Metrics;
 use crate::store::{Ledger, Recorded, Store};
 use crate::trust::Trust;
-use crate::{Error, InstanceStatus, Refusal, Reply, Request, WriteStatus, limits};
+use crate::{AgentRecord, Error, InstanceStatus, Refusal, Reply, Request, WriteStatus, limits};
 
 /// Lists a server's agents and runs jobs on them. Clones share the server.
 #[derive(Clone)]
@@ -28,6 +31,9 @@ struct Shared {
     ledger: Ledger,
     /// Every agent that has linked, or been given a job, since the start.
     agents: Mutex<HashMap<AgentId, Arc<Agent>>>,
+    /// Those whose inventory has changed, each once.
+    news: (Mutex<Vec<AgentId>>, Notify),
+    metrics: Metrics,
     stopping: CancellationToken,
     /// Each running job holds this for reading, so taking it for writing waits for them all.
     running: RwLock<()>,
@@ -36,16 +42,21 @@ struct Shared {
 /// All that one agent can use up. Agents share none of it.
 pub(crate) struct Agent {
     pub(crate) id: AgentId,
+    pub(crate) account: String,
     pub(crate) fleet: Mutex<Fleet>,
     pub(crate) link_slots: Arc<Semaphore>,
     pub(crate) linked: Notify,
+    /// It has sent something else than a result, such as word of a waiting write.
+    pub(crate) has_spoken: Notify,
+    /// Its inventory has changed since the connections last followed it, and the turn to do that.
+    pub(crate) offers: (AtomicBool, tokio::sync::Mutex<()>),
     /// The ids of its jobs, from before they are looked up until they are answered.
     claimed: Mutex<HashSet<JobId>>,
     pub(crate) trust: Mutex<Trust>,
 }
 
 /// An agent and its linked instances.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentStatus {
     /// The id that its token was made for.
@@ -63,17 +74,17 @@ impl Plane {
     pub fn agents(&self) -> Result<Vec<AgentStatus>, Refusal> {
         let records =
             self.0.reader.blocking(|database| database.read(|tables| tables.agents())).map_err(unreadable)?;
-        let status = |record: crate::AgentRecord| {
-            let agent = AgentId::parse(&record.id).and_then(|id| self.0.agents.lock().get(&id).cloned());
-            let instances = agent.map(|agent| agent.fleet.lock().instances()).unwrap_or_default();
-            AgentStatus {
-                id: record.id,
-                connected: !instances.is_empty(),
-                revoked: record.revoked,
-                instances,
-            }
-        };
-        Ok(records.into_iter().map(status).collect())
+        Ok(records.into_iter().map(|record| self.status_of(record)).collect())
+    }
+
+    pub(crate) fn status_of(&self, record: AgentRecord) -> AgentStatus {
+        let instances = self.instances_of(&record.id);
+        AgentStatus { id: record.id, connected: !instances.is_empty(), revoked: record.revoked, instances }
+    }
+
+    pub(crate) fn instances_of(&self, id: &str) -> Vec<InstanceStatus> {
+        let agent = AgentId::parse(id).and_then(|id| self.0.agents.lock().get(&id).cloned());
+        agent.map(|agent| agent.fleet.lock().instances()).unwrap_or_default()
     }
 
     /// Runs `request` on one instance of the agent. Dropping the future cancels the job.
@@ -162,7 +173,7 @@ impl Plane {
                 Err(Refusal::NotConnected) => {}
                 submitted => return submitted,
             }
-            if self.is_revoked(&agent.id).await? {
+            if self.record(&agent.id).await?.revoked {
                 return Err(Refusal::Revoked);
             }
             let expected = agent.fleet.lock().redial_deadline().map_or_else(Instant::now, Instant::from_std);
@@ -175,15 +186,33 @@ impl Plane {
         if let Some(agent) = self.0.agents.lock().get(&id) {
             return Ok(agent.clone());
         }
-        self.is_revoked(&id).await?;
-        self.admit(id)
+        let account = self.record(&id).await?.account;
+        self.admit(id, account)
     }
 
-    async fn is_revoked(&self, id: &AgentId) -> Result<bool, Refusal> {
+    async fn record(&self, id: &AgentId) -> Result<AgentRecord, Refusal> {
         let id = id.clone();
         let record =
             self.0.reader.with(move |database| database.read(|tables| tables.agent(id.as_str()))).await;
-        Ok(record.map_err(unreadable)?.ok_or(Refusal::UnknownAgent)?.revoked)
+        record.map_err(unreadable)?.ok_or(Refusal::UnknownAgent)
+    }
+
+    pub(crate) fn note_inventory(&self, agent: &Agent) {
+        if !agent.offers.0.swap(true, Ordering::AcqRel) {
+            self.0.news.0.lock().push(agent.id.clone());
+            self.0.news.1.notify_one();
+        }
+    }
+
+    /// Waits for agents whose inventory has changed.
+    pub(crate) async fn changed_inventories(&self) -> Vec<Arc<Agent>> {
+        self.0.news.1.notified().await;
+        let (changed, agents) = (std::mem::take(&mut *self.0.news.0.lock()), self.0.agents.lock());
+        changed.iter().filter_map(|id| agents.get(id).cloned()).collect()
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.0.metrics
     }
 
     pub(crate) fn new(reader: Store, writer: Store) -> Self {
@@ -192,6 +221,8 @@ impl Plane {
             ledger: Ledger::new(writer.clone()),
             writer,
             agents: Mutex::default(),
+            news: Default::default(),
+            metrics: Metrics::default(),
             stopping: CancellationToken::new(),
             running: RwLock::default(),
         }))
@@ -215,7 +246,7 @@ impl Plane {
     }
 
     /// The state of an agent that the database has.
-    pub(crate) fn admit(&self, id: AgentId) -> Result<Arc<Agent>, Refusal> {
+    fn admit(&self, id: AgentId, account: String) -> Result<Arc<Agent>, Refusal> {
         let mut agents = self.0.agents.lock();
         // Checked under the lock, so that `shut_down` misses no agent.
         if self.0.stopping.is_cancelled() {
@@ -226,7 +257,10 @@ impl Plane {
                 fleet: Fleet::new(id.clone(), self.0.ledger.clone()).into(),
                 id,
                 link_slots: Semaphore::new(limits::AGENT_LINKS).into(),
+                account,
                 linked: Notify::new(),
+                has_spoken: Notify::new(),
+                offers: Default::default(),
                 claimed: Mutex::default(),
                 trust: Mutex::default(),
             })
@@ -261,7 +295,7 @@ impl Plane {
         let _ = self.0.ledger.catch_up().await;
     }
 
-    fn known_agents(&self) -> Vec<Arc<Agent>> {
+    pub(crate) fn known_agents(&self) -> Vec<Arc<Agent>> {
         self.0.agents.lock().values().cloned().collect()
     }
 }

@@ -22,6 +22,8 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::link::Gateway;
 use crate::login::SpentProofs;
+use crate::seal::Seal;
+use crate::service::Service;
 use crate::socket::Socket;
 use crate::standing::{self, Standing};
 use crate::store::{Database, Store};
@@ -29,12 +31,15 @@ use crate::{Error, Plane, api, directory, limits};
 
 /// Accepting mostly fails for want of file descriptors, which an instant retry would not cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+const OBSERVERS: usize = 64;
 
 /// A control plane that is bound to its address.
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     site: Site,
+    observer: Option<(TcpListener, Site)>,
+    service: Service,
     connection_slots: Arc<Semaphore>,
     /// Ends every task that the server started.
     halt: CancellationToken,
@@ -54,12 +59,15 @@ struct Site {
 impl Server {
     /// Reads the directory that [`init`](crate::init) made, and opens the listener.
     pub async fn bind(dir: &Path) -> Result<Self, Error> {
-        let Config { listen, tls } = Config::load(dir)?;
+        let Config { listen, tls, observe, requests_per_second } = Config::load(dir)?;
         let alone = directory::claim(dir)?;
         let mut reader = Database::open(dir)?;
         reader.check()?;
+        let seal = Seal::read(dir, reader.read(|tables| tables.has_webhooks())?)?;
+        let mut writer = Database::open(dir)?;
+        writer.write(|tables| tables.interrupt_calls())?;
         let (standing, watched) = watch::channel(Standing::read(dir, &mut reader)?);
-        let plane = Plane::new(Store::new(reader), Store::new(Database::open(dir)?));
+        let plane = Plane::new(Store::new(reader), Store::new(writer));
         let halt = CancellationToken::new();
         let gateway = Gateway {
             plane: plane.clone(),
@@ -67,7 +75,19 @@ impl Server {
             spent_proofs: SpentProofs::default(),
             halt: halt.clone(),
         };
-        let router = api::router(gateway, directory::api_token(dir)?);
+        let service =
+            Service::new(plane.clone(), Database::open(dir)?, seal, requests_per_second, halt.clone());
+        let router = api::router(gateway, service.clone());
+        let mut observer = None;
+        if let Some(address) = observe {
+            let listener =
+                TcpListener::bind(address).await.map_err(|cause| Error::Listen { address, cause })?;
+            tracing::info!("health and metrics are at http://{}", listener.local_addr().unwrap_or(address));
+            observer = Some((
+                listener,
+                Site { tls: None, router: api::observer(service.clone()), plane: plane.clone() },
+            ));
+        }
 
         let failed = |cause| Error::Listen { address: listen, cause };
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
@@ -77,6 +97,8 @@ impl Server {
             listener,
             address,
             site: Site { tls, router, plane },
+            observer,
+            service,
             connection_slots,
             halt,
             dir: dir.into(),
@@ -105,28 +127,40 @@ impl Server {
         let _halt = self.halt.clone().drop_guard();
         tokio::select! {
             () = shutdown => {}
-            () = self.accept_forever() => {}
+            () = self.accept_forever(&self.listener, &self.site, &self.connection_slots) => {}
+            () = self.observe_forever() => {}
+            () = self.service.keep_up() => {}
             () = standing::keep_up(&self.dir, &self.site.plane, &self.standing) => {}
         }
         tracing::info!("shutting down");
         drop(self.listener);
         self.site.plane.shut_down().await;
+        self.service.finish().await;
         let _ = timeout(limits::CLOSE_TIME, self.connection_slots.acquire_many(limits::CONNECTIONS)).await;
     }
 
-    async fn accept_forever(&self) {
+    /// With slots of its own, so that it answers when the others are taken.
+    async fn observe_forever(&self) {
+        match &self.observer {
+            Some((listener, site)) => {
+                self.accept_forever(listener, site, &Semaphore::new(OBSERVERS).into()).await
+            }
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn accept_forever(&self, listener: &TcpListener, site: &Site, slots: &Arc<Semaphore>) {
         loop {
-            if let Err(error) = self.accept().await {
+            if let Err(error) = self.accept(listener, site.clone(), slots.clone()).await {
                 tracing::warn!(%error, "cannot accept a connection");
                 sleep(ACCEPT_PAUSE).await;
             }
         }
     }
 
-    async fn accept(&self) -> io::Result<()> {
-        let slot = self.connection_slots.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let (stream, peer) = self.listener.accept().await?;
-        let site = self.site.clone();
+    async fn accept(&self, listener: &TcpListener, site: Site, slots: Arc<Semaphore>) -> io::Result<()> {
+        let slot = slots.acquire_owned().await.map_err(io::Error::other)?;
+        let (stream, peer) = listener.accept().await?;
         tokio::spawn(self.halt.clone().run_until_cancelled_owned(async move {
             if let Err(error) = site.serve(stream, slot).await {
                 tracing::debug!(%peer, %error, "connection failed");

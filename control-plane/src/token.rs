@@ -1,6 +1,5 @@
 //! Bearer tokens. The server holds only their hashes.
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
@@ -24,10 +23,5 @@ impl TokenHash {
 
     pub(crate) fn to_text(self) -> String {
         format!("sha256:{}", hex::encode(self.0))
-    }
-
-    /// Compares in constant time.
-    pub(crate) fn matches(&self, token: &str) -> bool {
-        verify_slices_are_equal(&self.0, &Self::of(token).0).is_ok()
     }
 }

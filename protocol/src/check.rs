@@ -1,12 +1,13 @@
 //! A check: a question about a target, whose answer is a verdict and never a body.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 const LONGEST_TEXT: usize = 1024;
 
 /// What a check does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckKind {
     /// A GET, with the connection's credential.
@@ -18,7 +19,7 @@ pub enum CheckKind {
 }
 
 /// The `check` of a job. Every expectation that is given must hold.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Check {
     /// What it does.

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 macro_rules! codes {
@@ -81,7 +82,7 @@ impl<'de> Deserialize<'de> for Code {
 }
 
 /// Whether the request left for its target, across every delivery of the job's id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sent {
     /// This instance never sent it, and no earlier copy still can.
@@ -94,9 +95,10 @@ pub enum Sent {
 }
 
 /// The `error` of a result.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     /// What kind of failure this is.
+    #[schemars(with = "String")]
     pub code: Code,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     reason: Option<Cow<'static, str>>,

@@ -1,6 +1,7 @@
 //! The records about a write that waits for a person, and the bytes that an approver signs (LEGATE-SEC-019).
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::JobId;
@@ -28,7 +29,7 @@ pub struct Release {
 }
 
 /// The header of a `released` record.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Released {
     /// The job.
     pub id: JobId,

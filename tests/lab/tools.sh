@@ -17,7 +17,8 @@ need_lab_tools() {
     need_from_conda vault
     have openssl || from_apt openssl
     have ssh-keygen || from_apt openssh-client
-    need_moto
+    need_from_pypi moto_server moto 'moto[server]'
+    need_from_pypi schemathesis schemathesis 'schemathesis==4.*'
     need_kubernetes
     need_postgres
     have squid || from_apt squid
@@ -41,13 +42,14 @@ need_from_conda() {
         stop "$1 is missing. Put it on PATH, or micromamba so that it can be installed."
 }
 
-need_moto() {
-    cached moto_server && return
-    local venv="$LEGATE_CACHE/tools/moto"
+# Takes the program, a name for its environment, and the requirement.
+need_from_pypi() {
+    cached "$1" && return
+    local venv="$LEGATE_CACHE/tools/$2"
     python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv
     python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check 'moto[server]'
-    expose "$venv/bin/moto_server"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$3"
+    expose "$venv/bin/$1"
 }
 
 # The scripts are copied beside their packages, so that none lands in the checkout.
@@ -62,6 +64,19 @@ need_node_programs() {
         cp tests/lab/node/package.json "$LEGATE_NODE/installed"
     fi
     cp tests/lab/node/*.ts "$LEGATE_NODE"
+}
+
+need_benchmark_peers() {
+    export LEGATE_SNYK="$LEGATE_CACHE/tools/snyk-broker"
+    have nginx || from_apt nginx-light
+    have wrk || from_apt wrk
+    need_from_conda vault
+    need_from_conda node nodejs=24
+    cmp -s tests/bench/snyk-broker/package.json "$LEGATE_SNYK/installed" && return
+    mkdir -p "$LEGATE_SNYK"
+    cp tests/bench/snyk-broker/*.json "$LEGATE_SNYK"
+    PATH="$LEGATE_CACHE/tools/node/bin:$PATH" npm install --silent --ignore-scripts --prefix "$LEGATE_SNYK"
+    cp tests/bench/snyk-broker/package.json "$LEGATE_SNYK/installed"
 }
 
 need_kubernetes() {

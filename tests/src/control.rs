@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use crate::process::command;
-use crate::{Output, Pki, Process, Rig, binary, until};
+use crate::{Caller, Output, Pki, Process, Rig, binary, until};
 
 /// A client for the tests' own servers.
 pub fn http_client(pki: &Pki) -> reqwest::Client {
@@ -17,7 +17,9 @@ pub fn http_client(pki: &Pki) -> reqwest::Client {
 
 fn command_in(dir: &Path, arguments: &[&str]) -> Command {
     let mut command = command(binary("legate-control"));
-    command.env("LEGATE_CONTROL_DIR", dir).env("RUST_LOG", "trace").args(arguments);
+    // A release build is a benchmark's.
+    let level = if cfg!(debug_assertions) { "trace" } else { "info" };
+    command.env("LEGATE_CONTROL_DIR", dir).env("RUST_LOG", level).args(arguments);
     command
 }
 
@@ -36,6 +38,8 @@ impl Control {
         let token_file = rig.site.path("link-token");
         std::fs::remove_file(&token_file).unwrap();
         Output::of(command_in(&dir, &["agents", "add", "acme", "--token-file"]).arg(token_file)).await.ok();
+        let owner = ["tokens", "add", "api", "--scope", "read,write,use", "--token-file"];
+        Output::of(command_in(&dir, &owner).arg(dir.join("../api-token"))).await.ok();
         let identity = rig.pki.issue(&["control.corp.test", "127.0.0.1"]);
         rig.site.write("../control/cert.pem", identity.certificate);
         rig.site.write("../control/key.pem", identity.key);
@@ -51,6 +55,43 @@ impl Control {
     /// Starts it again, on another port, once it has exited.
     pub fn restarted(&self) -> impl Future<Output = Self> + use<> {
         Self::serve(self.dir.clone(), self.client.clone())
+    }
+
+    /// Kills it, and starts it again on the same port with `more` in its settings.
+    pub async fn crash_and_return(&mut self, more: &str) {
+        self.process.signal(rustix::process::Signal::KILL);
+        self.process.exit_status().await;
+        let address = self.url.trim_start_matches("https://");
+        let settings = format!(
+            "listen = \"{address}\"\n[tls]\ncert_file = \"cert.pem\"\nkey_file = \"key.pem\"\n{more}"
+        );
+        std::fs::write(self.dir.join("control.toml"), settings).unwrap();
+        *self = self.restarted().await;
+    }
+
+    /// Whether any file of its directory, or its log, holds `text`.
+    pub fn holds(&self, text: &str) -> bool {
+        let files =
+            std::fs::read_dir(&self.dir).unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
+        files
+            .chain([self.process.log().into_bytes()])
+            .any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+    }
+
+    /// A new API token, made with `more` arguments.
+    pub async fn caller(&self, consumer: &str, scopes: &str, more: &[&str]) -> Caller {
+        let file =
+            self.dir.join(format!("../{}.token", legate_protocol::JobId::random())).display().to_string();
+        let made = self
+            .command(&[&["tokens", "add", consumer, "--scope", scopes, "--token-file", &file], more].concat())
+            .await;
+        Caller {
+            number: made.ok().trim().into(),
+            token: std::fs::read_to_string(&file).unwrap().trim().into(),
+            file,
+            url: self.url.clone(),
+            client: self.client.clone(),
+        }
     }
 
     async fn serve(dir: PathBuf, client: reqwest::Client) -> Self {
@@ -72,7 +113,7 @@ impl Control {
     }
 
     pub fn request(&self, method: reqwest::Method, path: &str) -> reqwest::RequestBuilder {
-        let token = std::fs::read_to_string(self.dir.join("api-token")).unwrap();
+        let token = std::fs::read_to_string(self.dir.join("../api-token")).unwrap();
         self.client.request(method, format!("{}{path}", self.url)).bearer_auth(token.trim())
     }
 
@@ -89,7 +130,7 @@ impl Control {
         let request = self.request(reqwest::Method::GET, "/v1/agents");
         until("the instances to link", async move || {
             let agents: Value = request.try_clone()?.send().await.unwrap().json().await.unwrap();
-            let instances = agents["agents"][0]["instances"].as_array()?;
+            let instances = agents["items"][0]["instances"].as_array()?;
             (instances.iter().filter(|instance| instance["draining"] == false).count() == count).then_some(())
         })
     }

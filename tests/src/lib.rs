@@ -3,6 +3,7 @@
 #![allow(clippy::disallowed_methods, reason = "the tests dial their own servers")]
 
 mod admin_page;
+mod caller;
 mod control;
 pub mod lab;
 mod manual;
@@ -18,6 +19,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use admin_page::{AdminPage, Shown};
+pub use caller::{Caller, Told};
 pub use control::{Control, http_client};
 pub use origin::{Origin, Reply, Seen};
 pub use pki::{Identity, Pki};

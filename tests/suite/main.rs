@@ -44,6 +44,7 @@ mod reload;
 mod replicas;
 mod sandbox;
 mod schemas;
+mod service;
 mod signatures;
 mod standing;
 mod store_cache;

@@ -76,7 +76,7 @@ async fn the_signing_key_is_rotated_under_one_agent_with_no_restart_and_no_faile
         rig.site.replace("agent.toml", &format!("{old}\", \""), "");
         let has_only_the_new = async || {
             let agents = control.api(reqwest::Method::GET, "/v1/agents", None).await;
-            (agents["agents"][0]["instances"][0]["keys"] == json!([new])).then_some(())
+            (agents["items"][0]["instances"][0]["keys"] == json!([new])).then_some(())
         };
         until("the agent to drop the old key", has_only_the_new).await;
         assert_eq!(rig.site.audit_events("policy").pop().unwrap()["keys"], json!([new]));

@@ -1,9 +1,10 @@
 //! A control plane, an agent and a small internal API, all on loopback.
 //!
-//! `cargo run --example quickstart` shows four calls and stays up. With `-- --once` it then exits.
+//! `cargo run --example quickstart` shows five calls and stays up. With `-- --once` it then exits.
 
 mod internal_api;
 mod site;
+mod tool_call;
 
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ async fn main() -> anyhow::Result<()> {
         );
         wait_for_link(&plane).await?;
         tour(&plane, site.api_token()).await?;
+        tool_call::show(control, &site.platform_token()?).await?;
         if !arguments.once {
             site.print_next_steps(control);
             interrupted().await?;

@@ -4,11 +4,13 @@ use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use legate_control::{Admin, NewToken};
+use legate_control::{Admin, NewApiToken, NewToken, Scope};
 use tempfile::TempDir;
 
 pub(crate) const AGENT: &str = "quickstart";
+pub(crate) const CONSUMER: &str = "assistant";
 
 pub(crate) struct Site {
     root: TempDir,
@@ -31,7 +33,15 @@ impl Site {
 
         legate_control::init(&site.control_dir())?;
         let file = &site.config_dir().join("link-token");
-        Admin::open(&site.control_dir())?.add_link_token(NewToken { agent: AGENT, file, another: false })?;
+        let mut admin = Admin::open(&site.control_dir())?;
+        admin.add_api_token(NewApiToken {
+            account: Admin::DEFAULT_ACCOUNT,
+            consumer: CONSUMER,
+            scopes: &Scope::ALL,
+            lifetime: Duration::from_secs(7 * 24 * 3600),
+            file: &site.control_dir().join("api-token"),
+        })?;
+        admin.add_link_token(NewToken { agent: AGENT, account: None, file, another: false })?;
         fs::write(site.control_dir().join("control.toml"), "listen = \"127.0.0.1:0\"\n")?;
         Ok(site)
     }
@@ -83,9 +93,16 @@ paths = ["/admin/**"]
         let connection = format!(
             r#"kind = "bearer_token"
 origins = ["http://{api}"]
+raw_http = true
 
 [secrets]
 token = "file:inventory-token"
+
+[actions.status]
+description = "How the inventory service is doing."
+method = "GET"
+path = "/api/status"
+class = "read"
 
 # This would approve the write that the quickstart shows refused:
 # [[standing]]
@@ -99,14 +116,11 @@ token = "file:inventory-token"
         {
             fs::write(self.config_dir().join(file), text)?;
         }
-        fs::write(
-            self.header_file(),
-            format!(
-                "Authorization: Bearer {}\n",
-                fs::read_to_string(self.control_dir().join("api-token"))?.trim()
-            ),
-        )?;
-        Ok(())
+        Ok(fs::write(self.header_file(), format!("Authorization: Bearer {}\n", self.platform_token()?))?)
+    }
+
+    pub(crate) fn platform_token(&self) -> std::io::Result<String> {
+        Ok(fs::read_to_string(self.control_dir().join("api-token"))?.trim().into())
     }
 
     /// curl reads the control plane's token from here, which keeps it out of the process list.
@@ -116,6 +130,7 @@ token = "file:inventory-token"
 
     pub(crate) fn print_next_steps(&self, control: SocketAddr) {
         let (config, state, header) = (self.config_dir(), self.state_dir(), self.header_file());
+        let header = header.display();
         println!(
             r#"
 Config folder  {}
@@ -123,7 +138,8 @@ Audit record   {}
 
 Be the platform, from another terminal:
 
-  curl -H @{} http://{control}/v1/agents/{AGENT}/jobs -d '{{"connection":"inventory","url":"/api/echo"}}'
+  curl -H @{header} http://{control}/v1/tools/inventory__status/calls -d '{{}}'
+  curl -H @{header} http://{control}/v1/agents/{AGENT}/jobs -d '{{"connection":"inventory","url":"/api/echo"}}'
 
 See what it can reach, and change that, in a browser:
 
@@ -132,7 +148,6 @@ See what it can reach, and change that, in a browser:
 Ctrl-C stops everything and removes the folder."#,
             config.display(),
             state.join("audit.jsonl").display(),
-            header.display(),
             config.display(),
             state.display(),
         );

@@ -127,12 +127,13 @@ fn describe(connection: &Connection, policy: &Policy, executor: &Executor) -> Va
             "name": name, "description": action.description, "input": action.input_schema(),
             "class": connection.usual_class_of(action).as_str(),
             "output": output(name), "is_check": action.check.is_some(), "changed": changed.contains(name),
+            "unattended": connection.may_run_unattended(name),
         })
     });
     json!({
         "provider": connection.provider,
         "protocol": connection.protocol.as_ref().map(Protocol::name),
-        "test": connection.test.as_ref().filter(|test| connection.actions.contains_key(*test)),
+        "test": connection.test,
         "devices": devices.collect::<Vec<_>>(),
         "raw_http": connection.takes_raw_http,
         "classes": connection.classes().into_iter().map(Class::as_str).collect::<Vec<_>>(),

@@ -4,30 +4,31 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use axum::Json;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use legate_protocol::{Audience, JobId, Outcome};
+use legate_protocol::{Audience, Check, JobId, Outcome};
+use schemars::JsonSchema;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::Problem;
+use super::operation::{Json, Output};
 use crate::{Reply, Request};
 
-/// The parser's messages quote the input, which can be megabytes long.
-const LONGEST_CAUSE: usize = 400;
-
-#[derive(Deserialize)]
+/// It has `url` and the keys of a request, or `action` and `input`, or `check`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct RequestJson {
+pub(super) struct JobJson {
     id: Option<JobId>,
     url: Option<String>,
     action: Option<String>,
     input: Option<Box<RawValue>>,
+    check: Option<Check>,
     connection: Option<String>,
     device: Option<String>,
     method: Option<String>,
+    #[schemars(with = "Option<Vec<(String, String)>>")]
     headers: Option<Headers>,
     body: Option<String>,
     body_base64: Option<String>,
@@ -37,75 +38,86 @@ struct RequestJson {
     traceparent: Option<String>,
 }
 
-pub(super) fn parse_request(json: &[u8]) -> Result<Request, Problem> {
-    // Serde would also take an array, as the fields in order.
-    if !json.trim_ascii_start().starts_with(b"{") {
-        return Err(Problem::bad_job("The request's body is not a JSON object."));
-    }
-    let given: RequestJson = serde_json::from_slice(json).map_err(|error| {
-        let cause: String = error.to_string().chars().take(LONGEST_CAUSE).collect();
-        Problem::bad_job(format!("The job is not valid: {cause}."))
-    })?;
-    let is_raw = given.method.is_some()
-        || given.headers.is_some()
-        || given.body.is_some()
-        || given.body_base64.is_some();
-    match (&given.url, &given.action) {
-        (Some(_), None) if given.input.is_none() => {}
-        (None, Some(_)) if !is_raw => {}
-        _ => {
-            return Err(Problem::bad_job(
-                "A job has `url` and the keys of a request, or else `action` and `input`.",
-            ));
+impl JobJson {
+    /// `consumer` is for a job that names none.
+    pub(super) fn into_request(self, consumer: &str) -> Result<Request, Problem> {
+        let is_raw = self.method.is_some()
+            || self.headers.is_some()
+            || self.body.is_some()
+            || self.body_base64.is_some();
+        match (&self.url, &self.action, &self.check) {
+            (Some(_), None, None) if self.input.is_none() => {}
+            (None, Some(_), None) if !is_raw => {}
+            (None, None, Some(_)) if !is_raw && self.input.is_none() => {}
+            _ => {
+                return Err(Problem::invalid(
+                    "A job has `url` and the keys of a request, or else `action` and `input`, or `check`.",
+                ));
+            }
         }
+        let body = match (self.body.or(self.input.map(|input| input.get().into())), self.body_base64) {
+            (Some(_), Some(_)) => return Err(Problem::invalid("The job has both `body` and `body_base64`.")),
+            (None, Some(encoded)) => BASE64_STANDARD
+                .decode(encoded)
+                .map_err(|_| Problem::invalid("`body_base64` is not standard, padded base64."))?,
+            (text, None) => text.unwrap_or_default().into_bytes(),
+        };
+        let defaults = Request::new(self.url.unwrap_or_default());
+        Ok(Request {
+            id: self.id,
+            url: defaults.url,
+            action: self.action,
+            check: self.check,
+            is_read: false,
+            connection: self.connection,
+            device: self.device,
+            method: self.method.unwrap_or(defaults.method),
+            headers: self.headers.unwrap_or_default().0,
+            body: body.into(),
+            consumer: self.consumer.unwrap_or_else(|| consumer.into()),
+            audience: self.audience,
+            timeout: self.timeout_ms.map_or(defaults.timeout, |millis| Duration::from_millis(millis.get())),
+            traceparent: self.traceparent,
+        })
     }
-    let body = match (given.body.or(given.input.map(|input| input.get().into())), given.body_base64) {
-        (Some(_), Some(_)) => return Err(Problem::bad_job("The job has both `body` and `body_base64`.")),
-        (None, Some(encoded)) => BASE64_STANDARD
-            .decode(encoded)
-            .map_err(|_| Problem::bad_job("`body_base64` is not standard, padded base64."))?,
-        (text, None) => text.unwrap_or_default().into_bytes(),
-    };
-    let defaults = Request::new(given.url.unwrap_or_default());
-    Ok(Request {
-        id: given.id,
-        url: defaults.url,
-        action: given.action,
-        connection: given.connection,
-        device: given.device,
-        method: given.method.unwrap_or(defaults.method),
-        headers: given.headers.unwrap_or_default().0,
-        body: body.into(),
-        consumer: given.consumer.unwrap_or(defaults.consumer),
-        audience: given.audience,
-        timeout: given.timeout_ms.map_or(defaults.timeout, |millis| Duration::from_millis(millis.get())),
-        traceparent: given.traceparent,
-    })
 }
 
-#[derive(Serialize)]
-struct ReplyJson<'a> {
-    id: &'a JobId,
+/// How a job ended.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct JobReply {
+    /// The job's id in the agent's audit record.
+    id: JobId,
     #[serde(flatten)]
-    outcome: &'a Outcome,
-    #[serde(flatten)]
-    body: Option<BodyJson<'a>>,
+    pub(super) outcome: Outcome,
+    /// The target's body, if it is UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) body: Option<String>,
+    /// The target's body, if it is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) body_base64: Option<String>,
 }
 
-#[derive(Serialize)]
-enum BodyJson<'a> {
-    #[serde(rename = "body")]
-    Text(&'a str),
-    #[serde(rename = "body_base64")]
-    Binary(String),
+impl From<Reply> for JobReply {
+    fn from(Reply { id, outcome, body }: Reply) -> Self {
+        let (body, body_base64) = match str::from_utf8(&body) {
+            _ if matches!(outcome, Outcome::Failed { .. }) => (None, None),
+            Ok(text) => (Some(text.into()), None),
+            Err(_) => (None, Some(BASE64_STANDARD.encode(&body))),
+        };
+        Self { id, outcome, body, body_base64 }
+    }
 }
 
-pub(super) fn render_reply(reply: &Reply) -> Response {
-    let body = matches!(reply.outcome, Outcome::Answered { .. }).then(|| match str::from_utf8(&reply.body) {
-        Ok(text) => BodyJson::Text(text),
-        Err(_) => BodyJson::Binary(BASE64_STANDARD.encode(&reply.body)),
-    });
-    Json(ReplyJson { id: &reply.id, outcome: &reply.outcome, body }).into_response()
+impl Output for Reply {
+    type Body = JobReply;
+
+    fn bytes(&self) -> usize {
+        self.body.len()
+    }
+
+    fn respond(self) -> Response {
+        Json(JobReply::from(self)).respond()
+    }
 }
 
 /// Names and values in the order written, from a list of pairs or from an object.

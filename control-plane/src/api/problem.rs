@@ -6,10 +6,25 @@ use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use legate_protocol::{LoginRefusal, REFUSAL_HEADER};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::Refusal;
+use crate::store::Fault;
 
+/// Why a request failed (RFC 9457).
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub(super) struct ProblemJson<'a> {
+    title: &'a str,
+    status: u16,
+    /// A stable word for programs.
+    code: &'a str,
+    detail: &'a str,
+    remedy: &'a str,
+}
+
+#[derive(Clone)]
 pub(crate) struct Problem {
     status: StatusCode,
     /// A stable word for programs.
@@ -20,7 +35,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    fn new(
+    pub(crate) fn new(
         status: StatusCode,
         code: &'static str,
         cause: impl Into<Cow<'static, str>>,
@@ -30,8 +45,13 @@ impl Problem {
     }
 
     pub(crate) fn bad_api_token() -> Self {
-        let remedy = "Send `Authorization: Bearer` and the contents of the control plane's api-token file.";
-        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", "The API token is missing or wrong.", remedy)
+        let remedy = "Send `Authorization: Bearer` and a token from `legate-control tokens add`.";
+        Self::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthorized",
+            "The API token is missing, wrong, expired or revoked.",
+            remedy,
+        )
     }
 
     pub(crate) fn bad_login(refusal: LoginRefusal) -> Self {
@@ -65,18 +85,65 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "no_room", cause, "Stop some of its instances.")
     }
 
-    pub(crate) fn bad_job(cause: impl Into<Cow<'static, str>>) -> Self {
-        let remedy = r#"Send a JSON object such as {"connection":"NAME","url":"/path"}."#;
-        Self::new(StatusCode::BAD_REQUEST, "invalid_job", cause, remedy)
+    pub(crate) fn code(&self) -> &'static str {
+        self.code
     }
 
-    pub(crate) fn bad_release() -> Self {
-        let cause = "This is not a JSON object with `expires_at` and `signature`.";
+    pub(crate) fn in_words(&self) -> String {
+        format!("{}: {} {}", self.code, self.cause, self.remedy)
+    }
+
+    pub(crate) fn invalid(cause: impl Into<Cow<'static, str>>) -> Self {
         Self::new(
             StatusCode::BAD_REQUEST,
-            "invalid_release",
+            "invalid_request",
             cause,
-            "Send what `legate confirms sign` printed.",
+            "GET /v1/openapi.json describes every request.",
+        )
+    }
+
+    pub(crate) fn unknown(noun: &str) -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "not_found",
+            format!("No {noun} has that id."),
+            "Take an id from its list.",
+        )
+    }
+
+    pub(crate) fn not_approved() -> Self {
+        Self::new(
+            StatusCode::CONFLICT,
+            "not_approved",
+            "The agent's admin has not approved this connection.",
+            "Wait until its `status` is `approved`.",
+        )
+    }
+
+    pub(crate) fn leak(status: StatusCode, consumer: &str, how: &str) -> Self {
+        let remedy = "Split the work between two consumers, have that action wait for a person, or declare a connection's true `exposure`.";
+        Self::new(status, "unsafe_combination", format!("`{consumer}` would have {how}."), remedy)
+    }
+
+    pub(crate) fn over_quota(noun: &str, most: u32) -> Self {
+        Self::new(StatusCode::CONFLICT, "quota", format!("There may be {most} {noun}s."), "Delete one first.")
+    }
+
+    pub(crate) fn too_fast() -> Self {
+        Self::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "rate_limited",
+            "Too many requests came in a second, or are open at once.",
+            "Slow down, and send it again.",
+        )
+    }
+
+    pub(crate) fn too_large(limit: usize) -> Self {
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too_large",
+            format!("The body is over {limit} bytes."),
+            "Send a smaller request.",
         )
     }
 
@@ -91,7 +158,7 @@ impl Problem {
     }
 
     pub(crate) fn no_route() -> Self {
-        let remedy = "Use GET /v1/agents or POST /v1/agents/{id}/jobs.";
+        let remedy = "GET /v1/openapi.json lists the paths.";
         Self::new(StatusCode::NOT_FOUND, "no_route", "There is nothing at this path.", remedy)
     }
 
@@ -108,6 +175,12 @@ impl Problem {
     pub(crate) fn internal() -> Self {
         let cause = "The control plane failed.";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", cause, "Look in its log.")
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(_: Fault) -> Self {
+        Refusal::Storage.into()
     }
 }
 
@@ -147,18 +220,19 @@ impl From<Refusal> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let body = json!({
-            "title": self.status.canonical_reason(),
-            "status": self.status.as_u16(),
-            "code": self.code,
-            "detail": self.cause,
-            "remedy": self.remedy,
-        });
+        let title = self.status.canonical_reason().unwrap_or_default();
+        let body = ProblemJson {
+            title,
+            status: self.status.as_u16(),
+            code: self.code,
+            detail: &self.cause,
+            remedy: self.remedy,
+        };
         let mut response =
-            (self.status, [(CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
+            (self.status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(body)).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        } else if self.status == StatusCode::SERVICE_UNAVAILABLE {
+        } else if matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         if let Some(refusal) = self.login {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use legate_protocol::{AgentRecord, Code, Frame, Hello, JobId, JobResult, Outcome, PublicKey, Sent};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
@@ -16,7 +17,7 @@ use crate::store::{Fate, Receipt};
 use crate::{Reply, limits};
 
 /// One linked process of an agent. Its text is the agent's own claim.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct InstanceStatus {
     /// The name that the instance gave itself.
@@ -30,6 +31,7 @@ pub struct InstanceStatus {
     /// What it does beyond `http` jobs.
     pub features: Vec<String>,
     /// The plane keys that it trusts.
+    #[schemars(with = "Vec<String>")]
     pub keys: Vec<PublicKey>,
     /// It takes no new jobs.
     pub draining: bool,

@@ -11,7 +11,7 @@ mod questions;
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use legate_protocol::{Budget, Code, Failure, Frame, Hello, JobId, Lease, Outcome, Sent};
+use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, Outcome, Sent};
 use tokio::sync::oneshot;
 
 pub use self::links::InstanceStatus;
@@ -95,8 +95,10 @@ impl Fleet {
         }
         let no_instance = if self.links.is_empty() { Refusal::NotConnected } else { Refusal::Draining };
         let instance = went_to.map(str::to_owned).or_else(|| self.roomiest()).ok_or(no_instance)?;
-        if request.action.is_some()
-            && self.link_of(&instance).is_some_and(|link| !link.has_feature(Hello::ACTIONS))
+        if request
+            .needed_feature()
+            .zip(self.link_of(&instance))
+            .is_some_and(|(feature, link)| !link.has_feature(feature))
         {
             return Err(Refusal::Unsupported);
         }

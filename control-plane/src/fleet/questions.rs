@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use legate_protocol::{AgentRecord, Frame, Hello, JobId, Lease, Waiting};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
@@ -14,7 +15,7 @@ use super::{Fleet, LinkId};
 use crate::{Refusal, limits};
 
 /// What one instance says that it offers. It is the agent's own claim.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Inventory {
     /// The instance.
@@ -24,7 +25,7 @@ pub struct Inventory {
 }
 
 /// A write that waits for a person.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WaitingWrite {
     /// The job.
@@ -101,18 +102,19 @@ impl Fleet {
     }
 
     pub(crate) fn waiting(&self) -> Vec<WaitingWrite> {
-        let of = |id: JobId| {
-            let job = self.jobs.get(&id)?;
-            let wait = job.wait.as_ref().filter(|wait| !wait.is_released)?;
-            Some(WaitingWrite {
-                id,
-                instance: job.instance.clone(),
-                code: wait.code.clone(),
-                wait_ms: crate::job::millis(wait.until.saturating_duration_since(Instant::now())),
-                challenge: wait.challenge.as_ref().map(|held| held.0.clone()),
-            })
-        };
-        self.job_ids(|job| job.wait.is_some()).into_iter().filter_map(of).collect()
+        self.job_ids(|job| job.wait.is_some()).iter().filter_map(|id| self.wait_of(id)).collect()
+    }
+
+    pub(crate) fn wait_of(&self, id: &JobId) -> Option<WaitingWrite> {
+        let job = self.jobs.get(id)?;
+        let wait = job.wait.as_ref().filter(|wait| !wait.is_released)?;
+        Some(WaitingWrite {
+            id: id.clone(),
+            instance: job.instance.clone(),
+            code: wait.code.clone(),
+            wait_ms: crate::job::millis(wait.until.saturating_duration_since(Instant::now())),
+            challenge: wait.challenge.as_ref().map(|held| held.0.clone()),
+        })
     }
 
     /// Until when the job's own clock may stand still.

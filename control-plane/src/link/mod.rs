@@ -57,7 +57,7 @@ pub(crate) async fn accept(
         .ok_or_else(Problem::not_a_link)?;
     response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
 
-    let agent = gateway.plane.admit(agent_id)?;
+    let agent = gateway.plane.agent(agent_id.as_str()).await?;
     let slot = agent.link_slots.clone().try_acquire_owned().map_err(|_| Problem::too_many_links())?;
     let upgrade = hyper::upgrade::on(&mut request);
     // At error level, so that the agent's id is on the link's lines under any filter.

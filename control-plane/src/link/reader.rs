@@ -47,7 +47,14 @@ pub(super) async fn run(
             match AgentRecord::decode(&frame) {
                 Ok(AgentRecord::Result(result)) => fleet.lock().settle(link.id, result, frame.body()),
                 Ok(AgentRecord::Drain) => fleet.lock().mark_draining(link.id),
-                Ok(other) => fleet.lock().hear(link.id, other, &frame.body()),
+                Ok(other) => {
+                    let is_inventory = other == AgentRecord::Inventory;
+                    fleet.lock().hear(link.id, other, &frame.body());
+                    link.agent.has_spoken.notify_waiters();
+                    if is_inventory {
+                        link.gateway.plane.note_inventory(link.agent);
+                    }
+                }
                 Err(_) if has_warned => {}
                 Err(error) => {
                     has_warned = true;

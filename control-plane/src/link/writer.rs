@@ -86,6 +86,7 @@ impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
         let key = self.link.gateway.standing.borrow().key_among(&self.link.trusted_keys);
         self.signer.change_key(key.ok_or(Ending::UntrustedKey)?);
         let mut rest = self.signer.sign(records.iter().map(Frame::as_bytes));
+        self.link.gateway.plane.metrics().count_message(records.len());
         drop(records);
         let mut kind = Data::Binary;
         loop {

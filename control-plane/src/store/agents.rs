@@ -40,6 +40,8 @@ impl Kind {
 pub struct AgentRecord {
     /// Its id.
     pub id: String,
+    /// The account that owns it.
+    pub account: String,
     /// Every login that it was given has been revoked.
     pub revoked: bool,
     /// What it may, or once could, log in with.
@@ -112,10 +114,20 @@ impl Tables<'_> {
         let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE agent = ?1 ORDER BY id")?;
         let logins: Vec<_> = query.query_map([id], LoginRecord::read)?.collect::<Result<_>>()?;
         let revoked = logins.iter().all(|login| login.status == "revoked");
-        Ok((!logins.is_empty()).then(|| AgentRecord { id: id.into(), revoked, logins }))
+        let account = self
+            .0
+            .prepare_cached("SELECT account FROM agents WHERE id = ?1")?
+            .query_row([id], |row| row.get(0))
+            .optional()?;
+        Ok(account.map(|account| AgentRecord { id: id.into(), account, revoked, logins }))
     }
 
-    /// Makes the agent too, if it is new.
+    pub(crate) fn add_agent(&self, agent: &AgentId, account: &str) -> Result<()> {
+        self.0
+            .execute("INSERT INTO agents (id, account) VALUES (?1, ?2)", [agent.as_str(), account])
+            .map(drop)
+    }
+
     pub(crate) fn add_login(
         &self,
         agent: &AgentId,
@@ -124,7 +136,6 @@ impl Tables<'_> {
         lifetime: Option<i64>,
         trusted_keys: &KeyLists,
     ) -> Result<()> {
-        self.0.execute("INSERT OR IGNORE INTO agents (id) VALUES (?1)", [agent.as_str()])?;
         let expiry = lifetime.map(|seconds| now().saturating_add(seconds));
         let insert = "INSERT INTO logins (agent, kind, value, created_at, expires_at, trusted_keys)
                       VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
@@ -209,6 +220,6 @@ fn key_lists(row: &Row<'_>) -> Result<KeyLists> {
     Ok(serde_json::from_str(&row.get::<_, String>("trusted_keys")?).unwrap_or_default())
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     Timestamp::now().as_second()
 }

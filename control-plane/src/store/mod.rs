@@ -1,9 +1,15 @@
-//! `control.db`: all that outlasts a restart, but for the signing keys. It holds no body and no secret.
+//! `control.db`: all that outlasts a restart, but for the signing keys. Bodies and secrets are in it only sealed.
 //!
 //! Commands open it beside a running server.
 
+mod accounts;
 mod agents;
+mod answers;
+mod events;
 mod ledger;
+mod owned;
+mod records;
+mod upkeep;
 mod writes;
 
 use std::path::{Path, PathBuf};
@@ -11,43 +17,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 use tokio::sync::Semaphore;
 
+pub use self::accounts::{ApiTokenRecord, Scope};
 pub use self::agents::{AgentRecord, LoginRecord};
 pub(crate) use self::agents::{Kind, LoginId};
+pub(crate) use self::answers::Answer;
+pub(crate) use self::events::Event;
 pub(crate) use self::ledger::{Ledger, Receipt};
+pub(crate) use self::owned::{Fault, Order, Owned, Record, Seed};
+pub(crate) use self::records::*;
 pub(crate) use self::writes::{Entry, Fate, Recorded, Stamp};
 use crate::Error;
 
 pub(crate) const FILE: &str = "control.db";
 
 /// The file's `user_version` is how many of these it has had. A released one never changes.
-const MIGRATIONS: &[&str] = &["
-    CREATE TABLE agents (id TEXT PRIMARY KEY);
-    CREATE TABLE logins (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL REFERENCES agents, kind TEXT NOT NULL,
-        value TEXT NOT NULL UNIQUE, created_at INTEGER NOT NULL, expires_at INTEGER, bought TEXT,
-        revoked_at INTEGER, trusted_keys TEXT NOT NULL
-    );
-    CREATE INDEX logins_by_agent ON logins (agent);
-    CREATE INDEX revoked_logins ON logins (id) WHERE revoked_at IS NOT NULL;
-    CREATE TABLE writes (
-        agent TEXT NOT NULL, id TEXT NOT NULL, instance TEXT NOT NULL, digest BLOB NOT NULL,
-        sent_at INTEGER NOT NULL, timeout_ms INTEGER NOT NULL, traceparent TEXT,
-        answered INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (agent, id)
-    );
-    CREATE INDEX writes_by_age ON writes (sent_at);"];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 const BUSY_WAIT: Duration = Duration::from_secs(10);
 const DAMAGE_REMEDY: &str = "It was left as it is. See \"The directory\" in the control plane's manual.";
 
 pub(crate) struct Database {
-    connection: Connection,
+    connection: rusqlite::Connection,
     file: PathBuf,
 }
 
 /// The queries, inside one transaction.
-pub(crate) struct Tables<'a>(&'a Connection);
+pub(crate) struct Tables<'a>(&'a rusqlite::Connection);
 
 impl Database {
     /// Sets up the empty file that `init` has made.
@@ -120,7 +117,7 @@ impl Database {
             .map_err(|cause| Error::in_file(&file, cause, crate::directory::INIT_REMEDY))?;
         let connect = || {
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-            let connection = Connection::open_with_flags(&file, flags)?;
+            let connection = rusqlite::Connection::open_with_flags(&file, flags)?;
             connection.busy_timeout(BUSY_WAIT)?;
             connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;")?;
             Ok(connection)

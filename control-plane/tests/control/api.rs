@@ -136,7 +136,7 @@ async fn bad_jobs_are_explained_and_never_sent() {
     let control = Control::start().await;
     let mut agent = control.link("dc1", "i-1", 1).await;
     for (job, cause) in [
-        ("", "not a JSON object"),
+        ("", "A job has `url`"),
         (r#"["/"]"#, "not a JSON object"),
         ("{}", "A job has `url`"),
         (r#"{"action":"a","method":"POST"}"#, "or else `action`"),
@@ -148,7 +148,7 @@ async fn bad_jobs_are_explained_and_never_sent() {
         (r#"{"url":"/","audience":"robot"}"#, "`app` or `model`"),
         (r#"{"url":"/","timeout_ms":0}"#, "nonzero"),
     ] {
-        let detail = control.post("dc1", job.into()).problem(400, "invalid_job").await;
+        let detail = control.post("dc1", job.into()).problem(400, "invalid_request").await;
         assert!(detail.contains(cause), "{detail}");
     }
     control.get("dc1", &"/".repeat(64 * 1024)).problem(413, "too_large").await;
@@ -168,7 +168,7 @@ async fn exchange(control: &Control, request: &str) -> String {
 #[tokio::test]
 async fn a_huge_upload_is_refused_before_it_is_read() {
     let control = Control::start().await;
-    let token = control.home.read("api-token");
+    let token = control.home.read("../api-token");
     let request = format!(
         "POST /v1/agents/dc1/jobs HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: 1000000000\r\n\r\n"
     );

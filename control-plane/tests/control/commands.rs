@@ -19,7 +19,7 @@ async fn init_makes_private_files_and_key_prints_the_same_key() {
     assert_eq!(
         [
             mode(home.dir.join("signing-key")),
-            mode(home.dir.join("api-token")),
+            mode(home.dir.join("sealing-key")),
             mode(home.dir.join("control.db"))
         ],
         [0o600; 3]
@@ -79,14 +79,14 @@ async fn a_refused_agent_changes_nothing() {
 #[tokio::test]
 async fn bad_settings_name_the_file_the_line_and_a_remedy() {
     let home = Home::new().await;
-    let tls = "listen = '127.0.0.1:0'\n[tls]\nkey_file = 'api-token'\ncert_file = ";
+    let tls = "listen = '127.0.0.1:0'\n[tls]\nkey_file = 'sealing-key'\ncert_file = ";
     for (settings, cause, remedy) in [
         ("listen = '127.0.0.1:0'\nlisen = 1", "control.toml:2: unknown field `lisen`", "The file holds"),
         ("\n\nlisten = 'localhost'", "control.toml:3: `listen` is not an IP", "Write it like"),
         ("\nlisten = '0.0.0.0:0'", "control.toml:2: `listen` is beyond loopback", "Add [tls]"),
         ("listen = ", "control.toml:1: ", "The file holds"),
         (&format!("{tls}'absent.pem'"), "control.toml:4: cannot read", "Name a readable file"),
-        (&format!("{tls}'api-token'"), "control.toml:4: `cert_file` holds no", "Name a PEM file"),
+        (&format!("{tls}'sealing-key'"), "control.toml:4: `cert_file` holds no", "Name a PEM file"),
     ] {
         home.write("control.toml", settings);
         let output = home.run(&["serve"]).await;
@@ -98,7 +98,7 @@ async fn bad_settings_name_the_file_the_line_and_a_remedy() {
 
 #[tokio::test]
 async fn a_damaged_secret_stops_the_server_and_is_not_shown() {
-    for file in ["signing-key", "api-token"] {
+    for file in ["signing-key", "sealing-key"] {
         let home = Home::new().await;
         home.write(file, "canary");
         let output = home.run(&["serve"]).await;
@@ -123,4 +123,26 @@ async fn tls_is_served_only_with_the_certificates_own_key() {
     control.client = client().tls_certs_only([root]).build().unwrap();
     assert!(control.url.starts_with("https://127.0.0.1:"));
     assert_eq!(control.agents().await, json!([]));
+}
+
+#[tokio::test]
+async fn a_version_1_database_opens_whole_in_the_default_account() {
+    let home = Home::new().await;
+    for file in ["control.db", "control.db-wal", "control.db-shm", "sealing-key"] {
+        std::fs::remove_file(home.dir.join(file)).ok();
+    }
+    let (schema, rows) = (
+        include_str!("../../src/store/migrations/1.sql"),
+        "INSERT INTO agents VALUES ('dc1'); PRAGMA user_version = 1;",
+    );
+    rusqlite::Connection::open(home.dir.join("control.db"))
+        .unwrap()
+        .execute_batch(&[schema, rows].concat())
+        .unwrap();
+    let file = home.beside("api-token");
+    std::fs::remove_file(&file).unwrap();
+    assert!(
+        home.run(&["tokens", "add", "api", "--scope", "read", "--token-file", &file]).await.status.success()
+    );
+    assert_eq!(crate::support::Control::start_in(home).await.agents().await[0]["id"], "dc1");
 }

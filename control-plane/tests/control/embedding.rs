@@ -20,7 +20,7 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
     fs::write(dir.join("control.toml"), settings.replace(":8443", ":0")).unwrap();
     Admin::open(&dir)
         .unwrap()
-        .add_link_token(NewToken { agent: "dc1", file: &token_file, another: false })
+        .add_link_token(NewToken { agent: "dc1", account: None, file: &token_file, another: false })
         .unwrap();
 
     let server = Server::bind(&dir).await.unwrap();

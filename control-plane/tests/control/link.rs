@@ -17,7 +17,7 @@ async fn a_link_needs_its_agents_token_and_the_subprotocol() {
     control.home.token("dc2").await;
     let relabelled = token.replace("dc1.", "dc2.");
     for wrong in
-        ["", &token[..token.len() - 1], &relabelled, "../api-token.x", &control.home.read("api-token")]
+        ["", &token[..token.len() - 1], &relabelled, "../api-token.x", &control.home.read("../api-token")]
     {
         assert_eq!(FakeAgent::dial(control.address(), wrong, "legate.v1").await.err(), Some(401));
     }
@@ -99,8 +99,11 @@ async fn the_log_holds_no_secret_and_no_line_that_an_agent_wrote() {
 
     let log = control.log();
     assert!(log.contains(r#"instance="i\nFORGED\u{1b}[2J""#) && log.contains(job.id.as_str()), "{log}");
-    let secrets =
-        [control.home.token("dc1").await, control.home.read("api-token"), control.home.read("signing-key")];
+    let secrets = [
+        control.home.token("dc1").await,
+        control.home.read("../api-token"),
+        control.home.read("signing-key"),
+    ];
     for hidden in secrets.iter().map(String::as_str).chain(["canary", "\nFORGED", "\x1b"]) {
         assert!(!log.contains(hidden), "{log}");
     }

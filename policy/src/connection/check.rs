@@ -12,19 +12,11 @@ use super::{Action, Class};
 use crate::Period;
 use crate::reading::{Json, List};
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum CheckType {
-    Http,
-    Tcp,
-    Tls,
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CheckEntry {
     #[serde(rename = "type")]
-    kind: CheckType,
+    kind: CheckKind,
     /// What it shows, for people and models.
     description: Option<String>,
     /// A path, or a whole URL at one of the connection's origins.
@@ -42,11 +34,7 @@ pub(super) struct CheckEntry {
 
 impl CheckEntry {
     pub(super) fn validate(self, name: &str, origins: &[Origin]) -> Result<Action, String> {
-        let (kind, word) = match self.kind {
-            CheckType::Http => (CheckKind::Http, "HTTP"),
-            CheckType::Tcp => (CheckKind::Tcp, "TCP"),
-            CheckType::Tls => (CheckKind::Tls, "TLS"),
-        };
+        let (kind, word) = (self.kind, format!("{:?}", self.kind).to_uppercase());
         // The platform is told this, so it names no address.
         let description = self
             .description

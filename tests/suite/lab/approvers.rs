@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 /// Returns the line of its public half.
-async fn new_key(rig: &Rig, name: &str, kind: &str) -> String {
+pub(super) async fn new_key(rig: &Rig, name: &str, kind: &str) -> String {
     Output::of(
         tool("ssh-keygen").args(["-q", "-N", "", "-C", name, "-t", kind, "-f"]).arg(rig.site.path(name)),
     )
@@ -18,7 +18,7 @@ async fn new_key(rig: &Rig, name: &str, kind: &str) -> String {
 }
 
 /// On a machine with no agent and no config.
-async fn sign(rig: &Rig, key: &str, challenge: &Value, more: &[&str]) -> Value {
+pub(super) async fn sign(rig: &Rig, key: &str, challenge: &Value, more: &[&str]) -> Value {
     let (laptop, key) = (Site::default(), rig.site.path(key).display().to_string());
     laptop.write("challenge.json", format!("{challenge:#}"));
     let file = laptop.path("challenge.json").display().to_string();

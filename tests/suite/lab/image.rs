@@ -58,7 +58,7 @@ impl Stage {
     async fn wait_for_keys(&self, keys: &Value) {
         let check = async || {
             let agents = self.control.api(reqwest::Method::GET, "/v1/agents", None).await;
-            (agents["agents"][0]["instances"][0]["keys"] == *keys).then_some(())
+            (agents["items"][0]["instances"][0]["keys"] == *keys).then_some(())
         };
         until("a link with the new keys", check).await;
     }

@@ -16,6 +16,7 @@ mod page_tour;
 mod postgres;
 mod proxies;
 mod redial;
+mod service;
 mod vault_kv;
 mod vault_lifetimes;
 mod vault_logins;

@@ -46,6 +46,10 @@ impl Home {
         let init = soon(command(&dir, &["init"]).output()).await.unwrap();
         let home = Self { key: text(&init.stdout).parse().unwrap(), root, dir };
         home.write("control.toml", "listen = \"127.0.0.1:0\"\n");
+        let file = home.beside("api-token");
+        let made =
+            home.run(&["tokens", "add", "api", "--scope", "read,write,use", "--token-file", &file]).await;
+        assert!(made.status.success(), "{made:?}");
         home
     }
 
@@ -135,7 +139,7 @@ impl Control {
     }
 
     pub(crate) fn request(&self, method: http::Method, path: &str) -> reqwest::RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(self.home.read("api-token"))
+        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(self.home.read("../api-token"))
     }
 
     pub(crate) fn post(&self, agent: &str, body: String) -> Call {
@@ -161,7 +165,7 @@ impl Control {
     }
 
     pub(crate) async fn agents(&self) -> Value {
-        Call::start(self.request(http::Method::GET, "/v1/agents")).ok().await["agents"].take()
+        Call::start(self.request(http::Method::GET, "/v1/agents")).ok().await["items"].take()
     }
 
     /// Asks for the list of agents until its first one satisfies `condition`.

@@ -1,23 +1,26 @@
 //! The `legate-control` command.
 
-use std::io::{self, IsTerminal, Write};
+mod accounts;
+mod serve;
+
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use legate_control::{Admin, KeyStatus, LoginRecord, NewToken, Server};
+use legate_control::{Admin, KeyStatus, LoginRecord, NewToken};
 use legate_protocol::PublicKey;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::{Targets, filter_fn};
-use tracing_subscriber::prelude::*;
 
 /// The platform's end of the Legate link: it authenticates agents and runs jobs on them.
 #[derive(Parser)]
-#[command(name = "legate-control", version)]
+#[command(
+    name = "legate-control",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 bad files or arguments."
+)]
 struct Cli {
     /// The control plane's directory
     #[arg(long, global = true, env = "LEGATE_CONTROL_DIR")]
@@ -28,10 +31,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Make a directory with settings, a signing key and an API token, and print the public key
+    /// Make a directory with settings, keys and a database, and print the public key
     Init,
     /// Print the newest public key, which new agents must trust
     Key,
+    /// Manage the accounts, which own agents and connections
+    #[command(subcommand)]
+    Accounts(accounts::AccountsCommand),
+    /// Manage the API's tokens
+    #[command(subcommand)]
+    Tokens(accounts::TokensCommand),
     /// Manage the agents that may link
     #[command(subcommand)]
     Agents(AgentsCommand),
@@ -40,6 +49,8 @@ enum Command {
     Keys(KeysCommand),
     /// Serve the link and the API until SIGTERM or SIGINT
     Serve,
+    /// Print the API's OpenAPI document
+    Openapi,
 }
 
 #[derive(Subcommand)]
@@ -89,6 +100,9 @@ struct TokenArguments {
     /// A new file to write the token to
     #[arg(long, value_name = "OUT")]
     token_file: PathBuf,
+    /// The account that owns a new agent [default: default]
+    #[arg(long)]
+    account: Option<String>,
     /// The agent has a login already, and is to have one more
     #[arg(long)]
     another: bool,
@@ -103,7 +117,12 @@ struct Listing {
 
 impl TokenArguments {
     fn as_new(&self) -> NewToken<'_> {
-        NewToken { agent: &self.id, file: &self.token_file, another: self.another }
+        NewToken {
+            agent: &self.id,
+            account: self.account.as_deref(),
+            file: &self.token_file,
+            another: self.another,
+        }
     }
 }
 
@@ -123,7 +142,7 @@ enum Failure {
 
 fn main() -> ExitCode {
     let Cli { dir, command } = Cli::parse();
-    let Some(dir) = dir else {
+    let Some(dir) = dir.or_else(|| matches!(command, Command::Openapi).then(PathBuf::new)) else {
         Cli::command()
             .error(ErrorKind::MissingRequiredArgument, "give --dir, or set LEGATE_CONTROL_DIR")
             .exit()
@@ -142,10 +161,10 @@ fn run(command: Command, dir: &Path) -> Result<(), Failure> {
         Command::Key => writeln!(io::stdout(), "{}", Admin::open(dir)?.newest_key()?)?,
         Command::Agents(command) => manage_agents(command, Admin::open(dir)?)?,
         Command::Keys(command) => manage_keys(command, Admin::open(dir)?)?,
-        Command::Serve => {
-            start_logging();
-            tokio::runtime::Runtime::new()?.block_on(serve(dir))?;
-        }
+        Command::Accounts(command) => command.run(Admin::open(dir)?)?,
+        Command::Tokens(command) => command.run(Admin::open(dir)?)?,
+        Command::Serve => serve::run(dir)?,
+        Command::Openapi => writeln!(io::stdout(), "{:#}", legate_control::openapi())?,
     }
     Ok(())
 }
@@ -162,7 +181,13 @@ fn manage_agents(command: AgentsCommand, mut admin: Admin) -> Result<(), Failure
         }
         AgentsCommand::List(_) => {
             for agent in admin.agents()? {
-                writeln!(io::stdout(), "{}{}", agent.id, if agent.revoked { " (revoked)" } else { "" })?;
+                writeln!(
+                    io::stdout(),
+                    "{}, of the account {}{}",
+                    agent.id,
+                    agent.account,
+                    if agent.revoked { " (revoked)" } else { "" }
+                )?;
                 for LoginRecord { number, kind, status, created_at, fingerprint, .. } in agent.logins {
                     writeln!(
                         io::stdout(),
@@ -190,36 +215,4 @@ fn manage_keys(command: KeysCommand, mut admin: Admin) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-async fn serve(dir: &Path) -> Result<(), Failure> {
-    // Before the line on stdout, because whoever reads it may signal at once.
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = Server::bind(dir).await?;
-    writeln!(io::stdout(), "listening on {}", server.url())?;
-    let signalled = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    server.serve(signalled).await;
-    Ok(())
-}
-
-fn start_logging() {
-    let setting = std::env::var("RUST_LOG").ok().filter(|setting| !setting.is_empty());
-    let parsed = setting.map(|setting| setting.parse::<Targets>());
-    let is_unreadable = matches!(parsed, Some(Err(_)));
-    let wanted = parsed.and_then(Result::ok).unwrap_or_else(|| Targets::new().with_default(Level::INFO));
-    // Below warn, dependencies log headers and payloads, tokens included.
-    let cap = filter_fn(|event| event.target().starts_with("legate_") || *event.level() <= Level::WARN);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(wanted).with(cap).with(lines).init();
-    if is_unreadable {
-        tracing::warn!("RUST_LOG was ignored; write it like `debug` or `legate_control=debug`");
-    }
 }

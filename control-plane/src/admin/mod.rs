@@ -1,5 +1,7 @@
 //! The operator's tasks. A running server follows each within a second or two.
 
+mod accounts;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,6 +10,8 @@ use legate_protocol::{EnrolmentToken, PublicKey, random_secret};
 use serde::Serialize;
 use zeroize::Zeroizing;
 
+pub use self::accounts::NewApiToken;
+use self::accounts::no_account;
 use crate::agent_id::AgentId;
 use crate::signing_keys::SigningKeys;
 use crate::store::{Database, Kind};
@@ -25,6 +29,8 @@ pub struct Admin {
 pub struct NewToken<'a> {
     /// The agent's id.
     pub agent: &'a str,
+    /// The account that owns it. Unless given, that is `default`, or the one that it has.
+    pub account: Option<&'a str>,
     /// A new file to write the token to.
     pub file: &'a Path,
     /// The agent may have a login already. Without this, an id that is in use is taken for a mistake.
@@ -137,8 +143,21 @@ impl Admin {
         let keys = SigningKeys::read(&self.dir)?.public();
         directory::create_private_files(&[(new.file, token)])?;
         let added = self.database.try_write(|tables| {
-            let is_in_use =
-                tables.agent(new.agent)?.is_some_and(|known| known.active_logins().next().is_some());
+            let known = tables.agent(new.agent)?;
+            match (&known, new.account) {
+                (Some(known), Some(account)) if known.account != account => {
+                    return Ok(Err(Error::refused(
+                        format!("{agent} belongs to the account {}", known.account),
+                        "Give the new agent another id.",
+                    )));
+                }
+                (Some(_), _) => {}
+                (None, account) if !tables.has_account(account.unwrap_or(Self::DEFAULT_ACCOUNT))? => {
+                    return Ok(Err(no_account()));
+                }
+                (None, account) => tables.add_agent(&agent, account.unwrap_or(Self::DEFAULT_ACCOUNT))?,
+            }
+            let is_in_use = known.is_some_and(|known| known.active_logins().next().is_some());
             if is_in_use && !new.another {
                 let remedy = "For a further replica, or a token to replace the old one, add --another.";
                 return Ok(Err(Error::refused(format!("{agent} has a login already"), remedy)));

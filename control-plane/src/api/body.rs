@@ -1,0 +1,67 @@
+//! Reading a request's body, within a size, a time and a budget.
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use futures_util::future::ready;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Body as _;
+use legate_protocol::{Budget, Lease};
+
+use super::Problem;
+use crate::limits;
+
+/// Reading or writing more JSON than this would hold up the links that share the thread.
+const INLINE_JSON_BYTES: usize = 256 * 1024;
+
+/// A body that is too large by no more than this is read to its end. A client that is cut off while it writes never sees why.
+const DISCARDED_BYTES: usize = 4 * 1024 * 1024;
+
+/// The budget has its bytes back when the last copy is dropped.
+struct Upload(Vec<u8>, Lease);
+
+impl AsRef<[u8]> for Upload {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(super) async fn read(mut body: Body, limit: usize, budget: &Budget) -> Result<Bytes, Problem> {
+    let mut upload = Upload(Vec::new(), budget.empty_lease());
+    let reading = async {
+        if body.size_hint().lower() > (limit + DISCARDED_BYTES) as u64 {
+            return Err(Problem::too_large(limit));
+        }
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Problem::invalid("The request's body was cut short."))?;
+            let Some(chunk) = frame.data_ref() else { continue };
+            if upload.0.len() + chunk.len() > limit {
+                Limited::new(&mut body, limit + DISCARDED_BYTES)
+                    .into_data_stream()
+                    .try_for_each(|_| ready(Ok(())))
+                    .await
+                    .ok();
+                return Err(Problem::too_large(limit));
+            }
+            if !upload.1.grow_by(chunk.len()) {
+                return Err(Problem::too_many_uploads());
+            }
+            upload.0.extend_from_slice(chunk);
+        }
+        Ok(())
+    };
+    tokio::time::timeout(limits::UPLOAD_TIME, reading).await.map_err(|_| Problem::slow_upload())??;
+    Ok(Bytes::from_owner(upload))
+}
+
+/// Does `work` on so many `bytes`, on a thread of its own if they are many.
+pub(super) async fn convert<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Problem> {
+    if bytes <= INLINE_JSON_BYTES {
+        Ok(work())
+    } else {
+        tokio::task::spawn_blocking(work).await.map_err(|_| Problem::internal())
+    }
+}

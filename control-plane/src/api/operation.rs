@@ -1,0 +1,156 @@
+//! One route. Its handler's own types say what it takes and gives, so the OpenAPI document cannot drift from them.
+
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Method, StatusCode};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::body::convert;
+use super::context::Need;
+use super::{Context, Problem};
+use crate::limits;
+
+/// The parser's messages quote the input, which can be megabytes long.
+const LONGEST_CAUSE: usize = 400;
+
+/// It is given the body of a POST, and otherwise the query.
+type Run = Box<dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response, Problem>> + Send + Sync>;
+
+pub(super) struct Operation {
+    pub(super) method: Method,
+    pub(super) path: &'static str,
+    pub(super) need: Need,
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) largest_body: usize,
+    pub(super) run: Run,
+    pub(super) input: fn(&mut SchemaGenerator) -> Schema,
+    pub(super) output: fn(&mut SchemaGenerator) -> Schema,
+    pub(super) statuses: &'static [StatusCode],
+}
+
+/// Of a route that takes no input.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+pub(super) trait Output: Send + 'static {
+    type Body: JsonSchema;
+    const STATUSES: &[StatusCode] = &[StatusCode::OK];
+
+    /// Roughly, where that can be much.
+    fn bytes(&self) -> usize {
+        0
+    }
+
+    fn respond(self) -> Response;
+}
+
+pub(super) struct Json<T>(pub(super) T);
+pub(super) struct Created<T>(pub(super) T);
+
+impl<T: Serialize + JsonSchema + Send + 'static> Output for Json<T> {
+    type Body = T;
+
+    fn respond(self) -> Response {
+        axum::Json(self.0).into_response()
+    }
+}
+
+impl<T: Serialize + JsonSchema + Send + 'static> Output for Created<T> {
+    type Body = T;
+    const STATUSES: &[StatusCode] = &[StatusCode::CREATED];
+
+    fn respond(self) -> Response {
+        (StatusCode::CREATED, axum::Json(self.0)).into_response()
+    }
+}
+
+impl Output for () {
+    type Body = ();
+    const STATUSES: &[StatusCode] = &[StatusCode::NO_CONTENT];
+
+    fn respond(self) -> Response {
+        StatusCode::NO_CONTENT.into_response()
+    }
+}
+
+pub(super) trait Handler<I>: Copy + Send + Sync + 'static {
+    type Output: Output;
+
+    fn call(self, cx: Context, input: I) -> impl Future<Output = Result<Self::Output, Problem>> + Send;
+}
+
+impl<
+    I,
+    O: Output,
+    F: Future<Output = Result<O, Problem>> + Send,
+    H: Fn(Context, I) -> F + Copy + Send + Sync + 'static,
+> Handler<I> for H
+{
+    type Output = O;
+
+    fn call(self, cx: Context, input: I) -> impl Future<Output = Result<O, Problem>> + Send {
+        self(cx, input)
+    }
+}
+
+macro_rules! methods {
+    ($($function:ident $method:ident $parse:ident;)*) => {$(
+        pub(super) fn $function<I, H>(path: &'static str, need: Need, name: &'static str, summary: &'static str, handler: H) -> Operation
+        where
+            I: DeserializeOwned + JsonSchema + Send + 'static,
+            H: Handler<I>,
+        {
+            let run = move |cx, input: Bytes| {
+                async move {
+                    let output = handler.call(cx, convert(input.len(), move || $parse(&input)).await??).await?;
+                    convert(output.bytes(), move || output.respond()).await
+                }
+                .boxed()
+            };
+            Operation {
+                method: Method::$method, path, need, name, summary,
+                largest_body: limits::REQUEST_BYTES,
+                run: Box::new(run),
+                input: I::json_schema,
+                output: SchemaGenerator::subschema_for::<<H::Output as Output>::Body>,
+                statuses: <H::Output as Output>::STATUSES,
+            }
+        }
+    )*};
+}
+
+methods! {
+    get GET from_query;
+    delete DELETE from_query;
+    post POST from_json;
+}
+
+impl Operation {
+    pub(super) fn taking(self, largest_body: usize) -> Self {
+        Self { largest_body, ..self }
+    }
+}
+
+fn from_query<I: DeserializeOwned>(query: &[u8]) -> Result<I, Problem> {
+    serde_urlencoded::from_bytes(query).map_err(|error| {
+        Problem::invalid(format!("The query is not valid: {:.LONGEST_CAUSE$}.", error.to_string()))
+    })
+}
+
+/// Whatever the `Content-Type`. No body is an empty object.
+fn from_json<I: DeserializeOwned>(body: &[u8]) -> Result<I, Problem> {
+    match body.trim_ascii_start() {
+        [] => from_json(b"{}"),
+        [b'{', ..] => serde_json::from_slice(body).map_err(|error| {
+            Problem::invalid(format!("The body is not valid: {:.LONGEST_CAUSE$}.", error.to_string()))
+        }),
+        // Serde would also take an array, as the fields in order.
+        _ => Err(Problem::invalid("The request's body is not a JSON object.")),
+    }
+}

@@ -1,0 +1,49 @@
+//! `legate-control serve`, and its log.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use legate_control::Server;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::prelude::*;
+
+use crate::Failure;
+
+pub(crate) fn run(dir: &Path) -> Result<(), Failure> {
+    start_logging();
+    tokio::runtime::Runtime::new()?.block_on(serve(dir))
+}
+
+async fn serve(dir: &Path) -> Result<(), Failure> {
+    // Before the line on stdout, because whoever reads it may signal at once.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let server = Server::bind(dir).await?;
+    writeln!(io::stdout(), "listening on {}", server.url())?;
+    let signalled = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    server.serve(signalled).await;
+    Ok(())
+}
+
+fn start_logging() {
+    let setting = std::env::var("RUST_LOG").ok().filter(|setting| !setting.is_empty());
+    let parsed = setting.map(|setting| setting.parse::<Targets>());
+    let is_unreadable = matches!(parsed, Some(Err(_)));
+    let wanted = parsed.and_then(Result::ok).unwrap_or_else(|| Targets::new().with_default(Level::INFO));
+    // Below warn, dependencies log headers and payloads, tokens included.
+    let cap = filter_fn(|event| event.target().starts_with("legate_") || *event.level() <= Level::WARN);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(wanted).with(cap).with(lines).init();
+    if is_unreadable {
+        tracing::warn!("RUST_LOG was ignored; write it like `debug` or `legate_control=debug`");
+    }
+}

@@ -1,0 +1,65 @@
+//! Prometheus metrics. No label names an account, an agent or anything that a caller chose.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use crate::Plane;
+
+type ByWord = Family<[(&'static str, &'static str); 1], Counter>;
+type ByOperation = Family<([(&'static str, &'static str); 1], [(&'static str, u16); 1]), Counter>;
+
+#[derive(Default)]
+pub(crate) struct Metrics {
+    requests: ByOperation,
+    calls: ByWord,
+    monitor_runs: ByWord,
+    messages: Counter,
+    records: Counter,
+}
+
+impl Metrics {
+    pub(crate) fn count_request(&self, operation: &'static str, status: u16) {
+        self.requests.get_or_create(&([("operation", operation)], [("status", status)])).inc();
+    }
+
+    pub(crate) fn count_call(&self, outcome: &'static str) {
+        self.calls.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub(crate) fn count_monitor_run(&self, verdict: &'static str) {
+        self.monitor_runs.get_or_create(&[("verdict", verdict)]).inc();
+    }
+
+    pub(crate) fn count_message(&self, records: usize) {
+        self.messages.inc();
+        self.records.inc_by(records as u64);
+    }
+
+    pub(crate) fn render(&self, plane: &Plane) -> String {
+        let mut registry = Registry::with_prefix("legate_control");
+        registry.register("requests", "Requests to the API", self.requests.clone());
+        registry.register("calls", "Tool calls that have ended", self.calls.clone());
+        registry.register("monitor_runs", "Runs of monitors", self.monitor_runs.clone());
+        registry.register(
+            "signed_messages",
+            "Messages sent to agents, each under one signature",
+            self.messages.clone(),
+        );
+        registry.register("signed_records", "The records in those messages", self.records.clone());
+        let instances: Vec<_> =
+            plane.known_agents().iter().flat_map(|agent| agent.fleet.lock().instances()).collect();
+        registry.register("links", "Linked instances", ConstGauge::new(instances.len() as u64));
+        let running: u64 = instances.iter().map(|instance| u64::from(instance.running)).sum();
+        registry.register(
+            "jobs_running",
+            "Jobs that linked instances have not answered",
+            ConstGauge::new(running),
+        );
+        let mut text = String::new();
+        encode(&mut text, &registry).ok();
+        text
+    }
+}

@@ -1,0 +1,35 @@
+//! Sealed answers: for an `Idempotency-Key`, and of calls that can be polled. Each lasts a day.
+
+use super::agents::now;
+use super::{Fault, Owned, Seed};
+use crate::limits;
+
+pub(crate) struct Answer {
+    /// A fingerprint of what was asked.
+    pub(crate) request: String,
+    /// Each try makes its ids from this, so that one after a crash finds what the first had made.
+    pub(crate) seed: Seed,
+    /// None until the request has succeeded.
+    pub(crate) sealed: Option<Vec<u8>>,
+}
+
+impl Owned<'_> {
+    pub(crate) fn answer(&self, key: &str) -> Result<Option<Answer>, Fault> {
+        let select =
+            "SELECT request, seed, sealed FROM answers WHERE account = ?1 AND key = ?2 AND expires_at > ?3";
+        let found = self.query(select, &[&key, &now()], |row| {
+            Ok(Answer { request: row.get(0)?, seed: Seed(row.get(1)?), sealed: row.get(2)? })
+        });
+        Ok(found?.pop())
+    }
+
+    pub(crate) fn begin_answer(&self, key: &str, answer: &Answer) -> Result<(), Fault> {
+        let expires_at = now() + limits::WRITES_KEPT.as_secs() as i64;
+        let insert = "INSERT OR REPLACE INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        self.run(insert, &[&key, &answer.request, &answer.seed.0, &answer.sealed, &expires_at]).map(drop)
+    }
+
+    pub(crate) fn finish_answer(&self, key: &str, sealed: &[u8]) -> Result<(), Fault> {
+        self.run("UPDATE answers SET sealed = ?3 WHERE account = ?1 AND key = ?2", &[&key, &sealed]).map(drop)
+    }
+}

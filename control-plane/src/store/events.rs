@@ -1,0 +1,74 @@
+//! Each account's events, numbered without gaps so that a consumer can resume.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Fault, Owned};
+
+/// Something that a webhook or a monitor has to tell.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Event {
+    /// Rises by one with each event of the account.
+    pub(crate) id: i64,
+    /// `webhook.received`, `monitor.changed` or `monitor.paused`.
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) at: Timestamp,
+    /// The id of the webhook or the monitor.
+    pub(crate) source: String,
+    pub(crate) data: Value,
+}
+
+impl Owned<'_> {
+    /// Says whether it was added: a `message` is taken once from each source.
+    pub(crate) fn add_event(
+        &self,
+        kind: &str,
+        source: &str,
+        message: Option<&str>,
+        consumers: &[String],
+        data: Value,
+    ) -> Result<bool, Fault> {
+        if self.run(
+            "SELECT 1 FROM events WHERE source = ?2 AND message = ?3 AND account = ?1",
+            &[&source, &message],
+        )? {
+            return Ok(false);
+        }
+        let counted = self.query(
+            "UPDATE accounts SET last_event = last_event + 1 WHERE id = ?1 RETURNING last_event",
+            &[],
+            |row| Ok(row.get::<_, i64>(0)?),
+        )?;
+        let event = Event {
+            id: counted.into_iter().sum(),
+            kind: kind.into(),
+            at: Timestamp::now(),
+            source: source.into(),
+            data,
+        };
+        let (consumers, json) = (json!(consumers).to_string(), serde_json::to_string(&event)?);
+        self.run(
+            "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            &[&event.id, &event.at.as_second(), &source, &message, &consumers, &json],
+        )?;
+        Ok(true)
+    }
+
+    /// Those for `consumer`, or all.
+    pub(crate) fn events(&self, consumer: Option<&str>, after: i64, count: u32) -> Result<Vec<Event>, Fault> {
+        let select = "SELECT data FROM events WHERE account = ?1 AND number > ?2 \
+            AND (?3 IS NULL OR EXISTS (SELECT 1 FROM json_each(consumers) WHERE value = ?3)) ORDER BY number LIMIT ?4";
+        self.query(select, &[&after, &consumer, &count], |row| {
+            Ok(serde_json::from_str(&row.get::<_, String>(0)?)?)
+        })
+    }
+
+    /// The ids after which no event has been forgotten.
+    pub(crate) fn resumable(&self) -> Result<std::ops::RangeInclusive<i64>, Fault> {
+        let select = "SELECT coalesce((SELECT min(number) - 1 FROM events WHERE account = ?1), last_event), last_event FROM accounts WHERE id = ?1";
+        self.query(select, &[], |row| Ok(row.get(0)?..=row.get(1)?))?.pop().ok_or(Fault)
+    }
+}

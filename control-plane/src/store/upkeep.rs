@@ -1,0 +1,53 @@
+//! The server's own queries, which run across accounts and return no account's data.
+
+use jiff::Timestamp;
+use rusqlite::{OptionalExtension, Result, params};
+
+use super::{Record, Run, Seed, Tables, Use};
+use crate::limits;
+
+/// Few enough to hold no commit up for long.
+const PRUNED_AT_ONCE: u32 = 5000;
+
+impl Tables<'_> {
+    /// Whose webhook a sender means.
+    pub(crate) fn account_of_webhook(&self, id: &str) -> Result<Option<String>> {
+        self.0
+            .prepare_cached("SELECT account FROM webhooks WHERE id = ?1")?
+            .query_row([id], |row| row.get(0))
+            .optional()
+    }
+
+    pub(crate) fn has_webhooks(&self) -> Result<bool> {
+        self.0.prepare("SELECT 1 FROM webhooks")?.exists([])
+    }
+
+    /// Each one's account and id, the longest overdue first.
+    pub(crate) fn due_monitors(&self, now: Timestamp, most: usize) -> Result<Vec<(String, String)>> {
+        let select = "SELECT account, id FROM monitors WHERE data ->> 'due_at' <= ?1 ORDER BY data ->> 'due_at' LIMIT ?2";
+        self.0
+            .prepare_cached(select)?
+            .query_map(params![now.as_second(), most], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect()
+    }
+
+    /// At the start: the calls that an earlier process never saw end.
+    pub(crate) fn interrupt_calls(&self) -> Result<()> {
+        let update = "UPDATE history SET data = json_set(data, '$.outcome', 'interrupted', '$.sent', 'maybe') WHERE data ->> 'outcome' = 'running'";
+        self.0.execute(update, []).map(drop)
+    }
+
+    pub(crate) fn prune(&self, now: Timestamp) -> Result<()> {
+        let oldest = now - limits::HISTORY_KEPT;
+        let forget = |table: &str, condition: &str, limit: &dyn rusqlite::ToSql| {
+            let delete = format!(
+                "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} LIMIT ?2)"
+            );
+            self.0.prepare_cached(&delete)?.execute(params![limit, PRUNED_AT_ONCE]).map(drop)
+        };
+        forget("answers", "expires_at <= ?1", &now.as_second())?;
+        forget("events", "at < ?1", &oldest.as_second())?;
+        forget(Use::TABLE, "id < ?1", &Seed::before(oldest).id(Use::PREFIX))?;
+        forget(Run::TABLE, "id < ?1", &Seed::before(oldest).id(Run::PREFIX))
+    }
+}

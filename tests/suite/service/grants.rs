@@ -1,0 +1,159 @@
+//! Connections, grants and tools (LEGATE-SEC-023).
+
+use jiff::{Timestamp, ToSpan};
+use legate_tests::*;
+use serde_json::json;
+
+use super::Desk;
+
+#[tokio::test]
+async fn a_consumer_has_only_what_is_granted_and_only_until_it_is_revoked() {
+    let desk = Desk::new().await;
+    desk.rig.origin.on("/tickets/", |_| Reply::ok("the-tickets-words"));
+    assert!(desk.bot.each("/v1/tools", "name").await.is_empty());
+    assert_eq!(desk.call("ticket", json!({ "id": 7 })).await.problem(), "403 not_granted");
+    assert_eq!(desk.grant(&["nothing"]).await.problem(), "422 unknown_action");
+    desk.rig.assert_untouched();
+
+    let grant = desk.grant(&["ticket"]).await.id();
+    assert_eq!(desk.bot.each("/v1/tools", "name").await, ["desk__ticket"]);
+    assert_eq!(desk.bot.each("/v1/tools", "input_schema").await[0]["required"], json!(["id"]));
+    assert_eq!(desk.call("ticket", json!({ "id": 7 })).await.ok()["result"]["body"], "the-tickets-words");
+    assert_eq!(
+        desk.call("ticket", json!({ "id": "x" })).await.ok()["result"]["error"]["code"],
+        "invalid_request"
+    );
+    assert_eq!(desk.call("comment", json!({})).await.problem(), "403 not_granted");
+    let stranger = desk.control.caller("other-bot", "use", &[]).await;
+    assert_eq!(stranger.post("/v1/tools/desk__ticket/calls", json!({})).await.problem(), "403 not_granted");
+
+    desk.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
+    assert_eq!(desk.call("ticket", json!({ "id": 7 })).await.problem(), "403 not_granted");
+    assert_eq!(desk.rig.origin.count("/"), 1);
+    assert_eq!(desk.rig.site.audit_events("job")[0]["consumer"], "bot");
+
+    assert_eq!(
+        desk.owner.each("/v1/history", "action").await,
+        ["revoke", "ticket", "ticket", "grant", "create"]
+    );
+    assert_eq!(desk.owner.each("/v1/history?consumer=bot", "outcome").await, ["invalid_request", "ok"]);
+    assert!(!desk.control.holds("the-tickets-words") && !desk.control.holds(SECRET));
+}
+
+#[tokio::test]
+async fn a_grant_ends_by_itself_and_a_pause_stops_it_meanwhile() {
+    let desk = Desk::new().await;
+    let (grant, path) = (desk.grant(&["ticket"]).await.id(), format!("/v1/connections/{}", desk.id));
+    desk.owner.post(&format!("{path}/pause"), json!({})).await.ok();
+    assert_eq!(desk.call("ticket", json!({ "id": 1 })).await.problem(), "409 paused");
+    assert!(desk.bot.each("/v1/tools", "name").await.is_empty());
+    desk.owner.post(&format!("{path}/resume"), json!({})).await.ok();
+    desk.call("ticket", json!({ "id": 1 })).await.ok();
+    desk.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
+
+    let mut brief = desk.terms(&["ticket"]);
+    brief["expires_at"] = json!(Timestamp::now() + 3.seconds());
+    desk.owner.post("/v1/grants", brief.clone()).await.ok();
+    until("the grant to end", async || desk.bot.each("/v1/tools", "name").await.is_empty().then_some(()))
+        .await;
+    assert_eq!(desk.call("ticket", json!({ "id": 1 })).await.problem(), "403 not_granted");
+    assert_eq!(desk.owner.post("/v1/grants", brief).await.problem(), "400 invalid_request");
+}
+
+#[tokio::test]
+async fn untrusted_input_private_data_and_an_unattended_way_out_never_meet() {
+    let desk = Desk::with(Rig::new().await, "", json!({})).await;
+    desk.grant(&["ticket", "purge"]).await.ok();
+    let refused = desk.grant(&["comment"]).await;
+    assert_eq!(refused.problem(), "409 unsafe_combination");
+    assert_contains(refused.body["detail"].as_str().unwrap(), "no approval in desk__comment");
+    assert_eq!(desk.bot.each("/v1/tools", "name").await, ["desk__purge", "desk__ticket"]);
+
+    let milder = desk.rig.site.read("connections/api.toml").replace("write_irreversible", "write_reversible");
+    desk.rig.site.write("connections/api.toml", milder.replace(r#"["comment"]"#, r#"["purge"]"#));
+    until("the tool to go", async || {
+        (desk.bot.each("/v1/tools", "name").await == ["desk__ticket"]).then_some(())
+    })
+    .await;
+    assert_eq!(desk.call("purge", json!({})).await.problem(), "403 unsafe_combination");
+    desk.rig.assert_untouched();
+}
+
+#[tokio::test]
+async fn a_webhook_counts_as_untrusted_input() {
+    let desk = Desk::new().await;
+    desk.grant(&["ticket", "comment"]).await.ok();
+    let new = json!({ "name": "mail", "consumers": ["bot"] });
+    assert_eq!(desk.owner.post("/v1/webhooks", new).await.problem(), "409 unsafe_combination");
+    assert!(desk.owner.each("/v1/webhooks", "id").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_waiting_write_is_polled_and_ends_with_its_grant() {
+    let desk = Desk::new().await;
+    let grant = desk.grant(&["purge"]).await.id();
+    let poll = async |id: &str| {
+        until("the call to end", async || {
+            Some(desk.bot.get(&format!("/v1/calls/{id}")).await.ok()).filter(|call| call["status"] == "done")
+        })
+        .await
+    };
+    let waiting = desk.call("purge", json!({})).await;
+    assert_eq!((waiting.status, &waiting.body["status"]), (202, &json!("waiting")));
+    let code = waiting.body["approval"]["code"].as_str().unwrap().to_owned();
+    let id = waiting.id();
+    assert_eq!(desk.owner.get(&format!("/v1/calls/{id}")).await.problem(), "404 not_found");
+    desk.rig.site.legate(&["confirms", "allow", &code, "--yes"]).await.ok();
+    assert_eq!(poll(&id).await["result"]["body"], "ok");
+
+    let id = desk.call("purge", json!({})).await.id();
+    desk.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
+    assert_eq!(poll(&id).await["result"]["error"]["code"], "cancelled");
+    until("the agent to drop it", async || {
+        desk.rig.site.audit_of(&id).iter().any(|line| line["outcome"] == "cancelled").then_some(())
+    })
+    .await;
+    assert_eq!(desk.rig.origin.count("/purge"), 1);
+}
+
+#[tokio::test]
+async fn a_connection_is_proposed_approved_tested_exported_and_deleted() {
+    let desk = Desk::new().await;
+    let terms = json!({ "kind": "bearer_token", "origins": [desk.rig.origin.url()], "secrets": { "token": "vault:kv/api#token" }, "test": "/me" });
+    let new = json!({ "name": "wiki", "agent": "acme", "terms": terms });
+    let made = desk.owner.post("/v1/connections", new.clone()).await.ok();
+    let path = format!("/v1/connections/{}", made["id"].as_str().unwrap());
+    let test = async || desk.owner.post(&format!("{path}/test"), json!({})).await;
+    assert_eq!(
+        (made["status"].as_str(), test().await.problem().as_str()),
+        (Some("pending"), "409 not_approved")
+    );
+    assert_eq!(desk.owner.post("/v1/connections", new).await.problem(), "409 name_taken");
+    let literal = json!({ "name": "bad", "agent": "acme", "terms": { "kind": "bearer_token", "origins": ["https://a.corp.test"], "secrets": { "token": "a-literal-token" } } });
+    assert_eq!(desk.owner.post("/v1/connections", literal).await.problem(), "422 proposal_refused");
+    assert!(!desk.control.holds("a-literal-token"));
+
+    let digest = made["pending"].as_str().unwrap();
+    desk.rig
+        .site
+        .legate(&["connections", "approve", "wiki", "--digest", digest, "--confirm", "secret:token"])
+        .await
+        .ok();
+    assert_eq!(desk.wait_for(&path, "status", json!("approved")).await["health"], "unknown");
+    assert_eq!(test().await.ok()["ok"], true);
+    desk.rig.origin.on("/me", |_| Reply::new(503, &[], ""));
+    assert_eq!(test().await.ok(), json!({ "ok": false, "status": 503, "error": null }));
+    assert_eq!(desk.owner.get(&path).await.ok()["health"], "failing");
+    assert_eq!(desk.owner.get(&format!("{path}/export")).await.ok()["connections"]["wiki"], terms);
+
+    let first = desk.owner.get("/v1/connections?limit=1").await.ok();
+    let rest = format!("/v1/connections?limit=1&after={}", first["next"].as_str().unwrap());
+    assert_eq!(
+        (&first["items"][0]["name"], desk.owner.each(&rest, "name").await),
+        (&json!("desk"), vec![json!("wiki")])
+    );
+    desk.agent.terminate();
+    desk.wait_for(&path, "health", json!("offline")).await;
+    desk.owner.delete(&path).await.ok();
+    assert_eq!(desk.owner.get(&path).await.problem(), "404 not_found");
+}

@@ -1,0 +1,63 @@
+//! `Idempotency-Key` (LEGATE-SEC-024).
+
+use futures_util::future::join_all;
+use legate_tests::*;
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::Desk;
+
+fn keyed(caller: &Caller, path: &str, body: Value) -> RequestBuilder {
+    caller.request(Method::POST, path).header("idempotency-key", "the-callers-key").json(&body)
+}
+
+fn comment(desk: &Desk, text: &str) -> RequestBuilder {
+    keyed(&desk.bot, "/v1/tools/desk__comment/calls", json!({ "input": { "text": text } }))
+}
+
+#[tokio::test]
+async fn a_write_runs_once_for_concurrent_retries_and_across_a_restart() {
+    let mut desk = Desk::new().await;
+    desk.grant(&["comment"]).await.ok();
+    desk.rig.origin.on("/comments", |_| Reply::ok("the-targets-answer"));
+    let tries = join_all((0..8).map(|_| Told::to(comment(&desk, "one")))).await;
+    assert_eq!(tries[0].body["result"]["body"], "the-targets-answer");
+    assert!(tries.iter().all(|told| told.body == tries[0].body));
+    assert_eq!(tries.iter().filter(|told| told.headers.contains_key("idempotent-replayed")).count(), 7);
+
+    desk.control.crash_and_return("").await;
+    assert_eq!(Told::to(comment(&desk, "one")).await.ok(), tries[0].body);
+    assert_eq!(Told::to(comment(&desk, "two")).await.problem(), "409 idempotency_conflict");
+    assert_eq!(desk.rig.origin.count("/comments"), 1);
+    assert!(!desk.control.holds("the-targets-answer") && !desk.control.holds("the-callers-key"));
+}
+
+#[tokio::test]
+async fn a_write_that_a_crash_cut_off_is_not_run_again() {
+    let mut desk = Desk::new().await;
+    desk.grant(&["comment"]).await.ok();
+    desk.rig.origin.on("/comments", |_| Reply::ok("late").held());
+    let first = tokio::spawn(comment(&desk, "one").send());
+    desk.rig.origin.wait_for_requests(1).await;
+    desk.control.crash_and_return("").await;
+    assert!(first.await.unwrap().is_err());
+    desk.rig.origin.release();
+    desk.control.wait_for_agent().await;
+    let again = Told::to(comment(&desk, "one")).await.ok();
+    // The agent may have handed its result over before it was asked for.
+    assert!(again["result"]["body"] == "late" || again["result"]["error"]["code"] == "duplicate", "{again}");
+    assert_eq!(desk.rig.origin.count("/comments"), 1);
+}
+
+#[tokio::test]
+async fn what_is_made_is_made_once_and_each_consumer_has_its_own_keys() {
+    let desk = Desk::new().await;
+    let (terms, other) = (desk.terms(&["ticket"]), desk.control.caller("second", "write", &[]).await);
+    let grant = async |caller| Told::to(keyed(caller, "/v1/grants", terms.clone())).await.id();
+    let first = grant(&desk.owner).await;
+    assert_eq!(grant(&desk.owner).await, first);
+    assert_ne!(grant(&other).await, first);
+    assert_eq!(desk.owner.each("/v1/grants", "id").await.len(), 2);
+    let elsewhere = Told::to(keyed(&desk.owner, "/v1/webhooks", json!({ "name": "ci" }))).await;
+    assert_eq!(elsewhere.problem(), "409 idempotency_conflict");
+}

@@ -1,0 +1,94 @@
+//! Webhooks in, and the events that they make (LEGATE-SEC-024).
+
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use legate_tests::*;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::Desk;
+
+const BODY: &str = r#"{"test": 2432232314}"#;
+
+async fn deliver(desk: &Desk, hook: &Value, id: &str, time: i64, signature: &str) -> Told {
+    let request =
+        http_client(&desk.rig.pki).post(format!("{}{}", desk.control.url, hook["path"].as_str().unwrap()));
+    Told::to(
+        request
+            .header("webhook-id", id)
+            .header("webhook-timestamp", time)
+            .header("webhook-signature", signature)
+            .body(BODY),
+    )
+    .await
+}
+
+async fn send(desk: &Desk, hook: &Value, secret: &Value, id: &str) -> Told {
+    let key = BASE64_STANDARD.decode(&secret["secret"].as_str().unwrap()["whsec_".len()..]).unwrap();
+    let now = jiff::Timestamp::now().as_second();
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{now}.{BODY}").as_bytes());
+    deliver(desk, hook, id, now, &format!("v1,AAAA v1,{}", BASE64_STANDARD.encode(tag))).await
+}
+
+/// It is from 2021. Its age is looked at only once its signature holds.
+#[tokio::test]
+async fn the_standard_webhooks_example_verifies_and_is_then_too_old() {
+    let desk = Desk::new().await;
+    let hook = desk
+        .owner
+        .post("/v1/webhooks", json!({ "name": "ci", "secret": "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw" }))
+        .await
+        .ok();
+    let (id, signature) = ("msg_p5jXN8AQM9LWM0D4loKWxJek", "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=");
+    assert_eq!(deliver(&desk, &hook, id, 1_614_265_330, signature).await.problem(), "400 stale_timestamp");
+    assert_eq!(deliver(&desk, &hook, id, 1_614_265_331, signature).await.problem(), "401 bad_signature");
+    let unknown = json!({ "path": "/v1/hooks/hook_0" });
+    assert_eq!(deliver(&desk, &unknown, id, 1_614_265_330, signature).await.problem(), "401 bad_signature");
+    assert!(desk.owner.each("/v1/events", "id").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_message_is_taken_once_under_any_current_secret_and_only_its_id_is_kept() {
+    let mut desk = Desk::new().await;
+    let hook = desk.hook().await;
+    let (old, secrets) =
+        (&hook["secrets"][0], format!("/v1/webhooks/{}/secrets", hook["id"].as_str().unwrap()));
+    let new = &desk.owner.post(&secrets, json!({})).await.ok()["secrets"][1];
+    send(&desk, &hook, old, "m1").await.ok();
+    desk.control.crash_and_return("").await;
+    assert_eq!(send(&desk, &hook, new, "m1").await.problem(), "409 duplicate");
+    desk.owner.delete(&format!("{secrets}/{}", old["id"].as_str().unwrap())).await.ok();
+    assert_eq!(send(&desk, &hook, old, "m2").await.problem(), "401 bad_signature");
+    send(&desk, &hook, new, "m2").await.ok();
+
+    let said = |id| json!({ "name": "ci", "message_id": id });
+    assert_eq!(desk.owner.each("/v1/events", "data").await, [said("m1"), said("m2")]);
+    assert!(desk.bot.each("/v1/events", "id").await.is_empty());
+    assert_eq!(desk.owner.each("/v1/webhooks", "secrets").await[0][0].get("secret"), None);
+    let secret = &new["secret"].as_str().unwrap()["whsec_".len()..];
+    for text in ["2432232314", secret, &hex::encode(BASE64_STANDARD.decode(secret).unwrap())] {
+        assert!(!desk.control.holds(text));
+    }
+}
+
+#[tokio::test]
+async fn a_stream_resumes_after_the_last_event_seen_and_then_follows() {
+    let desk = Desk::new().await;
+    let hook = desk.owner.post("/v1/webhooks", json!({ "name": "ci", "consumers": ["bot"] })).await.ok();
+    for id in ["first", "second"] {
+        send(&desk, &hook, &hook["secrets"][0], id).await.ok();
+    }
+    let request = desk.bot.request(Method::GET, "/v1/events").header("accept", "text/event-stream");
+    let (mut stream, mut seen) = (request.header("last-event-id", "1").send().await.unwrap(), String::new());
+    send(&desk, &hook, &hook["secrets"][0], "third").await.ok();
+    while !seen.contains("third") {
+        seen += str::from_utf8(&stream.chunk().await.unwrap().unwrap()).unwrap();
+    }
+    assert!(seen.contains("second") && seen.contains("id: 3") && !seen.contains("first"), "{seen}");
+    assert_eq!(desk.bot.each("/v1/events?after=2", "id").await, [3]);
+    assert_eq!(desk.bot.get("/v1/events?after=4").await.problem(), "410 cannot_resume");
+
+    desk.control.command(&["tokens", "revoke", &desk.bot.number]).await.ok();
+    send(&desk, &hook, &hook["secrets"][0], "fourth").await.ok();
+    assert!(!stream.text().await.unwrap().contains("fourth"));
+}
