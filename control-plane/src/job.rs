@@ -9,7 +9,6 @@ use legate_protocol::{
 };
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::limits;
 use crate::store::Stamp;
@@ -84,12 +83,13 @@ impl Request {
     }
 
     /// What makes this request into a job that is sent now.
-    pub(crate) fn stamp(&self) -> Stamp {
+    pub(crate) fn stamp(&self, digest_key: &str) -> Stamp {
         let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self;
         // The time allowed and the trace may differ when a caller asks again.
-        let content = json!([
-            self.action,
-            self.check,
+        let content = serde_json::to_vec(&(
+            digest_key,
+            &self.action,
+            &self.check,
             url,
             connection,
             device,
@@ -97,10 +97,10 @@ impl Request {
             headers,
             consumer,
             audience,
-            hex::encode(sha256(body))
-        ]);
+            hex::encode(sha256(body)),
+        ));
         Stamp {
-            digest: sha256(content.to_string().as_bytes()),
+            digest: sha256(&content.unwrap_or_default()),
             sent_at: unix_millis(),
             timeout_ms: millis(self.capped_timeout()),
             traceparent: self.traceparent.clone(),

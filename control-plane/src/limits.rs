@@ -17,7 +17,7 @@ pub(crate) const WRITE_STALL: Duration = Duration::from_secs(40);
 pub(crate) const JOB_BODY_BYTES: usize = 8 * MIB;
 /// JSON can spend six bytes on each byte of a text body.
 pub(crate) const JOB_JSON_BYTES: usize = 6 * JOB_BODY_BYTES + MIB;
-/// All the requests that are being read at one time.
+/// All of one account's requests that are being read at one time.
 pub(crate) const UPLOAD_BYTES: usize = 256 * MIB;
 pub(crate) const UPLOAD_TIME: Duration = Duration::from_secs(60);
 pub(crate) const JOB_TIME: Duration = Duration::from_secs(3600);
@@ -69,7 +69,7 @@ pub(crate) const REQUEST_BYTES: usize = 128 * KIB;
 /// An agent takes no larger input.
 pub(crate) const CALL_BYTES: usize = MIB + 4 * KIB;
 pub(crate) const MESSAGE_BYTES: usize = MIB;
-/// All the webhook messages that are being read. Their senders are strangers until then.
+/// All of one account's webhook messages that are being read.
 pub(crate) const STRANGERS_BYTES: usize = 64 * MIB;
 /// A larger answer is not stored. Its write still runs only once.
 pub(crate) const STORED_ANSWER_BYTES: usize = 2 * MIB;
@@ -89,3 +89,9 @@ pub(crate) const ACCOUNT_WEBHOOKS: u32 = 100;
 pub(crate) const ACCOUNT_MONITORS: u32 = 1000;
 /// Requests that are being served, event streams included.
 pub(crate) const ACCOUNT_REQUESTS: usize = 2048;
+/// Well below that, so that streams cannot shut a revocation out.
+pub(crate) const ACCOUNT_STREAMS: usize = 512;
+pub(crate) const ACCOUNT_MONITOR_RUNS: usize = 128;
+/// Beyond this, only answers of up to `SMALL_ANSWER_BYTES` are stored.
+pub(crate) const ACCOUNT_ANSWER_BYTES: usize = 256 * MIB;
+pub(crate) const SMALL_ANSWER_BYTES: usize = 4 * KIB;

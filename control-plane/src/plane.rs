@@ -12,6 +12,7 @@ use serde::Serialize;
 use tokio::sync::{Notify, RwLock, Semaphore, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
+use zeroize::Zeroizing;
 
 use crate::agent_id::AgentId;
 use crate::fleet::{Ended, Fleet};
@@ -29,6 +30,8 @@ struct Shared {
     reader: Store,
     writer: Store,
     ledger: Ledger,
+    /// Without it, a copy of the database would let a short input be guessed from its digest.
+    digest_key: Zeroizing<String>,
     /// Every agent that has linked, or been given a job, since the start.
     agents: Mutex<HashMap<AgentId, Arc<Agent>>>,
     /// Those whose inventory has changed, each once.
@@ -152,7 +155,7 @@ impl Plane {
         earlier: Option<Recorded>,
         deadline: Instant,
     ) -> Result<oneshot::Receiver<Ended>, Refusal> {
-        let stamp = request.stamp();
+        let stamp = request.stamp(&self.0.digest_key);
         if let Some(earlier) = earlier {
             if earlier.stamp.digest != stamp.digest {
                 return Err(Refusal::IdTaken);
@@ -215,8 +218,9 @@ impl Plane {
         &self.0.metrics
     }
 
-    pub(crate) fn new(reader: Store, writer: Store) -> Self {
+    pub(crate) fn new(reader: Store, writer: Store, digest_key: Zeroizing<String>) -> Self {
         Self(Arc::new(Shared {
+            digest_key,
             reader,
             ledger: Ledger::new(writer.clone()),
             writer,

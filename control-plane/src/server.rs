@@ -65,9 +65,15 @@ impl Server {
         reader.check()?;
         let seal = Seal::read(dir, reader.read(|tables| tables.has_webhooks())?)?;
         let mut writer = Database::open(dir)?;
-        writer.write(|tables| tables.interrupt_calls())?;
+        let interrupted = writer.write(|tables| tables.interrupt_calls())?;
         let (standing, watched) = watch::channel(Standing::read(dir, &mut reader)?);
-        let plane = Plane::new(Store::new(reader), Store::new(writer));
+        let plane = Plane::new(Store::new(reader), Store::new(writer), seal.fingerprint(&[b"writes"]).into());
+        // Nobody watches their grants any more, so they must not go on waiting for a person.
+        for (agent, instance, job) in interrupted {
+            if let (Ok(agent), Ok(job)) = (plane.agent(&agent).await, job.try_into()) {
+                agent.fleet.lock().hold_cancel(instance, job);
+            }
+        }
         let halt = CancellationToken::new();
         let gateway = Gateway {
             plane: plane.clone(),

@@ -1,6 +1,7 @@
 //! Who asks. A handler reaches the database and the agents only through this, and so only the caller's own (LEGATE-SEC-023).
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use http::{HeaderMap, StatusCode};
@@ -69,6 +70,8 @@ pub(crate) struct Asking {
     pub(super) ids: Vec<String>,
     /// The same for each try under one `Idempotency-Key`.
     pub(super) seed: OnceLock<Seed>,
+    /// The answer is not the last word, so a repeat must not be given it.
+    pub(super) is_provisional: AtomicBool,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -114,6 +117,7 @@ impl Context {
             hash,
             ids,
             seed: OnceLock::new(),
+            is_provisional: false.into(),
             _slot,
         })))
     }
@@ -124,6 +128,10 @@ impl Context {
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    pub(crate) fn keep_no_answer(&self) {
+        self.is_provisional.store(true, Ordering::Relaxed);
     }
 
     /// The id of what this request makes.

@@ -39,7 +39,9 @@ async fn serve(
     operation.need.check(&token)?;
     let cx = Context::new(service, (hash, token), head.headers, ids.map_err(|_| Problem::no_route())?.0)?;
     let input = match head.method {
-        Method::POST => body::read(body, operation.largest_body, &service.uploads).await?,
+        Method::POST => {
+            body::read(body, operation.largest_body, &service.tenant(&cx.token.account).uploads).await?
+        }
         _ => Bytes::copy_from_slice(head.uri.query().unwrap_or_default().as_bytes()),
     };
     match cx.headers.get(idempotency::HEADER).filter(|_| operation.method != Method::GET).cloned() {

@@ -4,6 +4,7 @@
 //! a crash finds what the first one made, and a job keeps the id under which it runs at most once.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -104,7 +105,10 @@ async fn run(operation: &Operation, cx: &Context, key: String, input: Bytes) -> 
     // An error has changed nothing, and is not kept: the same request may succeed later.
     let (head, body) = (operation.run)(cx.clone(), input).await?.into_parts();
     let body = axum::body::to_bytes(body, limits::JOB_JSON_BYTES).await.map_err(|_| Problem::internal())?;
-    if head.status.is_success() && body.len() <= limits::STORED_ANSWER_BYTES {
+    if head.status.is_success()
+        && !cx.is_provisional.load(Ordering::Relaxed)
+        && body.len() <= limits::STORED_ANSWER_BYTES
+    {
         let kept = [CONTENT_TYPE, LOCATION]
             .into_iter()
             .filter_map(|name| Some((name.to_string(), head.headers.get(name)?.to_str().ok()?.into())));

@@ -169,7 +169,7 @@ impl ServerHandler for Tools {
             audience: Some(Audience::Model),
             kind: UseKind::Mcp,
         };
-        let result = match calls::make(&self.0, ask).await {
+        let result = match calls::make(&self.0, ask).await.inspect_err(|_| self.0.keep_no_answer()) {
             Ok(call) => result_of(&call),
             Err(problem) if problem.code() == "not_granted" => {
                 return Err(ErrorData::invalid_params("No grant gives you that tool.", None));

@@ -193,7 +193,7 @@ impl Fleet {
         self.links.iter_mut().find(|link| link.status.instance == instance)
     }
 
-    fn hold_cancel(&mut self, instance: String, id: JobId) {
+    pub(crate) fn hold_cancel(&mut self, instance: String, id: JobId) {
         // A lost cancel costs little: the job still ends at its own timeout.
         if self.held_cancels.len() >= limits::AGENT_JOBS {
             self.held_cancels.pop_front();

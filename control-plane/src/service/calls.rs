@@ -180,8 +180,15 @@ pub(crate) async fn make(cx: &Context, mut ask: Ask) -> Result<Call, Problem> {
             CallStatus::Done,
             Some(JobReply::from(read(cx, &connection, request, line).await?).into()),
         ),
-        false => start_write(cx, ask, (grant, &connection), request, line).await?.settled().await?,
+        // An earlier try under the same `Idempotency-Key` may have ended since it was told to wait.
+        false => match find(cx, &line.id, None).await {
+            Ok(earlier) if earlier.result.is_some() => earlier,
+            _ => start_write(cx, ask, (grant, &connection), request, line).await?.settled().await?,
+        },
     };
+    if call.status != CallStatus::Done {
+        cx.keep_no_answer();
+    }
     Ok(Call { is_mcp: connection.offer.protocol.as_deref() == Some("mcp"), ..call })
 }
 

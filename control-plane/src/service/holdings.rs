@@ -90,6 +90,11 @@ impl Holdings {
         self.by_name().into_values().filter(|held| !is_off(held)).map(Held::tool).collect()
     }
 
+    /// It has private data and a way out, so any untrusted input would complete the three.
+    pub(crate) fn must_hear_no_stranger(&self) -> bool {
+        self.all().any(|held| held.is_private()) && self.all().any(|held| held.sends_out())
+    }
+
     /// In words, how it has untrusted input, private data and a way out with no approval, if it has all three.
     pub(crate) fn leak(&self) -> Option<String> {
         let first = |is: fn(&Held<'_>) -> bool| self.all().find(is).map(|held| held.tool_name());
@@ -97,7 +102,7 @@ impl Holdings {
         // A check returns a verdict, and nothing that its target wrote.
         let untrusted = webhook
             .or_else(|| first(|held| held.connection.exposure.untrusted_input && !held.action.is_check))?;
-        let private = first(|held| held.connection.exposure.private_data && !held.action.is_check)?;
+        let private = first(|held| held.is_private())?;
         let way_out = first(|held| held.sends_out())?;
         Some(format!(
             "untrusted input from {untrusted}, private data from {private}, and a way to send data out with no approval in {way_out}"
@@ -113,6 +118,10 @@ impl Held<'_> {
             self.connection.name,
             self.action.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
         )
+    }
+
+    fn is_private(&self) -> bool {
+        self.connection.exposure.private_data && !self.action.is_check
     }
 
     pub(crate) fn sends_out(&self) -> bool {

@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub(crate) seal: Seal,
     pub(crate) calls: Calls,
     pub(crate) rates: Rates,
-    pub(crate) uploads: Budget,
+    /// For messages to webhooks that do not exist.
     pub(crate) strangers_uploads: Budget,
     /// One for each `Idempotency-Key` that is in use.
     pub(crate) key_turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
@@ -51,6 +51,10 @@ pub(crate) struct Shared {
 /// What one account has in memory. Accounts share none of it.
 pub(crate) struct Tenant {
     pub(crate) requests: Arc<Semaphore>,
+    pub(crate) streams: Arc<Semaphore>,
+    pub(crate) uploads: Budget,
+    /// Apart from `uploads`, since their senders are strangers until they are read.
+    pub(crate) messages: Budget,
     pub(crate) has_events: Notify,
 }
 
@@ -75,7 +79,7 @@ impl Service {
             seal,
             calls: Calls::default(),
             rates: Rates::new(requests_per_second),
-            uploads: Budget::new(limits::UPLOAD_BYTES),
+
             strangers_uploads: Budget::new(limits::STRANGERS_BYTES),
             key_turns: Mutex::default(),
             tokens: tokens.into(),
@@ -92,8 +96,14 @@ impl Service {
 
     pub(crate) fn tenant(&self, account: &str) -> Arc<Tenant> {
         let new = || {
-            Tenant { requests: Semaphore::new(limits::ACCOUNT_REQUESTS).into(), has_events: Notify::new() }
-                .into()
+            Tenant {
+                requests: Semaphore::new(limits::ACCOUNT_REQUESTS).into(),
+                streams: Semaphore::new(limits::ACCOUNT_STREAMS).into(),
+                uploads: Budget::new(limits::UPLOAD_BYTES),
+                messages: Budget::new(limits::STRANGERS_BYTES),
+                has_events: Notify::new(),
+            }
+            .into()
         };
         self.tenants.lock().entry(account.into()).or_insert_with(new).clone()
     }

@@ -16,7 +16,7 @@ use crate::store::{Connection, Fault, Monitor, Owned, Record, Run, Seed, Verdict
 use crate::{Refusal, Reply, Request};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-const AT_ONCE: usize = 256;
+const AT_ONCE: usize = 1024;
 const RUN_TIME: Duration = Duration::from_secs(15);
 /// Trying again cannot help with these.
 const WRONG_SET_UP: [Code; 7] = [

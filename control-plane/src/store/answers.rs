@@ -25,11 +25,19 @@ impl Owned<'_> {
 
     pub(crate) fn begin_answer(&self, key: &str, answer: &Answer) -> Result<(), Fault> {
         let expires_at = now() + limits::WRITES_KEPT.as_secs() as i64;
-        let insert = "INSERT OR REPLACE INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-        self.run(insert, &[&key, &answer.request, &answer.seed.0, &answer.sealed, &expires_at]).map(drop)
+        // A REPLACE would not run the trigger that counts the bytes.
+        self.run("DELETE FROM answers WHERE account = ?1 AND key = ?2", &[&key])?;
+        self.run(
+            "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, NULL, ?5)",
+            &[&key, &answer.request, &answer.seed.0, &expires_at],
+        )?;
+        answer.sealed.iter().try_for_each(|sealed| self.finish_answer(key, sealed))
     }
 
     pub(crate) fn finish_answer(&self, key: &str, sealed: &[u8]) -> Result<(), Fault> {
-        self.run("UPDATE answers SET sealed = ?3 WHERE account = ?1 AND key = ?2", &[&key, &sealed]).map(drop)
+        let update = "UPDATE answers SET sealed = ?3 WHERE account = ?1 AND key = ?2 \
+            AND (length(?3) <= ?4 OR (SELECT answer_bytes FROM accounts WHERE id = ?1) < ?5)";
+        self.run(update, &[&key, &sealed, &limits::SMALL_ANSWER_BYTES, &limits::ACCOUNT_ANSWER_BYTES])
+            .map(drop)
     }
 }

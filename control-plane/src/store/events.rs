@@ -58,10 +58,16 @@ impl Owned<'_> {
     }
 
     /// Those for `consumer`, or all.
-    pub(crate) fn events(&self, consumer: Option<&str>, after: i64, count: u32) -> Result<Vec<Event>, Fault> {
-        let select = "SELECT data FROM events WHERE account = ?1 AND number > ?2 \
+    pub(crate) fn events(
+        &self,
+        consumer: Option<&str>,
+        with_messages: bool,
+        after: i64,
+        count: u32,
+    ) -> Result<Vec<Event>, Fault> {
+        let select = "SELECT data FROM events WHERE account = ?1 AND number > ?2 AND (?5 OR message IS NULL) \
             AND (?3 IS NULL OR EXISTS (SELECT 1 FROM json_each(consumers) WHERE value = ?3)) ORDER BY number LIMIT ?4";
-        self.query(select, &[&after, &consumer, &count], |row| {
+        self.query(select, &[&after, &consumer, &count, &with_messages], |row| {
             Ok(serde_json::from_str(&row.get::<_, String>(0)?)?)
         })
     }

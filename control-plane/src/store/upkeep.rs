@@ -22,19 +22,26 @@ impl Tables<'_> {
         self.0.prepare("SELECT 1 FROM webhooks")?.exists([])
     }
 
-    /// Each one's account and id, the longest overdue first.
+    /// Each one's account and id, the longest overdue first, with the accounts taking turns.
     pub(crate) fn due_monitors(&self, now: Timestamp, most: usize) -> Result<Vec<(String, String)>> {
-        let select = "SELECT account, id FROM monitors WHERE data ->> 'due_at' <= ?1 ORDER BY data ->> 'due_at' LIMIT ?2";
+        let select = "SELECT account, id FROM (SELECT account, id, row_number() OVER (PARTITION BY account ORDER BY data ->> 'due_at', id) AS place \
+            FROM monitors WHERE data ->> 'due_at' <= ?1) WHERE place <= ?3 ORDER BY place LIMIT ?2";
         self.0
             .prepare_cached(select)?
-            .query_map(params![now.as_second(), most], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .query_map(params![now.as_second(), most, limits::ACCOUNT_MONITOR_RUNS], |row| {
+                Ok((row.get(0)?, row.get(1)?))
+            })?
             .collect()
     }
 
-    /// At the start: the calls that an earlier process never saw end.
-    pub(crate) fn interrupt_calls(&self) -> Result<()> {
+    /// At the start: the calls that an earlier process never saw end. Gives the agent, instance and id of those that may still run.
+    pub(crate) fn interrupt_calls(&self) -> Result<Vec<(String, String, String)>> {
         let update = "UPDATE history SET data = json_set(data, '$.outcome', 'interrupted', '$.sent', 'maybe') WHERE data ->> 'outcome' = 'running'";
-        self.0.execute(update, []).map(drop)
+        self.0.execute(update, [])?;
+        let select = "SELECT writes.agent, writes.instance, writes.id FROM writes CROSS JOIN history USING (id) \
+            JOIN agents ON agents.id = writes.agent AND agents.account = history.account \
+            WHERE NOT answered AND data ->> 'outcome' = 'interrupted'";
+        self.0.prepare(select)?.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?.collect()
     }
 
     pub(crate) fn prune(&self, now: Timestamp) -> Result<()> {

@@ -44,8 +44,12 @@ async fn a_write_that_a_crash_cut_off_is_not_run_again() {
     desk.rig.origin.release();
     desk.control.wait_for_agent().await;
     let again = Told::to(comment(&desk, "one")).await.ok();
-    // The agent may have handed its result over before it was asked for.
-    assert!(again["result"]["body"] == "late" || again["result"]["error"]["code"] == "duplicate", "{again}");
+    // The answer and the restarted server's cancel race each other.
+    let result = &again["result"];
+    assert!(
+        result["body"] == "late" || result["error"]["sent"].as_str().is_some_and(|sent| sent != "no"),
+        "{again}"
+    );
     assert_eq!(desk.rig.origin.count("/comments"), 1);
 }
 
@@ -60,4 +64,43 @@ async fn what_is_made_is_made_once_and_each_consumer_has_its_own_keys() {
     assert_eq!(desk.owner.each("/v1/grants", "id").await.len(), 2);
     let elsewhere = Told::to(keyed(&desk.owner, "/v1/webhooks", json!({ "name": "ci" }))).await;
     assert_eq!(elsewhere.problem(), "409 idempotency_conflict");
+}
+
+#[tokio::test]
+async fn a_crash_ends_a_wait_and_the_same_key_takes_it_up_again() {
+    let mut desk = Desk::new().await;
+    desk.grant(&["purge"]).await.ok();
+    let purge = |desk: &Desk| Told::to(keyed(&desk.bot, "/v1/tools/desk__purge/calls", json!({})));
+    let id = purge(&desk).await.id();
+    desk.control.crash_and_return("").await;
+    assert_eq!(desk.bot.get(&format!("/v1/calls/{id}")).await.ok()["status"], "interrupted");
+    until("the wait to end", async || {
+        desk.rig.site.audit_of(&id).iter().any(|line| line["outcome"] == "cancelled").then_some(())
+    })
+    .await;
+
+    let again = purge(&desk).await.ok();
+    assert_eq!((&again["id"], &again["status"]), (&json!(id), &json!("waiting")));
+    desk.rig
+        .site
+        .legate(&["confirms", "allow", again["approval"]["code"].as_str().unwrap(), "--yes"])
+        .await
+        .ok();
+    until("its result", async || (purge(&desk).await.ok()["result"]["body"] == "ok").then_some(())).await;
+    assert_eq!(desk.rig.origin.count("/purge"), 1);
+}
+
+#[tokio::test]
+async fn a_refusal_over_mcp_is_not_stored() {
+    let desk = Desk::new().await;
+    desk.grant(&["comment"]).await.ok();
+    let message =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "desk__comment" } });
+    for (change, is_error) in [("pause", true), ("resume", false), ("resume", false)] {
+        desk.owner.post(&format!("/v1/connections/{}/{change}", desk.id), json!({})).await.ok();
+        let request = keyed(&desk.bot, "/v1/mcp", message.clone())
+            .header("accept", "application/json, text/event-stream");
+        assert_eq!(Told::to(request).await.ok()["result"]["isError"], is_error);
+    }
+    assert_eq!(desk.rig.origin.count("/comments"), 1);
 }

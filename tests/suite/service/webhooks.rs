@@ -92,3 +92,31 @@ async fn a_stream_resumes_after_the_last_event_seen_and_then_follows() {
     send(&desk, &hook, &hook["secrets"][0], "fourth").await.ok();
     assert!(!stream.text().await.unwrap().contains("fourth"));
 }
+
+#[tokio::test]
+async fn a_consumer_with_private_data_and_a_way_out_hears_no_senders_text() {
+    let desk = Desk::new().await;
+    let (hook, reader) = (desk.hook().await, desk.control.caller("bot", "read,use", &[]).await);
+    send(&desk, &hook, &hook["secrets"][0], "m1").await.ok();
+    assert_eq!(reader.each("/v1/events", "id").await, [1]);
+    desk.grant(&["ticket", "comment"]).await.ok();
+    assert!(reader.each("/v1/events", "id").await.is_empty());
+    assert_eq!(desk.owner.each("/v1/events", "id").await, [1]);
+}
+
+#[tokio::test]
+async fn stalled_messages_to_no_webhook_hold_no_real_one_up() {
+    use tokio::io::AsyncWriteExt;
+    let desk = Desk::new().await;
+    let (hook, mut stalled) = (desk.hook().await, Vec::new());
+    for _ in 0..66 {
+        let mut socket = desk.rig.pki.connect(desk.control.url.trim_start_matches("https://")).await;
+        socket
+            .write_all(b"POST /v1/hooks/none HTTP/1.1\r\nhost: x\r\ncontent-length: 1048576\r\n\r\n")
+            .await
+            .unwrap();
+        socket.write_all(&vec![0; 1_048_575]).await.and(socket.flush().await).ok();
+        stalled.push(socket);
+    }
+    send(&desk, &hook, &hook["secrets"][0], "m1").await.ok();
+}

@@ -9,11 +9,12 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 
 use crate::Scope;
-use crate::api::context::CONSUMER_HEADER;
+use crate::api::context::{CONSUMER_HEADER, Need};
 use crate::api::operation::{Json, Output};
 use crate::api::paging::{Page, Paging};
 use crate::api::{Context, Problem};
-use crate::store::Event;
+use crate::service::holdings::Holdings;
+use crate::store::{Event, Owned};
 
 /// A quiet stream says something this often, and its token is checked again.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -29,10 +30,13 @@ impl Output for Events {
     }
 }
 
-/// A token that may read sees every event, unless it acts for a consumer.
-fn reader(cx: &Context) -> Option<String> {
-    (!cx.token.scopes.contains(&Scope::Read) || cx.headers.contains_key(CONSUMER_HEADER))
-        .then(|| cx.consumer.clone())
+/// A token that may read sees every event, unless it acts for a consumer. A message's id is a stranger's text.
+fn visible(cx: &Context, after: i64, count: u32, owned: &Owned<'_>) -> Result<Vec<Event>, Problem> {
+    let is_acting = cx.headers.contains_key(CONSUMER_HEADER);
+    let consumer = (is_acting || !cx.token.scopes.contains(&Scope::Read)).then_some(cx.consumer.as_str());
+    let is_owner = !is_acting && Need::Owner.check(&cx.token).is_ok();
+    let with_messages = is_owner || !Holdings::of(&cx.consumer, owned)?.must_hear_no_stranger();
+    Ok(owned.events(consumer, with_messages, after, count)?)
 }
 
 pub(in crate::api) async fn list(cx: Context, paging: Paging) -> Result<Events, Problem> {
@@ -45,20 +49,24 @@ pub(in crate::api) async fn list(cx: Context, paging: Paging) -> Result<Events, 
         return Err(Problem::new(StatusCode::GONE, "cannot_resume", cause, "Start again without `after`."));
     }
     if cx.header("accept").is_some_and(|accept| accept.contains("text/event-stream")) {
-        let batches = stream::unfold((cx, after), |(cx, after)| async move {
-            next_batch(&cx, after).await.map(|(batch, after)| (batch, (cx, after)))
+        let slot = cx
+            .service
+            .tenant(&cx.token.account)
+            .streams
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Problem::too_fast())?;
+        let batches = stream::unfold((cx, after, slot), |(cx, after, slot)| async move {
+            next_batch(&cx, after).await.map(|(batch, after)| (batch, (cx, after, slot)))
         });
         let opening = stream::iter([sse::Event::default().comment("")]);
         return Ok(Events(
             Sse::new(opening.chain(batches.flat_map(stream::iter)).map(Ok::<_, Infallible>)).into_response(),
         ));
     }
-    let consumer = reader(&cx);
+    let own = cx.clone();
     let page = cx.read(move |owned| {
-        paging.page(
-            |_, count| Ok(owned.events(consumer.as_deref(), after, count)?),
-            |event: &Event| event.id.to_string(),
-        )
+        paging.page(|_, count| visible(&own, after, count, owned), |event: &Event| event.id.to_string())
     });
     Ok(Events(Json(page.await?).respond()))
 }
@@ -69,10 +77,10 @@ async fn next_batch(cx: &Context, mut after: i64) -> Option<(Vec<sse::Event>, i6
     loop {
         let has_events = tenant.has_events.notified();
         cx.service.active_token(cx.hash).ok()??;
-        let consumer = reader(cx);
+        let own = cx.clone();
         let (events, newest) = cx
             .read(move |owned| {
-                Ok((owned.events(consumer.as_deref(), after, STREAMED_AT_ONCE)?, *owned.resumable()?.end()))
+                Ok((visible(&own, after, STREAMED_AT_ONCE, owned)?, *owned.resumable()?.end()))
             })
             .await
             .ok()?;

@@ -29,10 +29,12 @@ pub(in crate::api) async fn receive(
 
 async fn take(service: &Service, webhook: String, request: Request) -> Result<StatusCode, Problem> {
     let (head, body) = request.into_parts();
-    let body = body::read(body, limits::MESSAGE_BYTES, &service.strangers_uploads).await?;
+    let found = find(service, webhook).await?;
+    let tenant = found.as_ref().map(|(account, _)| service.tenant(account));
+    let budget = tenant.as_ref().map_or(&service.strangers_uploads, |tenant| &tenant.messages);
+    let body = body::read(body, limits::MESSAGE_BYTES, budget).await?;
     let [id, timestamp, signatures] =
         HEADERS.map(|name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default());
-    let found = find(service, webhook).await?;
     // A webhook that does not exist is answered like a wrong signature, after the same work.
     let keys = match &found {
         Some((account, webhook)) => webhook

@@ -1,6 +1,7 @@
 CREATE TABLE accounts (
     id TEXT PRIMARY KEY,
-    last_event INTEGER NOT NULL DEFAULT 0
+    last_event INTEGER NOT NULL DEFAULT 0,
+    answer_bytes INTEGER NOT NULL DEFAULT 0
 );
 INSERT INTO accounts (id) VALUES ('default');
 ALTER TABLE agents ADD COLUMN account TEXT NOT NULL DEFAULT 'default';
@@ -26,6 +27,12 @@ CREATE TABLE answers (
     PRIMARY KEY (account, key)
 );
 CREATE INDEX answers_by_age ON answers (expires_at);
+CREATE TRIGGER answer_stored AFTER UPDATE ON answers BEGIN
+    UPDATE accounts SET answer_bytes = answer_bytes + coalesce(length(new.sealed), 0) - coalesce(length(old.sealed), 0) WHERE id = new.account;
+END;
+CREATE TRIGGER answer_forgotten AFTER DELETE ON answers BEGIN
+    UPDATE accounts SET answer_bytes = answer_bytes - coalesce(length(old.sealed), 0) WHERE id = old.account;
+END;
 
 CREATE TABLE events (
     account TEXT NOT NULL,
