@@ -33,6 +33,11 @@ pub(crate) const AGENT_LINKS: usize = 64;
 pub(crate) const LINK_NOTICES: usize = 8 * AGENT_JOBS;
 /// An agent acts on a message only when it has all of it, so large batches delay their first jobs.
 pub(crate) const BATCH_BYTES: usize = MIB;
+/// A signature costs an agent as much as a whole call. So with this many unanswered jobs, it is sent
+/// a message only every `GATHER_TIME`, or once more jobs wait than it has.
+pub(crate) const BUSY_JOBS: usize = 8;
+pub(crate) const GATHER_TIME: Duration = Duration::from_millis(1);
+
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(15);
 pub(crate) const LINK_SILENCE: Duration = Duration::from_secs(40);
 pub(crate) const CLOCK_INTERVAL: Duration = Duration::from_secs(600);

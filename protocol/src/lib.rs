@@ -10,6 +10,7 @@ mod frame;
 mod job;
 mod key;
 mod login;
+mod numbers;
 mod proposal;
 mod record;
 mod signature;
@@ -24,6 +25,7 @@ pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, 
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome, Task};
 pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
 pub use login::{CLOSE_REVOKED, LoginRefusal, Proof, Purpose, REFUSAL_HEADER};
+pub use numbers::keeps_every_digit;
 pub use proposal::{ProposalStatus, Propose, Proposed};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{MessageError, SIGNATURE_BYTES, Signer, Verifier};

@@ -15,6 +15,9 @@ use crate::{Cause, StoreError};
 /// ```compile_fail
 /// serde_json::to_string(&legate_resolvers::Secret::new(vec![1]));
 /// ```
+/// ```compile_fail
+/// let _: legate_resolvers::Secret = legate_resolvers::Secret::new(vec![1]).clone();
+/// ```
 /// ```
 /// assert_eq!(legate_resolvers::Secret::new(vec![1]).expose(), [1]);
 /// ```

@@ -135,3 +135,12 @@ async fn a_change_made_meanwhile_is_not_overwritten() {
     assert_eq!((remove.exit_status().await, site.read(FILE).as_str()), (Some(2), VAULT));
     assert_contains(&remove.log(), "changed on disk meanwhile");
 }
+
+#[tokio::test]
+async fn a_deny_rule_is_removed_only_with_a_yes() {
+    let site = site_with("[[deny]]\nname = \"shut\"\nnetworks = [\"10.1.2.3\"]\n");
+    let unasked = site.legate(&["allowlist", "remove", "shut"]).await;
+    assert_eq!((unasked.status, site.read(FILE).contains("shut")), (2, true));
+    site.legate(&["allowlist", "remove", "shut", "--yes"]).await.ok();
+    assert!(!site.read(FILE).contains("shut"));
+}

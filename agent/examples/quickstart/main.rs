@@ -1,6 +1,6 @@
 //! A control plane, an agent and a small internal API, all on loopback.
 //!
-//! `cargo run --example quickstart` shows five calls and stays up. With `-- --once` it then exits.
+//! `cargo run --example quickstart` shows a few calls and stays up. With `-- --once` it then exits.
 
 mod internal_api;
 mod site;

@@ -64,11 +64,15 @@ async fn answer(mut stream: UnixStream, agent: &Agent) -> io::Result<()> {
     let caller = stream.peer_cred()?.uid();
     let request = read_json(&mut stream, MAX_REQUEST_BYTES).await;
     let answer = match request {
-        _ if caller != 0 && caller != rustix::process::geteuid().as_raw() => Err("only root and the agent's own user may ask; use sudo".into()),
+        _ if !may_ask(caller, rustix::process::geteuid().as_raw()) => Err("only root and the agent's own user may ask; use sudo".into()),
         Ok(request) => agent.answer(request).await,
         Err(_) => Err("the running agent does not know this request; restart it, so that it is the same release as this command".into()),
     };
     stream.write_all(&serde_json::to_vec(&answer)?).await
+}
+
+fn may_ask(caller: u32, own_user: u32) -> bool {
+    caller == 0 || caller == own_user
 }
 
 /// Asks the agent that runs on `state_dir`.
@@ -101,4 +105,13 @@ async fn read_json<T: DeserializeOwned>(stream: &mut UnixStream, limit: u64) -> 
 /// A socket's path may have only 107 bytes, so it is reached through its open folder.
 fn short_path(folder: &File) -> String {
     format!("/proc/self/fd/{}/{FILE}", folder.as_raw_fd())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_root_and_the_agents_own_user_may_ask() {
+        assert_eq!([0, 990, 1000].map(|caller| super::may_ask(caller, 990)), [true, true, false]);
+        assert!(!super::may_ask(1000, 0));
+    }
 }

@@ -26,7 +26,7 @@ pub(super) struct Arguments {
     #[arg(value_name = "URL")]
     second: Option<String>,
     /// The method [default: GET, or POST with --data]
-    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    #[arg(short = 'X', long = "method", visible_alias = "request", value_name = "METHOD")]
     method: Option<String>,
     /// A request header; may be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = parse_header)]

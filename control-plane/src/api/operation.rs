@@ -147,9 +147,14 @@ fn from_query<I: DeserializeOwned>(query: &[u8]) -> Result<I, Problem> {
 fn from_json<I: DeserializeOwned>(body: &[u8]) -> Result<I, Problem> {
     match body.trim_ascii_start() {
         [] => from_json(b"{}"),
-        [b'{', ..] => serde_json::from_slice(body).map_err(|error| {
-            Problem::invalid(format!("The body is not valid: {:.LONGEST_CAUSE$}.", error.to_string()))
-        }),
+        [b'{', ..] => {
+            let input = serde_json::from_slice(body).map_err(|error| {
+                Problem::invalid(format!("The body is not valid: {:.LONGEST_CAUSE$}.", error.to_string()))
+            })?;
+            let rounded =
+                || Problem::invalid("A number has more digits than can be kept, so it must go as a string.");
+            legate_protocol::keeps_every_digit(body).then_some(input).ok_or_else(rounded)
+        }
         // Serde would also take an array, as the fields in order.
         _ => Err(Problem::invalid("The request's body is not a JSON object.")),
     }

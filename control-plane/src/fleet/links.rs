@@ -133,6 +133,13 @@ impl Fleet {
         Some(status.instance)
     }
 
+    /// Whether the instance has work enough for the link's next jobs to wait for more.
+    pub(crate) fn may_gather(&self, id: LinkId) -> bool {
+        let is_busy =
+            |link: &Link| link.unanswered.len() >= limits::BUSY_JOBS.max(link.outbox.waiting_jobs());
+        self.links.iter().any(|link| link.id == id && is_busy(link))
+    }
+
     pub(crate) fn next_for(&mut self, id: LinkId) -> Next {
         let Some(link) = self.links.iter_mut().find(|link| link.id == id) else { return Next::Replaced };
         let mut records = link.outbox.take_notices();

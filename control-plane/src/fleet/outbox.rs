@@ -38,6 +38,10 @@ impl Outbox {
         self.jobs.retain(|waiting| waiting != id);
     }
 
+    pub(super) fn waiting_jobs(&self) -> usize {
+        self.jobs.len()
+    }
+
     pub(super) fn push_notice(&mut self, notice: Notice) {
         if self.notices.len() < limits::LINK_NOTICES {
             self.notices.push_back(notice);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Sink, SinkExt};
 use legate_protocol::{FRAGMENT_BYTES, Frame, PlaneRecord, Signer, Welcome};
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout_at};
 use tokio_tungstenite::tungstenite::protocol::frame::Frame as Fragment;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
@@ -21,7 +21,7 @@ pub(super) async fn run(
     signer: Signer,
     link: &Attachment<'_>,
 ) -> Result<Infallible, Ending> {
-    let mut writer = Writer { sink, signer, link };
+    let mut writer = Writer { sink, signer, link, last_batch: Instant::now() };
     let welcome = Welcome { agent: link.agent.id.to_string(), time: unix_millis(), features: Vec::new() };
     writer.send(vec![PlaneRecord::Welcome(welcome).encode(&[])?]).await?;
 
@@ -46,16 +46,25 @@ struct Writer<'a, S> {
     link: &'a Attachment<'a>,
     sink: S,
     signer: Signer,
+    last_batch: Instant,
 }
 
 impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
-    /// Nothing waits for a batch to fill: it is what gathered while the last one was written.
+    async fn gather(&self) {
+        let until = self.last_batch + limits::GATHER_TIME;
+        while Instant::now() < until && self.link.agent.fleet.lock().may_gather(self.link.id) {
+            timeout_at(until, self.link.has_news.notified()).await.ok();
+        }
+    }
+
     async fn send_next_batch(&mut self) -> Result<(), Ending> {
+        self.gather().await;
         let link = self.link;
         let next = link.agent.fleet.lock().next_for(link.id);
         match next {
             Next::Wait => Ok(()),
             Next::Send(batch) => {
+                self.last_batch = Instant::now();
                 // More may be waiting than one batch holds.
                 link.has_news.notify_one();
                 let records = self.once_recorded(batch).await;

@@ -9,6 +9,7 @@ mod events;
 mod ledger;
 mod owned;
 mod records;
+mod transactions;
 mod upkeep;
 mod writes;
 
@@ -155,11 +156,12 @@ fn describe(file: &Path, error: &rusqlite::Error) -> Error {
 pub(crate) struct Store {
     database: Arc<Mutex<Database>>,
     turn: Arc<Semaphore>,
+    queued: Arc<Mutex<Vec<transactions::Write>>>,
 }
 
 impl Store {
     pub(crate) fn new(database: Database) -> Self {
-        Self { database: Arc::new(database.into()), turn: Semaphore::new(1).into() }
+        Self { database: Arc::new(database.into()), turn: Semaphore::new(1).into(), queued: Arc::default() }
     }
 
     pub(crate) async fn with<T: Send + 'static>(

@@ -1,11 +1,11 @@
 //! The database as one account sees it. The API is given nothing else, and every query here names that account (LEGATE-SEC-023).
 
 use jiff::Timestamp;
-use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params_from_iter};
+use rusqlite::{Connection, Row, ToSql, params_from_iter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Database, Store, Tables};
+use super::Tables;
 use crate::{AgentRecord, Error};
 
 /// The database failed. It has been logged.
@@ -77,55 +77,8 @@ pub(crate) enum Order {
 }
 
 pub(crate) struct Owned<'a> {
-    connection: &'a Connection,
-    account: &'a str,
-}
-
-impl Store {
-    pub(crate) async fn read_as<T, E>(
-        &self,
-        account: &str,
-        work: impl FnOnce(&Owned<'_>) -> Result<T, E> + Send + 'static,
-    ) -> Result<T, E>
-    where
-        T: Send + 'static,
-        E: From<Fault> + Send + 'static,
-    {
-        self.transact_as(account, TransactionBehavior::Deferred, work).await
-    }
-
-    /// An error from `work` undoes all of it.
-    pub(crate) async fn write_as<T, E>(
-        &self,
-        account: &str,
-        work: impl FnOnce(&Owned<'_>) -> Result<T, E> + Send + 'static,
-    ) -> Result<T, E>
-    where
-        T: Send + 'static,
-        E: From<Fault> + Send + 'static,
-    {
-        self.transact_as(account, TransactionBehavior::Immediate, work).await
-    }
-
-    async fn transact_as<T, E>(
-        &self,
-        account: &str,
-        behaviour: TransactionBehavior,
-        work: impl FnOnce(&Owned<'_>) -> Result<T, E> + Send + 'static,
-    ) -> Result<T, E>
-    where
-        T: Send + 'static,
-        E: From<Fault> + Send + 'static,
-    {
-        let account = account.to_owned();
-        let transact = move |database: &mut Database| {
-            let transaction =
-                database.connection.transaction_with_behavior(behaviour).map_err(Fault::from)?;
-            let value = work(&Owned { connection: &transaction, account: &account })?;
-            Ok(transaction.commit().map(|()| value).map_err(Fault::from)?)
-        };
-        self.with(move |database| Ok(transact(database))).await.map_err(Fault::from)?
-    }
+    pub(super) connection: &'a Connection,
+    pub(super) account: &'a str,
 }
 
 impl Owned<'_> {

@@ -2,7 +2,6 @@
 //!
 //! Both URLs are held to the connection's origins. No message holds anything of the token or the answer.
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::StatusCode;
 use http::header::AUTHORIZATION;
 use legate_allowlist::{Method, RequestUrl, Scheme};
@@ -87,11 +86,10 @@ fn shelf(connection: &Connection) -> Option<(&Location, [&str; 2])> {
 }
 
 fn decode(token: &Secret) -> Option<Zeroizing<String>> {
-    let digits = token.expose().iter().copied().filter(|byte| !byte.is_ascii_whitespace() && *byte != b'=');
-    let digits: Zeroizing<Vec<u8>> = Zeroizing::new(digits.collect());
-    let url =
-        BASE64_STANDARD_NO_PAD.decode(&digits).or_else(|_| BASE64_URL_SAFE_NO_PAD.decode(&digits)).ok()?;
-    String::from_utf8(url).ok().map(Zeroizing::new)
+    let digits = Zeroizing::new(Vec::from_iter(
+        token.expose().iter().copied().filter(|byte| !byte.is_ascii_whitespace()),
+    ));
+    str::from_utf8(&super::signing::decode_key(&digits).ok()?).ok().map(|url| Zeroizing::new(url.into()))
 }
 
 fn within(connection: &Connection, url: &str) -> Option<(Peer, RequestUrl)> {

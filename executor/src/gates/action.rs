@@ -113,7 +113,11 @@ pub(crate) async fn expand<'a>(
 
 fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
     let input = legate_protocol::parse_unambiguous(if body.is_empty() { b"{}" } else { body });
-    action.fill(input.ok_or("its input must be JSON, with no key repeated")?)
+    let input = input.ok_or("its input must be JSON, with no key repeated")?;
+    if !legate_protocol::keeps_every_digit(body) {
+        return Err("a number in its input has more digits than can be kept; pass it as a string".into());
+    }
+    action.fill(input)
 }
 
 /// One at a time, since a check cannot be stopped once its job has timed out.

@@ -12,7 +12,7 @@ mod marks;
 pub(crate) mod tests;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
-use memchr::memmem;
+use memchr::memmem::Finder;
 use zeroize::Zeroizing;
 
 use self::escapes::Escaping;
@@ -89,7 +89,10 @@ impl Scrubber {
 
     /// `text` with `[REDACTED]` for each find, unless that is longer than `limit`.
     pub(crate) fn scrub(&self, text: Vec<u8>, limit: usize) -> Option<Scrubbed> {
-        let marks = self.find(&text, ESCAPE_LAYERS);
+        // Undoing an escape never makes a text longer, and most headers are shorter than every needle.
+        let fitting = self.needles.iter().filter(|needle| needle.len() <= text.len());
+        let finders: Vec<_> = fitting.map(|needle| Finder::new(needle.as_slice())).collect();
+        let marks = self.find(&finders, &text, ESCAPE_LAYERS);
         if marks.is_empty() {
             return (text.len() <= limit).then_some(Scrubbed { bytes: text, redactions: 0 });
         }
@@ -119,21 +122,20 @@ impl Scrubber {
             || (name.contains('%') && holds(&percent_encoding::percent_decode_str(name).collect::<Vec<_>>()))
     }
 
-    fn find(&self, text: &[u8], layers: u8) -> Marks {
+    fn find(&self, finders: &[Finder<'_>], text: &[u8], layers: u8) -> Marks {
         let mut marks = Marks::over(text.len());
-        for needle in &self.needles {
-            memmem::find_iter(text, needle.as_slice())
-                .for_each(|start| marks.add(start..start + needle.len()));
+        for finder in finders {
+            finder.find_iter(text).for_each(|start| marks.add(start..start + finder.needle().len()));
         }
         if self.private_addresses {
             addresses::private_in(text).for_each(|range| marks.add(range));
         }
-        if layers == 0 || (self.needles.is_empty() && !self.private_addresses) {
+        if layers == 0 || (finders.is_empty() && !self.private_addresses) {
             return marks;
         }
         for escaping in Escaping::ALL {
             if escaping.hides_any(text, &self.telling_bytes) {
-                let found = self.find(&escaping.undo(text), layers - 1);
+                let found = self.find(finders, &escaping.undo(text), layers - 1);
                 escaping.trace_back(text, found.runs()).for_each(|range| marks.add(range));
             }
         }

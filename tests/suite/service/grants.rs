@@ -157,3 +157,23 @@ async fn a_connection_is_proposed_approved_tested_exported_and_deleted() {
     desk.owner.delete(&path).await.ok();
     assert_eq!(desk.owner.get(&path).await.problem(), "404 not_found");
 }
+
+#[tokio::test]
+async fn neither_end_rounds_a_number() {
+    let desk = Desk::new().await;
+    desk.grant(&["ticket"]).await.ok();
+    let (exact, too_long) = (r#"{"id":9007199254740993}"#, r#"{"id":9007199254740993.0}"#);
+    let call = |input| {
+        Told::to(
+            desk.bot
+                .request(reqwest::Method::POST, "/v1/tools/desk__ticket/calls")
+                .body(format!(r#"{{"input":{input}}}"#)),
+        )
+    };
+    assert_eq!(call(too_long).await.problem(), "400 invalid_request");
+    let local = desk.rig.site.legate(&["call", "api", "--action", "ticket", "--data", too_long]).await;
+    assert_contains(&local.stderr, "more digits than can be kept");
+    desk.rig.assert_untouched();
+    call(exact).await.ok();
+    assert_eq!(desk.rig.origin.last().target(), "/tickets/9007199254740993");
+}

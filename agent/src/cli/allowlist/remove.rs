@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use legate_policy::{AllowlistEdit, EntryKind};
 
-use crate::cli::{Directories, edit, output};
+use crate::cli::{Directories, REFUSED, edit, output, prompt};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -17,6 +17,9 @@ pub(in crate::cli) struct Arguments {
     /// Remove the device, where a rule has the same name
     #[arg(long, conflicts_with = "rule")]
     device: bool,
+    /// Do not ask before removing a deny rule
+    #[arg(short, long)]
+    yes: bool,
 }
 
 pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
@@ -38,6 +41,10 @@ pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::R
             "warning",
             "removing a deny rule widens the allowlist: allow rules now open what it closed",
         );
+        if !prompt::confirm("Remove it?", arguments.yes)? {
+            output::note("not saved", "the allowlist is as it was");
+            return Ok(REFUSED.into());
+        }
     }
     edit::apply(edit)
 }

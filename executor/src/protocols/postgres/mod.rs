@@ -55,10 +55,6 @@ pub(super) async fn run<'a>(
     trail: &mut Trail<'_>,
     memory: &mut Lease,
 ) -> Result<Answer, Refusal> {
-    if !parameter::keeps_every_digit(&job.call.body) {
-        let detail = "a number in its input has more digits than can be kept; pass it as a string";
-        return Err(Refusal::new(Code::InvalidRequest, "input", detail));
-    }
     let (name, input) = action_of::<Map<String, Value>>(&job)?;
     let query = postgres
         .queries

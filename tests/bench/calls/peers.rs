@@ -1,0 +1,162 @@
+//! The origin, and the other ways of reaching it from outside.
+
+use legate_tests::lab::{free_port, tool, wait_for_port};
+use legate_tests::*;
+use serde_json::json;
+
+use crate::load::Path;
+
+pub(crate) struct Peers {
+    files: Site,
+    pub(crate) pki: Pki,
+    /// The origin's two URLs.
+    pub(crate) plain: String,
+    pub(crate) tls: String,
+    outer_port: u16,
+    /// The origin, the inner proxy and the outer.
+    nginx: [Process; 3],
+}
+
+pub(crate) struct SnykBroker {
+    url: String,
+    client: Process,
+    _server: Process,
+}
+
+/// JSON of exactly `bytes`, with the escapes and links that real answers have.
+fn answer(bytes: usize) -> String {
+    let mut text = String::from("{\"items\":[");
+    for id in 0.. {
+        let item = json!({ "id": id, "name": format!("host-{:x}", id * 2_654_435_761_u64), "note": "Disk \"data\" is at 71% of 2 TB.\nChecked", "url": format!("https://cmdb.example/hosts?id={id}&view=full") }).to_string();
+        if text.len() + item.len() + 16 > bytes {
+            break;
+        }
+        text += &(item + ",");
+    }
+    text.pop();
+    format!("{text}{}]}}", " ".repeat(bytes - 2 - text.len()))
+}
+
+async fn nginx(files: &Site, port: u16, http: &str) -> Process {
+    let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path temp;"))
+        .concat();
+    let config = format!(
+        "daemon off; master_process off; pid {port}.pid; error_log stderr; events {{ worker_connections 4096; }}
+         http {{ {temp} access_log off; keepalive_requests 100000000; ssl_protocols TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem; {http} }}"
+    );
+    files.write(&format!("{port}.conf"), config);
+    let process = Process::start(
+        tool("nginx").args(["-e", "stderr", "-c", &format!("{port}.conf"), "-p"]).arg(files.path("")),
+    );
+    wait_for_port(port).await;
+    process
+}
+
+fn proxy(listen: &str, scheme: &str, to: u16) -> String {
+    format!(
+        "upstream next {{ server 127.0.0.1:{to}; keepalive 128; keepalive_requests 100000000; }}
+         server {{ listen 127.0.0.1:{listen}; location / {{ proxy_pass {scheme}://next; proxy_http_version 1.1;
+         proxy_set_header Connection ''; proxy_ssl_protocols TLSv1.3; }} }}"
+    )
+}
+
+impl Peers {
+    pub(crate) async fn start() -> Self {
+        let (files, pki) = (Site::default(), Pki::new("Benchmark Root"));
+        let identity = pki.issue(&["localhost", "127.0.0.1"]);
+        for (file, text) in [
+            ("ca.pem", pki.pem()),
+            ("cert.pem", identity.certificate),
+            ("key.pem", identity.key),
+            ("www/data", answer(1024)),
+            ("www/large", answer(1 << 20)),
+        ] {
+            files.write(file, text);
+        }
+        let [plain, tls, inner, outer_port] = [(); 4].map(|()| free_port());
+        // nginx answers a POST to a file with 405.
+        let origin = format!(
+            "server {{ listen 127.0.0.1:{plain}; listen 127.0.0.1:{tls} ssl; root www; default_type application/json; error_page 405 =200 $uri; }}"
+        );
+        let nginx = [
+            nginx(&files, plain, &origin).await,
+            nginx(&files, inner, &proxy(&format!("{inner} ssl"), "http", plain)).await,
+            nginx(&files, outer_port, &proxy(&outer_port.to_string(), "https", inner)).await,
+        ];
+        Self {
+            files,
+            pki,
+            plain: format!("http://127.0.0.1:{plain}"),
+            tls: format!("https://127.0.0.1:{tls}"),
+            outer_port,
+            nginx,
+        }
+    }
+
+    pub(crate) fn origin_alone(&self) -> Path {
+        Path::get("The origin alone", format!("{}/data", self.plain), self.nginx[0].id())
+    }
+
+    pub(crate) fn nginx_chain(&self) -> Path {
+        Path::get(
+            "Two nginx proxies",
+            format!("http://127.0.0.1:{}/data", self.outer_port),
+            self.nginx[1].id(),
+        )
+    }
+
+    pub(crate) async fn snyk_broker(&self) -> SnykBroker {
+        let (home, port, token) =
+            (std::env::var("LEGATE_SNYK").unwrap(), free_port(), "00000000-0000-4000-8000-000000000000");
+        let url = format!("https://127.0.0.1:{port}");
+        self.files.write(
+            "server.json",
+            json!({ "public": [{ "method": "GET", "path": "/data" }], "private": [] }).to_string(),
+        );
+        self.files.write(
+            "client.json",
+            json!({ "public": [], "private": [{ "method": "GET", "path": "/data", "origin": self.plain }] })
+                .to_string(),
+        );
+        let broker = |side: &str, port: u16| {
+            let mut node = tool("node");
+            node.current_dir(&home).args(["node_modules/snyk-broker/dist/cli/index.js", side]);
+            node.env("PORT", port.to_string()).env("ACCEPT", self.files.path(&format!("{side}.json")));
+            node
+        };
+        let mut server = broker("server", port);
+        server
+            .env("BROKER_TYPE", "server")
+            .env("HTTPS_KEY", self.files.path("key.pem"))
+            .env("HTTPS_CERT", self.files.path("cert.pem"));
+        let _server = Process::start(&mut server);
+        wait_for_port(port).await;
+        let mut client = broker("client", free_port());
+        client.env("BROKER_TOKEN", token).env("NODE_EXTRA_CA_CERTS", self.files.path("ca.pem"));
+        client.envs(
+            ["BROKER_SERVER_URL", "API_BASE_URL", "BROKER_DISPATCHER_BASE_URL"].map(|name| (name, &url)),
+        );
+        client.envs(
+            ["BROKER_HA_MODE_ENABLED", "PREFLIGHT_CHECKS_ENABLED", "IPV6_CONNECTIVITY_CHECK_ENABLED"]
+                .map(|name| (name, "false")),
+        );
+        let broker = SnykBroker {
+            url: format!("{url}/broker/{token}/data"),
+            client: Process::start(&mut client),
+            _server,
+        };
+        let http = http_client(&self.pki);
+        until("Snyk Broker to link", async || {
+            http.get(&broker.url).send().await.ok()?.error_for_status().ok()
+        })
+        .await;
+        broker
+    }
+}
+
+impl SnykBroker {
+    pub(crate) fn path(&self) -> Path {
+        Path::get("Snyk Broker", self.url.clone(), self.client.id())
+    }
+}

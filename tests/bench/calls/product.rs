@@ -1,0 +1,107 @@
+//! An agent behind `legate-control`, with every gate on.
+
+use jiff::{Timestamp, ToSpan};
+use legate_tests::lab::free_port;
+use legate_tests::*;
+use serde_json::json;
+
+use crate::load::Path;
+use crate::peers::Peers;
+
+pub(crate) const TOKEN: &str = "bench_8Jq2vXr5LmT0cYw7NpZ4sKd9HbF3uGe6";
+/// As many connections too.
+pub(crate) const RULES: usize = 100;
+
+pub(crate) struct Legate {
+    pub(crate) agent: Process,
+    pub(crate) control: Control,
+    pub(crate) rig: Rig,
+    owner: Caller,
+    metrics: String,
+}
+
+/// The rule that admits the origin comes last.
+pub(crate) fn write_policy(rig: &Rig, origin: &str, count: usize) {
+    let mut rules = String::new();
+    for n in 1..count {
+        let address = format!("10.{}.{}.7", n / 250, n % 250);
+        rules += &format!("[[allow]]\nname = \"r{n}\"\nnetworks = [\"{address}\"]\npaths = [\"/api/**\"]\n");
+        rig.site.write(
+            &format!("connections/c{n}.toml"),
+            format!("kind = \"none\"\norigins = [\"https://{address}\"]\n"),
+        );
+    }
+    let port = origin.rsplit(':').next().unwrap();
+    rules += &format!(
+        "[[allow]]\nname = \"origin\"\nnetworks = [\"127.0.0.1\"]\nports = [{port}]\npaths = [\"/data\", \"/large\"]\nplain_http = true\n"
+    );
+    rig.site.write("allowlist.toml", rules);
+}
+
+impl Legate {
+    pub(crate) async fn start(peers: &Peers, origin: &str, adjust: impl AsyncFnOnce(&Rig)) -> Self {
+        let (rig, port) = (Rig::new().await, free_port());
+        let mut control = Control::start(&rig).await;
+        control
+            .crash_and_return(&format!(
+                "[limits]\nrequests_per_second = 1000000\n[observe]\nlisten = \"127.0.0.1:{port}\""
+            ))
+            .await;
+        rig.site.append("ca.pem", &peers.pki.pem());
+        rig.site.write("secrets/token", TOKEN);
+        write_policy(&rig, origin, RULES);
+        let api = r#"kind = "bearer_token"
+            raw_http = true
+            secrets = { token = "file:token" }
+            actions.data = { description = "Read.", method = "GET", path = "/data", class = "read" }
+            standing = [{ methods = ["POST"], paths = ["/data"] }]"#;
+        for (name, rest) in [("api", api), ("open", "kind = \"none\"")] {
+            rig.site
+                .write(&format!("connections/{name}.toml"), format!("origins = [\"{origin}\"]\n{rest}\n"));
+        }
+        adjust(&rig).await;
+        rig.site.legate(&["check"]).await.ok();
+        let (agent, owner) = (rig.site.run_agent(), control.caller("bench", "read,write,use", &[]).await);
+        control.wait_for_agent().await;
+        Self { agent, control, rig, owner, metrics: format!("http://127.0.0.1:{port}/metrics") }
+    }
+
+    fn post(&self, name: &str, route: &str, body: String) -> Path {
+        Path {
+            token: Some(self.owner.token.clone()),
+            body: Some(body),
+            ..Path::get(name, format!("{}{route}", self.control.url), self.agent.id())
+        }
+    }
+
+    pub(crate) fn job(&self, name: &str, method: &str, url: &str) -> Path {
+        self.post(
+            name,
+            "/v1/agents/acme/jobs",
+            json!({ "connection": "api", "method": method, "url": url }).to_string(),
+        )
+    }
+
+    pub(crate) async fn tool_call(&self) -> Path {
+        let id = self.owner.post("/v1/connections", json!({ "name": "api", "agent": "acme" })).await.id();
+        let grant = json!({ "connection": id, "consumer": "bench", "actions": ["data"], "expires_at": Timestamp::now() + 1.hour() });
+        until("the grant", async || {
+            (self.owner.post("/v1/grants", grant.clone()).await.status == 201).then_some(())
+        })
+        .await;
+        self.post("Tool calls, with grant and history", "/v1/tools/api__data/calls", "{}".into())
+    }
+
+    /// How many messages the plane has signed, and how many records they held.
+    pub(crate) async fn signed(&self) -> (f64, f64) {
+        let text = http_client(&self.rig.pki).get(&self.metrics).send().await.unwrap().text().await.unwrap();
+        let count = |what| {
+            text.lines()
+                .find_map(|line| {
+                    line.strip_prefix(&format!("legate_control_signed_{what}_total "))?.parse().ok()
+                })
+                .unwrap()
+        };
+        (count("messages"), count("records"))
+    }
+}
