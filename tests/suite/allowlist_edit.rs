@@ -85,7 +85,7 @@ async fn edits_keep_comments_line_endings_and_the_encoding() {
         let site = site_with(save(format!("{WEB}{VAULT}").trim_end()));
         allowlist(&site, ADD).await.ok();
         assert_eq!(fs::read(site.path(FILE)).unwrap(), save(&format!("{WEB}{VAULT}\n{ADDED}")));
-        assert_contains(&allowlist(&site, "remove vault").await.stderr, "removing a deny rule widens");
+        assert_contains(&allowlist(&site, "remove vault --yes").await.stderr, "removing a deny rule widens");
         allowlist(&site, "remove api.corp.test").await.ok();
         assert_eq!(fs::read(site.path(FILE)).unwrap(), save(WEB));
     }
