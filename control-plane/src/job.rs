@@ -248,3 +248,13 @@ pub(crate) fn unix_millis() -> u64 {
 pub(crate) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_digest_cannot_be_worked_out_without_its_key() {
+        let digest = |key| super::Request::new("/pay").stamp(key).digest;
+        assert_eq!(digest("one"), digest("one"));
+        assert_ne!(digest("one"), digest("another"));
+    }
+}

@@ -2,6 +2,7 @@
 
 use legate_tests::*;
 use reqwest::Method;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use super::Desk;
@@ -174,4 +175,19 @@ async fn size_and_rate_are_limited_and_counted() {
     };
     assert_eq!(page("/healthz").await, "ok\n");
     assert_contains(&page("/metrics").await, "status=\"429\"} 1");
+}
+
+#[tokio::test]
+async fn event_streams_cannot_shut_a_revocation_out() {
+    // The other tests need their share of the usual 1,024 descriptors too.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    let desk = Desk::new().await;
+    let (grant, mut streams) = (desk.grant(&["ticket"]).await.id(), Vec::new());
+    let stream = || desk.bot.request(Method::GET, "/v1/events").header("accept", "text/event-stream");
+    for _ in 0..512 {
+        streams.push(stream().send().await.unwrap().error_for_status().unwrap());
+    }
+    assert_eq!(Told::to(stream()).await.problem(), "429 rate_limited");
+    desk.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
 }
