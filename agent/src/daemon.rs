@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
+use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
 use legate_executor::{Executor, Observer};
 use legate_policy::{AgentConfig, ConfigDir};
@@ -67,8 +69,9 @@ pub(crate) async fn run_in(
 ) -> anyhow::Result<()> {
     let directory = ConfigDir::new(config_dir);
     let watch = Watch::start(&directory, Pins::file_in(state_dir));
-    let identity_files = &Identity::files_in(state_dir);
-    let setup = Setup::load(&directory, Caller::Agent { config_dir, identity_files })?;
+    let caller =
+        Caller { read_only: Some(config_dir.into()), identity_files: Identity::files_in(state_dir).into() };
+    let setup = Setup::load(&directory, &caller)?;
     let state = StateDir::create(state_dir)?;
     let _alone = state.lock()?;
     let socket = admin::Listener::bind(state_dir)?;
@@ -103,8 +106,8 @@ pub(crate) async fn run_in(
     };
     tokio::join!(
         client.run(&agent.dispatcher, stop.cancelled()),
-        stop.run_until_cancelled(chores),
-        wind_down
+        woken_apart(stop.run_until_cancelled(chores)),
+        woken_apart(wind_down)
     );
     tokio::join!(upkeep::catch_up(services), agent.executor.shut_down());
     let last_words = futures_util::future::join(
@@ -114,6 +117,11 @@ pub(crate) async fn run_in(
     tokio::time::timeout(LAST_WORDS, last_words).await.ok();
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Polls `work` only when it has been woken itself, and not each time that the link has.
+async fn woken_apart(work: impl Future) {
+    FuturesUnordered::from_iter([work]).next().await;
 }
 
 async fn listen(config: &AgentConfig) -> anyhow::Result<Option<TcpListener>> {

@@ -18,7 +18,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn load(directory: &ConfigDir, caller: Caller<'_>) -> Result<Self, Problems> {
+    pub(crate) fn load(directory: &ConfigDir, caller: &Caller) -> Result<Self, Problems> {
         let (config, policy) = directory.load()?;
         let (dialer, stores) = ways_out(directory, &config, caller)?;
         Ok(Self { config, policy, dialer, stores: stores.into() })
@@ -50,7 +50,7 @@ impl Setup {
 pub(crate) fn ways_out(
     directory: &ConfigDir,
     config: &AgentConfig,
-    caller: Caller<'_>,
+    caller: &Caller,
 ) -> Result<(Dialer, Stores), Problem> {
     let dialer = dialer(directory, config)?;
     let stores = Stores::new(config, &dialer, caller).map_err(|error| problem(directory, error))?;

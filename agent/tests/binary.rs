@@ -2,8 +2,9 @@
 //! file too: cargo builds a package's binary for `cargo test` only if the package has such a test.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 const LEGATE: &str = env!("CARGO_BIN_EXE_legate");
 
@@ -32,4 +33,20 @@ fn the_quickstart_shows_its_calls_with_nothing_set() {
         r#"200 {"healthy":true,"service":"inventory"}"#,
     ];
     assert_eq!(answers, expected);
+}
+
+#[test]
+fn the_quickstart_stays_up_and_says_what_to_try() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut quickstart = Command::new(Path::new(LEGATE).with_file_name("examples").join("quickstart"));
+    let mut child =
+        quickstart.env_clear().env("TMPDIR", folder.path()).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    let said: String = lines.take_while(|line| !line.starts_with("Ctrl-C")).collect();
+    let is_up = child.try_wait().unwrap().is_none();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(
+        is_up && said.matches("curl -H @").count() == 2 && said.contains("-- admin --config-dir"),
+        "{said}"
+    );
 }

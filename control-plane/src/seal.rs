@@ -83,6 +83,7 @@ mod tests {
         assert!(
             ours.open(&[b"ab", b"c"], &sealed).is_none() && theirs.open(&[b"a", b"bc"], &sealed).is_none()
         );
+        assert_ne!(ours.fingerprint(&[b"key"]), theirs.fingerprint(&[b"key"]));
         sealed[15] ^= 1;
         assert!(ours.open(&[b"a", b"bc"], &sealed).is_none());
     }

@@ -1,6 +1,7 @@
 //! Every outbound socket of the agent is made here: DNS, TCP, the proxy, trust roots and TLS.
 
 mod dialer;
+mod dns;
 mod error;
 mod proxy;
 mod service;
@@ -10,10 +11,11 @@ mod tcp;
 mod tls;
 
 pub use dialer::{Dialer, Route};
+pub use dns::resolve;
 pub use error::DialError;
 pub use proxy::{NoProxy, Proxy, ProxyUrl};
 pub use service::{ServiceClient, ServiceError};
 pub use small_file::{read_small_file, read_small_file_now};
 pub use stream::Stream;
-pub use tcp::{connect, resolve};
+pub use tcp::connect;
 pub use tls::{Bundle, Identity, IdentityFiles, Pin, Shown, TlsClient, Trust, TrustError, Unpinned};

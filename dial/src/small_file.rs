@@ -1,9 +1,11 @@
 //! Reading the small files that tokens, passwords and keys come in.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use rustix::fs::OFlags;
 use zeroize::Zeroizing;
 
 const MAX_BYTES: u64 = 256 << 10;
@@ -22,8 +24,10 @@ pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
 
 /// The same, on this thread, with what identifies the file.
 pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
-    // Opening a pipe would wait for a writer.
-    let metadata = fs::metadata(file)?;
+    // Opening a pipe must not wait for a writer, and what is judged must be what was opened.
+    let never_wait = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits().cast_signed();
+    let opened = File::options().read(true).custom_flags(never_wait).open(file)?;
+    let metadata = opened.metadata()?;
     if !metadata.is_file() || metadata.len() > MAX_BYTES {
         return Err(io::Error::new(
             io::ErrorKind::InvalidData,
@@ -32,7 +36,7 @@ pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metad
     }
     // With room for all of it, no copy is left behind by a growing buffer.
     let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
-    File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    opened.take(MAX_BYTES).read_to_end(&mut bytes)?;
     if bytes.pop_if(|last| *last == b'\n').is_some() {
         bytes.pop_if(|last| *last == b'\r');
     }

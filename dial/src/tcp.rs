@@ -1,49 +1,19 @@
-//! DNS and TCP. The two are apart so that a caller can judge the addresses in between.
+//! TCP, to addresses that the caller has already judged.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::{DialError, Stream};
+use crate::{DialError, Stream, resolve};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The head start that each address gets over the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
-const MAX_ADDRESSES: usize = 32;
-
-/// The system's resolver blocks a thread and cannot be cancelled, so its calls are counted.
-static LOOKUPS: Semaphore = Semaphore::const_new(128);
-
-/// The addresses of `name`, in the system's order of preference. An address stands for itself.
-pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, DialError> {
-    if let Ok(address) = name.parse() {
-        return Ok(vec![address]);
-    }
-    within_step(look_up(name.to_owned()))
-        .await
-        .map_err(|cause| DialError::Dns { name: name.to_owned(), cause })
-}
-
-async fn look_up(name: String) -> io::Result<Vec<IpAddr>> {
-    let permit = LOOKUPS.acquire().await.map_err(io::Error::other)?;
-    let found = tokio::task::spawn_blocking(move || {
-        let _permit = permit;
-        (name.as_str(), 0).to_socket_addrs()
-    });
-    let mut addresses = Vec::new();
-    for address in found.await??.map(|socket| socket.ip()) {
-        if addresses.len() < MAX_ADDRESSES && !addresses.contains(&address) {
-            addresses.push(address);
-        }
-    }
-    if addresses.is_empty() { Err(io::Error::other("no address")) } else { Ok(addresses) }
-}
 
 /// A socket to whichever of `addresses` answers first, trying them in order with a stagger.
 pub async fn connect(addresses: &[SocketAddr]) -> Result<(Stream, SocketAddr), DialError> {

@@ -1,4 +1,4 @@
-//! Runs a job through the pipeline under its deadline, and accounts for however it ends.
+//! Runs a job through the pipeline under its deadline.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use legate_dial::Dialer;
-use legate_policy::{AgentConfig, Inert, Policy};
-use legate_protocol::{Code, Failure, Job, JobId, Lease, Outcome, Sent};
+use legate_policy::{AgentConfig, Policy};
+use legate_protocol::{Code, Job, Lease, Outcome};
 use legate_resolvers::Stores;
-use legate_state::{Audit, Counters, JobFacts, Journal, Pause, Pins, StateError, Write};
+use legate_state::{Audit, Counters, JobFacts, Journal, Pause, Pins, StateError};
 use tokio::sync::watch;
 
 use crate::credentials::Keeper;
 use crate::deadline::Deadline;
 use crate::gates::read::Answer;
-use crate::pipeline::{Trail, first_facts};
+use crate::pipeline::Trail;
 use crate::pool::Pool;
 use crate::protocols::Notes;
 use crate::refusal::Refusal;
@@ -106,7 +106,7 @@ impl Executor {
             counters: Counters::resume(services.journal.uses()?),
             services,
             slots: Slots::new(&config.limits),
-            pool: Pool::new(),
+            pool: Pool::new(config.limits.concurrent_jobs as usize),
             notes: Notes::default(),
         })
     }
@@ -186,7 +186,11 @@ impl Executor {
             }
             ended = self.under_current_policy(call, &mut trail, memory) => ended,
         };
-        self.finish(call, trail, ended)
+        let (finished, line) = self.finish(call, trail, ended);
+        // The other jobs that are ready end meanwhile, and one write records them all.
+        tokio::task::yield_now().await;
+        drop(line);
+        finished
     }
 
     /// Each further round takes an edit by the admin, and all are under the job's deadline.
@@ -204,66 +208,4 @@ impl Executor {
             }
         }
     }
-
-    /// Accounts for a job that was turned away before the gates. `job` is absent if it was unreadable.
-    pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
-        let mut facts = job.map(first_facts).unwrap_or_default();
-        note_failure(&mut facts, failure);
-        self.account(id, job, &facts, Sent::No, Some(detail));
-    }
-
-    fn finish(&self, call: &Call, trail: Trail<'_>, ended: Result<Answer, Refusal>) -> Finished {
-        let Trail { mut facts, sent, journalled, .. } = trail;
-        let id = &call.job.id;
-        if journalled {
-            self.services.journal.record(id, Write { digest: call.digest, sent_at: call.job.sent_at, sent });
-        }
-        facts.duration_ms = Some(call.arrived.elapsed().as_micros() as f64 / 1000.0);
-        let wrote = journalled && sent != Sent::No;
-        let finished = match ended {
-            Ok(Answer { http, body, redactions, dropped_headers }) => {
-                tracing::debug!(job = %id, status = http.status, "job answered");
-                (facts.outcome, facts.sent, facts.redactions) = (Some("ok"), Some(sent), Some(redactions));
-                Finished {
-                    outcome: Outcome::Answered { http, redactions, dropped_headers },
-                    body,
-                    wrote,
-                    detail: None,
-                }
-            }
-            Err(Refusal { mut failure, detail }) => {
-                failure.sent = failure.sent.max(sent);
-                note_failure(&mut facts, &failure);
-                Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
-            }
-        };
-        self.account(id, Some(&call.job), &facts, sent, finished.detail.as_deref());
-        finished
-    }
-
-    fn account(
-        &self,
-        id: &JobId,
-        job: Option<&Job>,
-        facts: &JobFacts,
-        sent_now: Sent,
-        failure: Option<&str>,
-    ) {
-        let known = facts.connection.as_deref().filter(|name| self.policy.borrow().grant(name).is_some());
-        (self.services.observer)(known.unwrap_or_default(), job, facts);
-        let has_a_line = self.services.audit.job(id, facts, sent_now == Sent::No).unwrap_or_else(|error| {
-            tracing::error!(job = %id, "the job is missing from the audit record: {error}");
-            true
-        });
-        // A flood that the record only counts stays out of the log too.
-        if let Some(detail) = failure.filter(|_| has_a_line) {
-            tracing::info!(job = %id, code = %facts.outcome.unwrap_or_default(), "job failed: {}", Inert(detail));
-        }
-    }
-}
-
-fn note_failure(facts: &mut JobFacts, failure: &Failure) {
-    facts.outcome = Some(failure.code.as_str());
-    facts.reason = failure.reason().map(str::to_owned);
-    facts.sent = Some(failure.sent);
 }

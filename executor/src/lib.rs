@@ -3,6 +3,7 @@
 //! This is the only crate that both holds a credential and talks to a target. Start at
 //! `pipeline.rs`: it is the whole life of a job, read downwards.
 
+mod account;
 mod checks;
 mod credentials;
 mod deadline;

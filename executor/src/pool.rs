@@ -19,7 +19,7 @@ use crate::socket::Socket;
 /// Below the minute after which firewalls and balancers tend to drop an idle flow without a word.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
-const MAX_IDLE: usize = 256;
+const LEAST_ROOM: usize = 256;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct PoolKey {
@@ -49,19 +49,20 @@ impl Hash for SameConnection {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Pool(Mutex<Idle>);
 
-#[derive(Default)]
 struct Idle {
     /// Oldest first.
     sockets: HashMap<PoolKey, Vec<(Instant, Socket)>>,
     count: usize,
+    room: usize,
 }
 
 impl Pool {
-    pub(crate) fn new() -> Arc<Self> {
-        let pool = Arc::default();
+    /// With less room than there are jobs at once, each burst would dial again.
+    pub(crate) fn new(concurrent_jobs: usize) -> Arc<Self> {
+        let idle = Idle { sockets: HashMap::new(), count: 0, room: concurrent_jobs.max(LEAST_ROOM) };
+        let pool = Arc::new(Self(idle.into()));
         tokio::spawn(sweep(Arc::downgrade(&pool)));
         pool
     }
@@ -80,7 +81,7 @@ impl Pool {
 
     pub(crate) fn take(&self, key: &PoolKey, is_admitted: impl Fn(Hop) -> bool) -> Option<Socket> {
         let mut idle = self.0.lock();
-        let Idle { sockets, count } = &mut *idle;
+        let Idle { sockets, count, .. } = &mut *idle;
         let sockets = sockets.get_mut(key)?;
         loop {
             let newest = sockets.iter().rposition(|(_, socket)| is_admitted(socket.hop))?;
@@ -94,7 +95,7 @@ impl Pool {
 
     pub(crate) fn give_back(&self, key: PoolKey, mut socket: Socket) {
         let mut idle = self.0.lock();
-        if idle.count < MAX_IDLE && socket.is_reusable() {
+        if idle.count < idle.room && socket.is_reusable() {
             idle.sockets.entry(key).or_default().push((Instant::now(), socket));
             idle.count += 1;
         }

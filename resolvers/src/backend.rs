@@ -40,7 +40,7 @@ impl Backend {
         store: &StoreConfig,
         config: &AgentConfig,
         dialer: &Dialer,
-        caller: Caller<'_>,
+        caller: &Caller,
     ) -> Result<Self, &'static str> {
         Ok(match store {
             StoreConfig::Vault(vault) => Self::Vault(Vault::new(vault, dialer, config.limits.job_timeout.0)),

@@ -6,6 +6,7 @@ mod backend;
 mod edit;
 mod error;
 mod file;
+mod login_files;
 mod secret;
 mod store;
 mod stores;
@@ -13,6 +14,6 @@ mod vault;
 
 pub use edit::{Document, Edit};
 pub use error::{Cause, StoreError};
-pub use file::read_credential_file;
+pub use login_files::read_credential_file;
 pub use secret::Secret;
 pub use stores::{Caller, SetupError, Stores};

@@ -1,7 +1,7 @@
 //! The configured stores, by name.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,17 +22,12 @@ pub struct SetupError {
 }
 
 /// On whose behalf the stores are used.
-#[derive(Clone, Copy, Debug)]
-pub enum Caller<'a> {
-    /// The running agent.
-    Agent {
-        /// It never writes inside this folder.
-        config_dir: &'a Path,
-        /// It never resolves these.
-        identity_files: &'a [PathBuf],
-    },
-    /// A command that an admin runs.
-    Admin,
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// Nothing is written inside this folder. The running agent names its config directory.
+    pub read_only: Option<PathBuf>,
+    /// No reference resolves to these.
+    pub identity_files: Vec<PathBuf>,
 }
 
 /// Every entry of `[stores]`. Setting them up touches none of them.
@@ -40,7 +35,7 @@ pub struct Stores(BTreeMap<String, Arc<Store>>);
 
 impl Stores {
     /// Sets up the stores of `config`, which get out through `dialer`.
-    pub fn new(config: &AgentConfig, dialer: &Dialer, caller: Caller<'_>) -> Result<Self, SetupError> {
+    pub fn new(config: &AgentConfig, dialer: &Dialer, caller: &Caller) -> Result<Self, SetupError> {
         let mut stores = BTreeMap::new();
         for (name, store) in &config.stores {
             let backend = Backend::new(store, config, dialer, caller)

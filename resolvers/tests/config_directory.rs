@@ -21,23 +21,17 @@ async fn only_an_admins_command_may_write_there() {
     std::os::unix::fs::symlink("config", root.path().join("link")).unwrap();
     let (config, dialer) =
         (ConfigDir::new(&config_dir).agent().unwrap(), Dialer::new(Trust::system(), None).unwrap());
-    let write = async |caller, reference: &str| {
-        let stores = Stores::new(&config, &dialer, caller).unwrap();
+    let write = async |read_only, reference: &str| {
+        let stores =
+            Stores::new(&config, &dialer, &Caller { read_only, identity_files: Vec::new() }).unwrap();
         stores.write(&reference.parse().unwrap(), &Secret::new("value")).await.map_err(|error| error.cause())
     };
 
     for reference in ["all:config/agent.toml", "all:config/connections/new.toml", "all:link/new"] {
-        assert_eq!(
-            write(Caller::Agent { config_dir: &config_dir, identity_files: &[] }, reference).await,
-            Err(Cause::Denied),
-            "{reference}"
-        );
+        assert_eq!(write(Some(config_dir.clone()), reference).await, Err(Cause::Denied), "{reference}");
     }
     assert_eq!(fs::read_dir(&config_dir).unwrap().count(), 1);
-    assert_eq!(
-        write(Caller::Agent { config_dir: &config_dir, identity_files: &[] }, "all:beside").await,
-        Ok(())
-    );
-    assert_eq!(write(Caller::Admin, "all:config/secret").await, Ok(()));
+    assert_eq!(write(Some(config_dir.clone()), "all:beside").await, Ok(()));
+    assert_eq!(write(None, "all:config/secret").await, Ok(()));
     assert_eq!(fs::read_to_string(config_dir.join("secret")).unwrap(), "value");
 }

@@ -13,7 +13,8 @@ mod proposals;
 mod versioned;
 
 pub use audit::{
-    Audit, AuditFollower, AuditMark, JobFacts, Verification, read_audit, rewind_audit, verify_audit,
+    Audit, AuditFollower, AuditMark, JobFacts, StagedLine, Verification, read_audit, rewind_audit,
+    verify_audit,
 };
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};

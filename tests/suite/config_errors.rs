@@ -96,6 +96,8 @@ async fn connection_files() {
         (reference, "\"vault:kv/api\"", 5, "`#token`"),
         (reference, "\"vault:kv/team/api#token\"", 5, "outside the store's `allow`"),
         (reference, "\"vault:sys/config#token\"", 5, "never read"),
+        (reference, "\"vault:auth/token/lookup-self#id\"", 5, "never read"),
+        (reference, "\"vault:Identity/oidc/token/a#token\"", 5, "never read"),
         (reference, "\"file:../link-token\"", 5, "`..`"),
         (reference, "\"file:/etc/passwd\"", 5, "leading"),
         (reference, "\"top:link-token\"", 5, "logs in with this file"),

@@ -122,3 +122,12 @@ async fn a_local_call_needs_the_admins_word_and_a_connection_that_asks() {
     rig.assert_untouched();
     call(&["--approve"]).await.ok();
 }
+
+#[tokio::test]
+async fn what_an_approver_signs_is_the_whole_request() {
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAOhB7/zzhC+HXDdGOdLwJln5NYwm6UNXx3chmQSVTG4 a";
+    let (_rig, _agent, mut link) = asking(&format!("approvers = [\"{key}\"]")).await;
+    let signed = link.call(post("/pay?to=a", "1").headers(&[("accept", "a/b")])).await.json();
+    let parts = ["connection", "method", "url", "headers", "body_base64"].map(|key| &signed[key]);
+    assert_eq!(json!(parts), json!(["api", "POST", "/pay?to=a", [["accept", "a/b"]], "MQ=="]));
+}

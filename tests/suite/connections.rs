@@ -26,6 +26,8 @@ async fn a_provider_is_added_tested_and_revoked_with_its_cached_secret() {
     let (_agent, mut link) = rig.start().await;
     let add =
         ["add", "grafana", "--yes", "--origin", &rig.origin.url(), "--secret", "token=vault:kv/api#token"];
+    let listed = connections(&rig, &["add", "--json"]).await.json();
+    assert!(listed["providers"].as_array().unwrap().iter().any(|provider| provider["name"] == add[1]));
     assert_contains(&connections(&rig, &add[..3]).await.stderr, "--origin https://HOST");
     assert_contains(&connections(&rig, &add[..5]).await.stderr, "--secret token=STORE:PATH");
     let pasted = connections(&rig, &[&add[..6], &["token=canary"]].concat()).await;

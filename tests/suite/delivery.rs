@@ -237,3 +237,28 @@ async fn a_drain_offers_again_the_results_whose_acks_were_lost_with_a_link() {
     }
     assert_eq!(agent.exit_status().await, Some(0));
 }
+
+#[tokio::test]
+async fn a_write_that_the_journal_has_forgotten_or_cannot_hold_is_not_sent() {
+    let refuse =
+        |table| format!("CREATE TRIGGER t BEFORE INSERT ON {table} BEGIN SELECT raise(FAIL, 'full'); END");
+    for (sql, is_same, outcome) in [
+        ("UPDATE writes SET recorded_at = 0".to_owned(), true, "expired/forgotten maybe"),
+        (refuse("writes"), false, "internal/journal no"),
+        (refuse("uses"), false, "internal/journal no"),
+    ] {
+        let (rig, first) = (Rig::new().await, post("/a", "x"));
+        rig.api("", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/a\"]\nlimit = \"9/1h\"");
+        let (agent, mut link) = rig.start().await;
+        link.call(first.clone()).await;
+        drop(agent);
+        rusqlite::Connection::open(rig.site.state_dir().join("journal.db"))
+            .unwrap()
+            .execute_batch(&sql)
+            .unwrap();
+        let (_agent, mut link) = rig.start().await;
+        let job = if is_same { first } else { post("/a", "y") };
+        until(outcome, async || (link.call(job.clone()).await.outcome() == outcome).then_some(())).await;
+        assert_eq!(rig.origin.seen().len(), 1);
+    }
+}

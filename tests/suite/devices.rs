@@ -291,3 +291,40 @@ async fn with_first_use_pins_off_no_device_is_even_dialled() {
         ("not_approved/unpinned no".into(), 0)
     );
 }
+
+#[tokio::test]
+async fn a_peer_that_fails_the_pin_is_shown_no_client_certificate() {
+    let (rig, clients, real) = (rig_for_devices().await, Pki::new("Clients"), Identity::of_device());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (port, pin, ours) = (listener.local_addr().unwrap().port(), real.pin(), clients.issue(&["legate"]));
+    rig.site.write(
+        "allowlist.toml",
+        format!("[[device]]\nname = 'bmc-1'\naddress = '127.0.0.1'\nport = {port}\npin = '{pin}'"),
+    );
+    rig.site.write("client.pem", ours.certificate);
+    rig.site.write("secrets/client-key", ours.key);
+    rig.site.append(
+        "connections/api.toml",
+        "[tls]\nclient_cert_file = 'client.pem'\nclient_key = 'file:client-key'",
+    );
+    for (peer, is_shown) in [(Identity::of_device(), false), (real, true)] {
+        let acceptor = tokio_rustls::TlsAcceptor::from(peer.server_for(&clients));
+        let serve = async { acceptor.accept(listener.accept().await.unwrap().0).await.is_ok() };
+        assert_eq!(
+            tokio::join!(rig.site.legate(&["call", "api", "/a"]), patiently("a dial", serve)).1,
+            is_shown
+        );
+    }
+}
+
+#[tokio::test]
+async fn no_pin_is_taken_that_cannot_be_audited() {
+    let (rig, (bmc, _)) = (rig_for_devices().await, device().await);
+    let (agent, mut link) = rig.start().await;
+    link.call(get("/a").on("absent")).await;
+    std::os::unix::fs::symlink("elsewhere", rig.site.path("link")).unwrap();
+    std::fs::rename(rig.site.path("link"), rig.site.state_dir().join("audit.jsonl")).unwrap();
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, "first-use"));
+    agent.wait_for_log("no pin yet").await;
+    assert!(!rig.site.state_dir().join("pins.json").exists());
+}

@@ -87,6 +87,8 @@ async fn enrolling_keeps_the_rest_of_agent_toml_and_no_reference_reaches_the_ide
     assert_eq!(control.job(json!({ "connection": "api", "url": "/" })).await["body"], "ok");
     let error = &control.job(json!({ "connection": "identity", "url": "/" })).await["error"];
     assert_eq!([&error["code"], &error["reason"]], ["secret_unavailable", "denied"]);
+    assert_contains(&rig.site.legate(&["call", "identity", "/"]).await.stderr, "logs in with this file");
+    assert_eq!(rig.origin.seen().len(), 1);
 }
 
 #[tokio::test]

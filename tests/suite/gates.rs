@@ -12,6 +12,9 @@ async fn assert_refused(rig: &Rig, cases: impl IntoIterator<Item = (Job, &str)>)
         let answer = link.call(job.clone()).await;
         assert_eq!(answer.outcome(), format!("{expected} no"), "{}", job.header);
         assert!(!answer.header["error"].to_string().contains(['/', '1']), "{answer:?}");
+        let code = serde_json::from_value(answer.header["error"]["code"].clone()).unwrap();
+        let fixed = legate_protocol::Failure::new(code, legate_protocol::Sent::No);
+        assert_eq!(answer.header["error"]["message"], fixed.message());
         assert_eq!(rig.site.audit_of(job.id())[0]["outcome"], expected.split('/').next().unwrap());
     }
     rig.assert_untouched();
@@ -375,4 +378,12 @@ async fn gate_10_keeps_only_listed_headers() {
     ]);
     assert_eq!(answer.header["http"], json!({ "status": 201, "headers": kept }));
     assert_eq!(answer.header["dropped_headers"], json!(["server", "set-cookie"]));
+}
+
+#[tokio::test]
+async fn gate_4_refuses_a_name_before_it_is_looked_up() {
+    let rig = Rig::new().await;
+    let job = get(&format!("https://localhost:{}/a", rig.origin.address.port()));
+    assert_refused(&rig, [(job.clone(), "outside_connection/origin")]).await;
+    assert!(rig.site.audit_of(job.id())[0]["address"].is_null());
 }

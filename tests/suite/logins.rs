@@ -202,3 +202,15 @@ async fn a_login_does_not_leave_once_its_connection_is_revoked_or_its_rule_is_go
         assert_eq!(logins(&rig), 1, "after a change to {file}");
     }
 }
+
+#[tokio::test]
+async fn no_job_logs_out_and_no_login_signs_only_its_request() {
+    let rig = Rig::new().await;
+    rig.from_the_manual("unifi", &rig.origin.url(), &json!({ "password": PASSWORD }));
+    assert_contains(
+        &rig.site.legate(&["call", "api", "/api/auth/logout"]).await.stderr,
+        "only the agent may call",
+    );
+    rig.site.replace("connections/api.toml", "{{password}}", "{{hmac_sha256(password, request.body)}}");
+    assert_contains(&rig.site.legate(&["check"]).await.stderr, "only what the caller chooses");
+}

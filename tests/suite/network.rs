@@ -227,3 +227,28 @@ async fn the_link_shows_its_client_certificate() {
     gateway.wait_for_requests(1).await;
     assert_eq!(gateway.last().target(), "/v1/link");
 }
+
+#[tokio::test]
+async fn a_pooled_socket_serves_only_the_way_that_the_job_was_admitted() {
+    let (rig, proxy) = (Rig::new().await, FakeProxy::start(None).await);
+    let port = rig.origin.address.port();
+    rig.site.replace("connections/api.toml", "127.0.0.1", "localhost");
+    rig.site.append("allowlist.toml", &format!(
+        "[[allow]]\nname = \"far\"\nhosts = \"localhost\"\nports = {port}\npaths = \"/far\"\nvia_proxy = true"));
+    rig.network(&format!("proxy = \"{}\"\nno_proxy = \"*\"", proxy.address));
+    let (_agent, mut link) = rig.start().await;
+    for path in ["/near", "/far", "/near", "/far"] {
+        assert_eq!(link.call(get(path)).await.outcome(), "200");
+    }
+    assert_eq!(Vec::from_iter(rig.origin.seen().iter().map(|seen| seen.socket)), [1, 2, 1, 2]);
+}
+
+#[tokio::test]
+async fn the_link_sends_no_token_to_a_peer_that_is_not_trusted() {
+    let rig = Rig::new().await;
+    let stranger = Origin::start(Some(Pki::new("Stranger CA").for_loopback().server())).await;
+    rig.site.replace("agent.toml", &rig.plane.url(), &format!("wss://{}/v1/link", stranger.address));
+    let agent = rig.site.run_agent();
+    agent.wait_for_log("Stranger CA").await;
+    assert!(stranger.seen().is_empty());
+}

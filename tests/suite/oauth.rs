@@ -274,3 +274,15 @@ async fn endpoints_are_reviewed_and_a_borrowed_provider_gets_the_registrys() {
         .ok();
     assert_contains(&shown("imported").await, "--secret client_secret=STORE:PATH --value client_id=TEXT");
 }
+
+#[tokio::test]
+async fn the_last_four_tokens_are_still_scrubbed() {
+    let rig = rig_for("billing").await;
+    rig.origin.on("/old", |_| Reply::ok("access-1 access-5"));
+    let (_agent, mut link) = rig.start().await;
+    for number in 1..=5 {
+        rig.site.write("../kept/billing", json!({ "client_secret": format!("canary-{number}") }).to_string());
+        link.call(get("/a")).await;
+    }
+    assert_eq!(link.call(get("/old")).await.text(), "[REDACTED] [REDACTED]");
+}

@@ -179,3 +179,16 @@ async fn the_inventory_follows_the_files_and_holds_no_address_or_reference() {
     let heard = String::from_utf8_lossy(&link.received);
     assert!(!heard.contains("127.0.0") && !heard.contains("vault:"), "{heard}");
 }
+
+#[tokio::test]
+async fn a_classified_read_is_confirmed_and_a_minute_takes_128_proposals() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    let classify = json!({ "classify": [{ "methods": ["POST"], "paths": ["/q"], "class": "read" }] });
+    link.propose("p", &terms(classify)).await;
+    let shown = rig.site.legate(&["connections", "show", "p", "--json"]).await.json();
+    assert_contains(&shown["proposal"]["review"]["confirmations"].to_string(), "\"read:1\"");
+    for number in 2..=129 {
+        assert_eq!(outcome(&link.propose("p", &json!([])).await) == "refused busy limit", number == 129);
+    }
+}

@@ -122,3 +122,41 @@ async fn a_database_without_tls_is_sent_no_login() {
     let (answer, heard) = tokio::join!(link.call(action("one", json!({}))), serve);
     assert_eq!((answer.outcome().as_str(), heard.len()), ("tls_failed no", 8));
 }
+
+#[tokio::test]
+async fn a_database_is_sent_no_login_and_no_query_once_its_rule_is_gone() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    const LOGGED_IN_AND_READY: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
+    for is_logged_in in [false, true] {
+        let (rig, listener) = (Rig::new().await, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        rig.site.write(
+            "connections/api.toml",
+            POSTGRES.replace("127.0.0.1:1", &listener.local_addr().unwrap().to_string()),
+        );
+        ["u", "p"].iter().for_each(|name| rig.site.write(&format!("secrets/{name}"), "canary"));
+        let (_agent, mut link) = rig.start().await;
+        let withdraw = async || {
+            rig.site.write("allowlist.toml", "");
+            rig.site.legate(&["reload"]).await.ok();
+        };
+        let serve = async {
+            let mut socket = listener.accept().await.unwrap().0;
+            socket.read_u64().await.unwrap();
+            if !is_logged_in {
+                withdraw().await;
+            }
+            socket.write_all(b"S").await.unwrap();
+            let acceptor = tokio_rustls::TlsAcceptor::from(rig.pki.for_loopback().server());
+            let mut socket = acceptor.accept(socket).await.ok()?;
+            if is_logged_in {
+                let mut login = vec![0; socket.read_u32().await.unwrap() as usize - 4];
+                socket.read_exact(&mut login).await.unwrap();
+                withdraw().await;
+                socket.write_all(LOGGED_IN_AND_READY).await.unwrap();
+            }
+            socket.read_u8().await.ok()
+        };
+        let (answer, heard) = tokio::join!(link.call(action("one", json!({}))), patiently("a dial", serve));
+        assert_eq!((answer.outcome().as_str(), heard), ("network_blocked no", None));
+    }
+}

@@ -100,3 +100,19 @@ async fn the_starter_config_takes_an_enrolment_and_every_commented_line_of_it_is
         "allow rules: 1, deny rules: 1, connections: 1, stores: 4",
     );
 }
+
+/// It stops at `check`, so the example's host is never dialled.
+#[tokio::test]
+async fn the_readmes_files_and_first_commands_work() {
+    let (rig, site) = (Rig::new().await, Site::default());
+    let control = Control::start(&rig).await;
+    site.legate(&["init"]).await.ok();
+    for file in ["connections/grafana.toml", "allowlist.toml"] {
+        let (_, rest) = include_str!("../../README.md").split_once(&format!("# {file}")).unwrap();
+        site.write(file, format!("#{}", rest.split('`').next().unwrap()));
+    }
+    let (token, ca) = (control.invite("acme").await, rig.site.path("ca.pem").display().to_string());
+    site.legate(&["enroll", "--url", &control.url, "--token-file", &token, "--ca-file", &ca]).await.ok();
+    site.legate_with_input(&["secrets", "put", "file:grafana-token"], "value\n").await.ok();
+    assert_contains(&site.legate(&["check"]).await.ok(), "allow rules: 1, deny rules: 0, connections: 1");
+}

@@ -105,3 +105,40 @@ async fn vaults_token_follows_no_redirect_and_a_broken_token_file_is_no_crash() 
     rig.site.write("vault-token", "two\nlines\n");
     assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/invalid no");
 }
+
+#[tokio::test]
+async fn no_reference_reaches_a_stores_own_login() {
+    let mut rig = Rig::new().await;
+    let mount = json!({ "data": { "path": "team/auth/token/", "type": "ns_token" } });
+    rig.store.on("/v1/sys/internal/ui/mounts/team/", move |_| Reply::ok(mount.to_string()));
+    rig.bearer("nested", "vault:team/auth/token/lookup-self#id");
+    rig.site.write("web-token", "jwt");
+    rig.site.set_env("AWS_WEB_IDENTITY_TOKEN_FILE", rig.site.path("web-token").display().to_string());
+    for name in ["vault-token", "web-token"] {
+        std::fs::hard_link(rig.site.path(name), rig.site.path(&format!("secrets/{name}"))).unwrap();
+        rig.bearer(name, &format!("file:{name}"));
+    }
+    let (_agent, mut link) = rig.start().await;
+    for name in ["nested", "vault-token", "web-token"] {
+        assert_eq!(token_sent(&rig, &mut link, name).await, "secret_unavailable/denied no", "{name}");
+    }
+    assert_eq!(rig.store.count("/v1/team/"), 0);
+}
+
+#[tokio::test]
+async fn a_file_that_was_just_read_is_still_read_afresh_and_judged_again() {
+    let rig = Rig::new().await;
+    let file = rig.site.path("secrets/busy");
+    rig.bearer("busy", "file:busy");
+    rig.site.write("outside", "canary");
+    let (_agent, mut link) = rig.start().await;
+    for value in ["one", "two", "two", "six"] {
+        std::fs::write(&file, value).unwrap();
+        for _ in 0..2 {
+            assert_contains(&token_sent(&rig, &mut link, "busy").await, value);
+        }
+    }
+    std::fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink(rig.site.path("outside"), &file).unwrap();
+    assert_eq!(token_sent(&rig, &mut link, "busy").await, "secret_unavailable/denied no");
+}

@@ -7,7 +7,6 @@ use anyhow::{Context, bail};
 use legate_executor::{Call, Finished};
 use legate_policy::Period;
 use legate_protocol::{Audience, HttpRequest, MAX_MESSAGE_BYTES, Outcome, Sent, Task};
-use legate_resolvers::Caller;
 
 use super::{Directories, REFUSED, output};
 use crate::manage::record::admin_name;
@@ -65,7 +64,8 @@ fn parse_header(text: &str) -> Result<(String, String), &'static str> {
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let include = arguments.include;
     let call = arguments.into_call()?;
-    let finished = execute(&call, Setup::load(&directories.config(), Caller::Admin)?, directories).await?;
+    let finished =
+        execute(&call, Setup::load(&directories.config(), &directories.caller())?, directories).await?;
     Ok(report(finished, call.job.task.http().map_or(&[], |http| &http.headers), include))
 }
 

@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use legate_policy::Problem;
-use legate_resolvers::Caller;
 use legate_state::Identity;
 use serde_json::json;
 
@@ -18,7 +17,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let loaded = Setup::load(&directories.config(), Caller::Admin);
+    let loaded = Setup::load(&directories.config(), &directories.caller());
     let (errors, warnings) = match &loaded {
         Ok(setup) => (Vec::new(), warnings(setup, directories)),
         Err(problems) => (problems.0.clone(), Vec::new()),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
 use legate_policy::SecretRef;
-use legate_resolvers::{Caller, Secret};
+use legate_resolvers::Secret;
 use zeroize::Zeroizing;
 
 use super::{Directories, REFUSED, output};
@@ -30,7 +30,7 @@ impl Command {
         let reference: SecretRef = reference.parse().map_err(|why: &str| anyhow!(why))?;
         let config = directories.config().agent()?;
         config.check_reference(&reference).map_err(|why| anyhow!(why))?;
-        let (_, stores) = ways_out(&directories.config(), &config, Caller::Admin)?;
+        let (_, stores) = ways_out(&directories.config(), &config, &directories.caller())?;
 
         let written = stores.write(&reference, &read_value()?).await;
         stores.shut_down().await;

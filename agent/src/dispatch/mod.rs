@@ -3,20 +3,18 @@
 mod admission;
 mod kept;
 mod status;
+mod task;
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use legate_control_client::{Handler, Link, LinkError, Outgoing, Token};
-use legate_executor::{Call, Executor, Finished, Notice};
+use legate_executor::{Call, Executor, Notice};
 use legate_policy::Limits;
 use legate_protocol::{
-    AgentRecord, BrokenJob, Budget, Code, Failure, Frame, Job, JobId, JobResult, Lease, MAX_MESSAGE_BYTES,
-    Outcome, Propose, Release, Released, Sent, Waiting,
+    AgentRecord, BrokenJob, Budget, Failure, Frame, Job, JobId, MAX_MESSAGE_BYTES, Propose, Release, Released,
 };
 use legate_state::Journal;
 use parking_lot::Mutex;
@@ -26,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use self::admission::Admission;
 use self::kept::KeptResults;
 pub(crate) use self::status::{LinkStatus, Load};
+use self::task::encode;
 use crate::catalogue::Desk;
 use crate::login::Login;
 
@@ -189,7 +188,8 @@ impl Handler for Dispatcher {
                     arrived,
                     approved_by: None,
                 };
-                tokio::spawn(self.0.clone().run(call, memory, cancel));
+                // Boxed, or spawning would copy its kilobytes several times.
+                tokio::spawn(Box::pin(self.0.clone().run(call, memory, cancel)));
             }
             Admission::Joined => {}
             Admission::Refuse(failure, detail) => {
@@ -227,63 +227,6 @@ impl Handler for Dispatcher {
             link.send(Outgoing { frame, memory: None });
         }
     }
-}
-
-impl Shared {
-    fn announce_wait(&self, id: &JobId, running: &Running) {
-        let Some(Notice { code, until, challenge }) = &running.notice else { return };
-        if !self.executor.waiting().has(code) {
-            return;
-        }
-        let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u64;
-        let record = AgentRecord::Waiting(Waiting { id: id.clone(), code: code.clone(), wait_ms });
-        // With no room for the challenge, an admin here can still answer.
-        let memory = self.budget.lease(challenge.len());
-        if let Ok(frame) = record.encode(if memory.is_some() { challenge } else { &[] }) {
-            running.link.send(Outgoing { frame, memory: memory.map(Arc::new) });
-        }
-    }
-
-    async fn run(self: Arc<Self>, call: Call, mut memory: Lease, cancel: CancellationToken) {
-        let on_wait = |notice| {
-            if let Some(running) = self.jobs.lock().running.get_mut(&call.job.id) {
-                running.notice = Some(notice);
-                self.announce_wait(&call.job.id, running);
-            }
-        };
-        // Even a bug must leave the platform with an answer, and the id free of its claim.
-        let finished =
-            AssertUnwindSafe(self.executor.run(&call, &mut memory, cancel.cancelled(), Some(&on_wait)))
-                .catch_unwind()
-                .await;
-        let id = call.job.id;
-        let internal = || Outcome::from(Failure::new(Code::Internal, Sent::Maybe));
-        let (frame, wrote) = match finished {
-            Ok(Finished { outcome, body, wrote, .. }) => (encode(id.clone(), wrote, outcome, &body), wrote),
-            Err(_) => (None, false),
-        };
-        let result = frame.or_else(|| encode(id.clone(), wrote, internal(), &[])).map(|frame| {
-            memory.shrink_to(kept::weight(&frame));
-            Outgoing { frame, memory: Some(memory.into()) }
-        });
-
-        let mut jobs = self.jobs.lock();
-        if let (Some(running), Some(result)) = (jobs.running.remove(&id), result) {
-            if wrote {
-                jobs.kept.keep(id, result.clone(), running.link.clone());
-            }
-            running.link.send(result);
-            if jobs.draining && !running.link.is_open() {
-                jobs.send_stranded_results();
-            }
-        }
-        self.settled_one.notify_one();
-    }
-}
-
-fn encode(id: JobId, kept: bool, outcome: Outcome, body: &[u8]) -> Option<Frame> {
-    let result = AgentRecord::Result(JobResult { id, kept, outcome });
-    result.encode(body).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
 }
 
 impl Jobs {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use legate_executor::Provider;
 use legate_policy::{ConnectionEdit, DeviceName, PinSource, Rules, SecretRef};
-use legate_resolvers::{Caller, Stores};
+use legate_resolvers::Stores;
 
 use serde_json::json;
 
@@ -53,7 +53,7 @@ impl Ceremony {
             connection.len() <= 40,
             "the connection is named after the device, so give a --name of at most 40 characters"
         );
-        let (_, stores) = ways_out(&directory, &config, Caller::Admin)?;
+        let (_, stores) = ways_out(&directory, &config, &directories.caller())?;
         let edit = ConnectionEdit::open(&directory, &connection)?;
         let is_another =
             std::fs::read_to_string(edit.file()).is_ok_and(|text| !text.contains(&reference.to_string()));

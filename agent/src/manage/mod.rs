@@ -14,6 +14,8 @@ pub(crate) mod trial;
 use std::path::PathBuf;
 
 use legate_policy::ConfigDir;
+use legate_resolvers::Caller;
+use legate_state::Identity;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Directories")]
@@ -35,5 +37,10 @@ pub(crate) struct Directories {
 impl Directories {
     pub(crate) fn config(&self) -> ConfigDir {
         ConfigDir::new(&self.config_dir)
+    }
+
+    /// Unlike the running agent, a command may write in the config directory.
+    pub(crate) fn caller(&self) -> Caller {
+        Caller { read_only: None, identity_files: Identity::files_in(&self.state_dir).into() }
     }
 }

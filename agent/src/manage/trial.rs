@@ -6,7 +6,6 @@ use anyhow::Context;
 use legate_executor::{Call, Finished};
 use legate_policy::Connection;
 use legate_protocol::{Budget, HttpRequest, Job, JobId, Outcome, Task};
-use legate_resolvers::Caller;
 use legate_state::{Journal, StateDir};
 use serde_json::Value;
 
@@ -84,7 +83,7 @@ pub(super) async fn read(
     (call.job.device, call.job.timeout_ms, call.approved_by) = (device, 30_000, Some(admin_name()));
     // Never a write, whatever approval would cover it.
     call.job.failover = true;
-    let (dialer, stores) = ways_out(&directories.config(), &books.config, Caller::Admin)?;
+    let (dialer, stores) = ways_out(&directories.config(), &books.config, &directories.caller())?;
     let setup = Setup { config: books.config, policy: books.policy, dialer, stores: stores.into() };
     execute(&call, setup, directories).await
 }

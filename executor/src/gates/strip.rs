@@ -18,7 +18,8 @@ const FORWARDED: &[&str] = &[
 ];
 
 pub(crate) struct Stripped<'a> {
-    permit: Permit<'a>,
+    /// Boxed, since each later gate moves it again.
+    permit: Box<Permit<'a>>,
     pub(crate) headers: HeaderMap,
     pub(crate) query: Option<String>,
     /// The names of the headers that were left out.
@@ -43,7 +44,7 @@ pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
     let is_injected =
         |key: &str| credential.query.iter().any(|(injected, _)| Query::may_read_as(key, injected));
     let query = permit.url.query().map(|query| query.without(is_injected));
-    Stripped { permit, headers, query, dropped }
+    Stripped { permit: permit.into(), headers, query, dropped }
 }
 
 /// Many servers read `_` in a header's name as `-`.

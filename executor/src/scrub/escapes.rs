@@ -5,10 +5,18 @@ use std::ops::Range;
 use memchr::{memchr, memchr2};
 use zeroize::Zeroizing;
 
-/// The bytes that start an escape, which another layer may have hidden in turn.
-pub(super) const OPENERS: &[u8] = b"%\\&\n";
 /// MIME and PEM break base64 after 76 and 64 characters, and Ruby after 60.
 const SHORTEST_WRAPPED_LINE: usize = 60;
+
+/// Whether it starts an escape, which another layer may have hidden in turn.
+pub(super) const fn is_opener(byte: u8) -> bool {
+    matches!(byte, b'%' | b'\\' | b'&')
+}
+
+/// Whether hex or base64 is written with it.
+pub(super) const fn is_of_an_encoding(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_')
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Escaping {
@@ -55,9 +63,14 @@ impl Escaping {
     pub(super) const ALL: [Self; 5] =
         [Self::Percent, Self::Backslash, Self::Entity, Self::Wrapped, Self::Wide];
 
-    /// Whether undoing this could bring one of `bytes` to light, or join two stretches.
+    /// Whether undoing this could bring one of `bytes` to light, or the end of a wrapped line, or join two stretches.
     pub(super) fn hides_any(self, text: &[u8], bytes: &[bool; 256]) -> bool {
-        self.escapes(text).any(|escape| escape.meaning().first().is_none_or(|&byte| bytes[usize::from(byte)]))
+        self.escapes(text).any(|escape| {
+            escape.meaning().first().is_none_or(|&byte| {
+                bytes[usize::from(byte)]
+                    || (matches!(byte, b'\r' | b'\n') && ends_in_an_encoded_line(&text[..escape.at.start]))
+            })
+        })
     }
 
     pub(super) fn undo(self, text: &[u8]) -> Zeroizing<Vec<u8>> {
@@ -127,19 +140,19 @@ impl Escaping {
             }
             Self::Backslash => backslash_at(text, start),
             Self::Entity => entity_at(text, start),
-            Self::Wrapped => {
-                let line = &text[start.checked_sub(SHORTEST_WRAPPED_LINE)?..start];
-                let is_encoded =
-                    line.iter().rev().all(|byte| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte));
-                is_encoded.then(|| {
-                    Escape::of_nothing(start..start + 1 + usize::from(text[start..].starts_with(b"\r\n")))
-                })
-            }
+            Self::Wrapped => ends_in_an_encoded_line(&text[..start]).then(|| {
+                Escape::of_nothing(start..start + 1 + usize::from(text[start..].starts_with(b"\r\n")))
+            }),
             Self::Wide => Some(Escape::of_nothing(
                 start..start + text[start..].iter().take_while(|&&byte| byte == 0).count(),
             )),
         }
     }
+}
+
+fn ends_in_an_encoded_line(text: &[u8]) -> bool {
+    text.last_chunk::<SHORTEST_WRAPPED_LINE>()
+        .is_some_and(|line| line.iter().rev().all(|&byte| is_of_an_encoding(byte)))
 }
 
 fn backslash_at(text: &[u8], start: usize) -> Option<Escape> {

@@ -72,6 +72,20 @@ proptest! {
 }
 
 #[test]
+fn the_shortest_and_the_longest_secrets_are_found_encoded() {
+    for length in (4..12).chain([600, 5000]) {
+        let secret = String::from_iter((0..length).map(|n| char::from(b'a' + (n % 23) as u8)));
+        for encoded in [hex::encode(&secret), hex::encode_upper(&secret)] {
+            assert_eq!(scrub(&secret, format!("<{encoded}>")), "<[REDACTED]>");
+        }
+        for lead in ["", "-", "--"] {
+            let scrubbed = scrub(&secret, BASE64_STANDARD.encode(format!("{lead}{secret}")));
+            assert!(scrubbed.contains("[REDACTED]") && scrubbed.len() <= 16, "{scrubbed}");
+        }
+    }
+}
+
+#[test]
 fn finds_are_counted() {
     let mut scrubber = Scrubber::new(false);
     scrubber.add(br#"p+ss/w"rd"#);
@@ -92,10 +106,14 @@ fn forms_wide_text_wrapped_lines_and_latin_1_are_seen_through() {
     );
     assert_eq!(scrub("pässword", "pÃ¤ssword"), "[REDACTED]");
     let encoded = BASE64_STANDARD.encode(format!("{}long-enough!", "-".repeat(51)));
-    assert_eq!(
-        scrub("long-enough!", format!("{}\r\n{}", &encoded[..76], &encoded[76..])),
-        format!("{}[REDACTED]", &encoded[..68])
-    );
+    for line_break in ["\r\n", "\n", "\\n", "\\r\\n", "\\r", "%0D%0A", "&#10;", "&#13;\n"] {
+        assert_eq!(
+            scrub("long-enough!", format!("{}{line_break}{}", &encoded[..76], &encoded[76..])),
+            format!("{}[REDACTED]", &encoded[..68]),
+            "{line_break:?}"
+        );
+    }
+    assert_eq!(scrub("two\nlines", r"<two\nlines>"), "<[REDACTED]>");
 }
 
 #[test]

@@ -15,17 +15,48 @@ use super::reader::{CURRENT, Link, rotated_files};
 use crate::StateDir;
 
 const FORMAT_VERSION: u32 = 1;
+/// What `v` and `prev` add to a line.
+const LINK_BYTES: usize = 80;
 /// Enough to hold the last whole line, behind any torn ones.
 const TAIL_BYTES: u64 = 1 << 20;
 
-#[derive(Serialize)]
-struct Line<'a, T> {
-    v: u32,
-    prev: Option<&'a str>,
-    time: Timestamp,
-    event: &'static str,
-    #[serde(flatten)]
-    facts: &'a T,
+/// Lines that lack only their first two keys, which depend on what the file ends with.
+#[derive(Debug, Default)]
+pub(super) struct Unchained(Vec<u8>);
+
+impl Unchained {
+    pub(super) fn one(event: &'static str, facts: &impl Serialize) -> io::Result<Self> {
+        let mut lines = Self(Vec::with_capacity(512));
+        lines.push(event, facts).map(|_| lines)
+    }
+
+    /// Says about how long the line will be.
+    pub(super) fn push(&mut self, event: &'static str, facts: &impl Serialize) -> io::Result<usize> {
+        #[derive(Serialize)]
+        struct Line<'a, T> {
+            time: Timestamp,
+            event: &'static str,
+            #[serde(flatten)]
+            facts: &'a T,
+        }
+        let start = self.0.len();
+        serde_json::to_writer(&mut self.0, &Line { time: Timestamp::now(), event, facts })
+            .inspect_err(|_| self.0.truncate(start))?;
+        self.0.push(b'\n');
+        Ok(self.0.len() - start + LINK_BYTES)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        memchr::memchr_iter(b'\n', &self.0).count()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
+    }
 }
 
 #[derive(Debug)]
@@ -52,9 +83,14 @@ impl Chain {
         Ok(Self { state: state.clone(), limits, lock: state.open("audit.lock")?, tail: Tail::read(state)? })
     }
 
-    pub(super) fn append(&mut self, event: &'static str, facts: &impl Serialize) -> io::Result<usize> {
+    /// After a failure, `lines` holds those that are not in the record.
+    pub(super) fn append(&mut self, lines: &mut Unchained) -> io::Result<()> {
         self.lock.lock()?;
-        let appended = self.make_ready().and_then(|()| self.tail.write(event, facts));
+        let mut appended = Ok(());
+        while appended.is_ok() && lines.bytes() > 0 {
+            appended =
+                self.make_ready().and_then(|()| self.tail.write(lines, self.limits.file_size.0 as u64));
+        }
         self.lock.unlock().and(appended)
     }
 
@@ -77,7 +113,7 @@ impl Chain {
         }
         // Without it, lines cut from the top of the oldest file could not be missed.
         if self.tail.length == 0 {
-            self.tail.write("start", &())?;
+            self.tail.write(&mut Unchained::one("start", &())?, u64::MAX)?;
         }
         Ok(())
     }
@@ -97,19 +133,29 @@ impl Tail {
         Ok(Self { file: file.into(), head, inode: found.ino(), length: found.len(), is_torn })
     }
 
-    fn write(&mut self, event: &'static str, facts: &impl Serialize) -> io::Result<usize> {
-        let mut line = Vec::with_capacity(640);
-        line.extend(self.is_torn.then_some(b'\n'));
-        serde_json::to_writer(
-            &mut line,
-            &Line { v: FORMAT_VERSION, prev: self.head.as_deref(), time: Timestamp::now(), event, facts },
-        )?;
-        line.push(b'\n');
+    /// Moves lines into the file with one call, up to the one that takes it to `full_at`.
+    fn write(&mut self, lines: &mut Unchained, full_at: u64) -> io::Result<()> {
+        let mut bytes = Vec::with_capacity(lines.bytes() + lines.count() * LINK_BYTES + 1);
+        bytes.extend(self.is_torn.then_some(b'\n'));
+        let (mut head, mut taken) = (self.head.clone(), 0);
+        for end in memchr::memchr_iter(b'\n', &lines.0) {
+            let start = bytes.len();
+            match &head {
+                Some(hash) => write!(bytes, r#"{{"v":{FORMAT_VERSION},"prev":"{hash}","#)?,
+                None => write!(bytes, r#"{{"v":{FORMAT_VERSION},"prev":null,"#)?,
+            }
+            bytes.extend_from_slice(&lines.0[taken + 1..=end]);
+            (head, taken) = (Some(Link::hash(&bytes[start..])), end + 1);
+            if self.length + bytes.len() as u64 >= full_at {
+                break;
+            }
+        }
         // On a full disk, the part that did fit is taken back.
-        (&*self.file).write_all(&line).inspect_err(|_| drop(self.file.set_len(self.length)))?;
-        (self.head, self.is_torn) = (Some(Link::hash(&line)), false);
-        self.length += line.len() as u64;
-        Ok(line.len())
+        (&*self.file).write_all(&bytes).inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        (self.head, self.is_torn) = (head, false);
+        self.length += bytes.len() as u64;
+        lines.0.drain(..taken);
+        Ok(())
     }
 }
 

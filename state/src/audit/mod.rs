@@ -1,80 +1,34 @@
 //! The audit record: one JSON line per job, and one more before each write (LEGATE-SEC-011).
-//!
-//! [`JobFacts`] has no place for a query, a header or a body.
 
 mod chain;
+mod facts;
 mod follower;
 mod reader;
 mod rewind;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Instant;
 
+pub use facts::JobFacts;
 pub use follower::AuditFollower;
 use jiff::Timestamp;
 use legate_policy::AuditConfig;
-use legate_protocol::{JobId, Sent};
+use legate_protocol::JobId;
 use parking_lot::Mutex;
 pub use reader::{Verification, read_audit, verify_audit};
 pub use rewind::{AuditMark, rewind_audit};
 use serde::Serialize;
 
-use self::chain::Chain;
+use self::chain::{Chain, Unchained};
 use crate::{StateDir, StateError};
 
 /// The platform can cause refusals at will. They get this much of the record at once, and this much
 /// more each second, so that they cannot rotate evidence away. The rest are only counted.
 const REFUSAL_BURST_BYTES: f64 = 1024.0 * 1024.0;
 const REFUSAL_BYTES_PER_SECOND: f64 = 1024.0;
-
-/// What is known of a job. The facts of a gate that it did not reach are null.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct JobFacts {
-    /// Who asked.
-    pub consumer: Option<String>,
-    /// The connection that was asked for, or found by origin.
-    pub connection: Option<String>,
-    /// The device, of a connection that is for devices.
-    pub device: Option<String>,
-    /// The action that was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub action: Option<String>,
-    /// Whose yes a write had.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub approval: Option<String>,
-    /// The method.
-    pub method: Option<&'static str>,
-    /// Scheme, host and port.
-    pub origin: Option<String>,
-    /// The address that was dialled or, failing that, judged.
-    pub address: Option<IpAddr>,
-    /// The path, without its query.
-    pub path: Option<String>,
-    /// The allowlist rule that decided.
-    pub rule: Option<String>,
-    /// `read`, `write_reversible` or `write_irreversible`.
-    pub class: Option<&'static str>,
-    /// `ok`, or the error's code.
-    pub outcome: Option<&'static str>,
-    /// The error's reason.
-    pub reason: Option<String>,
-    /// The target's status.
-    pub status: Option<u16>,
-    /// Whether the request left.
-    pub sent: Option<Sent>,
-    /// How many places were scrubbed.
-    pub redactions: Option<u64>,
-    /// Of a check: `pass` or `fail`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub verdict: Option<&'static str>,
-    /// Of a job that asks several targets: what became of each.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub nodes: Vec<serde_json::Value>,
-    /// From the job's arrival to its result.
-    pub duration_ms: Option<f64>,
-}
+/// No more than this waits to share a write.
+const MOST_STAGED_BYTES: usize = 32 << 10;
 
 #[derive(Serialize)]
 struct OfJob<'a> {
@@ -91,9 +45,9 @@ struct Unrecorded {
 }
 
 impl Unrecorded {
-    fn count(tally: &mut Option<Self>, facts: &JobFacts) {
+    fn count(tally: &mut Option<Self>, outcome: &'static str) {
         let tally = tally.get_or_insert_with(|| Self { since: Timestamp::now(), jobs: BTreeMap::new() });
-        *tally.jobs.entry(facts.outcome.unwrap_or_default()).or_default() += 1;
+        *tally.jobs.entry(outcome).or_default() += 1;
     }
 }
 
@@ -109,12 +63,28 @@ pub struct Audit {
 #[derive(Debug)]
 struct Writer {
     chain: Chain,
+    /// How many lines have been appended that someone waits to see on the disk.
     appended: u64,
+    staged: Unchained,
+    /// Whose lines those are, and their outcomes.
+    staged_jobs: Vec<(JobId, &'static str)>,
     /// The bytes that refusals may still take, and when that was worked out.
     allowance: (f64, Instant),
     summarised: Option<Unrecorded>,
     /// Those whose lines could not be written.
     gap: Option<Unrecorded>,
+}
+
+/// A job's line, which is in the record, or counted as a gap, once this is dropped.
+/// Lines that are held at the same time share one write.
+#[derive(Debug)]
+#[must_use = "dropping it writes the line"]
+pub struct StagedLine<'a>(&'a Audit);
+
+impl Drop for StagedLine<'_> {
+    fn drop(&mut self) {
+        self.0.write_staged(&mut self.0.writer.lock());
+    }
 }
 
 impl Audit {
@@ -125,6 +95,8 @@ impl Audit {
         let writer = Writer {
             chain,
             appended: 0,
+            staged: Unchained::default(),
+            staged_jobs: Vec::new(),
             allowance: (REFUSAL_BURST_BYTES, Instant::now()),
             summarised: None,
             gap: None,
@@ -132,21 +104,40 @@ impl Audit {
         Ok(Self { path, writer: writer.into(), synced: 0.into() })
     }
 
-    /// Records how a job ended, and says whether it got a line of its own. It is a refusal if this
+    /// Records how a job ended, unless it is a refusal that is only counted. It is a refusal if this
     /// delivery sent nothing, whatever an earlier one did.
-    pub fn job(&self, id: &JobId, facts: &JobFacts, is_refusal: bool) -> Result<bool, StateError> {
-        let mut writer = self.writer.lock();
+    pub fn job(&self, id: &JobId, facts: &JobFacts, is_refusal: bool) -> Option<StagedLine<'_>> {
+        let (mut writer, outcome) = (self.writer.lock(), facts.outcome.unwrap_or_default());
         if is_refusal && writer.refill() <= 0.0 {
-            Unrecorded::count(&mut writer.summarised, facts);
-            return Ok(false);
+            Unrecorded::count(&mut writer.summarised, outcome);
+            return None;
         }
-        let written = writer.append("job", &OfJob { id, facts });
-        match &written {
-            Ok(bytes) if is_refusal => writer.allowance.0 -= *bytes as f64,
-            Ok(_) => {}
-            Err(_) => Unrecorded::count(&mut writer.gap, facts),
+        match writer.staged.push("job", &OfJob { id, facts }) {
+            Ok(bytes) => {
+                writer.allowance.0 -= if is_refusal { bytes as f64 } else { 0.0 };
+                writer.staged_jobs.push((id.clone(), outcome));
+            }
+            Err(error) => writer.miss(id, outcome, &StateError::at(&self.path)(error)),
         }
-        written.map(|_| true).map_err(StateError::at(&self.path))
+        if writer.staged.bytes() >= MOST_STAGED_BYTES {
+            self.write_staged(&mut writer);
+        }
+        Some(StagedLine(self))
+    }
+
+    fn write_staged(&self, writer: &mut Writer) {
+        if writer.staged_jobs.is_empty() {
+            return;
+        }
+        let Writer { chain, gap, staged, .. } = writer;
+        if let Err(error) = flush(chain, "gap", gap).and_then(|()| chain.append(staged)) {
+            let (error, jobs) = (StateError::at(&self.path)(error), std::mem::take(&mut writer.staged_jobs));
+            for (id, outcome) in &jobs[jobs.len().saturating_sub(writer.staged.count())..] {
+                writer.miss(id, outcome, &error);
+            }
+        }
+        writer.staged.clear();
+        writer.staged_jobs.clear();
     }
 
     /// Records that a write is about to be sent, and returns once that is on the disk.
@@ -159,7 +150,8 @@ impl Audit {
         let durable = async {
             let line = {
                 let mut writer = self.writer.lock();
-                writer.append(event, facts).map(|_| writer.appended)?
+                self.write_staged(&mut writer);
+                writer.append(event, facts).map(|()| writer.appended)?
             };
             self.sync_through(line).await
         };
@@ -196,9 +188,14 @@ impl Audit {
 }
 
 impl Writer {
-    fn append(&mut self, event: &'static str, facts: &impl Serialize) -> std::io::Result<usize> {
+    fn append(&mut self, event: &'static str, facts: &impl Serialize) -> std::io::Result<()> {
         flush(&mut self.chain, "gap", &mut self.gap)?;
-        self.chain.append(event, facts).inspect(|_| self.appended += 1)
+        self.chain.append(&mut Unchained::one(event, facts)?).map(|()| self.appended += 1)
+    }
+
+    fn miss(&mut self, id: &JobId, outcome: &'static str, error: &StateError) {
+        tracing::error!(job = %id, "the job is missing from the audit record: {error}");
+        Unrecorded::count(&mut self.gap, outcome);
     }
 
     fn refill(&mut self) -> f64 {
@@ -212,7 +209,7 @@ impl Writer {
 }
 
 fn flush(chain: &mut Chain, event: &'static str, tally: &mut Option<Unrecorded>) -> std::io::Result<()> {
-    tally.iter().try_for_each(|tally| chain.append(event, tally).map(drop))?;
+    tally.iter().try_for_each(|tally| chain.append(&mut Unchained::one(event, tally)?))?;
     *tally = None;
     Ok(())
 }

@@ -27,8 +27,10 @@ impl Link {
     }
 
     pub(super) fn hash(line: &[u8]) -> String {
-        let line = line.strip_prefix(b"\n").unwrap_or(line);
-        hex::encode(legate_protocol::sha256(line.strip_suffix(b"\n").unwrap_or(line)))
+        let (hash, mut digits) = (legate_protocol::sha256(line.strip_suffix(b"\n").unwrap_or(line)), [0; 64]);
+        // Many times quicker than `hex::encode`, and this runs for every job.
+        hex::encode_to_slice(hash, &mut digits).ok();
+        String::from_utf8_lossy(&digits).into_owned()
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use legate_protocol::{JobId, Sent};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
 use super::{Use, Write};
 
@@ -26,7 +26,9 @@ pub(super) struct Database(Connection);
 
 impl Database {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let connection = Connection::open(path).map_err(describe)?;
+        // Only one agent has the folder. Locking the file once saves two system calls for each job.
+        let connection =
+            Connection::open_with_flags_and_vfs(path, OpenFlags::default(), "unix-excl").map_err(describe)?;
         connection
             .execute_batch("PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;")
             .map_err(describe)?;
@@ -104,6 +106,11 @@ impl Database {
             transaction.commit()
         };
         store().map_err(describe)
+    }
+
+    #[cfg(test)]
+    pub(super) fn run(&self, sql: &str) {
+        self.0.execute_batch(sql).unwrap();
     }
 
     /// Each use's approval and time, oldest first.

@@ -170,8 +170,13 @@ impl Journal {
     fn commit_now(&self, writer: &mut Database) -> io::Result<()> {
         let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
         // Taken second, so that no write is stored ahead of its use.
-        let uses = std::mem::take(&mut *self.uncommitted_uses.lock());
-        let stored = writer.store(&batch, &uses, Timestamp::now().as_second());
+        let (mut uses, now) = (std::mem::take(&mut *self.uncommitted_uses.lock()), Timestamp::now());
+        let stored = writer.store(&batch, &uses, now.as_second());
+        if stored.is_err() {
+            // Some belong to writes that are approved and will ask for a commit of their own.
+            uses.retain(|used| used.counts_until_ms >= now.as_millisecond());
+            self.uncommitted_uses.lock().append(&mut uses);
+        }
         let mut uncommitted = self.uncommitted.lock();
         // On a full disk the refused writes would pile up here, and forgetting a `no` is safe.
         for (id, write) in batch.iter().filter(|(_, write)| stored.is_ok() || write.sent == Sent::No) {
@@ -193,6 +198,22 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_use_outlasts_a_commit_that_fails() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::open(&StateDir::create(folder.path()).unwrap()).unwrap();
+        let other = Database::open(&journal.path).unwrap();
+        journal.record_use("api".into(), Duration::from_secs(3600));
+        other.run("CREATE TRIGGER full BEFORE INSERT ON uses BEGIN SELECT raise(FAIL, 'full'); END");
+        assert!(journal.commit().await.is_err());
+        other.run("DROP TRIGGER full");
+        journal.commit().await.unwrap();
+        assert_eq!(
+            Vec::from_iter(journal.uses().unwrap().into_iter().map(|(approval, _)| approval)),
+            ["api"]
+        );
+    }
 
     #[tokio::test]
     async fn forgetting_writes_raises_a_floor_that_outlasts_a_restart() {

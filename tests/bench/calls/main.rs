@@ -102,6 +102,12 @@ async fn variants(peers: &Peers) {
     .await;
     report(Legate::start(peers, &peers.tls, async |_| ()).await.job("A TLS origin", "GET", "/data"), 64)
         .await;
+    let by_name = async |rig: &Rig| {
+        rig.site.replace("connections/api.toml", "127.0.0.1", "localhost");
+        rig.site.append("allowlist.toml", "hosts = [\"localhost\"]");
+    };
+    report(Legate::start(peers, &peers.plain, by_name).await.job("An origin by name", "GET", "/data"), 64)
+        .await;
 
     for (name, cache) in [("Vault, read for each call", ""), ("Vault, with the cache", "cache = \"30s\"")] {
         let mut running = None;

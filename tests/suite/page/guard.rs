@@ -145,3 +145,12 @@ async fn no_route_returns_a_secret_or_the_platforms_markup_and_each_has_the_poli
         assert!(!shown.html.contains("undefined value"), "{}", shown.text());
     }
 }
+
+#[tokio::test]
+async fn each_page_has_its_own_path_and_admits_only_its_own_script() {
+    let rig = Rig::new().await;
+    let (one, other) = (AdminPage::signed_in(&rig.site).await, AdminPage::signed_in(&rig.site).await);
+    assert_ne!(one.link.path(), other.link.path());
+    let shown = one.get("overview").await;
+    assert_contains(shown.headers["content-security-policy"].to_str().unwrap(), "; script-src 'self';");
+}

@@ -191,3 +191,16 @@ async fn event_streams_cannot_shut_a_revocation_out() {
     assert_eq!(Told::to(stream()).await.problem(), "429 rate_limited");
     desk.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
 }
+
+#[tokio::test]
+async fn a_foreign_id_reads_as_unknown_and_a_used_token_can_be_revoked() {
+    let desk = Desk::new().await;
+    desk.control.command(&["accounts", "add", "rival"]).await.ok();
+    let rival = desk.control.caller("r", "read", &["--account", "rival"]).await;
+    for (path, id) in [("/v1/connections/ID", desk.id.as_str()), ("/v1/agents/ID/inventory", "acme")] {
+        let body = async |id: &str| rival.get(&path.replace("ID", id)).await.body;
+        assert_eq!(body(id).await, body("absent").await);
+    }
+    desk.control.command(&["tokens", "revoke", &rival.number]).await.ok();
+    assert_eq!(rival.get("/v1/grants").await.problem(), "401 unauthorized");
+}

@@ -28,6 +28,9 @@ pub(in crate::cli) struct Approve {
 pub(in crate::cli) struct Add {
     /// The provider; leave it out to see which there are
     provider: Option<String>,
+    /// List the providers as JSON
+    #[arg(long, conflicts_with = "provider")]
+    json: bool,
     /// The connection's name [default: the provider's]
     #[arg(long)]
     name: Option<String>,
@@ -104,9 +107,14 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
 pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Result<ExitCode> {
     let known = KnownProvider::all();
     let Some(wanted) = arguments.provider else {
-        known
-            .iter()
-            .for_each(|provider| output::line(format!("{:<11}{}", provider.name, provider.credential)));
+        if arguments.json {
+            let each = |provider: &KnownProvider| serde_json::json!({ "name": provider.name, "credential": provider.credential, "docs": provider.docs });
+            output::json(&serde_json::json!({ "providers": Vec::from_iter(known.iter().map(each)) }));
+        } else {
+            known
+                .iter()
+                .for_each(|provider| output::line(format!("{:<11}{}", provider.name, provider.credential)));
+        }
         return Ok(ExitCode::SUCCESS);
     };
     let provider =

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use legate_executor::{Authorization, Courier};
 use legate_policy::{Flow, KnownProvider, Period};
-use legate_resolvers::{Caller, Secret};
+use legate_resolvers::Secret;
 use legate_state::Pins;
 use serde_json::json;
 use url::Url;
@@ -39,7 +39,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let connection = books.standing(name)?.connection().filter(|connection| !connection.has_expired());
     let connection = connection.with_context(|| format!("`{name}` is not approved, or has expired"))?;
     let redirect = Url::parse(&arguments.redirect_uri).context("--redirect-uri is not a whole URL")?;
-    let (dialer, stores) = ways_out(&directories.config(), &books.config, Caller::Admin)?;
+    let (dialer, stores) = ways_out(&directories.config(), &books.config, &directories.caller())?;
     let pins = Pins::open(&directories.state_dir)?;
     let courier = Courier::new(connection, &books.policy, &dialer, &stores, &pins);
 

@@ -13,7 +13,6 @@ use http::Uri;
 use legate_dial::{DialError, Dialer, Route};
 use legate_executor::Prober;
 use legate_protocol::JobId;
-use legate_resolvers::Caller;
 use legate_state::Pins;
 
 use self::report::{Finding, Status, Step};
@@ -38,7 +37,7 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let subject = directories.config_dir.display();
-    let setup = match Setup::load(&directories.config(), Caller::Admin) {
+    let setup = match Setup::load(&directories.config(), &directories.caller()) {
         Ok(setup) => setup,
         Err(problems) => {
             report::print(

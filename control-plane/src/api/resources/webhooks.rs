@@ -170,3 +170,17 @@ pub(in crate::api) async fn remove_secret(cx: Context, _: Nothing) -> Result<(),
     };
     cx.change(remove).await
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_opens_only_for_its_account_and_webhook() {
+        let seal = Seal::read(tempfile::tempdir().unwrap().path(), false).unwrap();
+        let sealed_hex = hex::encode(seal.seal(&[b"a", b"h", b"k"], b"text").unwrap());
+        let secret = SealedSecret { id: "k".into(), created_at: Timestamp::now(), sealed_hex };
+        let opens = |(hook, account)| open(&secret, hook, account, &seal).is_some();
+        assert_eq!([("h", "a"), ("h", "b"), ("g", "a")].map(opens), [true, false, false]);
+    }
+}

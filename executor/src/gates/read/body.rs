@@ -184,4 +184,19 @@ mod tests {
         assert_eq!(read(&whole[..whole.len() - 1], &[], "gzip", b"secret"), Err(Code::FetchFailed));
         assert_eq!(read(&whole, &[], "br", b"secret"), Err(Code::FetchFailed));
     }
+
+    #[test]
+    fn a_large_plain_body_is_scrubbed_on_another_thread() {
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        let (_release, held) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || held.recv());
+        let (_inside, mut memory) = (runtime.enter(), Budget::new(1 << 20).empty_lease());
+        let mut is_done_here = |length| {
+            let mut reader = BodyReader::new(1 << 20, &mut memory, 0);
+            reader.push(&vec![b'a'; length]).unwrap();
+            let (headers, scrubber) = (HeaderMap::new(), Arc::new(Scrubber::new(false)));
+            futures_util::FutureExt::now_or_never(reader.finish(&headers, &scrubber)).is_some()
+        };
+        assert_eq!([is_done_here(LIGHT_BYTES), is_done_here(LIGHT_BYTES + 1)], [true, false]);
+    }
 }

@@ -21,6 +21,7 @@ use crate::Executor;
 use crate::credentials::text;
 use crate::gates::ceiling::Inside;
 use crate::gates::read::{Answer, too_large};
+use crate::gates::send;
 use crate::pipeline::Trail;
 use crate::refusal::Refusal;
 
@@ -79,10 +80,11 @@ pub(super) async fn run<'a>(
     // The socket has TLS already.
     config.ssl_mode(SslMode::Disable);
     let most_bytes = LOGIN_BYTES + limit + ROW_FRAME_BYTES * (postgres.max_rows as usize).min(limit);
-    let (stream, meter) = socket::open(&line, most_bytes, trail).await?;
+    let (stream, meter, hop) = socket::open(&line, most_bytes, trail).await?;
     let explain = |fault| if meter.is_spent() { too_large(limit) } else { explain(fault, &line) };
     let (client, driver) =
         config.connect_raw(stream, NoTls).await.map_err(Fault::Preparing).map_err(explain)?;
+    send::check_again(job, None, executor, hop)?;
 
     // To the server, zero would mean no limit.
     let timeout = postgres.timeout.min(trail.deadline.left()).max(Duration::from_millis(1));
@@ -121,7 +123,7 @@ pub(super) async fn run<'a>(
 
 /// For a query whose rows are read no further. If this fails, its timeout still ends it.
 async fn cancel(token: CancelToken, line: &Line<'_>, trail: &mut Trail<'_>) -> Option<()> {
-    let (mut stream, _) = socket::open(line, LOGIN_BYTES, trail).await.ok()?;
+    let (mut stream, ..) = socket::open(line, LOGIN_BYTES, trail).await.ok()?;
     token.cancel_query_raw(&mut stream, NoTls).await.ok()?;
     // The server hangs up once it has acted.
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().map(drop)

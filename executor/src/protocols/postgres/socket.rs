@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use crate::gates::send;
 use crate::pipeline::Trail;
 use crate::protocols::{Line, garbled};
+use crate::reach::Hop;
 use crate::refusal::Refusal;
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
@@ -33,7 +34,7 @@ pub(super) async fn open(
     line: &Line<'_>,
     most_bytes: usize,
     trail: &mut Trail<'_>,
-) -> Result<(Metered, Meter), Refusal> {
+) -> Result<(Metered, Meter, Hop), Refusal> {
     let (job, dialer) = (&line.job, &line.executor.services.dialer);
     let destination = job
         .destination(job.client.as_ref())
@@ -57,7 +58,7 @@ pub(super) async fn open(
     let stream = tls.handshake(&job.origin.host().to_string(), stream).await?;
     send::check_again(job, None, line.executor, hop)?;
     let meter = Meter(Arc::new(most_bytes.into()));
-    Ok((Metered(stream, meter.clone()), meter))
+    Ok((Metered(stream, meter.clone()), meter, hop))
 }
 
 impl AsyncRead for Metered {

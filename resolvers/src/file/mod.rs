@@ -1,4 +1,6 @@
-//! The file store, and the files that the agent logs in with (LEGATE-SEC-006).
+//! The file store (LEGATE-SEC-006).
+
+mod vetted;
 
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io;
@@ -9,6 +11,8 @@ use std::sync::Arc;
 use legate_policy::AgentConfig;
 use tokio::sync::Semaphore;
 
+use self::vetted::Vetted;
+use crate::login_files::aws_login_files;
 use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
 /// A read on a dead network mount blocks its thread for good, so each store gets only so many.
@@ -21,14 +25,11 @@ pub(crate) struct FileStore {
     /// Where nothing may be written.
     read_only: Option<PathBuf>,
     threads: Arc<Semaphore>,
+    vetted: Vetted,
 }
 
 impl FileStore {
-    pub(crate) fn new(directory: &Path, config: &AgentConfig, caller: Caller<'_>) -> Arc<Self> {
-        let (read_only, identity_files) = match caller {
-            Caller::Agent { config_dir, identity_files } => (Some(config_dir.to_owned()), identity_files),
-            Caller::Admin => (None, &[][..]),
-        };
+    pub(crate) fn new(directory: &Path, config: &AgentConfig, caller: &Caller) -> Arc<Self> {
         Arc::new(Self {
             directory: directory.to_owned(),
             login_files: config
@@ -36,15 +37,19 @@ impl FileStore {
                 .into_iter()
                 .map(PathBuf::from)
                 .chain(aws_login_files())
-                .chain(identity_files.iter().cloned())
+                .chain(caller.identity_files.iter().cloned())
                 .collect(),
-            read_only,
+            read_only: caller.read_only.clone(),
             threads: Semaphore::new(THREADS_PER_STORE).into(),
+            vetted: Vetted::default(),
         })
     }
 
     pub(crate) async fn read(self: &Arc<Self>, path: &str) -> Result<Secret, StoreError> {
-        self.off_thread(path, Self::read_now).await
+        match self.vetted.read_again(&self.directory.join(path)) {
+            Some(secret) => Ok(secret),
+            None => self.off_thread(path, Self::read_now).await,
+        }
     }
 
     pub(crate) async fn write(self: &Arc<Self>, path: &str, value: &Secret) -> Result<(), StoreError> {
@@ -90,6 +95,7 @@ impl FileStore {
     fn read_now(&self, file: &Path) -> Result<Secret, StoreError> {
         let (bytes, metadata) = legate_dial::read_small_file_now(&self.confine(file)?).map_err(describe)?;
         self.refuse_login_file(&metadata)?;
+        self.vetted.note(file, &metadata);
         Ok(Secret::new(&bytes[..]))
     }
 
@@ -145,19 +151,6 @@ impl FileStore {
     }
 }
 
-/// Reads a token that the agent itself logs in with: one line of ASCII.
-pub async fn read_credential_file(file: &Path) -> Result<Secret, StoreError> {
-    let token = Secret::new(
-        &legate_dial::read_small_file(file).await.map_err(|error| Cause::Denied.because(error))?[..],
-    );
-    if token.expose().is_empty() || !token.expose().iter().all(|byte| matches!(byte, b' '..=b'~')) {
-        return Err(Cause::Invalid
-            .because("it must hold the token alone, on one line, in ASCII or UTF-8")
-            .about(file.display()));
-    }
-    Ok(token)
-}
-
 /// Each new one belongs to its parent's owner, so that the service can enter what root has made.
 fn create_folders(folder: &Path, mode: u32) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.exists()) else { return Ok(()) };
@@ -179,17 +172,4 @@ fn describe(error: io::Error) -> StoreError {
         io::ErrorKind::InvalidData => Cause::Invalid.because(error),
         _ => Cause::Failed.because(error),
     }
-}
-
-/// Where the AWS credential chain may find the agent's own identity.
-fn aws_login_files() -> impl Iterator<Item = PathBuf> {
-    let variables = [
-        "AWS_SHARED_CREDENTIALS_FILE",
-        "AWS_CONFIG_FILE",
-        "AWS_WEB_IDENTITY_TOKEN_FILE",
-        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    ];
-    let in_home = std::env::var_os("HOME")
-        .map(|home| [".aws/credentials", ".aws/config"].map(|file| PathBuf::from(&home).join(file)));
-    variables.into_iter().filter_map(std::env::var_os).map(PathBuf::from).chain(in_home.into_iter().flatten())
 }

@@ -1,0 +1,103 @@
+//! Names to addresses, through the system's resolver. No answer is kept once it has been given.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+
+use crate::DialError;
+use crate::tcp::within_step;
+
+const MAX_ADDRESSES: usize = 32;
+/// An older look-up may have lost a packet, so a newcomer is better off with its own.
+const JOIN_WITHIN: Duration = Duration::from_millis(100);
+
+type Answer = watch::Receiver<Option<Result<Vec<IpAddr>, Arc<io::Error>>>>;
+
+/// The system's resolver blocks a thread and cannot be cancelled, so its calls are counted.
+static THREADS: Semaphore = Semaphore::const_new(128);
+/// The newest look-up of each name that has one under way, and when it began.
+static UNDER_WAY: Mutex<BTreeMap<String, (Instant, Answer)>> = Mutex::new(BTreeMap::new());
+
+/// The addresses of `name`, in the system's order of preference. An address stands for itself.
+pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, DialError> {
+    if let Ok(address) = name.parse() {
+        return Ok(vec![address]);
+    }
+    within_step(shared(name, ask_the_system))
+        .await
+        .map_err(|cause| DialError::Dns { name: name.to_owned(), cause })
+}
+
+/// Callers that want one name at the same moment share a look-up.
+async fn shared(
+    name: &str,
+    look_up: impl FnOnce(&str) -> io::Result<Vec<IpAddr>> + Send + 'static,
+) -> io::Result<Vec<IpAddr>> {
+    let thread = THREADS.acquire().await.map_err(io::Error::other)?;
+    let mut answer = {
+        let (thread, mut under_way) = (thread, UNDER_WAY.lock());
+        match under_way.get(name).filter(|(began, _)| began.elapsed() < JOIN_WITHIN) {
+            Some((_, answer)) => answer.clone(),
+            None => {
+                let ((tell, answer), name) = (watch::channel(None), name.to_owned());
+                under_way.insert(name.clone(), (Instant::now(), answer.clone()));
+                tokio::task::spawn_blocking(move || {
+                    let (found, _thread) = (look_up(&name), thread);
+                    UNDER_WAY.lock().remove(&name);
+                    tell.send_replace(Some(found.map_err(Arc::new)));
+                });
+                answer
+            }
+        }
+    };
+    let found = answer.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
+    found.unwrap_or(Ok(Vec::new())).map_err(|error| io::Error::new(error.kind(), error))
+}
+
+fn ask_the_system(name: &str) -> io::Result<Vec<IpAddr>> {
+    let mut addresses = Vec::new();
+    for address in (name, 0).to_socket_addrs()?.map(|socket| socket.ip()) {
+        if addresses.len() < MAX_ADDRESSES && !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    if addresses.is_empty() { Err(io::Error::other("no address")) } else { Ok(addresses) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn address(last: u8) -> Vec<IpAddr> {
+        vec![IpAddr::from([192, 0, 2, last])]
+    }
+
+    #[tokio::test]
+    async fn only_a_fresh_look_up_of_the_same_name_is_shared_and_nothing_is_kept() {
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        let mut first =
+            pin!(shared("a.test", move |_| held.recv().map_or(Ok(address(1)), |()| Ok(address(0)))));
+        assert!(first.as_mut().now_or_never().is_none());
+        let set_start = |began| UNDER_WAY.lock().get_mut("a.test").unwrap().0 = began;
+
+        set_start(Instant::now() + Duration::from_secs(60));
+        let mut joined = pin!(shared("a.test", |_| Ok(address(2))));
+        assert!(joined.as_mut().now_or_never().is_none());
+        assert_eq!(shared("b.test", |_| Ok(address(3))).await.unwrap(), address(3));
+        set_start(Instant::now() - JOIN_WITHIN);
+        assert_eq!(shared("a.test", |_| Ok(address(4))).await.unwrap(), address(4));
+
+        drop(release);
+        assert_eq!([first.await.unwrap(), joined.await.unwrap()], [address(1), address(1)]);
+        assert_eq!(shared("a.test", |_| Ok(address(5))).await.unwrap(), address(5));
+    }
+}

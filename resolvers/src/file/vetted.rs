@@ -1,0 +1,96 @@
+//! Files that have just passed the store's checks, and so can be read again without a thread.
+//!
+//! Only the verdict is kept, never the content. It holds for the very same inode, unchanged, and not for long.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::Secret;
+
+const GOOD_FOR: Duration = Duration::from_secs(1);
+const MOST_FILES: usize = 1024;
+/// ext4, XFS, Btrfs, ZFS, tmpfs, ramfs and overlayfs. On any other, a read might hang with its server.
+const LOCAL_FILE_SYSTEMS: [u32; 7] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x8584_58f6, 0x794c_7630];
+
+#[derive(Default)]
+pub(super) struct Vetted(Mutex<HashMap<PathBuf, (Instant, Identity)>>);
+
+/// A write, a new link, a move and a change of mode all set the time of change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Identity {
+    inode: (u64, u64),
+    changed: (i64, i64),
+}
+
+impl Identity {
+    fn of(file: &Metadata) -> Self {
+        Self { inode: (file.dev(), file.ino()), changed: (file.ctime(), file.ctime_nsec()) }
+    }
+}
+
+impl Vetted {
+    pub(super) fn note(&self, file: &Path, found: &Metadata) {
+        let is_local = |path: &Path| {
+            rustix::fs::statfs(path).is_ok_and(|system| LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)))
+        };
+        if !file.ancestors().take(2).all(is_local) {
+            return;
+        }
+        let mut files = self.0.lock();
+        if files.len() >= MOST_FILES {
+            files.clear();
+        }
+        files.insert(file.to_owned(), (Instant::now(), Identity::of(found)));
+    }
+
+    pub(super) fn read_again(&self, file: &Path) -> Option<Secret> {
+        let (_, vetted) = self.0.lock().get(file).copied().filter(|(when, _)| when.elapsed() < GOOD_FOR)?;
+        // Before opening too, so that nothing is opened that a new link leads to.
+        fs::metadata(file).ok().filter(|found| Identity::of(found) == vetted)?;
+        let (bytes, opened) = legate_dial::read_small_file_now(file).ok()?;
+        (Identity::of(&opened) == vetted).then(|| Secret::new(&bytes[..]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_verdict_holds_only_for_the_same_file_and_not_for_long() {
+        // Local on every machine, unlike the folder for temporary files.
+        let (folder, vetted) = (tempfile::tempdir_in("/dev/shm").unwrap(), Vetted::default());
+        let [file, other] = ["file", "other"].map(|name| folder.path().join(name));
+        let vet = |since| {
+            fs::remove_file(&file).ok();
+            fs::write(&file, "one").unwrap();
+            vetted.note(&file, &fs::metadata(&file).unwrap());
+            vetted.0.lock().get_mut(&file).unwrap().0 = since;
+        };
+        let read = || vetted.read_again(&file).map(|secret| secret.expose().to_vec());
+        let always = Instant::now() + Duration::from_secs(3600);
+        fs::write(&other, "two").unwrap();
+
+        vet(always);
+        assert_eq!(read(), Some(b"one".to_vec()));
+        fs::write(&file, "new").unwrap();
+        assert!(read().is_none_or(|content| content == b"new"));
+
+        vet(Instant::now() - GOOD_FOR);
+        assert_eq!(read(), None);
+
+        vet(always);
+        fs::remove_file(&file).unwrap();
+        assert_eq!(read(), None);
+        symlink(&other, &file).unwrap();
+        assert_eq!(read(), None);
+    }
+}

@@ -1,0 +1,31 @@
+//! The files that the agent itself logs in with. No reference reaches them (LEGATE-SEC-006).
+
+use std::path::{Path, PathBuf};
+
+use crate::{Cause, Secret, StoreError};
+
+/// Reads a token that the agent itself logs in with: one line of ASCII.
+pub async fn read_credential_file(file: &Path) -> Result<Secret, StoreError> {
+    let token = Secret::new(
+        &legate_dial::read_small_file(file).await.map_err(|error| Cause::Denied.because(error))?[..],
+    );
+    if token.expose().is_empty() || !token.expose().iter().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Err(Cause::Invalid
+            .because("it must hold the token alone, on one line, in ASCII or UTF-8")
+            .about(file.display()));
+    }
+    Ok(token)
+}
+
+/// Where the AWS credential chain may find the agent's own identity.
+pub(crate) fn aws_login_files() -> impl Iterator<Item = PathBuf> {
+    let variables = [
+        "AWS_SHARED_CREDENTIALS_FILE",
+        "AWS_CONFIG_FILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    ];
+    let in_home = std::env::var_os("HOME")
+        .map(|home| [".aws/credentials", ".aws/config"].map(|file| PathBuf::from(&home).join(file)));
+    variables.into_iter().filter_map(std::env::var_os).map(PathBuf::from).chain(in_home.into_iter().flatten())
+}
