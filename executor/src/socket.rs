@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use legate_dial::Stream;
+use zeroize::Zeroizing;
 
 use crate::reach::Hop;
 
@@ -61,6 +62,22 @@ impl Socket {
     pub(crate) async fn next_chunk(&mut self, body: &mut Incoming) -> hyper::Result<Option<Bytes>> {
         let frame = self.drive(body.frame()).await.transpose()?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// All of a small body, which may hold a secret. It is none if it is longer than `limit`.
+    pub(crate) async fn whole_body(
+        &mut self,
+        mut body: Incoming,
+        limit: usize,
+    ) -> hyper::Result<Option<Zeroizing<Vec<u8>>>> {
+        let mut bytes = Zeroizing::new(Vec::new());
+        while let Some(chunk) = self.next_chunk(&mut body).await? {
+            if bytes.len() + chunk.len() > limit {
+                return Ok(None);
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(Some(bytes))
     }
 
     /// Whether it is open and between requests, going by what has arrived so far.

@@ -8,6 +8,7 @@ pub(crate) mod explain;
 pub(crate) mod narrowest;
 pub(crate) mod record;
 pub(crate) mod replay;
+pub(crate) mod rule_parts;
 pub(crate) mod tools;
 pub(crate) mod trial;
 

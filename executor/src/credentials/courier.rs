@@ -163,13 +163,10 @@ impl<'a> Courier<'a> {
         let response =
             socket.send(request.to_http()?).await.map_err(|unanswered| broken(&unanswered.cause))?;
 
-        let ((head, mut incoming), mut body) = (response.into_parts(), Zeroizing::new(Vec::new()));
-        while let Some(chunk) = socket.next_chunk(&mut incoming).await.map_err(|error| broken(&error))? {
-            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
-                return Err(Refusal::new(Code::AuthFailed, "unreachable", "the answer is over 256 KiB"));
-            }
-            body.extend_from_slice(&chunk);
-        }
+        let (head, incoming) = response.into_parts();
+        let body = socket.whole_body(incoming, MAX_ANSWER_BYTES).await.map_err(|error| broken(&error))?;
+        let body =
+            body.ok_or_else(|| Refusal::new(Code::AuthFailed, "unreachable", "the answer is over 256 KiB"))?;
         Ok(Reply { status: head.status, headers: head.headers, body })
     }
 }

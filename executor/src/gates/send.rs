@@ -136,13 +136,10 @@ async fn dial(
     check_again(request, Some(outgoing.method), executor, hop)?;
     let response = socket.send(outgoing.to_http()?).await.map_err(|unanswered| broken(&unanswered.cause))?;
     refuse_redirect(response.status())?;
-    let ((head, mut incoming), mut body) = (response.into_parts(), Vec::new());
-    while let Some(chunk) = socket.next_chunk(&mut incoming).await.map_err(|error| broken(&error))? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_GREETING_BYTES {
-            return Err(Refusal::new(Code::FetchFailed, "protocol", "its first answer is far too long"));
-        }
-    }
+    let (head, incoming) = response.into_parts();
+    let body = socket.whole_body(incoming, MAX_GREETING_BYTES).await.map_err(|error| broken(&error))?;
+    let body =
+        body.ok_or_else(|| Refusal::new(Code::FetchFailed, "protocol", "its first answer is far too long"))?;
     accept(head.status, &body)?;
     let closed = || {
         Refusal::new(

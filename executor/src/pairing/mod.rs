@@ -16,7 +16,6 @@ use legate_policy::Device;
 use legate_resolvers::Secret;
 pub use providers::Provider;
 use serde_json::Value;
-use zeroize::Zeroizing;
 
 use crate::gates::send::broken;
 use crate::reach::{self, Pinned};
@@ -125,12 +124,8 @@ async fn read_json(mut socket: Socket, request: http::Request<Full<Bytes>>) -> R
     if response.status() != StatusCode::OK {
         return Err(format!("the device answered with status {}", response.status().as_u16()));
     }
-    let (mut body, mut bytes) = (response.into_body(), Zeroizing::new(Vec::new()));
-    while let Some(chunk) = socket.next_chunk(&mut body).await.map_err(|error| broken(&error))? {
-        bytes.extend_from_slice(&chunk);
-        if bytes.len() > MAX_ANSWER_BYTES {
-            return Err("the device's answer is over 256 KiB".into());
-        }
-    }
+    let bytes =
+        socket.whole_body(response.into_body(), MAX_ANSWER_BYTES).await.map_err(|error| broken(&error))?;
+    let bytes = bytes.ok_or("the device's answer is over 256 KiB")?;
     serde_json::from_slice(&bytes).map_err(|_| "the device's answer is not JSON; check the address".into())
 }

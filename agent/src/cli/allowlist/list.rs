@@ -8,6 +8,7 @@ use legate_policy::{Device, EntryKind, PinSource};
 use serde_json::{Value, json};
 
 use crate::cli::{Directories, output};
+use crate::manage::rule_parts::{expires, lists};
 
 /// How many entries of a list a line shows.
 const SHOWN_ENTRIES: usize = 4;
@@ -46,23 +47,6 @@ pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::R
         output::line(format!("{line:5}  {kind:6}  {name:width$}  {covers}"));
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn lists(rule: &RuleSpec) -> [(&'static str, Option<Vec<String>>); 5] {
-    fn texts<T: ToString>(list: Option<&[T]>) -> Option<Vec<String>> {
-        list.map(|entries| entries.iter().map(T::to_string).collect())
-    }
-    [
-        ("hosts", texts(rule.hosts.as_deref())),
-        ("networks", texts(rule.networks.as_deref())),
-        ("ports", texts(rule.ports.as_deref())),
-        ("methods", texts(rule.methods.as_deref())),
-        ("paths", texts(rule.paths.as_deref())),
-    ]
-}
-
-fn expires(rule: &RuleSpec) -> Option<jiff::Timestamp> {
-    rule.expires?.try_into().ok()
 }
 
 fn has_expired(rule: &RuleSpec) -> bool {

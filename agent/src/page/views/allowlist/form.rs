@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow};
-use jiff::Timestamp;
 use legate_allowlist::RuleSpec;
 use serde_json::{Value, json};
 
 use crate::manage::narrowest::expiry;
+use crate::manage::rule_parts;
 use crate::page::views::texts;
 use crate::page::visit::Fields;
 
@@ -16,17 +16,11 @@ pub(super) const FIELDS: [&str; 9] =
     ["name", "hosts", "networks", "ports", "methods", "paths", "plain_http", "via_proxy", "expires"];
 
 pub(super) fn lists(rule: &RuleSpec) -> [(&'static str, Vec<String>); 5] {
-    [
-        ("hosts", texts(rule.hosts.iter().flatten())),
-        ("networks", texts(rule.networks.iter().flatten())),
-        ("ports", texts(rule.ports.iter().flatten())),
-        ("methods", texts(rule.methods.iter().flatten())),
-        ("paths", texts(rule.paths.iter().flatten())),
-    ]
+    rule_parts::lists(rule).map(|(key, entries)| (key, entries.unwrap_or_default()))
 }
 
 fn end_of(rule: &RuleSpec) -> String {
-    texts(rule.expires.and_then(|end| Timestamp::try_from(end).ok())).concat()
+    texts(rule_parts::expires(rule)).concat()
 }
 
 pub(super) fn of(rule: &RuleSpec) -> Value {
