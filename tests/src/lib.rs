@@ -27,7 +27,7 @@ pub use plane::{Answer, FakePlane, Job, PlaneLink, action, check, get, post, raw
 pub use process::{Output, Process, binary};
 pub use proxy::FakeProxy;
 pub use relay::Relay;
-pub use rig::{Rig, SECRET};
+pub use rig::{Rig, SECRET, SECRET_CORE};
 pub use site::Site;
 
 /// Long enough for a slow machine. A passing test never waits for it.

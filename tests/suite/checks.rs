@@ -55,7 +55,7 @@ async fn an_http_check_names_each_expectation_that_fails_and_returns_no_body() {
     );
     assert_eq!(rig.origin.sockets(), rig.origin.seen().len(), "each on a socket of its own");
     assert_eq!(rig.site.audit_events("job")[2]["verdict"], "fail");
-    rig.assert_kept(&agent, &link, &["body-canary", "7f3a"]);
+    rig.assert_kept(&agent, &link, &["body-canary", SECRET_CORE]);
 }
 
 #[tokio::test]

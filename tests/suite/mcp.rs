@@ -78,7 +78,7 @@ async fn the_admins_class_decides_and_no_hint_does() {
         rig.site.audit_events("intent").iter().map(|line| &line["action"]).collect::<Vec<_>>(),
         ["note"]
     );
-    rig.assert_kept(&agent, &link, &["7f3a"]);
+    rig.assert_kept(&agent, &link, &[SECRET_CORE]);
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn only_the_list_that_was_reviewed_is_pinned_and_no_tool_that_holds_a_secr
     .await;
     let (listed, before) =
         (rig.site.legate(&["connections", "tools", "api"]).await.ok(), rig.site.read("connections/api.toml"));
-    assert!(!listed.contains("7f3a"));
+    assert!(!listed.contains(SECRET_CORE));
     for (choice, cause) in [
         ("leak=read", "holds a secret"),
         ("a b=read", "its name must be"),

@@ -48,7 +48,7 @@ async fn a_span_continues_the_jobs_trace_and_holds_no_query_or_secret() {
     assert!(root.parent_span_id.is_empty() && root.trace_id.len() == 16 && root.trace_id != child.trace_id);
     assert_eq!(root.status.as_ref().unwrap().message, "confirm_denied");
     let all = format!("{child:?}{root:?}");
-    assert!(all.contains("\"/echo\"") && !all.contains("private") && !all.contains("7f3a\\"), "{all}");
+    assert!(all.contains("\"/echo\"") && !all.contains("private") && !all.contains(SECRET_CORE), "{all}");
 
     let seen = collector.last();
     assert_eq!(

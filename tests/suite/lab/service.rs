@@ -20,7 +20,7 @@ async fn the_official_mcp_client_lists_exactly_its_tools_and_calls_one() {
         let mut client = tool("node");
         client.args([&script, &format!("{}/v1/mcp", desk.control.url), &desk.bot.file, era]);
         let seen = Output::of(client.env("NODE_EXTRA_CA_CERTS", desk.rig.site.path("ca.pem"))).await.ok();
-        assert!(!seen.contains("10.1.2.3") && !seen.contains("7f3a"), "{seen}");
+        assert!(!seen.contains("10.1.2.3") && !seen.contains(SECRET_CORE), "{seen}");
         let seen: serde_json::Value = serde_json::from_str(&seen).unwrap();
         assert_eq!(seen["version"], version);
         assert_eq!(

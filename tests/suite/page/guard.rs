@@ -137,7 +137,7 @@ async fn no_route_returns_a_secret_or_the_platforms_markup_and_each_has_the_poli
     }
     assert!(all.iter().filter(|shown| shown.text().contains(MARKUP)).count() >= 5);
     for shown in all {
-        for hidden in ["7f3a", "vault-token-value", "link-token-value", "<img/src"] {
+        for hidden in [SECRET_CORE, "vault-token-value", "link-token-value", "<img/src"] {
             assert!(!shown.html.contains(hidden), "{hidden} is in {}", shown.html);
         }
         let policy = shown.headers["content-security-policy"].to_str().unwrap();
