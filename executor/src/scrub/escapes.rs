@@ -7,10 +7,11 @@ use zeroize::Zeroizing;
 
 /// MIME and PEM break base64 after 76 and 64 characters, and Ruby after 60.
 const SHORTEST_WRAPPED_LINE: usize = 60;
+const LONGEST_ENTITY: usize = "&DiacriticalGrave;".len();
 
-/// Whether it starts an escape, which another layer may have hidden in turn.
-pub(super) const fn is_opener(byte: u8) -> bool {
-    matches!(byte, b'%' | b'\\' | b'&')
+/// Whether an escape is written with it, beside letters and digits. Another layer may have hidden it in turn.
+pub(super) const fn is_of_an_escape(byte: u8) -> bool {
+    matches!(byte, b'%' | b'\\' | b'&' | b'#' | b';' | 0)
 }
 
 /// Whether hex or base64 is written with it.
@@ -65,11 +66,14 @@ impl Escaping {
 
     /// Whether undoing this could bring one of `bytes` to light, or the end of a wrapped line, or join two stretches.
     pub(super) fn hides_any(self, text: &[u8], bytes: &[bool; 256]) -> bool {
-        self.escapes(text).any(|escape| {
-            escape.meaning().first().is_none_or(|&byte| {
-                bytes[usize::from(byte)]
-                    || (matches!(byte, b'\r' | b'\n') && ends_in_an_encoded_line(&text[..escape.at.start]))
-            })
+        self.escapes(text).any(|escape| match escape.meaning() {
+            [] => true,
+            meaning if meaning.iter().any(|&byte| bytes[usize::from(byte)]) => true,
+            [b'\r' | b'\n'] => {
+                let before = &text[..escape.at.start];
+                ends_in_an_encoded_line(before.strip_suffix(b"\r").unwrap_or(before))
+            }
+            _ => false,
         })
     }
 
@@ -185,18 +189,53 @@ fn backslash_at(text: &[u8], start: usize) -> Option<Escape> {
 }
 
 fn entity_at(text: &[u8], start: usize) -> Option<Escape> {
-    let end = start + text[start..].iter().take(12).position(|&byte| byte == b';')?;
-    let code_point = match &text[start + 1..end] {
-        b"amp" => b'&'.into(),
-        b"lt" => b'<'.into(),
-        b"gt" => b'>'.into(),
-        b"quot" => b'"'.into(),
-        b"apos" => b'\''.into(),
-        [b'#', b'x' | b'X', digits @ ..] => number(digits, 16)?,
-        [b'#', digits @ ..] => number(digits, 10)?,
+    let end = start + text[start..].iter().take(LONGEST_ENTITY).position(|&byte| byte == b';')?;
+    let at = start..end + 1;
+    match &text[start + 1..end] {
+        [b'#', b'x' | b'X', digits @ ..] => Escape::of_code_point(at, number(digits, 16)?),
+        [b'#', digits @ ..] => Escape::of_code_point(at, number(digits, 10)?),
+        b"fjlig" => Some(Escape { at, bytes: *b"fj\0\0", length: 2 }),
+        name => Some(Escape::of_byte(at, ascii_named(name)?)),
+    }
+}
+
+/// Every name that HTML has for an ASCII character.
+fn ascii_named(name: &[u8]) -> Option<u8> {
+    Some(match name {
+        b"Tab" => b'\t',
+        b"NewLine" => b'\n',
+        b"excl" => b'!',
+        b"QUOT" | b"quot" => b'"',
+        b"num" => b'#',
+        b"dollar" => b'$',
+        b"percnt" => b'%',
+        b"AMP" | b"amp" => b'&',
+        b"apos" => b'\'',
+        b"lpar" => b'(',
+        b"rpar" => b')',
+        b"ast" | b"midast" => b'*',
+        b"plus" => b'+',
+        b"comma" => b',',
+        b"period" => b'.',
+        b"sol" => b'/',
+        b"colon" => b':',
+        b"semi" => b';',
+        b"LT" | b"lt" => b'<',
+        b"equals" => b'=',
+        b"GT" | b"gt" => b'>',
+        b"quest" => b'?',
+        b"commat" => b'@',
+        b"lbrack" | b"lsqb" => b'[',
+        b"bsol" => b'\\',
+        b"rbrack" | b"rsqb" => b']',
+        b"Hat" => b'^',
+        b"lowbar" | b"UnderBar" => b'_',
+        b"DiacriticalGrave" | b"grave" => b'`',
+        b"lbrace" | b"lcub" => b'{',
+        b"verbar" | b"vert" | b"VerticalLine" => b'|',
+        b"rbrace" | b"rcub" => b'}',
         _ => return None,
-    };
-    Escape::of_code_point(start..end + 1, code_point)
+    })
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {

@@ -28,7 +28,7 @@ const SHORTEST_ENCODING: usize = 4;
 const USUAL_BYTES: [bool; 256] = {
     let (mut usual, mut byte) = ([false; 256], 0u8);
     while byte < 128 {
-        usual[byte as usize] = escapes::is_of_an_encoding(byte) || escapes::is_opener(byte);
+        usual[byte as usize] = escapes::is_of_an_encoding(byte) || escapes::is_of_an_escape(byte);
         byte += 1;
     }
     usual

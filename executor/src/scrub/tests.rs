@@ -106,7 +106,8 @@ fn forms_wide_text_wrapped_lines_and_latin_1_are_seen_through() {
     );
     assert_eq!(scrub("pässword", "pÃ¤ssword"), "[REDACTED]");
     let encoded = BASE64_STANDARD.encode(format!("{}long-enough!", "-".repeat(51)));
-    for line_break in ["\r\n", "\n", "\\n", "\\r\\n", "\\r", "%0D%0A", "&#10;", "&#13;\n"] {
+    for line_break in ["\r\n", "\n", "\\n", "\\r\\n", "\\r", "%0D%0A", "&#10;", "&#13;\n", "\r\\n", "\r&#10;"]
+    {
         assert_eq!(
             scrub("long-enough!", format!("{}{line_break}{}", &encoded[..76], &encoded[76..])),
             format!("{}[REDACTED]", &encoded[..68]),
@@ -114,6 +115,43 @@ fn forms_wide_text_wrapped_lines_and_latin_1_are_seen_through() {
         );
     }
     assert_eq!(scrub("two\nlines", r"<two\nlines>"), "<[REDACTED]>");
+}
+
+#[test]
+fn wide_text_under_an_escape_is_seen_through() {
+    for zero in ["\\u0000", "%00", "\\x00", "&#0;"] {
+        let wide = ["s", "e", "c", "r", "e", "t"].join(zero);
+        assert_eq!(scrub("secret", format!("<{wide}>")), "<[REDACTED]>", "{zero}");
+    }
+}
+
+#[test]
+fn named_html_escapes_are_seen_through() {
+    let echoed = "<a&lowbar;b&plus;&sol;&fjlig;&DiacriticalGrave;&equals;>";
+    assert_eq!(scrub("a_b+/fj`=", echoed), "<[REDACTED]>");
+}
+
+/// A layer is skipped when it seems to hide nothing, which must never change what is found.
+#[test]
+fn no_byte_can_be_escaped_to_hide_an_echo() {
+    const SECRET: &str = "long/enough!";
+    let encoded = BASE64_STANDARD.encode(format!("{}{SECRET}", "-".repeat(51)));
+    let mut echoes = Vec::from([0, 1, 2].map(|scheme| escape(scheme, SECRET, 0b10001)));
+    echoes.push(SECRET.chars().flat_map(|character| [character, '\0']).collect());
+    echoes.extend(["\n", "\r", "\r\n"].map(|end| format!("{}{end}{}", &encoded[..76], &encoded[76..])));
+    for echo in echoes {
+        for character in echo.chars() {
+            let byte = u32::from(character);
+            for escaped in [format!("%{byte:02x}"), format!("\\u{byte:04x}"), format!("&#{byte};")] {
+                // An escape's opener is escaped too, when that same kind of escape is put over it.
+                let opener = escaped.chars().next().unwrap();
+                if character == opener || !echo.contains(opener) {
+                    let text = echo.replace(character, &escaped);
+                    assert!(scrub(SECRET, text.clone()).contains("[REDACTED]"), "{text:?}");
+                }
+            }
+        }
+    }
 }
 
 #[test]
