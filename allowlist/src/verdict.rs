@@ -94,8 +94,8 @@ impl fmt::Display for Verdict<'_> {
             ),
             Err(Denial::Loopback(address)) => write!(
                 f,
-                "no allow rule covers this request at {address}; loopback needs a network wholly inside \
-                 loopback, and the scheme, port, method and path must match too"
+                "no allow rule covers this scheme, host, port, method and path at {address}; for that address, \
+                 a rule's network must also lie wholly inside loopback"
             ),
             Err(Denial::NoRule(Some(address))) => {
                 write!(f, "no allow rule covers this scheme, host, port, method and path at {address}")

@@ -10,11 +10,18 @@ use crate::refusal::Refusal;
 use crate::{Call, Executor, Finished};
 
 impl Executor {
-    /// Accounts for a job that `run` did not end. `job` is absent if it was unreadable.
+    /// Accounts for a job that was never run. `job` is absent if it was unreadable.
     pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
         let mut facts = job.map(first_facts).unwrap_or_default();
         note_failure(&mut facts, failure);
         drop(self.account(id, job, &facts, Sent::No, Some(detail)));
+    }
+
+    /// Accounts for a job whose `run` panicked. It may have been sent, so its line is never only counted.
+    pub fn record_panic(&self, job: &Job, failure: &Failure) {
+        let mut facts = first_facts(job);
+        note_failure(&mut facts, failure);
+        drop(self.account(&job.id, Some(job), &facts, Sent::Maybe, Some("the agent has a bug; report it")));
     }
 
     pub(crate) fn finish(

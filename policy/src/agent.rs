@@ -36,8 +36,7 @@ pub(crate) struct AgentFile {
     limits: Option<At<Limits>>,
     #[serde(default)]
     observe: Observe,
-    #[serde(default)]
-    audit: AuditConfig,
+    audit: Option<At<AuditConfig>>,
     #[serde(default)]
     stores: BTreeMap<String, At<StoreConfig>>,
 }
@@ -171,7 +170,7 @@ impl AgentConfig {
             network: file.network.map(NetworkFile::validate).transpose()?.unwrap_or_default(),
             limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
             observe: file.observe,
-            audit: file.audit,
+            audit: file.audit.map(AuditConfig::validate).transpose()?.unwrap_or_default(),
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
             fixed: sha256(serde_json::Value::from(fixed).to_string().as_bytes()),
             paused: file.paused,

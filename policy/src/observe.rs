@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::reading::from_text;
+use crate::reading::{At, Fault, from_text};
 use crate::{ByteSize, ConfigPath, ServiceUrl};
 
 from_text!(Listen, AuditCopy);
@@ -51,6 +51,17 @@ pub struct AuditConfig {
     pub keep_files: NonZeroU32,
     /// Where else each line goes.
     pub copy_to: Option<AuditCopy>,
+}
+
+impl AuditConfig {
+    pub(crate) fn validate(audit: At<Self>) -> Result<Self, Fault> {
+        if audit.value.file_size < ByteSize(2 << 10) {
+            return Err(audit.fault(
+                "a `file_size` under 2 KiB would keep next to nothing; write it with its unit, such as \"32MiB\"",
+            ));
+        }
+        Ok(audit.value)
+    }
 }
 
 /// Where a log shipper finds the audit record.

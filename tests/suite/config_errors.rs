@@ -50,6 +50,7 @@ async fn agent_toml() {
         ("http://127.0.0.1", "http://vault.corp.test", 17, "use https://"),
         ("method = \"token\", ", "", 18, "the key `method` is missing"),
         ("[network]", "[limits]\nmemory = \"1MiB\"\n[network]", 8, "\"96MiB\" or more"),
+        ("[network]", "[audit]\nfile_size = 32\n[network]", 8, "such as \"32MiB\""),
         ("[network]", "[limits]\njob_timeout = 30\n[network]", 9, "with its unit"),
     ];
     assert_errors(&Rig::new().await, "agent.toml", &cases).await;

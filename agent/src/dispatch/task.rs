@@ -43,12 +43,7 @@ impl Shared {
         let (frame, wrote) = match finished {
             Ok(Finished { outcome, body, wrote, .. }) => (encode(id.clone(), wrote, outcome, &body), wrote),
             Err(_) => {
-                self.executor.record_refusal(
-                    &id,
-                    Some(&call.job),
-                    &internal(),
-                    "the agent has a bug; report it",
-                );
+                self.executor.record_panic(&call.job, &internal());
                 (None, false)
             }
         };

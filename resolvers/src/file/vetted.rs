@@ -39,7 +39,7 @@ impl Vetted {
         let is_local = |path: &Path| {
             rustix::fs::statfs(path).is_ok_and(|system| LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)))
         };
-        if !file.ancestors().take(2).all(is_local) {
+        if !file.ancestors().filter(|path| !path.as_os_str().is_empty()).all(is_local) {
             return;
         }
         let mut files = self.0.lock();
