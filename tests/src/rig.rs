@@ -6,9 +6,9 @@ use serde_json::json;
 use crate::{FakePlane, Origin, Pki, PlaneLink, Process, Reply, Site};
 
 /// The token of the connection `api`. Each encoding changes some of its characters.
-pub const SECRET: &str = r#"can+ary/7f3aQzkwXv"9c?~1e>d\b&42"#;
+pub const SECRET: &str = r#"can+ary/7f3aqzkwxv"9c?~1e>d\b&42"#;
 /// A part of `SECRET` that no escape changes, and that no id or digest has by chance.
-pub const SECRET_CORE: &str = "7f3aQzkwXv";
+pub const SECRET_CORE: &str = "7f3aqzkwxv";
 
 pub struct Rig {
     pub site: Site,
