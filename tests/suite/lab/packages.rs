@@ -70,10 +70,10 @@ async fn as_root_the_deb_enrols_serves_reloads_drains_restarts_upgrades_and_purg
     assert_contains(&machine.try_run("legate check").await.stderr, "run `legate enroll`");
     enrol_and_start(&machine, &rig, &control).await;
 
-    machine.run("chmod o+x /var/lib/legate; chmod o+rw /var/lib/legate/agent.sock").await;
+    machine.run("chmod o+rx /var/lib/legate; chmod o+rw /var/lib/legate/agent.sock").await;
     let stranger = machine.try_run("runuser -u nobody -- legate cache clear").await;
     assert_contains(&stranger.stderr, "own user may ask");
-    machine.run("chmod o-x /var/lib/legate; chmod o-rw /var/lib/legate/agent.sock").await;
+    machine.run("chmod o-rx /var/lib/legate; chmod o-rw /var/lib/legate/agent.sock").await;
     let filter = unit(&machine, "SystemCallFilter").await;
     assert!(filter.contains("epoll_wait") && !filter.contains("memfd_create"), "{filter}");
 
