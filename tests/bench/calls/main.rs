@@ -16,7 +16,7 @@ use crate::load::{Figures, Path, memory_mib};
 use crate::peers::Peers;
 use crate::product::{Legate, TOKEN};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -25,6 +25,12 @@ async fn main() {
     let peers = Peers::start().await;
     if wants("peers") {
         side_by_side(&peers).await;
+    }
+    if wants("tenfold") {
+        ten_times(&peers).await;
+    }
+    if wants("large") {
+        large_answers(&peers).await;
     }
     if wants("variants") {
         variants(&peers).await;
@@ -40,86 +46,93 @@ async fn main() {
     }
 }
 
-/// The paths take turns, so that a busy moment of the machine falls on all of them.
+/// Each path with its number of callers. They take turns, so that a busy moment of the machine falls on all.
+async fn compare(loads: &[(&Path, usize)], seconds: u32) {
+    let mut rounds = Vec::from_iter(loads.iter().map(|_| Vec::new()));
+    for _ in 0..ROUNDS {
+        for (&(path, callers), figures) in loads.iter().zip(&mut rounds) {
+            figures.push(path.load(callers, seconds).await);
+        }
+    }
+    loads.iter().zip(rounds).for_each(|((path, _), figures)| Figures::median(figures).print(&path.name));
+}
+
 async fn side_by_side(peers: &Peers) {
     let (legate, snyk) = (Legate::start(peers, &peers.plain, async |_| ()).await, peers.snyk_broker().await);
-    println!("Legate when idle: {:.1} MiB", memory_mib(legate.agent.id(), "VmRSS"));
+    let [all, own] = ["VmRSS", "RssAnon"].map(|key| memory_mib(legate.agent.id(), key));
+    println!("Legate when idle: {all:.1} MiB, of which {own:.1} is its own data");
     let paths =
         [peers.origin_alone(), peers.nginx_chain(), snyk.path(), legate.job("Legate", "GET", "/data")];
     for (callers, seconds) in [(64, 5), (1, 2)] {
-        let (mut rounds, before) = (Vec::from_iter(paths.iter().map(|_| Vec::new())), legate.signed().await);
-        for _ in 0..ROUNDS {
-            for (path, figures) in paths.iter().zip(&mut rounds) {
-                figures.push(path.load(callers, seconds).await);
-            }
-        }
+        let before = legate.signed().await;
         Figures::print_head(&format!("{callers} at once"));
-        paths.iter().zip(rounds).for_each(|(path, figures)| Figures::median(figures).print(&path.name));
+        compare(&paths.each_ref().map(|path| (path, callers)), seconds).await;
         let after = legate.signed().await;
         println!("Jobs under one signature: {:.1}", (after.1 - before.1) / (after.0 - before.0));
     }
 }
 
-async fn report(path: Path, callers: usize) {
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        // wrk takes seconds to open hundreds of TLS connections.
-        rounds.push(path.load(callers, if callers > 64 { 8 } else { 2 }).await);
-    }
-    Figures::median(rounds).print(&path.name);
+async fn ten_times(peers: &Peers) {
+    let many = async |rig: &Rig| product::write_policy(rig, &peers.plain, 10 * product::RULES);
+    let wide = async |rig: &Rig| rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 640");
+    let usual = Legate::start(peers, &peers.plain, async |_| ()).await;
+    let many = Legate::start(peers, &peers.plain, many).await;
+    let wide = Legate::start(peers, &peers.plain, wide).await;
+    let loads = [
+        (&usual.job("As above", "GET", "/data"), 64),
+        (&many.job("Ten times the rules and connections", "GET", "/data"), 64),
+        (&wide.job("Ten times the callers", "GET", "/data"), 640),
+    ];
+    Figures::print_head("Legate, 64 at once");
+    // wrk takes seconds to open hundreds of TLS connections.
+    compare(&loads, 10).await;
+}
+
+async fn large_answers(peers: &Peers) {
+    let legate = Legate::start(peers, &peers.plain, async |_| ()).await;
+    let scrubbed = Path { least_bytes: 1 << 20, ..legate.job("1 MiB answers", "GET", "/large") };
+    let unscrubbed = Path {
+        least_bytes: 1 << 20,
+        body: Some(json!({ "connection": "open", "url": "/large" }).to_string()),
+        ..legate.job("The same, with no secret to scrub", "", "")
+    };
+    Figures::print_head("Legate, 8 at once");
+    compare(&[(&scrubbed, 8), (&unscrubbed, 8)], 2).await;
 }
 
 async fn variants(peers: &Peers) {
-    Figures::print_head("Legate, 64 at once");
-    let legate = Legate::start(peers, &peers.plain, async |_| ()).await;
-    report(legate.job("As above", "GET", "/data"), 64).await;
-    report(legate.tool_call().await, 64).await;
-    report(legate.job("Journalled writes", "POST", "/data"), 64).await;
-    report(Path { least_bytes: 1 << 20, ..legate.job("1 MiB answers, 8 at once", "GET", "/large") }, 8).await;
-    let unscrubbed = json!({ "connection": "open", "url": "/large" }).to_string();
-    report(
-        Path {
-            least_bytes: 1 << 20,
-            body: Some(unscrubbed),
-            ..legate.job("The same, with no secret to scrub", "", "")
-        },
-        8,
-    )
-    .await;
-    drop(legate);
-
-    let wide = async |rig: &Rig| rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 640");
-    report(Legate::start(peers, &peers.plain, wide).await.job("640 at once", "GET", "/data"), 640).await;
-    let many = async |rig: &Rig| product::write_policy(rig, &peers.plain, 10 * product::RULES);
-    report(
-        Legate::start(peers, &peers.plain, many).await.job(
-            "Ten times the rules and connections",
-            "GET",
-            "/data",
-        ),
-        64,
-    )
-    .await;
-    report(Legate::start(peers, &peers.tls, async |_| ()).await.job("A TLS origin", "GET", "/data"), 64)
-        .await;
+    let to = async |origin| Legate::start(peers, origin, async |_| ()).await;
     let by_name = async |rig: &Rig| {
         rig.site.replace("connections/api.toml", "127.0.0.1", "localhost");
         rig.site.append("allowlist.toml", "hosts = [\"localhost\"]");
     };
-    report(Legate::start(peers, &peers.plain, by_name).await.job("An origin by name", "GET", "/data"), 64)
-        .await;
+    let (usual, tools, writes) = (to(&peers.plain).await, to(&peers.plain).await, to(&peers.plain).await);
+    let (tls, by_name) = (to(&peers.tls).await, Legate::start(peers, &peers.plain, by_name).await);
+    let (uncached, _vault) = with_vault(peers, "").await;
+    let (cached, _vault) = with_vault(peers, "cache = \"30s\"").await;
+    let paths = [
+        usual.job("As above", "GET", "/data"),
+        tools.tool_call().await,
+        writes.job("Journalled writes", "POST", "/data"),
+        tls.job("A TLS origin", "GET", "/data"),
+        by_name.job("An origin by name", "GET", "/data"),
+        uncached.job("Vault, read for each call", "GET", "/data"),
+        cached.job("Vault, with the cache", "GET", "/data"),
+    ];
+    Figures::print_head("Legate, 64 at once");
+    compare(&paths.each_ref().map(|path| (path, 64)), 3).await;
+}
 
-    for (name, cache) in [("Vault, read for each call", ""), ("Vault, with the cache", "cache = \"30s\"")] {
-        let mut running = None;
-        let from_vault = async |rig: &Rig| {
-            let vault = running.insert(Vault::start(rig).await);
-            vault.serve(rig, &["kv/data/api"]).await;
-            vault.write("kv/data/api", json!({ "data": { "token": TOKEN } })).await;
-            rig.site.append("agent.toml", cache);
-            rig.site.replace("connections/api.toml", "file:token", "vault:kv/api#token");
-        };
-        report(Legate::start(peers, &peers.plain, from_vault).await.job(name, "GET", "/data"), 64).await;
-    }
+async fn with_vault(peers: &Peers, setting: &str) -> (Legate, Vault) {
+    let mut running = None;
+    let from_vault = async |rig: &Rig| {
+        let vault = running.insert(Vault::start(rig).await);
+        vault.serve(rig, &["kv/data/api"]).await;
+        vault.write("kv/data/api", json!({ "data": { "token": TOKEN } })).await;
+        rig.site.append("agent.toml", setting);
+        rig.site.replace("connections/api.toml", "file:token", "vault:kv/api#token");
+    };
+    (Legate::start(peers, &peers.plain, from_vault).await, running.unwrap())
 }
 
 async fn a_million_calls(peers: &Peers) {
