@@ -19,7 +19,7 @@ pub(crate) async fn pin(rig: &Rig, choices: &[&str]) -> Output {
 }
 
 /// A stateless server, whose tools answer with whatever `call` makes of the request and its id.
-async fn serving(
+pub(crate) async fn serving(
     tools: Value,
     call: impl Fn(&Seen, &Value) -> Reply + Send + Sync + 'static,
 ) -> (Rig, Arc<Mutex<Value>>) {
@@ -42,7 +42,7 @@ fn result(id: &Value, result: Value) -> Reply {
     Reply::ok(json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string())
 }
 
-fn echo(seen: &Seen, id: &Value) -> Reply {
+pub(crate) fn echo(seen: &Seen, id: &Value) -> Reply {
     result(id, json!({ "content": [{ "type": "text", "text": seen.head }], "_meta": { "a": "dropped" } }))
 }
 

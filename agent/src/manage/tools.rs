@@ -65,10 +65,14 @@ impl Survey {
             trial::read(books, &connection, Task::Action { name: Mcp::LISTING.into() }, device, directories)
                 .await?;
         if let Outcome::Failed { error } = finished.outcome {
-            bail!("its tools cannot be listed: {}: {}", error.code, finished.detail.unwrap_or_default());
+            bail!(
+                "the tools of `{name}` cannot be listed: {}: {}",
+                error.code,
+                finished.detail.unwrap_or_default()
+            );
         }
         let listed: Vec<Value> = serde_json::from_slice(&finished.body)
-            .context("its list of tools holds a secret, or cannot be read")?;
+            .with_context(|| format!("the list of tools of `{name}` holds a secret, or cannot be read"))?;
 
         let class = |name: &str| connection.actions.get(name).map(|action| action.class.as_str());
         let gone = |name: &String| Surveyed {
