@@ -20,14 +20,17 @@ async fn a_saved_file_holds_by_itself_on_pooled_sockets_too() {
     let allowed = rig.site.read("allowlist.toml");
     rig.site.append("allowlist.toml", DENY_A);
     wait_for_outcome(&mut link, || get("/a"), "network_blocked no").await;
+    assert_eq!(rig.origin.sockets(), 1);
 
     // In place, as some editors save.
     std::fs::write(rig.site.path("allowlist.toml"), allowed).unwrap();
     wait_for_outcome(&mut link, || get("/a"), "200").await;
+    // Counted anew, since a job that the first reload overtook has closed the socket it took.
+    let dialled = rig.origin.sockets();
     rig.bearer("new", "vault:kv/api#token");
     std::fs::remove_file(rig.site.path("connections/api.toml")).unwrap();
     wait_for_outcome(&mut link, || get("/a"), "not_approved/unknown no").await;
-    assert_eq!(rig.origin.sockets(), 1);
+    assert_eq!(rig.origin.sockets(), dialled);
     wait_for_outcome(&mut link, || get("/a").on("new"), "200").await;
 
     let digests: Vec<_> =
@@ -131,6 +134,23 @@ async fn a_job_that_has_passed_the_gates_is_judged_again_before_it_is_sent() {
     outcomes.sort();
     assert_eq!(outcomes, ["api network_blocked no", "narrowed outside_connection/path no", "widened 200"]);
     assert_eq!((rig.origin.seen().len(), rig.origin.last().headers("x-new")), (1, vec!["1"]));
+}
+
+#[tokio::test]
+async fn a_job_that_a_reload_overtakes_sends_nothing_on_a_pooled_socket() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    rig.store.on("/v1/kv/", |_| Rig::vault_reply(SECRET).held());
+    link.send(&[get("/a")]).await;
+    until("the second read", async || (rig.store.count("/v1/kv/") == 2).then_some(())).await;
+
+    rig.site.append("allowlist.toml", DENY_A);
+    rig.site.legate(&["reload"]).await.ok();
+    rig.store.release();
+    assert_eq!(link.answers(1).await[0].outcome(), "network_blocked no");
+    assert_eq!((rig.origin.sockets(), rig.origin.count("/a")), (1, 1));
+    assert_eq!(link.call(get("/b")).await.outcome(), "200");
 }
 
 #[tokio::test]
