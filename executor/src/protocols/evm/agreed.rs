@@ -1,7 +1,8 @@
 //! Comparing answers. Clients add fields of their own, so only the standard ones are compared, and only those are passed on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -17,6 +18,8 @@ const STANDARD: &str = "accessList accountProof address amount balance baseFeePe
     parentBeaconBlockRoot parentHash proof r receiptsRoot requestsHash s sha3Uncles stateRoot status storageHash storageKeys storageProof \
     timestamp to topics transactionHash transactionIndex transactions transactionsRoot type uncles validatorIndex value withdrawals \
     withdrawalsRoot gasPrice authorizationList chainId v yParity blobGasPrice";
+/// An answer can hold hundreds of thousands of keys, and each is looked up.
+static STANDARD_FIELDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| STANDARD.split_whitespace().collect());
 
 /// For each call, the answer that a quorum gave and who gave it. None if any call has no such answer.
 pub(super) fn winners(
@@ -149,7 +152,7 @@ impl<'de> Visitor<'de> for Standard<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         let mut kept = BTreeMap::new();
         while let Some(key) = fields.next_key::<String>()? {
-            if STANDARD.split_whitespace().any(|known| known == key) {
+            if STANDARD_FIELDS.contains(key.as_str()) {
                 let mut json = String::new();
                 fields.next_value_seed(Standard(&mut json))?;
                 kept.insert(key, json);
