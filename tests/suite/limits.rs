@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use legate_tests::*;
 
 const BUDGET_MIB: u64 = 96;
+/// The part of it that is set aside for receiving a large message.
+const RECEIVING_MIB: u64 = 32;
 
 fn tally(answers: &[Answer]) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
@@ -22,10 +24,10 @@ async fn start_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
 }
 
 #[track_caller]
-fn assert_within_budget(agent: &Process, idle: u64) {
+fn assert_growth_within(limit_mib: u64, agent: &Process, idle: u64) {
     let grown = agent.peak_memory_mib() - idle;
     println!("grew by {grown} MiB");
-    assert!(grown <= BUDGET_MIB, "grew by {grown} MiB");
+    assert!(grown <= limit_mib, "grew by {grown} MiB");
 }
 
 #[tokio::test]
@@ -68,7 +70,7 @@ async fn large_requests_past_the_budget_get_busy() {
     assert_eq!(refused, [("busy/memory no".into(), 27)].into());
     rig.origin.release();
     assert_eq!(tally(&link.answers(3).await), [("200".into(), 3)].into());
-    assert_within_budget(&agent, idle);
+    assert_growth_within(BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]
@@ -83,7 +85,7 @@ async fn large_responses_that_the_plane_does_not_read_stay_within_the_budget() {
         (rig.site.audit_text().matches(r#""event":"job""#).count() == 21).then_some(())
     })
     .await;
-    assert_within_budget(&agent, idle);
+    assert_growth_within(BUDGET_MIB - RECEIVING_MIB, &agent, idle);
 
     let outcomes = tally(&link.answers(20).await);
     assert!(outcomes["200"] >= 3 && outcomes["200"] + outcomes["busy/memory yes"] == 20, "{outcomes:?}");
@@ -96,7 +98,7 @@ async fn a_message_of_countless_tiny_records_stays_within_the_budget() {
     let (agent, mut link, idle) = start_on_a_budget(&rig).await;
     link.send_records([raw_record("{}", b"").repeat(500_000)]).await;
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
-    assert_within_budget(&agent, idle);
+    assert_growth_within(BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]
@@ -147,6 +149,6 @@ async fn a_plane_that_floods_and_never_reads_is_stopped_by_its_own_backlog() {
     });
     tokio::select! {
         () = flood => panic!("the agent took two million jobs with no way to answer them"),
-        () = stopped_reading => assert_within_budget(&agent, idle),
+        () = stopped_reading => assert_growth_within(BUDGET_MIB, &agent, idle),
     }
 }

@@ -8,10 +8,10 @@ use legate_allowlist::Scheme;
 use legate_policy::{Action, Connection, Filled, Mcp, Policy, Protocol};
 use legate_protocol::{Check, CheckKind, Code, HttpRequest, Task};
 use legate_state::JobFacts;
-use tokio::sync::Semaphore;
 
 use super::{binding, grant};
 use crate::Call;
+use crate::heavy::Lane;
 use crate::refusal::Refusal;
 
 /// Parsed, JSON can take thirty times its size.
@@ -120,13 +120,9 @@ fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
     action.fill(input)
 }
 
-/// One at a time, since a check cannot be stopped once its job has timed out.
+/// Apart from the work on answers, which a costly input must not hold up.
 async fn fill_aside(connection: Arc<Connection>, name: String, body: Bytes) -> Result<Filled, String> {
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await;
-    let filling = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        connection.actions.get(&name).map(|action| fill(action, &body))
-    });
+    static INPUTS: Lane = Lane::new("inputs");
+    let filling = INPUTS.run(move || connection.actions.get(&name).map(|action| fill(action, &body)));
     filling.await.ok().flatten().unwrap_or_else(|| Err("its input could not be checked".into()))
 }

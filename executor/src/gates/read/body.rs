@@ -187,10 +187,10 @@ mod tests {
 
     #[test]
     fn a_large_plain_body_is_scrubbed_on_another_thread() {
-        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
         let (_release, held) = std::sync::mpsc::channel::<()>();
-        runtime.spawn_blocking(move || held.recv());
-        let (_inside, mut memory) = (runtime.enter(), Budget::new(1 << 20).empty_lease());
+        let mut in_the_way = Box::pin(heavy::run(false, move || held.recv()));
+        assert!(futures_util::FutureExt::now_or_never(&mut in_the_way).is_none());
+        let mut memory = Budget::new(1 << 20).empty_lease();
         let mut is_done_here = |length| {
             let mut reader = BodyReader::new(1 << 20, &mut memory, 0);
             reader.push(&vec![b'a'; length]).unwrap();
