@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use legate_allowlist::Scheme;
 use legate_policy::Inert;
-use legate_protocol::{Check, CheckKind, Code, Lease};
+use legate_protocol::{Check, CheckKind, Code, Lease, MAX_PARSED_BYTES, parsed_size};
 use serde_json::{Value, json};
 
 use crate::gates::ceiling::Inside;
 use crate::gates::confirm::Permit;
 use crate::gates::read::Answer;
 use crate::gates::{inject, send, strip};
+use crate::json_at::json_at;
 use crate::pipeline::{SOCKET_BYTES, Trail};
 use crate::reach::{ClientPem, Phases, timed};
 use crate::refusal::Refusal;
@@ -172,13 +173,8 @@ fn unmet(check: &Check, seen: &Seen, total: Duration) -> Vec<&'static str> {
         if check.status.is_empty() { (200..300).contains(&status) } else { check.status.contains(&status) }
     };
     let has_field = |pointer: &String| {
-        let body = serde_json::from_slice::<Value>(&seen.body).ok();
-        let is_same = |found: &Value, wanted: &Value| {
-            found == wanted || (found.is_f64() || wanted.is_f64()) && found.as_f64() == wanted.as_f64()
-        };
-        body.as_ref()
-            .and_then(|body| body.pointer(pointer))
-            .is_some_and(|found| check.json_equals.iter().all(|wanted| is_same(found, wanted)))
+        json_at(&seen.body, pointer)
+            .is_some_and(|found| check.json_equals.iter().all(|wanted| is_same(found.get(), wanted)))
     };
     let held = [
         ("status", seen.status.is_none_or(is_expected)),
@@ -191,6 +187,13 @@ fn unmet(check: &Check, seen: &Seen, total: Duration) -> Vec<&'static str> {
         ("time", check.max_ms.is_none_or(|most| total <= Duration::from_millis(most.into()))),
     ];
     held.into_iter().filter(|(_, holds)| !holds).map(|(word, _)| word).collect()
+}
+
+fn is_same(found: &str, wanted: &Value) -> bool {
+    parsed_size(found.as_bytes()) <= MAX_PARSED_BYTES
+        && serde_json::from_str::<Value>(found).is_ok_and(|found| {
+            found == *wanted || (found.is_f64() || wanted.is_f64()) && found.as_f64() == wanted.as_f64()
+        })
 }
 
 fn times(Phases { dns, connect, tls }: &Phases, seen: &Seen, kind: CheckKind) -> Value {

@@ -180,7 +180,7 @@ impl Executor {
         let mut trail = Trail::new(&call.job, &deadline, on_wait);
         let ended = tokio::select! {
             biased;
-            () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled it")),
+            () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled it, or the agent is stopping")),
             () = deadline.passed() => {
                 Err(Refusal::plain(Code::Timeout, format!("it was not done within {allowed:?}")))
             }

@@ -30,7 +30,7 @@ pub(crate) async fn run<T: Send + 'static>(
 ///
 /// The allocator keeps what a thread frees for that thread. Work that went round the shared pool
 /// would leave its working room resident once for each thread there.
-pub(crate) struct Lane {
+pub struct Lane {
     name: &'static str,
     turn: Semaphore,
     /// Never driven: it is here for its pool of one thread, which starts at first use and outlives a panic.
@@ -38,12 +38,13 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub(crate) const fn new(name: &'static str) -> Self {
+    /// Its thread will have this name.
+    pub const fn new(name: &'static str) -> Self {
         Self { name, turn: Semaphore::const_new(1), runtime: OnceLock::new() }
     }
 
     /// Work that has begun cannot be stopped, so it keeps the turn even if its job has ended.
-    pub(crate) async fn run<T: Send + 'static>(
+    pub async fn run<T: Send + 'static>(
         &'static self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
@@ -66,6 +67,7 @@ mod tests {
     use std::sync::{Arc, Barrier};
     use std::thread;
 
+    use futures_util::FutureExt;
     use futures_util::future::join_all;
 
     use super::*;
@@ -83,6 +85,16 @@ mod tests {
         let used: HashSet<_> = used.into_iter().map(|id| id.ok().unwrap()).collect();
         assert_eq!(used.len(), 1);
         assert!(!used.contains(&thread::current().id()));
+    }
+
+    #[tokio::test]
+    async fn work_keeps_the_turn_when_its_job_has_ended() {
+        static LANE: Lane = Lane::new("test");
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        assert!(LANE.run(move || held.recv()).now_or_never().is_none());
+        assert_eq!(LANE.turn.available_permits(), 0);
+        drop(release);
+        assert_eq!(LANE.run(|| 7).await.unwrap(), 7);
     }
 
     #[tokio::test]

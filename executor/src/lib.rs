@@ -10,6 +10,7 @@ mod deadline;
 mod executor;
 mod gates;
 mod heavy;
+mod json_at;
 mod outgoing;
 mod pairing;
 mod pipeline;
@@ -25,6 +26,7 @@ mod waiting;
 
 pub use credentials::{Authorization, Courier, claim};
 pub use executor::{Call, Executor, Finished, Observer, OnWait, Services};
+pub use heavy::Lane;
 pub use pairing::{Provider, exchange};
 pub use probe::{Prober, first_contact, rehearse};
 pub use waiting::{Notice, WaitingRoom, WaitingWrite};

@@ -70,7 +70,7 @@ impl Executor {
     ) -> Result<Answer, Refusal> {
         let policy = self.policy();
 
-        let asked = action::expand(call, &policy, &mut trail.facts).await?;
+        let asked = action::expand(call, &policy, &mut trail.facts, memory).await?;
         if asked.action.is_some() && !memory.grow_by(asked.body.len() + asked.http.url.len()) {
             return Err(Refusal::out_of_memory());
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use legate_allowlist::{Admitted, Allowlist, Method, Origin, Request};
 use legate_dial::{Dialer, Shown};
 use legate_policy::{Connection, Device, Policy};
-use legate_protocol::Failure;
+use legate_protocol::{Budget, Failure, MAX_PARSED_BYTES};
 use legate_resolvers::Stores;
 use legate_state::{Counters, JobFacts, Pins};
 
@@ -104,7 +104,8 @@ pub async fn rehearse(
 ) -> (JobFacts, Result<(), (Failure, String)>) {
     let (mut facts, counters) = (JobFacts::default(), Counters::default());
     let gates = async {
-        let shaped = shape::check(action::expand(call, policy, &mut facts).await?, &mut facts)?;
+        let memory = Budget::new(MAX_PARSED_BYTES).empty_lease();
+        let shaped = shape::check(action::expand(call, policy, &mut facts, &memory).await?, &mut facts)?;
         let granted = grant::find(shaped, policy, pins, &mut facts)?;
         let inside = ceiling::check(binding::check(granted)?, &counters)?;
         let cleared = network::clear(inside, addresses, None, &mut facts).await?;

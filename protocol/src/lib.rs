@@ -11,6 +11,7 @@ mod job;
 mod key;
 mod login;
 mod numbers;
+mod parsed_size;
 mod proposal;
 mod record;
 mod signature;
@@ -26,6 +27,7 @@ pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, Job
 pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
 pub use login::{CLOSE_REVOKED, LoginRefusal, Proof, Purpose, REFUSAL_HEADER};
 pub use numbers::keeps_every_digit;
+pub use parsed_size::{MAX_PARSED_BYTES, parsed_size};
 pub use proposal::{ProposalStatus, Propose, Proposed};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{MessageError, SIGNATURE_BYTES, Signer, Verifier};

@@ -27,7 +27,7 @@ pub fn keeps_every_digit(json: &[u8]) -> bool {
     true
 }
 
-fn after_string(mut json: &[u8]) -> &[u8] {
+pub(crate) fn after_string(mut json: &[u8]) -> &[u8] {
     loop {
         json = match json {
             [b'"', rest @ ..] | rest @ [] => return rest,

@@ -30,7 +30,7 @@ fn behave(node: &Origin, chain: u64, height: u64) {
 }
 
 /// The first node has a key in its path.
-async fn with_nodes(heights: &[u64], keys: &str) -> (Rig, Vec<Origin>) {
+pub(crate) async fn with_nodes(heights: &[u64], keys: &str) -> (Rig, Vec<Origin>) {
     let (rig, mut nodes, mut entries) = (Rig::new().await, Vec::new(), String::new());
     for (number, &height) in heights.iter().enumerate() {
         let node = Origin::start(Some(rig.pki.for_loopback().server())).await;
@@ -217,7 +217,7 @@ async fn calls_in_flight_and_their_size_are_limited() {
 }
 
 /// A node of chain 1 that answers every other call with `result`.
-fn always(node: &Origin, result: &str, is_held: bool) {
+pub(crate) fn always(node: &Origin, result: &str, is_held: bool) {
     let result = result.to_owned();
     node.on("/", move |seen| {
         if String::from_utf8_lossy(&seen.body).contains("eth_chainId") {

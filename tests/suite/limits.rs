@@ -8,7 +8,7 @@ const BUDGET_MIB: u64 = 96;
 /// The part of it that is set aside for receiving a large message.
 const RECEIVING_MIB: u64 = 32;
 
-fn tally(answers: &[Answer]) -> BTreeMap<String, usize> {
+pub(crate) fn tally(answers: &[Answer]) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     answers.iter().for_each(|answer| *counts.entry(answer.outcome()).or_default() += 1);
     counts
@@ -24,7 +24,7 @@ async fn start_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
 }
 
 #[track_caller]
-fn assert_growth_within(limit_mib: u64, agent: &Process, idle: u64) {
+pub(crate) fn assert_growth_within(limit_mib: u64, agent: &Process, idle: u64) {
     let grown = agent.peak_memory_mib() - idle;
     println!("grew by {grown} MiB");
     assert!(grown <= limit_mib, "grew by {grown} MiB");

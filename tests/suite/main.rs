@@ -37,6 +37,7 @@ mod oauth;
 mod observe;
 mod page;
 mod pairing;
+mod parsing;
 mod proposals;
 mod protocols;
 mod redial;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use legate_control_client::{Link, Outgoing};
+use legate_executor::Lane;
 use legate_policy::{Grant, Inert, Objection, Policy, Proposal};
 use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
 use legate_state::{Counters, Proposals, Staging, StateDir, StateError};
@@ -60,11 +61,11 @@ impl Desk {
 
     /// One at a time and off the jobs' thread, since each compiles schemas and writes a file.
     pub(crate) async fn serve(&self, agent: &Agent) {
+        static PROPOSALS: Lane = Lane::new("proposals");
         let mut arrivals = self.arrivals.lock().await;
         while let Some(Arrival { propose, json, link }) = arrivals.recv().await {
             let (policy, state) = (agent.executor.policy(), agent.state.clone());
-            let considered =
-                tokio::task::spawn_blocking(move || consider(propose, &json, &policy, &state)).await;
+            let considered = PROPOSALS.run(move || consider(propose, &json, &policy, &state)).await;
             let Ok((proposed, is_new)) = considered else { continue };
             if is_new {
                 tracing::info!(

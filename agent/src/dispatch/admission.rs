@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use legate_control_client::Link;
-use legate_protocol::{BrokenJob, Code, Failure, Frame, Job, JobId, Lease, Sent};
+use legate_protocol::{BrokenJob, Code, Failure, Frame, Job, JobId, Lease, Sent, Task, parsed_size};
 
 use super::{Jobs, Shared};
 
@@ -21,6 +21,16 @@ pub(super) enum Admission {
     /// It was here before, and the earlier copy's result answers it.
     Joined,
     Refuse(Failure, &'static str),
+}
+
+/// What a job holds until it ends.
+fn weight(job: &Job, frame: &Frame) -> usize {
+    let header = match &job.task {
+        // The one key that takes JSON of any shape. It is copied to be compared.
+        Task::Check(check) if check.json_equals.is_some() => 2 * parsed_size(frame.header()),
+        _ => frame.header().len() * HEADER_GROWTH,
+    };
+    TASK_BYTES + header + frame.as_bytes().len()
 }
 
 impl Shared {
@@ -50,7 +60,7 @@ impl Shared {
         if jobs.draining {
             return Admission::Refuse(Failure::new(Code::Draining, Sent::No), "the agent is shutting down");
         }
-        let bytes = TASK_BYTES + frame.header().len() * HEADER_GROWTH + frame.as_bytes().len();
+        let bytes = weight(job, frame);
         loop {
             if let Some(memory) = self.budget.lease(bytes) {
                 return Admission::Run(memory);

@@ -26,6 +26,7 @@ use crate::socket::Socket;
 
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: usize = 256 << 10;
+const MAX_PARSED_ANSWER_BYTES: usize = 16 * MAX_ANSWER_BYTES;
 pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 pub(super) const JSON: &str = "application/json";
 
@@ -68,7 +69,11 @@ impl Errand {
 }
 
 impl Reply {
+    /// Null if it is no JSON, or far too intricate for an answer that holds a token.
     pub(super) fn json(&self) -> Value {
+        if legate_protocol::parsed_size(&self.body) > MAX_PARSED_ANSWER_BYTES {
+            return Value::Null;
+        }
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
 

@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::courier::{Courier, Errand, FORM, JSON, Reply};
 use super::render::Renderer;
 use super::{Fields, Minted, Peer, REFUSED, text, unavailable};
+use crate::json_at::json_at;
 use crate::outgoing::Outgoing;
 use crate::refusal::Refusal;
 use crate::scrub::Scrubber;
@@ -117,7 +118,8 @@ fn capture(place: &Capture, headers: &HeaderMap, body: &[u8]) -> Option<Secret> 
             Secret::new(pairs.rfind(|(name, _)| name.trim() == wanted)?.1.trim())
         }
         Capture::Json(pointer) => {
-            match serde_json::from_slice::<Value>(body).ok()?.pointer_mut(pointer)?.take() {
+            let scalar = json_at(body, pointer).filter(|found| !found.get().starts_with(['{', '[']))?;
+            match serde_json::from_str(scalar.get()).ok()? {
                 Value::String(token) => Secret::new(token),
                 Value::Number(token) => Secret::new(token.to_string()),
                 _ => return None,

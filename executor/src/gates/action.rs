@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use legate_allowlist::Scheme;
 use legate_policy::{Action, Connection, Filled, Mcp, Policy, Protocol};
-use legate_protocol::{Check, CheckKind, Code, HttpRequest, Task};
+use legate_protocol::{Check, CheckKind, Code, HttpRequest, Lease, MAX_PARSED_BYTES, Task, parsed_size};
 use legate_state::JobFacts;
 
 use super::{binding, grant};
@@ -14,7 +14,6 @@ use crate::Call;
 use crate::heavy::Lane;
 use crate::refusal::Refusal;
 
-/// Parsed, JSON can take thirty times its size.
 const LARGEST_INPUT: usize = 1 << 20;
 const LARGEST_MATCHED_INPUT: usize = 32 << 10;
 /// Up to this, and with no pattern, checking is quicker than handing it to another thread.
@@ -51,6 +50,7 @@ pub(crate) async fn expand<'a>(
     call: &'a Call,
     policy: &'a Policy,
     facts: &mut JobFacts,
+    memory: &Lease,
 ) -> Result<Asked<'a>, Refusal> {
     let name = match &call.job.task {
         Task::Http(http) => {
@@ -95,7 +95,7 @@ pub(crate) async fn expand<'a>(
     let filled = if !action.is_costly_to_check() && call.body.len() <= QUICK_INPUT {
         fill(action, &call.body)
     } else {
-        fill_aside(connection.clone(), name.clone(), call.body.clone()).await
+        fill_aside(connection.clone(), name.clone(), call.body.clone(), memory.sibling()).await?
     };
     let Filled { url, body } =
         filled.map_err(|why| Refusal::new(Code::InvalidRequest, "input", format!("`{name}`: {why}")))?;
@@ -121,8 +121,22 @@ fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
 }
 
 /// Apart from the work on answers, which a costly input must not hold up.
-async fn fill_aside(connection: Arc<Connection>, name: String, body: Bytes) -> Result<Filled, String> {
+async fn fill_aside(
+    connection: Arc<Connection>,
+    name: String,
+    body: Bytes,
+    mut room: Lease,
+) -> Result<Result<Filled, String>, Refusal> {
     static INPUTS: Lane = Lane::new("inputs");
-    let filling = INPUTS.run(move || connection.actions.get(&name).map(|action| fill(action, &body)));
-    filling.await.ok().flatten().unwrap_or_else(|| Err("its input could not be checked".into()))
+    let filling = INPUTS.run(move || {
+        let size = parsed_size(&body);
+        if size > MAX_PARSED_BYTES {
+            let detail =
+                format!("`{name}`: its input has too many objects and items to be checked; send less");
+            return Err(Refusal::new(Code::SizeExceeded, "request", detail));
+        }
+        room.grow_by(size).then_some(()).ok_or_else(Refusal::out_of_memory)?;
+        Ok(connection.actions.get(&name).map(|action| fill(action, &body)))
+    });
+    Ok(filling.await.unwrap_or(Ok(None))?.unwrap_or_else(|| Err("its input could not be checked".into())))
 }

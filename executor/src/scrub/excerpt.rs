@@ -1,10 +1,13 @@
 //! A few words of a provider's error, fit for a person to read (LEGATE-SEC-007).
 
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
 use super::Scrubber;
+use crate::json_at::json_at;
 
 const LONGEST_CHARS: usize = 160;
+/// A longer text is not quoted: it cannot be cut before it is scrubbed, and this runs on the jobs' thread.
+const LARGEST_BODY: usize = 256 << 10;
 /// Where OAuth servers, Redfish, UniFi and most others put their words.
 const NAMED: [&str; 7] = [
     "/error_description",
@@ -25,9 +28,10 @@ impl Scrubber {
         let clean = |text: &[u8]| {
             Some(String::from_utf8_lossy(&self.scrub(text.into(), usize::MAX)?.bytes).into_owned())
         };
-        let body = clean(body)?;
-        let said = match serde_json::from_str::<Value>(&body) {
-            Ok(json) => NAMED.iter().find_map(|place| json.pointer(place)?.as_str())?.to_owned(),
+        let body = Some(body).filter(|body| body.len() <= LARGEST_BODY).and_then(clean)?;
+        let text_at = |place| serde_json::from_str::<String>(json_at(body.as_bytes(), place)?.get()).ok();
+        let said = match serde_json::from_str::<IgnoredAny>(&body) {
+            Ok(_) => NAMED.into_iter().find_map(text_at)?,
             Err(_) if is_an_error && !body.contains(['<', '{']) => body,
             Err(_) => return None,
         };

@@ -15,6 +15,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 /// Even encoded, each of these ends a segment on some server that decodes before it splits.
 const ENDS_A_SEGMENT: [char; 8] = ['/', '\\', ';', '%', '?', '#', '\u{ff0f}', '\u{ff3c}'];
 const LONGEST_DESCRIPTION: usize = 500;
+/// No gate passes a URL so long. Spelt out with its key each time, a short list could take many megabytes.
+const LONGEST_URL: usize = 64 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -197,6 +199,9 @@ impl Action {
                         .chain(["="])
                         .chain(utf8_percent_encode(&text, RESERVED)),
                 );
+                if url.len() > LONGEST_URL {
+                    return Err(format!("`{name}` makes the URL too long; send less"));
+                }
             }
         }
 

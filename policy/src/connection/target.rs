@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use legate_allowlist::Query;
+use legate_protocol::{MAX_PARSED_BYTES, parsed_size};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -37,7 +38,7 @@ impl Target {
         let is_in_query =
             write.url.query().is_some_and(|query| query.keys().any(|key| Query::may_read_as(&key, top)))
                 || credential.query.iter().any(|(key, _)| Query::may_read_as(key, top));
-        if is_in_query || !is_json(&write.content_types) || write.body.len() > LARGEST_BODY {
+        if is_in_query || !is_json(&write.content_types) || !is_small(write.body) {
             return None;
         }
         let body = legate_protocol::parse_unambiguous(write.body)?;
@@ -48,6 +49,10 @@ impl Target {
         };
         (in_body == in_path).then_some(in_body)
     }
+}
+
+fn is_small(body: &[u8]) -> bool {
+    body.len() <= LARGEST_BODY && parsed_size(body) <= MAX_PARSED_BYTES
 }
 
 fn is_json(content_types: &[&str]) -> bool {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use legate_policy::{Evm, Trust};
-use legate_protocol::{Code, Lease, Sent};
+use legate_protocol::{Code, Lease, Sent, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 pub(super) use self::health::History;
 use self::node::{Call, Peer, Response};
 use self::panel::Panel;
-use super::{action_of, garbled};
+use super::{action_of, garbled, room_for};
 use crate::Executor;
 use crate::gates::ceiling::Inside;
 use crate::gates::read::Answer;
@@ -67,6 +67,8 @@ pub(super) async fn run<'a>(
     trail: &mut Trail<'_>,
     memory: &mut Lease,
 ) -> Result<Answer, Refusal> {
+    // The calls as they came, as they are pinned and as they are written, and then a request to each node.
+    let _room = room_for(3 * parsed_size(&job.body) + evm.nodes.len() * job.body.len(), memory)?;
     // The schemas admit only the listed methods, and each request is written anew from what they admitted.
     let (action, calls) = match action_of::<Box<RawValue>>(&job)?.0 {
         "call" => ("call", vec![action_of(&job)?.1]),

@@ -4,14 +4,14 @@ mod reply;
 mod session;
 
 use legate_policy::{Mcp, Tool};
-use legate_protocol::{Code, Lease};
+use legate_protocol::{Code, Lease, MAX_PARSED_BYTES, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use self::reply::Reply;
 use self::session::{MAX_LIST_BYTES, Session};
-use super::{Line, action_of, garbled};
+use super::{Line, action_of, garbled, room_for};
 use crate::gates::ceiling::Inside;
 use crate::gates::read::Answer;
 use crate::pipeline::Trail;
@@ -34,8 +34,9 @@ struct Outline<'a> {
 
 impl Outline<'_> {
     fn is_small(&self) -> bool {
-        self.input_schema.iter().chain(&self.output_schema).map(|schema| schema.get().len()).sum::<usize>()
-            <= LARGEST_DEFINITION
+        let schemas = || self.input_schema.iter().chain(&self.output_schema).map(|schema| schema.get());
+        schemas().map(str::len).sum::<usize>() <= LARGEST_DEFINITION
+            && schemas().map(|schema| parsed_size(schema.as_bytes())).sum::<usize>() <= MAX_PARSED_BYTES
     }
 }
 
@@ -60,6 +61,8 @@ pub(super) async fn run<'a>(
     trail: &mut Trail<'_>,
     memory: &mut Lease,
 ) -> Result<Answer, Refusal> {
+    // The arguments, and the request that carries them.
+    let _room = room_for(2 * job.body.len(), memory)?;
     let (name, arguments) = action_of::<Box<RawValue>>(&job)?;
     let (connection, consumer) = (job.connection, &job.call.job.consumer);
     let line = Line::open(job, executor, trail, memory.sibling()).await?;

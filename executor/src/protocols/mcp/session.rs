@@ -8,11 +8,12 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::Tool;
 use legate_protocol::Code;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::reply::{self, Reply};
+use crate::json_at::json_at;
 use crate::pipeline::Trail;
 use crate::protocols::few::Few;
 use crate::protocols::line::unusable;
@@ -41,6 +42,23 @@ pub(super) struct Session<'a> {
 struct Page {
     tools: Few<Box<RawValue>, MOST_TOOLS>,
     next_cursor: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    jsonrpc: &'static str,
+    id: u64,
+    method: &'static str,
+    params: Params<'a>,
+}
+
+#[derive(Serialize)]
+struct Params<'a> {
+    /// Kept as text, since they are held for as long as the tool runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<&'a RawValue>,
+    #[serde(flatten)]
+    rest: Value,
 }
 
 impl<'a> Session<'a> {
@@ -123,15 +141,13 @@ impl<'a> Session<'a> {
         arguments: &RawValue,
         trail: &mut Trail<'_>,
     ) -> Result<Reply, Refusal> {
-        let arguments: Value = serde_json::from_str(arguments.get()).map_err(garbled)?;
         let mut headers = HeaderMap::new();
         if self.revision == STATELESS {
             headers.insert("mcp-name", header_value(&tool.name)?);
             for (header, pointer) in tool.mirrored().map_err(garbled)? {
-                let text = match arguments.pointer(&pointer) {
-                    None | Some(Value::Null) => continue,
-                    Some(Value::String(text)) => text.clone(),
-                    Some(other) => other.to_string(),
+                let text = match json_at(arguments.get().as_bytes(), &pointer).map(RawValue::get) {
+                    None | Some("null") => continue,
+                    Some(json) => serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()),
                 };
                 headers.insert(header, header_value(&text)?);
             }
@@ -140,7 +156,7 @@ impl<'a> Session<'a> {
         self.line.reserve(if writes { limit } else { 0 })?;
         self.request(
             "tools/call",
-            json!({ "name": tool.name, "arguments": arguments }),
+            Params { arguments: Some(arguments), rest: json!({ "name": tool.name }) },
             headers,
             (writes, limit),
             trail,
@@ -168,13 +184,14 @@ impl<'a> Session<'a> {
         params: Value,
         trail: &mut Trail<'_>,
     ) -> Result<Reply, Refusal> {
+        let params = Params { arguments: None, rest: params };
         self.request(method, params, HeaderMap::new(), (false, MAX_LIST_BYTES), trail).await
     }
 
     async fn request(
         &mut self,
         method: &'static str,
-        mut params: Value,
+        mut params: Params<'_>,
         mut headers: HeaderMap,
         (writes, limit): (bool, usize),
         trail: &mut Trail<'_>,
@@ -185,17 +202,17 @@ impl<'a> Session<'a> {
         }
         if self.revision == STATELESS {
             headers.insert("mcp-method", HeaderValue::from_static(method));
-            params["_meta"] = json!({
+            params.rest["_meta"] = json!({
                 "io.modelcontextprotocol/protocolVersion": STATELESS,
                 "io.modelcontextprotocol/clientCapabilities": {},
                 "io.modelcontextprotocol/clientInfo": client(),
             });
         }
         self.requests += 1;
-        let body =
-            json!({ "jsonrpc": "2.0", "id": self.requests, "method": method, "params": params }).to_string();
-        drop(params);
-        let outgoing = self.line.compose(Method::Post, headers, body.into(), None)?;
+        let request = Request { jsonrpc: "2.0", id: self.requests, method, params };
+        let body = serde_json::to_vec(&request).map_err(garbled)?;
+        drop(request);
+        let outgoing = self.line.compose(Method::Post, headers, body, None)?;
         let heard = self.line.send(&outgoing, writes, trail).await?;
         reply::read(&mut self.line, heard, self.requests, limit).await
     }

@@ -16,7 +16,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
 
 use self::parameter::Parameter;
-use super::{Line, action_of, garbled};
+use super::{Line, action_of, garbled, room_for};
 use crate::Executor;
 use crate::credentials::text;
 use crate::gates::ceiling::Inside;
@@ -56,6 +56,8 @@ pub(super) async fn run<'a>(
     trail: &mut Trail<'_>,
     memory: &mut Lease,
 ) -> Result<Answer, Refusal> {
+    // The input, and the parameters that are copied from it.
+    let input_room = room_for(2 * legate_protocol::parsed_size(&job.body), memory)?;
     let (name, input) = action_of::<Map<String, Value>>(&job)?;
     let query = postgres
         .queries
@@ -67,8 +69,7 @@ pub(super) async fn run<'a>(
     let (limit, job) = (line.job.connection.max_response_bytes, &line.job);
     let turn = executor.slots.turn(&job.origin, job.concurrency(), &job.call.job.consumer).await;
     // The driver's buffer, and the answer.
-    let mut room = memory.sibling();
-    room.grow_by(2 * limit).then_some(()).ok_or_else(Refusal::out_of_memory)?;
+    let room = (input_room, room_for(2 * limit, memory)?);
 
     let mut config = Config::new();
     let fields = line.job.fields();
