@@ -239,22 +239,29 @@ impl PlaneLink {
 
     /// Reads until an inventory satisfies `condition`. Nothing else may come meanwhile.
     pub async fn inventory_where(&mut self, condition: impl Fn(&Value) -> bool) -> Value {
-        while self.inventory.is_null() || !condition(&self.inventory) {
-            assert_eq!(self.next_of_any_type().await.unwrap().header["type"], "inventory");
-        }
+        let reading = async {
+            while self.inventory.is_null() || !condition(&self.inventory) {
+                assert_eq!(self.next_of_any_type().await.unwrap().header["type"], "inventory");
+            }
+        };
+        patiently("an inventory", reading).await;
         self.inventory.clone()
     }
 
     /// The next record but for inventories, or nothing once the link has ended.
     pub async fn try_next(&mut self) -> Option<Answer> {
-        loop {
-            let record = self.next_of_any_type().await?;
-            if record.header["type"] != "inventory" {
-                return Some(record);
+        let skipping = async {
+            loop {
+                let record = self.next_of_any_type().await?;
+                if record.header["type"] != "inventory" {
+                    return Some(record);
+                }
             }
-        }
+        };
+        patiently("a record", skipping).await
     }
 
+    /// The caller bounds the whole wait: a limit on each message would start anew with every ping.
     async fn next_of_any_type(&mut self) -> Option<Answer> {
         loop {
             if let Some(frame) = self.unread.as_mut().and_then(Iterator::next) {
@@ -264,7 +271,7 @@ impl PlaneLink {
                 }
                 return Some(Answer { header, body: frame.body() });
             }
-            if let Message::Binary(message) = patiently("a record", self.socket.next()).await?.ok()? {
+            if let Message::Binary(message) = self.socket.next().await?.ok()? {
                 self.received.extend_from_slice(&message);
                 self.unread = Some(Frames::parse(message).unwrap());
             }
