@@ -1,6 +1,7 @@
 //! What JSON takes in memory once it is parsed, which can be over a hundred times its length (LEGATE-SEC-009).
 
 use crate::numbers::after_string;
+use crate::strict_json::HIDES_JSON;
 
 /// JSON from outside that would take more than this is never parsed whole.
 pub const MAX_PARSED_BYTES: usize = 16 << 20;
@@ -12,19 +13,28 @@ const LIST_BYTES: usize = 176;
 /// An object starts with room for eleven members.
 const OBJECT_BYTES: usize = 672;
 
-/// An upper estimate of what `json` takes as a [`serde_json::Value`]. It allocates nothing.
+/// An upper estimate of what `json` takes as a [`serde_json::Value`].
 pub fn parsed_size(json: &[u8]) -> usize {
     let (mut rest, mut size) = (json, json.len());
     while let [first, tail @ ..] = rest {
+        let beyond = if *first == b'"' { after_string(tail) } else { tail };
         size = size.saturating_add(match first {
             b'{' => OBJECT_BYTES,
             b'[' => LIST_BYTES,
             b',' | b':' => VALUE_BYTES,
+            b'"' if hides_json(&rest[..rest.len() - beyond.len()], beyond) => MAX_PARSED_BYTES,
             _ => 0,
         });
-        rest = if *first == b'"' { after_string(tail) } else { tail };
+        rest = beyond;
     }
     size
+}
+
+/// Each of the key's letters may be escaped, in six bytes.
+fn hides_json(quoted: &[u8], beyond: &[u8]) -> bool {
+    (HIDES_JSON.len()..=6 * HIDES_JSON.len() + 2).contains(&quoted.len())
+        && beyond.trim_ascii_start().starts_with(b":")
+        && serde_json::from_slice::<String>(quoted).is_ok_and(|key| key == HIDES_JSON)
 }
 
 #[cfg(test)]
@@ -35,5 +45,17 @@ mod tests {
     fn structure_counts_only_outside_of_strings() {
         let json = br#"{"{[\",:":["\\",{}]}"#;
         assert_eq!(parsed_size(json), json.len() + 2 * OBJECT_BYTES + LIST_BYTES + 2 * VALUE_BYTES);
+    }
+
+    #[test]
+    fn a_key_that_hides_json_is_too_costly_however_it_is_spelt() {
+        let escaped: String = HIDES_JSON.bytes().map(|letter| format!("\\u{letter:04x}")).collect();
+        for key in [HIDES_JSON, &escaped] {
+            let json = format!(r#"{{"{key}" : "[7]"}}"#);
+            assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()[0], 7);
+            assert!(parsed_size(json.as_bytes()) > MAX_PARSED_BYTES);
+            assert_eq!(crate::parse_unambiguous(json.as_bytes()), None);
+            assert!(parsed_size(format!(r#"["{key}"]"#).as_bytes()) < 1000);
+        }
     }
 }

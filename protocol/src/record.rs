@@ -180,8 +180,8 @@ impl AgentRecord {
 
 fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
     let header = &parsed.value;
-    if parsed.repeats_a_key {
-        return Err((Code::InvalidRequest, "the job repeats a JSON key"));
+    if parsed.is_ambiguous {
+        return Err((Code::InvalidRequest, "the job repeats a JSON key, or has a reserved one"));
     }
     // An unknown key might narrow the job, so running without it could do more than was asked.
     let kinds: Vec<_> =
@@ -199,7 +199,7 @@ fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
 /// Reads the few keys that an answer needs, without interpreting the rest.
 fn broken_job(frame: &Frame, (code, detail): (Code, &'static str)) -> RecordError {
     let read = || {
-        let members = strict_json::members(frame.header())?;
+        let members = strict_json::members(frame.header(), &["type", "id", "instance", "sent_at"])?;
         members.only::<String>("type").filter(|kind| kind == "job")?;
         Some(BrokenJob {
             id: members.only("id")?,

@@ -1,48 +1,56 @@
-//! JSON that notices repeated keys at any depth, where two readers could disagree on the value.
+//! JSON that notices, at any depth, the keys over which two readers could disagree on the value.
 
 use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+/// serde_json reads an object that begins with this key as the JSON in that key's text, so a second
+/// parse would find a value that no check has seen.
+pub(crate) const HIDES_JSON: &str = "$serde_json::private::RawValue";
+
 pub(crate) struct Parsed {
     pub(crate) value: Value,
-    pub(crate) repeats_a_key: bool,
+    pub(crate) is_ambiguous: bool,
 }
 
 impl Parsed {
     pub(crate) fn into_typed<T: DeserializeOwned>(self) -> Option<T> {
-        if self.repeats_a_key { None } else { serde_json::from_value(self.value).ok() }
+        if self.is_ambiguous { None } else { serde_json::from_value(self.value).ok() }
     }
 }
 
-/// JSON in which no object repeats a key.
+/// JSON in which no object repeats a key, or has the one that serde_json reserves.
 pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
-    parse(json).filter(|parsed| !parsed.repeats_a_key).map(|parsed| parsed.value)
+    parse(json).filter(|parsed| !parsed.is_ambiguous).map(|parsed| parsed.value)
 }
 
 pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
-    let repeats_a_key = Cell::new(false);
+    let is_ambiguous = Cell::new(false);
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let value = Watch(&repeats_a_key).deserialize(&mut reader).ok()?;
+    let value = Watch(&is_ambiguous).deserialize(&mut reader).ok()?;
     reader.end().ok()?;
-    Some(Parsed { value, repeats_a_key: repeats_a_key.get() })
+    Some(Parsed { value, is_ambiguous: is_ambiguous.get() })
 }
 
-/// An object's keys in order, with their values left as they were written.
-pub(crate) struct Members<'a>(Vec<(String, &'a RawValue)>);
+/// Some of an object's keys in order, with their values left as they were written.
+pub(crate) struct Members<'a> {
+    wanted: &'a [&'a str],
+    found: Vec<(String, &'a RawValue)>,
+}
 
-pub(crate) fn members(json: &[u8]) -> Option<Members<'_>> {
-    serde_json::Deserializer::from_slice(json).deserialize_map(Members(Vec::new())).ok()
+/// The others are passed over, whatever they hold.
+pub(crate) fn members<'a>(json: &'a [u8], wanted: &'a [&'a str]) -> Option<Members<'a>> {
+    serde_json::Deserializer::from_slice(json).deserialize_map(Members { wanted, found: Vec::new() }).ok()
 }
 
 impl Members<'_> {
     /// The key's value in JSON. Where it is repeated with other values, all of them.
     pub(crate) fn written(&self, key: &str) -> Option<String> {
         let mut values: Vec<_> =
-            self.0.iter().filter(|(name, _)| name == key).map(|(_, value)| value.get()).collect();
+            self.found.iter().filter(|(name, _)| name == key).map(|(_, value)| value.get()).collect();
         values.dedup();
         (!values.is_empty()).then(|| values.join(","))
     }
@@ -60,8 +68,12 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Self, A::Error> {
-        while let Some(member) = access.next_entry()? {
-            self.0.push(member);
+        while let Some(key) = access.next_key::<String>()? {
+            if self.wanted.contains(&key.as_str()) {
+                self.found.push((key, access.next_value()?));
+            } else {
+                access.next_value::<IgnoredAny>()?;
+            }
         }
         Ok(self)
     }
@@ -111,7 +123,7 @@ impl<'de> Visitor<'de> for Watch<'_> {
         let mut object = Map::new();
         while let Some(key) = access.next_key::<String>()? {
             let value = access.next_value_seed(self)?;
-            if object.insert(key, value).is_some() {
+            if key == HIDES_JSON || object.insert(key, value).is_some() {
                 self.0.set(true);
             }
         }

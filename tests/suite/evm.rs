@@ -262,6 +262,9 @@ async fn an_agreed_answer_is_scrubbed_and_takes_little_memory() {
     nodes.iter().for_each(|node| always(node, &result, false));
     assert_eq!(link.call(receipt()).await.json()["result"]["data"], "[REDACTED]");
     assert!(agent.peak_memory_mib() < 110, "{}", agent.peak_memory_mib());
+
+    nodes.iter().for_each(|node| always(node, "[1000000000000000.0,0.50]", false));
+    assert_contains(&link.call(receipt()).await.text(), r#""result":[1e15,0.5]"#);
 }
 
 #[tokio::test]

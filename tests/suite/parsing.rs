@@ -10,6 +10,9 @@ use crate::mcp::{echo, pin, serving};
 /// What the smallest budget has for jobs.
 const ROOM_MIB: u64 = 32;
 
+/// serde_json reads an object that begins with this key as the JSON in that key's text.
+const HIDES_JSON: &str = "$serde_json::private::RawValue";
+
 /// A list of `objects` objects, at five bytes each.
 fn costly(objects: usize) -> Value {
     vec![(0..10).fold(json!(0), |inner, _| json!({ "": inner })); objects / 10].into()
@@ -38,8 +41,9 @@ input.properties = { ids = { type = "array" }, items = { type = "array" } }"#,
     );
     let (agent, mut link, idle) = start(&rig).await;
     for (input, outcome) in [
-        (json!({ "items": costly(190_000) }), "size_exceeded/request no"),
+        (json!({ "items": costly(190_000) }), "size_exceeded/structure no"),
         (json!({ "ids": vec![1e300; 140_000] }), "invalid_request/input no"),
+        (json!({ "items": [{ HIDES_JSON: "7" }] }), "invalid_request/input no"),
         (json!({ "items": costly(20_000) }), "200"),
         (json!({ "items": vec![7; 150_000] }), "200"),
         (json!({ "items": ["{[,:".repeat(250_000)] }), "200"),
@@ -189,11 +193,22 @@ async fn the_parameters_of_a_query_count_against_the_budget() {
 
 #[tokio::test]
 async fn a_costly_answer_to_a_token_call_is_not_parsed() {
+    for more in [costly(48_000), json!({ HIDES_JSON: costly(35_000).to_string() })] {
+        let rig = Rig::new().await;
+        rig.from_the_manual("billing", &rig.origin.url(), &json!({ "client_secret": "client-canary" }));
+        let answer = json!({ "access_token": "access-canary", "more": more }).to_string();
+        rig.origin.on("/token", move |_| Reply::ok(answer.clone()));
+        let (agent, mut link, idle) = start(&rig).await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "auth_failed/refused no");
+        assert_growth_within(ROOM_MIB / 2, &agent, idle);
+    }
+}
+
+#[tokio::test]
+async fn json_cannot_hide_in_a_jobs_header() {
     let rig = Rig::new().await;
-    rig.from_the_manual("billing", &rig.origin.url(), &json!({ "client_secret": "client-canary" }));
-    let answer = json!({ "access_token": "access-canary", "more": costly(48_000) }).to_string();
-    rig.origin.on("/token", move |_| Reply::ok(answer.clone()));
-    let (agent, mut link, idle) = start(&rig).await;
-    assert_eq!(link.call(get("/a")).await.outcome(), "auth_failed/refused no");
-    assert_growth_within(ROOM_MIB / 2, &agent, idle);
+    let (_agent, mut link) = rig.start().await;
+    let keys = json!({ "type": "http", "json_pointer": "", "json_equals": { HIDES_JSON: "7" } });
+    assert_eq!(link.call(check(keys)).await.outcome(), "invalid_request no");
+    rig.assert_untouched();
 }

@@ -113,7 +113,7 @@ pub(crate) async fn expand<'a>(
 
 fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
     let input = legate_protocol::parse_unambiguous(if body.is_empty() { b"{}" } else { body });
-    let input = input.ok_or("its input must be JSON, with no key repeated")?;
+    let input = input.ok_or("its input must be JSON, with no key repeated or reserved")?;
     if !legate_protocol::keeps_every_digit(body) {
         return Err("a number in its input has more digits than can be kept; pass it as a string".into());
     }
@@ -133,7 +133,7 @@ async fn fill_aside(
         if size > MAX_PARSED_BYTES {
             let detail =
                 format!("`{name}`: its input has too many objects and items to be checked; send less");
-            return Err(Refusal::new(Code::SizeExceeded, "request", detail));
+            return Err(Refusal::new(Code::SizeExceeded, "structure", detail));
         }
         room.grow_by(size).then_some(()).ok_or_else(Refusal::out_of_memory)?;
         Ok(connection.actions.get(&name).map(|action| fill(action, &body)))

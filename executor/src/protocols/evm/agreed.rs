@@ -132,8 +132,11 @@ impl<'de> Visitor<'de> for Standard<'_> {
         self.scalar(number)
     }
 
+    /// In the shorter of its forms, so that an answer does not outgrow the room taken for it.
     fn visit_f64<E>(self, number: f64) -> Result<(), E> {
-        self.scalar(number)
+        let (usual, scientific) = (Value::from(number).to_string(), format!("{number:e}"));
+        self.0.push_str(if scientific.len() < usual.len() { &scientific } else { &usual });
+        Ok(())
     }
 
     /// Other text keeps its case, or the scrubber would not know a secret in it.

@@ -106,7 +106,7 @@ pub(super) struct Peer<'a, 'j> {
     executor: &'a Executor,
     line: Option<Line<'a>>,
     trail: Trail<'j>,
-    memory: Lease,
+    pub(super) memory: Lease,
 }
 
 impl<'a, 'j> Peer<'a, 'j> {

@@ -11,7 +11,7 @@ use super::panel::Panel;
 use super::pinning::Plan;
 use super::{Read, agreed};
 use crate::heavy;
-use crate::protocols::garbled;
+use crate::protocols::{garbled, room_for};
 use crate::refusal::Refusal;
 
 /// Each takes a round or more of its own.
@@ -61,10 +61,10 @@ async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Re
         .iter()
         .flat_map(|(_, responses)| responses)
         .map(|(Response::Result(json) | Response::Error(json))| json.get().len());
-    let quorum = evm.quorum;
-    let winners =
-        heavy::run(bytes.sum::<usize>() <= heavy::LIGHT_BYTES, move || agreed::winners(&answers, quorum))
-            .await?;
+    let (bytes, quorum) = (bytes.sum::<usize>(), evm.quorum);
+    // Each answer is written anew, in its standard form.
+    let _room = panel.peers.first().map(|peer| room_for(bytes, &peer.memory)).transpose()?;
+    let winners = heavy::run(bytes <= heavy::LIGHT_BYTES, move || agreed::winners(&answers, quorum)).await?;
     // A node that was left behind may have what the others lack.
     let is_settled = |winners: &Vec<(Response, _)>| {
         panel.left_behind.is_empty() || !winners.iter().any(|(response, _)| response.is_null())

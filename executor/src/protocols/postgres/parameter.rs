@@ -50,9 +50,12 @@ impl ToSql for Parameter {
 fn spell(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        // JSON Schema takes 7.0 for an integer, and the server does not.
-        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
-        other => other.to_string(),
+        other => match other.as_f64() {
+            // JSON Schema takes 7.0 for an integer, and the server does not. Any other number keeps
+            // its exponent: spelt out, it could have 300 digits.
+            Some(whole) if other.is_f64() && whole.fract() == 0.0 && whole.abs() < 1e19 => whole.to_string(),
+            _ => other.to_string(),
+        },
     }
 }
 
@@ -61,5 +64,17 @@ fn element(value: &Value) -> String {
         "NULL".into()
     } else {
         format!("\"{}\"", spell(value).replace('\\', "\\\\").replace('"', "\\\""))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_number_that_could_be_an_integer_is_spelt_out() {
+        let spell = |json| super::spell(&serde_json::from_str(json).unwrap());
+        assert_eq!(
+            ["7.0", "-1e18", "9007199254740993", "0.25", "1e300", "1e-300"].map(spell),
+            ["7", "-1000000000000000000", "9007199254740993", "0.25", "1e+300", "1e-300"]
+        );
     }
 }
