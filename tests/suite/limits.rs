@@ -14,10 +14,17 @@ pub(crate) fn tally(answers: &[Answer]) -> BTreeMap<String, usize> {
     counts
 }
 
-/// An agent with the smallest budget, and its memory once it has served a job.
-async fn start_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
+/// An agent with the smallest budget, and its memory before any job.
+pub(crate) async fn start_cold_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
     rig.site.append("agent.toml", &format!("[limits]\nmemory = \"{BUDGET_MIB}MiB\""));
-    let (agent, mut link) = rig.start().await;
+    let (agent, link) = rig.start().await;
+    let idle = agent.peak_memory_mib();
+    (agent, link, idle)
+}
+
+/// The same, and its memory once it has served a job.
+async fn start_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
+    let (agent, mut link, _) = start_cold_on_a_budget(rig).await;
     link.call(get("/a")).await;
     let idle = agent.peak_memory_mib();
     (agent, link, idle)

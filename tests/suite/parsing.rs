@@ -4,7 +4,7 @@ use legate_tests::*;
 use serde_json::{Value, json};
 
 use crate::evm::{always, call, with_nodes};
-use crate::limits::{assert_growth_within, tally};
+use crate::limits::{assert_growth_within, start_cold_on_a_budget, tally};
 use crate::mcp::{echo, pin, serving};
 
 /// What the smallest budget has for jobs.
@@ -16,14 +16,6 @@ const HIDES_JSON: &str = "$serde_json::private::RawValue";
 /// A list of `objects` objects, at five bytes each.
 fn costly(objects: usize) -> Value {
     vec![(0..10).fold(json!(0), |inner, _| json!({ "": inner })); objects / 10].into()
-}
-
-/// An agent with the smallest budget, and its memory at rest.
-async fn start(rig: &Rig) -> (Process, PlaneLink, u64) {
-    rig.site.append("agent.toml", "[limits]\nmemory = \"96MiB\"");
-    let (agent, link) = rig.start().await;
-    let idle = agent.peak_memory_mib();
-    (agent, link, idle)
 }
 
 #[tokio::test]
@@ -39,7 +31,7 @@ class = "read"
 query = ["ids"]
 input.properties = { ids = { type = "array" }, items = { type = "array" } }"#,
     );
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     for (input, outcome) in [
         (json!({ "items": costly(190_000) }), "size_exceeded/structure no"),
         (json!({ "ids": vec![1e300; 140_000] }), "invalid_request/input no"),
@@ -63,7 +55,7 @@ methods = ["POST"]
 paths = ["/**"]
 target = { is = ["t1"], path_segment = 1, body_field = "id" }"#,
     );
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     for (objects, outcome) in [(190_000, "confirm_denied/target no"), (20_000, "200")] {
         let body = json!({ "id": "t1", "items": costly(objects) }).to_string();
         let write = post("/t1", body).headers(&[("content-type", "application/json")]);
@@ -77,7 +69,7 @@ async fn a_check_finds_its_field_in_a_body_of_any_shape() {
     let rig = Rig::new().await;
     let body = json!({ "items": costly(190_000), "state": "up" }).to_string();
     rig.origin.on("/state", move |_| Reply::ok(body.clone()));
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     for (mut keys, verdict) in [
         (json!({ "json_pointer": "/state", "json_equals": "up" }), "pass"),
         (json!({ "json_pointer": "/items/18999", "json_equals": costly(10)[0] }), "pass"),
@@ -93,7 +85,7 @@ async fn a_check_finds_its_field_in_a_body_of_any_shape() {
 #[tokio::test]
 async fn what_a_waiting_check_expects_counts_against_the_budget() {
     let rig = Rig::new().await;
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     let keys = json!({ "type": "http", "url": "/hold", "json_pointer": "", "json_equals": costly(11_000) });
     link.send(&Vec::from_iter((0..20).map(|_| check(keys.clone())))).await;
     rig.origin.wait_for_requests(1).await;
@@ -107,7 +99,7 @@ async fn what_a_waiting_check_expects_counts_against_the_budget() {
 async fn the_parameters_of_waiting_calls_count_against_the_budget() {
     let (rig, nodes) = with_nodes(&[9], "trust = \"single\"").await;
     always(&nodes[0], "1", true);
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     let mut jobs = Vec::from_iter((0..40).map(|_| call("eth_call", json!([costly(2000)]))));
     // Large inputs are checked in turn, so this one is refused after the others have been read.
     jobs.push(call("unlisted", json!(["a".repeat(5000)])));
@@ -132,7 +124,7 @@ fn store() -> Value {
 async fn the_arguments_of_tool_calls_wait_unparsed() {
     let (rig, _) = serving(store(), |seen, id| echo(seen, id).held()).await;
     pin(&rig, &["store=read"]).await.ok();
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     link.send(&Vec::from_iter((0..8).map(|_| action("store", json!({ "items": costly(12_000) }))))).await;
     let calls = || rig.origin.seen().into_iter().filter(|seen| seen.headers("mcp-method") == ["tools/call"]);
     until("eight calls", async || (calls().count() == 8).then_some(())).await;
@@ -147,7 +139,7 @@ async fn the_arguments_of_tool_calls_wait_unparsed() {
 async fn a_servers_error_is_quoted_without_being_parsed() {
     let (rig, _) = serving(store(), echo).await;
     pin(&rig, &["store=read"]).await.ok();
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     for objects in [45_000, 500_000] {
         let error = json!({ "code": 1, "message": costly(objects).to_string() });
         rig.origin.on("/mcp", move |seen| {
@@ -163,7 +155,7 @@ async fn a_servers_error_is_quoted_without_being_parsed() {
 async fn a_tool_whose_schema_has_grown_costly_is_off_unparsed() {
     let (rig, tools) = serving(store(), echo).await;
     pin(&rig, &["store=read"]).await.ok();
-    let (agent, mut link, idle) = start(&rig).await;
+    let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     tools.lock()[0]["inputSchema"]["examples"] = costly(48_000);
     assert_eq!(link.call(action("store", json!({}))).await.outcome(), "not_approved/tool_changed no");
     assert_growth_within(ROOM_MIB / 2, &agent, idle);
@@ -182,7 +174,7 @@ async fn the_parameters_of_a_query_count_against_the_budget() {
             rig.origin.address
         ),
     );
-    let (_agent, mut link, _) = start(&rig).await;
+    let (_agent, mut link, _) = start_cold_on_a_budget(&rig).await;
     // Checking it fits in the budget. Holding it twice, with the job itself, does not.
     assert_eq!(
         link.call(action("one", json!({ "items": costly(21_400) }))).await.outcome(),
@@ -198,7 +190,7 @@ async fn a_costly_answer_to_a_token_call_is_not_parsed() {
         rig.from_the_manual("billing", &rig.origin.url(), &json!({ "client_secret": "client-canary" }));
         let answer = json!({ "access_token": "access-canary", "more": more }).to_string();
         rig.origin.on("/token", move |_| Reply::ok(answer.clone()));
-        let (agent, mut link, idle) = start(&rig).await;
+        let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "auth_failed/refused no");
         assert_growth_within(ROOM_MIB / 2, &agent, idle);
     }

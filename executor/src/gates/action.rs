@@ -92,13 +92,11 @@ pub(crate) async fn expand<'a>(
         ));
     }
 
-    let filled = if !action.is_costly_to_check() && call.body.len() <= QUICK_INPUT {
-        fill(action, &call.body)
+    let Filled { url, body } = if !action.is_costly_to_check() && call.body.len() <= QUICK_INPUT {
+        fill(action, &call.body).map_err(|why| bad_input(name, &why))?
     } else {
-        fill_aside(connection.clone(), name.clone(), call.body.clone(), memory.sibling()).await?
+        fill_aside(connection.clone(), name, call.body.clone(), memory.sibling()).await?
     };
-    let Filled { url, body } =
-        filled.map_err(|why| Refusal::new(Code::InvalidRequest, "input", format!("`{name}`: {why}")))?;
     if let Some(check) = &action.check {
         return Ok(Asked::of_check(call, check, Some((name, action))));
     }
@@ -123,20 +121,29 @@ fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
 /// Apart from the work on answers, which a costly input must not hold up.
 async fn fill_aside(
     connection: Arc<Connection>,
-    name: String,
+    name: &str,
     body: Bytes,
     mut room: Lease,
-) -> Result<Result<Filled, String>, Refusal> {
+) -> Result<Filled, Refusal> {
+    const UNCHECKED: &str = "its input could not be checked";
     static INPUTS: Lane = Lane::new("inputs");
-    let filling = INPUTS.run(move || {
-        let size = parsed_size(&body);
-        if size > MAX_PARSED_BYTES {
-            let detail =
-                format!("`{name}`: its input has too many objects and items to be checked; send less");
-            return Err(Refusal::new(Code::SizeExceeded, "structure", detail));
+    let filling = INPUTS.run({
+        let name = name.to_owned();
+        move || {
+            let size = parsed_size(&body);
+            if size > MAX_PARSED_BYTES {
+                let detail =
+                    format!("`{name}`: its input has too many objects and items to be checked; send less");
+                return Err(Refusal::new(Code::SizeExceeded, "structure", detail));
+            }
+            room.grow_by(size).then_some(()).ok_or_else(Refusal::out_of_memory)?;
+            let action = connection.actions.get(&name).ok_or_else(|| bad_input(&name, UNCHECKED))?;
+            fill(action, &body).map_err(|why| bad_input(&name, &why))
         }
-        room.grow_by(size).then_some(()).ok_or_else(Refusal::out_of_memory)?;
-        Ok(connection.actions.get(&name).map(|action| fill(action, &body)))
     });
-    Ok(filling.await.unwrap_or(Ok(None))?.unwrap_or_else(|| Err("its input could not be checked".into())))
+    filling.await.map_err(|_| bad_input(name, UNCHECKED))?
+}
+
+fn bad_input(action: &str, why: &str) -> Refusal {
+    Refusal::new(Code::InvalidRequest, "input", format!("`{action}`: {why}"))
 }
