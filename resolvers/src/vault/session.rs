@@ -10,6 +10,7 @@ use legate_policy::{VaultAuth, VaultStore};
 use parking_lot::Mutex;
 use rustify::endpoint::Endpoint;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use vaultrs::api::token::requests::LookupTokenSelfRequest;
 
@@ -61,6 +62,8 @@ struct Grant {
 #[derive(Deserialize)]
 struct Lookup {
     ttl: u64,
+    /// `ttl` is zero both for an endless token, which has none of this, and in any token's last second.
+    expire_time: Option<IgnoredAny>,
     #[serde(default)]
     renewable: bool,
 }
@@ -188,13 +191,26 @@ impl Session {
         tokio::join!(self.revoke(unused), self.keep_alive());
     }
 
+    /// As a token from a file nears its end, looks for the next, so that leases move to it in time.
+    async fn watch_file(&self) {
+        let now = Instant::now();
+        // Should it work after all, the next call starts anew with it.
+        self.current.lock().take_if(|token| token.has_ended(now));
+        if self.current().is_some_and(|token| !token.is_ample(now)) {
+            self.token().await.ok();
+        }
+    }
+
     async fn keep_alive(&self) {
+        let from_file = matches!(self.auth, VaultAuth::Token { .. });
+        if from_file {
+            self.watch_file().await;
+        }
         let Some(token) = self.current() else { return };
         let (known, now) = (*token.term.lock(), Instant::now());
         if known.is_some_and(|term| now < term.due) {
             return;
         }
-        let from_file = matches!(self.auth, VaultAuth::Token { .. });
         let tended = match known {
             Some(term) if term.renewable && !term.has_ended(now) => self.renew(&token, term).await,
             Some(term) if !from_file => self.log_in(&mut *self.logins.lock().await).await.map(|_| term),
@@ -203,6 +219,7 @@ impl Session {
         };
         let now = Instant::now();
         *token.term.lock() = Some(tended.unwrap_or_else(|error| match (known, error.cause()) {
+            (Some(term), Cause::Denied) if from_file && !term.is_endless() => term.cut_short(now),
             // A token may be barred from looking itself up, and still work.
             (_, Cause::Denied | Cause::Invalid) if from_file => Term::unknown(now, now + AFTER_REFUSAL),
             (Some(term), _) => {
@@ -216,7 +233,10 @@ impl Session {
     async fn look_up(&self, token: &Token) -> Result<Term, StoreError> {
         let asked = Instant::now();
         let lookup = parse::<Data<Lookup>>(&self.about_token(LookupTokenSelfRequest {}, token).await?)?.data;
-        Ok(Term::new(asked, lookup.ttl, lookup.renewable))
+        if lookup.ttl == 0 && lookup.expire_time.is_none() {
+            return Ok(Term::new(asked, 0, lookup.renewable));
+        }
+        Ok(Term::looked_up(*token.term.lock(), asked, lookup.ttl, lookup.renewable))
     }
 
     async fn renew(&self, token: &Token, term: Term) -> Result<Term, StoreError> {
@@ -224,7 +244,7 @@ impl Session {
         match self.about_token(Post("auth/token/renew-self".into(), json!({})), token).await {
             Ok(answer) => Ok(term.renewed(asked, parse::<LoggedIn>(&answer)?.auth.lease_duration)),
             Err(error) if error.cause() == Cause::Denied => Ok(term.cut_short(asked)),
-            Err(error) if error.cause() == Cause::Invalid => Ok(term.renewed(asked, 0)),
+            Err(error) if error.cause() == Cause::Invalid => Ok(term.not_renewed(asked)),
             Err(error) => Err(error),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// Vault rounds the time left to whole seconds.
+/// How much a lookup, which counts from the nearest whole second, may overstate the time left.
 const ROUNDING: Duration = Duration::from_millis(500);
 /// What a job is sure to have left of a long term.
 const LONGEST_MARGIN: Duration = Duration::from_secs(300);
@@ -11,7 +11,7 @@ const TEN_YEARS: u64 = 10 * 365 * 86_400;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Term {
-    /// As first granted.
+    /// The longest that was granted.
     length: Duration,
     ends: Instant,
     /// When to renew it or, if that cannot be done, to replace it.
@@ -31,23 +31,31 @@ impl Term {
         Self { due, ..Self::new(now, 0, false) }
     }
 
-    /// A renewal that gives less than the first term has met the maximum, and is the last.
+    /// For a token that was looked up and has `seconds` left. Here zero means less than one.
+    pub(super) fn looked_up(known: Option<Self>, asked: Instant, seconds: u64, renewable: bool) -> Self {
+        let told = Duration::from_secs(seconds.min(TEN_YEARS));
+        let left = told.saturating_sub(ROUNDING);
+        let length = known.filter(|term| !term.is_endless()).map_or(told, |term| term.length.max(told));
+        Self { length, ends: asked + left, due: asked + left / 2, renewable }
+    }
+
+    /// A renewal sets the end anew, and may bring it nearer. One that gives less than before is the last.
     pub(super) fn renewed(self, asked: Instant, seconds: u64) -> Self {
         let granted = Duration::from_secs(seconds.min(TEN_YEARS));
-        if granted >= self.length {
-            return Self { ends: asked + granted, due: asked + granted / 2, ..self };
+        if granted < self.length {
+            return Self { ends: asked + granted, ..self.not_renewed(asked) };
         }
-        Self {
-            ends: self.ends.max(asked + granted.saturating_sub(ROUNDING)),
-            due: asked,
-            renewable: false,
-            ..self
-        }
+        Self { length: granted, ends: asked + granted, due: asked + granted / 2, ..self }
+    }
+
+    /// For a token that Vault will not renew, but honours to its end.
+    pub(super) fn not_renewed(self, now: Instant) -> Self {
+        Self { due: now, renewable: false, ..self }
     }
 
     /// For a token that Vault no longer honours.
     pub(super) fn cut_short(self, now: Instant) -> Self {
-        Self { ends: now, due: now, renewable: false, ..self }
+        Self { ends: now, ..self.not_renewed(now) }
     }
 
     /// After a failure: again in a while, and more often as the end nears.
@@ -63,6 +71,10 @@ impl Term {
 
     pub(super) fn has_ended(&self, now: Instant) -> bool {
         now >= self.ends
+    }
+
+    pub(super) fn is_endless(&self) -> bool {
+        self.length.as_secs() == TEN_YEARS
     }
 }
 
@@ -86,5 +98,27 @@ mod tests {
             (at(100), false, false, true)
         );
         assert!(!Term::new(start, 0, false).has_ended(at(86_400 * 365)));
+    }
+
+    #[test]
+    fn a_renewal_may_bring_the_end_nearer() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        // Vault counts a maximum of 6 s from the whole second before the login, here 0.9 s earlier.
+        let last = Term::new(start, 4, true).renewed(at(2_000), 4).renewed(at(4_100), 1);
+        assert_eq!((last.ends, last.is_ample(at(4_100))), (at(5_100), false));
+        assert_eq!(Term::new(start, 4, true).not_renewed(at(2_000)).ends, at(4_000));
+    }
+
+    #[test]
+    fn lookups_keep_the_margin_of_the_whole_term_and_never_overstate_its_end() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let first = Term::looked_up(Some(Term::unknown(start, start)), start, 100, false);
+        assert_eq!((first.ends, first.is_ample(at(74_000))), (at(99_500), true));
+
+        let later = Term::looked_up(Some(first), at(80_000), 20, false);
+        assert_eq!((later.ends, later.is_ample(at(80_000))), (at(99_500), false));
+        assert!(Term::looked_up(Some(later), at(99_200), 0, false).has_ended(at(99_200)));
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use legate_tests::lab::{Postgres, Vault};
 use legate_tests::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::stores::token_sent;
 
@@ -17,6 +17,12 @@ async fn keep_calling(span: Duration, mut call: impl AsyncFnMut()) {
         (start.elapsed() > span).then_some(())
     })
     .await;
+}
+
+async fn put_token_in_file(rig: &Rig, vault: &Vault, mut terms: Value) {
+    terms["policies"] = json!(["legate"]);
+    let made = vault.write("auth/token/create", terms).await;
+    rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
 }
 
 #[tokio::test]
@@ -46,9 +52,8 @@ async fn a_token_from_a_file_is_renewed_and_never_revoked() {
     let vault = Vault::start(&rig).await;
     vault.enable_login(&rig, "approle", "unused").await;
     let (mut agent, mut link) = rig.start().await;
-    let made = vault.write("auth/token/create", json!({ "policies": ["legate"], "period": "4s" })).await;
-    rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
-    keep_calling(Duration::from_secs(9), async || {
+    put_token_in_file(&rig, &vault, json!({ "period": "8s" })).await;
+    keep_calling(Duration::from_secs(14), async || {
         assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET)
     })
     .await;
@@ -91,12 +96,21 @@ pub(super) async fn dynamic_users(postgres: &Postgres) -> usize {
         .count()
 }
 
-async fn assert_last_login_works(rig: &Rig, postgres: &Postgres) {
+async fn try_last_login(rig: &Rig, postgres: &Postgres) -> Output {
     let seen = rig.origin.last();
-    assert_eq!(
-        postgres.query_as(seen.headers("x-user")[0], seen.headers("x-pass")[0], "select 1").await.ok(),
-        "1\n"
-    );
+    postgres.query_as(seen.headers("x-user")[0], seen.headers("x-pass")[0], "select 1").await
+}
+
+/// For terms of 8 s or more. A job is promised about a quarter of the term; a stalled machine may take longer.
+async fn call_with_a_user_that_lasts(rig: &Rig, link: &mut PlaneLink, postgres: &Postgres) {
+    let asked = Instant::now();
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    let login = try_last_login(rig, postgres).await;
+    assert!(login.stdout == "1\n" || asked.elapsed() > Duration::from_millis(1500), "{login:?}");
+}
+
+async fn until_dropped(postgres: &Postgres) {
+    until("Vault to drop the user", async || (dynamic_users(postgres).await == 0).then_some(())).await;
 }
 
 fn users_sent(rig: &Rig) -> usize {
@@ -110,14 +124,14 @@ async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
     let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
     // A token from a file outlives the agent, so only revoking the lease can end the user.
     vault.serve(&rig, &["none"]).await;
-    serve_dynamic_users(&rig, &vault, &postgres, ("6s", "1h")).await;
+    serve_dynamic_users(&rig, &vault, &postgres, ("12s", "1h")).await;
     let (mut agent, mut link) = rig.start().await;
 
     link.send(&Vec::from_iter((0..50).map(|_| get("/a")))).await;
     assert!(link.answers(50).await.iter().all(|answer| answer.outcome() == "200"));
-    keep_calling(Duration::from_secs(8), async || assert_eq!(link.call(get("/a")).await.outcome(), "200"))
+    keep_calling(Duration::from_secs(14), async || assert_eq!(link.call(get("/a")).await.outcome(), "200"))
         .await;
-    assert_last_login_works(&rig, &postgres).await;
+    assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");
     assert_eq!((users_sent(&rig), dynamic_users(&postgres).await), (1, 1));
 
     rig.site.legate(&["cache", "clear"]).await.ok();
@@ -130,17 +144,80 @@ async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn a_dynamic_user_is_replaced_before_its_lease_or_its_token_ends() {
-    for (lease, token) in [(("4s", "6s"), ("1h", "1h")), (("1h", "1h"), ("4s", "6s"))] {
+    for (lease, token) in [(("8s", "12s"), ("1h", "1h")), (("1h", "1h"), ("8s", "12s"))] {
         let rig = Rig::new().await;
         let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
         vault.serve_by_approle(&rig, json!({ "token_ttl": token.0, "token_max_ttl": token.1 })).await;
         serve_dynamic_users(&rig, &vault, &postgres, lease).await;
         let (_agent, mut link) = rig.start().await;
-        keep_calling(Duration::from_secs(8), async || {
-            assert_eq!(link.call(get("/a")).await.outcome(), "200");
-            assert_last_login_works(&rig, &postgres).await;
+        keep_calling(Duration::from_secs(14), async || {
+            call_with_a_user_that_lasts(&rig, &mut link, &postgres).await
         })
         .await;
-        assert!((2..=4).contains(&users_sent(&rig)), "{} users", users_sent(&rig));
+        assert!((2..=3).contains(&users_sent(&rig)), "{} users", users_sent(&rig));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_renewal_that_shortens_a_lease_or_its_token_is_believed() {
+    for (role, lease, token, ttl_key) in [
+        ("database/roles/app", "20s", "1h", "default_ttl"),
+        ("auth/approle/role/legate", "1h", "20s", "token_ttl"),
+    ] {
+        let rig = Rig::new().await;
+        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+        vault.serve_by_approle(&rig, json!({ "token_ttl": token })).await;
+        serve_dynamic_users(&rig, &vault, &postgres, (lease, "1h")).await;
+        let (_agent, mut link) = rig.start().await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+
+        // The renewal at 10 s moves the end to 12 s, well before the last quarter of the first term.
+        vault.write(role, json!({ ttl_key: "2s" })).await;
+        until_dropped(&postgres).await;
+        vault.write(role, json!({ ttl_key: "1h" })).await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        assert_eq!(users_sent(&rig), 2, "{role}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_dynamic_user_moves_to_the_next_token_in_the_file_before_its_own_ends() {
+    for first in
+        [json!({ "ttl": "12s", "renewable": false }), json!({ "ttl": "8s", "explicit_max_ttl": "12s" })]
+    {
+        let rig = Rig::new().await;
+        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+        vault.serve(&rig, &["none"]).await;
+        serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+        let (_agent, mut link) = rig.start().await;
+        put_token_in_file(&rig, &vault, first).await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+
+        put_token_in_file(&rig, &vault, json!({})).await;
+        keep_calling(Duration::from_secs(13), async || {
+            call_with_a_user_that_lasts(&rig, &mut link, &postgres).await
+        })
+        .await;
+        assert_eq!(users_sent(&rig), 2);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
+    let rig = Rig::new().await;
+    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+    vault.serve(&rig, &["none"]).await;
+    serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+    let (_agent, mut link) = rig.start().await;
+    put_token_in_file(&rig, &vault, json!({ "ttl": "6s", "renewable": false })).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+
+    until_dropped(&postgres).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
+    put_token_in_file(&rig, &vault, json!({})).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");
 }
