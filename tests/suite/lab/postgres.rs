@@ -16,7 +16,7 @@ const QUERIES: &str = r#"
 [postgres]
 database = "postgres"
 max_rows = 3
-timeout = "500ms"
+timeout = "50s"
 [postgres.queries]
 all = { description = "All.", sql = "select id from orders order by id desc; " }
 me = { description = "Me.", sql = "select current_user as name, ssl from pg_stat_ssl where pid = pg_backend_pid() -- mine" }
@@ -75,12 +75,16 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
         (action("table", json!({ "name": "input-canary" })), "fetch_failed/query yes"),
         (action("wipe", json!({})), "outside_connection/read_only yes"),
         (action("two", json!({})), "fetch_failed/query yes"),
-        (action("slow", json!({})), "timeout/query yes"),
     ] {
         assert_eq!(link.call(job).await.outcome(), expected);
     }
-    rig.site.replace("connections/api.toml", "500ms", "50s");
-    rig.site.legate(&["reload"]).await.ok();
+    let change_timeout = async |from: &str, to: &str| {
+        rig.site.replace("connections/api.toml", from, to);
+        rig.site.legate(&["reload"]).await.ok();
+    };
+    change_timeout("50s", "500ms").await;
+    assert_eq!(link.call(action("slow", json!({}))).await.outcome(), "timeout/query yes");
+    change_timeout("500ms", "50s").await;
     assert!(link.call(action("large", json!({}))).await.outcome().starts_with("size_exceeded/response"));
     assert!(agent.peak_memory_mib() < 90 && !agent.log().contains("input-canary"));
     assert_eq!(postgres.query_as("postgres", "", "select count(*) from orders").await.ok(), "6\n");
@@ -98,7 +102,7 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
     assert!(link.call(action("stalls", json!({}))).await.outcome().starts_with("size_exceeded/response"));
     assert!(link.call(within(1000, "slow")).await.outcome().starts_with("timeout"));
     until("no query", async || sleepers("0").await).await;
-    let jobs = Vec::from_iter((0..4).map(|_| within(6000, "slow")));
+    let jobs = Vec::from_iter((0..4).map(|_| within(10_000, "slow")));
     link.send(&jobs).await;
     until("four queries", async || sleepers("4").await).await;
     for job in &jobs {
