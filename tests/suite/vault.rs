@@ -258,3 +258,47 @@ async fn a_lease_serves_to_the_end_of_a_token_that_cannot_be_replaced() {
         .await;
     assert_eq!(rig.store.count("/v1/kv/"), 1);
 }
+
+fn time_left(seconds: u32) -> Reply {
+    let lookup = json!({ "ttl": seconds, "expire_time": "2030-01-01T00:00:00Z", "renewable": true });
+    Reply::ok(json!({ "data": lookup }).to_string())
+}
+
+#[tokio::test]
+async fn nothing_is_issued_to_a_token_from_a_file_that_has_no_time_left() {
+    let rig = Rig::new().await;
+    issue_leases(&rig.store);
+    let (_agent, mut link) = rig.start().await;
+    // Its last second, and then after it.
+    for lookup in [(|| time_left(0)) as fn() -> Reply, || Reply::new(403, &[], "")] {
+        rig.store.on("/v1/auth/token/lookup-self", move |_| lookup());
+        for _ in 0..3 {
+            assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/denied no");
+        }
+    }
+    assert_eq!(rig.store.count("/v1/kv/"), 0);
+
+    rig.store.on("/v1/auth/token/lookup-self", |_| time_left(3600));
+    until("the token to serve, since someone renewed it", async || {
+        (token_sent(&rig, &mut link, "api").await == "leased").then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_token_from_a_file_that_may_not_renew_itself_keeps_its_leases() {
+    let rig = Rig::new().await;
+    issue_leases(&rig.store);
+    rig.store.on("/v1/auth/token/lookup-self", |_| time_left(12));
+    rig.store.on("/v1/auth/token/renew-self", |_| Reply::new(403, &[], ""));
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "leased");
+    until("a lookup after a refused renewal", async || {
+        (rig.store.count("/v1/auth/token/renew-self") > 0
+            && rig.store.last().target().ends_with("lookup-self"))
+        .then_some(())
+    })
+    .await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "leased");
+    assert_eq!(rig.store.count("/v1/kv/"), 1);
+}

@@ -32,10 +32,9 @@ impl Term {
     }
 
     /// For a token that was looked up and has `seconds` left. Here zero means less than one.
-    pub(super) fn looked_up(known: Option<Self>, asked: Instant, seconds: u64, renewable: bool) -> Self {
-        let told = Duration::from_secs(seconds.min(TEN_YEARS));
-        let left = told.saturating_sub(ROUNDING);
-        let length = known.filter(|term| !term.is_endless()).map_or(told, |term| term.length.max(told));
+    pub(super) fn looked_up(asked: Instant, seconds: u64, renewable: bool) -> Self {
+        let length = Duration::from_secs(seconds.min(TEN_YEARS));
+        let left = length.saturating_sub(ROUNDING);
         Self { length, ends: asked + left, due: asked + left / 2, renewable }
     }
 
@@ -49,13 +48,13 @@ impl Term {
     }
 
     /// For a token that Vault will not renew, but honours to its end.
-    pub(super) fn not_renewed(self, now: Instant) -> Self {
-        Self { due: now, renewable: false, ..self }
+    pub(super) fn not_renewed(self, due: Instant) -> Self {
+        Self { due, renewable: false, ..self }
     }
 
     /// For a token that Vault no longer honours.
-    pub(super) fn cut_short(self, now: Instant) -> Self {
-        Self { ends: now, ..self.not_renewed(now) }
+    pub(super) fn cut_short(self, now: Instant, due: Instant) -> Self {
+        Self { ends: now, ..self.not_renewed(due) }
     }
 
     /// After a failure: again in a while, and more often as the end nears.
@@ -111,14 +110,9 @@ mod tests {
     }
 
     #[test]
-    fn lookups_keep_the_margin_of_the_whole_term_and_never_overstate_its_end() {
-        let start = Instant::now();
-        let at = |millis| start + Duration::from_millis(millis);
-        let first = Term::looked_up(Some(Term::unknown(start, start)), start, 100, false);
-        assert_eq!((first.ends, first.is_ample(at(74_000))), (at(99_500), true));
-
-        let later = Term::looked_up(Some(first), at(80_000), 20, false);
-        assert_eq!((later.ends, later.is_ample(at(80_000))), (at(99_500), false));
-        assert!(Term::looked_up(Some(later), at(99_200), 0, false).has_ended(at(99_200)));
+    fn a_lookup_never_overstates_the_end() {
+        let now = Instant::now();
+        assert_eq!(Term::looked_up(now, 100, false).ends, now + Duration::from_millis(99_500));
+        assert!(Term::looked_up(now, 0, false).has_ended(now));
     }
 }

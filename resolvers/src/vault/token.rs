@@ -13,12 +13,17 @@ pub(super) struct Token {
     pub(super) value: Secret,
     /// Unknown for a token from a file, until it has been looked up.
     pub(super) term: Mutex<Option<Term>>,
+    pub(super) is_from_file: bool,
     replaced: AtomicBool,
 }
 
 impl Token {
-    pub(super) fn new(value: Secret, term: Option<Term>) -> Arc<Self> {
-        Arc::new(Self { value, term: term.into(), replaced: false.into() })
+    pub(super) fn from_login(value: Secret, term: Term) -> Arc<Self> {
+        Arc::new(Self { value, term: Some(term).into(), is_from_file: false, replaced: false.into() })
+    }
+
+    pub(super) fn from_file(value: Secret) -> Arc<Self> {
+        Arc::new(Self { value, term: None.into(), is_from_file: true, replaced: false.into() })
     }
 
     pub(super) fn mark_replaced(&self) {
@@ -35,6 +40,10 @@ impl Token {
 
     /// Its leases end with it. But while there is no newer token, a new lease would be no better.
     pub(super) fn carries_leases(&self, now: Instant) -> bool {
-        self.is_ample(now) || !(self.replaced.load(Ordering::Relaxed) || self.has_ended(now))
+        if self.replaced.load(Ordering::Relaxed) {
+            // Whoever took it out of the file may revoke it at any moment.
+            return !self.is_from_file && self.is_ample(now);
+        }
+        !self.has_ended(now)
     }
 }

@@ -30,9 +30,9 @@ async fn put_token_in_file(rig: &Rig, vault: &Vault, mut terms: Value) {
 async fn calls_go_on_across_a_tokens_maximum_ttl_and_recover_from_a_seal() {
     let rig = Rig::new().await;
     let vault = Vault::start(&rig).await;
-    vault.serve_by_approle(&rig, json!({ "token_ttl": "2s", "token_max_ttl": "5s" })).await;
+    vault.serve_by_approle(&rig, json!({ "token_ttl": "4s", "token_max_ttl": "7s" })).await;
     let (agent, mut link) = rig.start().await;
-    keep_calling(Duration::from_secs(12), async || {
+    keep_calling(Duration::from_secs(15), async || {
         assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET)
     })
     .await;
@@ -101,12 +101,12 @@ async fn try_last_login(rig: &Rig, postgres: &Postgres) -> Output {
     postgres.query_as(seen.headers("x-user")[0], seen.headers("x-pass")[0], "select 1").await
 }
 
-/// For terms of 8 s or more. A job is promised about a quarter of the term; a stalled machine may take longer.
+/// For terms of 8 s. A job is promised a quarter of the term, and a stalled machine may take longer.
 async fn call_with_a_user_that_lasts(rig: &Rig, link: &mut PlaneLink, postgres: &Postgres) {
     let asked = Instant::now();
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     let login = try_last_login(rig, postgres).await;
-    assert!(login.stdout == "1\n" || asked.elapsed() > Duration::from_millis(1500), "{login:?}");
+    assert!(login.stdout == "1\n" || asked.elapsed() > Duration::from_secs(2), "{login:?}");
 }
 
 async fn until_dropped(postgres: &Postgres) {
@@ -150,8 +150,12 @@ async fn a_dynamic_user_is_replaced_before_its_lease_or_its_token_ends() {
         vault.serve_by_approle(&rig, json!({ "token_ttl": token.0, "token_max_ttl": token.1 })).await;
         serve_dynamic_users(&rig, &vault, &postgres, lease).await;
         let (_agent, mut link) = rig.start().await;
-        keep_calling(Duration::from_secs(14), async || {
-            call_with_a_user_that_lasts(&rig, &mut link, &postgres).await
+        let mut replaced = None;
+        // Until the first user is gone, however slow the machine: that is at most 4 s after its replacement.
+        until("the first user to be replaced and gone", async || {
+            call_with_a_user_that_lasts(&rig, &mut link, &postgres).await;
+            replaced = replaced.or((users_sent(&rig) > 1).then(Instant::now));
+            replaced.filter(|replaced| replaced.elapsed() > Duration::from_secs(4))
         })
         .await;
         assert!((2..=3).contains(&users_sent(&rig)), "{} users", users_sent(&rig));
@@ -183,41 +187,49 @@ async fn a_renewal_that_shortens_a_lease_or_its_token_is_believed() {
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn a_dynamic_user_moves_to_the_next_token_in_the_file_before_its_own_ends() {
-    for first in
-        [json!({ "ttl": "12s", "renewable": false }), json!({ "ttl": "8s", "explicit_max_ttl": "12s" })]
-    {
-        let rig = Rig::new().await;
-        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
-        vault.serve(&rig, &["none"]).await;
-        serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
-        let (_agent, mut link) = rig.start().await;
-        put_token_in_file(&rig, &vault, first).await;
-        assert_eq!(link.call(get("/a")).await.outcome(), "200");
-
-        put_token_in_file(&rig, &vault, json!({})).await;
-        keep_calling(Duration::from_secs(13), async || {
-            call_with_a_user_that_lasts(&rig, &mut link, &postgres).await
-        })
-        .await;
-        assert_eq!(users_sent(&rig), 2);
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs the lab: tests/lab/run"]
-async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
+async fn a_dynamic_user_moves_to_the_next_token_in_the_file() {
     let rig = Rig::new().await;
     let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
     vault.serve(&rig, &["none"]).await;
     serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
     let (_agent, mut link) = rig.start().await;
-    put_token_in_file(&rig, &vault, json!({ "ttl": "6s", "renewable": false })).await;
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
 
-    until_dropped(&postgres).await;
-    assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
+    let old = rig.site.read("vault-token");
     put_token_in_file(&rig, &vault, json!({})).await;
+    until("a second user", async || {
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        (users_sent(&rig) == 2).then_some(())
+    })
+    .await;
+    vault.write("auth/token/revoke", json!({ "token": old })).await;
+    until("Vault to drop the first", async || (dynamic_users(&postgres).await == 1).then_some(())).await;
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
-    assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");
+    assert_eq!((try_last_login(&rig, &postgres).await.ok(), users_sent(&rig)), ("1\n".into(), 2));
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
+    for terms in
+        [json!({ "ttl": "10s", "renewable": false }), json!({ "ttl": "8s", "explicit_max_ttl": "12s" })]
+    {
+        let rig = Rig::new().await;
+        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+        vault.serve(&rig, &["none"]).await;
+        serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+        let (agent, mut link) = rig.start().await;
+        put_token_in_file(&rig, &vault, terms).await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        until("jobs to fail", async || (link.call(get("/a")).await.outcome() != "200").then_some(())).await;
+        until_dropped(&postgres).await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
+        assert_contains(&agent.log(), "the token has ended; write a new one to `token_file`");
+        // A lookup that comes late may give the token a last moment, and so one more user.
+        assert!(users_sent(&rig) <= 2, "{} users", users_sent(&rig));
+
+        put_token_in_file(&rig, &vault, json!({})).await;
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");
+    }
 }

@@ -1,8 +1,10 @@
-//! The agent's token at Vault: getting one, keeping it alive, and getting the next in good time.
+//! The agent's token at Vault: getting one, calling with it, and giving it up.
+
+mod upkeep;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::future::{OptionFuture, join_all};
 use legate_dial::Dialer;
@@ -10,21 +12,15 @@ use legate_policy::{VaultAuth, VaultStore};
 use parking_lot::Mutex;
 use rustify::endpoint::Endpoint;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
-use vaultrs::api::token::requests::LookupTokenSelfRequest;
 
-use super::cluster::{Cluster, Context, Data, Kind, parse};
+use super::cluster::{Cluster, Context, Kind, parse};
 use super::login;
 use super::pause::{Growth, Pause};
 use super::requests::Post;
 use super::term::Term;
 use super::token::Token;
 use crate::{Cause, Secret, StoreError, read_credential_file};
-
-/// When to ask again about a token from a file that could not be looked up.
-const AFTER_REFUSAL: Duration = Duration::from_secs(60);
-const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 pub(super) struct Session {
     pub(super) cluster: Cluster,
@@ -59,15 +55,6 @@ struct Grant {
     renewable: bool,
 }
 
-#[derive(Deserialize)]
-struct Lookup {
-    ttl: u64,
-    /// `ttl` is zero both for an endless token, which has none of this, and in any token's last second.
-    expire_time: Option<IgnoredAny>,
-    #[serde(default)]
-    renewable: bool,
-}
-
 impl Session {
     pub(super) fn new(config: &VaultStore, dialer: &Dialer) -> Self {
         let namespace = config.namespace.clone().or_else(|| std::env::var("VAULT_NAMESPACE").ok());
@@ -92,6 +79,9 @@ impl Session {
         endpoint: impl Fn() -> E,
     ) -> Result<(Secret, Arc<Token>), StoreError> {
         let attempt = async |token: Arc<Token>| {
+            if kind == Kind::Issuing && token.is_from_file {
+                self.require_time_left(&token).await?;
+            }
             let context = Context { token: Some(&token.value), namespace: self.namespace.as_deref(), kind };
             self.cluster.call(endpoint(), context).await.map(|answer| (answer, token.clone()))
         };
@@ -111,7 +101,7 @@ impl Session {
             current
                 .take_if(|known| known.value.expose() != value.expose())
                 .inspect(|old| old.mark_replaced());
-            return Ok(current.get_or_insert_with(|| Token::new(value, None)).clone());
+            return Ok(current.get_or_insert_with(|| Token::from_file(value)).clone());
         }
         let ample = || self.current().filter(|token| token.is_ample(Instant::now()));
         if let Some(token) = ample() {
@@ -174,79 +164,14 @@ impl Session {
                 }
             };
         logins.failed = None;
-        let token = Token::new(
+        let token = Token::from_login(
             Secret::new(grant.client_token),
-            Some(Term::new(asked, grant.lease_duration, grant.renewable)),
+            Term::new(asked, grant.lease_duration, grant.renewable),
         );
         self.replaced
             .lock()
             .extend(self.current.lock().replace(token.clone()).inspect(|old| old.mark_replaced()));
         Ok(token)
-    }
-
-    /// Revokes the tokens that are done with, and renews or replaces the current one if that is due.
-    pub(super) async fn tend(&self) {
-        let unused: Vec<_> =
-            self.replaced.lock().extract_if(.., |token| Arc::strong_count(token) == 1).collect();
-        tokio::join!(self.revoke(unused), self.keep_alive());
-    }
-
-    /// As a token from a file nears its end, looks for the next, so that leases move to it in time.
-    async fn watch_file(&self) {
-        let now = Instant::now();
-        // Should it work after all, the next call starts anew with it.
-        self.current.lock().take_if(|token| token.has_ended(now));
-        if self.current().is_some_and(|token| !token.is_ample(now)) {
-            self.token().await.ok();
-        }
-    }
-
-    async fn keep_alive(&self) {
-        let from_file = matches!(self.auth, VaultAuth::Token { .. });
-        if from_file {
-            self.watch_file().await;
-        }
-        let Some(token) = self.current() else { return };
-        let (known, now) = (*token.term.lock(), Instant::now());
-        if known.is_some_and(|term| now < term.due) {
-            return;
-        }
-        let tended = match known {
-            Some(term) if term.renewable && !term.has_ended(now) => self.renew(&token, term).await,
-            Some(term) if !from_file => self.log_in(&mut *self.logins.lock().await).await.map(|_| term),
-            // Whoever keeps the file may be renewing it too.
-            _ => self.look_up(&token).await,
-        };
-        let now = Instant::now();
-        *token.term.lock() = Some(tended.unwrap_or_else(|error| match (known, error.cause()) {
-            (Some(term), Cause::Denied) if from_file && !term.is_endless() => term.cut_short(now),
-            // A token may be barred from looking itself up, and still work.
-            (_, Cause::Denied | Cause::Invalid) if from_file => Term::unknown(now, now + AFTER_REFUSAL),
-            (Some(term), _) => {
-                tracing::warn!("the Vault token cannot be kept alive: {error}");
-                term.postponed(now)
-            }
-            (None, _) => Term::unknown(now, now + AFTER_OUTAGE),
-        }));
-    }
-
-    async fn look_up(&self, token: &Token) -> Result<Term, StoreError> {
-        let asked = Instant::now();
-        let lookup = parse::<Data<Lookup>>(&self.about_token(LookupTokenSelfRequest {}, token).await?)?.data;
-        if lookup.ttl == 0 && lookup.expire_time.is_none() {
-            return Ok(Term::new(asked, 0, lookup.renewable));
-        }
-        Ok(Term::looked_up(*token.term.lock(), asked, lookup.ttl, lookup.renewable))
-    }
-
-    async fn renew(&self, token: &Token, term: Term) -> Result<Term, StoreError> {
-        let asked = Instant::now();
-        match self.about_token(Post("auth/token/renew-self".into(), json!({})), token).await {
-            Ok(answer) => Ok(term.renewed(asked, parse::<LoggedIn>(&answer)?.auth.lease_duration)),
-            Err(error) if error.cause() == Cause::Denied => Ok(term.cut_short(asked)),
-            Err(error) if error.cause() == Cause::Invalid => Ok(term.not_renewed(asked)),
-            Err(error) => Err(error),
-        }
     }
 
     /// Proves that there is a working token.

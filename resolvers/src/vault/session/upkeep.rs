@@ -1,0 +1,119 @@
+//! Knowing how long the token lasts, keeping it alive, and getting the next in good time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use vaultrs::api::token::requests::LookupTokenSelfRequest;
+
+use super::{LoggedIn, Session};
+use crate::vault::cluster::{Data, parse};
+use crate::vault::requests::Post;
+use crate::vault::term::Term;
+use crate::vault::token::Token;
+use crate::{Cause, StoreError};
+
+/// When to ask again about a token from a file that could not be looked up.
+const AFTER_REFUSAL: Duration = Duration::from_secs(60);
+const AFTER_OUTAGE: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+struct Lookup {
+    ttl: u64,
+    /// `ttl` is zero both for an endless token, which has none of this, and in any token's last second.
+    expire_time: Option<IgnoredAny>,
+    #[serde(default)]
+    renewable: bool,
+}
+
+impl Session {
+    /// Revokes the tokens that are done with, and renews or replaces the current one if that is due.
+    pub(in crate::vault) async fn tend(&self) {
+        let unused: Vec<_> =
+            self.replaced.lock().extract_if(.., |token| Arc::strong_count(token) == 1).collect();
+        tokio::join!(self.revoke(unused), self.keep_alive());
+    }
+
+    async fn keep_alive(&self) {
+        // Jobs that reuse a lease do not read the file, so it is read here while anything holds its token.
+        let is_held = |token: &Arc<Token>| token.is_from_file && Arc::strong_count(token) > 1;
+        if self.current.lock().as_ref().is_some_and(is_held) {
+            self.token().await.ok();
+        }
+        let is_due = |token: &Arc<Token>| token.term.lock().is_none_or(|term| Instant::now() >= term.due);
+        if let Some(token) = self.current().filter(is_due) {
+            self.refresh(&token).await.ok();
+        }
+    }
+
+    /// A lease ends with its token, so the token's end must be known first, and must lie ahead.
+    pub(super) async fn require_time_left(&self, token: &Token) -> Result<(), StoreError> {
+        if token.term.lock().is_some_and(|term| !term.has_ended(Instant::now())) {
+            return Ok(());
+        }
+        match self.refresh(token).await {
+            _ if !token.has_ended(Instant::now()) => Ok(()),
+            Err(error) if error.cause() != Cause::Denied => Err(error.about("looking the token up")),
+            _ => Err(Cause::Denied.because("the token has ended; write a new one to `token_file`")),
+        }
+    }
+
+    /// Brings the token's term up to date. A failure sets when to try again.
+    async fn refresh(&self, token: &Token) -> Result<(), StoreError> {
+        let known = *token.term.lock();
+        let learnt = match known {
+            Some(term) if term.renewable && !term.has_ended(Instant::now()) => self.renew(token, term).await,
+            Some(term) if !token.is_from_file => {
+                self.log_in(&mut *self.logins.lock().await).await.map(|_| term)
+            }
+            // Whoever keeps the file may be renewing it too.
+            _ => self.look_up(token).await,
+        };
+        let mut term = token.term.lock();
+        *term = Some(match &learnt {
+            Ok(learnt) => *learnt,
+            Err(error) => after_failure(*term, token.is_from_file, error),
+        });
+        learnt.map(drop)
+    }
+
+    pub(super) async fn look_up(&self, token: &Token) -> Result<Term, StoreError> {
+        let asked = Instant::now();
+        let lookup = parse::<Data<Lookup>>(&self.about_token(LookupTokenSelfRequest {}, token).await?)?.data;
+        if lookup.ttl == 0 && lookup.expire_time.is_none() {
+            return Ok(Term::new(asked, 0, lookup.renewable));
+        }
+        Ok(Term::looked_up(asked, lookup.ttl, lookup.renewable))
+    }
+
+    async fn renew(&self, token: &Token, term: Term) -> Result<Term, StoreError> {
+        let asked = Instant::now();
+        match self.about_token(Post("auth/token/renew-self".into(), json!({})), token).await {
+            Ok(answer) => Ok(term.renewed(asked, parse::<LoggedIn>(&answer)?.auth.lease_duration)),
+            Err(error) => match error.cause() {
+                Cause::Denied if !token.is_from_file => Ok(term.cut_short(asked, asked)),
+                // For a token from a file, the lookup that follows tells a barred renewal from a dead token.
+                Cause::Denied | Cause::Invalid => Ok(term.not_renewed(asked)),
+                _ => Err(error),
+            },
+        }
+    }
+}
+
+fn after_failure(known: Option<Term>, is_from_file: bool, error: &StoreError) -> Term {
+    let now = Instant::now();
+    match (known, error.cause()) {
+        (Some(term), Cause::Denied | Cause::Invalid) if is_from_file && !term.is_endless() => {
+            term.cut_short(now, now + AFTER_REFUSAL)
+        }
+        // A token may be barred from looking itself up, and still work.
+        (_, Cause::Denied | Cause::Invalid) if is_from_file => Term::unknown(now, now + AFTER_REFUSAL),
+        (Some(term), _) => {
+            tracing::warn!("the Vault token cannot be kept alive: {error}");
+            term.postponed(now)
+        }
+        (None, _) => Term::unknown(now, now + AFTER_OUTAGE),
+    }
+}
