@@ -269,12 +269,9 @@ async fn nothing_is_issued_to_a_token_from_a_file_that_has_no_time_left() {
     let rig = Rig::new().await;
     issue_leases(&rig.store);
     let (_agent, mut link) = rig.start().await;
-    // Its last second, and then after it.
-    for lookup in [(|| time_left(0)) as fn() -> Reply, || Reply::new(403, &[], "")] {
-        rig.store.on("/v1/auth/token/lookup-self", move |_| lookup());
-        for _ in 0..3 {
-            assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/denied no");
-        }
+    rig.store.on("/v1/auth/token/lookup-self", |_| time_left(0));
+    for _ in 0..3 {
+        assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/denied no");
     }
     assert_eq!(rig.store.count("/v1/kv/"), 0);
 
@@ -283,6 +280,42 @@ async fn nothing_is_issued_to_a_token_from_a_file_that_has_no_time_left() {
         (token_sent(&rig, &mut link, "api").await == "leased").then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_token_from_a_file_that_loses_the_right_to_look_itself_up_still_serves_and_leaves_no_lease() {
+    let rig = Rig::new().await;
+    issue_leases(&rig.store);
+    let issued = AtomicUsize::new(0);
+    rig.store.on("/v1/kv/api", move |_| {
+        let id = format!("kv/api/{}", issued.fetch_add(1, Ordering::SeqCst) + 1);
+        Reply::ok(json!({ "lease_id": id, "lease_duration": 3600, "data": { "token": id } }).to_string())
+    });
+    rig.store.on("/v1/auth/token/lookup-self", |_| time_left(12));
+    let (mut agent, mut link) = rig.start().await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "kv/api/1");
+
+    rig.store.on("/v1/auth/token/lookup-self", |_| Reply::new(403, &[], ""));
+    rig.store.on("/v1/auth/token/renew-self", |_| Reply::new(403, &[], ""));
+    until("a second lease", async || (token_sent(&rig, &mut link, "api").await == "kv/api/2").then_some(()))
+        .await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "kv/api/2");
+    agent.terminate();
+    agent.exit_status().await;
+    assert_eq!([1, 2].map(|id| rig.store.count(&format!("/v1/sys/leases/revoke/kv/api/{id}"))), [1, 1]);
+}
+
+#[tokio::test]
+async fn a_lease_of_no_seconds_is_not_endless() {
+    let rig = Rig::new().await;
+    issue_leases(&rig.store);
+    let brief = json!({ "lease_id": "kv/api/0", "lease_duration": 0, "data": { "token": "brief" } });
+    rig.store.on("/v1/kv/api", move |_| Reply::ok(brief.to_string()));
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(token_sent(&rig, &mut link, "api").await, "brief");
+    rig.store.on("/v1/kv/api", |_| lease());
+    until("the next lease", async || (token_sent(&rig, &mut link, "api").await == "leased").then_some(()))
+        .await;
 }
 
 #[tokio::test]

@@ -70,7 +70,8 @@ impl Leases {
         token: Arc<Token>,
     ) {
         self.retire(|lease| lease.location == *location);
-        let term = Term::new(asked, terms.lease_duration, terms.renewable);
+        // No lease is endless. Zero is what Vault rounds the last moment of a batch token to.
+        let term = Term::new(asked, terms.lease_duration.max(1), terms.renewable);
         self.held.lock().push(Lease {
             id: terms.lease_id,
             location: location.clone(),
@@ -99,9 +100,11 @@ impl Leases {
     /// Renews what is due, revokes what is past its grace, and forgets what has ended.
     pub(super) async fn tend(&self, session: &Session) {
         let now = Instant::now();
+        // These have most likely gone with their token, but it may have been renewed elsewhere.
+        self.retire(|lease| lease.token.has_ended(now));
         let (due, spent) = {
             let mut leases = self.held.lock();
-            leases.retain(|lease| !lease.term.has_ended(now) && !lease.token.has_ended(now));
+            leases.retain(|lease| !lease.term.has_ended(now));
             let is_due =
                 |lease: &&Lease| lease.revoke_at.is_none() && lease.term.renewable && lease.term.due <= now;
             let due: Vec<_> = leases.iter().filter(is_due).map(|lease| lease.id.clone()).collect();
@@ -154,6 +157,9 @@ impl Leases {
         let mut leases = self.held.lock();
         let Some(mut lease) = leases.extract_if(.., |lease| lease.id == id).next() else { return };
         let Err(error) = revoked else { return };
+        if lease.token.has_ended(Instant::now()) {
+            return;
+        }
         tracing::warn!("the lease on {} was not revoked: {error}", lease.location);
         if !matches!(error.cause(), Cause::Denied | Cause::Invalid) {
             lease.revoke_at = Some(Instant::now() + REVOKE_AGAIN_AFTER);

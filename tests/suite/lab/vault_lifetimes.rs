@@ -225,8 +225,8 @@ async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
         until_dropped(&postgres).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
         assert_contains(&agent.log(), "the token has ended; write a new one to `token_file`");
-        // A lookup that comes late may give the token a last moment, and so one more user.
-        assert!(users_sent(&rig) <= 2, "{} users", users_sent(&rig));
+        // A lookup that comes late may give the token a last moment, and so another user.
+        assert!(users_sent(&rig) <= 3, "{} users", users_sent(&rig));
 
         put_token_in_file(&rig, &vault, json!({})).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "200");

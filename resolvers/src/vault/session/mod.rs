@@ -79,11 +79,11 @@ impl Session {
         endpoint: impl Fn() -> E,
     ) -> Result<(Secret, Arc<Token>), StoreError> {
         let attempt = async |token: Arc<Token>| {
-            if kind == Kind::Issuing && token.is_from_file {
-                self.require_time_left(&token).await?;
-            }
             let context = Context { token: Some(&token.value), namespace: self.namespace.as_deref(), kind };
-            self.cluster.call(endpoint(), context).await.map(|answer| (answer, token.clone()))
+            let call = self.cluster.call(endpoint(), context);
+            let needs_term = kind == Kind::Issuing && token.is_from_file;
+            let answer = if needs_term { self.issue_under(&token, call).await } else { call.await };
+            answer.map(|answer| (answer, token.clone()))
         };
         let token = self.token().await?;
         match attempt(token.clone()).await {

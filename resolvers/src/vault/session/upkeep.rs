@@ -13,7 +13,7 @@ use crate::vault::cluster::{Data, parse};
 use crate::vault::requests::Post;
 use crate::vault::term::Term;
 use crate::vault::token::Token;
-use crate::{Cause, StoreError};
+use crate::{Cause, Secret, StoreError};
 
 /// When to ask again about a token from a file that could not be looked up.
 const AFTER_REFUSAL: Duration = Duration::from_secs(60);
@@ -49,14 +49,29 @@ impl Session {
     }
 
     /// A lease ends with its token, so the token's end must be known first, and must lie ahead.
-    pub(super) async fn require_time_left(&self, token: &Token) -> Result<(), StoreError> {
-        if token.term.lock().is_some_and(|term| !term.has_ended(Instant::now())) {
-            return Ok(());
+    pub(super) async fn issue_under(
+        &self,
+        token: &Token,
+        read: impl Future<Output = Result<Secret, StoreError>>,
+    ) -> Result<Secret, StoreError> {
+        let is_in_doubt = token.term.lock().is_none_or(|term| term.has_ended(Instant::now()));
+        let refreshed = if is_in_doubt { self.refresh(token).await } else { Ok(()) };
+        if !token.has_ended(Instant::now()) {
+            return read.await;
         }
-        match self.refresh(token).await {
-            _ if !token.has_ended(Instant::now()) => Ok(()),
-            Err(error) if error.cause() != Cause::Denied => Err(error.about("looking the token up")),
-            _ => Err(Cause::Denied.because("the token has ended; write a new one to `token_file`")),
+        let ended = || Cause::Denied.because("the token has ended; write a new one to `token_file`");
+        match refreshed {
+            Ok(()) => Err(ended()),
+            // It is dead, or newly barred from looking itself up. The read tells which.
+            Err(error) if matches!(error.cause(), Cause::Denied | Cause::Invalid) => {
+                let issued = read
+                    .await
+                    .map_err(|error| if error.cause() == Cause::Denied { ended() } else { error })?;
+                let now = Instant::now();
+                *token.term.lock() = Some(Term::unknown(now, now + AFTER_REFUSAL));
+                Ok(issued)
+            }
+            Err(error) => Err(error.about("looking the token up")),
         }
     }
 
