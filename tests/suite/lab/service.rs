@@ -74,6 +74,8 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_differs_from_the_
     let mut run = tool("schemathesis");
     run.current_dir(desk.rig.site.path("../fuzz"))
         .args(["run", &format!("{}/v1/openapi.json", desk.control.url)]);
+    // These judge its own generator's speed and waste, which vary from run to run even with a seed.
+    run.args(["--suppress-health-check", "too_slow,filter_too_much"]);
     run.args(["--seed", "1", "--max-examples", "25", "--no-color", "--checks"]);
     run.arg(
         "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
