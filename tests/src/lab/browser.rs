@@ -51,7 +51,17 @@ impl Browser {
     }
 
     pub async fn find(&self, xpath: &str) -> Element {
-        until(xpath, async || self.client.find(Locator::XPath(xpath)).await.ok()).await
+        until(xpath, async || {
+            let element = self.client.find(Locator::XPath(xpath)).await.ok()?;
+            self.loaded_text().await.map(|_| element)
+        })
+        .await
+    }
+
+    /// The driver does not wait for a page that another page sent it to, whose text comes before its styles.
+    async fn loaded_text(&self) -> Option<String> {
+        let script = "return document.readyState === 'complete' ? document.body.innerText : null";
+        self.client.execute(script, vec![]).await.ok()?.as_str().map(str::to_owned)
     }
 
     /// Clicks the first link or button that reads `label`. A live part may replace it meanwhile.
@@ -62,8 +72,7 @@ impl Browser {
 
     /// Waits until the page shows `wanted`.
     pub async fn reads(&self, wanted: &str) {
-        let text = async || self.client.execute("return document.body.innerText", vec![]).await.ok();
-        until(wanted, async || text().await?.as_str()?.contains(wanted).then_some(())).await;
+        until(wanted, async || self.loaded_text().await?.contains(wanted).then_some(())).await;
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {
