@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use crate::{patiently, until};
+use crate::{PATIENCE, patiently, until};
 
 /// One of the workspace's binaries, which `cargo test --workspace` builds beside the tests.
 pub fn binary(name: &str) -> PathBuf {
@@ -37,7 +37,9 @@ pub struct Output {
 
 impl Output {
     pub async fn of(command: &mut Command) -> Self {
-        let output = patiently("a command to end", command.output()).await.unwrap();
+        // Some build packages or images, which is minutes of work on a busy machine.
+        let ended = tokio::time::timeout(5 * PATIENCE, command.output()).await;
+        let output = ended.expect("gave up waiting for a command to end").unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self {
             status: output.status.code().unwrap_or(-1),
