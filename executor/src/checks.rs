@@ -16,6 +16,7 @@ use crate::json_at::json_at;
 use crate::pipeline::{SOCKET_BYTES, Trail};
 use crate::reach::{ClientPem, Phases, timed};
 use crate::refusal::Refusal;
+use crate::room::take_room;
 use crate::{Executor, heavy};
 
 const LONGEST: Duration = Duration::from_secs(10);
@@ -137,9 +138,7 @@ async fn knock(
         permit.destination(client.as_ref()).map_err(|_| unfit("a helper takes only an `http` check"))?;
     let tls = destination.tls_client(&services.dialer)?.offering(&[]);
     let _turn = executor.slots.turn(&permit.origin, permit.concurrency(), &permit.call.job.consumer).await;
-    if !memory.grow_by(SOCKET_BYTES) {
-        return Err(Refusal::out_of_memory());
-    }
+    take_room(SOCKET_BYTES, memory)?;
     let (left, start) = (trail.deadline.left(), Instant::now());
     let knocking = async {
         let (stream, hop) = timed(&mut trail.phases.connect, destination.connect(&services.dialer)).await?;

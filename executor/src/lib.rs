@@ -19,6 +19,7 @@ mod probe;
 mod protocols;
 mod reach;
 mod refusal;
+mod room;
 mod scrub;
 mod slots;
 mod socket;

@@ -15,6 +15,7 @@ use crate::gates::{
 };
 use crate::reach::{Phases, timed};
 use crate::refusal::Refusal;
+use crate::room::take_room;
 use crate::{Call, Executor, OnWait, checks, protocols};
 
 /// What a running job holds besides bodies: the buffers of its socket, of TLS and of HTTP.
@@ -71,8 +72,8 @@ impl Executor {
         let policy = self.policy();
 
         let asked = action::expand(call, &policy, &mut trail.facts, memory).await?;
-        if asked.action.is_some() && !memory.grow_by(asked.body.len() + asked.http.url.len()) {
-            return Err(Refusal::out_of_memory());
+        if asked.action.is_some() {
+            take_room(asked.body.len() + asked.http.url.len(), memory)?;
         }
         let shaped = shape::check(asked, &mut trail.facts)?;
         let granted = grant::find(shaped, &policy, &self.services.pins, &mut trail.facts)?;
@@ -114,9 +115,7 @@ impl Executor {
     ) -> Result<Answer, Refusal> {
         // A write takes room for its answer beforehand, so that it never runs only to lose it.
         let answer_bytes = if request.is_write() { request.connection.max_response_bytes } else { 0 };
-        if !memory.grow_by(SOCKET_BYTES + answer_bytes) {
-            return Err(Refusal::out_of_memory());
-        }
+        take_room(SOCKET_BYTES + answer_bytes, memory)?;
         let answering = send::request(request, self, trail).await?;
         let answering = renew::once(answering, self, trail).await?;
         read::answer(answering, &self.pool, memory, answer_bytes).await

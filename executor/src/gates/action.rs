@@ -13,6 +13,7 @@ use super::{binding, grant};
 use crate::Call;
 use crate::heavy::Lane;
 use crate::refusal::Refusal;
+use crate::room::take_room;
 
 const LARGEST_INPUT: usize = 1 << 20;
 const LARGEST_MATCHED_INPUT: usize = 32 << 10;
@@ -136,7 +137,7 @@ async fn fill_aside(
                     format!("`{name}`: its input has too many objects and items to be checked; send less");
                 return Err(Refusal::new(Code::SizeExceeded, "structure", detail));
             }
-            room.grow_by(size).then_some(()).ok_or_else(Refusal::out_of_memory)?;
+            take_room(size, &mut room)?;
             let action = connection.actions.get(&name).ok_or_else(|| bad_input(&name, UNCHECKED))?;
             fill(action, &body).map_err(|why| bad_input(&name, &why))
         }

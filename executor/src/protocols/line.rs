@@ -17,6 +17,7 @@ use crate::gates::strip;
 use crate::outgoing::Outgoing;
 use crate::pipeline::{SOCKET_BYTES, Trail};
 use crate::refusal::Refusal;
+use crate::room::take_room;
 use crate::scrub::Scrubber;
 
 pub(super) struct Line<'a> {
@@ -39,14 +40,14 @@ impl<'a> Line<'a> {
     ) -> Result<Self, Refusal> {
         let job = inject::credential(strip::headers_and_query(executor.permit(job, trail).await?), executor)
             .await?;
-        memory.grow_by(SOCKET_BYTES).then_some(()).ok_or_else(Refusal::out_of_memory)?;
+        take_room(SOCKET_BYTES, &mut memory)?;
         Ok(Self { job, executor, greeting: None, memory, reserved: 0 })
     }
 
     /// Sets room aside for the next answer, so that a write never runs only to lose it.
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.reserved = bytes;
-        self.memory.grow_by(bytes).then_some(()).ok_or_else(Refusal::out_of_memory)
+        take_room(bytes, &mut self.memory)
     }
 
     /// A request with the credential in place, to the job's own path or to that of `node`.
@@ -97,7 +98,7 @@ impl<'a> Line<'a> {
     pub(super) fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
         let beyond = bytes.saturating_sub(self.reserved);
         self.reserved = self.reserved.saturating_sub(bytes);
-        self.memory.grow_by(beyond).then_some(()).ok_or_else(Refusal::out_of_memory)
+        take_room(beyond, &mut self.memory)
     }
 
     /// After a 401: the same line with a new token, if the kind can make one.

@@ -45,9 +45,3 @@ fn action_of<'a, T: serde::de::DeserializeOwned>(job: &Inside<'a>) -> Result<(&'
     let read = job.action.map(|(name, _)| name).zip(serde_json::from_slice(&job.body).ok());
     read.ok_or_else(|| Refusal::new(Code::InvalidRequest, "input", "the input cannot be read"))
 }
-
-/// Room for what a protocol holds while it waits for a target.
-fn room_for(bytes: usize, memory: &Lease) -> Result<Lease, Refusal> {
-    let mut room = memory.sibling();
-    room.grow_by(bytes).then_some(room).ok_or_else(Refusal::out_of_memory)
-}

@@ -12,6 +12,7 @@ use legate_protocol::{Code, Lease};
 
 use crate::heavy::{self, LIGHT_BYTES};
 use crate::refusal::Refusal;
+use crate::room::take_room;
 use crate::scrub::{Scrubbed, Scrubber};
 
 /// A second layer would let a few bytes on the wire stand for a full-sized input to decode.
@@ -70,9 +71,7 @@ impl<'m> BodyReader<'m> {
     }
 
     fn cover(&mut self, bytes: usize) -> Result<(), Refusal> {
-        if !self.memory.grow_by(bytes.saturating_sub(self.covered)) {
-            return Err(Refusal::out_of_memory());
-        }
+        take_room(bytes.saturating_sub(self.covered), self.memory)?;
         self.covered = self.covered.max(bytes);
         Ok(())
     }

@@ -19,12 +19,13 @@ use serde_json::{Value, json};
 pub(super) use self::health::History;
 use self::node::{Call, Peer, Response};
 use self::panel::Panel;
-use super::{action_of, garbled, room_for};
+use super::{action_of, garbled};
 use crate::Executor;
 use crate::gates::ceiling::Inside;
 use crate::gates::read::Answer;
 use crate::pipeline::Trail;
 use crate::refusal::Refusal;
+use crate::room::room_for;
 use crate::scrub::Scrubber;
 
 const DAY: Duration = Duration::from_secs(86_400);

@@ -11,8 +11,9 @@ use super::panel::Panel;
 use super::pinning::Plan;
 use super::{Read, agreed};
 use crate::heavy;
-use crate::protocols::{garbled, room_for};
+use crate::protocols::garbled;
 use crate::refusal::Refusal;
+use crate::room::room_for;
 
 /// Each takes a round or more of its own.
 const MOST_BLOCKS: usize = 8;

@@ -11,11 +11,12 @@ use serde_json::value::RawValue;
 
 use self::reply::Reply;
 use self::session::{MAX_LIST_BYTES, Session};
-use super::{Line, action_of, garbled, room_for};
+use super::{Line, action_of, garbled};
 use crate::gates::ceiling::Inside;
 use crate::gates::read::Answer;
 use crate::pipeline::Trail;
 use crate::refusal::Refusal;
+use crate::room::room_for;
 use crate::{Executor, heavy};
 
 /// Four times the most that can be pinned, which leaves room for spaces and escapes.

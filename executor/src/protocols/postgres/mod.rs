@@ -16,7 +16,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
 
 use self::parameter::Parameter;
-use super::{Line, action_of, garbled, room_for};
+use super::{Line, action_of, garbled};
 use crate::Executor;
 use crate::credentials::text;
 use crate::gates::ceiling::Inside;
@@ -24,6 +24,7 @@ use crate::gates::read::{Answer, too_large};
 use crate::gates::send;
 use crate::pipeline::Trail;
 use crate::refusal::Refusal;
+use crate::room::room_for;
 
 /// Room on the socket for logging in, and for the framing of a row.
 const LOGIN_BYTES: usize = 64 << 10;
