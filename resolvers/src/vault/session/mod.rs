@@ -118,7 +118,7 @@ impl Session {
 
     async fn after_403(&self, refused: &Arc<Token>) -> Result<Option<Arc<Token>>, StoreError> {
         let is_new = |token: &Arc<Token>| !Arc::ptr_eq(token, refused);
-        if matches!(self.auth, VaultAuth::Token { .. }) {
+        if refused.is_from_file {
             return Ok(Some(self.token().await?).filter(is_new));
         }
         let mut logins = self.logins.lock().await;
@@ -177,7 +177,7 @@ impl Session {
     /// Proves that there is a working token.
     pub(super) async fn check(&self) -> Result<(), StoreError> {
         let token = self.token().await?;
-        if matches!(self.auth, VaultAuth::Token { .. }) {
+        if token.is_from_file {
             self.look_up(&token).await.map_err(|error| error.about("looking the token up"))?;
         }
         Ok(())
@@ -186,7 +186,7 @@ impl Session {
     /// Revokes the tokens that came from logins. One from a file is not ours to end.
     pub(super) async fn log_out(&self) {
         let mut own = std::mem::take(&mut *self.replaced.lock());
-        own.extend(self.current.lock().take().filter(|_| !matches!(self.auth, VaultAuth::Token { .. })));
+        own.extend(self.current.lock().take().filter(|token| !token.is_from_file));
         self.revoke(own).await;
     }
 
