@@ -76,9 +76,15 @@ impl Vault {
     /// Gives the rig's agent a token that may read `paths`, and points it here.
     pub async fn serve(&self, rig: &Rig, paths: &[&str]) {
         self.allow_reading("legate", paths).await;
-        let made = self.write("auth/token/create", json!({ "policies": ["legate"] })).await;
-        rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
+        self.put_token_in_file(rig, json!({})).await;
         rig.site.replace("agent.toml", &rig.store.url(), &self.url);
+    }
+
+    /// Writes a new token, made on these terms, to the agent's token file.
+    pub async fn put_token_in_file(&self, rig: &Rig, mut terms: Value) {
+        terms["policies"] = json!(["legate"]);
+        let made = self.write("auth/token/create", terms).await;
+        rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
     }
 
     /// Enables a login method whose tokens may read `kv/api`, puts a secret there, and points the

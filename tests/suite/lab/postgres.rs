@@ -1,10 +1,9 @@
 //! Named queries on a real PostgreSQL, as a dynamic user from a real Vault (LEGATE-SEC-022).
 
-use legate_tests::lab::{Postgres, Vault};
 use legate_tests::*;
 use serde_json::json;
 
-use super::vault_lifetimes::{dynamic_users, serve_dynamic_users};
+use super::vault_lifetimes::{dynamic_users, with_dynamic_users};
 
 /// Everyone may write here, so that only the agent's transaction stands in the way.
 const SCHEMA: &str =
@@ -36,10 +35,7 @@ input = { required = ["customer"], properties = { customer.type = "string", id =
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits() {
-    let rig = Rig::new().await;
-    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
-    vault.serve(&rig, &["none"]).await;
-    serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+    let (rig, _vault, postgres) = with_dynamic_users(None, ("1h", "1h")).await;
     postgres.query_as("postgres", "", SCHEMA).await.ok();
     let secrets = "secrets = { username = \"vault:database/creds/app#username\", password = \"vault:database/creds/app#password\" }";
     let head = format!(

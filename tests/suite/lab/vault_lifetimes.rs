@@ -19,12 +19,6 @@ async fn keep_calling(span: Duration, mut call: impl AsyncFnMut()) {
     .await;
 }
 
-async fn put_token_in_file(rig: &Rig, vault: &Vault, mut terms: Value) {
-    terms["policies"] = json!(["legate"]);
-    let made = vault.write("auth/token/create", terms).await;
-    rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
-}
-
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn calls_go_on_across_a_tokens_maximum_ttl_and_recover_from_a_seal() {
@@ -52,7 +46,7 @@ async fn a_token_from_a_file_is_renewed_and_never_revoked() {
     let vault = Vault::start(&rig).await;
     vault.enable_login(&rig, "approle", "unused").await;
     let (mut agent, mut link) = rig.start().await;
-    put_token_in_file(&rig, &vault, json!({ "period": "8s" })).await;
+    vault.put_token_in_file(&rig, json!({ "period": "8s" })).await;
     keep_calling(Duration::from_secs(14), async || {
         assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET)
     })
@@ -63,12 +57,17 @@ async fn a_token_from_a_file_is_renewed_and_never_revoked() {
 }
 
 /// The connection `api` sends a dynamic PostgreSQL user, under the policy that the manual gives.
-pub(super) async fn serve_dynamic_users(
-    rig: &Rig,
-    vault: &Vault,
-    postgres: &Postgres,
+/// The agent logs in by AppRole if there are settings for its role, and else has a token in a file.
+pub(super) async fn with_dynamic_users(
+    approle: Option<Value>,
     (ttl, max_ttl): (&str, &str),
-) {
+) -> (Rig, Vault, Postgres) {
+    let rig = Rig::new().await;
+    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
+    match approle {
+        Some(role) => vault.serve_by_approle(&rig, role).await,
+        None => vault.serve(&rig, &["none"]).await,
+    }
     vault.write("sys/mounts/database", json!({ "type": "database" })).await;
     let url = format!("postgresql://postgres@127.0.0.1:{}/postgres?sslmode=disable", postgres.port);
     vault.write("database/config/lab", json!({ "plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "app" })).await;
@@ -85,6 +84,7 @@ pub(super) async fn serve_dynamic_users(
             "kind = \"api_key\"\n{fields}\n[headers]\nX-User = \"{{{{user}}}}\"\nX-Pass = \"{{{{pass}}}}\""
         ),
     );
+    (rig, vault, postgres)
 }
 
 pub(super) async fn dynamic_users(postgres: &Postgres) -> usize {
@@ -120,11 +120,8 @@ fn users_sent(rig: &Rig) -> usize {
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
-    let rig = Rig::new().await;
-    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
     // A token from a file outlives the agent, so only revoking the lease can end the user.
-    vault.serve(&rig, &["none"]).await;
-    serve_dynamic_users(&rig, &vault, &postgres, ("12s", "1h")).await;
+    let (rig, _vault, postgres) = with_dynamic_users(None, ("12s", "1h")).await;
     let (mut agent, mut link) = rig.start().await;
 
     link.send(&Vec::from_iter((0..50).map(|_| get("/a")))).await;
@@ -145,10 +142,8 @@ async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
 #[ignore = "needs the lab: tests/lab/run"]
 async fn a_dynamic_user_is_replaced_before_its_lease_or_its_token_ends() {
     for (lease, token) in [(("8s", "12s"), ("1h", "1h")), (("1h", "1h"), ("8s", "12s"))] {
-        let rig = Rig::new().await;
-        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
-        vault.serve_by_approle(&rig, json!({ "token_ttl": token.0, "token_max_ttl": token.1 })).await;
-        serve_dynamic_users(&rig, &vault, &postgres, lease).await;
+        let (rig, _vault, postgres) =
+            with_dynamic_users(Some(json!({ "token_ttl": token.0, "token_max_ttl": token.1 })), lease).await;
         let (_agent, mut link) = rig.start().await;
         let mut replaced = None;
         // Until the first user is gone, however slow the machine: that is at most 4 s after its replacement.
@@ -169,10 +164,8 @@ async fn a_renewal_that_shortens_a_lease_or_its_token_is_believed() {
         ("database/roles/app", "20s", "1h", "default_ttl"),
         ("auth/approle/role/legate", "1h", "20s", "token_ttl"),
     ] {
-        let rig = Rig::new().await;
-        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
-        vault.serve_by_approle(&rig, json!({ "token_ttl": token })).await;
-        serve_dynamic_users(&rig, &vault, &postgres, (lease, "1h")).await;
+        let (rig, vault, postgres) =
+            with_dynamic_users(Some(json!({ "token_ttl": token })), (lease, "1h")).await;
         let (_agent, mut link) = rig.start().await;
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
 
@@ -188,15 +181,12 @@ async fn a_renewal_that_shortens_a_lease_or_its_token_is_believed() {
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn a_dynamic_user_moves_to_the_next_token_in_the_file() {
-    let rig = Rig::new().await;
-    let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
-    vault.serve(&rig, &["none"]).await;
-    serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+    let (rig, vault, postgres) = with_dynamic_users(None, ("1h", "1h")).await;
     let (_agent, mut link) = rig.start().await;
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
 
     let old = rig.site.read("vault-token");
-    put_token_in_file(&rig, &vault, json!({})).await;
+    vault.put_token_in_file(&rig, json!({})).await;
     until("a second user", async || {
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
         (users_sent(&rig) == 2).then_some(())
@@ -214,12 +204,9 @@ async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
     for terms in
         [json!({ "ttl": "10s", "renewable": false }), json!({ "ttl": "8s", "explicit_max_ttl": "12s" })]
     {
-        let rig = Rig::new().await;
-        let (vault, postgres) = tokio::join!(Vault::start(&rig), Postgres::start(&rig));
-        vault.serve(&rig, &["none"]).await;
-        serve_dynamic_users(&rig, &vault, &postgres, ("1h", "1h")).await;
+        let (rig, vault, postgres) = with_dynamic_users(None, ("1h", "1h")).await;
         let (agent, mut link) = rig.start().await;
-        put_token_in_file(&rig, &vault, terms).await;
+        vault.put_token_in_file(&rig, terms).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
         until("jobs to fail", async || (link.call(get("/a")).await.outcome() != "200").then_some(())).await;
         until_dropped(&postgres).await;
@@ -228,7 +215,7 @@ async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
         // A lookup that comes late may give the token a last moment, and so another user.
         assert!(users_sent(&rig) <= 3, "{} users", users_sent(&rig));
 
-        put_token_in_file(&rig, &vault, json!({})).await;
+        vault.put_token_in_file(&rig, json!({})).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
         assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");
     }
