@@ -14,7 +14,7 @@ image:
 # Required: the id that the platform knows. Replicas share it.
 id: ""
 
-# Refuses every write, on every replica. A change needs no restart.
+# true refuses every write, on every replica, and "all" refuses reads too. A change needs no restart.
 paused: false
 
 controlPlane:
@@ -79,6 +79,12 @@ audit:
   copyToStdout: true
   fileSizeMiB: 32
   keepFiles: 16
+  # Lines about writes, approvals, pauses, pins and policy outlast those files for at least this long.
+  keepEvidenceDays: 400
+  # The space for them. While it is full, writes are refused. Raise persistence.size with it.
+  evidenceSizeMiB: 512
+  # While the record cannot be written, every job is refused. With serve_reads, only writes are.
+  onFailure: refuse
 
 observe:
   # "::" in an IPv6-only cluster.
@@ -93,6 +99,7 @@ env: {}
 # NAME: {name: SECRET, key: KEY}.
 secretEnv: {}
 
+# Each gets a share of every standing approval's limit. Scale with this value, not with kubectl.
 replicas: 2
 
 # link: a pod is ready once the platform has accepted it, so a bad change stops at the first pod.
@@ -106,9 +113,13 @@ resources:
   # memory defaults to limits.memoryMiB and 128Mi more.
   limits: {}
 
-# A StatefulSet with a claim for each replica, in place of a Deployment with emptyDir.
+# A StatefulSet with a claim for each replica. Without it, a Deployment with emptyDir loses its audit record,
+# its pause and its counts with each pod, and a new pod takes every standing limit to be spent.
 persistence:
-  enabled: false
+  enabled: true
+  # A new claim starts with its share of each standing limit spent, unless the release is being installed.
+  # Where the chart is only rendered, as by Argo CD, it always is: set this once the first pods have run.
+  assumeLimitsSpent: false
   size: 2Gi
   # Default: the cluster's.
   storageClass: ""

@@ -1,14 +1,20 @@
 {{/*
-agent.toml. Takes the root and the plane's keys.
+agent.toml. Takes the root, the plane's keys and `assume_spent`.
 
 Every value goes through toJson: a JSON string is a TOML string that no text can break out of, and
 a whole number stays whole, where toToml would write Helm's floats as 64.0.
 */}}
 {{- define "legate.agentToml" -}}
-{{- $keys := last . -}}
+{{- $keys := index . 1 -}}
+{{- $assumeSpent := last . -}}
 {{- with (first .).Values -}}
 id = {{ toJson .id }}
 first_use_pins = {{ and .persistence.enabled (le (int .replicas) 1) }}
+
+[replicas]
+count = {{ max 1 (int .replicas) }}
+state_lasts = {{ .persistence.enabled }}
+assume_spent = {{ $assumeSpent }}
 
 [control_plane]
 url = {{ toJson .controlPlane.url }}
@@ -54,6 +60,9 @@ otlp_headers_file = "/run/legate/login/otlp-headers"
 [audit]
 file_size = "{{ int .audit.fileSizeMiB }}MiB"
 keep_files = {{ int .audit.keepFiles }}
+keep_evidence = "{{ .audit.keepEvidenceDays | default 400 | int }}d"
+evidence_size = "{{ include "legate.evidenceMiB" . }}MiB"
+on_failure = {{ .audit.onFailure | default "refuse" | toJson }}
 {{- if .audit.copyToStdout }}
 copy_to = "stdout"
 {{- end }}
@@ -81,4 +90,9 @@ auth.{{ $key }} = {{ toJson $value }}
 {{- end }}
 {{- end }}
 {{ end -}}
+{{- end -}}
+
+{{/* Takes the values. `helm upgrade --reuse-values` leaves out those that an older chart did not have. */}}
+{{- define "legate.evidenceMiB" -}}
+{{- .audit.evidenceSizeMiB | default 512 | int -}}
 {{- end -}}

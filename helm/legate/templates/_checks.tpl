@@ -76,7 +76,7 @@
   {{- end -}}
 {{- end -}}
 {{- range concat (keys .env) (keys .secretEnv) -}}
-  {{- if has . (list "LEGATE_CONFIG_DIR" "LEGATE_STATE_DIR" "LEGATE_LOG_FORMAT") -}}
+  {{- if has . (list "LEGATE_CONFIG_DIR" "LEGATE_STATE_DIR" "LEGATE_LOG_FORMAT" "LEGATE_REPLICA") -}}
     {{- fail (printf "the chart sets %s itself; remove it from env and secretEnv" .) -}}
   {{- end -}}
 {{- end -}}

@@ -2,8 +2,8 @@
 {{- define "legate.pod" -}}
 {{- $mounts := include "legate.mounts" . | fromYamlArray -}}
 {{- $selector := include "legate.selector" . | fromYaml -}}
-{{- /* The keys and `paused` are left out, since the running agent takes those up by itself. */ -}}
-{{- $checksum := include "legate.agentToml" (list . list) | sha256sum -}}
+{{- /* The keys, `paused` and `assume_spent` are left out, since a running agent needs no restart for them. */ -}}
+{{- $checksum := include "legate.agentToml" (list . list false) | sha256sum -}}
 {{- with .Values -}}
 metadata:
   labels: {{ merge (include "legate.labels" $ | fromYaml) .podLabels | toJson }}
@@ -34,6 +34,9 @@ spec:
         {{- /* Below the volume's root, so that the agent makes it and owns it alone. */}}
         - {name: LEGATE_STATE_DIR, value: /var/lib/legate/state}
         - {name: LEGATE_LOG_FORMAT, value: {{ .observe.logFormat }}}
+        {{- if .persistence.enabled }}
+        - {name: LEGATE_REPLICA, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        {{- end }}
         {{- /* The node's role is not the pod's. */}}
         {{- range $name, $value := merge (deepCopy .env) (dict "AWS_EC2_METADATA_DISABLED" "true") }}
         - {name: {{ toJson $name }}, value: {{ toJson $value }}}
@@ -73,9 +76,9 @@ spec:
         {{- end }}
   volumes:
     {{- if not .persistence.enabled }}
-    {{- /* The whole audit record, and 1 GiB for the journal. */}}
+    {{- /* The audit files, the evidence with as much again as they can add to it, and 1 GiB for the journal. */}}
     - name: state
-      emptyDir: {sizeLimit: {{ add (mul .audit.fileSizeMiB (add1 .audit.keepFiles)) 1024 }}Mi}
+      emptyDir: {sizeLimit: {{ add (mul 2 .audit.fileSizeMiB (add1 .audit.keepFiles)) (include "legate.evidenceMiB" . | atoi) 1024 }}Mi}
     {{- end }}
     {{- range $mounts }}
     - name: {{ .name }}

@@ -2,7 +2,9 @@
 `data` is written by toYaml at the margin: indenting it afterwards would miss the line breaks that YAML
 has besides \n. It comes before `metadata`, since Helm trims the end of a document.
 */ -}}
-{{- $files := dict "agent.toml" (print (ternary "paused = true\n" "" .Values.paused) (include "legate.agentToml" (list . .Values.controlPlane.keys))) -}}
+{{- $paused := ternary "" (printf "paused = %s\n" (toJson .Values.paused)) (empty .Values.paused) -}}
+{{- $assumeSpent := or .Values.persistence.assumeLimitsSpent (not .Release.IsInstall) -}}
+{{- $files := dict "agent.toml" (print $paused (include "legate.agentToml" (list . .Values.controlPlane.keys $assumeSpent))) -}}
 {{- if not .Values.allowlistConfigMap.name -}}
   {{- $_ := set $files "allowlist.toml" (.Values.allowlist | default "# Nothing is allowed.\n") -}}
 {{- end -}}

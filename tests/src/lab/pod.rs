@@ -13,6 +13,7 @@ use crate::{Output, Process};
 
 pub struct Pod {
     pub volumes: Volumes,
+    pub name: String,
     image: Image,
     dns: Dns,
     objects: Objects,
@@ -28,7 +29,7 @@ fn text(value: &Value) -> &str {
 
 impl Pod {
     pub fn new(image: Image, dns: Dns) -> Self {
-        Self { volumes: Volumes::default(), image, dns, objects: Objects::default() }
+        Self { volumes: Volumes::default(), name: "legate-0".into(), image, dns, objects: Objects::default() }
     }
 
     /// Takes up the pod template in `objects`, and writes its volumes.
@@ -37,6 +38,14 @@ impl Pod {
         self.volumes.group = Some(group as u32);
         self.volumes.sync(&objects);
         self.objects = objects;
+    }
+
+    /// Becomes a new pod of the same name, which keeps its claims and loses an `emptyDir`.
+    pub fn replace(&mut self, objects: Objects) {
+        if each(&objects.pod()["spec"]["volumes"]).any(|volume| volume.get("emptyDir").is_some()) {
+            self.volumes = Volumes::default();
+        }
+        self.sync(objects);
     }
 
     pub fn start(&self) -> Process {
@@ -57,7 +66,10 @@ impl Pod {
         let mut command = tool("unshare");
         command.args(["--mount", "sh", "-ec", &script, "pod"]);
         command.args(each(&self.image.config["Env"]).map(text));
-        let variable = |entry: &Value| format!("{}={}", text(&entry["name"]), text(&entry["value"]));
+        let variable = |entry: &Value| {
+            let is_name = entry["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.name";
+            format!("{}={}", text(&entry["name"]), if is_name { &self.name } else { text(&entry["value"]) })
+        };
         command.args(each(&self.objects.container()["env"]).map(variable));
         command.args(["setpriv", "--no-new-privs", "unshare"]);
         command.args([format!("--root={root}"), format!("--setuid={user}"), format!("--setgid={group}")]);

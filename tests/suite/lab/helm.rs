@@ -78,12 +78,15 @@ fn the_chart_names_this_release() {
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn unsafe_values_are_refused_with_the_remedy() {
-    let kept = json!({ "enabled": true });
+    let (kept, lost) = (json!({ "enabled": true }), json!({ "enabled": false }));
     let disguised = "device = { name = 'hue', address = '192.168.50.2', \"pin\" = \"First\\u002Duse\" }";
     let vault =
         |auth: Value| json!({ "stores": { "v": { "type": "vault", "address": "https://v", "auth": auth } } });
     let cases = [
-        (json!({ "allowlist": FIRST_USE, "replicas": 1 }), "set persistence.enabled=true and replicas=1"),
+        (
+            json!({ "allowlist": FIRST_USE, "replicas": 1, "persistence": lost }),
+            "set persistence.enabled=true and replicas=1",
+        ),
         (
             json!({ "allowlist": FIRST_USE, "persistence": kept }),
             "each replica would take for itself. Write the pin",
@@ -97,7 +100,7 @@ async fn unsafe_values_are_refused_with_the_remedy() {
         (json!({ "controlPlane": { "tokenSecret": { "name": "" } } }), "choose one login"),
         (json!({ "controlPlane": { "enrolled": true }, "persistence": kept }), "choose one login"),
         (
-            json!({ "controlPlane": { "enrolled": true, "tokenSecret": { "name": "" } } }),
+            json!({ "controlPlane": { "enrolled": true, "tokenSecret": { "name": "" } }, "persistence": lost }),
             "set persistence.enabled",
         ),
         (json!({ "secretStores": { "all": "legate-link" } }), "in a Secret of their own"),
@@ -190,6 +193,7 @@ async fn a_pause_restarts_no_pod_and_only_one_lasting_replica_may_take_first_use
     let ((plain, pod), (paused, paused_pod)) =
         (render(json!({})).await, render(json!({ "paused": true })).await);
     assert_eq!((paused["paused"].as_bool(), paused_pod), (Some(true), pod));
+    assert_eq!(render(json!({ "paused": "all" })).await.0["paused"].as_str(), Some("all"));
     let (lasting, _) = render(json!({ "replicas": 1, "persistence": { "enabled": true } })).await;
     assert_eq!([&plain, &lasting].map(|file| file["first_use_pins"].as_bool()), [Some(false), Some(true)]);
 }
@@ -216,7 +220,7 @@ async fn the_pod_follows_the_agents_limits_and_the_cluster() {
         &spec("PodDisruptionBudget")["selector"],
         &spec("NetworkPolicy")["podSelector"],
     ];
-    assert_eq!(selectors, [&spec("Deployment")["selector"]; 3]);
+    assert_eq!(selectors, [&spec("StatefulSet")["selector"]; 3]);
 
     let on_openshift =
         chart.run(tool("helm"), "template legate --api-versions security.openshift.io/v1").await;
@@ -324,6 +328,8 @@ async fn an_upgrade_replaces_the_pods_only_when_it_must_and_rolls_back() {
             (&json!(RULE), json!({ "api.toml": CONNECTION }))
         );
         assert_eq!(reloaded.pod(), first.pod());
+        assert_contains(files(&first)[0]["agent.toml"].as_str().unwrap(), "assume_spent = false");
+        assert_contains(config["agent.toml"].as_str().unwrap(), "assume_spent = true");
 
         let restarted = apply("upgrade", &chart.with(json!({ "limits": { "concurrentJobs": 8 } }))).await;
         assert_ne!(restarted.pod(), first.pod());

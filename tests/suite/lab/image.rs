@@ -242,3 +242,40 @@ async fn as_root_a_replica_says_why_it_is_not_ready_is_enrolled_in_place_and_kee
     stage.wait_for_probe("readinessProbe").await;
     stage.pod.exec("legate audit verify").await.ok();
 }
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn as_root_a_standing_limit_and_a_pause_hold_across_the_default_charts_replicas_and_replacements() {
+    let mut stage = Stage::new(Image::build().await).await;
+    let standing = "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/**\"]\nlimit = \"3/1d\"";
+    let connection = format!("kind = \"none\"\norigins = [\"{}\"]\n{standing}", stage.rig.origin.url());
+    let files =
+        json!({ "allowlist": stage.rig.site.read("allowlist.toml"), "connections": { "api": connection } });
+    let chart = stage.aim(Chart::example("minimal")).await.with(files);
+    // The lab's pods share one network, so each needs a port of its own.
+    let objects = [
+        stage.render(&chart).await,
+        stage.render(&chart.with(json!({ "observe": { "port": free_port() } }))).await,
+    ];
+    let mut second = Pod::new(Image::build().await, Dns::start(NAMES).await);
+    second.name = "legate-1".into();
+    let try_writes = async |control: &Control| {
+        control.wait_for_instances(2).await;
+        for _ in 0..8 {
+            control.job(json!({ "connection": "api", "method": "POST", "url": "/pay" })).await;
+        }
+    };
+    for is_replacement in [false, true] {
+        let mut agents = Vec::new();
+        for (pod, objects) in [&mut stage.pod, &mut second].into_iter().zip(&objects) {
+            pod.replace(objects.clone());
+            agents.push(pod.start());
+        }
+        try_writes(&stage.control).await;
+        assert_eq!(stage.rig.origin.count("/pay"), 3);
+        assert_eq!(second.exec("legate status --json").await.json()["paused"], is_replacement);
+        assert_contains(&second.exec("legate pause").await.stderr, "not stopped: legate-0.");
+        drop(agents);
+        stage.control.wait_for_instances(0).await;
+    }
+}
