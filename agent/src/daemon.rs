@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use legate_executor::{Executor, Observer};
 use legate_policy::{AgentConfig, ConfigDir};
 use legate_resolvers::Caller;
-use legate_state::{Identity, Journal, Pins, StateDir};
+use legate_state::{Identity, Journal, StateDir};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -22,6 +22,7 @@ use crate::dispatch::Dispatcher;
 use crate::login::{Login, link_client};
 use crate::observe::{self, AuditCopier, Metrics, Traces};
 use crate::reload::{Reloader, Watch};
+use crate::replica::Replica;
 use crate::sandbox::Sandbox;
 use crate::setup::Setup;
 use crate::{admin, pinning, systemd, upkeep};
@@ -51,6 +52,7 @@ pub(crate) struct Agent {
     desk: Arc<Desk>,
     traces: Option<Arc<Traces>>,
     pub(crate) sandbox: Sandbox,
+    pub(crate) replica: Replica,
 }
 
 /// Runs the agent until it has drained.
@@ -68,7 +70,7 @@ pub(crate) async fn run_in(
     controls: &Controls,
 ) -> anyhow::Result<()> {
     let directory = ConfigDir::new(config_dir);
-    let watch = Watch::start(&directory, Pins::file_in(state_dir));
+    let watch = Watch::start(&directory, state_dir);
     let caller =
         Caller { read_only: Some(config_dir.into()), identity_files: Identity::files_in(state_dir).into() };
     let setup = Setup::load(&directory, &caller)?;
@@ -76,13 +78,17 @@ pub(crate) async fn run_in(
     let _alone = state.lock()?;
     let socket = admin::Listener::bind(state_dir)?;
     let port = listen(&setup.config).await?;
-    let agent = Agent::new(setup, directory, &state, port.as_ref(), sandbox)?;
+    let agent = Agent::new(setup, watch, &state, port.as_ref(), sandbox)?;
+    agent.replica.take_share(agent.config.replicas, &agent.executor, &state).await;
     let services = agent.executor.services();
     let client =
         link_client(&agent.config, &services.dialer, services.journal.instance(), agent.reloader.keys());
     let copier = agent.config.audit.copy_to.map(|place| AuditCopier::start(place, state_dir)).transpose()?;
     tracing::info!(agent = agent.config.id, "legate {} is starting", env!("CARGO_PKG_VERSION"));
     tracing::info!("sandbox: {}", agent.sandbox);
+
+    // The first line tells commands which instance this is, and comes before any job's.
+    agent.reloader.record_start().await;
 
     let stop = CancellationToken::new();
     let chores = async {
@@ -92,8 +98,8 @@ pub(crate) async fn run_in(
             catalogue::keep_informed(&agent),
             systemd::keep_informed(&agent),
             OptionFuture::from(port.as_ref().map(|port| observe::serve(port, &agent))),
-            agent.reloader.follow(watch, &controls.reload),
-            upkeep::keep_up(services),
+            agent.reloader.follow(&controls.reload),
+            upkeep::keep_up(&agent.executor),
             OptionFuture::from(agent.traces.as_deref().map(Traces::keep_exporting)),
             OptionFuture::from(
                 agent.config.first_use_pins.then(|| pinning::take_first_use_pins(&agent.executor, &state))
@@ -109,7 +115,7 @@ pub(crate) async fn run_in(
         woken_apart(stop.run_until_cancelled(chores)),
         woken_apart(wind_down)
     );
-    tokio::join!(upkeep::catch_up(services), agent.executor.shut_down());
+    tokio::join!(upkeep::finish(services), agent.executor.shut_down());
     let last_words = futures_util::future::join(
         OptionFuture::from(agent.traces.as_deref().map(Traces::flush)),
         OptionFuture::from(copier.map(AuditCopier::finish)),
@@ -136,7 +142,7 @@ async fn listen(config: &AgentConfig) -> anyhow::Result<Option<TcpListener>> {
 impl Agent {
     fn new(
         setup: Setup,
-        directory: ConfigDir,
+        watch: Watch,
         state: &StateDir,
         port: Option<&TcpListener>,
         sandbox: Sandbox,
@@ -150,9 +156,10 @@ impl Agent {
             tracing.iter().zip(job).for_each(|(traces, job)| traces.record(connection, job, facts));
         });
         let own_listener = port.map(TcpListener::local_addr).transpose()?;
-        let executor = Arc::new(setup.into_executor(state, journal, own_listener, observer)?);
-        let reloader =
-            Reloader::new(directory, Pins::file_in(state.path()), config.clone(), executor.clone());
+        let replica = Replica::from_environment(config.replicas)?;
+        let executor =
+            Arc::new(setup.into_executor(state, journal, replica.share, own_listener, observer)?);
+        let reloader = Reloader::new(watch, state.clone(), config.clone(), executor.clone());
         let (login, desk) = (Login::new(&config, state.path()), Desk::new());
         Ok(Self {
             started_at: Timestamp::now(),
@@ -171,6 +178,7 @@ impl Agent {
             metrics,
             traces,
             sandbox,
+            replica,
         })
     }
 

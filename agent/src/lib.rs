@@ -12,6 +12,7 @@ mod observe;
 mod page;
 mod pinning;
 mod reload;
+mod replica;
 mod sandbox;
 mod setup;
 mod systemd;

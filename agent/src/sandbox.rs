@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use landlock::{
     ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
 };
-use legate_policy::{ConfigDir, StoreConfig};
+use legate_policy::{AgentConfig, ConfigDir, Problem, StoreConfig};
 use legate_state::StateDir;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
@@ -46,17 +46,8 @@ impl Sandbox {
     pub(crate) fn enter(directory: &ConfigDir, state_dir: &Path) -> anyhow::Result<Self> {
         // With every file's faults, as any other failure to start shows them.
         let config = directory.agent().or_else(|_| directory.load().map(|(config, _)| config))?;
-        let config_dir = directory.path().canonicalize()?;
-        let stores = config.stores.values().filter_map(StoreConfig::writable_folder);
-        let stores = stores.filter_map(|folder| folder.canonicalize().ok());
-        let mut writable = vec![StateDir::create(state_dir)?.path().canonicalize()?];
-        writable.extend(stores.filter(|folder| !folder.starts_with(&config_dir)));
-        for folder in writable.iter().filter(|folder| config_dir.starts_with(folder)) {
-            tracing::warn!(
-                "the config is inside {}, which the agent may write; move it out",
-                folder.display()
-            );
-        }
+        let writable = writable_folders(directory, &config, StateDir::create(state_dir)?.path());
+        check_config_is_outside(directory, &writable)?;
         Ok(Self::of_process(confine(&writable)?, &writable))
     }
 
@@ -74,6 +65,42 @@ impl Sandbox {
             seccomp: status.lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])),
         }
     }
+}
+
+/// The folders that the running agent may write, without links.
+pub(crate) fn writable_folders(
+    directory: &ConfigDir,
+    config: &AgentConfig,
+    state_dir: &Path,
+) -> Vec<PathBuf> {
+    let config_dir = directory.path().canonicalize().unwrap_or_else(|_| directory.path().into());
+    let stores = config.stores.values().filter_map(StoreConfig::writable_folder);
+    let stores = stores
+        .filter_map(|folder| folder.canonicalize().ok())
+        .filter(|folder| !folder.starts_with(&config_dir));
+    state_dir.canonicalize().into_iter().chain(stores).collect()
+}
+
+/// The agent must not be able to change its own policy, neither in a file nor in a link on the way to one.
+pub(crate) fn check_config_is_outside(directory: &ConfigDir, writable: &[PathBuf]) -> Result<(), Problem> {
+    let files = [directory.agent_file(), directory.allowlist_file(), directory.path().join("connections")];
+    for file in files.into_iter().chain(directory.connection_files().unwrap_or_default()) {
+        let whole_path = std::path::absolute(&file).unwrap_or_else(|_| file.clone());
+        // `STATE/../config` passes through the state directory, but nothing in there decides where it leads.
+        let steps = whole_path.ancestors().filter(|step| step.file_name().is_some());
+        let mut places =
+            steps.filter_map(|step| step.parent()?.canonicalize().ok()).chain(file.canonicalize());
+        if let Some(folder) =
+            places.find_map(|place| writable.iter().find(|folder| place.starts_with(folder)))
+        {
+            let message = format!(
+                "it is inside {}, which the agent may write, so a bug could change the policy; move the config out, or the state directory or the writable store",
+                folder.display()
+            );
+            return Err(Problem { file, line: None, message });
+        }
+    }
+    Ok(())
 }
 
 fn confine(writable: &[PathBuf]) -> Result<Landlock, RulesetError> {

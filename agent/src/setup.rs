@@ -7,7 +7,7 @@ use legate_dial::{Dialer, Trust};
 use legate_executor::{Executor, Observer, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
 use legate_resolvers::{Caller, Stores};
-use legate_state::{Audit, Journal, Pause, Pins, StateDir};
+use legate_state::{Audit, Author, Journal, Pause, Pins, Share, StateDir};
 
 /// All that can be made without the network or the state directory.
 pub(crate) struct Setup {
@@ -28,21 +28,26 @@ impl Setup {
         self,
         state: &StateDir,
         journal: Arc<Journal>,
+        share: Share,
         own_listener: Option<SocketAddr>,
         observer: Observer,
     ) -> anyhow::Result<Executor> {
-        let (audit, pins) = (Audit::open(state, self.config.audit)?, Pins::open(state.path())?.into());
+        let author = Author {
+            agent: Some(self.config.id.clone()),
+            instance: journal.saved_instance().map(Into::into),
+        };
+        let (audit, pins) =
+            (Audit::open(state, self.config.audit, author)?, Pins::open(state.path())?.into());
         let services = Services {
             stores: self.stores,
             dialer: self.dialer,
             audit,
             journal,
             pins,
-            pause: Pause::of(state),
             own_listener,
             observer,
         };
-        Ok(Executor::new(self.policy, &self.config, services)?)
+        Ok(Executor::new(self.policy, &self.config, services, Pause::of(state), share)?)
     }
 }
 

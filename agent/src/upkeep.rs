@@ -1,26 +1,42 @@
 //! The state directory's housekeeping.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use legate_executor::Services;
+use legate_executor::{Executor, Services};
 
 const EVERY: Duration = Duration::from_secs(10);
 
-pub(crate) async fn keep_up(services: &Services) {
+pub(crate) async fn keep_up(executor: &Arc<Executor>) {
+    let services = executor.services();
     loop {
         if let Err(error) = services.journal.prune().await {
             tracing::error!("old writes cannot be pruned from the journal: {error}");
         }
+        let executor = executor.clone();
+        if let Ok(Err(error)) =
+            tokio::task::spawn_blocking(move || executor.services().audit.maintain()).await
+        {
+            tracing::error!("old evidence cannot be deleted from the audit record: {error}");
+        }
         tokio::time::sleep(EVERY).await;
-        catch_up(services).await;
+        commit_journal(services).await;
     }
 }
 
-/// Saves what no job has had to wait for: the fates of writes, and the counts of unrecorded jobs.
-pub(crate) async fn catch_up(services: &Services) {
-    for error in
-        [services.journal.commit().await, services.audit.catch_up()].into_iter().filter_map(Result::err)
-    {
+/// Saves what is only in memory, as the agent stops.
+pub(crate) async fn finish(services: &Services) {
+    commit_journal(services).await;
+    if let Err(error) = services.audit.close() {
+        tracing::warn!(
+            "the age of the audit evidence cannot be saved, so it is kept a little longer: {error}"
+        );
+    }
+}
+
+/// Saves what no job has had to wait for, such as the fates of writes.
+async fn commit_journal(services: &Services) {
+    if let Err(error) = services.journal.commit().await {
         tracing::error!("{error}");
     }
 }

@@ -70,6 +70,12 @@ impl Allowlist {
         Self::new(allow, self.deny_rules().iter().cloned().map(DenyRule).collect())
     }
 
+    /// The same rules, and these deny rules too.
+    pub fn with_denials(&self, more: Vec<DenyRule>) -> Self {
+        let deny = self.deny_rules().iter().cloned().map(DenyRule).chain(more).collect();
+        Self::new(self.allow_rules().cloned().map(AllowRule).collect(), deny)
+    }
+
     /// Whether any rule says `via_proxy`.
     pub fn uses_proxy(&self) -> bool {
         !self.proxied.rules().is_empty()

@@ -1,8 +1,8 @@
 //! However a job ends, it is journalled, counted and audited here (LEGATE-SEC-011).
 
-use legate_policy::Inert;
+use legate_policy::{Class, Inert};
 use legate_protocol::{Failure, Job, JobId, Outcome, Sent};
-use legate_state::{JobFacts, StagedLine, Write};
+use legate_state::{JobFacts, JobKind, StagedLine, Write};
 
 use crate::gates::read::Answer;
 use crate::pipeline::{Trail, first_facts};
@@ -14,33 +14,61 @@ impl Executor {
     pub fn record_refusal(&self, id: &JobId, job: Option<&Job>, failure: &Failure, detail: &str) {
         let mut facts = job.map(first_facts).unwrap_or_default();
         note_failure(&mut facts, failure);
-        drop(self.account(id, job, &facts, Sent::No, Some(detail)));
+        let is_recorded = self.services.audit.job(id, &facts, JobKind::Refusal).is_some();
+        self.report(id, job, &facts, is_recorded.then_some(detail));
     }
 
-    /// Accounts for a job whose `run` panicked. It may have been sent, so its line is never only counted.
+    /// Accounts for a job whose `run` panicked. It may have been a write, so its line is kept as evidence.
     pub fn record_panic(&self, job: &Job, failure: &Failure) {
         let mut facts = first_facts(job);
         note_failure(&mut facts, failure);
-        drop(self.account(&job.id, Some(job), &facts, Sent::Maybe, Some("the agent has a bug; report it")));
+        drop(self.services.audit.job(&job.id, &facts, JobKind::Write));
+        self.report(&job.id, Some(job), &facts, Some("the agent has a bug; report it"));
     }
 
-    pub(crate) fn finish(
+    /// An answer is returned only once its line is in the record.
+    pub(crate) async fn finish(
         &self,
         call: &Call,
         trail: Trail<'_>,
-        ended: Result<Answer, Refusal>,
-    ) -> (Finished, Option<StagedLine<'_>>) {
-        let Trail { mut facts, sent, journalled, .. } = trail;
+        mut ended: Result<Answer, Refusal>,
+    ) -> Finished {
+        let Trail { mut facts, sent, journalled, has_called_target, mut charges, .. } = trail;
         let id = &call.job.id;
         if journalled {
             self.services.journal.record(id, Write { digest: call.digest, sent_at: call.job.sent_at, sent });
         }
+        // A check that could not connect has sent nothing, but its verdict is an answer.
+        let had_effect = sent != Sent::No || has_called_target || ended.is_ok();
+        if sent == Sent::No {
+            self.limits.refund_standing(&mut charges);
+        }
+        if !had_effect {
+            self.limits.refund(charges);
+        }
+
+        let is_write = facts.class.is_some_and(|class| class != Class::Read.as_str());
+        let kind = match (journalled, is_write, had_effect) {
+            (true, _, _) => JobKind::Write,
+            (false, true, _) => JobKind::RefusedWrite,
+            (false, false, true) => JobKind::Read,
+            (false, false, false) => JobKind::Refusal,
+        };
         facts.duration_ms = Some(call.arrived.elapsed().as_micros() as f64 / 1000.0);
+        note_ending(&mut facts, &mut ended, sent);
+        let line = self.services.audit.job(id, &facts, kind);
+        let is_recorded = line.is_some();
+        // The other jobs that are ready end meanwhile, and one write records them all.
+        tokio::task::yield_now().await;
+        if let (Some(Err(fault)), Ok(_)) = (line.map(StagedLine::write), &ended) {
+            ended = Err(fault.into());
+            note_ending(&mut facts, &mut ended, sent);
+        }
+
         let wrote = journalled && sent != Sent::No;
         let finished = match ended {
             Ok(Answer { http, body, redactions, dropped_headers }) => {
                 tracing::debug!(job = %id, status = http.status, "job answered");
-                (facts.outcome, facts.sent, facts.redactions) = (Some("ok"), Some(sent), Some(redactions));
                 Finished {
                     outcome: Outcome::Answered { http, redactions, dropped_headers },
                     body,
@@ -48,37 +76,39 @@ impl Executor {
                     detail: None,
                 }
             }
-            Err(Refusal { mut failure, detail }) => {
-                failure.sent = failure.sent.max(sent);
-                note_failure(&mut facts, &failure);
+            Err(Refusal { failure, detail, .. }) => {
                 Finished { outcome: failure.into(), body: Vec::new(), wrote, detail: Some(detail) }
             }
         };
-        let line = self.account(id, Some(&call.job), &facts, sent, finished.detail.as_deref());
-        (finished, line)
+        self.report(id, Some(&call.job), &facts, finished.detail.as_deref().filter(|_| is_recorded));
+        finished
     }
 
-    fn account(
-        &self,
-        id: &JobId,
-        job: Option<&Job>,
-        facts: &JobFacts,
-        sent_now: Sent,
-        failure: Option<&str>,
-    ) -> Option<StagedLine<'_>> {
+    /// Tells the metrics and the log. A flood that the record only counts has no `failure`, to keep it out of the log.
+    fn report(&self, id: &JobId, job: Option<&Job>, facts: &JobFacts, failure: Option<&str>) {
         let known = facts.connection.as_deref().filter(|name| self.policy.borrow().grant(name).is_some());
         (self.services.observer)(known.unwrap_or_default(), job, facts);
-        // A flood that the record only counts stays out of the log too.
-        let line = self.services.audit.job(id, facts, sent_now == Sent::No)?;
         if let Some(detail) = failure {
             tracing::info!(job = %id, code = %facts.outcome.unwrap_or_default(), "job failed: {}", Inert(detail));
         }
-        Some(line)
+    }
+}
+
+fn note_ending(facts: &mut JobFacts, ended: &mut Result<Answer, Refusal>, sent: Sent) {
+    match ended {
+        Ok(answer) => {
+            (facts.outcome, facts.sent, facts.redactions) = (Some("ok"), Some(sent), Some(answer.redactions));
+            facts.response_bytes = Some(answer.body.len() as u64);
+        }
+        Err(Refusal { failure, .. }) => {
+            failure.sent = failure.sent.max(sent);
+            note_failure(facts, failure);
+        }
     }
 }
 
 fn note_failure(facts: &mut JobFacts, failure: &Failure) {
     facts.outcome = Some(failure.code.as_str());
     facts.reason = failure.reason().map(str::to_owned);
-    facts.sent = Some(failure.sent);
+    (facts.sent, facts.response_bytes) = (Some(failure.sent), Some(0));
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,18 +10,23 @@ use legate_dial::Dialer;
 use legate_policy::{AgentConfig, Policy};
 use legate_protocol::{Code, Job, Lease, Outcome};
 use legate_resolvers::Stores;
-use legate_state::{Audit, Counters, JobFacts, Journal, Pause, Pins, StateError};
+use legate_state::{Audit, JobFacts, Journal, Pause, Pins, Share, StateError};
 use tokio::sync::watch;
 
 use crate::credentials::Keeper;
 use crate::deadline::Deadline;
 use crate::gates::read::Answer;
+use crate::kill_switch::{KillSwitch, PausedByFiles};
+use crate::limits::Limits;
 use crate::pipeline::Trail;
 use crate::pool::Pool;
 use crate::protocols::Notes;
 use crate::refusal::Refusal;
 use crate::slots::Slots;
 use crate::waiting::{Notice, WaitingRoom};
+
+/// How often a job is judged, if the policy keeps changing under it. Then it gets `busy`.
+const MOST_ATTEMPTS: usize = 16;
 
 /// What the executor works with, besides the policy.
 pub struct Services {
@@ -36,8 +40,6 @@ pub struct Services {
     pub journal: Arc<Journal>,
     /// The devices' first-use pins.
     pub pins: Arc<Pins>,
-    /// The kill switch.
-    pub pause: Pause,
     /// The agent's own port, which no rule opens.
     pub own_listener: Option<SocketAddr>,
     /// Learns how each job ended.
@@ -81,12 +83,12 @@ pub struct Finished {
 pub struct Executor {
     pub(crate) agent: String,
     pub(crate) policy: watch::Sender<Arc<Policy>>,
-    is_paused_by_config: AtomicBool,
+    pub(crate) kill_switch: KillSwitch,
     pub(crate) waiting: WaitingRoom,
     longest_job: Duration,
     pub(crate) services: Arc<Services>,
     pub(crate) keeper: Keeper,
-    pub(crate) counters: Counters,
+    pub(crate) limits: Limits,
     pub(crate) slots: Slots,
     pub(crate) pool: Arc<Pool>,
     pub(crate) notes: Notes,
@@ -94,16 +96,22 @@ pub struct Executor {
 
 impl Executor {
     /// An executor under `policy`. It must be made inside a Tokio runtime.
-    pub fn new(policy: Policy, config: &AgentConfig, services: Services) -> Result<Self, StateError> {
+    pub fn new(
+        policy: Policy,
+        config: &AgentConfig,
+        services: Services,
+        pause: Pause,
+        share: Share,
+    ) -> Result<Self, StateError> {
         let (policy, services) = (watch::Sender::new(policy.into()), Arc::new(services));
         Ok(Self {
             agent: config.id.clone(),
             keeper: Keeper::new(services.clone(), policy.subscribe()),
             policy,
-            is_paused_by_config: config.paused.into(),
+            kill_switch: KillSwitch::new(pause, config.paused),
             waiting: WaitingRoom::default(),
             longest_job: config.limits.job_timeout.0,
-            counters: Counters::resume(services.journal.uses()?),
+            limits: Limits::new(services.journal.clone(), share)?,
             services,
             slots: Slots::new(&config.limits),
             pool: Pool::new(config.limits.concurrent_jobs as usize),
@@ -116,14 +124,22 @@ impl Executor {
         &self.waiting
     }
 
-    /// Whether either switch stops writes.
-    pub fn is_paused(&self) -> bool {
-        self.is_paused_by_config.load(Ordering::Relaxed) || self.services.pause.is_on()
+    /// What is paused.
+    pub fn kill_switch(&self) -> &KillSwitch {
+        &self.kill_switch
     }
 
-    /// Follows `paused` in `agent.toml`, and says whether that has changed.
-    pub fn set_paused_by_config(&self, paused: bool) -> bool {
-        self.is_paused_by_config.swap(paused, Ordering::Relaxed) != paused
+    /// Takes up a reload of the files and of `legate pause`. A pause denies the writes that wait for a person.
+    pub fn update_kill_switch(&self, files: PausedByFiles) {
+        self.kill_switch.update(files);
+        if let Err(paused) = self.kill_switch.check_write() {
+            self.waiting.deny_all(&paused);
+        }
+    }
+
+    /// Refuses what each standing approval with a `limit` covers, for one of its windows from now.
+    pub fn assume_standing_limits_spent(&self) {
+        self.limits.assume_spent();
     }
 
     /// What it works with.
@@ -178,6 +194,7 @@ impl Executor {
         let allowed = Duration::from_millis(call.job.timeout_ms).min(self.longest_job);
         let deadline = Deadline::new(call.arrived + allowed);
         let mut trail = Trail::new(&call.job, &deadline, on_wait);
+        trail.facts.request_bytes = Some(call.body.len() as u64);
         let ended = tokio::select! {
             biased;
             () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled it, or the agent is stopping")),
@@ -186,14 +203,9 @@ impl Executor {
             }
             ended = self.under_current_policy(call, &mut trail, memory) => ended,
         };
-        let (finished, line) = self.finish(call, trail, ended);
-        // The other jobs that are ready end meanwhile, and one write records them all.
-        tokio::task::yield_now().await;
-        drop(line);
-        finished
+        self.finish(call, trail, ended).await
     }
 
-    /// Each further round takes an edit by the admin, and all are under the job's deadline.
     async fn under_current_policy(
         &self,
         call: &Call,
@@ -201,9 +213,13 @@ impl Executor {
         memory: &mut Lease,
     ) -> Result<Answer, Refusal> {
         let admitted_with = memory.bytes();
+        let mut attempts = 0;
         loop {
+            attempts += 1;
             match self.pipeline(call, trail, memory).await {
-                Err(refusal) if refusal.is_stale() => memory.shrink_to(admitted_with),
+                Err(refusal) if refusal.is_stale() && attempts < MOST_ATTEMPTS => {
+                    memory.shrink_to(admitted_with)
+                }
                 ended => return ended,
             }
         }

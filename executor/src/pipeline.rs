@@ -13,6 +13,7 @@ use crate::gates::read::Answer;
 use crate::gates::{
     action, ask, binding, ceiling, confirm, grant, inject, network, read, renew, send, shape, strip,
 };
+use crate::limits::Charges;
 use crate::reach::{Phases, timed};
 use crate::refusal::Refusal;
 use crate::room::take_room;
@@ -27,6 +28,9 @@ const NAME_CHARS: usize = 128;
 pub(crate) struct Trail<'a> {
     pub(crate) facts: JobFacts,
     pub(crate) sent: Sent,
+    /// A request that does not count as the job's own has reached the target, such as a protocol's handshake.
+    pub(crate) has_called_target: bool,
+    pub(crate) charges: Charges,
     /// It is a write, and the journal knows of it.
     pub(crate) journalled: bool,
     pub(crate) deadline: &'a Deadline,
@@ -43,6 +47,8 @@ impl<'a> Trail<'a> {
         Self {
             facts,
             sent: Sent::No,
+            has_called_target: false,
+            charges: Charges::default(),
             journalled: false,
             deadline,
             on_wait,
@@ -78,8 +84,11 @@ impl Executor {
         let shaped = shape::check(asked, &mut trail.facts)?;
         let granted = grant::find(shaped, &policy, &self.services.pins, &mut trail.facts)?;
         let bound = binding::check(granted)?;
-        let inside = ceiling::check(bound, &self.counters)?;
+        let inside = ceiling::check(bound)?;
 
+        self.kill_switch.check_job()?;
+        self.services.audit.admit(false)?;
+        self.limits.charge_connection(inside.connection, &mut trail.charges)?;
         let _place = self.slots.place((&inside.connection.name, &inside.origin), &call.job.consumer)?;
         if let Some(check) = inside.check {
             return Box::pin(checks::run(check, inside, self, trail, memory)).await;

@@ -8,7 +8,7 @@ use legate_dial::{Dialer, Shown};
 use legate_policy::{Connection, Device, Policy};
 use legate_protocol::{Budget, Failure, MAX_PARSED_BYTES};
 use legate_resolvers::Stores;
-use legate_state::{Counters, JobFacts, Pins};
+use legate_state::{JobFacts, Pins};
 
 use crate::Call;
 use crate::gates::confirm::Verdict;
@@ -102,12 +102,12 @@ pub async fn rehearse(
     call: &Call,
     addresses: &[IpAddr],
 ) -> (JobFacts, Result<(), (Failure, String)>) {
-    let (mut facts, counters) = (JobFacts::default(), Counters::default());
+    let mut facts = JobFacts::default();
     let gates = async {
         let memory = Budget::new(MAX_PARSED_BYTES).empty_lease();
         let shaped = shape::check(action::expand(call, policy, &mut facts, &memory).await?, &mut facts)?;
         let granted = grant::find(shaped, policy, pins, &mut facts)?;
-        let inside = ceiling::check(binding::check(granted)?, &counters)?;
+        let inside = ceiling::check(binding::check(granted)?)?;
         let cleared = network::clear(inside, addresses, None, &mut facts).await?;
         match confirm::verdict(&cleared, confirm::classify(&cleared, &mut facts))? {
             Verdict::Read | Verdict::Standing(_) => Ok(()),
@@ -118,6 +118,6 @@ pub async fn rehearse(
             Verdict::Unapproved(refusal) => Err(refusal),
         }
     };
-    let passed = gates.await.map_err(|Refusal { failure, detail }| (failure, detail));
+    let passed = gates.await.map_err(|Refusal { failure, detail, .. }| (failure, detail));
     (facts, passed)
 }

@@ -4,8 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use legate_protocol::{Code, Failure, Sent};
-
-const STALE: &str = "changed";
+use legate_state::AuditFault;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
@@ -13,15 +12,58 @@ pub(crate) struct Refusal {
     pub(crate) failure: Failure,
     /// The cause and the remedy. It may name hosts and paths, so it stays on this machine.
     pub(crate) detail: String,
+    /// Set if this is no verdict, and the job must be judged again.
+    pub(crate) stale: Option<Stale>,
+}
+
+/// The policy that a job was judged by has changed while it waited. That is true of one job at one moment,
+/// so it is never cached.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stale;
+
+/// A refusal that is not [`Stale`], and so may be given to later jobs too.
+#[derive(Clone, Debug)]
+pub(crate) struct Cacheable(Refusal);
+
+impl TryFrom<Refusal> for Cacheable {
+    type Error = Stale;
+
+    fn try_from(refusal: Refusal) -> Result<Self, Stale> {
+        refusal.stale.map_or(Ok(Self(refusal)), Err)
+    }
+}
+
+impl Cacheable {
+    pub(crate) fn get(&self) -> Refusal {
+        self.0.clone()
+    }
+}
+
+/// The platform sees this only if the policy changed under each attempt.
+impl From<Stale> for Refusal {
+    fn from(stale: Stale) -> Self {
+        let busy = Self::new(Code::Busy, "policy", "the policy changed while the job waited");
+        Self { stale: Some(stale), ..busy.retry_after(Duration::from_secs(1)) }
+    }
+}
+
+impl From<AuditFault> for Refusal {
+    fn from(fault: AuditFault) -> Self {
+        Self::new(Code::Internal, "audit", fault)
+    }
 }
 
 impl Refusal {
     pub(crate) fn new(code: Code, reason: &'static str, detail: impl Display) -> Self {
-        Self { failure: Failure::new(code, Sent::No).because(reason), detail: detail.to_string() }
+        Self {
+            failure: Failure::new(code, Sent::No).because(reason),
+            detail: detail.to_string(),
+            stale: None,
+        }
     }
 
     pub(crate) fn plain(code: Code, detail: impl Display) -> Self {
-        Self { failure: Failure::new(code, Sent::No), detail: detail.to_string() }
+        Self { failure: Failure::new(code, Sent::No), detail: detail.to_string(), stale: None }
     }
 
     pub(crate) fn out_of_memory() -> Self {
@@ -32,26 +74,17 @@ impl Refusal {
         )
     }
 
-    pub(crate) fn paused() -> Self {
-        let detail = "writes are paused; run `legate resume`, or take `paused` out of agent.toml";
-        Self::new(Code::ConfirmDenied, "paused", detail)
-    }
-
     /// The platform took it for a read, and another instance may have run it.
     pub(crate) fn no_failover() -> Self {
         Self {
             failure: Failure::new(Code::Duplicate, Sent::Maybe).because("failover"),
             detail: "it was moved here from another instance, but it is a write".into(),
+            stale: None,
         }
     }
 
-    /// What the job was judged by has changed while it waited, so it must be judged again.
-    pub(crate) fn stale() -> Self {
-        Self::new(Code::NotApproved, STALE, "the policy changed while the job waited")
-    }
-
     pub(crate) fn is_stale(&self) -> bool {
-        self.failure.reason() == Some(STALE)
+        self.stale.is_some()
     }
 
     /// The target could not be reached or understood, as against a gate saying no.

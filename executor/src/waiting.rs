@@ -125,9 +125,8 @@ impl WaitingRoom {
         entries.remove(index).decided.send(decision).map_err(|_| "not_waiting").and(outcome)
     }
 
-    /// Denies them all, since writes are paused.
-    pub fn clear(&self) {
-        self.0.lock().entries.drain(..).for_each(|entry| drop(entry.decided.send(Err(Refusal::paused()))));
+    pub(crate) fn deny_all(&self, why: &Refusal) {
+        self.0.lock().entries.drain(..).for_each(|entry| drop(entry.decided.send(Err(why.clone()))));
     }
 
     /// Hands them all back, and any that come later, so that another replica can take them.

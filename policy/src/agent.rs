@@ -15,7 +15,9 @@ use crate::network::{NetworkFile, identity_files};
 use crate::reading::{At, ConfigPath, Fault, List, Source, Text, did_you_mean, from_text};
 use crate::service_url::parse_protected_url;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AuditConfig, ByteSize, NetworkConfig, Observe, Period, Problem, SecretRef, StoreConfig};
+use crate::{
+    AuditConfig, ByteSize, NetworkConfig, Observe, Paused, Period, Problem, Replicas, SecretRef, StoreConfig,
+};
 
 from_text!(LinkUrl);
 
@@ -26,12 +28,15 @@ pub(crate) struct AgentFile {
     version: Option<At<u32>>,
     /// The id that the platform knows this agent by. Replicas share it.
     id: Text<AgentId>,
-    /// Refuses every write.
+    /// With true, every write is refused. With "all", every read is too.
     #[serde(default)]
-    paused: bool,
+    #[schemars(!default)]
+    paused: Paused,
     /// Set it to false where the state directory does not last, or replicas would each take their own.
     first_use_pins: Option<bool>,
     control_plane: At<ControlPlane>,
+    #[serde(default)]
+    replicas: Replicas,
     network: Option<At<NetworkFile>>,
     limits: Option<At<Limits>>,
     #[serde(default)]
@@ -46,8 +51,10 @@ pub(crate) struct AgentFile {
 pub struct AgentConfig {
     /// The id that the platform knows this agent by.
     pub id: String,
-    /// No write may run.
-    pub paused: bool,
+    /// Which jobs are refused.
+    pub paused: Paused,
+    /// `[replicas]`.
+    pub replicas: Replicas,
     /// Whether a device may be pinned at its first contact.
     pub first_use_pins: bool,
     /// `[control_plane]`.
@@ -145,6 +152,8 @@ impl AgentConfig {
         let mut fixed = source.json()?;
         fixed.remove("paused");
         fixed.get_mut("control_plane").and_then(|plane| plane.as_object_mut()?.remove("keys"));
+        // It matters only to a new state directory, so a running agent need not restart for it.
+        fixed.get_mut("replicas").and_then(|replicas| replicas.as_object_mut()?.remove("assume_spent"));
         Self::validate(source.parse()?, fixed).map_err(|fault| source.problem(fault))
     }
 
@@ -174,6 +183,7 @@ impl AgentConfig {
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
             fixed: sha256(serde_json::Value::from(fixed).to_string().as_bytes()),
             paused: file.paused,
+            replicas: file.replicas,
             first_use_pins: file.first_use_pins.unwrap_or(true),
         })
     }

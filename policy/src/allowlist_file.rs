@@ -39,7 +39,7 @@ pub(crate) struct AllowlistFile {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct RuleEntry {
+pub(crate) struct RuleEntry {
     /// Names the rule in the audit record.
     name: String,
     hosts: Option<List<Text<HostPattern>>>,
@@ -56,6 +56,23 @@ struct RuleEntry {
     #[serde(default)]
     via_proxy: bool,
     expires: Option<Moment>,
+}
+
+impl RuleEntry {
+    pub(crate) fn into_spec(self, line: usize) -> RuleSpec {
+        RuleSpec {
+            name: self.name.trim().to_owned(),
+            line,
+            hosts: self.hosts.map(List::into_values),
+            networks: self.networks.map(List::into_values),
+            ports: self.ports.map(List::into_values),
+            methods: self.methods.map(List::into_values),
+            paths: self.paths.map(List::into_values),
+            plain_http: self.plain_http,
+            via_proxy: self.via_proxy,
+            expires: self.expires.map(|moment| moment.0.into()),
+        }
+    }
 }
 
 impl Rules {
@@ -112,7 +129,8 @@ impl RuleBuilder {
     ) -> Vec<R> {
         let mut rules = Vec::with_capacity(entries.len());
         for At { line, value: entry } in entries {
-            let name = entry.name.trim().to_owned();
+            let spec = entry.into_spec(line);
+            let name = &spec.name;
             // The audit record names the deciding rule, so a name must mean one rule.
             if let Some(earlier) = self.lines_by_name.insert(name.clone(), line) {
                 self.faults.push(Fault::at(
@@ -120,18 +138,6 @@ impl RuleBuilder {
                     format!("the rule on line {earlier} is also named `{name}`; rename one"),
                 ));
             }
-            let spec = RuleSpec {
-                name,
-                line,
-                hosts: entry.hosts.map(List::into_values),
-                networks: entry.networks.map(List::into_values),
-                ports: entry.ports.map(List::into_values),
-                methods: entry.methods.map(List::into_values),
-                paths: entry.paths.map(List::into_values),
-                plain_http: entry.plain_http,
-                via_proxy: entry.via_proxy,
-                expires: entry.expires.map(|moment| moment.0.into()),
-            };
             match make(spec) {
                 Ok(rule) => rules.push(rule),
                 Err(error) => self.faults.push(Fault::at(line, error)),

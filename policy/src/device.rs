@@ -65,7 +65,7 @@ pub struct Device {
 }
 
 /// The devices of an allowlist, by name.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Devices(BTreeMap<String, Device>);
 
 impl Devices {

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use crate::policy::Digest;
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AgentConfig, Grant, Policy, Problem, Problems, Rules, allowlist_file, connection};
+use crate::{
+    AgentConfig, AgentRestrictions, Grant, Policy, Problem, Problems, Rules, allowlist_file, connection,
+    salvage,
+};
 
 type Grants = BTreeMap<String, (Digest, Grant)>;
 
@@ -82,8 +85,8 @@ impl ConfigDir {
 
     /// Reads the allowlist and the connections again (LEGATE-SEC-015).
     ///
-    /// A broken allowlist leaves the last good one in force. A broken connection file stops serving,
-    /// and harms no other.
+    /// A broken allowlist leaves the last good one in force, with the deny rules that can still be read on
+    /// top. A missing one allows nothing. A broken connection file stops serving, and harms no other.
     pub fn reload(
         &self,
         agent: &AgentConfig,
@@ -96,16 +99,29 @@ impl ConfigDir {
             message: "it keeps changing; save it once, by rename".into(),
         };
         let mut problems: Vec<_> = unsettled.overdue.iter().map(overdue).collect();
-        let rules =
-            (!unsettled.contains(&self.allowlist_file())).then(|| self.read_rules(Some(&previous.rules)));
-        let rules = rules.and_then(|read| read.map_err(|faults| problems.extend(faults.0)).ok());
+        let rules = if unsettled.recent.contains(&self.allowlist_file()) {
+            previous.rules.clone()
+        } else if unsettled.contains(&self.allowlist_file()) {
+            self.rules_while_broken(&previous.rules)
+        } else {
+            self.read_rules(Some(&previous.rules)).unwrap_or_else(|faults| {
+                problems.extend(faults.0);
+                self.rules_while_broken(&previous.rules)
+            })
+        };
         let grants = self.grants(agent, &previous.grants, unsettled, &mut problems);
-        (Policy::new(rules.unwrap_or_else(|| previous.rules.clone()), grants), problems)
+        (Policy::new(rules, grants), problems)
     }
 
     /// Reads `agent.toml` alone.
     pub fn agent(&self) -> Result<AgentConfig, Problem> {
         AgentConfig::parse(&Source::read(&self.agent_file(), &self.0)?)
+    }
+
+    /// Reads what it can of an `agent.toml` that does not load.
+    pub fn agent_restrictions(&self) -> AgentRestrictions {
+        let source = Source::read(&self.agent_file(), &self.0);
+        source.map(|source| salvage::agent_restrictions(&source)).unwrap_or_default()
     }
 
     /// Reads `allowlist.toml` alone.
@@ -120,6 +136,18 @@ impl ConfigDir {
             Some(unchanged) if unchanged.0 == digest => Ok(unchanged.clone()),
             _ => Ok((digest, allowlist_file::parse(&source)?.into())),
         }
+    }
+
+    fn rules_while_broken(&self, in_force: &(Digest, Arc<Rules>)) -> (Digest, Arc<Rules>) {
+        let (file, (digest, rules)) = (self.allowlist_file(), in_force);
+        if let Ok(false) = file.try_exists() {
+            return (legate_protocol::sha256(b""), Arc::default());
+        }
+        let stricter = Source::read(&file, &self.0).ok().and_then(|source| {
+            let rules = salvage::with_readable_denials(rules, &source)?;
+            Some((legate_protocol::sha256(&[*digest, source.digest()].concat()), rules.into()))
+        });
+        stricter.unwrap_or_else(|| in_force.clone())
     }
 
     fn grants(

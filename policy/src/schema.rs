@@ -17,8 +17,8 @@ use crate::observe::Listen;
 use crate::reading::{At, Text, Word};
 use crate::stores::StorePattern;
 use crate::{
-    Approver, AuditCopy, ByteSize, CaFiles, ConfigPath, DeviceAddress, DeviceName, LinkUrl, List, Moment,
-    Period, PinSource, Rate, SecretRef, ServiceUrl, Template,
+    Approver, AuditCopy, AuditFailure, ByteSize, CaFiles, ConfigPath, DeviceAddress, DeviceName, LinkUrl,
+    List, LongPeriod, Moment, Period, PinSource, Rate, SecretRef, ServiceUrl, Template,
 };
 
 /// One of the three kinds of file.
@@ -138,12 +138,14 @@ spellings! {
     Approver => "Approver", "string", "The line of an SSH public key";
     QuietHours => "QuietHours", "string", "Such as 22:00-07:00 Europe/Berlin";
     AuditCopy => "AuditCopy", "string", "stdout or journal";
+    AuditFailure => "AuditFailure", "string", "refuse or serve_reads";
     ByteSize => "Size", ["integer", "string"], "Bytes, or such as \"256KiB\" or \"8MiB\"";
     ConfigPath => "File", "string", "A relative path starts at the config directory";
     DeviceAddress => "DeviceAddress", "string", "An IP address that is not public";
     DevicePattern => "Devices", "string", "A device's name, or such as idrac-*";
     LinkUrl => "LinkUrl", "string", "wss://, or ws:// on loopback";
     Listen => "Listen", "string", "An IP address and a port, such as 127.0.0.1:9464";
+    LongPeriod => "LongPeriod", "string", "A number of days, such as 400d";
     Moment => "Moment", "string", "Such as 2027-01-31 or 2027-01-31T18:00:00Z";
     Period => "Period", "string", "Such as 500ms, 30s, 5m, 12h or 7d";
     PinSource => "Pin", "string", "first-use, sha256:HEX or spki-sha256:HEX";

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use crate::reading::from_text;
 
-from_text!(ByteSize, Period, Rate, Moment);
+from_text!(ByteSize, Period, LongPeriod, Rate, Moment);
 
 /// A whole number above zero, times one of `units`.
 fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
@@ -62,6 +62,21 @@ impl fmt::Display for Period {
         let whole = Self::UNITS.into_iter().find(|&(_, scale)| millis.is_multiple_of(scale.into()));
         let (unit, scale) = whole.unwrap_or(("ms", 1));
         write!(f, "{}{unit}", millis / u128::from(scale))
+    }
+}
+
+/// A length of time that may be many years, such as `"400d"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LongPeriod(pub Duration);
+
+impl FromStr for LongPeriod {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // "6m" could be meant as six months, and would then delete what should be kept.
+        let units: Vec<_> = Period::UNITS.into_iter().filter(|(unit, _)| *unit != "m").collect();
+        let millis = scaled(text, &units).ok_or("write a number of days, such as \"400d\"")?;
+        Ok(Self(Duration::from_millis(millis)))
     }
 }
 

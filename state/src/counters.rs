@@ -47,6 +47,20 @@ impl Counters {
             }
         }
     }
+
+    /// Takes back `count` calls that were counted at `at`.
+    pub fn give_back(&self, name: &str, count: usize, at: Instant) {
+        if let Some(recent) = self.0.lock().get_mut(name) {
+            let (start, end) =
+                (recent.partition_point(|made| *made < at), recent.partition_point(|made| *made <= at));
+            recent.drain(start..end.min(start + count));
+        }
+    }
+
+    /// When the last call under `name` was counted.
+    pub fn last(&self, name: &str) -> Option<Instant> {
+        self.0.lock().get(name)?.back().copied()
+    }
 }
 
 #[cfg(test)]

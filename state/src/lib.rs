@@ -10,16 +10,20 @@ mod journal;
 mod pause;
 mod pins;
 mod proposals;
+mod recorded_policy;
+mod share;
 mod versioned;
 
 pub use audit::{
-    Audit, AuditFollower, AuditMark, JobFacts, StagedLine, Verification, read_audit, rewind_audit,
-    verify_audit,
+    Audit, AuditFault, AuditFollower, AuditMark, AuditStatus, Author, JobFacts, JobKind, Retention,
+    StagedLine, Verification, is_audit_line, read_audit, rewind_audit, verify_audit,
 };
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use identity::Identity;
-pub use journal::{Journal, Write};
+pub use journal::{Journal, UseId, Write};
 pub use pause::Pause;
 pub use pins::Pins;
 pub use proposals::{Proposals, Staged, Staging};
+pub use recorded_policy::{recorded_policy, save_recorded_policy};
+pub use share::Share;

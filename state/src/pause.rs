@@ -1,37 +1,57 @@
-//! The kill switch: while the file `paused` is there, this instance runs no write (LEGATE-SEC-005).
+//! The kill switch of one instance (LEGATE-SEC-005).
+//!
+//! It is an empty file, so that it holds for commands too, outlasts a restart, and needs no disk space.
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use legate_policy::Paused;
 
 use crate::{StateDir, StateError};
 
-const FILE: &str = "paused";
+const WRITES: &str = "paused";
+const READS: &str = "paused-reads";
 
-/// It is a file so that it holds at once, for commands too, and across a restart.
+/// The switch of a state directory.
 #[derive(Debug)]
-pub struct Pause {
-    state: StateDir,
-    file: PathBuf,
-}
+pub struct Pause(StateDir);
 
 impl Pause {
-    /// The switch of a state directory.
+    /// The switch of `state`.
     pub fn of(state: &StateDir) -> Self {
-        Self { state: state.clone(), file: state.path().join(FILE) }
+        Self(state.clone())
     }
 
-    /// In doubt, it is.
-    pub fn is_on(&self) -> bool {
-        !self.file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    /// The files that hold it.
+    pub fn files_in(state_dir: &Path) -> [PathBuf; 2] {
+        [WRITES, READS].map(|name| state_dir.join(name))
     }
 
-    /// Throws it.
-    pub fn set(&self, on: bool) -> Result<(), StateError> {
-        let set = match (on, self.is_on()) {
-            (true, _) => self.state.open(FILE).map(drop),
-            (false, true) => std::fs::remove_file(&self.file),
-            (false, false) => Ok(()),
+    /// What it stops. A file that cannot be looked at counts as present.
+    pub fn get(&self) -> Paused {
+        let is_present =
+            |file: PathBuf| !file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        match Self::files_in(self.0.path()).map(is_present) {
+            [_, true] => Paused::All,
+            [true, false] => Paused::Writes,
+            [false, false] => Paused::Nothing,
+        }
+    }
+
+    /// Pauses or resumes. Pausing writes leaves a pause of reads as it is.
+    pub fn set(&self, paused: Paused) -> Result<(), StateError> {
+        let create = |name| self.0.open(name).map(drop);
+        let set = match paused {
+            Paused::Nothing => Self::files_in(self.0.path()).iter().rev().try_for_each(|file| remove(file)),
+            Paused::Writes => create(WRITES),
+            Paused::All => create(READS).and_then(|()| create(WRITES)),
         };
-        set.map_err(StateError::at(&self.file))
+        set.map_err(StateError::at(&self.0.path().join(WRITES)))
     }
+}
+
+fn remove(file: &Path) -> io::Result<()> {
+    fs::remove_file(file)
+        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -84,6 +84,12 @@ impl Site {
         self.legate(&["status", "--json"]).await.json()
     }
 
+    /// All that is kept of the audit record, through `legate audit tail` with `filters`.
+    pub async fn audit_tail(&self, filters: &[&str]) -> Vec<Value> {
+        let lines = self.legate(&[&["audit", "tail", "--json", "-n", "100000"], filters].concat()).await.ok();
+        lines.lines().map(|line| line.parse().unwrap()).collect()
+    }
+
     pub fn audit_text(&self) -> String {
         fs::read_to_string(self.state_dir().join("audit.jsonl")).unwrap()
     }

@@ -192,7 +192,10 @@ async fn the_allowlist_and_the_limits_hold_for_every_node_and_across_a_restart()
     assert_eq!(link.call(batch(2)).await.outcome(), "busy/limit no");
     rig.site.write("allowlist.toml", "");
     rig.site.legate(&["reload"]).await.ok();
-    assert_eq!(link.call(batch(1)).await.outcome(), "network_blocked no");
+    // A job that reaches no node gives its charge back, so the last call of the day is never used up.
+    for _ in 0..2 {
+        assert_eq!(link.call(batch(1)).await.outcome(), "network_blocked no");
+    }
 }
 
 #[tokio::test]

@@ -286,3 +286,41 @@ async fn the_last_four_tokens_are_still_scrubbed() {
     }
     assert_eq!(link.call(get("/old")).await.text(), "[REDACTED] [REDACTED]");
 }
+
+#[tokio::test]
+async fn closing_the_token_host_during_a_token_call_refuses_the_job_and_charges_nothing() {
+    let rig = rig_for("billing").await;
+    let gate = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (file, port) = (rig.site.read("connections/api.toml"), gate.local_addr().unwrap().port());
+    let token_url = format!("{}/token", rig.origin.url());
+    assert_contains(&file, &token_url);
+    let file = file.replace(&token_url, &format!("https://127.0.0.1:{port}/token"));
+    rig.site.write("connections/api.toml", format!("limit = \"2/1h\"\n{file}"));
+    let (_agent, mut link) = rig.start().await;
+    let relay = async |mut from_agent| {
+        let mut to_origin = tokio::net::TcpStream::connect(rig.origin.address).await.unwrap();
+        tokio::io::copy_bidirectional::<tokio::net::TcpStream, _>(&mut from_agent, &mut to_origin).await.ok();
+    };
+
+    // The token host is closed while the agent waits for its TLS handshake.
+    link.send(&[get("/a")]).await;
+    let (held, _) = patiently("the token call", gate.accept()).await.unwrap();
+    let open = rig.site.read("allowlist.toml");
+    rig.site.append(
+        "allowlist.toml",
+        &format!("[[deny]]\nname = \"no\"\nnetworks = \"127.0.0.1\"\nports = {port}"),
+    );
+    rig.site.legate(&["reload"]).await.ok();
+    let (answer, ()) = tokio::join!(link.next(), relay(held));
+    assert_eq!((answer.outcome().as_str(), rig.origin.seen().len()), ("network_blocked no", 0));
+
+    rig.site.write("allowlist.toml", open);
+    rig.site.legate(&["reload"]).await.ok();
+    let serve = async { relay(patiently("the next token call", gate.accept()).await.unwrap().0).await };
+    let call = until("a token", async || (link.call(get("/a")).await.outcome() == "200").then_some(()));
+    tokio::join!(serve, call);
+    assert_eq!(
+        [link.call(get("/a")).await.outcome(), link.call(get("/a")).await.outcome()],
+        ["200", "busy/limit no"]
+    );
+}

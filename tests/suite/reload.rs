@@ -217,3 +217,16 @@ async fn a_connection_file_that_never_settles_stops_serving() {
     };
     until("the connection to stop serving", rewrite_and_call).await;
 }
+
+#[tokio::test]
+async fn a_file_that_is_deleted_right_after_a_reload_stops_serving() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    let names = Vec::from_iter((0..4).map(|number| format!("brief-{number}")));
+    for name in &names {
+        rig.bearer(name, "vault:kv/api#token");
+        rig.site.legate(&["reload"]).await.ok();
+        std::fs::remove_file(rig.site.path(&format!("connections/{name}.toml"))).unwrap();
+        wait_for_outcome(&mut link, || get("/a").on(name), "not_approved/unknown no").await;
+    }
+}

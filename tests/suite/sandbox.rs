@@ -86,3 +86,29 @@ async fn systemd_is_told_of_readiness_before_there_is_a_link_even_at_an_abstract
     agent.terminate();
     assert_contains(&told("STOPPING=1").await, "EXTEND_TIMEOUT_USEC=");
 }
+
+#[tokio::test]
+async fn the_agent_refuses_to_run_on_a_policy_that_it_could_rewrite() {
+    let assert_refused = async |site: &Site| {
+        let mut agent = site.run_agent();
+        assert_eq!(agent.exit_status().await, Some(2));
+        assert_contains(&agent.log(), "which the agent may write");
+        assert_contains(&site.legate(&["check"]).await.stderr, "move the config out");
+    };
+    let mut rig = Rig::new().await;
+    rig.site.set_env("LEGATE_STATE_DIR", rig.site.path("..").display());
+    assert_refused(&rig.site).await;
+
+    let rig = Rig::new().await;
+    rig.site
+        .append("agent.toml", "[stores.around]\ntype = \"file\"\ndirectory = \"..\"\nwritable = [\"**\"]");
+    assert_refused(&rig.site).await;
+
+    for linked in ["allowlist.toml", "connections", "connections/api.toml"] {
+        let rig = Rig::new().await;
+        let (file, moved) = (rig.site.path(linked), rig.site.state_dir().join("moved"));
+        fs::create_dir(rig.site.state_dir()).and_then(|()| fs::rename(&file, &moved)).unwrap();
+        std::os::unix::fs::symlink(moved, file).unwrap();
+        assert_refused(&rig.site).await;
+    }
+}

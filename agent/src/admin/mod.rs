@@ -2,18 +2,18 @@
 
 mod socket;
 
-use legate_policy::Unsettled;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use socket::{Listener, ask};
 
 use crate::daemon::Agent;
+use crate::reload::Requester;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub(crate) enum Request {
     Status,
-    Reload,
+    Reload { requester: Requester },
     RefreshPins,
     CheckStores,
     WaitingWrites,
@@ -25,7 +25,7 @@ impl Agent {
     async fn answer(&self, request: Request) -> Result<Value, String> {
         match request {
             Request::Status => Ok(json!(self.status())),
-            Request::Reload => Ok(json!(self.reloader.reload(Unsettled::default()).await)),
+            Request::Reload { requester } => Ok(json!(self.reloader.reload_now(Some(requester)).await)),
             Request::CheckStores => {
                 let stores = &self.executor.services().stores;
                 let check = async |name| {

@@ -7,7 +7,7 @@ use legate_control_client::{Link, Outgoing};
 use legate_executor::Lane;
 use legate_policy::{Grant, Inert, Objection, Policy, Proposal};
 use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
-use legate_state::{Counters, Proposals, Staging, StateDir, StateError};
+use legate_state::{Counters, Proposals, Retention, Staging, StateDir, StateError};
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -73,7 +73,9 @@ impl Desk {
                     proposed.name
                 );
                 let facts = json!({ "connection": proposed.name, "digest": proposed.digest });
-                if let Err(error) = agent.executor.services().audit.note("proposal", &facts).await {
+                if let Err(error) =
+                    agent.executor.services().audit.note_as(Retention::Attempt, "proposal", &facts).await
+                {
                     tracing::error!("a proposal is missing from the audit record: {error}");
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use legate_executor::Executor;
-use legate_policy::{Class, Connection, Grant, Policy, Protocol};
+use legate_policy::{Class, Connection, Grant, Paused, Policy, Protocol};
 use legate_protocol::{AgentRecord, Frame, MAX_MESSAGE_BYTES};
 use legate_state::{Proposals, Staged, StateDir};
 use serde_json::{Value, json};
@@ -99,7 +99,12 @@ fn record(executor: &Executor, state: &StateDir) -> Option<Frame> {
         Some(entry)
     };
     let connections: Vec<_> = standings(&policy, &proposals).into_iter().filter_map(entry).collect();
-    let body = json!({ "paused": executor.is_paused(), "connections": connections }).to_string();
+    let paused = executor.kill_switch().paused();
+    let mut body = json!({ "paused": paused >= Paused::Writes, "connections": connections });
+    if paused == Paused::All {
+        body["reads_paused"] = true.into();
+    }
+    let body = body.to_string();
     if body.len() > MAX_MESSAGE_BYTES / 2 {
         tracing::error!(
             "the inventory is over 8 MiB, and is not sent; spread the connections over several agents"

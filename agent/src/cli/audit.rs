@@ -1,6 +1,6 @@
 //! `legate audit`.
 
-use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -73,14 +73,22 @@ impl Tail {
         let is_wanted = |line: &Value| {
             filters.iter().all(|(key, wanted)| wanted.as_ref().is_none_or(|wanted| line[key] == **wanted))
         };
-        let mut last = VecDeque::new();
-        legate_state::read_audit(&directories.state_dir, |line| {
-            last.extend(serde_json::from_slice(line).ok().filter(is_wanted));
-            if last.len() > self.lines as usize {
-                last.pop_front();
+        // Only lines that hold these bytes are parsed, so that a long record is searched quickly.
+        let needles: Vec<_> = filters
+            .iter()
+            .filter_map(|(key, wanted)| Some(format!("\"{key}\":{}", json!(wanted.as_ref()?))))
+            .collect();
+        let mut last = Vec::new();
+        legate_state::rewind_audit(&directories.state_dir, None, |_, line| {
+            if needles.iter().all(|needle| memchr::memmem::find(line, needle.as_bytes()).is_some())
+                && legate_state::is_audit_line(line)
+            {
+                last.extend(serde_json::from_slice(line).ok().filter(is_wanted));
             }
+            if last.len() < self.lines as usize { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         last.iter()
+            .rev()
             .for_each(|line| if self.json { output::json(line) } else { output::line(describe(line)) });
         Ok(ExitCode::SUCCESS)
     }
@@ -88,7 +96,8 @@ impl Tail {
 
 fn describe(line: &Value) -> String {
     let is_fact = |(key, value): &(&String, &Value)| {
-        !value.is_null() && !["v", "prev", "time", "event"].contains(&key.as_str())
+        !value.is_null()
+            && !["v", "prev", "prev_evidence", "agent", "instance", "time", "event"].contains(&key.as_str())
     };
     let facts: String = line
         .as_object()
@@ -128,7 +137,7 @@ fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::
         if lacks_head {
             output::note(
                 "error",
-                "no line has that head: the record was cut short or rewritten, or that line has been rotated away",
+                "no line has that head: the record was cut short or rewritten, or that line was a read and has been rotated away",
             );
         }
         found
@@ -137,6 +146,7 @@ fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::
             .filter(|_| is_whole)
             .for_each(|place| output::line(format!("proved up to {place}")));
         output::line(format!("lines: {}, head: {}", found.lines, found.head.unwrap_or_default()));
+        found.evidence_head.iter().for_each(|head| output::line(format!("evidence head: {head}")));
     }
     Ok(if is_whole { ExitCode::SUCCESS } else { REFUSED.into() })
 }

@@ -7,6 +7,7 @@ use legate_state::Identity;
 use serde_json::json;
 
 use super::{BAD_INPUT, Directories, output};
+use crate::sandbox;
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
@@ -17,7 +18,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let loaded = Setup::load(&directories.config(), &directories.caller());
+    let loaded = Setup::load(&directories.config(), &directories.caller()).and_then(|setup| {
+        let writable =
+            sandbox::writable_folders(&directories.config(), &setup.config, &directories.state_dir);
+        sandbox::check_config_is_outside(&directories.config(), &writable)?;
+        Ok(setup)
+    });
     let (errors, warnings) = match &loaded {
         Ok(setup) => (Vec::new(), warnings(setup, directories)),
         Err(problems) => (problems.0.clone(), Vec::new()),

@@ -13,7 +13,7 @@ use http::{HeaderValue, Request, StatusCode};
 use legate_dial::{Dialer, ServiceClient};
 use legate_policy::{AgentConfig, AllowlistEdit, ConfigDir, Enrolment, EnrolmentEdit, LinkUrl, SaveError};
 use legate_protocol::{EnrolmentToken, LoginRefusal, Proof, PublicKey, Purpose, REFUSAL_HEADER};
-use legate_state::{Audit, Identity, StateDir};
+use legate_state::{Audit, Author, Identity, StateDir};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -87,8 +87,9 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         return Ok(REFUSED.into());
     }
     if is_new {
-        let facts = json!({ "agent": token.agent, "key": key, "url": enrolment.url.as_uri().to_string() });
-        Audit::open(&state, edit.config.audit)?.note("enrolment", &facts).await?;
+        let facts = json!({ "key": key, "url": enrolment.url.as_uri().to_string() });
+        let author = Author { agent: Some(token.agent.clone()), instance: None };
+        Audit::open(&state, edit.config.audit, author)?.note("enrolment", &facts).await?;
         Identity::confirm(&state)?;
     }
     output::line(format!("enrolled as {}, with the key {key}", token.agent));

@@ -25,6 +25,7 @@ mod status;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use legate_policy::Paused;
 use tracing::level_filters::LevelFilter;
 
 use crate::logging::Format;
@@ -79,8 +80,12 @@ enum Command {
     #[command(subcommand)]
     Confirms(confirms::Command),
     /// Stop every write on this instance, until `resume`
-    Pause,
-    /// Let writes run again
+    Pause {
+        /// Stop reads too
+        #[arg(long)]
+        all: bool,
+    },
+    /// End the pause on this instance
     Resume,
     /// Work with allowlist.toml
     #[command(subcommand)]
@@ -135,8 +140,10 @@ impl Command {
             Self::Generate(command) => command.run(),
             Self::Connections(command) => command.run(directories).await,
             Self::Confirms(command) => command.run(directories).await,
-            Self::Pause => pause::set(true, directories).await,
-            Self::Resume => pause::set(false, directories).await,
+            Self::Pause { all } => {
+                pause::set(if all { Paused::All } else { Paused::Writes }, directories).await
+            }
+            Self::Resume => pause::set(Paused::Nothing, directories).await,
             Self::Run => run::run(directories).await,
             Self::Check(arguments) => check::run(&arguments, directories).await,
             Self::Status(arguments) => status::status(&arguments, directories).await,

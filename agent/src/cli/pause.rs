@@ -2,15 +2,14 @@
 
 use std::process::ExitCode;
 
-use super::{Directories, REFUSED, output};
-use crate::manage::decide;
+use legate_policy::Paused;
 
-pub(super) async fn set(paused: bool, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let stays_paused = decide::pause(paused, directories).await? && !paused;
-    output::line(match (paused, stays_paused) {
-        (true, _) => "writes are paused on this instance, until `legate resume`; reads go on",
-        (false, true) => "writes stay paused, since agent.toml says `paused = true`",
-        (false, false) => "writes may run again",
-    });
-    Ok(if stays_paused { REFUSED.into() } else { ExitCode::SUCCESS })
+use super::{Directories, REFUSED, output};
+use crate::manage::pause;
+
+pub(super) async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<ExitCode> {
+    let outcome = pause::set(wanted, directories).await?;
+    output::line(outcome.message);
+    outcome.warnings.iter().for_each(|warning| output::note("warning", warning));
+    Ok(if outcome.holds { ExitCode::SUCCESS } else { REFUSED.into() })
 }

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::{BAD_INPUT, Directories, REFUSED, output};
 use crate::admin::{Request, ask};
+use crate::manage::record::admin_name;
 use crate::observe::Status;
-use crate::reload::Report;
+use crate::reload::{Report, Requester};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -24,6 +25,8 @@ pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> 
     let attention: Vec<_> = status
         .policy
         .attention()
+        .chain(status.audit.attention())
+        .chain(status.replica.attention())
         .chain(of_devices)
         .chain(status.changed_tools.iter().map(|(name, tools)| {
             format!(
@@ -31,7 +34,7 @@ pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> 
                 tools.join(", ")
             )
         }))
-        .chain(status.paused.then(|| "writes are paused".into()))
+        .chain(status.pause_in_words().map(Into::into))
         .chain(status.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")))
         .collect();
     if arguments.json {
@@ -74,13 +77,23 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
                 devices.len()
             ),
         ),
-        ("audit", format!("head {}", status.audit_head.as_deref().unwrap_or("none"))),
+        (
+            "audit",
+            format!(
+                "head {}; archived evidence: {} of {} MiB",
+                status.audit_head.as_deref().unwrap_or("none"),
+                status.audit.evidence_bytes >> 20,
+                status.audit.evidence_limit_bytes >> 20
+            ),
+        ),
         ("sandbox", status.sandbox.to_string()),
     ]
 }
 
 pub(super) async fn reload(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let report: Report = ask(&directories.state_dir, &Request::Reload).await?;
+    let report: Report =
+        ask(&directories.state_dir, &Request::Reload { requester: Requester::ReloadedBy(admin_name()) })
+            .await?;
     if arguments.json {
         output::json(&json!(report));
     } else {

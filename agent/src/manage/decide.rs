@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use legate_policy::{ConnectionEdit, Draft, SaveError};
-use legate_state::{Pause, Proposals, StateDir};
+use legate_state::{Proposals, StateDir};
 use serde_json::{Value, json};
 
 use super::{Directories, record};
@@ -85,27 +85,4 @@ pub(crate) async fn revoke(name: &str, directories: &Directories) -> anyhow::Res
             .await?;
     }
     Ok(Some(written))
-}
-
-/// Throws the kill switch, and says whether writes are now paused: agent.toml may keep them so.
-pub(crate) async fn pause(paused: bool, directories: &Directories) -> anyhow::Result<bool> {
-    let folder = &directories.state_dir;
-    // Making a mistyped one would look like success, and stop nothing.
-    ensure!(folder.is_dir(), "{} is not there; give the agent's --state-dir", folder.display());
-    Pause::of(&StateDir::create(folder)?).set(paused)?;
-    record::put_in_force(directories).await;
-    let noted = record::audit(directories, "pause", json!({ "paused": paused })).await;
-    noted.with_context(|| {
-        format!(
-            "writes are {}, but the audit record does not say so",
-            if paused { "paused" } else { "resumed" }
-        )
-    })?;
-    Ok(paused || directories.config().agent().is_ok_and(|config| config.paused))
-}
-
-/// Whether the kill switch is thrown, whatever agent.toml says.
-pub(crate) fn is_switched_off(directories: &Directories) -> bool {
-    let folder = &directories.state_dir;
-    folder.is_dir() && StateDir::create(folder).is_ok_and(|state| Pause::of(&state).is_on())
 }

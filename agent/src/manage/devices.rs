@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use legate_allowlist::Origin;
 use legate_dial::{Pin, Shown};
 use legate_policy::{Device, DeviceAddress, DeviceName, PinSource, Rules};
-use legate_state::{Audit, Pins, StateDir};
+use legate_state::{Pins, StateDir};
 
 use super::Directories;
 use crate::admin::{Request, ask};
@@ -98,13 +98,7 @@ pub(crate) async fn change_first_use_pin(
     directories: &Directories,
 ) -> anyhow::Result<()> {
     let state = StateDir::create(&directories.state_dir)?;
-    change
-        .apply(
-            &state,
-            &Pins::open(state.path())?.into(),
-            &Audit::open(&state, directories.config().agent()?.audit)?,
-        )
-        .await?;
+    change.apply(&state, &Pins::open(state.path())?.into(), &super::record::open(directories)?).await?;
     // A running agent would notice by itself. This makes the change hold on return.
     ask::<()>(state.path(), &Request::RefreshPins).await.ok();
     Ok(())

@@ -6,6 +6,7 @@ pub(crate) mod decide;
 pub(crate) mod devices;
 pub(crate) mod explain;
 pub(crate) mod narrowest;
+pub(crate) mod pause;
 pub(crate) mod record;
 pub(crate) mod replay;
 pub(crate) mod rule_parts;

@@ -1,12 +1,16 @@
 //! An admin's dealings with the audit record, and the last step of a change: putting it in force.
 
+use std::num::NonZeroU32;
+
+use anyhow::Context;
+use legate_policy::{AuditConfig, ByteSize};
 use legate_protocol::Code;
-use legate_state::{Audit, StateDir};
-use serde_json::Value;
+use legate_state::{Audit, Author, Journal, StateDir};
+use serde_json::{Value, json};
 
 use super::Directories;
 use crate::admin::{Request, ask};
-use crate::reload::Report;
+use crate::reload::{Report, Requester};
 
 /// Notes an event in the admin's name.
 pub(crate) async fn audit(
@@ -15,18 +19,40 @@ pub(crate) async fn audit(
     mut facts: Value,
 ) -> anyhow::Result<()> {
     facts["by"] = admin_name().into();
-    // A broken agent.toml must not keep the kill switch or a revocation off the record. Nothing is rotated then.
-    let limits = directories.config().agent().map(|config| config.audit);
-    let limits = limits.unwrap_or(legate_policy::AuditConfig {
-        file_size: legate_policy::ByteSize(usize::MAX),
-        ..Default::default()
-    });
-    Ok(Audit::open(&StateDir::create(&directories.state_dir)?, limits)?.note(event, &facts).await?)
+    Ok(open(directories)?.note(event, &facts).await?)
+}
+
+/// Opens the record for a command.
+pub(crate) fn open(directories: &Directories) -> anyhow::Result<Audit> {
+    let config = directories.config().agent().ok();
+    // A broken agent.toml must not keep the kill switch or a revocation off the record. No file is deleted then.
+    let without_rotation = AuditConfig {
+        file_size: ByteSize(usize::MAX),
+        keep_files: NonZeroU32::MAX,
+        ..AuditConfig::default()
+    };
+    let limits = config.as_ref().map_or(without_rotation, |config| config.audit);
+    let author = Author { agent: config.map(|config| config.id), instance: None };
+    Ok(Audit::open(&StateDir::create(&directories.state_dir)?, limits, author)?)
+}
+
+/// Notes who has saved the allowlist, and puts it in force. The files may be a copy that no agent runs on.
+pub(crate) async fn allowlist_saved(directories: &Directories) -> anyhow::Result<()> {
+    let folder = &directories.state_dir;
+    if !(folder.is_dir() && Journal::exists_in(&StateDir::create(folder)?).unwrap_or(false)) {
+        return Ok(());
+    }
+    put_in_force(directories).await;
+    let file = std::path::absolute(directories.config().allowlist_file())?;
+    let noted = audit(directories, "edit", json!({ "file": file.to_string_lossy() })).await;
+    noted.context("the allowlist is saved, but the audit record does not say by whom")
 }
 
 /// Returns once a running agent has the change in force. None need be running.
 pub(crate) async fn put_in_force(directories: &Directories) {
-    ask::<Report>(&directories.state_dir, &Request::Reload).await.ok();
+    ask::<Report>(&directories.state_dir, &Request::Reload { requester: Requester::By(admin_name()) })
+        .await
+        .ok();
 }
 
 /// Who runs this command, for the audit record.

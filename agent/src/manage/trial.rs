@@ -6,7 +6,7 @@ use anyhow::Context;
 use legate_executor::{Call, Finished};
 use legate_policy::Connection;
 use legate_protocol::{Budget, HttpRequest, Job, JobId, Outcome, Task};
-use legate_state::{Journal, StateDir};
+use legate_state::{Journal, Share, StateDir};
 use serde_json::Value;
 
 use super::Directories;
@@ -41,7 +41,13 @@ pub(crate) async fn execute(
 ) -> anyhow::Result<Finished> {
     let mut memory = Budget::new(setup.config.limits.memory.0).empty_lease();
     let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
-    let executor = setup.into_executor(&state, Journal::unsaved(), own_listener, Box::new(|_, _, _| ()))?;
+    let executor = setup.into_executor(
+        &state,
+        Journal::unsaved(),
+        Share::WHOLE,
+        own_listener,
+        Box::new(|_, _, _| ()),
+    )?;
     let interrupted = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
     let finished = executor.run(call, &mut memory, interrupted, None).await;
     executor.shut_down().await;

@@ -75,6 +75,22 @@ impl Metrics {
             ("link_up", "Whether there is an authenticated link", status.link.connected.into()),
             ("link_revoked", "Whether the platform has revoked this agent", status.link.revoked.into()),
             ("paused", "Whether writes are paused", status.paused.into()),
+            ("reads_paused", "Whether reads are paused too", status.reads_paused.into()),
+            (
+                "audit_failing",
+                "Whether the audit record cannot be written",
+                status.audit.failure.is_some().into(),
+            ),
+            (
+                "audit_evidence_bytes",
+                "The size of the archived evidence",
+                status.audit.evidence_bytes as usize,
+            ),
+            (
+                "audit_evidence_limit_bytes",
+                "The size at which writes are refused",
+                status.audit.evidence_limit_bytes as usize,
+            ),
             ("writes_waiting", "Writes that wait for a person", status.jobs.waiting),
             ("draining", "Whether the agent is stopping", status.jobs.draining.into()),
             ("jobs_running", "Jobs that have no result yet", status.jobs.running),

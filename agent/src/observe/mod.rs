@@ -50,6 +50,9 @@ fn answer<B>(request: &Request<B>, agent: &Agent) -> Response<String> {
         "/healthz" => plain(StatusCode::OK, "alive"),
         "/readyz" => match agent.dispatcher.status() {
             (_, load) if load.draining => plain(StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            _ if agent.executor.services().audit.status().stops_jobs() => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, "the audit record cannot be written")
+            }
             (link, _) if link.connected => plain(StatusCode::OK, "ready"),
             _ => plain(StatusCode::SERVICE_UNAVAILABLE, "no link"),
         },

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use legate_policy::{Device, PinSource};
-use legate_state::Pins;
+use legate_policy::{Device, Paused, PinSource};
+use legate_state::{AuditStatus, Pins};
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::Agent;
 use crate::dispatch::{LinkStatus, Load};
 use crate::reload::Report;
+use crate::replica::Replica;
 use crate::sandbox::Sandbox;
 
 #[derive(Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub(crate) struct Status {
     pub(crate) ready: bool,
     /// No write may run.
     pub(crate) paused: bool,
+    /// No read may run either.
+    pub(crate) reads_paused: bool,
+    pub(crate) replica: Replica,
     /// The connections whose refresh token has been refused.
     pub(crate) needs_link: Vec<String>,
     /// By connection, the pinned MCP tools that their server last described otherwise.
@@ -32,8 +36,19 @@ pub(crate) struct Status {
     pub(crate) policy: Report,
     pub(crate) sandbox: Sandbox,
     pub(crate) audit_head: Option<String>,
+    pub(crate) audit: AuditStatus,
     pub(crate) connections: Vec<String>,
     pub(crate) devices: Vec<DeviceStatus>,
+}
+
+impl Status {
+    pub(crate) fn pause_in_words(&self) -> Option<&'static str> {
+        self.paused.then_some(match (self.reads_paused, self.policy.stops_writes) {
+            (true, _) => "reads and writes are paused",
+            (false, true) => "writes are paused while agent.toml or the allowlist is broken",
+            (false, false) => "writes are paused",
+        })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,13 +92,16 @@ impl Agent {
     pub(crate) fn status(&self) -> Status {
         let (policy, services) = (self.executor.policy(), self.executor.services());
         let (link, jobs) = self.dispatcher.status();
+        let (audit, paused) = (services.audit.status(), self.executor.kill_switch().paused());
         Status {
             agent: self.config.id.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             instance: services.journal.instance().into(),
             started_at: self.started_at,
-            ready: link.connected && !jobs.draining,
-            paused: self.executor.is_paused(),
+            ready: link.connected && !jobs.draining && !audit.stops_jobs(),
+            paused: paused >= Paused::Writes,
+            reads_paused: paused == Paused::All,
+            replica: self.replica.clone(),
             needs_link: self.executor.needing_a_link(),
             changed_tools: self.executor.changed_tools(),
             first_use_pins: self.config.first_use_pins,
@@ -92,6 +110,7 @@ impl Agent {
             policy: self.reloader.report(),
             sandbox: self.sandbox.clone(),
             audit_head: services.audit.head(),
+            audit,
             connections: policy.connections().map(|connection| connection.name.clone()).collect(),
             devices: policy.devices().iter().map(|device| DeviceStatus::of(device, &services.pins)).collect(),
         }

@@ -1,18 +1,19 @@
 //! Putting changed files in force while the agent runs (LEGATE-SEC-015).
 
+mod policy_line;
 mod watch;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use legate_executor::Executor;
-use legate_policy::{AgentConfig, ConfigDir, Unsettled};
+use legate_executor::{Executor, PausedByFiles};
+use legate_policy::{AgentConfig, AgentRestrictions, ConfigDir, Policy, Problem, Unsettled};
 use legate_protocol::PublicKey;
+use legate_state::StateDir;
 use parking_lot::Mutex;
+pub(crate) use policy_line::Requester;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::sync::Notify;
 pub(crate) use watch::Watch;
 
@@ -28,6 +29,8 @@ pub(crate) struct Report {
     pub(crate) problems: Vec<String>,
     /// Of `agent.toml`, only `keys` and `paused` are read again after the start.
     pub(crate) needs_restart: bool,
+    /// One of the problems is in `agent.toml` or the allowlist.
+    pub(crate) stops_writes: bool,
 }
 
 impl Report {
@@ -36,24 +39,67 @@ impl Report {
             self.needs_restart.then(|| "agent.toml has changed; restart the agent to put it in force".into());
         self.problems.iter().map(|problem| format!("not in force: {problem}")).chain(restart)
     }
+
+    fn log_what_is_new(&self, before: &Self) {
+        for problem in self.problems.iter().filter(|problem| !before.problems.contains(problem)) {
+            tracing::error!("an edit is not in force: {problem}");
+        }
+        if self.stops_writes && !before.stops_writes {
+            tracing::warn!("writes are paused until agent.toml and the allowlist load again");
+        }
+        if self.needs_restart && !before.needs_restart {
+            tracing::warn!(
+                "agent.toml has changed, and all of it but `keys` and `paused` is read only at the start; restart the agent"
+            );
+        }
+    }
 }
 
 pub(crate) struct Reloader {
-    directory: ConfigDir,
-    pins_file: PathBuf,
+    state: StateDir,
     config: Arc<AgentConfig>,
     keys: tokio::sync::watch::Sender<Vec<PublicKey>>,
     /// Notified when the inventory may have changed.
     pub(crate) news: Arc<Notify>,
     executor: Arc<Executor>,
     report: Mutex<Report>,
-    one_at_a_time: tokio::sync::Mutex<()>,
+    /// Held for the whole of a reload, so that the watcher always knows what was last read.
+    progress: tokio::sync::Mutex<Progress>,
+}
+
+struct Progress {
+    watch: Watch,
+    problems: Vec<Problem>,
+    /// A change whose audit line could not be written yet, and who asked for it.
+    unrecorded: Option<Option<Requester>>,
+}
+
+/// What a reload found on the disk.
+struct Files {
+    policy: Policy,
+    problems: Vec<Problem>,
+    unreadable_pins: Option<String>,
+    /// Absent while the file is still being written.
+    agent: Option<Result<AgentConfig, AgentRestrictions>>,
+}
+
+impl Files {
+    fn read(directory: &ConfigDir, config: &AgentConfig, executor: &Executor, unsettled: &Unsettled) -> Self {
+        let (policy, mut problems) = directory.reload(config, &executor.policy(), unsettled);
+        let agent = (!unsettled.recent.contains(&directory.agent_file())).then(|| {
+            let loaded = (!unsettled.contains(&directory.agent_file())).then(|| directory.agent());
+            let loaded = loaded.and_then(|loaded| loaded.map_err(|problem| problems.push(problem)).ok());
+            loaded.ok_or_else(|| directory.agent_restrictions())
+        });
+        let unreadable_pins = executor.services().pins.refresh().err().map(|error| error.to_string());
+        Self { policy, problems, unreadable_pins, agent }
+    }
 }
 
 impl Reloader {
     pub(crate) fn new(
-        directory: ConfigDir,
-        pins_file: PathBuf,
+        watch: Watch,
+        state: StateDir,
         config: Arc<AgentConfig>,
         executor: Arc<Executor>,
     ) -> Self {
@@ -62,16 +108,16 @@ impl Reloader {
             changed_at: Timestamp::now(),
             problems: Vec::new(),
             needs_restart: false,
+            stops_writes: false,
         };
         Self {
-            directory,
-            pins_file,
+            state,
             news: Arc::default(),
             keys: plane_keys(&config),
             config,
             executor,
             report: report.into(),
-            one_at_a_time: ().into(),
+            progress: Progress { watch, problems: Vec::new(), unrecorded: Some(None) }.into(),
         }
     }
 
@@ -84,90 +130,120 @@ impl Reloader {
         self.keys.subscribe()
     }
 
+    /// Records the policy that the agent starts with.
+    pub(crate) async fn record_start(&self) {
+        let mut progress = self.progress.lock().await;
+        progress.watch.recheck_unseen(&self.executor.policy(), Instant::now());
+        self.record(&mut progress).await;
+    }
+
     /// Reloads whenever a file has changed and settled, or `asked` is notified.
-    pub(crate) async fn follow(&self, mut watch: Watch, asked: &Notify) {
-        self.audit_policy().await;
+    pub(crate) async fn follow(&self, asked: &Notify) {
         loop {
             if tokio::time::timeout(POLL_EVERY, asked.notified()).await.is_ok() {
-                self.reload(Unsettled::default()).await;
+                self.reload_now(None).await;
             }
-            let (directory, pins_file) = (self.directory.clone(), self.pins_file.clone());
-            let snapshot = tokio::task::spawn_blocking(move || Snapshot::take(&directory, pins_file)).await;
-            if let Some(unsettled) =
-                snapshot.ok().and_then(|snapshot| watch.observe(snapshot, Instant::now()))
+            let mut progress = self.progress.lock().await;
+            let snapshot = self.snapshot(&progress.watch).await;
+            if let Some(unsettled) = snapshot.and_then(|now| progress.watch.observe(now, Instant::now())) {
+                self.reload(&mut progress, unsettled, None).await;
+            } else if progress.unrecorded.is_some()
+                && self.executor.services().audit.status().failure.is_none()
             {
-                self.reload(unsettled).await;
+                self.record(&mut progress).await;
             }
         }
     }
 
-    /// Reads every file but the `unsettled` ones, and returns once the outcome is in force.
-    pub(crate) async fn reload(&self, unsettled: Unsettled) -> Report {
-        let _alone = self.one_at_a_time.lock().await;
-        let (directory, config, executor) =
-            (self.directory.clone(), self.config.clone(), self.executor.clone());
-        // A file that is not read again is as broken as it was.
-        let mut standing = self.report().problems;
-        standing.retain(|problem| {
-            unsettled.recent.iter().any(|file| problem.starts_with(&format!("{}:", file.display())))
-        });
-        let read = tokio::task::spawn_blocking(move || {
-            let (policy, mut problems) = directory.reload(&config, &executor.policy(), &unsettled);
-            let reread = (!unsettled.contains(&directory.agent_file())).then(|| directory.agent());
-            let reread = reread.and_then(|read| read.map_err(|problem| problems.push(problem)).ok());
-            let unreadable_pins = executor.services().pins.refresh().err().map(|error| error.to_string());
-            let problems: Vec<_> =
-                problems.iter().map(ToString::to_string).chain(unreadable_pins).chain(standing).collect();
-            (policy, problems, reread)
-        });
-        let Ok((policy, problems, reread)) = read.await else { return self.report() };
-
-        let (before, digest) = (self.report(), policy.digest());
-        self.executor.replace_policy(policy);
-        let changed_at = if digest == before.digest { before.changed_at } else { Timestamp::now() };
-        let needs_restart =
-            reread.as_ref().map_or(before.needs_restart, |now| now.needs_restart_since(&self.config));
-        let has_new_settings =
-            reread.is_some_and(|now| self.follow_keys(&now) | self.executor.set_paused_by_config(now.paused));
-        if self.executor.is_paused() {
-            self.executor.waiting().clear();
+    /// Reads every file, and returns once the outcome is in force.
+    pub(crate) async fn reload_now(&self, requester: Option<Requester>) -> Report {
+        let mut progress = self.progress.lock().await;
+        if let Some(snapshot) = self.snapshot(&progress.watch).await {
+            progress.watch.reset(snapshot);
         }
+        self.reload(&mut progress, Unsettled::default(), requester).await;
+        self.report()
+    }
+
+    async fn snapshot(&self, watch: &Watch) -> Option<Snapshot> {
+        let (directory, state) = (watch.directory.clone(), self.state.clone());
+        tokio::task::spawn_blocking(move || Snapshot::take(&directory, state.path())).await.ok()
+    }
+
+    /// Reads every file but the `unsettled` ones, and puts them in force.
+    async fn reload(&self, progress: &mut Progress, unsettled: Unsettled, requester: Option<Requester>) {
+        let (directory, config, executor) =
+            (progress.watch.directory.clone(), self.config.clone(), self.executor.clone());
+        // A file that is not read again is as broken as it was.
+        progress.problems.retain(|problem| unsettled.recent.contains(&problem.file));
+        let read =
+            tokio::task::spawn_blocking(move || Files::read(&directory, &config, &executor, &unsettled));
+        let Ok(Files { policy, problems, unreadable_pins, agent }) = read.await else { return };
+        progress.problems.splice(..0, problems);
+        progress.watch.recheck_unseen(&policy, Instant::now());
+
+        let main_files = [progress.watch.directory.agent_file(), progress.watch.directory.allowlist_file()];
+        let stops_writes = progress.problems.iter().any(|problem| main_files.contains(&problem.file));
+        let (before, digest) = (self.report(), policy.digest());
+        let has_new_settings = self.follow_settings(agent.as_ref(), stops_writes);
+        self.executor.replace_policy(policy);
         self.news.notify_one();
-        let report = Report { digest, changed_at, problems, needs_restart };
+        let report = Report {
+            changed_at: if digest == before.digest { before.changed_at } else { Timestamp::now() },
+            digest,
+            problems: progress.problems.iter().map(ToString::to_string).chain(unreadable_pins).collect(),
+            needs_restart: match &agent {
+                Some(Ok(now)) => now.needs_restart_since(&self.config),
+                _ => before.needs_restart,
+            },
+            stops_writes,
+        };
         *self.report.lock() = report.clone();
 
-        for problem in report.problems.iter().filter(|problem| !before.problems.contains(problem)) {
-            tracing::error!("an edit is not in force: {problem}");
-        }
-        if report.needs_restart && !before.needs_restart {
-            tracing::warn!(
-                "agent.toml has changed, and all of it but `keys` and `paused` is read only at the start; restart the agent"
-            );
-        }
+        report.log_what_is_new(&before);
         if report.digest != before.digest || report.problems != before.problems || has_new_settings {
             tracing::info!(
                 digest = report.digest,
                 problems = report.problems.len(),
                 "the policy was reloaded"
             );
-            self.audit_policy().await;
+            progress.unrecorded = Some(requester);
+            self.record(progress).await;
         }
-        report
     }
 
-    /// Says whether they changed. Keys that are meant for another control plane wait for the restart.
-    fn follow_keys(&self, now: &AgentConfig) -> bool {
-        let (plane, keys) = (&now.control_plane, now.control_plane.keys.to_vec());
-        plane.url == self.config.control_plane.url
-            && self.keys.send_if_modified(|old| std::mem::replace(old, keys.clone()) != keys)
+    /// Follows `paused` and `keys`, and says whether either has changed. A broken file can only restrict them.
+    fn follow_settings(
+        &self,
+        agent: Option<&Result<AgentConfig, AgentRestrictions>>,
+        is_broken: bool,
+    ) -> bool {
+        let (paused, mut keys) = (self.executor.kill_switch().by_files().setting, self.keys.borrow().clone());
+        let setting = match agent {
+            Some(Ok(now)) => {
+                // Keys that are meant for another control plane wait for the restart.
+                if now.control_plane.url == self.config.control_plane.url {
+                    keys = now.control_plane.keys.to_vec();
+                }
+                now.paused
+            }
+            Some(Err(readable)) => {
+                keys.retain(|key| readable.keys.as_ref().is_none_or(|listed| listed.contains(key)));
+                paused.max(readable.paused)
+            }
+            None => paused,
+        };
+        self.executor.update_kill_switch(PausedByFiles { setting, is_broken });
+        self.keys.send_if_modified(|old| std::mem::replace(old, keys.clone()) != keys) || setting != paused
     }
 
-    async fn audit_policy(&self) {
-        let (report, policy) = (self.report(), self.executor.policy());
-        let connections: Vec<_> = policy.connections().map(|connection| connection.name.as_str()).collect();
-        let facts = json!({ "digest": report.digest, "connections": connections, "paused": self.executor.is_paused(), "keys": *self.keys.borrow(), "problems": report.problems.len() });
-        if let Err(error) = self.executor.services().audit.note("policy", &facts).await {
-            tracing::error!("the change of policy is missing from the audit record: {error}");
+    async fn record(&self, progress: &mut Progress) {
+        let Some(requester) = &progress.unrecorded else { return };
+        let keys = self.keys.borrow().clone();
+        match policy_line::write(&self.executor, &self.state, &self.report(), keys, requester.as_ref()).await
+        {
+            Ok(()) => progress.unrecorded = None,
+            Err(error) => tracing::error!("the change of policy is not in the audit record yet: {error}"),
         }
     }
 }

@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use legate_policy::{ConfigDir, Unsettled};
+use legate_policy::{ConfigDir, Policy, Unsettled};
+use legate_state::{Pause, Pins};
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(200);
 /// How long a file that is written in place, made or removed must stay as it is.
@@ -33,12 +34,10 @@ struct Stamp {
 pub(super) struct Snapshot(HashMap<PathBuf, Stamp>);
 
 impl Snapshot {
-    pub(super) fn take(directory: &ConfigDir, also: PathBuf) -> Self {
-        let files = directory.connection_files().unwrap_or_default().into_iter().chain([
-            directory.allowlist_file(),
-            directory.agent_file(),
-            also,
-        ]);
+    pub(super) fn take(directory: &ConfigDir, state_dir: &Path) -> Self {
+        let files = (directory.connection_files().unwrap_or_default().into_iter())
+            .chain([directory.allowlist_file(), directory.agent_file(), Pins::file_in(state_dir)])
+            .chain(Pause::files_in(state_dir));
         let stamp = |file: PathBuf| {
             let found = std::fs::metadata(&file).ok()?;
             Some((
@@ -56,6 +55,7 @@ impl Snapshot {
 }
 
 pub(crate) struct Watch {
+    pub(super) directory: ConfigDir,
     last: Snapshot,
     /// For each changed file: when its changes began, and when it may be read.
     pending: HashMap<PathBuf, (Instant, Instant)>,
@@ -63,8 +63,28 @@ pub(crate) struct Watch {
 
 impl Watch {
     /// Starts before the files are first read, so that no change falls in between.
-    pub(crate) fn start(directory: &ConfigDir, also: PathBuf) -> Self {
-        Self { last: Snapshot::take(directory, also), pending: HashMap::new() }
+    pub(crate) fn start(directory: &ConfigDir, state_dir: &Path) -> Self {
+        Self {
+            directory: directory.clone(),
+            last: Snapshot::take(directory, state_dir),
+            pending: HashMap::new(),
+        }
+    }
+
+    /// Every file is about to be read, so later changes are measured from `now_stands`.
+    pub(super) fn reset(&mut self, now_stands: Snapshot) {
+        self.last = now_stands;
+        self.pending.clear();
+    }
+
+    /// A file that came after the last snapshot may be gone before the next, so it is read once more.
+    pub(super) fn recheck_unseen(&mut self, loaded: &Policy, now: Instant) {
+        let connections = loaded.grants().map(|(name, _)| self.directory.connection_file(name));
+        let rules = (loaded.allowlist().rule_counts().0 > 0 || loaded.devices().iter().next().is_some())
+            .then(|| self.directory.allowlist_file());
+        for file in connections.chain(rules).filter(|file| !self.last.0.contains_key(file)) {
+            self.pending.entry(file).or_insert((now, now + SETTLE));
+        }
     }
 
     /// If a changed file is ready to be read or is overdue, returns the ones that are not.
@@ -105,7 +125,10 @@ mod tests {
             (name.into(), Stamp { identity: (0, inode, None), length, written: (0, 0), touched: (0, 0) })
         };
         let snapshot = |time| Snapshot(files(time).into_iter().map(stamp).collect());
-        let (mut watch, start) = (Watch { last: snapshot(0), pending: HashMap::new() }, Instant::now());
+        let (mut watch, start) = (
+            Watch { directory: ConfigDir::new(""), last: snapshot(0), pending: HashMap::new() },
+            Instant::now(),
+        );
         let due = |time| {
             Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.recent.len()))
         };
@@ -122,8 +145,8 @@ mod tests {
     #[test]
     fn a_file_that_is_swapped_twice_between_two_looks_is_a_new_one() {
         let folder = tempfile::tempdir().unwrap();
-        let (directory, file) = (ConfigDir::new(folder.path()), folder.path().join("file"));
-        let identity = || Snapshot::take(&directory, file.clone()).0[&file].identity;
+        let (directory, file) = (ConfigDir::new(folder.path()), folder.path().join("pins.json"));
+        let identity = || Snapshot::take(&directory, folder.path()).0[&file].identity;
         let swap = || legate_policy::save(&file, b"", 0o600).unwrap();
         swap();
         let first = identity();

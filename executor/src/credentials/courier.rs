@@ -20,7 +20,7 @@ use super::Peer;
 use crate::gates::send::broken;
 use crate::outgoing::Outgoing;
 use crate::reach::{self, ClientPem, Destination, Pinned};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Stale};
 use crate::scrub::Scrubber;
 use crate::socket::Socket;
 
@@ -163,7 +163,7 @@ impl<'a> Courier<'a> {
         let judged = Request { origin, method: Some(request.method), path: Some(&errand.path) };
         let still_admits = |now: Arc<Policy>| reach::still_admits(&now, self.pins, judged, pinned, hop);
         if self.look_again.is_some_and(|look| !look().is_some_and(still_admits)) {
-            return Err(Refusal::stale());
+            return Err(Stale.into());
         }
         let response =
             socket.send(request.to_http()?).await.map_err(|unanswered| broken(&unanswered.cause))?;

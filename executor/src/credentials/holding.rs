@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use super::digest::Nonce;
 use super::{Minted, REFUSED, RELINK};
-use crate::refusal::Refusal;
+use crate::refusal::{Cacheable, Refusal};
 
 /// The platform may know a path that always answers 401, and must not run a device out of sessions with it.
 const RENEWALS_A_MINUTE: usize = 3;
@@ -35,7 +35,7 @@ pub(super) struct Holding {
 }
 
 struct Setback {
-    refusal: Refusal,
+    refusal: Cacheable,
     pause: Duration,
     /// None: until the secrets change.
     until: Option<Instant>,
@@ -62,7 +62,7 @@ impl Holding {
                 Some(Ok(Lent { current: current.clone(), former: self.former.iter().cloned().collect() }))
             }
             None => setback.map(|Setback { refusal, until, .. }| {
-                Err(until.map_or_else(|| refusal.clone(), |until| refusal.clone().retry_after(until - now)))
+                Err(until.map_or_else(|| refusal.get(), |until| refusal.get().retry_after(until - now)))
             }),
         }
     }
@@ -121,18 +121,19 @@ impl Holding {
                 Ok(Lent { current, former: self.former.iter().cloned().collect() })
             }
             Err(refusal) => {
-                self.note_setback(&refusal);
+                self.note_setback(refusal.clone().try_into()?);
                 self.answer(self.made_from).unwrap_or(Err(refusal))
             }
         }
     }
 
-    fn note_setback(&mut self, refusal: &Refusal) {
-        let reason = refusal.failure.reason();
+    fn note_setback(&mut self, refusal: Cacheable) {
+        let failure = refusal.get().failure;
+        let reason = failure.reason();
         let (first, longest) = if reason == Some(REFUSED) { AFTER_REFUSAL } else { AFTER_TROUBLE };
         let pause = self.setback.take().map_or(first, |earlier| (earlier.pause * 2).clamp(first, longest));
         let until = (reason != Some(RELINK)).then(|| Instant::now() + pause);
-        self.setback = Some(Setback { refusal: refusal.clone(), pause, until });
+        self.setback = Some(Setback { refusal, pause, until });
     }
 }
 

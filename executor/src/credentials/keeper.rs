@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use legate_policy::{Connection, Flow, Inert, Policy};
 use legate_protocol::Code;
 use legate_resolvers::Secret;
+use legate_state::Retention;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
@@ -23,7 +24,7 @@ use super::{Courier, Fields, Minted, Peer, REFUSED, RELINK, unavailable};
 use crate::Services;
 use crate::gates::grant;
 use crate::pool::SameConnection;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Stale};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(40);
 /// Enough for a lease, a token call and the write after it.
@@ -188,7 +189,7 @@ impl Outside {
             .map_err(unavailable)?;
         let (made_from, policy) = (fingerprint(&secrets), self.policy.borrow().clone());
         if !self.is_current(connection) {
-            return Err(Refusal::stale());
+            return Err(Stale.into());
         }
         let (ended, rejected) = {
             let mut state = slot.state.lock();
@@ -247,7 +248,7 @@ impl Outside {
             "connection": name, "step": step, "origin": origin.to_string(), "device": peer.device,
             "outcome": failure.map_or("ok", |failure| failure.code.as_str()), "reason": failure.and_then(|failure| failure.reason()),
         });
-        if let Err(error) = self.services.audit.note("credential", &facts).await {
+        if let Err(error) = self.services.audit.note_as(Retention::Routine, "credential", &facts).await {
             tracing::error!(connection = %name, "the credential's {step} is missing from the audit record: {error}");
         }
     }

@@ -10,7 +10,7 @@ use super::grant;
 use super::network::Cleared;
 use crate::Executor;
 use crate::pipeline::Trail;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Stale};
 
 /// A yes, kept for when the job is judged again. It holds only for the same request on the same grant.
 pub(crate) struct Given {
@@ -46,6 +46,9 @@ pub(super) async fn a_person(
     let until = *trail.waits_until.get_or_insert_with(|| Instant::now() + asking.timeout);
     let mut seat =
         executor.waiting.enter(challenge(cleared, class, executor), origin.clone(), connection, until)?;
+    executor.services.audit.waiting(&cleared.call.job.id, &trail.facts).await?;
+    // A pause that came since this job was checked has found no wait to deny.
+    executor.kill_switch.check_write()?;
     tell(seat.notice.clone());
     tracing::info!(job = %cleared.call.job.id, "a write waits for a person; see `legate confirms list`");
 
@@ -56,7 +59,7 @@ pub(super) async fn a_person(
     let answer = async {
         tokio::select! {
             biased;
-            _ = policies.wait_for(has_changed) => Err(Refusal::stale()),
+            _ = policies.wait_for(has_changed) => Err(Stale.into()),
             decision = &mut seat.decision => decision.unwrap_or_else(|_| Err(unanswered())),
             () = tokio::time::sleep_until(until.into()) => Err(unanswered()),
         }
@@ -65,7 +68,7 @@ pub(super) async fn a_person(
     trail.given = Some(Given { by: by.clone(), connection: connection.clone(), origin });
     // No store is touched on the word of an allowlist that has been replaced meanwhile.
     let still_holds = Arc::ptr_eq(cleared.policy, &executor.policy()) && !connection.has_expired();
-    if still_holds { Ok(by) } else { Err(Refusal::stale()) }
+    if still_holds { Ok(by) } else { Err(Stale.into()) }
 }
 
 fn challenge(cleared: &Cleared<'_>, class: Class, executor: &Executor) -> Challenge {

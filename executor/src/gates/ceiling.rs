@@ -2,11 +2,8 @@
 //!
 //! No name is looked up before this passes, so a job cannot carry data out in a DNS query.
 
-use std::time::Instant;
-
 use legate_allowlist::Scheme;
 use legate_protocol::Code;
-use legate_state::Counters;
 
 use super::binding::Bound;
 use super::reads_as;
@@ -19,7 +16,7 @@ pub(crate) struct Inside<'a>(Bound<'a>);
 
 reads_as!(Inside.0: Bound);
 
-pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<'a>, Refusal> {
+pub(crate) fn check(bound: Bound<'_>) -> Result<Inside<'_>, Refusal> {
     let connection = bound.connection;
     let outside = |reason, key| {
         let request = format!("{} {}{:.200}", bound.method, bound.origin, bound.url.path());
@@ -83,18 +80,6 @@ pub(crate) fn check<'a>(bound: Bound<'a>, counters: &Counters) -> Result<Inside<
     if bound.body.len() > connection.max_request_bytes {
         let detail = format!("the body is over the `max_request_bytes` of `{}`", connection.name);
         return Err(Refusal::new(Code::SizeExceeded, "request", detail));
-    }
-    if let Some(rate) = connection.limit {
-        counters.take(connection.name.clone(), rate.calls, rate.window.0, Instant::now()).map_err(
-            |wait| {
-                Refusal::new(
-                    Code::Busy,
-                    "limit",
-                    format!("`{}` has reached its `limit` of {rate}", connection.name),
-                )
-                .retry_after(wait)
-            },
-        )?;
     }
     Ok(Inside(bound))
 }

@@ -1,7 +1,5 @@
 //! Gate 6: a write has a yes from this side (LEGATE-SEC-005).
 
-use std::time::Instant;
-
 use http::header::CONTENT_TYPE;
 use legate_policy::{Class, Opinion, Standing, Write};
 use legate_protocol::Code;
@@ -45,13 +43,19 @@ pub(crate) async fn check<'a>(
     if class != Class::Read && cleared.call.job.failover {
         return Err(Refusal::no_failover());
     }
-    if class != Class::Read && executor.is_paused() {
-        return Err(Refusal::paused());
+    if class != Class::Read {
+        executor.kill_switch.check_write()?;
+        executor.services.audit.admit(true)?;
     }
     let standing = match verdict(&cleared, class)? {
         Verdict::Read => return Ok(Permit { cleared, class }),
-        Verdict::Standing(approvals) => spend(&cleared, &approvals, executor),
-        Verdict::Unapproved(refusal) => Err(refusal),
+        Verdict::Standing(approvals) => {
+            executor.limits.charge_standing(&cleared.connection.name, &approvals, &mut trail.charges)
+        }
+        Verdict::Unapproved(refusal) => {
+            executor.limits.refund_standing(&mut trail.charges);
+            Err(refusal)
+        }
     };
     trail.facts.approval = Some(match (standing, &cleared.connection.asking) {
         (Ok(()), _) => "standing".into(),
@@ -114,20 +118,4 @@ pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict
             ),
         ),
     }
-}
-
-/// Counted before the write is sent, or concurrent writes could pass the cap together.
-fn spend(cleared: &Cleared<'_>, approvals: &[&Standing], executor: &Executor) -> Result<(), Refusal> {
-    let name = &cleared.connection.name;
-    for (standing, rate) in approvals.iter().filter_map(|standing| Some((standing, standing.limit()?))) {
-        let counter = format!("{name} {}", standing.identity());
-        executor.counters.take(counter.clone(), rate.calls, rate.window.0, Instant::now()).map_err(
-            |wait| {
-                let detail = format!("a standing approval in `{name}` has reached its `limit` of {rate}");
-                Refusal::new(Code::ConfirmDenied, "limit", detail).retry_after(wait)
-            },
-        )?;
-        executor.services.journal.record_use(counter, rate.window.0);
-    }
-    Ok(())
 }

@@ -17,7 +17,7 @@ use crate::outgoing::Outgoing;
 use crate::pipeline::Trail;
 use crate::pool::PoolKey;
 use crate::reach::{self, Hop};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Stale};
 use crate::socket::Socket;
 use crate::{Executor, Services};
 
@@ -94,9 +94,7 @@ pub(crate) async fn step(
         let outgoing = step.outgoing.to_http()?;
         if step.writes {
             announce_write(request, &executor.services, trail).await?;
-        }
-        if step.writes && executor.is_paused() {
-            return Err(Refusal::paused());
+            executor.kill_switch.check_write()?;
         }
         check_again(request, Some(step.outgoing.method), executor, socket.hop)?;
 
@@ -163,7 +161,7 @@ async fn announce_write(
     trail.journalled = true;
     let (audited, journalled) =
         tokio::join!(services.audit.intent(&call.job.id, &trail.facts), services.journal.commit());
-    audited.map_err(|error| Refusal::new(Code::Internal, "audit", error))?;
+    audited?;
     journalled.map_err(|error| Refusal::new(Code::Internal, "journal", error))
 }
 
@@ -174,11 +172,12 @@ pub(crate) fn check_again(
     executor: &Executor,
     hop: Hop,
 ) -> Result<(), Refusal> {
+    executor.kill_switch.check_job()?;
     let (current, judged) = (executor.policy(), Request { method, ..request.network_request() });
     let still_holds = grant::is_current(request.connection, &current)
         && (hop == Hop::Helper
             || reach::still_admits(&current, &executor.services.pins, judged, request.pinned, hop));
-    still_holds.then_some(()).ok_or_else(Refusal::stale)
+    still_holds.then_some(()).ok_or_else(|| Stale.into())
 }
 
 fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {

@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
         Self { source, value, line: 1, key: None, tag: None }
     }
 
-    fn child(self, value: &'a toml::Spanned<DeValue<'a>>, key: Option<&'a str>) -> Self {
+    pub(super) fn child(self, value: &'a toml::Spanned<DeValue<'a>>, key: Option<&'a str>) -> Self {
         let line = self.source.line_of(value.span().start);
         Self { source: self.source, value: value.get_ref(), line, key, tag: None }
     }

@@ -56,6 +56,23 @@ impl Source {
         Ok(read.map_err(|fault| self.problem(fault))?.into_values().next())
     }
 
+    /// Those entries of a top-level list that can be read.
+    pub(crate) fn parse_each<T: DeserializeOwned>(&self, key: &str) -> Vec<T> {
+        let Ok(table) = self.table() else { return Vec::new() };
+        let Some(list) = table.get(key) else { return Vec::new() };
+        let entries = list.get_ref().as_array().map_or(std::slice::from_ref(list), |entries| &entries[..]);
+        let whole = DeValue::Table(DeTable::new());
+        entries
+            .iter()
+            .filter_map(|entry| T::deserialize(Reader::root(self, &whole).child(entry, None)).ok())
+            .collect()
+    }
+
+    /// A part of this file, to be parsed by itself.
+    pub(crate) fn fragment(&self, text: &str) -> Self {
+        Self::new(&self.file, &self.base, text.into())
+    }
+
     pub(crate) fn table(&self) -> Result<DeTable<'_>, Problem> {
         DeTable::parse(&self.text).map(toml::Spanned::into_inner).map_err(|error| self.syntax_problem(&error))
     }

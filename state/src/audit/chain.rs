@@ -1,171 +1,150 @@
-//! The record's files. Each line names the hash of the one before it, across files too (LEGATE-SEC-011).
+//! Appending to the audit record, and rotating its files without losing evidence (LEGATE-SEC-011).
 //!
-//! The agent and a command may both append, so each append is made under a lock on the file system.
+//! The agent and a command may both append, so each change is made under a lock on the file system.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::Arc;
+use std::io;
+use std::path::PathBuf;
 
-use jiff::Timestamp;
 use legate_policy::AuditConfig;
-use serde::Serialize;
+use serde_json::{Map, Value, json};
 
-use super::reader::{CURRENT, Link, rotated_files};
+use super::archive;
+use super::batch::{Batch, Keep};
+use super::files::{CURRENT, LOCK, ROTATED, RecordFile};
+use super::link::START;
+use super::scan::Scan;
+use super::tail::{Author, Tail};
+use super::totals::Totals;
 use crate::StateDir;
-
-const FORMAT_VERSION: u32 = 1;
-/// What `v` and `prev` add to a line.
-const LINK_BYTES: usize = 80;
-/// Enough to hold the last whole line, behind any torn ones.
-const TAIL_BYTES: u64 = 1 << 20;
-
-/// Lines that lack only their first two keys, which depend on what the file ends with.
-#[derive(Debug, Default)]
-pub(super) struct Unchained(Vec<u8>);
-
-impl Unchained {
-    pub(super) fn one(event: &'static str, facts: &impl Serialize) -> io::Result<Self> {
-        let mut lines = Self(Vec::with_capacity(512));
-        lines.push(event, facts).map(|_| lines)
-    }
-
-    /// Says about how long the line will be.
-    pub(super) fn push(&mut self, event: &'static str, facts: &impl Serialize) -> io::Result<usize> {
-        #[derive(Serialize)]
-        struct Line<'a, T> {
-            time: Timestamp,
-            event: &'static str,
-            #[serde(flatten)]
-            facts: &'a T,
-        }
-        let start = self.0.len();
-        serde_json::to_writer(&mut self.0, &Line { time: Timestamp::now(), event, facts })
-            .inspect_err(|_| self.0.truncate(start))?;
-        self.0.push(b'\n');
-        Ok(self.0.len() - start + LINK_BYTES)
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(super) fn count(&self) -> usize {
-        memchr::memchr_iter(b'\n', &self.0).count()
-    }
-
-    pub(super) fn clear(&mut self) {
-        self.0.clear();
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Chain {
     state: StateDir,
-    limits: AuditConfig,
+    config: AuditConfig,
+    author: Author,
     lock: File,
     pub(super) tail: Tail,
-}
-
-/// The current file, as this process last left it.
-#[derive(Debug)]
-pub(super) struct Tail {
-    pub(super) file: Arc<File>,
-    pub(super) head: Option<String>,
-    inode: u64,
-    length: u64,
-    /// A crash left it in the middle of a line.
-    is_torn: bool,
+    /// The size of the evidence archive.
+    pub(super) archived_bytes: u64,
+    /// The next file to be deleted, if it has been read ahead of time.
+    pub(super) scanned: Option<Scan>,
 }
 
 impl Chain {
-    pub(super) fn open(state: &StateDir, limits: AuditConfig) -> io::Result<Self> {
-        Ok(Self { state: state.clone(), limits, lock: state.open("audit.lock")?, tail: Tail::read(state)? })
+    pub(super) fn open(state: &StateDir, config: AuditConfig, author: Author) -> io::Result<Self> {
+        let lock = state.open(LOCK)?;
+        lock.lock()?;
+        let (tail, archived_bytes) = (Tail::read(state, &author)?, archive::size(state.path())?);
+        lock.unlock()?;
+        Ok(Self { state: state.clone(), config, author, lock, tail, archived_bytes, scanned: None })
     }
 
-    /// After a failure, `lines` holds those that are not in the record.
-    pub(super) fn append(&mut self, lines: &mut Unchained) -> io::Result<()> {
+    /// After a failure, `batch` holds the lines that are not in the record.
+    pub(super) fn append(&mut self, batch: &mut Batch) -> io::Result<()> {
+        self.locked(|chain| {
+            while batch.count() > 0 {
+                chain.make_ready()?;
+                chain.tail.write(batch, chain.config.file_size.0 as u64)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Fails if the next lines could not be written.
+    pub(super) fn probe(&mut self) -> io::Result<()> {
+        self.locked(|chain| chain.make_ready().and_then(|()| chain.tail.reserve()))
+    }
+
+    /// Deletes files of the archive. The record says so first, which is how `verify` tells this from tampering.
+    pub(super) fn expire(&mut self, files: &[PathBuf]) -> io::Result<()> {
+        self.locked(|chain| {
+            chain.make_ready()?;
+            for file in files {
+                let facts = json!({ "through": archive::last_hash(file)? });
+                chain.tail.write(&mut Batch::one("expiry", Keep::AsEvidence, &facts)?, u64::MAX)?;
+                chain.tail.file.sync_data()?;
+                fs::remove_file(file)?;
+                chain.archived_bytes = archive::size(chain.state.path())?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The file that the next rotation will delete, if any.
+    pub(super) fn next_to_delete(&self) -> io::Result<Option<PathBuf>> {
+        let rotated = ROTATED.list(self.state.path())?;
+        let is_at_limit = rotated.len() >= self.config.keep_files.get() as usize;
+        Ok(rotated.into_iter().next().filter(|_| is_at_limit).map(|(_, path)| path))
+    }
+
+    fn locked(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         self.lock.lock()?;
-        let mut appended = Ok(());
-        while appended.is_ok() && lines.bytes() > 0 {
-            appended =
-                self.make_ready().and_then(|()| self.tail.write(lines, self.limits.file_size.0 as u64));
-        }
-        self.lock.unlock().and(appended)
+        let outcome = work(self);
+        self.lock.unlock().and(outcome)
     }
 
     fn make_ready(&mut self) -> io::Result<()> {
-        let current = self.state.path().join(CURRENT);
-        if !fs::metadata(&current)
-            .is_ok_and(|now| (now.ino(), now.len()) == (self.tail.inode, self.tail.length))
-        {
-            self.tail = Tail::read(&self.state)?;
+        if !self.tail.is_up_to_date(&self.state) {
+            self.tail = Tail::read(&self.state, &self.author)?;
+            self.archived_bytes = archive::size(self.state.path())?;
         }
-        if self.tail.length >= self.limits.file_size.0 as u64 {
+        if self.tail.length >= self.config.file_size.0 as u64 {
             self.tail.file.sync_data()?;
-            let older = rotated_files(self.state.path())?;
-            let number = older.last().map_or(1, |(number, _)| number + 1);
-            fs::rename(current, self.state.path().join(format!("audit.{number:06}.jsonl")))?;
-            for (_, file) in older.iter().rev().skip(self.limits.keep_files.get() as usize - 1) {
-                fs::remove_file(file)?;
-            }
-            self.tail = Tail::read(&self.state)?;
+            let number = ROTATED.list(self.state.path())?.last().map_or(1, |(number, _)| number + 1);
+            fs::rename(self.state.path().join(CURRENT), self.state.path().join(ROTATED.name(number)))?;
+            self.tail = Tail::read(&self.state, &self.author)?;
         }
-        // Without it, lines cut from the top of the oldest file could not be missed.
-        if self.tail.length == 0 {
-            self.tail.write(&mut Unchained::one("start", &())?, u64::MAX)?;
+        if self.tail.length == 0 { self.start_file() } else { Ok(()) }
+    }
+
+    /// Writes the first lines of an empty current file, and deletes the files beyond `keep_files`.
+    ///
+    /// A file is deleted last, once its evidence and its totals are on the disk. After a crash, the next
+    /// rotation finishes the work.
+    fn start_file(&mut self) -> io::Result<()> {
+        let rotated = ROTATED.list(self.state.path())?;
+        let surplus = &rotated[..rotated.len().saturating_sub(self.config.keep_files.get() as usize)];
+        let mut scans = Vec::new();
+        for (_, path) in surplus {
+            scans.push(self.scanned.take_if(|scan| scan.is_of(path)).map_or_else(|| Scan::of(path), Ok)?);
+        }
+        let saved = self.save_what_outlasts(&scans, rotated.last().map(|(_, path)| path));
+        if saved.is_err() {
+            // On a full disk this is tried again for each job.
+            self.scanned = scans.into_iter().next();
+            return saved;
+        }
+        surplus.iter().try_for_each(|(_, path)| fs::remove_file(path))
+    }
+
+    fn save_what_outlasts(&mut self, scans: &[Scan], previous: Option<&PathBuf>) -> io::Result<()> {
+        archive::append(&self.state, scans, self.config.evidence_size)?;
+        self.archived_bytes = archive::size(self.state.path())?;
+
+        let mut totals = previous.map_or_else(|| Ok(Totals::default()), |file| Totals::carried_by(file))?;
+        let counted = scans.iter().position(|scan| totals.ends_with_file(&scan.id)).map_or(0, |at| at + 1);
+        scans[counted..].iter().for_each(|scan| totals.add_file(&scan.id, &scan.totals));
+        // Without a `start` line, lines cut from the top of the oldest file could not be missed.
+        let mut first_lines = Batch::one(START, Keep::WithFile, &())?;
+        totals.write(&mut first_lines)?;
+        self.tail.write(&mut first_lines, u64::MAX)?;
+
+        scans.iter().try_for_each(|scan| self.migrate(scan))?;
+        if scans.is_empty() { Ok(()) } else { self.tail.file.sync_data() }
+    }
+
+    /// Evidence from before there was an evidence chain joins that chain by being recorded again.
+    fn migrate(&mut self, scan: &Scan) -> io::Result<()> {
+        let file = RecordFile::open(&scan.path)?;
+        for place in &scan.unlinked_evidence {
+            let mut line: Map<String, Value> = serde_json::from_slice(&file.read_range(place)?)?;
+            line.retain(|key, _| !["v", "prev", "agent"].contains(&key.as_str()));
+            line.insert("migrated".into(), true.into());
+            let mut batch = Batch::default();
+            batch.push_object(Keep::AsEvidence, &line)?;
+            self.tail.write(&mut batch, u64::MAX)?;
         }
         Ok(())
     }
-}
-
-impl Tail {
-    fn read(state: &StateDir) -> io::Result<Self> {
-        let file = state.open(CURRENT)?;
-        let (found, ending) = (file.metadata()?, ending_of(&file)?);
-        let head = match (last_hash(&ending), rotated_files(state.path())?.last()) {
-            (None, Some((_, previous))) => {
-                last_hash(&ending_of(&crate::directory::open_existing(previous)?)?)
-            }
-            (head, _) => head,
-        };
-        let is_torn = ending.last().is_some_and(|&byte| byte != b'\n');
-        Ok(Self { file: file.into(), head, inode: found.ino(), length: found.len(), is_torn })
-    }
-
-    /// Moves lines into the file with one call, up to the one that takes it to `full_at`.
-    fn write(&mut self, lines: &mut Unchained, full_at: u64) -> io::Result<()> {
-        let mut bytes = Vec::with_capacity(lines.bytes() + lines.count() * LINK_BYTES + 1);
-        bytes.extend(self.is_torn.then_some(b'\n'));
-        let (mut head, mut taken) = (self.head.clone(), 0);
-        for end in memchr::memchr_iter(b'\n', &lines.0) {
-            let start = bytes.len();
-            match &head {
-                Some(hash) => write!(bytes, r#"{{"v":{FORMAT_VERSION},"prev":"{hash}","#)?,
-                None => write!(bytes, r#"{{"v":{FORMAT_VERSION},"prev":null,"#)?,
-            }
-            bytes.extend_from_slice(&lines.0[taken + 1..=end]);
-            (head, taken) = (Some(Link::hash(&bytes[start..])), end + 1);
-            if self.length + bytes.len() as u64 >= full_at {
-                break;
-            }
-        }
-        // On a full disk, the part that did fit is taken back.
-        (&*self.file).write_all(&bytes).inspect_err(|_| drop(self.file.set_len(self.length)))?;
-        (self.head, self.is_torn) = (head, false);
-        self.length += bytes.len() as u64;
-        lines.0.drain(..taken);
-        Ok(())
-    }
-}
-
-fn ending_of(file: &File) -> io::Result<Vec<u8>> {
-    let length = file.metadata()?.len();
-    let mut ending = vec![0; length.min(TAIL_BYTES) as usize];
-    let start = length - ending.len() as u64;
-    file.read_exact_at(&mut ending, start).map(|()| ending)
-}
-
-fn last_hash(ending: &[u8]) -> Option<String> {
-    ending.rsplit(|&byte| byte == b'\n').find(|line| Link::read(line).is_some()).map(Link::hash)
 }

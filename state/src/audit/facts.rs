@@ -1,9 +1,13 @@
 //! What the audit record says of a job. It has no place for a query, a header or a body (LEGATE-SEC-011).
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
-use legate_protocol::Sent;
+use legate_protocol::{JobId, Sent};
 use serde::Serialize;
+
+/// The platform chooses a job's path, so a line holds only this much of it.
+const MAX_PATH_BYTES: usize = 1024;
 
 /// What is known of a job. The facts of a gate that it did not reach are null.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,6 +44,10 @@ pub struct JobFacts {
     pub status: Option<u16>,
     /// Whether the request left.
     pub sent: Option<Sent>,
+    /// The length of the body that the job brought: a request's body, or an action's input.
+    pub request_bytes: Option<u64>,
+    /// The length of the body that the platform was given.
+    pub response_bytes: Option<u64>,
     /// How many places were scrubbed.
     pub redactions: Option<u64>,
     /// Of a check: `pass` or `fail`.
@@ -50,4 +58,26 @@ pub struct JobFacts {
     pub nodes: Vec<serde_json::Value>,
     /// From the job's arrival to its result.
     pub duration_ms: Option<f64>,
+}
+
+/// A job as a line states it.
+#[derive(Serialize)]
+pub(super) struct JobLine<'a> {
+    id: &'a JobId,
+    #[serde(flatten)]
+    facts: Cow<'a, JobFacts>,
+    /// The whole path's hash, if `path` was cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_sha256: Option<String>,
+}
+
+impl<'a> JobLine<'a> {
+    pub(super) fn new(id: &'a JobId, facts: &'a JobFacts) -> Self {
+        let Some(path) = facts.path.as_ref().filter(|path| path.len() > MAX_PATH_BYTES) else {
+            return Self { id, facts: Cow::Borrowed(facts), path_sha256: None };
+        };
+        let cut =
+            JobFacts { path: Some(path[..path.floor_char_boundary(MAX_PATH_BYTES)].into()), ..facts.clone() };
+        Self { id, facts: Cow::Owned(cut), path_sha256: Some(super::link::hash(path.as_bytes())) }
+    }
 }

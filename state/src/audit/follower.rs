@@ -1,11 +1,13 @@
 //! Reading the record as it grows. The files are the queue, so a slow reader holds no job up.
 
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Link, MAX_LINE_BYTES, name_of, open_files};
+use super::files::{RecordFile, Snapshot};
+use super::link::{self, Link};
 
 const FORMAT_VERSION: u32 = 1;
 const PLACE_FILE: &str = "audit.copied";
@@ -13,9 +15,11 @@ const PLACE_FILE: &str = "audit.copied";
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Place {
     version: u32,
-    /// See [`name_of`].
+    /// See [`RecordFile::id`].
     file: String,
     offset: u64,
+    /// The last evidence that was read. If `file` is deleted, reading goes on from there in the archive.
+    evidence_head: Option<String>,
 }
 
 /// A place in the record.
@@ -41,33 +45,45 @@ impl AuditFollower {
 
     /// Hands each new line to `visit`. One that it fails on comes again next time.
     pub fn read_on(&mut self, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        let mut unread = Vec::new();
-        for (length, file, _) in open_files(&self.state_dir)?.into_iter().rev() {
-            let name = name_of(&file)?;
-            let reached = self.place.as_ref().filter(|place| place.file == name).map(|place| place.offset);
-            unread.push((
-                file,
-                length,
-                Place { version: FORMAT_VERSION, file: name, offset: reached.unwrap_or(0) },
-            ));
-            if reached.is_some() {
-                break;
-            }
-        }
-        for (mut file, length, start) in unread.into_iter().rev().filter(|(_, length, _)| *length > 0) {
-            file.seek(SeekFrom::Start(start.offset))?;
-            let mut rest = BufReader::new(file.take(length.saturating_sub(start.offset)));
-            let (place, mut line) = (self.place.insert(start), Vec::new());
-            while rest.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+        let snapshot = Snapshot::open(&self.state_dir)?;
+        let files: Vec<_> = snapshot.files().collect();
+        let (first, mut offset) = self.find_place(&files, &snapshot.archive)?;
+        for file in files[first..].iter().filter(|file| file.length > 0) {
+            let (id, offset) = (file.id()?, std::mem::take(&mut offset));
+            let evidence_head = self.place.take().and_then(|place| place.evidence_head);
+            let place = self.place.insert(Place { version: FORMAT_VERSION, file: id, offset, evidence_head });
+            file.read_from(offset, |range, line| {
                 // What a crash left of a line is no part of the record.
-                if Link::read(&line).is_some() {
+                if let Some(link) = Link::read(line) {
                     visit(line.trim_ascii_end())?;
+                    if link.is_evidence() {
+                        place.evidence_head = Some(link::hash(line));
+                    }
                 }
-                place.offset += line.len() as u64;
-                line.clear();
-            }
+                place.offset = range.end;
+                Ok(ControlFlow::Continue(()))
+            })?;
         }
         Ok(())
+    }
+
+    /// The index of the file with the next line, and that line's offset.
+    fn find_place(&self, files: &[&RecordFile], archive: &[RecordFile]) -> io::Result<(usize, u64)> {
+        let Some(place) = &self.place else { return Ok((0, 0)) };
+        for (index, file) in files.iter().enumerate().rev() {
+            if file.id()? == place.file {
+                return Ok((index, place.offset));
+            }
+        }
+        let Some(head) = &place.evidence_head else { return Ok((0, 0)) };
+        for (index, file) in archive.iter().enumerate().rev() {
+            let end_of_head =
+                |offset, line: &[u8]| (link::hash(line) == *head).then(|| offset + line.len() as u64);
+            if let Some(offset) = file.find_backwards(file.length, end_of_head)? {
+                return Ok((index, offset));
+            }
+        }
+        Ok((0, 0))
     }
 
     /// Notes the place for the next start.

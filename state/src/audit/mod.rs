@@ -1,175 +1,270 @@
-//! The audit record: one JSON line per job, and one more before each write (LEGATE-SEC-011).
+//! The audit record: one JSON line for each job, and one more before each write (LEGATE-SEC-011).
 
+mod allowance;
+mod archive;
+mod batch;
 mod chain;
+mod expiry;
 mod facts;
+mod files;
 mod follower;
+mod link;
 mod reader;
-mod rewind;
-
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::time::Instant;
+mod scan;
+mod tail;
+mod totals;
+mod verify;
+mod writer;
 
 pub use facts::JobFacts;
 pub use follower::AuditFollower;
-use jiff::Timestamp;
-use legate_policy::AuditConfig;
+use legate_policy::{AuditConfig, AuditFailure};
 use legate_protocol::JobId;
 use parking_lot::Mutex;
-pub use reader::{Verification, read_audit, verify_audit};
-pub use rewind::{AuditMark, rewind_audit};
-use serde::Serialize;
+pub use reader::{AuditMark, is_audit_line, read_audit, rewind_audit};
+use serde::{Deserialize, Serialize};
+pub use tail::Author;
+pub use verify::{Verification, verify_audit};
+pub use writer::AuditFault;
 
-use self::chain::{Chain, Unchained};
+use self::chain::Chain;
+use self::expiry::Ages;
+use self::facts::JobLine;
+use self::scan::Scan;
+use self::writer::{BatchOutcome, Writer};
 use crate::{StateDir, StateError};
 
-/// The platform can cause refusals at will. They get this much of the record at once, and this much
-/// more each second, so that they cannot rotate evidence away. The rest are only counted.
-const REFUSAL_BURST_BYTES: f64 = 1024.0 * 1024.0;
-const REFUSAL_BYTES_PER_SECOND: f64 = 1024.0;
-/// No more than this waits to share a write.
-const MOST_STAGED_BYTES: usize = 32 << 10;
+/// `status` warns once the evidence takes this much of its space.
+const WARN_AT_PERCENT: u64 = 80;
 
-#[derive(Serialize)]
-struct OfJob<'a> {
-    id: &'a JobId,
-    #[serde(flatten)]
-    facts: &'a JobFacts,
+/// How long an event's line is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    /// For `audit.keep_evidence`.
+    Evidence,
+    /// The platform can cause it at will, so it is evidence only at a limited rate.
+    Attempt,
+    /// Until its file is deleted.
+    Routine,
 }
 
-/// Jobs that have no line of their own, by outcome.
-#[derive(Debug, Serialize)]
-struct Unrecorded {
-    since: Timestamp,
-    jobs: BTreeMap<&'static str, u64>,
+/// What one delivery of a job did, whatever an earlier delivery did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobKind {
+    /// A write that was about to be sent, or was sent.
+    Write,
+    /// A read that reached its target, or has an answer.
+    Read,
+    /// A write that did not get that far.
+    RefusedWrite,
+    /// Any other job that did not.
+    Refusal,
 }
 
-impl Unrecorded {
-    fn count(tally: &mut Option<Self>, outcome: &'static str) {
-        let tally = tally.get_or_insert_with(|| Self { since: Timestamp::now(), jobs: BTreeMap::new() });
-        *tally.jobs.entry(outcome).or_default() += 1;
+impl JobKind {
+    fn is_refusal(self) -> bool {
+        matches!(self, Self::RefusedWrite | Self::Refusal)
     }
+
+    fn retention(self) -> Retention {
+        match self {
+            Self::Write => Retention::Evidence,
+            Self::RefusedWrite => Retention::Attempt,
+            Self::Read | Self::Refusal => Retention::Routine,
+        }
+    }
+}
+
+/// How the record stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditStatus {
+    /// Why lines cannot be written, if they cannot.
+    pub failure: Option<String>,
+    /// Whether reads are served meanwhile.
+    pub serves_reads_unrecorded: bool,
+    /// The hash of the last line of evidence.
+    pub evidence_head: Option<String>,
+    /// The size of the evidence archive.
+    pub evidence_bytes: u64,
+    /// The size at which writes are refused.
+    pub evidence_limit_bytes: u64,
+}
+
+impl AuditStatus {
+    /// Whether every job is refused.
+    pub fn stops_jobs(&self) -> bool {
+        self.failure.is_some() && !self.serves_reads_unrecorded
+    }
+
+    /// What an admin should act on.
+    pub fn attention(&self) -> impl Iterator<Item = String> {
+        let effect = if self.stops_jobs() {
+            "every job is refused"
+        } else {
+            "writes are refused, and reads go unrecorded"
+        };
+        let failure = self.failure.as_ref().map(|why| format!("{effect}, because {why}"));
+        failure.into_iter().chain(space_warning(self.evidence_bytes, self.evidence_limit_bytes))
+    }
+}
+
+fn space_warning(bytes: u64, limit: u64) -> Option<String> {
+    let percent = bytes.saturating_mul(100) / limit.max(1);
+    let effect = if bytes >= limit { "writes are refused" } else { "at 100%, writes are refused" };
+    (percent >= WARN_AT_PERCENT).then(|| {
+        format!(
+            "audit evidence takes {percent}% of its space, and {effect}; raise `evidence_size` under [audit]"
+        )
+    })
 }
 
 /// The record, open for appending.
 #[derive(Debug)]
 pub struct Audit {
-    path: PathBuf,
+    config: AuditConfig,
     writer: Mutex<Writer>,
+    ages: Mutex<Ages>,
     /// How many of the appended lines are known to be on the disk.
     synced: tokio::sync::Mutex<u64>,
 }
 
+/// A job's line that waits to be written. Lines that wait at the same time share one write.
 #[derive(Debug)]
-struct Writer {
-    chain: Chain,
-    /// How many lines have been appended that someone waits to see on the disk.
-    appended: u64,
-    staged: Unchained,
-    /// Whose lines those are, and their outcomes.
-    staged_jobs: Vec<(JobId, &'static str)>,
-    /// The bytes that refusals may still take, and when that was worked out.
-    allowance: (f64, Instant),
-    summarised: Option<Unrecorded>,
-    /// Those whose lines could not be written.
-    gap: Option<Unrecorded>,
+#[must_use = "no answer may leave before its line is written"]
+pub struct StagedLine<'a> {
+    audit: &'a Audit,
+    kind: JobKind,
+    batch: BatchOutcome,
+    index: usize,
 }
 
-/// A job's line, which is in the record, or counted as a gap, once this is dropped.
-/// Lines that are held at the same time share one write.
-#[derive(Debug)]
-#[must_use = "dropping it writes the line"]
-pub struct StagedLine<'a>(&'a Audit);
+impl StagedLine<'_> {
+    /// Writes the line. After an error, the job's answer must be withheld.
+    pub fn write(self) -> Result<(), AuditFault> {
+        self.flush();
+        match self.batch.get() {
+            Some((written, Some(fault))) if self.index >= *written => {
+                self.audit.unless_reads_go_on(self.kind == JobKind::Read, fault.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn flush(&self) {
+        if self.batch.get().is_none() {
+            self.audit.writer.lock().write_staged();
+        }
+    }
+}
 
 impl Drop for StagedLine<'_> {
     fn drop(&mut self) {
-        self.0.write_staged(&mut self.0.writer.lock());
+        self.flush();
     }
 }
 
 impl Audit {
     /// Opens the record, or starts it.
-    pub fn open(state: &StateDir, limits: AuditConfig) -> Result<Self, StateError> {
-        let path = state.path().join(reader::CURRENT);
-        let chain = Chain::open(state, limits).map_err(StateError::at(&path))?;
-        let writer = Writer {
-            chain,
-            appended: 0,
-            staged: Unchained::default(),
-            staged_jobs: Vec::new(),
-            allowance: (REFUSAL_BURST_BYTES, Instant::now()),
-            summarised: None,
-            gap: None,
-        };
-        Ok(Self { path, writer: writer.into(), synced: 0.into() })
+    pub fn open(state: &StateDir, config: AuditConfig, author: Author) -> Result<Self, StateError> {
+        let path = state.path().join(files::CURRENT);
+        let chain = Chain::open(state, config, author).map_err(StateError::at(&path))?;
+        let writer = Writer::new(path, chain, config.on_failure == AuditFailure::ServeReads);
+        Ok(Self { config, writer: writer.into(), ages: Ages::load(state).into(), synced: 0.into() })
     }
 
-    /// Records how a job ended, unless it is a refusal that is only counted. It is a refusal if this
-    /// delivery sent nothing, whatever an earlier one did.
-    pub fn job(&self, id: &JobId, facts: &JobFacts, is_refusal: bool) -> Option<StagedLine<'_>> {
-        let (mut writer, outcome) = (self.writer.lock(), facts.outcome.unwrap_or_default());
-        if is_refusal && writer.refill() <= 0.0 {
-            Unrecorded::count(&mut writer.summarised, outcome);
-            return None;
+    /// Refuses a job whose line could not be written, so that it never reaches its target.
+    pub fn admit(&self, is_write: bool) -> Result<(), AuditFault> {
+        let mut writer = self.writer.lock();
+        if writer.health != Some(Ok(())) {
+            writer.probe().or_else(|fault| self.unless_reads_go_on(!is_write, fault))?;
         }
-        match writer.staged.push("job", &OfJob { id, facts }) {
-            Ok(bytes) => {
-                writer.allowance.0 -= if is_refusal { bytes as f64 } else { 0.0 };
-                writer.staged_jobs.push((id.clone(), outcome));
-            }
-            Err(error) => writer.miss(id, outcome, &StateError::at(&self.path)(error)),
-        }
-        if writer.staged.bytes() >= MOST_STAGED_BYTES {
-            self.write_staged(&mut writer);
-        }
-        Some(StagedLine(self))
+        let (bytes, limit) = (writer.chain.archived_bytes, self.config.evidence_size.0 as u64);
+        let no_room = (is_write && bytes >= limit).then(|| space_warning(bytes, limit)).flatten();
+        no_room.map_or(Ok(()), |why| Err(AuditFault(why.into())))
     }
 
-    fn write_staged(&self, writer: &mut Writer) {
-        if writer.staged_jobs.is_empty() {
-            return;
-        }
-        let Writer { chain, gap, staged, .. } = writer;
-        if let Err(error) = flush(chain, "gap", gap).and_then(|()| chain.append(staged)) {
-            let (error, jobs) = (StateError::at(&self.path)(error), std::mem::take(&mut writer.staged_jobs));
-            for (id, outcome) in &jobs[jobs.len().saturating_sub(writer.staged.count())..] {
-                writer.miss(id, outcome, &error);
-            }
-        }
-        writer.staged.clear();
-        writer.staged_jobs.clear();
+    fn unless_reads_go_on(&self, is_read: bool, fault: AuditFault) -> Result<(), AuditFault> {
+        if is_read && self.config.on_failure == AuditFailure::ServeReads { Ok(()) } else { Err(fault) }
+    }
+
+    /// Records how a job ended. Returns nothing for a refusal that is only counted.
+    pub fn job(&self, id: &JobId, facts: &JobFacts, kind: JobKind) -> Option<StagedLine<'_>> {
+        let (batch, index) = self.writer.lock().stage(id, facts, kind)?;
+        Some(StagedLine { audit: self, kind, batch, index })
     }
 
     /// Records that a write is about to be sent, and returns once that is on the disk.
-    pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), StateError> {
-        self.note("intent", &OfJob { id, facts }).await
+    pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
+        self.note("intent", &JobLine::new(id, facts)).await
     }
 
-    /// Records any other event, such as a change of policy or of a pin, and returns once it is on the disk.
-    pub async fn note(&self, event: &'static str, facts: &impl Serialize) -> Result<(), StateError> {
-        let durable = async {
-            let line = {
-                let mut writer = self.writer.lock();
-                self.write_staged(&mut writer);
-                writer.append(event, facts).map(|()| writer.appended)?
-            };
-            self.sync_through(line).await
+    /// Records that a write has begun to wait for a person, and returns once that is on the disk.
+    pub async fn waiting(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
+        self.note_as(Retention::Attempt, "waiting", &JobLine::new(id, facts)).await
+    }
+
+    /// Records evidence, such as a change of policy or of a pin, and returns once it is on the disk.
+    pub async fn note(&self, event: &'static str, facts: &impl Serialize) -> Result<(), AuditFault> {
+        self.note_as(Retention::Evidence, event, facts).await
+    }
+
+    /// Records any event, and returns once it is on the disk.
+    pub async fn note_as(
+        &self,
+        retention: Retention,
+        event: &'static str,
+        facts: &impl Serialize,
+    ) -> Result<(), AuditFault> {
+        let line = {
+            let mut writer = self.writer.lock();
+            writer.append(event, retention, facts).map(|()| writer.appended)?
         };
-        durable.await.map_err(StateError::at(&self.path))
+        self.sync_through(line).await.or_else(|error| self.writer.lock().settle(Err(error)))
     }
 
-    /// Records the counts of the jobs that have no line of their own.
-    pub fn catch_up(&self) -> Result<(), StateError> {
-        let mut writer = self.writer.lock();
-        let Writer { chain, summarised, gap, .. } = &mut *writer;
-        flush(chain, "gap", gap)
-            .and_then(|()| flush(chain, "summary", summarised))
-            .map_err(StateError::at(&self.path))
+    /// The running agent's housekeeping. It blocks, so it belongs on another thread than the jobs'.
+    pub fn maintain(&self) -> std::io::Result<()> {
+        // A failure to write is logged where it is noted.
+        self.writer.lock().write_summary().ok();
+        let expired = self.ages.lock().advance(self.config.keep_evidence.0)?;
+        if !expired.is_empty() {
+            self.writer.lock().chain.expire(&expired)?;
+        }
+        // The next file to be deleted is read now, so that the job which rotates it need not.
+        let unscanned = {
+            let chain = &self.writer.lock().chain;
+            chain
+                .next_to_delete()?
+                .filter(|next| !chain.scanned.as_ref().is_some_and(|scan| scan.is_of(next)))
+        };
+        if let Some(Ok(scan)) = unscanned.map(|file| Scan::of(&file)) {
+            self.writer.lock().chain.scanned = Some(scan);
+        }
+        Ok(())
+    }
+
+    /// Saves what is only in memory, as the agent stops.
+    pub fn close(&self) -> std::io::Result<()> {
+        self.writer.lock().write_summary().ok();
+        let mut ages = self.ages.lock();
+        ages.advance(self.config.keep_evidence.0).and_then(|_| ages.save())
     }
 
     /// The hash of the last line that this process has seen. Kept elsewhere, it proves the record up to there.
     pub fn head(&self) -> Option<String> {
         self.writer.lock().chain.tail.head.clone()
+    }
+
+    /// How the record stands now.
+    pub fn status(&self) -> AuditStatus {
+        let mut writer = self.writer.lock();
+        AuditStatus {
+            failure: writer.probe().err().map(|fault| fault.to_string()),
+            serves_reads_unrecorded: self.config.on_failure == AuditFailure::ServeReads,
+            evidence_head: writer.chain.tail.evidence_head.clone(),
+            evidence_bytes: writer.chain.archived_bytes,
+            evidence_limit_bytes: self.config.evidence_size.0 as u64,
+        }
     }
 
     /// Writes that wait together share one flush. A file that was rotated meanwhile was flushed then.
@@ -185,31 +280,4 @@ impl Audit {
         }
         Ok(())
     }
-}
-
-impl Writer {
-    fn append(&mut self, event: &'static str, facts: &impl Serialize) -> std::io::Result<()> {
-        flush(&mut self.chain, "gap", &mut self.gap)?;
-        self.chain.append(&mut Unchained::one(event, facts)?).map(|()| self.appended += 1)
-    }
-
-    fn miss(&mut self, id: &JobId, outcome: &'static str, error: &StateError) {
-        tracing::error!(job = %id, "the job is missing from the audit record: {error}");
-        Unrecorded::count(&mut self.gap, outcome);
-    }
-
-    fn refill(&mut self) -> f64 {
-        let (left, since) = self.allowance;
-        self.allowance = (
-            (left + since.elapsed().as_secs_f64() * REFUSAL_BYTES_PER_SECOND).min(REFUSAL_BURST_BYTES),
-            Instant::now(),
-        );
-        self.allowance.0
-    }
-}
-
-fn flush(chain: &mut Chain, event: &'static str, tally: &mut Option<Unrecorded>) -> std::io::Result<()> {
-    tally.iter().try_for_each(|tally| chain.append(&mut Unchained::one(event, tally)?))?;
-    *tally = None;
-    Ok(())
 }

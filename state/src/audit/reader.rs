@@ -1,131 +1,96 @@
-//! Reading the audit record back, and checking its chain (LEGATE-SEC-011).
+//! Reading the audit record back. The agent may be running.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::str::FromStr;
 
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use super::files::Snapshot;
+use super::link::Link;
 
-use crate::directory::open_existing;
-
-pub(super) const CURRENT: &str = "audit.jsonl";
-/// Several times the longest line that the agent writes.
-pub(super) const MAX_LINE_BYTES: u64 = 256 * 1024;
-const MAX_PLACES: usize = 100;
-
-/// What ties a line to the one before it.
-#[derive(Deserialize)]
-pub(super) struct Link {
-    prev: Option<String>,
-    event: String,
+/// False for what a crash left of a line, and for JSON that is no link of the chain.
+pub fn is_audit_line(line: &[u8]) -> bool {
+    Link::read(line).is_some()
 }
 
-impl Link {
-    pub(super) fn read(line: &[u8]) -> Option<Self> {
-        serde_json::from_slice(line).ok()
-    }
-
-    pub(super) fn hash(line: &[u8]) -> String {
-        let (hash, mut digits) = (legate_protocol::sha256(line.strip_suffix(b"\n").unwrap_or(line)), [0; 64]);
-        // Many times quicker than `hex::encode`, and this runs for every job.
-        hex::encode_to_slice(hash, &mut digits).ok();
-        String::from_utf8_lossy(&digits).into_owned()
-    }
-}
-
-/// The full files and their numbers, oldest first.
-pub(super) fn rotated_files(state_dir: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(state_dir)? {
-        let path = entry?.path();
-        let number = path
-            .file_name()
-            .and_then(|name| name.to_str()?.strip_prefix("audit.")?.strip_suffix(".jsonl")?.parse().ok());
-        files.extend(number.map(|number| (number, path)));
-    }
-    files.sort();
-    Ok(files)
-}
-
-/// Hands each line of the record in `state_dir` to `visit`, oldest first. The agent may be running.
-/// What is no link of the chain is handed over empty.
+/// Hands each line of the record in `state_dir` to `visit`, oldest first. A damaged line is handed over empty.
 pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    each_line(state_dir, |_, _, line| visit(Link::read(line).map_or(&[], |_| line)))
+    Snapshot::open(state_dir)?.files().try_for_each(|file| {
+        file.read_from(0, |_, line| {
+            visit(if is_audit_line(line) { line } else { &[] });
+            Ok(ControlFlow::Continue(()))
+        })
+    })
 }
 
-/// Every file of the record with its length, oldest first.
-pub(super) fn open_files(state_dir: &Path) -> io::Result<Vec<(u64, File, PathBuf)>> {
-    // Held only while the files are opened, so that no rotation falls between two of them.
-    let _lock =
-        open_existing(&state_dir.join("audit.lock")).and_then(|lock| lock.lock_shared().map(|()| lock));
-    let paths = rotated_files(state_dir)?.into_iter().map(|(_, path)| path).chain([state_dir.join(CURRENT)]);
-    paths.map(|path| open_existing(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))).collect()
+/// Where a line starts. It outlasts the rotation of its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AuditMark {
+    file: u64,
+    offset: u64,
 }
 
-/// The hash of a file's first line, which names it whatever it is called by now.
-pub(super) fn name_of(file: &File) -> io::Result<String> {
-    let mut first = Vec::new();
-    BufReader::new(file.take(MAX_LINE_BYTES)).read_until(b'\n', &mut first)?;
-    Ok(Link::hash(&first))
+impl fmt::Display for AuditMark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.file, self.offset)
+    }
 }
 
-fn each_line(state_dir: &Path, mut visit: impl FnMut(&Path, usize, &[u8])) -> io::Result<()> {
-    for (length, file, path) in open_files(state_dir)? {
-        let (mut record, mut line, mut number) = (BufReader::new(file.take(length)), Vec::new(), 0);
-        while record.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-            if !line.ends_with(b"\n") {
-                record.skip_until(b'\n')?;
-            }
-            number += 1;
-            visit(&path, number, &line);
-            line.clear();
+impl FromStr for AuditMark {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (file, offset) = text.split_once('-').unwrap_or_default();
+        Ok(Self { file: file.parse()?, offset: offset.parse()? })
+    }
+}
+
+/// Hands `visit` each line before the mark, or from the end, newest first, so that recent lines cost the
+/// same however long the record is. A line may be damaged.
+pub fn rewind_audit(
+    state_dir: &Path,
+    mut before: Option<AuditMark>,
+    mut visit: impl FnMut(AuditMark, &[u8]) -> ControlFlow<()>,
+) -> io::Result<()> {
+    for file in Snapshot::open(state_dir)?.files().rev() {
+        let name = u64::from_str_radix(&file.id()?[..16], 16).map_err(io::Error::other)?;
+        if before.is_some_and(|mark| mark.file != name) {
+            continue;
+        }
+        let end = before.take().map_or(file.length, |mark| mark.offset);
+        let stop = |offset, line: &[u8]| visit(AuditMark { file: name, offset }, line).break_value();
+        if file.find_backwards(end, stop)?.is_some() {
+            break;
         }
     }
     Ok(())
 }
 
-/// What the chain shows. A place is `FILE:LINE`, and at most 100 of each kind are listed.
-#[derive(Debug, Default, Serialize)]
-pub struct Verification {
-    /// How many lines are in the chain.
-    pub lines: u64,
-    /// The hash of the last one.
-    pub head: Option<String>,
-    /// Where a line does not follow the one before it.
-    pub breaks: Vec<String>,
-    /// Where a crash left part of a line, which is no part of the chain.
-    pub torn: Vec<String>,
-    /// Where the line with the head that was given stands.
-    pub head_found_at: Option<String>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Verification {
-    /// Whether no line was tampered with, and the head that was held, if any, is among them.
-    pub fn is_whole(&self, held_head: Option<&str>) -> bool {
-        self.breaks.is_empty() && (held_head.is_none() || self.head_found_at.is_some())
-    }
-}
-
-/// Follows the chain through every file, and looks for `held_head` on the way.
-pub fn verify_audit(state_dir: &Path, held_head: Option<&str>) -> io::Result<Verification> {
-    let mut found = Verification::default();
-    each_line(state_dir, |file, number, line| {
-        let place = || format!("{}:{number}", file.display());
-        let note = |places: &mut Vec<String>| places.extend((places.len() < MAX_PLACES).then(place));
-        let Some(link) = Link::read(line) else {
-            // No crash leaves a whole value, and other tools would take it for a line of the record.
-            let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
-            return note(if matches!(first, Some(Ok(_))) { &mut found.breaks } else { &mut found.torn });
+    #[test]
+    fn every_line_comes_once_from_any_mark_across_pieces_and_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let lines: Vec<_> =
+            (0..3000).map(|number| format!("{number} {}\n", "x".repeat(number % 700))).collect();
+        std::fs::write(folder.path().join("audit.000001.jsonl"), lines[..2000].concat()).unwrap();
+        std::fs::write(folder.path().join("audit.jsonl"), lines[2000..].concat()).unwrap();
+        let read = |before| {
+            let mut seen = Vec::new();
+            rewind_audit(folder.path(), before, |mark, line| {
+                seen.insert(0, (mark, String::from_utf8_lossy(line).into_owned()));
+                ControlFlow::Continue(())
+            })
+            .unwrap();
+            seen
         };
-        let follows = if found.lines == 0 { link.event == "start" } else { link.prev == found.head };
-        if !follows {
-            note(&mut found.breaks);
+        let all = read(None);
+        assert!(all.iter().map(|(_, line)| line).eq(&lines));
+        for index in [0, 1, 1999, 2000, 2999] {
+            assert_eq!(read(all[index].0.to_string().parse().ok()), all[..index]);
         }
-        (found.lines, found.head) = (found.lines + 1, Some(Link::hash(line)));
-        if found.head.as_deref() == held_head {
-            found.head_found_at = Some(place());
-        }
-    })?;
-    Ok(found)
+    }
 }

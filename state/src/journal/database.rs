@@ -6,7 +6,7 @@ use std::path::Path;
 use legate_protocol::{JobId, Sent};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
-use super::{Use, Write};
+use super::{Use, UseId, Write};
 
 const FORMAT_VERSION: u32 = 1;
 const SCHEMA: &str = "
@@ -20,6 +20,10 @@ const SCHEMA: &str = "
     CREATE INDEX uses_by_end ON uses (counts_until_ms);";
 /// Older than the first parameter, or beyond the newest so many of the second.
 const STALE: &str = "recorded_at < ?1 OR rowid <= (SELECT max(rowid) FROM writes) - ?2";
+
+const ADD_USE: &str = "INSERT INTO uses VALUES (?1, ?2, ?3)";
+const REFUND_USE: &str = "DELETE FROM uses WHERE rowid =
+    (SELECT rowid FROM uses WHERE approval = ?1 AND at_ms = ?2 AND counts_until_ms = ?3)";
 
 #[derive(Debug)]
 pub(super) struct Database(Connection);
@@ -81,12 +85,10 @@ impl Database {
     pub(super) fn store(&mut self, writes: &[(JobId, Write)], uses: &[Use], now: i64) -> io::Result<()> {
         let mut store = || {
             let transaction = self.0.transaction()?;
-            for Use { approval, at_ms, counts_until_ms } in uses {
-                transaction.prepare_cached("INSERT INTO uses VALUES (?1, ?2, ?3)")?.execute(params![
-                    approval,
-                    at_ms,
-                    counts_until_ms
-                ])?;
+            for Use { approval, calls, id: UseId { at_ms, counts_until_ms }, is_refund } in uses {
+                let mut change = transaction.prepare_cached(if *is_refund { REFUND_USE } else { ADD_USE })?;
+                (0..*calls)
+                    .try_for_each(|_| change.execute(params![approval, at_ms, counts_until_ms]).map(drop))?;
             }
             for (id, Write { digest, sent_at, sent }) in writes {
                 let row = params![

@@ -29,10 +29,19 @@ pub struct Write {
     pub sent: Sent,
 }
 
-/// One write's share of a standing approval's limit.
+/// Calls that count against a limit.
 #[derive(Debug)]
 struct Use {
     approval: String,
+    calls: usize,
+    id: UseId,
+    /// It takes back an earlier use.
+    is_refund: bool,
+}
+
+/// Tells a use from the others of its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UseId {
     at_ms: i64,
     counts_until_ms: i64,
 }
@@ -70,6 +79,12 @@ impl Journal {
         }))
     }
 
+    /// Whether an agent has run on `state`.
+    pub fn exists_in(state: &StateDir) -> Result<bool, StateError> {
+        let file = state.path().join("journal.db");
+        file.try_exists().map_err(StateError::at(&file))
+    }
+
     /// For a command whose one job is never delivered again.
     pub fn unsaved() -> Arc<Self> {
         Self::without_file(PathBuf::new()).into()
@@ -91,6 +106,11 @@ impl Journal {
     /// Names this memory to the platform.
     pub fn instance(&self) -> &str {
         &self.instance
+    }
+
+    /// The same, unless this is a command's journal, whose name nobody else knows.
+    pub fn saved_instance(&self) -> Option<&str> {
+        self.database.as_ref().map(|_| self.instance())
     }
 
     /// The write with this id, if it may have been sent.
@@ -115,11 +135,23 @@ impl Journal {
         self.uncommitted.lock().insert(id.clone(), write);
     }
 
-    /// Notes that a standing approval has been used. That is on the disk by the time that its write is.
-    pub fn record_use(&self, approval: String, window: Duration) {
+    /// Notes that `calls` count against a limit. For a write, that is on the disk by the time that the write is.
+    pub fn record_uses(&self, approval: &str, calls: usize, window: Duration) -> UseId {
         let at_ms = Timestamp::now().as_millisecond();
-        let counts_until_ms = at_ms.saturating_add_unsigned(window.as_millis() as u64);
-        self.uncommitted_uses.lock().push(Use { approval, at_ms, counts_until_ms });
+        let id = UseId { at_ms, counts_until_ms: at_ms.saturating_add_unsigned(window.as_millis() as u64) };
+        self.uncommitted_uses.lock().push(Use { approval: approval.into(), calls, id, is_refund: false });
+        id
+    }
+
+    /// Takes back what [`Journal::record_uses`] noted. If a crash loses this, the calls still count.
+    pub fn cancel_uses(&self, approval: &str, calls: usize, id: UseId) {
+        let mut uses = self.uncommitted_uses.lock();
+        let is_it =
+            |used: &Use| !used.is_refund && (used.id, used.calls) == (id, calls) && used.approval == approval;
+        match uses.iter().rposition(is_it) {
+            Some(uncommitted) => drop(uses.remove(uncommitted)),
+            None => uses.push(Use { approval: approval.into(), calls, id, is_refund: true }),
+        }
     }
 
     /// The approval and the age of each use that may still count, oldest first.
@@ -174,7 +206,7 @@ impl Journal {
         let stored = writer.store(&batch, &uses, now.as_second());
         if stored.is_err() {
             // Some belong to writes that are approved and will ask for a commit of their own.
-            uses.retain(|used| used.counts_until_ms >= now.as_millisecond());
+            uses.retain(|used| used.id.counts_until_ms >= now.as_millisecond());
             self.uncommitted_uses.lock().append(&mut uses);
         }
         let mut uncommitted = self.uncommitted.lock();
@@ -204,7 +236,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::open(&StateDir::create(folder.path()).unwrap()).unwrap();
         let other = Database::open(&journal.path).unwrap();
-        journal.record_use("api".into(), Duration::from_secs(3600));
+        journal.record_uses("api", 1, Duration::from_secs(3600));
         other.run("CREATE TRIGGER full BEFORE INSERT ON uses BEGIN SELECT raise(FAIL, 'full'); END");
         assert!(journal.commit().await.is_err());
         other.run("DROP TRIGGER full");

@@ -9,6 +9,7 @@ mod webhooks;
 use jiff::{Timestamp, ToSpan};
 use legate_tests::*;
 use serde_json::{Value, json};
+pub(crate) use webhooks::signature as webhook_signature;
 
 const ACTIONS: &str = r#"
 [actions.ticket]

@@ -23,11 +23,15 @@ async fn deliver(desk: &Desk, hook: &Value, id: &str, time: i64, signature: &str
     .await
 }
 
+pub(crate) fn signature(secret: &str, id: &str, time: i64, body: &str) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64_STANDARD.decode(&secret["whsec_".len()..]).unwrap());
+    format!("v1,{}", BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{time}.{body}").as_bytes())))
+}
+
 async fn send(desk: &Desk, hook: &Value, secret: &Value, id: &str) -> Told {
-    let key = BASE64_STANDARD.decode(&secret["secret"].as_str().unwrap()["whsec_".len()..]).unwrap();
     let now = jiff::Timestamp::now().as_second();
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{now}.{BODY}").as_bytes());
-    deliver(desk, hook, id, now, &format!("v1,AAAA v1,{}", BASE64_STANDARD.encode(tag))).await
+    let signature = signature(secret["secret"].as_str().unwrap(), id, now, BODY);
+    deliver(desk, hook, id, now, &format!("v1,AAAA {signature}")).await
 }
 
 /// It is from 2021. Its age is looked at only once its signature holds.

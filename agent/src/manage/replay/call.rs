@@ -13,6 +13,8 @@ struct Line {
     method: Option<String>,
     origin: Option<String>,
     path: Option<String>,
+    /// It is there if `path` was cut, and the rest could change the verdict.
+    path_sha256: Option<String>,
     address: Option<IpAddr>,
     device: Option<String>,
     rule: Option<String>,
@@ -44,6 +46,9 @@ impl Entry {
         let was_blocked = line.outcome.as_deref() == Some(Code::NetworkBlocked.as_str());
         if line.event != "job" || !was_blocked && line.rule.is_none() {
             return Self::NoVerdict;
+        }
+        if line.path_sha256.is_some() {
+            return Self::Unreadable;
         }
         let call = || {
             Some(Call {

@@ -13,7 +13,7 @@ use crate::page::visit::Visit;
 /// Saves the allowlist and puts it in force. Where that cannot be, it returns the page to show instead.
 pub(super) async fn save_allowlist(edit: &AllowlistEdit, visit: &Visit) -> anyhow::Result<Option<Reply>> {
     match edit.save() {
-        Ok(()) => record::put_in_force(visit.directories()).await,
+        Ok(()) => record::allowlist_saved(visit.directories()).await?,
         Err(SaveError::ReadOnly) => {
             return show(visit, None, edit.file(), &edit.diff(), edit.text()).await.map(Some);
         }

@@ -71,7 +71,11 @@ impl Attention {
     fn of_agent(&mut self, status: &Status) {
         let down = status.link.last_error.iter().filter(|_| !status.link.connected);
         self.add(Tone::Bad, None, down.map(|why| format!("The link is down: {why}")));
-        self.add(Tone::Bad, None, status.policy.attention());
+        self.add(
+            Tone::Bad,
+            None,
+            status.policy.attention().chain(status.audit.attention()).chain(status.replica.attention()),
+        );
         let troubled = status.devices.iter().filter(|device| device.trouble(status.first_use_pins).is_some());
         let (changed, unpinned): (Vec<_>, Vec<_>) = troubled.partition(|device| device.pin.is_some());
         self.add(
@@ -99,7 +103,15 @@ impl Attention {
             Some("writes"),
             (waiting > 0).then(|| format!("Writes that wait for a person: {waiting}.")),
         );
-        self.add(Tone::Warn, Some("writes"), status.paused.then_some("Writes are paused."));
+        self.add(
+            Tone::Warn,
+            Some("writes"),
+            status.paused.then_some(if status.reads_paused {
+                "Reads and writes are paused."
+            } else {
+                "Writes are paused."
+            }),
+        );
         self.add(
             Tone::Warn,
             None,

@@ -1,11 +1,12 @@
 //! Writes: those that wait, the standing approvals, and the kill switch (LEGATE-SEC-019).
 
 use legate_executor::WaitingWrite;
+use legate_policy::Paused;
 use legate_protocol::Challenge;
 use serde_json::{Value, json};
 
 use crate::admin::{Request, ask};
-use crate::manage::{decide, record};
+use crate::manage::{pause, record};
 use crate::page::paging::page_of;
 use crate::page::reply::Reply;
 use crate::page::session::Tone;
@@ -34,10 +35,19 @@ pub(in crate::page) async fn list(visit: &Visit) -> anyhow::Result<Reply> {
         "no_agent": waiting.as_ref().err().map(|why| why.to_string()),
         "approvals": Vec::from_iter(approvals.iter().map(|(name, standing)| json!({ "connection": name, "covers": standing.to_string() }))),
         "pager": pager, "unloaded": books.as_ref().err().map(|why| why.to_string()),
-        "is_switched_off": decide::is_switched_off(visit.directories()),
-        "is_paused_by_file": visit.directories().config().agent().is_ok_and(|config| config.paused),
+        "by_command": stopped_jobs(pause::by_command(visit.directories())),
+        "by_file": visit.directories().config().agent().ok().and_then(|config| stopped_jobs(config.paused)),
+        "by_broken_file": visit.status().await.is_ok_and(|status| status.policy.stops_writes),
     });
     visit.show("writes.html", context).await
+}
+
+fn stopped_jobs(paused: Paused) -> Option<&'static str> {
+    match paused {
+        Paused::Nothing => None,
+        Paused::Writes => Some("Writes"),
+        Paused::All => Some("Reads and writes"),
+    }
 }
 
 fn describe(write: &WaitingWrite) -> Value {
@@ -76,12 +86,17 @@ pub(in crate::page) async fn decide(visit: &Visit) -> anyhow::Result<Reply> {
 }
 
 pub(in crate::page) async fn pause(visit: &Visit) -> anyhow::Result<Reply> {
-    let wanted = visit.fields.get("writes") != "resume";
-    match (wanted, decide::pause(wanted, visit.directories()).await?) {
-        (true, _) => visit.done("writes", Tone::Good, "Writes are paused on this instance."),
-        (false, true) => {
-            visit.done("writes", Tone::Warn, "Writes stay paused, because agent.toml says `paused = true`.")
-        }
-        (false, false) => visit.done("writes", Tone::Good, "Writes may run again."),
-    }
+    let wanted = match visit.fields.get("writes") {
+        "resume" => Paused::Nothing,
+        "pause-all" => Paused::All,
+        _ => Paused::Writes,
+    };
+    let outcome = pause::set(wanted, visit.directories()).await?;
+    outcome.warnings.iter().for_each(|warning| visit.session.tell(Tone::Warn, sentence(warning)));
+    visit.done("writes", if outcome.holds { Tone::Good } else { Tone::Bad }, sentence(&outcome.message))
+}
+
+fn sentence(text: &str) -> String {
+    let mut rest = text.chars();
+    format!("{}{}.", rest.next().unwrap_or_default().to_ascii_uppercase(), rest.as_str())
 }

@@ -8,9 +8,9 @@ mod pinning;
 mod quorum;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use legate_policy::{Evm, Trust};
+use legate_policy::{Evm, Period, Rate, Trust};
 use legate_protocol::{Code, Lease, Sent, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -81,7 +81,7 @@ pub(super) async fn run<'a>(
         .filter(|_| evm.trust == Trust::CrossChecked)
         .map(pinning::Plan::of)
         .collect::<Result<Vec<_>, _>>()?;
-    spend(calls.len().max(1), evm, &job, executor)?;
+    spend(calls.len().max(1), evm, &job, executor, trail)?;
     let _turn = executor.slots.turn(&job.connection.name, job.concurrency(), &job.call.job.consumer).await;
 
     let peers =
@@ -135,21 +135,21 @@ fn encode(trust: Trust, evm: &Evm, rest: impl Serialize) -> Result<Vec<u8>, Refu
     serde_json::to_vec(&Stated { trust, chain_id: evm.chain_id, rest }).map_err(garbled)
 }
 
-/// Each call of a batch counts. The journal keeps the count across a restart.
-fn spend(calls: usize, evm: &Evm, job: &Inside<'_>, executor: &Executor) -> Result<(), Refusal> {
-    let counter = format!("{}: calls per day", job.connection.name);
-    executor.counters.take_several(calls, counter.clone(), evm.calls_per_day, DAY, Instant::now()).map_err(
+/// Each call of a batch counts.
+fn spend(
+    calls: usize,
+    evm: &Evm,
+    job: &Inside<'_>,
+    executor: &Executor,
+    trail: &mut Trail<'_>,
+) -> Result<(), Refusal> {
+    let (name, rate) = (&job.connection.name, Rate { calls: evm.calls_per_day, window: Period(DAY) });
+    executor.limits.charge(format!("{name}: calls per day"), calls, rate, &mut trail.charges).map_err(
         |wait| {
-            Refusal::new(
-                Code::Busy,
-                "limit",
-                format!("`{}` has used its `calls_per_day`", job.connection.name),
-            )
-            .retry_after(wait)
+            Refusal::new(Code::Busy, "limit", format!("`{name}` has used its `calls_per_day`"))
+                .retry_after(wait)
         },
-    )?;
-    (0..calls).for_each(|_| executor.services.journal.record_use(counter.clone(), DAY));
-    Ok(())
+    )
 }
 
 /// A number as JSON-RPC writes one.

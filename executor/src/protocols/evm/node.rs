@@ -7,7 +7,7 @@ use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::{Evm, Node};
 use legate_protocol::{Code, Lease};
-use legate_state::{Counters, JobFacts};
+use legate_state::JobFacts;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -176,8 +176,7 @@ impl<'a, 'j> Peer<'a, 'j> {
             &executor.services.pins,
             facts,
         )?;
-        // The job has been counted against its limit once.
-        let inside = ceiling::check(binding::check(granted)?, &Counters::default())?;
+        let inside = ceiling::check(binding::check(granted)?)?;
         let mut line = Line::open(inside, executor, &mut self.trail, self.memory.sibling()).await?;
 
         let outgoing = line.compose(

@@ -4,7 +4,7 @@ mod reply;
 mod session;
 
 use legate_policy::{Mcp, Tool};
-use legate_protocol::{Code, Lease, MAX_PARSED_BYTES, parsed_size};
+use legate_protocol::{Code, Lease, MAX_PARSED_BYTES, Sent, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -71,7 +71,9 @@ pub(super) async fn run<'a>(
 
     // Only the tool's own call counts as the job being sent.
     let mut aside = Trail::new(&line.job.call.job, trail.deadline, None);
-    let mut session = Session::open(line, &mut aside).await?;
+    let opened = Session::open(line, &mut aside).await;
+    trail.has_called_target |= aside.sent != Sent::No;
+    let mut session = opened?;
     let answered = async {
         let listed = session.list_tools(&mut aside).await?;
         let Some(pinned) = mcp.tools.get(name) else {
@@ -127,12 +129,7 @@ async fn changed_tools(
             "the tools that differ from their pins, and are off, are now: {changed:?}"
         );
         let facts = json!({ "connection": connection.name, "changed": changed });
-        line.executor
-            .services
-            .audit
-            .note("tools", &facts)
-            .await
-            .map_err(|error| Refusal::new(Code::Internal, "audit", error))?;
+        line.executor.services.audit.note("tools", &facts).await?;
     }
     Ok(changed)
 }

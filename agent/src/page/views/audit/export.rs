@@ -48,7 +48,7 @@ pub(in crate::page) fn export(visit: &Visit) -> Reply {
         table.write_record(COLUMNS.iter().chain(&["details"]))?;
         let read = record.read_on(|line| {
             let Some(Value::Object(mut facts)) = filter.pass(line) else { return Ok(()) };
-            facts.retain(|key, value| !value.is_null() && key != "v" && key != "prev");
+            facts.retain(|key, value| !value.is_null() && key != "v" && !key.starts_with("prev"));
             COLUMNS.iter().try_for_each(|column| {
                 table.write_field(facts.remove(*column).map(cell).unwrap_or_default())
             })?;

@@ -43,7 +43,7 @@ impl Condition {
         if self.key != "text" {
             return line[self.key] == self.wanted;
         }
-        let mut facts = line.as_object().into_iter().flatten().filter(|(key, _)| *key != "prev");
+        let mut facts = line.as_object().into_iter().flatten().filter(|(key, _)| !key.starts_with("prev"));
         facts.any(|(_, value)| {
             value.as_str().map_or_else(
                 || !value.is_null() && value.to_string().contains(&self.wanted),

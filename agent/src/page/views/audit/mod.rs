@@ -18,9 +18,10 @@ use crate::page::tally::Ending;
 use crate::page::visit::Visit;
 
 const PER_PAGE: usize = 50;
-const EVENTS: [&str; 14] = [
+const EVENTS: [&str; 18] = [
     "job",
     "intent",
+    "waiting",
     "proposal",
     "connection",
     "credential",
@@ -29,13 +30,17 @@ const EVENTS: [&str; 14] = [
     "pause",
     "enrolment",
     "policy",
+    "edit",
     "pin",
     "summary",
+    "totals",
     "gap",
+    "expiry",
     "start",
 ];
 /// What a row shows by itself, or leaves to the export.
-const OWN_COLUMNS: [&str; 6] = ["v", "prev", "time", "event", "connection", "outcome"];
+const OWN_COLUMNS: [&str; 9] =
+    ["v", "prev", "prev_evidence", "agent", "instance", "time", "event", "connection", "outcome"];
 const UNREADABLE: &str = "the audit record cannot be read; run `legate admin` as root or as the agent's user";
 
 pub(in crate::page) async fn show(visit: &Visit) -> anyhow::Result<Reply> {

@@ -1,0 +1,102 @@
+//! Pausing and resuming one instance, and telling the admin exactly what that has stopped (LEGATE-SEC-005).
+
+use anyhow::{Context, ensure};
+use legate_policy::Paused;
+use legate_state::{Journal, Pause, StateDir};
+use serde_json::json;
+
+use super::{Directories, record};
+use crate::admin::{Request, ask};
+use crate::observe::Status;
+use crate::replica::Replica;
+
+/// What to tell the admin.
+pub(crate) struct Outcome {
+    /// False if the pause will not hold, or if something else keeps jobs paused.
+    pub(crate) holds: bool,
+    pub(crate) message: String,
+    /// Where the command has had no effect.
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<Outcome> {
+    let folder = &directories.state_dir;
+    let remedy = match wanted {
+        Paused::All => "set `paused = \"all\"` in agent.toml, or `paused: all` in the Helm values",
+        _ => "set `paused = true` in agent.toml, or `paused: true` in the Helm values",
+    };
+    // Making a mistyped one would look like success, and stop nothing.
+    ensure!(folder.is_dir(), "{} is not there; give the agent's --state-dir, or {remedy}", folder.display());
+    let state = StateDir::create(folder)?;
+    if wanted != Paused::Nothing && !Journal::exists_in(&state)? {
+        let message = format!(
+            "nothing is paused, because no agent has run on {}; give the agent's --state-dir, or {remedy}",
+            folder.display()
+        );
+        return Ok(Outcome { holds: false, message, warnings: Vec::new() });
+    }
+    let pause = Pause::of(&state);
+    pause.set(wanted)?;
+    record::put_in_force(directories).await;
+
+    let status = ask::<Status>(folder, &Request::Status).await.ok();
+    let config = directories.config().agent().ok();
+    let replica = match &status {
+        Some(status) => Some(status.replica.clone()),
+        None => config.as_ref().and_then(|config| Replica::from_environment(config.replicas).ok()),
+    };
+    let others = replica.as_ref().and_then(Replica::others);
+    let outcome = if wanted == Paused::Nothing {
+        let is_paused_by_file = config.is_some_and(|config| config.paused != Paused::Nothing);
+        resumed(is_paused_by_file, status.is_some_and(|status| status.paused), others)
+    } else {
+        let not_running = format!(
+            "no agent answers on {} now; if yours uses another state directory, it is not paused",
+            folder.display()
+        );
+        let not_stopped =
+            others.map(|others| format!("not stopped: {others}. To stop every replica, {remedy}"));
+        let mut outcome = paused(pause.get(), replica.is_none_or(|replica| replica.state_lasts), remedy);
+        outcome.warnings.extend(not_stopped.into_iter().chain(status.is_none().then_some(not_running)));
+        outcome
+    };
+    let facts = json!({ "paused": wanted != Paused::Nothing, "reads_paused": pause.get() == Paused::All });
+    let noted = record::audit(directories, "pause", facts).await;
+    noted.with_context(|| format!("{}; but the audit record does not say so", outcome.message))?;
+    Ok(outcome)
+}
+
+fn paused(now: Paused, state_lasts: bool, remedy: &str) -> Outcome {
+    let jobs = if now == Paused::All { "reads and writes" } else { "writes" };
+    let message = match (state_lasts, now) {
+        (false, _) => format!(
+            "this pause will not hold: {jobs} stop here only until the pod is replaced, since its state does not last; {remedy}"
+        ),
+        (true, Paused::All) => format!("{jobs} are paused on this instance, until `legate resume`"),
+        (true, _) => format!("{jobs} are paused on this instance, until `legate resume`; reads go on"),
+    };
+    Outcome { holds: state_lasts, message, warnings: Vec::new() }
+}
+
+fn resumed(is_paused_by_file: bool, is_still_paused: bool, others: Option<String>) -> Outcome {
+    let message = match (is_paused_by_file, is_still_paused) {
+        (true, _) => "writes stay paused, since agent.toml sets `paused`",
+        (false, true) => {
+            "writes stay paused while agent.toml or the allowlist is broken; `legate check` shows where"
+        }
+        (false, false) => "writes may run again",
+    };
+    let warnings = others.map(|others| format!("a pause that was made on {others} still holds there"));
+    Outcome {
+        holds: !is_paused_by_file && !is_still_paused,
+        message: message.into(),
+        warnings: Vec::from_iter(warnings),
+    }
+}
+
+/// What `legate pause` has stopped, whatever agent.toml says.
+pub(crate) fn by_command(directories: &Directories) -> Paused {
+    let folder = &directories.state_dir;
+    let state = folder.is_dir().then(|| StateDir::create(folder).ok()).flatten();
+    state.map_or(Paused::Nothing, |state| Pause::of(&state).get())
+}

@@ -1,0 +1,104 @@
+//! The audit record's line for a change of policy: what changed, and who changed it (LEGATE-SEC-011).
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use legate_executor::Executor;
+use legate_policy::{Outline, Paused};
+use legate_protocol::PublicKey;
+use legate_state::StateDir;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Report;
+
+/// Each list of names is cut at this many bytes, so that the line stays short enough to be read back.
+const MAX_LIST_BYTES: usize = 8 << 10;
+
+/// The admin whose command asked for a reload.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Requester {
+    /// The command made the change.
+    By(String),
+    /// The command was `legate reload`, so someone else may have edited the files.
+    ReloadedBy(String),
+}
+
+pub(super) async fn write(
+    executor: &Arc<Executor>,
+    state: &StateDir,
+    report: &Report,
+    keys: Vec<PublicKey>,
+    requester: Option<&Requester>,
+) -> anyhow::Result<()> {
+    let (policy, paused) = (executor.policy(), executor.kill_switch().paused());
+    let mut facts = json!({
+        "digest": report.digest,
+        "connections": within_limit(policy.connections().map(|connection| &connection.name)),
+        "paused": paused >= Paused::Writes,
+        "reads_paused": paused == Paused::All,
+        "keys": keys,
+        "problems": report.problems.len(),
+    });
+    match requester {
+        Some(Requester::By(admin)) => facts["by"] = json!(admin),
+        Some(Requester::ReloadedBy(admin)) => facts["reloaded_by"] = json!(admin),
+        None => {}
+    }
+    let state_dir = state.clone();
+    let compare = move || {
+        let (old, new) = (legate_state::recorded_policy(&state_dir), policy.outline());
+        (changes(&old, &new), (old != new).then_some(new))
+    };
+    let (changes, outline) = tokio::task::spawn_blocking(compare).await?;
+    facts["changes"] = changes;
+    executor.services().audit.note("policy", &facts).await?;
+
+    if let Some((outline, state)) = outline.zip(Some(state.clone())) {
+        let saved = tokio::task::spawn_blocking(move || legate_state::save_recorded_policy(&state, &outline));
+        if let Err(error) = saved.await? {
+            tracing::warn!("the next `policy` line of the audit record will repeat these changes: {error}");
+        }
+    }
+    Ok(())
+}
+
+/// Such as `{"allow": {"added": ["grafana"]}}`. What has not changed is left out.
+fn changes(old: &Outline, new: &Outline) -> Value {
+    let mut changes = json!({});
+    for (kind, old, new) in [
+        ("allow", &old.allow, &new.allow),
+        ("deny", &old.deny, &new.deny),
+        ("devices", &old.devices, &new.devices),
+        ("connections", &old.connections, &new.connections),
+    ] {
+        let changed = new.iter().filter(|(name, digest)| old.get(*name).is_some_and(|old| old != *digest));
+        let changed = changed.map(|(name, _)| name).collect();
+        for (how, names) in
+            [("added", only_in(new, old)), ("removed", only_in(old, new)), ("changed", changed)]
+        {
+            let listed = within_limit(names.iter().copied());
+            if listed.len() < names.len() {
+                changes[kind][format!("{how}_more")] = json!(names.len() - listed.len());
+            }
+            if !listed.is_empty() {
+                changes[kind][how] = json!(listed);
+            }
+        }
+    }
+    changes
+}
+
+fn only_in<'a>(these: &'a BTreeMap<String, String>, others: &BTreeMap<String, String>) -> Vec<&'a String> {
+    these.keys().filter(|name| !others.contains_key(*name)).collect()
+}
+
+fn within_limit<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
+    let mut bytes = 0;
+    let fits = |name: &&String| {
+        bytes += json!(name).to_string().len() + 1;
+        bytes <= MAX_LIST_BYTES
+    };
+    names.take_while(fits).collect()
+}

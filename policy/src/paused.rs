@@ -1,0 +1,51 @@
+//! `paused` in `agent.toml`: the kill switch that holds for every replica (LEGATE-SEC-005).
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::reading::Json;
+
+/// Which jobs are stopped. A later variant stops more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Paused {
+    /// None.
+    #[default]
+    Nothing,
+    /// `paused = true`.
+    Writes,
+    /// `paused = "all"`: reads too.
+    All,
+}
+
+impl Paused {
+    pub(crate) fn from_json(value: &Value) -> Option<Self> {
+        let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
+        match text.as_str() {
+            "false" => Some(Self::Nothing),
+            "true" => Some(Self::Writes),
+            "all" => Some(Self::All),
+            _ => None,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Paused {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(&Json::deserialize(deserializer)?.0)
+            .ok_or_else(|| D::Error::custom("write true to stop writes, \"all\" to stop reads too, or false"))
+    }
+}
+
+impl JsonSchema for Paused {
+    fn schema_name() -> Cow<'static, str> {
+        "Paused".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "enum": [false, true, "all"] })
+    }
+}

@@ -1,0 +1,93 @@
+//! Deciding when archived evidence is old enough to delete (LEGATE-SEC-011).
+//!
+//! Age is the time for which the agent has run, on the monotonic clock. A wrong date can therefore delete
+//! nothing, and evidence is kept longer if the agent was stopped or `audit.ages` was lost.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::archive::FILES;
+use super::files::EVIDENCE;
+use crate::{StateDir, versioned};
+
+const FILE: &str = "audit.ages";
+const FORMAT_VERSION: u32 = 1;
+const SAVE_EVERY: Duration = Duration::from_secs(600);
+
+#[derive(Serialize, Deserialize)]
+struct AgesFile {
+    version: u32,
+    files: BTreeMap<u64, Age>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Age {
+    length: u64,
+    /// Since the file was first seen with a line.
+    first_line_ms: u64,
+    /// Since it was first seen with this length.
+    last_line_ms: u64,
+}
+
+/// The age of each file of the archive, by its number.
+#[derive(Debug)]
+pub(super) struct Ages {
+    state: StateDir,
+    files: BTreeMap<u64, Age>,
+    counted_at: Instant,
+    saved_at: Instant,
+}
+
+impl Ages {
+    pub(super) fn load(state: &StateDir) -> Self {
+        let saved = crate::directory::read_whole(&state.path().join(FILE))
+            .and_then(|json| versioned::parse::<AgesFile>(&json, FORMAT_VERSION));
+        let (files, now) = (saved.map(|saved| saved.files).unwrap_or_default(), Instant::now());
+        Self { state: state.clone(), files, counted_at: now, saved_at: now }
+    }
+
+    /// Adds the time since the last call, and returns the oldest files whose every line is `keep` old.
+    pub(super) fn advance(&mut self, keep: Duration) -> io::Result<Vec<PathBuf>> {
+        let passed = std::mem::replace(&mut self.counted_at, Instant::now()).elapsed().as_millis() as u64;
+        let (listed, keep_ms) = (EVIDENCE.list(self.state.path())?, keep.as_millis() as u64);
+        let mut files = BTreeMap::new();
+        for (number, path) in &listed {
+            let length = path.symlink_metadata()?.len();
+            let age = self.files.get(number).filter(|old| old.length > 0).map(|old| Age {
+                length,
+                first_line_ms: old.first_line_ms.saturating_add(passed),
+                last_line_ms: if old.length == length { old.last_line_ms.saturating_add(passed) } else { 0 },
+            });
+            files.insert(*number, age.unwrap_or(Age { length, ..Age::default() }));
+        }
+        self.files = files;
+
+        let newest =
+            self.files.last_key_value().filter(|(_, age)| age.first_line_ms > keep_ms / u64::from(FILES));
+        if let Some((number, _)) = newest {
+            // Later evidence goes to a new file, so that this one can grow old. It expires in a later call,
+            // when nothing can be on its way into it.
+            self.state.open(&EVIDENCE.name(number + 1))?;
+        }
+        if self.saved_at.elapsed() >= SAVE_EVERY {
+            self.save()?;
+        }
+        let closed = listed.len().saturating_sub(1);
+        let has_expired = |(_, age): &(_, &Age)| age.last_line_ms >= keep_ms;
+        let expired = listed.into_iter().zip(self.files.values()).take(closed).take_while(has_expired);
+        Ok(expired.map(|((_, path), _)| path).collect())
+    }
+
+    pub(super) fn save(&mut self) -> io::Result<()> {
+        self.saved_at = Instant::now();
+        if self.files.is_empty() {
+            return Ok(());
+        }
+        let json = serde_json::to_vec(&AgesFile { version: FORMAT_VERSION, files: self.files.clone() })?;
+        legate_policy::save_over(&self.state.path().join(FILE), &json, 0o600)
+    }
+}

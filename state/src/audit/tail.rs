@@ -1,0 +1,133 @@
+//! The end of the current file, where lines get their hash links and are appended (LEGATE-SEC-011).
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::archive;
+use super::batch::{Batch, Keep, PREFIX_BYTES};
+use super::files::{CURRENT, ROTATED, RecordFile};
+use super::link::{self, Link};
+use crate::StateDir;
+
+const FORMAT_VERSION: u32 = 1;
+/// The record counts as writable only with room for more than a line, or a nearly full disk would pass and fail in turns.
+const RESERVE_BYTES: u64 = 64 << 10;
+
+/// Whose record it is. What a command does not know is taken from the record's last line.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Author {
+    /// The agent's id.
+    pub agent: Option<String>,
+    /// The instance, which tells replicas apart.
+    pub instance: Option<String>,
+}
+
+/// The current file, as this process last left it.
+#[derive(Debug)]
+pub(super) struct Tail {
+    pub(super) file: Arc<File>,
+    pub(super) length: u64,
+    pub(super) head: Option<String>,
+    pub(super) evidence_head: Option<String>,
+    /// `agent` and `instance` as JSON members.
+    author: String,
+    inode: u64,
+    /// A crash left the file in the middle of a line.
+    is_torn: bool,
+}
+
+impl Tail {
+    pub(super) fn read(state: &StateDir, author: &Author) -> io::Result<Self> {
+        let file = state.open(CURRENT)?;
+        let current = RecordFile::open(&state.path().join(CURRENT))?;
+        let previous =
+            ROTATED.list(state.path())?.pop().map(|(_, path)| RecordFile::open(&path)).transpose()?;
+        let (mut last_line, mut evidence_head) = (None, None);
+        for file in [&current].into_iter().chain(&previous) {
+            if last_line.is_none() {
+                last_line =
+                    file.find_backwards(file.length, |_, line| Link::read(line).map(|_| line.to_vec()))?;
+                evidence_head = file.find_backwards(file.length, |_, line| link::evidence_head(line))?;
+            }
+        }
+        let last: Author =
+            last_line.as_ref().and_then(|line| serde_json::from_slice(line).ok()).unwrap_or_default();
+        let author = serde_json::to_string(&Author {
+            agent: author.agent.clone().or(last.agent),
+            instance: author.instance.clone().or(last.instance),
+        })?;
+        Ok(Self {
+            inode: file.metadata()?.ino(),
+            file: file.into(),
+            length: current.length,
+            head: last_line.as_deref().map(link::hash),
+            evidence_head: evidence_head.map_or_else(|| archive::head(state.path()), Ok)?,
+            author: author[1..author.len() - 1].into(),
+            is_torn: current.length > 0
+                && current.read_range(&(current.length - 1..current.length))? != b"\n",
+        })
+    }
+
+    /// False once another process has appended or rotated.
+    pub(super) fn is_up_to_date(&self, state: &StateDir) -> bool {
+        fs::metadata(state.path().join(CURRENT))
+            .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length))
+    }
+
+    /// Sets disk space aside for the next lines. Where the file system cannot do that, the next write finds out.
+    pub(super) fn reserve(&self) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.length, RESERVE_BYTES) {
+            Err(full @ (Errno::NOSPC | Errno::DQUOT)) => Err(full.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves lines into the file with one call, up to the one that takes it to `full_at`.
+    pub(super) fn write(&mut self, batch: &mut Batch, full_at: u64) -> io::Result<()> {
+        let mut bytes = Vec::with_capacity(batch.bytes() + batch.count() * PREFIX_BYTES);
+        bytes.extend(self.is_torn.then_some(b'\n'));
+        let (mut head, mut evidence_head, mut taken) = (self.head.clone(), None, 0);
+        for (members, keep) in batch.lines() {
+            let (start, starts_file) = (bytes.len(), self.length == 0 && taken == 0);
+            write!(bytes, r#"{{"v":{FORMAT_VERSION},"#)?;
+            write_link(&mut bytes, "prev", head.as_ref())?;
+            if keep == Keep::AsEvidence || starts_file {
+                write_link(
+                    &mut bytes,
+                    "prev_evidence",
+                    evidence_head.as_ref().or(self.evidence_head.as_ref()),
+                )?;
+            }
+            for part in [self.author.as_bytes(), b",", members, b"\n"] {
+                bytes.extend_from_slice(part);
+            }
+            (head, taken) = (Some(link::hash(&bytes[start..])), taken + 1);
+            if keep == Keep::AsEvidence {
+                evidence_head.clone_from(&head);
+            }
+            if self.length + bytes.len() as u64 >= full_at {
+                break;
+            }
+        }
+        // On a full disk, the part that did fit is taken back.
+        (&*self.file).write_all(&bytes).inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        self.evidence_head = evidence_head.or(self.evidence_head.take());
+        (self.head, self.is_torn) = (head, false);
+        self.length += bytes.len() as u64;
+        batch.remove_first(taken);
+        Ok(())
+    }
+}
+
+fn write_link(line: &mut Vec<u8>, key: &str, hash: Option<&String>) -> io::Result<()> {
+    match hash {
+        Some(hash) => write!(line, r#""{key}":"{hash}","#),
+        None => write!(line, r#""{key}":null,"#),
+    }
+}

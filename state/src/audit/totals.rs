@@ -1,0 +1,138 @@
+//! Hourly totals of the jobs whose lines have been deleted.
+//!
+//! An hour gets one line of evidence, however many reads it had. Until all of its lines are deleted, its
+//! totals so far stand at the top of each new file, marked `partial`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, Keep};
+use super::files::RecordFile;
+
+const EVENT: &str = "totals";
+/// The platform chooses the names, so an hour has only this much room for them. Past it, jobs are counted
+/// without their consumer.
+const BYTES_WITH_CONSUMERS: usize = 32 << 10;
+/// Past this, they are counted without their connection too.
+const BYTES_WITH_CONNECTIONS: usize = 40 << 10;
+/// What a row takes besides its names.
+const ROW_BYTES: usize = 100;
+
+/// A connection and a consumer.
+type Names = (Option<String>, Option<String>);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Counts {
+    pub(super) ok: u64,
+    pub(super) failed: u64,
+    pub(super) request_bytes: u64,
+    pub(super) response_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row {
+    connection: Option<String>,
+    consumer: Option<String>,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    hour: Timestamp,
+    partial: bool,
+    /// On a partial line: the last file that was counted, so that none is counted twice after a crash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_file: Option<String>,
+    totals: Vec<Row>,
+}
+
+#[derive(Debug, Default)]
+struct Hour {
+    rows: BTreeMap<Names, Counts>,
+    bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Totals {
+    hours: BTreeMap<Timestamp, Hour>,
+    /// The hour of the last job, which the next file may add to.
+    open_hour: Option<Timestamp>,
+    last_file: Option<String>,
+}
+
+impl Totals {
+    /// The partial totals at the top of `file`.
+    pub(super) fn carried_by(file: &Path) -> io::Result<Self> {
+        let mut totals = Self::default();
+        RecordFile::open(file)?.read_from(0, |place, bytes| {
+            if let Ok(Line { hour, partial: true, last_file, totals: rows }) = serde_json::from_slice(bytes) {
+                rows.into_iter().for_each(|row| totals.add(hour, (row.connection, row.consumer), row.counts));
+                totals.last_file = last_file;
+            }
+            Ok(if place.start == 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(totals)
+    }
+
+    pub(super) fn ends_with_file(&self, id: &str) -> bool {
+        self.last_file.as_deref() == Some(id)
+    }
+
+    pub(super) fn add(&mut self, time: Timestamp, names: Names, counts: Counts) {
+        let start = Timestamp::from_second(time.as_second() / 3600 * 3600).unwrap_or(time);
+        self.hours.entry(start).or_default().add(names, counts);
+        self.open_hour = Some(start);
+    }
+
+    pub(super) fn add_file(&mut self, id: &str, totals: &Self) {
+        for (&start, hour) in &totals.hours {
+            let sum = self.hours.entry(start).or_default();
+            hour.rows.iter().for_each(|(names, &counts)| sum.add(names.clone(), counts));
+        }
+        (self.open_hour, self.last_file) = (totals.open_hour.or(self.open_hour), Some(id.into()));
+    }
+
+    /// Adds the partial line, and then one for each complete hour.
+    pub(super) fn write(mut self, batch: &mut Batch) -> io::Result<()> {
+        let open = self.open_hour.and_then(|start| self.hours.remove_entry(&start));
+        let complete = self.hours.into_iter().map(|hour| (hour, false));
+        for ((start, hour), partial) in open.map(|hour| (hour, true)).into_iter().chain(complete) {
+            let row = |((connection, consumer), counts)| Row { connection, consumer, counts };
+            let line = Line {
+                hour: start,
+                partial,
+                last_file: self.last_file.take_if(|_| partial),
+                totals: hour.rows.into_iter().map(row).collect(),
+            };
+            batch.push(EVENT, if partial { Keep::WithFile } else { Keep::AsEvidence }, &line)?;
+        }
+        Ok(())
+    }
+}
+
+impl Hour {
+    fn add(&mut self, mut names: Names, counts: Counts) {
+        if self.bytes > BYTES_WITH_CONSUMERS && !self.rows.contains_key(&names) {
+            names.1 = None;
+        }
+        if self.bytes > BYTES_WITH_CONNECTIONS && !self.rows.contains_key(&names) {
+            names.0 = None;
+        }
+        let sum = self.rows.entry(names).or_insert_with_key(|names| {
+            self.bytes += ROW_BYTES + serde_json::json!(names).to_string().len();
+            Counts::default()
+        });
+        *sum = Counts {
+            ok: sum.ok.saturating_add(counts.ok),
+            failed: sum.failed.saturating_add(counts.failed),
+            request_bytes: sum.request_bytes.saturating_add(counts.request_bytes),
+            response_bytes: sum.response_bytes.saturating_add(counts.response_bytes),
+        };
+    }
+}

@@ -1,0 +1,135 @@
+//! Checking the hash chains of the audit record (LEGATE-SEC-011).
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::files::{RecordFile, Snapshot};
+use super::link::{self, Link, START};
+
+const MAX_PLACES: usize = 100;
+
+/// What the chains show. A place is `FILE:LINE`, and at most 100 of each kind are listed.
+#[derive(Debug, Default, Serialize)]
+pub struct Verification {
+    /// How many lines were checked.
+    pub lines: u64,
+    /// The hash of the last line.
+    pub head: Option<String>,
+    /// The hash of the last line of evidence, which can be found for as long as evidence is kept.
+    pub evidence_head: Option<String>,
+    /// Where a line does not follow the one before it.
+    pub breaks: Vec<String>,
+    /// Where a crash left part of a line, which is no part of the chain.
+    pub torn: Vec<String>,
+    /// Where the line with the head that was given stands.
+    pub head_found_at: Option<String>,
+}
+
+impl Verification {
+    /// Whether no line was tampered with, and the head that was held, if any, is among them.
+    pub fn is_whole(&self, held_head: Option<&str>) -> bool {
+        self.breaks.is_empty() && (held_head.is_none() || self.head_found_at.is_some())
+    }
+}
+
+/// Follows both chains through every file, and looks for `held_head` on the way.
+pub fn verify_audit(state_dir: &Path, held_head: Option<&str>) -> io::Result<Verification> {
+    let Snapshot { archive, recent } = Snapshot::open(state_dir)?;
+    let mut verifier = Verifier { held_head, ..Verifier::default() };
+    archive.iter().try_for_each(|file| verifier.check_file(file, false))?;
+    verifier.archive_head = verifier.found.evidence_head.clone();
+    recent.iter().try_for_each(|file| verifier.check_file(file, true))?;
+
+    let Verifier { mut found, missing, archive_head, first_recent_place, .. } = verifier;
+    found.breaks.extend(missing.map(|(_, place)| place));
+    found.breaks.extend(archive_head.map(|_| first_recent_place.unwrap_or(state_dir.display().to_string())));
+    Ok(found)
+}
+
+#[derive(Default)]
+struct Verifier<'a> {
+    found: Verification,
+    held_head: Option<&'a str>,
+    /// The hash of evidence that is gone, and the line that names it. An `expiry` line must account for it.
+    missing: Option<(String, String)>,
+    /// The archive's last line, until the recent files are seen to continue from it. After a crash, they
+    /// may repeat its last lines first.
+    archive_head: Option<String>,
+    /// The first line of the recent files that belongs to the evidence chain.
+    first_recent_place: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Expiry {
+    through: String,
+}
+
+impl Verifier<'_> {
+    fn check_file(&mut self, file: &RecordFile, has_every_line: bool) -> io::Result<()> {
+        let mut number = 0;
+        file.read_from(0, |_, line| {
+            number += 1;
+            self.check_line(line, has_every_line, &|| format!("{}:{number}", file.path.display()));
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn check_line(&mut self, line: &[u8], has_every_line: bool, place: &impl Fn() -> String) {
+        let note = |places: &mut Vec<String>| places.extend((places.len() < MAX_PLACES).then(place));
+        let Some(link) = Link::read(line) else {
+            // No crash leaves a whole value, and other tools would take it for a line of the record.
+            let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
+            return note(if matches!(first, Some(Ok(_))) {
+                &mut self.found.breaks
+            } else {
+                &mut self.found.torn
+            });
+        };
+        let hash = link::hash(line);
+        let follows = match &self.found.head {
+            _ if !has_every_line => link.is_evidence(),
+            None => link.event == START,
+            head => link.prev == *head,
+        };
+        if !(self.follows_evidence(&link, &hash, has_every_line, place) && follows) {
+            note(&mut self.found.breaks);
+        }
+        if link.is_evidence()
+            && link.event == "expiry"
+            && let Ok(Expiry { through }) = serde_json::from_slice(line)
+        {
+            self.missing.take_if(|(gone, _)| *gone == through);
+        }
+        if Some(hash.as_str()) == self.held_head {
+            self.found.head_found_at = Some(place());
+        }
+        self.found.lines += 1;
+        self.found.head = has_every_line.then_some(hash);
+    }
+
+    fn follows_evidence(
+        &mut self,
+        link: &Link,
+        hash: &str,
+        is_recent: bool,
+        place: &impl Fn() -> String,
+    ) -> bool {
+        let Some(previous) = &link.prev_evidence else { return true };
+        let is_first_recent = is_recent && self.first_recent_place.is_none();
+        let is_first_kept = self.found.evidence_head.is_none() && self.first_recent_place.is_none();
+        if is_first_kept {
+            self.missing = previous.clone().map(|gone| (gone, place()));
+        }
+        if is_first_recent {
+            self.first_recent_place = Some(place());
+        }
+        let follows = is_first_kept || is_first_recent || *previous == self.found.evidence_head;
+        self.archive_head.take_if(|head| Some(&*head) == previous.as_ref() || head == hash);
+        self.found.evidence_head = if link.is_evidence() { Some(hash.into()) } else { previous.clone() };
+        follows
+    }
+}

@@ -1,0 +1,219 @@
+//! Which lines are written and kept, and what happens when one cannot be written (LEGATE-SEC-011).
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use legate_protocol::{Code, JobId};
+use serde::Serialize;
+
+use super::allowance::Allowance;
+use super::batch::{Batch, Keep};
+use super::chain::Chain;
+use super::facts::{JobFacts, JobLine};
+use super::{JobKind, Retention};
+use crate::StateError;
+
+/// No more than this waits to share a write.
+const MOST_STAGED_BYTES: usize = 32 << 10;
+
+/// Once a batch of job lines has been appended: how many of them got into the record, and why not the others.
+pub(super) type BatchOutcome = Arc<OnceLock<(usize, Option<AuditFault>)>>;
+
+/// Why the record cannot take a line, with the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct AuditFault(pub(super) Arc<str>);
+
+/// Jobs that have no line of their own, by outcome.
+#[derive(Debug, Serialize)]
+struct Unrecorded {
+    since: Timestamp,
+    jobs: BTreeMap<&'static str, u64>,
+}
+
+impl Unrecorded {
+    fn count(tally: &mut Option<Self>, outcome: &'static str) {
+        let tally = tally.get_or_insert_with(|| Self { since: Timestamp::now(), jobs: BTreeMap::new() });
+        *tally.jobs.entry(outcome).or_default() += 1;
+    }
+}
+
+#[derive(Debug)]
+struct StagedJob {
+    id: JobId,
+    kind: JobKind,
+    outcome: &'static str,
+}
+
+#[derive(Debug)]
+pub(super) struct Writer {
+    path: PathBuf,
+    pub(super) chain: Chain,
+    /// How the last attempt to write ended, if there has been one.
+    pub(super) health: Option<Result<(), AuditFault>>,
+    /// How many lines have been appended that someone waits to see on the disk.
+    pub(super) appended: u64,
+    serves_reads: bool,
+    staged: Batch,
+    staged_jobs: Vec<StagedJob>,
+    staged_outcome: BatchOutcome,
+    /// Refusals beyond this are only counted, so that they do not turn the recent files over.
+    refusals: Allowance,
+    /// Attempts beyond this are not kept as evidence, so that they cannot fill its space.
+    attempts: Allowance,
+    summarised: Option<Unrecorded>,
+    /// The jobs whose lines could not be written.
+    gap: Option<Unrecorded>,
+}
+
+impl Writer {
+    pub(super) fn new(path: PathBuf, chain: Chain, serves_reads: bool) -> Self {
+        Self {
+            path,
+            chain,
+            health: None,
+            appended: 0,
+            serves_reads,
+            staged: Batch::default(),
+            staged_jobs: Vec::new(),
+            staged_outcome: BatchOutcome::default(),
+            refusals: Allowance::new(1 << 20, 1 << 10),
+            attempts: Allowance::new(256 << 10, 4),
+            summarised: None,
+            gap: None,
+        }
+    }
+
+    /// Returns the line's batch and its index there, unless the job is only counted.
+    pub(super) fn stage(
+        &mut self,
+        id: &JobId,
+        facts: &JobFacts,
+        kind: JobKind,
+    ) -> Option<(BatchOutcome, usize)> {
+        let (outcome, retention) = (facts.outcome.unwrap_or_default(), kind.retention());
+        let keep = self.keep(retention);
+        let is_throttled = kind.is_refusal() && keep == Keep::WithFile;
+        if is_throttled && !self.refusals.has_room() {
+            Unrecorded::count(&mut self.summarised, outcome);
+            return None;
+        }
+        let job = StagedJob { id: id.clone(), kind, outcome };
+        let bytes = match self.staged.push("job", keep, &JobLine::new(id, facts)) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                self.miss(&job);
+                return Some((Arc::new((0, self.settle(Err(error)).err()).into()), 0));
+            }
+        };
+        self.spend(retention, keep, bytes);
+        self.refusals.spend(if is_throttled { bytes } else { 0 });
+        let ticket = (self.staged_outcome.clone(), self.staged_jobs.len());
+        self.staged_jobs.push(job);
+        if self.staged.bytes() >= MOST_STAGED_BYTES {
+            self.write_staged();
+        }
+        Some(ticket)
+    }
+
+    pub(super) fn write_staged(&mut self) {
+        if self.staged_jobs.is_empty() {
+            return;
+        }
+        let appended = self.recover().and_then(|()| self.chain.append(&mut self.staged));
+        let (fault, mut jobs) = (self.settle(appended).err(), std::mem::take(&mut self.staged_jobs));
+        let written = jobs.len() - self.staged.count();
+        self.staged.remove_first(self.staged.count());
+        jobs.drain(..).skip(written).for_each(|job| self.miss(&job));
+        self.staged_jobs = jobs;
+        std::mem::take(&mut self.staged_outcome).set((written, fault)).ok();
+    }
+
+    pub(super) fn append(
+        &mut self,
+        event: &'static str,
+        retention: Retention,
+        facts: &impl Serialize,
+    ) -> Result<(), AuditFault> {
+        self.write_staged();
+        let (keep, mut batch) = (self.keep(retention), Batch::default());
+        let appended = batch.push(event, keep, facts).and_then(|bytes| {
+            self.spend(retention, keep, bytes);
+            self.recover().and_then(|()| self.chain.append(&mut batch))
+        });
+        self.settle(appended).map(|()| self.appended += 1)
+    }
+
+    /// Finds out whether lines can be written now.
+    pub(super) fn probe(&mut self) -> Result<(), AuditFault> {
+        let probed =
+            self.chain.probe().and_then(|()| flush(&mut self.chain, "gap", Keep::AsEvidence, &mut self.gap));
+        self.settle(probed)
+    }
+
+    pub(super) fn write_summary(&mut self) -> Result<(), AuditFault> {
+        self.probe()?;
+        let written = flush(&mut self.chain, "summary", Keep::WithFile, &mut self.summarised);
+        self.settle(written)
+    }
+
+    /// Notes how an attempt to write has ended, and logs a change.
+    pub(super) fn settle(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
+        let outcome = outcome.map_err(|error| {
+            AuditFault(
+                format!("the audit record cannot be written: {}", StateError::at(&self.path)(error)).into(),
+            )
+        });
+        match (self.health.replace(outcome.clone()), &outcome) {
+            (Some(Err(_)), Ok(())) => tracing::info!("the audit record can be written again"),
+            (Some(Ok(())) | None, Err(fault)) => tracing::error!("{fault}"),
+            _ => {}
+        }
+        outcome
+    }
+
+    /// After a failure, the first line that is written says what is missing.
+    fn recover(&mut self) -> io::Result<()> {
+        if matches!(self.health, Some(Err(_))) {
+            self.chain.probe()?;
+            flush(&mut self.chain, "gap", Keep::AsEvidence, &mut self.gap)?;
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, retention: Retention) -> Keep {
+        match retention {
+            Retention::Evidence => Keep::AsEvidence,
+            Retention::Attempt if self.attempts.has_room() => Keep::AsEvidence,
+            Retention::Attempt | Retention::Routine => Keep::WithFile,
+        }
+    }
+
+    fn spend(&mut self, retention: Retention, keep: Keep, bytes: usize) {
+        if (retention, keep) == (Retention::Attempt, Keep::AsEvidence) {
+            self.attempts.spend(bytes);
+        }
+    }
+
+    fn miss(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
+        if !kind.is_refusal() {
+            tracing::error!(job = %id, outcome, "the job is missing from the audit record");
+        }
+        let is_withheld = *outcome == "ok" && !(self.serves_reads && *kind == JobKind::Read);
+        Unrecorded::count(&mut self.gap, if is_withheld { Code::Internal.as_str() } else { outcome });
+    }
+}
+
+fn flush(
+    chain: &mut Chain,
+    event: &'static str,
+    keep: Keep,
+    tally: &mut Option<Unrecorded>,
+) -> io::Result<()> {
+    tally.iter().try_for_each(|tally| chain.append(&mut Batch::one(event, keep, tally)?))?;
+    *tally = None;
+    Ok(())
+}

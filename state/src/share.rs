@@ -1,0 +1,108 @@
+//! A replica's share of each standing approval's limit (LEGATE-SEC-005).
+//!
+//! Replicas cannot ask each other what they have spent, and the platform cannot be trusted to say. So each
+//! keeps to a fixed share, and the shares add up to the limit.
+
+use std::io::{self, ErrorKind};
+use std::num::NonZeroU32;
+
+use legate_policy::Replicas;
+use serde::{Deserialize, Serialize};
+
+use crate::{StateDir, StateError, versioned};
+
+const FILE: &str = "share.json";
+const FORMAT_VERSION: u32 = 1;
+
+/// Which of how many replicas this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// How many replicas there are.
+    pub count: NonZeroU32,
+    /// This one's number, from 0, if the replicas have numbers.
+    pub index: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ShareFile {
+    version: u32,
+    /// The journal that has counted under this share.
+    instance: String,
+    share: Share,
+}
+
+impl Share {
+    /// The share of an agent that runs alone.
+    pub const WHOLE: Self = Self { count: NonZeroU32::MIN, index: None };
+
+    /// This replica's part of `limit`. The remainder goes to the lowest numbers.
+    pub fn of(self, limit: u32) -> u32 {
+        match self.index {
+            Some(index) if index >= self.count.get() => 0,
+            Some(index) => limit / self.count + u32::from(index < limit % self.count),
+            None => limit / self.count,
+        }
+    }
+
+    /// Whether some of this share may have been spent that the journal `instance` does not know of: by a
+    /// replica whose state is gone, or by the others before this share grew.
+    pub fn may_be_spent(self, state: &StateDir, instance: &str, replicas: Replicas) -> bool {
+        match read(state) {
+            Ok(saved) => saved.instance != instance || self.may_exceed(saved.share),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                replicas.assume_spent || !replicas.state_lasts
+            }
+            Err(_) => true,
+        }
+    }
+
+    /// Notes that `instance` counts under this share from now on.
+    pub fn save(self, state: &StateDir, instance: &str) -> Result<(), StateError> {
+        if read(state).is_ok_and(|saved| saved.instance == instance && saved.share == self) {
+            return Ok(());
+        }
+        let path = state.path().join(FILE);
+        let json = serde_json::to_vec(&ShareFile {
+            version: FORMAT_VERSION,
+            instance: instance.into(),
+            share: self,
+        });
+        json.map_err(Into::into)
+            .and_then(|json| legate_policy::save_over(&path, &json, 0o600))
+            .map_err(StateError::at(&path))
+    }
+
+    fn may_exceed(self, earlier: Self) -> bool {
+        let had_none = earlier.index.is_some_and(|index| index >= earlier.count.get());
+        let had_all = earlier.count == NonZeroU32::MIN && !had_none;
+        let has_only_shrunk = self.index == earlier.index && self.count > earlier.count && !had_none;
+        !(self == earlier || had_all || has_only_shrunk)
+    }
+}
+
+fn read(state: &StateDir) -> io::Result<ShareFile> {
+    versioned::parse(&crate::directory::read_whole(&state.path().join(FILE))?, FORMAT_VERSION)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_add_up_to_the_limit_and_any_that_grows_is_noticed() {
+        let shares = |count| (0..6).map(move |index| Share { count, index: Some(index) });
+        let counts = || (1..=5).filter_map(NonZeroU32::new);
+        for (count, limit) in counts().flat_map(|count| (1..=12).map(move |limit| (count, limit))) {
+            assert_eq!(shares(count).map(|share| share.of(limit)).sum::<u32>(), limit);
+            assert!(Share { count, index: None }.of(limit) * count.get() <= limit);
+            for (earlier, later) in
+                shares(count).flat_map(|old| counts().flat_map(shares).map(move |new| (old, new)))
+            {
+                assert!(
+                    later.of(limit) <= earlier.of(limit) || later.may_exceed(earlier),
+                    "{earlier:?} {later:?}"
+                );
+            }
+        }
+    }
+}
