@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use legate_control_client::{Client, Settings, Token};
+use legate_control_client::{Client, Credential, Settings, Token};
 use legate_dial::Dialer;
 use legate_policy::AgentConfig;
 use legate_policy::Protocol;
 use legate_protocol::Hello;
-use legate_protocol::{Proof, PublicKey, Purpose};
+use legate_protocol::{LinkToken, PublicKey};
 use legate_state::Identity;
 use tokio::sync::watch;
 use zeroize::Zeroizing;
 
-/// Where the link's bearer token comes from. Either file is read at each dial.
+/// Where the link's credential comes from. Either file is read at each dial.
 pub(crate) enum Login {
     Static { token_file: PathBuf },
     Enrolled { agent: String, state_dir: PathBuf },
@@ -30,18 +30,23 @@ impl Login {
         match self {
             Self::Static { token_file } => {
                 let token = legate_resolvers::read_credential_file(token_file).await;
-                Ok(Zeroizing::new(token.map_err(|error| error.to_string())?.expose().to_vec()))
+                let token = token.map_err(|error| error.to_string())?;
+                match LinkToken::parse(&String::from_utf8_lossy(token.expose())) {
+                    Ok(LinkToken::SharedKey(key)) => Ok(Credential::Key(key)),
+                    Ok(LinkToken::Bearer) => Ok(Credential::Bearer(Zeroizing::new(token.expose().to_vec()))),
+                    Err(error) => Err(format!("{}: {error}", token_file.display())),
+                }
             }
             Self::Enrolled { agent, state_dir } => {
                 let (agent, state_dir) = (agent.clone(), state_dir.clone());
-                let signed = tokio::task::spawn_blocking(move || sign_in(&agent, &state_dir)).await;
-                signed.map_err(|error| error.to_string())?
+                let key = tokio::task::spawn_blocking(move || enrolled_key(&agent, &state_dir)).await;
+                key.map_err(|error| error.to_string())?
             }
         }
     }
 }
 
-fn sign_in(agent: &str, state_dir: &Path) -> Token {
+fn enrolled_key(agent: &str, state_dir: &Path) -> Token {
     let identity = Identity::read(state_dir).map_err(|error| error.to_string())?.ok_or_else(|| {
         let folder = state_dir.display();
         format!("{folder} holds no identity; run `legate enroll`, or set `token_file` under [control_plane]")
@@ -52,9 +57,7 @@ fn sign_in(agent: &str, state_dir: &Path) -> Token {
             identity.agent
         ));
     }
-    let jwt = Proof::sign(&identity.key, agent, Purpose::Link, unix_seconds())
-        .map_err(|error| error.to_string())?;
-    Ok(Zeroizing::new(jwt.as_bytes().to_vec()))
+    Ok(Credential::Key(identity.key))
 }
 
 pub(crate) fn unix_seconds() -> u64 {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use http::Uri;
 use legate_dial::Dialer;
-use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, PublicKey, Release};
+use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, PublicKey, Release, SigningKey, Welcome};
 use tokio::sync::watch;
 use zeroize::Zeroizing;
 
@@ -32,12 +32,20 @@ pub struct Settings {
     pub keys: watch::Receiver<Vec<PublicKey>>,
 }
 
-/// The link's bearer token, or why there is none.
-pub type Token = Result<Zeroizing<Vec<u8>>, String>;
+/// What the agent logs in with.
+pub enum Credential {
+    /// A key that signs a JWT for each dial. Only such a link can be authenticated.
+    Key(SigningKey),
+    /// A token that is sent as it is.
+    Bearer(Zeroizing<Vec<u8>>),
+}
+
+/// The credential for one dial, or why there is none.
+pub type Token = Result<Credential, String>;
 
 /// The rest of the agent. Records reach it only after their whole message has been verified.
 pub trait Handler: Sync {
-    /// The bearer token for the next dial.
+    /// The credential for the next dial.
     fn token(&self) -> impl Future<Output = Token> + Send;
     /// Whether the agent has stopped taking jobs.
     fn is_draining(&self) -> bool;
@@ -72,11 +80,10 @@ impl Client {
     }
 
     /// Logs in once and leaves, to prove that it can. It says that it is draining, so it is sent no job.
-    /// Returns the plane's time in Unix milliseconds.
-    pub async fn probe(&self, token: Token) -> Result<u64, LinkError> {
+    pub async fn probe(&self, token: Token) -> Result<Welcome, LinkError> {
         let mut welcomed = handshake::open(&self.settings, &self.dialer, async { token }, true).await?;
         tokio::time::timeout(Duration::from_secs(1), welcomed.socket.close(None)).await.ok();
-        Ok(welcomed.welcome.time)
+        Ok(welcomed.welcome)
     }
 
     /// Dials, serves and dials again until `stop` resolves. No failure is final.
@@ -132,8 +139,8 @@ impl Client {
             opened = handshake::open(&self.settings, &self.dialer, handler.token(), handler.is_draining()) => opened.map_err(|failure| (failure, Duration::ZERO))?,
             () = stop.clone() => return Ok(()),
         };
-        let (link, since) = (Link::new(welcomed.welcome.time), Instant::now());
-        tracing::info!(url = %self.settings.url, instance = self.settings.instance, "link is up");
+        let (link, since) = (Link::new(&welcomed.welcome), Instant::now());
+        tracing::info!(url = %self.settings.url, instance = self.settings.instance, authenticated = link.is_authenticated(), "link is up");
         handler.link_up(&link);
         let ended = session::serve(welcomed, &link, handler, stop, new_keys).await;
         link.close();

@@ -1,6 +1,6 @@
-//! From a URL to a link: socket, websocket, `hello`, and a signed `welcome` (LEGATE-SEC-001).
+//! From a URL to a link: socket, websocket, `hello`, a signed `welcome`, and the first MAC (LEGATE-SEC-001).
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::SinkExt;
@@ -8,8 +8,8 @@ use http::HeaderValue;
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, USER_AGENT};
 use legate_dial::{Dialer, Stream};
 use legate_protocol::{
-    AgentRecord, FRAGMENT_BYTES, Frames, Hello, MAX_MESSAGE_BYTES, PlaneRecord, SUBPROTOCOL, Verifier,
-    Welcome,
+    AgentRecord, FRAGMENT_BYTES, Frames, Hello, KeyAgreement, LinkMac, MAX_MESSAGE_BYTES, PlaneRecord, Proof,
+    Purpose, SUBPROTOCOL, SigningKey, Verifier, Welcome,
 };
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
@@ -18,7 +18,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use zeroize::Zeroizing;
 
 use crate::session::next_message;
-use crate::{LinkError, Settings, Token};
+use crate::{Credential, LinkError, Settings, Token};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -27,6 +27,8 @@ pub(crate) type WebSocket = WebSocketStream<Stream>;
 pub(crate) struct Welcomed {
     pub(crate) socket: WebSocket,
     pub(crate) verifier: Verifier,
+    /// Absent if the login had no key share, or the plane did not answer it.
+    pub(crate) mac: Option<LinkMac>,
     pub(crate) welcome: Welcome,
     /// Records that came in the same message as the welcome.
     pub(crate) early: Frames,
@@ -38,15 +40,31 @@ pub(crate) async fn open(
     token: impl Future<Output = Token>,
     draining: bool,
 ) -> Result<Welcomed, LinkError> {
-    let handshake = async { greet(upgrade(settings, dialer, token.await).await?, settings, draining).await };
+    let handshake = async {
+        let (bearer, agreement) = match token.await.map_err(LinkError::Token)? {
+            Credential::Bearer(token) => (token, None),
+            Credential::Key(key) => {
+                sign_login(&key, &settings.agent).map(|(jwt, agreement)| (jwt, Some(agreement)))?
+            }
+        };
+        greet(upgrade(settings, dialer, &bearer).await?, settings, agreement, draining).await
+    };
     tokio::time::timeout(HANDSHAKE_LIMIT, handshake)
         .await
         .unwrap_or(Err(LinkError::Stalled("did not finish the handshake")))
 }
 
-async fn upgrade(settings: &Settings, dialer: &Dialer, token: Token) -> Result<WebSocket, LinkError> {
-    let token = token.map_err(LinkError::Token)?;
-    let bearer = Bytes::from_owner(Zeroizing::new([b"Bearer ", token.as_slice()].concat()));
+/// The JWT for one dial, and the key agreement whose share it signs.
+fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyAgreement), LinkError> {
+    let agreement = KeyAgreement::generate().map_err(|error| LinkError::Token(error.to_string()))?;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let jwt = Proof::sign(key, agent, Purpose::Link(Some(agreement.share())), now)
+        .map_err(|error| LinkError::Token(error.to_string()))?;
+    Ok((Zeroizing::new(jwt.as_bytes().to_vec()), agreement))
+}
+
+async fn upgrade(settings: &Settings, dialer: &Dialer, token: &[u8]) -> Result<WebSocket, LinkError> {
+    let bearer = Bytes::from_owner(Zeroizing::new([b"Bearer ", token].concat()));
     let mut bearer = HeaderValue::from_maybe_shared(bearer)
         .map_err(|_| LinkError::Token("it cannot stand in a header".into()))?;
     bearer.set_sensitive(true);
@@ -67,7 +85,12 @@ async fn upgrade(settings: &Settings, dialer: &Dialer, token: Token) -> Result<W
     Ok(tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await?.0)
 }
 
-async fn greet(mut socket: WebSocket, settings: &Settings, draining: bool) -> Result<Welcomed, LinkError> {
+async fn greet(
+    mut socket: WebSocket,
+    settings: &Settings,
+    agreement: Option<KeyAgreement>,
+    draining: bool,
+) -> Result<Welcomed, LinkError> {
     let keys = settings.keys.borrow().clone();
     let hello = Hello {
         agent: settings.agent.clone(),
@@ -78,6 +101,7 @@ async fn greet(mut socket: WebSocket, settings: &Settings, draining: bool) -> Re
         keys: keys.clone(),
         features: settings.features.clone(),
         draining,
+        key_share: agreement.as_ref().map(KeyAgreement::share),
     };
     let hello = AgentRecord::Hello(hello)
         .encode(&[])
@@ -86,13 +110,24 @@ async fn greet(mut socket: WebSocket, settings: &Settings, draining: bool) -> Re
     socket.send(Message::Binary(hello.as_bytes().clone())).await?;
 
     let mut early = verifier.open(next_message(&mut socket).await?)?;
-    match early.next().map(|frame| PlaneRecord::decode(&frame)) {
-        Some(Ok(PlaneRecord::Welcome(welcome))) if welcome.agent == settings.agent => {
-            Ok(Welcomed { socket, verifier, welcome, early })
-        }
-        Some(Ok(PlaneRecord::Welcome(_))) => {
-            Err(LinkError::Protocol("welcomed another agent; check that `id` and the token belong together"))
-        }
-        _ => Err(LinkError::Protocol("did not begin with a welcome")),
+    let first = early.next().map(|frame| (PlaneRecord::decode(&frame), frame));
+    let Some((Ok(PlaneRecord::Welcome(mut welcome)), welcome_frame)) = first else {
+        return Err(LinkError::Protocol("did not begin with a welcome"));
+    };
+    if welcome.agent != settings.agent {
+        return Err(LinkError::Protocol(
+            "welcomed another agent; check that `id` and the token belong together",
+        ));
     }
+    let mut mac = agreement
+        .zip(welcome.key_share)
+        .map(|(agreement, share)| agreement.finish(share, &hello, &welcome_frame))
+        .transpose()
+        .map_err(|_| LinkError::Protocol("sent a key share that cannot be used"))?;
+    match &mut mac {
+        // The plane sends no job until this has shown that the hello was ours.
+        Some(mac) => socket.send(Message::binary(mac.tag(&[]))).await?,
+        None => welcome.authenticated = false,
+    }
+    Ok(Welcomed { socket, verifier, mac, welcome, early })
 }

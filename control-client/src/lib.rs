@@ -10,6 +10,6 @@ mod handshake;
 mod link;
 mod session;
 
-pub use client::{Client, Handler, Settings, Token};
+pub use client::{Client, Credential, Handler, Settings, Token};
 pub use error::LinkError;
 pub use link::{Link, Outgoing};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use legate_protocol::{Frame, Lease};
+use legate_protocol::{Frame, Lease, Welcome};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -30,6 +30,7 @@ struct Shared {
     state: Mutex<State>,
     queued: Notify,
     taken: Notify,
+    is_authenticated: bool,
 }
 
 #[derive(Debug)]
@@ -41,9 +42,19 @@ struct State {
 }
 
 impl Link {
-    pub(crate) fn new(plane_time: u64) -> Self {
-        let state = State { unsent: VecDeque::new(), open: true, clock: (plane_time, Instant::now()) };
-        Self(Arc::new(Shared { state: state.into(), queued: Notify::new(), taken: Notify::new() }))
+    pub(crate) fn new(welcome: &Welcome) -> Self {
+        let state = State { unsent: VecDeque::new(), open: true, clock: (welcome.time, Instant::now()) };
+        Self(Arc::new(Shared {
+            state: state.into(),
+            queued: Notify::new(),
+            taken: Notify::new(),
+            is_authenticated: welcome.authenticated,
+        }))
+    }
+
+    /// Whether the plane can tell this agent's messages from forged ones.
+    pub fn is_authenticated(&self) -> bool {
+        self.0.is_authenticated
     }
 
     /// Queues a record.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, Stream, StreamExt};
-use legate_protocol::{CLOSE_REVOKED, FRAGMENT_BYTES, Frames, PlaneRecord, RecordError, Verifier};
+use legate_protocol::{CLOSE_REVOKED, FRAGMENT_BYTES, Frames, LinkMac, PlaneRecord, RecordError, Verifier};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
@@ -30,7 +30,7 @@ pub(crate) async fn serve(
     new_keys: impl Future<Output = ()>,
 ) -> Result<(), LinkError> {
     let (sink, mut messages) = welcomed.socket.split();
-    let mut writer = Writer { sink, next_ping: Instant::now() + PING_EVERY };
+    let mut writer = Writer { sink, mac: welcomed.mac, next_ping: Instant::now() + PING_EVERY };
     let exchange = async {
         tokio::select! {
             failure = read(&mut messages, welcomed.verifier, welcomed.early, link, handler) => Err(failure),
@@ -139,6 +139,7 @@ async fn deliver(frames: Frames, link: &Link, handler: &impl Handler) -> Result<
 
 struct Writer {
     sink: SplitSink<WebSocket, Message>,
+    mac: Option<LinkMac>,
     next_ping: Instant,
 }
 
@@ -157,7 +158,7 @@ impl Writer {
 
     /// `batch` is held to the end, and so is its share of the byte budget.
     async fn send_batch(&mut self, batch: Vec<Outgoing>) -> Result<(), LinkError> {
-        let mut rest = match batch.as_slice() {
+        let mut rest: Bytes = match batch.as_slice() {
             [alone] => alone.frame.as_bytes().clone(),
             several => several
                 .iter()
@@ -166,10 +167,15 @@ impl Writer {
                 .concat()
                 .into(),
         };
+        let tag = self.mac.as_mut().map(|mac| mac.tag(&rest));
         let mut kind = Data::Binary;
         while !rest.is_empty() {
             self.ping_if_due().await?;
-            let fragment = rest.split_to(rest.len().min(FRAGMENT_BYTES));
+            let mut fragment = rest.split_to(rest.len().min(FRAGMENT_BYTES));
+            // The MAC joins the last fragment, so that a large result is not copied for it.
+            if let Some(tag) = tag.as_deref().filter(|_| rest.is_empty()) {
+                fragment = [&fragment[..], tag].concat().into();
+            }
             self.send(Message::Frame(Frame::message(fragment, OpCode::Data(kind), rest.is_empty()))).await?;
             kind = Data::Continue;
         }

@@ -7,7 +7,7 @@ const MIB: usize = 1024 * KIB;
 
 /// Open sockets, links included.
 pub(crate) const CONNECTIONS: u32 = 8192;
-/// For each of the TLS handshake, a request's headers and a link's hello.
+/// For each of the TLS handshake, a request's headers, a link's hello and its first MAC.
 pub(crate) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 pub(crate) const HTTP_BUFFER_BYTES: usize = 64 * KIB;
 /// How long a peer may leave our bytes unread.
@@ -41,6 +41,8 @@ pub(crate) const GATHER_TIME: Duration = Duration::from_millis(1);
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(15);
 pub(crate) const LINK_SILENCE: Duration = Duration::from_secs(40);
 pub(crate) const CLOCK_INTERVAL: Duration = Duration::from_secs(600);
+/// When the system's clock is set by more than this, agents are told before their next job.
+pub(crate) const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// How long running jobs get to finish at shutdown.
 pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -56,8 +58,11 @@ pub(crate) const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const WRITES_KEPT: Duration = Duration::from_secs(24 * 3600);
 pub(crate) const WAITING_FATES: usize = 65_536;
 pub(crate) const ENROLMENT_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
-/// Links that one key may open while their JWTs could still be replayed.
+/// Links that one key may open within `RECENT_LOGIN_TIME`.
 pub(crate) const RECENT_LOGINS: usize = 4096;
+pub(crate) const RECENT_LOGIN_TIME: Duration = Duration::from_secs(6 * 60);
+/// Far longer than a JWT is good for, in case the clock is set back.
+pub(crate) const SPENT_JWTS_KEPT: Duration = Duration::from_secs(24 * 3600);
 /// How long an instance that is away still counts beside others of its login.
 pub(crate) const ABSENCE: Duration = Duration::from_secs(15 * 60);
 

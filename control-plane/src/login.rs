@@ -1,61 +1,88 @@
-//! Who is at the door: a static token, a JWT by an enrolled key, or an enrolment (LEGATE-SEC-016).
-
-use std::collections::HashMap;
-use std::sync::Arc;
+//! Who is at the door: a JWT by an agent's key, a bearer token, or an enrolment (LEGATE-SEC-016).
 
 use axum::extract::State;
 use http::{HeaderMap, StatusCode};
-use legate_protocol::{LoginRefusal, Proof, Purpose};
-use parking_lot::Mutex;
+use legate_protocol::{KeyShare, LoginRefusal, Proof, Purpose};
 
 use crate::agent_id::AgentId;
 use crate::api::Problem;
 use crate::link::Gateway;
-use crate::store::{Kind, LoginId};
+use crate::store::{Admitted, Fault, Kind, LoginId, Spending, Tables};
 use crate::token::{self, TokenHash};
-use crate::{Error, job, limits};
+use crate::{Error, Plane, job};
 
-/// The JWTs that have opened a link, with the time until which each could be shown again.
-#[derive(Clone, Default)]
-pub(crate) struct SpentProofs(Arc<Mutex<HashMap<LoginId, HashMap<String, u64>>>>);
+/// What a request for a link has shown.
+pub(crate) struct Login {
+    pub(crate) agent: AgentId,
+    pub(crate) id: LoginId,
+    /// The key share that its JWT signed.
+    pub(crate) key_share: Option<KeyShare>,
+    /// Its key has crossed the network, so whatever terminates TLS could have signed that JWT.
+    is_exposed: bool,
+}
 
-impl SpentProofs {
-    fn spend(&self, login: LoginId, proof: &Proof, now: u64) -> Result<(), Problem> {
-        let mut all = self.0.lock();
-        let spent = all.entry(login).or_default();
-        spent.retain(|_, good_until| *good_until >= now);
-        if spent.len() >= limits::RECENT_LOGINS {
-            return Err(Problem::too_many_links());
-        }
-        match spent.insert(proof.id.clone(), proof.good_until()) {
-            Some(_) => Err(refuse("link", LoginRefusal::Used)),
-            None => Ok(()),
-        }
+impl Login {
+    /// Whether a MAC under its key share proves that a message is the agent's.
+    pub(crate) fn authenticates(&self) -> bool {
+        self.key_share.is_some() && !self.is_exposed
     }
 }
 
-/// The agent and the login that a request for a link shows.
-pub(crate) async fn authenticate(
-    gateway: &Gateway,
-    headers: &HeaderMap,
-) -> Result<(AgentId, LoginId), Problem> {
+pub(crate) async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Login, Problem> {
     let bearer = token::bearer(headers).unwrap_or_default();
-    let proof = Proof::open(bearer).filter(|proof| proof.purpose == Purpose::Link);
-    let (kind, value) = match &proof {
-        Some(proof) => (Kind::Key, proof.signer.to_string()),
-        None => (Kind::Token, TokenHash::of(bearer).to_text()),
-    };
-    let found =
-        gateway.plane.reader().with(move |database| database.read(|tables| tables.admit(kind, &value)));
-    let (agent, login) = found.await.map_err(failed)?.map_err(|refusal| refuse("link", refusal))?;
-    let now = job::unix_millis() / 1000;
-    match proof {
-        Some(proof) if proof.agent != agent.as_str() => return Err(refuse("link", LoginRefusal::Unknown)),
-        Some(proof) if !proof.is_current(now) => return Err(refuse("link", LoginRefusal::Clock)),
-        Some(proof) => gateway.spent_proofs.spend(login, &proof, now)?,
-        None => {}
+    match Proof::open(bearer) {
+        Some(proof) => by_jwt(&gateway.plane, proof).await,
+        None => by_bearer_token(&gateway.plane, TokenHash::of(bearer)).await,
     }
-    Ok((agent, login))
+}
+
+async fn by_jwt(plane: &Plane, proof: Proof) -> Result<Login, Problem> {
+    let Proof { purpose: Purpose::Link(key_share), signer, .. } = proof else {
+        return Err(refuse("link", LoginRefusal::Unknown));
+    };
+    let Admitted { agent, id, is_shared_key, is_exposed } =
+        look_up(plane, move |tables| tables.admit_signer(signer)).await?;
+    // Every agent that signs with a shared key sends a key share, so this one has been taken from its owner.
+    if proof.agent != agent.as_str() || is_shared_key && key_share.is_none() {
+        return Err(refuse("link", LoginRefusal::Unknown));
+    }
+    if !proof.is_current(job::unix_millis() / 1000) {
+        return Err(refuse("link", LoginRefusal::Clock));
+    }
+    let owner = plane.agent(agent.as_str()).await?;
+    match plane.writer().write_as(&owner.account, move |owned| owned.spend_jwt(id, &proof.id)).await {
+        Ok(Spending::Spent) => {}
+        Ok(Spending::Repeated) => return Err(refuse("link", LoginRefusal::Used)),
+        Ok(Spending::TooMany) => return Err(Problem::too_many_links()),
+        // A copy of this JWT cannot give the link's first MAC, so a full disk need not shut the agent out.
+        Err(Fault) if key_share.is_some() => {}
+        Err(fault) => return Err(fault.into()),
+    }
+    Ok(Login { agent, id, key_share, is_exposed })
+}
+
+async fn by_bearer_token(plane: &Plane, hash: TokenHash) -> Result<Login, Problem> {
+    let Admitted { agent, id, is_shared_key, is_exposed } =
+        look_up(plane, move |tables| tables.admit(Kind::Token, &hash.to_text())).await?;
+    if is_shared_key && !is_exposed {
+        tracing::warn!(
+            %agent, login = id,
+            "an agent sent its shared key instead of signing with it, so no link of that login is authenticated \
+             any more; upgrade the agent, then replace its token"
+        );
+        plane.agent(agent.as_str()).await?.fleet.lock().distrust(id);
+        let marked = plane.writer().with(move |database| database.write(|tables| tables.mark_exposed(id)));
+        marked.await.map_err(failed)?;
+    }
+    Ok(Login { agent, id, key_share: None, is_exposed: true })
+}
+
+async fn look_up(
+    plane: &Plane,
+    query: impl FnOnce(Tables<'_>) -> rusqlite::Result<Result<Admitted, LoginRefusal>> + Send + 'static,
+) -> Result<Admitted, Problem> {
+    let found = plane.reader().with(move |database| database.read(query)).await;
+    found.map_err(failed)?.map_err(|refusal| refuse("link", refusal))
 }
 
 /// `POST /v1/enroll`.

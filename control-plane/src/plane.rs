@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use legate_protocol::{Code, Failure, JobId, Sent};
+use legate_protocol::{Code, Failure, JobId, Sent, SteadyClock};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -66,6 +66,9 @@ pub struct AgentStatus {
     pub id: String,
     /// At least one instance is linked.
     pub connected: bool,
+    /// Whether every one of its links is authenticated. Absent while it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authenticated: Option<bool>,
     /// Every login of it has been revoked.
     pub revoked: bool,
     /// The linked instances, oldest link first.
@@ -82,7 +85,9 @@ impl Plane {
 
     pub(crate) fn status_of(&self, record: AgentRecord) -> AgentStatus {
         let instances = self.instances_of(&record.id);
-        AgentStatus { id: record.id, connected: !instances.is_empty(), revoked: record.revoked, instances }
+        let connected = !instances.is_empty();
+        let authenticated = connected.then(|| instances.iter().all(|instance| instance.authenticated));
+        AgentStatus { id: record.id, connected, authenticated, revoked: record.revoked, instances }
     }
 
     pub(crate) fn instances_of(&self, id: &str) -> Vec<InstanceStatus> {
@@ -238,6 +243,11 @@ impl Plane {
 
     pub(crate) fn writer(&self) -> &Store {
         &self.0.writer
+    }
+
+    /// The clock by which rows are stamped and forgotten.
+    pub(crate) fn clock(&self) -> SteadyClock {
+        self.0.writer.clock
     }
 
     pub(crate) fn ledger(&self) -> &Ledger {

@@ -16,8 +16,11 @@ pub(crate) struct Seal(hmac::Key);
 impl Seal {
     /// A missing key is made anew only while `is_needed` is false.
     pub(crate) fn read(dir: &Path, is_needed: bool) -> Result<Self, Error> {
-        let (file, remedy) =
-            (dir.join(FILE), "Restore it from the backup: the webhooks' secrets are sealed with it.");
+        let (file, remedy) = (
+            dir.join(FILE),
+            "Restore it from the backup: Idempotency-Keys and the webhooks' secrets depend on it. \
+                 With no backup, see \"The directory\" in the control plane's manual.",
+        );
         if !file.exists() {
             if is_needed {
                 return Err(Error::in_file(&file, "it is missing", remedy));

@@ -21,7 +21,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::link::Gateway;
-use crate::login::SpentProofs;
 use crate::seal::Seal;
 use crate::service::Service;
 use crate::socket::Socket;
@@ -63,11 +62,16 @@ impl Server {
         let alone = directory::claim(dir)?;
         let mut reader = Database::open(dir)?;
         reader.check()?;
-        let seal = Seal::read(dir, reader.read(|tables| tables.has_webhooks())?)?;
+        let seal = Seal::read(dir, reader.read(|tables| tables.needs_sealing_key())?)?;
         let mut writer = Database::open(dir)?;
         let interrupted = writer.write(|tables| tables.interrupt_calls())?;
         let (standing, watched) = watch::channel(Standing::read(dir, &mut reader)?);
-        let plane = Plane::new(Store::new(reader), Store::new(writer), seal.fingerprint(&[b"writes"]).into());
+        let clock = reader.read(|tables| tables.resume_clock())?;
+        let plane = Plane::new(
+            Store::new(reader, clock),
+            Store::new(writer, clock),
+            seal.fingerprint(&[b"writes"]).into(),
+        );
         // Nobody watches their grants any more, so they must not go on waiting for a person.
         for (agent, instance, job) in interrupted {
             if let (Ok(agent), Ok(job)) = (plane.agent(&agent).await, job.try_into()) {
@@ -75,12 +79,7 @@ impl Server {
             }
         }
         let halt = CancellationToken::new();
-        let gateway = Gateway {
-            plane: plane.clone(),
-            standing: watched,
-            spent_proofs: SpentProofs::default(),
-            halt: halt.clone(),
-        };
+        let gateway = Gateway { plane: plane.clone(), standing: watched, halt: halt.clone() };
         let service =
             Service::new(plane.clone(), Database::open(dir)?, seal, requests_per_second, halt.clone());
         let router = api::router(gateway, service.clone());

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use crate::{InvalidKey, PublicKey, SigningKey, random_bytes, sha256};
 
-const PREFIX: &str = "legate_enroll_1_";
+pub(crate) const PREFIX: &str = "legate_enroll_1_";
 const CHECKSUM_BYTES: usize = 4;
 
 /// An enrolment token.

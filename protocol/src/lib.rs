@@ -9,12 +9,15 @@ mod failure;
 mod frame;
 mod job;
 mod key;
+mod link_token;
 mod login;
+mod mac;
 mod numbers;
 mod parsed_size;
 mod proposal;
 mod record;
 mod signature;
+mod steady_clock;
 mod strict_json;
 mod waiting;
 
@@ -25,17 +28,23 @@ pub use failure::{Code, Failure, Sent};
 pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, sha256};
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome, Task};
 pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
+pub use link_token::{InvalidLinkToken, LinkToken};
 pub use login::{CLOSE_REVOKED, LoginRefusal, Proof, Purpose, REFUSAL_HEADER};
+pub use mac::{BadMac, InvalidKeyShare, KeyAgreement, KeyShare, LinkMac};
 pub use numbers::keeps_every_digit;
 pub use parsed_size::{MAX_PARSED_BYTES, parsed_size};
 pub use proposal::{ProposalStatus, Propose, Proposed};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{MessageError, SIGNATURE_BYTES, Signer, Verifier};
+pub use steady_clock::SteadyClock;
 pub use strict_json::parse_unambiguous;
 pub use waiting::{Challenge, Release, Released, Waiting};
 
 /// The websocket subprotocol, which is also the prefix of every signed message.
 pub const SUBPROTOCOL: &str = "legate.v1";
+
+/// How far a job's `sent_at` may be from the plane's clock.
+pub const CLOCK_TOLERANCE_MS: u64 = 5 * 60 * 1000;
 
 /// The size of the websocket fragments that a large message is cut into, so that pings get through.
 pub const FRAGMENT_BYTES: usize = 64 * 1024;

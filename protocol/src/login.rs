@@ -4,7 +4,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{InvalidKey, JobId, PublicKey, SigningKey};
+use crate::{InvalidKey, JobId, KeyShare, PublicKey, SigningKey};
 
 /// The response header in which a plane says why it refused a login.
 pub const REFUSAL_HEADER: &str = "legate-refusal";
@@ -18,8 +18,8 @@ const LONGEST_ID: usize = 128;
 /// What a JWT is good for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Opening one link.
-    Link,
+    /// Opening one link. With a key share, the link must be authenticated by that share.
+    Link(Option<KeyShare>),
     /// Registering this key.
     Enrol(PublicKey),
 }
@@ -33,6 +33,8 @@ struct Claims {
     jti: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     key: Option<PublicKey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key_share: Option<KeyShare>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,12 +68,12 @@ impl Proof {
         purpose: Purpose,
         now: u64,
     ) -> Result<Zeroizing<String>, InvalidKey> {
-        let (aud, new_key) = match purpose {
-            Purpose::Link => (Audience::Link, None),
-            Purpose::Enrol(key) => (Audience::Enrol, Some(key)),
+        let (aud, new_key, key_share) = match purpose {
+            Purpose::Link(share) => (Audience::Link, None, share),
+            Purpose::Enrol(key) => (Audience::Enrol, Some(key), None),
         };
         let (exp, jti) = (now.saturating_add(LIFETIME_SECONDS), JobId::random().to_string());
-        let claims = Claims { sub: agent.into(), aud, iat: now, exp, jti, key: new_key };
+        let claims = Claims { sub: agent.into(), aud, iat: now, exp, jti, key: new_key, key_share };
         let mut header = Header::new(Algorithm::EdDSA);
         header.kid = Some(key.public().to_string());
         jsonwebtoken::encode(&header, &claims, &key.for_jwt()?).map(Zeroizing::new).map_err(|_| InvalidKey)
@@ -83,10 +85,10 @@ impl Proof {
         let mut checks = Validation::new(Algorithm::EdDSA);
         // `Claims` admits only our audiences, and the time is the caller's.
         (checks.validate_aud, checks.validate_exp) = (false, false);
-        let Claims { sub, aud, iat, exp, jti, key } =
+        let Claims { sub, aud, iat, exp, jti, key, key_share } =
             jsonwebtoken::decode(jwt, &DecodingKey::from_ed_der(signer.as_bytes()), &checks).ok()?.claims;
         let purpose = match aud {
-            Audience::Link => Purpose::Link,
+            Audience::Link => Purpose::Link(key_share),
             Audience::Enrol => Purpose::Enrol(key?),
         };
         let is_short_lived = exp.checked_sub(iat).is_some_and(|lifetime| lifetime <= SKEW_SECONDS);
@@ -102,12 +104,8 @@ impl Proof {
 
     /// Whether it holds at `now`, given that two clocks may differ by five minutes.
     pub fn is_current(&self, now: u64) -> bool {
-        (self.issued_at.saturating_sub(SKEW_SECONDS)..=self.good_until()).contains(&now)
-    }
-
-    /// The last second at which it can be current.
-    pub fn good_until(&self) -> u64 {
-        self.expires_at.saturating_add(SKEW_SECONDS)
+        (self.issued_at.saturating_sub(SKEW_SECONDS)..=self.expires_at.saturating_add(SKEW_SECONDS))
+            .contains(&now)
     }
 }
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::strict_json::{self, Parsed};
 use crate::{
-    Code, Frame, FrameError, Job, JobId, JobResult, Propose, Proposed, PublicKey, Release, Released, Task,
-    Waiting,
+    Code, Frame, FrameError, Job, JobId, JobResult, KeyShare, Propose, Proposed, PublicKey, Release,
+    Released, Task, Waiting,
 };
 
 /// The agent's first record.
@@ -30,6 +30,9 @@ pub struct Hello {
     /// The agent takes no new jobs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub draining: bool,
+    /// The key share that the login signed, if it signed one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_share: Option<KeyShare>,
 }
 
 impl Hello {
@@ -58,6 +61,12 @@ pub struct Welcome {
     /// What the plane supports beyond the base protocol.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<String>,
+    /// The plane's answer to the hello's key share. From then on, each of the agent's messages has a MAC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_share: Option<KeyShare>,
+    /// The plane takes those MACs as proof that a message is the agent's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub authenticated: bool,
 }
 
 /// A record from the control plane.

@@ -49,7 +49,8 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
     let Status { agent, version, instance, started_at, link, jobs, policy, connections, devices, .. } =
         status;
     let link = match &link.last_error {
-        _ if link.connected => format!("up since {:.0}", link.since),
+        _ if link.authenticated => format!("up since {:.0}, authenticated", link.since),
+        _ if link.connected => format!("up since {:.0}, not authenticated", link.since),
         Some(error) => format!("down since {:.0}: {error}", link.since),
         None => "dialling".into(),
     };

@@ -5,11 +5,12 @@
 use std::time::Duration;
 
 use legate_control_client::Link;
-use legate_protocol::{BrokenJob, Code, Failure, Frame, Job, JobId, Lease, Sent, Task, parsed_size};
+use legate_protocol::{
+    BrokenJob, CLOCK_TOLERANCE_MS, Code, Failure, Frame, Job, JobId, Lease, Sent, Task, parsed_size,
+};
 
 use super::{Jobs, Shared};
 
-const CLOCK_TOLERANCE_MS: u64 = 5 * 60 * 1000;
 /// A waiting job's task and bookkeeping.
 const TASK_BYTES: usize = 8 << 10;
 /// Parsed, a header of many short strings is several times its size in JSON.
@@ -54,7 +55,7 @@ impl Shared {
         if job.sent_at.abs_diff(link.plane_time()) > CLOCK_TOLERANCE_MS {
             return expired("clock", "its `sent_at` is over five minutes off the control plane's own clock");
         }
-        if self.journal.may_have_forgotten(job.sent_at) {
+        if self.journal.may_have_forgotten(job.sent_at, link.plane_time()) {
             return expired("forgotten", "it is as old as writes that the journal no longer holds");
         }
         if jobs.draining {
@@ -87,8 +88,8 @@ impl Shared {
         // Another instance, of a release that could read it, may have run it.
         let is_foreign =
             job.instance.as_ref().is_some_and(|written| written.trim_matches('"') != self.journal.instance());
-        let is_unknowable =
-            is_foreign || job.sent_at.is_some_and(|sent_at| self.journal.may_have_forgotten(sent_at));
+        let is_unknowable = is_foreign
+            || job.sent_at.is_some_and(|sent_at| self.journal.may_have_forgotten(sent_at, link.plane_time()));
         (Failure::new(job.code, if is_unknowable { Sent::Maybe } else { Sent::No }), job.detail)
     }
 

@@ -155,7 +155,7 @@ impl Handler for Dispatcher {
     fn link_up(&self, link: &Link) {
         let mut jobs = self.0.jobs.lock();
         jobs.link = Some(link.clone());
-        jobs.link_status.up();
+        jobs.link_status.up(link.is_authenticated());
         self.0.news.notify_one();
         // The drain may have begun after `hello` was sent.
         if jobs.draining {

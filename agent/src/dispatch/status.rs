@@ -9,6 +9,9 @@ use super::Dispatcher;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LinkStatus {
     pub(crate) connected: bool,
+    /// The link is up, and the plane can tell this agent's messages from forged ones.
+    #[serde(default)]
+    pub(crate) authenticated: bool,
     pub(crate) since: Timestamp,
     /// The plane last said that this agent's login is withdrawn.
     pub(crate) revoked: bool,
@@ -18,10 +21,18 @@ pub(crate) struct LinkStatus {
 
 impl LinkStatus {
     pub(super) fn new() -> Self {
-        Self { connected: false, since: Timestamp::now(), revoked: false, failures: 0, last_error: None }
+        Self {
+            connected: false,
+            authenticated: false,
+            since: Timestamp::now(),
+            revoked: false,
+            failures: 0,
+            last_error: None,
+        }
     }
 
-    pub(super) fn up(&mut self) {
+    pub(super) fn up(&mut self, authenticated: bool) {
+        self.authenticated = authenticated;
         (self.connected, self.revoked, self.since) = (true, false, Timestamp::now());
     }
 
@@ -29,6 +40,7 @@ impl LinkStatus {
         if std::mem::take(&mut self.connected) {
             self.since = Timestamp::now();
         }
+        self.authenticated = false;
         self.revoked |= matches!(why, LinkError::Revoked);
         (self.failures, self.last_error) = (self.failures + 1, Some(why.to_string()));
     }

@@ -6,15 +6,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use legate_protocol::{EnrolmentToken, PublicKey, random_secret};
+use legate_protocol::{EnrolmentToken, LinkToken, PublicKey};
 use serde::Serialize;
-use zeroize::Zeroizing;
 
 pub use self::accounts::NewApiToken;
 use self::accounts::no_account;
 use crate::agent_id::AgentId;
 use crate::signing_keys::SigningKeys;
-use crate::store::{Database, Kind};
+use crate::store::{Database, Kind, NewLogin};
 use crate::token::TokenHash;
 use crate::{AgentRecord, Error, directory, limits};
 
@@ -58,10 +57,16 @@ impl Admin {
         self.database.read(|tables| tables.agents())
     }
 
-    /// Makes a static link token, which replicas may share.
+    /// Makes a link token: a key that replicas may share, and sign their logins with.
     pub fn add_link_token(&mut self, new: NewToken<'_>) -> Result<(), Error> {
-        let token = Zeroizing::new([new.agent, &random_secret()].join("."));
-        self.add_login(new, &token, Kind::Token, &TokenHash::of(&token).to_text(), None)
+        let (token, key) =
+            LinkToken::generate(new.agent).map_err(|cause| Error::refused(cause, "Try again."))?;
+        let value = &TokenHash::of(&token).to_text();
+        self.add_login(
+            new,
+            &token,
+            &NewLogin { kind: Kind::Token, value, shared_key: Some(key.public()), lifetime: None },
+        )
     }
 
     /// Makes a token that is good for one `legate enroll` within `lifetime`.
@@ -74,8 +79,12 @@ impl Admin {
         }
         let token = EnrolmentToken::new(new.agent, SigningKeys::read(&self.dir)?.public())
             .map_err(|_| Error::refused("there are too many signing keys", "Retire the old ones."))?;
-        let seconds = i64::try_from(lifetime.as_secs()).ok();
-        self.add_login(new, &token.expose(), Kind::Enrolment, &token.key.public().to_string(), seconds)
+        let (value, lifetime) = (&token.key.public().to_string(), i64::try_from(lifetime.as_secs()).ok());
+        self.add_login(
+            new,
+            &token.expose(),
+            &NewLogin { kind: Kind::Enrolment, value, shared_key: None, lifetime },
+        )
     }
 
     /// Revokes every login of the agent, or the one with that number. Its links close.
@@ -131,14 +140,7 @@ impl Admin {
         self.database.try_write(|tables| tables.agents().map(retire))
     }
 
-    fn add_login(
-        &mut self,
-        new: NewToken<'_>,
-        token: &str,
-        kind: Kind,
-        value: &str,
-        lifetime: Option<i64>,
-    ) -> Result<(), Error> {
+    fn add_login(&mut self, new: NewToken<'_>, token: &str, login: &NewLogin<'_>) -> Result<(), Error> {
         let agent = AgentId::parse(new.agent).ok_or(Error::InvalidAgentId)?;
         let keys = SigningKeys::read(&self.dir)?.public();
         directory::create_private_files(&[(new.file, token)])?;
@@ -162,7 +164,7 @@ impl Admin {
                 let remedy = "For a further replica, or a token to replace the old one, add --another.";
                 return Ok(Err(Error::refused(format!("{agent} has a login already"), remedy)));
             }
-            tables.add_login(&agent, kind, value, lifetime, &[keys].into()).map(Ok)
+            tables.add_login(&agent, login, &[keys].into()).map(Ok)
         });
         added.inspect_err(|_| drop(std::fs::remove_file(new.file)))
     }

@@ -134,9 +134,14 @@ impl Context {
         self.is_provisional.store(true, Ordering::Relaxed);
     }
 
+    /// Whether another try of this request would make the same ids.
+    pub(crate) fn has_idempotency_key(&self) -> bool {
+        self.headers.contains_key(super::idempotency::HEADER)
+    }
+
     /// The id of what this request makes.
     pub(super) fn new_id(&self, prefix: &str) -> String {
-        self.seed.get_or_init(Seed::new).id(prefix)
+        self.seed.get_or_init(|| Seed::new(self.service.plane.clock())).id(prefix)
     }
 
     pub(crate) async fn read<T: Send + 'static>(

@@ -81,7 +81,10 @@ async fn run(operation: &Operation, cx: &Context, key: String, input: Bytes) -> 
         own.service.seal.fingerprint(&[name.as_bytes(), own.id(0).as_bytes(), own.id(1).as_bytes(), &copy])
     })
     .await?;
-    let (wanted, fresh) = (key.clone(), Answer { request: request.clone(), seed: Seed::new(), sealed: None });
+    let (wanted, fresh) = (
+        key.clone(),
+        Answer { request: request.clone(), seed: Seed::new(cx.service.plane.clock()), sealed: None },
+    );
     let claim = move |owned: &Owned<'_>| match owned.answer(&wanted)? {
         Some(earlier) => Ok(earlier),
         None => Ok(owned.begin_answer(&wanted, &fresh).map(|()| fresh)?),

@@ -63,7 +63,7 @@ enum AgentsCommand {
         #[arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_lifetime)]
         expires_in: Duration,
     },
-    /// Make a static link token, for replicas that keep no state
+    /// Make a link token that replicas share, and sign their logins with
     Add(TokenArguments),
     /// Show each agent and its logins
     List(Listing),
@@ -188,10 +188,16 @@ fn manage_agents(command: AgentsCommand, mut admin: Admin) -> Result<(), Failure
                     agent.account,
                     if agent.revoked { " (revoked)" } else { "" }
                 )?;
-                for LoginRecord { number, kind, status, created_at, fingerprint, .. } in agent.logins {
+                for LoginRecord { number, kind, status, created_at, fingerprint, exposed, .. } in agent.logins
+                {
+                    let note = if exposed && status == "active" {
+                        " (exposed: its links are not authenticated)"
+                    } else {
+                        ""
+                    };
                     writeln!(
                         io::stdout(),
-                        "  login {number:<4} {kind:<9} {status:<7} {created_at} {fingerprint}"
+                        "  login {number:<4} {kind:<9} {status:<7} {created_at} {fingerprint}{note}"
                     )?;
                 }
             }

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, oneshot};
 use super::Fleet;
 use super::outbox::{Notice, Outbox};
 use super::questions::{Held, Subject};
-use crate::store::{Fate, Receipt};
+use crate::store::{Fate, LoginId, Receipt};
 use crate::{Reply, limits};
 
 /// One linked process of an agent. Its text is the agent's own claim.
@@ -35,6 +35,8 @@ pub struct InstanceStatus {
     pub keys: Vec<PublicKey>,
     /// It takes no new jobs.
     pub draining: bool,
+    /// Each of its messages is known to be its own. If not, whatever terminates TLS could forge them.
+    pub authenticated: bool,
     /// When its link began.
     pub connected_at: jiff::Timestamp,
 }
@@ -45,6 +47,7 @@ pub(crate) struct LinkId(u64);
 
 pub(super) struct Link {
     pub(super) id: LinkId,
+    login: LoginId,
     pub(super) inventory: Option<Held>,
     pub(super) questions: Vec<(Subject, oneshot::Sender<AgentRecord>)>,
     pub(super) status: InstanceStatus,
@@ -73,7 +76,13 @@ pub(crate) struct Batch {
 
 impl Fleet {
     /// Takes the place of the instance's earlier link, and queues all that the instance still owes.
-    pub(crate) fn attach(&mut self, hello: Hello, writer: Arc<Notify>) -> LinkId {
+    pub(crate) fn attach(
+        &mut self,
+        hello: Hello,
+        login: LoginId,
+        authenticated: bool,
+        writer: Arc<Notify>,
+    ) -> LinkId {
         let Hello { instance, version, capacity, features, keys, draining, .. } = hello;
         if let Some(earlier) = self.link_of(&instance).map(|link| link.id) {
             self.remove_link(earlier);
@@ -92,10 +101,21 @@ impl Fleet {
         self.serial += 1;
         let id = LinkId(self.serial);
         let connected_at = jiff::Timestamp::now();
-        let status =
-            InstanceStatus { instance, version, capacity, running, features, keys, draining, connected_at };
+        let authenticated = authenticated && !self.exposed.contains(&login);
+        let status = InstanceStatus {
+            instance,
+            version,
+            capacity,
+            running,
+            features,
+            keys,
+            draining,
+            authenticated,
+            connected_at,
+        };
         self.links.push(Link {
             id,
+            login,
             status,
             outbox,
             unanswered: HashMap::new(),
@@ -104,6 +124,14 @@ impl Fleet {
         });
         self.rescue_all();
         id
+    }
+
+    /// The login's key has crossed the network, so none of its links is authenticated from now on.
+    pub(crate) fn distrust(&mut self, login: LoginId) {
+        self.exposed.insert(login);
+        for link in self.links.iter_mut().filter(|link| link.login == login) {
+            link.status.authenticated = false;
+        }
     }
 
     pub(crate) fn detach(&mut self, id: LinkId) {
@@ -189,7 +217,9 @@ impl Fleet {
     pub(crate) fn settle(&mut self, from: LinkId, result: JobResult, body: Bytes) {
         let Some(link) = self.links.iter_mut().find(|link| link.id == from) else { return };
         let is_in_ledger = link.unanswered.remove(&result.id) == Some(true);
-        let fate = fate_of(&result).filter(|fate| is_in_ledger || matches!(fate, Fate::Answered));
+        let is_authentic = link.status.authenticated;
+        let fate =
+            fate_of(&result).filter(|fate| matches!(fate, Fate::Answered) || is_in_ledger && is_authentic);
         let JobResult { id, kept, mut outcome } = result;
         // Also when the caller has gone: the agent would hold the result, and its drain would wait.
         if kept {
@@ -200,13 +230,15 @@ impl Fleet {
         self.ledger.note(fate.map(|fate| self.entry(&id, &instance, fate)));
 
         let Some(job) = self.jobs.get(&id).filter(|job| job.instance == instance) else { return };
-        let mut may_have_written = kept;
+        // A relay could have taken `kept` away, or made up a failure that has the caller ask again.
+        let is_success = matches!(&outcome, Outcome::Answered { http, .. } if http.status < 400);
+        let mut may_have_written = kept || !is_authentic && !is_success;
         if let Outcome::Failed { error } = &mut outcome {
-            let has_failed_over = job.home.is_some();
-            if self.move_after(&id, error).is_some() {
+            let (has_failed_over, is_write) = (job.home.is_some(), !job.may_fail_over);
+            if self.move_after(&id, error, is_authentic).is_some() {
                 return;
             }
-            if has_failed_over {
+            if has_failed_over || is_write && !is_authentic {
                 error.sent = error.sent.max(Sent::Maybe);
             }
             // After any other failure, the result of a write would have been kept.

@@ -1,14 +1,14 @@
 //! The linked instances of one agent and the jobs that they owe (LEGATE-SEC-012). Nothing here waits.
 //!
 //! A job belongs to one instance, and outlives that instance's links. A write moves to another only
-//! when it is known not to have been sent. This file is the callers' side.
+//! when it is known not to have been sent, which only an authenticated link can tell. This file is the callers' side.
 
 mod links;
 mod moves;
 mod outbox;
 mod questions;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
 use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, Outcome, Sent};
@@ -20,7 +20,7 @@ pub(crate) use self::links::{Batch, LinkId, Next};
 use self::outbox::Notice;
 pub use self::questions::{Inventory, WaitingWrite};
 use crate::agent_id::AgentId;
-use crate::store::{Entry, Fate, Ledger, Receipt, Stamp};
+use crate::store::{Entry, Fate, Ledger, LoginId, Receipt, Stamp};
 use crate::{Refusal, Reply, Request, limits};
 
 pub(crate) struct Fleet {
@@ -30,6 +30,8 @@ pub(crate) struct Fleet {
     jobs: HashMap<JobId, Pending>,
     /// Cancels for instances that have no link at present, oldest first.
     held_cancels: VecDeque<(String, JobId)>,
+    /// The logins whose shared key has crossed the network since the server started.
+    exposed: HashSet<LoginId>,
     job_bytes: Budget,
     serial: u64,
     last_unlinked: Option<Instant>,
@@ -50,6 +52,8 @@ struct Pending {
     home: Option<String>,
     /// Of a write that its instance has put to a person.
     wait: Option<questions::Wait>,
+    /// The instances whose share of a standing approval was spent, each with its `retry_after_ms`.
+    at_limit: Vec<(String, Option<u64>)>,
     caller: oneshot::Sender<Ended>,
     _bytes: Lease,
 }
@@ -65,6 +69,7 @@ impl Fleet {
             links: Vec::new(),
             jobs: HashMap::new(),
             held_cancels: VecDeque::new(),
+            exposed: HashSet::new(),
             job_bytes: Budget::new(limits::AGENT_BYTES),
             serial: 0,
             last_unlinked: None,
@@ -94,7 +99,7 @@ impl Fleet {
             return Err(Refusal::ShuttingDown);
         }
         let no_instance = if self.links.is_empty() { Refusal::NotConnected } else { Refusal::Draining };
-        let instance = went_to.map(str::to_owned).or_else(|| self.roomiest()).ok_or(no_instance)?;
+        let instance = went_to.map(str::to_owned).or_else(|| self.roomiest(&[])).ok_or(no_instance)?;
         if request
             .needed_feature()
             .zip(self.link_of(&instance))
@@ -120,6 +125,7 @@ impl Fleet {
             may_fail_over: request.looks_like_a_read(),
             home: None,
             wait: None,
+            at_limit: Vec::new(),
             caller,
             _bytes: lease,
         };

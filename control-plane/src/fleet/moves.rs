@@ -6,10 +6,12 @@ use super::{Fleet, Pending};
 use crate::job;
 
 impl Fleet {
-    /// The instance with the most free capacity, of those that take jobs.
-    pub(super) fn roomiest(&self) -> Option<String> {
+    /// The instance with the most free capacity, of those that take jobs. One that is `at_limit` comes last.
+    pub(super) fn roomiest(&self, at_limit: &[(String, Option<u64>)]) -> Option<String> {
         let serving = self.links.iter().map(|link| &link.status).filter(|status| !status.draining);
-        let roomiest = serving.max_by_key(|status| i64::from(status.capacity) - i64::from(status.running));
+        let roomiest = serving.max_by_key(|status| {
+            (!is_among(&status.instance, at_limit), i64::from(status.capacity) - i64::from(status.running))
+        });
         roomiest.map(|status| status.instance.clone())
     }
 
@@ -24,15 +26,28 @@ impl Fleet {
     pub(super) fn rescue(&mut self, id: &JobId) -> Option<()> {
         let job = self.jobs.get(id).filter(|job| job.sent == Sent::No || job.may_fail_over)?;
         let home = job.home.clone().or_else(|| (job.sent != Sent::No).then(|| job.instance.clone()));
-        self.move_job(id, self.roomiest()?, home)
+        self.move_job(id, self.roomiest(&job.at_limit)?, home)
     }
 
     /// Moves a job whose instance has answered with `failure`, if that asks for it.
-    pub(super) fn move_after(&mut self, id: &JobId, failure: &Failure) -> Option<()> {
+    pub(super) fn move_after(&mut self, id: &JobId, failure: &mut Failure, is_authentic: bool) -> Option<()> {
         let job = self.jobs.get_mut(id)?;
         let home = job.home.clone();
         match (failure.code, failure.sent, failure.reason()) {
-            (Code::Draining, Sent::No, _) => self.move_job(id, self.roomiest()?, home),
+            // This `no` may be forged, so the job moves only as it would if the link had dropped.
+            (Code::Draining, Sent::No, _) if !is_authentic => self.rescue(id),
+            (Code::Draining, Sent::No, _) => {
+                let at_limit = job.at_limit.clone();
+                self.move_job(id, self.roomiest(&at_limit)?, home)
+            }
+            // Each instance has its own share of a standing approval, and another may have some left.
+            (Code::ConfirmDenied, Sent::No, Some("limit")) if is_authentic && home.is_none() => {
+                job.at_limit.push((job.instance.clone(), failure.retry_after_ms));
+                let at_limit = job.at_limit.clone();
+                failure.retry_after_ms = at_limit.iter().filter_map(|(_, wait)| *wait).min();
+                let untried = self.roomiest(&at_limit).filter(|next| !is_among(next, &at_limit))?;
+                self.move_job(id, untried, None)
+            }
             // The agent's files class it as a write, so only its first instance may answer it.
             (Code::Duplicate, _, Some("failover")) => {
                 job.may_fail_over = false;
@@ -50,4 +65,8 @@ impl Fleet {
         self.insert_job(id, Pending { instance, frame, sent, home, wait: None, ..job });
         Some(())
     }
+}
+
+fn is_among(instance: &str, at_limit: &[(String, Option<u64>)]) -> bool {
+    at_limit.iter().any(|(refused, _)| refused == instance)
 }

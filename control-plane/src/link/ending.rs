@@ -1,7 +1,7 @@
 //! Why a link ends, and how the agent is told.
 
 use futures_util::StreamExt;
-use legate_protocol::{CLOSE_REVOKED, FrameError};
+use legate_protocol::{BadMac, CLOSE_REVOKED, FrameError, InvalidKeyShare};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
@@ -25,6 +25,14 @@ pub(super) enum Ending {
     WrongAgent,
     #[error("the agent's `keys` lack this control plane's key; get that key from the platform's operator")]
     UntrustedKey,
+    #[error("the hello's key share is not the one that the login signed")]
+    WrongKeyShare,
+    #[error(transparent)]
+    InvalidKeyShare(#[from] InvalidKeyShare),
+    #[error("the welcome must be answered in time, with a MAC alone")]
+    NoMac,
+    #[error(transparent)]
+    BadMac(#[from] BadMac),
     #[error("this agent's login has been revoked")]
     Revoked,
     #[error("messages must be binary")]
@@ -63,10 +71,19 @@ impl Ending {
             Self::ShuttingDown => CloseCode::Away,
             Self::Revoked => CLOSE_REVOKED.into(),
             Self::Failed(tungstenite::Error::Capacity(_)) => CloseCode::Size,
-            Self::Failed(_) | Self::BadHello | Self::NotBinary | Self::Framing(_) => CloseCode::Protocol,
-            Self::NoHello | Self::WrongAgent | Self::UntrustedKey | Self::Silent | Self::NotReading => {
-                CloseCode::Policy
-            }
+            Self::Failed(_)
+            | Self::BadHello
+            | Self::InvalidKeyShare(_)
+            | Self::NotBinary
+            | Self::Framing(_) => CloseCode::Protocol,
+            Self::NoHello
+            | Self::WrongAgent
+            | Self::WrongKeyShare
+            | Self::NoMac
+            | Self::BadMac(_)
+            | Self::UntrustedKey
+            | Self::Silent
+            | Self::NotReading => CloseCode::Policy,
         }
     }
 }

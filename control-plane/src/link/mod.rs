@@ -2,7 +2,9 @@
 //!
 //! Whatever an agent wrote is logged with `?`, which escapes it.
 
+mod clock;
 mod ending;
+mod handshake;
 mod reader;
 mod writer;
 
@@ -17,7 +19,7 @@ use http::header::SEC_WEBSOCKET_PROTOCOL;
 use http::{HeaderMap, HeaderValue};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use legate_protocol::{FRAGMENT_BYTES, Frame, Hello, MAX_MESSAGE_BYTES, PublicKey, SUBPROTOCOL, Signer};
+use legate_protocol::{FRAGMENT_BYTES, Hello, MAX_MESSAGE_BYTES, PublicKey, SUBPROTOCOL};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
@@ -27,9 +29,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::ending::Ending;
+use self::handshake::Greeted;
 use crate::api::Problem;
 use crate::fleet::LinkId;
-use crate::login::{self, SpentProofs};
+use crate::login::{self, Login};
 use crate::plane::Agent;
 use crate::standing::Standing;
 use crate::store::LoginId;
@@ -42,7 +45,6 @@ type WebSocket = WebSocketStream<TokioIo<Upgraded>>;
 pub(crate) struct Gateway {
     pub(crate) plane: Plane,
     pub(crate) standing: watch::Receiver<Standing>,
-    pub(crate) spent_proofs: SpentProofs,
     pub(crate) halt: CancellationToken,
 }
 
@@ -50,21 +52,21 @@ pub(crate) async fn accept(
     State(gateway): State<Gateway>,
     mut request: Request,
 ) -> Result<Response, Problem> {
-    let (agent_id, login) = login::authenticate(&gateway, request.headers()).await?;
+    let login = login::authenticate(&gateway, request.headers()).await?;
     let mut response = create_response_with_body(&request, Body::empty)
         .ok()
         .filter(|_| offers_subprotocol(request.headers()))
         .ok_or_else(Problem::not_a_link)?;
     response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
 
-    let agent = gateway.plane.agent(agent_id.as_str()).await?;
+    let agent = gateway.plane.agent(login.agent.as_str()).await?;
     let slot = agent.link_slots.clone().try_acquire_owned().map_err(|_| Problem::too_many_links())?;
     let upgrade = hyper::upgrade::on(&mut request);
     // At error level, so that the agent's id is on the link's lines under any filter.
     let span = tracing::error_span!("link", agent = %agent.id);
     let halt = gateway.halt.clone();
     let link = async move {
-        serve(upgrade, &agent, login, &gateway).await;
+        serve(upgrade, &agent, &login, &gateway).await;
         drop(slot);
     };
     tokio::spawn(halt.run_until_cancelled_owned(link.instrument(span)));
@@ -76,7 +78,7 @@ fn offers_subprotocol(headers: &HeaderMap) -> bool {
     offers.flat_map(|list| list.split(',')).any(|offer| offer.trim() == SUBPROTOCOL)
 }
 
-async fn serve(upgrade: OnUpgrade, agent: &Agent, login: LoginId, gateway: &Gateway) {
+async fn serve(upgrade: OnUpgrade, agent: &Agent, login: &Login, gateway: &Gateway) {
     let Ok(Ok(upgraded)) = timeout(limits::HANDSHAKE_TIME, upgrade).await else { return };
     let config = WebSocketConfig::default()
         .read_buffer_size(16 * 1024)
@@ -86,28 +88,24 @@ async fn serve(upgrade: OnUpgrade, agent: &Agent, login: LoginId, gateway: &Gate
         .max_frame_size(Some(MAX_MESSAGE_BYTES));
     let mut socket = WebSocket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
 
-    let Err(ending) = match reader::hello(&mut socket, &agent.id).await {
-        Ok((hello, frame)) => converse(&mut socket, hello, &frame, (agent, login), gateway).await,
-        Err(ending) => Err(ending),
-    };
+    let Err(ending) = converse(&mut socket, agent, login, gateway).await;
     ending.close(socket).await;
 }
 
 async fn converse(
     socket: &mut WebSocket,
-    hello: Hello,
-    frame: &Frame,
-    (agent, login): (&Agent, LoginId),
+    agent: &Agent,
+    login: &Login,
     gateway: &Gateway,
 ) -> Result<Infallible, Ending> {
-    let key = gateway.standing.borrow().key_among(&hello.keys).ok_or(Ending::UntrustedKey)?;
+    let Greeted { hello, signer, time, mac, unsent } = handshake::greet(socket, login, gateway).await?;
     let link = Attachment::new(agent, login, hello, gateway);
     let (sink, stream) = socket.split();
     tokio::select! {
         biased;
         ending = link.withdrawn() => Err(ending),
-        ended = writer::run(sink, Signer::new(key, frame), &link) => ended,
-        ended = reader::run(stream, &link) => ended,
+        ended = writer::run(sink, signer, time, unsent, &link) => ended,
+        ended = reader::run(stream, mac, &link) => ended,
     }
 }
 
@@ -124,12 +122,13 @@ struct Attachment<'a> {
 }
 
 impl<'a> Attachment<'a> {
-    fn new(agent: &'a Agent, login: LoginId, hello: Hello, gateway: &'a Gateway) -> Self {
-        tracing::info!(instance = ?hello.instance, version = ?hello.version, capacity = hello.capacity, "linked");
+    fn new(agent: &'a Agent, login: &Login, hello: Hello, gateway: &'a Gateway) -> Self {
+        let (authenticated, login) = (login.authenticates(), login.id);
+        tracing::info!(instance = ?hello.instance, version = ?hello.version, capacity = hello.capacity, authenticated, "linked");
         let (has_news, trusted_keys) = (Arc::new(Notify::new()), hello.keys.clone());
         let instance = (!hello.draining).then(|| hello.instance.clone());
         instance.iter().for_each(|instance| agent.trust.lock().linked(login, instance, &trusted_keys));
-        let id = agent.fleet.lock().attach(hello, has_news.clone());
+        let id = agent.fleet.lock().attach(hello, login, authenticated, has_news.clone());
         agent.linked.notify_waiters();
         Self { agent, gateway, id, login, instance, trusted_keys, has_news }
     }

@@ -4,46 +4,28 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use legate_protocol::{AgentRecord, Frame, Frames, Hello};
+use legate_protocol::{AgentRecord, Frames, LinkMac};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::{Attachment, Ending};
-use crate::agent_id::AgentId;
 use crate::limits;
-
-/// For `instance` and `version`, which go into jobs and logs.
-const LONGEST_NAME: usize = 128;
-
-/// The agent's first record, if it fits the token that was shown.
-pub(super) async fn hello(
-    stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
-    agent: &AgentId,
-) -> Result<(Hello, Frame), Ending> {
-    let message =
-        timeout(limits::HANDSHAKE_TIME, next_message(stream)).await.map_err(|_| Ending::NoHello)??;
-    let mut frames = Frames::parse(message)?;
-    let (Some(frame), None) = (frames.next(), frames.next()) else { return Err(Ending::BadHello) };
-    let Ok(AgentRecord::Hello(hello)) = AgentRecord::decode(&frame) else { return Err(Ending::BadHello) };
-
-    if !(1..=LONGEST_NAME).contains(&hello.instance.len()) || hello.version.len() > LONGEST_NAME {
-        return Err(Ending::BadHello);
-    }
-    if hello.agent != agent.as_str() {
-        return Err(Ending::WrongAgent);
-    }
-    Ok((hello, frame))
-}
 
 pub(super) async fn run(
     mut stream: impl Stream<Item = tungstenite::Result<Message>> + Unpin,
+    mut mac: Option<LinkMac>,
     link: &Attachment<'_>,
 ) -> Result<Infallible, Ending> {
     let fleet = &link.agent.fleet;
     let mut has_warned = false;
     loop {
-        for frame in Frames::parse(next_message(&mut stream).await?)? {
+        let message = next_message(&mut stream).await?;
+        let records = match &mut mac {
+            Some(mac) => mac.verify(message)?,
+            None => message,
+        };
+        for frame in Frames::parse(records)? {
             match AgentRecord::decode(&frame) {
                 Ok(AgentRecord::Result(result)) => fleet.lock().settle(link.id, result, frame.body()),
                 Ok(AgentRecord::Drain) => fleet.lock().mark_draining(link.id),
@@ -70,7 +52,7 @@ pub(super) async fn run(
     }
 }
 
-async fn next_message(
+pub(super) async fn next_message(
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<Bytes, Ending> {
     loop {

@@ -5,32 +5,37 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Sink, SinkExt};
-use legate_protocol::{FRAGMENT_BYTES, Frame, PlaneRecord, Signer, Welcome};
+use legate_protocol::{FRAGMENT_BYTES, Frame, PlaneRecord, Signer};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout_at};
 use tokio_tungstenite::tungstenite::protocol::frame::Frame as Fragment;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
 
+use super::clock::AgentsView;
 use super::{Attachment, Ending};
 use crate::fleet::{Batch, Next};
-use crate::job::unix_millis;
 use crate::limits;
 
 pub(super) async fn run(
     sink: impl Sink<Message, Error = tungstenite::Error> + Unpin,
     signer: Signer,
+    time: AgentsView,
+    unsent_welcome: Option<Frame>,
     link: &Attachment<'_>,
 ) -> Result<Infallible, Ending> {
-    let mut writer = Writer { sink, signer, link, last_batch: Instant::now() };
-    let welcome = Welcome { agent: link.agent.id.to_string(), time: unix_millis(), features: Vec::new() };
-    writer.send(vec![PlaneRecord::Welcome(welcome).encode(&[])?]).await?;
+    let mut writer = Writer { sink, signer, time, link, last_batch: Instant::now() };
+    if let Some(welcome) = unsent_welcome {
+        writer.send_message(vec![welcome]).await?;
+    }
 
-    let (mut pings, mut clocks) = (every(limits::PING_INTERVAL), every(limits::CLOCK_INTERVAL));
+    let mut pings = every(limits::PING_INTERVAL);
     link.has_news.notify_one();
     loop {
         tokio::select! {
-            _ = pings.tick() => writer.ping().await?,
-            _ = clocks.tick() => writer.send(vec![PlaneRecord::Clock { time: unix_millis() }.encode(&[])?]).await?,
+            _ = pings.tick() => {
+                writer.ping().await?;
+                writer.tell_time_if_stale().await?;
+            }
             () = link.has_news.notified() => writer.send_next_batch().await?,
         }
     }
@@ -46,6 +51,7 @@ struct Writer<'a, S> {
     link: &'a Attachment<'a>,
     sink: S,
     signer: Signer,
+    time: AgentsView,
     last_batch: Instant,
 }
 
@@ -90,7 +96,21 @@ impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
         records
     }
 
+    /// If the system's clock has been set, the agent hears of that first, or it would find the jobs expired.
     async fn send(&mut self, records: Vec<Frame>) -> Result<(), Ending> {
+        self.tell_time_if_stale().await?;
+        self.send_message(records).await
+    }
+
+    async fn tell_time_if_stale(&mut self) -> Result<(), Ending> {
+        if !self.time.is_stale() {
+            return Ok(());
+        }
+        self.time = AgentsView::now();
+        self.send_message(vec![PlaneRecord::Clock { time: self.time.told() }.encode(&[])?]).await
+    }
+
+    async fn send_message(&mut self, records: Vec<Frame>) -> Result<(), Ending> {
         // Chosen for each message, so that a key is rotated without a new link.
         let key = self.link.gateway.standing.borrow().key_among(&self.link.trusted_keys);
         self.signer.change_key(key.ok_or(Ending::UntrustedKey)?);

@@ -161,7 +161,10 @@ pub(crate) async fn make(cx: &Context, mut ask: Ask) -> Result<Call, Problem> {
     let (grant, connection, action) = cx.read(move |owned| resolve(&tool, &consumer, owned)).await?;
     let device = (connection.offer.devices.len() > 1).then(|| ask.input.remove(DEVICE)).flatten();
     let defaults = Request::new("");
+    let line = cx.history_line(ask.kind, &connection.id, &action.name);
     let request = Request {
+        // A read gets the key's id too. Its class is only the inventory's word, which may be stale or forged.
+        id: cx.has_idempotency_key().then(|| line.id.clone().try_into().ok()).flatten(),
         action: Some(action.name.clone()),
         is_read: action.is_read(),
         connection: Some(connection.name_on_agent.clone()),
@@ -173,7 +176,6 @@ pub(crate) async fn make(cx: &Context, mut ask: Ask) -> Result<Call, Problem> {
         traceparent: cx.header("traceparent").map(|trace| format!("{trace:.256}")),
         ..defaults
     };
-    let line = cx.history_line(ask.kind, &connection.id, &action.name);
     let call = match action.is_read() {
         true => Call::new(
             &line.id.clone(),
@@ -262,7 +264,10 @@ async fn write(cx: &Context, tool: String, running: &Running, request: Request, 
     let sealed =
         json.and_then(|json| cx.service.seal.seal(&[cx.token.account.as_bytes(), line.id.as_bytes()], &json));
     let finish = move |owned: &Owned<'_>| {
-        owned.begin_answer(&line.id, &Answer { request: String::new(), seed: Seed::new(), sealed })?;
+        owned.begin_answer(
+            &line.id,
+            &Answer { request: String::new(), seed: Seed::new(owned.clock), sealed },
+        )?;
         Ok(owned.put(&line)?)
     };
     cx.write(finish).await.ok();

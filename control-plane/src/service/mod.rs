@@ -12,7 +12,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use legate_protocol::Budget;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
@@ -128,8 +127,9 @@ impl Service {
 
     async fn keep_pruning(&self) {
         loop {
+            let clock = self.plane.clock();
             let pruned =
-                self.plane.writer().with(|database| database.write(|tables| tables.prune(Timestamp::now())));
+                self.plane.writer().with(move |database| database.write(|tables| tables.prune(clock)));
             pruned.await.map_err(Fault::from).ok();
             self.rates.forget_idle();
             tokio::time::sleep(PRUNE_EVERY).await;

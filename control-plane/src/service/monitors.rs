@@ -74,9 +74,7 @@ pub(super) async fn keep_running(service: &Service) {
 async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
     let (key, at) = (id.to_owned(), Timestamp::now());
     let load = move |owned: &Owned<'_>| {
-        let monitor = owned
-            .get::<Monitor>(&key)?
-            .filter(|monitor| monitor.due_at.is_some_and(|due| due <= at.as_second()));
+        let monitor = owned.get::<Monitor>(&key)?.filter(|monitor| monitor.is_due(at));
         monitor
             .map(|monitor| Ok::<_, Fault>((owned.get::<Connection>(&monitor.connection)?, monitor)))
             .transpose()
@@ -101,7 +99,7 @@ async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
         if service.plane.stopping().is_cancelled() {
             return Ok(());
         }
-        let (run, code) = judge(id, at, ended);
+        let (run, code) = judge(id, &Seed::new(service.plane.clock()), at, ended);
         service.plane.metrics().count_monitor_run(["pass", "fail", "error"][run.verdict as usize]);
         ran = Some((run, code));
     }
@@ -112,9 +110,9 @@ async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
 }
 
 /// Also gives the agent's code, if it refused or failed.
-fn judge(monitor: &str, at: Timestamp, ended: Result<Reply, Refusal>) -> (Run, Option<Code>) {
+fn judge(monitor: &str, seed: &Seed, at: Timestamp, ended: Result<Reply, Refusal>) -> (Run, Option<Code>) {
     let error = |word: &str| Run {
-        id: Seed::new().id(Run::PREFIX),
+        id: seed.id(Run::PREFIX),
         monitor: monitor.into(),
         at,
         verdict: Verdict::Error,

@@ -8,7 +8,10 @@ use rusqlite::{OptionalExtension, Result, Row, params};
 use serde::{Serialize, Serializer};
 
 use super::agents::now;
+use super::clock::HAS_OUTLIVED;
 use super::{Database, Fault, Tables};
+
+const COLUMNS: &str = "id, account, consumer, scopes, expires_at, revoked_at";
 
 /// What an API token may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +93,7 @@ impl ApiTokenRecord {
             expires_at: Timestamp::from_second(expires_at).unwrap_or_default(),
             status: match row.get::<_, Option<i64>>(5)? {
                 Some(_) => "revoked",
-                None if expires_at <= now() => "expired",
+                None if expires_at <= now() || row.get("has_outlived")? => "expired",
                 None => "active",
             },
         })
@@ -100,8 +103,7 @@ impl ApiTokenRecord {
 impl Database {
     /// One look-up by index, which never waits for a writer.
     pub(crate) fn active_token(&self, hash: &str) -> std::result::Result<Option<ApiTokenRecord>, Fault> {
-        let select =
-            "SELECT id, account, consumer, scopes, expires_at, revoked_at FROM api_tokens WHERE hash = ?1";
+        let select = &format!("SELECT {COLUMNS}, {HAS_OUTLIVED} FROM api_tokens WHERE hash = ?1");
         let found =
             self.connection.prepare_cached(select)?.query_row([hash], ApiTokenRecord::read).optional()?;
         Ok(found.filter(|token| token.status == "active"))
@@ -133,15 +135,18 @@ impl Tables<'_> {
         let scopes =
             Vec::from_iter(Scope::ALL.into_iter().filter(|scope| scopes.contains(scope)).map(Scope::as_str))
                 .join(" ");
-        let insert = "INSERT INTO api_tokens (account, consumer, hash, scopes, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)";
+        let insert = "INSERT INTO api_tokens (account, consumer, hash, scopes, expires_at, steady_expires_at)
+                      VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
         self.0
-            .execute(insert, params![account, consumer, hash, scopes, now() + seconds])
+            .execute(
+                insert,
+                params![account, consumer, hash, scopes, now() + seconds, self.steady_expiry(seconds)?],
+            )
             .map(|_| self.0.last_insert_rowid())
     }
 
     pub(crate) fn api_tokens(&self) -> Result<Vec<ApiTokenRecord>> {
-        let select =
-            "SELECT id, account, consumer, scopes, expires_at, revoked_at FROM api_tokens ORDER BY id";
+        let select = &format!("SELECT {COLUMNS}, {HAS_OUTLIVED} FROM api_tokens ORDER BY id");
         self.0.prepare(select)?.query_map([], ApiTokenRecord::read)?.collect()
     }
 

@@ -9,14 +9,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Tables;
+use super::clock::HAS_OUTLIVED;
 use crate::agent_id::AgentId;
 use crate::trust::KeyLists;
 
 pub(crate) type LoginId = i64;
 
+const BY_VALUE: &str = "value = ?1 AND kind = ?2";
+
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
-    /// The hash of a static token.
+    /// The hash of a token from `agents add`.
     Token,
     /// The public key of an enrolled instance.
     Key,
@@ -62,13 +65,15 @@ pub struct LoginRecord {
     pub created_at: Timestamp,
     /// `active`, `revoked`, or of an enrolment token also `used` or `expired`.
     pub status: &'static str,
+    /// It is a token that an agent sends as it is, so its links are not authenticated. Replace it.
+    pub exposed: bool,
     /// Each different list of `keys` that its instances last had, or until one links, the keys of its day.
     pub trusted_keys: KeyLists,
 }
 
 impl LoginRecord {
     fn read(row: &Row<'_>) -> Result<Self> {
-        let has_expired = row.get::<_, Option<i64>>("expires_at")?.is_some_and(|expiry| expiry <= now());
+        let has_expired = has_expired(row)?;
         let status = match (row.get::<_, Option<i64>>("revoked_at")?, row.get::<_, Option<String>>("bought")?)
         {
             (Some(_), _) => "revoked",
@@ -82,6 +87,7 @@ impl LoginRecord {
             fingerprint: row.get("value")?,
             created_at: Timestamp::from_second(row.get("created_at")?).unwrap_or_default(),
             status,
+            exposed: is_exposed(row)?,
             trusted_keys: key_lists(row)?,
         })
     }
@@ -94,10 +100,30 @@ impl AgentRecord {
     }
 }
 
+/// A login to be stored.
+pub(crate) struct NewLogin<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) value: &'a str,
+    /// The public half of a token that is a shared key.
+    pub(crate) shared_key: Option<PublicKey>,
+    /// In seconds.
+    pub(crate) lifetime: Option<i64>,
+}
+
+/// A login that exists and has not been revoked.
+pub(crate) struct Admitted {
+    pub(crate) agent: AgentId,
+    pub(crate) id: LoginId,
+    pub(crate) is_shared_key: bool,
+    pub(crate) is_exposed: bool,
+}
+
 struct Login {
     id: LoginId,
     agent: String,
-    expires_at: Option<i64>,
+    has_expired: bool,
+    is_shared_key: bool,
+    is_exposed: bool,
     bought: Option<String>,
     is_revoked: bool,
     trusted_keys: KeyLists,
@@ -111,7 +137,9 @@ impl Tables<'_> {
     }
 
     pub(crate) fn agent(&self, id: &str) -> Result<Option<AgentRecord>> {
-        let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE agent = ?1 ORDER BY id")?;
+        let mut query = self
+            .0
+            .prepare_cached(&format!("SELECT *, {HAS_OUTLIVED} FROM logins WHERE agent = ?1 ORDER BY id"))?;
         let logins: Vec<_> = query.query_map([id], LoginRecord::read)?.collect::<Result<_>>()?;
         let revoked = logins.iter().all(|login| login.status == "revoked");
         let account = self
@@ -131,30 +159,38 @@ impl Tables<'_> {
     pub(crate) fn add_login(
         &self,
         agent: &AgentId,
-        kind: Kind,
-        value: &str,
-        lifetime: Option<i64>,
+        login: &NewLogin<'_>,
         trusted_keys: &KeyLists,
     ) -> Result<()> {
-        let expiry = lifetime.map(|seconds| now().saturating_add(seconds));
-        let insert = "INSERT INTO logins (agent, kind, value, created_at, expires_at, trusted_keys)
-                      VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-        self.0
-            .execute(
-                insert,
-                params![agent.as_str(), kind.as_str(), value, now(), expiry, json!(trusted_keys).to_string()],
-            )
-            .map(drop)
+        let insert = "INSERT INTO logins (agent, kind, value, shared_key, created_at, expires_at, steady_expires_at, trusted_keys)
+                      VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+        let values = params![
+            agent.as_str(),
+            login.kind.as_str(),
+            login.value,
+            login.shared_key.map(String::from),
+            now(),
+            login.lifetime.map(|seconds| now().saturating_add(seconds)),
+            login.lifetime.map(|seconds| self.steady_expiry(seconds)).transpose()?,
+            json!(trusted_keys).to_string(),
+        ];
+        self.0.execute(insert, values).map(drop)
     }
 
     /// Whose login `value` is.
-    pub(crate) fn admit(&self, kind: Kind, value: &str) -> Result<Result<(AgentId, LoginId), LoginRefusal>> {
-        Ok(match self.login(kind, value)? {
-            Some(login) if login.is_revoked => Err(LoginRefusal::Revoked),
-            login => login
-                .and_then(|login| Some((AgentId::parse(&login.agent)?, login.id)))
-                .ok_or(LoginRefusal::Unknown),
-        })
+    pub(crate) fn admit(&self, kind: Kind, value: &str) -> Result<Result<Admitted, LoginRefusal>> {
+        self.login(BY_VALUE, [value, kind.as_str()]).map(admitted)
+    }
+
+    /// Whose enrolled or shared key `signer` is.
+    pub(crate) fn admit_signer(&self, signer: PublicKey) -> Result<Result<Admitted, LoginRefusal>> {
+        let condition = format!("({BY_VALUE}) OR shared_key = ?1");
+        self.login(&condition, [&signer.to_string(), Kind::Key.as_str()]).map(admitted)
+    }
+
+    /// Notes that a shared key has crossed the network.
+    pub(crate) fn mark_exposed(&self, login: LoginId) -> Result<()> {
+        self.0.execute("UPDATE logins SET exposed = 1 WHERE id = ?1", [login]).map(drop)
     }
 
     /// Spends the enrolment token `token` on `key`. Asking again for the same key succeeds, since the
@@ -166,19 +202,24 @@ impl Tables<'_> {
         key: PublicKey,
     ) -> Result<Result<(), LoginRefusal>> {
         let key = key.to_string();
-        let token =
-            self.login(Kind::Enrolment, &token.to_string())?.filter(|token| token.agent == agent.as_str());
+        let token = self
+            .login(BY_VALUE, [&token.to_string(), Kind::Enrolment.as_str()])?
+            .filter(|token| token.agent == agent.as_str());
         let Some(token) = token else { return Ok(Err(LoginRefusal::Unknown)) };
-        let is_taken = self.0.prepare_cached("SELECT 1 FROM logins WHERE value = ?1")?.exists([&key])?;
+        let is_taken = self
+            .0
+            .prepare_cached("SELECT 1 FROM logins WHERE value = ?1 OR shared_key = ?1")?
+            .exists([&key])?;
         let refusal = match &token.bought {
             _ if token.is_revoked => LoginRefusal::Revoked,
             Some(bought) if *bought == key => return Ok(self.admit(Kind::Key, &key)?.map(drop)),
             Some(_) => LoginRefusal::Used,
-            None if token.expires_at.is_some_and(|expiry| expiry <= now()) => LoginRefusal::Expired,
+            None if token.has_expired => LoginRefusal::Expired,
             None if is_taken => LoginRefusal::Used,
             None => {
                 self.0.execute("UPDATE logins SET bought = ?2 WHERE id = ?1", params![token.id, key])?;
-                return self.add_login(agent, Kind::Key, &key, None, &token.trusted_keys).map(Ok);
+                let login = NewLogin { kind: Kind::Key, value: &key, shared_key: None, lifetime: None };
+                return self.add_login(agent, &login, &token.trusted_keys).map(Ok);
             }
         };
         Ok(Err(refusal))
@@ -200,20 +241,48 @@ impl Tables<'_> {
         self.0.execute(update, params![login, json!(lists).to_string()]).map(drop)
     }
 
-    fn login(&self, kind: Kind, value: &str) -> Result<Option<Login>> {
+    fn login(&self, condition: &str, values: [&str; 2]) -> Result<Option<Login>> {
         let read = |row: &Row<'_>| {
             Ok(Login {
                 id: row.get("id")?,
                 agent: row.get("agent")?,
-                expires_at: row.get("expires_at")?,
+                has_expired: has_expired(row)?,
+                is_shared_key: row.get::<_, Option<String>>("shared_key")?.is_some(),
+                is_exposed: is_exposed(row)?,
                 bought: row.get("bought")?,
                 is_revoked: row.get::<_, Option<i64>>("revoked_at")?.is_some(),
                 trusted_keys: key_lists(row)?,
             })
         };
-        let mut query = self.0.prepare_cached("SELECT * FROM logins WHERE value = ?1 AND kind = ?2")?;
-        query.query_row([value, kind.as_str()], read).optional()
+        let mut query =
+            self.0.prepare_cached(&format!("SELECT *, {HAS_OUTLIVED} FROM logins WHERE {condition}"))?;
+        query.query_row(values, read).optional()
     }
+}
+
+fn admitted(login: Option<Login>) -> Result<Admitted, LoginRefusal> {
+    let Login { id, agent, is_revoked, is_shared_key, is_exposed, .. } =
+        login.ok_or(LoginRefusal::Unknown)?;
+    if is_revoked {
+        return Err(LoginRefusal::Revoked);
+    }
+    Ok(Admitted {
+        agent: AgentId::parse(&agent).ok_or(LoginRefusal::Unknown)?,
+        id,
+        is_shared_key,
+        is_exposed,
+    })
+}
+
+fn has_expired(row: &Row<'_>) -> Result<bool> {
+    Ok(row.get::<_, Option<i64>>("expires_at")?.is_some_and(|expiry| expiry <= now())
+        || row.get("has_outlived")?)
+}
+
+fn is_exposed(row: &Row<'_>) -> Result<bool> {
+    let is_bearer_token = row.get::<_, String>("kind")? == Kind::Token.as_str()
+        && row.get::<_, Option<String>>("shared_key")?.is_none();
+    Ok(is_bearer_token || row.get("exposed")?)
 }
 
 fn key_lists(row: &Row<'_>) -> Result<KeyLists> {

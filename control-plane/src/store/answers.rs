@@ -1,6 +1,5 @@
-//! Sealed answers: for an `Idempotency-Key`, and of calls that can be polled. Each lasts a day.
+//! Sealed answers: for an `Idempotency-Key`, and of calls that can be polled. Each lasts a day of running time.
 
-use super::agents::now;
 use super::{Fault, Owned, Seed};
 use crate::limits;
 
@@ -17,14 +16,14 @@ impl Owned<'_> {
     pub(crate) fn answer(&self, key: &str) -> Result<Option<Answer>, Fault> {
         let select =
             "SELECT request, seed, sealed FROM answers WHERE account = ?1 AND key = ?2 AND expires_at > ?3";
-        let found = self.query(select, &[&key, &now()], |row| {
+        let found = self.query(select, &[&key, &self.clock.seconds()], |row| {
             Ok(Answer { request: row.get(0)?, seed: Seed(row.get(1)?), sealed: row.get(2)? })
         });
         Ok(found?.pop())
     }
 
     pub(crate) fn begin_answer(&self, key: &str, answer: &Answer) -> Result<(), Fault> {
-        let expires_at = now() + limits::WRITES_KEPT.as_secs() as i64;
+        let expires_at = self.clock.seconds() + limits::WRITES_KEPT.as_secs() as i64;
         // A REPLACE would not run the trigger that counts the bytes.
         self.run("DELETE FROM answers WHERE account = ?1 AND key = ?2", &[&key])?;
         self.run(

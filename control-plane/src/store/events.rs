@@ -52,7 +52,7 @@ impl Owned<'_> {
         let (consumers, json) = (json!(consumers).to_string(), serde_json::to_string(&event)?);
         self.run(
             "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-            &[&event.id, &event.at.as_second(), &source, &message, &consumers, &json],
+            &[&event.id, &self.clock.seconds(), &source, &message, &consumers, &json],
         )?;
         Ok(true)
     }

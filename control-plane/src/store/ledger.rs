@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Database, Entry, Fate, Recorded, Store};
 use crate::agent_id::AgentId;
-use crate::{Error, job, limits};
+use crate::{Error, limits};
 
 /// Several times what a second can add, and few enough to hold no commit up for long.
 const PRUNED_AT_ONCE: u32 = 20_000;
@@ -71,7 +71,7 @@ impl Ledger {
     /// Stores what nobody waits for, and forgets old writes.
     pub(crate) async fn catch_up(&self) -> Result<(), Error> {
         let (ledger, oldest) =
-            (self.clone(), job::unix_millis().saturating_sub(job::millis(limits::WRITES_KEPT)));
+            (self.clone(), self.store.clock.seconds().saturating_sub_unsigned(limits::WRITES_KEPT.as_secs()));
         let work = move |database: &mut Database| {
             ledger.flush(database);
             database.write(|tables| tables.prune_writes(oldest, PRUNED_AT_ONCE))
@@ -81,7 +81,8 @@ impl Ledger {
 
     fn flush(&self, database: &mut Database) {
         let Batch { entries, receipt } = std::mem::take(&mut *self.waiting.lock());
-        let stored = database.write(|tables| entries.iter().try_for_each(|entry| tables.enter(entry)));
+        let now = self.store.clock.seconds();
+        let stored = database.write(|tables| entries.iter().try_for_each(|entry| tables.enter(entry, now)));
         if let Err(error) = &stored {
             tracing::error!(error = ?error.to_string(), "cannot record where writes go, so they are refused");
         }

@@ -5,10 +5,12 @@
 mod accounts;
 mod agents;
 mod answers;
+mod clock;
 mod events;
 mod ledger;
 mod owned;
 mod records;
+mod spent_jwts;
 mod transactions;
 mod upkeep;
 mod writes;
@@ -17,25 +19,28 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use legate_protocol::SteadyClock;
 use parking_lot::Mutex;
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 use tokio::sync::Semaphore;
 
 pub use self::accounts::{ApiTokenRecord, Scope};
+pub(crate) use self::agents::{Admitted, Kind, LoginId, NewLogin};
 pub use self::agents::{AgentRecord, LoginRecord};
-pub(crate) use self::agents::{Kind, LoginId};
 pub(crate) use self::answers::Answer;
 pub(crate) use self::events::Event;
 pub(crate) use self::ledger::{Ledger, Receipt};
 pub(crate) use self::owned::{Fault, Order, Owned, Record, Seed};
 pub(crate) use self::records::*;
+pub(crate) use self::spent_jwts::Spending;
 pub(crate) use self::writes::{Entry, Fate, Recorded, Stamp};
 use crate::Error;
 
 pub(crate) const FILE: &str = "control.db";
 
 /// The file's `user_version` is how many of these it has had. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
 const BUSY_WAIT: Duration = Duration::from_secs(10);
 const DAMAGE_REMEDY: &str = "It was left as it is. See \"The directory\" in the control plane's manual.";
 
@@ -129,6 +134,7 @@ impl Database {
     fn migrate(&mut self) -> Result<(), Error> {
         self.write(|tables| {
             MIGRATIONS.iter().skip(tables.version()?).try_for_each(|step| tables.0.execute_batch(step))?;
+            tables.start_clock()?;
             tables.0.pragma_update(None, "user_version", MIGRATIONS.len())
         })
     }
@@ -155,13 +161,20 @@ fn describe(file: &Path, error: &rusqlite::Error) -> Error {
 #[derive(Clone)]
 pub(crate) struct Store {
     database: Arc<Mutex<Database>>,
+    /// Rows are stamped and forgotten by this clock.
+    pub(crate) clock: SteadyClock,
     turn: Arc<Semaphore>,
     queued: Arc<Mutex<Vec<transactions::Write>>>,
 }
 
 impl Store {
-    pub(crate) fn new(database: Database) -> Self {
-        Self { database: Arc::new(database.into()), turn: Semaphore::new(1).into(), queued: Arc::default() }
+    pub(crate) fn new(database: Database, clock: SteadyClock) -> Self {
+        Self {
+            database: Arc::new(database.into()),
+            clock,
+            turn: Semaphore::new(1).into(),
+            queued: Arc::default(),
+        }
     }
 
     pub(crate) async fn with<T: Send + 'static>(

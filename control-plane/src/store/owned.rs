@@ -1,6 +1,8 @@
 //! The database as one account sees it. The API is given nothing else, and every query here names that account (LEGATE-SEC-023).
 
-use jiff::Timestamp;
+use std::time::Duration;
+
+use legate_protocol::SteadyClock;
 use rusqlite::{Connection, Row, ToSql, params_from_iter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -47,22 +49,26 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
     fn id(&self) -> &str;
 }
 
-/// What an id is made from: the time, so that ids sort by age, and 80 random bits.
+/// What an id is made from: the steady clock's reading, so that ids sort by age, and 80 random bits.
 #[derive(Clone)]
 pub(crate) struct Seed(pub(super) String);
 
 impl Seed {
-    pub(crate) fn new() -> Self {
-        Self(format!(
-            "{}{}",
-            Self::before(Timestamp::now()).0,
-            hex::encode(legate_protocol::random_bytes::<10>())
-        ))
+    const TIME_DIGITS: usize = 13;
+
+    pub(crate) fn new(clock: SteadyClock) -> Self {
+        Self(Self::before(clock.now()).0 + &hex::encode(legate_protocol::random_bytes::<10>()))
     }
 
     /// It sorts before every seed made since `time`.
-    pub(super) fn before(time: Timestamp) -> Self {
-        Self(format!("{:013x}", time.as_microsecond()))
+    pub(super) fn before(time: Duration) -> Self {
+        Self(format!("{:0digits$x}", time.as_micros(), digits = Self::TIME_DIGITS))
+    }
+
+    /// The steady clock's reading when `id` was made.
+    pub(crate) fn time_of(id: &str) -> Option<Duration> {
+        let digits = id.split_once('_')?.1.get(..Self::TIME_DIGITS)?;
+        u64::from_str_radix(digits, 16).ok().map(Duration::from_micros)
     }
 
     pub(crate) fn id(&self, prefix: &str) -> String {
@@ -79,6 +85,7 @@ pub(crate) enum Order {
 pub(crate) struct Owned<'a> {
     pub(super) connection: &'a Connection,
     pub(super) account: &'a str,
+    pub(crate) clock: SteadyClock,
 }
 
 impl Owned<'_> {

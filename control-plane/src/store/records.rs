@@ -1,12 +1,12 @@
 //! What an account has. These are stored as JSON, so a change to one needs a default, or a migration.
 
 use jiff::Timestamp;
-use legate_protocol::{Check, Sent};
+use legate_protocol::{Check, Sent, SteadyClock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Record;
+use super::{Record, Seed};
 
 macro_rules! records {
     ($($type:ident $table:literal $prefix:literal $noun:literal;)*) => {$(
@@ -151,6 +151,14 @@ pub(crate) struct Grant {
     pub(crate) expires_at: Timestamp,
 }
 
+impl Grant {
+    /// Whether it has expired by both clocks, so that a wrong date alone cannot have it deleted.
+    pub(crate) fn has_surely_expired(&self, now: Timestamp, clock: SteadyClock) -> bool {
+        let lifetime = self.expires_at.duration_since(self.created_at).unsigned_abs();
+        self.expires_at <= now && Seed::time_of(&self.id).is_none_or(|made| made + lifetime <= clock.now())
+    }
+}
+
 /// One line of the history. It never holds an input or an answer.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Use {
@@ -228,6 +236,14 @@ pub(crate) struct Monitor {
     pub(crate) verdict: Option<Verdict>,
     /// How many runs in a row could not use the credential.
     pub(crate) credential_faults: u32,
+}
+
+impl Monitor {
+    /// One that is more than its interval away was scheduled by a clock that was ahead, and is due too.
+    pub(crate) fn is_due(&self, now: Timestamp) -> bool {
+        let now = now.as_second();
+        self.due_at.is_some_and(|due| due <= now || due - i64::from(self.every_seconds) > now)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

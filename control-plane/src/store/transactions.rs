@@ -18,10 +18,10 @@ impl Store {
         T: Send + 'static,
         E: From<Fault> + Send + 'static,
     {
-        let account = account.to_owned();
+        let (account, clock) = (account.to_owned(), self.clock);
         let read = move |database: &mut Database| {
             let snapshot = database.connection.transaction().map_err(Fault::from)?;
-            work(&Owned { connection: &snapshot, account: &account })
+            work(&Owned { connection: &snapshot, account: &account, clock })
         };
         self.with(move |database| Ok(read(database))).await.map_err(Fault::from)?
     }
@@ -36,10 +36,10 @@ impl Store {
         T: Send + 'static,
         E: From<Fault> + Send + 'static,
     {
-        let (account, (tell, told)) = (account.to_owned(), oneshot::channel());
+        let (account, clock, (tell, told)) = (account.to_owned(), self.clock, oneshot::channel());
         let apply = move |transaction: &mut Transaction<'_>| {
             let savepoint = transaction.savepoint().map_err(Fault::from)?;
-            let value = work(&Owned { connection: &savepoint, account: &account })?;
+            let value = work(&Owned { connection: &savepoint, account: &account, clock })?;
             Ok(savepoint.commit().map(|()| value).map_err(Fault::from)?)
         };
         self.enqueue(Box::new(move |transaction| {
@@ -49,7 +49,8 @@ impl Store {
         told.await.map_err(|_| Fault)?
     }
 
-    /// Each entry is a request or a run that holds one of its account's slots, which bounds the queue.
+    /// Each entry is a login that holds a connection, or a request or a run that holds one of its account's
+    /// slots, which bounds the queue.
     fn enqueue(&self, write: Write) {
         let mut queued = self.queued.lock();
         queued.push(write);

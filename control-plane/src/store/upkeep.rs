@@ -1,6 +1,7 @@
 //! The server's own queries, which run across accounts and return no account's data.
 
 use jiff::Timestamp;
+use legate_protocol::SteadyClock;
 use rusqlite::{OptionalExtension, Result, params};
 
 use super::{Record, Run, Seed, Tables, Use};
@@ -18,14 +19,18 @@ impl Tables<'_> {
             .optional()
     }
 
-    pub(crate) fn has_webhooks(&self) -> Result<bool> {
-        self.0.prepare("SELECT 1 FROM webhooks")?.exists([])
+    /// Whether any row would lose its meaning without the sealing key.
+    pub(crate) fn needs_sealing_key(&self) -> Result<bool> {
+        self.0.prepare("SELECT 1 FROM webhooks UNION ALL SELECT 1 FROM answers")?.exists([])
     }
 
     /// Each one's account and id, the longest overdue first, with the accounts taking turns.
+    /// The condition is that of [`Monitor::is_due`](super::Monitor::is_due).
     pub(crate) fn due_monitors(&self, now: Timestamp, most: usize) -> Result<Vec<(String, String)>> {
         let select = "SELECT account, id FROM (SELECT account, id, row_number() OVER (PARTITION BY account ORDER BY data ->> 'due_at', id) AS place \
-            FROM monitors WHERE data ->> 'due_at' <= ?1) WHERE place <= ?3 ORDER BY place LIMIT ?2";
+            FROM monitors WHERE rowid IN (SELECT rowid FROM monitors WHERE data ->> 'due_at' <= ?1 \
+            UNION ALL SELECT rowid FROM monitors WHERE (data ->> 'due_at') - (data ->> 'every_seconds') > ?1)) \
+            WHERE place <= ?3 ORDER BY place LIMIT ?2";
         self.0
             .prepare_cached(select)?
             .query_map(params![now.as_second(), most, limits::ACCOUNT_MONITOR_RUNS], |row| {
@@ -44,16 +49,20 @@ impl Tables<'_> {
         self.0.prepare(select)?.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?.collect()
     }
 
-    pub(crate) fn prune(&self, now: Timestamp) -> Result<()> {
-        let oldest = now - limits::HISTORY_KEPT;
+    /// Saves the steady clock's reading, and forgets what is old by it.
+    pub(crate) fn prune(&self, clock: SteadyClock) -> Result<()> {
+        self.save_clock(clock)?;
+        let now = clock.now();
+        let oldest = now.saturating_sub(limits::HISTORY_KEPT);
         let forget = |table: &str, condition: &str, limit: &dyn rusqlite::ToSql| {
             let delete = format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} LIMIT ?2)"
             );
             self.0.prepare_cached(&delete)?.execute(params![limit, PRUNED_AT_ONCE]).map(drop)
         };
-        forget("answers", "expires_at <= ?1", &now.as_second())?;
-        forget("events", "at < ?1", &oldest.as_second())?;
+        forget("answers", "expires_at <= ?1", &now.as_secs())?;
+        forget("spent_jwts", "steady_at < ?1", &now.saturating_sub(limits::SPENT_JWTS_KEPT).as_secs())?;
+        forget("events", "at < ?1", &oldest.as_secs())?;
         forget(Use::TABLE, "id < ?1", &Seed::before(oldest).id(Use::PREFIX))?;
         forget(Run::TABLE, "id < ?1", &Seed::before(oldest).id(Run::PREFIX))
     }

@@ -39,16 +39,16 @@ pub(crate) enum Fate {
 }
 
 impl Tables<'_> {
-    pub(super) fn enter(&self, entry: &Entry) -> Result<()> {
+    pub(super) fn enter(&self, entry: &Entry, now: i64) -> Result<()> {
         let (agent, id, instance) = (entry.agent.as_str(), entry.id.as_str(), &entry.instance);
         let run = |statement, values: &[&dyn rusqlite::ToSql]| {
             self.0.prepare_cached(statement)?.execute(values).map(drop)
         };
         match &entry.fate {
             Fate::Routed(Stamp { digest, sent_at, timeout_ms, traceparent }) => run(
-                "INSERT INTO writes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0) ON CONFLICT DO UPDATE
-                 SET instance = ?3, digest = ?4, sent_at = ?5, timeout_ms = ?6, traceparent = ?7",
-                params![agent, id, instance, digest, sent_at, timeout_ms, traceparent],
+                "INSERT INTO writes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, ?8) ON CONFLICT DO UPDATE
+                 SET instance = ?3, digest = ?4, sent_at = ?5, timeout_ms = ?6, traceparent = ?7, steady_at = ?8",
+                params![agent, id, instance, digest, sent_at, timeout_ms, traceparent, now],
             ),
             Fate::Answered => run(
                 "UPDATE writes SET answered = 1 WHERE agent = ?1 AND id = ?2 AND instance = ?3",
@@ -75,10 +75,10 @@ impl Tables<'_> {
         query.query_row([agent.as_str(), id.as_str()], read).optional()
     }
 
-    /// Forgets at most `most` of the writes that were sent before `time`.
-    pub(super) fn prune_writes(&self, time: u64, most: u32) -> Result<()> {
+    /// Forgets at most `most` of the writes that were last sent before `time` on the steady clock.
+    pub(super) fn prune_writes(&self, time: i64, most: u32) -> Result<()> {
         let delete =
-            "DELETE FROM writes WHERE rowid IN (SELECT rowid FROM writes WHERE sent_at < ?1 LIMIT ?2)";
+            "DELETE FROM writes WHERE rowid IN (SELECT rowid FROM writes WHERE steady_at < ?1 LIMIT ?2)";
         self.0.prepare_cached(delete)?.execute(params![time, most]).map(drop)
     }
 }

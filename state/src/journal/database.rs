@@ -8,7 +8,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
 use super::{Use, Write};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+/// The tables of version 1. A new file starts there, and is upgraded like an old one.
 const SCHEMA: &str = "
     CREATE TABLE instance (name TEXT NOT NULL, floor INTEGER);
     CREATE TABLE writes (
@@ -18,8 +19,28 @@ const SCHEMA: &str = "
     CREATE INDEX writes_by_age ON writes (recorded_at);
     CREATE TABLE uses (approval TEXT NOT NULL, at_ms INTEGER NOT NULL, counts_until_ms INTEGER NOT NULL);
     CREATE INDEX uses_by_end ON uses (counts_until_ms);";
-/// Older than the first parameter, or beyond the newest so many of the second.
-const STALE: &str = "recorded_at < ?1 OR rowid <= (SELECT max(rowid) FROM writes) - ?2";
+/// The parameters are the fields of a [`Retention`], in their order.
+const STALE: &str = "(recorded_at < ?1 AND sent_at <= ?2) OR rowid <= (SELECT max(rowid) FROM writes) - ?3";
+/// A restart loses at most this much of the steady clock, which only keeps writes for longer.
+const SAVE_CLOCK_SECONDS: i64 = 60;
+
+/// The row of the table `instance`.
+pub(super) struct Instance {
+    pub(super) name: String,
+    pub(super) floor: Option<u64>,
+    /// The steady clock's last saved reading, in seconds.
+    pub(super) clock: u64,
+}
+
+/// Which writes may be forgotten.
+pub(super) struct Retention {
+    /// In seconds on the steady clock.
+    pub(super) recorded_before: i64,
+    /// In Unix milliseconds. A write that is dated later stays, since it would raise the floor into the future.
+    pub(super) sent_until: i64,
+    /// Beyond this many, the oldest go whatever their times.
+    pub(super) most: u32,
+}
 
 #[derive(Debug)]
 pub(super) struct Database(Connection);
@@ -35,20 +56,23 @@ impl Database {
         Ok(Self(connection))
     }
 
-    /// Checks the file, or sets it up under a `new_name`. Returns the instance's name and its floor.
-    pub(super) fn prepare(&mut self, new_name: &str) -> io::Result<(String, Option<u64>)> {
+    /// Checks the file, or sets it up under a `new_name`.
+    pub(super) fn prepare(&mut self, new_name: &str) -> io::Result<Instance> {
         let health: String =
             self.0.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(describe)?;
         if health != "ok" {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "it is damaged"));
         }
         match self.0.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(describe)? {
-            0 => self.create(new_name).map_err(describe)?,
+            0 => self.create(new_name).and_then(|()| self.add_steady_clock()).map_err(describe)?,
+            1 => self.add_steady_clock().map_err(describe)?,
             FORMAT_VERSION => {}
             _ => return Err(io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it")),
         }
         self.0
-            .query_row("SELECT name, floor FROM instance", [], |row| Ok((row.get(0)?, row.get(1)?)))
+            .query_row("SELECT name, floor, clock FROM instance", [], |row| {
+                Ok(Instance { name: row.get(0)?, floor: row.get(1)?, clock: row.get(2)? })
+            })
             .map_err(describe)
     }
 
@@ -58,6 +82,20 @@ impl Database {
         let transaction = self.0.transaction()?;
         transaction.execute_batch(SCHEMA)?;
         transaction.execute("INSERT INTO instance (name) VALUES (?1)", [name])?;
+        transaction.pragma_update(None, "user_version", 1)?;
+        transaction.commit()
+    }
+
+    /// Version 1 stamped writes with the system's clock. The steady clock starts at the last of those
+    /// stamps or at the present, whichever is earlier, so that one wrong time ages no write.
+    fn add_steady_clock(&mut self) -> rusqlite::Result<()> {
+        let transaction = self.0.transaction()?;
+        transaction.execute_batch(
+            "ALTER TABLE instance ADD COLUMN clock INTEGER NOT NULL DEFAULT 0;
+             UPDATE instance SET clock = max(0, min(unixepoch(), coalesce(
+                 (SELECT recorded_at FROM writes ORDER BY rowid DESC LIMIT 1), unixepoch()
+             )));",
+        )?;
         transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
         transaction.commit()
     }
@@ -77,7 +115,7 @@ impl Database {
         query.query_row([id.as_str()], read).optional().map_err(describe)
     }
 
-    /// One commit for all of them. A write that never left is taken out.
+    /// One commit for all of them. A write that never left is taken out. `now` is on the steady clock.
     pub(super) fn store(&mut self, writes: &[(JobId, Write)], uses: &[Use], now: i64) -> io::Result<()> {
         let mut store = || {
             let transaction = self.0.transaction()?;
@@ -127,18 +165,29 @@ impl Database {
         self.0.execute("DELETE FROM uses WHERE counts_until_ms < ?1", [now_ms]).map(drop).map_err(describe)
     }
 
-    /// Forgets old writes. `raise_floor` learns the latest `sent_at` among them before they are gone.
-    pub(super) fn prune(&mut self, older_than: i64, keep: u32, raise_floor: impl Fn(u64)) -> io::Result<()> {
+    /// Saves the steady clock's reading, if the last one is old enough to be worth a commit.
+    pub(super) fn save_clock(&self, now: i64) -> io::Result<()> {
+        let update = "UPDATE instance SET clock = ?1 WHERE clock <= ?1 - ?2";
+        self.0.execute(update, [now, SAVE_CLOCK_SECONDS]).map(drop).map_err(describe)
+    }
+
+    /// Forgets old writes. `raise_floor` learns the latest `sent_at` among them before they are gone,
+    /// and returns the floor to save.
+    pub(super) fn prune(
+        &mut self,
+        retention: &Retention,
+        raise_floor: impl Fn(u64) -> u64,
+    ) -> io::Result<()> {
         let mut prune = || {
-            let (transaction, stale) = (self.0.transaction()?, params![older_than, keep]);
+            let transaction = self.0.transaction()?;
+            let stale = params![retention.recorded_before, retention.sent_until, retention.most];
             let latest: Option<u64> = transaction.query_row(
                 &format!("SELECT max(sent_at) FROM writes WHERE {STALE}"),
                 stale,
                 |row| row.get(0),
             )?;
             let Some(latest) = latest else { return Ok(()) };
-            raise_floor(latest);
-            transaction.execute("UPDATE instance SET floor = max(coalesce(floor, 0), ?1)", [latest])?;
+            transaction.execute("UPDATE instance SET floor = ?1", [raise_floor(latest)])?;
             transaction.execute(&format!("DELETE FROM writes WHERE {STALE}"), stale)?;
             transaction.commit()
         };

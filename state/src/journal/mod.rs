@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use legate_protocol::{JobId, Sent};
+use legate_protocol::{CLOCK_TOLERANCE_MS, JobId, Sent, SteadyClock};
 use parking_lot::Mutex;
 
-use self::database::Database;
+use self::database::{Database, Retention};
 use crate::{StateDir, StateError};
 
 const KEEP_SECONDS: i64 = 24 * 3600;
@@ -46,7 +46,10 @@ pub struct Journal {
     database: Option<(Mutex<Database>, Mutex<Database>)>,
     uncommitted: Mutex<HashMap<JobId, Write>>,
     uncommitted_uses: Mutex<Vec<Use>>,
+    /// The latest `sent_at` of the writes that have been forgotten.
     floor: Mutex<Option<u64>>,
+    /// Writes age on this clock, so that a wrong date cannot make the journal forget one early.
+    clock: SteadyClock,
     /// Writes that wait here together share the next commit.
     committing: tokio::sync::Mutex<()>,
 }
@@ -61,10 +64,11 @@ impl Journal {
             let mut writer = Database::open(&journal.path)?;
             Ok((writer.prepare(&journal.instance)?, Database::open(&journal.path)?, writer))
         };
-        let ((instance, floor), reader, writer) = open().map_err(StateError::at(&journal.path))?;
+        let (instance, reader, writer) = open().map_err(StateError::at(&journal.path))?;
         Ok(Arc::new(Self {
-            instance,
-            floor: floor.into(),
+            instance: instance.name,
+            floor: instance.floor.into(),
+            clock: SteadyClock::resume(Duration::from_secs(instance.clock)),
             database: Some((reader.into(), writer.into())),
             ..journal
         }))
@@ -84,6 +88,7 @@ impl Journal {
             uncommitted: Mutex::default(),
             uncommitted_uses: Mutex::default(),
             floor: Mutex::default(),
+            clock: SteadyClock::resume(Duration::ZERO),
             committing: ().into(),
         }
     }
@@ -105,8 +110,19 @@ impl Journal {
     }
 
     /// Whether a write with this `sent_at` could have been sent and since forgotten.
-    pub fn may_have_forgotten(&self, sent_at: u64) -> bool {
-        self.floor.lock().is_some_and(|floor| sent_at <= floor)
+    ///
+    /// A floor that is ahead of both `plane_time` and this machine's clock came from a wrong clock, and is
+    /// lowered. If only one of the two is behind it, that clock may be the wrong one, so the floor stays.
+    pub fn may_have_forgotten(&self, sent_at: u64, plane_time: u64) -> bool {
+        let own_time = u64::try_from(Timestamp::now().as_millisecond()).unwrap_or_default();
+        let mut floor = self.floor.lock();
+        if floor.is_some_and(|floor| floor > plane_time.max(own_time).saturating_add(CLOCK_TOLERANCE_MS)) {
+            tracing::warn!(
+                "the journal held a time in the future, from a clock that was wrong; it was corrected"
+            );
+            *floor = plane_time.checked_sub(CLOCK_TOLERANCE_MS + 1);
+        }
+        floor.is_some_and(|floor| sent_at <= floor)
     }
 
     /// Notes a write, or later its fate. It is on the disk after the next [`Journal::commit`]. If a
@@ -144,11 +160,12 @@ impl Journal {
         if is_idle { Ok(()) } else { self.off_thread(Self::commit_now).await }
     }
 
-    /// Forgets the writes that are over a day old, and raises the floor to them.
+    /// Forgets the writes that have been kept for a day of running time, and raises the floor to them.
     pub async fn prune(self: &Arc<Self>) -> Result<(), StateError> {
         self.off_thread(|journal, writer| {
             writer.prune_uses(Timestamp::now().as_millisecond())?;
-            journal.prune_now(writer, Timestamp::now().as_second() - KEEP_SECONDS, MAX_WRITES)
+            journal.prune_now(writer, journal.clock.seconds() - KEEP_SECONDS, MAX_WRITES)?;
+            writer.save_clock(journal.clock.seconds())
         })
         .await
     }
@@ -171,7 +188,7 @@ impl Journal {
         let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
         // Taken second, so that no write is stored ahead of its use.
         let (mut uses, now) = (std::mem::take(&mut *self.uncommitted_uses.lock()), Timestamp::now());
-        let stored = writer.store(&batch, &uses, now.as_second());
+        let stored = writer.store(&batch, &uses, self.clock.seconds());
         if stored.is_err() {
             // Some belong to writes that are approved and will ask for a commit of their own.
             uses.retain(|used| used.counts_until_ms >= now.as_millisecond());
@@ -187,10 +204,12 @@ impl Journal {
         stored
     }
 
-    fn prune_now(&self, writer: &mut Database, older_than: i64, keep: u32) -> io::Result<()> {
-        writer.prune(older_than, keep, |latest| {
+    fn prune_now(&self, writer: &mut Database, recorded_before: i64, most: u32) -> io::Result<()> {
+        let retention = Retention { recorded_before, sent_until: Timestamp::now().as_millisecond(), most };
+        writer.prune(&retention, |latest| {
             let mut floor = self.floor.lock();
-            *floor = floor.max(Some(latest));
+            let raised = floor.unwrap_or_default().max(latest);
+            *floor.insert(raised)
         })
     }
 }
@@ -235,9 +254,9 @@ mod tests {
             (second.instance(), fates(&second)),
             (first.instance(), [None, Some(Sent::Yes), Some(Sent::Maybe), None])
         );
-        assert!(second.may_have_forgotten(101) && !second.may_have_forgotten(102));
+        assert!(second.may_have_forgotten(101, 200) && !second.may_have_forgotten(102, 200));
 
         second.off_thread(|journal, writer| journal.prune_now(writer, i64::MAX, 2)).await.unwrap();
-        assert!(fates(&second) == [None; 4] && second.may_have_forgotten(103));
+        assert!(fates(&second) == [None; 4] && second.may_have_forgotten(103, 200));
     }
 }

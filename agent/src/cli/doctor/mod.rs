@@ -122,22 +122,28 @@ async fn link_and_clock(setup: &Setup, state_dir: &Path, plane_is_reachable: boo
     // An instance of its own, or it would displace the running agent's link.
     let (instance, keys) = (format!("doctor-{}", JobId::random()), plane_keys(&setup.config));
     let client = link_client(&setup.config, &setup.dialer, &instance, keys.subscribe());
-    let plane_time = match client.probe(Login::new(&setup.config, state_dir).token().await).await {
-        Ok(time) => time,
+    let welcome = match client.probe(Login::new(&setup.config, state_dir).token().await).await {
+        Ok(welcome) => welcome,
         Err(error) => return [Finding::new(Step::Link, PLANE, Status::Fail, error), skipped(Step::Clock)],
     };
-    let skew = jiff::Timestamp::now().as_millisecond().unsigned_abs().abs_diff(plane_time) / 1000;
+    let skew = jiff::Timestamp::now().as_millisecond().unsigned_abs().abs_diff(welcome.time) / 1000;
     let (status, advice) = match skew {
         ..SKEW_WORTH_A_WARNING_S => (Status::Ok, ""),
         SKEW_WORTH_A_WARNING_S..SKEW_THAT_FAILS_S => (Status::Warn, "; check NTP on both"),
         _ => (Status::Fail, ", enough to break logins and expiry dates; set the clock by NTP"),
+    };
+    let results = match welcome.authenticated {
+        true => "the link is authenticated",
+        false => {
+            "the link is not authenticated, so a proxy could forge results; ask the platform for a new token"
+        }
     };
     [
         Finding::new(
             Step::Link,
             PLANE,
             Status::Ok,
-            format!("logged in as {}, and its signature is good", setup.config.id),
+            format!("logged in as {}, and its signature is good; {results}", setup.config.id),
         ),
         Finding::new(
             Step::Clock,

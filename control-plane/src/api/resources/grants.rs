@@ -60,7 +60,7 @@ pub(in crate::api) async fn create(cx: Context, new: NewGrant) -> Result<Created
         owned
             .find::<Grant>("connection", &grant.connection)?
             .iter()
-            .filter(|old| old.expires_at <= now)
+            .filter(|old| old.has_surely_expired(now, owned.clock))
             .try_for_each(|old| owned.remove(old))?;
         check_quota::<Grant>(limits::ACCOUNT_GRANTS, owned)?;
         owned.put(&grant)?;
