@@ -1,11 +1,16 @@
 //! Any bytes are refused or read as records, and a job that is read survives being written again.
+//! No bytes pass for a message with a MAC.
 #![no_main]
 
-use legate_protocol::{AgentRecord, Frames, PlaneRecord};
+use legate_protocol::{AgentRecord, Frames, KeyAgreement, PlaneRecord};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Lengths are hard to guess, so the input is also tried as one record's header.
     let framed = [&(bytes.len() as u32).to_be_bytes(), &[0; 4], bytes].concat();
+    let (agreement, opening) =
+        (KeyAgreement::from_private_key(&[7; 32]).unwrap(), AgentRecord::Drain.encode(&[]).unwrap());
+    let share = agreement.share();
+    assert!(agreement.finish(share, &opening, &opening).unwrap().verify(bytes.to_vec().into()).is_err());
     for frame in [bytes.to_vec(), framed]
         .into_iter()
         .filter_map(|message| Frames::parse(message.into()).ok())

@@ -1,8 +1,9 @@
 //! Any bytes are refused or read as an enrolment token that is written back the same, and are never a JWT.
+//! No text around a shared key makes it a bearer token.
 #![no_main]
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use legate_protocol::{EnrolmentToken, Proof, sha256};
+use legate_protocol::{EnrolmentToken, LinkToken, Proof, sha256};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The checksum and the encodings are hard to guess, so they are supplied.
@@ -15,6 +16,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         bytes.splitn(3, |&byte| byte == 0).map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).collect();
     for text in [parts.join("."), String::from_utf8_lossy(bytes).into_owned()] {
         let _ = text.parse::<EnrolmentToken>();
+        let pasted = LinkToken::parse(&format!("{text}legate_link_1_{text}"));
+        assert!(!matches!(pasted, Ok(LinkToken::Bearer)), "a shared key would be sent");
         assert!(Proof::open(&text).is_none());
     }
 });

@@ -28,6 +28,7 @@ fn hello(nonce: &str) -> Frame {
         keys: vec![key().public()],
         features: vec![],
         draining: false,
+        key_share: None,
     };
     AgentRecord::Hello(hello).encode(b"").unwrap()
 }
@@ -58,7 +59,13 @@ fn job(id: &str, method: &str, url: &str) -> PlaneRecord {
 
 fn worked_messages() -> [Bytes; 2] {
     let mut signer = Signer::new(key(), &worked_hello());
-    let welcome = Welcome { agent: "acme-dc1".into(), time: 1_798_156_800_000, features: vec![] };
+    let welcome = Welcome {
+        agent: "acme-dc1".into(),
+        time: 1_798_156_800_000,
+        features: vec![],
+        key_share: None,
+        authenticated: false,
+    };
     let welcome = PlaneRecord::Welcome(welcome).encode(b"").unwrap();
     let read = job("a", "GET", "/api/health").encode(b"").unwrap();
     let write = job("b", "POST", "/api/annotations").encode(br#"{"text":"hi"}"#).unwrap();

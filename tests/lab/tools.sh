@@ -23,6 +23,7 @@ need_lab_tools() {
     need_postgres
     have squid || from_apt squid
     have tinyproxy || from_apt tinyproxy
+    have faketime || from_apt faketime
     have lighttpd || from_apt lighttpd
     have chromedriver || from_apt chromium chromium-driver fonts-inter fonts-dejavu-core
     need_node_programs

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use crate::process::command;
-use crate::{Caller, Output, Pki, Process, Rig, binary, until};
+use crate::{Caller, Output, Pki, Process, Relay, Rig, Site, binary, until};
 
 /// A client for the tests' own servers.
 pub fn http_client(pki: &Pki) -> reqwest::Client {
@@ -26,6 +26,8 @@ fn command_in(dir: &Path, arguments: &[&str]) -> Command {
 pub struct Control {
     pub process: Process,
     pub url: String,
+    /// Added to the environment of its commands, and of the server from its next restart on.
+    pub env: Vec<(String, String)>,
     dir: PathBuf,
     client: reqwest::Client,
 }
@@ -47,14 +49,14 @@ impl Control {
             "../control/control.toml",
             "listen = \"127.0.0.1:0\"\n[tls]\ncert_file = \"cert.pem\"\nkey_file = \"key.pem\"\n",
         );
-        let control = Self::serve(dir, http_client(&rig.pki)).await;
+        let control = Self::serve(dir, http_client(&rig.pki), Vec::new()).await;
         rig.write_agent_toml(&format!("{}/v1/link", control.url.replace("https", "wss")), key.trim());
         control
     }
 
     /// Starts it again, on another port, once it has exited.
     pub fn restarted(&self) -> impl Future<Output = Self> + use<> {
-        Self::serve(self.dir.clone(), self.client.clone())
+        Self::serve(self.dir.clone(), self.client.clone(), self.env.clone())
     }
 
     /// Kills it, and starts it again on the same port with `more` in its settings.
@@ -67,6 +69,27 @@ impl Control {
         );
         std::fs::write(self.dir.join("control.toml"), settings).unwrap();
         *self = self.restarted().await;
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.dir.join("control.db")).unwrap()
+    }
+
+    /// Gives the rig's agent a token of the kind that version 2 of the database knew, which is sent as it is.
+    pub fn switch_to_bearer_token(&self, rig: &Rig) {
+        let token = format!("acme.{}", legate_protocol::random_secret().as_str());
+        let hash = format!("sha256:{}", hex::encode(legate_protocol::sha256(token.as_bytes())));
+        let insert = "INSERT INTO logins (agent, kind, value, created_at, trusted_keys) VALUES ('acme', 'token', ?1, 0, '[]')";
+        self.database().execute(insert, [hash]).unwrap();
+        rig.site.write("link-token", token);
+    }
+
+    /// A copy of the rig's agent, with its own state, that dials through a relay of its own.
+    pub async fn replica_behind_relay(&self, rig: &Rig) -> (Site, Relay) {
+        let (site, relay) = (Site::default(), Relay::to(&self.url, &rig.pki).await);
+        Output::of(command("cp").arg("-R").args([rig.site.path(""), site.path("")])).await.ok();
+        site.replace("agent.toml", &self.url.replace("https", "wss"), &relay.url());
+        (site, relay)
     }
 
     /// Whether any file of its directory, or its log, holds `text`.
@@ -94,14 +117,14 @@ impl Control {
         }
     }
 
-    async fn serve(dir: PathBuf, client: reqwest::Client) -> Self {
-        let process = Process::start(&mut command_in(&dir, &["serve"]));
+    async fn serve(dir: PathBuf, client: reqwest::Client, env: Vec<(String, String)>) -> Self {
+        let process = Process::start(command_in(&dir, &["serve"]).envs(env.clone()));
         let url = process.wait_for_log("listening on https").await.rsplit(' ').next().unwrap().to_owned();
-        Self { process, url, dir, client }
+        Self { process, url, env, dir, client }
     }
 
     pub async fn command(&self, arguments: &[&str]) -> Output {
-        Output::of(&mut command_in(&self.dir, arguments)).await
+        Output::of(command_in(&self.dir, arguments).envs(self.env.clone())).await
     }
 
     /// The name of a new file that holds an enrolment token.

@@ -26,7 +26,7 @@ pub use pki::{Identity, Pki};
 pub use plane::{Answer, FakePlane, Job, PlaneLink, action, check, get, post, raw_record};
 pub use process::{Output, Process, binary};
 pub use proxy::FakeProxy;
-pub use relay::Relay;
+pub use relay::{Relay, rewritten, with_writes_denied};
 pub use rig::{Rig, SECRET, SECRET_CORE};
 pub use site::Site;
 

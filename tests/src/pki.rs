@@ -45,6 +45,12 @@ impl Pki {
     }
 
     pub async fn connect(&self, address: &str) -> tokio_rustls::client::TlsStream<tokio::net::TcpStream> {
+        let tcp = tokio::net::TcpStream::connect(address).await.unwrap();
+        self.connector().connect("127.0.0.1".try_into().unwrap(), tcp).await.unwrap()
+    }
+
+    /// A client that trusts this authority alone.
+    pub fn connector(&self) -> tokio_rustls::TlsConnector {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let builder =
@@ -54,11 +60,7 @@ impl Pki {
             .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let tcp = tokio::net::TcpStream::connect(address).await.unwrap();
-        tokio_rustls::TlsConnector::from(Arc::new(config))
-            .connect("127.0.0.1".try_into().unwrap(), tcp)
-            .await
-            .unwrap()
+        Arc::new(config).into()
     }
 
     pub fn for_loopback(&self) -> Identity {

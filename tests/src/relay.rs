@@ -1,29 +1,49 @@
-//! A TCP path that a test can cut, and lead somewhere else.
+//! A path from an agent to its plane that a test can cut, lead somewhere else, and tamper with.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use legate_protocol::Frames;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 
+use crate::{Answer, Pki, raw_record};
+
+/// Takes each of the agent's messages, and gives those that go on to the plane in its place.
+type Tampering = Box<dyn FnMut(Bytes) -> Vec<Bytes> + Send>;
+
+/// It reads the link in the clear, as a proxy that terminates TLS does.
 pub struct Relay {
-    pub address: SocketAddr,
-    shared: Arc<Mutex<(String, JoinSet<()>)>>,
+    address: SocketAddr,
+    shared: Arc<Mutex<Shared>>,
     _server: JoinSet<()>,
 }
 
+#[derive(Default)]
+struct Shared {
+    onward: String,
+    flows: JoinSet<Option<()>>,
+    tampering: Option<Tampering>,
+    logins: Vec<String>,
+    hellos: Vec<Bytes>,
+}
+
 impl Relay {
-    pub async fn to(url: &str) -> Self {
+    pub async fn to(url: &str, pki: &Pki) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, shared) =
-            (listener.local_addr().unwrap(), Arc::<Mutex<(String, JoinSet<()>)>>::default());
-        let (mut server, accepted) = (JoinSet::new(), shared.clone());
+        let (address, shared) = (listener.local_addr().unwrap(), Arc::<Mutex<Shared>>::default());
+        let (mut server, accepted, tls) = (JoinSet::new(), shared.clone(), pki.connector());
         server.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (onward, flows) = &mut *accepted.lock();
-                let onward = onward.clone();
-                flows.spawn(async move { carry(stream, &onward).await.unwrap_or_default() });
+                accepted.lock().flows.spawn(carry(stream, tls.clone(), accepted.clone()));
             }
         });
         let relay = Self { address, shared, _server: server };
@@ -31,18 +51,117 @@ impl Relay {
         relay
     }
 
+    /// The link's URL for the agent, without its path.
+    pub fn url(&self) -> String {
+        format!("ws://{}", self.address)
+    }
+
     pub fn lead_to(&self, url: &str) {
-        self.shared.lock().0 = url.split('/').nth(2).unwrap().into();
+        self.shared.lock().onward = url.split('/').nth(2).unwrap().into();
     }
 
     /// Drops every flow, with whatever is on its way.
     pub fn cut(&self) {
-        self.shared.lock().1 = JoinSet::new();
+        self.shared.lock().flows = JoinSet::new();
+    }
+
+    /// Passes each later message of the agent through `tampering`.
+    pub fn tamper(&self, tampering: impl FnMut(Bytes) -> Vec<Bytes> + Send + 'static) {
+        self.shared.lock().tampering = Some(Box::new(tampering));
+    }
+
+    /// The bearer token of each dial so far.
+    pub fn logins(&self) -> Vec<String> {
+        self.shared.lock().logins.clone()
+    }
+
+    /// The first message of each link so far.
+    pub fn hellos(&self) -> Vec<Bytes> {
+        self.shared.lock().hellos.clone()
     }
 }
 
-async fn carry(mut stream: TcpStream, onward: &str) -> std::io::Result<()> {
-    let mut onward = TcpStream::connect(onward).await?;
-    stream.set_nodelay(true).and(onward.set_nodelay(true))?;
-    tokio::io::copy_bidirectional(&mut stream, &mut onward).await.map(drop)
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+async fn carry(stream: TcpStream, tls: TlsConnector, shared: Arc<Mutex<Shared>>) -> Option<()> {
+    let address = shared.lock().onward.clone();
+    let onward = TcpStream::connect(&address).await.ok()?;
+    stream.set_nodelay(true).and(onward.set_nodelay(true)).ok()?;
+    let mut upgrade = format!("wss://{address}/v1/link").into_client_request().unwrap();
+    #[allow(clippy::result_large_err, reason = "tungstenite chose the type")]
+    let copy_headers = |request: &Request, mut response: Response| {
+        for name in ["authorization", "sec-websocket-protocol"] {
+            upgrade.headers_mut().insert(name, request.headers()[name].clone());
+        }
+        response.headers_mut().insert("sec-websocket-protocol", "legate.v1".parse().unwrap());
+        shared
+            .lock()
+            .logins
+            .push(request.headers()["authorization"].to_str().unwrap().replace("Bearer ", ""));
+        Ok(response)
+    };
+    let (mut to_agent, mut from_agent) =
+        tokio_tungstenite::accept_hdr_async(stream, copy_headers).await.ok()?.split();
+    let onward = tls.connect("127.0.0.1".try_into().unwrap(), onward).await.ok()?;
+    let (mut to_plane, mut from_plane) =
+        tokio_tungstenite::client_async(upgrade, onward).await.ok()?.0.split();
+
+    let down = async {
+        loop {
+            to_agent.send(from_plane.next().await?.ok()?).await.ok()?;
+        }
+    };
+    let up = async {
+        let mut is_first = true;
+        loop {
+            let messages = match from_agent.next().await?.ok()? {
+                Message::Binary(message) => {
+                    let mut shared = shared.lock();
+                    shared.hellos.extend(std::mem::take(&mut is_first).then(|| message.clone()));
+                    let passed = match &mut shared.tampering {
+                        Some(tampering) => tampering(message),
+                        None => vec![message],
+                    };
+                    passed.into_iter().map(Message::Binary).collect()
+                }
+                other => vec![other],
+            };
+            for message in messages {
+                to_plane.send(message).await.ok()?;
+            }
+        }
+    };
+    tokio::select! { ended = down => ended, ended = up => ended }
+}
+
+/// The agent's message with each record that `edit` changes. It is `None` if `edit` changed none.
+pub fn rewritten(message: &Bytes, mut edit: impl FnMut(&mut Answer)) -> Option<Bytes> {
+    let (mut records, mut has_changed) = (Vec::new(), false);
+    for frame in Frames::parse(message.clone()).unwrap() {
+        let header: Value = serde_json::from_slice(frame.header()).unwrap();
+        let mut record = Answer { header: header.clone(), body: frame.body() };
+        edit(&mut record);
+        if record.header == header && record.body == frame.body() {
+            records.extend_from_slice(frame.as_bytes());
+        } else {
+            has_changed = true;
+            records.extend(raw_record(&record.header.to_string(), &record.body));
+        }
+    }
+    has_changed.then(|| records.into())
+}
+
+/// The agent's message with each result of a write that ran replaced by a refusal that says `sent: "no"`.
+pub fn with_writes_denied(message: &Bytes, code: &str, reason: &str) -> Option<Bytes> {
+    let error = json!({ "code": code, "reason": reason, "message": "Forged.", "sent": "no" });
+    rewritten(message, |record| {
+        if record.header["kept"] == true {
+            let header = json!({ "type": "result", "id": record.id(), "error": error });
+            *record = Answer { header, body: Bytes::new() };
+        }
+    })
 }

@@ -1,10 +1,15 @@
-//! Numbered writes through two replicas, while links are cut and agents and the plane are killed
-//! (LEGATE-SEC-012). The seed, `LEGATE_FAULT_SEED`, fixes the faults; where each lands is up to the machine.
+//! Numbered writes through two replicas, while links are cut and agents and the plane are killed, and while a
+//! relay tampers with results (LEGATE-SEC-012).
+//!
+//! The seed, `LEGATE_FAULT_SEED`, fixes the faults; where each lands is up to the machine.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use legate_tests::*;
 use rustix::process::Signal;
@@ -23,6 +28,62 @@ enum Fault {
     /// Kills it and loses its state, as happens to a pod.
     ReplaceAgent,
     StopPlane,
+    Tamper(Tampering),
+}
+
+/// What the relay does to a message that holds the result of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Tampering {
+    /// Says that the write was refused with this code and reason, and never sent.
+    Forge(&'static str, &'static str),
+    Drop,
+    /// Holds it back until the next message has passed.
+    Reorder,
+    Repeat,
+}
+
+const CRASHES: [Fault; 9] = {
+    use Fault::*;
+    [CutLink, CutLink, CutLink, KillAgent, KillAgent, KillPlane, KillPlane, ReplaceAgent, StopPlane]
+};
+const TAMPERINGS: [Fault; 6] = [
+    Fault::Tamper(Tampering::Forge("draining", "forged")),
+    Fault::Tamper(Tampering::Forge("confirm_denied", "limit")),
+    Fault::Tamper(Tampering::Forge("busy", "queue")),
+    Fault::Tamper(Tampering::Drop),
+    Fault::Tamper(Tampering::Reorder),
+    Fault::Tamper(Tampering::Repeat),
+];
+/// No relay has tampered yet.
+const NEITHER: usize = usize::MAX;
+
+impl Tampering {
+    /// Strikes once, at whichever relay first carries the result of a write. That relay puts its `index` in `struck`.
+    fn once(self, index: usize, struck: Arc<AtomicUsize>) -> impl FnMut(Bytes) -> Vec<Bytes> {
+        let (code, reason) = if let Self::Forge(code, reason) = self { (code, reason) } else { ("", "") };
+        let mut held = None;
+        move |message| {
+            let forged = with_writes_denied(&message, code, reason).filter(|_| {
+                struck.compare_exchange(NEITHER, index, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+            });
+            match (forged, self) {
+                (None, _) => [message].into_iter().chain(held.take()).collect(),
+                (Some(forged), Self::Forge(..)) => vec![forged],
+                (Some(_), Self::Drop) => Vec::new(),
+                (Some(_), Self::Reorder) => Vec::from_iter(held.replace(message)),
+                (Some(_), Self::Repeat) => vec![message.clone(), message],
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scenario {
+    Crashes,
+    /// Crashes and tampering.
+    HostileRelay,
+    /// The same, on links that are not authenticated.
+    HostileRelayAndBearerToken,
 }
 
 struct Replica {
@@ -34,13 +95,7 @@ struct Replica {
 
 impl Replica {
     async fn start(rig: &Rig, control: &Control) -> Self {
-        let (site, relay) = (Site::default(), Relay::to(&control.url).await);
-        for file in
-            ["agent.toml", "allowlist.toml", "connections/api.toml", "ca.pem", "link-token", "secrets/token"]
-        {
-            site.write(file, rig.site.read(file));
-        }
-        site.replace("agent.toml", control.url.trim_start_matches("https://"), &relay.address.to_string());
+        let (site, relay) = control.replica_behind_relay(rig).await;
         Self { process: site.run_agent(), site, relay, cuts: 0 }
     }
 
@@ -80,12 +135,19 @@ async fn write(control: &RefCell<Control>, number: usize) -> Value {
     }
 }
 
-async fn writes_survive_faults(writes: usize, fault_every: usize) {
+async fn writes_survive_faults(writes: usize, fault_every: usize, scenario: Scenario) {
     let seed = std::env::var("LEGATE_FAULT_SEED").map_or(5, |seed| seed.parse().unwrap());
     let (mut random, rig) = (fastrand::Rng::with_seed(seed), Rig::new().await);
     let control = Control::start(&rig).await;
     rig.site.write("secrets/token", SECRET);
     rig.approve_posts();
+    if scenario == Scenario::HostileRelayAndBearerToken {
+        control.switch_to_bearer_token(&rig);
+    }
+    let full_deck = match scenario {
+        Scenario::Crashes => CRASHES.to_vec(),
+        _ => [&CRASHES[..], &TAMPERINGS].concat(),
+    };
     rig.site.replace("connections/api.toml", "vault:kv/api#token", "file:token");
     let mut replicas = [Replica::start(&rig, &control).await, Replica::start(&rig, &control).await];
     control.wait_for_instances(2).await;
@@ -107,18 +169,7 @@ async fn writes_survive_faults(writes: usize, fault_every: usize) {
             let due = stretch + random.usize(CALLERS..fault_every / 2);
             until("the next fault", async || (answers.borrow().len() >= due).then_some(())).await;
             if deck.is_empty() {
-                use Fault::*;
-                deck = vec![
-                    CutLink,
-                    CutLink,
-                    CutLink,
-                    KillAgent,
-                    KillAgent,
-                    KillPlane,
-                    KillPlane,
-                    ReplaceAgent,
-                    StopPlane,
-                ];
+                deck.clone_from(&full_deck);
                 random.shuffle(&mut deck);
             }
             let (fault, replica) = (deck.pop().unwrap(), &mut replicas[random.usize(..2)]);
@@ -126,6 +177,20 @@ async fn writes_survive_faults(writes: usize, fault_every: usize) {
             match fault {
                 Fault::CutLink => replica.cut().await,
                 Fault::KillAgent | Fault::ReplaceAgent => replica.kill(fault == Fault::ReplaceAgent).await,
+                Fault::Tamper(tampering) => {
+                    let struck = Arc::new(AtomicUsize::new(NEITHER));
+                    for (index, replica) in replicas.iter().enumerate() {
+                        replica.relay.tamper(tampering.once(index, struck.clone()));
+                    }
+                    let is_over = async || (answers.borrow().len() >= stretch + fault_every).then_some(());
+                    until("the rest of the stretch", is_over).await;
+                    replicas.iter().for_each(|replica| replica.relay.tamper(|message| vec![message]));
+                    // A restart resets the agent's backoff, and undoes a forged `draining` that was believed.
+                    match replicas.get_mut(struck.load(Ordering::SeqCst)) {
+                        Some(replica) => replica.kill(false).await,
+                        None => *faults.entry(fault).or_default() -= 1,
+                    }
+                }
                 Fault::KillPlane | Fault::StopPlane => {
                     control.borrow().process.signal(if fault == Fault::KillPlane {
                         Signal::KILL
@@ -171,17 +236,32 @@ async fn writes_survive_faults(writes: usize, fault_every: usize) {
         *tally.entry(format!("{told}, arrived {arrived}")).or_default() += 1;
     }
     println!("seed {seed}: {writes} writes, {faults:?}, {tally:?}");
-    let is_telling = tally["ok, arrived 1"] > writes / 2 && tally.contains_key("no, arrived 0");
-    assert!(faults.len() == 5 && is_telling, "{faults:?} {tally:?}");
+    // On a link that is not authenticated, an agent's `no` is reported as `maybe`.
+    let has_refusals =
+        tally.contains_key("no, arrived 0") || scenario == Scenario::HostileRelayAndBearerToken;
+    let has_every_fault = full_deck.iter().all(|fault| faults.get(fault).is_some_and(|&count| count > 0));
+    assert!(has_every_fault && has_refusals && tally["ok, arrived 1"] > writes / 2, "{faults:?} {tally:?}");
 }
 
 #[tokio::test]
 async fn two_thousand_writes_survive_faults() {
-    writes_survive_faults(2_000, 200).await;
+    writes_survive_faults(2_000, 200, Scenario::Crashes).await;
 }
 
 #[tokio::test]
 #[ignore = "takes a minute or more; tests/lab/run runs it"]
 async fn ten_thousand_writes_survive_faults() {
-    writes_survive_faults(10_000, 200).await;
+    writes_survive_faults(10_000, 200, Scenario::Crashes).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute or more; tests/lab/run runs it"]
+async fn ten_thousand_writes_survive_a_hostile_relay() {
+    writes_survive_faults(10_000, 125, Scenario::HostileRelay).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute or more; tests/lab/run runs it"]
+async fn ten_thousand_writes_survive_a_hostile_relay_on_links_that_are_not_authenticated() {
+    writes_survive_faults(10_000, 125, Scenario::HostileRelayAndBearerToken).await;
 }

@@ -84,3 +84,32 @@ async fn the_signing_key_is_rotated_under_one_agent_with_no_restart_and_no_faile
     assert_no_write_fails(&rig, &control, rotation).await;
     assert_eq!(rig.site.status().await["policy"]["needs_restart"], false);
 }
+
+#[tokio::test]
+async fn a_write_that_is_over_one_replicas_limit_goes_to_another_until_every_share_is_spent() {
+    let rig = Rig::new().await;
+    let control = Control::start(&rig).await;
+    let mut replicas = Vec::new();
+    for limit in ["1/1d", "1/1d", "1/1h"] {
+        rig.api("", &format!("[[standing]]\nmethods = [\"POST\"]\npaths = [\"/**\"]\nlimit = \"{limit}\""));
+        let (site, relay) = control.replica_behind_relay(&rig).await;
+        replicas.push((site.run_agent(), site, relay));
+        // In this order, the replica with the shortest wait is asked first and not last.
+        control.wait_for_instances(replicas.len()).await;
+    }
+    let write =
+        |id: &str| control.job(json!({ "id": id, "connection": "api", "method": "POST", "url": "/a" }));
+    for id in ["first", "second", "third"] {
+        let result = write(id).await;
+        assert_eq!(result["body"], "ok", "{result}");
+    }
+
+    let error = write("fourth").await["error"].take();
+    assert_eq!([&error["code"], &error["reason"], &error["sent"]], ["confirm_denied", "limit", "no"]);
+    assert!((1..=3_600_000).contains(&error["retry_after_ms"].as_u64().unwrap()), "{error}");
+    assert_eq!(rig.origin.count("/a"), 3);
+    replicas
+        .iter()
+        .for_each(|(_, site, _)| assert_eq!(site.audit_of("fourth").len(), 1, "each is asked once"));
+    assert_eq!(control.api(reqwest::Method::GET, "/v1/agents/acme/jobs/fourth", None).await["status"], 404);
+}

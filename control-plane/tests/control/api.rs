@@ -40,12 +40,12 @@ async fn agents_are_listed_whether_linked_or_not() {
     assert!((before..=jiff::Timestamp::now()).contains(&at.as_str().unwrap().parse().unwrap()));
     let instance = json!({
         "instance": "i-1", "version": "9.9.9", "capacity": 7, "running": 0, "features": [], "draining": false,
-        "connected_at": at, "keys": [control.home.key],
+        "connected_at": at, "authenticated": true, "keys": [control.home.key],
     });
     assert_eq!(
         agents,
         json!([
-            { "id": "dc1", "connected": true, "revoked": false, "instances": [instance] },
+            { "id": "dc1", "connected": true, "authenticated": true, "revoked": false, "instances": [instance] },
             { "id": "idle", "connected": false, "revoked": false, "instances": [] },
         ])
     );

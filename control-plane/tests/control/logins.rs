@@ -6,6 +6,7 @@ use aws_lc_rs::signature::Ed25519KeyPair;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use legate_protocol::{EnrolmentToken, Proof, Purpose, SigningKey};
 use serde_json::{Value, json};
+use tokio_tungstenite::tungstenite::Message;
 
 use crate::support::{Control, FakeAgent, hello, soon, text};
 
@@ -66,7 +67,7 @@ async fn a_token_registers_one_key_for_its_own_agent() {
     assert_eq!(enrol(&control, &token, "dc1", winner).await, "204", "its answer may have been lost");
     assert_eq!(enrol(&control, &other, "dc2", winner).await, "401 used");
 
-    let as_a_login = Proof::sign(&other.key, "dc2", Purpose::Link, now()).unwrap();
+    let as_a_login = Proof::sign(&other.key, "dc2", Purpose::Link(None), now()).unwrap();
     assert_eq!(log_in(&control, &as_a_login).await, "401 unknown");
 }
 
@@ -184,4 +185,51 @@ async fn a_key_is_not_retired_from_under_a_replica_that_is_away() {
     };
     soon(async { while !needed().await[1] {} }).await;
     assert_eq!(needed().await, [true, true]);
+}
+
+#[tokio::test]
+async fn a_login_takes_an_instances_place_only_with_its_first_mac() {
+    let control = Control::start().await;
+    let mut real = control.link("dc1", "i-1", 1).await;
+    let mut copy = control.dial_signed("dc1").await;
+    copy.greet_without_mac(hello("dc1", "i-1", 9, control.home.key)).await;
+    let _write = control.submit("dc1", json!({ "url": "/", "method": "POST" }));
+    real.job().await;
+
+    copy.send_without_mac(Message::binary(vec![0; 54])).await;
+    assert_eq!(copy.closed().await.0, 1008);
+    real.assert_idle().await;
+}
+
+#[tokio::test]
+async fn a_shared_key_that_an_agent_sends_still_links_but_never_authenticates_again() {
+    let control = Control::start().await;
+    let without_share =
+        Proof::sign(&control.shared_key("dc1").await, "dc1", Purpose::Link(None), now()).unwrap();
+    assert_eq!(log_in(&control, &without_share).await, "401 unknown");
+    let _new = control.link("dc1", "i-new", 1).await;
+    assert_eq!(control.agents().await[0]["authenticated"], true);
+
+    let mut old = control.dial("dc1").await;
+    assert!(!old.greet(hello("dc1", "i-old", 1, control.home.key)).await.authenticated);
+    let instances = control.agents().await[0]["instances"].take();
+    assert_eq!([&instances[0]["authenticated"], &instances[1]["authenticated"]], [false; 2]);
+
+    let control = Control::start_in(control.kill().await).await;
+    let mut again = control.dial_signed("dc1").await;
+    assert!(!again.greet(hello("dc1", "i-new", 1, control.home.key)).await.authenticated);
+    assert_eq!(control.agents().await[0]["authenticated"], false);
+    assert_eq!(control.home.json(&["agents", "list"]).await["agents"][0]["logins"][0]["exposed"], true);
+}
+
+#[tokio::test]
+async fn when_a_jwt_cannot_be_recorded_only_one_with_a_key_share_opens_a_link() {
+    let control = Control::start().await;
+    enrol(&control, &invite(&control, "dc1", "1h").await, "dc1", &key(1)).await;
+    let fail = "CREATE TRIGGER full BEFORE INSERT ON spent_jwts BEGIN SELECT raise(FAIL, 'disk full'); END";
+    rusqlite::Connection::open(control.home.dir.join("control.db")).unwrap().execute_batch(fail).unwrap();
+    let without_share = Proof::sign(&key(1), "dc1", Purpose::Link(None), now()).unwrap();
+    assert!(log_in(&control, &without_share).await.starts_with('5'));
+    let mut agent = FakeAgent::dial_signed(control.address(), "dc1", &key(1)).await.unwrap();
+    assert!(agent.greet(hello("dc1", "i-1", 1, control.home.key)).await.authenticated);
 }

@@ -5,7 +5,7 @@ use std::fs;
 use legate_protocol::{Code, Failure, PlaneRecord, Sent};
 use serde_json::{Value, json};
 
-use crate::support::{Control, Home, answer, failure, text};
+use crate::support::{Control, Home, answer, failure, soon, text};
 
 fn write(body: &str) -> Value {
     json!({ "id": "order 1", "url": "/orders?private-query", "method": "POST", "body": body })
@@ -136,4 +136,33 @@ async fn an_id_that_the_plane_chose_is_as_safe_to_ask_again_with_even_for_a_get(
     other.assert_idle().await;
     let _again = control.submit("dc1", ended[2].clone());
     assert!(other.job().await.0.failover);
+}
+
+#[tokio::test]
+async fn a_version_2_database_loses_no_row_to_one_that_a_wrong_clock_dated() {
+    let home = Home::new().await;
+    for file in ["control.db", "control.db-wal", "control.db-shm"] {
+        fs::remove_file(home.dir.join(file)).ok();
+    }
+    let rows = "
+        INSERT INTO writes VALUES ('dc1', 'stale', 'i', x'', (unixepoch() - 2 * 86400) * 1000, 1, NULL, 1),
+            ('dc1', 'recent', 'i', x'', (unixepoch() - 3600) * 1000, 1, NULL, 1),
+            ('dc1', 'future', 'i', x'', (unixepoch() + 365 * 86400) * 1000, 1, NULL, 1);
+        PRAGMA user_version = 2; PRAGMA journal_mode = WAL;";
+    let database = rusqlite::Connection::open(home.dir.join("control.db")).unwrap();
+    let schema =
+        [include_str!("../../src/store/migrations/1.sql"), include_str!("../../src/store/migrations/2.sql")];
+    database.execute_batch(&(schema.concat() + rows)).unwrap();
+
+    let _control = Control::start_in(home).await;
+    let ids = || -> String {
+        database.query_row("SELECT group_concat(id ORDER BY id) FROM writes", [], |row| row.get(0)).unwrap()
+    };
+    soon(async {
+        while ids().contains("stale") {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+    assert_eq!(ids(), "future,recent");
 }

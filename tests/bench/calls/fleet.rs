@@ -41,6 +41,7 @@ pub(crate) async fn idle_agents() {
             keys: vec![key.trim().parse().unwrap()],
             features: vec![],
             draining: false,
+            key_share: None,
         };
         link.send(Message::Binary(AgentRecord::Hello(hello).encode(b"").unwrap().as_bytes().clone()))
             .await

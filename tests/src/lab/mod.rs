@@ -2,6 +2,7 @@
 
 mod browser;
 mod chart;
+mod clock;
 mod dns;
 mod image;
 mod kubernetes;
@@ -16,6 +17,7 @@ mod volumes;
 
 pub use browser::Browser;
 pub use chart::{Chart, Objects, in_repository};
+pub use clock::FakeClock;
 pub use dns::Dns;
 pub use image::Image;
 pub use kubernetes::Kubernetes;

@@ -2,6 +2,7 @@
 
 mod approvers;
 mod aws;
+mod clocks;
 mod credentials;
 mod devices;
 mod evm;

@@ -104,3 +104,19 @@ async fn a_refusal_over_mcp_is_not_stored() {
     }
     assert_eq!(desk.rig.origin.count("/comments"), 1);
 }
+
+#[tokio::test]
+async fn a_lost_sealing_key_is_not_replaced_while_keys_depend_on_it() {
+    let mut desk = Desk::new().await;
+    desk.grant(&["comment"]).await.ok();
+    Told::to(comment(&desk, "one")).await.ok();
+    desk.control.process.terminate();
+    desk.control.process.exit_status().await;
+    let file = desk.rig.site.path("../control/sealing-key");
+    std::fs::remove_file(&file).unwrap();
+
+    // With a new key, the same Idempotency-Key would look unused, and its write would run again.
+    let refused = patiently("the server to refuse to start", desk.control.command(&["serve"])).await;
+    assert_contains(&refused.stderr, "sealing-key: it is missing");
+    assert_eq!((refused.status, file.exists()), (2, false));
+}

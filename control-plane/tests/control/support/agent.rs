@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use futures_util::{SinkExt, StreamExt};
 use legate_protocol::{
-    AgentRecord, Failure, Frame, Hello, HttpResponse, Job, JobId, JobResult, Outcome, PlaneRecord, PublicKey,
-    Verifier, Welcome,
+    AgentRecord, Failure, Frame, Hello, HttpResponse, Job, JobId, JobResult, KeyAgreement, LinkMac, Outcome,
+    PlaneRecord, Proof, PublicKey, Purpose, SigningKey, Verifier, Welcome,
 };
 use tokio::net::TcpSocket;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
@@ -24,6 +24,7 @@ pub(crate) fn hello(agent: &str, instance: &str, capacity: u32, key: PublicKey) 
         keys: vec![key],
         features: vec![],
         draining: false,
+        key_share: None,
     }
 }
 
@@ -41,6 +42,10 @@ pub(crate) fn failure(id: &JobId, error: Failure) -> AgentRecord {
 pub(crate) struct FakeAgent {
     socket: WebSocketStream<tokio::net::TcpStream>,
     verifier: Option<Verifier>,
+    agreement: Option<KeyAgreement>,
+    mac: Option<LinkMac>,
+    /// Messages that came while the handshake was being finished.
+    early: VecDeque<Message>,
     unread: VecDeque<Frame>,
     pub(crate) messages: usize,
     pub(crate) pings: usize,
@@ -57,30 +62,77 @@ impl FakeAgent {
         tcp.set_recv_buffer_size(128 * 1024).unwrap();
         let tcp = tcp.connect(address.parse().unwrap()).await.unwrap();
         match soon(client_async(request, tcp)).await {
-            Ok((socket, _)) => {
-                Ok(Self { socket, verifier: None, unread: VecDeque::new(), messages: 0, pings: 0 })
-            }
+            Ok((socket, _)) => Ok(Self {
+                socket,
+                verifier: None,
+                agreement: None,
+                mac: None,
+                early: VecDeque::new(),
+                unread: VecDeque::new(),
+                messages: 0,
+                pings: 0,
+            }),
             Err(Error::Http(response)) => Err(response.status().as_u16()),
             Err(error) => panic!("{error}"),
         }
     }
 
+    /// Logs in with a JWT that signs a key share.
+    pub(crate) async fn dial_signed(address: &str, agent: &str, key: &SigningKey) -> Result<Self, u16> {
+        let (agreement, now) = (KeyAgreement::generate().unwrap(), jiff::Timestamp::now().as_second());
+        let jwt =
+            Proof::sign(key, agent, Purpose::Link(Some(agreement.share())), now.unsigned_abs()).unwrap();
+        Ok(Self { agreement: Some(agreement), ..Self::dial(address, &jwt, "legate.v1").await? })
+    }
+
+    /// Returns once the plane counts the link among its agent's.
     pub(crate) async fn greet(&mut self, hello: Hello) -> Welcome {
-        let keys = hello.keys.clone();
-        let frame = AgentRecord::Hello(hello).encode(b"").unwrap();
-        self.verifier = Some(Verifier::new(keys, &frame));
-        self.send_raw(Message::Binary(frame.as_bytes().clone())).await;
-        match self.record().await {
-            PlaneRecord::Welcome(welcome) => welcome,
-            other => panic!("expected a welcome, got {other:?}"),
+        let welcome = self.greet_without_mac(hello).await;
+        if self.mac.is_some() {
+            self.send_raw(Message::binary(Vec::new())).await;
+            self.send_raw(Message::Ping("attached?".into())).await;
+            loop {
+                match soon(self.socket.next()).await.unwrap().unwrap() {
+                    Message::Pong(_) => break,
+                    message => self.early.push_back(message),
+                }
+            }
         }
+        welcome
+    }
+
+    /// Stops after the welcome, which is as far as a relay gets with an agent's login.
+    pub(crate) async fn greet_without_mac(&mut self, hello: Hello) -> Welcome {
+        let (keys, key_share) = (hello.keys.clone(), self.agreement.as_ref().map(KeyAgreement::share));
+        let hello = AgentRecord::Hello(Hello { key_share, ..hello }).encode(b"").unwrap();
+        self.verifier = Some(Verifier::new(keys, &hello));
+        self.send_raw(Message::Binary(hello.as_bytes().clone())).await;
+        let frame = self.frame().await;
+        let Ok(PlaneRecord::Welcome(welcome)) = PlaneRecord::decode(&frame) else {
+            panic!("expected a welcome")
+        };
+        let finish =
+            |agreement: KeyAgreement| agreement.finish(welcome.key_share.unwrap(), &hello, &frame).unwrap();
+        self.mac = self.agreement.take().map(finish);
+        welcome
     }
 
     pub(crate) async fn send(&mut self, record: AgentRecord, body: &[u8]) {
         self.send_raw(Message::Binary(record.encode(body).unwrap().as_bytes().clone())).await;
     }
 
+    /// Adds the MAC, if the link has one.
     pub(crate) async fn send_raw(&mut self, message: Message) {
+        let message = match (message, &mut self.mac) {
+            (Message::Binary(records), Some(mac)) => {
+                Message::binary([&records[..], &mac.tag(&records)].concat())
+            }
+            (message, _) => message,
+        };
+        self.send_without_mac(message).await;
+    }
+
+    pub(crate) async fn send_without_mac(&mut self, message: Message) {
         soon(self.socket.send(message)).await.unwrap();
     }
 
@@ -123,7 +175,11 @@ impl FakeAgent {
     async fn message(&mut self) -> Message {
         soon(async {
             loop {
-                match self.socket.next().await.unwrap().unwrap() {
+                let message = match self.early.pop_front() {
+                    Some(message) => message,
+                    None => self.socket.next().await.unwrap().unwrap(),
+                };
+                match message {
                     Message::Ping(_) => self.pings += 1,
                     message => return message,
                 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use legate_protocol::PublicKey;
+use legate_protocol::{LinkToken, PublicKey, SigningKey};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -127,13 +127,25 @@ impl Control {
         fs::read_to_string(self.home.beside("log")).unwrap()
     }
 
-    /// A websocket with the agent's token, before any hello.
+    /// A websocket with the agent's token as its bearer token, before any hello.
     pub(crate) async fn dial(&self, agent: &str) -> FakeAgent {
         FakeAgent::dial(self.address(), &self.home.token(agent).await, "legate.v1").await.unwrap()
     }
 
+    pub(crate) async fn shared_key(&self, agent: &str) -> SigningKey {
+        let Ok(LinkToken::SharedKey(key)) = LinkToken::parse(&self.home.token(agent).await) else {
+            panic!("the token is no shared key")
+        };
+        key
+    }
+
+    pub(crate) async fn dial_signed(&self, agent: &str) -> FakeAgent {
+        FakeAgent::dial_signed(self.address(), agent, &self.shared_key(agent).await).await.unwrap()
+    }
+
+    /// An authenticated link.
     pub(crate) async fn link(&self, agent: &str, instance: &str, capacity: u32) -> FakeAgent {
-        let mut link = self.dial(agent).await;
+        let mut link = self.dial_signed(agent).await;
         link.greet(hello(agent, instance, capacity, self.home.key)).await;
         link
     }
