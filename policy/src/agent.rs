@@ -184,7 +184,7 @@ impl AgentConfig {
             fixed: sha256(serde_json::Value::from(fixed).to_string().as_bytes()),
             paused: file.paused,
             replicas: file.replicas,
-            first_use_pins: file.first_use_pins.unwrap_or(true),
+            first_use_pins: file.first_use_pins.unwrap_or(file.replicas.state_lasts),
         })
     }
 

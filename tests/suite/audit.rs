@@ -123,7 +123,7 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
     rig.site.append("agent.toml", "[audit]\nfile_size = \"2MiB\"\nkeep_files = 1");
     let (mut agent, mut link) = rig.start().await;
     let path = format!("/{}", "x".repeat(10_000));
-    for _ in 0..10 {
+    for _ in 0..30 {
         let pair = || [get(&path).on("absent"), post(&path, "").with("failover", true)];
         link.send(&Vec::from_iter((0..50).flat_map(|_| pair()))).await;
         link.answers(100).await;
@@ -140,15 +140,15 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
         .sum();
     assert_eq!(
         (counted + rig.site.audit_events("job").len() as u64, rig.site.audit_of("allowed").len()),
-        (1001, 1)
+        (3001, 1)
     );
-    assert!(counted > 800 && !rig.site.state_dir().join("audit.000001.jsonl").exists());
+    assert!(counted > 1800 && !rig.site.state_dir().join("audit.000001.jsonl").exists());
 }
 
 #[tokio::test]
 async fn the_copy_has_every_line_once_across_rotations_restarts_and_commands() {
     let rig = Rig::new().await;
-    rig.site.append("agent.toml", "[audit]\nfile_size = \"8KiB\"\ncopy_to = \"stdout\"");
+    rig.site.append("agent.toml", "[audit]\nfile_size = \"4KiB\"\ncopy_to = \"stdout\"");
     let mut copied = String::new();
     for _ in 0..2 {
         rig.site.legate(&["call", "api", "/while-stopped"]).await.ok();

@@ -91,14 +91,18 @@ impl Database {
     }
 
     /// Version 1 stamped writes with the system's clock. The steady clock starts at the last of those
-    /// stamps or at the present, whichever is earlier, so that one wrong time ages no write.
+    /// stamps or at the present, whichever is earlier, so that one wrong time ages no write. Each use keeps its age.
     fn add_steady_clock(&mut self) -> rusqlite::Result<()> {
         let transaction = self.0.transaction()?;
         transaction.execute_batch(
             "ALTER TABLE instance ADD COLUMN clock INTEGER NOT NULL DEFAULT 0;
              UPDATE instance SET clock = max(0, min(unixepoch(), coalesce(
                  (SELECT recorded_at FROM writes ORDER BY rowid DESC LIMIT 1), unixepoch()
-             )));",
+             )));
+             UPDATE uses SET
+                 at_ms = min(at_ms - unixepoch() * 1000, 0) + (SELECT clock FROM instance) * 1000,
+                 counts_until_ms = min(at_ms - unixepoch() * 1000, 0) + (SELECT clock FROM instance) * 1000
+                     + (counts_until_ms - at_ms);",
         )?;
         transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
         transaction.commit()

@@ -39,7 +39,7 @@ struct Use {
     is_refund: bool,
 }
 
-/// Tells a use from the others of its limit.
+/// Tells a use from the others of its limit. Its times are on the steady clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UseId {
     at_ms: i64,
@@ -57,7 +57,7 @@ pub struct Journal {
     uncommitted_uses: Mutex<Vec<Use>>,
     /// The latest `sent_at` of the writes that have been forgotten.
     floor: Mutex<Option<u64>>,
-    /// Writes age on this clock, so that a wrong date cannot make the journal forget one early.
+    /// Writes and uses age on this clock, so that a wrong date cannot make the journal forget one early.
     clock: SteadyClock,
     /// Writes that wait here together share the next commit.
     committing: tokio::sync::Mutex<()>,
@@ -153,7 +153,7 @@ impl Journal {
 
     /// Notes that `calls` count against a limit. For a write, that is on the disk by the time that the write is.
     pub fn record_uses(&self, approval: &str, calls: usize, window: Duration) -> UseId {
-        let at_ms = Timestamp::now().as_millisecond();
+        let at_ms = self.now_ms();
         let id = UseId { at_ms, counts_until_ms: at_ms.saturating_add_unsigned(window.as_millis() as u64) };
         self.uncommitted_uses.lock().push(Use { approval: approval.into(), calls, id, is_refund: false });
         id
@@ -173,11 +173,8 @@ impl Journal {
     /// The approval and the age of each use that may still count, oldest first.
     pub fn uses(&self) -> Result<Vec<(String, Duration)>, StateError> {
         let uses = self.database.as_ref().map_or(Ok(Vec::new()), |(reader, _)| reader.lock().uses());
-        let age = |at_ms: i64| {
-            Duration::from_millis(
-                Timestamp::now().as_millisecond().saturating_sub(at_ms).max(0).unsigned_abs(),
-            )
-        };
+        let age =
+            |at_ms: i64| Duration::from_millis(self.now_ms().saturating_sub(at_ms).max(0).unsigned_abs());
         Ok(uses
             .map_err(StateError::at(&self.path))?
             .into_iter()
@@ -195,11 +192,15 @@ impl Journal {
     /// Forgets the writes that have been kept for a day of running time, and raises the floor to them.
     pub async fn prune(self: &Arc<Self>) -> Result<(), StateError> {
         self.off_thread(|journal, writer| {
-            writer.prune_uses(Timestamp::now().as_millisecond())?;
+            writer.prune_uses(journal.now_ms())?;
             journal.prune_now(writer, journal.clock.seconds() - KEEP_SECONDS, MAX_WRITES)?;
             writer.save_clock(journal.clock.seconds())
         })
         .await
+    }
+
+    fn now_ms(&self) -> i64 {
+        i64::try_from(self.clock.now().as_millis()).unwrap_or(i64::MAX)
     }
 
     async fn off_thread(
@@ -219,11 +220,11 @@ impl Journal {
     fn commit_now(&self, writer: &mut Database) -> io::Result<()> {
         let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
         // Taken second, so that no write is stored ahead of its use.
-        let (mut uses, now) = (std::mem::take(&mut *self.uncommitted_uses.lock()), Timestamp::now());
+        let mut uses = std::mem::take(&mut *self.uncommitted_uses.lock());
         let stored = writer.store(&batch, &uses, self.clock.seconds());
         if stored.is_err() {
             // Some belong to writes that are approved and will ask for a commit of their own.
-            uses.retain(|used| used.id.counts_until_ms >= now.as_millisecond());
+            uses.retain(|used| used.id.counts_until_ms >= self.now_ms());
             self.uncommitted_uses.lock().append(&mut uses);
         }
         let mut uncommitted = self.uncommitted.lock();

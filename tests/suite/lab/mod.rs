@@ -18,6 +18,7 @@ mod postgres;
 mod proxies;
 mod redial;
 mod service;
+mod state;
 mod vault_kv;
 mod vault_lifetimes;
 mod vault_logins;

@@ -47,12 +47,18 @@ async fn a_write_is_denied_from_the_list_and_the_kill_switch_needs_no_good_file(
     assert!(link.next().await.outcome().starts_with("confirm_denied"));
     page.submit(&listed, "decide", &[("answer", "allow")]).await.says("no longer waits");
 
+    let good = rig.site.read("allowlist.toml");
     rig.site.write("allowlist.toml", "[[allow");
     let page = AdminPage::signed_in(&rig.site).await;
     page.get("allowlist").await.says("allowlist.toml:1");
     let paused = page.submit(&page.get("writes").await, "pause", &[("writes", "pause")]).await;
     assert_eq!(link.call(post("/notes", "")).await.outcome(), "confirm_denied/paused no");
-    page.submit(paused.says("Resume writes"), "pause", &[("writes", "resume")])
+    let resumed = page.submit(paused.says("Resume writes"), "pause", &[("writes", "resume")]).await;
+    resumed.says("Writes stay paused while agent.toml or the allowlist is broken");
+    let paused = page.submit(&resumed, "pause", &[("writes", "pause-all")]).await;
+    assert_eq!(link.call(get("/notes")).await.outcome(), "confirm_denied/paused no");
+    rig.site.write("allowlist.toml", good);
+    page.submit(paused.says("Resume reads and writes"), "pause", &[("writes", "resume")])
         .await
         .says("Writes may run again");
     assert_eq!(

@@ -11,7 +11,7 @@ use crate::page::reply::Reply;
 use crate::page::visit::Visit;
 
 /// A line's other facts follow as JSON, under `details`.
-const COLUMNS: [&str; 19] = [
+const COLUMNS: [&str; 23] = [
     "time",
     "event",
     "id",
@@ -31,6 +31,10 @@ const COLUMNS: [&str; 19] = [
     "status",
     "sent",
     "duration_ms",
+    "request_bytes",
+    "response_bytes",
+    "agent",
+    "instance",
 ];
 /// Their full-width forms count too, in some locales.
 const FORMULA_STARTS: &str = "=+-@\u{ff1d}\u{ff0b}\u{ff0d}\u{ff20}";
@@ -48,7 +52,9 @@ pub(in crate::page) fn export(visit: &Visit) -> Reply {
         table.write_record(COLUMNS.iter().chain(&["details"]))?;
         let read = record.read_on(|line| {
             let Some(Value::Object(mut facts)) = filter.pass(line) else { return Ok(()) };
-            facts.retain(|key, value| !value.is_null() && key != "v" && !key.starts_with("prev"));
+            facts.retain(|key, value| {
+                !value.is_null() && !["v", "prev", "prev_evidence"].contains(&key.as_str())
+            });
             COLUMNS.iter().try_for_each(|column| {
                 table.write_field(facts.remove(*column).map(cell).unwrap_or_default())
             })?;
