@@ -194,8 +194,8 @@ impl Plane {
         if let Some(agent) = self.0.agents.lock().get(&id) {
             return Ok(agent.clone());
         }
-        let account = self.record(&id).await?.account;
-        self.admit(id, account)
+        let record = self.record(&id).await?;
+        self.admit(id, record)
     }
 
     async fn record(&self, id: &AgentId) -> Result<AgentRecord, Refusal> {
@@ -260,7 +260,7 @@ impl Plane {
     }
 
     /// The state of an agent that the database has.
-    fn admit(&self, id: AgentId, account: String) -> Result<Arc<Agent>, Refusal> {
+    fn admit(&self, id: AgentId, record: AgentRecord) -> Result<Arc<Agent>, Refusal> {
         let mut agents = self.0.agents.lock();
         // Checked under the lock, so that `shut_down` misses no agent.
         if self.0.stopping.is_cancelled() {
@@ -271,12 +271,12 @@ impl Plane {
                 fleet: Fleet::new(id.clone(), self.0.ledger.clone()).into(),
                 id,
                 link_slots: Semaphore::new(limits::AGENT_LINKS).into(),
-                account,
+                account: record.account,
                 linked: Notify::new(),
                 has_spoken: Notify::new(),
                 offers: Default::default(),
                 claimed: Mutex::default(),
-                trust: Mutex::default(),
+                trust: Trust::restore(record.logins).into(),
             })
         });
         Ok(agent.clone())

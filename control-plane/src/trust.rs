@@ -1,20 +1,22 @@
 //! Which signing keys an agent's instances trust, so that none is retired while one needs it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use legate_protocol::PublicKey;
 
-use crate::limits;
 use crate::store::LoginId;
+use crate::{LoginRecord, limits};
 
 /// Each different list of `keys` among the instances that share a login.
 pub(crate) type KeyLists = BTreeSet<Vec<PublicKey>>;
+/// The `keys` of each instance that shares a login.
+pub(crate) type InstanceKeys = BTreeMap<String, Vec<PublicKey>>;
 
 #[derive(Default)]
 pub(crate) struct Trust {
     instances: HashMap<(LoginId, String), Seen>,
-    saved: HashMap<LoginId, KeyLists>,
+    saved: HashMap<LoginId, InstanceKeys>,
 }
 
 struct Seen {
@@ -24,6 +26,18 @@ struct Seen {
 }
 
 impl Trust {
+    /// Starts from what an earlier process saved. Those instances count as having just left.
+    pub(crate) fn restore(logins: Vec<LoginRecord>) -> Self {
+        let mut trust = Self::default();
+        for LoginRecord { number, instances, .. } in logins {
+            for (instance, keys) in instances.clone() {
+                trust.instances.insert((number, instance), Seen { keys, links: 0, last: Instant::now() });
+            }
+            trust.saved.insert(number, instances);
+        }
+        trust
+    }
+
     pub(crate) fn linked(&mut self, login: LoginId, instance: &str, keys: &[PublicKey]) {
         let links = self.instances.get(&(login, instance.into())).map_or(0, |seen| seen.links) + 1;
         self.instances
@@ -42,17 +56,17 @@ impl Trust {
     }
 
     /// A login with no instance left keeps what was last saved for it.
-    pub(crate) fn unsaved(&mut self) -> HashMap<LoginId, KeyLists> {
+    pub(crate) fn unsaved(&mut self) -> HashMap<LoginId, InstanceKeys> {
         self.instances.retain(|_, seen| seen.links > 0 || seen.last.elapsed() < limits::ABSENCE);
-        let mut lists = HashMap::<_, KeyLists>::new();
-        for ((login, _), seen) in &self.instances {
-            lists.entry(*login).or_default().insert(seen.keys.clone());
+        let mut lists = HashMap::<_, InstanceKeys>::new();
+        for ((login, instance), seen) in &self.instances {
+            lists.entry(*login).or_default().insert(instance.clone(), seen.keys.clone());
         }
         lists.retain(|login, lists| self.saved.get(login) != Some(lists));
         lists
     }
 
-    pub(crate) fn mark_saved(&mut self, login: LoginId, lists: KeyLists) {
+    pub(crate) fn mark_saved(&mut self, login: LoginId, lists: InstanceKeys) {
         self.saved.insert(login, lists);
     }
 }

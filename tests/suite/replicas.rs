@@ -113,3 +113,29 @@ async fn a_write_that_is_over_one_replicas_limit_goes_to_another_until_every_sha
         .for_each(|(_, site, _)| assert_eq!(site.audit_of("fourth").len(), 1, "each is asked once"));
     assert_eq!(control.api(reqwest::Method::GET, "/v1/agents/acme/jobs/fourth", None).await["status"], 404);
 }
+
+#[tokio::test]
+async fn a_restart_of_the_plane_does_not_forget_which_key_an_absent_replica_needs() {
+    let rig = Rig::new().await;
+    let mut control = Control::start(&rig).await;
+    let (staying, _relay) = control.replica_behind_relay(&rig).await;
+    let (_present, absent) = (staying.run_agent(), rig.site.run_agent());
+    control.wait_for_instances(2).await;
+    let move_to_a_new_key = async |control: &Control, from: &str| {
+        let new = control.command(&["keys", "add"]).await.ok().trim().to_owned();
+        staying.replace("agent.toml", from, &new);
+        let is_on_record = async || {
+            let keys = control.command(&["keys", "list", "--json"]).await.json();
+            (keys["keys"].as_array()?.last()?["needed_by"] == json!(["acme"])).then_some(())
+        };
+        until("the new key to be needed", is_on_record).await;
+        new
+    };
+    let first = control.command(&["key"]).await.ok().trim().to_owned();
+    let second = move_to_a_new_key(&control, &first).await;
+    drop(absent);
+
+    control.crash_and_return("").await;
+    move_to_a_new_key(&control, &second).await;
+    assert_contains(&control.command(&["keys", "retire", &first]).await.stderr, "trust no other key: acme");
+}

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Tables;
 use super::clock::HAS_OUTLIVED;
 use crate::agent_id::AgentId;
-use crate::trust::KeyLists;
+use crate::trust::{InstanceKeys, KeyLists};
 
 pub(crate) type LoginId = i64;
 
@@ -69,6 +69,8 @@ pub struct LoginRecord {
     pub exposed: bool,
     /// Each different list of `keys` that its instances last had, or until one links, the keys of its day.
     pub trusted_keys: KeyLists,
+    #[serde(skip)]
+    pub(crate) instances: InstanceKeys,
 }
 
 impl LoginRecord {
@@ -89,6 +91,7 @@ impl LoginRecord {
             status,
             exposed: is_exposed(row)?,
             trusted_keys: key_lists(row)?,
+            instances: serde_json::from_str(&row.get::<_, String>("instances")?).unwrap_or_default(),
         })
     }
 }
@@ -236,9 +239,12 @@ impl Tables<'_> {
         query.query_map([], |row| row.get(0))?.collect()
     }
 
-    pub(crate) fn set_trusted_keys(&self, login: LoginId, lists: &KeyLists) -> Result<()> {
-        let update = "UPDATE logins SET trusted_keys = ?2 WHERE id = ?1";
-        self.0.execute(update, params![login, json!(lists).to_string()]).map(drop)
+    pub(crate) fn set_trusted_keys(&self, login: LoginId, instances: &InstanceKeys) -> Result<()> {
+        let lists: KeyLists = instances.values().cloned().collect();
+        let update = "UPDATE logins SET trusted_keys = ?2, instances = ?3 WHERE id = ?1";
+        self.0
+            .execute(update, params![login, json!(lists).to_string(), json!(instances).to_string()])
+            .map(drop)
     }
 
     fn login(&self, condition: &str, values: [&str; 2]) -> Result<Option<Login>> {

@@ -15,6 +15,9 @@ ALTER TABLE logins ADD COLUMN shared_key TEXT;
 ALTER TABLE logins ADD COLUMN exposed INTEGER NOT NULL DEFAULT 0;
 CREATE UNIQUE INDEX logins_by_shared_key ON logins (shared_key) WHERE shared_key IS NOT NULL;
 
+-- The `keys` of each instance that has used the login of late, in JSON.
+ALTER TABLE logins ADD COLUMN instances TEXT NOT NULL DEFAULT '{}';
+
 CREATE TABLE spent_jwts (
     account TEXT NOT NULL,
     login INTEGER NOT NULL,
