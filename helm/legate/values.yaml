@@ -22,7 +22,7 @@ controlPlane:
   url: ""
   # Required: the public keys that may sign jobs. A change needs no restart.
   keys: []
-  # The static link token, which replicas share.
+  # The link token, which replicas share.
   tokenSecret: {name: "", key: token}
   # In place of tokenSecret: each replica logs in with a key of its own. Needs persistence.
   enrolled: false

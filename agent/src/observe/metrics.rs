@@ -72,7 +72,7 @@ impl Metrics {
         let devices =
             |is: fn(&super::DeviceStatus) -> bool| status.devices.iter().filter(|device| is(device)).count();
         for (name, help, value) in [
-            ("link_up", "Whether there is an authenticated link", status.link.connected.into()),
+            ("link_up", "Whether there is a link that the platform has accepted", status.link.connected.into()),
             ("link_revoked", "Whether the platform has revoked this agent", status.link.revoked.into()),
             ("paused", "Whether writes are paused", status.paused.into()),
             ("reads_paused", "Whether reads are paused too", status.reads_paused.into()),

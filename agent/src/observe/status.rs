@@ -19,7 +19,7 @@ pub(crate) struct Status {
     pub(crate) version: String,
     pub(crate) instance: String,
     pub(crate) started_at: Timestamp,
-    /// It has an authenticated link, and takes jobs.
+    /// It has a link, and takes jobs.
     pub(crate) ready: bool,
     /// No write may run.
     pub(crate) paused: bool,

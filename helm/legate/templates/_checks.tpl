@@ -19,7 +19,7 @@
 
 {{- define "legate.checkLogin" -}}
 {{- if eq (empty .controlPlane.tokenSecret.name) (not .controlPlane.enrolled) -}}
-  {{- fail "choose one login: controlPlane.tokenSecret.name for a static token, or controlPlane.enrolled with persistence" -}}
+  {{- fail "choose one login: controlPlane.tokenSecret.name for a shared token, or controlPlane.enrolled with persistence" -}}
 {{- end -}}
 {{- if and .controlPlane.enrolled (not .persistence.enabled) -}}
   {{- fail "an enrolled key would be lost with its pod; set persistence.enabled, or log in with controlPlane.tokenSecret" -}}
