@@ -9,14 +9,24 @@ pub(crate) fn call(method: &str, params: Value) -> Job {
     action("call", json!({ "method": method, "params": params }))
 }
 
+thread_local! {
+    /// When this test first made a node. Its nodes must agree on the time of their blocks.
+    static STARTED: i64 = jiff::Timestamp::now().as_second();
+}
+
 /// A node of `chain` at `height`. It answers any other read with the request's head.
 fn behave(node: &Origin, chain: u64, height: u64) {
+    behave_at(node, chain, height, STARTED.with(|started| *started));
+}
+
+/// The same, with `timestamp` on every block.
+fn behave_at(node: &Origin, chain: u64, height: u64, timestamp: i64) {
     node.on("/", move |seen| {
         let answer = |request: &Value| {
             let asked = request["params"][0].as_str().and_then(|block| u64::from_str_radix(block.strip_prefix("0x")?, 16).ok());
             let result = match request["method"].as_str().unwrap() {
                 "eth_chainId" => json!(format!("{chain:#x}")),
-                "eth_getBlockByNumber" => json!({ "number": format!("{:#x}", asked.unwrap_or(height)), "hash": format!("{:#066x}", asked.unwrap_or(height)) }),
+                "eth_getBlockByNumber" => json!({ "number": format!("{:#x}", asked.unwrap_or(height)), "hash": format!("{:#066x}", asked.unwrap_or(height)), "timestamp": format!("{timestamp:#x}") }),
                 "eth_getCode" => json!(seen.head),
                 _ => request["params"].to_string().into(),
             };
@@ -287,4 +297,52 @@ async fn a_cancelled_job_records_the_nodes_that_it_asked() {
     assert_eq!(link.next().await.outcome(), "cancelled maybe");
     let line = rig.site.audit_events("job").pop().unwrap();
     assert_eq!((&line["sent"], &line["nodes"][0]["outcome"]), (&json!("maybe"), &json!("cancelled")));
+}
+
+#[tokio::test]
+async fn an_old_latest_block_is_refused_and_no_one_node_chooses_its_age() {
+    let (rig, nodes) = with_nodes(&[9, 9, 9], "").await;
+    let (_agent, mut link) = rig.start().await;
+    let now = jiff::Timestamp::now().as_second();
+    let set = |chains: [(u64, i64); 3]| {
+        nodes.iter().zip(chains).for_each(|(node, (height, age))| behave_at(node, 1, height, now - age));
+    };
+    let balance = |block: &str| call("eth_getBalance", json!(["0x01", block]));
+    let age = |answer: Answer| answer.json()["block"]["age_seconds"].as_u64().unwrap();
+
+    // A liar sides with a node that stalled a day ago, against the one that is up to date.
+    set([(9, 86_400), (9, 86_400), (7209, 0)]);
+    assert_eq!(link.call(balance("latest")).await.outcome(), "fetch_failed/block_age yes");
+    // It gives the old block a new date.
+    set([(9, 0), (9, 86_400), (7209, 0)]);
+    nodes[2].on("/", |_| Reply::hang_up());
+    assert_eq!(link.call(balance("latest")).await.outcome(), "fetch_failed/disagreement yes");
+    // Beside two honest nodes, its date counts for nothing.
+    for lie in [0, 86_400] {
+        set([(9, lie), (9, 100), (9, 100)]);
+        assert!((100..300).contains(&age(link.call(balance("latest")).await)));
+    }
+    // This machine's clock is a day behind, so it cannot tell the age.
+    set([(9, -86_400); 3]);
+    assert_eq!(link.call(balance("latest")).await.outcome(), "fetch_failed/block_age yes");
+
+    set([(9, 3600); 3]);
+    assert_eq!(link.call(call("eth_blockNumber", json!([]))).await.outcome(), "fetch_failed/block_age yes");
+    assert!(
+        age(link.call(balance("0x7")).await) >= 3600 && age(link.call(balance("finalized")).await) >= 3600
+    );
+    rig.site.replace("connections/api.toml", "chain_id", "max_age = \"2h\"\nchain_id");
+    rig.site.legate(&["reload"]).await.ok();
+    assert_eq!(link.call(balance("latest")).await.json()["block"]["timestamp"], now - 3600);
+}
+
+#[tokio::test]
+async fn nodes_that_have_all_stalled_are_not_healthy() {
+    let (rig, nodes) = with_nodes(&[9, 9, 9], "").await;
+    let an_hour_ago = jiff::Timestamp::now().as_second() - 3600;
+    nodes.iter().for_each(|node| behave_at(node, 1, 9, an_hour_ago));
+    let (_agent, mut link) = rig.start().await;
+    let health = link.call(action("health", json!({}))).await.json();
+    assert_eq!(health["verdict"], "fail");
+    assert!(health["nodes"][0]["age_seconds"].as_u64().unwrap() >= 3600);
 }

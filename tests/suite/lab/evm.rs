@@ -9,7 +9,15 @@ use crate::evm::call;
 const HOLDER: &str = "0x00000000000000000000000000000000000000aa";
 /// Anvil's first account, which is unlocked.
 const SENDER: &str = "0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266";
-const GENESIS: u64 = 1_700_000_000;
+
+thread_local! {
+    /// The same for all nodes of a test, and such that their fifth block is new.
+    static GENESIS: u64 = jiff::Timestamp::now().as_second().unsigned_abs() - 60;
+}
+
+fn time_of_block(height: u64) -> u64 {
+    GENESIS.with(|genesis| genesis + 12 * height)
+}
 
 struct Anvil {
     port: u16,
@@ -21,7 +29,7 @@ impl Anvil {
     /// Nodes of one chain make the very same blocks.
     async fn start(chain: u64, rig: &Rig) -> Self {
         let port = free_port();
-        let options = [("--port", port.into()), ("--chain-id", chain), ("--timestamp", GENESIS)]
+        let options = [("--port", port.into()), ("--chain-id", chain), ("--timestamp", time_of_block(0))]
             .map(|(flag, value)| format!("{flag}={value}"));
         let node = Self {
             port,
@@ -40,7 +48,7 @@ impl Anvil {
 
     async fn mine(&self, heights: impl Iterator<Item = u64>) {
         for height in heights {
-            self.rpc("evm_mine", json!([GENESIS + 12 * height])).await;
+            self.rpc("evm_mine", json!([time_of_block(height)])).await;
         }
     }
 
@@ -86,9 +94,11 @@ async fn a_node_that_lies_is_outvoted_but_is_believed_under_single() {
     let (rig, nodes) = three([7; 3]).await;
     nodes[0].rpc("anvil_setBalance", json!([HOLDER, "0xffff"])).await;
     let (_agent, mut link) = rig.start().await;
-    let block = json!({ "number": 5, "hash": nodes[1].rpc("eth_getBlockByNumber", json!(["latest", false])).await["hash"] });
+    let answer = link.call(balance()).await.json();
+    let age = answer["block"]["age_seconds"].as_u64().unwrap();
+    let block = json!({ "number": 5, "timestamp": time_of_block(5), "age_seconds": age, "hash": nodes[1].rpc("eth_getBlockByNumber", json!(["latest", false])).await["hash"] });
     let expected = json!({ "trust": "cross_checked", "chain_id": 7, "result": "0x64", "nodes": ["b", "c"], "block": block });
-    assert_eq!(link.call(balance()).await.json(), expected);
+    assert_eq!(answer, expected);
 
     let first = link.call(call("eth_getBlockByNumber", json!(["0x1", true]))).await.json()["result"].take();
     let transaction = &first["transactions"][0]["hash"];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use legate_policy::Evm;
+use legate_policy::{Evm, Trust};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -62,13 +62,17 @@ pub(super) async fn report(
             .filter_map(|(_, other)| Some(other.as_ref()?.head.number));
         json!({
             "name": peer.node.name, "up": true, "height": vitals.head.number, "hash": vitals.head.hash,
+            "age_seconds": vitals.head.age_seconds(),
             "lag": others.max().map(|highest| highest.saturating_sub(vitals.head.number)),
             "peers": vitals.peers, "syncing": vitals.is_syncing, "reorg_depth": vitals.reorg_depth, "ms": vitals.took.as_micros() as f64 / 1000.0,
         })
     };
     let heights: Vec<_> = all.iter().flatten().map(|vitals| vitals.head.number).collect();
     let spread = heights.iter().max().zip(heights.iter().min()).map_or(0, |(high, low)| high - low);
-    let verdict = if heights.len() >= evm.quorum && spread <= evm.max_lag { "pass" } else { "fail" };
+    // Nodes that have all stalled are not far apart.
+    let usable =
+        all.iter().flatten().filter(|vitals| evm.trust == Trust::Single || vitals.head.is_recent(evm));
+    let verdict = if usable.count() >= evm.quorum && spread <= evm.max_lag { "pass" } else { "fail" };
     Ok(
         json!({ "verdict": verdict, "nodes": panel.peers.iter().zip(&all).enumerate().map(describe).collect::<Vec<_>>() }),
     )

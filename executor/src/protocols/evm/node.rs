@@ -54,10 +54,29 @@ pub(super) enum Response {
     Error(Box<RawValue>),
 }
 
+/// Nodes agree on a block only if all of this is equal, so no one node can choose the block's time.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Header {
     pub(super) number: u64,
     pub(super) hash: String,
+    /// In Unix seconds.
+    pub(super) timestamp: u64,
+}
+
+impl Header {
+    /// By this machine's clock. It is zero for a block that is dated ahead of that.
+    pub(super) fn age_seconds(&self) -> u64 {
+        now_seconds().saturating_sub(self.timestamp)
+    }
+
+    /// A block that is dated far ahead is not recent: this machine's clock is wrong, so the age is unknown.
+    pub(super) fn is_recent(&self, evm: &Evm) -> bool {
+        now_seconds().abs_diff(self.timestamp) <= evm.max_age.0.as_secs()
+    }
+}
+
+fn now_seconds() -> u64 {
+    jiff::Timestamp::now().as_second().try_into().unwrap_or(0)
 }
 
 impl Response {
@@ -75,11 +94,16 @@ impl Response {
         struct Block {
             number: String,
             hash: String,
+            timestamp: String,
         }
-        let Block { number, hash } = self.read()?;
+        let Block { number, hash, timestamp } = self.read()?;
         let is_hash =
             hash.len() == 66 && hash.strip_prefix("0x")?.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_hash.then_some(Header { number: quantity(&number.into())?, hash: hash.to_lowercase() })
+        is_hash.then_some(Header {
+            number: quantity(&number.into())?,
+            hash: hash.to_lowercase(),
+            timestamp: quantity(&timestamp.into())?,
+        })
     }
 }
 

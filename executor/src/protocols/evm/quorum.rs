@@ -49,6 +49,14 @@ async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Re
     for name in named {
         // A node without that block could agree with another on logs that both lack.
         let (block, holders) = agree_on_block(panel, evm, name, &voters).await?;
+        if name == "latest" && !block.is_recent(evm) {
+            let detail = format!(
+                "the latest block that a quorum has, {}, has the timestamp {}, which is over `max_age` ({}) from now; \
+                 check the nodes with `health`, and this machine's clock",
+                block.number, block.timestamp, evm.max_age
+            );
+            return Err(panel.refusal("block_age", &detail));
+        }
         blocks.insert(name, block);
         voters = holders;
     }
@@ -83,7 +91,7 @@ async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Re
         if let Some(own) = block.and_then(|block| plan.answer_from(block)) {
             response = Response::Result(to_raw_value(&own).map_err(garbled)?);
         }
-        let block = block.map(|block| json!({ "number": block.number, "hash": block.hash }));
+        let block = block.map(|block| json!({ "number": block.number, "hash": block.hash, "timestamp": block.timestamp, "age_seconds": block.age_seconds() }));
         reads.push(Read { response, nodes: panel.names(&nodes), block });
     }
     Ok(reads)

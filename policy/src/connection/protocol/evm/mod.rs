@@ -5,6 +5,7 @@ mod node;
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
 
 use legate_allowlist::Method;
 use schemars::JsonSchema;
@@ -17,7 +18,7 @@ use self::node::NodeEntry;
 use super::{Around, Declared, Protocol, Table};
 use crate::connection::flow::Kind;
 use crate::connection::input::InputSchema;
-use crate::{Action, Class};
+use crate::{Action, Class, Period};
 
 const MOST_NODES: usize = 9;
 const LARGEST_BATCH: usize = 50;
@@ -26,6 +27,8 @@ const DEFAULT_CALLS_PER_DAY: u32 = 100_000;
 const MOST_CALLS_PER_DAY: u32 = 1_000_000;
 /// Ethereum's finalised block moves 32 at a time.
 const DEFAULT_LAG: u32 = 64;
+/// Ethereum would have to miss 25 blocks in a row. It also leaves room for a clock that is a little wrong.
+const DEFAULT_AGE: Duration = Duration::from_secs(300);
 const DEFAULT_CONCURRENCY: u32 = 8;
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,6 +40,8 @@ pub(super) struct EvmTable {
     quorum: Option<NonZeroU32>,
     /// How many blocks apart the nodes of a quorum may be.
     max_lag: Option<u32>,
+    /// How old the block that stands for `latest` may be.
+    max_age: Option<Period>,
     calls_per_day: Option<NonZeroU32>,
     nodes: Vec<NodeEntry>,
 }
@@ -61,6 +66,7 @@ pub struct Evm {
     /// One, under [`Trust::Single`].
     pub quorum: usize,
     pub max_lag: u64,
+    pub max_age: Period,
     pub calls_per_day: u32,
     pub nodes: Vec<Node>,
 }
@@ -86,9 +92,12 @@ impl Table for EvmTable {
         }
         let (trust, majority) = (self.trust.unwrap_or(Trust::CrossChecked), nodes.len() / 2 + 1);
         let quorum = match (trust, self.quorum.map(|quorum| quorum.get() as usize)) {
-            (Trust::Single, None) if self.max_lag.is_none() => 1,
+            (Trust::Single, None) if self.max_lag.is_none() && self.max_age.is_none() => 1,
             (Trust::Single, _) => {
-                return Err("`quorum` and `max_lag` are for trust = \"cross_checked\"; take them out".into());
+                return Err(
+                    "`quorum`, `max_lag` and `max_age` are for trust = \"cross_checked\"; take them out"
+                        .into(),
+                );
             }
             _ if nodes.len() == 1 => {
                 return Err(
@@ -112,6 +121,7 @@ impl Table for EvmTable {
             trust,
             quorum,
             max_lag: self.max_lag.unwrap_or(DEFAULT_LAG).into(),
+            max_age: self.max_age.unwrap_or(Period(DEFAULT_AGE)),
             calls_per_day,
             nodes,
         };
