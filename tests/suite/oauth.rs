@@ -169,6 +169,26 @@ async fn the_lease_of_a_replica_that_died_is_taken_over() {
 }
 
 #[tokio::test]
+async fn a_lease_that_was_taken_under_a_wrong_clock_still_ends_in_two_minutes() {
+    let rig = rig_for("calendar").await;
+    give_tokens(&rig, 3600, Reply::held);
+    let doomed = Process::start(&mut rig.site.command(&["call", "api", "/a"]));
+    rig.origin.wait_for_requests(1).await;
+    drop(doomed);
+    // Its clock was centuries ahead.
+    rig.site.replace("../kept/legate/calendar", "until\\\":", "until\\\":1");
+    let minutes_left = || {
+        let secret: Value = serde_json::from_str(&rig.site.read("../kept/legate/calendar")).unwrap();
+        let note: Value = serde_json::from_str(secret["refresh_token_legate"].as_str().unwrap()).unwrap();
+        (note["lease"]["until"].as_i64().unwrap() - jiff::Timestamp::now().as_millisecond()) / 60_000
+    };
+    assert!(minutes_left() > 1_000_000);
+    let _waiting = Process::start(&mut rig.site.command(&["call", "api", "/a"]));
+    until("the lease to be cut short", async || (minutes_left() <= 2).then_some(())).await;
+    assert_eq!(rig.origin.count("/token"), 1, "its holder may still be at work");
+}
+
+#[tokio::test]
 async fn processes_that_share_a_file_store_spend_a_token_once() {
     let rig = rig_for("calendar").await;
     futures_util::future::join_all((0..4).map(async |_| rig.site.legate(&["call", "api", "/a"]).await.ok()))

@@ -114,6 +114,15 @@ impl Shelf {
         Some((token, note))
     }
 
+    /// A lease that was taken under a clock far ahead would otherwise stop every refresh until that date.
+    /// Its holder may still be at work, so it gets one more term.
+    fn cut_lease_short(&self, document: &Document) -> Option<(String, Secret)> {
+        let (token, mut note) = self.read(document, None)?;
+        note.lease.as_mut().filter(|lease| lease.until > now_ms() + 2 * LEASE_MS)?.until =
+            now_ms() + LEASE_MS;
+        Some(self.note_entry(&token, note))
+    }
+
     /// With the access token that still works, even if it is due for renewal.
     fn look(&self, document: &Document, rejected: Option<&Secret>) -> (Finding, Option<SharedAccess>) {
         let Some((token, note)) = self.read(document, rejected) else { return (Finding::Missing, None) };
@@ -198,7 +207,7 @@ fn take_lease(shelf: Shelf, us: String, rejected: Option<Secret>, may_take_over:
         let (token, access) = match shelf.look(document, rejected.as_ref()) {
             (Finding::Free(token), access) => (token, access),
             (Finding::Abandoned(token), access) if may_take_over => (token, access),
-            _ => return Vec::new(),
+            _ => return shelf.cut_lease_short(document).into_iter().collect(),
         };
         let lease = Lease { holder: us.clone(), until: now_ms() + LEASE_MS };
         vec![shelf.note_entry(&token, Note { lease: Some(lease), access, ..Note::default() })]
