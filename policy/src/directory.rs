@@ -142,6 +142,10 @@ impl ConfigDir {
                 Err(problem) => problems.push(problem),
             }
         }
+        for (name, message) in values_that_show_secrets(&grants) {
+            problems.push(Problem { file: self.connection_file(&name), line: None, message });
+            grants.remove(&name);
+        }
         grants
     }
 
@@ -181,4 +185,28 @@ impl ConfigDir {
         files.sort();
         Ok(files)
     }
+}
+
+/// Each connection with a stored value that some connection treats as a secret, and the message for it.
+/// A value is not scrubbed, so it would be a way round the scrubbing.
+fn values_that_show_secrets(grants: &Grants) -> Vec<(String, String)> {
+    let connections = || {
+        grants.values().filter_map(|(_, grant)| match grant {
+            Grant::Approved(connection) => Some(connection),
+            Grant::Revoked => None,
+        })
+    };
+    let with_values = connections().filter(|connection| !connection.credential.stored_values.is_empty());
+    let faults = with_values.filter_map(|own| {
+        connections().find_map(|other| {
+            let (value, secret) = own.credential.value_showing_a_secret_of(&other.credential)?;
+            let message = format!(
+                "`{value}` under [values] is never scrubbed, but it reads the secret `{secret}` of the connection \
+                 `{}`; name another field of the store, or put both in the same table",
+                other.name
+            );
+            Some((own.name.clone(), message))
+        })
+    });
+    faults.collect()
 }

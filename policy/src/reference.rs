@@ -61,6 +61,19 @@ impl SecretRef {
     pub fn field(&self) -> Option<&str> {
         self.field.as_deref()
     }
+
+    /// Whether reading this gives some version of `secret`, a part of it, or a document that holds it.
+    pub(crate) fn overlaps(&self, secret: &Self) -> bool {
+        fn segments(location: &Location) -> impl Iterator<Item = &str> {
+            location.path.split('/').filter(|segment| !segment.is_empty())
+        }
+        // The field beside a rotating refresh token holds the access token.
+        let is_same_field =
+            |(own, other): (&str, &str)| own == other || own.strip_suffix("_legate") == Some(other);
+        self.location.store == secret.location.store
+            && segments(&self.location).eq(segments(&secret.location))
+            && self.field().zip(secret.field()).is_none_or(is_same_field)
+    }
 }
 
 impl FromStr for SecretRef {

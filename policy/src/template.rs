@@ -128,6 +128,12 @@ impl Template {
     }
 }
 
+impl Part {
+    pub(crate) fn literal(&self) -> Option<&str> {
+        if let Self::Plain(Operand::Literal(text)) = self { Some(text) } else { None }
+    }
+}
+
 impl Operand {
     fn field(&self) -> Option<&str> {
         if let Self::Field(name) = self { Some(name) } else { None }

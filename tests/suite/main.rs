@@ -50,6 +50,7 @@ mod signatures;
 mod standing;
 mod store_cache;
 mod store_writes;
+mod stored_values;
 mod stores;
 mod traces;
 mod vault;

@@ -62,7 +62,8 @@ pub(crate) struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     fn find(self, name: &str) -> Option<&'a [u8]> {
-        let found = self.all_secret().find(|(field, _)| *field == name).map(|(_, secret)| secret.expose());
+        let found =
+            self.read_or_minted().find(|(field, _)| *field == name).map(|(_, secret)| secret.expose());
         found.or_else(|| self.credential.values.get(name).map(String::as_bytes))
     }
 
@@ -72,6 +73,10 @@ impl<'a> Fields<'a> {
     }
 
     fn all_secret(self) -> impl Iterator<Item = (&'a str, &'a Secret)> {
+        self.read_or_minted().filter(move |(name, _)| !self.credential.stored_values.contains(*name))
+    }
+
+    fn read_or_minted(self) -> impl Iterator<Item = (&'a str, &'a Secret)> {
         let minted = self.minted.into_iter().flat_map(|minted| &minted.fields);
         let minted = minted.map(|(name, secret)| (name.as_str(), secret));
         self.secrets.iter().map(|(name, secret)| (*name, secret)).chain(minted)

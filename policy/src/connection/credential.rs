@@ -1,6 +1,6 @@
 //! A connection's fields, and where they go in a request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::HeaderName;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE};
@@ -8,6 +8,7 @@ use legate_allowlist::{Origin, Query};
 
 use super::flow::{Flow, Kind, Oauth};
 use super::headers;
+use super::value::ValueEntry;
 use crate::reading::{At, Fault, did_you_mean};
 use crate::template::is_field_name;
 use crate::{AgentConfig, Operand, Part, SecretRef, Template};
@@ -21,7 +22,7 @@ pub(super) struct Written {
     pub(super) kind: At<Kind>,
     pub(super) flow: Flow,
     pub(super) secrets: BTreeMap<String, At<SecretRef>>,
-    pub(super) values: BTreeMap<String, At<String>>,
+    pub(super) values: BTreeMap<String, At<ValueEntry>>,
     pub(super) headers: BTreeMap<String, At<Template>>,
     pub(super) query: BTreeMap<String, At<Template>>,
     pub(super) placed_aside: Vec<(Origin, Template)>,
@@ -34,8 +35,11 @@ pub(super) struct Written {
 pub struct Credential {
     /// What is done with the fields before any is placed.
     pub flow: Flow,
-    /// The fields that are read from a store, and scrubbed. Those of `[tls]` are among them.
+    /// The fields that are read from a store. Those of `[tls]` and the `stored_values` are among them, so that
+    /// a user name and its password come from one read.
     pub secrets: BTreeMap<String, SecretRef>,
+    /// The fields of `[values]` that are read from a store. Unlike the rest of `secrets`, they are not scrubbed.
+    pub stored_values: BTreeSet<String>,
     /// The fields that are plain text.
     pub values: BTreeMap<String, String>,
     /// The headers to add, the kind's own included.
@@ -73,9 +77,36 @@ impl Credential {
         headers.chain(query).map(|(place, template)| (format!("{place}{:?}", self.spell(template)), template))
     }
 
-    /// Whether `template` names a field that is read from a store, or that the flow makes.
+    /// Whether `template` names a secret, or a field that the flow makes.
     pub(crate) fn has_secret(&self, template: &Template) -> bool {
-        template.fields().any(|field| !self.values.contains_key(field))
+        template.fields().any(|field| !self.values.contains_key(field) && !self.stored_values.contains(field))
+    }
+
+    /// The words that stand before a secret in a request, such as `Bearer`, and the names of the secrets.
+    pub fn labels(&self) -> Vec<String> {
+        let headers = self.headers.iter().map(|(name, template)| (name.as_str(), template));
+        let query = self.query.iter().map(|(key, template)| (key.as_str(), template));
+        let aside = self.placed_aside.iter().map(|(_, template)| ("", template));
+        let mut labels =
+            Vec::from_iter(self.secrets.keys().filter(|name| !self.stored_values.contains(*name)).cloned());
+        for (name, template) in
+            headers.chain(query).chain(aside).filter(|(_, template)| self.has_secret(template))
+        {
+            let parts = template.parts();
+            let prefix = parts.first().and_then(Part::literal).unwrap_or_default();
+            labels.push(format!("{name} {prefix}"));
+            labels.extend(parts.iter().rev().skip(1).filter_map(Part::literal).map(str::to_owned));
+        }
+        labels
+    }
+
+    /// The names of a stored value and of the secret of `other` that it reads. `other` may be this very credential.
+    pub(crate) fn value_showing_a_secret_of<'a>(&'a self, other: &'a Self) -> Option<(&'a str, &'a str)> {
+        let mut values = self.stored_values.iter().filter_map(|name| self.secrets.get_key_value(name));
+        values.find_map(|(name, value)| {
+            let mut secrets = other.secrets.iter().filter(|(name, _)| !other.stored_values.contains(*name));
+            Some((name.as_str(), secrets.find(|(_, secret)| value.overlaps(secret))?.0.as_str()))
+        })
     }
 
     /// The content type that it gives every request, if it sets one.
@@ -114,10 +145,23 @@ impl Written {
                 ),
             ));
         }
+        let mut secrets: BTreeMap<_, _> =
+            self.secrets.into_iter().map(|(name, reference)| (name, reference.value)).collect();
+        let (mut values, mut stored_values) = (BTreeMap::new(), BTreeSet::new());
+        for (name, entry) in self.values {
+            match entry.value {
+                ValueEntry::Text(text) => drop(values.insert(name, text)),
+                ValueEntry::Stored(reference) => {
+                    stored_values.insert(name.clone());
+                    secrets.insert(name, reference);
+                }
+            }
+        }
         Ok(Credential {
             flow: self.flow,
-            secrets: self.secrets.into_iter().map(|(name, reference)| (name, reference.value)).collect(),
-            values: self.values.into_iter().map(|(name, text)| (name, text.value)).collect(),
+            secrets,
+            stored_values,
+            values,
             headers,
             query,
             placed_aside: self.placed_aside,
@@ -174,7 +218,11 @@ impl Written {
     }
 
     fn check_signing(&self, template: &Template) -> Result<(), String> {
-        let is_empty = |field: &str| self.values.get(field).is_some_and(|text| text.value.is_empty());
+        let is_empty = |field: &str| {
+            self.values
+                .get(field)
+                .is_some_and(|entry| matches!(&entry.value, ValueEntry::Text(text) if text.is_empty()))
+        };
         template.check_signing(|field| self.is_secret(field), is_empty)
     }
 
@@ -227,16 +275,24 @@ impl Written {
                 return Err(value.fault(format!("`{name}` is under both [secrets] and [values]; keep one")));
             }
             // Some APIs take a key as the user name, with a fixed password.
-            let is_fixed_password = name == "password" && self.secrets.contains_key("username");
+            let is_fixed_password = name == "password"
+                && self.secrets.contains_key("username")
+                && matches!(value.value, ValueEntry::Text(_));
             if ALWAYS_SECRET.contains(&name.as_str()) && !is_fixed_password {
                 return Err(value.fault(format!(
                     "`{name}` is a secret; keep it in a store, and refer to it under [secrets]"
                 )));
             }
-            if value.value.chars().any(char::is_control) {
-                return Err(
-                    value.fault(format!("`{name}` holds a line break or control character; take it out"))
-                );
+            match &value.value {
+                ValueEntry::Text(text) if text.chars().any(char::is_control) => {
+                    return Err(
+                        value.fault(format!("`{name}` holds a line break or control character; take it out"))
+                    );
+                }
+                ValueEntry::Text(_) => {}
+                ValueEntry::Stored(reference) => agent
+                    .map_or(Ok(()), |agent| agent.check_reference(reference))
+                    .map_err(|why| value.fault(format!("`{name}`: {why}")))?,
             }
         }
         Ok(())

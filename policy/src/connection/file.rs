@@ -19,6 +19,7 @@ use super::protocol::{Around, Declared, Protocol};
 use super::section::Section;
 use super::standing::StandingEntry;
 use super::tls::TlsFile;
+use super::value::ValueEntry;
 use super::writes::Classify;
 use super::{Action, Approver, Asking, Class, Connection, Grant, Scope};
 use crate::agent::check_version;
@@ -70,9 +71,9 @@ pub(crate) struct ConnectionFile {
     /// Fields that are read from a store, and scrubbed.
     #[serde(default)]
     secrets: Section<SecretRef>,
-    /// Fields that are plain text.
+    /// Fields that are no secret: plain text, or { from = "STORE:PATH" }.
     #[serde(default)]
-    values: Section<String>,
+    values: Section<ValueEntry>,
     /// Headers to add.
     #[serde(default)]
     headers: Section<Template>,

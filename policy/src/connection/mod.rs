@@ -15,6 +15,7 @@ mod standing;
 mod target;
 mod tls;
 mod tool_schema;
+mod value;
 mod writes;
 
 use std::collections::BTreeMap;

@@ -148,6 +148,9 @@ impl Proposal {
             return Err(local_only("use this kind"));
         }
         let declared = load(name, &terms)?;
+        if !declared.credential.stored_values.is_empty() {
+            return Err(local_only("fill a value from a store"));
+        }
         if declared.max_request_bytes > DEFAULT_REQUEST_BYTES
             || declared.max_response_bytes > DEFAULT_RESPONSE_BYTES
         {

@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, IntoDeserialize
 use toml::de::{DeTable, DeValue};
 
 use super::Source;
-use super::wrappers::{AS_JSON, LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER};
+use super::wrappers::{AS_JSON, LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER, TEXT_OR_TABLE};
 use crate::Problem;
 
 /// A problem that does not yet know its file.
@@ -169,6 +169,8 @@ impl<'de> Deserializer<'de> for Reader<'_> {
                 visitor.visit_newtype_struct(super::to_json(self.value).to_string().into_deserializer())
             }
             LOCATED => visitor.visit_map(Located(self)),
+            TEXT_OR_TABLE if self.value.is_table() => self.deserialize_map(visitor),
+            TEXT_OR_TABLE => self.deserialize_any(visitor),
             LIST if runs_together(self.value) => Err(Fault::custom(RUN_TOGETHER)),
             RELATIVE_PATH => {
                 let parts = [self.source.base().to_string_lossy().into_owned(), self.text()?];

@@ -14,5 +14,5 @@ pub use source::MAX_FILE_BYTES;
 pub(crate) use source::{Source, check_size, read_bounded, unreadable};
 pub use table::{Row, read_table};
 pub(crate) use table::{exported_text, rows_of};
-pub(crate) use wrappers::{At, Json, Text, Word, from_text};
+pub(crate) use wrappers::{At, Json, TEXT_OR_TABLE, Text, Word, from_text};
 pub use wrappers::{ConfigPath, List};

@@ -15,6 +15,9 @@ pub(super) const LOCATED: &str = "$located";
 pub(super) const AS_JSON: &str = "$json";
 pub(super) const RELATIVE_PATH: &str = "$relative_path";
 
+/// The newtype name by which a value asks to be given a table if it is one, and otherwise text.
+pub(crate) const TEXT_OR_TABLE: &str = "$text_or_table";
+
 /// The newtype name by which a list asks to be checked for entries that were run together.
 pub(super) const LIST: &str = "$list";
 pub(super) const RUN_TOGETHER: &str =

@@ -34,7 +34,17 @@ pub(super) fn export(names: &[String], directories: &Directories) -> anyhow::Res
             output::note("left out", format!("{name}: a `protocol` is local only; copy its file"));
             continue;
         }
-        connections.insert(name.clone(), ConnectionEdit::open(&directories.config(), name)?.terms()?.into());
+        let mut terms = ConnectionEdit::open(&directories.config(), name)?.terms()?;
+        for field in &connection.credential.stored_values {
+            output::note("left blank", format!("{name}: only its own file may fill `{field}` from a store"));
+        }
+        let values = terms.get_mut("values").and_then(|values| values.as_object_mut());
+        values
+            .into_iter()
+            .flatten()
+            .filter(|(_, entry)| entry.is_object())
+            .for_each(|(_, entry)| *entry = "".into());
+        connections.insert(name.clone(), terms.into());
     }
     output::body(format!("{:#}\n", json!({ "version": 1, "connections": connections })).as_bytes());
     Ok(ExitCode::SUCCESS)

@@ -157,17 +157,27 @@ async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding
     let references = setup.policy.connections().flat_map(|connection| connection.credential.secrets.values());
     let distinct: BTreeMap<_, _> =
         references.map(|reference| (reference.to_string(), reference.clone())).collect();
+    let credentials = setup.policy.connections().map(|connection| &connection.credential);
+    let values: Vec<_> = credentials
+        .flat_map(|credential| {
+            credential.stored_values.iter().filter_map(|name| credential.secrets.get(name))
+        })
+        .collect();
     let look = async |(name, reference): (String, legate_policy::SecretRef)| {
         if failed_stores.contains(reference.location().store()) {
             return Finding::new(Step::Secret, name, Status::Skip, "its store has failed");
         }
+        let is_value = values.contains(&&reference);
         match setup.stores.resolve(&[(String::new(), reference)].into(), Instant::now()).await {
+            Ok(_) if is_value => {
+                Finding::new(Step::Secret, name, Status::Ok, "present; it is a value, so it is not scrubbed")
+            }
             Ok(found) if found.iter().any(|(_, secret)| secret.expose().len() < SHORTEST_SECRET) => {
                 Finding::new(
                     Step::Secret,
                     name,
                     Status::Warn,
-                    "present, but under eight bytes, so scrubbing it will mask ordinary text too",
+                    "present, but under eight bytes, so it is easy to guess and is scrubbed only as a whole word; if it is no secret, move it to [values]",
                 )
             }
             Ok(_) => Finding::new(Step::Secret, name, Status::Ok, "present"),

@@ -40,8 +40,13 @@ impl Review {
             let source = reference.to_string();
             let source =
                 if source.starts_with(UNSET) { "a place that you have yet to name" } else { &source };
+            let noun = if connection.credential.stored_values.contains(field) {
+                "unscrubbed value"
+            } else {
+                "secret"
+            };
             let statement =
-                format!("The secret `{field}`, from {source}, may go to {}.", use_of(field, connection));
+                format!("The {noun} `{field}`, from {source}, may go to {}.", use_of(field, connection));
             let flow = &connection.credential.flow;
             let stands_for_it = |named: &str| {
                 named == field

@@ -1,0 +1,59 @@
+//! An entry of `[values]`: plain text, or a place in a store that holds something which is no secret.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::SecretRef;
+use crate::reading::TEXT_OR_TABLE;
+
+pub(super) enum ValueEntry {
+    Text(String),
+    Stored(SecretRef),
+}
+
+/// A value that is read from a store for each call, and is not scrubbed from answers.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct StoredValue {
+    from: SecretRef,
+}
+
+impl<'de> Deserialize<'de> for ValueEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct EntryVisitor;
+
+        impl<'de> Visitor<'de> for EntryVisitor {
+            type Value = ValueEntry;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("text, or a table with `from`")
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<ValueEntry, E> {
+                Ok(ValueEntry::Text(text.into()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ValueEntry, A::Error> {
+                StoredValue::deserialize(MapAccessDeserializer::new(table))
+                    .map(|value| ValueEntry::Stored(value.from))
+            }
+        }
+
+        deserializer.deserialize_newtype_struct(TEXT_OR_TABLE, EntryVisitor)
+    }
+}
+
+impl JsonSchema for ValueEntry {
+    fn schema_name() -> Cow<'static, str> {
+        "Value".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<StoredValue>()] })
+    }
+}
