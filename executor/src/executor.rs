@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use crate::credentials::Keeper;
 use crate::deadline::Deadline;
-use crate::gates::read::Answer;
+use crate::gates::read::{Answer, Sightings};
 use crate::pipeline::Trail;
 use crate::pool::Pool;
 use crate::protocols::Notes;
@@ -90,6 +90,7 @@ pub struct Executor {
     pub(crate) slots: Slots,
     pub(crate) pool: Arc<Pool>,
     pub(crate) notes: Notes,
+    pub(crate) sightings: Sightings,
 }
 
 impl Executor {
@@ -108,6 +109,7 @@ impl Executor {
             slots: Slots::new(&config.limits),
             pool: Pool::new(config.limits.concurrent_jobs as usize),
             notes: Notes::default(),
+            sightings: Sightings::default(),
         })
     }
 

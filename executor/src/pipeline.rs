@@ -118,6 +118,6 @@ impl Executor {
         take_room(SOCKET_BYTES + answer_bytes, memory)?;
         let answering = send::request(request, self, trail).await?;
         let answering = renew::once(answering, self, trail).await?;
-        read::answer(answering, &self.pool, memory, answer_bytes).await
+        read::answer(answering, self, memory, answer_bytes).await
     }
 }

@@ -40,6 +40,7 @@ mod pairing;
 mod parsing;
 mod proposals;
 mod protocols;
+mod redaction;
 mod redial;
 mod reload;
 mod replicas;

@@ -88,9 +88,9 @@ impl<'a> Renderer<'a> {
             append_pair(&mut form, key, &self.render(template, request)?);
         }
         // A server may hand the request back in base64 or hex, with this spelling inside.
-        self.fields
-            .all_secret()
-            .for_each(|(_, secret)| self.scrubber.add(encode(secret.expose()).as_bytes()));
+        self.fields.all_secret().for_each(|(_, secret)| {
+            self.scrubber.add_as(secret.expose(), encode(secret.expose()).as_bytes())
+        });
         Ok(form)
     }
 
@@ -100,18 +100,28 @@ impl<'a> Renderer<'a> {
             rendered.extend_from_slice(&match part {
                 Part::Plain(operand) => self.bytes_of(operand, request)?,
                 Part::Call(helper, arguments) => self.call(*helper, arguments, request)?,
-                Part::BasicCredentials => {
-                    let encoded =
-                        basic_credentials(self.fields.get("username")?, self.fields.get("password")?)?;
-                    self.scrubber.add(&encoded);
-                    encoded
-                }
+                Part::BasicCredentials => self.basic_credentials()?,
             });
             if rendered.len() > LONGEST_RENDERED {
                 return Err(Refusal::new(Code::SizeExceeded, "request", "a template comes to over 16 KiB"));
             }
         }
         Ok(rendered)
+    }
+
+    /// Tells the scrubber of the Basic credentials, if a header has them. Placing them reports any fault.
+    pub(crate) fn teach_basic_credentials(&mut self) {
+        let mut parts = self.fields.credential.headers.iter().flat_map(|(_, template)| template.parts());
+        if parts.any(|part| *part == Part::BasicCredentials) {
+            self.basic_credentials().ok();
+        }
+    }
+
+    fn basic_credentials(&mut self) -> Result<Rendered, Refusal> {
+        let (username, password) = (self.fields.get("username")?, self.fields.get("password")?);
+        let encoded = basic_credentials(username, password)?;
+        self.scrubber.add_encoding_of(&Zeroizing::new([username, password].join(&b':')), &encoded);
+        Ok(encoded)
     }
 
     fn bytes_of(&self, operand: &Operand, request: &Outgoing) -> Result<Rendered, Refusal> {
@@ -158,7 +168,7 @@ impl<'a> Renderer<'a> {
             _ => return Err(Refusal::plain(Code::Internal, format!("`{helper}` has the wrong arguments"))),
         };
         self.scrubber.add(signature.as_bytes());
-        self.scrubber.add(encode(signature.as_bytes()).as_bytes());
+        self.scrubber.add_as(signature.as_bytes(), encode(signature.as_bytes()).as_bytes());
         Ok(signature.into_bytes().into())
     }
 }

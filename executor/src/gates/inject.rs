@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use legate_policy::{Flow, Oauth, Protocol};
 use legate_protocol::{Audience, Code};
 use legate_resolvers::{Cause, Secret, StoreError};
 
+use super::read::Sighting;
 use super::reads_as;
 use super::strip::Stripped;
-use crate::Executor;
 use crate::credentials::digest::Nonce;
 use crate::credentials::render::Renderer;
 use crate::credentials::{self, Fields, Lent, Minted};
@@ -17,6 +18,10 @@ use crate::outgoing::Outgoing;
 use crate::reach::ClientPem;
 use crate::refusal::Refusal;
 use crate::scrub::Scrubber;
+use crate::{Executor, heavy};
+
+/// A request is searched under one more layer of escapes than an answer, which can cost five times as much.
+const LIGHT_REQUEST_BYTES: usize = heavy::LIGHT_BYTES / 5;
 
 pub(crate) struct Credentialed<'a> {
     stripped: Stripped<'a>,
@@ -55,11 +60,40 @@ pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
     executor: &Executor,
 ) -> Result<Credentialed<'a>, Refusal> {
-    let scrubber = Scrubber::new(stripped.call.job.audience == Some(Audience::Model));
+    let mut scrubber = Scrubber::new(stripped.call.job.audience == Some(Audience::Model));
+    stripped.connection.credential.labels().iter().for_each(|label| scrubber.add_label(label));
     let is_digest = stripped.connection.credential.flow == Flow::Digest;
     let nonce =
         is_digest.then(|| executor.keeper.take_nonce(stripped.connection, &stripped.peer())).flatten();
-    place(stripped, scrubber, nonce, executor).await
+    let mut request = place(stripped, scrubber, nonce, executor).await?;
+    if request.scrubber.has_secrets() {
+        let supplied = supplied_text(&request);
+        let is_light = supplied.iter().map(Bytes::len).sum::<usize>() <= LIGHT_REQUEST_BYTES;
+        let mut scrubber = Arc::unwrap_or_clone(request.scrubber);
+        let search = move || {
+            supplied.iter().for_each(|text| scrubber.note_request(text));
+            scrubber
+        };
+        request.scrubber = heavy::run(is_light, search).await?.into();
+    }
+    if request.scrubber.request_held_a_secret() {
+        executor.sightings.report(request.connection, Sighting::InRequest);
+    }
+    Ok(request)
+}
+
+/// What the platform wrote and the target gets. An action's own path and a dropped header are no part of it.
+fn supplied_text(request: &Stripped<'_>) -> [Bytes; 2] {
+    let mut head = Vec::new();
+    if request.action.is_none() {
+        let target = [request.url.path().as_str(), "?", request.query.as_deref().unwrap_or_default()];
+        target.iter().for_each(|text| head.extend_from_slice(text.as_bytes()));
+        for (name, value) in &request.headers {
+            head.extend([b" ", name.as_str().as_bytes(), b": ", value.as_bytes()].into_iter().flatten());
+        }
+    }
+    let is_check = request.check.is_some();
+    [head.into(), if is_check { Bytes::new() } else { request.call.body.clone() }]
 }
 
 /// The same request with a new token, session or `nonce`. What the first one held is still scrubbed.
@@ -105,8 +139,11 @@ async fn place<'a>(
         Outgoing::new(stripped.method, &stripped.origin, stripped.url.path(), stripped.query.as_deref())?;
     let mut outgoing = outgoing.with_body(stripped.body.clone());
     outgoing.headers.extend(stripped.headers.clone());
-    if connection.protocol.is_none() {
-        Renderer::new(fields, &stripped.origin, &mut scrubber).place(&mut outgoing)?;
+    let mut renderer = Renderer::new(fields, &stripped.origin, &mut scrubber);
+    match connection.protocol {
+        None => renderer.place(&mut outgoing)?,
+        // A protocol places the credential later, but the job's input is searched for it now.
+        Some(_) => renderer.teach_basic_credentials(),
     }
     nonce.iter_mut().try_for_each(|nonce| nonce.answer(&mut outgoing, fields, &mut scrubber))?;
     Ok(Credentialed { stripped, outgoing, secrets, scrubber: scrubber.into(), client, minted, nonce })

@@ -128,7 +128,7 @@ impl<'a> Line<'a> {
         memory: &mut Lease,
     ) -> Result<Answer, Refusal> {
         drop(self.memory);
-        Answer::of_json(json, &self.job.scrubber, limit, memory).await
+        Answer::of_json(json, &self.job.scrubber, limit, self.job.connection, self.executor, memory).await
     }
 }
 

@@ -5,6 +5,8 @@ use std::ops::Range;
 use memchr::{memchr, memchr2};
 use zeroize::Zeroizing;
 
+use super::ESCAPE_LAYERS;
+
 /// MIME and PEM break base64 after 76 and 64 characters, and Ruby after 60.
 const SHORTEST_WRAPPED_LINE: usize = 60;
 const LONGEST_ENTITY: usize = "&DiacriticalGrave;".len();
@@ -154,9 +156,22 @@ impl Escaping {
     }
 }
 
+/// `text` with every kind of escape undone, for each layer. It keeps no way back to `text`.
+pub(super) fn undo_all(text: &[u8]) -> Zeroizing<Vec<u8>> {
+    let escapings = (0..ESCAPE_LAYERS).flat_map(|_| Escaping::ALL);
+    escapings.fold(Zeroizing::new(text.to_vec()), |text, escaping| {
+        if escaping.next_opener(&text).is_some() { escaping.undo(&text) } else { text }
+    })
+}
+
 fn ends_in_an_encoded_line(text: &[u8]) -> bool {
     text.last_chunk::<SHORTEST_WRAPPED_LINE>()
         .is_some_and(|line| line.iter().rev().all(|&byte| is_of_an_encoding(byte)))
+}
+
+/// Where the backslash escape that begins at `start` ends.
+pub(super) fn backslash_end(text: &[u8], start: usize) -> Option<usize> {
+    backslash_at(text, start).map(|escape| escape.at.end)
 }
 
 fn backslash_at(text: &[u8], start: usize) -> Option<Escape> {

@@ -3,27 +3,39 @@
 //! Hex and base64 have few spellings, so each is searched for. Escapes can be mixed in endless ways,
 //! so the text is unescaped instead, searched again, and the finds are traced back to it.
 //! This is the second line of defence. The wall is that a secret goes only to its own origins.
+//!
+//! The job's request is searched too. Redacting text that the job itself supplied would tell the platform
+//! that it had guessed a secret. Whether a find counts depends only on the request, and on a bounded
+//! stretch of text around the find.
 
 mod addresses;
 mod escapes;
 mod excerpt;
+mod labels;
 mod marks;
 mod needles;
+mod replace;
+mod spelling;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use std::ops::Range;
+use std::sync::OnceLock;
+
 use zeroize::Zeroizing;
 
 use self::escapes::Escaping;
+use self::labels::{LOOK_BACK_BYTES, Labels};
 use self::marks::Marks;
 use self::needles::Needles;
+use self::replace::Syntax;
+use self::spelling::Form;
 
-const REDACTED: &[u8] = b"[REDACTED]";
 /// Two layers cover JSON inside JSON, and a URL inside JSON or inside another URL.
 const ESCAPE_LAYERS: u8 = 2;
-/// A shorter run of hex or base64 says little of a secret, and would mask ordinary text.
-const SHORTEST_ENCODING: usize = 4;
+/// A target undoes one layer as it reads a request.
+const REQUEST_ESCAPE_LAYERS: u8 = ESCAPE_LAYERS + 1;
+const ALL_BYTES: [bool; 256] = [true; 256];
 /// Escapes of these are always undone, so that the time taken does not show which of them a secret has.
 const USUAL_BYTES: [bool; 256] = {
     let (mut usual, mut byte) = ([false; 256], 0u8);
@@ -36,20 +48,51 @@ const USUAL_BYTES: [bool; 256] = {
 
 #[derive(Clone)]
 pub(crate) struct Scrubber {
-    needles: Needles,
+    needles: Needles<Spelling>,
+    /// Hex and base64 of UTF-16. They are made when a text first looks as if it could hold them.
+    utf16_needles: OnceLock<Needles<Spelling>>,
+    /// One entry for each secret.
+    in_request: Vec<InRequest>,
+    labels: Labels,
     /// The bytes that could be part of a find. Escapes of any other byte are not worth undoing.
     telling_bytes: [bool; 256],
     private_addresses: bool,
 }
 
+/// What a needle stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Spelling {
+    /// An index into `in_request`.
+    secret: usize,
+    form: Form,
+}
+
+/// Whether the job's own request held a secret.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum InRequest {
+    No,
+    /// It is short, and stood inside a longer word. Only the hex or base64 of that word would be a find.
+    InsideAWord,
+    Yes,
+}
+
 pub(crate) struct Scrubbed {
     pub(crate) bytes: Vec<u8>,
     pub(crate) redactions: u64,
+    /// A secret was among the finds, and not only private addresses.
+    pub(crate) had_secret: bool,
 }
 
 impl Scrubber {
     pub(crate) fn new(private_addresses: bool) -> Self {
-        let mut scrubber = Self { needles: Needles::new(), telling_bytes: USUAL_BYTES, private_addresses };
+        let mut scrubber = Self {
+            needles: Needles::new(),
+            utf16_needles: OnceLock::new(),
+            in_request: Vec::new(),
+            labels: Labels::default(),
+            telling_bytes: USUAL_BYTES,
+            private_addresses,
+        };
         if private_addresses {
             scrubber.note_bytes(addresses::BYTES);
         }
@@ -58,57 +101,53 @@ impl Scrubber {
 
     /// Adds a secret, in every spelling that is searched for.
     pub(crate) fn add(&mut self, secret: &[u8]) {
-        self.add_needle(secret);
-        // As a server trims a header, writes a space in a form, or reads a header as Latin-1.
-        self.add_needle(secret.trim_ascii());
-        if secret.contains(&b' ') {
-            let in_a_form = secret.iter().map(|&byte| if byte == b' ' { b'+' } else { byte });
-            self.add_needle(&Zeroizing::new(Vec::from_iter(in_a_form)));
-        }
-        if !secret.is_ascii() {
-            let mut latin_1 = Zeroizing::new(String::with_capacity(2 * secret.len()));
-            latin_1.extend(secret.iter().map(|&byte| char::from(byte)));
-            self.add_needle(latin_1.as_bytes());
-        }
-        // An encoder that leaves `%` alone makes a secret's own `%41` look like an escape.
-        if secret.contains(&b'%') {
-            let mut decoded = Zeroizing::new(Vec::with_capacity(secret.len()));
-            decoded.extend(percent_encoding::percent_decode(secret));
-            self.add_encoding(&decoded);
-        }
-
-        let mut scratch = Zeroizing::new(vec![0; 3 * secret.len() + 6]);
-        let (padded, room) = scratch.split_at_mut(secret.len() + 2);
-        let hex = &mut room[..2 * secret.len()];
-        if hex::encode_to_slice(secret, hex).is_ok() {
-            self.add_encoding(hex);
-            hex.make_ascii_uppercase();
-            self.add_encoding(hex);
-        }
-        padded[2..].copy_from_slice(secret);
-        for engine in [&BASE64_STANDARD_NO_PAD, &BASE64_URL_SAFE_NO_PAD] {
-            for lead in 0..3 {
-                let shifted = &padded[2 - lead..];
-                let encoded = engine.encode_slice(shifted, room).map_or(&[][..], |length| &room[..length]);
-                // The characters at the ends also hold bits of whatever stands beside the secret.
-                let certain = encoded.get((lead * 8).div_ceil(6)..shifted.len() * 8 / 6);
-                self.add_encoding(certain.unwrap_or_default());
-            }
-        }
+        self.add_as(secret, secret);
     }
 
+    /// Adds `written`, which is `secret` as it is put in a request. The two count as one secret.
+    pub(crate) fn add_as(&mut self, secret: &[u8], written: &[u8]) {
+        let secret = self.index_of(secret);
+        spelling::usual(written, |needle, form| self.add_needle(needle, Spelling { secret, form }));
+    }
+
+    /// Adds a `secret` that is an encoding of `source`. A request that holds the source holds the secret.
+    pub(crate) fn add_encoding_of(&mut self, source: &[u8], secret: &[u8]) {
+        self.add(secret);
+        let secret = self.index_of(secret);
+        self.add_needle(source, Spelling { secret, form: Form::Source });
+    }
+
+    /// Adds words that stand before a credential, such as `Bearer`.
+    pub(crate) fn add_label(&mut self, label: &str) {
+        self.labels.add(label);
+    }
+
+    /// Takes over the secrets and labels of another scrubber of the same job.
     pub(crate) fn learn_from(&mut self, other: &Self) {
-        other.needles.iter().for_each(|needle| self.add_needle(needle));
-    }
-
-    fn add_encoding(&mut self, needle: &[u8]) {
-        if needle.len() >= SHORTEST_ENCODING {
-            self.add_needle(needle);
+        let first = self.in_request.len();
+        self.in_request.extend_from_slice(&other.in_request);
+        self.labels.extend(&other.labels);
+        for (needle, spelling) in other.needles.iter() {
+            self.add_needle(needle, Spelling { secret: first + spelling.secret, ..spelling });
         }
     }
 
-    fn add_needle(&mut self, needle: &[u8]) {
-        if self.needles.add(needle) {
+    pub(crate) fn has_secrets(&self) -> bool {
+        !self.in_request.is_empty()
+    }
+
+    fn index_of(&mut self, secret: &[u8]) -> usize {
+        let known =
+            self.needles.iter().find(|(needle, spelling)| spelling.form.is_text() && *needle == secret);
+        known.map(|(_, spelling)| spelling.secret).unwrap_or_else(|| {
+            self.in_request.push(InRequest::No);
+            self.in_request.len() - 1
+        })
+    }
+
+    fn add_needle(&mut self, needle: &[u8], spelling: Spelling) {
+        if self.needles.add(needle, spelling) {
+            self.utf16_needles.take();
             self.note_bytes(needle);
         }
     }
@@ -117,54 +156,125 @@ impl Scrubber {
         bytes.iter().for_each(|&byte| self.telling_bytes[usize::from(byte)] = true);
     }
 
-    /// `text` with `[REDACTED]` for each find, unless that is longer than `limit`.
+    /// Notes which secrets and labels are in `text`, which the job supplied and the target will get.
+    pub(crate) fn note_request(&mut self, text: &[u8]) {
+        let mut in_request = std::mem::take(&mut self.in_request);
+        self.search_request(text, REQUEST_ESCAPE_LAYERS, &mut in_request);
+        self.in_request = in_request;
+    }
+
+    /// No step depends on an earlier find, so that one right guess among many adds next to no time.
+    fn search_request(&mut self, text: &[u8], layers: u8, in_request: &mut [InRequest]) {
+        self.labels.note_words_in_request(text);
+        self.search(text, |at, Spelling { secret, form }| {
+            let fits = form.fits(text, &at);
+            let found = match form {
+                _ if fits => InRequest::Yes,
+                Form::Token => InRequest::InsideAWord,
+                _ => InRequest::No,
+            };
+            in_request[secret] = in_request[secret].max(found);
+            fits
+        });
+        for escaping in Escaping::ALL {
+            if layers > 0 && escaping.hides_any(text, &ALL_BYTES) {
+                self.search_request(&escaping.undo(text), layers - 1, in_request);
+            }
+        }
+    }
+
+    pub(crate) fn request_held_a_secret(&self) -> bool {
+        self.in_request.contains(&InRequest::Yes)
+    }
+
+    /// `text` with `[REDACTED]` for each find, unless that is longer than `limit`. JSON stays valid.
     pub(crate) fn scrub(&self, text: Vec<u8>, limit: usize) -> Option<Scrubbed> {
-        let marks = self.find(&text, ESCAPE_LAYERS);
+        self.scrub_body(text, limit, false)
+    }
+
+    /// The same, for a text whose content type may say that it is JSON.
+    pub(crate) fn scrub_body(&self, text: Vec<u8>, limit: usize, is_declared_json: bool) -> Option<Scrubbed> {
+        let mut had_secret = false;
+        let marks = self.find(&text, ESCAPE_LAYERS, &mut had_secret);
         if marks.is_empty() {
-            return (text.len() <= limit).then_some(Scrubbed { bytes: text, redactions: 0 });
+            return (text.len() <= limit).then_some(Scrubbed { bytes: text, redactions: 0, had_secret });
         }
         let text = Zeroizing::new(text);
-        let length = marks.runs().fold(text.len(), |length, run| length - run.len() + REDACTED.len());
-        let mut scrubbed =
-            Scrubbed { bytes: Vec::with_capacity((length <= limit).then_some(length)?), redactions: 0 };
-        let mut copied = 0;
-        for run in marks.runs() {
-            scrubbed.bytes.extend_from_slice(&text[copied..run.start]);
-            scrubbed.bytes.extend_from_slice(REDACTED);
-            scrubbed.redactions += 1;
-            copied = run.end;
-        }
-        scrubbed.bytes.extend_from_slice(&text[copied..]);
-        Some(scrubbed)
+        // Measured first, since spare room in a large answer would be outside the byte budget.
+        let (syntax, mut length) = (Syntax::of(&text, is_declared_json), 0);
+        syntax.rewrite(&text, &marks, |piece| length += piece.len());
+        let mut bytes = Vec::with_capacity((length <= limit).then_some(length)?);
+        let redactions = syntax.rewrite(&text, &marks, |piece| bytes.extend_from_slice(piece));
+        Some(Scrubbed { bytes, redactions, had_secret })
     }
 
     /// Whether a header's name, which arrives in lower case, holds a secret.
     pub(crate) fn finds_in_name(&self, name: &str) -> bool {
         let holds = |text: &[u8]| {
-            self.needles
-                .iter()
-                .any(|needle| text.windows(needle.len()).any(|window| window.eq_ignore_ascii_case(needle)))
+            self.needles.iter().any(|(needle, spelling)| {
+                // The characters beside base64 have lost their case too, so they rule nothing out.
+                let fits = |at: &Range<usize>| !spelling.form.is_text() || spelling.form.fits(text, at);
+                text.windows(needle.len()).zip(0..).any(|(window, start)| {
+                    window.eq_ignore_ascii_case(needle)
+                        && fits(&(start..start + needle.len()))
+                        && self.is_from_target(text, start, spelling)
+                })
+            })
         };
         holds(name.as_bytes())
             || (name.contains('%') && holds(&percent_encoding::percent_decode_str(name).collect::<Vec<_>>()))
     }
 
-    fn find(&self, text: &[u8], layers: u8) -> Marks {
+    fn find(&self, text: &[u8], layers: u8, had_secret: &mut bool) -> Marks {
         let mut marks = Marks::over(text.len());
         // Undoing an escape never makes a text longer, and most headers are shorter than every needle.
         if !self.needles.any_fits(text) && !self.private_addresses {
             return marks;
         }
-        self.needles.find(text, |range| marks.add(range));
+        self.search(text, |at, spelling| {
+            let counts = spelling.form.fits(text, &at) && self.is_from_target(text, at.start, spelling);
+            if counts {
+                marks.add(at);
+                *had_secret = true;
+            }
+            counts
+        });
         if self.private_addresses {
             addresses::private_in(text).for_each(|range| marks.add(range));
         }
         for escaping in Escaping::ALL {
             if layers > 0 && escaping.hides_any(text, &self.telling_bytes) {
-                let found = self.find(&escaping.undo(text), layers - 1);
+                let found = self.find(&escaping.undo(text), layers - 1, had_secret);
                 escaping.trace_back(text, found.runs()).for_each(|range| marks.add(range));
             }
         }
         marks
+    }
+
+    /// Whether the find at `start` is the target's doing, and not the job's own text coming back.
+    fn is_from_target(&self, text: &[u8], start: usize, Spelling { secret, form }: Spelling) -> bool {
+        match self.in_request[secret] {
+            _ if form == Form::Source => false,
+            InRequest::No => true,
+            InRequest::InsideAWord if form.is_text() => true,
+            InRequest::InsideAWord | InRequest::Yes => {
+                self.labels.any_ends(&form.text_before(text, start, LOOK_BACK_BYTES))
+            }
+        }
+    }
+
+    fn search(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, Spelling) -> bool) {
+        self.needles.find(text, &mut accept);
+        if self.needles.any_fits(text) && spelling::may_hold_encoded_utf16(text) {
+            self.utf16_needles.get_or_init(|| self.make_utf16_needles()).find(text, accept);
+        }
+    }
+
+    fn make_utf16_needles(&self) -> Needles<Spelling> {
+        let mut needles = Needles::new();
+        for (text, Spelling { secret, .. }) in self.needles.iter().filter(|(_, known)| known.form.is_text()) {
+            spelling::encoded_utf16(text, |needle, form| _ = needles.add(needle, Spelling { secret, form }));
+        }
+        needles
     }
 }

@@ -21,30 +21,31 @@ const HEAD_BYTES: usize = 32;
 /// Enough for every spelling of a usual token.
 const FIRST_CAPACITY: usize = 512;
 
+/// Each needle has a tag, which says what it stands for.
 #[derive(Clone)]
-pub(super) struct Needles {
+pub(super) struct Needles<T> {
     key: [u64; 2],
     bytes: Zeroizing<Vec<u8>>,
-    /// Each needle's place in `bytes`, and its sums.
-    spans: Vec<(Range<usize>, Sums)>,
+    /// Each needle's place in `bytes`, its sums and its tag.
+    spans: Vec<(Range<usize>, Sums, T)>,
 }
 
 /// The weight of a needle's words, for each number of its bytes that may stand before a word of the text begins.
 type Sums = [u16; WORD];
 
-impl Needles {
+impl<T: Copy + PartialEq> Needles<T> {
     pub(super) fn new() -> Self {
         let random = RandomState::new();
         Self { key: [0, 1].map(|n| random.hash_one(n) | 1), bytes: Zeroizing::default(), spans: Vec::new() }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.spans.iter().map(|(span, _)| &self.bytes[span.clone()])
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], T)> {
+        self.spans.iter().map(|(span, _, tag)| (&self.bytes[span.clone()], *tag))
     }
 
     /// Says whether it is new.
-    pub(super) fn add(&mut self, needle: &[u8]) -> bool {
-        if needle.is_empty() || self.iter().any(|known| known == needle) {
+    pub(super) fn add(&mut self, needle: &[u8], tag: T) -> bool {
+        if needle.is_empty() || self.iter().any(|known| known == (needle, tag)) {
             return false;
         }
         let span = self.bytes.len()..self.bytes.len() + needle.len();
@@ -60,30 +61,33 @@ impl Needles {
             let words = self.weights(needle.get(lead..).unwrap_or_default()).take(whole_words(needle));
             words.fold(0, u16::wrapping_add)
         });
-        self.spans.push((span, sums));
+        self.spans.push((span, sums, tag));
         true
     }
 
     pub(super) fn any_fits(&self, text: &[u8]) -> bool {
-        self.spans.iter().any(|(span, _)| span.len() <= text.len())
+        self.spans.iter().any(|(span, ..)| span.len() <= text.len())
     }
 
-    /// Every place where a needle stands is given to `found`, or overlaps one that is.
-    pub(super) fn find(&self, text: &[u8], mut found: impl FnMut(Range<usize>)) {
-        let fitting = self.spans.iter().filter(|(span, _)| span.len() <= text.len());
-        let Some(longest) = fitting.clone().map(|(span, _)| span.len()).max() else { return };
+    /// Every place where a needle stands is offered to `accept`, or overlaps one that it has accepted.
+    pub(super) fn find(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, T) -> bool) {
+        let fitting = self.spans.iter().filter(|(span, ..)| span.len() <= text.len());
+        let Some(longest) = fitting.clone().map(|(span, ..)| span.len()).max() else { return };
         let step = BLOCK_BYTES.max(4 * longest);
         let mut totals = Vec::with_capacity(text.len().min(step + longest) / WORD + 1);
         for start in (0..text.len()).step_by(step) {
             let block = &text[start..text.len().min(start + step + longest - 1)];
             self.add_up(block, &mut totals);
             let mut is_telling = false;
-            for (span, sums) in fitting.clone() {
+            for (span, sums, tag) in fitting.clone() {
                 let needle = &self.bytes[span.clone()];
                 if may_hold(block, &totals, needle, *sums) {
                     is_telling = true;
-                    memmem::find_iter(block, needle)
-                        .for_each(|at| found(start + at..start + at + needle.len()));
+                    let (finder, mut from) = (memmem::Finder::new(needle), 0);
+                    while let Some(at) = finder.find(&block[from..]).map(|at| from + at) {
+                        let is_accepted = accept(start + at..start + at + needle.len(), *tag);
+                        from = at + if is_accepted { needle.len() } else { 1 };
+                    }
                 }
             }
             if is_telling {
@@ -118,9 +122,8 @@ fn whole_words(needle: &[u8]) -> usize {
 }
 
 fn may_hold(block: &[u8], totals: &[u16], needle: &[u8], sums: Sums) -> bool {
-    // So short a secret can be guessed outright.
     if whole_words(needle) == 0 {
-        return true;
+        return holds_short(block, needle);
     }
     let head = &needle[..needle.len().min(HEAD_BYTES)];
     let has_head = |at: usize| {
@@ -141,6 +144,20 @@ fn may_hold(block: &[u8], totals: &[u16], needle: &[u8], sums: Sums) -> bool {
     })
 }
 
+/// For a needle that is too short to have a sum. Each of its bytes is compared at every place.
+fn holds_short(block: &[u8], needle: &[u8]) -> bool {
+    let places = (block.len() + 1).saturating_sub(needle.len());
+    (0..places).step_by(STRIDE).fold(false, |is_found, first| {
+        let mut differences = [0; STRIDE];
+        let differences = &mut differences[..STRIDE.min(places - first)];
+        for (offset, byte) in needle.iter().enumerate() {
+            let pairs = differences.iter_mut().zip(&block[first + offset..]);
+            pairs.for_each(|(difference, there)| *difference |= there ^ byte);
+        }
+        is_found | (differences.iter().fold(u8::MAX, |least, &difference| least.min(difference)) == 0)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -150,8 +167,11 @@ mod tests {
 
     fn finds(needles: &[Vec<u8>], text: &[u8]) -> Vec<Range<usize>> {
         let (mut set, mut found) = (Needles::new(), Vec::new());
-        needles.iter().for_each(|needle| _ = set.add(needle));
-        set.find(text, |range| found.push(range));
+        needles.iter().for_each(|needle| _ = set.add(needle, ()));
+        set.find(text, |range, ()| {
+            found.push(range);
+            true
+        });
         found.sort_by_key(|range| range.start);
         found.dedup();
         found

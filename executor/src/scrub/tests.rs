@@ -66,6 +66,46 @@ proptest! {
     }
 
     #[test]
+    fn encoded_utf_16_is_found_at_any_alignment(secret in "[ -~]{3,12}|[a-zé😀]{3,12}", lead in 0..6usize, big_endian: bool) {
+        let to_bytes = if big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+        let mut bytes = vec![0xff; lead];
+        bytes.extend(secret.encode_utf16().flat_map(to_bytes));
+        for encoded in [BASE64_STANDARD.encode(&bytes), BASE64_URL_SAFE.encode(&bytes), hex::encode_upper(&bytes)] {
+            let scrubbed = scrub(&secret, encoded);
+            prop_assert!(scrubbed.contains("[REDACTED]") && scrubbed.len() <= 2 * lead + 16, "{}", scrubbed);
+        }
+    }
+
+    /// The secret is any stretch of the text, so it falls across keys, numbers, escapes and characters.
+    #[test]
+    fn json_stays_valid_whatever_the_secret(
+        words in prop::collection::vec("[a1\"\\\\\né😀]{0,6}", 3),
+        number: i32,
+        whim: u64,
+        (start, length) in (any::<prop::sample::Index>(), 1..24usize),
+    ) {
+        let escaped = escape(1, &words[2].replace('\n', ""), whim);
+        let value = serde_json::json!({ &words[0]: [number, f64::from(number) * 1e20, true, null, words[1]] });
+        let text = format!("[{value}, \"{escaped}\"]").into_bytes();
+        let start = start.index(text.len());
+        let mut scrubber = Scrubber::new(false);
+        scrubber.add(&text[start..text.len().min(start + length)]);
+        let scrubbed = scrubber.scrub(text, usize::MAX).unwrap().bytes;
+        let parsed = serde_json::from_slice::<serde_json::Value>(&scrubbed);
+        prop_assert!(parsed.is_ok(), "{}", String::from_utf8_lossy(&scrubbed));
+    }
+
+    #[test]
+    fn text_that_the_request_held_comes_back_whole((secret, echoed) in echo(), whim: u64) {
+        let mut scrubber = Scrubber::new(false);
+        scrubber.add(secret.as_bytes());
+        scrubber.add_label("Bearer");
+        scrubber.note_request(format!("/?q={}", escape(0, &secret, whim)).as_bytes());
+        let scrubbed = scrubber.scrub(format!("<{echoed}> bearer%20{secret}").into(), usize::MAX).unwrap();
+        prop_assert_eq!(String::from_utf8(scrubbed.bytes).unwrap(), format!("<{echoed}> bearer%20[REDACTED]"));
+    }
+
+    #[test]
     fn text_without_the_secret_is_untouched(text in prop::collection::vec(prop::sample::select(&b"%\\&#;ux0aF1.:\n\0"[..]), 0..200)) {
         prop_assert_eq!(scrub("not-in-the-text", text.clone()), String::from_utf8_lossy(&text));
     }
@@ -168,4 +208,34 @@ fn a_model_sees_no_private_address() {
     let scrubbed =
         |model| String::from_utf8(Scrubber::new(model).scrub(text.into(), 1000).unwrap().bytes).unwrap();
     assert_eq!([scrubbed(true), scrubbed(false)], [expected, text]);
+}
+
+#[test]
+fn a_short_secret_counts_only_as_a_whole_token() {
+    for (secret, text, expected) in [
+        (
+            "admin",
+            "admin admins sysadmin db_admin admin.",
+            "[REDACTED] admins sysadmin db_[REDACTED] [REDACTED].",
+        ),
+        ("admin", r"a\nadmin a%3Dadmin 密码admin", r"a\n[REDACTED] a%3D[REDACTED] 密码[REDACTED]"),
+        ("admin", "a%2520admin a%5Cnadmin a%41admin", "a%2520[REDACTED] a%5Cn[REDACTED] a%41admin"),
+        ("123456", "0.123456 123456.0 v.123456", "0.123456 123456.0 v.[REDACTED]"),
+        ("12345678", "9123456789 12345678", "9123456789 [REDACTED]"),
+        ("a-a", "xa-a-a", "xa-[REDACTED]"),
+        ("!pw!", "a!pw!b", "a[REDACTED]b"),
+        ("eight-ch", "xeight-chx", "x[REDACTED]x"),
+    ] {
+        assert_eq!(scrub(secret, text), expected);
+    }
+}
+
+#[test]
+fn lines_of_json_and_a_byte_order_mark_stay_valid() {
+    assert_eq!(scrub("123456", "{\"a\":123456}\n[123456]\n"), "{\"a\":\"[REDACTED]\"}\n[\"[REDACTED]\"]\n");
+    assert_eq!(
+        scrub("123456", "\u{feff}[\"\\ud800 123456\",123456]"),
+        "\u{feff}[\"\\ud800 [REDACTED]\",\"[REDACTED]\"]"
+    );
+    assert_eq!(scrub("123456", "[INFO] 123456"), "[INFO] [REDACTED]");
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use legate_protocol::{Code, Lease};
 
 use crate::heavy::{self, LIGHT_BYTES};
@@ -59,11 +59,13 @@ impl<'m> BodyReader<'m> {
         let (mut bytes, limit, scrubber) = (std::mem::take(&mut self.bytes), self.limit, scrubber.clone());
         let codings = if bytes.is_empty() { Vec::new() } else { codings(headers)? };
         let is_light = codings.is_empty() && bytes.len() <= LIGHT_BYTES;
+        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let is_declared_json = content_type.is_some_and(|kind| kind.to_ascii_lowercase().contains("json"));
         let work = move || {
             for coding in codings.iter().rev() {
                 bytes = decode(coding, &bytes, limit)?;
             }
-            scrubber.scrub(bytes, limit).ok_or_else(|| too_large(limit))
+            scrubber.scrub_body(bytes, limit, is_declared_json).ok_or_else(|| too_large(limit))
         };
         let scrubbed = heavy::run(is_light, work).await??;
         self.cover(scrubbed.bytes.len())?;

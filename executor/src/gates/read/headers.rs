@@ -42,6 +42,7 @@ pub(super) struct Kept {
     pub(super) headers: Vec<(String, String)>,
     pub(super) dropped: Vec<String>,
     pub(super) redactions: u64,
+    pub(super) had_secret: bool,
 }
 
 /// `length` replaces the target's own, which decoding and scrubbing may have made wrong.
@@ -59,13 +60,17 @@ pub(super) fn keep(
             continue;
         }
         let is_known = KEPT.contains(&name.as_str());
-        if !is_known && (name.as_str().len() > MAX_NAME_BYTES || scrubber.finds_in_name(name.as_str())) {
+        if !is_known && name.as_str().len() > MAX_NAME_BYTES {
             kept.redactions += 1;
+        } else if !is_known && scrubber.finds_in_name(name.as_str()) {
+            kept.redactions += 1;
+            kept.had_secret = true;
         } else if is_known || is_also_kept(name, connection) {
             let scrubbed = scrubber.scrub(value.as_bytes().to_vec(), room).ok_or_else(too_large)?;
             let text = String::from_utf8_lossy(&scrubbed.bytes).into_owned();
             room = room.checked_sub(name.as_str().len() + text.len()).ok_or_else(too_large)?;
             kept.redactions += scrubbed.redactions;
+            kept.had_secret |= scrubbed.had_secret;
             kept.headers.push((name.to_string(), text));
         } else {
             kept.dropped.push(name.to_string());

@@ -2,16 +2,19 @@
 
 mod body;
 mod headers;
+mod sightings;
 
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
+use legate_policy::Connection;
 use legate_protocol::{HttpResponse, Lease};
 
 pub(crate) use self::body::{BodyReader, too_large};
+pub(crate) use self::sightings::{Sighting, Sightings};
 use super::send::{Answering, Heard, broken};
-use crate::pool::Pool;
+use crate::Executor;
 use crate::refusal::Refusal;
 use crate::scrub::{Scrubbed, Scrubber};
 
@@ -26,7 +29,7 @@ pub(crate) struct Answer {
 /// `reserved` is how much of `memory` is already set aside for the body.
 pub(crate) async fn answer(
     answering: Answering<'_>,
-    pool: &Pool,
+    executor: &Executor,
     memory: &mut Lease,
     reserved: usize,
 ) -> Result<Answer, Refusal> {
@@ -38,7 +41,7 @@ pub(crate) async fn answer(
     while let Some(chunk) = socket.next_chunk(&mut incoming).await.map_err(|error| broken(&error))? {
         reader.push(&chunk)?;
     }
-    pool.give_back(pool_key, socket);
+    executor.pool.give_back(pool_key, socket);
     let body = reader.finish(&head.headers, &request.scrubber).await?;
 
     // These describe a body that was not sent, so their length is the target's to state.
@@ -46,6 +49,9 @@ pub(crate) async fn answer(
         || matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT);
     let length = (!has_no_body).then_some(body.bytes.len());
     let mut kept = headers::keep(&head.headers, length, request.connection, &request.scrubber)?;
+    if body.had_secret || kept.had_secret {
+        executor.sightings.report(request.connection, Sighting::InAnswer);
+    }
 
     kept.dropped.extend_from_slice(&request.dropped);
     kept.dropped.sort();
@@ -64,12 +70,17 @@ impl Answer {
         json: Vec<u8>,
         scrubber: &Arc<Scrubber>,
         limit: usize,
+        connection: &Connection,
+        executor: &Executor,
         memory: &mut Lease,
     ) -> Result<Self, Refusal> {
         let mut reader = BodyReader::new(limit, memory, 0);
         reader.push(&json)?;
         drop(json);
-        let Scrubbed { bytes, redactions } = reader.finish(&HeaderMap::new(), scrubber).await?;
+        let Scrubbed { bytes, redactions, had_secret } = reader.finish(&HeaderMap::new(), scrubber).await?;
+        if had_secret {
+            executor.sightings.report(connection, Sighting::InAnswer);
+        }
         Ok(Self { redactions, ..Self::of_own_json(bytes) })
     }
 

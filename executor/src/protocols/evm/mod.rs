@@ -106,7 +106,15 @@ pub(super) async fn run<'a>(
     let mut scrubber = Scrubber::new(job.call.job.audience == Some(legate_protocol::Audience::Model));
     asking.panel.peers.iter().for_each(|peer| peer.teach(&mut scrubber));
     drop(asking);
-    Answer::of_json(json?, &Arc::new(scrubber), job.connection.max_response_bytes, memory).await
+    Answer::of_json(
+        json?,
+        &Arc::new(scrubber),
+        job.connection.max_response_bytes,
+        job.connection,
+        executor,
+        memory,
+    )
+    .await
 }
 
 /// Puts the nodes' facts on the job's trail when it is dropped, since a cancel or a timeout can cut the job at any wait.

@@ -9,10 +9,12 @@ use futures_util::stream::{self, BoxStream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
+use legate_policy::Flow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use sse_stream::SseByteStream;
 
+use crate::credentials::login;
 use crate::gates::read::too_large;
 use crate::gates::send::{Heard, broken};
 use crate::protocols::{Line, garbled};
@@ -51,6 +53,9 @@ fn response_in(message: &[u8], id: u64) -> Option<Result<Box<RawValue>, RpcError
 
 pub(super) async fn read(line: &mut Line<'_>, heard: Heard, id: u64, limit: usize) -> Result<Reply, Refusal> {
     let (status, headers) = (heard.response.status(), heard.response.headers());
+    if let Flow::Login(login) = &line.job.connection.credential.flow {
+        login::note_renewed(login, headers, &mut line.job.scrubber);
+    }
     let session = headers.get("mcp-session-id").cloned();
     let is_stream = headers
         .get(CONTENT_TYPE)

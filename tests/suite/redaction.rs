@@ -1,0 +1,229 @@
+//! Redaction leaves an answer usable, and does not confirm the platform's guesses (LEGATE-SEC-007).
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+use legate_tests::*;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use crate::mcp;
+
+const PASSWORD: &str = "123456";
+const WRONG: &str = "123457";
+const BASIC: &str = "kind = \"basic_auth\"\nvalues.username = \"svc\"\nsecrets.password = \"file:password\"";
+const BEARER: &str = "kind = \"bearer_token\"\nsecrets.token = \"file:password\"";
+const IN_REQUEST: &str = "a job's request held a secret";
+const IN_ANSWER: &str = "the target's answer held a secret";
+
+async fn rig_with(credential: &str) -> Rig {
+    let rig = Rig::new().await;
+    rig.site.write("secrets/password", PASSWORD);
+    let posts_read = "[[classify]]\nmethods = [\"POST\"]\npaths = [\"/**\"]\nclass = \"read\"";
+    rig.connection("api", &format!("{credential}\n{posts_read}"));
+    rig
+}
+
+fn query(seen: &Seen) -> String {
+    percent_decode_str(seen.target().split_once('?').unwrap().1).decode_utf8_lossy().into_owned()
+}
+
+/// The outcome, the count of redactions, the `link` header and the body, with `guess` taken out.
+fn without_guess(answer: &Answer, guess: &str) -> String {
+    let (count, link) = (&answer.header["redactions"], answer.http_header("link"));
+    format!("{} {count} {link:?} {}", answer.outcome(), answer.text()).replace(guess, "GUESS")
+}
+
+#[tokio::test]
+async fn a_short_secret_is_matched_only_as_a_whole_token_and_json_stays_valid() {
+    let rig = rig_with(BASIC).await;
+    let body =
+        r#"{"amount":123456,"id":91234567,"price":123456.5,"debt":-123456,"123456":"a\n123456 b123456"}"#;
+    rig.origin.on("/order", move |_| Reply::ok(body));
+    rig.origin.on("/number", |_| Reply::new(200, &[("Content-Type", "application/json")], PASSWORD));
+    rig.origin.on("/text", |_| Reply::ok("pw=123456&id=91234567&note=my%20123456."));
+    let (_agent, mut link) = rig.start().await;
+
+    let answer = link.call(get("/order")).await;
+    let expected = json!({
+        "amount": "[REDACTED]", "id": 91234567, "price": 123456.5, "debt": "[REDACTED]",
+        "[REDACTED]": "a\n[REDACTED] b123456",
+    });
+    assert_eq!((answer.json(), &answer.header["redactions"]), (expected, &json!(4)));
+    assert_eq!(link.call(get("/number")).await.json(), "[REDACTED]");
+    assert_eq!(link.call(get("/text")).await.text(), "pw=[REDACTED]&id=91234567&note=my%20[REDACTED].");
+}
+
+#[tokio::test]
+async fn json_stays_valid_wherever_a_long_secret_falls() {
+    let rig = rig_with(BEARER).await;
+    let (_agent, mut link) = rig.start().await;
+    for (secret, body, expected) in [
+        ("1234567890123456", r#"[912345678901234567e2]"#, json!(["[REDACTED]"])),
+        ("nothing-else", r#"["a\nothing-else"]"#, json!(["a[REDACTED]"])),
+        (r"ends-in-a\", r#"["ends-in-a\"b"]"#, json!(["[REDACTED]b"])),
+        (r#"left":"right"#, r#"{"a left":"right b"}"#, json!({ "a [REDACTED]": "[REDACTED] b" })),
+    ] {
+        rig.site.write("secrets/password", secret);
+        rig.origin.on("/", move |_| Reply::ok(body));
+        assert_eq!(link.call(get("/")).await.json(), expected, "{secret}");
+    }
+}
+
+#[tokio::test]
+async fn an_endpoint_that_repeats_the_request_answers_a_right_guess_like_a_wrong_one() {
+    for credential in [BASIC, BEARER] {
+        let rig = rig_with(credential).await;
+        rig.origin.on("/search", |seen| {
+            let next = format!("<{}&page=2>", seen.target());
+            Reply::new(200, &[("Link", &next)], json!({ "query": query(seen) }).to_string())
+        });
+        rig.origin.on("/users/", |seen| Reply::new(404, &[], format!("no user {}", &seen.target()[7..])));
+        rig.origin.on("/body", |seen| Reply::ok(&seen.body));
+        let (_agent, mut link) = rig.start().await;
+
+        let jobs: [fn(&str) -> Job; 8] = [
+            |guess| get(&format!("/search?q={guess}")),
+            |guess| get(&format!("/search?q=111111,{guess},222222")),
+            |guess| get(&format!("/search?q=Authorization%3A%20Bearer%20{guess}")),
+            |guess| get(&format!("/users/{guess}")),
+            |guess| post("/body", format!(r#"{{"ids":[1,{guess}],"password":"{guess}"}}"#)),
+            // This one repeats the credential too.
+            |guess| get(&format!("/echo?q={guess}")),
+            |guess| get(&format!("/echo?q=Bearer+{guess}")),
+            |guess| get("/echo").headers(&[("if-none-match", guess)]),
+        ];
+        for job in jobs {
+            let [right, wrong] = [link.call(job(PASSWORD)).await, link.call(job(WRONG)).await];
+            assert_eq!(without_guess(&right, PASSWORD), without_guess(&wrong, WRONG));
+            assert_contains(&right.text(), PASSWORD);
+        }
+
+        for guess in [PASSWORD, WRONG] {
+            let url = format!("/search?q={guess}");
+            for (wanted, verdict) in [(guess, "pass"), ("REDACTED", "fail")] {
+                let job = check(json!({ "type": "http", "url": url, "contains": wanted }));
+                assert_eq!(link.call(job).await.json()["verdict"], verdict, "{guess} {wanted}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_guess_that_comes_back_in_another_encoding_is_no_match_either() {
+    let rig = rig_with(BASIC).await;
+    rig.origin.on("/decoded", |seen| Reply::ok(query(seen)));
+    rig.origin.on("/cursor", |seen| Reply::ok(BASE64_URL_SAFE.encode(query(seen))));
+    let (_agent, mut link) = rig.start().await;
+    let escaped = "%252531%252532%252533%252534%252535%252536";
+    let mut urls =
+        vec![format!("/decoded?{escaped}"), format!("/decoded?{}", BASE64_STANDARD.encode("svc:123456"))];
+    for before in ["", "q=", "svc:", "x", "xy", "xyz"] {
+        // A guess that is nearly right shares most of its base64 with the secret.
+        urls.extend([PASSWORD, WRONG, "023456"].map(|guess| format!("/cursor?{before}{guess}")));
+    }
+    for url in urls {
+        assert_eq!(link.call(get(&url)).await.header["redactions"], 0, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_tools_arguments_are_no_match_in_its_result() {
+    let repeat = |seen: &Seen, id: &Value| {
+        let arguments = serde_json::from_slice::<Value>(&seen.body).unwrap()["params"]["arguments"].take();
+        let result =
+            json!({ "structuredContent": { "arguments": arguments, "head": seen.headers("authorization") } });
+        Reply::ok(json!({ "id": id, "result": result }).to_string())
+    };
+    let (rig, _) = mcp::serving(json!([mcp::tool("look", "Looks.")]), repeat).await;
+    rig.store.on("/v1/kv/data/api", |_| Rig::vault_reply(PASSWORD));
+    mcp::pin(&rig, &["look=read"]).await.ok();
+    let (agent, mut link) = rig.start().await;
+    for guess in [PASSWORD, WRONG] {
+        assert_eq!(
+            link.call(action("look", json!({ "text": guess }))).await.json()["structuredContent"],
+            json!({ "arguments": { "text": guess }, "head": ["Bearer [REDACTED]"] })
+        );
+    }
+    assert_contains(&agent.log(), IN_ANSWER);
+}
+
+#[tokio::test]
+async fn nothing_else_that_a_job_supplies_lets_a_real_echo_through() {
+    let rig = rig_with(BEARER).await;
+    rig.origin.on("/bare", |_| Reply::ok("<123456>"));
+    rig.origin.on("/whoami", |seen| Reply::ok(json!({ "sent": seen.headers("authorization") }).to_string()));
+    rig.origin.on("/packed", |seen| Reply::ok(BASE64_STANDARD.encode(seen.headers("authorization")[0])));
+    let (agent, mut link) = rig.start().await;
+    for job in [
+        get("/bare?q=12345&r=23456&s=123457&t=Bearer"),
+        get("/bare?q=91234567"),
+        // The target never sees this header.
+        get("/bare").headers(&[("x-guess", PASSWORD)]),
+    ] {
+        assert_eq!(link.call(job).await.text(), "<[REDACTED]>");
+    }
+    assert!(!agent.log().contains(IN_REQUEST));
+
+    let guesses = Vec::from_iter((120_000..130_000).map(|guess| guess.to_string())).join(" ");
+    assert_eq!(link.call(post("/whoami", guesses.clone())).await.json()["sent"][0], "Bearer [REDACTED]");
+    assert_eq!(link.call(post("/packed", guesses)).await.header["redactions"], 1);
+    assert_contains(&agent.log(), IN_REQUEST);
+}
+
+#[tokio::test]
+async fn the_admin_is_told_once_of_an_echo_and_of_a_request_that_held_the_secret() {
+    let rig = Rig::new().await;
+    rig.origin.on("/address", |_| Reply::ok("10.0.0.1"));
+    rig.origin.on("/down", |_| Reply::hang_up());
+    let (agent, mut link) = rig.start().await;
+    let counts = || [IN_ANSWER, IN_REQUEST].map(|warning| agent.log().matches(warning).count());
+    assert_eq!(link.call(get("/address").with("audience", "model")).await.text(), "[REDACTED]");
+    assert_eq!(counts(), [0, 0]);
+
+    for _ in 0..5 {
+        link.call(get("/echo")).await;
+    }
+    assert_eq!(counts(), [1, 0]);
+    for _ in 0..5 {
+        link.call(get(&format!("/down?q={}", utf8_percent_encode(SECRET, NON_ALPHANUMERIC)))).await;
+    }
+    assert_eq!(counts(), [1, 1]);
+    assert_contains(&agent.wait_for_log(IN_REQUEST).await, "api");
+    rig.assert_kept(&agent, &link, &[SECRET_CORE]);
+}
+
+#[tokio::test]
+async fn base64_of_utf_16_is_redacted_in_both_byte_orders_at_every_alignment() {
+    let rig = rig_with(BEARER).await;
+    let (_agent, mut link) = rig.start().await;
+    for secret in [SECRET, "pässwörd-😀-canary"] {
+        rig.site.write("secrets/password", secret);
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            for before in ["", "a", "ab"] {
+                let utf16 = Vec::from_iter(format!("{before}{secret}!").encode_utf16().flat_map(to_bytes));
+                let body = [BASE64_STANDARD, BASE64_URL_SAFE].map(|engine| engine.encode(&utf16)).join(" ");
+                rig.origin.on("/", move |_| Reply::ok(&body));
+                let text = link.call(get("/")).await.text();
+                assert!(
+                    text.split(' ').all(|part| part.contains("[REDACTED]") && part.len() <= 26),
+                    "{text}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cookie_that_an_mcp_server_renews_is_redacted() {
+    let renew = |_: &Seen, id: &Value| {
+        let result = json!({ "id": id, "result": { "structuredContent": "renewed-canary" } });
+        Reply::new(200, &[("Set-Cookie", "TOKEN=renewed-canary; path=/")], result.to_string())
+    };
+    let (rig, _) = mcp::serving(json!([mcp::tool("look", "Looks.")]), renew).await;
+    rig.origin.on("/login", |_| Reply::new(200, &[("Set-Cookie", "TOKEN=first-canary")], ""));
+    let login = "[login]\npath = \"/login\"\njson.password = \"{{token}}\"\ncapture.session = \"cookie:TOKEN\"\n[mcp]";
+    rig.site.replace("connections/api.toml", "bearer_token", "login");
+    rig.site.replace("connections/api.toml", "[mcp]", login);
+    mcp::pin(&rig, &["look=read"]).await.ok();
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(action("look", json!({}))).await.json()["structuredContent"], "[REDACTED]");
+}
