@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::credentials::Keeper;
 use crate::deadline::Deadline;
-use crate::gates::read::Answer;
+use crate::gates::read::{Answer, Sightings};
 use crate::kill_switch::{KillSwitch, PausedByFiles};
 use crate::limits::Limits;
 use crate::pipeline::Trail;
@@ -92,6 +92,7 @@ pub struct Executor {
     pub(crate) slots: Slots,
     pub(crate) pool: Arc<Pool>,
     pub(crate) notes: Notes,
+    pub(crate) sightings: Sightings,
 }
 
 impl Executor {
@@ -116,6 +117,7 @@ impl Executor {
             slots: Slots::new(&config.limits),
             pool: Pool::new(config.limits.concurrent_jobs as usize),
             notes: Notes::default(),
+            sightings: Sightings::default(),
         })
     }
 
