@@ -69,9 +69,18 @@ impl Path {
                 }
                 readings.push(whole);
             }
+            let unsuffixed: Vec<_> = readings.iter().flat_map(without_format_suffix).collect();
+            readings.extend(unsuffixed);
             readings
         })
     }
+}
+
+/// Rails routes `/admin.json` to `/admin`, and older Spring does the same for `/admin.tar.gz`.
+fn without_format_suffix(reading: &Reading) -> Vec<Reading> {
+    let Some((last, parents)) = reading.split_last() else { return Vec::new() };
+    let stems = [last.rsplit_once('.'), last.split_once('.')].into_iter().flatten().map(|(stem, _)| stem);
+    stems.filter(|stem| !stem.is_empty()).map(|stem| [parents, &[stem.to_owned()]].concat()).collect()
 }
 
 /// The path up to the first of `ends`, with no final spaces in its segments.

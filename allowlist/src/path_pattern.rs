@@ -31,8 +31,8 @@ impl PathPattern {
         matches(&self.exact, segments(path), fills_granted_star)
     }
 
-    /// For rules that restrict: also matches the decoded, case-folded path, without `;parameters` and
-    /// without repeated or final slashes.
+    /// For rules that restrict: also matches the decoded, case-folded path, without `;parameters`,
+    /// repeated or final slashes, or a format suffix such as `.json`.
     pub fn matches_loosely(&self, path: &Path) -> bool {
         matches(&self.exact, segments(path), |segment| !segment.is_empty())
             || path.readings().iter().any(|reading| {

@@ -12,6 +12,10 @@ use crate::error::UrlError;
 use crate::escapes::{decode_fully, escape};
 use crate::request::RequestUrl;
 
+/// Most frameworks use the first. The others are those of Salesforce, Google's APIs, ASP.NET MVC and Plack.
+const OVERRIDE_KEYS: [&str; 5] =
+    ["_method", "_httpmethod", "$httpmethod", "x-http-method-override", "x-tunneled-method"];
+
 /// What follows the `?`, exactly as it will be sent. `Debug` hides it, since it may be sensitive.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Query(Box<str>);
@@ -39,20 +43,20 @@ impl Query {
     pub fn may_read_as(key: &str, name: &str) -> bool {
         // A key under too many layers to read is assumed to hide it.
         let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
-        let words = |text: &str| -> Vec<String> {
-            let pieces = text.split('\0').next().unwrap_or_default().split(['[', ']']).map(str::trim);
-            pieces
-                .filter(|word| !word.is_empty())
-                .map(|word| word.to_lowercase().replace(['.', ' '], "_"))
-                .collect()
-        };
-        let (key, name) = (words(&String::from_utf8_lossy(&decoded)), words(name));
-        !key.is_empty() && (key.starts_with(&name) || name.starts_with(&key))
+        let key = String::from_utf8_lossy(&decoded);
+        words(&key).next().is_some() && words(&key).zip(words(name)).all(|(one, other)| fold(one).eq(fold(other)))
+    }
+
+    /// Whether some framework would take the method from a query or form field with this key.
+    pub fn overrides_method(key: &str) -> bool {
+        // A body can have millions of keys, and nearly all of them fail this quick test.
+        let has_the_word = key.as_bytes().windows(6).any(|word| word.eq_ignore_ascii_case(b"method"));
+        (has_the_word || key.contains('%')) && OVERRIDE_KEYS.iter().any(|name| Self::may_read_as(key, name))
     }
 
     pub(crate) fn new(written: &str) -> Result<Self, UrlError> {
         let query = Self(escape(written));
-        if query.keys().any(|key| overrides_method(&key)) { Err(UrlError::MethodOverride) } else { Ok(query) }
+        if query.keys().any(|key| Self::overrides_method(&key)) { Err(UrlError::MethodOverride) } else { Ok(query) }
     }
 }
 
@@ -74,8 +78,13 @@ fn decode_key(key: &str) -> Cow<'_, str> {
     }
 }
 
-fn overrides_method(key: &str) -> bool {
-    Query::may_read_as(key, "_method")
+fn words(key: &str) -> impl Iterator<Item = &str> {
+    let pieces = key.split('\0').next().unwrap_or_default().split(['[', ']']);
+    pieces.map(str::trim).filter(|word| !word.is_empty())
+}
+
+fn fold(word: &str) -> impl Iterator<Item = char> {
+    word.chars().flat_map(char::to_lowercase).map(|c| if matches!(c, '.' | ' ') { '_' } else { c })
 }
 
 impl FromStr for Query {

@@ -128,6 +128,8 @@ fn grants_match_exactly_and_restrictions_loosely() {
         ("/**", "/ /a /a//b/", "", ""),
         ("/a/**", "/a /a/ /a/b/c", "/A //a /%61/b /%2561 /a;x/b /a%2Fb /a%5Cb /a%3Bx /;x/a", "/ /ab /b/a"),
         ("/a/b", "/a/b", "/a/b/ /a//b /a;x%2Fy/b /a;x%2Fb /a%252fb", "/a /a/b/c"),
+        ("/a/b.c", "/a/b.c", "/a/b.c.json /a/b.c%2Exml/", "/a/b /a/b.d"),
+        ("/a", "/a", "/a.json /A.JSON;x /a. /a.tar.gz", "/.a /ab.json /a.json/b"),
         ("/a/", "/a/", "/a", "/a/b"),
         ("/p/*", "/p/1 /p/group%2Frepo /p/1;v=2", "/p/1/ /p//1 /p/;x", "/p /p/ /p/1/2"),
         ("/p/*/keys", "/p/a%2Fb/keys", "/P/a%2Fb/%6Beys /p/a%2Fkeys /p/1/\u{212A}eyſ", "/p/keys /p/a/b/keys"),

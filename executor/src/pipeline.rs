@@ -11,7 +11,7 @@ use crate::gates::confirm::Permit;
 use crate::gates::inject::Credentialed;
 use crate::gates::read::Answer;
 use crate::gates::{
-    action, ask, binding, ceiling, confirm, grant, inject, network, read, renew, send, shape, strip,
+    action, ask, binding, ceiling, confirm, content, grant, inject, network, read, renew, send, shape, strip,
 };
 use crate::reach::{Phases, timed};
 use crate::refusal::Refusal;
@@ -101,7 +101,8 @@ impl Executor {
         inside: Inside<'a>,
         trail: &mut Trail<'_>,
     ) -> Result<Permit<'a>, Refusal> {
-        let clearing = network::clear(inside, &[], self.services.own_listener, &mut trail.facts);
+        let inspected = content::inspect(inside).await?;
+        let clearing = network::clear(inspected, &[], self.services.own_listener, &mut trail.facts);
         let cleared = timed(&mut trail.phases.dns, clearing).await?;
         confirm::check(cleared, self, trail).await
     }

@@ -12,7 +12,7 @@ use legate_state::{Counters, JobFacts, Pins};
 
 use crate::Call;
 use crate::gates::confirm::Verdict;
-use crate::gates::{action, binding, ceiling, confirm, grant, network, shape};
+use crate::gates::{action, binding, ceiling, confirm, content, grant, network, shape};
 use crate::reach::{self, ClientPem, Destination, Hop, Pinned};
 use crate::refusal::Refusal;
 
@@ -108,7 +108,7 @@ pub async fn rehearse(
         let shaped = shape::check(action::expand(call, policy, &mut facts, &memory).await?, &mut facts)?;
         let granted = grant::find(shaped, policy, pins, &mut facts)?;
         let inside = ceiling::check(binding::check(granted)?, &counters)?;
-        let cleared = network::clear(inside, addresses, None, &mut facts).await?;
+        let cleared = network::clear(content::inspect(inside).await?, addresses, None, &mut facts).await?;
         match confirm::verdict(&cleared, confirm::classify(&cleared, &mut facts))? {
             Verdict::Read | Verdict::Standing(_) => Ok(()),
             Verdict::Unapproved(refusal) if cleared.connection.asking.is_some() => Err(Refusal {

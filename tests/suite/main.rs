@@ -16,6 +16,7 @@ mod commands;
 mod config_errors;
 mod confirms;
 mod connections;
+mod content;
 mod credentials;
 mod delivery;
 mod devices;

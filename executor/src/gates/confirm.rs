@@ -67,6 +67,7 @@ pub(crate) fn classify(cleared: &Cleared<'_>, facts: &mut JobFacts) -> Class {
         true => cleared.connection.class_of(action, cleared.method, cleared.url.path()),
         false => action.map_or(Class::Read, |action| action.class),
     };
+    let class = class.max(cleared.least_class());
     facts.class = Some(class.as_str());
     class
 }
@@ -110,7 +111,8 @@ pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict
         Opinion::None => unapproved(
             "unapproved",
             format!(
-                "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run"
+                "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run{}",
+                cleared.write_note()
             ),
         ),
     }

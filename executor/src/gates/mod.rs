@@ -5,6 +5,7 @@ pub(crate) mod ask;
 pub(crate) mod binding;
 pub(crate) mod ceiling;
 pub(crate) mod confirm;
+pub(crate) mod content;
 pub(crate) mod grant;
 pub(crate) mod inject;
 pub(crate) mod network;

@@ -7,13 +7,13 @@ use legate_allowlist::{Admitted, Verdict};
 use legate_protocol::Code;
 use legate_state::JobFacts;
 
-use super::ceiling::Inside;
+use super::content::Inspected;
 use super::reads_as;
 use crate::reach::{self, ClientPem, Destination, Hop};
 use crate::refusal::Refusal;
 
 pub(crate) struct Cleared<'a> {
-    inside: Inside<'a>,
+    inside: Inspected<'a>,
     pub(crate) route: Route<'a>,
 }
 
@@ -24,7 +24,7 @@ pub(crate) enum Route<'a> {
     Helper(&'a Path),
 }
 
-reads_as!(Cleared.inside: Inside);
+reads_as!(Cleared.inside: Inspected);
 
 impl Cleared<'_> {
     /// The error is the helper's socket, where the connection has one instead.
@@ -47,7 +47,7 @@ impl Cleared<'_> {
 
 /// `given` addresses, if there are any, stand in for DNS.
 pub(crate) async fn clear<'a>(
-    inside: Inside<'a>,
+    inside: Inspected<'a>,
     given: &[IpAddr],
     own_listener: Option<SocketAddr>,
     facts: &mut JobFacts,

@@ -1,8 +1,9 @@
 //! Gate 7: of the job's headers only the listed ones go on, and it cannot set what the connection
 //! injects (LEGATE-SEC-002).
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use legate_allowlist::Query;
+use legate_policy::Connection;
 
 use super::confirm::Permit;
 use super::reads_as;
@@ -32,10 +33,9 @@ pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
     let (connection, credential) = (permit.connection, &permit.connection.credential);
     let (mut headers, mut dropped) = (HeaderMap::new(), Vec::new());
     for (name, value) in permit.asked_headers() {
-        let is_listed = FORWARDED.contains(&name.as_str()) || connection.request_headers.contains(name);
         let is_injected =
             credential.headers.iter().any(|(injected, _)| is_same_name(injected.as_str(), name.as_str()));
-        if is_listed && !is_injected {
+        if is_listed(connection, name) && !is_injected {
             headers.append(name, value.clone());
         } else {
             dropped.push(name.to_string());
@@ -47,8 +47,12 @@ pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
     Stripped { permit: permit.into(), headers, query, dropped }
 }
 
+pub(super) fn is_listed(connection: &Connection, name: &HeaderName) -> bool {
+    FORWARDED.contains(&name.as_str()) || connection.request_headers.contains(name)
+}
+
 /// Many servers read `_` in a header's name as `-`.
-fn is_same_name(injected: &str, asked: &str) -> bool {
+pub(super) fn is_same_name(injected: &str, asked: &str) -> bool {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte };
     injected.bytes().map(fold).eq(asked.bytes().map(fold))
 }

@@ -48,7 +48,7 @@ pub struct Credential {
 
 impl Credential {
     /// `template` with its plain values filled in, and its secrets still by name.
-    pub(crate) fn spell(&self, template: &Template) -> String {
+    pub fn spell(&self, template: &Template) -> String {
         let field = |name: &str| self.values.get(name).cloned().unwrap_or_else(|| format!("{{{{{name}}}}}"));
         let argument = |operand: &Operand| match operand {
             Operand::Field(name) if self.values.contains_key(name) => format!("{:?}", field(name)),

@@ -93,7 +93,7 @@ fn codings(headers: &HeaderMap) -> Result<Vec<String>, Refusal> {
     if codings.len() > MAX_CODINGS { Err(unreadable()) } else { Ok(codings) }
 }
 
-fn decode(coding: &str, bytes: &[u8], limit: usize) -> Result<Vec<u8>, Refusal> {
+pub(crate) fn decode(coding: &str, bytes: &[u8], limit: usize) -> Result<Vec<u8>, Refusal> {
     let has_zlib_header = matches!(bytes, &[first, second, ..] if first & 0x0f == 8 && u16::from_be_bytes([first, second]) % 31 == 0);
     let decoder: Box<dyn Read> = match coding {
         "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(bytes)),

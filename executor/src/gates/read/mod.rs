@@ -9,7 +9,7 @@ use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_protocol::{HttpResponse, Lease};
 
-pub(crate) use self::body::{BodyReader, too_large};
+pub(crate) use self::body::{BodyReader, decode, too_large};
 use super::send::{Answering, Heard, broken};
 use crate::pool::Pool;
 use crate::refusal::Refusal;

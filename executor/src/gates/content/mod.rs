@@ -1,0 +1,110 @@
+//! After gate 4: the query and the body do not make the request into another one (LEGATE-SEC-004).
+//!
+//! The agent does not know the target's framework, so it reads a body in each way that some framework would.
+//! A field that replaces the method is refused. A GraphQL mutation makes the request a write (LEGATE-SEC-005).
+//! No reader builds a tree, and each takes time in proportion to the body.
+
+mod body;
+mod form;
+mod graphql;
+mod json;
+mod media_type;
+mod multipart;
+mod scan;
+mod text;
+mod xml;
+
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::HeaderName;
+use legate_allowlist::Path;
+use legate_policy::{Class, Protocol};
+use percent_encoding::percent_decode_str;
+
+use self::media_type::MediaType;
+use self::scan::Scan;
+use super::ceiling::Inside;
+use super::reads_as;
+use crate::heavy;
+use crate::refusal::Refusal;
+
+pub(crate) struct Inspected<'a> {
+    inside: Inside<'a>,
+    /// Why its content makes it a write, whatever the connection's file says.
+    write_reason: Option<&'static str>,
+}
+
+reads_as!(Inspected.inside: Inside);
+
+impl Inspected<'_> {
+    /// The mildest class that the request can have.
+    pub(crate) fn least_class(&self) -> Class {
+        self.write_reason.map_or(Class::Read, |_| Class::WriteReversible)
+    }
+
+    /// A sentence to add to a refusal, for an admin who took the request for a read.
+    pub(crate) fn write_note(&self) -> String {
+        self.write_reason.map(|why| format!(". It cannot be a read, because {why}")).unwrap_or_default()
+    }
+}
+
+pub(crate) async fn inspect(inside: Inside<'_>) -> Result<Inspected<'_>, Refusal> {
+    let write_reason = match &inside.connection.protocol {
+        None if inside.is_http => scan_request(&inside).await?.write_reason(),
+        // A tool may hand its arguments to a GraphQL server. They are never an HTTP request's own fields.
+        Some(Protocol::Mcp(_)) => {
+            let (input, mut scan) = (inside.body.clone(), Scan::default());
+            let is_light = input.len() <= heavy::LIGHT_BYTES;
+            let work = move || {
+                json::read(&input, &mut scan);
+                scan.write_reason()
+            };
+            heavy::run(is_light, work).await?
+        }
+        _ => None,
+    };
+    Ok(Inspected { inside, write_reason })
+}
+
+async fn scan_request(inside: &Inside<'_>) -> Result<Scan, Refusal> {
+    let credential = &inside.connection.credential;
+    let mut scan = Scan { is_graphql_path: is_graphql_path(inside.url.path()), ..Scan::default() };
+    if let Some(query) = inside.url.query() {
+        form::read(query.as_str().as_bytes(), &mut scan);
+    }
+    for (key, template) in &credential.query {
+        form::read_field(key, credential.spell(template).as_bytes(), &mut scan);
+    }
+    if inside.body.is_empty() {
+        return Ok(scan);
+    }
+
+    scan.has_body = true;
+    scan.fixed_keys = credential.query.iter().map(|(key, _)| key.clone()).collect();
+    let media_type = MediaType::new(&header_as_sent(inside, &CONTENT_TYPE));
+    let (bytes, coding) = (inside.body.clone(), header_as_sent(inside, &CONTENT_ENCODING));
+    let is_light = coding.is_empty() && bytes.len() <= heavy::LIGHT_BYTES;
+    let work = move || body::read(&bytes, &media_type, &coding, &mut scan).map(|()| scan);
+    Ok(heavy::run(is_light, work).await??)
+}
+
+/// Every value of the header that the target will get, in lower case and joined by commas.
+fn header_as_sent(inside: &Inside<'_>, wanted: &HeaderName) -> String {
+    let (connection, credential) = (inside.connection, &inside.connection.credential);
+    let is_wanted = |name: &HeaderName| super::strip::is_same_name(name.as_str(), wanted.as_str());
+    let injected = credential.headers.iter().filter(|(name, _)| is_wanted(name));
+    let mut values: Vec<_> = injected.map(|(_, template)| credential.spell(template)).collect();
+    if values.is_empty() {
+        let asked = inside.asked_headers().iter();
+        let sent = asked.filter(|(name, _)| is_wanted(name) && super::strip::is_listed(connection, name));
+        values.extend(sent.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned()));
+    }
+    values.join(",").trim().to_ascii_lowercase()
+}
+
+/// Whether the last segment is one at which GraphQL is usually served.
+fn is_graphql_path(path: &Path) -> bool {
+    let path = percent_decode_str(path.as_str()).decode_utf8_lossy();
+    let mut names = path.rsplit('/').filter_map(|segment| segment.split([';', '.']).next());
+    let last = names.find(|name| !name.is_empty()).unwrap_or_default();
+    ["graphql", "gql"].iter().any(|name| last.eq_ignore_ascii_case(name))
+}

@@ -1,0 +1,116 @@
+//! What the readers of a request have found so far.
+
+use legate_allowlist::Query;
+use legate_protocol::Code;
+
+use super::graphql::{self, Document};
+use crate::refusal::Refusal;
+
+/// The fields from which GraphQL servers take a document.
+const DOCUMENT_FIELDS: [&str; 5] = ["query", "mutation", "document", "operations", "graphql"];
+/// The fields that name a document which the server has stored. Other APIs use these names too.
+const ID_FIELDS: [&str; 7] = ["id", "doc_id", "docid", "documentid", "queryid", "query_id", "operationid"];
+
+/// Why a body is not sent. None of these quotes the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    MethodOverride,
+    FixedKey,
+    /// It holds the cause and the remedy.
+    Unreadable(&'static str),
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::MethodOverride => Self::new(
+                Code::InvalidRequest,
+                "method_override",
+                "the body holds a field such as `_method`, which may replace the method; send the request with the method that is meant",
+            ),
+            Fault::FixedKey => Self::new(
+                Code::OutsideConnection,
+                "query",
+                "the form holds a key that the connection's [query] sets, and the target may prefer it; leave it out",
+            ),
+            Fault::Unreadable(why) => Self::new(
+                Code::InvalidRequest,
+                "body",
+                format!("the body cannot be checked for a method override: {why}"),
+            ),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Scan {
+    pub(super) is_graphql_path: bool,
+    pub(super) has_body: bool,
+    /// Frameworks parse a body of this type into fields. One of another type may be any file.
+    pub(super) expects_fields: bool,
+    /// The keys of the connection's `[query]`, which a form in the body may not set.
+    pub(super) fixed_keys: Vec<String>,
+    /// The first reason to refuse the request.
+    pub(super) fault: Option<Fault>,
+    pub(super) has_mutation: bool,
+    /// It runs a GraphQL document that the agent cannot read.
+    pub(super) has_unseen_document: bool,
+    /// The body holds a GraphQL document, or a field for one.
+    pub(super) has_document: bool,
+}
+
+impl Scan {
+    pub(super) fn refuse(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+    }
+
+    /// Notes a key at the top of a JSON object or of a form.
+    pub(super) fn note_key(&mut self, key: &str) {
+        if Query::overrides_method(key) {
+            self.refuse(Fault::MethodOverride);
+        }
+    }
+
+    /// Notes a key of a form. Many frameworks merge a form with the URL's query, and let the form win.
+    pub(super) fn note_form_key(&mut self, key: &str) {
+        self.note_key(key);
+        if self.fixed_keys.iter().any(|fixed| Query::may_read_as(key, fixed)) {
+            self.refuse(Fault::FixedKey);
+        }
+    }
+
+    /// Notes the name of a field that has a value, at any depth outside of `variables`.
+    pub(super) fn note_name(&mut self, name: &str) {
+        self.has_unseen_document |=
+            name.eq_ignore_ascii_case("persistedQuery") || self.is_graphql_path && is_among(name, &ID_FIELDS);
+    }
+
+    /// Notes text that a server may take for a GraphQL document.
+    pub(super) fn note_document(&mut self, text: &str) -> Document {
+        let document = graphql::classify(text);
+        self.has_mutation |= document == Document::Mutation;
+        self.has_document |= document == Document::Queries && self.has_body;
+        document
+    }
+
+    pub(super) fn write_reason(&self) -> Option<&'static str> {
+        if self.has_mutation {
+            Some("it carries a GraphQL mutation")
+        } else if self.has_unseen_document {
+            Some("it runs a stored or encoded GraphQL document, which may be a mutation")
+        } else if self.is_graphql_path && self.has_body && !self.has_document {
+            Some("its body holds no GraphQL query that the agent can read")
+        } else {
+            None
+        }
+    }
+}
+
+pub(super) fn is_document_field(name: &str) -> bool {
+    is_among(name, &DOCUMENT_FIELDS)
+}
+
+/// Several servers match a field's name in any case.
+fn is_among(name: &str, names: &[&str]) -> bool {
+    names.iter().any(|listed| name.eq_ignore_ascii_case(listed))
+}
