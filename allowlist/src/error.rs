@@ -38,7 +38,9 @@ pub enum UrlError {
     #[error("the path encodes a control character or disguises another; encode plain UTF-8, once")]
     UnsafeEscape,
     /// The target might run another method than the one that was checked.
-    #[error("the query holds a key such as `_method`, which may replace the method; send the request with the method that is meant")]
+    #[error(
+        "the query holds a key such as `_method`, which may replace the method; send the request with the method that is meant"
+    )]
     MethodOverride,
 }
 

@@ -44,19 +44,25 @@ impl Query {
         // A key under too many layers to read is assumed to hide it.
         let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
         let key = String::from_utf8_lossy(&decoded);
-        words(&key).next().is_some() && words(&key).zip(words(name)).all(|(one, other)| fold(one).eq(fold(other)))
+        words(&key).next().is_some()
+            && words(&key).zip(words(name)).all(|(one, other)| fold(one).eq(fold(other)))
     }
 
     /// Whether some framework would take the method from a query or form field with this key.
     pub fn overrides_method(key: &str) -> bool {
+        let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
         // A body can have millions of keys, and nearly all of them fail this quick test.
-        let has_the_word = key.as_bytes().windows(6).any(|word| word.eq_ignore_ascii_case(b"method"));
-        (has_the_word || key.contains('%')) && OVERRIDE_KEYS.iter().any(|name| Self::may_read_as(key, name))
+        let has_the_word = decoded.windows(6).any(|word| word.eq_ignore_ascii_case(b"method"));
+        has_the_word && OVERRIDE_KEYS.iter().any(|name| Self::may_read_as(key, name))
     }
 
     pub(crate) fn new(written: &str) -> Result<Self, UrlError> {
         let query = Self(escape(written));
-        if query.keys().any(|key| Self::overrides_method(&key)) { Err(UrlError::MethodOverride) } else { Ok(query) }
+        if query.keys().any(|key| Self::overrides_method(&key)) {
+            Err(UrlError::MethodOverride)
+        } else {
+            Ok(query)
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use flate2::write::GzEncoder;
 use legate_tests::*;
 use serde_json::json;
 
+use crate::mcp;
+
 const FORM: &str = "application/x-www-form-urlencoded";
 const JSON: &str = "application/json";
 const MULTIPART: &str = "multipart/form-data; boundary=b";
@@ -70,7 +72,8 @@ fn encoded(text: &str) -> String {
 fn gzipped(path: &str, media_type: &str, body: &[u8]) -> Job {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(body).unwrap();
-    post(path, encoder.finish().unwrap()).headers(&[("Content-Type", media_type), ("Content-Encoding", "gzip")])
+    post(path, encoder.finish().unwrap())
+        .headers(&[("Content-Type", media_type), ("Content-Encoding", "gzip")])
 }
 
 fn utf16(text: &str) -> Vec<u8> {
@@ -159,8 +162,13 @@ async fn a_form_cannot_replace_what_the_connection_puts_in_the_query() {
     let rig = Rig::new().await;
     rig.api(KEYS, &format!("[query]\ntenant = \"ours\"\n{TABLES}"));
     let (_agent, mut link) = rig.start().await;
-    for (media_type, body) in [(FORM, "a=1&Tenant[]=theirs".into()), (MULTIPART, field("name=tenant", "theirs"))] {
-        assert_eq!(link.call(typed("/search", media_type, body)).await.outcome(), "outside_connection/query no");
+    for (media_type, body) in
+        [(FORM, "a=1&Tenant[]=theirs".into()), (MULTIPART, field("name=tenant", "theirs"))]
+    {
+        assert_eq!(
+            link.call(typed("/search", media_type, body)).await.outcome(),
+            "outside_connection/query no"
+        );
     }
     assert_eq!(link.call(typed("/search", FORM, "a=tenant")).await.outcome(), "200");
     assert_eq!(rig.origin.last().target(), "/search?tenant=ours");
@@ -210,7 +218,11 @@ async fn a_read_that_carries_a_graphql_mutation_is_a_write() {
         get("/graphql?documentId=7"),
         typed("/graphql", JSON, r#"{"id": "7", "query": "{ a }"}"#),
         typed("/graphql", "application/msgpack", *b"\x81\xa5query\xa3{a}"),
-        typed("/search", MULTIPART, field("name=query\r\nContent-Transfer-Encoding: base64", "bXV0YXRpb257YX0=")),
+        typed(
+            "/search",
+            MULTIPART,
+            field("name=query\r\nContent-Transfer-Encoding: base64", "bXV0YXRpb257YX0="),
+        ),
         typed("/search", MULTIPART, field("name=query", "{ a(b: \"\"\"\r\n--c\"\"\") } mutation { wipe }")),
     ]);
     for job in jobs {
@@ -219,6 +231,17 @@ async fn a_read_that_carries_a_graphql_mutation_is_a_write() {
     }
     agent.wait_for_log("because it carries a GraphQL mutation").await;
     rig.assert_untouched();
+}
+
+#[tokio::test]
+async fn a_tool_that_is_pinned_as_a_read_is_given_no_mutation() {
+    let schema = json!({ "type": "object", "properties": { "query": { "type": "string" } } });
+    let tool = json!({ "name": "ask", "description": "Runs GraphQL.", "inputSchema": schema });
+    let (rig, _) = mcp::serving(json!([tool]), mcp::echo).await;
+    mcp::pin(&rig, &["ask=read"]).await.ok();
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(action("ask", json!({ "query": "mutation { wipe }" }))).await.outcome(), UNAPPROVED);
+    assert!(link.call(action("ask", json!({ "query": "{ viewer }" }))).await.header["error"].is_null());
 }
 
 #[tokio::test]
@@ -240,7 +263,8 @@ async fn an_approved_mutation_is_recorded_as_a_write_and_stopped_by_a_pause() {
 async fn reads_that_only_mention_a_method_or_a_mutation_stay_reads() {
     let rig = rig().await;
     let (_agent, mut link) = rig.start().await;
-    let mut jobs = carriers("/graphql", "# mutation { a }\n{ search(text: \"mutation { a }\") { mutation } }");
+    let mut jobs =
+        carriers("/graphql", "# mutation { a }\n{ search(text: \"mutation { a }\") { mutation } }");
     for text in ["mutation{job=\"api\"} > 0", "SELECT 'mutation { a }' FROM mutation", "mutation testing"] {
         jobs.extend(carriers("/search", text));
     }
@@ -252,7 +276,8 @@ async fn reads_that_only_mention_a_method_or_a_mutation_stay_reads() {
         typed("/search", MULTIPART, field("name=\"file\"; filename=\"_method\"", "a&_method=PUT")),
         typed("/search", "text/plain", "// Source code.\nsend({ _method: 'PUT' }, 'a&_method=PUT');"),
         typed("/search", "application/soap+xml; charset=UTF-16", utf16("<a><_methods/></a>")),
-        post("/search", "?").headers(&[("Content-Type", "application/x-protobuf"), ("Content-Encoding", "snappy")]),
+        post("/search", "?")
+            .headers(&[("Content-Type", "application/x-protobuf"), ("Content-Encoding", "snappy")]),
     ]);
     for job in jobs {
         let shown = format!("{} {}", job.header, String::from_utf8_lossy(&job.body));
@@ -286,7 +311,10 @@ async fn the_largest_bodies_of_the_worst_shapes_are_judged() {
 async fn a_format_suffix_does_not_get_round_a_rule_that_restricts() {
     let rig = Rig::new().await;
     rig.api("", "[[classify]]\npaths = [\"/reboot\"]\nclass = \"write_irreversible\"");
-    rig.site.append("allowlist.toml", "[[deny]]\nname = \"admin\"\nnetworks = [\"127.0.0.0/8\"]\npaths = [\"/admin\"]");
+    rig.site.append(
+        "allowlist.toml",
+        "[[deny]]\nname = \"admin\"\nnetworks = [\"127.0.0.0/8\"]\npaths = [\"/admin\"]",
+    );
     let (_agent, mut link) = rig.start().await;
     assert_eq!(link.call(get("/admin.json")).await.outcome(), "network_blocked no");
     assert_eq!(link.call(get("/reboot.xml")).await.outcome(), "confirm_denied/irreversible no");

@@ -57,7 +57,7 @@ async fn path_and_body_must_agree_on_the_target_however_a_server_reads_them() {
         write("/threads/t1", r#"{"thread_id":"t1"},"TO":{"thread_id":"t2"}"#),
         write("/threads/t1?to[thread_id]=t2", agreed),
         write("/threads/t1", agreed).headers(&[("content-type", "application/x-www-form-urlencoded")]),
-        write("/threads/t1", agreed).headers(&[("content-type", "application/json; charset=utf-7")]),
+        write("/threads/t1", agreed).headers(&[("content-type", "application/json; charset=iso-8859-1")]),
     ] {
         assert_eq!(
             link.call(contradictory.clone()).await.outcome(),

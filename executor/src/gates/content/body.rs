@@ -32,7 +32,7 @@ pub(super) fn read(body: &[u8], media_type: &MediaType, coding: &str, scan: &mut
 
 fn read_plain(body: &[u8], media_type: &MediaType, scan: &mut Scan) -> Result<(), &'static str> {
     // Many servers parse JSON or GraphQL whatever the type says.
-    let is_json = json::read_json_or_document(body, scan);
+    let is_json = json::read_json_or_document(body, scan) == json::Syntax::Json;
     if media_type.is_form() || !is_json && looks_like_a_form(body) {
         form::read(body, scan);
     }

@@ -18,14 +18,16 @@ pub(super) enum Document {
     Queries,
     /// Some server may run a mutation for it, whichever operation the request names.
     Mutation,
-    /// It is not GraphQL, or is malformed, and nothing in it could start a mutation.
+    /// It starts like GraphQL and breaks its syntax, but nothing in it could start a mutation.
+    Malformed,
+    /// No server would start to read it as GraphQL.
     Other,
 }
 
 pub(super) fn classify(text: &str) -> Document {
     read_definitions(text).unwrap_or_else(|| match may_hold_mutation(text.as_bytes()) {
         true => Document::Mutation,
-        false => Document::Other,
+        false => Document::Malformed,
     })
 }
 
@@ -37,7 +39,9 @@ fn read_definitions(text: &str) -> Option<Document> {
         let token = match token {
             Ok(token) => token,
             // No server skips a character such as `<`, `*` or `%` at the start.
-            Err(error) if definitions == 0 && starts_with_symbol(error.data()) => return Some(Document::Other),
+            Err(error) if definitions == 0 && starts_with_symbol(error.data()) => {
+                return Some(Document::Other);
+            }
             Err(_) => return None,
         };
         let rest = text.as_bytes().get(token.index() + token.data().len()..)?;
@@ -67,7 +71,9 @@ fn read_definitions(text: &str) -> Option<Document> {
                 is_open = braces > 0 || parentheses > 0;
             }
             // Values stand only among arguments and variables, so this is JSON or another language.
-            TokenKind::StringValue | TokenKind::Int | TokenKind::Float | TokenKind::Eq if parentheses == 0 => {
+            TokenKind::StringValue | TokenKind::Int | TokenKind::Float | TokenKind::Eq
+                if parentheses == 0 =>
+            {
                 return None;
             }
             _ => {}
@@ -181,13 +187,20 @@ mod tests {
             "SELECT 'mutation { a }' FROM mutation",
             "type:issue mutation (draft)",
         ] {
-            assert_eq!(classify(text), Document::Other, "{text}");
+            assert!(matches!(classify(text), Document::Other | Document::Malformed), "{text}");
         }
     }
 
     fn definition() -> impl Strategy<Value = String> {
         let head = prop::sample::select(
-            &["", "query", "query mutation", "mutation", "mutation query($a: B = {c: 1})", "fragment mutation on Mutation"][..],
+            &[
+                "",
+                "query",
+                "query mutation",
+                "mutation",
+                "mutation query($a: B = {c: 1})",
+                "fragment mutation on Mutation",
+            ][..],
         );
         let gap = prop::sample::select(&[" ", ",", "\n", "#mutation{a}\n", "#}\"\r\n", " @mutation "][..]);
         let fields = prop::sample::select(

@@ -10,23 +10,34 @@ use super::graphql::{self, Document};
 use super::scan::{Fault, Scan, is_document_field};
 use super::text;
 
-/// Reads a body that may be JSON or a GraphQL document, and says whether it is well-formed JSON.
-pub(super) fn read_json_or_document(bytes: &[u8], scan: &mut Scan) -> bool {
+/// What some bytes turned out to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    Json,
+    /// JSON or GraphQL that is broken, or cut short.
+    Malformed,
+    Other,
+}
+
+/// Reads a body that may be JSON or a GraphQL document.
+pub(super) fn read_json_or_document(bytes: &[u8], scan: &mut Scan) -> Syntax {
     if read(bytes, scan) {
-        return true;
+        return Syntax::Json;
     }
-    let is_graphql = scan.note_document(&text::lossy(bytes)) == Document::Queries;
-    if !is_graphql && starts_like_json(bytes) {
+    let document = scan.note_document(&text::lossy(bytes));
+    if document != Document::Queries && starts_like_json(bytes) {
         read_malformed(bytes, scan);
+        return Syntax::Malformed;
     }
-    false
+    if document == Document::Malformed { Syntax::Malformed } else { Syntax::Other }
 }
 
 /// The same for the value of a form's field. Its keys are not the request's own, so none of them is a fault.
-pub(super) fn read_embedded(bytes: &[u8], scan: &mut Scan) {
+pub(super) fn read_embedded(bytes: &[u8], scan: &mut Scan) -> Syntax {
     let fault = scan.fault;
-    read_json_or_document(bytes, scan);
+    let syntax = read_json_or_document(bytes, scan);
     scan.fault = fault;
+    syntax
 }
 
 /// Reads one JSON value, or several in a row as in NDJSON, and says whether all were well formed.
@@ -148,7 +159,8 @@ impl<'de> Visitor<'de> for Reader<'_> {
         match self.place {
             Place::Document => drop(self.scan.note_document(value)),
             Place::Extensions => {
-                self.scan.has_unseen_document |= text::contains(&unescape(value.as_bytes()), "persistedquery");
+                self.scan.has_unseen_document |=
+                    text::contains(&unescape(value.as_bytes()), "persistedquery");
             }
             Place::Top | Place::Variables | Place::Nested => {}
         }

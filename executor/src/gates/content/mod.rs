@@ -14,8 +14,8 @@ mod scan;
 mod text;
 mod xml;
 
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::HeaderName;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use legate_allowlist::Path;
 use legate_policy::{Class, Protocol};
 use percent_encoding::percent_decode_str;

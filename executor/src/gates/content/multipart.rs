@@ -16,7 +16,8 @@ pub(super) fn read(body: &[u8], scan: &mut Scan) {
     for start in text::find_all(body, "content-") {
         let rest = &body[start..];
         // Rack falls back on `Content-ID` for a part's name.
-        let names_a_part = text::starts_with(rest, "content-disposition") || text::starts_with(rest, "content-id");
+        let names_a_part =
+            text::starts_with(rest, "content-disposition") || text::starts_with(rest, "content-id");
         if start < headers_end || !names_a_part {
             continue;
         }
@@ -32,9 +33,8 @@ pub(super) fn read(body: &[u8], scan: &mut Scan) {
         if !is_irregular {
             let (value, _) = split_before(rest.get(4..).unwrap_or_default(), b"\r\n--");
             value_end = headers_end + value.len();
-            // The line that ended the value may not be the boundary, but part of a string or a comment.
-            is_irregular = text::contains(value, "\"\"\"") || value.contains(&b'#') || value.starts_with(b"/");
-            json::read_embedded(value, scan);
+            // A value that is cut short may have ended at a line inside a string, and not at the boundary.
+            is_irregular = json::read_embedded(value, scan) == json::Syntax::Malformed;
         }
     }
 
@@ -59,8 +59,12 @@ fn read_names(headers: &[u8], scan: &mut Scan) -> bool {
         });
         for value in names.chain(ids) {
             let (_, value) = text::split_while(value, |byte| b"[] ".contains(byte));
-            let (name, rest) = text::split_while(value, |byte| text::is_name_byte(byte) || b".-$%".contains(byte));
-            let is_odd = |byte: &u8| b"*(".contains(byte) && name.is_empty() || byte.is_ascii_control() && !byte.is_ascii_whitespace();
+            let (name, rest) =
+                text::split_while(value, |byte| text::is_name_byte(byte) || b".-$%".contains(byte));
+            let is_odd = |byte: &u8| {
+                b"*(".contains(byte) && name.is_empty()
+                    || byte.is_ascii_control() && !byte.is_ascii_whitespace()
+            };
             if rest.starts_with(b"=?") || rest.first().is_some_and(is_odd) {
                 scan.refuse(ODD_NAME);
             }
