@@ -23,5 +23,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let (Ok(pattern), Ok(url)) = (first.parse::<PathPattern>(), RequestUrl::parse(second)) {
         assert!(pattern.matches_loosely(url.path()) || !pattern.matches(url.path()));
     }
-    let _ = Import::read(text.as_bytes(), None, EntryKind::Allow);
+    let _ = Import::read(text.as_bytes(), None, &Default::default(), EntryKind::Allow);
 });

@@ -26,7 +26,9 @@ fn main() -> Outcome<()> {
     }
     let mut from_files = Vec::new();
     for file in arguments.iter().filter(|argument| !argument.starts_with("--")) {
-        from_files.extend(Import::read(&std::fs::read(file)?, None, EntryKind::Allow)?.networks);
+        from_files.extend(
+            Import::read(&std::fs::read(file)?, None, &Default::default(), EntryKind::Allow)?.networks,
+        );
     }
     let block = |index| format!("{}/24", Ipv4Addr::from_bits((11 << 24) + index * 512)).parse();
     let generated: Vec<Network> = (0..NETWORKS).map(block).collect::<Result<_, _>>()?;

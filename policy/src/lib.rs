@@ -39,7 +39,7 @@ pub use directory::{ConfigDir, Unsettled};
 pub use edit::{
     AllowlistEdit, Answers, ConnectionEdit, Draft, Enrolment, EnrolmentEdit, EntryKind, SaveError, rule_text,
 };
-pub use import::Import;
+pub use import::{Condition, Import, Selected, Selection};
 pub use network::{CaFiles, NetworkConfig};
 pub use observe::{AuditConfig, AuditCopy, Observe};
 pub use passage::Passage;

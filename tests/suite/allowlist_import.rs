@@ -80,3 +80,66 @@ async fn a_bad_row_or_a_second_reading_writes_nothing() {
         assert_eq!((output.status, site.path("allowlist.toml").exists()), (2, false), "{input}");
     }
 }
+
+const REQUESTS: &str = "\
+Name,Network,Allowed,Expires
+web,10.0.1.0/24,Yes,
+lab,10.0.2.0/24,No,
+vendor,10.0.3.0/24,yes,2020-01-31
+audit,10.0.4.0/24,YES,2099-01-31
+";
+
+#[tokio::test]
+async fn a_column_that_may_rule_rows_out_stops_the_import() {
+    let site = Site::default();
+    for (input, flags, words) in [
+        (REQUESTS, "", "column 3 `Allowed` looks like a verdict or a status (`Yes`, `No`, `yes`, `YES`)"),
+        (REQUESTS, "", "--where Allowed=VALUE"),
+        (REQUESTS, "--deny", "`Allowed`"),
+        (REQUESTS, "--column Network", "`Allowed`"),
+        (REQUESTS, "--where Allowed=Yes", "column 4 `Expires` looks like an expiry"),
+        (REQUESTS, "--ignore-column Expires", "`Allowed`"),
+        (REQUESTS, "--where Allowed=Yes --where Allowed=Ys", "no row has `ys` in column 3 `Allowed`"),
+        (REQUESTS, "--where Alowed=Yes", "`Alowed` does not name one column"),
+        (REQUESTS, "--where Allowed=No --where Expires=2020-01-31", "no row meets every --where"),
+        (REQUESTS, "--where Allowed", "COLUMN=VALUE"),
+        ("10.0.0.1\n10.0.0.2\n", "--where Allowed=Yes", "does not name one column"),
+        ("10.0.0.1,10.0.0.2\n", "--column all --where 1=10.0.0.1", "plain list"),
+        ("IP,Status\n10.0.0.1,Live\n10.0.0.2,Gone\n", "", "`Status`"),
+        ("IP,IsActive\n10.0.0.1,1\n10.0.0.2,0\n", "", "`IsActive`"),
+        ("IP,Approved by\n10.0.0.1,ops\n10.0.0.2\n", "", "--where 2=VALUE"),
+        ("IP;Valid until\n10.0.0.1;31.01.2020\n", "", "an expiry"),
+        ("IP,Expiry\n10.0.0.1,43861\n", "", "an expiry"),
+        ("IP,Firewall\n10.0.0.1,TRUE\n10.0.0.2,FALSE\n", "", "`Firewall`"),
+        ("IP,Notes\n10.0.0.1,\n10.0.0.2,Contract expired in May\n", "", "`Notes`"),
+        ("IP,Port status\n10.0.0.1,Up\n10.0.0.2,Down\n", "--port 443", "`Port status`"),
+        ("IP,Notes\n10.0.0.1,10.0.0.9 before\n10.0.0.2,revoked\n", "--column IP", "`Notes`"),
+        ("IP Allowed\n10.0.0.1 Yes\n10.0.0.2 No\n", "", "`Allowed`"),
+        ("10.0.0.1,yes\n10.0.0.2,no\n", "", "column 2 looks like a verdict"),
+        ("10.0.0.1,2020-01-31\n", "", "column 2 looks like an expiry"),
+        ("ip,action\n10.0.0.1,permit\n10.0.0.2,deny\n", "--where action=deny", "this row says `deny`"),
+    ] {
+        let output = import(&site, input, flags).await;
+        assert_contains(&output.stderr, words);
+        assert_eq!((output.status, site.path("allowlist.toml").exists()), (2, false), "{input} {flags}");
+    }
+}
+
+#[tokio::test]
+async fn where_chooses_rows_and_an_ignored_column_has_no_say() {
+    for (input, flags, networks) in [
+        (REQUESTS, "--where allowed=yes --where Expires=", "10.0.1.0/24"),
+        (REQUESTS, "--where 3=Yes --where Expires= --where Expires=2099-01-31", "10.0.1.0/24 10.0.4.0/24"),
+        (REQUESTS, "--where Allowed=Yes --ignore-column Expires", "10.0.1.0/24 10.0.3.0/24 10.0.4.0/24"),
+        (REQUESTS, "--where Name=web --ignore-column 3", "10.0.1.0/24"),
+        ("ip,action\n10.0.0.1,permit\n10.0.0.2,deny\nany,deny\n", "--where action=permit", "10.0.0.1"),
+        ("Name,IP,Allowed\nnew,tbd,No\nweb,10.0.0.1,Yes\n", "--where Allowed=Yes", "10.0.0.1"),
+        ("IP,Stack\n10.0.0.1,block\n", "--ignore-column Stack", "10.0.0.1"),
+        ("Allowed IPs,Created,Owner,Expires\n10.0.0.1,2020-01-31,ops,\n", "", "10.0.0.1"),
+    ] {
+        let site = Site::default();
+        import(&site, input, flags).await.ok();
+        let listed = allowlist(&site, "list --json").await.json();
+        assert_eq!(listed["allow"][0]["networks"], json!(networks.split(' ').collect::<Vec<_>>()), "{flags}");
+    }
+}

@@ -99,6 +99,27 @@ async fn a_fleet_is_paired_from_a_spreadsheet_in_one_review() {
     assert_eq!(json!(pins), json!([["bmc-1", identity.pin()], ["bmc-2", other.pin()]]));
 }
 
+#[tokio::test]
+async fn a_device_that_the_spreadsheet_has_retired_is_not_paired() {
+    let (rig, (live, _), (retired, _)) = (rig_for_devices().await, device().await, device().await);
+    let sheet =
+        format!("Name,Address,Status\nbmc-1,{},In use\nbmc-2,{},Returned\n", live.address, retired.address);
+    rig.site.write("fleet.csv", sheet);
+    let file = rig.site.path("fleet.csv").display().to_string();
+    let pair = ["devices", "pair", "--from", &file, "--yes", "--where", "status=in use"];
+
+    let refused = rig.site.legate(&pair[..5]).await;
+    assert_contains(
+        &refused.stderr,
+        "column 3 `Status` looks like a verdict or a status (`In use`, `Returned`)",
+    );
+    assert_eq!((refused.status, live.sockets()), (2, 0));
+
+    rig.site.legate(&pair).await.ok();
+    let written = rig.site.read("allowlist.toml");
+    assert!(written.contains("bmc-1") && !written.contains("bmc-2") && retired.sockets() == 0, "{written}");
+}
+
 /// A bridge whose button is pressed after it has been asked once.
 pub(crate) async fn hue_bridge(rig: &Rig) -> Origin {
     rig.site.replace(

@@ -18,6 +18,7 @@ mod init;
 mod output;
 mod pause;
 mod prompt;
+mod rows;
 mod run;
 mod secrets;
 mod status;

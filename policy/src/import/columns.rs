@@ -2,6 +2,7 @@
 
 use legate_allowlist::{HostPattern, Network};
 
+use super::selection::{Columns, Selected, Selection, cell, is_verdict};
 use super::words::{is_address_like, network, words};
 use super::{EVERY_COLUMN, Import, at, mask};
 use crate::{EntryKind, Row};
@@ -11,12 +12,19 @@ const MAX_COLUMNS: usize = 1000;
 const OPENING_WORDS: [&str; 4] = ["allow", "allowed", "permit", "accept"];
 const CLOSING_WORDS: [&str; 7] = ["deny", "denied", "block", "blocked", "drop", "reject", "disabled"];
 
-pub(super) fn read(rows: &[Row], wanted: Option<&str>, kind: EntryKind) -> Result<Import, String> {
-    let table = Table::new(rows)?;
-    table.refuse_contrary_rows(kind)?;
+pub(super) fn read(
+    rows: &[Row],
+    wanted: Option<&str>,
+    selection: &Selection,
+    kind: EntryKind,
+) -> Result<Import, String> {
+    let whole = Table::new(rows)?;
+    let selected = selection.select(whole.columns.header, whole.body)?;
+    let table = Table { body: &selected.rows, ..whole };
+    refuse_contrary_rows(&selected, kind)?;
     let candidates: Vec<_> = (0..table.width).filter(|&column| table.holds_addresses(column)).collect();
     let column = match (wanted, &candidates[..]) {
-        (Some(wanted), _) => table.find(wanted)?,
+        (Some(wanted), _) => table.columns.find(wanted)?,
         (None, &[only]) => only,
         (None, &[first, last]) if table.is_range(first, last) => first,
         (None, []) => return Err(NO_ADDRESS.into()),
@@ -24,11 +32,19 @@ pub(super) fn read(rows: &[Row], wanted: Option<&str>, kind: EntryKind) -> Resul
             return Err(format!(
                 "several columns hold addresses ({}); choose one with --column, or give --column {EVERY_COLUMN} \
                  if this is a plain list",
-                table.labels(several.iter().copied())
+                table.columns.labels(several.iter().copied())
             ));
         }
     };
     table.refuse_lost_rows(column)?;
+    // A heading such as `Allowed ports` or `End IP` raises no question, as long as its cells fit it.
+    let is_read = |other| {
+        other == column
+            || candidates.contains(&other) && table.values(other).all(starts_with_address)
+            || is_port(table.heading(other))
+                && table.values(other).all(|port| port.contains(char::is_numeric))
+    };
+    selected.refuse_open_questions(table.columns.header, is_read)?;
 
     let label = table.label(column);
     let (networks, source) =
@@ -40,31 +56,44 @@ pub(super) fn read(rows: &[Row], wanted: Option<&str>, kind: EntryKind) -> Resul
         } else {
             (table.addresses(column)?, format!("column {label}"))
         };
-    let start = table.body.first().map_or(1, |row| row.line);
-    let is_port = |column| {
-        table
-            .heading(column)
-            .to_lowercase()
-            .split(|letter: char| !letter.is_alphabetic())
-            .any(|word| ["port", "ports"].contains(&word))
-    };
+    let start = whole.body.first().map_or(1, |row| row.line);
+    let read = format!("read {source}, from line {start} on");
     Ok(Import {
         networks,
-        has_ports: (0..table.width).any(is_port),
-        notes: vec![format!("read {source}, from line {start} on")],
+        has_ports: (0..table.width).any(|column| is_port(table.heading(column))),
+        notes: [read].into_iter().chain(selected.note.clone()).collect(),
     })
 }
 
+fn is_port(heading: &str) -> bool {
+    heading
+        .to_lowercase()
+        .split(|letter: char| !letter.is_alphabetic())
+        .any(|word| ["port", "ports"].contains(&word))
+}
+
+/// A firewall's export lists what it closes beside what it opens.
+fn refuse_contrary_rows(selected: &Selected, kind: EntryKind) -> Result<(), String> {
+    let contrary = if kind == EntryKind::Deny { &OPENING_WORDS[..] } else { &CLOSING_WORDS };
+    for row in &selected.rows {
+        let mut cells = row.cells.iter().enumerate().filter(|(column, _)| !selected.ignored.contains(column));
+        if let Some((column, word)) =
+            cells.find(|(_, cell)| contrary.iter().any(|word| cell.eq_ignore_ascii_case(word)))
+        {
+            let remedy = format!("choose the other rows with --where {}=VALUE", column + 1);
+            return Err(at(row, format!("this row says `{word}`, but the rule would {kind} it; {remedy}")));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
 struct Table<'a> {
     /// Titles, then the header.
     top: &'a [Row],
-    header: Option<&'a Row>,
+    columns: Columns<'a>,
     body: &'a [Row],
     width: usize,
-}
-
-fn cell(row: &Row, column: usize) -> &str {
-    row.cells.get(column).map_or("", String::as_str)
 }
 
 fn starts_with_address(cell: &str) -> bool {
@@ -76,28 +105,24 @@ impl<'a> Table<'a> {
         let start = rows.iter().position(|row| row.cells.iter().any(|cell| starts_with_address(cell)));
         let (top, body) = rows.split_at(start.ok_or(NO_ADDRESS)?);
         let width = body.iter().map(|row| row.cells.len()).max().unwrap_or(0);
-        if width > MAX_COLUMNS {
+        if rows.iter().any(|row| row.cells.len() > MAX_COLUMNS) {
             return Err(format!(
                 "it has over {MAX_COLUMNS} columns; for a plain list, give --column {EVERY_COLUMN}"
             ));
         }
         let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty()).count();
-        Ok(Self { top, header: top.iter().max_by_key(|row| filled(row)), body, width })
+        // A row whose address is still to come is as full as the header, but has verdicts where that has headings.
+        let header =
+            top.iter().max_by_key(|row| (filled(row), !row.cells.iter().any(|cell| is_verdict(cell))));
+        Ok(Self { top, columns: Columns::new(header, body), body, width })
     }
 
     fn heading(&self, column: usize) -> &str {
-        self.header.map_or("", |header| cell(header, column))
+        self.columns.heading(column)
     }
 
     fn label(&self, column: usize) -> String {
-        match self.heading(column) {
-            "" => (column + 1).to_string(),
-            heading => format!("{} `{heading}`", column + 1),
-        }
-    }
-
-    fn labels(&self, columns: impl Iterator<Item = usize>) -> String {
-        columns.map(|column| self.label(column)).collect::<Vec<_>>().join(", ")
+        self.columns.label(column)
     }
 
     fn values(&self, column: usize) -> impl Iterator<Item = &str> {
@@ -108,20 +133,6 @@ impl<'a> Table<'a> {
         self.values(column).any(|value| starts_with_address(value) && !mask::is_dotted(value))
     }
 
-    fn find(&self, wanted: &str) -> Result<usize, String> {
-        let named: Vec<_> = (0..self.width)
-            .filter(|&column| self.heading(column).to_lowercase() == wanted.trim().to_lowercase())
-            .collect();
-        match (&named[..], wanted.parse::<usize>()) {
-            (&[column], _) => Ok(column),
-            (_, Ok(number)) if (1..=self.width).contains(&number) => Ok(number - 1),
-            _ => Err(format!(
-                "`{wanted}` does not name one column; give one of {}",
-                self.labels(0..self.width)
-            )),
-        }
-    }
-
     fn is_range(&self, first: usize, last: usize) -> bool {
         let says = |column, any_of: [&str; 3]| {
             let heading = self.heading(column).to_lowercase();
@@ -129,22 +140,6 @@ impl<'a> Table<'a> {
             words.any(|word| any_of.contains(&word.trim_end_matches("address").trim_end_matches("ip")))
         };
         first != last && says(first, ["start", "first", "from"]) && says(last, ["end", "last", "to"])
-    }
-
-    /// A firewall's export lists what it closes beside what it opens.
-    fn refuse_contrary_rows(&self, kind: EntryKind) -> Result<(), String> {
-        let contrary = if kind == EntryKind::Deny { &OPENING_WORDS[..] } else { &CLOSING_WORDS };
-        for row in self.body {
-            if let Some(word) =
-                row.cells.iter().find(|cell| contrary.iter().any(|word| cell.eq_ignore_ascii_case(word)))
-            {
-                return Err(at(
-                    row,
-                    format!("this row says `{word}`, but the rule would {kind} it; remove such rows"),
-                ));
-            }
-        }
-        Ok(())
     }
 
     /// A first row with a mistyped address, or a name, must not pass for a title.

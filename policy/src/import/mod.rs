@@ -4,12 +4,14 @@
 
 mod columns;
 mod mask;
+mod selection;
 mod words;
 
 use std::collections::HashSet;
 
 use legate_allowlist::Network;
 
+pub use self::selection::{Condition, Selected, Selection};
 use self::words::{is_address_like, network, words};
 use crate::allowlist_file::MAX_TARGETS;
 use crate::reading::{check_size, exported_text, rows_of};
@@ -31,13 +33,23 @@ pub struct Import {
 
 impl Import {
     /// Reads the networks for a rule of that `kind`. `column` is a header, a number from 1, or `all`.
-    pub fn read(bytes: &[u8], column: Option<&str>, kind: EntryKind) -> Result<Self, String> {
+    pub fn read(
+        bytes: &[u8],
+        column: Option<&str>,
+        selection: &Selection,
+        kind: EntryKind,
+    ) -> Result<Self, String> {
         check_size(bytes.len()).map_err(|error| error.to_string())?;
         let text = exported_text(bytes)?;
         let lines = word_rows(&text);
         let mut import = match column {
-            Some(EVERY_COLUMN) => Self::from_list(&lines)?,
-            None if is_plain_list(&text, &lines) => Self::from_list(&lines)?,
+            Some(EVERY_COLUMN) if selection.is_empty() => Self::from_list(&lines)?,
+            Some(EVERY_COLUMN) => {
+                return Err(format!(
+                    "--column {EVERY_COLUMN} reads a plain list, which has no columns to choose rows by"
+                ));
+            }
+            None if selection.is_empty() && is_plain_list(&text, &lines) => Self::from_list(&lines)?,
             _ => {
                 let rows = rows_of(&text)?;
                 let is_parted_by_spaces =
@@ -45,7 +57,7 @@ impl Import {
                         && lines.iter().any(|row| {
                             row.cells.len() > 1 && row.cells.iter().any(|word| is_address_like(word))
                         });
-                columns::read(if is_parted_by_spaces { &lines } else { &rows }, column, kind)?
+                columns::read(if is_parted_by_spaces { &lines } else { &rows }, column, selection, kind)?
             }
         };
         let (mut seen, count) = (HashSet::new(), import.networks.len());

@@ -10,6 +10,7 @@ use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
 use legate_policy::{AllowlistEdit, EntryKind, Import, Inert, MAX_FILE_BYTES};
 
 use super::offer;
+use crate::cli::rows::RowArguments;
 use crate::cli::{Directories, output};
 
 #[derive(clap::Args)]
@@ -22,6 +23,8 @@ pub(in crate::cli) struct Arguments {
     /// The column with the addresses: its header, its number from 1, or `all`
     #[arg(long)]
     column: Option<String>,
+    #[command(flatten)]
+    rows: RowArguments,
     /// A port or a range; may be repeated [default: 443, or all with --deny]
     #[arg(long, value_delimiter = ',')]
     port: Vec<PortRange>,
@@ -43,7 +46,7 @@ pub(super) fn run(arguments: Arguments, directories: &Directories) -> anyhow::Re
     let file = Some(arguments.file.as_path()).filter(|&file| file != Path::new("-"));
     let origin = file.map_or("standard input".into(), |file| file.display().to_string());
     let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
-    let import = Import::read(&bytes, arguments.column.as_deref(), kind)
+    let import = Import::read(&bytes, arguments.column.as_deref(), &arguments.rows.selection(), kind)
         .map_err(|why| anyhow!("{origin}: {}\nnothing was written", Inert(why)))?;
     anyhow::ensure!(
         !import.has_ports || !arguments.port.is_empty(),

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use legate_dial::Pin;
-use legate_policy::Row;
+use legate_policy::{Inert, Row, Selection};
 
+use crate::cli::output;
 use crate::manage::devices::Wanted;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -36,7 +37,7 @@ impl Column {
     }
 }
 
-pub(super) fn read(file: &Path) -> anyhow::Result<Vec<Wanted>> {
+pub(super) fn read(file: &Path, selection: &Selection) -> anyhow::Result<Vec<Wanted>> {
     let named = file.display();
     ensure!(
         std::fs::metadata(file).with_context(|| format!("cannot read {named}"))?.len() <= MAX_FILE_BYTES,
@@ -46,9 +47,12 @@ pub(super) fn read(file: &Path) -> anyhow::Result<Vec<Wanted>> {
     let columns_of = |row: &Row| row.cells.iter().map(|cell| Column::headed(cell)).collect::<Vec<_>>();
     let is_bare_list = rows.iter().all(|row| row.cells.len() == 1)
         && rows.first().is_some_and(|row| Wanted::new(&row.cells[0], None, None, None).is_ok());
-    let (columns, body) = match rows.iter().position(|row| columns_of(row).contains(&Some(Column::Address))) {
-        Some(header) => (columns_of(&rows[header]), &rows[header + 1..]),
-        None if is_bare_list => (vec![Some(Column::Address)], &rows[..]),
+    let (header, columns, body) = match rows
+        .iter()
+        .position(|row| columns_of(row).contains(&Some(Column::Address)))
+    {
+        Some(header) => (Some(&rows[header]), columns_of(&rows[header]), &rows[header + 1..]),
+        None if is_bare_list => (None, vec![Some(Column::Address)], &rows[..]),
         None => bail!(
             "{named} has no column headed `address`; start it with a row such as: name,address,port,fingerprint"
         ),
@@ -60,7 +64,14 @@ pub(super) fn read(file: &Path) -> anyhow::Result<Vec<Wanted>> {
         "{named} has two columns for the name, address, port or fingerprint; rename one"
     );
     ensure!(!body.is_empty(), "{named} lists no device");
-    body.iter()
+    let unsettled = |why| anyhow!("{named}: {}", Inert(why));
+    let selected = selection.select(header, body).map_err(unsettled)?;
+    let is_read = |column: usize| columns.get(column).is_some_and(Option::is_some);
+    selected.refuse_open_questions(header, is_read).map_err(unsettled)?;
+    selected.note.iter().for_each(|note| output::note("note", note));
+    selected
+        .rows
+        .iter()
         .map(|row| wanted(row, &columns).map_err(|why| anyhow!("{named}:{}: {why}", row.line)))
         .collect()
 }

@@ -12,6 +12,7 @@ use legate_policy::{AllowlistEdit, DeviceName, Period, Rules};
 
 use super::{declined, fleet, refused, show};
 use crate::cli::prompt::confirm;
+use crate::cli::rows::RowArguments;
 use crate::cli::{Directories, REFUSED, edit, output};
 use crate::manage::ceremony::{Ceremony, provider};
 use crate::manage::devices::{Wanted, judge};
@@ -21,11 +22,13 @@ const AT_ONCE: usize = 16;
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
     /// An IP address, with `:PORT` unless that is 443
-    #[arg(required_unless_present = "from")]
+    #[arg(required_unless_present = "from", conflicts_with_all = ["conditions", "ignore_column"])]
     address: Option<String>,
     /// A CSV file with the column `address`, and optionally `name`, `port` and `fingerprint`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["address", "name", "fingerprint", "provider"])]
     from: Option<PathBuf>,
+    #[command(flatten)]
+    rows: RowArguments,
     /// What to call it [default: made from its address]
     #[arg(long)]
     name: Option<DeviceName>,
@@ -51,7 +54,7 @@ pub(in crate::cli) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let wanted = match (&arguments.from, &arguments.address) {
-        (Some(file), _) => fleet::read(file)?,
+        (Some(file), _) => fleet::read(file, &arguments.rows.selection())?,
         (None, address) => {
             let one = Wanted::new(
                 address.as_deref().unwrap_or_default(),
