@@ -175,6 +175,12 @@ impl DevicePattern {
     pub(crate) fn matches(&self, name: &str) -> bool {
         self.0.strip_suffix('*').map_or(self.0 == name, |start| name.starts_with(start))
     }
+
+    /// Whether it matches every name that `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        // A final `*` in the other is matched only by a final `*` here.
+        self.matches(&other.0)
+    }
 }
 
 impl std::fmt::Display for DevicePattern {

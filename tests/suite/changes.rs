@@ -36,9 +36,17 @@ async fn each_change_of_meaning_is_confirmed_again_and_nothing_else_is() {
         (&["actions", "reboot", "class"], json!("write_reversible"), &["milder:reboot"]),
         (&["actions", "peek"], twin, &["milder:peek"]),
         (&["values", "user"], json!("root"), &["header:sudo"]),
-        (&["query", "op"], json!("delete"), &["read:search", "standing:comment"]),
-        (&["query", "text"], json!("{{token}}"), &["secret:token", "read:search", "standing:comment"]),
-        (&["headers", "Accept"], json!("a/b; x={{token}}"), &["secret:token", "header:accept"]),
+        (&["query", "op"], json!("delete"), &["read:search", "standing:comment", "widen:query"]),
+        (
+            &["query", "text"],
+            json!("{{token}}"),
+            &["secret:token", "read:search", "standing:comment", "widen:query", "widen:headers"],
+        ),
+        (
+            &["headers", "Accept"],
+            json!("a/b; x={{token}}"),
+            &["secret:token", "header:accept", "widen:headers"],
+        ),
     ];
     for (place, value, expected) in cases {
         let mut changed = granted(&rig);

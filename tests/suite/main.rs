@@ -33,6 +33,7 @@ mod limits;
 mod link;
 mod logins;
 mod mcp;
+mod merging;
 mod network;
 mod oauth;
 mod observe;

@@ -170,6 +170,11 @@ impl Action {
         shape + &self.body.as_ref().map(|body| format!(", {body:?} in the body")).unwrap_or_default()
     }
 
+    /// Whether both put the same properties in the same places of the same request.
+    pub(crate) fn has_route_of(&self, other: &Self) -> bool {
+        (self.in_words(), &self.query, &self.body) == (other.in_words(), &other.query, &other.body)
+    }
+
     /// Checks `input`, and puts each part of it in its place. The error holds nothing of the input.
     pub fn fill(&self, input: Value) -> Result<Filled, String> {
         self.input.check(&input)?;

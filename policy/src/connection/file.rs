@@ -107,6 +107,12 @@ pub(crate) struct ConnectionFile {
     approvers: Option<At<List<Approver>>>,
     /// The digest of the proposal that this file was approved from.
     approved_proposal: Option<String>,
+    /// Digests of the fields that the platform last proposed, by which an approval tells your edits from those.
+    #[serde(rename = "proposed_fields")]
+    _proposed_fields: Option<String>,
+    /// The same for the last import.
+    #[serde(rename = "imported_fields")]
+    _imported_fields: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

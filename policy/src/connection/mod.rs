@@ -103,7 +103,7 @@ pub struct Connection {
     /// The digest of all in its file that a proposal could say.
     pub(crate) terms_digest: String,
     pub(crate) classify: Vec<writes::Classify>,
-    standing: Vec<Standing>,
+    pub(crate) standing: Vec<Standing>,
 }
 
 /// How a write waits for a person.

@@ -7,12 +7,16 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item};
 
-use super::SaveError;
 use super::saving::Original;
-use crate::proposal::{quoted, terms_of, with_stand_ins, write_terms};
+use super::{SaveError, comments};
+use crate::proposal::{
+    Baseline, History, Merged, digest_of_terms, merge, quoted, terms_of, with_stand_ins, write_terms,
+};
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AgentConfig, Change, Class, ConfigDir, Connection, Grant, Problem, Terms, Tool, connection};
+use crate::{
+    AgentConfig, Change, Class, ConfigDir, Connection, Grant, Problem, Proposal, Terms, Tool, connection,
+};
 
 /// What only the admin knows.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +29,8 @@ pub struct Answers {
     pub origins: Vec<String>,
     /// Likewise.
     pub devices: Vec<String>,
+    /// The fields that follow the proposal although the admin has edited them, such as `actions.close`.
+    pub take: Vec<String>,
 }
 
 /// A connection's file as it stands, which may be missing.
@@ -43,6 +49,8 @@ pub struct Draft {
     pub connection: Arc<Connection>,
     /// How its terms differ from those of today.
     pub changes: Vec<Change>,
+    /// The admin's edits that stay: `old` is what the file goes on saying, and `new` is what was proposed.
+    pub kept: Vec<Change>,
     /// The secrets and the values that the admin has yet to give.
     pub blanks: [Vec<String>; 2],
     /// Its text.
@@ -83,8 +91,61 @@ impl ConnectionEdit {
         self.source(&self.original.text).json().map(terms_of)
     }
 
-    /// The file with `terms` in place of its own. Local keys stay, and so does what filled a blank before.
-    pub fn draft(&self, terms: &Terms, answers: &Answers, proposal: Option<&str>) -> Result<Draft, Problem> {
+    /// A file with these terms, such as a known provider's.
+    pub fn draft(&self, terms: &Terms, answers: &Answers) -> Result<Draft, Problem> {
+        self.draft_with(terms, answers, &[])
+    }
+
+    /// The file with `proposal` merged into it. Local keys stay, and so do the admin's edits and comments.
+    pub fn draft_proposal(
+        &self,
+        proposal: &Proposal,
+        imported: bool,
+        answers: &Answers,
+    ) -> Result<Draft, Problem> {
+        // Each source has a baseline of its own, so to the platform an import is the admin's edit.
+        let baseline_key = if imported { "imported_fields" } else { "proposed_fields" };
+        let file = self.source(&self.original.text).json()?;
+        let has_baseline = file.contains_key("imported_fields") || file.contains_key("proposed_fields");
+        let history = match (file.get(baseline_key).and_then(Value::as_str), file.get("approved_proposal")) {
+            (Some(baseline), _) => History::Known(Baseline::parse(baseline)),
+            // The file says exactly what was approved, so nobody has edited it.
+            (None, Some(digest)) if !has_baseline && *digest == digest_of_terms(&self.name, &file) => {
+                History::Known(Baseline::of(&self.terms()?))
+            }
+            (None, None) if imported => History::Superseded,
+            (None, _) => History::Unknown,
+        };
+        let mut merged = merge(&terms_of(file), proposal.terms(), &history, &answers.take)
+            .map_err(|why| self.problem(why))?;
+
+        let marks =
+            [("approved_proposal", proposal.digest()), (baseline_key, Baseline::of(proposal.terms()).text())];
+        let draft = |merged: &Merged| {
+            Ok(Draft { kept: merged.kept.clone(), ..self.draft_with(&merged.terms, answers, &marks)? })
+        };
+        draft(&merged).or_else(|mut problem: Problem| {
+            if !merged.kept.is_empty() {
+                let fields = Vec::from_iter(merged.kept.iter().map(|kept| kept.field.as_str())).join(", ");
+                problem.message += &format!(
+                    ". Your edits of {fields} are kept; if one does not fit the proposal, change it in the file or give --take FIELD"
+                );
+            }
+            // A field that nothing uses any more does not load, so it goes with the header that placed it.
+            match merged.drop_unproposed_fields() {
+                true => draft(&merged).map_err(|_| problem),
+                false => Err(problem),
+            }
+        })
+    }
+
+    /// The file with `terms` in place of its own, and with the local keys in `marks`.
+    fn draft_with(
+        &self,
+        terms: &Terms,
+        answers: &Answers,
+        marks: &[(&str, String)],
+    ) -> Result<Draft, Problem> {
         let (old, mut new) = (self.terms()?, terms.clone());
         let [secrets, values] = [("secrets", &answers.secrets), ("values", &answers.values)]
             .map(|(table, given)| fill(table, &mut new, &old, given).map_err(|why| self.problem(why)));
@@ -100,13 +161,29 @@ impl ConnectionEdit {
 
         let mut document: DocumentMut =
             self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
+        // Raw requests are on by default where there are no actions, and only the admin may turn them on.
+        let closes_raw_http = has_actions(&old) && !has_actions(&new) && !document.contains_key("raw_http");
+        if closes_raw_http
+            && new.get("test").and_then(Value::as_str).is_some_and(|test| test.starts_with('/'))
+        {
+            new.remove("test");
+        }
         write_terms(&mut document, &old, &with_stand_ins(&new));
-        document.remove("approved_proposal");
-        document.extend(proposal.map(|digest| ("approved_proposal", digest)));
-        let text = document.to_string();
+        if closes_raw_http {
+            document["raw_http"] = toml_edit::value(false);
+            new.insert("raw_http".into(), false.into());
+        }
+        for (key, text) in marks {
+            document[key] = toml_edit::value(text);
+        }
+        let mut text = comments::restore(&self.original.text, document.to_string());
+        // The library ends every line with LF.
+        if self.original.text.contains("\r\n") {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
+        }
         match connection::parse(&self.name, &self.source(&text), None).map_err(as_draft)? {
             Grant::Approved(connection) => {
-                Ok(Draft { connection, changes: Change::between(&old, &new), blanks, text })
+                Ok(Draft { connection, changes: Change::between(&old, &new), kept: Vec::new(), blanks, text })
             }
             Grant::Revoked => {
                 Err(self.problem("it has been revoked; to use the name again, remove this file first"))
@@ -184,6 +261,10 @@ impl ConnectionEdit {
     fn problem(&self, message: impl ToString) -> Problem {
         Problem { file: self.file().into(), line: None, message: message.to_string() }
     }
+}
+
+fn has_actions(terms: &Terms) -> bool {
+    terms.get("actions").and_then(Value::as_object).is_some_and(|actions| !actions.is_empty())
 }
 
 /// Its line is that of a text which is not on the disk.

@@ -1,6 +1,7 @@
 //! Commands' changes to the admin's files. Each is validated first, and keeps what the admin wrote.
 
 mod allowlist;
+mod comments;
 mod connection;
 mod enrolment;
 mod entry;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Terms;
 
 /// One field that differs.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
     /// Its keys, with dots between them.
     pub field: String,
@@ -42,6 +42,12 @@ impl Change {
             }
         }
         changes
+    }
+
+    /// In words, for a change that is not made because the admin has edited the field.
+    pub fn as_kept(&self) -> String {
+        let show = |value: &Option<Value>| value.as_ref().map_or("left out".into(), Value::to_string);
+        format!("{}: stays {} (proposed: {})", self.field, show(&self.old), show(&self.new))
     }
 }
 

@@ -1,19 +1,48 @@
 //! Terms as TOML that a person would write. Text is quoted by the library, so it stays text.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value as Json;
-use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value};
+use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike, Value};
 
 use super::{PROPOSABLE, Terms};
 
 /// Changes the terms in `document` from `old` to `new`. What is local or unchanged stays as it was written.
 pub(crate) fn write_terms(document: &mut DocumentMut, old: &Terms, new: &Terms) {
-    for key in PROPOSABLE.iter().copied().filter(|&key| old.get(key) != new.get(key)) {
-        match (new.get(key).map(|value| item(&[key], value)), document.get_mut(key)) {
-            (Some(item), Some(place)) if item.is_value() && place.is_value() => *place = item,
-            (item, _) => {
-                document.remove(key);
-                document.extend(item.map(|item| (key, item)));
+    for key in PROPOSABLE {
+        write_field(document.as_table_mut(), false, &[key], old.get(*key), new.get(*key));
+    }
+}
+
+/// Goes down to the keys that differ, so that the others keep their layout and their comments.
+fn write_field(
+    table: &mut dyn TableLike,
+    is_inline: bool,
+    path: &[&str],
+    old: Option<&Json>,
+    new: Option<&Json>,
+) {
+    let Some(&key) = path.last().filter(|_| old != new) else { return };
+    let Some(new) = new else {
+        table.remove(key);
+        return;
+    };
+    match (table.get_mut(key), old, new) {
+        (Some(place), Some(Json::Object(old)), Json::Object(new)) if !new.is_empty() => {
+            let is_inline = place.is_inline_table();
+            let Some(inner) = place.as_table_like_mut() else { return };
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                write_field(inner, is_inline, &[path, &[key]].concat(), old.get(key), new.get(key));
             }
+        }
+        (Some(Item::Value(place)), ..) => {
+            let decor = place.decor().clone();
+            *place = value(new);
+            *place.decor_mut() = decor;
+        }
+        _ => {
+            table.remove(key);
+            table.insert(key, if is_inline { value(new).into() } else { item(path, new) });
         }
     }
 }

@@ -3,6 +3,7 @@
 mod credentials;
 mod difference;
 mod layout;
+mod merge;
 mod registry;
 mod requirement;
 mod review;
@@ -17,6 +18,7 @@ use toml_edit::DocumentMut;
 
 pub use self::difference::Change;
 pub(crate) use self::layout::{quoted, write_terms};
+pub(crate) use self::merge::{Baseline, History, Merged, merge};
 pub use self::registry::{Claim, KnownProvider};
 pub use self::requirement::read_import;
 pub use self::review::{Confirmation, Review};
@@ -65,6 +67,8 @@ const LOCAL_ONLY: &[&str] = &[
     "socket",
     "revoked_at",
     "approved_proposal",
+    "proposed_fields",
+    "imported_fields",
     "protocol",
     "checks",
 ];

@@ -20,6 +20,9 @@ pub(in crate::cli) struct Approve {
     /// Agree to one item of the review, as `show` names it; may be repeated
     #[arg(long, value_name = "ITEM")]
     confirm: Vec<String>,
+    /// Let the proposal replace your edit of this field, as `show` names it; may be repeated
+    #[arg(long, value_name = "FIELD")]
+    take: Vec<String>,
     #[command(flatten)]
     answers: AnswerArguments,
 }
@@ -67,7 +70,7 @@ impl AnswerArguments {
         };
         let (secrets, values) =
             (pairs(self.secret, "--secret FIELD=STORE:PATH")?, pairs(self.value, "--value FIELD=TEXT")?);
-        Ok(Answers { secrets, values, origins: self.origin, devices: self.device })
+        Ok(Answers { secrets, values, origins: self.origin, devices: self.device, take: Vec::new() })
     }
 }
 
@@ -92,7 +95,8 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
         _ => {}
     }
     let edit = ConnectionEdit::open(&directories.config(), name)?;
-    let draft = edit.draft(staged.proposal.terms(), &arguments.answers.parse()?, Some(&digest))?;
+    let answers = Answers { take: arguments.take, ..arguments.answers.parse()? };
+    let draft = edit.draft_proposal(&staged.proposal, staged.imported, &answers)?;
     check(&edit, &draft, &books)?;
     let review = books.review_of(&draft);
     show::proposal_lines(staged, &review, &draft, edit.exists()).into_iter().for_each(output::aside);
@@ -144,7 +148,7 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     );
     output::aside(format!("Credential: {}", provider.credential));
     output::aside(format!("Reference: {}", provider.docs));
-    let draft = edit.draft(&terms, &answers, None)?;
+    let draft = edit.draft(&terms, &answers)?;
     check(&edit, &draft, &books)?;
     show::lines(&books.review_of(&draft)).into_iter().for_each(output::aside);
     if !prompt::confirm("Add it?", arguments.yes)? {
@@ -166,7 +170,7 @@ fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
         review.confirmations.iter().filter(|confirmation| !given.contains(&confirmation.id)).collect();
     ensure!(
         open.is_empty() || std::io::stdin().is_terminal(),
-        "each secret, extra header, unusual read and unattended write needs a yes of its own; if you agree, add{}",
+        "each secret, extra header, unusual read, unattended write and widening needs a yes of its own; if you agree, add{}",
         show::confirm_flags(open.iter().copied())
     );
     for confirmation in open {

@@ -14,6 +14,9 @@ use crate::cli::{Directories, output};
 pub(in crate::cli) struct Arguments {
     /// The connection
     name: String,
+    /// Show it as if the proposal replaced your edit of this field; may be repeated
+    #[arg(long, value_name = "FIELD")]
+    take: Vec<String>,
     /// Print it as JSON
     #[arg(long)]
     json: bool,
@@ -47,24 +50,27 @@ fn source_of(staged: &Staged) -> &'static str {
     if staged.imported { "an import" } else { "a proposal from the platform" }
 }
 
-fn draft(staged: &Staged, directories: &Directories) -> anyhow::Result<Draft> {
+fn draft(staged: &Staged, arguments: &Arguments, directories: &Directories) -> anyhow::Result<Draft> {
     let edit = ConnectionEdit::open(&directories.config(), staged.proposal.name())?;
-    Ok(edit.draft(staged.proposal.terms(), &Answers::default(), None)?)
+    let answers = Answers { take: arguments.take.clone(), ..Answers::default() };
+    Ok(edit.draft_proposal(&staged.proposal, staged.imported, &answers)?)
 }
 
 pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let (books, name) = (Books::open(directories)?, &arguments.name);
     let standing = books.standing(name)?;
     let granted = standing.connection().map(|connection| Review::of(connection, &books.policy));
-    let proposed =
-        standing.waiting.map(|staged| draft(staged, directories).map(|draft| (staged, draft))).transpose()?;
+    let proposed = standing
+        .waiting
+        .map(|staged| draft(staged, arguments, directories).map(|draft| (staged, draft)))
+        .transpose()?;
     let proposed = proposed.map(|(staged, draft)| (staged, books.review_of(&draft), draft));
     if arguments.json {
         let proposal = proposed.map(|(staged, review, draft)| {
             let (digest, [secrets, values]) = (staged.proposal.digest(), draft.blanks);
             json!({
                 "digest": digest, "imported": staged.imported, "since": staged.since, "terms": staged.proposal.terms(),
-                "registry": staged.proposal.notes(), "review": review, "changes": draft.changes,
+                "registry": staged.proposal.notes(), "review": review, "changes": draft.changes, "kept": draft.kept,
                 "blank_secrets": secrets, "blank_values": values,
             })
         });
@@ -80,7 +86,8 @@ pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::
     };
     proposal_lines(staged, &review, &draft, granted.is_some()).into_iter().for_each(output::line);
     let [secrets, values] = &draft.blanks;
-    let flags = blank_flags(secrets, values);
+    let takes = arguments.take.iter().map(|field| format!(" --take {field}"));
+    let flags = blank_flags(secrets, values) + &takes.collect::<String>();
     output::line("");
     output::line(format!(
         "To approve: legate connections approve {name} --digest {}{flags}",
@@ -124,6 +131,8 @@ pub(super) fn proposal_lines(
     if is_a_change {
         let changes: Vec<_> = draft.changes.iter().map(Change::to_string).collect();
         all.extend(section("Changes to the grant, which serves until you approve", &changes));
+        let kept: Vec<_> = draft.kept.iter().map(Change::as_kept).collect();
+        all.extend(section("Your edits stay, unless you give --take FIELD", &kept));
     }
     all.extend(lines(review));
     all
@@ -146,11 +155,13 @@ fn section(title: &str, items: &[String]) -> Vec<String> {
 pub(super) fn diff(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let books = Books::open(directories)?;
     let staged = books.waiting(&arguments.name)?;
-    let (digest, changes) = (staged.proposal.digest(), draft(staged, directories)?.changes);
+    let (digest, Draft { changes, kept, .. }) =
+        (staged.proposal.digest(), draft(staged, arguments, directories)?);
     if arguments.json {
-        output::json(&json!({ "digest": digest, "changes": changes }));
+        output::json(&json!({ "digest": digest, "changes": changes, "kept": kept }));
     } else {
         changes.iter().for_each(output::line);
+        kept.iter().for_each(|kept| output::line(format!("kept    {}", kept.as_kept())));
         output::line(format!("digest: {digest}"));
     }
     Ok(ExitCode::SUCCESS)

@@ -3,6 +3,7 @@
 
 mod calls;
 mod sends;
+mod widening;
 
 use std::fmt::Display;
 
@@ -91,11 +92,13 @@ impl Review {
         review
     }
 
-    /// The same, where it would replace `granted`. What that allows word for word is not agreed to again.
+    /// The same, where it would replace `granted`. What that allows word for word is not agreed to again,
+    /// and each way in which it allows more is agreed to alone.
     pub fn of_change(connection: &Connection, granted: &Connection, policy: &Policy) -> Self {
         let (mut review, agreed) = (Self::of(connection, policy), Self::of(granted, policy).confirmations);
         review.note_milder(connection, granted);
         review.confirmations.retain(|confirmation| !agreed.contains(confirmation));
+        review.note_widening(connection, granted);
         review
     }
 

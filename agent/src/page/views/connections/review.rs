@@ -68,19 +68,18 @@ fn answers(fields: &Fields) -> Answers {
             .collect()
     };
     let list = |name| fields.get(name).replace(',', " ").split_whitespace().map(str::to_owned).collect();
-    Answers {
-        secrets: under("secret."),
-        values: under("value."),
-        origins: list("origins"),
-        devices: list("devices"),
-    }
+    let take: Vec<_> =
+        fields.iter().filter(|(key, _)| *key == "take").map(|(_, field)| field.to_owned()).collect();
+    // The form still holds the admin's own reference for a secret whose proposed reference is to be taken.
+    let mut secrets: Vec<(String, String)> = under("secret.");
+    secrets.retain(|(field, _)| !take.contains(&format!("secrets.{field}")));
+    Answers { secrets, values: under("value."), origins: list("origins"), devices: list("devices"), take }
 }
 
 impl<'a> Proposed<'a> {
     fn new(staged: &'a Staged, answers: &Answers, books: &Books, visit: &Visit) -> anyhow::Result<Self> {
         let edit = ConnectionEdit::open(&visit.directories().config(), staged.proposal.name())?;
-        let draft =
-            |answers: &Answers| edit.draft(staged.proposal.terms(), answers, Some(&staged.proposal.digest()));
+        let draft = |answers: &Answers| edit.draft_proposal(&staged.proposal, staged.imported, answers);
         let mut usable = answers.clone();
         let mistaken: Vec<_> = usable
             .secrets
@@ -171,7 +170,9 @@ impl<'a> Proposed<'a> {
             let show = |value: &Option<Value>| value.as_ref().map(Value::to_string);
             json!({ "field": change.field, "old": show(&change.old), "new": show(&change.new) })
         });
+        let kept = draft.kept.iter().map(|kept| json!({ "field": kept.field, "words": kept.as_kept() }));
         json!({
+            "kept": kept.collect::<Vec<_>>(), "taken": answers.take,
             "imported": staged.imported, "since": staged.since, "notes": staged.proposal.notes(),
             "provider": draft.connection.provider, "is_change": self.edit.exists(), "changes": changes.collect::<Vec<_>>(),
             "secrets": secrets.collect::<Vec<_>>(),
