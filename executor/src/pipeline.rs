@@ -11,7 +11,7 @@ use crate::gates::confirm::Permit;
 use crate::gates::inject::Credentialed;
 use crate::gates::read::Answer;
 use crate::gates::{
-    action, ask, binding, ceiling, confirm, grant, inject, network, read, renew, send, shape, strip,
+    action, ask, binding, ceiling, confirm, content, grant, inject, network, read, renew, send, shape, strip,
 };
 use crate::limits::Charges;
 use crate::reach::{Phases, timed};
@@ -110,7 +110,8 @@ impl Executor {
         inside: Inside<'a>,
         trail: &mut Trail<'_>,
     ) -> Result<Permit<'a>, Refusal> {
-        let clearing = network::clear(inside, &[], self.services.own_listener, &mut trail.facts);
+        let inspected = content::inspect(inside).await?;
+        let clearing = network::clear(inspected, &[], self.services.own_listener, &mut trail.facts);
         let cleared = timed(&mut trail.phases.dns, clearing).await?;
         confirm::check(cleared, self, trail).await
     }

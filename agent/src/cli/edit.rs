@@ -4,14 +4,16 @@ use std::process::ExitCode;
 
 use legate_policy::{AllowlistEdit, SaveError};
 
-use super::{REFUSED, output};
+use super::{Directories, REFUSED, output};
+use crate::manage::record;
 
 /// Validates and saves the change or, where the file is read-only, prints it as a diff to commit.
-pub(super) fn apply(edit: AllowlistEdit) -> anyhow::Result<ExitCode> {
+pub(super) async fn apply(edit: AllowlistEdit, directories: &Directories) -> anyhow::Result<ExitCode> {
     let file = edit.file().display();
     match edit.save() {
         Ok(()) => {
             output::line(format!("saved {file}"));
+            record::allowlist_saved(directories).await?;
             Ok(ExitCode::SUCCESS)
         }
         Err(SaveError::ReadOnly) => {

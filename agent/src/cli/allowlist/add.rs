@@ -48,7 +48,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     match wish.narrowest(&rules, |host| options.rule(&rules, host), output::note).await? {
         Offer::Rule(rule) => {
             let changed = offer::with_rule(&mut edit, EntryKind::Allow, &rule)?;
-            options.offer(edit, &changed, EntryKind::Allow, &rule)
+            options.offer(edit, &changed, EntryKind::Allow, &rule, directories).await
         }
         Offer::Needless(reason) => {
             output::line(format!("already {reason}; nothing to add"));

@@ -32,8 +32,8 @@ impl Command {
         match self {
             Self::List(arguments) => list::run(&arguments, directories),
             Self::Add(arguments) => add::run(&arguments, directories).await,
-            Self::Remove(arguments) => remove::run(&arguments, directories),
-            Self::Import(arguments) => import::run(arguments, directories),
+            Self::Remove(arguments) => remove::run(&arguments, directories).await,
+            Self::Import(arguments) => import::run(arguments, directories).await,
             Self::Explain(arguments) => explain::run(&arguments, directories).await,
             Self::Replay(arguments) => replay::run(&arguments, directories),
         }

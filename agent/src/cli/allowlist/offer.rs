@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use legate_allowlist::RuleSpec;
 use legate_policy::{AllowlistEdit, EntryKind, Inert, Rules, SaveError, rule_text};
 
-use crate::cli::{REFUSED, edit, output, prompt};
+use crate::cli::{Directories, REFUSED, edit, output, prompt};
 use crate::manage::narrowest::{expiry, free_name, warnings_about};
 
 /// How many lines of a long rule are shown at each end.
@@ -34,12 +34,13 @@ impl Options {
     }
 
     /// Shows the rule that `edit` has gained, with any warnings about it, and saves if the admin agrees.
-    pub(super) fn offer(
+    pub(super) async fn offer(
         &self,
         edit: AllowlistEdit,
         changed: &Rules,
         kind: EntryKind,
         rule: &RuleSpec,
+        directories: &Directories,
     ) -> anyhow::Result<ExitCode> {
         show(&rule_text(kind, rule));
         warnings_about(&rule.name, changed)
@@ -49,7 +50,7 @@ impl Options {
             output::note("not saved", "the allowlist is as it was");
             return Ok(REFUSED.into());
         }
-        edit::apply(edit)
+        edit::apply(edit, directories).await
     }
 }
 

@@ -22,7 +22,7 @@ pub(in crate::cli) struct Arguments {
     yes: bool,
 }
 
-pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let (mut edit, name) = (AllowlistEdit::open(&directories.config())?, arguments.name.trim());
     let mut kinds = edit.kinds_named(name);
     kinds.retain(|&kind| if kind == EntryKind::Device { !arguments.rule } else { !arguments.device });
@@ -46,5 +46,5 @@ pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::R
             return Ok(REFUSED.into());
         }
     }
-    edit::apply(edit)
+    edit::apply(edit, directories).await
 }

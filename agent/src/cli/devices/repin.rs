@@ -62,7 +62,7 @@ impl Repin {
             return change(PinChange { device: name, old, new: Some(new), by: "repin" }, directories).await;
         }
         allowlist.set_device_pin(name, new);
-        edit::apply(allowlist)
+        edit::apply(allowlist, directories).await
     }
 }
 

@@ -11,7 +11,7 @@ use legate_allowlist::Method;
 use legate_policy::Connection;
 use legate_protocol::{HttpResponse, Lease};
 
-pub(crate) use self::body::{BodyReader, too_large};
+pub(crate) use self::body::{BodyReader, decode, too_large};
 pub(crate) use self::sightings::{Sighting, Sightings};
 use super::send::{Answering, Heard, broken};
 use crate::Executor;
