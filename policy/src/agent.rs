@@ -30,7 +30,6 @@ pub(crate) struct AgentFile {
     id: Text<AgentId>,
     /// With true, every write is refused. With "all", every read is too.
     #[serde(default)]
-    #[schemars(!default)]
     paused: Paused,
     /// Set it to false where the state directory does not last, or replicas would each take their own.
     first_use_pins: Option<bool>,
