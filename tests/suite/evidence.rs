@@ -228,7 +228,7 @@ async fn a_copy_that_fell_behind_gets_the_evidence_that_it_missed_once() {
 }
 
 /// Makes the record unwritable until the returned function is called.
-fn block_record(site: &Site) -> impl FnOnce() {
+pub(crate) fn block_record(site: &Site) -> impl FnOnce() {
     let (file, aside) = (site.state_dir().join("audit.jsonl"), site.path("../aside"));
     fs::hard_link(&file, &aside).unwrap();
     std::os::unix::fs::symlink("elsewhere", site.path("../link")).unwrap();

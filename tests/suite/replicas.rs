@@ -115,6 +115,27 @@ async fn a_write_that_is_over_one_replicas_limit_goes_to_another_until_every_sha
 }
 
 #[tokio::test]
+async fn a_replica_that_is_paused_or_cannot_record_does_not_hide_one_that_can_serve() {
+    let rig = Rig::new().await;
+    rig.api("", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/**\"]\nlimit = \"1/1d\"");
+    let (control, mut replicas) = (Control::start(&rig).await, Vec::new());
+    for _ in 0..3 {
+        let (site, relay) = control.replica_behind_relay(&rig).await;
+        replicas.push((site.run_agent(), site, relay));
+        control.wait_for_instances(replicas.len()).await;
+    }
+    // Of idle replicas, the newest is asked first, and then the others from the oldest.
+    replicas[0].1.legate(&["pause"]).await.ok();
+    for _ in 0..2 {
+        let result = control.job(json!({ "connection": "api", "method": "POST", "url": "/a" })).await;
+        assert_eq!(result["body"], "ok", "{result}");
+    }
+    let _unblock = crate::evidence::block_record(&replicas[2].1);
+    assert_eq!(replicas[2].1.status().await["ready"], false);
+    assert_eq!(control.job(json!({ "connection": "api", "url": "/a" })).await["body"], "ok");
+}
+
+#[tokio::test]
 async fn a_restart_of_the_plane_does_not_forget_which_key_an_absent_replica_needs() {
     let rig = Rig::new().await;
     let mut control = Control::start(&rig).await;

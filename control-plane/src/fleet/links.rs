@@ -129,8 +129,10 @@ impl Fleet {
     /// The login's key has crossed the network, so none of its links is authenticated from now on.
     pub(crate) fn distrust(&mut self, login: LoginId) {
         self.exposed.insert(login);
-        for link in self.links.iter_mut().filter(|link| link.login == login) {
+        for link in self.links.iter_mut().filter(|link| link.login == login && link.status.authenticated) {
             link.status.authenticated = false;
+            // The agent learns this from its next welcome.
+            link.outbox.push_notice(Notice::Reconnect);
         }
     }
 

@@ -52,8 +52,8 @@ struct Pending {
     home: Option<String>,
     /// Of a write that its instance has put to a person.
     wait: Option<questions::Wait>,
-    /// The instances whose share of a standing approval was spent, each with its `retry_after_ms`.
-    at_limit: Vec<(String, Option<u64>)>,
+    /// The instances that refused it for a reason of their own, each with its `retry_after_ms`.
+    refused_by: Vec<(String, Option<u64>)>,
     caller: oneshot::Sender<Ended>,
     _bytes: Lease,
 }
@@ -125,7 +125,7 @@ impl Fleet {
             may_fail_over: request.looks_like_a_read(),
             home: None,
             wait: None,
-            at_limit: Vec::new(),
+            refused_by: Vec::new(),
             caller,
             _bytes: lease,
         };

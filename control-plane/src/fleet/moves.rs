@@ -6,11 +6,11 @@ use super::{Fleet, Pending};
 use crate::job;
 
 impl Fleet {
-    /// The instance with the most free capacity, of those that take jobs. One that is `at_limit` comes last.
-    pub(super) fn roomiest(&self, at_limit: &[(String, Option<u64>)]) -> Option<String> {
+    /// The instance with the most free capacity, of those that take jobs. One that has refused the job comes last.
+    pub(super) fn roomiest(&self, refused_by: &[(String, Option<u64>)]) -> Option<String> {
         let serving = self.links.iter().map(|link| &link.status).filter(|status| !status.draining);
         let roomiest = serving.max_by_key(|status| {
-            (!is_among(&status.instance, at_limit), i64::from(status.capacity) - i64::from(status.running))
+            (!is_among(&status.instance, refused_by), i64::from(status.capacity) - i64::from(status.running))
         });
         roomiest.map(|status| status.instance.clone())
     }
@@ -26,7 +26,7 @@ impl Fleet {
     pub(super) fn rescue(&mut self, id: &JobId) -> Option<()> {
         let job = self.jobs.get(id).filter(|job| job.sent == Sent::No || job.may_fail_over)?;
         let home = job.home.clone().or_else(|| (job.sent != Sent::No).then(|| job.instance.clone()));
-        self.move_job(id, self.roomiest(&job.at_limit)?, home)
+        self.move_job(id, self.roomiest(&job.refused_by)?, home)
     }
 
     /// Moves a job whose instance has answered with `failure`, if that asks for it.
@@ -37,16 +37,19 @@ impl Fleet {
             // This `no` may be forged, so the job moves only as it would if the link had dropped.
             (Code::Draining, Sent::No, _) if !is_authentic => self.rescue(id),
             (Code::Draining, Sent::No, _) => {
-                let at_limit = job.at_limit.clone();
-                self.move_job(id, self.roomiest(&at_limit)?, home)
+                let refused_by = job.refused_by.clone();
+                self.move_job(id, self.roomiest(&refused_by)?, home)
             }
-            // Each instance has its own share of a standing approval, and another may have some left.
-            (Code::ConfirmDenied, Sent::No, Some("limit")) if is_authentic && home.is_none() => {
-                job.at_limit.push((job.instance.clone(), failure.retry_after_ms));
-                let at_limit = job.at_limit.clone();
-                failure.retry_after_ms = at_limit.iter().filter_map(|(_, wait)| *wait).min();
-                let untried = self.roomiest(&at_limit).filter(|next| !is_among(next, &at_limit))?;
-                self.move_job(id, untried, None)
+            (Code::ConfirmDenied, Sent::No, Some("limit")) | (Code::Internal, Sent::No, Some("audit"))
+                if is_authentic && home.is_none() =>
+            {
+                self.try_another(id, failure)
+            }
+            // An instance that is paused or busy must not hide a later one that has a share left.
+            (Code::ConfirmDenied, Sent::No, Some("paused")) | (Code::Busy, Sent::No, _)
+                if is_authentic && home.is_none() && !job.refused_by.is_empty() =>
+            {
+                self.try_another(id, failure)
             }
             // The agent's files class it as a write, so only its first instance may answer it.
             (Code::Duplicate, _, Some("failover")) => {
@@ -55,6 +58,18 @@ impl Fleet {
             }
             _ => None,
         }
+    }
+
+    /// Each instance has its own share of a standing approval and its own disk, so another may take the job.
+    fn try_another(&mut self, id: &JobId, failure: &mut Failure) -> Option<()> {
+        let job = self.jobs.get_mut(id)?;
+        job.refused_by.push((job.instance.clone(), failure.retry_after_ms));
+        failure.retry_after_ms = job.refused_by.iter().filter_map(|(_, wait)| *wait).min();
+        // On a link that is not authenticated, this certain `no` would become a `maybe`.
+        let untried = self.links.iter().map(|link| &link.status).find(|status| {
+            status.authenticated && !status.draining && !is_among(&status.instance, &job.refused_by)
+        });
+        self.move_job(id, untried?.instance.clone(), None)
     }
 
     fn move_job(&mut self, id: &JobId, instance: String, home: Option<String>) -> Option<()> {
@@ -67,6 +82,6 @@ impl Fleet {
     }
 }
 
-fn is_among(instance: &str, at_limit: &[(String, Option<u64>)]) -> bool {
-    at_limit.iter().any(|(refused, _)| refused == instance)
+fn is_among(instance: &str, refused_by: &[(String, Option<u64>)]) -> bool {
+    refused_by.iter().any(|(refused, _)| refused == instance)
 }

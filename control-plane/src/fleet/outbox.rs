@@ -13,6 +13,7 @@ pub(super) enum Notice {
     Ack(JobId),
     Cancel(JobId),
     Question(Frame),
+    Reconnect,
 }
 
 pub(super) struct Outbox {
@@ -64,6 +65,7 @@ impl Outbox {
         let record = |notice| match notice {
             Notice::Ack(id) => PlaneRecord::Ack { id }.encode(&[]).ok(),
             Notice::Cancel(id) => PlaneRecord::Cancel { id }.encode(&[]).ok(),
+            Notice::Reconnect => PlaneRecord::Reconnect.encode(&[]).ok(),
             Notice::Question(frame) => Some(frame),
         };
         self.notices.drain(..).filter_map(record).collect()
@@ -84,7 +86,7 @@ impl Outbox {
     pub(super) fn into_cancels(self) -> impl Iterator<Item = JobId> {
         self.notices.into_iter().filter_map(|notice| match notice {
             Notice::Cancel(id) => Some(id),
-            Notice::Ack(_) | Notice::Question(_) => None,
+            Notice::Ack(_) | Notice::Question(_) | Notice::Reconnect => None,
         })
     }
 }

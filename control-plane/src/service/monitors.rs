@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Service;
 use crate::api::Problem;
-use crate::store::{Connection, Fault, Monitor, Owned, Record, Run, Seed, Verdict};
+use crate::store::{Connection, Fault, Monitor, Owned, Record, Run, Seed, Tables, Verdict};
 use crate::{Refusal, Reply, Request};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -28,6 +28,10 @@ const WRONG_SET_UP: [Code; 7] = [
     Code::NetworkBlocked,
     Code::ConfirmDenied,
 ];
+/// These can end by themselves, as when the agent's clock was wrong or its admin had paused it.
+const MAY_PASS: [Code; 3] = [Code::NotApproved, Code::NetworkBlocked, Code::ConfirmDenied];
+/// The monitors that one of those has paused are looked at once in this many looks.
+const LOOKS_IN_A_ROUND: u64 = 10;
 /// A store may be away for a moment.
 const CREDENTIAL_FAULTS: u32 = 3;
 
@@ -49,12 +53,15 @@ struct Times {
 
 pub(super) async fn keep_running(service: &Service) {
     let running = Arc::new(Mutex::new(HashSet::new()));
-    loop {
-        let due = service
-            .plane
-            .reader()
-            .with(|database| database.read(|tables| tables.due_monitors(Timestamp::now(), AT_ONCE)))
-            .await;
+    for look in 0_u64.. {
+        let list = move |tables: Tables<'_>| {
+            let mut due = tables.due_monitors(Timestamp::now(), AT_ONCE)?;
+            if look.is_multiple_of(LOOKS_IN_A_ROUND) {
+                due.extend(tables.monitors_to_retry(&MAY_PASS, look / LOOKS_IN_A_ROUND, AT_ONCE)?);
+            }
+            Ok(due)
+        };
+        let due = service.plane.reader().with(move |database| database.read(list)).await;
         for (account, id) in due.map_err(Fault::from).unwrap_or_default() {
             if running.lock().len() < AT_ONCE && running.lock().insert(id.clone()) {
                 let (own, running) = (service.clone(), running.clone());
@@ -74,7 +81,7 @@ pub(super) async fn keep_running(service: &Service) {
 async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
     let (key, at) = (id.to_owned(), Timestamp::now());
     let load = move |owned: &Owned<'_>| {
-        let monitor = owned.get::<Monitor>(&key)?.filter(|monitor| monitor.is_due(at));
+        let monitor = owned.get::<Monitor>(&key)?.filter(|monitor| monitor.is_due(at) || may_resume(monitor));
         monitor
             .map(|monitor| Ok::<_, Fault>((owned.get::<Connection>(&monitor.connection)?, monitor)))
             .transpose()
@@ -107,6 +114,10 @@ async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
     service.plane.writer().write_as(account, move |owned| record(&key, at, ran, owned)).await?;
     service.tenant(account).has_events.notify_waiters();
     Ok(())
+}
+
+fn may_resume(monitor: &Monitor) -> bool {
+    MAY_PASS.iter().any(|code| monitor.paused_because.as_deref() == Some(code.as_str()))
 }
 
 /// Also gives the agent's code, if it refused or failed.
@@ -151,6 +162,13 @@ fn judge(monitor: &str, seed: &Seed, at: Timestamp, ended: Result<Reply, Refusal
 
 fn record(id: &str, at: Timestamp, ran: Option<(Run, Option<Code>)>, owned: &Owned<'_>) -> Result<(), Fault> {
     let Some(mut monitor) = owned.get::<Monitor>(id)? else { return Ok(()) };
+    if may_resume(&monitor) {
+        // Only a verdict from the target shows that the refusal has ended.
+        if ran.as_ref().is_none_or(|(run, _)| run.verdict == Verdict::Error) {
+            return Ok(());
+        }
+        (monitor.due_at, monitor.paused_because) = (Some(at.as_second()), None);
+    }
     monitor.due_at = monitor.due_at.map(|_| at.as_second() + i64::from(monitor.every_seconds));
     if let Some((run, code)) = ran {
         let is_credential = matches!(code, Some(Code::SecretUnavailable | Code::AuthFailed));

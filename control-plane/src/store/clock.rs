@@ -18,10 +18,13 @@ pub(super) const HAS_OUTLIVED: &str =
 
 impl Tables<'_> {
     /// Version 2 stamped rows with the system's clock. The steady clock starts at the last of those stamps
-    /// that is not in the future, so that one wrong time ages no row.
+    /// that is not in the future, so that one wrong time ages no row. If all of them are, today's date is the wrong one.
     pub(super) fn start_clock(&self) -> Result<()> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let reading = self.last_stamp_before(now)?.unwrap_or(now);
+        let reading = match self.last_stamp_before(now)? {
+            Some(stamp) => stamp,
+            None => self.last_stamp_before(Duration::from_secs(u32::MAX.into()))?.unwrap_or(now),
+        };
         let insert = "INSERT INTO steady_clock SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM steady_clock)";
         self.0.execute(insert, [micros(reading)]).map(drop)
     }

@@ -1,6 +1,7 @@
 //! The server's own queries, which run across accounts and return no account's data.
 
 use jiff::Timestamp;
+use legate_protocol::Code;
 use legate_protocol::SteadyClock;
 use rusqlite::{OptionalExtension, Result, params};
 
@@ -37,6 +38,20 @@ impl Tables<'_> {
                 Ok((row.get(0)?, row.get(1)?))
             })?
             .collect()
+    }
+
+    /// The monitors that one of `codes` has paused, and whose turn it is in this `round` of five seconds. Each
+    /// has a turn at its own interval, and at least every five minutes.
+    pub(crate) fn monitors_to_retry(
+        &self,
+        codes: &[Code],
+        round: u64,
+        most: usize,
+    ) -> Result<Vec<(String, String)>> {
+        let select = "SELECT account, id FROM monitors WHERE data ->> 'paused_because' IN (SELECT value FROM json_each(?1)) \
+            AND (?2 + rowid) % min(((data ->> 'every_seconds') + 4) / 5, 60) = 0 LIMIT ?3";
+        let parameters = rusqlite::params![serde_json::json!(codes).to_string(), round, most];
+        self.0.prepare_cached(select)?.query_map(parameters, |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 
     /// At the start: the calls that an earlier process never saw end. Gives the agent, instance and id of those that may still run.

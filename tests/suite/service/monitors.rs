@@ -37,3 +37,18 @@ async fn a_monitor_whose_set_up_is_wrong_pauses_until_it_is_resumed() {
     desk.owner.post(&format!("{path}/resume"), json!({})).await.ok();
     desk.wait_for(&path, "verdict", json!("pass")).await;
 }
+
+#[tokio::test]
+async fn a_monitor_resumes_by_itself_once_the_agent_stops_refusing_it() {
+    let desk = Desk::new().await;
+    desk.rig.site.legate(&["pause", "--all"]).await.ok();
+    let new = json!({ "name": "up", "connection": desk.id, "action": "up", "every_seconds": 5, "consumers": ["bot"] });
+    let path = format!("/v1/monitors/{}", desk.owner.post("/v1/monitors", new).await.id());
+    desk.wait_for(&path, "paused_because", json!("confirm_denied")).await;
+    until("another try", async || (desk.rig.site.audit_events("job").len() > 1).then_some(())).await;
+
+    desk.rig.site.legate(&["resume"]).await.ok();
+    let resumed = desk.wait_for(&path, "verdict", json!("pass")).await;
+    assert!(resumed["paused_because"].is_null() && resumed["due_at"].is_number());
+    assert_eq!(desk.bot.each("/v1/events", "type").await, ["monitor.paused", "monitor.changed"]);
+}

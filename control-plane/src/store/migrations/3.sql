@@ -28,4 +28,5 @@ CREATE TABLE spent_jwts (
 CREATE INDEX spent_jwts_by_login ON spent_jwts (login, steady_at);
 CREATE INDEX spent_jwts_by_age ON spent_jwts (steady_at);
 
+CREATE INDEX paused_monitors ON monitors (data ->> 'paused_because');
 CREATE INDEX monitors_by_last_run ON monitors ((data ->> 'due_at') - (data ->> 'every_seconds'));
