@@ -53,6 +53,39 @@ async fn a_short_secret_is_matched_only_as_a_whole_token_and_json_stays_valid() 
 }
 
 #[tokio::test]
+async fn a_short_secret_that_the_connections_own_template_joins_to_other_text_is_redacted() {
+    let headers =
+        "headers.X-Key = \"svc{{token}}\"\nheaders.X-Version = \"1.{{token}}.2\"\nquery.key = \"{{token}}x\"";
+    let rig = rig_with(&format!("{BEARER}\n{headers}")).await;
+    let (_agent, mut link) = rig.start().await;
+    let answer = link.call(get("/echo")).await;
+    assert_eq!(rig.origin.last().head.matches(PASSWORD).count() as u64, answer.header["redactions"]);
+    assert!(
+        rig.origin.last().head.contains("svc123456") && !answer.text().contains(PASSWORD),
+        "{}",
+        answer.text()
+    );
+}
+
+#[tokio::test]
+async fn a_number_in_the_request_that_happens_to_hold_a_short_secret_unmasks_no_encoded_echo() {
+    let rig = rig_with(BEARER).await;
+    let (_agent, mut link) = rig.start().await;
+    for (text, redactions) in
+        [("pw=123456;", 1), ("p=123456;x", 1), ("=123456", 1), ("t=1712345678", 0), ("=1234567", 0)]
+    {
+        for body in [BASE64_STANDARD.encode(text), hex::encode(text)] {
+            rig.origin.on("/", move |_| Reply::ok(&body));
+            assert_eq!(
+                link.call(get("/conf?t=1712345678&u=1234567")).await.header["redactions"],
+                redactions,
+                "{text}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn json_stays_valid_wherever_a_long_secret_falls() {
     let rig = rig_with(BEARER).await;
     let (_agent, mut link) = rig.start().await;

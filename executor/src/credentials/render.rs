@@ -59,9 +59,10 @@ impl<'a> Renderer<'a> {
     }
 
     /// A path and query. A secret in it must need no escaping, so that it cannot change their shape.
-    pub(crate) fn target(&self, template: &Template) -> Result<Zeroizing<String>, Refusal> {
-        let mut target = Zeroizing::new(String::with_capacity(256));
+    pub(crate) fn target(&mut self, template: &Template) -> Result<Zeroizing<String>, Refusal> {
+        let (mut target, mut secrets) = (Zeroizing::new(String::with_capacity(256)), Vec::new());
         for part in template.parts() {
+            let start = target.len();
             target.push_str(match part {
                 Part::Plain(Operand::Literal(text)) => text,
                 Part::Plain(Operand::Field(name)) => match text(self.fields.get(name)?)? {
@@ -74,7 +75,9 @@ impl<'a> Renderer<'a> {
                 },
                 _ => return Err(Refusal::plain(Code::Internal, "a URL takes only plain fields")),
             });
+            secrets.extend(self.is_secret(part).then_some(start..target.len()));
         }
+        secrets.into_iter().for_each(|at| self.scrubber.add_word_around(target.as_bytes(), at));
         Ok(target)
     }
 
@@ -95,8 +98,9 @@ impl<'a> Renderer<'a> {
     }
 
     pub(super) fn render(&mut self, template: &Template, request: &Outgoing) -> Result<Rendered, Refusal> {
-        let mut rendered = Zeroizing::new(Vec::with_capacity(256));
+        let (mut rendered, mut secrets) = (Zeroizing::new(Vec::with_capacity(256)), Vec::new());
         for part in template.parts() {
+            let start = rendered.len();
             rendered.extend_from_slice(&match part {
                 Part::Plain(operand) => self.bytes_of(operand, request)?,
                 Part::Call(helper, arguments) => self.call(*helper, arguments, request)?,
@@ -105,8 +109,14 @@ impl<'a> Renderer<'a> {
             if rendered.len() > LONGEST_RENDERED {
                 return Err(Refusal::new(Code::SizeExceeded, "request", "a template comes to over 16 KiB"));
             }
+            secrets.extend(self.is_secret(part).then_some(start..rendered.len()));
         }
+        secrets.into_iter().for_each(|at| self.scrubber.add_word_around(&rendered, at));
         Ok(rendered)
+    }
+
+    fn is_secret(&self, part: &Part) -> bool {
+        matches!(part, Part::Plain(Operand::Field(name)) if self.fields.all_secret().any(|(field, _)| field == name))
     }
 
     /// Tells the scrubber of the Basic credentials, if a header has them. Placing them reports any fault.

@@ -110,6 +110,15 @@ impl Scrubber {
         spelling::usual(written, |needle, form| self.add_needle(needle, Spelling { secret, form }));
     }
 
+    /// Adds the word around the secret `at` that place of a filled template. A short secret is not found
+    /// inside a word, and the template may have joined it to other text.
+    pub(crate) fn add_word_around(&mut self, text: &[u8], at: Range<usize>) {
+        let word = spelling::word_around(text, &at);
+        if word != at && Form::of_text(&text[at.clone()]) == Form::Token {
+            self.add_as(&text[at], &text[word]);
+        }
+    }
+
     /// Adds a `secret` that is an encoding of `source`. A request that holds the source holds the secret.
     pub(crate) fn add_encoding_of(&mut self, source: &[u8], secret: &[u8]) {
         self.add(secret);
@@ -217,7 +226,7 @@ impl Scrubber {
                 text.windows(needle.len()).zip(0..).any(|(window, start)| {
                     window.eq_ignore_ascii_case(needle)
                         && fits(&(start..start + needle.len()))
-                        && self.is_from_target(text, start, spelling)
+                        && self.is_from_target(text, &(start..start + needle.len()), spelling)
                 })
             })
         };
@@ -232,7 +241,7 @@ impl Scrubber {
             return marks;
         }
         self.search(text, |at, spelling| {
-            let counts = spelling.form.fits(text, &at) && self.is_from_target(text, at.start, spelling);
+            let counts = spelling.form.fits(text, &at) && self.is_from_target(text, &at, spelling);
             if counts {
                 marks.add(at);
                 *had_secret = true;
@@ -251,14 +260,14 @@ impl Scrubber {
         marks
     }
 
-    /// Whether the find at `start` is the target's doing, and not the job's own text coming back.
-    fn is_from_target(&self, text: &[u8], start: usize, Spelling { secret, form }: Spelling) -> bool {
+    /// Whether the find `at` that place is the target's doing, and not the job's own text coming back.
+    fn is_from_target(&self, text: &[u8], at: &Range<usize>, Spelling { secret, form }: Spelling) -> bool {
         match self.in_request[secret] {
             _ if form == Form::Source => false,
             InRequest::No => true,
-            InRequest::InsideAWord if form.is_text() => true,
+            InRequest::InsideAWord if form.is_text() || !form.encodes_part_of_a_word(text, at) => true,
             InRequest::InsideAWord | InRequest::Yes => {
-                self.labels.any_ends(&form.text_before(text, start, LOOK_BACK_BYTES))
+                self.labels.any_ends(&form.text_before(text, at.start, LOOK_BACK_BYTES))
             }
         }
     }

@@ -74,6 +74,20 @@ impl Form {
         }
     }
 
+    /// Whether the hex or base64 `at` that place, once decoded, goes on into a longer word or number.
+    pub(super) fn encodes_part_of_a_word(self, text: &[u8], at: &Range<usize>) -> bool {
+        let after = text.get(at.end..at.end + 2).and_then(|digits| match self {
+            Self::Base64 { edges: [_, last], .. } => {
+                let bits = u16::from(sextet(digits[0])?) << 6 | u16::from(sextet(digits[1])?);
+                Some((bits >> (4 - last.mask.count_ones())) as u8)
+            }
+            _ => hex::decode(digits).ok()?.pop(),
+        });
+        let before = self.text_before(text, at.start, 3).last().copied();
+        // A zero byte is half of a character in UTF-16.
+        before.into_iter().chain(after).any(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | 0))
+    }
+
     /// Up to `most` bytes of what stands before the find at `start`, with this form's encoding undone.
     pub(super) fn text_before(self, text: &[u8], start: usize, most: usize) -> Zeroizing<Vec<u8>> {
         let run_before = |end: usize, group: usize, is_digit: fn(u8) -> bool| {
@@ -95,6 +109,18 @@ impl Form {
             }
         })
     }
+}
+
+/// The word or number of which the text `at` that place is a part.
+pub(super) fn word_around(text: &[u8], at: &Range<usize>) -> Range<usize> {
+    let mut word = at.clone();
+    while continues(text.get(word.start), text[..word.start].iter().rev()) {
+        word.start -= if text[word.start - 1] == b'.' { 2 } else { 1 };
+    }
+    while continues(text[..word.end].last(), text[word.end..].iter()) {
+        word.end += if text[word.end] == b'.' { 2 } else { 1 };
+    }
+    word
 }
 
 /// An escape such as `\n` or `%20` ends in a letter or a digit, but stands for something else.
