@@ -78,8 +78,9 @@ pub(crate) async fn run_in(
     let _alone = state.lock()?;
     let socket = admin::Listener::bind(state_dir)?;
     let port = listen(&setup.config).await?;
+    let stopped_for = Journal::unused_for(&state);
     let agent = Agent::new(setup, watch, &state, port.as_ref(), sandbox)?;
-    agent.replica.take_share(agent.config.replicas, &agent.executor, &state).await;
+    agent.replica.take_share(agent.config.replicas, stopped_for, &agent.executor, &state).await;
     let services = agent.executor.services();
     let client =
         link_client(&agent.config, &services.dialer, services.journal.instance(), agent.reloader.keys());
@@ -159,7 +160,8 @@ impl Agent {
         let replica = Replica::from_environment(config.replicas)?;
         let executor =
             Arc::new(setup.into_executor(state, journal, replica.share, own_listener, observer)?);
-        let reloader = Reloader::new(watch, state.clone(), config.clone(), executor.clone());
+        let reloader =
+            Reloader::new(watch, state.clone(), sandbox.writable(), config.clone(), executor.clone());
         let (login, desk) = (Login::new(&config, state.path()), Desk::new());
         Ok(Self {
             started_at: Timestamp::now(),

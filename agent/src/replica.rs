@@ -1,5 +1,7 @@
 //! Which of the deployment's replicas this process is.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use legate_executor::Executor;
 use legate_policy::Replicas;
@@ -35,14 +37,21 @@ impl Replica {
     }
 
     /// Before the first job: if this replica's counts may be incomplete, it takes its share to be spent.
-    pub(crate) async fn take_share(&self, replicas: Replicas, executor: &Executor, state: &StateDir) {
+    pub(crate) async fn take_share(
+        &self,
+        replicas: Replicas,
+        stopped_for: Duration,
+        executor: &Executor,
+        state: &StateDir,
+    ) {
         let journal = &executor.services().journal;
-        if self.share.may_be_spent(state, journal.instance(), replicas) {
+        let unknown = self.share.unknown_window(state, journal.instance(), replicas, stopped_for);
+        if unknown == Duration::MAX {
             tracing::info!(
                 "what was spent before this start is unknown, so each standing approval with a `limit` waits for one window"
             );
-            executor.assume_standing_limits_spent();
         }
+        executor.assume_standing_limits_spent(unknown);
         // If either fails, the next start comes to the same conclusion again.
         if let Err(error) = journal.commit().await.and_then(|()| self.share.save(state, journal.instance())) {
             tracing::error!("{error}");

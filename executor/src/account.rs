@@ -40,10 +40,12 @@ impl Executor {
         }
         // A check that could not connect has sent nothing, but its verdict is an answer.
         let had_effect = sent != Sent::No || has_called_target || ended.is_ok();
-        if sent == Sent::No {
+        // Otherwise the platform could fill the space for evidence with writes that it cancels just in time.
+        let is_refundable = sent == Sent::No && (!journalled || self.services.audit.excuse_unsent_write());
+        if is_refundable {
             self.limits.refund_standing(&mut charges);
         }
-        if !had_effect {
+        if is_refundable && !had_effect {
             self.limits.refund(charges);
         }
 

@@ -139,9 +139,10 @@ impl Executor {
         }
     }
 
-    /// Refuses what each standing approval with a `limit` covers, for one of its windows from now.
-    pub fn assume_standing_limits_spent(&self) {
-        self.limits.assume_spent();
+    /// Refuses what each standing approval with a `limit` covers, for one of its windows from now. Limits
+    /// whose window is over `longest` are not affected.
+    pub fn assume_standing_limits_spent(&self, longest: Duration) {
+        self.limits.assume_spent(longest);
     }
 
     /// What it works with.

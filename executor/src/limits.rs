@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use legate_policy::{Connection, Rate, Standing};
 use legate_protocol::Code;
 use legate_state::{Counters, Journal, Share, StateError, UseId};
+use parking_lot::Mutex;
 
 use crate::refusal::Refusal;
 
-/// The name under which the journal notes that the counts from before then are unknown.
-const COUNTS_UNKNOWN: &str = "(counts unknown)";
+/// The journal notes under this name, followed by a number of seconds, that the counts of windows up to that
+/// long are unknown.
+const COUNTS_UNKNOWN: &str = "(counts unknown) ";
 /// No limit has a longer window.
 const LONGEST_WINDOW: Duration = Duration::from_hours(366 * 24);
 /// A count over a shorter window is not worth saving, since a restart takes a part of that window anyway.
@@ -20,6 +22,8 @@ pub(crate) struct Limits {
     counters: Counters,
     journal: Arc<Journal>,
     share: Share,
+    /// For windows up to each length, since when the counts are known.
+    known_since: Mutex<Vec<(Duration, Instant)>>,
 }
 
 /// What one job has been charged. A job that is judged again keeps its charges, and is not charged twice.
@@ -36,13 +40,22 @@ struct Charge {
 
 impl Limits {
     pub(crate) fn new(journal: Arc<Journal>, share: Share) -> Result<Self, StateError> {
-        Ok(Self { counters: Counters::resume(journal.uses()?), journal, share })
+        let uses = journal.uses()?;
+        let known_since = uses.iter().filter_map(|(name, age)| {
+            let longest = Duration::from_secs(name.strip_prefix(COUNTS_UNKNOWN)?.parse().ok()?);
+            Some((longest, Instant::now().checked_sub(*age).unwrap_or_else(Instant::now)))
+        });
+        let known_since = Mutex::new(known_since.collect());
+        Ok(Self { counters: Counters::resume(uses), journal, share, known_since })
     }
 
-    /// Takes each standing approval's share to be spent, for one of its windows from now.
-    pub(crate) fn assume_spent(&self) {
-        self.counters.take(COUNTS_UNKNOWN.into(), u32::MAX, LONGEST_WINDOW, Instant::now()).ok();
-        self.journal.record_uses(COUNTS_UNKNOWN, 1, LONGEST_WINDOW);
+    /// Takes the share of each standing limit whose window is at most `longest` to be spent, for one window from now.
+    pub(crate) fn assume_spent(&self, longest: Duration) {
+        let longest = longest.min(LONGEST_WINDOW);
+        if !longest.is_zero() {
+            self.known_since.lock().push((longest, Instant::now()));
+            self.journal.record_uses(&format!("{COUNTS_UNKNOWN}{}", longest.as_secs()), 1, longest);
+        }
     }
 
     /// The connection's own `limit`.
@@ -105,8 +118,10 @@ impl Limits {
         rate: Rate,
         charges: &mut Charges,
     ) -> Result<(), (String, Duration)> {
-        let known_for = self.counters.last(COUNTS_UNKNOWN).map(|since| since.elapsed());
-        if let Some(wait) = known_for.and_then(|known_for| rate.window.0.checked_sub(known_for)) {
+        let wait = |&(longest, since): &(Duration, Instant)| {
+            rate.window.0.checked_sub(since.elapsed()).filter(|_| rate.window.0 <= longest)
+        };
+        if let Some(wait) = self.known_since.lock().iter().filter_map(wait).max() {
             let why = format!(
                 "this replica cannot know what was spent before it started, so it waits {} s more",
                 wait.as_secs()

@@ -117,8 +117,8 @@ resources:
 # its pause and its counts with each pod, and a new pod takes every standing limit to be spent.
 persistence:
   enabled: true
-  # A new claim starts with its share of each standing limit spent, unless the release is being installed.
-  # Where the chart is only rendered, as by Argo CD, it always is: set this once the first pods have run.
+  # A new claim starts with its share of each standing limit spent, except on the day of the install.
+  # Where the chart is only rendered, as by Argo CD, that is always today: set this once the first pods have run.
   assumeLimitsSpent: false
   size: 2Gi
   # Default: the cluster's.

@@ -151,8 +151,10 @@ impl AgentConfig {
         let mut fixed = source.json()?;
         fixed.remove("paused");
         fixed.get_mut("control_plane").and_then(|plane| plane.as_object_mut()?.remove("keys"));
-        // It matters only to a new state directory, so a running agent need not restart for it.
-        fixed.get_mut("replicas").and_then(|replicas| replicas.as_object_mut()?.remove("assume_spent"));
+        // These matter only at the start, so a running agent need not restart for them.
+        if let Some(replicas) = fixed.get_mut("replicas").and_then(|replicas| replicas.as_object_mut()) {
+            replicas.retain(|key, _| !key.starts_with("assume_spent"));
+        }
         Self::validate(source.parse()?, fixed).map_err(|fault| source.problem(fault))
     }
 

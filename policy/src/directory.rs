@@ -15,19 +15,25 @@ use crate::{
 
 type Grants = BTreeMap<String, (Digest, Grant)>;
 
-/// The files that are still being written.
+/// The files that a reload must not read.
 #[derive(Clone, Debug, Default)]
 pub struct Unsettled {
-    /// They stay as they were.
+    /// They are still being written, and stay as they were.
     pub recent: Vec<PathBuf>,
     /// They have been changing for too long, and count as broken.
     pub overdue: Vec<PathBuf>,
+    /// They count as broken for another reason.
+    pub refused: Vec<Problem>,
 }
 
 impl Unsettled {
     /// Whether `file` is one of them.
     pub fn contains(&self, file: &Path) -> bool {
-        self.recent.iter().chain(&self.overdue).any(|unsettled| unsettled == file)
+        self.recent
+            .iter()
+            .chain(&self.overdue)
+            .chain(self.refused.iter().map(|problem| &problem.file))
+            .any(|unsettled| unsettled == file)
     }
 }
 
@@ -98,7 +104,8 @@ impl ConfigDir {
             line: None,
             message: "it keeps changing; save it once, by rename".into(),
         };
-        let mut problems: Vec<_> = unsettled.overdue.iter().map(overdue).collect();
+        let mut problems: Vec<_> =
+            unsettled.overdue.iter().map(overdue).chain(unsettled.refused.clone()).collect();
         let rules = if unsettled.recent.contains(&self.allowlist_file()) {
             previous.rules.clone()
         } else if unsettled.contains(&self.allowlist_file()) {
@@ -120,7 +127,7 @@ impl ConfigDir {
 
     /// Reads what it can of an `agent.toml` that does not load.
     pub fn agent_restrictions(&self) -> AgentRestrictions {
-        let source = Source::read(&self.agent_file(), &self.0);
+        let source = Source::read_lossy(&self.agent_file(), &self.0);
         source.map(|source| salvage::agent_restrictions(&source)).unwrap_or_default()
     }
 
@@ -143,7 +150,7 @@ impl ConfigDir {
         if let Ok(false) = file.try_exists() {
             return (legate_protocol::sha256(b""), Arc::default());
         }
-        let stricter = Source::read(&file, &self.0).ok().and_then(|source| {
+        let stricter = Source::read_lossy(&file, &self.0).ok().and_then(|source| {
             let rules = salvage::with_readable_denials(rules, &source)?;
             Some((legate_protocol::sha256(&[*digest, source.digest()].concat()), rules.into()))
         });

@@ -56,11 +56,6 @@ impl Counters {
             recent.drain(start..end.min(start + count));
         }
     }
-
-    /// When the last call under `name` was counted.
-    pub fn last(&self, name: &str) -> Option<Instant> {
-        self.0.lock().get(name)?.back().copied()
-    }
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ mod versioned;
 
 pub use audit::{
     Audit, AuditFault, AuditFollower, AuditMark, AuditStatus, Author, JobFacts, JobKind, Retention,
-    StagedLine, Verification, is_audit_line, read_audit, rewind_audit, verify_audit,
+    StagedLine, Verification, cut_path, is_audit_line, read_audit, rewind_audit, verify_audit,
 };
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};

@@ -5,6 +5,7 @@
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use legate_policy::Replicas;
 use serde::{Deserialize, Serialize};
@@ -44,15 +45,26 @@ impl Share {
         }
     }
 
-    /// Whether some of this share may have been spent that the journal `instance` does not know of: by a
-    /// replica whose state is gone, or by the others before this share grew.
-    pub fn may_be_spent(self, state: &StateDir, instance: &str, replicas: Replicas) -> bool {
+    /// The longest window of which this share may have been spent without the journal `instance` knowing:
+    /// by a replica whose state is gone, or by the others while they had larger shares.
+    pub fn unknown_window(
+        self,
+        state: &StateDir,
+        instance: &str,
+        replicas: Replicas,
+        stopped_for: Duration,
+    ) -> Duration {
+        let all_if = |is_unknown| if is_unknown { Duration::MAX } else { Duration::ZERO };
         match read(state) {
-            Ok(saved) => saved.instance != instance || self.may_exceed(saved.share),
+            Ok(saved) if saved.instance != instance || self.may_exceed(saved.share) => Duration::MAX,
+            // `count` may have been lowered and raised again meanwhile. The others then waited one window
+            // before they used this share, so only a window shorter than its absence can be affected.
+            Ok(_) if replicas.assumes_spent() && self.index.is_some_and(|index| index > 0) => stopped_for,
+            Ok(_) => Duration::ZERO,
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                replicas.assume_spent || !replicas.state_lasts
+                all_if(replicas.assumes_spent() || !replicas.state_lasts)
             }
-            Err(_) => true,
+            Err(_) => Duration::MAX,
         }
     }
 

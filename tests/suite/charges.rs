@@ -44,11 +44,15 @@ async fn a_replica_that_cannot_know_what_was_spent_waits_for_one_window() {
     rig.api("", &standing("3/1d"));
     let settings = rig.site.read("agent.toml");
     let with = |replicas: &str| rig.site.write("agent.toml", format!("{settings}[replicas]\n{replicas}"));
-    for replicas in ["state_lasts = false", "assume_spent = true"] {
+    for replicas in ["state_lasts = false", "assume_spent = true", "assume_spent_after = 2020-01-01"] {
         with(replicas);
         assert_eq!([writes_allowed(&rig).await, writes_allowed(&rig).await], [0, 0], "{replicas}");
         lose_state(&rig);
     }
+
+    with("assume_spent_after = 2999-01-01");
+    assert_eq!(writes_allowed(&rig).await, 3);
+    lose_state(&rig);
 
     // A replica that has counted all along is not affected by `assume_spent`, but is by a share that grows.
     for (later, expected) in [("count = 3\nassume_spent = true", 1), ("count = 1", 0)] {
@@ -64,6 +68,23 @@ async fn a_replica_that_cannot_know_what_was_spent_waits_for_one_window() {
     let (_agent, mut link) = rig.start().await;
     until("the window to pass", async || (link.call(post("/a", "")).await.outcome() == "200").then_some(()))
         .await;
+}
+
+#[tokio::test]
+async fn a_replica_that_returns_after_a_whole_window_may_have_had_its_share_spent_by_the_others() {
+    for (hours_away, expected) in [(23, 2), (25, 0)] {
+        let mut rig = Rig::new().await;
+        rig.api("", &standing("4/1d"));
+        rig.site.set_env("LEGATE_REPLICA", 1);
+        rig.site.append("agent.toml", "[replicas]\ncount = 2");
+        drop(rig.start().await);
+        rig.site.append("agent.toml", "assume_spent = true");
+        let left_at = std::time::SystemTime::now() - std::time::Duration::from_hours(hours_away);
+        for file in ["journal.db", "journal.db-wal"] {
+            std::fs::File::open(rig.site.state_dir().join(file)).unwrap().set_modified(left_at).unwrap();
+        }
+        assert_eq!([writes_allowed(&rig).await, writes_allowed(&rig).await], [expected, 0]);
+    }
 }
 
 #[tokio::test]

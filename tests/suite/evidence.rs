@@ -265,6 +265,38 @@ async fn no_answer_leaves_without_its_line_and_the_agent_says_so_until_it_recove
 }
 
 #[tokio::test]
+async fn a_gap_is_recorded_even_if_the_agent_is_killed_before_it_recovers() {
+    let rig = rig_with_small_files("on_failure = \"serve_reads\"").await;
+    let (agent, mut link) = rig.start().await;
+    let unblock = block_record(&rig.site);
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    drop(agent);
+    unblock();
+    for _ in 0..2 {
+        let _running = rig.start().await;
+        let gaps = rig.site.audit_events("gap");
+        assert_eq!(Vec::from_iter(gaps.iter().map(|gap| &gap["incomplete"])), [true]);
+    }
+}
+
+#[tokio::test]
+async fn writes_that_time_out_just_before_they_leave_cannot_add_evidence_without_end() {
+    let rig = rig_with_small_files("").await;
+    rig.site.append("connections/api.toml", "limit = \"200/1h\"");
+    let (_agent, mut link) = rig.start().await;
+    for round in 0..60 {
+        // The read leaves sockets in the pool, so that the writes get as far as their `intent` lines.
+        flood(&mut link, 50, |_| get("/a")).await;
+        flood(&mut link, 50, |number| post("/approved/a", "").with("timeout_ms", 1 + (round + number) % 8))
+            .await;
+    }
+    // The allowance excuses 64 at once, and one more every 17 minutes.
+    let intents = rig.site.audit_tail(&["--event", "intent"]).await.len();
+    println!("{intents} intents, {} writes sent", rig.origin.count("/approved"));
+    assert!(intents <= 200 + 65, "{intents}");
+}
+
+#[tokio::test]
 async fn a_command_prints_no_answer_without_its_line() {
     let rig = rig_with_small_files("").await;
     let block = async {
@@ -302,6 +334,14 @@ async fn a_write_is_on_record_as_soon_as_it_waits() {
     assert_eq!(link.call(post("/reboot", "now").with("id", "w")).await.header["type"], "waiting");
     let [line] = <[Value; 1]>::try_from(rig.site.audit_of("w")).unwrap();
     assert_eq!(json!([line["event"], line["path"], line["request_bytes"]]), json!(["waiting", "/reboot", 3]));
+
+    let code = rig.site.legate(&["confirms", "list"]).await.ok()[..12].to_owned();
+    rig.site.legate(&["confirms", "deny", &code]).await.ok();
+    let denial = &rig.site.audit_events("confirm")[0];
+    assert_eq!(
+        json!([denial["allowed"], denial["method"], denial["path"]]),
+        json!([false, "POST", "/reboot"])
+    );
 }
 
 #[tokio::test]
@@ -318,6 +358,14 @@ async fn a_change_of_policy_names_what_changed_and_who_changed_it() {
     rig.site.legate(&["connections", "revoke", "spare"]).await.ok();
     assert_eq!(last()["changes"], json!({ "connections": { "changed": ["spare"] } }));
     assert_eq!(rig.site.audit_events("connection")[0]["by"], admin);
+
+    // A command that only happens to put another's edit in force is not named as its author.
+    rig.bearer("by-hand", "vault:kv/api#token");
+    rig.site.legate(&["pause"]).await.ok();
+    assert_eq!(
+        [&last()["changes"]["connections"]["added"][0], &last()["by"]],
+        [&json!("by-hand"), &Value::Null]
+    );
 
     // Edits by hand, while the agent is stopped. The rule `extra` only moves.
     drop(agent);

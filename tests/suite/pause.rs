@@ -22,8 +22,8 @@ async fn a_pause_is_refused_on_a_state_directory_that_no_agent_has_used() {
     assert_eq!(read_and_write(&mut link).await, ["200", "200"]);
     drop(agent);
     let while_stopped = rig.site.legate(&["pause"]).await;
-    assert_contains(&while_stopped.stderr, "no agent answers");
-    while_stopped.ok();
+    assert_contains(&while_stopped.stdout, "none has confirmed it");
+    assert_eq!(while_stopped.status, 1);
     let (_agent, mut link) = rig.start().await;
     assert_eq!(read_and_write(&mut link).await, ["200", PAUSED]);
 }
@@ -152,6 +152,21 @@ async fn a_broken_allowlist_stops_writes_and_its_readable_deny_rules_hold() {
         rig.site.legate(&["reload"]).await.ok();
         assert_eq!(read_and_write(&mut link).await, ["200", "200"]);
     }
+}
+
+#[tokio::test]
+async fn a_comment_that_is_not_utf_8_hides_no_restriction() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    let add = |file: &str, text: &str| {
+        rig.site.write(file, [b"# M\xfcller\n", text.as_bytes(), rig.site.read(file).as_bytes()].concat())
+    };
+    add("allowlist.toml", "[[deny]]\nname = \"no\"\nnetworks = \"127.0.0.1\"\n");
+    rig.site.legate(&["reload"]).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "network_blocked no");
+    add("agent.toml", "paused = \"all\"\n");
+    rig.site.legate(&["reload"]).await;
+    assert_eq!(link.call(get("/a")).await.outcome(), PAUSED);
 }
 
 #[tokio::test]

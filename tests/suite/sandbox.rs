@@ -112,3 +112,15 @@ async fn the_agent_refuses_to_run_on_a_policy_that_it_could_rewrite() {
         assert_refused(&rig.site).await;
     }
 }
+
+#[tokio::test]
+async fn a_link_through_the_state_directory_that_is_added_later_is_not_loaded() {
+    let rig = Rig::new().await;
+    let (_agent, mut link) = rig.start().await;
+    let hop = rig.site.state_dir().join("hop");
+    std::os::unix::fs::symlink(rig.site.path("connections/api.toml"), &hop).unwrap();
+    std::os::unix::fs::symlink(hop, rig.site.path("connections/late.toml")).unwrap();
+    assert_contains(&rig.site.legate(&["reload"]).await.stderr, "which the agent may write");
+    let outcomes = [link.call(get("/a").on("late")).await.outcome(), link.call(get("/a")).await.outcome()];
+    assert_eq!(outcomes, ["not_approved/unknown no", "200"]);
+}

@@ -2,6 +2,7 @@
 
 mod socket;
 
+use legate_allowlist::RequestUrl;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use socket::{Listener, ask};
@@ -39,8 +40,16 @@ impl Agent {
             Request::WaitingWrites => Ok(json!(self.executor.waiting().list())),
             Request::Decide { code, is_allowed, admin } => {
                 let write = self.executor.waiting().decide(&code, is_allowed, &admin);
-                let request = write.ok_or("that write no longer waits; see `legate confirms list`")?.request;
-                let facts = json!({ "id": request.id, "connection": request.connection, "allowed": is_allowed, "by": admin });
+                let write = write.ok_or("that write no longer waits; see `legate confirms list`")?;
+                let request = write.request;
+                // The line says what was decided, since the write's own lines may not be kept as long.
+                let url = request.url.parse::<RequestUrl>().ok();
+                let facts = json!({
+                    "id": request.id, "consumer": request.consumer, "connection": request.connection,
+                    "action": request.action, "class": request.class, "method": request.method, "origin": write.origin,
+                    "path": url.map(|url| legate_state::cut_path(url.path().as_str()).to_owned()),
+                    "allowed": is_allowed, "by": admin,
+                });
                 self.executor
                     .services()
                     .audit

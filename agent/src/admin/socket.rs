@@ -91,6 +91,12 @@ pub(crate) async fn ask<T: DeserializeOwned>(state_dir: &Path, request: &Request
         io::ErrorKind::PermissionDenied => {
             anyhow!("only root and the agent's own user may use {}; use sudo", state_dir.display())
         }
+        io::ErrorKind::InvalidData => {
+            anyhow!(
+                "the agent on {} is of another release than this command; restart it",
+                state_dir.display()
+            )
+        }
         _ => anyhow!("the agent on {} did not answer: {error}", state_dir.display()),
     });
     answer?.map_err(|refusal| anyhow!(refusal))

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use indicatif::BinaryBytes;
 use serde_json::json;
 
 use super::{BAD_INPUT, Directories, REFUSED, output};
@@ -81,10 +82,10 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
         (
             "audit",
             format!(
-                "head {}; archived evidence: {} of {} MiB",
+                "head {}; archived evidence: {} of {}",
                 status.audit_head.as_deref().unwrap_or("none"),
-                status.audit.evidence_bytes >> 20,
-                status.audit.evidence_limit_bytes >> 20
+                BinaryBytes(status.audit.evidence_bytes),
+                BinaryBytes(status.audit.evidence_limit_bytes)
             ),
         ),
         ("sandbox", status.sandbox.to_string()),
@@ -92,9 +93,11 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
 }
 
 pub(super) async fn reload(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let report: Report =
-        ask(&directories.state_dir, &Request::Reload { requester: Requester::ReloadedBy(admin_name()) })
-            .await?;
+    let report: Report = ask(
+        &directories.state_dir,
+        &Request::Reload { requester: Requester { admin: admin_name(), saved: None } },
+    )
+    .await?;
     if arguments.json {
         output::json(&json!(report));
     } else {

@@ -36,7 +36,7 @@ pub(crate) async fn write_on_record(
     (facts["connection"], facts["saved"]) = (edit.name().into(), written.to_commit.is_none().into());
     record::audit(directories, "connection", facts).await?;
     if written.to_commit.is_none() {
-        record::put_in_force(directories).await;
+        record::connection_saved(edit.name(), directories).await;
     }
     Ok(written)
 }
@@ -80,7 +80,7 @@ pub(crate) async fn revoke(name: &str, directories: &Directories) -> anyhow::Res
     let Some(tombstone) = edit.tombstone() else { return Ok(None) };
     let written = write(&edit, &tombstone)?;
     if written.to_commit.is_none() {
-        record::put_in_force(directories).await;
+        record::connection_saved(edit.name(), directories).await;
         record::audit(directories, "connection", json!({ "connection": name, "decision": "revoked" }))
             .await?;
     }

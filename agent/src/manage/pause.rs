@@ -39,25 +39,30 @@ pub(crate) async fn set(wanted: Paused, directories: &Directories) -> anyhow::Re
     pause.set(wanted)?;
     record::put_in_force(directories).await;
 
-    let status = ask::<Status>(folder, &Request::Status).await.ok();
+    let status = ask::<Status>(folder, &Request::Status).await;
     let config = directories.config().agent().ok();
     let replica = match &status {
-        Some(status) => Some(status.replica.clone()),
-        None => config.as_ref().and_then(|config| Replica::from_environment(config.replicas).ok()),
+        Ok(status) => Some(status.replica.clone()),
+        Err(_) => config.as_ref().and_then(|config| Replica::from_environment(config.replicas).ok()),
     };
     let others = replica.as_ref().and_then(Replica::others);
     let outcome = if wanted == Paused::Nothing {
         let is_paused_by_file = config.is_some_and(|config| config.paused != Paused::Nothing);
-        resumed(is_paused_by_file, status.is_some_and(|status| status.paused), others)
+        resumed(is_paused_by_file, status.is_ok_and(|status| status.paused), others)
     } else {
-        let not_running = format!(
-            "no agent answers on {} now; if yours uses another state directory, it is not paused",
-            folder.display()
-        );
-        let not_stopped =
-            others.map(|others| format!("not stopped: {others}. To stop every replica, {remedy}"));
-        let mut outcome = paused(pause.get(), replica.is_none_or(|replica| replica.state_lasts), remedy);
-        outcome.warnings.extend(not_stopped.into_iter().chain(status.is_none().then_some(not_running)));
+        let mut outcome = match &status {
+            Ok(status) => paused(pause.get(), status.replica.state_lasts, remedy),
+            Err(why) => Outcome {
+                holds: false,
+                message: format!(
+                    "the pause is saved for the next agent that starts here, but none has confirmed it ({why}); to be sure, {remedy}"
+                ),
+                warnings: Vec::new(),
+            },
+        };
+        outcome
+            .warnings
+            .extend(others.map(|others| format!("not stopped: {others}. To stop every replica, {remedy}")));
         outcome
     };
     let facts = json!({ "paused": wanted != Paused::Nothing, "reads_paused": pause.get() == Paused::All });

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Directories;
 use crate::admin::{Request, ask};
-use crate::reload::{Report, Requester};
+use crate::reload::{Report, Requester, Saved};
 
 /// Notes an event in the admin's name.
 pub(crate) async fn audit(
@@ -42,7 +42,7 @@ pub(crate) async fn allowlist_saved(directories: &Directories) -> anyhow::Result
     if !(folder.is_dir() && Journal::exists_in(&StateDir::create(folder)?).unwrap_or(false)) {
         return Ok(());
     }
-    put_in_force(directories).await;
+    reload(directories, Some(Saved::Allowlist)).await;
     let file = std::path::absolute(directories.config().allowlist_file())?;
     let noted = audit(directories, "edit", json!({ "file": file.to_string_lossy() })).await;
     noted.context("the allowlist is saved, but the audit record does not say by whom")
@@ -50,9 +50,17 @@ pub(crate) async fn allowlist_saved(directories: &Directories) -> anyhow::Result
 
 /// Returns once a running agent has the change in force. None need be running.
 pub(crate) async fn put_in_force(directories: &Directories) {
-    ask::<Report>(&directories.state_dir, &Request::Reload { requester: Requester::By(admin_name()) })
-        .await
-        .ok();
+    reload(directories, None).await;
+}
+
+/// The same, for a connection's file that this command has saved.
+pub(crate) async fn connection_saved(name: &str, directories: &Directories) {
+    reload(directories, Some(Saved::Connection(name.into()))).await;
+}
+
+async fn reload(directories: &Directories, saved: Option<Saved>) {
+    let request = Request::Reload { requester: Requester { admin: admin_name(), saved } };
+    ask::<Report>(&directories.state_dir, &request).await.ok();
 }
 
 /// Who runs this command, for the audit record.

@@ -3,6 +3,7 @@
 mod policy_line;
 mod watch;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,13 +13,14 @@ use legate_policy::{AgentConfig, AgentRestrictions, ConfigDir, Policy, Problem, 
 use legate_protocol::PublicKey;
 use legate_state::StateDir;
 use parking_lot::Mutex;
-pub(crate) use policy_line::Requester;
+pub(crate) use policy_line::{Requester, Saved};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 pub(crate) use watch::Watch;
 
 use self::watch::{POLL_EVERY, Snapshot};
 use crate::login::plane_keys;
+use crate::sandbox::check_config_is_outside;
 
 /// How the last reload went.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,6 +59,8 @@ impl Report {
 
 pub(crate) struct Reloader {
     state: StateDir,
+    /// The folders that the agent may write, from which it takes no policy.
+    writable: Vec<PathBuf>,
     config: Arc<AgentConfig>,
     keys: tokio::sync::watch::Sender<Vec<PublicKey>>,
     /// Notified when the inventory may have changed.
@@ -100,6 +104,7 @@ impl Reloader {
     pub(crate) fn new(
         watch: Watch,
         state: StateDir,
+        writable: Vec<PathBuf>,
         config: Arc<AgentConfig>,
         executor: Arc<Executor>,
     ) -> Self {
@@ -112,6 +117,7 @@ impl Reloader {
         };
         Self {
             state,
+            writable,
             news: Arc::default(),
             keys: plane_keys(&config),
             config,
@@ -171,13 +177,17 @@ impl Reloader {
     }
 
     /// Reads every file but the `unsettled` ones, and puts them in force.
-    async fn reload(&self, progress: &mut Progress, unsettled: Unsettled, requester: Option<Requester>) {
+    async fn reload(&self, progress: &mut Progress, mut unsettled: Unsettled, requester: Option<Requester>) {
         let (directory, config, executor) =
             (progress.watch.directory.clone(), self.config.clone(), self.executor.clone());
         // A file that is not read again is as broken as it was.
         progress.problems.retain(|problem| unsettled.recent.contains(&problem.file));
-        let read =
-            tokio::task::spawn_blocking(move || Files::read(&directory, &config, &executor, &unsettled));
+        let writable = self.writable.clone();
+        let read = tokio::task::spawn_blocking(move || {
+            let unsafe_files = check_config_is_outside(&directory, &writable).err();
+            unsettled.refused.extend(unsafe_files.into_iter().flat_map(|problems| problems.0));
+            Files::read(&directory, &config, &executor, &unsettled)
+        });
         let Ok(Files { policy, problems, unreadable_pins, agent }) = read.await else { return };
         progress.problems.splice(..0, problems);
         progress.watch.recheck_unseen(&policy, Instant::now());
@@ -240,8 +250,7 @@ impl Reloader {
     async fn record(&self, progress: &mut Progress) {
         let Some(requester) = &progress.unrecorded else { return };
         let keys = self.keys.borrow().clone();
-        match policy_line::write(&self.executor, &self.state, &self.report(), keys, requester.as_ref()).await
-        {
+        match policy_line::write(&self.executor, &self.state, &self.report(), keys, requester.clone()).await {
             Ok(()) => progress.unrecorded = None,
             Err(error) => tracing::error!("the change of policy is not in the audit record yet: {error}"),
         }

@@ -17,12 +17,30 @@ const MAX_LIST_BYTES: usize = 8 << 10;
 
 /// The admin whose command asked for a reload.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Requester {
-    /// The command made the change.
-    By(String),
-    /// The command was `legate reload`, so someone else may have edited the files.
-    ReloadedBy(String),
+pub(crate) struct Requester {
+    pub(crate) admin: String,
+    /// What the command has saved, if anything. Someone else may have edited any other file.
+    pub(crate) saved: Option<Saved>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Saved {
+    Allowlist,
+    Connection(String),
+}
+
+impl Requester {
+    fn explains(&self, old: &Outline, new: &Outline) -> bool {
+        match &self.saved {
+            None => false,
+            Some(Saved::Allowlist) => old.connections == new.connections,
+            Some(Saved::Connection(saved)) => {
+                let is_other = |(name, _): &(&String, &String)| *name != saved;
+                (&old.allow, &old.deny, &old.devices) == (&new.allow, &new.deny, &new.devices)
+                    && old.connections.iter().filter(is_other).eq(new.connections.iter().filter(is_other))
+            }
+        }
+    }
 }
 
 pub(super) async fn write(
@@ -30,7 +48,7 @@ pub(super) async fn write(
     state: &StateDir,
     report: &Report,
     keys: Vec<PublicKey>,
-    requester: Option<&Requester>,
+    requester: Option<Requester>,
 ) -> anyhow::Result<()> {
     let (policy, paused) = (executor.policy(), executor.kill_switch().paused());
     let mut facts = json!({
@@ -41,18 +59,16 @@ pub(super) async fn write(
         "keys": keys,
         "problems": report.problems.len(),
     });
-    match requester {
-        Some(Requester::By(admin)) => facts["by"] = json!(admin),
-        Some(Requester::ReloadedBy(admin)) => facts["reloaded_by"] = json!(admin),
-        None => {}
-    }
     let state_dir = state.clone();
     let compare = move || {
         let (old, new) = (legate_state::recorded_policy(&state_dir), policy.outline());
-        (changes(&old, &new), (old != new).then_some(new))
+        facts["changes"] = changes(&old, &new);
+        if let Some(requester) = requester {
+            facts[if requester.explains(&old, &new) { "by" } else { "reloaded_by" }] = json!(requester.admin);
+        }
+        (facts, (old != new).then_some(new))
     };
-    let (changes, outline) = tokio::task::spawn_blocking(compare).await?;
-    facts["changes"] = changes;
+    let (facts, outline) = tokio::task::spawn_blocking(compare).await?;
     executor.services().audit.note("policy", &facts).await?;
 
     if let Some((outline, state)) = outline.zip(Some(state.clone())) {

@@ -1,5 +1,5 @@
 {{/*
-agent.toml. Takes the root, the plane's keys and `assume_spent`.
+agent.toml. Takes the root, the plane's keys, and the line that says when a new claim starts as spent.
 
 Every value goes through toJson: a JSON string is a TOML string that no text can break out of, and
 a whole number stays whole, where toToml would write Helm's floats as 64.0.
@@ -14,7 +14,7 @@ first_use_pins = {{ and .persistence.enabled (le (int .replicas) 1) }}
 [replicas]
 count = {{ max 1 (int .replicas) }}
 state_lasts = {{ .persistence.enabled }}
-assume_spent = {{ $assumeSpent }}
+{{ $assumeSpent }}
 
 [control_plane]
 url = {{ toJson .controlPlane.url }}
@@ -95,4 +95,9 @@ auth.{{ $key }} = {{ toJson $value }}
 {{/* Takes the values. `helm upgrade --reuse-values` leaves out those that an older chart did not have. */}}
 {{- define "legate.evidenceMiB" -}}
 {{- .audit.evidenceSizeMiB | default 512 | int -}}
+{{- end -}}
+
+{{/* Takes the values. The audit files, and the evidence with as much again as they can add to it. */}}
+{{- define "legate.auditMiB" -}}
+{{- add (mul 2 .audit.fileSizeMiB (add1 .audit.keepFiles)) (include "legate.evidenceMiB" . | atoi) -}}
 {{- end -}}

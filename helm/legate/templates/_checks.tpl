@@ -6,6 +6,7 @@
 {{- include "legate.checkPlainText" .Values -}}
 {{- include "legate.checkPolicy" . -}}
 {{- include "legate.checkPod" .Values -}}
+{{- include "legate.checkClaim" . -}}
 {{- end -}}
 
 {{- define "legate.checkRequired" -}}
@@ -134,5 +135,18 @@
 {{- end -}}
 {{- if not (or .serviceAccount.create .serviceAccount.name) -}}
   {{- fail "serviceAccount.create is false; name an existing one in serviceAccount.name" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Later, the claims may have been resized by hand. */}}
+{{- define "legate.checkClaim" -}}
+{{- if and .Values.persistence.enabled (include "legate.isFirstInstall" .) -}}
+  {{- $size := .Values.persistence.size -}}
+  {{- $have := mul (include "legate.mebibytes" $size | atoi) (ternary 1048576 1 (hasSuffix "Ti" $size)) -}}
+  {{- /* The rest is for the journal. */ -}}
+  {{- $need := add (include "legate.auditMiB" .Values | atoi) 256 -}}
+  {{- if lt $have $need -}}
+    {{- fail (printf "the audit record could fill the claim, which stops every job; set persistence.size to %dMi or more, or lower the sizes under audit" $need) -}}
+  {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -32,3 +32,8 @@ namespace: {{ toJson $root.Release.Namespace }}
 labels:
   {{- include "legate.labels" $root | nindent 2 }}
 {{- end -}}
+
+{{/* Empty unless the release is being installed. */}}
+{{- define "legate.isFirstInstall" -}}
+{{- if and .Release.IsInstall (not .Values.persistence.assumeLimitsSpent) }}true{{ end -}}
+{{- end -}}

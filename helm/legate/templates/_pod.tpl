@@ -3,7 +3,7 @@
 {{- $mounts := include "legate.mounts" . | fromYamlArray -}}
 {{- $selector := include "legate.selector" . | fromYaml -}}
 {{- /* The keys, `paused` and `assume_spent` are left out, since a running agent needs no restart for them. */ -}}
-{{- $checksum := include "legate.agentToml" (list . list false) | sha256sum -}}
+{{- $checksum := include "legate.agentToml" (list . list "") | sha256sum -}}
 {{- with .Values -}}
 metadata:
   labels: {{ merge (include "legate.labels" $ | fromYaml) .podLabels | toJson }}
@@ -76,9 +76,9 @@ spec:
         {{- end }}
   volumes:
     {{- if not .persistence.enabled }}
-    {{- /* The audit files, the evidence with as much again as they can add to it, and 1 GiB for the journal. */}}
+    {{- /* The whole audit record, and 1 GiB for the journal. */}}
     - name: state
-      emptyDir: {sizeLimit: {{ add (mul 2 .audit.fileSizeMiB (add1 .audit.keepFiles)) (include "legate.evidenceMiB" . | atoi) 1024 }}Mi}
+      emptyDir: {sizeLimit: {{ add (include "legate.auditMiB" . | atoi) 1024 }}Mi}
     {{- end }}
     {{- range $mounts }}
     - name: {{ .name }}

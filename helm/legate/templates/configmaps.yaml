@@ -3,7 +3,11 @@
 has besides \n. It comes before `metadata`, since Helm trims the end of a document.
 */ -}}
 {{- $paused := ternary "" (printf "paused = %s\n" (toJson .Values.paused)) (empty .Values.paused) -}}
-{{- $assumeSpent := or .Values.persistence.assumeLimitsSpent (not .Release.IsInstall) -}}
+{{- $assumeSpent := "assume_spent = true" -}}
+{{- if include "legate.isFirstInstall" . -}}
+  {{- /* A date, not a time, so that rendering twice gives the same text. */ -}}
+  {{- $assumeSpent = print "assume_spent_after = " (dateInZone "2006-01-02" (dateModify "+25h" now) "UTC") -}}
+{{- end -}}
 {{- $files := dict "agent.toml" (print $paused (include "legate.agentToml" (list . .Values.controlPlane.keys $assumeSpent))) -}}
 {{- if not .Values.allowlistConfigMap.name -}}
   {{- $_ := set $files "allowlist.toml" (.Values.allowlist | default "# Nothing is allowed.\n") -}}

@@ -31,6 +31,14 @@ impl Source {
         Ok(Self::new(file, base, text))
     }
 
+    /// For a file that does not load: bytes that are not text are replaced, so that the rest can be read.
+    pub(crate) fn read_lossy(file: &Path, base: &Path) -> io::Result<Self> {
+        let bytes = read_bounded(file)?;
+        let text = Encoding::decode(&bytes)
+            .map_or_else(|_| String::from_utf8_lossy(&bytes).into_owned(), |(text, _)| text);
+        Ok(Self::new(file, base, text))
+    }
+
     pub(crate) fn new(file: &Path, base: &Path, text: String) -> Self {
         let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(breaks).collect();

@@ -76,8 +76,12 @@ impl<'a> JobLine<'a> {
         let Some(path) = facts.path.as_ref().filter(|path| path.len() > MAX_PATH_BYTES) else {
             return Self { id, facts: Cow::Borrowed(facts), path_sha256: None };
         };
-        let cut =
-            JobFacts { path: Some(path[..path.floor_char_boundary(MAX_PATH_BYTES)].into()), ..facts.clone() };
+        let cut = JobFacts { path: Some(cut_path(path).into()), ..facts.clone() };
         Self { id, facts: Cow::Owned(cut), path_sha256: Some(super::link::hash(path.as_bytes())) }
     }
+}
+
+/// As much of a path as a line may hold.
+pub fn cut_path(path: &str) -> &str {
+    &path[..path.floor_char_boundary(MAX_PATH_BYTES)]
 }

@@ -16,7 +16,7 @@ mod totals;
 mod verify;
 mod writer;
 
-pub use facts::JobFacts;
+pub use facts::{JobFacts, cut_path};
 pub use follower::AuditFollower;
 use legate_policy::{AuditConfig, AuditFailure};
 use legate_protocol::JobId;
@@ -168,7 +168,7 @@ impl Audit {
     pub fn open(state: &StateDir, config: AuditConfig, author: Author) -> Result<Self, StateError> {
         let path = state.path().join(files::CURRENT);
         let chain = Chain::open(state, config, author).map_err(StateError::at(&path))?;
-        let writer = Writer::new(path, chain, config.on_failure == AuditFailure::ServeReads);
+        let writer = Writer::new(state, chain, config.on_failure == AuditFailure::ServeReads);
         Ok(Self { config, writer: writer.into(), ages: Ages::load(state).into(), synced: 0.into() })
     }
 
@@ -196,6 +196,12 @@ impl Audit {
     /// Records that a write is about to be sent, and returns once that is on the disk.
     pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
         self.note("intent", &JobLine::new(id, facts)).await
+    }
+
+    /// A write has an `intent` line but was never sent. Says whether the platform may still cause that much
+    /// evidence for free. If not, the write should keep its charge.
+    pub fn excuse_unsent_write(&self) -> bool {
+        self.writer.lock().excuse_unsent_write()
     }
 
     /// Records that a write has begun to wait for a person, and returns once that is on the disk.

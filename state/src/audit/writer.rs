@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
@@ -13,11 +12,16 @@ use super::allowance::Allowance;
 use super::batch::{Batch, Keep};
 use super::chain::Chain;
 use super::facts::{JobFacts, JobLine};
+use super::files::CURRENT;
 use super::{JobKind, Retention};
-use crate::StateError;
+use crate::{StateDir, StateError};
 
 /// No more than this waits to share a write.
 const MOST_STAGED_BYTES: usize = 32 << 10;
+/// About the most that a write's two lines take.
+const WRITE_BYTES: usize = 4 << 10;
+/// An empty file, which fits on a full disk. It stands for a gap that has no line yet, across a restart too.
+const GAP_FILE: &str = "audit.gap";
 
 /// Once a batch of job lines has been appended: how many of them got into the record, and why not the others.
 pub(super) type BatchOutcome = Arc<OnceLock<(usize, Option<AuditFault>)>>;
@@ -32,11 +36,18 @@ pub struct AuditFault(pub(super) Arc<str>);
 struct Unrecorded {
     since: Timestamp,
     jobs: BTreeMap<&'static str, u64>,
+    /// Another process missed lines, and its counts are not known.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
 }
 
 impl Unrecorded {
     fn count(tally: &mut Option<Self>, outcome: &'static str) {
-        let tally = tally.get_or_insert_with(|| Self { since: Timestamp::now(), jobs: BTreeMap::new() });
+        let tally = tally.get_or_insert_with(|| Self {
+            since: Timestamp::now(),
+            jobs: BTreeMap::new(),
+            incomplete: false,
+        });
         *tally.jobs.entry(outcome).or_default() += 1;
     }
 }
@@ -50,7 +61,7 @@ struct StagedJob {
 
 #[derive(Debug)]
 pub(super) struct Writer {
-    path: PathBuf,
+    state: StateDir,
     pub(super) chain: Chain,
     /// How the last attempt to write ended, if there has been one.
     pub(super) health: Option<Result<(), AuditFault>>,
@@ -70,9 +81,9 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(path: PathBuf, chain: Chain, serves_reads: bool) -> Self {
+    pub(super) fn new(state: &StateDir, chain: Chain, serves_reads: bool) -> Self {
         Self {
-            path,
+            state: state.clone(),
             chain,
             health: None,
             appended: 0,
@@ -149,8 +160,7 @@ impl Writer {
 
     /// Finds out whether lines can be written now.
     pub(super) fn probe(&mut self) -> Result<(), AuditFault> {
-        let probed =
-            self.chain.probe().and_then(|()| flush(&mut self.chain, "gap", Keep::AsEvidence, &mut self.gap));
+        let probed = self.write_gap();
         self.settle(probed)
     }
 
@@ -164,7 +174,11 @@ impl Writer {
     pub(super) fn settle(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
         let outcome = outcome.map_err(|error| {
             AuditFault(
-                format!("the audit record cannot be written: {}", StateError::at(&self.path)(error)).into(),
+                format!(
+                    "the audit record cannot be written: {}",
+                    StateError::at(&self.state.path().join(CURRENT))(error)
+                )
+                .into(),
             )
         });
         match (self.health.replace(outcome.clone()), &outcome) {
@@ -177,11 +191,29 @@ impl Writer {
 
     /// After a failure, the first line that is written says what is missing.
     fn recover(&mut self) -> io::Result<()> {
-        if matches!(self.health, Some(Err(_))) {
-            self.chain.probe()?;
+        if self.health == Some(Ok(())) { Ok(()) } else { self.write_gap() }
+    }
+
+    /// Checks that there is room, and then records the gap, if there is one.
+    fn write_gap(&mut self) -> io::Result<()> {
+        let marker = self.state.path().join(GAP_FILE);
+        if let (None, Ok(found)) = (&self.gap, marker.symlink_metadata()) {
+            let since =
+                found.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_else(Timestamp::now);
+            self.gap = Some(Unrecorded { since, jobs: BTreeMap::new(), incomplete: true });
+        }
+        self.chain.probe()?;
+        if self.gap.is_some() {
             flush(&mut self.chain, "gap", Keep::AsEvidence, &mut self.gap)?;
+            std::fs::remove_file(marker).ok();
         }
         Ok(())
+    }
+
+    pub(super) fn excuse_unsent_write(&mut self) -> bool {
+        let has_room = self.attempts.has_room();
+        self.attempts.spend(if has_room { WRITE_BYTES } else { 0 });
+        has_room
     }
 
     fn keep(&mut self, retention: Retention) -> Keep {
@@ -201,6 +233,9 @@ impl Writer {
     fn miss(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
         if !kind.is_refusal() {
             tracing::error!(job = %id, outcome, "the job is missing from the audit record");
+        }
+        if self.gap.is_none() {
+            self.state.open(GAP_FILE).ok();
         }
         let is_withheld = *outcome == "ok" && !(self.serves_reads && *kind == JobKind::Read);
         Unrecorded::count(&mut self.gap, if is_withheld { Code::Internal.as_str() } else { outcome });

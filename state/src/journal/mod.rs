@@ -89,6 +89,12 @@ impl Journal {
         file.try_exists().map_err(StateError::at(&file))
     }
 
+    /// How long ago an agent last ran on `state`, or up to a minute more. Opening the journal resets it.
+    pub fn unused_for(state: &StateDir) -> Duration {
+        let age = |name| state.path().join(name).symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
+        ["journal.db", "journal.db-wal"].into_iter().filter_map(age).min().unwrap_or_default()
+    }
+
     /// For a command whose one job is never delivered again.
     pub fn unsaved() -> Arc<Self> {
         Self::without_file(PathBuf::new()).into()

@@ -122,6 +122,7 @@ async fn unsafe_values_are_refused_with_the_remedy() {
         (json!({ "observe": { "otlpEndpoint": "https://me:hunter2@o.test" } }), "holds a login"),
         (json!({ "controlPlane": { "url": "ws://control.test/v1/link" } }), "for loopback only"),
         (json!({ "controlPlane": { "url": "https://control.test" } }), "such as wss://"),
+        (json!({ "audit": { "evidenceSizeMiB": 8000 } }), "set persistence.size to 9344Mi or more"),
         (json!({ "networkPolicy": kept }), "could not reach the platform"),
         (json!({ "serviceAccount": { "create": false } }), "name an existing one"),
         // By the schema, which names the key.
@@ -328,7 +329,7 @@ async fn an_upgrade_replaces_the_pods_only_when_it_must_and_rolls_back() {
             (&json!(RULE), json!({ "api.toml": CONNECTION }))
         );
         assert_eq!(reloaded.pod(), first.pod());
-        assert_contains(files(&first)[0]["agent.toml"].as_str().unwrap(), "assume_spent = false");
+        assert_contains(files(&first)[0]["agent.toml"].as_str().unwrap(), "assume_spent_after = 20");
         assert_contains(config["agent.toml"].as_str().unwrap(), "assume_spent = true");
 
         let restarted = apply("upgrade", &chart.with(json!({ "limits": { "concurrentJobs": 8 } }))).await;

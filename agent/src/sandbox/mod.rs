@@ -1,15 +1,19 @@
 //! What the process gives up, so that a bug in it can do less (LEGATE-SEC-017).
 
+mod config_check;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
 };
-use legate_policy::{AgentConfig, ConfigDir, Problem, StoreConfig};
+use legate_policy::ConfigDir;
 use legate_state::StateDir;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::config_check::{check_config_is_outside, writable_folders};
 
 /// The first that covers truncating. Later ones add nothing about writing files.
 const LANDLOCK_ABI: ABI = ABI::V3;
@@ -56,6 +60,10 @@ impl Sandbox {
         Self::of_process(Landlock::Unavailable, &[])
     }
 
+    pub(crate) fn writable(&self) -> Vec<PathBuf> {
+        self.writable.iter().map(PathBuf::from).collect()
+    }
+
     fn of_process(landlock: Landlock, writable: &[PathBuf]) -> Self {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         Self {
@@ -65,42 +73,6 @@ impl Sandbox {
             seccomp: status.lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])),
         }
     }
-}
-
-/// The folders that the running agent may write, without links.
-pub(crate) fn writable_folders(
-    directory: &ConfigDir,
-    config: &AgentConfig,
-    state_dir: &Path,
-) -> Vec<PathBuf> {
-    let config_dir = directory.path().canonicalize().unwrap_or_else(|_| directory.path().into());
-    let stores = config.stores.values().filter_map(StoreConfig::writable_folder);
-    let stores = stores
-        .filter_map(|folder| folder.canonicalize().ok())
-        .filter(|folder| !folder.starts_with(&config_dir));
-    state_dir.canonicalize().into_iter().chain(stores).collect()
-}
-
-/// The agent must not be able to change its own policy, neither in a file nor in a link on the way to one.
-pub(crate) fn check_config_is_outside(directory: &ConfigDir, writable: &[PathBuf]) -> Result<(), Problem> {
-    let files = [directory.agent_file(), directory.allowlist_file(), directory.path().join("connections")];
-    for file in files.into_iter().chain(directory.connection_files().unwrap_or_default()) {
-        let whole_path = std::path::absolute(&file).unwrap_or_else(|_| file.clone());
-        // `STATE/../config` passes through the state directory, but nothing in there decides where it leads.
-        let steps = whole_path.ancestors().filter(|step| step.file_name().is_some());
-        let mut places =
-            steps.filter_map(|step| step.parent()?.canonicalize().ok()).chain(file.canonicalize());
-        if let Some(folder) =
-            places.find_map(|place| writable.iter().find(|folder| place.starts_with(folder)))
-        {
-            let message = format!(
-                "it is inside {}, which the agent may write, so a bug could change the policy; move the config out, or the state directory or the writable store",
-                folder.display()
-            );
-            return Err(Problem { file, line: None, message });
-        }
-    }
-    Ok(())
 }
 
 fn confine(writable: &[PathBuf]) -> Result<Landlock, RulesetError> {
