@@ -55,7 +55,7 @@ pub use origin::{Origin, Scheme};
 pub use path::Path;
 pub use path_pattern::PathPattern;
 pub use port::PortRange;
-pub use query::Query;
+pub use query::{Query, QueryKey};
 pub use request::{Request, RequestUrl};
 pub use review::Finding;
 pub use rule::{AllowRule, DenyRule, RuleError, RuleSpec};

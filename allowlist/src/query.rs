@@ -38,31 +38,55 @@ impl Query {
         kept.collect::<Vec<_>>().join("&")
     }
 
-    /// Whether some server would take `key` for `name`, or let it add to `name`. Many ignore case; PHP skips
-    /// leading spaces, stops at NUL and reads `.` and a space as `_`; Rack and qs unwrap brackets.
+    /// The same as [`QueryKey::may_read_as`], for a key that is compared only once.
     pub fn may_read_as(key: &str, name: &str) -> bool {
-        // A key under too many layers to read is assumed to hide it.
-        let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
-        let key = String::from_utf8_lossy(&decoded);
-        words(&key).next().is_some()
-            && words(&key).zip(words(name)).all(|(one, other)| fold(one).eq(fold(other)))
-    }
-
-    /// Whether some framework would take the method from a query or form field with this key.
-    pub fn overrides_method(key: &str) -> bool {
-        let Some(decoded) = decode_fully(key.as_bytes()) else { return true };
-        // A body can have millions of keys, and nearly all of them fail this quick test.
-        let has_the_word = decoded.windows(6).any(|word| word.eq_ignore_ascii_case(b"method"));
-        has_the_word && OVERRIDE_KEYS.iter().any(|name| Self::may_read_as(key, name))
+        QueryKey::new(key).may_read_as(name)
     }
 
     pub(crate) fn new(written: &str) -> Result<Self, UrlError> {
         let query = Self(escape(written));
-        if query.keys().any(|key| Self::overrides_method(&key)) {
+        if query.keys().any(|key| QueryKey::new(&key).overrides_method()) {
             Err(UrlError::MethodOverride)
         } else {
             Ok(query)
         }
+    }
+}
+
+/// The key of a query or form field, decoded once for all the names that it is compared with.
+pub struct QueryKey<'a> {
+    /// `None` if the key is under too many layers to read. It is then assumed to hide every name.
+    decoded: Option<Cow<'a, str>>,
+}
+
+impl<'a> QueryKey<'a> {
+    /// Takes off every layer of percent escapes.
+    pub fn new(key: &'a str) -> Self {
+        if !key.contains('%') {
+            return Self { decoded: Some(key.into()) };
+        }
+        let decoded = decode_fully(key.as_bytes());
+        Self { decoded: decoded.map(|bytes| String::from_utf8_lossy(&bytes).into_owned().into()) }
+    }
+
+    /// Whether some server would take this key for `name`, or let it add to `name`. Many ignore case; PHP skips
+    /// leading spaces, stops at NUL and reads `.` and a space as `_`; Rack and qs unwrap brackets.
+    pub fn may_read_as(&self, name: &str) -> bool {
+        let Some(key) = &self.decoded else { return true };
+        let mut words_of_key = words(key).peekable();
+        words_of_key.peek().is_some()
+            && words_of_key.zip(words(name)).all(|(one, other)| fold(one).eq(fold(other)))
+    }
+
+    /// Whether some framework would take the method from a field with this key.
+    pub fn overrides_method(&self) -> bool {
+        let Some(key) = &self.decoded else { return true };
+        // A body can have millions of keys, so their lengths are compared first. No override key is shorter than
+        // `_method`, and none has a letter that a character outside ASCII folds to.
+        key.len() >= "_method".len()
+            && words(key).next().is_some_and(|word| {
+                OVERRIDE_KEYS.iter().any(|name| name.len() == word.len() && fold(word).eq(name.chars()))
+            })
     }
 }
 

@@ -20,10 +20,16 @@ pub(crate) async fn run<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Refusal> {
     static ANSWERS: Lane = Lane::new("answers");
-    if is_light {
-        return Ok(work());
-    }
-    ANSWERS.run(work).await.map_err(|error| Refusal::plain(Code::Internal, error))
+    ANSWERS.run_unless_light(is_light, work).await
+}
+
+/// The same for checking a request's body. The plane chooses that cost, so it must not hold up answers.
+pub(crate) async fn run_on_request<T: Send + 'static>(
+    is_light: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Refusal> {
+    static REQUESTS: Lane = Lane::new("requests");
+    REQUESTS.run_unless_light(is_light, work).await
 }
 
 /// Does one piece of work at a time, always on the same thread.
@@ -58,6 +64,17 @@ impl Lane {
         let runtime = self.runtime.get_or_init(build).as_ref().map_err(io::Error::kind)?;
         let turn = self.turn.acquire().await;
         Ok(runtime.spawn_blocking(move || (work(), turn)).await?.0)
+    }
+
+    async fn run_unless_light<T: Send + 'static>(
+        &'static self,
+        is_light: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        if is_light {
+            return Ok(work());
+        }
+        self.run(work).await.map_err(|error| Refusal::plain(Code::Internal, error))
     }
 }
 
@@ -95,6 +112,15 @@ mod tests {
         assert_eq!(LANE.turn.available_permits(), 0);
         drop(release);
         assert_eq!(LANE.run(|| 7).await.unwrap(), 7);
+    }
+
+    #[tokio::test]
+    async fn an_answer_does_not_wait_for_a_request_body() {
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        assert!(run_on_request(false, move || held.recv()).now_or_never().is_none());
+        let answer = tokio::time::timeout(Duration::from_secs(60), run(false, || 7)).await;
+        assert_eq!(answer.unwrap().ok(), Some(7));
+        drop(release);
     }
 
     #[tokio::test]

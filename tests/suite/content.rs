@@ -80,6 +80,28 @@ fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
+/// `text` in UTF-16 and UTF-32, in each byte order, with and without a byte order mark.
+fn wide_encodings(text: &str) -> Vec<Vec<u8>> {
+    let encode = |text: String| {
+        [
+            utf16(&text),
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
+            text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
+        ]
+    };
+    [text.to_owned(), format!("\u{feff}{text}")].into_iter().flat_map(encode).collect()
+}
+
+async fn assert_outcomes(jobs: Vec<Job>, expected: &str) {
+    let rig = rig().await;
+    let (_agent, mut link) = rig.start().await;
+    for job in jobs {
+        let shown = format!("{} {:?}", job.header, String::from_utf8_lossy(&job.body));
+        assert_eq!(link.call(job).await.outcome(), expected, "{shown}");
+    }
+}
+
 #[tokio::test]
 async fn a_method_override_is_refused_in_every_kind_of_body() {
     let rig = rig().await;
@@ -145,6 +167,7 @@ async fn a_body_whose_fields_cannot_be_read_is_refused() {
         typed("/search", JSON, utf16(r#"{"_method": "DELETE"}"#)),
         typed("/search", "application/json; charset=\"UTF-7\"", r#"{"+AF8-method": "DELETE"}"#),
         typed("/search", &format!("{FORM};charset=IBM037"), "%6D%94%85%A3%88%96%84=%D7%E4%E3"),
+        typed("/search", "text/plain; charset=utf-7", r#"{"+AF8-method": "DELETE"}"#),
         typed("/search", MULTIPART, field("name*=utf-8''%5Fmethod", "DELETE")),
         typed("/search", MULTIPART, field("name=\"=?utf-8?B?X21ldGhvZA==?=\"", "DELETE")),
         typed("/search", "text/xml", "<!DOCTYPE a [<!ENTITY b '&#60;_METHOD/>'>]><a>&b;</a>"),
@@ -288,6 +311,142 @@ async fn reads_that_only_mention_a_method_or_a_mutation_stay_reads() {
     }
 }
 
+#[tokio::test]
+async fn text_that_is_valid_in_two_languages_is_read_in_both() {
+    // This is also a row of JSON strings.
+    let described = r##"""" " """ mutation{a} #""##;
+    let mut jobs = carriers("/search", described);
+    jobs.extend(carriers("/graphql", described));
+    jobs.extend([
+        typed("/graphql", FORM, format!("document=%7Ba%7D&query={}", encoded(described))),
+        // These pass for GraphQL queries, and are also JSON to a lenient parser.
+        typed("/search", "text/plain", r#"{a(:1, query: "mutation{a}", b):c}"#),
+        typed("/graphql", JSON, "{id: stored}"),
+        // The mutation is in a comment only for a server that decodes `%u0022`.
+        typed("/search", FORM, r##"query={a(b:"%u0022)}#")}%6dutation{a}"##),
+        typed("/graphql", "text/plain", r#"{"query": "{a}", "b": 1e999, "id": "7"}"#),
+        typed("/search", JSON, json!({ "operations": r#"{"query": "mutation{a}"}"# }).to_string()),
+        typed("/search", JSON, "{query: 'muta\\\ntion{a}'}"),
+        typed("/search", JSON, "{extensions: {persistedQuery: {}}}"),
+        typed("/search", MULTIPART, field("name=\"batch[0][query]\"", "mutation{a}")),
+        get("/search?extensions%5BpersistedQuery%5D%5Bsha256Hash%5D=ab"),
+    ]);
+    assert_outcomes(jobs, UNAPPROVED).await;
+
+    let not_compressed = [("Content-Type", "text/plain"), ("Content-Encoding", "br")];
+    let jobs = vec![
+        typed("/search", JSON, "{_method: DELETE}"),
+        post("/search", r#"{"_method": "DELETE"}"#).headers(&not_compressed),
+        post("/search?%u005Fmethod=DELETE", ""),
+    ];
+    assert_outcomes(jobs, OVERRIDE).await;
+}
+
+#[tokio::test]
+async fn wide_or_malformed_json_is_checked_under_any_type() {
+    let under_other_types = |bodies: Vec<Vec<u8>>| {
+        let send =
+            |body: Vec<u8>| ["text/plain", "image/png"].map(|kind| typed("/search", kind, body.clone()));
+        bodies.into_iter().flat_map(send).collect()
+    };
+    // In UTF-16, each byte of the first value is a quote.
+    let mut overrides = wide_encodings("{\"a\": \"\u{2222}\", \"_method\": \"DELETE\"}");
+    overrides.extend(
+        [
+            r#"{"a":1e999,"_method":"DELETE"}"#,
+            r#"{"a": NaN, "X-HTTP-Method-Override": "DELETE"}"#,
+            ")]}'\n/* one */ // two\r{'_method': 'DELETE'}",
+        ]
+        .map(Vec::from),
+    );
+    assert_outcomes(under_other_types(overrides), OVERRIDE).await;
+    assert_outcomes(under_other_types(wide_encodings(r#"{"query": "mutation{a}"}"#)), UNAPPROVED).await;
+
+    let mut harmless = wide_encodings(r#"{"query": "{a}"}"#);
+    harmless.extend(
+        [
+            "{\"line\": 1}\n{\"_method\": \"PUT\", \"cut",
+            "[section]\n_method = PUT",
+            "{% block form %}<form action=\"/a?_method=PUT\">",
+        ]
+        .map(Vec::from),
+    );
+    assert_outcomes(under_other_types(harmless), "200").await;
+}
+
+#[tokio::test]
+async fn an_upload_is_not_judged_by_the_headers_inside_its_file() {
+    let files = [
+        "r.headers[\"Content-Disposition\"] = \"attachment\"\nname = (a+b)\n",
+        "Content-Disposition: inline\r\nContent-Type: image/png; name=\"=?UTF-8?B?w6Q=?=\"\r\n\r\nabc",
+        "<!-- Content-Disposition -->\n<input name=\"_method\" value=\"put\">\n",
+        "<meta charset=\"shift_jis\">",
+        "Content-Transfer-Encoding: base64\r\n\r\nabc",
+        "--c\r\nContent-Disposition: form-data; name=\"_method\"\r\n\r\nPUT\r\n--c--\r\n",
+    ];
+    let mut jobs = Vec::new();
+    for boundary in ["b", "----WebKitFormBoundary7MA4YWxk", "\"----=_Part_0_1.2\"; charset=UTF-8"] {
+        let media_type = format!("multipart/form-data; boundary={boundary}");
+        let delimiter = format!("--{}", boundary.split('"').nth(1).unwrap_or(boundary));
+        for (name, file) in ["file", "document"].into_iter().flat_map(|name| files.map(|file| (name, file))) {
+            let title = field("name=\"title\"", "").replace("--b--\r\n", "");
+            let body = title + &field(&format!("name=\"{name}\"; filename=\"a\""), file);
+            jobs.push(typed("/search", &media_type, body.replace("--b", &delimiter)));
+        }
+    }
+    assert_outcomes(jobs, "200").await;
+}
+
+#[tokio::test]
+async fn a_part_that_only_some_servers_would_find_is_read() {
+    let hidden = "Content-Disposition: form-data; name=_method\r\n\r\nDELETE";
+    let after = |delimiter: &str| field("name=file", &format!("a{delimiter}{hidden}"));
+    let mut jobs = Vec::new();
+    for delimiter in ["\r\n--b\r\n", "\n--b\n", "--b\r\n", "\r\n--b \r\n", "\r\n--B\r\n", "\r\n--b--\r\n"] {
+        jobs.push(typed("/search", MULTIPART, after(delimiter)));
+    }
+    for parameters in [
+        "boundary=b; boundary=c",
+        "xboundary=c; boundary=b",
+        "boundary=b; BOUNDARY=c",
+        "boundary=b; boundary*=utf-8''c",
+        "boundaryx=c; boundary=b",
+        "boundary=b, multipart/form-data; boundary=c",
+    ] {
+        jobs.push(typed("/search", &format!("multipart/form-data; {parameters}"), after("\r\n--c\r\n")));
+    }
+    let nested = part("Content-Type: multipart/mixed; boundary=c", &format!("--c\r\n{hidden}\r\n--c--"));
+    let file = field("name=file", "a");
+    for body in [nested, format!("{hidden}\r\n{file}"), format!("{file}{hidden}"), part("", hidden)] {
+        jobs.push(typed("/search", MULTIPART, body));
+    }
+    assert_outcomes(jobs, OVERRIDE).await;
+}
+
+#[tokio::test]
+async fn searches_in_languages_with_braces_stay_reads() {
+    let mut jobs = Vec::new();
+    for text in [
+        r#"{app="gql"} |= "mutation CreateUser(" | line_format "{{.msg}}""#,
+        r#"{app!~"graphql"} |= "mutation CreateUser { a }""#,
+        r#"{ span.name = "mutation CreateUser { a }" }"#,
+    ] {
+        jobs.extend(carriers("/search", text));
+    }
+    let term = r#"{"query":{"term":{"persistedQuery":true}}}"#;
+    jobs.extend([
+        typed("/search", JSON, term),
+        get(&format!("/search?persistedQuery=true&query={}", encoded(term))),
+        typed(
+            "/search",
+            "application/x-ndjson",
+            "{}\n{\"query\":{\"match\":{\"log\":\"mutation { a }\"}}}\n",
+        ),
+        typed("/graphql", "application/graphql", "{ user(id: 1) { name } }"),
+    ]);
+    assert_outcomes(jobs, "200").await;
+}
+
 /// With quadratic work, any of these would take hours.
 #[tokio::test]
 async fn the_largest_bodies_of_the_worst_shapes_are_judged() {
@@ -296,7 +455,12 @@ async fn the_largest_bodies_of_the_worst_shapes_are_judged() {
     for (media_type, start, repeated, expected) in [
         (FORM, "", "%[", "200"),
         (FORM, "", "query=;", "200"),
+        (FORM, "", "method;", "200"),
+        (FORM, "", "%255Fmethox;", "200"),
+        (FORM, "_method=1&", "method;", OVERRIDE),
         (JSON, "", "[", "200"),
+        (JSON, "{", "methods:", "200"),
+        ("text/plain", "", "/**/{", "200"),
         (JSON, "{'", "mutation ", "200"),
         ("application/graphql", "", "{a}", "200"),
         (MULTIPART, "", "Content-ID: query\r\n\r\n", "200"),

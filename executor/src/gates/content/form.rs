@@ -2,15 +2,20 @@
 
 use std::borrow::Cow;
 
-use super::scan::{Scan, is_document_field};
+use percent_encoding::percent_decode;
+
+use super::scan::{Field, Scan};
 use super::{json, text};
 
 pub(super) fn read(form: &[u8], scan: &mut Scan) {
     for pair in form.split(|&byte| byte == b'&') {
-        read_pair(pair, scan);
         // Some servers also split at a semicolon.
-        if pair.contains(&b';') {
-            pair.split(|&byte| byte == b';').for_each(|pair| read_pair(pair, scan));
+        let pieces = pair.contains(&b';').then(|| pair.split(|&byte| byte == b';'));
+        for pair in pieces.into_iter().flatten().chain([pair]) {
+            read_pair(pair, scan);
+            if scan.fault.is_some() {
+                return;
+            }
         }
     }
 }
@@ -24,34 +29,41 @@ fn read_pair(pair: &[u8], scan: &mut Scan) {
     let key = text::lossy(&key);
     let key = key.trim_start_matches('\u{feff}');
     scan.note_form_key(key);
-    if !note_names(key, scan) {
+    let field = note_names(key, scan);
+    if field == Field::Other || value.is_empty() {
         return;
     }
     let decoded = decode(value);
-    json::read_embedded(&decoded, scan);
-    // Node's `qs` leaves a value as it is if any escape in it is broken.
+    json::read_value(&decoded, field, scan);
     if str::from_utf8(&decoded).is_err() || has_broken_escape(value) {
+        drop(decoded);
+        // Node's `qs` leaves a value as it is if any escape in it is broken.
         let spaced: Vec<_> = value.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-        json::read_embedded(&spaced, scan);
+        json::read_value(&spaced, field, scan);
+        // Most servers decode the other escapes, and leave `%u0022` as it is.
+        if text::contains(value, "%u") {
+            json::read_value(&Cow::from(percent_decode(&spaced)), field, scan);
+        }
     }
 }
 
 /// Reads a field whose key and value are decoded already.
 pub(super) fn read_field(key: &str, value: &[u8], scan: &mut Scan) {
-    if note_names(key, scan) {
-        json::read_embedded(value, scan);
+    let field = note_names(key, scan);
+    if field != Field::Other {
+        json::read_value(value, field, scan);
     }
 }
 
-/// Notes each name in a key such as `batch[0][query]`, and says whether its value matters to a GraphQL server.
-fn note_names(key: &str, scan: &mut Scan) -> bool {
+/// Notes each name in a key such as `batch[0][query]`, and says what a GraphQL server may find in its value.
+pub(super) fn note_names(key: &str, scan: &mut Scan) -> Field {
     let names = key.split(['[', ']', '\0']).map(str::trim);
-    let mut matters = false;
+    let mut field = Field::Other;
     for name in names.take_while(|&name| name != "variables") {
-        scan.note_name(name);
-        matters |= is_document_field(name) || name.eq_ignore_ascii_case("extensions");
+        scan.note_name(name, field == Field::Extensions);
+        field = field.max(Field::named(name));
     }
-    matters
+    field
 }
 
 /// Undoes `+`, `%5F`, and the `%u005F` that ASP.NET also reads.

@@ -20,7 +20,7 @@ pub(super) enum Document {
     Mutation,
     /// It starts like GraphQL and breaks its syntax, but nothing in it could start a mutation.
     Malformed,
-    /// No server would start to read it as GraphQL.
+    /// It is another language. Every server gives up on it before any mutation.
     Other,
 }
 
@@ -40,6 +40,12 @@ fn read_definitions(text: &str) -> Option<Document> {
             Ok(token) => token,
             // No server skips a character such as `<`, `*` or `%` at the start.
             Err(error) if definitions == 0 && starts_with_symbol(error.data()) => {
+                return Some(Document::Other);
+            }
+            // These belong to JSON, LogQL or TraceQL, as in `{app!~"a"}` or `{span.name="a"}`.
+            Err(error)
+                if is_open && parentheses == 0 && error.data().starts_with(['"', '~', '.', '<', '>']) =>
+            {
                 return Some(Document::Other);
             }
             Err(_) => return None,
@@ -71,11 +77,9 @@ fn read_definitions(text: &str) -> Option<Document> {
                 is_open = braces > 0 || parentheses > 0;
             }
             // Values stand only among arguments and variables, so this is JSON or another language.
-            TokenKind::StringValue | TokenKind::Int | TokenKind::Float | TokenKind::Eq
-                if parentheses == 0 =>
-            {
-                return None;
-            }
+            TokenKind::StringValue | TokenKind::Eq if parentheses == 0 => return Some(Document::Other),
+            // A lenient server may take a number for part of a name.
+            TokenKind::Int | TokenKind::Float if parentheses == 0 => return None,
             _ => {}
         }
     }
@@ -152,6 +156,8 @@ mod tests {
             "mutation { ...on Mutation { a } }",
             "MUTATION { a }",
             "\"Described.\" mutation { a }",
+            r##"""" " """ mutation{a} #""##,
+            "{} mutation { a }",
             "query A($b: C = {d: \"}\"}) { a } mutation B { b }",
             "fragment F on Mutation { a } mutation { ...F }",
             "scalar query mutation { a }",

@@ -5,9 +5,10 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::form::hex_byte;
 use super::graphql::{self, Document};
-use super::scan::{Fault, Scan, is_document_field};
+use super::lenient_json::{self, Keys};
+use super::media_type::MediaType;
+use super::scan::{Field, Scan};
 use super::text;
 
 /// What some bytes turned out to be.
@@ -19,77 +20,76 @@ pub(super) enum Syntax {
     Other,
 }
 
-/// Reads a body that may be JSON or a GraphQL document.
-pub(super) fn read_json_or_document(bytes: &[u8], scan: &mut Scan) -> Syntax {
-    if read(bytes, scan) {
-        return Syntax::Json;
-    }
-    let document = scan.note_document(&text::lossy(bytes));
-    if document != Document::Queries && starts_like_json(bytes) {
-        read_malformed(bytes, scan);
+/// Reads a body that may be JSON, a GraphQL document, or both.
+pub(super) fn read_body(bytes: &[u8], media_type: &MediaType, scan: &mut Scan) -> Syntax {
+    let outcome = read_values(bytes, Place::Top, scan);
+    if scan.fault.is_some() {
         return Syntax::Malformed;
     }
-    if document == Document::Malformed { Syntax::Malformed } else { Syntax::Other }
-}
-
-/// The same for the value of a form's field. Its keys are not the request's own, so none of them is a fault.
-pub(super) fn read_embedded(bytes: &[u8], scan: &mut Scan) -> Syntax {
-    let fault = scan.fault;
-    let syntax = read_json_or_document(bytes, scan);
-    scan.fault = fault;
-    syntax
-}
-
-/// Reads one JSON value, or several in a row as in NDJSON, and says whether all were well formed.
-pub(super) fn read(bytes: &[u8], scan: &mut Scan) -> bool {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>().enumerate();
-    values.all(|(index, value)| {
-        // The values after the first are records, which no framework takes for the request's fields.
-        let reader = Reader { scan: &mut *scan, place: if index == 0 { Place::Top } else { Place::Nested } };
-        value.and_then(|value| reader.deserialize(value)).is_ok()
+    read_as_other_languages(bytes, outcome, scan, |document| {
+        // A body of another type may be any file, such as source code or a log whose last line is cut short.
+        let method_override = media_type.may_hold_fields()
+            || outcome == Outcome::FirstIsBroken && lenient_json::starts_with_object(bytes);
+        // In `{ user(id: 1) { name } }`, `id` is an argument.
+        Some(Keys { method_override, document_id: document != Document::Queries || media_type.is_json() })
     })
 }
 
-/// An object or an array, perhaps after a comment or after the prefix that Gson skips.
-fn starts_like_json(bytes: &[u8]) -> bool {
-    match text::first_character(bytes) {
-        Some(b'{' | b'[') => true,
-        Some(b'/' | b'#' | b')') => bytes.contains(&b'{'),
-        _ => false,
-    }
+/// The same for the value of a field. Its keys are not the request's own, so none of them is a fault.
+pub(super) fn read_value(bytes: &[u8], field: Field, scan: &mut Scan) -> Syntax {
+    scan.has_unseen_document |= field == Field::Extensions && lenient_json::names_persisted_query(bytes);
+    let outcome = read_values(bytes, Place::Field(Field::Other), scan);
+    read_as_other_languages(bytes, outcome, scan, |document| keys_of_value(field, document))
 }
 
-/// Lenient parsers take comments, single quotes, bare keys and unknown escapes. The structure that they
-/// would find is unknown, so the words count wherever they stand.
-pub(super) fn read_malformed(bytes: &[u8], scan: &mut Scan) {
-    let plain = unescape(bytes);
-    let is_key = |rest: &[u8]| {
-        let (_, rest) = text::split_while(rest, |byte| b"\"'".contains(byte));
-        matches!(text::first_character(rest), Some(b':' | b'=' | b'/' | b'#'))
-    };
-    if scan.expects_fields && text::after_each_whole(&plain, "_method").any(is_key) {
-        scan.refuse(Fault::MethodOverride);
-    }
-    scan.has_mutation |= graphql::may_hold_mutation(&plain);
-    scan.has_unseen_document |= text::contains(&plain, "persistedquery");
+/// No server gives `query` to a lenient parser, and it often holds a language with braces, such as LogQL.
+fn keys_of_value(field: Field, document: Document) -> Option<Keys> {
+    (field != Field::Query)
+        .then_some(Keys { method_override: false, document_id: document != Document::Queries })
 }
 
-fn unescape(escaped: &[u8]) -> Vec<u8> {
-    let (mut plain, mut rest) = (Vec::with_capacity(escaped.len()), escaped);
-    loop {
-        let byte;
-        (byte, rest) = match rest {
-            [] => return plain,
-            [b'\\', b'u', b'0', b'0', digits @ ..] | [b'\\', b'x', digits @ ..] => {
-                hex_byte(digits).unwrap_or((b' ', digits))
-            }
-            [b'\\', b'u', _, _, _, _, tail @ ..] | [b'\\', b'n' | b'r' | b't' | b'b' | b'f', tail @ ..] => {
-                (b' ', tail)
-            }
-            [b'\\', byte, tail @ ..] | [byte, tail @ ..] => (*byte, tail),
-        };
-        plain.push(byte);
+/// Reads `bytes` as GraphQL, and as lenient JSON if they were not strict JSON and `keys` returns some.
+fn read_as_other_languages(
+    bytes: &[u8],
+    outcome: Outcome,
+    scan: &mut Scan,
+    keys: impl FnOnce(Document) -> Option<Keys>,
+) -> Syntax {
+    if outcome == Outcome::WellFormed {
+        // `""" " """ mutation{a} #"` is a row of JSON strings, and also a mutation with a description.
+        scan.has_mutation |= graphql::classify(&text::lossy(bytes)) == Document::Mutation;
+        return Syntax::Json;
+    }
+    let document = scan.note_document(&text::lossy(bytes));
+    let may_be_json = lenient_json::may_be_json(bytes);
+    if may_be_json && let Some(keys) = keys(document) {
+        lenient_json::read(bytes, keys, scan);
+    }
+    let is_malformed = document == Document::Malformed || may_be_json && document != Document::Queries;
+    if is_malformed { Syntax::Malformed } else { Syntax::Other }
+}
+
+/// How far a strict parser got.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    WellFormed,
+    FirstIsBroken,
+    LaterIsBroken,
+}
+
+/// Reads one JSON value, or several in a row as in NDJSON.
+fn read_values(bytes: &[u8], first: Place, scan: &mut Scan) -> Outcome {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>().enumerate();
+    let broken = values.position(|(index, value)| {
+        // The values after the first are records, which no framework takes for the request's fields.
+        let place = if index == 0 { first } else { Place::Field(Field::Other) };
+        value.and_then(|value| Reader { scan: &mut *scan, place }.deserialize(value)).is_err()
+    });
+    match broken {
+        None => Outcome::WellFormed,
+        Some(0) => Outcome::FirstIsBroken,
+        Some(_) => Outcome::LaterIsBroken,
     }
 }
 
@@ -98,13 +98,9 @@ fn unescape(escaped: &[u8]) -> Vec<u8> {
 enum Place {
     /// It is the body. Frameworks take a method override only from the keys here.
     Top,
-    /// It belongs to a field such as `query`.
-    Document,
-    /// It belongs to `extensions`, which may be JSON inside a string.
-    Extensions,
     /// It belongs to `variables`, which are data whatever they say.
     Variables,
-    Nested,
+    Field(Field),
 }
 
 struct Reader<'s> {
@@ -134,35 +130,38 @@ impl<'de> Visitor<'de> for Reader<'_> {
         while let Some(key) = map.next_key::<String>()? {
             if self.place == Place::Top {
                 self.scan.note_key(&key);
+                self.scan.check().map_err(|_| A::Error::custom("the request is refused"))?;
             }
             // Go matches the long s with an s.
             let key = if key.is_ascii() { key } else { key.replace('ſ', "s") };
-            self.scan.note_name(&key);
-            let place = match key.as_str() {
-                "variables" => Place::Variables,
-                key if key.eq_ignore_ascii_case("extensions") => Place::Extensions,
-                key if is_document_field(key) => Place::Document,
-                _ => Place::Nested,
-            };
+            self.scan.note_name(&key, self.place == Place::Field(Field::Extensions));
+            let place = if key == "variables" { Place::Variables } else { Place::Field(Field::named(&key)) };
             map.next_value_seed(Reader { scan: &mut *self.scan, place })?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let place = if self.place == Place::Top { Place::Nested } else { self.place };
+        let place = if self.place == Place::Top { Place::Field(Field::Other) } else { self.place };
         while items.next_element_seed(Reader { scan: &mut *self.scan, place })?.is_some() {}
         Ok(())
     }
 
     fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
         match self.place {
-            Place::Document => drop(self.scan.note_document(value)),
-            Place::Extensions => {
-                self.scan.has_unseen_document |=
-                    text::contains(&unescape(value.as_bytes()), "persistedquery");
+            Place::Field(field @ (Field::Query | Field::Request)) => {
+                let document = self.scan.note_document(value);
+                // JSON inside a string is only searched, since parsing every layer would not take linear time.
+                if let Some(keys) = keys_of_value(field, document)
+                    && lenient_json::may_be_json(value.as_bytes())
+                {
+                    lenient_json::read(value.as_bytes(), keys, self.scan);
+                }
             }
-            Place::Top | Place::Variables | Place::Nested => {}
+            Place::Field(Field::Extensions) => {
+                self.scan.has_unseen_document |= lenient_json::names_persisted_query(value.as_bytes());
+            }
+            Place::Top | Place::Variables | Place::Field(Field::Other) => {}
         }
         Ok(())
     }

@@ -2,12 +2,14 @@
 //!
 //! The agent does not know the target's framework, so it reads a body in each way that some framework would.
 //! A field that replaces the method is refused. A GraphQL mutation makes the request a write (LEGATE-SEC-005).
+//! One reading never rules out another, since the same bytes can be valid in two languages.
 //! No reader builds a tree, and each takes time in proportion to the body.
 
 mod body;
 mod form;
 mod graphql;
 mod json;
+mod lenient_json;
 mod media_type;
 mod multipart;
 mod scan;
@@ -21,7 +23,7 @@ use legate_policy::{Class, Protocol};
 use percent_encoding::percent_decode_str;
 
 use self::media_type::MediaType;
-use self::scan::Scan;
+use self::scan::{Field, Scan};
 use super::ceiling::Inside;
 use super::reads_as;
 use crate::heavy;
@@ -55,10 +57,10 @@ pub(crate) async fn inspect(inside: Inside<'_>) -> Result<Inspected<'_>, Refusal
             let (input, mut scan) = (inside.body.clone(), Scan::default());
             let is_light = input.len() <= heavy::LIGHT_BYTES;
             let work = move || {
-                json::read(&input, &mut scan);
+                json::read_value(&input, Field::Request, &mut scan);
                 scan.write_reason()
             };
-            heavy::run(is_light, work).await?
+            heavy::run_on_request(is_light, work).await?
         }
         _ => None,
     };
@@ -74,6 +76,7 @@ async fn scan_request(inside: &Inside<'_>) -> Result<Scan, Refusal> {
     for (key, template) in &credential.query {
         form::read_field(key, credential.spell(template).as_bytes(), &mut scan);
     }
+    scan.check()?;
     if inside.body.is_empty() {
         return Ok(scan);
     }
@@ -81,13 +84,14 @@ async fn scan_request(inside: &Inside<'_>) -> Result<Scan, Refusal> {
     scan.has_body = true;
     scan.fixed_keys = credential.query.iter().map(|(key, _)| key.clone()).collect();
     let media_type = MediaType::new(&header_as_sent(inside, &CONTENT_TYPE));
-    let (bytes, coding) = (inside.body.clone(), header_as_sent(inside, &CONTENT_ENCODING));
+    let bytes = inside.body.clone();
+    let coding = header_as_sent(inside, &CONTENT_ENCODING).to_ascii_lowercase();
     let is_light = coding.is_empty() && bytes.len() <= heavy::LIGHT_BYTES;
     let work = move || body::read(&bytes, &media_type, &coding, &mut scan).map(|()| scan);
-    Ok(heavy::run(is_light, work).await??)
+    Ok(heavy::run_on_request(is_light, work).await??)
 }
 
-/// Every value of the header that the target will get, in lower case and joined by commas.
+/// Every value of the header that the target will get, joined by commas.
 fn header_as_sent(inside: &Inside<'_>, wanted: &HeaderName) -> String {
     let (connection, credential) = (inside.connection, &inside.connection.credential);
     let is_wanted = |name: &HeaderName| super::strip::is_same_name(name.as_str(), wanted.as_str());
@@ -98,7 +102,7 @@ fn header_as_sent(inside: &Inside<'_>, wanted: &HeaderName) -> String {
         let sent = asked.filter(|(name, _)| is_wanted(name) && super::strip::is_listed(connection, name));
         values.extend(sent.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned()));
     }
-    values.join(",").trim().to_ascii_lowercase()
+    values.join(",").trim().to_owned()
 }
 
 /// Whether the last segment is one at which GraphQL is usually served.

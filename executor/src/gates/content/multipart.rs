@@ -1,16 +1,83 @@
-//! Reads the names of a multipart body's fields.
+//! Reads the fields of a multipart body.
 //!
-//! Servers disagree on odd boundaries, so the boundary is not used. Every header that could name a part is
-//! read, wherever it stands.
+//! If every server would split the body at the same places, only the parts' own headers count, so an uploaded
+//! file may hold anything. Otherwise every header that could name a part is read, wherever it stands.
 
 use memchr::memmem;
 
-use super::scan::{Fault, Scan, is_document_field};
-use super::{form, json, text};
+use super::lenient_json::{self, Keys};
+use super::scan::{Fault, Field, Scan};
+use super::{form, graphql, json, text};
 
 const ODD_NAME: Fault = Fault::Unreadable("give each part a plain `name`, which is not encoded");
 
-pub(super) fn read(body: &[u8], scan: &mut Scan) {
+struct Part<'a> {
+    headers: &'a [u8],
+    value: &'a [u8],
+}
+
+/// `boundary` is `None` if servers may disagree on it.
+pub(super) fn read(body: &[u8], boundary: Option<&str>, scan: &mut Scan) {
+    let Some(parts) = boundary.and_then(|boundary| split(body, boundary)) else {
+        return read_anywhere(body, scan);
+    };
+    let (mut has_document_field, mut has_charset_field) = (false, false);
+    for Part { headers, value } in parts {
+        let field = read_names(headers, scan);
+        if field != Field::Other {
+            has_document_field = true;
+            json::read_value(value, field, scan);
+            scan.has_unseen_document |= names_an_encoding(headers);
+        }
+        // The value of this field is the charset of the others.
+        has_charset_field |= text::contains(headers, "_charset_") && !text::is_readable_charset(value, false);
+        // Some servers also read the parts inside a part.
+        if text::contains(headers, "multipart/") {
+            read_anywhere(value, scan);
+        }
+        if scan.fault.is_some() {
+            return;
+        }
+    }
+    scan.has_unseen_document |= has_document_field && has_charset_field;
+}
+
+/// The parts of `body`, or `None` if some server may find other parts in it.
+fn split<'a>(body: &'a [u8], boundary: &str) -> Option<impl Iterator<Item = Part<'a>> + use<'a>> {
+    let delimiter = format!("--{boundary}");
+    let inner = body.trim_ascii_end().strip_suffix(b"--")?;
+    let inner = inner.strip_prefix(b"\r\n").unwrap_or(inner);
+    // The search ignores case, so that a delimiter which only some servers would accept is found too.
+    let lowercase = inner.to_ascii_lowercase();
+    let count = memmem::find_iter(&lowercase, &delimiter.to_ascii_lowercase()).count();
+
+    let mut rest = inner.strip_prefix(delimiter.as_bytes())?;
+    let finder = memmem::Finder::new(&delimiter).into_owned();
+    let parts = std::iter::from_fn(move || {
+        let (part, after) = rest.split_at(finder.find(rest)?);
+        rest = &after[finder.needle().len()..];
+        Some(Part::new(part))
+    });
+    let is_regular = inner.ends_with(format!("\r\n{delimiter}").as_bytes())
+        && parts.clone().try_fold(1, |seen, part| part.map(|_| seen + 1)) == Some(count);
+    is_regular.then(|| parts.flatten())
+}
+
+impl<'a> Part<'a> {
+    /// `bytes` is all that stands between two delimiters. Its line breaks must be ones that servers agree on.
+    fn new(bytes: &'a [u8]) -> Option<Self> {
+        let (headers, rest) = split_before(bytes.strip_prefix(b"\r\n")?, b"\r\n\r\n");
+        let value = rest.strip_prefix(b"\r\n\r\n")?.strip_suffix(b"\r\n")?;
+        let has_bare_return =
+            memchr::memchr_iter(b'\r', headers).any(|start| !headers[start..].starts_with(b"\r\n"));
+        let has_blank_line = headers.split(|&byte| byte == b'\n').any(|line| line.trim_ascii().is_empty());
+        (!has_bare_return && !has_bare_line_feed(headers) && !has_blank_line)
+            .then_some(Self { headers, value })
+    }
+}
+
+/// Reads a body whose parts are in doubt.
+fn read_anywhere(body: &[u8], scan: &mut Scan) {
     let (mut headers_end, mut value_end) = (0, 0);
     let (mut has_document_field, mut is_irregular) = (false, false);
     for start in text::find_all(body, "content-") {
@@ -23,7 +90,11 @@ pub(super) fn read(body: &[u8], scan: &mut Scan) {
         }
         let (headers, rest) = split_before(rest, b"\r\n\r\n");
         headers_end = start + headers.len();
-        if !read_names(headers, scan) {
+        let field = read_names(headers, scan);
+        if scan.fault.is_some() {
+            return;
+        }
+        if field == Field::Other {
             continue;
         }
 
@@ -34,21 +105,24 @@ pub(super) fn read(body: &[u8], scan: &mut Scan) {
             let (value, _) = split_before(rest.get(4..).unwrap_or_default(), b"\r\n--");
             value_end = headers_end + value.len();
             // A value that is cut short may have ended at a line inside a string, and not at the boundary.
-            is_irregular = json::read_embedded(value, scan) == json::Syntax::Malformed;
+            is_irregular = json::read_value(value, field, scan) == json::Syntax::Malformed;
         }
     }
 
     if is_irregular {
-        let fault = scan.fault;
-        json::read_malformed(body, scan);
-        scan.fault = fault;
+        lenient_json::read(body, Keys { method_override: false, document_id: true }, scan);
+        // A part's name is not written like a key, so these count without one.
+        scan.has_mutation |=
+            graphql::may_hold_mutation(body) || graphql::may_hold_mutation(&lenient_json::unescape(body));
+        scan.has_unseen_document |= lenient_json::names_persisted_query(body);
     }
-    scan.has_unseen_document |= has_document_field && has_encoded_values(body);
+    scan.has_unseen_document |=
+        has_document_field && (names_an_encoding(body) || text::contains(body, "_charset_"));
 }
 
-/// Notes every name that these headers could give their part, and says whether it matters to a GraphQL server.
-fn read_names(headers: &[u8], scan: &mut Scan) -> bool {
-    let mut matters = false;
+/// Notes every name that these headers could give their part, and says what a GraphQL server may find in it.
+fn read_names(headers: &[u8], scan: &mut Scan) -> Field {
+    let mut field = Field::Other;
     // A backslash quotes the next character, and PHP joins a line that has no colon to the one before it.
     for dropped in [&b"\\"[..], b"\\\r\n"] {
         let headers: Vec<_> = headers.iter().copied().filter(|byte| !dropped.contains(byte)).collect();
@@ -60,7 +134,7 @@ fn read_names(headers: &[u8], scan: &mut Scan) -> bool {
         for value in names.chain(ids) {
             let (_, value) = text::split_while(value, |byte| b"[] ".contains(byte));
             let (name, rest) =
-                text::split_while(value, |byte| text::is_name_byte(byte) || b".-$%".contains(byte));
+                text::split_while(value, |byte| text::is_name_byte(byte) || b".-$%[]".contains(byte));
             let is_odd = |byte: &u8| {
                 b"*(".contains(byte) && name.is_empty()
                     || byte.is_ascii_control() && !byte.is_ascii_whitespace()
@@ -71,22 +145,23 @@ fn read_names(headers: &[u8], scan: &mut Scan) -> bool {
             let name = form::decode(name);
             let name = text::lossy(&name);
             scan.note_form_key(&name);
-            scan.note_name(&name);
-            matters |= is_document_field(&name) || name.eq_ignore_ascii_case("extensions");
+            if scan.fault.is_some() {
+                return field;
+            }
+            field = field.max(form::note_names(&name, scan));
         }
     }
-    matters
+    field
 }
 
-/// Whether a server may decode a value before it reads it.
-fn has_encoded_values(body: &[u8]) -> bool {
+/// Whether these headers may make a server decode a value before it reads it.
+fn names_an_encoding(headers: &[u8]) -> bool {
     let is_plain = |rest: &[u8]| {
         let (_, coding) = text::split_while(rest, |byte| b": \t".contains(byte));
         ["7bit", "8bit", "binary"].iter().any(|plain| text::starts_with(coding, plain))
     };
-    !text::after_each(body, "content-transfer-encoding").all(is_plain)
-        || text::has_foreign_charset(body, false)
-        || text::contains(body, "_charset_")
+    !text::after_each(headers, "content-transfer-encoding").all(is_plain)
+        || text::has_foreign_charset(headers, false)
 }
 
 fn has_bare_line_feed(headers: &[u8]) -> bool {

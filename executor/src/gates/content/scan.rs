@@ -1,15 +1,41 @@
 //! What the readers of a request have found so far.
 
-use legate_allowlist::Query;
+use legate_allowlist::QueryKey;
 use legate_protocol::Code;
 
 use super::graphql::{self, Document};
 use crate::refusal::Refusal;
 
-/// The fields from which GraphQL servers take a document.
-const DOCUMENT_FIELDS: [&str; 5] = ["query", "mutation", "document", "operations", "graphql"];
+/// Beside `query`, the fields from which GraphQL servers take a document.
+const REQUEST_FIELDS: [&str; 4] = ["mutation", "document", "operations", "graphql"];
 /// The fields that name a document which the server has stored. Other APIs use these names too.
 const ID_FIELDS: [&str; 7] = ["id", "doc_id", "docid", "documentid", "queryid", "query_id", "operationid"];
+
+/// What a GraphQL server may find in a field. Each kind is read in all the ways of the kinds before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Field {
+    Other,
+    /// A document.
+    Query,
+    /// A document, or a whole request as JSON.
+    Request,
+    /// The place where a request names a `persistedQuery`.
+    Extensions,
+}
+
+impl Field {
+    pub(super) fn named(name: &str) -> Self {
+        if name.eq_ignore_ascii_case("query") {
+            Self::Query
+        } else if is_among(name, &REQUEST_FIELDS) {
+            Self::Request
+        } else if name.eq_ignore_ascii_case("extensions") {
+            Self::Extensions
+        } else {
+            Self::Other
+        }
+    }
+}
 
 /// Why a body is not sent. None of these quotes the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +52,7 @@ impl From<Fault> for Refusal {
             Fault::MethodOverride => Self::new(
                 Code::InvalidRequest,
                 "method_override",
-                "the body holds a field such as `_method`, which may replace the method; send the request with the method that is meant",
+                "the request holds a field such as `_method`, which may replace the method; send the request with the method that is meant",
             ),
             Fault::FixedKey => Self::new(
                 Code::OutsideConnection,
@@ -46,11 +72,9 @@ impl From<Fault> for Refusal {
 pub(super) struct Scan {
     pub(super) is_graphql_path: bool,
     pub(super) has_body: bool,
-    /// Frameworks parse a body of this type into fields. One of another type may be any file.
-    pub(super) expects_fields: bool,
     /// The keys of the connection's `[query]`, which a form in the body may not set.
     pub(super) fixed_keys: Vec<String>,
-    /// The first reason to refuse the request.
+    /// The first reason to refuse the request. The readers stop once there is one.
     pub(super) fault: Option<Fault>,
     pub(super) has_mutation: bool,
     /// It runs a GraphQL document that the agent cannot read.
@@ -64,25 +88,33 @@ impl Scan {
         self.fault.get_or_insert(fault);
     }
 
-    /// Notes a key at the top of a JSON object or of a form.
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        self.fault.map_or(Ok(()), Err)
+    }
+
+    /// Notes a key at the top of a JSON object.
     pub(super) fn note_key(&mut self, key: &str) {
-        if Query::overrides_method(key) {
+        if QueryKey::new(key).overrides_method() {
             self.refuse(Fault::MethodOverride);
         }
     }
 
     /// Notes a key of a form. Many frameworks merge a form with the URL's query, and let the form win.
     pub(super) fn note_form_key(&mut self, key: &str) {
-        self.note_key(key);
-        if self.fixed_keys.iter().any(|fixed| Query::may_read_as(key, fixed)) {
+        let key = QueryKey::new(key);
+        if key.overrides_method() {
+            self.refuse(Fault::MethodOverride);
+        } else if self.fixed_keys.iter().any(|fixed| key.may_read_as(fixed)) {
             self.refuse(Fault::FixedKey);
         }
     }
 
     /// Notes the name of a field that has a value, at any depth outside of `variables`.
-    pub(super) fn note_name(&mut self, name: &str) {
-        self.has_unseen_document |=
-            name.eq_ignore_ascii_case("persistedQuery") || self.is_graphql_path && is_among(name, &ID_FIELDS);
+    ///
+    /// An id counts even beside a query's text. Hot Chocolate and Relay's middleware run the stored document then.
+    pub(super) fn note_name(&mut self, name: &str, is_in_extensions: bool) {
+        self.has_unseen_document |= is_in_extensions && name.eq_ignore_ascii_case("persistedQuery")
+            || self.is_graphql_path && is_among(name, &ID_FIELDS);
     }
 
     /// Notes text that a server may take for a GraphQL document.
@@ -104,10 +136,6 @@ impl Scan {
             None
         }
     }
-}
-
-pub(super) fn is_document_field(name: &str) -> bool {
-    is_among(name, &DOCUMENT_FIELDS)
 }
 
 /// Several servers match a field's name in any case.

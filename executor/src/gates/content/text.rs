@@ -17,6 +17,26 @@ pub(super) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
+/// Decodes UTF-16 or UTF-32, if a byte order mark or the zeros of an ASCII character show one at the start.
+pub(super) fn decode_wide(bytes: &[u8]) -> Option<String> {
+    const UNKNOWN: char = char::REPLACEMENT_CHARACTER;
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().copied().map(unit);
+        char::decode_utf16(units).map(|decoded| decoded.unwrap_or(UNKNOWN)).collect()
+    };
+    let utf32 = |unit: fn([u8; 4]) -> u32| {
+        let units = bytes.as_chunks().0.iter().copied().map(unit);
+        units.map(|unit| char::from_u32(unit).unwrap_or(UNKNOWN)).collect()
+    };
+    match bytes {
+        [0, 0, ..] => Some(utf32(u32::from_be_bytes)),
+        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => Some(utf32(u32::from_le_bytes)),
+        [0xfe, 0xff, ..] | [0, ..] => Some(utf16(u16::from_be_bytes)),
+        [0xff, 0xfe, ..] | [_, 0, ..] => Some(utf16(u16::from_le_bytes)),
+        _ => None,
+    }
+}
+
 /// Where each occurrence of `word` starts, in any case. `word` is in lower case.
 pub(super) fn find_all<'a>(bytes: &'a [u8], word: &'a str) -> impl Iterator<Item = usize> + 'a {
     let first = word.bytes().next().unwrap_or_default();
