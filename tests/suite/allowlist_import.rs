@@ -118,6 +118,15 @@ async fn a_column_that_may_rule_rows_out_stops_the_import() {
         ("10.0.0.1,yes\n10.0.0.2,no\n", "", "column 2 looks like a verdict"),
         ("10.0.0.1,2020-01-31\n", "", "column 2 looks like an expiry"),
         ("ip,action\n10.0.0.1,permit\n10.0.0.2,deny\n", "--where action=deny", "this row says `deny`"),
+        ("IP,Block\n10.0.0.1,\n10.0.0.2,Yes\n", "", "`Block` looks like a verdict"),
+        ("IP,Block\n10.0.0.1,-\n10.0.0.2,Yes (since May)\n", "", "`Block` looks like a verdict"),
+        ("IP,Excluded\n10.0.0.1,\n10.0.0.2,x\n", "", "`Excluded` looks like a verdict"),
+        ("IP,In use\n10.0.0.1,1\n10.0.0.2,0\n", "", "`In use` looks like a verdict"),
+        ("IP,Legacy\n10.0.0.1,-\n10.0.0.2,X\n", "", "`Legacy` looks like a verdict"),
+        ("IP,Live\n10.0.0.1,1\n10.0.0.2,0\n", "", "`Live` looks like a verdict"),
+        ("IP,Notes\n10.0.0.1,web\n10.0.0.2,Not in use\n", "", "`Notes` looks like a verdict"),
+        ("IP,Remove after\n10.0.0.1,2020-01-01\n", "", "`Remove after` looks like an expiry"),
+        ("IP,Block from\n10.0.0.1,01.01.2020\n", "", "`Block from` looks like an expiry"),
     ] {
         let output = import(&site, input, flags).await;
         assert_contains(&output.stderr, words);
@@ -136,10 +145,47 @@ async fn where_chooses_rows_and_an_ignored_column_has_no_say() {
         ("Name,IP,Allowed\nnew,tbd,No\nweb,10.0.0.1,Yes\n", "--where Allowed=Yes", "10.0.0.1"),
         ("IP,Stack\n10.0.0.1,block\n", "--ignore-column Stack", "10.0.0.1"),
         ("Allowed IPs,Created,Owner,Expires\n10.0.0.1,2020-01-31,ops,\n", "", "10.0.0.1"),
+        ("IP,VLAN,Rack no,Last used\n10.0.0.1,1,0,2020-01-31\n10.0.0.2,1,1,\n", "", "10.0.0.1 10.0.0.2"),
+        ("Block,Description\n10.0.0.0/24,Office block on floor 1\n", "", "10.0.0.0/24"),
+        ("CIDR block,Block,Use\n10.0.0.0/24,A,Web servers\n", "", "10.0.0.0/24"),
+        ("Denied networks,Owner\n10.0.0.1,ops\n", "--ignore-column 1", "10.0.0.1"),
+        ("Allowed and denied\nIP,OK\n10.0.0.1,Yes\n10.0.0.2 # expired,No\n", "--where OK=Yes", "10.0.0.1"),
+        (
+            "# Generated, do not edit\n10.0.0.1 # office block\n# 10.0.0.2 expired\n10.0.0.3\n",
+            "",
+            "10.0.0.1 10.0.0.3",
+        ),
+        ("# Expired\n# 10.0.0.2\n\n# Current\n10.0.0.3\n", "", "10.0.0.3"),
+        ("10.0.0.1 # finds expired certificates\n", "--ignore-comments", "10.0.0.1"),
     ] {
         let site = Site::default();
         import(&site, input, flags).await.ok();
         let listed = allowlist(&site, "list --json").await.json();
         assert_eq!(listed["allow"][0]["networks"], json!(networks.split(' ').collect::<Vec<_>>()), "{flags}");
     }
+}
+
+#[tokio::test]
+async fn a_heading_or_a_comment_that_says_the_opposite_stops_the_import() {
+    let site = Site::default();
+    for (input, flags, words) in [
+        ("10.0.1.0/24\n10.0.2.0/24 # expired\n", "", "line 2: its comment says `expired`"),
+        ("10.0.1.0/24 // remove after 2020-01-01\n", "", "--ignore-comments"),
+        ("10.0.1.0/24 # until May\n", "--column all", "line 1: its comment"),
+        ("10.0.1.0/24\n\n# Blocked\n10.0.2.0/24\n", "", "line 4: its comment says `Blocked`"),
+        ("IP\n10.0.0.1\n10.0.0.2 # do not use\n", "", "line 3: its comment"),
+        ("Name IP\nweb 10.0.0.1\nold 10.0.0.2 # retired\n", "", "line 3: its comment"),
+        ("10.0.0.1 # allowed\n", "--deny", "the rule would deny it"),
+        ("Denied networks,Owner\n10.0.1.0/24,ops\n", "", "give --deny, or give --ignore-column 1"),
+        ("Owner,BlockedIPs\nops,10.0.1.0/24\n", "--where Owner=ops", "headed `BlockedIPs`"),
+        ("Blocklist\n10.0.1.0/24\n", "", "headed `Blocklist`"),
+        ("Networks to block,\nIP,Owner\n10.0.1.0/24,ops\n", "", "headed `Networks to block`"),
+        ("Allowed IPs\n10.0.1.0/24\n", "--deny", "leave out --deny"),
+    ] {
+        let output = import(&site, input, flags).await;
+        assert_contains(&output.stderr, words);
+        assert_eq!((output.status, site.path("allowlist.toml").exists()), (2, false), "{input} {flags}");
+    }
+    import(&site, "Denied networks\n10.0.1.0/24 # not allowed\n", "--deny").await.ok();
+    assert_eq!(allowlist(&site, "list --json").await.json()["deny"][0]["networks"], json!(["10.0.1.0/24"]));
 }

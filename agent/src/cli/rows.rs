@@ -15,6 +15,10 @@ pub(super) struct RowArguments {
 
 impl RowArguments {
     pub(super) fn selection(&self) -> Selection {
-        Selection { conditions: self.conditions.clone(), ignored: self.ignore_column.clone() }
+        Selection {
+            conditions: self.conditions.clone(),
+            ignored: self.ignore_column.clone(),
+            ignores_comments: false,
+        }
     }
 }

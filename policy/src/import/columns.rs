@@ -2,7 +2,8 @@
 
 use legate_allowlist::{HostPattern, Network};
 
-use super::selection::{Columns, Selected, Selection, cell, is_verdict};
+use super::selection::{Columns, Selected, Selection, cell};
+use super::verdicts::{is_contrary_title, is_verdict};
 use super::words::{is_address_like, network, words};
 use super::{EVERY_COLUMN, Import, at, mask};
 use crate::{EntryKind, Row};
@@ -12,11 +13,13 @@ const MAX_COLUMNS: usize = 1000;
 const OPENING_WORDS: [&str; 4] = ["allow", "allowed", "permit", "accept"];
 const CLOSING_WORDS: [&str; 7] = ["deny", "denied", "block", "blocked", "drop", "reject", "disabled"];
 
+/// `check_comment` is given each row that is taken, and its cell with the addresses.
 pub(super) fn read(
     rows: &[Row],
     wanted: Option<&str>,
     selection: &Selection,
     kind: EntryKind,
+    check_comment: impl Fn(&Row, &str) -> Result<(), String>,
 ) -> Result<Import, String> {
     let whole = Table::new(rows)?;
     let selected = selection.select(whole.columns.header, whole.body)?;
@@ -45,6 +48,10 @@ pub(super) fn read(
                 && table.values(other).all(|port| port.contains(char::is_numeric))
     };
     selected.refuse_open_questions(table.columns.header, is_read)?;
+    if !selected.ignored.contains(&column) {
+        table.refuse_contrary_heading(column, kind, !selection.conditions.is_empty())?;
+    }
+    table.body.iter().try_for_each(|row| check_comment(row, cell(row, column)))?;
 
     let label = table.label(column);
     let (networks, source) =
@@ -140,6 +147,31 @@ impl<'a> Table<'a> {
             words.any(|word| any_of.contains(&word.trim_end_matches("address").trim_end_matches("ip")))
         };
         first != last && says(first, ["start", "first", "from"]) && says(last, ["end", "last", "to"])
+    }
+
+    /// A sheet of `Denied networks` must not become an allow rule. Its title may speak of rows that were left out.
+    fn refuse_contrary_heading(
+        &self,
+        column: usize,
+        kind: EntryKind,
+        is_filtered: bool,
+    ) -> Result<(), String> {
+        let titles = self.top.iter().take_while(|row| !is_filtered && Some(*row) != self.columns.header);
+        let mut titles = titles.map(|row| row.cells.join(" ").trim().to_owned());
+        // `Block` alone above addresses is a heading for address blocks.
+        let is_contrary =
+            |text: &String| is_contrary_title(text, kind) && !text.eq_ignore_ascii_case("block");
+        let Some(heading) =
+            Some(self.heading(column).to_owned()).filter(is_contrary).or_else(|| titles.find(is_contrary))
+        else {
+            return Ok(());
+        };
+        Err(format!(
+            "the addresses are headed `{heading:.60}`, but the rule would {kind} them; {} --deny, or give \
+             --ignore-column {} if the heading has no bearing",
+            if kind == EntryKind::Deny { "leave out" } else { "give" },
+            self.columns.argument(column)
+        ))
     }
 
     /// A first row with a mistyped address, or a name, must not pass for a title.

@@ -3,14 +3,17 @@
 //! LEGATE-SEC-003: a file with two readings is refused, and so is a file with one bad row.
 
 mod columns;
+mod comments;
 mod mask;
 mod selection;
+mod verdicts;
 mod words;
 
 use std::collections::HashSet;
 
 use legate_allowlist::Network;
 
+use self::comments::Comments;
 pub use self::selection::{Condition, Selected, Selection};
 use self::words::{is_address_like, network, words};
 use crate::allowlist_file::MAX_TARGETS;
@@ -42,14 +45,18 @@ impl Import {
         check_size(bytes.len()).map_err(|error| error.to_string())?;
         let text = exported_text(bytes)?;
         let lines = word_rows(&text);
+        let comments =
+            Comments { lines: text.lines().collect(), kind, are_ignored: selection.ignores_comments };
         let mut import = match column {
-            Some(EVERY_COLUMN) if selection.is_empty() => Self::from_list(&lines)?,
+            Some(EVERY_COLUMN) if selection.is_empty() => Self::from_list(&lines, &comments)?,
             Some(EVERY_COLUMN) => {
                 return Err(format!(
                     "--column {EVERY_COLUMN} reads a plain list, which has no columns to choose rows by"
                 ));
             }
-            None if selection.is_empty() && is_plain_list(&text, &lines) => Self::from_list(&lines)?,
+            None if selection.is_empty() && is_plain_list(&text, &lines) => {
+                Self::from_list(&lines, &comments)?
+            }
             _ => {
                 let rows = rows_of(&text)?;
                 let is_parted_by_spaces =
@@ -57,7 +64,12 @@ impl Import {
                         && lines.iter().any(|row| {
                             row.cells.len() > 1 && row.cells.iter().any(|word| is_address_like(word))
                         });
-                columns::read(if is_parted_by_spaces { &lines } else { &rows }, column, selection, kind)?
+                let check_comment = |row: &Row, addresses: &str| match is_parted_by_spaces {
+                    true => comments.check_line(row),
+                    false => comments.check(row, addresses),
+                };
+                let rows = if is_parted_by_spaces { &lines } else { &rows };
+                columns::read(rows, column, selection, kind, check_comment)?
             }
         };
         let (mut seen, count) = (HashSet::new(), import.networks.len());
@@ -75,9 +87,10 @@ impl Import {
         Ok(import)
     }
 
-    fn from_list(lines: &[Row]) -> Result<Self, String> {
+    fn from_list(lines: &[Row], comments: &Comments) -> Result<Self, String> {
         let mut networks = Vec::new();
         for row in lines {
+            comments.check_line(row)?;
             for word in &row.cells {
                 networks.push(network(word).map_err(|why| at(row, why))?);
             }

@@ -5,97 +5,11 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use jiff::civil::Date;
-
+use super::verdicts::{fold, kind_of};
 use crate::Row;
 
 /// How many of a column's values an error shows.
 const SHOWN_VALUES: usize = 6;
-/// A heading with a word that starts with one of these may say whether its row is wanted.
-const VERDICT_STEMS: &[&str] = &[
-    "allow",
-    "disallow",
-    "permit",
-    "approv",
-    "authoris",
-    "authoriz",
-    "grant",
-    "verdict",
-    "decision",
-    "deny",
-    "denied",
-    "blocked",
-    "reject",
-    "whitelist",
-    "blacklist",
-    "status",
-    "enabled",
-    "disabled",
-    "active",
-    "inactive",
-    "lifecycle",
-    "revoked",
-    "decom",
-    "retired",
-    "obsolete",
-    "deleted",
-    "removed",
-    "erlaubt",
-    "freigabe",
-    "freigegeben",
-    "aktiv",
-    "gesperrt",
-    "statut",
-    "état",
-    "actif",
-    "estado",
-    "activo",
-];
-/// The same, for short words that start many others.
-const VERDICT_WORDS: &[&str] = &["action", "access", "state", "ok", "keep"];
-const EXPIRY_STEMS: &[&str] =
-    &["expir", "until", "valid", "sunset", "deadline", "ablauf", "gültig", "échéance", "caduc", "vencim"];
-const EXPIRY_WORDS: &[&str] = &["exp", "end", "ends", "eol", "till", "thru", "bis"];
-/// A cell that is one of these is a verdict, whatever its column is called.
-const VERDICT_CELLS: &[&str] = &[
-    "no",
-    "n",
-    "false",
-    "off",
-    "nein",
-    "falsch",
-    "non",
-    "faux",
-    "nee",
-    "não",
-    "falso",
-    "✗",
-    "✘",
-    "❌",
-    "☐",
-    "pending",
-    "closed",
-    "offline",
-    "removed",
-    "deleted",
-    "cancelled",
-    "canceled",
-];
-/// A cell with one of these words in it is a verdict too, as in a column of notes.
-const VERDICT_REMARKS: &[&str] = &[
-    "expired",
-    "revoked",
-    "rejected",
-    "denied",
-    "disabled",
-    "inactive",
-    "retired",
-    "decommissioned",
-    "obsolete",
-    "deprecated",
-    "suspended",
-];
-const VERDICT_PHRASES: &[&str] = &["not allowed", "not approved", "not permitted", "do not", "no longer"];
 
 /// `COLUMN=VALUE`.
 #[derive(Clone, Debug)]
@@ -120,6 +34,8 @@ pub struct Selection {
     pub conditions: Vec<Condition>,
     /// The columns that have no bearing on which rows are wanted.
     pub ignored: Vec<String>,
+    /// Comments have no bearing on that either.
+    pub ignores_comments: bool,
 }
 
 /// The rows that are wanted.
@@ -178,7 +94,8 @@ impl Selected {
         let columns = Columns::new(header, &self.rows);
         let is_open = |column: &usize| !self.filtered.contains(column) && !self.ignored.contains(column);
         let questions = (0..columns.width).filter(is_open).filter_map(|column| {
-            let kind = self.kind_of(column, columns.heading(column)).filter(|_| !is_read(column))?;
+            let cells = self.rows.iter().map(|row| cell(row, column));
+            let kind = kind_of(columns.heading(column), cells).filter(|_| !is_read(column))?;
             Some((
                 column,
                 format!(
@@ -197,62 +114,6 @@ impl Selected {
             described.join(", and ")
         ))
     }
-
-    fn kind_of(&self, column: usize, heading: &str) -> Option<&'static str> {
-        let mut values = self.rows.iter().map(|row| cell(row, column)).filter(|value| !value.is_empty());
-        let words = words_of(heading);
-        let is_headed = |stems: &[&str], whole: &[&str]| {
-            words
-                .iter()
-                .any(|word| whole.contains(&word.as_str()) || stems.iter().any(|stem| word.starts_with(stem)))
-        };
-        let has_dates = || values.clone().any(is_date);
-        // Dates under `Created` or `Last seen` say nothing, but those under `To` or no heading may.
-        let may_be_an_end = words.is_empty() || words.iter().any(|word| word == "to");
-        if is_headed(EXPIRY_STEMS, EXPIRY_WORDS) && values.clone().next().is_some()
-            || may_be_an_end && has_dates()
-        {
-            Some("an expiry")
-        } else if is_headed(VERDICT_STEMS, VERDICT_WORDS) || heading.ends_with('?') || values.any(is_verdict)
-        {
-            Some("a verdict or a status")
-        } else {
-            None
-        }
-    }
-}
-
-pub(super) fn is_verdict(cell: &str) -> bool {
-    let cell = fold(cell);
-    VERDICT_CELLS.contains(&cell.as_str())
-        || VERDICT_PHRASES.iter().any(|phrase| cell.contains(phrase))
-        || cell.split(|letter: char| !letter.is_alphabetic()).any(|word| VERDICT_REMARKS.contains(&word))
-}
-
-/// It need not be clear which number is the day, since the date is only noticed and never read.
-fn is_date(cell: &str) -> bool {
-    let start = cell.split(['T', ',']).next().unwrap_or_default();
-    let formats =
-        ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d-%b-%Y", "%d %b %Y"];
-    [start, start.split(' ').next().unwrap_or_default()]
-        .iter()
-        .any(|text| formats.iter().any(|format| Date::strptime(format, text).is_ok()))
-}
-
-/// The lower-case words of a heading such as `Valid until`, `is_active` or `IsActive`.
-fn words_of(heading: &str) -> Vec<String> {
-    let (mut spaced, mut follows_lower_case) = (String::new(), false);
-    for letter in heading.chars() {
-        spaced.extend((follows_lower_case && letter.is_uppercase()).then_some(' '));
-        spaced.push(letter);
-        follows_lower_case = letter.is_lowercase();
-    }
-    spaced.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty()).map(fold).collect()
-}
-
-/// In lower case, with single spaces.
-fn fold(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ").to_lowercase()
 }
 
 /// The first few different values of a column.
@@ -317,7 +178,7 @@ impl<'a> Columns<'a> {
     }
 
     /// The column's name on a command line: its heading if that is safe in a shell, or else its number.
-    fn argument(&self, column: usize) -> String {
+    pub(super) fn argument(&self, column: usize) -> String {
         let heading = self.heading(column);
         let is_plain = !heading.is_empty()
             && heading.chars().all(|letter| letter.is_ascii_alphabetic() || letter == '_');

@@ -8,9 +8,7 @@ use super::mask;
 
 /// Parts a line at commas, semicolons and spaces, keeping `10.0.0.5 - 10.0.0.9` and `10.0.0.0 /24` whole.
 pub(super) fn words(line: &str) -> Vec<String> {
-    let line = line.split('#').next().unwrap_or_default();
-    let line = if line.trim_start().starts_with("//") || line.starts_with("```") { "" } else { line };
-    let line = line.split(" //").next().unwrap_or_default().replace(['–', '—'], "-");
+    let line = if line.starts_with("```") { "" } else { split_comment(line).0 }.replace(['–', '—'], "-");
     let mut words: Vec<String> = Vec::new();
     for cell in line.trim_start().trim_start_matches("- ").split([',', ';', '\t']) {
         let first_of_cell = words.len();
@@ -27,6 +25,14 @@ pub(super) fn words(line: &str) -> Vec<String> {
         }
     }
     words
+}
+
+/// What comes before a `#` or a `//`, and the comment after it.
+pub(super) fn split_comment(line: &str) -> (&str, &str) {
+    let slashes = if line.trim_start().starts_with("//") { Some(0) } else { line.find(" //") };
+    let (entries, comment) =
+        line.split_at(line.find('#').into_iter().chain(slashes).min().unwrap_or(line.len()));
+    (entries, comment.trim_matches(|letter: char| letter.is_whitespace() || "#/".contains(letter)))
 }
 
 /// Whether a word was meant as an address, even if it is a wrong one. Dates and times are not.

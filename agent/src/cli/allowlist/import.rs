@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
-use legate_policy::{AllowlistEdit, EntryKind, Import, Inert, MAX_FILE_BYTES};
+use legate_policy::{AllowlistEdit, EntryKind, Import, Inert, MAX_FILE_BYTES, Selection};
 
 use super::offer;
 use crate::cli::rows::RowArguments;
@@ -25,6 +25,9 @@ pub(in crate::cli) struct Arguments {
     column: Option<String>,
     #[command(flatten)]
     rows: RowArguments,
+    /// Take entries whatever their comments say, such as `# expired`
+    #[arg(long)]
+    ignore_comments: bool,
     /// A port or a range; may be repeated [default: 443, or all with --deny]
     #[arg(long, value_delimiter = ',')]
     port: Vec<PortRange>,
@@ -46,7 +49,8 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let file = Some(arguments.file.as_path()).filter(|&file| file != Path::new("-"));
     let origin = file.map_or("standard input".into(), |file| file.display().to_string());
     let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
-    let import = Import::read(&bytes, arguments.column.as_deref(), &arguments.rows.selection(), kind)
+    let selection = Selection { ignores_comments: arguments.ignore_comments, ..arguments.rows.selection() };
+    let import = Import::read(&bytes, arguments.column.as_deref(), &selection, kind)
         .map_err(|why| anyhow!("{origin}: {}\nnothing was written", Inert(why)))?;
     anyhow::ensure!(
         !import.has_ports || !arguments.port.is_empty(),
