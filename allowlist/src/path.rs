@@ -79,8 +79,13 @@ impl Path {
 /// Rails routes `/admin.json` to `/admin`, and older Spring does the same for `/admin.tar.gz`.
 fn without_format_suffix(reading: &Reading) -> Vec<Reading> {
     let Some((last, parents)) = reading.split_last() else { return Vec::new() };
+    format_stems(last).map(|stem| [parents, &[stem.to_owned()]].concat()).collect()
+}
+
+/// What a final segment may be read as, once a format suffix is taken off.
+pub(crate) fn format_stems(last: &str) -> impl Iterator<Item = &str> {
     let stems = [last.rsplit_once('.'), last.split_once('.')].into_iter().flatten().map(|(stem, _)| stem);
-    stems.filter(|stem| !stem.is_empty()).map(|stem| [parents, &[stem.to_owned()]].concat()).collect()
+    stems.filter(|stem| !stem.is_empty())
 }
 
 /// The path up to the first of `ends`, with no final spaces in its segments.

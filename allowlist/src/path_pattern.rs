@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{SpellingError, misspelt};
-use crate::path::{Path, fold_segment, split_folded};
+use crate::path::{Path, fold_segment, format_stems, split_folded};
 
 /// A path in which `*` is one whole segment and a final `**` is the rest, even nothing.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -70,10 +70,18 @@ impl PathPattern {
         format!("/{}", segments.collect::<Vec<_>>().join("/")).parse().ok().map(|path| Self::new(&path))
     }
 
-    /// Whether some plain spelling of a path matches both loosely.
+    /// Whether it loosely matches some plain spelling of a path that `other` grants.
     pub fn meets_loosely(&self, other: &Self) -> bool {
+        let meets = |theirs: &[Segment]| self.loose.iter().any(|own| shared(own, theirs).is_some());
+        let meets_without_suffix = |theirs: &[Segment]| match theirs {
+            [parents @ .., Segment::Literal(last)]
+            | [parents @ .., Segment::Literal(last), Segment::Rest] => {
+                format_stems(last).any(|stem| meets(&[parents, &[Segment::Literal(stem.into())]].concat()))
+            }
+            _ => false,
+        };
         shared(&self.exact, &other.exact).is_some()
-            || self.loose.iter().any(|own| other.loose.iter().any(|theirs| shared(own, theirs).is_some()))
+            || other.loose.iter().any(|theirs| meets(theirs) || meets_without_suffix(theirs))
     }
 
     /// The pattern that grants this path and no other, unless the path would read as a wildcard.
@@ -88,16 +96,13 @@ impl PathPattern {
 
     /// Whether it grants every path that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
-        let mut theirs = other.exact.iter();
-        for own in &self.exact {
-            match (own, theirs.next()) {
-                (Segment::Rest, _) => return true,
-                (Segment::One, Some(Segment::Literal(text))) if fills_granted_star(text) => {}
-                (own, Some(theirs)) if own == theirs => {}
-                _ => return false,
-            }
-        }
-        theirs.next().is_none()
+        covers(&self.exact, &other.exact)
+    }
+
+    /// Whether it restricts every path that `other` does. `/*` covers `/a%2Fb`, but only that one restricts `/a/b`.
+    pub fn covers_loosely(&self, other: &Self) -> bool {
+        self.covers(other)
+            && other.loose.iter().all(|theirs| self.loose.iter().any(|own| covers(own, theirs)))
     }
 
     /// The whole segments before the first wildcard: what every exact match starts with.
@@ -118,6 +123,19 @@ impl PathPattern {
         let loose = if whole == split { vec![whole] } else { vec![whole, split] };
         Self { text: path.as_str().into(), exact, loose }
     }
+}
+
+fn covers(pattern: &[Segment], other: &[Segment]) -> bool {
+    let mut theirs = other.iter();
+    for own in pattern {
+        match (own, theirs.next()) {
+            (Segment::Rest, _) => return true,
+            (Segment::One, Some(Segment::Literal(text))) if fills_granted_star(text) => {}
+            (own, Some(theirs)) if own == theirs => {}
+            _ => return false,
+        }
+    }
+    theirs.next().is_none()
 }
 
 fn shared<'a>(mut one: &'a [Segment], mut other: &'a [Segment]) -> Option<Vec<&'a Segment>> {

@@ -71,16 +71,6 @@ impl Connection {
         example.map_or(action.class, |path| self.class_of(Some(action), action.method, &path))
     }
 
-    /// Each way in which a job could make this request, by the action's name, with the class it then has.
-    pub(crate) fn ways_to(&self, method: Method, path: &Path) -> Vec<(Option<(&String, &Action)>, Class)> {
-        let makes_it =
-            |(_, action): &(_, &Action)| action.method == method && action.pattern.matches_loosely(path);
-        let raw =
-            (self.takes_raw_http && self.allows_method(method) && self.allows_path(path)).then_some(None);
-        let ways = self.actions.iter().filter(makes_it).map(Some).chain(raw);
-        ways.map(|way| (way, self.class_of(way.map(|(_, action)| action), method, path))).collect()
-    }
-
     /// Requests that the file sets apart as writes, one for each action and each method and path of `[[classify]]`.
     pub(crate) fn named_writes(&self) -> Vec<(Method, &PathPattern, Class)> {
         let mut writes: Vec<_> =

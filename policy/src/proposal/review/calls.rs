@@ -91,33 +91,6 @@ impl Review {
             }
         }
     }
-
-    /// Finds each way to make a write that `stricter` names, under a milder class than it has there.
-    pub(super) fn note_milder(&mut self, connection: &Connection, stricter: &Connection) {
-        // A protocol's actions share one path, and only the admin gives them classes.
-        if connection.protocol.is_some() {
-            return;
-        }
-        for (method, pattern, was) in stricter.named_writes() {
-            let own = connection.actions.values().map(|action| &action.pattern);
-            for path in own.chain([pattern]).filter_map(|own| own.shared_example(pattern)) {
-                for (way, class) in
-                    connection.ways_to(method, &path).into_iter().filter(|(_, class)| *class < was)
-                {
-                    let (name, what) = way_of(way);
-                    let statement = format!(
-                        "{what} is only {}, though it reaches {method} {pattern}, which is known as {}.",
-                        class.as_str(),
-                        was.as_str()
-                    );
-                    if !self.warnings.contains(&statement) {
-                        let statement = self.confirm("milder", name, statement);
-                        self.warnings.push(statement);
-                    }
-                }
-            }
-        }
-    }
 }
 
 fn requests(scope: &Scope, is_meant: impl Fn(Method) -> bool) -> Option<String> {
@@ -126,7 +99,7 @@ fn requests(scope: &Scope, is_meant: impl Fn(Method) -> bool) -> Option<String> 
     Some(list(methods)).filter(|methods| !methods.is_empty()).map(|methods| format!("{methods} on {paths}"))
 }
 
-fn usually_reads(method: Method) -> bool {
+pub(super) fn usually_reads(method: Method) -> bool {
     matches!(method, Method::Get | Method::Head)
 }
 
@@ -140,7 +113,7 @@ fn destination(connection: &Connection) -> String {
 }
 
 /// An action, or raw requests.
-fn way_of<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, String) {
+pub(super) fn way_of<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, String) {
     action.map_or(("raw-http", "A raw request".into()), |(name, action)| {
         (name, format!("`{name}`, a {},", action.shape()))
     })

@@ -2,6 +2,7 @@
 //! says of itself (LEGATE-SEC-018).
 
 mod calls;
+mod classes;
 mod sends;
 mod widening;
 

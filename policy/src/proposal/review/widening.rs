@@ -5,6 +5,7 @@ use std::fmt::Display;
 use legate_allowlist::{Method, PathPattern};
 use serde_json::Value;
 
+use super::classes::lowered_classes;
 use super::{Review, list, places};
 use crate::connection::Scope;
 use crate::device::DevicePattern;
@@ -100,6 +101,7 @@ fn wider_ceiling(new: &Connection, old: &Connection) -> Vec<(&'static str, Optio
     ];
     let mut all = vec![
         ("origins", origins.iter().any(|origin| !old.origins.contains(origin)).then(moved)),
+        ("classify", lowered_classes(new, old)),
         ("devices", (!devices.iter().all(has_device)).then(moved)),
         ("raw_http", (*takes_raw_http && !old.takes_raw_http).then(|| "It takes raw requests too.".into())),
         (
