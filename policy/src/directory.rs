@@ -9,8 +9,8 @@ use crate::policy::Digest;
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
 use crate::{
-    AgentConfig, AgentRestrictions, Grant, Policy, Problem, Problems, Rules, allowlist_file, connection,
-    salvage,
+    AgentConfig, AgentRestrictions, Connection, Grant, Policy, Problem, Problems, Rules, allowlist_file,
+    connection, salvage,
 };
 
 type Grants = BTreeMap<String, (Digest, Grant)>;
@@ -226,15 +226,17 @@ fn values_that_show_secrets(grants: &Grants) -> Vec<(String, String)> {
     };
     let with_values = connections().filter(|connection| !connection.credential.stored_values.is_empty());
     let faults = with_values.filter_map(|own| {
-        connections().find_map(|other| {
-            let (value, secret) = own.credential.value_showing_a_secret_of(&other.credential)?;
-            let message = format!(
-                "`{value}` under [values] is never scrubbed, but it reads the secret `{secret}` of the connection \
-                 `{}`; name another field of the store, or put both in the same table",
-                other.name
-            );
-            Some((own.name.clone(), message))
-        })
+        Some((own.name.clone(), connections().find_map(|other| value_showing_a_secret(own, other))?))
     });
     faults.collect()
+}
+
+/// The message for a stored value of `own` that `other` treats as a secret, if there is one.
+pub(crate) fn value_showing_a_secret(own: &Connection, other: &Connection) -> Option<String> {
+    let (value, secret) = own.credential.value_showing_a_secret_of(&other.credential)?;
+    Some(format!(
+        "`{value}` under [values] is never scrubbed, but it reads the secret `{secret}` of the connection \
+         `{}`; name another field of the store, or put both in the same table",
+        other.name
+    ))
 }

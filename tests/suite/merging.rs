@@ -320,3 +320,206 @@ async fn the_page_keeps_edits_and_asks_for_each_widening() {
     page.submit(&taken, "approve", &approve).await.says("Approved tickets.");
     assert!(source.file().starts_with(&ADMINS_KEYS.replace("limit = \"100/1h\"\n", "")), "{}", source.file());
 }
+
+fn entry(methods: &[&str], path: &str, class: &str) -> Value {
+    json!({ "methods": methods, "paths": [path], "class": class })
+}
+
+#[tokio::test]
+async fn a_write_keeps_its_class_on_every_path_unless_the_admin_agrees() {
+    let strict = |methods: &[&str], path| entry(methods, path, "write_irreversible");
+    let (reset, both) = (strict(&["GET"], "/reset/*"), ["GET", "POST"]);
+    let reversible = entry(&["POST"], "/a/*", "write_reversible");
+    let mut source = Source::new(false).await;
+    for (granted, proposed, is_asked) in [
+        (json!([reset]), json!([strict(&["GET"], "/reset/x")]), true),
+        (json!([reset]), json!([strict(&["HEAD"], "/reset/*")]), true),
+        (json!([reset]), json!([entry(&["GET"], "/reset/*", "write_reversible")]), true),
+        (json!([reset]), json!([strict(&both, "/reset/**")]), false),
+        (json!([strict(&both, "/reset/*")]), json!([reset]), true),
+        (json!([strict(&both, "/reset/*")]), json!([reset, strict(&["POST"], "/**")]), false),
+        (json!([strict(&["GET"], "/reset/**")]), json!([strict(&["GET"], "/reset")]), true),
+        (json!([strict(&["GET"], "/a%2Fb")]), json!([strict(&["GET"], "/*")]), true),
+        (json!([reset, reversible]), json!([reset]), false),
+        (
+            json!([entry(&["POST"], "/a/b", "read"), reversible]),
+            json!([entry(&["POST"], "/a/b", "read")]),
+            true,
+        ),
+    ] {
+        let terms = |classify| json!({ "kind": "none", "origins": ["https://a.test"], "classify": classify });
+        std::fs::remove_file(source.rig.site.path(FILE)).ok();
+        source.offer(&terms(&granted)).await;
+        source.agree().await;
+        source.offer(&terms(&proposed)).await;
+        assert_eq!(
+            source.asked().await,
+            Vec::from_iter(is_asked.then_some("widen:classify")),
+            "{granted} to {proposed}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_write_action_that_shrinks_or_goes_does_not_leave_its_route_to_a_read() {
+    let route = |path: &str, class: &str| {
+        let mut action = json!({ "description": "A.", "method": "GET", "path": path, "class": class });
+        if path.contains("{id}") {
+            action["input"] = json!({ "required": ["id"], "properties": { "id": { "type": "string" } } });
+        }
+        action
+    };
+    let (list, reset) = (reader("/list"), route("/{id}/reset", "write_irreversible"));
+    let terms = |actions| json!({ "kind": "none", "origins": ["https://a.test"], "actions": actions });
+    let shrunk = route("/x/reset", "write_irreversible");
+    let mut source = Source::new(false).await;
+    for (keys, other, changed, asked) in [
+        ("raw_http = true\n", &list, Some(&shrunk), "widen:classify"),
+        ("raw_http = true\n", &list, None, "widen:classify"),
+        ("", &list, None, ""),
+        ("", &route("/{id}/RESET", "read"), Some(&shrunk), "milder:other widen:actions.reset"),
+        ("", &route("/db/reset.json", "read"), None, "milder:other"),
+    ] {
+        std::fs::remove_file(source.rig.site.path(FILE)).ok();
+        source.offer(&terms(json!({ "other": other, "reset": reset }))).await;
+        source.agree().await;
+        source.add_keys(keys);
+        let mut actions = json!({ "other": other });
+        changed.into_iter().for_each(|changed| actions["reset"] = changed.clone());
+        source.offer(&terms(actions)).await;
+        assert_eq!(source.asked().await.join(" "), asked, "{keys} {other} {changed:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_proposal_that_repeats_the_admins_edits_does_not_take_them_over() {
+    for has_baseline in [true, false] {
+        let mut first = proposed();
+        first["concurrency"] = 2.into();
+        let mut source = Source::approved(&first, false).await;
+        source.add_keys("limit = \"10/1h\"\n");
+        source.rig.site.replace(FILE, "path = \"/users\"", "path = \"/v2/users\"");
+        if has_baseline {
+            source.rig.site.replace(FILE, "concurrency = 2\n", "");
+        } else {
+            source.rig.site.write(FILE, source.file());
+        }
+        let edited = source.file();
+
+        let mut repeated = reworded();
+        (repeated["limit"], repeated["origins"]) = ("10/1h".into(), json!([source.rig.origin.url()]));
+        repeated["actions"]["users"]["path"] = "/v2/users".into();
+        let mut dropped = first.clone();
+        dropped["actions"].as_object_mut().unwrap().remove("users");
+        let mut changed = first.clone();
+        changed["limit"] = "5/1h".into();
+        for next in [dropped, changed] {
+            for terms in [&repeated, &next] {
+                source.offer(terms).await;
+                source.agree().await;
+            }
+            assert_eq!(source.file(), edited, "{next}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_was_taken_follows_later_proposals() {
+    let mut source = Source::approved(&proposed(), false).await;
+    source.rig.site.replace(FILE, "path = \"/users\"", "path = \"/v2/users\"");
+    source.offer(&reworded()).await;
+    source.approve("--take actions.users.path --confirm widen:actions.users").await.ok();
+    let mut terms = proposed();
+    terms["actions"].as_object_mut().unwrap().remove("users");
+    source.offer(&terms).await;
+    source.approve("").await.ok();
+    assert!(!source.file().contains("users"), "{}", source.file());
+    source.offer(&proposed()).await;
+    source.agree().await;
+    assert_contains(&source.file(), "path = \"/users\"");
+}
+
+const STORED_USER: &str = "username = { from = \"vault:kv/login#user\" }";
+
+/// A proposal that has a blank `username` in `table`.
+fn with_user_under(table: &str, provider: &str) -> Value {
+    let mut terms = json!({
+        "kind": "basic_auth", "provider": provider, "origins": ["https://a.test"], "secrets": { "password": "" },
+    });
+    terms[table]["username"] = "".into();
+    terms
+}
+
+/// The admin has moved the user name from `[secrets]` to `[values]`.
+async fn with_stored_user() -> Source {
+    let mut source = Source::new(false).await;
+    source.offer(&with_user_under("secrets", "First")).await;
+    let secrets = "--secret username=vault:kv/login#user --secret password=vault:kv/login#password";
+    source.approve(&format!("{secrets} --confirm secret:username --confirm secret:password")).await.ok();
+    source.rig.site.replace(FILE, "username = \"vault:kv/login#user\"\n", "");
+    source.rig.site.append(FILE, &format!("[values]\n{STORED_USER}"));
+    source
+}
+
+#[tokio::test]
+async fn a_stored_value_stays_in_whichever_table_the_proposal_has_the_field() {
+    let mut source = with_stored_user().await;
+    let edited = source.file();
+    // This is how the last release left the file.
+    source.rig.site.write(FILE, format!("approved_proposal = \"sha256:00\"\n{edited}"));
+    for (table, provider, is_import) in
+        [("secrets", "A", false), ("values", "B", false), ("secrets", "C", false)]
+            .into_iter()
+            .chain([("secrets", "D", true)])
+    {
+        if is_import {
+            source.rig.site.write(FILE, &edited);
+        }
+        source.is_import = is_import;
+        source.offer(&with_user_under(table, provider)).await;
+        source.approve("").await.ok();
+        assert_eq!(source.file(), edited.replace("First", provider));
+    }
+
+    source.is_import = false;
+    source.offer(&with_user_under("secrets", "E")).await;
+    let flags = "--take values.username --secret username=vault:kv/login#user --confirm secret:username";
+    source.approve(&format!("{flags} --confirm secret:password")).await.ok();
+    assert_contains(&source.file(), "username = \"vault:kv/login#user\"");
+    assert!(!source.file().contains("[values]"), "{}", source.file());
+}
+
+#[tokio::test]
+async fn the_page_approves_a_change_to_a_file_with_a_stored_value() {
+    let mut source = with_stored_user().await;
+    source.offer(&with_user_under("secrets", "Second")).await;
+    let page = AdminPage::signed_in(&source.rig.site).await;
+    let shown = page.get("connection?name=tickets").await;
+    page.submit(&shown, "approve", &[("action", "approve")]).await.says("Approved tickets.");
+    assert_contains(&source.file(), STORED_USER);
+}
+
+#[tokio::test]
+async fn an_approval_that_would_put_another_connection_out_of_force_is_refused() {
+    let mut source = Source::new(false).await;
+    let secrets = "[secrets]\npassword = \"vault:kv/login#password\"";
+    let other = format!(
+        "kind = \"basic_auth\"\norigins = [\"https://b.test\"]\n{secrets}\n[values]\n{STORED_USER}\n"
+    );
+    source.rig.site.write("connections/wiki.toml", other);
+    let mut terms = proposed();
+    terms["secrets"]["token"] = "vault:kv/login#user".into();
+    source.offer(&terms).await;
+
+    let refused = source.approve("--confirm secret:token").await;
+    assert_contains(&refused.stderr, "the connection `wiki` would stop serving");
+    assert_contains(&refused.stderr, "--secret token=STORE:PATH");
+    let page = AdminPage::signed_in(&source.rig.site).await;
+    let shown = page.get("connection?name=tickets").await;
+    let approve = [("action", "approve"), ("confirm", "secret:token")];
+    page.submit(&shown, "approve", &approve).await.says("would stop serving");
+    assert!(!source.rig.site.path(FILE).exists());
+
+    source.approve("--secret token=vault:kv/api#token --confirm secret:token").await.ok();
+    source.rig.site.legate(&["check"]).await.ok();
+}

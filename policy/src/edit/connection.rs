@@ -9,13 +9,15 @@ use toml_edit::{DocumentMut, Item};
 
 use super::saving::Original;
 use super::{SaveError, comments};
+use crate::directory::value_showing_a_secret;
 use crate::proposal::{
     Baseline, History, Merged, digest_of_terms, merge, quoted, terms_of, with_stand_ins, write_terms,
 };
 use crate::reading::Source;
 use crate::units::{NAME_RULE, is_name};
 use crate::{
-    AgentConfig, Change, Class, ConfigDir, Connection, Grant, Problem, Proposal, Terms, Tool, connection,
+    AgentConfig, Change, Class, ConfigDir, Connection, Grant, Policy, Problem, Proposal, Terms, Tool,
+    connection,
 };
 
 /// What only the admin knows.
@@ -51,6 +53,8 @@ pub struct Draft {
     pub changes: Vec<Change>,
     /// The admin's edits that stay: `old` is what the file goes on saying, and `new` is what was proposed.
     pub kept: Vec<Change>,
+    /// The names under its `[secrets]`.
+    pub secrets: Vec<String>,
     /// The secrets and the values that the admin has yet to give.
     pub blanks: [Vec<String>; 2],
     /// Its text.
@@ -119,9 +123,8 @@ impl ConnectionEdit {
         let mut merged = merge(&terms_of(file), proposal.terms(), &history, &answers.take)
             .map_err(|why| self.problem(why))?;
 
-        let marks =
-            [("approved_proposal", proposal.digest()), (baseline_key, Baseline::of(proposal.terms()).text())];
         let draft = |merged: &Merged| {
+            let marks = [("approved_proposal", proposal.digest()), (baseline_key, merged.baseline.text())];
             Ok(Draft { kept: merged.kept.clone(), ..self.draft_with(&merged.terms, answers, &marks)? })
         };
         draft(&merged).or_else(|mut problem: Problem| {
@@ -183,7 +186,9 @@ impl ConnectionEdit {
         }
         match connection::parse(&self.name, &self.source(&text), None).map_err(as_draft)? {
             Grant::Approved(connection) => {
-                Ok(Draft { connection, changes: Change::between(&old, &new), kept: Vec::new(), blanks, text })
+                let secrets = new.get("secrets").and_then(Value::as_object).into_iter().flat_map(Terms::keys);
+                let (secrets, changes) = (secrets.cloned().collect(), Change::between(&old, &new));
+                Ok(Draft { connection, changes, kept: Vec::new(), secrets, blanks, text })
             }
             Grant::Revoked => {
                 Err(self.problem("it has been revoked; to use the name again, remove this file first"))
@@ -229,9 +234,24 @@ impl ConnectionEdit {
         connection::parse(&self.name, &self.source(&text), None).map_err(as_draft).map(|_| text)
     }
 
-    /// Says whether the draft would load beside the agent's stores.
-    pub fn check(&self, draft: &Draft, agent: &AgentConfig) -> Result<(), Problem> {
-        connection::parse(&self.name, &self.source(&draft.text), Some(agent)).map(drop).map_err(as_draft)
+    /// Says whether the draft would load beside the agent's stores, and leave the other connections in force.
+    pub fn check(&self, draft: &Draft, agent: &AgentConfig, policy: &Policy) -> Result<(), Problem> {
+        connection::parse(&self.name, &self.source(&draft.text), Some(agent)).map_err(as_draft)?;
+        let own = &draft.connection;
+        for other in policy.connections().filter(|other| other.name != self.name).chain([own]) {
+            if let Some(why) = value_showing_a_secret(own, other) {
+                return Err(as_draft(self.problem(why)));
+            }
+            if let Some((value, secret)) = other.credential.value_showing_a_secret_of(&own.credential) {
+                return Err(self.problem(format!(
+                    "the connection `{name}` would stop serving: its `{value}` under [values] is never scrubbed, and \
+                     reads what would be the secret `{secret}` here. Keep the secret elsewhere and give that with \
+                     --secret {secret}=STORE:PATH, or first move `{value}` to [secrets] in {name}.toml",
+                    name = other.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The text of its tombstone, unless it is one. What it said stays, as a comment if it would not load.

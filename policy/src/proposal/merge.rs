@@ -1,84 +1,14 @@
 //! Merges a changed proposal into a file that the admin may have edited (LEGATE-SEC-018).
 //!
-//! It is a three-way merge. A field that still says what was last approved follows the proposal. Any other
-//! field is the admin's edit, and stays.
+//! It is a three-way merge. A field that still says what it last took from a proposal follows the new one.
+//! Any other field is the admin's edit, and stays so even if a proposal repeats it.
 
 use std::collections::{BTreeSet, HashSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::baseline::{Baseline, is_collection, is_merged_by_key};
 use super::{Change, Terms};
-
-/// The fields of the terms that were last approved, as digests.
-///
-/// It is kept in the connection's file, so that it reaches every replica with that file. Digests keep it
-/// short, and out of the way of an admin's search and replace.
-#[derive(Debug, Default)]
-pub(crate) struct Baseline {
-    fields: HashSet<String>,
-    values: BTreeSet<String>,
-}
-
-impl Baseline {
-    pub(crate) fn of(terms: &Terms) -> Self {
-        let mut baseline = Self::default();
-        baseline.add(&[], terms);
-        baseline
-    }
-
-    /// Reads what [`Self::text`] wrote. A damaged entry matches no value, so its field counts as edited.
-    pub(crate) fn parse(text: &str) -> Self {
-        let values: BTreeSet<_> = text.split_whitespace().map(str::to_owned).collect();
-        let fields = values.iter().filter_map(|entry| Some(entry.split_once(':')?.0.to_owned())).collect();
-        Self { fields, values }
-    }
-
-    pub(crate) fn text(&self) -> String {
-        Vec::from_iter(self.values.iter().map(String::as_str)).join(" ")
-    }
-
-    fn add(&mut self, parent: &[&str], table: &Terms) {
-        for (key, value) in table {
-            let path = [parent, &[key]].concat();
-            self.fields.insert(field_digest(&path));
-            self.values.insert(entry(&path, value));
-            if let Some(inner) = value.as_object().filter(|_| is_merged_by_key(&path)) {
-                self.add(&path, inner);
-            }
-        }
-    }
-
-    fn says(&self, path: &[&str], value: Option<&Value>) -> bool {
-        match value {
-            Some(value) => self.values.contains(&entry(path, value)),
-            None => !self.fields.contains(&field_digest(path)),
-        }
-    }
-}
-
-fn digest(json: &Value, bytes: usize) -> String {
-    hex::encode(
-        &legate_protocol::sha256(&serde_json_canonicalizer::to_vec(json).unwrap_or_default())[..bytes],
-    )
-}
-
-fn field_digest(path: &[&str]) -> String {
-    digest(&json!(path), 4)
-}
-
-fn entry(path: &[&str], value: &Value) -> String {
-    format!("{}:{}", field_digest(path), digest(&json!([path, value]), 8))
-}
-
-/// Every other value is merged whole, since half of a list or of a schema could mean anything.
-fn is_merged_by_key(path: &[&str]) -> bool {
-    is_collection(path) || matches!(path, ["oauth"] | ["actions", _])
-}
-
-/// A table whose entries do not depend on each other, so that a missing table is an empty one.
-fn is_collection(path: &[&str]) -> bool {
-    matches!(path, ["secrets" | "values" | "headers" | "query" | "actions"])
-}
 
 /// What is known of where the file's fields came from.
 pub(crate) enum History {
@@ -93,6 +23,8 @@ pub(crate) struct Merged {
     pub(crate) terms: Terms,
     /// Each field in which the file goes on differing from the proposal: `old` is kept, and `new` was proposed.
     pub(crate) kept: Vec<Change>,
+    /// For the next merge.
+    pub(crate) baseline: Baseline,
 }
 
 /// `take` names the fields that follow the proposal even if the admin has edited them.
@@ -102,8 +34,12 @@ pub(crate) fn merge(
     history: &History,
     take: &[String],
 ) -> Result<Merged, String> {
-    let mut merger = Merger { history, take, taken: HashSet::new(), kept: Vec::new() };
-    let mut terms = merger.table(&[], file, proposed);
+    let baseline = match history {
+        History::Known(baseline) => baseline.clone(),
+        History::Unknown | History::Superseded => Baseline::default(),
+    };
+    let mut merger = Merger { history, take, taken: HashSet::new(), kept: Vec::new(), baseline };
+    let mut terms = merger.terms(file.clone(), proposed.clone());
 
     // A connection has origins or devices, so the admin's choice of one rules out the other.
     if terms.contains_key("origins") && terms.contains_key("devices") {
@@ -111,6 +47,7 @@ pub(crate) fn merge(
             if file.contains_key("origins") { ("origins", "devices") } else { ("devices", "origins") };
         if matches!(history, History::Superseded) || merger.taken.contains(other) {
             terms.remove(own);
+            merger.baseline.set(&[own], None);
             merger.kept.retain(|kept| kept.field != own);
         } else {
             merger.kept.push(Change { field: other.into(), old: None, new: terms.remove(other) });
@@ -119,6 +56,7 @@ pub(crate) fn merge(
     for (one, other) in [("origins", "devices"), ("devices", "origins")] {
         if merger.taken.contains(one) && !terms.contains_key(one) && !terms.contains_key(other) {
             terms.extend(proposed.get(other).map(|value| (other.into(), value.clone())));
+            merger.baseline.set(&[other], proposed.get(other));
             merger.kept.retain(|kept| kept.field != other);
         }
     }
@@ -127,20 +65,23 @@ pub(crate) fn merge(
         Some(field) => {
             Err(format!("the file and the proposal do not differ in `{field}`, so it cannot be taken"))
         }
-        None => Ok(Merged { terms, kept: merger.kept }),
+        None => Ok(Merged { terms, kept: merger.kept, baseline: merger.baseline }),
     }
 }
 
 impl Merged {
     /// Drops the secrets and values that the proposal does not name, and says whether there were any.
     pub(crate) fn drop_unproposed_fields(&mut self) -> bool {
-        let Self { terms, kept } = self;
+        let Self { terms, kept, baseline } = self;
         let dropped = kept.extract_if(.., |kept| {
             let Some((table @ ("secrets" | "values"), field)) = kept.field.split_once('.') else {
                 return false;
             };
-            let fields = terms.get_mut(table).and_then(Value::as_object_mut);
-            kept.new.is_none() && fields.and_then(|fields| fields.remove(field)).is_some()
+            let is_dropped = kept.new.is_none() && remove_entry(terms, table, field).is_some();
+            if is_dropped {
+                baseline.set(&[table, field], None);
+            }
+            is_dropped
         });
         dropped.count() > 0
     }
@@ -151,9 +92,58 @@ struct Merger<'a> {
     take: &'a [String],
     taken: HashSet<String>,
     kept: Vec<Change>,
+    /// It changes only for a field that follows the proposal or is taken.
+    baseline: Baseline,
 }
 
 impl Merger<'_> {
+    /// `secrets.NAME` and `values.NAME` are one field. Where the two sides have it in different tables, it is
+    /// settled here, and the merge of the tables does not see it.
+    fn terms(&mut self, mut file: Terms, mut proposed: Terms) -> Terms {
+        let mut moved = Vec::new();
+        for (own, theirs) in [("secrets", "values"), ("values", "secrets")] {
+            let names = file.get(own).and_then(Value::as_object).into_iter().flat_map(Terms::keys);
+            for name in Vec::from_iter(names.cloned()) {
+                let Some(new) = remove_entry(&mut proposed, theirs, &name) else { continue };
+                let Some(old) = remove_entry(&mut file, own, &name) else { continue };
+                let (table, value) = self.moved_field(&name, (own, old), (theirs, new));
+                moved.push((table, name, value));
+            }
+        }
+        let mut terms = self.table(&[], &file, &proposed);
+        for (table, name, value) in moved {
+            if let Value::Object(entries) = terms.entry(table).or_insert_with(|| Terms::new().into()) {
+                entries.insert(name, value);
+            }
+        }
+        terms
+    }
+
+    /// Chooses between the file's table and value for `name`, and the proposal's.
+    fn moved_field<'t>(
+        &mut self,
+        name: &str,
+        (own, old): (&'t str, Value),
+        (theirs, new): (&'t str, Value),
+    ) -> (&'t str, Value) {
+        let field = format!("{own}.{name}");
+        let names = [field.clone(), format!("{theirs}.{name}"), own.into(), theirs.into()];
+        let taken = Vec::from_iter(names.into_iter().filter(|name| self.take.contains(name)));
+        let follows_proposal = match self.history {
+            History::Known(baseline) => baseline.says(&[own, name], Some(&old)),
+            History::Unknown => false,
+            History::Superseded => new != "",
+        };
+        if !follows_proposal && taken.is_empty() {
+            self.kept.push(Change { field, old: Some(old.clone()), new: Some(new) });
+            return (own, old);
+        }
+        self.taken.extend(taken);
+        self.baseline.set(&[own, name], None);
+        self.baseline.set(&[theirs, name], Some(&new));
+        (theirs, new)
+    }
+
     fn table(&mut self, parent: &[&str], file: &Terms, proposed: &Terms) -> Terms {
         let keys: BTreeSet<_> = file.keys().chain(proposed.keys()).collect();
         let merged = keys.into_iter().filter_map(|key| {
@@ -164,12 +154,19 @@ impl Merger<'_> {
 
     fn field(&mut self, path: &[&str], file: Option<&Value>, proposed: Option<&Value>) -> Option<Value> {
         let field = path.join(".");
-        if file == proposed {
-            return file.cloned();
-        }
-        if self.take.contains(&field) {
+        if file != proposed && self.take.contains(&field) {
             self.taken.insert(field);
+            self.baseline.replace(path, file, proposed);
             return proposed.cloned();
+        }
+        let is_wording = matches!(path, ["provider"] | ["actions", _, "description"]);
+        let follows_proposal = match self.history {
+            History::Known(baseline) => baseline.says(path, file),
+            History::Unknown => file.is_none() || is_wording && proposed.is_some(),
+            History::Superseded => proposed.is_some(),
+        };
+        if !follows_proposal && proposed.is_some() {
+            self.baseline.mark_edited(path);
         }
 
         let empty = Terms::new();
@@ -178,23 +175,31 @@ impl Merger<'_> {
             None => is_collection(path).then_some(&empty),
         });
         if let Some((own, theirs)) = own.zip(theirs) {
+            let taken_before = self.taken.len();
             let merged = self.table(path, own, theirs);
-            return (!merged.is_empty()).then(|| merged.into());
+            let is_proposed =
+                |(key, value): (&String, _)| self.baseline.says(&[path, &[key]].concat(), Some(value));
+            let is_given_up =
+                self.taken.len() > taken_before && merged == *theirs && merged.iter().all(is_proposed);
+            if follows_proposal || is_given_up {
+                self.baseline.set(path, proposed);
+            }
+            return (!merged.is_empty() || file == proposed).then(|| merged.into());
         }
 
-        let is_wording = matches!(path, ["provider"] | ["actions", _, "description"]);
-        let follows_proposal = match self.history {
-            History::Known(baseline) => baseline.says(path, file),
-            History::Unknown => file.is_none() || is_wording && proposed.is_some(),
-            History::Superseded => proposed.is_some(),
-        };
         if follows_proposal {
+            self.baseline.replace(path, file, proposed);
             return proposed.cloned();
         }
         // A blank asks the admin for a value, so the admin's value is no disagreement.
-        if proposed.is_none_or(|proposed| proposed != "") {
+        let fills_blank = file.is_some() && proposed.is_some_and(|proposed| proposed == "");
+        if file != proposed && !fills_blank {
             self.kept.push(Change { field, old: file.cloned(), new: proposed.cloned() });
         }
         file.cloned()
     }
+}
+
+fn remove_entry(terms: &mut Terms, table: &str, name: &str) -> Option<Value> {
+    terms.get_mut(table)?.as_object_mut()?.remove(name)
 }

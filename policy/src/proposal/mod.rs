@@ -1,5 +1,6 @@
 //! A connection that somebody suggests. It grants nothing until an admin writes it as a file (LEGATE-SEC-018).
 
+mod baseline;
 mod credentials;
 mod difference;
 mod layout;
@@ -16,9 +17,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toml_edit::DocumentMut;
 
+pub(crate) use self::baseline::Baseline;
 pub use self::difference::Change;
 pub(crate) use self::layout::{quoted, write_terms};
-pub(crate) use self::merge::{Baseline, History, Merged, merge};
+pub(crate) use self::merge::{History, Merged, merge};
 pub use self::registry::{Claim, KnownProvider};
 pub use self::requirement::read_import;
 pub use self::review::{Confirmation, Review};

@@ -161,7 +161,7 @@ fn check(edit: &ConnectionEdit, draft: &Draft, books: &Books) -> anyhow::Result<
     let [secrets, values] = &draft.blanks;
     let flags = show::blank_flags(secrets, values);
     ensure!(flags.is_empty(), "some fields are blank; add{flags}");
-    Ok(edit.check(draft, &books.config)?)
+    Ok(edit.check(draft, &books.config, &books.policy)?)
 }
 
 /// No flag agrees to them all at once.

@@ -97,7 +97,7 @@ impl<'a> Proposed<'a> {
         let is_filled = draft.blanks.iter().all(Vec::is_empty);
         let unloadable = || {
             is_filled
-                .then(|| edit.check(&draft, &books.config).err())
+                .then(|| edit.check(&draft, &books.config, &books.policy).err())
                 .flatten()
                 .map(|problem| problem.message)
         };
@@ -159,7 +159,9 @@ impl<'a> Proposed<'a> {
         let typed = |given: &[(String, String)], field: &str| {
             given.iter().find(|(name, _)| name == field).map(|(_, text)| text.clone())
         };
-        let secrets = credential.secrets.iter().map(|(field, reference)| {
+        // A value from a store is no entry of `[secrets]`, so the form could not send it back as one.
+        let secrets = credential.secrets.iter().filter(|(field, _)| draft.secrets.contains(field));
+        let secrets = secrets.map(|(field, reference)| {
             let drafted = (!blank_secrets.contains(field)).then(|| reference.to_string());
             json!({ "field": field, "text": typed(&answers.secrets, field).filter(|text| is_reference(text, &books.config)).or(drafted) })
         });
