@@ -91,7 +91,7 @@ async fn from_a_proposal_to_a_signed_release_through_the_control_planes_api() {
         );
         let listed = Output::of(tool("ssh-keygen").arg("-lf").arg(rig.site.path(key))).await.ok();
         assert_eq!(
-            rig.site.audit_of(key)[0]["approval"],
+            rig.site.audit_of(key).pop().unwrap()["approval"],
             format!("approver {} {key}", listed.split(' ').nth(1).unwrap())
         );
     }

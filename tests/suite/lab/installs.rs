@@ -34,8 +34,9 @@ async fn it_runs_as_an_unknown_user_with_no_home_where_only_the_state_directory_
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn on_a_full_disk_writes_are_refused_reads_go_on_and_the_gap_is_recorded() {
+async fn on_a_full_disk_an_admin_can_have_reads_go_on_and_the_gap_is_recorded() {
     let rig = Rig::new().await;
+    rig.site.append("agent.toml", "[audit]\non_failure = \"serve_reads\"");
     rig.approve_posts();
     let state = rig.site.state_dir();
     std::fs::create_dir(&state).unwrap();
@@ -44,7 +45,9 @@ async fn on_a_full_disk_writes_are_refused_reads_go_on_and_the_gap_is_recorded()
     assert_eq!(link.call(post("/before", "x").with("id", "before")).await.outcome(), "200");
 
     std::fs::write(state.join("ballast"), vec![0; 1 << 20]).unwrap_err();
-    for _ in 0..20 {
+    // The record has some room set aside, and the journal has none.
+    assert_eq!(link.call(post("/full", "x")).await.outcome(), "internal/journal no");
+    for _ in 0..200 {
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
     }
     assert_eq!(link.call(post("/full", "x")).await.outcome(), "internal/audit no");
@@ -53,11 +56,10 @@ async fn on_a_full_disk_writes_are_refused_reads_go_on_and_the_gap_is_recorded()
     std::fs::remove_file(state.join("ballast")).unwrap();
     assert_eq!(link.call(post("/after", "x")).await.outcome(), "200");
     assert_eq!(link.call(post("/before", "y").with("id", "before")).await.outcome(), "duplicate/content yes");
-    // A short line may still fit where a job's does not, so there can be several.
     let gaps = rig.site.audit_events("gap");
     let counts = gaps.iter().flat_map(|gap| gap["jobs"].as_object().unwrap().values());
     let lost: u64 = counts.map(|count| count.as_u64().unwrap()).sum();
-    assert_eq!((lost + rig.site.audit_events("job").len() as u64, rig.origin.count("/full")), (24, 0));
+    assert_eq!((lost + rig.site.audit_events("job").len() as u64, rig.origin.count("/full")), (205, 0));
     assert_eq!(rig.site.legate(&["audit", "verify", "--json"]).await.json()["torn"], serde_json::json!([]));
     rig.site.legate(&["audit", "verify"]).await.ok();
     drop(agent);
