@@ -67,7 +67,7 @@ impl Proposals {
         let mut proposals = Self { version: FORMAT_VERSION, ..Self::read(state.path())? };
         let outcome = change(&mut proposals);
         if proposals.has_changed {
-            let save = || legate_policy::save_over(&file, &serde_json::to_vec(&proposals)?, 0o600);
+            let save = || crate::versioned::save(&file, &proposals);
             save().map_err(StateError::at(&file))?;
         }
         Ok(outcome)

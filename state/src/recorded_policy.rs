@@ -16,16 +16,12 @@ struct PolicyFile<T> {
 
 /// The saved outline. Without a readable one it is empty, so that everything counts as added.
 pub fn recorded_policy(state: &StateDir) -> Outline {
-    let saved = crate::directory::read_whole(&state.path().join(FILE))
-        .and_then(|json| versioned::parse::<PolicyFile<Outline>>(&json, FORMAT_VERSION));
+    let saved = versioned::read::<PolicyFile<Outline>>(&state.path().join(FILE), FORMAT_VERSION);
     saved.map(|saved| saved.outline).unwrap_or_default()
 }
 
 /// Saves the outline, once the record has its changes.
 pub fn save_recorded_policy(state: &StateDir, outline: &Outline) -> Result<(), StateError> {
     let path = state.path().join(FILE);
-    serde_json::to_vec(&PolicyFile { version: FORMAT_VERSION, outline })
-        .map_err(Into::into)
-        .and_then(|json| legate_policy::save_over(&path, &json, 0o600))
-        .map_err(StateError::at(&path))
+    versioned::save(&path, &PolicyFile { version: FORMAT_VERSION, outline }).map_err(StateError::at(&path))
 }

@@ -74,14 +74,8 @@ impl Share {
             return Ok(());
         }
         let path = state.path().join(FILE);
-        let json = serde_json::to_vec(&ShareFile {
-            version: FORMAT_VERSION,
-            instance: instance.into(),
-            share: self,
-        });
-        json.map_err(Into::into)
-            .and_then(|json| legate_policy::save_over(&path, &json, 0o600))
-            .map_err(StateError::at(&path))
+        let file = ShareFile { version: FORMAT_VERSION, instance: instance.into(), share: self };
+        versioned::save(&path, &file).map_err(StateError::at(&path))
     }
 
     fn may_exceed(self, earlier: Self) -> bool {
@@ -93,7 +87,7 @@ impl Share {
 }
 
 fn read(state: &StateDir) -> io::Result<ShareFile> {
-    versioned::parse(&crate::directory::read_whole(&state.path().join(FILE))?, FORMAT_VERSION)
+    versioned::read(&state.path().join(FILE), FORMAT_VERSION)
 }
 
 #[cfg(test)]

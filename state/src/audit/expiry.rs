@@ -44,8 +44,7 @@ pub(super) struct Ages {
 
 impl Ages {
     pub(super) fn load(state: &StateDir) -> Self {
-        let saved = crate::directory::read_whole(&state.path().join(FILE))
-            .and_then(|json| versioned::parse::<AgesFile>(&json, FORMAT_VERSION));
+        let saved = versioned::read::<AgesFile>(&state.path().join(FILE), FORMAT_VERSION);
         let (files, now) = (saved.map(|saved| saved.files).unwrap_or_default(), Instant::now());
         Self { state: state.clone(), files, counted_at: now, saved_at: now }
     }
@@ -87,7 +86,7 @@ impl Ages {
         if self.files.is_empty() {
             return Ok(());
         }
-        let json = serde_json::to_vec(&AgesFile { version: FORMAT_VERSION, files: self.files.clone() })?;
-        legate_policy::save_over(&self.state.path().join(FILE), &json, 0o600)
+        let ages = AgesFile { version: FORMAT_VERSION, files: self.files.clone() };
+        versioned::save(&self.state.path().join(FILE), &ages)
     }
 }

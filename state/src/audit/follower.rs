@@ -89,11 +89,7 @@ impl AuditFollower {
     /// Notes the place for the next start.
     pub fn save(&mut self) -> io::Result<()> {
         if self.saved != self.place {
-            legate_policy::save_over(
-                &self.state_dir.join(PLACE_FILE),
-                &serde_json::to_vec(&self.place)?,
-                0o600,
-            )?;
+            crate::versioned::save(&self.state_dir.join(PLACE_FILE), &self.place)?;
             self.saved = self.place.clone();
         }
         Ok(())
