@@ -190,3 +190,21 @@ async fn the_writes_limits_grants_and_answers_of_the_first_release_still_hold() 
         Told::to(stored.request("backend.token", Method::POST, "/v1/agents/acme/proposals/spam").json(&spam));
     assert_eq!(proposed.await.ok()["answers"][0]["status"], "rejected");
 }
+
+/// Lists are ordered by id, and a row is forgotten by the time in its id.
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_plane_upgraded_while_its_clock_is_a_year_behind_dates_new_rows_after_the_stored_ones() {
+    let clock = lab::FakeClock::new().await;
+    let a_year_before = |facts: &Value| {
+        let made_at = facts["made_at"].as_i64().unwrap();
+        clock.set_ahead(made_at - lab::FakeClock::YEAR - jiff::Timestamp::now().as_second());
+        clock.env()
+    };
+    let stored = Upgraded::start(a_year_before).await;
+    let request = stored.request("backend.token", Method::POST, "/v1/webhooks");
+    let added = Told::to(request.json(&json!({ "name": "later" }))).await.id();
+    let path = stored.facts["webhook"]["path"].as_str().unwrap();
+    let first = path.trim_start_matches("/v1/hooks/");
+    assert!(added.as_str() > first, "{added} sorts before {first}");
+}
