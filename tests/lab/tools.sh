@@ -136,7 +136,8 @@ in_the_lab() {
         stop "The lab needs a network namespace. Run it as root, or allow unprivileged user namespaces."
     fi
     export AWS_EC2_METADATA_DISABLED=true LEGATE_LAB=1
-    exec "${isolated[@]}" sh -c 'ip link set lo up && exec "$@"' lab "$@"
+    # Killed programs leave files in /dev/shm, where a later run would trip over them.
+    exec "${isolated[@]}" sh -c 'ip link set lo up && mount -t tmpfs lab /dev/shm && exec "$@"' lab "$@"
 }
 
 # Installs a program from the conda-forge package of the same name, or the one named second.

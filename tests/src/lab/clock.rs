@@ -4,9 +4,12 @@ use tempfile::TempDir;
 
 use crate::Output;
 
+/// The dynamic loader expands `$LIB`. The `faketime` command is not used, because it fails when a
+/// killed process has left a semaphore behind under the same process id.
+const LIBRARY: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
+
 pub struct FakeClock {
     folder: TempDir,
-    library: String,
 }
 
 impl FakeClock {
@@ -14,9 +17,12 @@ impl FakeClock {
 
     /// A clock that is right, until it is set.
     pub async fn new() -> Self {
-        let library =
-            Output::of(super::tool("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).await;
-        let clock = Self { folder: TempDir::new().unwrap(), library: library.ok().trim().into() };
+        let clock = Self { folder: TempDir::new().unwrap() };
+        // A missing library is only a warning to the loader, and the tests would then prove nothing.
+        clock.set_ahead(Self::YEAR);
+        let date = Output::of(super::tool("date").arg("+%s").envs(clock.env())).await;
+        let ahead = date.ok().trim().parse::<i64>().unwrap() - jiff::Timestamp::now().as_second();
+        assert!(ahead > Self::YEAR / 2, "{LIBRARY} did not load");
         clock.set_ahead(0);
         clock
     }
@@ -24,11 +30,10 @@ impl FakeClock {
     /// The environment that puts a program on this clock. Its monotonic clock stays true, as after a real step.
     pub fn env(&self) -> Vec<(String, String)> {
         [
-            ("LD_PRELOAD", self.library.as_str()),
+            ("LD_PRELOAD", LIBRARY),
             ("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("offset").to_str().unwrap()),
             ("FAKETIME_NO_CACHE", "1"),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-            ("FAKETIME_DISABLE_SHM", "1"),
             ("NO_FAKE_STAT", "1"),
         ]
         .map(|(name, value)| (name.into(), value.into()))
