@@ -1,7 +1,7 @@
 //! The platform's end of the Legate link, as a library and a binary.
 //!
 //! [`init`] and an [`Admin`] prepare a directory, a [`Server`] serves the link and the HTTP API from
-//! it, and a [`Plane`] runs jobs from inside the same process. `docs/control-plane.md` is the manual.
+//! it, and a [`Plane`] runs jobs from inside the same process. `docs/reference/control-plane.md` is the manual.
 
 mod admin;
 mod agent_id;

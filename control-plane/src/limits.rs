@@ -1,4 +1,4 @@
-//! Every bound on memory and waiting. `docs/control-plane.md` lists the same figures.
+//! Every bound on memory and waiting. `docs/reference/control-plane.md` lists the same figures.
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! The link between an agent and its control plane: records, framing, signatures and error codes.
 //!
-//! Nothing here does I/O. `docs/protocol.md` describes the same bytes in prose.
+//! Nothing here does I/O. `docs/reference/protocol.md` describes the same bytes in prose.
 
 mod budget;
 mod check;

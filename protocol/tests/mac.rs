@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use legate_protocol::*;
 
-const MANUAL: &str = include_str!("../../docs/protocol.md");
+const MANUAL: &str = include_str!("../../docs/reference/protocol.md");
 
 /// The example's records: the hello, the welcome, a `mac`, a result and its `mac`.
 fn example() -> Vec<Frame> {

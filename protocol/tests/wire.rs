@@ -6,7 +6,7 @@ use legate_protocol::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// The signatures of the worked example in `docs/protocol.md`.
+/// The signatures of the worked example in `docs/reference/protocol.md`.
 const SIGNATURES: [&str; 2] = [
     "56b42ebe2ba57d9dbec19038f205e61f5e5c5bdf989b8f808f0f6fcad0e616b7\
      cc2d525debfc47e7d936fc57833fc50c5ec764335aa897b71257d42ddb09660a",

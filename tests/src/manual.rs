@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::Rig;
 
-const MANUAL: &str = include_str!("../../docs/credentials.md");
+const MANUAL: &str = include_str!("../../docs/reference/credentials.md");
 
 impl Rig {
     /// Writes the manual's `connections/NAME.toml` as `api`, with `origin` for each host. Its secrets are `fields`,

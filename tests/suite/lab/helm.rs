@@ -60,7 +60,7 @@ fn the_manual_shows_only_values_that_are_tested() {
     let read = |path: &str| std::fs::read_to_string(in_repository(path)).unwrap();
     let examples =
         Chart::examples().into_iter().map(|name| read(&format!("helm/legate/ci/{name}-values.yaml")));
-    let (examples, manual) = (Vec::from_iter(examples), read("docs/install-kubernetes.md"));
+    let (examples, manual) = (Vec::from_iter(examples), read("docs/guides/install-kubernetes.md"));
     let blocks =
         Vec::from_iter(manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()));
     assert!(!blocks.is_empty());
