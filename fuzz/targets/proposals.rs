@@ -1,7 +1,8 @@
 //! Any bytes are refused or read as a proposal, and one that is read makes a file with no local power in it.
 #![no_main]
 
-use legate_policy::{Answers, ConfigDir, ConnectionEdit, Proposal, read_import};
+use legate_policy::{ConfigDir};
+use legate_authoring::{Answers, ConnectionEdit, Proposal, read_import};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = read_import(bytes);

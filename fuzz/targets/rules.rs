@@ -5,7 +5,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use legate_allowlist::{HostPattern, Network, Origin, PathPattern, PortRange, RequestUrl};
-use legate_policy::{EntryKind, Import};
+use legate_authoring::{EntryKind, Import};
 
 fn survives_printing<T: FromStr + Display + PartialEq + Debug>(text: &str) {
     if let Ok(value) = text.parse::<T>() {

@@ -141,7 +141,7 @@ impl Limits {
 }
 
 impl AgentConfig {
-    pub(crate) fn parse(source: &Source) -> Result<Self, Problem> {
+    pub fn parse(source: &Source) -> Result<Self, Problem> {
         let root = source.table()?;
         if let Some(id) = root.get("id").filter(|id| id.get_ref().as_str() == Some("")) {
             let message =

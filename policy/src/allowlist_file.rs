@@ -17,7 +17,7 @@ use crate::{Devices, Moment, Problems, Rules};
 
 const MAX_RULES: usize = 200_000;
 /// Entries of `hosts` and `networks`, over all rules.
-pub(crate) const MAX_TARGETS: usize = 500_000;
+pub const MAX_TARGETS: usize = 500_000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -82,7 +82,7 @@ impl Rules {
     }
 }
 
-pub(crate) fn parse(source: &Source) -> Result<Rules, Problems> {
+pub fn parse(source: &Source) -> Result<Rules, Problems> {
     let file: AllowlistFile = source.parse()?;
     check_version(file.version).map_err(|fault| source.problem(fault))?;
     check_limits(&file.allow, &file.deny).map_err(|fault| source.problem(fault))?;

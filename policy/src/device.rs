@@ -169,7 +169,7 @@ impl FromStr for DeviceName {
 
 /// An entry of a connection's `devices`: a name, or the start of names and a `*`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct DevicePattern(String);
+pub struct DevicePattern(String);
 
 impl DevicePattern {
     pub(crate) fn matches(&self, name: &str) -> bool {
@@ -177,7 +177,7 @@ impl DevicePattern {
     }
 
     /// Whether it matches every name that `other` does.
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         // A final `*` in the other is matched only by a final `*` here.
         self.matches(&other.0)
     }

@@ -239,7 +239,7 @@ fn values_that_show_secrets(grants: &Grants) -> Vec<(String, String)> {
 }
 
 /// The message for a stored value of `own` that `other` treats as a secret, if there is one.
-pub(crate) fn value_showing_a_secret(own: &Connection, other: &Connection) -> Option<String> {
+pub fn value_showing_a_secret(own: &Connection, other: &Connection) -> Option<String> {
     let (value, secret) = own.credential.value_showing_a_secret_of(&other.credential)?;
     Some(format!(
         "`{value}` under [values] is never scrubbed, but it reads the secret `{secret}` of the connection \

@@ -13,7 +13,7 @@ pub(crate) type Digest = [u8; 32];
 /// Everything that decides what a job may do.
 #[derive(Debug)]
 pub struct Policy {
-    pub(crate) rules: (Digest, Arc<Rules>),
+    pub rules: (Digest, Arc<Rules>),
     pub(crate) grants: BTreeMap<String, (Digest, Grant)>,
     by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
 }

@@ -86,7 +86,7 @@ impl Template {
         &self.0
     }
 
-    pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
         self.0.iter().flat_map(|part| match part {
             Part::Plain(operand) => Vec::from_iter(operand.field()),
             Part::Call(_, arguments) => arguments.iter().filter_map(Operand::field).collect(),

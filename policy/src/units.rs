@@ -129,9 +129,9 @@ impl FromStr for Moment {
 }
 
 /// Whether `name` may name a connection or a store.
-pub(crate) fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     (1..=40).contains(&name.len()) && !name.starts_with('-') && name.bytes().all(plain)
 }
 
-pub(crate) const NAME_RULE: &str = "1 to 40 lower-case letters, digits and dashes, not starting with a dash";
+pub const NAME_RULE: &str = "1 to 40 lower-case letters, digits and dashes, not starting with a dash";

@@ -22,7 +22,8 @@ pub struct StateError {
 }
 
 impl StateError {
-    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    /// Returns a function that adds `path` to an I/O error.
+    pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self { path: path.to_owned(), cause }
     }
 }

@@ -62,7 +62,7 @@ impl Identity {
             )?;
             // A file that is replaced would pass its mode on.
             fs::remove_file(&file).ok();
-            legate_policy::save_over(&file, &json, 0o600)?;
+            legate_files::save_over(&file, &json, 0o600)?;
             parse(&json)
         };
         create().map_err(StateError::at(&file))

@@ -9,10 +9,9 @@ mod identity;
 mod journal;
 mod pause;
 mod pins;
-mod proposals;
 mod recorded_policy;
 mod share;
-mod versioned;
+pub mod versioned;
 
 pub use audit::{
     Audit, AuditFault, AuditFollower, AuditMark, AuditStatus, Author, JobFacts, JobKind, Retention,
@@ -24,6 +23,5 @@ pub use identity::Identity;
 pub use journal::{Journal, UseId, Write};
 pub use pause::Pause;
 pub use pins::Pins;
-pub use proposals::{Proposals, Staged, Staging};
 pub use recorded_policy::{recorded_policy, save_recorded_policy};
 pub use share::Share;

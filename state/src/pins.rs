@@ -96,7 +96,7 @@ impl Pins {
             file.pins.extend(
                 new.map(|pin| (name.to_owned(), Saved { pin: pin.to_string(), taken_at: Timestamp::now() })),
             );
-            legate_policy::save_over(&self.file, &serde_json::to_vec_pretty(&file)?, 0o600).map(|()| true)
+            legate_files::save_over(&self.file, &serde_json::to_vec_pretty(&file)?, 0o600).map(|()| true)
         };
         let changed = change().map_err(StateError::at(&self.file))?;
         self.refresh().map(|()| changed)

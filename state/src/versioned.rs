@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Reads a file of the state directory whose version must be `known`.
-pub(crate) fn read<T: DeserializeOwned>(file: &Path, known: u32) -> io::Result<T> {
+pub fn read<T: DeserializeOwned>(file: &Path, known: u32) -> io::Result<T> {
     parse(&crate::directory::read_whole(file)?, known)
 }
 
 /// Replaces a file of the state directory, durably and for its owner alone.
-pub(crate) fn save(file: &Path, content: &impl Serialize) -> io::Result<()> {
-    legate_policy::save_over(file, &serde_json::to_vec(content)?, 0o600)
+pub fn save(file: &Path, content: &impl Serialize) -> io::Result<()> {
+    legate_files::save_over(file, &serde_json::to_vec(content)?, 0o600)
 }
 
 /// serde's errors are dropped, since they could quote a key.

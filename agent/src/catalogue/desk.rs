@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::catalogue::{Proposals, Staging};
+use legate_authoring::{Objection, Proposal};
 use legate_control_client::{Link, Outgoing};
 use legate_executor::Lane;
-use legate_policy::{Grant, Inert, Objection, Policy, Proposal};
+use legate_policy::{Grant, Inert, Policy};
 use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
-use legate_state::{Counters, Proposals, Retention, Staging, StateDir, StateError};
+use legate_state::{Counters, Retention, StateDir, StateError};
 use serde_json::json;
 use tokio::sync::mpsc;
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::catalogue::{Proposals, Staged};
 use legate_executor::Executor;
 use legate_policy::{Class, Connection, Grant, Paused, Policy, Protocol};
 use legate_protocol::{AgentRecord, Frame, MAX_MESSAGE_BYTES};
-use legate_state::{Proposals, Staged, StateDir};
+use legate_state::StateDir;
 use serde_json::{Value, json};
 
 use crate::daemon::Agent;

@@ -2,6 +2,8 @@
 
 mod desk;
 mod inventory;
+mod waiting;
 
 pub(crate) use desk::{Desk, offer};
 pub(crate) use inventory::{Standing, keep_informed, standings};
+pub(crate) use waiting::{Proposals, Staged, Staging};

@@ -56,7 +56,7 @@ fn warnings(setup: &Setup, directories: &Directories) -> Vec<Problem> {
             "there is no `token_file`, and no identity in the state directory; run `legate enroll`".into();
         warnings.push(Problem { file: directory.agent_file(), line: None, message });
     }
-    warnings.extend(setup.policy.review(directory, setup.dialer.proxy().is_some()));
+    warnings.extend(legate_authoring::warnings(&setup.policy, directory, setup.dialer.proxy().is_some()));
     warnings
 }
 

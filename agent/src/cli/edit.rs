@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use legate_policy::{AllowlistEdit, SaveError};
+use legate_authoring::{AllowlistEdit, SaveError};
 
 use super::{Directories, REFUSED, output};
 use crate::manage::record;

@@ -30,7 +30,7 @@ pub(super) fn run(directories: &Directories) -> anyhow::Result<ExitCode> {
         if file.symlink_metadata().is_ok() {
             output::line(format!("kept  {}", file.display()));
         } else {
-            legate_policy::save(&file, text.as_bytes(), 0o644).with_context(|| cannot(&file))?;
+            legate_files::save(&file, text.as_bytes(), 0o644).with_context(|| cannot(&file))?;
             output::line(format!("wrote {}", file.display()));
         }
     }

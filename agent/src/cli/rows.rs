@@ -1,6 +1,6 @@
 //! The flags that choose rows, for the commands that read a spreadsheet.
 
-use legate_policy::{Condition, Selection};
+use legate_authoring::{Condition, Selection};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -1,8 +1,9 @@
 //! The connections, as the files and the proposals have them.
 
+use crate::catalogue::{Proposals, Staged};
 use anyhow::Context;
-use legate_policy::{AgentConfig, Draft, Policy, Problem, Review, Unsettled};
-use legate_state::{Proposals, Staged};
+use legate_authoring::{Draft, Review};
+use legate_policy::{AgentConfig, Policy, Problem, Unsettled};
 
 use super::Directories;
 use crate::catalogue::{Standing, standings};

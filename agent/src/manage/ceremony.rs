@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use legate_authoring::ConnectionEdit;
 use legate_executor::Provider;
-use legate_policy::{ConnectionEdit, DeviceName, PinSource, Rules, SecretRef};
+use legate_policy::{DeviceName, PinSource, Rules, SecretRef};
 use legate_resolvers::Stores;
 
 use serde_json::json;

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use crate::catalogue::Proposals;
 use anyhow::{Context, bail, ensure};
-use legate_policy::{ConnectionEdit, Draft, SaveError};
-use legate_state::{Proposals, StateDir};
+use legate_authoring::{ConnectionEdit, Draft, SaveError};
+use legate_state::StateDir;
 use serde_json::{Value, json};
 
 use super::{Directories, record};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail};
-use legate_policy::{Change, Class, ConnectionEdit, Mcp, Protocol, Tool};
+use legate_authoring::{Change, ConnectionEdit};
+use legate_policy::{Class, Mcp, Protocol, Tool};
 use legate_protocol::{Outcome, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -93,7 +94,7 @@ impl Survey {
                 }
                 objection => objection,
             };
-            let changes = mcp.tools.get(&live.name).map(|pinned| pinned.changes_to(&live));
+            let changes = mcp.tools.get(&live.name).map(|pinned| Change::between_tools(pinned, &live));
             let state = match &changes {
                 None => State::New,
                 Some(changes) if changes.is_empty() && !is_repeated => State::Pinned,

@@ -147,7 +147,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (directory, file) = (ConfigDir::new(folder.path()), folder.path().join("pins.json"));
         let identity = || Snapshot::take(&directory, folder.path()).0[&file].identity;
-        let swap = || legate_policy::save(&file, b"", 0o600).unwrap();
+        let swap = || legate_files::save(&file, b"", 0o600).unwrap();
         swap();
         let first = identity();
         // File times move in ticks of some milliseconds.

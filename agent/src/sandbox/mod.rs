@@ -117,7 +117,7 @@ mod tests {
         fs::write(&policy, "ours").unwrap();
         let confined = move || {
             let is_confined = confine(std::slice::from_ref(&state)).unwrap() != Landlock::Unavailable;
-            legate_policy::save(&state.join("pins.json"), b"{}", 0o600).unwrap();
+            legate_files::save(&state.join("pins.json"), b"{}", 0o600).unwrap();
             assert_eq!(fs::read(&policy).unwrap(), b"ours");
             let attempts = [
                 std::process::Command::new("/bin/true").status().map(drop),

@@ -52,8 +52,8 @@ pub struct Action {
     /// Present if it is a check.
     pub check: Option<Check>,
     /// In words, if it is more than one request with blanks. Its input then goes on as it is.
-    pub(crate) does: Option<String>,
-    pub(crate) pattern: PathPattern,
+    pub does: Option<String>,
+    pub pattern: PathPattern,
     query: Vec<String>,
     body: Option<Vec<String>>,
     input: InputSchema,
@@ -157,12 +157,12 @@ impl Action {
         self.input.patterns
     }
 
-    pub(crate) fn in_words(&self) -> String {
+    pub fn in_words(&self) -> String {
         self.does.clone().unwrap_or_else(|| format!("{} {}", self.method, self.path))
     }
 
     /// All that decides which requests it makes, on one line.
-    pub(crate) fn shape(&self) -> String {
+    pub fn shape(&self) -> String {
         let mut shape = format!("{} with the input {}", self.in_words(), self.input.json);
         if !self.query.is_empty() {
             shape += &format!(", {:?} in the query", self.query);
@@ -171,7 +171,7 @@ impl Action {
     }
 
     /// Whether both put the same properties in the same places of the same request.
-    pub(crate) fn has_route_of(&self, other: &Self) -> bool {
+    pub fn has_route_of(&self, other: &Self) -> bool {
         (self.in_words(), &self.query, &self.body) == (other.in_words(), &other.query, &other.body)
     }
 

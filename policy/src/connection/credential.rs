@@ -14,7 +14,7 @@ use crate::template::is_field_name;
 use crate::{AgentConfig, Operand, Part, SecretRef, Template};
 
 /// These are never plain text.
-pub(crate) const ALWAYS_SECRET: [&str; 5] =
+pub const ALWAYS_SECRET: [&str; 5] =
     ["token", "api_key", "password", Oauth::CLIENT_SECRET, Oauth::REFRESH_TOKEN];
 
 /// The credential's part of a connection file, as written.
@@ -47,7 +47,7 @@ pub struct Credential {
     /// The query values to add.
     pub query: Vec<(String, Template)>,
     /// What its protocol places, each for one origin only.
-    pub(crate) placed_aside: Vec<(Origin, Template)>,
+    pub placed_aside: Vec<(Origin, Template)>,
 }
 
 impl Credential {
@@ -78,7 +78,7 @@ impl Credential {
     }
 
     /// Whether `template` names a secret, or a field that the flow makes.
-    pub(crate) fn has_secret(&self, template: &Template) -> bool {
+    pub fn has_secret(&self, template: &Template) -> bool {
         template.fields().any(|field| !self.values.contains_key(field) && !self.stored_values.contains(field))
     }
 
@@ -101,7 +101,7 @@ impl Credential {
     }
 
     /// The names of a stored value and of the secret of `other` that it reads. `other` may be this very credential.
-    pub(crate) fn value_showing_a_secret_of<'a>(&'a self, other: &'a Self) -> Option<(&'a str, &'a str)> {
+    pub fn value_showing_a_secret_of<'a>(&'a self, other: &'a Self) -> Option<(&'a str, &'a str)> {
         let mut values = self.stored_values.iter().filter_map(|name| self.secrets.get_key_value(name));
         values.find_map(|(name, value)| {
             let mut secrets = other.secrets.iter().filter(|(name, _)| !other.stored_values.contains(*name));

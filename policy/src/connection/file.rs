@@ -28,8 +28,8 @@ use crate::reading::{At, ConfigPath, Fault, List, Source, Text, Word};
 use crate::units::Moment;
 use crate::{AgentConfig, ByteSize, Period, Problem, Rate, SecretRef, Template};
 
-pub(crate) const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
-pub(crate) const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
+pub const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
+pub const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_BODY_BYTES: usize = 8 << 20;
 /// Each is compiled, also for a proposal that nobody has looked at.
 const MOST_PATTERNS: usize = 16;
@@ -145,7 +145,7 @@ impl FromStr for ProviderName {
 }
 
 /// Without `agent`, references are not held against the stores.
-pub(crate) fn parse(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
+pub fn parse(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
     let mut file: ConnectionFile = source.parse_but(Protocol::NAMES)?;
     check_version(file.version.take()).map_err(|fault| source.problem(fault))?;
     if file.revoked_at.is_some() {
@@ -158,7 +158,7 @@ pub(crate) fn parse(name: &str, source: &Source, agent: Option<&AgentConfig>) ->
         is_for_devices: file.devices.is_some(),
     };
     let declared = Declared::read(file.protocol.as_ref(), source, &around)?;
-    let terms_digest = crate::proposal::digest_of_terms(name, &source.json()?);
+    let terms_digest = super::digest_of_terms(name, &source.json()?);
     validate(name, file, declared, terms_digest, agent).map_err(|fault| source.problem(fault))
 }
 

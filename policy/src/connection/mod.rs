@@ -3,6 +3,7 @@
 mod action;
 mod approver;
 mod check;
+mod claim;
 mod credential;
 mod file;
 mod flow;
@@ -13,6 +14,7 @@ mod quiet_hours;
 mod section;
 mod standing;
 mod target;
+mod terms;
 mod tls;
 mod tool_schema;
 mod value;
@@ -28,14 +30,19 @@ use legate_allowlist::{Method, Origin, Path, PathPattern};
 
 pub use action::{Action, Filled};
 pub use approver::Approver;
-pub(crate) use credential::ALWAYS_SECRET;
+pub use claim::Claim;
+pub use credential::ALWAYS_SECRET;
 pub use credential::Credential;
-pub(crate) use file::{ConnectionFile, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, ProviderName, parse};
+pub use file::DEFAULT_REQUEST_BYTES;
+pub use file::DEFAULT_RESPONSE_BYTES;
+pub use file::parse;
+pub(crate) use file::{ConnectionFile, ProviderName};
 pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBody, Oauth};
 pub(crate) use headers::{Forwarded, Returned};
 pub use protocol::{Evm, EvmMethod, Mcp, Node, Pinning, Postgres, Protocol, Query, Tool, Trust};
 pub(crate) use quiet_hours::QuietHours;
 pub use standing::{Opinion, Standing, Write};
+pub use terms::{PROPOSABLE, Terms, digest_of_terms, terms_of};
 pub use tls::Tls;
 pub use writes::Class;
 
@@ -54,19 +61,18 @@ pub enum Grant {
 
 /// An approved connection.
 #[derive(Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Connection {
     /// The file's name, less `.toml`.
     pub name: String,
     /// The exact origins that it may call. There are none if it is for devices.
     pub origins: Vec<Origin>,
-    pub(crate) devices: Vec<DevicePattern>,
+    pub devices: Vec<DevicePattern>,
     /// How many calls each of its targets gets at once.
     pub concurrency: Option<u32>,
     /// Who may use it; everyone, if not set.
     pub consumers: Option<Vec<String>>,
     /// The methods and paths that it may call.
-    pub(crate) scope: Scope,
+    pub scope: Scope,
     /// The query keys that a job may use; all, if not set.
     pub query_keys: Option<Vec<String>>,
     /// Request headers that are forwarded besides the usual ones.
@@ -92,7 +98,7 @@ pub struct Connection {
     /// What it speaks, unless that is plain HTTP.
     pub protocol: Option<Protocol>,
     /// What its protocol has to say in a review.
-    pub(crate) remarks: Vec<String>,
+    pub remarks: Vec<String>,
     /// Whether it takes `http` and `check` jobs.
     pub takes_raw_http: bool,
     /// The action, or the path to GET, that shows whether it works.
@@ -102,9 +108,9 @@ pub struct Connection {
     /// The digest of the proposal that it was approved from.
     pub approved_proposal: Option<String>,
     /// The digest of all in its file that a proposal could say.
-    pub(crate) terms_digest: String,
-    pub(crate) classify: Vec<writes::Classify>,
-    pub(crate) standing: Vec<Standing>,
+    pub terms_digest: String,
+    pub classify: Vec<writes::Classify>,
+    pub standing: Vec<Standing>,
 }
 
 /// How a write waits for a person.
@@ -148,7 +154,7 @@ impl Connection {
         self.scope.has_method(method)
     }
 
-    pub(crate) fn paths(&self) -> Option<&[PathPattern]> {
+    pub fn paths(&self) -> Option<&[PathPattern]> {
         self.scope.paths.as_deref()
     }
 
@@ -160,9 +166,9 @@ impl Connection {
 
 /// Some methods on some paths. A missing list means all.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Scope {
-    pub(crate) methods: Option<Vec<Method>>,
-    pub(crate) paths: Option<Vec<PathPattern>>,
+pub struct Scope {
+    pub methods: Option<Vec<Method>>,
+    pub paths: Option<Vec<PathPattern>>,
 }
 
 impl Scope {
@@ -170,7 +176,7 @@ impl Scope {
         Self { methods: methods.map(List::into_values), paths: paths.map(List::into_values) }
     }
 
-    pub(crate) fn has_method(&self, method: Method) -> bool {
+    pub fn has_method(&self, method: Method) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(&method))
     }
 

@@ -135,7 +135,7 @@ impl Standing {
     }
 
     /// Whether some job could have it for the action `name` or, with none, for a raw request.
-    pub(crate) fn may_cover(&self, action: Option<(&String, &Action)>) -> bool {
+    pub fn may_cover(&self, action: Option<(&String, &Action)>) -> bool {
         let Some((name, action)) = action else { return self.actions.is_none() };
         self.actions.as_ref().is_none_or(|names| names.contains(name)) && self.scope.has_method(action.method)
     }

@@ -35,9 +35,9 @@ impl Class {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Classify {
-    pub(crate) scope: Scope,
-    pub(crate) class: Class,
+pub struct Classify {
+    pub scope: Scope,
+    pub class: Class,
 }
 
 impl Connection {
@@ -72,7 +72,7 @@ impl Connection {
     }
 
     /// Requests that the file sets apart as writes, one for each action and each method and path of `[[classify]]`.
-    pub(crate) fn named_writes(&self) -> Vec<(Method, &PathPattern, Class)> {
+    pub fn named_writes(&self) -> Vec<(Method, &PathPattern, Class)> {
         let mut writes: Vec<_> =
             self.actions.values().map(|action| (action.method, &action.pattern, action.class)).collect();
         for Classify { scope, class } in &self.classify {

@@ -18,17 +18,17 @@ use crate::Problem;
 /// A problem that does not yet know its file.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Fault {
+pub struct Fault {
     line: Option<usize>,
     message: String,
 }
 
 impl Fault {
-    pub(crate) fn at(line: usize, message: impl Display) -> Self {
+    pub fn at(line: usize, message: impl Display) -> Self {
         Self { line: Some(line), message: message.to_string() }
     }
 
-    pub(crate) fn in_file(self, file: &Path) -> Problem {
+    pub fn in_file(self, file: &Path) -> Problem {
         Problem { file: file.to_owned(), line: self.line, message: self.message }
     }
 

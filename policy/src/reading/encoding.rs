@@ -6,7 +6,7 @@ const BOM: &str = "\u{feff}";
 
 /// How a file was saved, so that an edit can save it the same way.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Encoding {
+pub struct Encoding {
     utf16: Option<ByteOrder>,
     bom: bool,
     /// Every line ends in a carriage return alone.
@@ -21,7 +21,7 @@ enum ByteOrder {
 
 impl Encoding {
     /// Reads UTF-8 or UTF-16, with or without a byte-order mark. Lines end in LF or CRLF afterwards.
-    pub(crate) fn decode(bytes: &[u8]) -> Result<(String, Self), Fault> {
+    pub fn decode(bytes: &[u8]) -> Result<(String, Self), Fault> {
         let utf16 = match bytes {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
                 return Err(Fault::at(1, "the file is UTF-32; save it as UTF-8"));
@@ -36,7 +36,7 @@ impl Encoding {
         Ok((if encoding.old_mac { text.replace('\r', "\n") } else { text }, encoding))
     }
 
-    pub(crate) fn encode(self, text: &str) -> Vec<u8> {
+    pub fn encode(self, text: &str) -> Vec<u8> {
         let text = self.with_bom(text);
         let text = if self.old_mac { text.replace('\n', "\r") } else { text };
         match self.utf16 {
@@ -46,7 +46,7 @@ impl Encoding {
         }
     }
 
-    pub(crate) fn with_bom(self, text: &str) -> String {
+    pub fn with_bom(self, text: &str) -> String {
         format!("{}{text}", if self.bom { BOM } else { "" })
     }
 }

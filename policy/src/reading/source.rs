@@ -16,7 +16,7 @@ use crate::Problem;
 /// The most that is read of any file.
 pub const MAX_FILE_BYTES: u64 = 32 * 1024 * 1024;
 
-pub(crate) struct Source {
+pub struct Source {
     file: PathBuf,
     /// Where relative paths in the file start.
     base: PathBuf,
@@ -25,7 +25,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn read(file: &Path, base: &Path) -> Result<Self, Problem> {
+    pub fn read(file: &Path, base: &Path) -> Result<Self, Problem> {
         let bytes = read_bounded(file).map_err(|error| unreadable(file, &error))?;
         let (text, _) = Encoding::decode(&bytes).map_err(|fault| fault.in_file(file))?;
         Ok(Self::new(file, base, text))
@@ -39,13 +39,13 @@ impl Source {
         Ok(Self::new(file, base, text))
     }
 
-    pub(crate) fn new(file: &Path, base: &Path, text: String) -> Self {
+    pub fn new(file: &Path, base: &Path, text: String) -> Self {
         let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(breaks).collect();
         Self { file: file.to_owned(), base: base.to_owned(), text, line_starts }
     }
 
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         self.parse_but(&[])
     }
 
@@ -81,11 +81,11 @@ impl Source {
         Self::new(&self.file, &self.base, text.into())
     }
 
-    pub(crate) fn table(&self) -> Result<DeTable<'_>, Problem> {
+    pub fn table(&self) -> Result<DeTable<'_>, Problem> {
         DeTable::parse(&self.text).map(toml::Spanned::into_inner).map_err(|error| self.syntax_problem(&error))
     }
 
-    pub(crate) fn json(&self) -> Result<serde_json::Map<String, serde_json::Value>, Problem> {
+    pub fn json(&self) -> Result<serde_json::Map<String, serde_json::Value>, Problem> {
         Ok(self
             .table()?
             .iter()
@@ -93,15 +93,15 @@ impl Source {
             .collect())
     }
 
-    pub(crate) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         &self.text
     }
 
-    pub(crate) fn problem(&self, fault: Fault) -> Problem {
+    pub fn problem(&self, fault: Fault) -> Problem {
         fault.in_file(&self.file)
     }
 
-    pub(crate) fn digest(&self) -> [u8; 32] {
+    pub fn digest(&self) -> [u8; 32] {
         legate_protocol::sha256(self.text.as_bytes())
     }
 
@@ -109,7 +109,7 @@ impl Source {
         &self.base
     }
 
-    pub(crate) fn line_of(&self, offset: usize) -> usize {
+    pub fn line_of(&self, offset: usize) -> usize {
         self.line_starts.partition_point(|&start| start <= offset)
     }
 
@@ -139,7 +139,7 @@ impl Source {
     }
 }
 
-pub(crate) fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
+pub fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
     if !std::fs::metadata(file)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -149,14 +149,14 @@ pub(crate) fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
     check_size(bytes.len()).map(|()| bytes)
 }
 
-pub(crate) fn check_size(bytes: usize) -> io::Result<()> {
+pub fn check_size(bytes: usize) -> io::Result<()> {
     if bytes as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than the limit of 32 MiB"));
     }
     Ok(())
 }
 
-pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Problem {
+pub fn unreadable(file: &Path, error: &io::Error) -> Problem {
     let message = match error.kind() {
         io::ErrorKind::NotFound => "no such file; create it, or point --config-dir at its folder".into(),
         io::ErrorKind::PermissionDenied => "permission denied; let the user that runs legate read it".into(),

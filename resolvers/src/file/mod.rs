@@ -122,7 +122,7 @@ impl FileStore {
         // Whoever may read the folder as its group, such as the service, may read a new file too.
         let folder_mode = fs::metadata(&self.directory).map_err(describe)?.mode() & 0o750;
         create_folders(file.parent().unwrap_or(file), folder_mode).map_err(describe)?;
-        legate_policy::save(
+        legate_files::save(
             file,
             Secret::new([content.expose(), ending].concat()).expose(),
             folder_mode & 0o640,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 
 use legate_allowlist::{Method, PathPattern};
-use legate_policy::{AllowlistEdit, EntryKind};
+use legate_authoring::{AllowlistEdit, EntryKind};
 
 use super::offer;
 use crate::cli::{Directories, REFUSED, output};

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
-use legate_policy::{AllowlistEdit, EntryKind, Import, Inert, MAX_FILE_BYTES, Selection};
+use legate_authoring::{AllowlistEdit, EntryKind, Import, Selection};
+use legate_policy::{Inert, MAX_FILE_BYTES};
 
 use super::offer;
 use crate::cli::rows::RowArguments;

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use legate_allowlist::RuleSpec;
-use legate_policy::{Device, EntryKind, PinSource};
+use legate_authoring::EntryKind;
+use legate_policy::{Device, PinSource};
 use serde_json::{Value, json};
 
 use crate::cli::{Directories, output};

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use legate_allowlist::RuleSpec;
-use legate_policy::{AllowlistEdit, EntryKind, Inert, Rules, SaveError, rule_text};
+use legate_authoring::{AllowlistEdit, EntryKind, SaveError, rule_text};
+use legate_policy::{Inert, Rules};
 
 use crate::cli::{Directories, REFUSED, edit, output, prompt};
 use crate::manage::narrowest::{expiry, free_name, warnings_about};

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use legate_policy::{AllowlistEdit, EntryKind};
+use legate_authoring::{AllowlistEdit, EntryKind};
 
 use crate::cli::{Directories, REFUSED, edit, output, prompt};
 

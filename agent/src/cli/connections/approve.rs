@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use legate_policy::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
+use legate_authoring::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
 
 use super::{Books, show};
 use crate::cli::{Directories, REFUSED, output, prompt};

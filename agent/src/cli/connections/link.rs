@@ -4,8 +4,9 @@ use std::io::{BufRead, Read};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use legate_authoring::KnownProvider;
 use legate_executor::{Authorization, Courier};
-use legate_policy::{Flow, KnownProvider, Period};
+use legate_policy::{Flow, Period};
 use legate_resolvers::Secret;
 use legate_state::Pins;
 use serde_json::json;

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use legate_policy::{Answers, Change, Confirmation, ConnectionEdit, Draft, Review};
-use legate_state::Staged;
+use crate::catalogue::Staged;
+use legate_authoring::{Answers, Change, Confirmation, ConnectionEdit, Draft, Review};
 use serde_json::json;
 
 use super::Books;

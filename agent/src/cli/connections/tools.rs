@@ -4,7 +4,8 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use legate_policy::{Class, ConnectionEdit};
+use legate_authoring::ConnectionEdit;
+use legate_policy::Class;
 use serde_json::json;
 
 use super::Books;

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use legate_policy::{ConnectionEdit, MAX_FILE_BYTES, Terms, read_import};
+use legate_authoring::{ConnectionEdit, Terms, read_import};
+use legate_policy::MAX_FILE_BYTES;
 use legate_protocol::ProposalStatus;
 use legate_state::StateDir;
 use serde_json::json;

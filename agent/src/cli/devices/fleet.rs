@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use legate_authoring::{Row, Selection};
 use legate_dial::Pin;
-use legate_policy::{Inert, Row, Selection};
+use legate_policy::Inert;
 
 use crate::cli::output;
 use crate::manage::devices::Wanted;
@@ -43,7 +44,7 @@ pub(super) fn read(file: &Path, selection: &Selection) -> anyhow::Result<Vec<Wan
         std::fs::metadata(file).with_context(|| format!("cannot read {named}"))?.len() <= MAX_FILE_BYTES,
         "{named} is over 8 MiB"
     );
-    let rows = legate_policy::read_table(std::fs::read(file)?).map_err(|why| anyhow!("{named}: {why}"))?;
+    let rows = legate_authoring::read_table(std::fs::read(file)?).map_err(|why| anyhow!("{named}: {why}"))?;
     let columns_of = |row: &Row| row.cells.iter().map(|cell| Column::headed(cell)).collect::<Vec<_>>();
     let is_bare_list = rows.iter().all(|row| row.cells.len() == 1)
         && rows.first().is_some_and(|row| Wanted::new(&row.cells[0], None, None, None).is_ok());

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use anyhow::{anyhow, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish};
+use legate_authoring::AllowlistEdit;
 use legate_dial::{Pin, Shown};
 use legate_executor::Provider;
-use legate_policy::{AllowlistEdit, DeviceName, Period, Rules};
+use legate_policy::{DeviceName, Period, Rules};
 
 use super::{declined, fleet, refused, show};
 use crate::cli::prompt::confirm;

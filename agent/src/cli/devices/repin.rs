@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use legate_authoring::AllowlistEdit;
 use legate_dial::Pin;
-use legate_policy::{AllowlistEdit, DeviceName, PinSource};
+use legate_policy::{DeviceName, PinSource};
 use legate_state::Pins;
 
 use super::{declined, refused, show};

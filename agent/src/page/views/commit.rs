@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use legate_policy::{AllowlistEdit, SaveError};
+use legate_authoring::{AllowlistEdit, SaveError};
 use serde_json::json;
 
 use crate::manage::record;

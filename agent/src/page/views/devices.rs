@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use legate_authoring::AllowlistEdit;
 use legate_dial::{Pin, Shown};
 use legate_executor::{Provider, first_contact};
-use legate_policy::{AllowlistEdit, PinSource, Rules};
+use legate_policy::{PinSource, Rules};
 use serde_json::{Value, json};
 
 use super::{commit, is_reference};

@@ -115,7 +115,8 @@ fn routes(
     let route = |origin: &Origin, device: Option<&str>| {
         let literal = Vec::from_iter(origin.host().address());
         let found = addresses.get(origin).or(device.map(|_| &literal));
-        let mut passage = policy.passage(connection, origin, found.map_or(&[], Vec::as_slice), device);
+        let mut passage =
+            legate_authoring::passage(policy, connection, origin, found.map_or(&[], Vec::as_slice), device);
         passage.ways.sort_by_key(|(_, class)| std::cmp::Reverse(*class));
         let more = passage.ways.drain(passage.ways.len().min(MOST_RULES)..).count();
         json!({

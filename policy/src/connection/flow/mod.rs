@@ -104,7 +104,7 @@ impl Kind {
 
 impl Flow {
     /// The fields that it cannot do without.
-    pub(crate) fn needs(&self) -> Vec<&str> {
+    pub fn needs(&self) -> Vec<&str> {
         match self {
             Self::Static | Self::Helper(_) => Vec::new(),
             Self::Digest => vec!["username", "password"],
@@ -117,7 +117,7 @@ impl Flow {
     }
 
     /// The secrets that it alone uses, and that no template may place.
-    pub(crate) fn withholds(&self, field: &str) -> bool {
+    pub fn withholds(&self, field: &str) -> bool {
         match self {
             Self::Digest => field == "password",
             Self::Oauth(oauth) => {
@@ -129,7 +129,7 @@ impl Flow {
     }
 
     /// The fields that it makes, each with the header that it goes in unless a template places it.
-    pub(crate) fn mints(&self) -> Vec<(&str, HeaderName, Template)> {
+    pub fn mints(&self) -> Vec<(&str, HeaderName, Template)> {
         match self {
             Self::Oauth(_) => {
                 vec![(Oauth::ACCESS_TOKEN, AUTHORIZATION, Template::of_field("Bearer ", Oauth::ACCESS_TOKEN))]

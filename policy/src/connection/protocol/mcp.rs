@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Around, Declared, Protocol, Table};
 use crate::connection::flow::Kind;
 use crate::connection::input::InputSchema;
-use crate::{Action, Change, Class};
+use crate::{Action, Class};
 
 const MOST_TOOLS: usize = 256;
 const LONGEST_NAME: usize = 128;
@@ -129,12 +129,6 @@ impl Tool {
         let mut definition = json!({ "description": self.description(), "input_schema": self.input_schema });
         self.output_schema.iter().for_each(|schema| definition["output_schema"] = schema.clone());
         definition
-    }
-
-    /// How `newer` differs, field by field.
-    pub fn changes_to(&self, newer: &Self) -> Vec<Change> {
-        let terms = |tool: &Self| tool.definition().as_object().cloned().unwrap_or_default();
-        Change::between(&terms(self), &terms(newer))
     }
 
     /// Why it cannot be pinned, if so.

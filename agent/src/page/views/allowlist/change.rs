@@ -2,7 +2,8 @@
 
 use anyhow::{Context, bail, ensure};
 use legate_allowlist::{AllowRule, DenyRule, RequestUrl, RuleSpec};
-use legate_policy::{AllowlistEdit, EntryKind, Rules, rule_text};
+use legate_authoring::{AllowlistEdit, EntryKind, rule_text};
+use legate_policy::Rules;
 use serde_json::{Value, json};
 
 use super::preview::preview;

@@ -10,7 +10,8 @@ use std::time::SystemTime;
 use anyhow::Context;
 use jiff::Timestamp;
 use legate_allowlist::{Method, Request, RequestUrl, RuleSpec};
-use legate_policy::{EntryKind, Rules};
+use legate_authoring::EntryKind;
+use legate_policy::Rules;
 use serde_json::{Value, json};
 
 pub(in crate::page) use self::change::{open, submit};

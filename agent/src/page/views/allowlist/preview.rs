@@ -4,7 +4,8 @@ use std::io::ErrorKind;
 use std::ops::ControlFlow;
 
 use anyhow::Context;
-use legate_policy::{AllowlistEdit, Rules};
+use legate_authoring::AllowlistEdit;
+use legate_policy::Rules;
 use serde_json::{Value, json};
 
 use crate::manage::narrowest::warnings_about;

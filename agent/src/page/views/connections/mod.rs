@@ -4,7 +4,8 @@ mod review;
 mod tools;
 
 use anyhow::ensure;
-use legate_policy::{Class, ConnectionEdit};
+use legate_authoring::ConnectionEdit;
+use legate_policy::Class;
 use serde_json::json;
 
 pub(in crate::page) use self::review::review;

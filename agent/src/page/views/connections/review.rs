@@ -1,7 +1,8 @@
 //! One connection, and the review of its proposal. Only what was shown is approved (LEGATE-SEC-018).
 
-use legate_policy::{Answers, ConnectionEdit, Draft, Protocol, Review};
-use legate_state::Staged;
+use crate::catalogue::Staged;
+use legate_authoring::{Answers, ConnectionEdit, Draft, Review};
+use legate_policy::Protocol;
 use serde_json::{Value, json};
 
 use crate::manage::books::Books;

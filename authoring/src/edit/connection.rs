@@ -1,0 +1,322 @@
+//! Writing a connection's file: a grant from reviewed terms, or a tombstone (LEGATE-SEC-018).
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use toml_edit::{DocumentMut, Item};
+
+use super::saving::Original;
+use super::{SaveError, comments};
+use crate::proposal::{
+    Baseline, History, Merged, digest_of_terms, merge, quoted, terms_of, with_stand_ins, write_terms,
+};
+use crate::{Change, Proposal, Terms};
+use legate_policy::directory::value_showing_a_secret;
+use legate_policy::reading::Source;
+use legate_policy::units::{NAME_RULE, is_name};
+use legate_policy::{AgentConfig, Class, ConfigDir, Connection, Grant, Policy, Problem, Tool, connection};
+
+/// What only the admin knows.
+#[derive(Clone, Debug, Default)]
+pub struct Answers {
+    /// Each field's reference.
+    pub secrets: Vec<(String, String)>,
+    /// Each plain field's text.
+    pub values: Vec<(String, String)>,
+    /// In place of the origins or devices that the terms name.
+    pub origins: Vec<String>,
+    /// Likewise.
+    pub devices: Vec<String>,
+    /// The fields that follow the proposal although the admin has edited them, such as `actions.close`.
+    pub take: Vec<String>,
+}
+
+/// A connection's file as it stands, which may be missing.
+#[derive(Debug)]
+pub struct ConnectionEdit {
+    name: String,
+    directory: ConfigDir,
+    original: Original,
+}
+
+/// The file as it would be.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Draft {
+    /// What it would grant.
+    pub connection: Arc<Connection>,
+    /// How its terms differ from those of today.
+    pub changes: Vec<Change>,
+    /// The admin's edits that stay: `old` is what the file goes on saying, and `new` is what was proposed.
+    pub kept: Vec<Change>,
+    /// The names under its `[secrets]`.
+    pub secrets: Vec<String>,
+    /// The secrets and the values that the admin has yet to give.
+    pub blanks: [Vec<String>; 2],
+    /// Its text.
+    pub text: String,
+}
+
+impl ConnectionEdit {
+    /// Reads the file of the connection `name`.
+    pub fn open(directory: &ConfigDir, name: &str) -> Result<Self, Problem> {
+        if !is_name(name) {
+            let message = format!("a connection's name is {NAME_RULE}");
+            return Err(Problem { file: directory.path().join("connections"), line: None, message });
+        }
+        Ok(Self {
+            name: name.into(),
+            directory: directory.clone(),
+            original: Original::read(directory.connection_file(name))?,
+        })
+    }
+
+    /// The connection's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The file.
+    pub fn file(&self) -> &Path {
+        &self.original.file
+    }
+
+    /// Whether it is there.
+    pub fn exists(&self) -> bool {
+        self.file().exists()
+    }
+
+    /// All in it that a proposal could say.
+    pub fn terms(&self) -> Result<Terms, Problem> {
+        self.source(&self.original.text).json().map(terms_of)
+    }
+
+    /// A file with these terms, such as a known provider's.
+    pub fn draft(&self, terms: &Terms, answers: &Answers) -> Result<Draft, Problem> {
+        self.draft_with(terms, answers, &[])
+    }
+
+    /// The file with `proposal` merged into it. Local keys stay, and so do the admin's edits and comments.
+    pub fn draft_proposal(
+        &self,
+        proposal: &Proposal,
+        imported: bool,
+        answers: &Answers,
+    ) -> Result<Draft, Problem> {
+        // Each source has a baseline of its own, so to the platform an import is the admin's edit.
+        let baseline_key = if imported { "imported_fields" } else { "proposed_fields" };
+        let file = self.source(&self.original.text).json()?;
+        let has_baseline = file.contains_key("imported_fields") || file.contains_key("proposed_fields");
+        let history = match (file.get(baseline_key).and_then(Value::as_str), file.get("approved_proposal")) {
+            (Some(baseline), _) => History::Known(Baseline::parse(baseline)),
+            // The file says exactly what was approved, so nobody has edited it.
+            (None, Some(digest)) if !has_baseline && *digest == digest_of_terms(&self.name, &file) => {
+                History::Known(Baseline::of(&self.terms()?))
+            }
+            (None, None) if imported => History::Superseded,
+            (None, _) => History::Unknown,
+        };
+        let mut merged = merge(&terms_of(file), proposal.terms(), &history, &answers.take)
+            .map_err(|why| self.problem(why))?;
+
+        let draft = |merged: &Merged| {
+            let marks = [("approved_proposal", proposal.digest()), (baseline_key, merged.baseline.text())];
+            Ok(Draft { kept: merged.kept.clone(), ..self.draft_with(&merged.terms, answers, &marks)? })
+        };
+        draft(&merged).or_else(|mut problem: Problem| {
+            if !merged.kept.is_empty() {
+                let fields = Vec::from_iter(merged.kept.iter().map(|kept| kept.field.as_str())).join(", ");
+                problem.message += &format!(
+                    ". Your edits of {fields} are kept; if one does not fit the proposal, change it in the file or give --take FIELD"
+                );
+            }
+            // A field that nothing uses any more does not load, so it goes with the header that placed it.
+            match merged.drop_unproposed_fields() {
+                true => draft(&merged).map_err(|_| problem),
+                false => Err(problem),
+            }
+        })
+    }
+
+    /// The file with `terms` in place of its own, and with the local keys in `marks`.
+    fn draft_with(
+        &self,
+        terms: &Terms,
+        answers: &Answers,
+        marks: &[(&str, String)],
+    ) -> Result<Draft, Problem> {
+        let (old, mut new) = (self.terms()?, terms.clone());
+        let [secrets, values] = [("secrets", &answers.secrets), ("values", &answers.values)]
+            .map(|(table, given)| fill(table, &mut new, &old, given).map_err(|why| self.problem(why)));
+        let blanks = [secrets?, values?];
+        for (key, other, given) in
+            [("origins", "devices", &answers.origins), ("devices", "origins", &answers.devices)]
+        {
+            if !given.is_empty() {
+                new.remove(other);
+                new.insert(key.into(), json!(given));
+            }
+        }
+
+        let mut document: DocumentMut =
+            self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
+        // Raw requests are on by default where there are no actions, and only the admin may turn them on.
+        let closes_raw_http = has_actions(&old) && !has_actions(&new) && !document.contains_key("raw_http");
+        if closes_raw_http
+            && new.get("test").and_then(Value::as_str).is_some_and(|test| test.starts_with('/'))
+        {
+            new.remove("test");
+        }
+        write_terms(&mut document, &old, &with_stand_ins(&new));
+        if closes_raw_http {
+            document["raw_http"] = toml_edit::value(false);
+            new.insert("raw_http".into(), false.into());
+        }
+        for (key, text) in marks {
+            document[key] = toml_edit::value(text);
+        }
+        let mut text = comments::restore(&self.original.text, document.to_string());
+        // The library ends every line with LF.
+        if self.original.text.contains("\r\n") {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
+        }
+        match connection::parse(&self.name, &self.source(&text), None).map_err(as_draft)? {
+            Grant::Approved(connection) => {
+                let secrets = new.get("secrets").and_then(Value::as_object).into_iter().flat_map(Terms::keys);
+                let (secrets, changes) = (secrets.cloned().collect(), Change::between(&old, &new));
+                Ok(Draft { connection, changes, kept: Vec::new(), secrets, blanks, text })
+            }
+            Grant::Revoked => {
+                Err(self.problem("it has been revoked; to use the name again, remove this file first"))
+            }
+        }
+    }
+
+    /// The file with each of these MCP tools pinned in a class or, with no pin, taken out.
+    pub fn with_tools<'t>(
+        &self,
+        tools: impl IntoIterator<Item = (&'t str, Option<(&'t Tool, Class)>)>,
+    ) -> Result<String, Problem> {
+        let mut document: DocumentMut =
+            self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
+        let misshapen = || self.problem("write [mcp] as a section, and each tool as [mcp.tools.NAME]");
+        let mcp = document.get_mut("mcp").and_then(Item::as_table_mut).ok_or_else(misshapen)?;
+        let pinned =
+            mcp.entry("tools").or_insert_with(toml_edit::table).as_table_mut().ok_or_else(misshapen)?;
+        pinned.set_implicit(true);
+        for (name, pin) in tools {
+            let Some((tool, class)) = pin else {
+                pinned.remove(name);
+                continue;
+            };
+            let entry =
+                pinned.entry(name).or_insert_with(toml_edit::table).as_table_mut().ok_or_else(misshapen)?;
+            let schemas =
+                [("input_schema", Some(&tool.input_schema)), ("output_schema", tool.output_schema.as_ref())];
+            let texts = [
+                ("class", Some(class.as_str().to_owned())),
+                ("description", Some(tool.description().into())),
+            ];
+            for (key, text) in
+                texts.into_iter().chain(schemas.map(|(key, schema)| (key, schema.map(Value::to_string))))
+            {
+                match text {
+                    Some(text) => entry[key] = toml_edit::value(quoted(&text)),
+                    None => drop(entry.remove(key)),
+                }
+            }
+        }
+        let text = document.to_string();
+        connection::parse(&self.name, &self.source(&text), None).map_err(as_draft).map(|_| text)
+    }
+
+    /// Says whether the draft would load beside the agent's stores, and leave the other connections in force.
+    pub fn check(&self, draft: &Draft, agent: &AgentConfig, policy: &Policy) -> Result<(), Problem> {
+        connection::parse(&self.name, &self.source(&draft.text), Some(agent)).map_err(as_draft)?;
+        let own = &draft.connection;
+        for other in policy.connections().filter(|other| other.name != self.name).chain([own]) {
+            if let Some(why) = value_showing_a_secret(own, other) {
+                return Err(as_draft(self.problem(why)));
+            }
+            if let Some((value, secret)) = other.credential.value_showing_a_secret_of(&own.credential) {
+                return Err(self.problem(format!(
+                    "the connection `{name}` would stop serving: its `{value}` under [values] is never scrubbed, and \
+                     reads what would be the secret `{secret}` here. Keep the secret elsewhere and give that with \
+                     --secret {secret}=STORE:PATH, or first move `{value}` to [secrets] in {name}.toml",
+                    name = other.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The text of its tombstone, unless it is one. What it said stays, as a comment if it would not load.
+    pub fn tombstone(&self) -> Option<String> {
+        let (old, mark) = (&self.original.text, format!("revoked_at = {:.0}\n", Timestamp::now()));
+        let is_tombstone =
+            |text: &str| connection::parse(&self.name, &self.source(text), None) == Ok(Grant::Revoked);
+        let commented =
+            || old.lines().map(|line| format!("# {}\n", legate_policy::Inert(line))).collect::<String>();
+        let marked = Some([mark.as_str(), old].concat()).filter(|text| is_tombstone(text));
+        (!is_tombstone(old)).then(|| marked.unwrap_or_else(|| mark + &commented()))
+    }
+
+    /// The change to `text`, as a unified diff.
+    pub fn diff(&self, text: &str) -> String {
+        self.original.diff(text)
+    }
+
+    /// Saves `text` by rename, unless the file has changed since it was read.
+    pub fn save(&self, text: &str) -> Result<(), SaveError> {
+        self.original.replace(text)
+    }
+
+    fn source(&self, text: &str) -> Source {
+        Source::new(self.file(), self.directory.path(), text.into())
+    }
+
+    fn problem(&self, message: impl ToString) -> Problem {
+        Problem { file: self.file().into(), line: None, message: message.to_string() }
+    }
+}
+
+fn has_actions(terms: &Terms) -> bool {
+    terms.get("actions").and_then(Value::as_object).is_some_and(|actions| !actions.is_empty())
+}
+
+/// Its line is that of a text which is not on the disk.
+fn as_draft(problem: Problem) -> Problem {
+    Problem { line: None, message: format!("it would not load: {}", problem.message), ..problem }
+}
+
+/// Returns the fields of `table` that are still blank.
+fn fill(
+    table: &str,
+    new: &mut Terms,
+    old: &Terms,
+    given: &[(String, String)],
+) -> Result<Vec<String>, String> {
+    let mut none = Terms::new();
+    let fields = new.get_mut(table).and_then(Value::as_object_mut).unwrap_or(&mut none);
+    if given.iter().any(|(field, _)| !fields.contains_key(field)) {
+        // The name that was given is not quoted: it may be half of a pasted secret.
+        let known: Vec<_> = fields.keys().map(|field| format!("`{field}`")).collect();
+        return Err(format!(
+            "no such field is under [{table}]; it has {}",
+            if known.is_empty() { "none".into() } else { known.join(", ") }
+        ));
+    }
+    let mut blanks = Vec::new();
+    for (field, value) in fields {
+        let answer = given.iter().rfind(|(name, _)| name == field).map(|(_, text)| json!(text));
+        let earlier = old.get(table).and_then(|table| table.get(field)).filter(|_| value == "");
+        match answer.or(earlier.cloned()) {
+            Some(filled) => *value = filled,
+            None if value == "" => blanks.push(field.clone()),
+            None => {}
+        }
+    }
+    Ok(blanks)
+}

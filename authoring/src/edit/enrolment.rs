@@ -1,0 +1,145 @@
+//! Naming the control plane in `agent.toml`, which is made if it is missing.
+
+use std::path::{Path, PathBuf};
+
+use legate_protocol::PublicKey;
+use toml_edit::{Array, DocumentMut, Item, TableLike, Value};
+
+use super::SaveError;
+use super::saving::Original;
+use legate_policy::reading::Source;
+use legate_policy::{AgentConfig, ConfigDir, LinkUrl, Problem};
+
+/// What enrolling puts in `agent.toml`.
+#[derive(Clone, Debug)]
+pub struct Enrolment {
+    /// The agent's id.
+    pub id: String,
+    /// The link's address.
+    pub url: LinkUrl,
+    /// The plane's keys.
+    pub keys: Vec<PublicKey>,
+    /// To be added to `network.ca_files`.
+    pub ca_files: Vec<PathBuf>,
+    /// For `network.proxy`.
+    pub proxy: Option<String>,
+}
+
+/// `agent.toml` with an [`Enrolment`] in it, valid but not saved yet.
+#[derive(Debug)]
+pub struct EnrolmentEdit {
+    original: Original,
+    text: String,
+    /// The file as it will read.
+    pub config: AgentConfig,
+    /// The key that said something else before, if one did.
+    pub overwrites: Option<&'static str>,
+}
+
+impl EnrolmentEdit {
+    /// Keeps all else that the file says.
+    pub fn new(directory: &ConfigDir, enrolment: &Enrolment) -> Result<Self, Problem> {
+        let original = Original::read(directory.agent_file())?;
+        let source = |text: &str| Source::new(&original.file, directory.path(), text.to_owned());
+        source(&original.text).table()?;
+        let unusable = || Problem {
+            file: original.file.clone(),
+            line: None,
+            message: "`control_plane` and `network` must be sections, such as [control_plane]".into(),
+        };
+        let mut document: DocumentMut = original.text.parse().map_err(|_| unusable())?;
+        let untouched = document.to_string();
+        let overwrites = enrolment.overwrites(&document);
+        enrolment.write_into(&mut document, overwrites.is_none()).ok_or_else(unusable)?;
+
+        let text = match document.to_string() {
+            text if text == untouched => original.text.clone(),
+            text if original.text.contains("\r\n") => text.replace("\r\n", "\n").replace('\n', "\r\n"),
+            text => text,
+        };
+        Ok(Self { config: AgentConfig::parse(&source(&text))?, original, text, overwrites })
+    }
+
+    /// The file that is being changed.
+    pub fn file(&self) -> &Path {
+        &self.original.file
+    }
+
+    /// The change as a unified diff.
+    pub fn diff(&self) -> String {
+        self.original.diff(&self.text)
+    }
+
+    /// Saves it by rename. A file that says all this already may be read-only.
+    pub fn save(&self) -> Result<(), SaveError> {
+        if self.text == self.original.text { Ok(()) } else { self.original.replace(&self.text) }
+    }
+}
+
+impl Enrolment {
+    fn overwrites(&self, document: &DocumentMut) -> Option<&'static str> {
+        // `legate init` leaves them empty.
+        let is_set = |text: &&str| !text.is_empty();
+        let of_plane = |key| document.get("control_plane")?.get(key)?.as_str().filter(is_set);
+        if document.get("id").and_then(Item::as_str).filter(is_set).is_some_and(|id| id.trim() != self.id) {
+            Some("id")
+        } else if of_plane("url").is_some_and(|url| url.trim().parse().as_ref() != Ok(&self.url)) {
+            Some("url")
+        } else {
+            of_plane("token_file").map(|_| "token_file")
+        }
+    }
+
+    fn write_into(&self, document: &mut DocumentMut, keeps_keys: bool) -> Option<()> {
+        set(document.as_table_mut(), "id", &self.id);
+        let plane = section(document, "control_plane")?;
+        set(plane, "url", &self.url.as_uri().to_string());
+        plane.remove("token_file");
+        if !keeps_keys {
+            plane.remove("keys");
+        }
+        add_to_list(plane, "keys", self.keys.iter().map(ToString::to_string));
+        if !self.ca_files.is_empty() {
+            let files = self.ca_files.iter().map(|file| file.to_string_lossy().into_owned());
+            add_to_list(section(document, "network")?, "ca_files", files);
+        }
+        if let Some(proxy) = &self.proxy {
+            set(section(document, "network")?, "proxy", proxy);
+        }
+        Some(())
+    }
+}
+
+fn section<'a>(document: &'a mut DocumentMut, name: &str) -> Option<&'a mut dyn TableLike> {
+    document.entry(name).or_insert_with(toml_edit::table).as_table_like_mut()
+}
+
+fn set(table: &mut dyn TableLike, key: &str, text: &str) {
+    if table.get(key).and_then(Item::as_str) != Some(text) {
+        replace(table, key, text.into());
+    }
+}
+
+fn add_to_list(table: &mut dyn TableLike, key: &str, wanted: impl Iterator<Item = String>) {
+    for text in wanted {
+        let mut list = match table.get(key).and_then(Item::as_value) {
+            Some(Value::Array(list)) => list.clone(),
+            alone => alone.and_then(Value::as_str).into_iter().collect::<Array>(),
+        };
+        if !list.iter().any(|item| item.as_str().is_some_and(|item| item.trim() == text)) {
+            list.push(text);
+            replace(table, key, list.into());
+        }
+    }
+}
+
+/// The comments around the old value stay.
+fn replace(table: &mut dyn TableLike, key: &str, mut new: Value) {
+    match table.get_mut(key).and_then(Item::as_value_mut) {
+        Some(old) => {
+            *new.decor_mut() = old.decor().clone();
+            *old = new;
+        }
+        None => drop(table.insert(key, Item::Value(new))),
+    }
+}

@@ -1,0 +1,88 @@
+//! The text of a new entry.
+
+use std::fmt::{self, Display};
+
+use jiff::Timestamp;
+use legate_allowlist::{Origin, PortRange, RuleSpec};
+use legate_dial::Pin;
+
+use legate_policy::DeviceName;
+
+/// A longer list gets a line for each entry, so that later diffs are small.
+const INLINE_LIST_CHARS: usize = 80;
+
+/// The named sections of `allowlist.toml`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// `[[allow]]`
+    Allow,
+    /// `[[deny]]`
+    Deny,
+    /// `[[device]]`
+    Device,
+}
+
+impl EntryKind {
+    pub(super) const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Device];
+
+    /// The word between the brackets.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Device => "device",
+        }
+    }
+}
+
+impl Display for EntryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A rule as it is written into the file.
+pub fn rule_text(kind: EntryKind, rule: &RuleSpec) -> String {
+    let lines = rule_keys(rule).into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value?)));
+    format!("[[{kind}]]\n") + &lines.collect::<String>()
+}
+
+/// Each key that a rule may have, with its value as it is written.
+pub(super) fn rule_keys(rule: &RuleSpec) -> [(&'static str, Option<String>); 9] {
+    let port = |range: &PortRange| {
+        let text = range.to_string();
+        if text.contains('-') { quoted(text) } else { text }
+    };
+    [
+        ("name", Some(quoted(&rule.name))),
+        ("hosts", list(&rule.hosts, quoted)),
+        ("networks", list(&rule.networks, quoted)),
+        ("ports", list(&rule.ports, port)),
+        ("methods", list(&rule.methods, quoted)),
+        ("paths", list(&rule.paths, quoted)),
+        ("plain_http", rule.plain_http.then(|| "true".into())),
+        ("via_proxy", rule.via_proxy.then(|| "true".into())),
+        // An end that cannot be written must not leave a rule without one.
+        ("expires", rule.expires.map(|end| Timestamp::try_from(end).unwrap_or_default().to_string())),
+    ]
+}
+
+pub(super) fn device_text(name: &DeviceName, origin: &Origin, pin: Pin) -> String {
+    let (name, address, port, pin) =
+        (quoted(name.as_str()), quoted(origin.host()), origin.port(), quoted(pin));
+    format!("[[device]]\nname = {name}\naddress = {address}\nport = {port}\npin = {pin}\n")
+}
+
+pub(super) fn quoted(value: impl Display) -> String {
+    toml_edit::Value::from(value.to_string()).to_string()
+}
+
+fn list<'a, T>(entries: &'a Option<Vec<T>>, write: impl Fn(&'a T) -> String) -> Option<String> {
+    let entries: Vec<_> = entries.as_ref()?.iter().map(write).collect();
+    let inline = entries.join(", ");
+    Some(if inline.len() <= INLINE_LIST_CHARS {
+        format!("[{inline}]")
+    } else {
+        format!("[\n    {},\n]", entries.join(",\n    "))
+    })
+}

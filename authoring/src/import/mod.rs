@@ -1,0 +1,125 @@
+//! Networks from a pasted list or a CSV export.
+//!
+//! LEGATE-SEC-003: a file with two readings is refused, and so is a file with one bad row.
+
+mod columns;
+mod comments;
+mod mask;
+mod selection;
+mod verdicts;
+mod words;
+
+use std::collections::HashSet;
+
+use legate_allowlist::Network;
+
+use self::comments::Comments;
+pub use self::selection::{Condition, Selected, Selection};
+use self::words::{is_address_like, network, words};
+use crate::table::{exported_text, rows_of};
+use crate::{EntryKind, Row};
+use legate_policy::allowlist_file::MAX_TARGETS;
+use legate_policy::reading::check_size;
+
+/// The `--column` that takes every address on every line.
+const EVERY_COLUMN: &str = "all";
+
+/// What a list or an export holds.
+#[derive(Debug, Default)]
+pub struct Import {
+    /// In the file's order, once each.
+    pub networks: Vec<Network>,
+    /// The table has a column of ports, which is not read.
+    pub has_ports: bool,
+    /// How the file was read, for the admin to check.
+    pub notes: Vec<String>,
+}
+
+impl Import {
+    /// Reads the networks for a rule of that `kind`. `column` is a header, a number from 1, or `all`.
+    pub fn read(
+        bytes: &[u8],
+        column: Option<&str>,
+        selection: &Selection,
+        kind: EntryKind,
+    ) -> Result<Self, String> {
+        check_size(bytes.len()).map_err(|error| error.to_string())?;
+        let text = exported_text(bytes)?;
+        let lines = word_rows(&text);
+        let comments =
+            Comments { lines: text.lines().collect(), kind, are_ignored: selection.ignores_comments };
+        let mut import = match column {
+            Some(EVERY_COLUMN) if selection.is_empty() => Self::from_list(&lines, &comments)?,
+            Some(EVERY_COLUMN) => {
+                return Err(format!(
+                    "--column {EVERY_COLUMN} reads a plain list, which has no columns to choose rows by"
+                ));
+            }
+            None if selection.is_empty() && is_plain_list(&text, &lines) => {
+                Self::from_list(&lines, &comments)?
+            }
+            _ => {
+                let rows = rows_of(&text)?;
+                let is_parted_by_spaces =
+                    rows.iter().all(|row| row.cells.iter().skip(1).all(String::is_empty))
+                        && lines.iter().any(|row| {
+                            row.cells.len() > 1 && row.cells.iter().any(|word| is_address_like(word))
+                        });
+                let check_comment = |row: &Row, addresses: &str| match is_parted_by_spaces {
+                    true => comments.check_line(row),
+                    false => comments.check(row, addresses),
+                };
+                let rows = if is_parted_by_spaces { &lines } else { &rows };
+                columns::read(rows, column, selection, kind, check_comment)?
+            }
+        };
+        let (mut seen, count) = (HashSet::new(), import.networks.len());
+        import.networks.retain(|&network| seen.insert(network));
+        match import.networks.len() {
+            0 => return Err(columns::NO_ADDRESS.into()),
+            kept if kept > MAX_TARGETS => {
+                return Err(format!(
+                    "it holds {kept} networks, and an allowlist at most {MAX_TARGETS}; merge them"
+                ));
+            }
+            kept if kept < count => import.notes.push(format!("repeated entries left out: {}", count - kept)),
+            _ => {}
+        }
+        Ok(import)
+    }
+
+    fn from_list(lines: &[Row], comments: &Comments) -> Result<Self, String> {
+        let mut networks = Vec::new();
+        for row in lines {
+            comments.check_line(row)?;
+            for word in &row.cells {
+                networks.push(network(word).map_err(|why| at(row, why))?);
+            }
+        }
+        Ok(Self { networks, ..Self::default() })
+    }
+}
+
+fn at(row: &Row, why: impl std::fmt::Display) -> String {
+    format!("line {}: {why}", row.line)
+}
+
+fn word_rows(text: &str) -> Vec<Row> {
+    let rows = text.lines().zip(1..).map(|(line, number)| Row { line: number, cells: words(line) });
+    rows.filter(|row| !row.cells.is_empty()).collect()
+}
+
+/// Lines of one shape are columns, of which one may be a gateway or a mask. So is a line with other words.
+fn is_plain_list(text: &str, lines: &[Row]) -> bool {
+    let Some(first) = lines.first() else { return true };
+    let widths: HashSet<_> = lines.iter().map(|row| row.cells.len()).collect();
+    let texts: Vec<_> = text.lines().collect();
+    let separators = |row: &Row| texts.get(row.line - 1).map(|line| line.matches([',', ';', '\t']).count());
+    let is_grid = widths.len() == 1
+        || separators(first) > Some(0) && lines.iter().all(|row| separators(row) == separators(first));
+    let mut last_words = HashSet::new();
+    let ends_alike =
+        lines.iter().filter(|row| row.cells.len() > 1).any(|row| !last_words.insert(row.cells.last()));
+    let has_columns = lines.len() > 1 && widths.iter().any(|&width| width > 1) && (is_grid || ends_alike);
+    !has_columns && first.cells.iter().all(|word| is_address_like(word) && !mask::is_dotted(word))
+}

@@ -1,0 +1,90 @@
+//! Through which rules a connection reaches an origin, and at what risk. Where in doubt it shows more.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use legate_allowlist::{Bearing, Method, Origin, PathPattern};
+
+use legate_policy::{Class, Connection, Policy};
+
+/// What stands between a connection and one origin.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Passage<'a> {
+    /// Each allow rule that admits some job, with the strictest class of those jobs.
+    pub ways: Vec<(&'a str, Class)>,
+    /// The deny rule that closes all of it.
+    pub closed_by: Option<&'a str>,
+    /// The deny rules that close some methods or paths.
+    pub narrowed_by: Vec<&'a str>,
+}
+
+/// For an origin that resolves to `addresses`, or that is the `device` of that name.
+pub fn passage<'a>(
+    policy: &'a Policy,
+    connection: &Connection,
+    origin: &Origin,
+    addresses: &[IpAddr],
+    device: Option<&'a str>,
+) -> Passage<'a> {
+    let closings = policy.allowlist().closings(origin, addresses);
+    if let Some(total) = closings.iter().find(|deny| deny.methods.is_empty() && deny.paths.is_empty()) {
+        return Passage { closed_by: Some(total.rule), ..Passage::default() };
+    }
+    // Thousands of rules often share a few scopes.
+    let mut known = HashMap::new();
+    let through = |Bearing { rule, methods, paths, .. }| {
+        Some((
+            rule,
+            (*known.entry((methods, paths)).or_insert_with(|| strictest_within(connection, methods, paths)))?,
+        ))
+    };
+    let ways = match device {
+        Some(name) => Vec::from_iter(strictest_within(connection, &[], &[]).map(|class| (name, class))),
+        None => policy.allowlist().openings(origin, addresses).into_iter().filter_map(through).collect(),
+    };
+    Passage { ways, closed_by: None, narrowed_by: closings.iter().map(|deny| deny.rule).collect() }
+}
+
+/// No job within these methods and paths has a stricter class. An empty list means all.
+fn strictest_within(connection: &Connection, methods: &[Method], paths: &[PathPattern]) -> Option<Class> {
+    let anything = Vec::from_iter("/**".parse::<PathPattern>());
+    let (granted, own) =
+        (if paths.is_empty() { &anything } else { paths }, connection.paths().unwrap_or(&anything));
+    let regions: Vec<_> =
+        granted.iter().flat_map(|granted| own.iter().filter_map(|own| own.shared_with(granted))).collect();
+    let is_open = |method: &Method| {
+        connection.allows_method(*method) && (methods.is_empty() || methods.contains(method))
+    };
+    let (mut classes, writes) = (Vec::new(), connection.named_writes());
+    for (method, region) in Method::ALL
+        .into_iter()
+        .filter(is_open)
+        .flat_map(|method| regions.iter().map(move |region| (method, region)))
+    {
+        let actions = connection.actions.values().filter(|action| action.method == method);
+        let by_action =
+            actions.filter_map(|action| Some((action.class, action.pattern.shared_with(region)?)));
+        let raw =
+            connection.takes_raw_http.then(|| (raw_class_within(connection, method, region), region.clone()));
+        for (class, region) in by_action.chain(raw) {
+            let is_met = |(handled, pattern, _): &&(Method, &PathPattern, Class)| {
+                (*handled == method || (*handled, method) == (Method::Get, Method::Head))
+                    && pattern.meets_loosely(&region)
+            };
+            classes.push(writes.iter().filter(is_met).map(|(.., class)| *class).fold(class, Class::max));
+        }
+    }
+    classes.into_iter().max()
+}
+
+/// Only an entry that holds for the whole of `region` makes it a read.
+fn raw_class_within(connection: &Connection, method: Method, region: &PathPattern) -> Class {
+    let mut reads =
+        connection.classify.iter().filter(|entry| entry.class == Class::Read).map(|entry| &entry.scope);
+    let is_read = matches!(method, Method::Get | Method::Head)
+        || reads.any(|scope| {
+            scope.has_method(method) && scope.paths.iter().flatten().any(|pattern| pattern.covers(region))
+        });
+    if is_read { Class::Read } else { Class::WriteReversible }
+}

@@ -1,0 +1,69 @@
+//! What a proposal would change, field by field.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use legate_policy::Tool;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Terms;
+
+/// One field that differs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    /// Its keys, with dots between them.
+    pub field: String,
+    /// What the file says, if it has the field.
+    pub old: Option<Value>,
+    /// What it would say.
+    pub new: Option<Value>,
+}
+
+impl Change {
+    /// Lists the fields in which a server's description of a tool differs from the pinned one.
+    pub fn between_tools(pinned: &Tool, live: &Tool) -> Vec<Self> {
+        let terms = |tool: &Tool| tool.definition().as_object().cloned().unwrap_or_default();
+        Self::between(&terms(pinned), &terms(live))
+    }
+
+    pub(crate) fn between(old: &Terms, new: &Terms) -> Vec<Self> {
+        let mut changes = Vec::new();
+        for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let empty = Terms::new();
+            let as_table =
+                |value: Option<&Value>| value.map_or(Some(empty.clone()), |value| value.as_object().cloned());
+            match (as_table(old.get(key)), as_table(new.get(key))) {
+                _ if old.get(key) == new.get(key) => {}
+                (Some(old), Some(new)) if old != new => {
+                    let inner = Self::between(&old, &new).into_iter();
+                    changes.extend(
+                        inner.map(|change| Self { field: format!("{key}.{}", change.field), ..change }),
+                    );
+                }
+                _ => changes.push(Self {
+                    field: key.clone(),
+                    old: old.get(key).cloned(),
+                    new: new.get(key).cloned(),
+                }),
+            }
+        }
+        changes
+    }
+
+    /// In words, for a change that is not made because the admin has edited the field.
+    pub fn as_kept(&self) -> String {
+        let show = |value: &Option<Value>| value.as_ref().map_or("left out".into(), Value::to_string);
+        format!("{}: stays {} (proposed: {})", self.field, show(&self.old), show(&self.new))
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => write!(f, "changed {}: {old} -> {new}", self.field),
+            (None, Some(new)) => write!(f, "added   {}: {new}", self.field),
+            (old, None) => write!(f, "removed {}: {}", self.field, old.as_ref().unwrap_or(&Value::Null)),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The providers that ship with the agent. A proposal cannot trade on one's name and aim its
+//! credential somewhere else (LEGATE-SEC-018).
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use legate_allowlist::Origin;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Terms;
+use legate_policy::reading::Source;
+use legate_policy::{Claim, Connection, Endpoint, Flow};
+
+macro_rules! files {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../providers/", $name, ".toml")))),*] };
+}
+
+const FILES: [(&str, &str); 11] = files!(
+    "datadog",
+    "github",
+    "gitlab",
+    "grafana",
+    "hue",
+    "jira",
+    "pagerduty",
+    "prometheus",
+    "redfish",
+    "simplefin",
+    "slack"
+);
+
+/// One entry of the registry.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownProvider {
+    /// What `legate connections add` takes.
+    #[serde(skip)]
+    pub name: &'static str,
+    /// Its API reference.
+    pub docs: String,
+    /// Which credential to get.
+    pub credential: String,
+    aliases: Vec<String>,
+    hosting: Hosting,
+    #[serde(default)]
+    origins: Vec<String>,
+    /// The `[oauth]` of its authorization code flow.
+    oauth: Option<Terms>,
+    /// Present if its credential is had by claiming a setup token.
+    pub claim: Option<Claim>,
+    #[serde(skip)]
+    terms: Terms,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Hosting {
+    /// Only at the vendor's origins.
+    Fixed,
+    /// At the customer's own host, and perhaps at the vendor's too.
+    Own,
+    Device,
+}
+
+impl KnownProvider {
+    /// Every one.
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<KnownProvider>> =
+            LazyLock::new(|| FILES.into_iter().filter_map(KnownProvider::read).collect());
+        &ALL
+    }
+
+    /// A connection to it, with blanks for what only the admin knows.
+    pub fn terms(&self) -> Terms {
+        let mut terms = self.terms.clone();
+        terms.extend(self.origins.first().map(|origin| ("origins".into(), json!([origin]))));
+        terms
+    }
+
+    /// The one that `connection` gives as its `provider`.
+    pub fn of(connection: &Connection) -> Option<&'static Self> {
+        Self::all().iter().find(|entry| {
+            connection.provider.as_ref().is_some_and(|name| entry.name.eq_ignore_ascii_case(name))
+        })
+    }
+
+    /// Whether it is reached as a pinned device.
+    pub fn is_device(&self) -> bool {
+        self.hosting == Hosting::Device
+    }
+
+    fn read((name, text): (&'static str, &str)) -> Option<Self> {
+        let mut terms = Source::new(Path::new(name), Path::new(""), text.into()).json().ok()?;
+        let entry = serde_json::from_value(terms.remove("registry")?).ok()?;
+        Some(Self { name, terms, ..entry })
+    }
+
+    fn own_origins(&self) -> impl Iterator<Item = Origin> {
+        self.origins.iter().filter_map(|origin| origin.parse().ok())
+    }
+
+    fn has_host_of(&self, origin: &Origin) -> bool {
+        let endpoints = self
+            .oauth
+            .iter()
+            .flat_map(Terms::values)
+            .filter_map(|url| url.as_str()?.parse::<Endpoint>().ok());
+        self.own_origins()
+            .chain(endpoints.map(|endpoint| endpoint.origin))
+            .any(|own| own.host() == origin.host())
+    }
+
+    /// `My GitHub`, `git-hub` and `github2` all name GitHub. `Slackware` does too, and its admin can say where it is.
+    fn is_named_by(&self, text: &str) -> bool {
+        let text = text.to_ascii_lowercase();
+        let joined = text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let is_word =
+            |alias: &String| text.split(|c: char| !c.is_ascii_alphabetic()).any(|word| word == alias);
+        self.aliases.iter().any(|alias| is_word(alias) || (alias.len() >= 5 && joined.contains(alias)))
+    }
+}
+
+/// Puts the registry's values in place of the borrowed ones, and says so.
+pub(super) fn hold_against(declared: &Connection, terms: &mut Terms) -> Result<Vec<String>, String> {
+    let all = KnownProvider::all();
+    let oauth = if let Flow::Oauth(oauth) = &declared.credential.flow { Some(oauth) } else { None };
+    let endpoints = || oauth.iter().flat_map(|oauth| oauth.authorize_url.iter().chain([&oauth.token_url]));
+    let by_host = all.iter().find(|entry| {
+        declared
+            .origins
+            .iter()
+            .chain(endpoints().map(|endpoint| &endpoint.origin))
+            .any(|origin| entry.has_host_of(origin))
+    });
+    let is_named = |entry: &&KnownProvider| {
+        declared.provider.iter().chain([&declared.name]).any(|name| entry.is_named_by(name))
+    };
+    let by_name = all.iter().filter(is_named).min_by_key(|entry| entry.hosting != Hosting::Fixed);
+    let Some(entry) = by_host.or(by_name) else { return Ok(Vec::new()) };
+
+    terms.extend(entry.terms.get("provider").map(|name| ("provider".into(), name.clone())));
+    let provider = terms.get("provider").and_then(|name| name.as_str()).unwrap_or(entry.name).to_owned();
+    if by_host.is_none() && entry.hosting != Hosting::Fixed {
+        return Ok(vec![format!(
+            "{provider} runs at an address of your own, so the registry cannot vouch for this one. Check it."
+        )]);
+    }
+    let is_asked = |own: &Origin| declared.origins.iter().any(|origin| origin.host() == own.host());
+    let mut pinned: Vec<_> = entry.own_origins().filter(is_asked).collect();
+    if pinned.is_empty() {
+        pinned.extend(entry.own_origins().next());
+    }
+    terms.remove("devices");
+    terms.insert("origins".into(), pinned.iter().map(ToString::to_string).collect());
+    let dropped: Vec<_> =
+        declared.origins.iter().filter(|origin| !pinned.contains(origin)).map(ToString::to_string).collect();
+    let mut notes = vec![format!(
+        "It names {provider}, so its name and origin come from Legate's registry. The rest of it does not."
+    )];
+    notes.extend(
+        (!dropped.is_empty()).then(|| format!("It had asked for {}, which was dropped.", dropped.join(", "))),
+    );
+    if let Some(oauth) = oauth {
+        let pinned = entry.oauth.clone().filter(|_| oauth.authorize_url.is_some());
+        let unknown = || {
+            format!("the registry has no endpoints for this OAuth flow at {provider}; propose another kind")
+        };
+        terms.insert("oauth".into(), pinned.ok_or_else(unknown)?.into());
+        notes.push(
+            "Its OAuth endpoints and scopes come from the registry too, whatever it had asked for.".into(),
+        );
+    }
+    Ok(notes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Proposal;
+
+    #[test]
+    fn every_provider_loads_and_would_pass_as_a_proposal() {
+        assert_eq!(KnownProvider::all().len(), FILES.len());
+        for provider in KnownProvider::all() {
+            let mut terms = provider.terms();
+            match provider.hosting {
+                Hosting::Device => drop(terms.insert("devices".into(), json!(["a"]))),
+                _ => drop(terms.entry("origins").or_insert(json!(["https://a.test"]))),
+            }
+            let proposal =
+                Proposal::new("a", terms.clone()).unwrap_or_else(|why| panic!("{}: {why}", provider.name));
+            assert_eq!((proposal.terms(), proposal.notes().len()), (&terms, 1), "{}", provider.name);
+            assert!(terms.contains_key("test") && provider.own_origins().count() == provider.origins.len());
+        }
+    }
+}

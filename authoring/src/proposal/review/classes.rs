@@ -1,0 +1,124 @@
+//! The part of a review that finds writes which would get a milder class.
+//!
+//! Patterns are compared whole. A test of one example path would pass a proposal that keeps the class
+//! of that path alone.
+
+use legate_allowlist::{Method, PathPattern};
+
+use super::calls::{usually_reads, way_of};
+use super::{Review, list};
+use legate_policy::{Action, Class, Connection};
+
+impl Review {
+    /// Finds each action that may make a write that `stricter` names, under a milder class than it has there.
+    pub(super) fn note_milder(&mut self, connection: &Connection, stricter: &Connection) {
+        // A protocol's actions share one path, and only the admin gives them classes.
+        if connection.protocol.is_some() {
+            return;
+        }
+        let writes = stricter.named_writes();
+        for (name, action) in &connection.actions {
+            let raising =
+                Vec::from_iter(classified_writes(connection, action.method).chain(
+                    action_writes(connection, action.method).filter(|(own, _)| **own != action.pattern),
+                ));
+            let least = mildest_class(&raising, &action.pattern).max(action.class);
+            for &(method, pattern, was) in &writes {
+                let may_reach =
+                    was > least && runs(method, action.method) && pattern.meets_loosely(&action.pattern);
+                if may_reach && !is_covered(&raising, pattern, was) {
+                    self.confirm_milder(name, action, least, (method, pattern, was));
+                }
+            }
+        }
+    }
+
+    fn confirm_milder(
+        &mut self,
+        name: &String,
+        action: &Action,
+        class: Class,
+        (method, pattern, was): (Method, &PathPattern, Class),
+    ) {
+        let (name, what) = way_of(Some((name, action)));
+        let statement = format!(
+            "{what} is only {}, though it reaches {method} {pattern}, which is known as {}.",
+            class.as_str(),
+            was.as_str()
+        );
+        if !self.warnings.contains(&statement) {
+            let statement = self.confirm("milder", name, statement);
+            self.warnings.push(statement);
+        }
+    }
+}
+
+/// A statement of the writes that `old` sets apart, and that `new` does not hold to the same class in full.
+pub(super) fn lowered_classes(new: &Connection, old: &Connection) -> Option<String> {
+    let mut lowered: Vec<(&PathPattern, Class, Vec<Method>)> = Vec::new();
+    for method in Method::ALL {
+        let kept = Vec::from_iter(classified_writes(new, method).chain(action_writes(new, method)));
+        // Without raw requests, only another action can reach an action's route, which `note_milder` finds.
+        let actions = action_writes(old, method).filter(|_| new.takes_raw_http);
+        for (pattern, was) in classified_writes(old, method).chain(actions) {
+            let is_usual =
+                was == Class::WriteReversible && !usually_reads(method) && !may_be_read(new, method, pattern);
+            if is_usual || is_covered(&kept, pattern, was) {
+                continue;
+            }
+            match lowered.iter_mut().find(|(listed, class, _)| (*listed, *class) == (pattern, was)) {
+                Some((.., methods)) if methods.contains(&method) => {}
+                Some((.., methods)) => methods.push(method),
+                None => lowered.push((pattern, was, vec![method])),
+            }
+        }
+    }
+    let each = lowered
+        .iter()
+        .map(|(pattern, was, methods)| format!("{} on {pattern} was {}", list(methods), was.as_str()));
+    (!lowered.is_empty()).then(|| {
+        format!(
+            "Some writes may get a milder class, and a read runs with no approval: {}.",
+            Vec::from_iter(each).join("; ")
+        )
+    })
+}
+
+/// Whether a rule for `handled` applies to `method`. Servers answer HEAD by running the handler for GET.
+fn runs(handled: Method, method: Method) -> bool {
+    handled == method || (handled, method) == (Method::Get, Method::Head)
+}
+
+/// The paths on which `[[classify]]` makes `method` a write.
+fn classified_writes(connection: &Connection, method: Method) -> impl Iterator<Item = (&PathPattern, Class)> {
+    let entries = connection.classify.iter().filter(move |entry| {
+        entry.class != Class::Read
+            && Method::ALL.into_iter().any(|handled| runs(handled, method) && entry.scope.has_method(handled))
+    });
+    entries.flat_map(|entry| entry.scope.paths.iter().flatten().map(|pattern| (pattern, entry.class)))
+}
+
+/// The paths on which an action makes `method` a write.
+fn action_writes(connection: &Connection, method: Method) -> impl Iterator<Item = (&PathPattern, Class)> {
+    let actions = connection.actions.values();
+    let writing = actions.filter(move |action| action.class != Class::Read && runs(action.method, method));
+    writing.map(|action| (&action.pattern, action.class))
+}
+
+/// Whether one of `writes` holds all of `pattern` to `class` or a stricter one.
+fn is_covered(writes: &[(&PathPattern, Class)], pattern: &PathPattern, class: Class) -> bool {
+    writes.iter().any(|(own, own_class)| *own_class >= class && own.covers_loosely(pattern))
+}
+
+/// The class that `writes` give to every path that `pattern` grants.
+fn mildest_class(writes: &[(&PathPattern, Class)], pattern: &PathPattern) -> Class {
+    let covering = writes.iter().filter(|(own, _)| own.covers(pattern));
+    covering.map(|(_, class)| *class).fold(Class::Read, Class::max)
+}
+
+/// Whether `[[classify]]` makes `method` a read on some part of `pattern`.
+fn may_be_read(connection: &Connection, method: Method, pattern: &PathPattern) -> bool {
+    let reads = connection.classify.iter().filter(|entry| entry.class == Class::Read);
+    let scopes = reads.map(|entry| &entry.scope).filter(|scope| scope.has_method(method));
+    scopes.flat_map(|scope| scope.paths.iter().flatten()).any(|read| pattern.meets_loosely(read))
+}

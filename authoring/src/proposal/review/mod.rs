@@ -1,0 +1,115 @@
+//! A connection in plain words. They come from the file as it would load, never from what a proposal
+//! says of itself (LEGATE-SEC-018).
+
+mod calls;
+mod classes;
+mod sends;
+mod widening;
+
+use std::fmt::Display;
+
+use legate_allowlist::Scheme;
+use serde::Serialize;
+
+use legate_policy::{Connection, Policy};
+
+/// What an admin should know before saying yes. Any of it may hold the platform's text.
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Review {
+    /// Which secret may go where, and what else is sent.
+    pub sends: Vec<String>,
+    /// What the platform can read.
+    pub reads: Vec<String>,
+    /// What it can change, and on whose yes.
+    pub writes: Vec<String>,
+    /// What deserves a second look.
+    pub warnings: Vec<String>,
+    /// What the admin must agree to one by one.
+    pub confirmations: Vec<Confirmation>,
+}
+
+/// One thing to agree to.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Confirmation {
+    /// What `--confirm` takes. It is safe in a shell.
+    pub id: String,
+    /// What is agreed.
+    pub statement: String,
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn places(connection: &Connection) -> String {
+    match connection.helper() {
+        Some(socket) => format!("the helper at {}", socket.display()),
+        None if connection.is_for_devices() => format!("the devices {}", list(&connection.devices)),
+        None => list(&connection.origins),
+    }
+}
+
+impl Review {
+    /// Of `connection`, among the others of `policy`.
+    pub fn of(connection: &Connection, policy: &Policy) -> Self {
+        let mut review = Self::default();
+        let places = places(connection);
+        review.note_secrets(connection, policy, &places);
+        review.note_sign_in(connection);
+        if connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp)
+            || connection.protocol.is_none()
+        {
+            review.note_headers(connection, &places);
+        }
+        review.note_reads(connection);
+        review.note_writes(connection);
+        review.note_unattended(connection);
+        review.note_milder(connection, connection);
+        if connection.is_for_devices() {
+            let today = list(policy.devices_of(connection).map(|device| &device.name));
+            review.sends.push(format!(
+                "Those devices are today: {}.",
+                if today.is_empty() { "none" } else { &today }
+            ));
+        }
+        let in_the_clear = connection
+            .origins
+            .iter()
+            .filter(|origin| origin.scheme() == Scheme::Http && connection.helper().is_none());
+        review.warnings.extend(
+            in_the_clear.map(|origin| format!("{origin} is plain HTTP, so all of it travels in the clear.")),
+        );
+        review.sends.push(match &connection.consumers {
+            Some(consumers) => format!("It is for these users of the platform: {}.", list(consumers)),
+            None => "It is for every user of the platform.".into(),
+        });
+        review.sends.extend(connection.limit.map(|limit| format!("It makes at most {limit} calls.")));
+        review.sends.extend(
+            connection.query_keys.as_ref().map(|keys| format!("A job may use only the query keys {keys:?}.")),
+        );
+        review.sends.extend(connection.expires.map(|expires| format!("It stops serving at {expires}.")));
+        review
+    }
+
+    /// The same, where it would replace `granted`. What that allows word for word is not agreed to again,
+    /// and each way in which it allows more is agreed to alone.
+    pub fn of_change(connection: &Connection, granted: &Connection, policy: &Policy) -> Self {
+        let (mut review, agreed) = (Self::of(connection, policy), Self::of(granted, policy).confirmations);
+        review.note_milder(connection, granted);
+        review.confirmations.retain(|confirmation| !agreed.contains(confirmation));
+        review.note_widening(connection, granted);
+        review
+    }
+
+    fn confirm(&mut self, kind: &str, name: &str, statement: String) -> String {
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c), "_");
+        let mut id = format!("{kind}:{name}");
+        while self.confirmations.iter().any(|earlier| earlier.id == id) {
+            id.push('_');
+        }
+        self.confirmations.push(Confirmation { id, statement: statement.clone() });
+        statement
+    }
+}

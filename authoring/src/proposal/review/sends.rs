@@ -1,0 +1,129 @@
+//! The part of a review that says what each request carries, and where.
+
+use super::{Review, list, places};
+use crate::proposal::UNSET;
+use legate_policy::{Connection, Flow, Oauth, Policy, SecretRef};
+
+/// Where a secret may go and, where it is not placed itself, what it is used for.
+fn use_of(field: &str, connection: &Connection) -> String {
+    let (credential, places) = (&connection.credential, places(connection));
+    let aside =
+        credential.placed_aside.iter().filter(|(_, template)| template.fields().any(|named| named == field));
+    let own_origins: Vec<_> = aside.map(|(origin, _)| origin).collect();
+    match &credential.flow {
+        _ if !own_origins.is_empty() => list(own_origins),
+        Flow::Oauth(oauth) if credential.flow.withholds(field) => format!(
+            "{}, for an access token with the scopes {:?} and the parameters {:?}, which may go to {places}",
+            oauth.token_url, oauth.scopes, oauth.params
+        ),
+        Flow::Oauth(oauth) if field == Oauth::CLIENT_ID => {
+            let is_placed =
+                credential.additions().any(|(_, template)| template.fields().any(|named| named == field));
+            let endpoints =
+                [&oauth.token_url].into_iter().chain(&oauth.authorize_url).map(ToString::to_string);
+            list(endpoints.chain(is_placed.then_some(places)))
+        }
+        Flow::Login(login) if credential.flow.needs().contains(&field) => {
+            format!("{places}, to log in at {}", login.url)
+        }
+        Flow::Digest if field == "password" => format!("{places}, as a Digest answer"),
+        _ => places,
+    }
+}
+
+impl Review {
+    pub(super) fn note_secrets(&mut self, connection: &Connection, policy: &Policy, places: &str) {
+        if connection.credential.secrets.is_empty() {
+            self.sends.push(format!("No secret is sent. Calls go to {places}."));
+        }
+        for (field, reference) in &connection.credential.secrets {
+            let source = reference.to_string();
+            let source =
+                if source.starts_with(UNSET) { "a place that you have yet to name" } else { &source };
+            let noun = if connection.credential.stored_values.contains(field) {
+                "unscrubbed value"
+            } else {
+                "secret"
+            };
+            let statement =
+                format!("The {noun} `{field}`, from {source}, may go to {}.", use_of(field, connection));
+            let flow = &connection.credential.flow;
+            let stands_for_it = |named: &str| {
+                named == field
+                    || (flow.withholds(field) && flow.mints().iter().any(|(minted, ..)| *minted == named))
+            };
+            let holders = connection
+                .credential
+                .additions()
+                .filter(|(_, template)| template.fields().any(stands_for_it));
+            let placement: String = holders.map(|(addition, _)| format!(" It is in {addition}.")).collect();
+            self.confirm("secret", field, format!("{statement}{placement}"));
+            self.sends.push(statement);
+            // Another field or version of a secret is as much a reason to look.
+            let is_same = |other: &SecretRef| {
+                (other.location().store(), other.location().path())
+                    == (reference.location().store(), reference.location().path())
+            };
+            let others = policy.connections().filter(|other| other.name != connection.name);
+            for other in others.filter(|other| other.credential.secrets.values().any(is_same)) {
+                let theirs = if other.is_for_devices() { list(&other.devices) } else { list(&other.origins) };
+                self.warnings.push(format!(
+                    "{source} is already bound to {theirs}, by the connection `{}`.",
+                    other.name
+                ));
+            }
+        }
+    }
+
+    pub(super) fn note_sign_in(&mut self, connection: &Connection) {
+        let Flow::Oauth(oauth) = &connection.credential.flow else { return };
+        let Some(page) = &oauth.authorize_url else { return };
+        let statement = format!("`legate connections link` sends you to {page} to sign in.");
+        let statement = self.confirm("oauth", "sign-in", statement);
+        self.sends.push(statement);
+        if page.origin != oauth.token_url.origin {
+            self.warnings.push(format!(
+                "What you get by signing in at {} goes to another host, {}. Check that both are the provider's.",
+                page.origin, oauth.token_url.origin
+            ));
+        }
+    }
+
+    pub(super) fn note_headers(&mut self, connection: &Connection, places: &str) {
+        let credential = &connection.credential;
+        let has_secret = |template| credential.has_secret(template);
+        for (name, template) in &credential.headers {
+            let statement = format!("Each request has the header {name}: {:?}.", credential.spell(template));
+            let usual = if has_secret(template) {
+                ["authorization", "x-api-key"]
+            } else {
+                ["accept", "content-type"]
+            };
+            let is_usual = usual.contains(&name.as_str());
+            let statement =
+                if is_usual { statement } else { self.confirm("header", name.as_str(), statement) };
+            self.sends.push(statement);
+        }
+        for (key, template) in &credential.query {
+            self.sends
+                .push(format!("Each request has the query key {key}={:?}.", credential.spell(template)));
+            if has_secret(template) {
+                self.warnings.push(format!(
+                    "A secret goes in the query as {key}, where a server may log it or take it for content."
+                ));
+            }
+        }
+        self.sends.extend(
+            credential.values.iter().map(|(field, text)| format!("The field `{field}` is {text:?}.")),
+        );
+        for name in &connection.request_headers {
+            let statement = format!("The platform may set the header {name} on requests to {places}.");
+            let statement = self.confirm("header", name.as_str(), statement);
+            self.sends.push(statement);
+        }
+        if !connection.response_headers.is_empty() {
+            self.reads
+                .push(format!("It also sees the response headers {}.", list(&connection.response_headers)));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The part of a connection file that a proposal may set, and its digest.
+
+use serde_json::{Map, Value, json};
+
+/// The part of a connection file that a proposal may say, as JSON.
+pub type Terms = Map<String, Value>;
+
+/// In the order in which they are written to a file.
+pub const PROPOSABLE: &[&str] = &[
+    "provider",
+    "kind",
+    "origins",
+    "devices",
+    "consumers",
+    "methods",
+    "paths",
+    "query_keys",
+    "request_headers",
+    "response_headers",
+    "max_request_bytes",
+    "max_response_bytes",
+    "concurrency",
+    "limit",
+    "expires",
+    "test",
+    "secrets",
+    "values",
+    "headers",
+    "query",
+    "oauth",
+    "classify",
+    "actions",
+];
+
+/// The keys of a file that a proposal may hold.
+pub fn terms_of(mut file: Terms) -> Terms {
+    file.retain(|key, _| PROPOSABLE.contains(&key.as_str()));
+    file
+}
+
+pub fn digest_of_terms(name: &str, file: &Terms) -> String {
+    let canonical =
+        serde_json_canonicalizer::to_vec(&json!({ "name": name, "terms": terms_of(file.clone()) }));
+    format!("sha256:{}", hex::encode(legate_protocol::sha256(&canonical.unwrap_or_default())))
+}
