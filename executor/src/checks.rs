@@ -4,20 +4,19 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use legate_allowlist::Scheme;
+use legate_egress::{ClientCertificate, Hop, Timings, TlsOptions};
 use legate_policy::Inert;
 use legate_protocol::{Check, CheckKind, Code, Lease, MAX_PARSED_BYTES, parsed_size};
+use legate_redact::{Redacted, Redactor};
 use serde_json::{Value, json};
 
-use crate::gates::ceiling::Inside;
-use crate::gates::confirm::Permit;
-use crate::gates::read::Answer;
-use crate::gates::{inject, send, strip};
-use crate::json_at::json_at;
-use crate::pipeline::{SOCKET_BYTES, Trail};
-use crate::reach::{ClientPem, Phases, timed};
+use crate::context::{JobContext, note_hop};
+use crate::gates::{self, JobResponse, Permit, WithinLimits};
+use crate::memory::{SOCKET_BYTES, reserve_memory};
+use crate::offload;
 use crate::refusal::Refusal;
-use crate::room::take_room;
-use crate::{Executor, heavy};
+use crate::resources::Resources;
+use legate_redact::json_at;
 
 const LONGEST: Duration = Duration::from_secs(10);
 /// Kept back from the job's own time, so that a silent target gets a verdict.
@@ -29,24 +28,24 @@ struct Seen {
     /// From dialling to the end.
     took: Option<Duration>,
     status: Option<u16>,
-    body: Vec<u8>,
+    body: Redacted,
     days_left: Option<i64>,
 }
 
 pub(crate) async fn run(
     check: &Check,
-    inside: Inside<'_>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
+    job: WithinLimits<'_>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
     memory: &mut Lease,
-) -> Result<Answer, Refusal> {
+) -> Result<JobResponse, Refusal> {
     let mut seen = Seen::default();
     let looked = async {
-        let permit = executor.permit(inside, trail).await?;
+        let permit = gates::authorize(job, resources, context).await?;
         match check.kind {
-            CheckKind::Http => request(check, permit, executor, trail, memory, &mut seen).await,
+            CheckKind::Http => request(check, permit, resources, context, memory, &mut seen).await,
             CheckKind::Tcp | CheckKind::Tls => {
-                knock(check, &permit, executor, trail, memory, &mut seen).await
+                knock(check, &permit, resources, context, memory, &mut seen).await
             }
         }
     };
@@ -54,20 +53,25 @@ pub(crate) async fn run(
         Ok(()) => None,
         Err(refusal) => Some(as_trouble(refusal, seen.took.is_some())?),
     };
-    let times = times(&trail.phases, &seen, check.kind);
-    let total = trail.phases.dns.unwrap_or_default() + seen.took.unwrap_or_default();
+    let times = times(&context.timings, &seen, check.kind);
+    let total = context.timings.dns.unwrap_or_default() + seen.took.unwrap_or_default();
     let (status, days_left) = (seen.status, seen.days_left);
     let failed = match trouble {
         Some(word) => vec![word],
         None => {
             let check = check.clone();
-            heavy::run(seen.body.len() <= heavy::LIGHT_BYTES, move || unmet(&check, &seen, total)).await?
+            offload::run(seen.body.as_bytes().len() <= offload::LIGHT_BYTES, move || {
+                unmet(&check, &seen, total)
+            })
+            .await?
         }
     };
     let verdict = if failed.is_empty() { "pass" } else { "fail" };
-    (trail.facts.verdict, trail.facts.reason) = (Some(verdict), failed.first().map(ToString::to_string));
+    (context.facts.verdict, context.facts.reason) = (Some(verdict), failed.first().map(ToString::to_string));
     let result = json!({ "verdict": verdict, "failed": failed, "status": status, "days_left": days_left, "ms": times });
-    Ok(Answer::of_own_json(result.to_string().into()))
+    // The verdict holds only fixed words and measurements. Searching it for secrets could only damage it.
+    let body = Redactor::new(false).redact(result.to_string().into(), usize::MAX).unwrap_or_default();
+    Ok(JobResponse::of_redacted_json(body))
 }
 
 /// The word for what went wrong at the target. Trouble on this side says nothing of it, and stays an error.
@@ -96,18 +100,21 @@ async fn in_time<T>(left: Duration, work: impl Future<Output = Result<T, Refusal
 async fn request(
     check: &Check,
     permit: Permit<'_>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
     memory: &mut Lease,
     seen: &mut Seen,
 ) -> Result<(), Refusal> {
-    let request = inject::credential(strip::headers_and_query(permit), executor).await?;
-    let _turn = executor.slots.turn(&request.origin, request.concurrency(), &request.call.job.consumer).await;
-    let (left, start) = (trail.deadline.left(), Instant::now());
-    let answer = in_time(left, executor.deliver(request, trail, memory)).await;
-    (seen.took, seen.status) = (Some(start.elapsed()), trail.facts.status);
+    let request = gates::add_credential(permit, resources).await?;
+    let _permit = resources
+        .concurrency
+        .acquire(&request.origin, request.concurrency(), &request.call.job.consumer)
+        .await;
+    let (left, start) = (context.deadline.left(), Instant::now());
+    let answer = in_time(left, gates::deliver(request, resources, context, memory)).await;
+    (seen.took, seen.status) = (Some(start.elapsed()), context.facts.status);
     match answer {
-        // Scrubbed, or `contains` could guess at an echoed secret one character at a time.
+        // Redacted, or `contains` could guess at an echoed secret one character at a time.
         Ok(answer) => seen.body = answer.body,
         Err(refusal) if refusal.failure.code == Code::RedirectBlocked => {}
         Err(refusal)
@@ -123,43 +130,36 @@ async fn request(
 async fn knock(
     check: &Check,
     permit: &Permit<'_>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
     memory: &mut Lease,
     seen: &mut Seen,
 ) -> Result<(), Refusal> {
-    let (services, wants_tls) = (&executor.services, check.kind == CheckKind::Tls);
+    let (services, wants_tls) = (&resources.services, check.kind == CheckKind::Tls);
     let unfit = |why| Refusal::new(Code::InvalidRequest, "check", why);
     if wants_tls && permit.origin.scheme() == Scheme::Http {
         return Err(unfit("a `tls` check needs an https:// or tcp:// origin"));
     }
-    let client = if wants_tls { ClientPem::read(permit.connection, &services.stores).await? } else { None };
-    let destination =
-        permit.destination(client.as_ref()).map_err(|_| unfit("a helper takes only an `http` check"))?;
-    let tls = destination.tls_client(&services.dialer)?.offering(&[]);
-    let _turn = executor.slots.turn(&permit.origin, permit.concurrency(), &permit.call.job.consumer).await;
-    take_room(SOCKET_BYTES, memory)?;
-    let (left, start) = (trail.deadline.left(), Instant::now());
+    let client =
+        if wants_tls { ClientCertificate::read(permit.connection, &services.stores).await? } else { None };
+    if permit.route.first_hop() == Hop::Helper {
+        return Err(unfit("a helper takes only an `http` check"));
+    }
+    let options = TlsOptions { connection: Some(permit.connection), client: client.as_ref() };
+    let handshake = services.egress.prepare_tls(&permit.route, options)?.offering(&[]);
+    let _permit =
+        resources.concurrency.acquire(&permit.origin, permit.concurrency(), &permit.call.job.consumer).await;
+    reserve_memory(SOCKET_BYTES, memory)?;
+    let (left, start) = (context.deadline.left(), Instant::now());
     let knocking = async {
-        let (stream, hop) = timed(&mut trail.phases.connect, destination.connect(&services.dialer)).await?;
-        permit.route.note_hop(hop, &mut trail.facts);
-        send::check_again(permit, None, executor, hop)?;
-        trail.sent = legate_protocol::Sent::Yes;
-        let ends_at = match permit.pinned {
-            _ if !wants_tls => return Ok(None),
-            Some(pinned) => {
-                let handshake =
-                    timed(&mut trail.phases.tls, destination.meet_device(pinned, stream, &services.pins))
-                        .await?;
-                let ends_at = handshake.shown.ends_at;
-                pinned.accept(handshake).map(|_| ends_at)?
-            }
-            None => {
-                timed(&mut trail.phases.tls, tls.inspect(&permit.origin.host().to_string(), stream))
-                    .await?
-                    .ends_at
-            }
-        };
+        let socket = services.egress.connect_without_tls(&permit.route, &mut context.timings).await?;
+        note_hop(&mut context.facts, &permit.route, socket.hop());
+        let _rechecked = gates::recheck(permit, None, resources, socket.hop())?;
+        context.sent = legate_protocol::Sent::Yes;
+        if !wants_tls {
+            return Ok(None);
+        }
+        let ends_at = handshake.certificate_expiry(socket, &mut context.timings).await?;
         Ok(Some((ends_at - Timestamp::now().as_second()).div_euclid(86_400)))
     };
     let days_left = in_time(left, knocking).await;
@@ -172,14 +172,17 @@ fn unmet(check: &Check, seen: &Seen, total: Duration) -> Vec<&'static str> {
         if check.status.is_empty() { (200..300).contains(&status) } else { check.status.contains(&status) }
     };
     let has_field = |pointer: &String| {
-        json_at(&seen.body, pointer)
+        json_at(seen.body.as_bytes(), pointer)
             .is_some_and(|found| check.json_equals.iter().all(|wanted| is_same(found.get(), wanted)))
     };
     let held = [
         ("status", seen.status.is_none_or(is_expected)),
         (
             "contains",
-            check.contains.iter().all(|text| memchr::memmem::find(&seen.body, text.as_bytes()).is_some()),
+            check
+                .contains
+                .iter()
+                .all(|text| memchr::memmem::find(seen.body.as_bytes(), text.as_bytes()).is_some()),
         ),
         ("json", check.json_pointer.iter().all(has_field)),
         ("days_left", check.min_days.is_none_or(|least| seen.days_left >= Some(least.into()))),
@@ -195,7 +198,7 @@ fn is_same(found: &str, wanted: &Value) -> bool {
         })
 }
 
-fn times(Phases { dns, connect, tls }: &Phases, seen: &Seen, kind: CheckKind) -> Value {
+fn times(Timings { dns, connect, tls }: &Timings, seen: &Seen, kind: CheckKind) -> Value {
     let ms = |time: Option<Duration>| time.map(|time| time.as_micros() as f64 / 1000.0);
     let opening = connect.unwrap_or_default() + tls.unwrap_or_default();
     let response = seen

@@ -1,36 +1,39 @@
 //! The ordered gates between a job and its target.
 //!
-//! This is the only crate that both holds a credential and talks to a target. Start at
-//! `pipeline.rs`: it is the whole life of a job, read downwards.
+//! This is the only crate that both holds a credential and talks to a target. Start at `pipeline.rs`, which is the
+//! whole life of a job. Sockets come only from `legate-egress`, and a result's body only from `legate-redact`.
 
-mod account;
+mod accounting;
+mod approvals;
+mod auth;
+mod call;
 mod checks;
-mod credentials;
+mod concurrency;
+mod context;
+mod current;
 mod deadline;
 mod executor;
 mod gates;
-mod heavy;
-mod json_at;
 mod kill_switch;
-mod limits;
-mod outgoing;
+mod leak_warnings;
+mod memory;
+mod offload;
 mod pairing;
 mod pipeline;
-mod pool;
 mod probe;
 mod protocols;
-mod reach;
+mod rate_limits;
 mod refusal;
-mod room;
-mod scrub;
-mod slots;
-mod socket;
-mod waiting;
+mod request;
+mod resources;
+mod services;
 
-pub use credentials::{Authorization, Courier, claim};
-pub use executor::{Call, Executor, Finished, Observer, OnWait, Services};
-pub use heavy::Lane;
+pub use approvals::{ApprovalQueue, Notice, WaitingWrite};
+pub use auth::{AuthClient, Authorization, claim};
+pub use call::{Call, Finished, OnWait};
+pub use executor::Executor;
 pub use kill_switch::{KillSwitch, PausedByFiles};
+pub use offload::SerialWorker;
 pub use pairing::{Provider, exchange};
-pub use probe::{Prober, first_contact, rehearse};
-pub use waiting::{Notice, WaitingRoom, WaitingWrite};
+pub use probe::{Prober, rehearse};
+pub use services::{Observer, Services};

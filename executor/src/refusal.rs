@@ -1,9 +1,12 @@
 //! A gate's no: one half for the platform, and one for the local log (LEGATE-SEC-008).
 
+use std::error::Error;
 use std::fmt::Display;
 use std::time::Duration;
 
+use legate_egress::{DialError, EgressError};
 use legate_protocol::{Code, Failure, Sent};
+use legate_resolvers::StoreError;
 use legate_state::AuditFault;
 
 #[derive(Clone, Debug)]
@@ -50,6 +53,43 @@ impl From<Stale> for Refusal {
 impl From<AuditFault> for Refusal {
     fn from(fault: AuditFault) -> Self {
         Self::new(Code::Internal, "audit", fault)
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::new(Code::SecretUnavailable, error.cause().as_str(), error)
+    }
+}
+
+impl From<EgressError> for Refusal {
+    fn from(error: EgressError) -> Self {
+        match error {
+            EgressError::Stale => Stale.into(),
+            EgressError::Store(error) => error.into(),
+            EgressError::Denied(_) => Self::plain(Code::NetworkBlocked, error),
+            EgressError::Unpinned { .. } => Self::new(Code::NotApproved, "unpinned", error),
+            EgressError::PinMismatch { .. } => Self::plain(Code::PinMismatch, error),
+            EgressError::Certificate(_) => Self::new(Code::AuthFailed, "certificate", error),
+            EgressError::Dial(DialError::Tls { .. }) => Self::plain(Code::TlsFailed, error),
+            EgressError::Dial(DialError::Dns { .. }) => Self::new(Code::FetchFailed, "dns", error),
+            EgressError::Dial(DialError::Proxy { .. } | DialError::NoProxy) => {
+                Self::new(Code::FetchFailed, "proxy", error)
+            }
+            EgressError::Dial(DialError::Connect { .. } | DialError::PlainText { .. })
+            | EgressError::Helper { .. } => Self::new(Code::FetchFailed, "connect", error),
+        }
+    }
+}
+
+/// The detail is safe to log, because hyper's errors never quote the request or the response.
+impl From<hyper::Error> for Refusal {
+    fn from(error: hyper::Error) -> Self {
+        let detail = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+        if error.is_parse_too_large() {
+            return Self::new(Code::SizeExceeded, "headers", detail);
+        }
+        Self::new(Code::FetchFailed, if error.is_parse() { "protocol" } else { "closed" }, detail)
     }
 }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use legate_allowlist::Scheme;
-use legate_policy::{Action, Connection, Filled, Mcp, Policy, Protocol};
+use legate_policy::{Action, Connection, Filled, Policy};
 use legate_protocol::{Check, CheckKind, Code, HttpRequest, Lease, MAX_PARSED_BYTES, Task, parsed_size};
 use legate_state::JobFacts;
 
-use super::{binding, grant};
-use crate::Call;
-use crate::heavy::Lane;
+use super::consumer;
+use crate::call::Call;
+use crate::memory::reserve_memory;
+use crate::offload::SerialWorker;
 use crate::refusal::Refusal;
-use crate::room::take_room;
 
 const LARGEST_INPUT: usize = 1 << 20;
 const LARGEST_MATCHED_INPUT: usize = 32 << 10;
@@ -22,7 +22,7 @@ const QUICK_INPUT: usize = 4 << 10;
 
 /// The request that a job stands for.
 #[derive(Clone)]
-pub(crate) struct Asked<'a> {
+pub(crate) struct JobRequest<'a> {
     pub(crate) call: &'a Call,
     pub(crate) http: Cow<'a, HttpRequest>,
     pub(crate) body: Bytes,
@@ -32,7 +32,7 @@ pub(crate) struct Asked<'a> {
     pub(crate) is_http: bool,
 }
 
-impl<'a> Asked<'a> {
+impl<'a> JobRequest<'a> {
     fn of_check(call: &'a Call, check: &'a Check, action: Option<(&'a str, &'a Action)>) -> Self {
         let http =
             Cow::Owned(HttpRequest { method: "GET".into(), url: check.url().into(), headers: Vec::new() });
@@ -47,15 +47,15 @@ impl<'a> Asked<'a> {
     }
 }
 
-pub(crate) async fn expand<'a>(
+pub(crate) async fn build_request<'a>(
     call: &'a Call,
     policy: &'a Policy,
     facts: &mut JobFacts,
     memory: &Lease,
-) -> Result<Asked<'a>, Refusal> {
+) -> Result<JobRequest<'a>, Refusal> {
     let name = match &call.job.task {
         Task::Http(http) => {
-            return Ok(Asked {
+            return Ok(JobRequest {
                 call,
                 http: Cow::Borrowed(http),
                 body: call.body.clone(),
@@ -66,20 +66,18 @@ pub(crate) async fn expand<'a>(
         }
         Task::Check(check) => {
             check.validate().map_err(|why| Refusal::new(Code::InvalidRequest, "check", why))?;
-            return Ok(Asked::of_check(call, check, None));
+            return Ok(JobRequest::of_check(call, check, None));
         }
         Task::Action { name } => name,
     };
     facts.action = Some(format!("{name:.128}"));
     let unnamed = || Refusal::new(Code::InvalidRequest, "connection", "an action needs its connection named");
-    let connection = grant::by_name(call.job.connection.as_deref().ok_or_else(unnamed)?, policy)?;
+    let connection = super::connection::by_name(call.job.connection.as_deref().ok_or_else(unnamed)?, policy)?;
     // So that a stranger to the connection learns nothing of its actions.
-    binding::check_consumer(connection, &call.job.consumer)?;
-    let listing = match &connection.protocol {
-        Some(Protocol::Mcp(mcp)) if name == Mcp::LISTING && call.approved_by.is_some() => Some(&mcp.listing),
-        _ => None,
-    };
-    let action = connection.actions.get(name).or(listing).ok_or_else(|| {
+    consumer::check_consumer(connection, &call.job.consumer)?;
+    let is_admin = call.approved_by.is_some();
+    let admin_action = connection.protocol.as_ref().and_then(|protocol| protocol.admin_action(name));
+    let action = connection.actions.get(name).or(admin_action.filter(|_| is_admin)).ok_or_else(|| {
         let detail = format!("connections/{}.toml has no action `{name:.64}`", connection.name);
         Refusal::new(Code::OutsideConnection, "action", detail)
     })?;
@@ -99,7 +97,7 @@ pub(crate) async fn expand<'a>(
         fill_aside(connection.clone(), name, call.body.clone(), memory.sibling()).await?
     };
     if let Some(check) = &action.check {
-        return Ok(Asked::of_check(call, check, Some((name, action))));
+        return Ok(JobRequest::of_check(call, check, Some((name, action))));
     }
     let names = ["accept"].into_iter().chain((!body.is_empty()).then_some("content-type"));
     let is_left_to_us = |name: &&str| connection.credential.headers.iter().all(|(set, _)| set != name);
@@ -107,7 +105,7 @@ pub(crate) async fn expand<'a>(
     let http = Cow::Owned(HttpRequest { method: action.method.to_string(), url, headers });
     let is_http = connection.protocol.is_none()
         || connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp);
-    Ok(Asked { call, http, body: body.into(), action: Some((name, action)), check: None, is_http })
+    Ok(JobRequest { call, http, body: body.into(), action: Some((name, action)), check: None, is_http })
 }
 
 fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
@@ -127,7 +125,7 @@ async fn fill_aside(
     mut room: Lease,
 ) -> Result<Filled, Refusal> {
     const UNCHECKED: &str = "its input could not be checked";
-    static INPUTS: Lane = Lane::new("inputs");
+    static INPUTS: SerialWorker = SerialWorker::new("inputs");
     let filling = INPUTS.run({
         let name = name.to_owned();
         move || {
@@ -137,7 +135,7 @@ async fn fill_aside(
                     format!("`{name}`: its input has too many objects and items to be checked; send less");
                 return Err(Refusal::new(Code::SizeExceeded, "structure", detail));
             }
-            take_room(size, &mut room)?;
+            reserve_memory(size, &mut room)?;
             let action = connection.actions.get(&name).ok_or_else(|| bad_input(&name, UNCHECKED))?;
             fill(action, &body).map_err(|why| bad_input(&name, &why))
         }

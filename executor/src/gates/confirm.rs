@@ -5,19 +5,19 @@ use legate_policy::{Class, Opinion, Standing, Write};
 use legate_protocol::Code;
 use legate_state::JobFacts;
 
-use super::network::Cleared;
+use super::network::Routed;
 use super::{ask, reads_as};
-use crate::Executor;
-use crate::pipeline::Trail;
+use crate::context::JobContext;
 use crate::refusal::Refusal;
+use crate::resources::Resources;
 
 /// The job may be given a credential. Nothing before this touches a store.
 pub(crate) struct Permit<'a> {
-    cleared: Cleared<'a>,
+    routed: Routed<'a>,
     class: Class,
 }
 
-reads_as!(Permit.cleared: Cleared);
+reads_as!(Permit.routed: Routed);
 
 impl Permit<'_> {
     pub(crate) fn is_write(&self) -> bool {
@@ -35,49 +35,49 @@ pub(crate) enum Verdict<'a> {
 }
 
 pub(crate) async fn check<'a>(
-    cleared: Cleared<'a>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
+    routed: Routed<'a>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
 ) -> Result<Permit<'a>, Refusal> {
-    let class = classify(&cleared, &mut trail.facts);
-    if class != Class::Read && cleared.call.job.failover {
+    let class = classify(&routed, &mut context.facts);
+    if class != Class::Read && routed.call.job.failover {
         return Err(Refusal::no_failover());
     }
     if class != Class::Read {
-        executor.kill_switch.check_write()?;
-        executor.services.audit.admit(true)?;
+        resources.kill_switch.check_write()?;
+        resources.services.audit.admit(true)?;
     }
-    let standing = match verdict(&cleared, class)? {
-        Verdict::Read => return Ok(Permit { cleared, class }),
+    let standing = match verdict(&routed, class)? {
+        Verdict::Read => return Ok(Permit { routed, class }),
         Verdict::Standing(approvals) => {
-            executor.limits.charge_standing(&cleared.connection.name, &approvals, &mut trail.charges)
+            resources.rate_limits.charge_standing(&routed.connection.name, &approvals, &mut context.charges)
         }
         Verdict::Unapproved(refusal) => {
-            executor.limits.refund_standing(&mut trail.charges);
+            resources.rate_limits.refund_standing(&mut context.charges);
             Err(refusal)
         }
     };
-    trail.facts.approval = Some(match (standing, &cleared.connection.asking) {
+    context.facts.approval = Some(match (standing, &routed.connection.asking) {
         (Ok(()), _) => "standing".into(),
-        (Err(_), Some(asking)) => Box::pin(ask::a_person(&cleared, class, asking, executor, trail)).await?,
+        (Err(_), Some(asking)) => Box::pin(ask::a_person(&routed, class, asking, resources, context)).await?,
         (Err(refusal), None) => return Err(refusal),
     });
-    Ok(Permit { cleared, class })
+    Ok(Permit { routed, class })
 }
 
-pub(crate) fn classify(cleared: &Cleared<'_>, facts: &mut JobFacts) -> Class {
-    let action = cleared.action.map(|(_, action)| action);
-    let class = match cleared.is_http {
-        true => cleared.connection.class_of(action, cleared.method, cleared.url.path()),
+pub(crate) fn classify(routed: &Routed<'_>, facts: &mut JobFacts) -> Class {
+    let action = routed.action.map(|(_, action)| action);
+    let class = match routed.is_http {
+        true => routed.connection.class_of(action, routed.method, routed.url.path()),
         false => action.map_or(Class::Read, |action| action.class),
     };
-    let class = class.max(cleared.least_class());
+    let class = class.max(routed.least_class());
     facts.class = Some(class.as_str());
     class
 }
 
-pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict<'a>, Refusal> {
-    let name = &cleared.connection.name;
+pub(crate) fn verdict<'a>(routed: &Routed<'a>, class: Class) -> Result<Verdict<'a>, Refusal> {
+    let name = &routed.connection.name;
     let unapproved =
         |reason, detail: String| Ok(Verdict::Unapproved(Refusal::new(Code::ConfirmDenied, reason, detail)));
     match class {
@@ -90,21 +90,21 @@ pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict
             return unapproved("irreversible", detail);
         }
     }
-    let content_types = cleared.asked_headers().iter().filter(|(name, _)| name == CONTENT_TYPE);
-    let fixed = cleared.connection.credential.content_type();
+    let content_types = routed.asked_headers().iter().filter(|(name, _)| name == CONTENT_TYPE);
+    let fixed = routed.connection.credential.content_type();
     let write = Write {
-        consumer: &cleared.call.job.consumer,
-        action: cleared.action.map(|(name, _)| name),
-        method: cleared.method,
-        url: &cleared.url,
+        consumer: &routed.call.job.consumer,
+        action: routed.action.map(|(name, _)| name),
+        method: routed.method,
+        url: &routed.url,
         content_types: match &fixed {
             Some(fixed) => vec![fixed],
             None => content_types.map(|(_, value)| value.to_str().unwrap_or_default()).collect(),
         },
-        body: &cleared.body,
+        body: &routed.body,
         now: jiff::Timestamp::now(),
     };
-    match cleared.connection.opinion_on(&write) {
+    match routed.connection.opinion_on(&write) {
         Opinion::Approved(approvals) => Ok(Verdict::Standing(approvals)),
         Opinion::Contradictory => {
             let detail = format!(
@@ -116,7 +116,7 @@ pub(crate) fn verdict<'a>(cleared: &Cleared<'a>, class: Class) -> Result<Verdict
             "unapproved",
             format!(
                 "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run{}",
-                cleared.write_note()
+                routed.write_note()
             ),
         ),
     }

@@ -4,39 +4,44 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use legate_policy::{Flow, Oauth, Protocol};
+use legate_egress::{ClientCertificate, TlsOptions};
+use legate_policy::{Flow, Oauth};
 use legate_protocol::{Audience, Code};
 use legate_resolvers::{Cause, Secret, StoreError};
 
-use super::read::Sighting;
 use super::reads_as;
 use super::strip::Stripped;
-use crate::credentials::digest::Nonce;
-use crate::credentials::render::Renderer;
-use crate::credentials::{self, Fields, Lent, Minted};
-use crate::outgoing::Outgoing;
-use crate::reach::ClientPem;
+use crate::auth::digest::Nonce;
+use crate::auth::render::Renderer;
+use crate::auth::{self, CachedToken, Fields, Token};
+use crate::leak_warnings::Leak;
+use crate::offload;
 use crate::refusal::Refusal;
-use crate::scrub::Scrubber;
-use crate::{Executor, heavy};
+use crate::request::OutgoingRequest;
+use crate::resources::Resources;
+use legate_redact::Redactor;
 
 /// A request is searched under one more layer of escapes than an answer, which can cost five times as much.
-const LIGHT_REQUEST_BYTES: usize = heavy::LIGHT_BYTES / 5;
+const LIGHT_REQUEST_BYTES: usize = offload::LIGHT_BYTES / 5;
 
-pub(crate) struct Credentialed<'a> {
+pub(crate) struct Authenticated<'a> {
     stripped: Stripped<'a>,
-    pub(super) outgoing: Outgoing,
+    pub(super) outgoing: OutgoingRequest,
     secrets: Vec<(&'a str, Secret)>,
     /// Knows everything secret that the request holds.
-    pub(crate) scrubber: Arc<Scrubber>,
-    pub(crate) client: Option<ClientPem>,
-    pub(crate) minted: Option<Arc<Minted>>,
+    pub(crate) redactor: Arc<Redactor>,
+    pub(crate) client: Option<ClientCertificate>,
+    pub(crate) minted: Option<Arc<Token>>,
     pub(super) nonce: Option<Nonce>,
 }
 
-reads_as!(Credentialed.stripped: Stripped);
+reads_as!(Authenticated.stripped: Stripped);
 
-impl Credentialed<'_> {
+impl Authenticated<'_> {
+    pub(crate) fn tls_options(&self) -> TlsOptions<'_> {
+        TlsOptions { connection: Some(self.connection), client: self.client.as_ref() }
+    }
+
     pub(crate) fn fields(&self) -> Fields<'_> {
         Fields {
             credential: &self.connection.credential,
@@ -52,32 +57,32 @@ impl Credentialed<'_> {
             secrets: &self.secrets,
             minted: self.minted.as_deref(),
         };
-        place(&mut Renderer::new(fields, &self.stripped.origin, Arc::make_mut(&mut self.scrubber)))
+        place(&mut Renderer::new(fields, &self.stripped.origin, Arc::make_mut(&mut self.redactor)))
     }
 }
 
 pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
-    executor: &Executor,
-) -> Result<Credentialed<'a>, Refusal> {
-    let mut scrubber = Scrubber::new(stripped.call.job.audience == Some(Audience::Model));
-    stripped.connection.credential.labels().iter().for_each(|label| scrubber.add_label(label));
+    resources: &Resources,
+) -> Result<Authenticated<'a>, Refusal> {
+    let mut redactor = Redactor::new(stripped.call.job.audience == Some(Audience::Model));
+    stripped.connection.credential.labels().iter().for_each(|label| redactor.add_label(label));
     let is_digest = stripped.connection.credential.flow == Flow::Digest;
     let nonce =
-        is_digest.then(|| executor.keeper.take_nonce(stripped.connection, &stripped.peer())).flatten();
-    let mut request = place(stripped, scrubber, nonce, executor).await?;
-    if request.scrubber.has_secrets() {
+        is_digest.then(|| resources.tokens.take_nonce(stripped.connection, &stripped.peer())).flatten();
+    let mut request = place(stripped, redactor, nonce, resources).await?;
+    if request.redactor.has_secrets() {
         let supplied = supplied_text(&request);
         let is_light = supplied.iter().map(Bytes::len).sum::<usize>() <= LIGHT_REQUEST_BYTES;
-        let mut scrubber = Arc::unwrap_or_clone(request.scrubber);
+        let mut redactor = Arc::unwrap_or_clone(request.redactor);
         let search = move || {
-            supplied.iter().for_each(|text| scrubber.note_request(text));
-            scrubber
+            supplied.iter().for_each(|text| redactor.note_request(text));
+            redactor
         };
-        request.scrubber = heavy::run(is_light, search).await?.into();
+        request.redactor = offload::run(is_light, search).await?.into();
     }
-    if request.scrubber.request_held_a_secret() {
-        executor.sightings.report(request.connection, Sighting::InRequest);
+    if request.redactor.request_held_a_secret() {
+        resources.leak_warnings.report(request.connection, Leak::InRequest);
     }
     Ok(request)
 }
@@ -96,32 +101,32 @@ fn supplied_text(request: &Stripped<'_>) -> [Bytes; 2] {
     [head.into(), if is_check { Bytes::new() } else { request.call.body.clone() }]
 }
 
-/// The same request with a new token, session or `nonce`. What the first one held is still scrubbed.
-pub(crate) async fn again<'a>(
-    first: Credentialed<'a>,
+/// The same request with a new token, session or `nonce`. What the first one held is still redacted.
+pub(crate) async fn with_new_credential<'a>(
+    first: Authenticated<'a>,
     nonce: Option<Nonce>,
-    executor: &Executor,
-) -> Result<Credentialed<'a>, Refusal> {
-    place(first.stripped, Arc::unwrap_or_clone(first.scrubber), nonce, executor).await
+    resources: &Resources,
+) -> Result<Authenticated<'a>, Refusal> {
+    place(first.stripped, Arc::unwrap_or_clone(first.redactor), nonce, resources).await
 }
 
 async fn place<'a>(
     stripped: Stripped<'a>,
-    mut scrubber: Scrubber,
+    mut redactor: Redactor,
     mut nonce: Option<Nonce>,
-    executor: &Executor,
-) -> Result<Credentialed<'a>, Refusal> {
+    resources: &Resources,
+) -> Result<Authenticated<'a>, Refusal> {
     let (connection, credential) = (stripped.connection, &stripped.connection.credential);
-    let mut secrets = resolve(&stripped, executor).await.map_err(|error| unavailable(error, &stripped))?;
-    let client = ClientPem::take(&mut secrets, &connection.tls).await?;
+    let mut secrets = resolve(&stripped, resources).await.map_err(|error| unavailable(error, &stripped))?;
+    let client = ClientCertificate::take(&mut secrets, &connection.tls).await?;
 
     let mut fields = Fields { credential, secrets: &secrets, minted: None };
     let mut minted = None;
-    if credentials::needs_minting(&credential.flow) {
-        let Lent { current, former } =
-            Box::pin(executor.keeper.lend(connection, stripped.peer(), &secrets)).await?;
+    if auth::needs_minting(&credential.flow) {
+        let CachedToken { current, former } =
+            Box::pin(resources.tokens.lend(connection, stripped.peer(), &secrets)).await?;
         former.iter().for_each(|former| {
-            Fields { secrets: &[], minted: Some(former), credential }.teach(&mut scrubber)
+            Fields { secrets: &[], minted: Some(former), credential }.teach(&mut redactor)
         });
         if current.is_ended_by(stripped.method, stripped.url.path()) {
             return Err(Refusal::new(
@@ -133,38 +138,37 @@ async fn place<'a>(
         minted = Some(current);
     }
     fields.minted = minted.as_deref();
-    fields.teach(&mut scrubber);
+    fields.teach(&mut redactor);
 
-    let outgoing =
-        Outgoing::new(stripped.method, &stripped.origin, stripped.url.path(), stripped.query.as_deref())?;
+    let outgoing = OutgoingRequest::new(
+        stripped.method,
+        &stripped.origin,
+        stripped.url.path(),
+        stripped.query.as_deref(),
+    )?;
     let mut outgoing = outgoing.with_body(stripped.body.clone());
     outgoing.headers.extend(stripped.headers.clone());
-    let mut renderer = Renderer::new(fields, &stripped.origin, &mut scrubber);
+    let mut renderer = Renderer::new(fields, &stripped.origin, &mut redactor);
     match connection.protocol {
         None => renderer.place(&mut outgoing)?,
         // A protocol places the credential later, but the job's input is searched for it now.
         Some(_) => renderer.teach_basic_credentials(),
     }
-    nonce.iter_mut().try_for_each(|nonce| nonce.answer(&mut outgoing, fields, &mut scrubber))?;
-    Ok(Credentialed { stripped, outgoing, secrets, scrubber: scrubber.into(), client, minted, nonce })
+    nonce.iter_mut().try_for_each(|nonce| nonce.answer(&mut outgoing, fields, &mut redactor))?;
+    Ok(Authenticated { stripped, outgoing, secrets, redactor: redactor.into(), client, minted, nonce })
 }
 
-/// A field that only other nodes name is left unread, so that one node's missing key stops no other.
+/// A secret that only the connection's other origins need is not read, so that one missing key stops no other origin.
 async fn resolve<'a>(
     stripped: &Stripped<'a>,
-    executor: &Executor,
+    resources: &Resources,
 ) -> Result<Vec<(&'a str, Secret)>, StoreError> {
-    let (connection, stores) = (stripped.connection, &executor.services.stores);
+    let (connection, stores) = (stripped.connection, &resources.services.stores);
     let all = &connection.credential.secrets;
-    let nodes = match &connection.protocol {
-        Some(Protocol::Evm(evm)) if !credentials::needs_minting(&connection.credential.flow) => &evm.nodes,
-        _ => return stores.resolve(all, stripped.call.arrived).await,
-    };
+    let protocol = connection.protocol.as_ref().filter(|_| !auth::needs_minting(&connection.credential.flow));
+    let Some(protocol) = protocol else { return stores.resolve(all, stripped.call.arrived).await };
     let mut own = all.clone();
-    own.retain(|field, _| {
-        let mut naming = nodes.iter().filter(|node| node.names(field)).peekable();
-        naming.peek().is_none() || naming.any(|node| node.origin == stripped.origin)
-    });
+    own.retain(|field, _| protocol.needs_secret_at(field, &stripped.origin));
     let secrets = stores.resolve(&own, stripped.call.arrived).await?.into_iter();
     Ok(secrets.filter_map(|(field, secret)| Some((all.get_key_value(field)?.0.as_str(), secret))).collect())
 }
@@ -172,7 +176,7 @@ async fn resolve<'a>(
 fn unavailable(error: StoreError, stripped: &Stripped<'_>) -> Refusal {
     let may_be_unlinked = error.cause() == Cause::NotFound
         && stripped.connection.credential.secrets.contains_key(Oauth::REFRESH_TOKEN);
-    let mut refusal = credentials::unavailable(error);
+    let mut refusal = Refusal::from(error);
     if may_be_unlinked {
         refusal.detail +=
             &format!(". The refresh token comes from `legate connections link {}`", stripped.connection.name);

@@ -1,19 +1,112 @@
-//! The ten gates, one file each. Only a gate can make the value that proves it was passed.
+//! The ten gates, one file each. Only a gate can make the value that proves that it was passed.
+//!
+//! The functions here run the gates in order, in the groups that their callers need.
 
-pub(crate) mod action;
-pub(crate) mod ask;
-pub(crate) mod binding;
-pub(crate) mod ceiling;
-pub(crate) mod confirm;
-pub(crate) mod content;
-pub(crate) mod grant;
-pub(crate) mod inject;
-pub(crate) mod network;
-pub(crate) mod read;
-pub(crate) mod renew;
-pub(crate) mod send;
-pub(crate) mod shape;
-pub(crate) mod strip;
+mod action;
+mod ask;
+mod confirm;
+mod connection;
+mod consumer;
+mod content;
+mod inject;
+mod network;
+mod read;
+mod renew;
+mod scope;
+mod send;
+mod shape;
+mod strip;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use legate_egress::timed;
+use legate_policy::Policy;
+use legate_protocol::Lease;
+use legate_state::{JobFacts, Pins};
+
+pub(crate) use self::action::{JobRequest, build_request};
+pub(crate) use self::confirm::Permit;
+use self::confirm::Verdict;
+pub(crate) use self::inject::{Authenticated, with_new_credential};
+pub(crate) use self::read::{BodyReader, JobResponse, too_large};
+pub(crate) use self::scope::WithinLimits;
+pub(crate) use self::send::{Greeting, ResponseHead, Step, recheck, send_step};
+use crate::context::JobContext;
+use crate::memory::{SOCKET_BYTES, reserve_memory};
+use crate::refusal::Refusal;
+use crate::resources::Resources;
+
+/// Runs gates 1 to 4. They use only the policy: no DNS, no store and no socket.
+pub(crate) fn check_request<'a>(
+    request: JobRequest<'a>,
+    policy: &'a Arc<Policy>,
+    pins: &Pins,
+    facts: &mut JobFacts,
+) -> Result<WithinLimits<'a>, Refusal> {
+    let job = shape::check(request, facts)?;
+    let job = connection::find(job, policy, pins, facts)?;
+    let job = consumer::check(job)?;
+    scope::check(job)
+}
+
+/// Inspects the request's content, and runs gates 5 and 6.
+pub(crate) async fn authorize<'a>(
+    job: WithinLimits<'a>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
+) -> Result<Permit<'a>, Refusal> {
+    let job = content::inspect(job).await?;
+    let admit = resources.services.egress.admit(job.policy.allowlist(), job.target(&[]));
+    let route = timed(&mut context.timings.dns, admit).await;
+    let job = network::check(job, route, &mut context.facts)?;
+    confirm::check(job, resources, context).await
+}
+
+/// Gives the answer that [`authorize`] would give, without counting a limit or asking a person.
+///
+/// If `addresses` has any, they are used in place of DNS.
+pub(crate) async fn dry_run(
+    job: WithinLimits<'_>,
+    addresses: &[IpAddr],
+    pins: &Pins,
+    own_listener: Option<SocketAddr>,
+    facts: &mut JobFacts,
+) -> Result<(), Refusal> {
+    let job = content::inspect(job).await?;
+    let route = legate_egress::admit(job.policy.allowlist(), job.target(addresses), pins, own_listener).await;
+    let job = network::check(job, route, facts)?;
+    match confirm::verdict(&job, confirm::classify(&job, facts))? {
+        Verdict::Read | Verdict::Standing(_) => Ok(()),
+        Verdict::Unapproved(refusal) if job.connection.asking.is_some() => {
+            Err(Refusal { detail: "it would wait for a person, and be denied without one".into(), ..refusal })
+        }
+        Verdict::Unapproved(refusal) => Err(refusal),
+    }
+}
+
+/// Runs gates 7 and 8.
+pub(crate) async fn add_credential<'a>(
+    permit: Permit<'a>,
+    resources: &Resources,
+) -> Result<Authenticated<'a>, Refusal> {
+    inject::credential(strip::headers_and_query(permit), resources).await
+}
+
+/// Runs gates 9 and 10, for a job that is one HTTP request.
+pub(crate) async fn deliver(
+    request: Authenticated<'_>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
+    memory: &mut Lease,
+) -> Result<JobResponse, Refusal> {
+    // A write reserves memory for its response first, so that it never runs and then loses its result.
+    let response_bytes = if request.is_write() { request.connection.max_response_bytes } else { 0 };
+    reserve_memory(SOCKET_BYTES + response_bytes, memory)?;
+    let in_flight = send::request(request, resources, context).await?;
+    let in_flight = renew::once(in_flight, resources, context).await?;
+    read::response(in_flight, resources, memory, response_bytes).await
+}
 
 /// Lets a gate's value be read as the earlier gate's value that it holds in `$field`.
 macro_rules! reads_as {

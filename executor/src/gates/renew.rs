@@ -4,42 +4,42 @@ use http::StatusCode;
 use legate_policy::Flow;
 
 use super::inject;
-use super::send::{self, Answering};
-use crate::Executor;
-use crate::credentials::digest::Nonce;
-use crate::credentials::login;
-use crate::pipeline::Trail;
+use super::send::{self, InFlight};
+use crate::auth::digest::Nonce;
+use crate::auth::login;
+use crate::context::JobContext;
 use crate::refusal::Refusal;
+use crate::resources::Resources;
 
 pub(crate) async fn once<'a>(
-    mut answering: Answering<'a>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
-) -> Result<Answering<'a>, Refusal> {
-    if answering.heard.response.status() == StatusCode::UNAUTHORIZED {
-        let request = &answering.request;
+    mut in_flight: InFlight<'a>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
+) -> Result<InFlight<'a>, Refusal> {
+    if in_flight.head.response.status() == StatusCode::UNAUTHORIZED {
+        let request = &in_flight.request;
         let is_digest = request.connection.credential.flow == Flow::Digest;
-        let nonce = is_digest.then(|| Nonce::offered_in(answering.heard.response.headers())).flatten();
+        let nonce = is_digest.then(|| Nonce::offered_in(in_flight.head.response.headers())).flatten();
         let is_renewed = request
             .minted
             .as_ref()
-            .is_some_and(|used| executor.keeper.rejected(request.connection, &request.peer(), used));
+            .is_some_and(|used| resources.tokens.rejected(request.connection, &request.peer(), used));
         // A challenge says that the request was not run. Any other 401 does not promise that of a write.
         if nonce.is_some() || (is_renewed && !request.is_write()) {
-            drop(answering.heard);
-            let again = Box::pin(inject::again(answering.request, nonce, executor)).await?;
-            answering = Box::pin(send::request(again, executor, trail)).await?;
+            drop(in_flight.head);
+            let again = Box::pin(inject::with_new_credential(in_flight.request, nonce, resources)).await?;
+            in_flight = Box::pin(send::request(again, resources, context)).await?;
         }
     }
-    let connection = answering.request.connection;
+    let connection = in_flight.request.connection;
     if let Flow::Login(login) = &connection.credential.flow {
-        login::note_renewed(login, answering.heard.response.headers(), &mut answering.request.scrubber);
+        login::note_renewed(login, in_flight.head.response.headers(), &mut in_flight.request.redactor);
     }
-    let (nonce, request) = (answering.request.nonce.take(), &answering.request);
-    if answering.heard.response.status() == StatusCode::UNAUTHORIZED {
-        executor.services.stores.rejected(&request.connection.credential.secrets);
+    let (nonce, request) = (in_flight.request.nonce.take(), &in_flight.request);
+    if in_flight.head.response.status() == StatusCode::UNAUTHORIZED {
+        resources.services.stores.rejected(&request.connection.credential.secrets);
     } else if let Some(nonce) = nonce {
-        executor.keeper.keep_nonce(request.connection, &request.peer(), nonce);
+        resources.tokens.keep_nonce(request.connection, &request.peer(), nonce);
     }
-    Ok(answering)
+    Ok(in_flight)
 }

@@ -3,41 +3,39 @@
 //! A write is on record before its first byte leaves (LEGATE-SEC-011, LEGATE-SEC-012).
 //! It is judged again if the policy has changed under it (LEGATE-SEC-015).
 
-use std::error::Error;
-
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
-use legate_allowlist::{Method, Request};
+use legate_allowlist::Method;
+use legate_egress::{Hop, HttpSocket, PoolKey, Rechecked};
 use legate_protocol::{Code, Sent};
 use legate_state::Write;
 
-use super::grant::{self, Granted};
-use super::inject::Credentialed;
-use crate::outgoing::Outgoing;
-use crate::pipeline::Trail;
-use crate::pool::PoolKey;
-use crate::reach::{self, Hop};
+use super::confirm::Permit;
+use super::inject::Authenticated;
+use crate::context::{JobContext, note_hop};
+use crate::current::is_current;
 use crate::refusal::{Refusal, Stale};
-use crate::socket::Socket;
-use crate::{Executor, Services};
+use crate::request::OutgoingRequest;
+use crate::resources::Resources;
+use crate::services::Services;
 
 const MAX_GREETING_BYTES: usize = 4 << 10;
 
 /// The target has sent a status and headers that are no redirect.
-pub(crate) struct Heard {
+pub(crate) struct ResponseHead {
     pub(crate) response: Response<Incoming>,
-    pub(crate) socket: Socket,
+    pub(crate) socket: HttpSocket,
     pub(crate) pool_key: PoolKey,
 }
 
-pub(crate) struct Answering<'a> {
-    pub(super) request: Credentialed<'a>,
-    pub(super) heard: Heard,
+pub(crate) struct InFlight<'a> {
+    pub(super) request: Authenticated<'a>,
+    pub(super) head: ResponseHead,
 }
 
 /// One request of a job. A protocol makes several.
 pub(crate) struct Step<'a> {
-    pub(crate) outgoing: &'a Outgoing,
+    pub(crate) outgoing: &'a OutgoingRequest,
     pub(crate) writes: bool,
     /// Running it twice does no harm.
     pub(crate) is_repeatable: bool,
@@ -46,96 +44,88 @@ pub(crate) struct Step<'a> {
 
 /// What each new socket is asked first. It is used, or pooled, only if the answer is accepted.
 pub(crate) struct Greeting {
-    pub(crate) outgoing: Outgoing,
+    pub(crate) outgoing: OutgoingRequest,
     pub(crate) accept: Box<Judge>,
 }
 
 type Judge = dyn Fn(StatusCode, &[u8]) -> Result<(), Refusal> + Send + Sync;
 
 pub(crate) async fn request<'a>(
-    request: Credentialed<'a>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
-) -> Result<Answering<'a>, Refusal> {
+    request: Authenticated<'a>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
+) -> Result<InFlight<'a>, Refusal> {
     let writes = request.is_write();
     let is_repeatable = !writes && matches!(request.method, Method::Get | Method::Head);
-    let heard = step(
+    let head = send_step(
         &request,
         Step { outgoing: &request.outgoing, writes, is_repeatable, greeting: None },
-        executor,
-        trail,
+        resources,
+        context,
     )
     .await?;
-    Ok(Answering { request, heard })
+    Ok(InFlight { request, head })
 }
 
-pub(crate) async fn step(
-    request: &Credentialed<'_>,
+pub(crate) async fn send_step(
+    request: &Authenticated<'_>,
     step: Step<'_>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
-) -> Result<Heard, Refusal> {
-    let pool_key = executor.pool.key(
-        request.connection,
-        &request.origin,
-        request.client.as_ref(),
-        request.pinned.map(|pinned| pinned.pin),
-    );
+    resources: &Resources,
+    context: &mut JobContext<'_>,
+) -> Result<ResponseHead, Refusal> {
+    let pool_key = resources.pool.key(request.connection, &request.route, request.client.as_ref());
     // A check times every phase, so it takes no idle socket.
     let mut pooled =
-        executor.pool.take(&pool_key, |hop| request.check.is_none() && request.route.leads_to(hop));
+        request.check.is_none().then(|| resources.pool.take(&pool_key, &request.route)).flatten();
     let (response, socket) = loop {
         let was_pooled = pooled.is_some();
         let mut socket = match pooled.take() {
             Some(socket) => socket,
-            None => Box::pin(dial(request, step.greeting, executor, trail)).await?,
+            None => Box::pin(dial(request, step.greeting, resources, context)).await?,
         };
-        request.route.note_hop(socket.hop, &mut trail.facts);
+        note_hop(&mut context.facts, &request.route, socket.hop());
         let outgoing = step.outgoing.to_http()?;
         if step.writes {
-            announce_write(request, &executor.services, trail).await?;
-            executor.kill_switch.check_write()?;
+            announce_write(request, &resources.services, context).await?;
+            resources.kill_switch.check_write()?;
         }
-        check_again(request, Some(step.outgoing.method), executor, socket.hop)?;
+        let rechecked = recheck(request, Some(step.outgoing.method), resources, socket.hop())?;
 
-        let before = std::mem::replace(&mut trail.sent, Sent::Maybe);
-        let unanswered = match socket.send(outgoing).await {
+        let before = std::mem::replace(&mut context.sent, Sent::Maybe);
+        let unanswered = match socket.send(outgoing, rechecked).await {
             Ok(response) => break (response, socket),
             Err(unanswered) => unanswered,
         };
         if unanswered.unsent {
-            trail.sent = before;
+            context.sent = before;
         }
         // A server may close an idle socket just as it is reused. One more try is safe only for a
         // request that did not leave, or that changes nothing.
         if !(was_pooled && (unanswered.unsent || (step.is_repeatable && !unanswered.cause.is_parse()))) {
-            return Err(broken(&unanswered.cause));
+            return Err(unanswered.cause.into());
         }
     };
-    trail.sent = Sent::Yes;
-    trail.facts.status = Some(response.status().as_u16());
+    context.sent = Sent::Yes;
+    context.facts.status = Some(response.status().as_u16());
     refuse_redirect(response.status())?;
-    Ok(Heard { response, socket, pool_key })
+    Ok(ResponseHead { response, socket, pool_key })
 }
 
 async fn dial(
-    request: &Credentialed<'_>,
+    request: &Authenticated<'_>,
     greeting: Option<&Greeting>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
-) -> Result<Socket, Refusal> {
-    let services = &executor.services;
-    let (stream, hop) = match request.destination(request.client.as_ref()) {
-        Ok(destination) => destination.open(&services.dialer, &services.pins, &mut trail.phases).await?,
-        Err(socket) => (reach::helper(socket).await?, Hop::Helper),
-    };
-    let mut socket = Socket::over(stream, hop).await.map_err(|error| broken(&error))?;
+    resources: &Resources,
+    context: &mut JobContext<'_>,
+) -> Result<HttpSocket, Refusal> {
+    let socket =
+        resources.services.egress.connect(&request.route, request.tls_options(), &mut context.timings);
+    let mut socket = socket.await?.into_http().await?;
     let Some(Greeting { outgoing, accept }) = greeting else { return Ok(socket) };
-    check_again(request, Some(outgoing.method), executor, hop)?;
-    let response = socket.send(outgoing.to_http()?).await.map_err(|unanswered| broken(&unanswered.cause))?;
+    let rechecked = recheck(request, Some(outgoing.method), resources, socket.hop())?;
+    let response = socket.send(outgoing.to_http()?, rechecked).await.map_err(|failure| failure.cause)?;
     refuse_redirect(response.status())?;
     let (head, incoming) = response.into_parts();
-    let body = socket.whole_body(incoming, MAX_GREETING_BYTES).await.map_err(|error| broken(&error))?;
+    let body = socket.whole_body(incoming, MAX_GREETING_BYTES).await?;
     let body =
         body.ok_or_else(|| Refusal::new(Code::FetchFailed, "protocol", "its first answer is far too long"))?;
     accept(head.status, &body)?;
@@ -150,34 +140,35 @@ async fn dial(
 }
 
 async fn announce_write(
-    request: &Credentialed<'_>,
+    request: &Authenticated<'_>,
     services: &Services,
-    trail: &mut Trail<'_>,
+    context: &mut JobContext<'_>,
 ) -> Result<(), Refusal> {
     let call = request.call;
     services
         .journal
         .record(&call.job.id, Write { digest: call.digest, sent_at: call.job.sent_at, sent: Sent::Maybe });
-    trail.journalled = true;
+    context.journalled = true;
     let (audited, journalled) =
-        tokio::join!(services.audit.intent(&call.job.id, &trail.facts), services.journal.commit());
+        tokio::join!(services.audit.intent(&call.job.id, &context.facts), services.journal.commit());
     audited?;
     journalled.map_err(|error| Refusal::new(Code::Internal, "journal", error))
 }
 
-/// The job has waited since it was judged: for a slot, DNS, a store, a socket, the disk.
-pub(crate) fn check_again(
-    request: &Granted<'_>,
+/// Checks the job against the policy in force now. Since it passed the gates, the job may have waited for a
+/// permit, DNS, a store, a socket or the disk.
+pub(crate) fn recheck(
+    job: &Permit<'_>,
     method: Option<Method>,
-    executor: &Executor,
+    resources: &Resources,
     hop: Hop,
-) -> Result<(), Refusal> {
-    executor.kill_switch.check_job()?;
-    let (current, judged) = (executor.policy(), Request { method, ..request.network_request() });
-    let still_holds = grant::is_current(request.connection, &current)
-        && (hop == Hop::Helper
-            || reach::still_admits(&current, &executor.services.pins, judged, request.pinned, hop));
-    still_holds.then_some(()).ok_or_else(|| Stale.into())
+) -> Result<Rechecked, Refusal> {
+    resources.kill_switch.check_job()?;
+    let policy = resources.policy();
+    if !is_current(job.connection, &policy) {
+        return Err(Stale.into());
+    }
+    Ok(resources.services.egress.recheck(policy.rules(), &job.route, method, hop)?)
 }
 
 fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {
@@ -190,13 +181,4 @@ fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {
         return Err(Refusal::new(Code::FetchFailed, "protocol", "the target tried to switch protocols"));
     }
     Ok(())
-}
-
-/// hyper's errors never quote the request or the response.
-pub(crate) fn broken(error: &hyper::Error) -> Refusal {
-    let detail = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
-    if error.is_parse_too_large() {
-        return Refusal::new(Code::SizeExceeded, "headers", detail);
-    }
-    Refusal::new(Code::FetchFailed, if error.is_parse() { "protocol" } else { "closed" }, detail)
 }

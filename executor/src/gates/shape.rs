@@ -5,25 +5,25 @@ use legate_allowlist::{Method, RequestUrl};
 use legate_protocol::Code;
 use legate_state::JobFacts;
 
-use super::action::Asked;
+use super::action::JobRequest;
 use super::reads_as;
 use crate::refusal::Refusal;
 
 const MAX_HEADERS: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 
-pub(crate) struct Shaped<'a> {
-    asked: Asked<'a>,
+pub(crate) struct WellFormed<'a> {
+    asked: JobRequest<'a>,
     pub(crate) method: Method,
     pub(crate) url: RequestUrl,
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
-reads_as!(Shaped.asked: Asked);
+reads_as!(WellFormed.asked: JobRequest);
 
-impl<'a> Shaped<'a> {
+impl<'a> WellFormed<'a> {
     /// The same job, for another URL. It has passed no gate.
-    pub(crate) fn aimed_at(&self, url: &str) -> Asked<'a> {
+    pub(crate) fn aimed_at(&self, url: &str) -> JobRequest<'a> {
         let mut asked = self.asked.clone();
         asked.http.to_mut().url = url.into();
         asked
@@ -35,7 +35,7 @@ impl<'a> Shaped<'a> {
     }
 }
 
-pub(crate) fn check<'a>(asked: Asked<'a>, facts: &mut JobFacts) -> Result<Shaped<'a>, Refusal> {
+pub(crate) fn check<'a>(asked: JobRequest<'a>, facts: &mut JobFacts) -> Result<WellFormed<'a>, Refusal> {
     let invalid = |reason, detail| Refusal::new(Code::InvalidRequest, reason, detail);
     let (job, http) = (&asked.call.job, &asked.http);
 
@@ -75,7 +75,7 @@ pub(crate) fn check<'a>(asked: Asked<'a>, facts: &mut JobFacts) -> Result<Shaped
     let headers = headers.ok_or_else(|| {
         invalid("header", "there may be 64 headers, with valid names and no control characters")
     })?;
-    Ok(Shaped { asked, method, url, headers })
+    Ok(WellFormed { asked, method, url, headers })
 }
 
 fn parse_header((name, value): &(String, String)) -> Option<(HeaderName, HeaderValue)> {

@@ -8,18 +8,17 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
-use legate_allowlist::{Allowlist, Method, Request};
-use legate_dial::Pin;
-use legate_policy::Device;
+use hyper::body::Incoming;
+use legate_allowlist::{Method, Request};
+use legate_egress::{Egress, HttpSocket, Target, Timings, TlsOptions};
+use legate_policy::{Device, Rules};
 use legate_resolvers::Secret;
 pub use providers::Provider;
 use serde_json::Value;
 
-use crate::gates::send::broken;
-use crate::reach::{self, Pinned};
-use crate::socket::Socket;
+use crate::refusal::Refusal;
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
 const CALL_LIMIT: Duration = Duration::from_secs(15);
@@ -28,12 +27,12 @@ const MAX_ANSWER_BYTES: usize = 256 << 10;
 /// The key that `device` hands out within `patience`, once it has been seen to work.
 pub async fn exchange(
     provider: &Provider,
-    allowlist: &Allowlist,
+    egress: &Egress,
+    rules: &Rules,
     device: &Device,
-    pin: Pin,
     patience: Duration,
 ) -> Result<Secret, String> {
-    let ceremony = Ceremony { provider, allowlist, pinned: Pinned { device, pin } };
+    let ceremony = Ceremony { provider, egress, rules, device };
     let deadline = Instant::now() + patience;
     let key = loop {
         match ceremony.ask().await? {
@@ -57,8 +56,9 @@ pub async fn exchange(
 
 struct Ceremony<'a> {
     provider: &'a Provider,
-    allowlist: &'a Allowlist,
-    pinned: Pinned<'a>,
+    egress: &'a Egress,
+    rules: &'a Rules,
+    device: &'a Device,
 }
 
 impl Ceremony<'_> {
@@ -86,16 +86,11 @@ impl Ceremony<'_> {
         body: &'static str,
         key: Option<&Secret>,
     ) -> Result<Value, String> {
-        let origin = &self.pinned.device.origin;
-        let request = Request {
-            origin,
-            method: Some(method),
-            path: Some(&path.parse().map_err(|_| "the provider's path is invalid")?),
-        };
-        let admitted = self
-            .allowlist
-            .admit_device(request, &self.pinned.device.name)
-            .map_err(|denial| denial.to_string())?;
+        let (origin, parsed) =
+            (&self.device.origin, path.parse().map_err(|_| "the provider's path is invalid")?);
+        let request = Request::new(origin, method, &parsed);
+        let target = Target { request, connection: None, device: Some(self.device), addresses: &[] };
+        let route = self.egress.admit(&self.rules.allowlist, target).await.map_err(Refusal::from)?;
 
         let mut request =
             http::Request::builder().method(method.as_str()).uri(path).header(HOST, origin.authority());
@@ -109,23 +104,26 @@ impl Ceremony<'_> {
         let request = request
             .body(Full::new(Bytes::from_static(body.as_bytes())))
             .map_err(|_| "the provider's request is invalid")?;
+        let send = async {
+            let socket = self.egress.connect(&route, TlsOptions::default(), &mut Timings::default()).await?;
+            let rechecked = self.egress.recheck(self.rules, &route, Some(method), socket.hop())?;
+            let mut socket = socket.into_http().await?;
+            let response = socket.send(request, rechecked).await.map_err(|failure| failure.cause)?;
+            Ok::<_, Refusal>((socket, response))
+        };
         let round_trip = async {
-            let (handshake, hop) = reach::shake_hands(&admitted, Some(self.pinned.pin), None).await?;
-            let socket =
-                Socket::over(self.pinned.accept(handshake)?, hop).await.map_err(|error| broken(&error))?;
-            read_json(socket, request).await
+            let (socket, response) = send.await?;
+            read_json(socket, response).await
         };
         tokio::time::timeout(CALL_LIMIT, round_trip).await.map_err(|_| "the device gave no answer in time")?
     }
 }
 
-async fn read_json(mut socket: Socket, request: http::Request<Full<Bytes>>) -> Result<Value, String> {
-    let response = socket.send(request).await.map_err(|unanswered| broken(&unanswered.cause))?;
+async fn read_json(mut socket: HttpSocket, response: Response<Incoming>) -> Result<Value, String> {
     if response.status() != StatusCode::OK {
         return Err(format!("the device answered with status {}", response.status().as_u16()));
     }
-    let bytes =
-        socket.whole_body(response.into_body(), MAX_ANSWER_BYTES).await.map_err(|error| broken(&error))?;
+    let bytes = socket.whole_body(response.into_body(), MAX_ANSWER_BYTES).await.map_err(Refusal::from)?;
     let bytes = bytes.ok_or("the device's answer is over 256 KiB")?;
     serde_json::from_slice(&bytes).map_err(|_| "the device's answer is not JSON; check the address".into())
 }

@@ -22,7 +22,7 @@ pub(super) enum Syntax {
 
 /// Reads a body that may be JSON, a GraphQL document, or both.
 pub(super) fn read_body(bytes: &[u8], media_type: &MediaType, scan: &mut Scan) -> Syntax {
-    let outcome = read_values(bytes, Place::Top, scan);
+    let outcome = read_values(bytes, QueuePermit::Top, scan);
     if scan.fault.is_some() {
         return Syntax::Malformed;
     }
@@ -38,7 +38,7 @@ pub(super) fn read_body(bytes: &[u8], media_type: &MediaType, scan: &mut Scan) -
 /// The same for the value of a field. Its keys are not the request's own, so none of them is a fault.
 pub(super) fn read_value(bytes: &[u8], field: Field, scan: &mut Scan) -> Syntax {
     scan.has_unseen_document |= field == Field::Extensions && lenient_json::names_persisted_query(bytes);
-    let outcome = read_values(bytes, Place::Field(Field::Other), scan);
+    let outcome = read_values(bytes, QueuePermit::Field(Field::Other), scan);
     read_as_other_languages(bytes, outcome, scan, |document| keys_of_value(field, document))
 }
 
@@ -78,12 +78,12 @@ enum Outcome {
 }
 
 /// Reads one JSON value, or several in a row as in NDJSON.
-fn read_values(bytes: &[u8], first: Place, scan: &mut Scan) -> Outcome {
+fn read_values(bytes: &[u8], first: QueuePermit, scan: &mut Scan) -> Outcome {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>().enumerate();
     let broken = values.position(|(index, value)| {
         // The values after the first are records, which no framework takes for the request's fields.
-        let place = if index == 0 { first } else { Place::Field(Field::Other) };
+        let place = if index == 0 { first } else { QueuePermit::Field(Field::Other) };
         value.and_then(|value| Reader { scan: &mut *scan, place }.deserialize(value)).is_err()
     });
     match broken {
@@ -95,7 +95,7 @@ fn read_values(bytes: &[u8], first: Place, scan: &mut Scan) -> Outcome {
 
 /// Where a value stands.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum QueuePermit {
     /// It is the body. Frameworks take a method override only from the keys here.
     Top,
     /// It belongs to `variables`, which are data whatever they say.
@@ -105,7 +105,7 @@ enum Place {
 
 struct Reader<'s> {
     scan: &'s mut Scan,
-    place: Place,
+    place: QueuePermit,
 }
 
 impl<'de> DeserializeSeed<'de> for Reader<'_> {
@@ -113,7 +113,7 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
         match self.place {
-            Place::Variables => json.deserialize_ignored_any(IgnoredAny).map(drop),
+            QueuePermit::Variables => json.deserialize_ignored_any(IgnoredAny).map(drop),
             _ => json.deserialize_any(self),
         }
     }
@@ -128,28 +128,33 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(key) = map.next_key::<String>()? {
-            if self.place == Place::Top {
+            if self.place == QueuePermit::Top {
                 self.scan.note_key(&key);
                 self.scan.check().map_err(|_| A::Error::custom("the request is refused"))?;
             }
             // Go matches the long s with an s.
             let key = if key.is_ascii() { key } else { key.replace('ſ', "s") };
-            self.scan.note_name(&key, self.place == Place::Field(Field::Extensions));
-            let place = if key == "variables" { Place::Variables } else { Place::Field(Field::named(&key)) };
+            self.scan.note_name(&key, self.place == QueuePermit::Field(Field::Extensions));
+            let place = if key == "variables" {
+                QueuePermit::Variables
+            } else {
+                QueuePermit::Field(Field::named(&key))
+            };
             map.next_value_seed(Reader { scan: &mut *self.scan, place })?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let place = if self.place == Place::Top { Place::Field(Field::Other) } else { self.place };
+        let place =
+            if self.place == QueuePermit::Top { QueuePermit::Field(Field::Other) } else { self.place };
         while items.next_element_seed(Reader { scan: &mut *self.scan, place })?.is_some() {}
         Ok(())
     }
 
     fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
         match self.place {
-            Place::Field(field @ (Field::Query | Field::Request)) => {
+            QueuePermit::Field(field @ (Field::Query | Field::Request)) => {
                 let document = self.scan.note_document(value);
                 // JSON inside a string is only searched, since parsing every layer would not take linear time.
                 if let Some(keys) = keys_of_value(field, document)
@@ -158,10 +163,10 @@ impl<'de> Visitor<'de> for Reader<'_> {
                     lenient_json::read(value.as_bytes(), keys, self.scan);
                 }
             }
-            Place::Field(Field::Extensions) => {
+            QueuePermit::Field(Field::Extensions) => {
                 self.scan.has_unseen_document |= lenient_json::names_persisted_query(value.as_bytes());
             }
-            Place::Top | Place::Variables | Place::Field(Field::Other) => {}
+            QueuePermit::Top | QueuePermit::Variables | QueuePermit::Field(Field::Other) => {}
         }
         Ok(())
     }

@@ -19,23 +19,23 @@ mod xml;
 use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use legate_allowlist::Path;
-use legate_policy::{Class, Protocol};
+use legate_policy::Class;
 use percent_encoding::percent_decode_str;
 
 use self::media_type::MediaType;
 use self::scan::{Field, Scan};
-use super::ceiling::Inside;
 use super::reads_as;
-use crate::heavy;
+use super::scope::WithinLimits;
+use crate::offload;
 use crate::refusal::Refusal;
 
 pub(crate) struct Inspected<'a> {
-    inside: Inside<'a>,
+    job: WithinLimits<'a>,
     /// Why its content makes it a write, whatever the connection's file says.
     write_reason: Option<&'static str>,
 }
 
-reads_as!(Inspected.inside: Inside);
+reads_as!(Inspected.job: WithinLimits);
 
 impl Inspected<'_> {
     /// The mildest class that the request can have.
@@ -49,56 +49,56 @@ impl Inspected<'_> {
     }
 }
 
-pub(crate) async fn inspect(inside: Inside<'_>) -> Result<Inspected<'_>, Refusal> {
-    let write_reason = match &inside.connection.protocol {
-        None if inside.is_http => scan_request(&inside).await?.write_reason(),
-        // A tool may hand its arguments to a GraphQL server. They are never an HTTP request's own fields.
-        Some(Protocol::Mcp(_)) => {
-            let (input, mut scan) = (inside.body.clone(), Scan::default());
-            let is_light = input.len() <= heavy::LIGHT_BYTES;
+pub(crate) async fn inspect(job: WithinLimits<'_>) -> Result<Inspected<'_>, Refusal> {
+    let write_reason = match &job.connection.protocol {
+        None if job.is_http => scan_request(&job).await?.write_reason(),
+        // The input is never an HTTP request's own fields, so it cannot override the method.
+        Some(protocol) if protocol.input_may_reach_graphql() => {
+            let (input, mut scan) = (job.body.clone(), Scan::default());
+            let is_light = input.len() <= offload::LIGHT_BYTES;
             let work = move || {
                 json::read_value(&input, Field::Request, &mut scan);
                 scan.write_reason()
             };
-            heavy::run_on_request(is_light, work).await?
+            offload::run_on_request(is_light, work).await?
         }
         _ => None,
     };
-    Ok(Inspected { inside, write_reason })
+    Ok(Inspected { job, write_reason })
 }
 
-async fn scan_request(inside: &Inside<'_>) -> Result<Scan, Refusal> {
-    let credential = &inside.connection.credential;
-    let mut scan = Scan { is_graphql_path: is_graphql_path(inside.url.path()), ..Scan::default() };
-    if let Some(query) = inside.url.query() {
+async fn scan_request(job: &WithinLimits<'_>) -> Result<Scan, Refusal> {
+    let credential = &job.connection.credential;
+    let mut scan = Scan { is_graphql_path: is_graphql_path(job.url.path()), ..Scan::default() };
+    if let Some(query) = job.url.query() {
         form::read(query.as_str().as_bytes(), &mut scan);
     }
     for (key, template) in &credential.query {
         form::read_field(key, credential.spell(template).as_bytes(), &mut scan);
     }
     scan.check()?;
-    if inside.body.is_empty() {
+    if job.body.is_empty() {
         return Ok(scan);
     }
 
     scan.has_body = true;
     scan.fixed_keys = credential.query.iter().map(|(key, _)| key.clone()).collect();
-    let media_type = MediaType::new(&header_as_sent(inside, &CONTENT_TYPE));
-    let bytes = inside.body.clone();
-    let coding = header_as_sent(inside, &CONTENT_ENCODING).to_ascii_lowercase();
-    let is_light = coding.is_empty() && bytes.len() <= heavy::LIGHT_BYTES;
+    let media_type = MediaType::new(&header_as_sent(job, &CONTENT_TYPE));
+    let bytes = job.body.clone();
+    let coding = header_as_sent(job, &CONTENT_ENCODING).to_ascii_lowercase();
+    let is_light = coding.is_empty() && bytes.len() <= offload::LIGHT_BYTES;
     let work = move || body::read(&bytes, &media_type, &coding, &mut scan).map(|()| scan);
-    Ok(heavy::run_on_request(is_light, work).await??)
+    Ok(offload::run_on_request(is_light, work).await??)
 }
 
 /// Every value of the header that the target will get, joined by commas.
-fn header_as_sent(inside: &Inside<'_>, wanted: &HeaderName) -> String {
-    let (connection, credential) = (inside.connection, &inside.connection.credential);
+fn header_as_sent(job: &WithinLimits<'_>, wanted: &HeaderName) -> String {
+    let (connection, credential) = (job.connection, &job.connection.credential);
     let is_wanted = |name: &HeaderName| super::strip::is_same_name(name.as_str(), wanted.as_str());
     let injected = credential.headers.iter().filter(|(name, _)| is_wanted(name));
     let mut values: Vec<_> = injected.map(|(_, template)| credential.spell(template)).collect();
     if values.is_empty() {
-        let asked = inside.asked_headers().iter();
+        let asked = job.asked_headers().iter();
         let sent = asked.filter(|(name, _)| is_wanted(name) && super::strip::is_listed(connection, name));
         values.extend(sent.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned()));
     }

@@ -1,6 +1,6 @@
-//! A response's body, held to one limit as it is read, once decoded and once scrubbed (LEGATE-SEC-009).
+//! A response's body, held to one limit as it is read, once decoded and once redacted (LEGATE-SEC-009).
 //!
-//! It is scrubbed whole, so how it was cut into chunks cannot matter.
+//! It is redacted whole, so how it was cut into chunks cannot matter.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use legate_protocol::{Code, Lease};
 
-use crate::heavy::{self, LIGHT_BYTES};
+use crate::memory::reserve_memory;
+use crate::offload::{self, LIGHT_BYTES};
 use crate::refusal::Refusal;
-use crate::room::take_room;
-use crate::scrub::{Scrubbed, Scrubber};
+use legate_redact::{Redacted, Redactor};
 
 /// A second layer would let a few bytes on the wire stand for a full-sized input to decode.
 const MAX_CODINGS: usize = 1;
@@ -51,29 +51,48 @@ impl<'m> BodyReader<'m> {
         Ok(())
     }
 
-    pub(crate) async fn finish(
+    /// Decodes and redacts the body.
+    pub(crate) async fn redact(
         mut self,
         headers: &HeaderMap,
-        scrubber: &Arc<Scrubber>,
-    ) -> Result<Scrubbed, Refusal> {
-        let (mut bytes, limit, scrubber) = (std::mem::take(&mut self.bytes), self.limit, scrubber.clone());
-        let codings = if bytes.is_empty() { Vec::new() } else { codings(headers)? };
-        let is_light = codings.is_empty() && bytes.len() <= LIGHT_BYTES;
+        redactor: &Arc<Redactor>,
+    ) -> Result<Redacted, Refusal> {
+        let (limit, redactor) = (self.limit, redactor.clone());
         let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let is_declared_json = content_type.is_some_and(|kind| kind.to_ascii_lowercase().contains("json"));
+        let redact = move |bytes| redactor.redact_body(bytes, limit, is_declared_json);
+        let body = self.decode_then(headers, redact).await?.ok_or_else(|| too_large(limit))?;
+        self.cover(body.as_bytes().len())?;
+        Ok(body)
+    }
+
+    /// Decodes the body, for a protocol to parse. The bytes may hold a secret, so no result accepts them.
+    pub(crate) async fn unredacted(mut self, headers: &HeaderMap) -> Result<Vec<u8>, Refusal> {
+        let bytes = self.decode_then(headers, |bytes| bytes).await?;
+        self.cover(bytes.len())?;
+        Ok(bytes)
+    }
+
+    /// Both steps are one piece of work, because the byte budget covers only one decoded body at a time.
+    async fn decode_then<T: Send + 'static>(
+        &mut self,
+        headers: &HeaderMap,
+        then: impl FnOnce(Vec<u8>) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (mut bytes, limit) = (std::mem::take(&mut self.bytes), self.limit);
+        let codings = if bytes.is_empty() { Vec::new() } else { codings(headers)? };
+        let is_light = codings.is_empty() && bytes.len() <= LIGHT_BYTES;
         let work = move || {
             for coding in codings.iter().rev() {
                 bytes = decode(coding, &bytes, limit)?;
             }
-            scrubber.scrub_body(bytes, limit, is_declared_json).ok_or_else(|| too_large(limit))
+            Ok(then(bytes))
         };
-        let scrubbed = heavy::run(is_light, work).await??;
-        self.cover(scrubbed.bytes.len())?;
-        Ok(scrubbed)
+        offload::run(is_light, work).await?
     }
 
     fn cover(&mut self, bytes: usize) -> Result<(), Refusal> {
-        take_room(bytes.saturating_sub(self.covered), self.memory)?;
+        reserve_memory(bytes.saturating_sub(self.covered), self.memory)?;
         self.covered = self.covered.max(bytes);
         Ok(())
     }
@@ -117,7 +136,7 @@ pub(crate) fn too_large(limit: usize) -> Refusal {
 
 /// The coding is not named: the target chose that text, and it has seen the secret.
 fn unreadable() -> Refusal {
-    let detail = "the response is withheld: it cannot be scrubbed, being damaged or coded otherwise than once with gzip or deflate";
+    let detail = "the response is withheld: it cannot be redacted, being damaged or coded otherwise than once with gzip or deflate";
     Refusal::new(Code::FetchFailed, "encoding", detail)
 }
 
@@ -130,13 +149,13 @@ mod tests {
     use proptest::sample::Index;
 
     use super::*;
-    use crate::scrub::tests::{echo, seeded};
+    use legate_redact::testing::{echo, seeded};
 
     fn read(wire: &[u8], cuts: &[Index], coding: &str, secret: &[u8]) -> Result<Vec<u8>, Code> {
         let mut memory = Budget::new(1 << 20).empty_lease();
         let mut reader = BodyReader::new(4096, &mut memory, 0);
-        let mut scrubber = Scrubber::new(false);
-        scrubber.add(secret);
+        let mut redactor = Redactor::new(false);
+        redactor.add(secret);
         let mut rest = wire;
         for cut in cuts {
             let (chunk, after) = rest.split_at(cut.index(rest.len() + 1));
@@ -147,8 +166,8 @@ mod tests {
         let headers = HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]);
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         runtime
-            .block_on(reader.finish(&headers, &scrubber.into()))
-            .map(|body| body.bytes)
+            .block_on(reader.redact(&headers, &redactor.into()))
+            .map(|body| body.as_bytes().to_vec())
             .map_err(|refusal| refusal.failure.code)
     }
 
@@ -189,14 +208,14 @@ mod tests {
     #[test]
     fn a_large_plain_body_is_scrubbed_on_another_thread() {
         let (_release, held) = std::sync::mpsc::channel::<()>();
-        let mut in_the_way = Box::pin(heavy::run(false, move || held.recv()));
+        let mut in_the_way = Box::pin(offload::run(false, move || held.recv()));
         assert!(futures_util::FutureExt::now_or_never(&mut in_the_way).is_none());
         let mut memory = Budget::new(1 << 20).empty_lease();
         let mut is_done_here = |length| {
             let mut reader = BodyReader::new(1 << 20, &mut memory, 0);
             reader.push(&vec![b'a'; length]).unwrap();
-            let (headers, scrubber) = (HeaderMap::new(), Arc::new(Scrubber::new(false)));
-            futures_util::FutureExt::now_or_never(reader.finish(&headers, &scrubber)).is_some()
+            let (headers, redactor) = (HeaderMap::new(), Arc::new(Redactor::new(false)));
+            futures_util::FutureExt::now_or_never(reader.redact(&headers, &redactor)).is_some()
         };
         assert_eq!([is_done_here(LIGHT_BYTES), is_done_here(LIGHT_BYTES + 1)], [true, false]);
     }

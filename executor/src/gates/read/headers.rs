@@ -6,7 +6,7 @@ use legate_policy::Connection;
 use legate_protocol::Code;
 
 use crate::refusal::Refusal;
-use crate::scrub::Scrubber;
+use legate_redact::Redactor;
 
 const KEPT: &[&str] = &[
     "content-type",
@@ -45,12 +45,12 @@ pub(super) struct Kept {
     pub(super) had_secret: bool,
 }
 
-/// `length` replaces the target's own, which decoding and scrubbing may have made wrong.
+/// `length` replaces the target's own, which decoding and redaction may have made wrong.
 pub(super) fn keep(
     received: &HeaderMap,
     length: Option<usize>,
     connection: &Connection,
-    scrubber: &Scrubber,
+    redactor: &Redactor,
 ) -> Result<Kept, Refusal> {
     let too_large =
         || Refusal::new(Code::SizeExceeded, "headers", "the response's kept headers are over 16 KiB");
@@ -62,15 +62,15 @@ pub(super) fn keep(
         let is_known = KEPT.contains(&name.as_str());
         if !is_known && name.as_str().len() > MAX_NAME_BYTES {
             kept.redactions += 1;
-        } else if !is_known && scrubber.finds_in_name(name.as_str()) {
+        } else if !is_known && redactor.finds_in_name(name.as_str()) {
             kept.redactions += 1;
             kept.had_secret = true;
         } else if is_known || is_also_kept(name, connection) {
-            let scrubbed = scrubber.scrub(value.as_bytes().to_vec(), room).ok_or_else(too_large)?;
-            let text = String::from_utf8_lossy(&scrubbed.bytes).into_owned();
+            let redacted = redactor.redact(value.as_bytes().to_vec(), room).ok_or_else(too_large)?;
+            let text = String::from_utf8_lossy(redacted.as_bytes()).into_owned();
             room = room.checked_sub(name.as_str().len() + text.len()).ok_or_else(too_large)?;
-            kept.redactions += scrubbed.redactions;
-            kept.had_secret |= scrubbed.had_secret;
+            kept.redactions += redacted.redactions();
+            kept.had_secret |= redacted.had_secret();
             kept.headers.push((name.to_string(), text));
         } else {
             kept.dropped.push(name.to_string());

@@ -1,8 +1,7 @@
-//! Gate 10: the answer is read within its limit, decoded and scrubbed (LEGATE-SEC-007).
+//! Gate 10: the answer is read within its limit, decoded and redacted (LEGATE-SEC-007).
 
 mod body;
 mod headers;
-mod sightings;
 
 use std::sync::Arc;
 
@@ -12,84 +11,85 @@ use legate_policy::Connection;
 use legate_protocol::{HttpResponse, Lease};
 
 pub(crate) use self::body::{BodyReader, decode, too_large};
-pub(crate) use self::sightings::{Sighting, Sightings};
-use super::send::{Answering, Heard, broken};
-use crate::Executor;
+use super::send::{InFlight, ResponseHead};
+use crate::leak_warnings::Leak;
 use crate::refusal::Refusal;
-use crate::scrub::{Scrubbed, Scrubber};
+use crate::resources::Resources;
+use legate_redact::{Redacted, Redactor};
 
 /// All that the platform gets of a target's response.
-pub(crate) struct Answer {
+pub(crate) struct JobResponse {
     pub(crate) http: HttpResponse,
-    pub(crate) body: Vec<u8>,
+    pub(crate) body: Redacted,
     pub(crate) redactions: u64,
     pub(crate) dropped_headers: Vec<String>,
 }
 
 /// `reserved` is how much of `memory` is already set aside for the body.
-pub(crate) async fn answer(
-    answering: Answering<'_>,
-    executor: &Executor,
+pub(crate) async fn response(
+    in_flight: InFlight<'_>,
+    resources: &Resources,
     memory: &mut Lease,
     reserved: usize,
-) -> Result<Answer, Refusal> {
-    let Answering { request, heard: Heard { response, mut socket, pool_key } } = answering;
+) -> Result<JobResponse, Refusal> {
+    let InFlight { request, head: ResponseHead { response, mut socket, pool_key } } = in_flight;
     let (head, mut incoming) = response.into_parts();
 
     let mut reader = BodyReader::new(request.connection.max_response_bytes, memory, reserved);
     reader.expect(hyper::body::Body::size_hint(&incoming).lower())?;
-    while let Some(chunk) = socket.next_chunk(&mut incoming).await.map_err(|error| broken(&error))? {
+    while let Some(chunk) = socket.next_chunk(&mut incoming).await? {
         reader.push(&chunk)?;
     }
-    executor.pool.give_back(pool_key, socket);
-    let body = reader.finish(&head.headers, &request.scrubber).await?;
+    resources.pool.give_back(pool_key, socket);
+    let body = reader.redact(&head.headers, &request.redactor).await?;
 
     // These describe a body that was not sent, so their length is the target's to state.
     let has_no_body = request.method == Method::Head
         || matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT);
-    let length = (!has_no_body).then_some(body.bytes.len());
-    let mut kept = headers::keep(&head.headers, length, request.connection, &request.scrubber)?;
-    if body.had_secret || kept.had_secret {
-        executor.sightings.report(request.connection, Sighting::InAnswer);
+    let length = (!has_no_body).then_some(body.as_bytes().len());
+    let mut kept = headers::keep(&head.headers, length, request.connection, &request.redactor)?;
+    if body.had_secret() || kept.had_secret {
+        resources.leak_warnings.report(request.connection, Leak::InAnswer);
     }
 
     kept.dropped.extend_from_slice(&request.dropped);
     kept.dropped.sort();
     kept.dropped.dedup();
-    Ok(Answer {
+    Ok(JobResponse {
         http: HttpResponse { status: head.status.as_u16(), headers: kept.headers },
-        body: body.bytes,
-        redactions: body.redactions + kept.redactions,
+        redactions: body.redactions() + kept.redactions,
+        body,
         dropped_headers: kept.dropped,
     })
 }
 
-impl Answer {
-    /// JSON that the agent has put together from what a target said. It is scrubbed like any body.
+impl JobResponse {
+    /// JSON that the agent has put together from what a target said. It is redacted like any body.
     pub(crate) async fn of_json(
         json: Vec<u8>,
-        scrubber: &Arc<Scrubber>,
+        redactor: &Arc<Redactor>,
         limit: usize,
         connection: &Connection,
-        executor: &Executor,
+        resources: &Resources,
         memory: &mut Lease,
     ) -> Result<Self, Refusal> {
         let mut reader = BodyReader::new(limit, memory, 0);
         reader.push(&json)?;
         drop(json);
-        let Scrubbed { bytes, redactions, had_secret } = reader.finish(&HeaderMap::new(), scrubber).await?;
-        if had_secret {
-            executor.sightings.report(connection, Sighting::InAnswer);
+        let body = reader.redact(&HeaderMap::new(), redactor).await?;
+        if body.had_secret() {
+            resources.leak_warnings.report(connection, Leak::InAnswer);
         }
-        Ok(Self { redactions, ..Self::of_own_json(bytes) })
+        Ok(Self::of_redacted_json(body))
     }
 
-    /// JSON that holds nothing of a target's.
-    pub(crate) fn of_own_json(body: Vec<u8>) -> Self {
+    /// Wraps JSON in the status and headers of a successful response.
+    pub(crate) fn of_redacted_json(body: Redacted) -> Self {
         let headers = vec![
             ("content-type".into(), "application/json".into()),
-            ("content-length".into(), body.len().to_string()),
+            ("content-length".into(), body.as_bytes().len().to_string()),
         ];
-        Self { http: HttpResponse { status: 200, headers }, body, redactions: 0, dropped_headers: Vec::new() }
+        let redactions = body.redactions();
+        Self { http: HttpResponse { status: 200, headers }, body, redactions, dropped_headers: Vec::new() }
     }
 }

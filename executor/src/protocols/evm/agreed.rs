@@ -139,7 +139,7 @@ impl<'de> Visitor<'de> for Standard<'_> {
         Ok(())
     }
 
-    /// Other text keeps its case, or the scrubber would not know a secret in it.
+    /// Other text keeps its case, or the redactor would not know a secret in it.
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
         if is_hex(text) { self.scalar(text.to_lowercase()) } else { self.scalar(text) }
     }

@@ -8,11 +8,11 @@ use legate_policy::{Evm, Trust};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::node::{Call, Header, Peer};
-use super::panel::Panel;
+use super::node::{Call, Header, NodeClient};
+use super::node_set::NodeSet;
 use super::quantity;
-use crate::Executor;
-use crate::gates::ceiling::Inside;
+use crate::gates::WithinLimits;
+use crate::protocols::ProtocolState;
 use crate::refusal::Refusal;
 
 /// How many of a node's newest blocks are remembered, and so the deepest reorg that can be measured.
@@ -36,21 +36,21 @@ struct Vitals {
 }
 
 pub(super) async fn report(
-    panel: &mut Panel<'_, '_>,
+    nodes: &mut NodeSet<'_, '_>,
     evm: &Evm,
-    job: &Inside<'_>,
-    executor: &Executor,
+    job: &WithinLimits<'_>,
+    state: &ProtocolState,
 ) -> Result<Value, Refusal> {
-    let all = join_all(panel.peers.iter_mut().map(|peer| examine(peer, job, executor))).await;
+    let all = join_all(nodes.peers.iter_mut().map(|peer| examine(peer, job, state))).await;
     // A node that is down is news. A gate that lets none be asked is an error.
     let is_gated =
-        |peer: &Peer<'_, '_>| peer.failure.as_ref().is_some_and(|refusal| !refusal.is_of_the_target());
-    if panel.peers.iter().all(is_gated)
-        || panel.peers.iter().flat_map(|peer| &peer.failure).any(Refusal::is_stale)
+        |peer: &NodeClient<'_, '_>| peer.failure.as_ref().is_some_and(|refusal| !refusal.is_of_the_target());
+    if nodes.peers.iter().all(is_gated)
+        || nodes.peers.iter().flat_map(|peer| &peer.failure).any(Refusal::is_stale)
     {
-        return Err(panel.too_few());
+        return Err(nodes.too_few());
     }
-    let describe = |(index, (peer, vitals)): (usize, (&Peer<'_, '_>, &Option<Vitals>))| {
+    let describe = |(index, (peer, vitals)): (usize, (&NodeClient<'_, '_>, &Option<Vitals>))| {
         let Some(vitals) = vitals else {
             let failure = peer.failure.as_ref().map(|refusal| &refusal.failure);
             return json!({ "name": peer.node.name, "up": false, "code": failure.map(|failure| failure.code), "reason": failure.and_then(|failure| failure.reason()) });
@@ -74,11 +74,15 @@ pub(super) async fn report(
         all.iter().flatten().filter(|vitals| evm.trust == Trust::Single || vitals.head.is_recent(evm));
     let verdict = if usable.count() >= evm.quorum && spread <= evm.max_lag { "pass" } else { "fail" };
     Ok(
-        json!({ "verdict": verdict, "nodes": panel.peers.iter().zip(&all).enumerate().map(describe).collect::<Vec<_>>() }),
+        json!({ "verdict": verdict, "nodes": nodes.peers.iter().zip(&all).enumerate().map(describe).collect::<Vec<_>>() }),
     )
 }
 
-async fn examine(peer: &mut Peer<'_, '_>, job: &Inside<'_>, executor: &Executor) -> Option<Vitals> {
+async fn examine(
+    peer: &mut NodeClient<'_, '_>,
+    job: &WithinLimits<'_>,
+    state: &ProtocolState,
+) -> Option<Vitals> {
     let start = Instant::now();
     let answers = peer
         .ask(&[Call::header("latest"), Call::new("net_peerCount", []), Call::new("eth_syncing", [])])
@@ -89,10 +93,9 @@ async fn examine(peer: &mut Peer<'_, '_>, job: &Inside<'_>, executor: &Executor)
         return None;
     };
     let name = &peer.node.name;
-    let mut history =
-        executor.notes.with(job.connection, |noted| noted.chains.get(name).cloned().unwrap_or_default());
+    let mut history = state.with(job.connection, |state| state.chains.get(name).cloned().unwrap_or_default());
     let reorg_depth = history.follow(peer, &head).await;
-    executor.notes.with(job.connection, |noted| noted.chains.insert(name.clone(), history));
+    state.with(job.connection, |state| state.chains.insert(name.clone(), history));
     let peers = peers.read::<String>().and_then(|count| quantity(&count.into()));
     let is_syncing = syncing.read::<IgnoredAny>().map(|_| syncing.read() != Some(false));
     Some(Vitals { head, peers, is_syncing, took, reorg_depth })
@@ -100,7 +103,7 @@ async fn examine(peer: &mut Peer<'_, '_>, job: &Inside<'_>, executor: &Executor)
 
 impl History {
     /// The deepest reorg of the last hour. It is unknown until there is an earlier call to compare with.
-    async fn follow(&mut self, peer: &mut Peer<'_, '_>, head: &Header) -> Option<usize> {
+    async fn follow(&mut self, peer: &mut NodeClient<'_, '_>, head: &Header) -> Option<usize> {
         let (is_first, window) =
             (self.hashes.is_empty(), head.number.saturating_sub(WINDOW - 1)..=head.number);
         let anchor = self.hashes.range(..=head.number).next_back().map(|(height, _)| *height);
@@ -126,7 +129,7 @@ impl History {
 }
 
 async fn hashes(
-    peer: &mut Peer<'_, '_>,
+    peer: &mut NodeClient<'_, '_>,
     heights: impl Iterator<Item = u64>,
 ) -> Option<BTreeMap<u64, String>> {
     let (heights, calls): (Vec<_>, Vec<_>) =

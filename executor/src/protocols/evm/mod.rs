@@ -3,7 +3,7 @@
 mod agreed;
 mod health;
 mod node;
-mod panel;
+mod node_set;
 mod pinning;
 mod quorum;
 
@@ -17,16 +17,16 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 pub(super) use self::health::History;
-use self::node::{Call, Peer, Response};
-use self::panel::Panel;
-use super::{action_of, garbled};
-use crate::Executor;
-use crate::gates::ceiling::Inside;
-use crate::gates::read::Answer;
-use crate::pipeline::Trail;
+use self::node::{Call, NodeClient, Response};
+use self::node_set::NodeSet;
+use super::{ProtocolState, action_of, garbled};
+use crate::context::JobContext;
+use crate::gates::JobResponse;
+use crate::gates::WithinLimits;
+use crate::memory::reserve_separately;
 use crate::refusal::Refusal;
-use crate::room::room_for;
-use crate::scrub::Scrubber;
+use crate::resources::Resources;
+use legate_redact::Redactor;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -63,13 +63,14 @@ struct Reads {
 
 pub(super) async fn run<'a>(
     evm: &'a Evm,
-    job: Inside<'a>,
-    executor: &'a Executor,
-    trail: &mut Trail<'_>,
+    job: WithinLimits<'a>,
+    resources: &'a Resources,
+    state: &ProtocolState,
+    context: &mut JobContext<'_>,
     memory: &mut Lease,
-) -> Result<Answer, Refusal> {
+) -> Result<JobResponse, Refusal> {
     // The calls as they came, as they are pinned and as they are written, and then a request to each node.
-    let _room = room_for(3 * parsed_size(&job.body) + evm.nodes.len() * job.body.len(), memory)?;
+    let _room = reserve_separately(3 * parsed_size(&job.body) + evm.nodes.len() * job.body.len(), memory)?;
     // The schemas admit only the listed methods, and each request is written anew from what they admitted.
     let (action, calls) = match action_of::<Box<RawValue>>(&job)?.0 {
         "call" => ("call", vec![action_of(&job)?.1]),
@@ -81,20 +82,23 @@ pub(super) async fn run<'a>(
         .filter(|_| evm.trust == Trust::CrossChecked)
         .map(pinning::Plan::of)
         .collect::<Result<Vec<_>, _>>()?;
-    spend(calls.len().max(1), evm, &job, executor, trail)?;
-    let _turn = executor.slots.turn(&job.connection.name, job.concurrency(), &job.call.job.consumer).await;
+    spend(calls.len().max(1), evm, &job, resources, context)?;
+    let _permit =
+        resources.concurrency.acquire(&job.connection.name, job.concurrency(), &job.call.job.consumer).await;
 
-    let peers =
-        evm.nodes.iter().map(|node| Peer::new(node, evm, &job, executor, trail.deadline, memory.sibling()));
-    let mut asking = Asking { panel: Panel::new(peers.collect()), trail };
-    let panel = &mut asking.panel;
+    let peers = evm
+        .nodes
+        .iter()
+        .map(|node| NodeClient::new(node, evm, &job, resources, context.deadline, memory.sibling()));
+    let mut asking = AuditOnDrop { nodes: NodeSet::new(peers.collect()), context };
+    let nodes = &mut asking.nodes;
     let json = async {
         if action == "health" {
-            return encode(Trust::Single, evm, health::report(panel, evm, &job, executor).await?);
+            return encode(Trust::Single, evm, health::report(nodes, evm, &job, state).await?);
         }
         let mut results = match evm.trust {
-            Trust::Single => panel.first_to_answer(&calls).await?,
-            Trust::CrossChecked => quorum::cross_check(panel, evm, &plans).await?,
+            Trust::Single => nodes.first_to_answer(&calls).await?,
+            Trust::CrossChecked => quorum::cross_check(nodes, evm, &plans).await?,
         };
         match results.pop_if(|_| action == "call") {
             Some(only) => encode(evm.trust, evm, only),
@@ -103,38 +107,38 @@ pub(super) async fn run<'a>(
     };
     let json = json.await;
 
-    let mut scrubber = Scrubber::new(job.call.job.audience == Some(legate_protocol::Audience::Model));
-    asking.panel.peers.iter().for_each(|peer| peer.teach(&mut scrubber));
+    let mut redactor = Redactor::new(job.call.job.audience == Some(legate_protocol::Audience::Model));
+    asking.nodes.peers.iter().for_each(|peer| peer.teach(&mut redactor));
     drop(asking);
-    Answer::of_json(
+    JobResponse::of_json(
         json?,
-        &Arc::new(scrubber),
+        &Arc::new(redactor),
         job.connection.max_response_bytes,
         job.connection,
-        executor,
+        resources,
         memory,
     )
     .await
 }
 
 /// Puts the nodes' facts on the job's trail when it is dropped, since a cancel or a timeout can cut the job at any wait.
-struct Asking<'a, 'j, 't, 'd> {
-    panel: Panel<'a, 'j>,
-    trail: &'t mut Trail<'d>,
+struct AuditOnDrop<'a, 'j, 't, 'd> {
+    nodes: NodeSet<'a, 'j>,
+    context: &'t mut JobContext<'d>,
 }
 
-impl Drop for Asking<'_, '_, '_, '_> {
+impl Drop for AuditOnDrop<'_, '_, '_, '_> {
     fn drop(&mut self) {
-        let trail = &mut *self.trail;
-        for facts in self.panel.peers.drain(..).filter_map(Peer::end) {
-            trail.facts.nodes.push(json!({ "origin": facts.origin, "address": facts.address, "rule": facts.rule, "outcome": facts.outcome, "reason": facts.reason }));
+        let context = &mut *self.context;
+        for facts in self.nodes.peers.drain(..).filter_map(NodeClient::end) {
+            context.facts.nodes.push(json!({ "origin": facts.origin, "address": facts.address, "rule": facts.rule, "outcome": facts.outcome, "reason": facts.reason }));
             let sent = facts.sent.unwrap_or_default();
-            if sent != Sent::No && trail.sent == Sent::No || trail.facts.nodes.len() == 1 {
-                (trail.facts.origin, trail.facts.path, trail.facts.address) =
+            if sent != Sent::No && context.sent == Sent::No || context.facts.nodes.len() == 1 {
+                (context.facts.origin, context.facts.path, context.facts.address) =
                     (facts.origin, facts.path, facts.address);
-                (trail.facts.rule, trail.facts.class) = (facts.rule, facts.class);
+                (context.facts.rule, context.facts.class) = (facts.rule, facts.class);
             }
-            trail.sent = trail.sent.max(sent);
+            context.sent = context.sent.max(sent);
         }
     }
 }
@@ -147,12 +151,12 @@ fn encode(trust: Trust, evm: &Evm, rest: impl Serialize) -> Result<Vec<u8>, Refu
 fn spend(
     calls: usize,
     evm: &Evm,
-    job: &Inside<'_>,
-    executor: &Executor,
-    trail: &mut Trail<'_>,
+    job: &WithinLimits<'_>,
+    resources: &Resources,
+    context: &mut JobContext<'_>,
 ) -> Result<(), Refusal> {
     let (name, rate) = (&job.connection.name, Rate { calls: evm.calls_per_day, window: Period(DAY) });
-    executor.limits.charge(format!("{name}: calls per day"), calls, rate, &mut trail.charges).map_err(
+    resources.rate_limits.charge(format!("{name}: calls per day"), calls, rate, &mut context.charges).map_err(
         |wait| {
             Refusal::new(Code::Busy, "limit", format!("`{name}` has used its `calls_per_day`"))
                 .retry_after(wait)

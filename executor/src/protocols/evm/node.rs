@@ -13,17 +13,17 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::quantity;
-use crate::Executor;
+use crate::context::JobContext;
 use crate::deadline::Deadline;
-use crate::gates::ceiling::Inside;
-use crate::gates::send::Greeting;
-use crate::gates::{binding, ceiling, grant, shape};
-use crate::pipeline::Trail;
-use crate::protocols::few::Few;
-use crate::protocols::line::unusable;
-use crate::protocols::{Line, garbled};
+use crate::gates;
+use crate::gates::Greeting;
+use crate::gates::WithinLimits;
+use crate::protocols::bounded_vec::BoundedVec;
+use crate::protocols::target_session::unusable;
+use crate::protocols::{TargetSession, garbled};
 use crate::refusal::Refusal;
-use crate::scrub::Scrubber;
+use crate::resources::Resources;
+use legate_redact::Redactor;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// More than any batch that is sent.
@@ -119,26 +119,26 @@ fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Ra
     Box::deserialize(deserializer).map(Some)
 }
 
-pub(super) struct Peer<'a, 'j> {
+pub(super) struct NodeClient<'a, 'j> {
     pub(super) node: &'a Node,
     /// Once it has one, it is asked no more.
     pub(super) failure: Option<Refusal>,
     /// It was last asked something that it has not answered.
     is_awaited: bool,
     chain_id: u64,
-    job: &'j Inside<'a>,
-    executor: &'a Executor,
-    line: Option<Line<'a>>,
-    trail: Trail<'j>,
+    job: &'j WithinLimits<'a>,
+    resources: &'a Resources,
+    target: Option<TargetSession<'a>>,
+    context: JobContext<'j>,
     pub(super) memory: Lease,
 }
 
-impl<'a, 'j> Peer<'a, 'j> {
+impl<'a, 'j> NodeClient<'a, 'j> {
     pub(super) fn new(
         node: &'a Node,
         evm: &Evm,
-        job: &'j Inside<'a>,
-        executor: &'a Executor,
+        job: &'j WithinLimits<'a>,
+        resources: &'a Resources,
         deadline: &'j Deadline,
         memory: Lease,
     ) -> Self {
@@ -148,16 +148,16 @@ impl<'a, 'j> Peer<'a, 'j> {
             is_awaited: false,
             chain_id: evm.chain_id,
             job,
-            executor,
-            line: None,
-            trail: Trail::new(&job.call.job, deadline, None),
+            resources,
+            target: None,
+            context: JobContext::new(&job.call.job, deadline, None),
             memory,
         }
     }
 
     /// Where its socket led, unless only a proxy knows.
     pub(super) fn socket(&self) -> Option<(IpAddr, u16)> {
-        Some((self.trail.facts.address?, self.node.origin.port()))
+        Some((self.context.facts.address?, self.node.origin.port()))
     }
 
     /// One response for each call, or none and a `failure`.
@@ -166,7 +166,7 @@ impl<'a, 'j> Peer<'a, 'j> {
             return None;
         }
         // Half of what is left, so that a silent node leaves time for the others.
-        let patience = PATIENCE.min(self.trail.deadline.left() / 2);
+        let patience = PATIENCE.min(self.context.deadline.left() / 2);
         let late = |_| Err(Refusal::plain(Code::Timeout, format!("it did not answer within {patience:.1?}")));
         self.is_awaited = true;
         let answered = tokio::time::timeout(patience, self.exchange(calls)).await.unwrap_or_else(late);
@@ -175,42 +175,38 @@ impl<'a, 'j> Peer<'a, 'j> {
     }
 
     async fn exchange(&mut self, calls: &[Call]) -> Result<Vec<Response>, Refusal> {
-        let line = match &mut self.line {
-            Some(line) => line,
+        let target = match &mut self.target {
+            Some(target) => target,
             None => {
-                let line = self.open().await?;
-                self.line.insert(line)
+                let target = self.open().await?;
+                self.target.insert(target)
             }
         };
-        let outgoing = line.compose(Method::Post, HeaderMap::new(), encode(calls), Some(self.node))?;
-        let heard = line.send(&outgoing, false, &mut self.trail).await?;
-        let (status, limit) = (heard.response.status(), line.job.connection.max_response_bytes);
+        let outgoing = target.compose(Method::Post, HeaderMap::new(), encode(calls), Some(self.node))?;
+        let head = target.send(&outgoing, false, &mut self.context).await?;
+        let (status, limit) = (head.response.status(), target.job.connection.max_response_bytes);
         if status == StatusCode::UNAUTHORIZED {
-            return Err(line.refused());
+            return Err(target.refused());
         }
-        let responses = decode(&line.read(heard, limit).await?, calls.len());
+        let responses = decode(&target.read(head, limit).await?, calls.len());
         responses.filter(|_| status.is_success()).ok_or_else(|| unusable(status))
     }
 
-    async fn open(&mut self) -> Result<Line<'a>, Refusal> {
-        let (job, facts, executor) = (self.job, &mut self.trail.facts, self.executor);
-        let granted = grant::find(
-            shape::check(job.aimed_at(&self.node.url), facts)?,
-            job.policy,
-            &executor.services.pins,
-            facts,
-        )?;
-        let inside = ceiling::check(binding::check(granted)?)?;
-        let mut line = Line::open(inside, executor, &mut self.trail, self.memory.sibling()).await?;
+    async fn open(&mut self) -> Result<TargetSession<'a>, Refusal> {
+        let (job, facts, resources) = (self.job, &mut self.context.facts, self.resources);
+        let job =
+            gates::check_request(job.aimed_at(&self.node.url), job.policy, &resources.services.pins, facts)?;
+        let mut target =
+            TargetSession::open(job, resources, &mut self.context, self.memory.sibling()).await?;
 
-        let outgoing = line.compose(
+        let outgoing = target.compose(
             Method::Post,
             HeaderMap::new(),
             encode(&[Call::new("eth_chainId", [])]),
             Some(self.node),
         )?;
         let (wanted, stores, connection) =
-            (self.chain_id, executor.services.stores.clone(), job.connection.clone());
+            (self.chain_id, resources.services.stores.clone(), self.job.connection.clone());
         let accept = move |status: StatusCode, body: &[u8]| match decode(body, 1)
             .and_then(|answers| quantity(&answers.first()?.read()?))
         {
@@ -227,19 +223,19 @@ impl<'a, 'j> Peer<'a, 'j> {
                 Err(unusable(status))
             }
         };
-        line.greeting = Some(Greeting { outgoing, accept: Box::new(accept) });
-        Ok(line)
+        target.greeting = Some(Greeting { outgoing, accept: Box::new(accept) });
+        Ok(target)
     }
 
-    /// `scrubber` learns all that its requests held.
-    pub(super) fn teach(&self, scrubber: &mut Scrubber) {
-        self.line.iter().for_each(|line| scrubber.learn_from(&line.job.scrubber));
+    /// `redactor` learns all that its requests held.
+    pub(super) fn teach(&self, redactor: &mut Redactor) {
+        self.target.iter().for_each(|target| redactor.learn_from(&target.job.redactor));
     }
 
     /// Its facts, if it was asked.
     pub(super) fn end(self) -> Option<JobFacts> {
-        let mut facts = self.trail.facts;
-        facts.sent = Some(self.trail.sent);
+        let mut facts = self.context.facts;
+        facts.sent = Some(self.context.sent);
         let unfailed = if self.is_awaited { Code::Cancelled.as_str() } else { "ok" };
         facts.outcome = Some(self.failure.as_ref().map_or(unfailed, |refusal| refusal.failure.code.as_str()));
         facts.reason = self.failure.and_then(|refusal| refusal.failure.reason().map(str::to_owned));
@@ -258,7 +254,7 @@ fn decode(body: &[u8], calls: usize) -> Option<Vec<Response>> {
     let mut messages: Vec<Message> = if calls == 1 {
         vec![serde_json::from_slice(body).ok()?]
     } else {
-        serde_json::from_slice::<Few<_, MOST_MESSAGES>>(body).ok()?.0
+        serde_json::from_slice::<BoundedVec<_, MOST_MESSAGES>>(body).ok()?.0
     };
     messages.sort_by_key(|message| message.id);
     let response = |(id, message): (usize, Message)| {
@@ -276,7 +272,7 @@ fn decode(body: &[u8], calls: usize) -> Option<Vec<Response>> {
         .filter(|responses| responses.len() == calls)
 }
 
-impl Peer<'_, '_> {
+impl NodeClient<'_, '_> {
     /// For a node whose answer came, but is of no use.
     pub(super) fn dismiss(&mut self, why: &str) {
         self.failure = Some(garbled(why));

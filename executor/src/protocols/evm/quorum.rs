@@ -7,35 +7,35 @@ use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use super::node::{Call, Header, Response};
-use super::panel::Panel;
+use super::node_set::NodeSet;
 use super::pinning::Plan;
 use super::{Read, agreed};
-use crate::heavy;
+use crate::memory::reserve_separately;
+use crate::offload;
 use crate::protocols::garbled;
 use crate::refusal::Refusal;
-use crate::room::room_for;
 
 /// Each takes a round or more of its own.
 const MOST_BLOCKS: usize = 8;
 
 pub(super) async fn cross_check(
-    panel: &mut Panel<'_, '_>,
+    nodes: &mut NodeSet<'_, '_>,
     evm: &Evm,
     plans: &[Plan<'_>],
 ) -> Result<Vec<Read>, Refusal> {
-    panel.hurry_at = Some(evm.quorum);
-    match attempt(panel, evm, plans).await {
+    nodes.hurry_at = Some(evm.quorum);
+    match attempt(nodes, evm, plans).await {
         // The quick ones disagreed, so the slow ones are needed after all.
-        Err(_) if !panel.left_behind.is_empty() => {
-            (panel.hurry_at, panel.left_behind) = Default::default();
-            attempt(panel, evm, plans).await
+        Err(_) if !nodes.left_behind.is_empty() => {
+            (nodes.hurry_at, nodes.left_behind) = Default::default();
+            attempt(nodes, evm, plans).await
         }
         outcome => outcome,
     }
 }
 
-async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Result<Vec<Read>, Refusal> {
-    let (mut blocks, mut voters) = (BTreeMap::new(), panel.everyone());
+async fn attempt(nodes: &mut NodeSet<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Result<Vec<Read>, Refusal> {
+    let (mut blocks, mut voters) = (BTreeMap::new(), nodes.everyone());
     let mut named: Vec<_> = plans.iter().filter_map(|plan| plan.block.as_deref()).collect();
     named.sort_unstable();
     named.dedup();
@@ -48,23 +48,23 @@ async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Re
     }
     for name in named {
         // A node without that block could agree with another on logs that both lack.
-        let (block, holders) = agree_on_block(panel, evm, name, &voters).await?;
+        let (block, holders) = agree_on_block(nodes, evm, name, &voters).await?;
         if name == "latest" && !block.is_recent(evm) {
             let detail = format!(
                 "the latest block that a quorum has, {}, has the timestamp {}, which is over `max_age` ({}) from now; \
                  check the nodes with `health`, and this machine's clock",
                 block.number, block.timestamp, evm.max_age
             );
-            return Err(panel.refusal("block_age", &detail));
+            return Err(nodes.refusal("block_age", &detail));
         }
         blocks.insert(name, block);
         voters = holders;
     }
     let block_of = |plan: &Plan<'_>| blocks.get(plan.block.as_deref()?);
     let calls: Vec<_> = plans.iter().map(|plan| plan.pinned_to(block_of(plan))).collect();
-    let answers = panel.gather(&voters, &calls).await;
+    let answers = nodes.gather(&voters, &calls).await;
     if answers.len() < evm.quorum {
-        return Err(panel.too_few());
+        return Err(nodes.too_few());
     }
     let bytes = answers
         .iter()
@@ -72,46 +72,47 @@ async fn attempt(panel: &mut Panel<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Re
         .map(|(Response::Result(json) | Response::Error(json))| json.get().len());
     let (bytes, quorum) = (bytes.sum::<usize>(), evm.quorum);
     // Each answer is written anew, in its standard form.
-    let _room = panel.peers.first().map(|peer| room_for(bytes, &peer.memory)).transpose()?;
-    let winners = heavy::run(bytes <= heavy::LIGHT_BYTES, move || agreed::winners(&answers, quorum)).await?;
+    let _room = nodes.peers.first().map(|peer| reserve_separately(bytes, &peer.memory)).transpose()?;
+    let winners =
+        offload::run(bytes <= offload::LIGHT_BYTES, move || agreed::winners(&answers, quorum)).await?;
     // A node that was left behind may have what the others lack.
     let is_settled = |winners: &Vec<(Response, _)>| {
-        panel.left_behind.is_empty() || !winners.iter().any(|(response, _)| response.is_null())
+        nodes.left_behind.is_empty() || !winners.iter().any(|(response, _)| response.is_null())
     };
     let winners = winners.filter(is_settled).ok_or_else(|| {
-        panel.refusal(
+        nodes.refusal(
             "disagreement",
             "no quorum of nodes gave the same answer, or one has what the others lack",
         )
     })?;
 
     let mut reads = Vec::new();
-    for (plan, (mut response, nodes)) in plans.iter().zip(winners) {
+    for (plan, (mut response, voters)) in plans.iter().zip(winners) {
         let block = block_of(plan);
         if let Some(own) = block.and_then(|block| plan.answer_from(block)) {
             response = Response::Result(to_raw_value(&own).map_err(garbled)?);
         }
         let block = block.map(|block| json!({ "number": block.number, "hash": block.hash, "timestamp": block.timestamp, "age_seconds": block.age_seconds() }));
-        reads.push(Read { response, nodes: panel.names(&nodes), block });
+        reads.push(Read { response, nodes: nodes.names(&voters), block });
     }
     Ok(reads)
 }
 
 /// The block that `name` stands for, and the nodes that have it.
 async fn agree_on_block(
-    panel: &mut Panel<'_, '_>,
+    nodes: &mut NodeSet<'_, '_>,
     evm: &Evm,
     name: &str,
     among: &[usize],
 ) -> Result<(Header, Vec<usize>), Refusal> {
-    let heads = headers(panel, among, name).await;
+    let heads = headers(nodes, among, name).await;
     if heads.len() < evm.quorum {
-        let is_future = panel.peers.iter().filter(|peer| peer.failure.is_none()).count() >= evm.quorum
+        let is_future = nodes.peers.iter().filter(|peer| peer.failure.is_none()).count() >= evm.quorum
             && name.starts_with("0x");
         return Err(if is_future {
-            panel.refusal("block", "too few nodes have that block")
+            nodes.refusal("block", "too few nodes have that block")
         } else {
-            panel.too_few()
+            nodes.too_few()
         });
     }
     let heights: Vec<_> = heads.iter().map(|(_, head)| head.number).collect();
@@ -122,7 +123,7 @@ async fn agree_on_block(
         let ahead: Vec<_> =
             heads.iter().filter(|(_, head)| head.number > height).map(|(index, _)| *index).collect();
         let mut votes: Vec<_> =
-            heads.iter().cloned().chain(headers(panel, &ahead, &format!("{height:#x}")).await).collect();
+            heads.iter().cloned().chain(headers(nodes, &ahead, &format!("{height:#x}")).await).collect();
         votes.retain(|(_, block)| block.number == height);
         for (_, block) in &votes {
             let holders: Vec<_> =
@@ -132,11 +133,11 @@ async fn agree_on_block(
             }
         }
     }
-    Err(panel.refusal("disagreement", "no quorum of nodes agrees on the block, within `max_lag`"))
+    Err(nodes.refusal("disagreement", "no quorum of nodes agrees on the block, within `max_lag`"))
 }
 
-async fn headers(panel: &mut Panel<'_, '_>, among: &[usize], block: &str) -> Vec<(usize, Header)> {
-    let answers = panel.gather(among, &[Call::header(block)]).await;
+async fn headers(nodes: &mut NodeSet<'_, '_>, among: &[usize], block: &str) -> Vec<(usize, Header)> {
+    let answers = nodes.gather(among, &[Call::header(block)]).await;
     answers.into_iter().filter_map(|(index, responses)| Some((index, responses.first()?.header()?))).collect()
 }
 

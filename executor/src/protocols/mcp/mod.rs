@@ -11,13 +11,14 @@ use serde_json::value::RawValue;
 
 use self::reply::Reply;
 use self::session::{MAX_LIST_BYTES, Session};
-use super::{Line, action_of, garbled};
-use crate::gates::ceiling::Inside;
-use crate::gates::read::Answer;
-use crate::pipeline::Trail;
+use super::{ProtocolState, TargetSession, action_of, garbled};
+use crate::context::JobContext;
+use crate::gates::JobResponse;
+use crate::gates::WithinLimits;
+use crate::memory::reserve_separately;
+use crate::offload;
 use crate::refusal::Refusal;
-use crate::room::room_for;
-use crate::{Executor, heavy};
+use crate::resources::Resources;
 
 /// Four times the most that can be pinned, which leaves room for spaces and escapes.
 const LARGEST_DEFINITION: usize = 256 << 10;
@@ -57,52 +58,54 @@ struct ToolResult<'a> {
 
 pub(super) async fn run<'a>(
     mcp: &'a Mcp,
-    job: Inside<'a>,
-    executor: &'a Executor,
-    trail: &mut Trail<'_>,
+    job: WithinLimits<'a>,
+    resources: &'a Resources,
+    state: &ProtocolState,
+    context: &mut JobContext<'_>,
     memory: &mut Lease,
-) -> Result<Answer, Refusal> {
+) -> Result<JobResponse, Refusal> {
     // The arguments, and the request that carries them.
-    let _room = room_for(2 * job.body.len(), memory)?;
+    let _room = reserve_separately(2 * job.body.len(), memory)?;
     let (name, arguments) = action_of::<Box<RawValue>>(&job)?;
     let (connection, consumer) = (job.connection, &job.call.job.consumer);
-    let line = Line::open(job, executor, trail, memory.sibling()).await?;
-    let _turn = executor.slots.turn(&line.job.origin, line.job.concurrency(), consumer).await;
+    let target = TargetSession::open(job, resources, context, memory.sibling()).await?;
+    let _permit = resources.concurrency.acquire(&target.job.origin, target.job.concurrency(), consumer).await;
 
     // Only the tool's own call counts as the job being sent.
-    let mut aside = Trail::new(&line.job.call.job, trail.deadline, None);
-    let opened = Session::open(line, &mut aside).await;
-    trail.has_called_target |= aside.sent != Sent::No;
+    let mut aside = JobContext::new(&target.job.call.job, context.deadline, None);
+    let opened = Session::open(target, &mut aside).await;
+    context.has_called_target |= aside.sent != Sent::No;
     let mut session = opened?;
     let answered = async {
         let listed = session.list_tools(&mut aside).await?;
         let Some(pinned) = mcp.tools.get(name) else {
             return Ok((serde_json::to_vec(&listed).map_err(garbled)?, MAX_LIST_BYTES));
         };
-        if changed_tools(mcp, listed, &session.line).await?.iter().any(|changed| changed == name) {
+        if changed_tools(mcp, listed, &session.target, state).await?.iter().any(|changed| changed == name) {
             let detail = format!(
                 "the server no longer describes `{name}` as it was pinned; review that with `legate connections tools {}`",
                 connection.name
             );
             return Err(Refusal::new(Code::NotApproved, "tool_changed", detail));
         }
-        Ok((result_of(session.call(pinned, &arguments, trail).await?)?, connection.max_response_bytes))
+        Ok((result_of(session.call(pinned, &arguments, context).await?)?, connection.max_response_bytes))
     };
     let answered = answered.await;
     // An answer that has come is not lost to the time that this takes.
-    let line = trail.deadline.suspended(session.close(&mut aside)).await;
+    let target = context.deadline.suspended(session.close(&mut aside)).await;
     let (json, limit) = answered?;
-    line.answer(json, limit, memory).await
+    target.answer(json, limit, memory).await
 }
 
 /// The pinned tools that are gone, listed twice, or described otherwise. A change goes on record when it is first seen.
 async fn changed_tools(
     mcp: &Mcp,
     listed: Vec<Box<RawValue>>,
-    line: &Line<'_>,
+    target: &TargetSession<'_>,
+    state: &ProtocolState,
 ) -> Result<Vec<String>, Refusal> {
-    let (connection, pinned) = (line.job.connection, mcp.tools.clone());
-    let is_light = listed.iter().map(|tool| tool.get().len()).sum::<usize>() <= heavy::LIGHT_BYTES;
+    let (connection, pinned) = (target.job.connection, mcp.tools.clone());
+    let is_light = listed.iter().map(|tool| tool.get().len()).sum::<usize>() <= offload::LIGHT_BYTES;
     let compare = move || {
         let listed: Vec<(Outline<'_>, _)> = listed
             .iter()
@@ -118,18 +121,15 @@ async fn changed_tools(
         };
         pinned.into_values().filter(|tool| !is_as_pinned(tool)).map(|tool| tool.name).collect::<Vec<_>>()
     };
-    let changed = heavy::run(is_light, compare).await?;
-    let before = line
-        .executor
-        .notes
-        .with(connection, |noted| std::mem::replace(&mut noted.changed_tools, changed.clone()));
+    let changed = offload::run(is_light, compare).await?;
+    let before = state.with(connection, |state| std::mem::replace(&mut state.changed_tools, changed.clone()));
     if before != changed {
         tracing::warn!(
             connection = connection.name,
             "the tools that differ from their pins, and are off, are now: {changed:?}"
         );
         let facts = json!({ "connection": connection.name, "changed": changed });
-        line.executor.services.audit.note("tools", &facts).await?;
+        target.resources.services.audit.note("tools", &facts).await?;
     }
     Ok(changed)
 }
@@ -143,7 +143,7 @@ fn result_of(reply: Reply) -> Result<Vec<u8>, Refusal> {
                 .to_string()
                 .into());
         }
-        None => return Err(super::line::unusable(reply.status)),
+        None => return Err(super::target_session::unusable(reply.status)),
     };
     let result: ToolResult<'_> =
         serde_json::from_str(result.get()).map_err(|_| garbled("its answer is no tool's result"))?;

@@ -14,12 +14,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sse_stream::SseByteStream;
 
-use crate::credentials::login;
-use crate::gates::read::too_large;
-use crate::gates::send::{Heard, broken};
-use crate::protocols::{Line, garbled};
+use crate::auth::login;
+use crate::gates::ResponseHead;
+use crate::gates::too_large;
+use crate::protocols::{TargetSession, garbled};
 use crate::refusal::Refusal;
-use crate::socket::Socket;
+use legate_egress::HttpSocket;
 
 /// How long a stream may take to end after its response, if its socket is to be used again.
 const LINGER: Duration = Duration::from_millis(20);
@@ -51,27 +51,32 @@ fn response_in(message: &[u8], id: u64) -> Option<Result<Box<RawValue>, RpcError
     message.error.map(Err).or(message.result.map(Ok))
 }
 
-pub(super) async fn read(line: &mut Line<'_>, heard: Heard, id: u64, limit: usize) -> Result<Reply, Refusal> {
-    let (status, headers) = (heard.response.status(), heard.response.headers());
-    if let Flow::Login(login) = &line.job.connection.credential.flow {
-        login::note_renewed(login, headers, &mut line.job.scrubber);
+pub(super) async fn read(
+    target: &mut TargetSession<'_>,
+    head: ResponseHead,
+    id: u64,
+    limit: usize,
+) -> Result<Reply, Refusal> {
+    let (status, headers) = (head.response.status(), head.response.headers());
+    if let Flow::Login(login) = &target.job.connection.credential.flow {
+        login::note_renewed(login, headers, &mut target.job.redactor);
     }
     let session = headers.get("mcp-session-id").cloned();
     let is_stream = headers
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"));
     let outcome = if is_stream {
-        read_events(line, heard, id, limit).await?
+        read_events(target, head, id, limit).await?
     } else {
-        response_in(&line.read(heard, limit).await?, id)
+        response_in(&target.read(head, limit).await?, id)
     };
     Ok(Reply { status, session, outcome })
 }
 
 /// A stream's bytes, within a limit.
 struct Chunks<'l, 'a> {
-    line: &'l mut Line<'a>,
-    socket: Socket,
+    target: &'l mut TargetSession<'a>,
+    socket: HttpSocket,
     incoming: Incoming,
     limit: usize,
     read: usize,
@@ -80,15 +85,14 @@ struct Chunks<'l, 'a> {
 
 impl Chunks<'_, '_> {
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
-        let Some(chunk) = self.socket.next_chunk(&mut self.incoming).await.map_err(|error| broken(&error))?
-        else {
+        let Some(chunk) = self.socket.next_chunk(&mut self.incoming).await? else {
             return Ok(None);
         };
         self.read += chunk.len();
         if self.read > self.limit {
             return Err(too_large(self.limit));
         }
-        self.line.hold(chunk.len()).map(|()| Some(chunk))
+        self.target.hold(chunk.len()).map(|()| Some(chunk))
     }
 
     /// It ends early at a `fault`.
@@ -102,13 +106,13 @@ impl Chunks<'_, '_> {
 }
 
 async fn read_events(
-    line: &mut Line<'_>,
-    heard: Heard,
+    target: &mut TargetSession<'_>,
+    head: ResponseHead,
     id: u64,
     limit: usize,
 ) -> Result<Option<Result<Box<RawValue>, RpcError>>, Refusal> {
-    let Heard { response, socket, pool_key } = heard;
-    let mut chunks = Chunks { line, socket, incoming: response.into_body(), limit, read: 0, fault: None };
+    let ResponseHead { response, socket, pool_key } = head;
+    let mut chunks = Chunks { target, socket, incoming: response.into_body(), limit, read: 0, fault: None };
     let (mut events, mut found) = (SseByteStream::new(chunks.stream()).boxed(), None);
     while found.is_none()
         && let Some(event) = events.next().await
@@ -119,7 +123,7 @@ async fn read_events(
     drop(events);
     chunks.fault.take().map_or(Ok(()), Err)?;
     if let Ok(Ok(None)) = tokio::time::timeout(LINGER, chunks.next()).await {
-        chunks.line.executor.pool.give_back(pool_key, chunks.socket);
+        chunks.target.resources.pool.give_back(pool_key, chunks.socket);
     }
     Ok(found)
 }

@@ -13,12 +13,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::reply::{self, Reply};
-use crate::json_at::json_at;
-use crate::pipeline::Trail;
-use crate::protocols::few::Few;
-use crate::protocols::line::unusable;
-use crate::protocols::{Line, garbled};
+use crate::context::JobContext;
+use crate::protocols::bounded_vec::BoundedVec;
+use crate::protocols::target_session::unusable;
+use crate::protocols::{TargetSession, garbled};
 use crate::refusal::Refusal;
+use legate_redact::json_at;
 
 pub(super) const MAX_LIST_BYTES: usize = 4 << 20;
 const MOST_PAGES: usize = 64;
@@ -29,7 +29,7 @@ const WITH_INITIALIZE: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
 const CLOSING_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session<'a> {
-    pub(super) line: Line<'a>,
+    pub(super) target: TargetSession<'a>,
     revision: &'static str,
     id: Option<HeaderValue>,
     requests: u64,
@@ -40,7 +40,7 @@ pub(super) struct Session<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    tools: Few<Box<RawValue>, MOST_TOOLS>,
+    tools: BoundedVec<Box<RawValue>, MOST_TOOLS>,
     next_cursor: Option<String>,
 }
 
@@ -62,24 +62,27 @@ struct Params<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub(super) async fn open(line: Line<'a>, trail: &mut Trail<'_>) -> Result<Self, Refusal> {
-        let mut session = Self { line, revision: STATELESS, id: None, requests: 0, first_page: None };
-        let mut reply = session.ask("tools/list", json!({}), trail).await?;
+    pub(super) async fn open(
+        target: TargetSession<'a>,
+        context: &mut JobContext<'_>,
+    ) -> Result<Self, Refusal> {
+        let mut session = Self { target, revision: STATELESS, id: None, requests: 0, first_page: None };
+        let mut reply = session.ask("tools/list", json!({}), context).await?;
         if reply.status == StatusCode::UNAUTHORIZED {
-            session.line = session.line.renewed().await?;
-            reply = session.ask("tools/list", json!({}), trail).await?;
+            session.target = session.target.renewed().await?;
+            reply = session.ask("tools/list", json!({}), context).await?;
         }
         match (reply.outcome, reply.status.as_u16()) {
             // An earlier server with no sessions may answer too, and says no `resultType`.
             (Some(Ok(page)), _) if page.get().contains("\"resultType\"") => session.first_page = Some(page),
-            (_, 401 | 403) => return Err(session.line.refused()),
+            (_, 401 | 403) => return Err(session.target.refused()),
             (_, 429 | 502..) => return Err(unusable(reply.status)),
-            _ => session.initialize(trail).await?,
+            _ => session.initialize(context).await?,
         }
         Ok(session)
     }
 
-    async fn initialize(&mut self, trail: &mut Trail<'_>) -> Result<(), Refusal> {
+    async fn initialize(&mut self, context: &mut JobContext<'_>) -> Result<(), Refusal> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Initialized {
@@ -90,7 +93,7 @@ impl<'a> Session<'a> {
             .ask(
                 "initialize",
                 json!({ "protocolVersion": self.revision, "capabilities": {}, "clientInfo": client() }),
-                trail,
+                context,
             )
             .await?;
         self.id = reply.session.clone();
@@ -104,18 +107,21 @@ impl<'a> Session<'a> {
 
         let notification = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
         let outgoing =
-            self.line.compose(Method::Post, self.headers(), notification.to_string().into(), None)?;
-        let heard = self.line.send(&outgoing, false, trail).await?;
-        self.line.read(heard, MAX_LIST_BYTES).await.map(drop)
+            self.target.compose(Method::Post, self.headers(), notification.to_string().into(), None)?;
+        let head = self.target.send(&outgoing, false, context).await?;
+        self.target.read(head, MAX_LIST_BYTES).await.map(drop)
     }
 
     /// Every page, since a later one could describe a tool again.
-    pub(super) async fn list_tools(&mut self, trail: &mut Trail<'_>) -> Result<Vec<Box<RawValue>>, Refusal> {
+    pub(super) async fn list_tools(
+        &mut self,
+        context: &mut JobContext<'_>,
+    ) -> Result<Vec<Box<RawValue>>, Refusal> {
         let (mut tools, mut params, mut bytes) = (Vec::new(), json!({}), 0);
         for _ in 0..MOST_PAGES {
             let page = match self.first_page.take() {
                 Some(page) => page,
-                None => self.ask("tools/list", params, trail).await.and_then(|reply| self.result(reply))?,
+                None => self.ask("tools/list", params, context).await.and_then(|reply| self.result(reply))?,
             };
             bytes += page.get().len();
             let page: Page = serde_json::from_str(page.get()).map_err(|_| {
@@ -139,7 +145,7 @@ impl<'a> Session<'a> {
         &mut self,
         tool: &Tool,
         arguments: &RawValue,
-        trail: &mut Trail<'_>,
+        context: &mut JobContext<'_>,
     ) -> Result<Reply, Refusal> {
         let mut headers = HeaderMap::new();
         if self.revision == STATELESS {
@@ -152,40 +158,40 @@ impl<'a> Session<'a> {
                 headers.insert(header, header_value(&text)?);
             }
         }
-        let (writes, limit) = (self.line.job.is_write(), self.line.job.connection.max_response_bytes);
-        self.line.reserve(if writes { limit } else { 0 })?;
+        let (writes, limit) = (self.target.job.is_write(), self.target.job.connection.max_response_bytes);
+        self.target.reserve(if writes { limit } else { 0 })?;
         self.request(
             "tools/call",
             Params { arguments: Some(arguments), rest: json!({ "name": tool.name }) },
             headers,
             (writes, limit),
-            trail,
+            context,
         )
         .await
     }
 
     /// Ends the server's session, if it made one and the allowlist admits that DELETE.
-    pub(super) async fn close(mut self, trail: &mut Trail<'_>) -> Line<'a> {
+    pub(super) async fn close(mut self, context: &mut JobContext<'_>) -> TargetSession<'a> {
         if self.id.is_some()
-            && let Ok(outgoing) = self.line.compose(Method::Delete, self.headers(), Vec::new(), None)
+            && let Ok(outgoing) = self.target.compose(Method::Delete, self.headers(), Vec::new(), None)
         {
             let closing = async {
-                let heard = self.line.send(&outgoing, false, trail).await?;
-                self.line.read(heard, MAX_LIST_BYTES).await
+                let head = self.target.send(&outgoing, false, context).await?;
+                self.target.read(head, MAX_LIST_BYTES).await
             };
             tokio::time::timeout(CLOSING_LIMIT, closing).await.ok();
         }
-        self.line
+        self.target
     }
 
     async fn ask(
         &mut self,
         method: &'static str,
         params: Value,
-        trail: &mut Trail<'_>,
+        context: &mut JobContext<'_>,
     ) -> Result<Reply, Refusal> {
         let params = Params { arguments: None, rest: params };
-        self.request(method, params, HeaderMap::new(), (false, MAX_LIST_BYTES), trail).await
+        self.request(method, params, HeaderMap::new(), (false, MAX_LIST_BYTES), context).await
     }
 
     async fn request(
@@ -194,7 +200,7 @@ impl<'a> Session<'a> {
         mut params: Params<'_>,
         mut headers: HeaderMap,
         (writes, limit): (bool, usize),
-        trail: &mut Trail<'_>,
+        context: &mut JobContext<'_>,
     ) -> Result<Reply, Refusal> {
         headers.extend(self.headers());
         if method == "initialize" {
@@ -212,9 +218,9 @@ impl<'a> Session<'a> {
         let request = Request { jsonrpc: "2.0", id: self.requests, method, params };
         let body = serde_json::to_vec(&request).map_err(garbled)?;
         drop(request);
-        let outgoing = self.line.compose(Method::Post, headers, body, None)?;
-        let heard = self.line.send(&outgoing, writes, trail).await?;
-        reply::read(&mut self.line, heard, self.requests, limit).await
+        let outgoing = self.target.compose(Method::Post, headers, body, None)?;
+        let head = self.target.send(&outgoing, writes, context).await?;
+        reply::read(&mut self.target, head, self.requests, limit).await
     }
 
     fn headers(&self) -> HeaderMap {
@@ -229,7 +235,8 @@ impl<'a> Session<'a> {
         match reply.outcome {
             Some(Ok(result)) => Ok(result),
             Some(Err(error)) => {
-                let said = self.line.job.scrubber.excerpt(error.message.as_bytes(), true).unwrap_or_default();
+                let said =
+                    self.target.job.redactor.excerpt(error.message.as_bytes(), true).unwrap_or_default();
                 Err(garbled(format!("it answered with the error {} {said:?}", error.code)))
             }
             None => Err(unusable(reply.status)),

@@ -16,15 +16,15 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
 
 use self::parameter::Parameter;
-use super::{Line, action_of, garbled};
-use crate::Executor;
-use crate::credentials::text;
-use crate::gates::ceiling::Inside;
-use crate::gates::read::{Answer, too_large};
-use crate::gates::send;
-use crate::pipeline::Trail;
+use super::{TargetSession, action_of, garbled};
+use crate::auth::text;
+use crate::context::JobContext;
+use crate::gates;
+use crate::gates::WithinLimits;
+use crate::gates::{JobResponse, too_large};
+use crate::memory::reserve_separately;
 use crate::refusal::Refusal;
-use crate::room::room_for;
+use crate::resources::Resources;
 
 /// Room on the socket for logging in, and for the framing of a row.
 const LOGIN_BYTES: usize = 64 << 10;
@@ -52,13 +52,13 @@ enum Fault {
 
 pub(super) async fn run<'a>(
     postgres: &'a Postgres,
-    job: Inside<'a>,
-    executor: &'a Executor,
-    trail: &mut Trail<'_>,
+    job: WithinLimits<'a>,
+    resources: &'a Resources,
+    context: &mut JobContext<'_>,
     memory: &mut Lease,
-) -> Result<Answer, Refusal> {
+) -> Result<JobResponse, Refusal> {
     // The input, and the parameters that are copied from it.
-    let input_room = room_for(2 * legate_protocol::parsed_size(&job.body), memory)?;
+    let input_room = reserve_separately(2 * legate_protocol::parsed_size(&job.body), memory)?;
     let (name, input) = action_of::<Map<String, Value>>(&job)?;
     let query = postgres
         .queries
@@ -66,14 +66,14 @@ pub(super) async fn run<'a>(
         .ok_or_else(|| Refusal::plain(Code::Internal, "the action has no query"))?;
     let parameters: Vec<_> = query.parameters.iter().map(|name| Parameter::of(input.get(name))).collect();
     drop(input);
-    let line = Line::open(job, executor, trail, memory.sibling()).await?;
-    let (limit, job) = (line.job.connection.max_response_bytes, &line.job);
-    let turn = executor.slots.turn(&job.origin, job.concurrency(), &job.call.job.consumer).await;
+    let target = TargetSession::open(job, resources, context, memory.sibling()).await?;
+    let (limit, job) = (target.job.connection.max_response_bytes, &target.job);
+    let turn = resources.concurrency.acquire(&job.origin, job.concurrency(), &job.call.job.consumer).await;
     // The driver's buffer, and the answer.
-    let room = (input_room, room_for(2 * limit, memory)?);
+    let room = (input_room, reserve_separately(2 * limit, memory)?);
 
     let mut config = Config::new();
-    let fields = line.job.fields();
+    let fields = target.job.fields();
     config
         .user(text(fields.get("username")?)?)
         .password(fields.get("password")?)
@@ -82,14 +82,15 @@ pub(super) async fn run<'a>(
     // The socket has TLS already.
     config.ssl_mode(SslMode::Disable);
     let most_bytes = LOGIN_BYTES + limit + ROW_FRAME_BYTES * (postgres.max_rows as usize).min(limit);
-    let (stream, meter, hop) = socket::open(&line, most_bytes, trail).await?;
-    let explain = |fault| if meter.is_spent() { too_large(limit) } else { explain(fault, &line) };
+    let (stream, meter, hop) = socket::open(&target, most_bytes, context).await?;
+    let explain = |fault| if meter.is_spent() { too_large(limit) } else { explain(fault, &target) };
     let (client, driver) =
         config.connect_raw(stream, NoTls).await.map_err(Fault::Preparing).map_err(explain)?;
-    send::check_again(job, None, executor, hop)?;
+    // Logging in took time too.
+    let _rechecked = gates::recheck(job, None, resources, hop)?;
 
     // To the server, zero would mean no limit.
-    let timeout = postgres.timeout.min(trail.deadline.left()).max(Duration::from_millis(1));
+    let timeout = postgres.timeout.min(context.deadline.left()).max(Duration::from_millis(1));
     let reading = Reading {
         sql: as_json_rows(query, postgres.max_rows),
         parameters,
@@ -98,7 +99,7 @@ pub(super) async fn run<'a>(
         limit,
     };
     let (token, (done, outcome)) = (client.cancel_token(), oneshot::channel());
-    trail.sent = Sent::Maybe;
+    context.sent = Sent::Maybe;
     // A server goes on with a query whose client has left. So the session keeps the turn, also after its job has ended.
     tokio::spawn(async move {
         let mut driver = pin!(driver.fuse());
@@ -113,19 +114,19 @@ pub(super) async fn run<'a>(
         driver.now_or_never();
         done.send((read, turn, room)).ok();
     });
-    let (read, _turn, room) = outcome.await.map_err(|error| Refusal::plain(Code::Internal, error))?;
-    trail.sent = Sent::Yes;
+    let (read, _permit, room) = outcome.await.map_err(|error| Refusal::plain(Code::Internal, error))?;
+    context.sent = Sent::Yes;
     if meter.is_spent() || matches!(read, Err(Fault::TooLarge)) {
-        tokio::time::timeout(GRACE, cancel(token, &line, trail)).await.ok();
+        tokio::time::timeout(GRACE, cancel(token, &target, context)).await.ok();
     }
     let json = read.map_err(explain)?;
     drop(room);
-    line.answer(json, limit, memory).await
+    target.answer(json, limit, memory).await
 }
 
 /// For a query whose rows are read no further. If this fails, its timeout still ends it.
-async fn cancel(token: CancelToken, line: &Line<'_>, trail: &mut Trail<'_>) -> Option<()> {
-    let (mut stream, ..) = socket::open(line, LOGIN_BYTES, trail).await.ok()?;
+async fn cancel(token: CancelToken, target: &TargetSession<'_>, context: &mut JobContext<'_>) -> Option<()> {
+    let (mut stream, ..) = socket::open(target, LOGIN_BYTES, context).await.ok()?;
     token.cancel_query_raw(&mut stream, NoTls).await.ok()?;
     // The server hangs up once it has acted.
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().map(drop)
@@ -171,11 +172,11 @@ async fn read(client: Client, reading: Reading, has_job_ended: impl Fn() -> bool
 }
 
 /// The server's words are logged only where they are about the SQL or the login. Others may quote data.
-fn explain(fault: Fault, line: &Line<'_>) -> Refusal {
+fn explain(fault: Fault, target: &TargetSession<'_>) -> Refusal {
     let (error, may_quote_data) = match fault {
         Fault::Preparing(error) => (error, false),
         Fault::Running(error) => (error, true),
-        Fault::TooLarge => return too_large(line.job.connection.max_response_bytes),
+        Fault::TooLarge => return too_large(target.job.connection.max_response_bytes),
         Fault::HungUp => return garbled("the server hung up"),
         Fault::Late => {
             return Refusal::new(Code::Timeout, "query", "the server was silent past the `timeout`");
@@ -190,11 +191,11 @@ fn explain(fault: Fault, line: &Line<'_>) -> Refusal {
         return garbled(format!("{error}{hint}"));
     };
     let state = said.code();
-    let words = line.job.scrubber.excerpt(said.message().as_bytes(), true).filter(|_| !may_quote_data);
+    let words = target.job.redactor.excerpt(said.message().as_bytes(), true).filter(|_| !may_quote_data);
     let detail =
         format!("SQLSTATE {}: {}", state.code(), words.as_deref().unwrap_or("the server's log has more"));
     match state.code().get(..2).unwrap_or_default() {
-        "28" if !may_quote_data => Refusal { detail, ..line.refused() },
+        "28" if !may_quote_data => Refusal { detail, ..target.refused() },
         "22" => Refusal::new(
             Code::InvalidRequest,
             "input",

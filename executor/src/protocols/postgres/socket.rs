@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 
-use legate_dial::Stream;
+use legate_egress::Hop;
 use legate_protocol::Code;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::gates::send;
-use crate::pipeline::Trail;
-use crate::protocols::{Line, garbled};
-use crate::reach::Hop;
+use crate::context::{JobContext, note_hop};
+use crate::gates;
+use crate::protocols::{TargetSession, garbled};
 use crate::refusal::Refusal;
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
@@ -28,24 +27,19 @@ impl Meter {
     }
 }
 
-pub(super) struct Metered(Stream, Meter);
+pub(super) struct Metered<S>(S, Meter);
 
 pub(super) async fn open(
-    line: &Line<'_>,
+    target: &TargetSession<'_>,
     most_bytes: usize,
-    trail: &mut Trail<'_>,
-) -> Result<(Metered, Meter, Hop), Refusal> {
-    let (job, dialer) = (&line.job, &line.executor.services.dialer);
-    let destination = job
-        .destination(job.client.as_ref())
-        .map_err(|_| Refusal::plain(Code::Internal, "a database is no helper"))?;
-    let tls = destination.tls_client(dialer)?.offering(&[b"postgresql"]);
-    let (mut stream, hop) = destination.connect(dialer).await?;
-    job.route.note_hop(hop, &mut trail.facts);
-    // One byte only: whatever came with it would be read as if TLS had protected it.
-    let agreed =
-        async { stream.write_all(&SSL_REQUEST).await.and(stream.flush().await).and(stream.read_u8().await) };
-    match agreed.await {
+    context: &mut JobContext<'_>,
+) -> Result<(Metered<impl AsyncRead + AsyncWrite + Send + Unpin + use<>>, Meter, Hop), Refusal> {
+    let (job, egress) = (&target.job, &target.resources.services.egress);
+    let handshake = egress.prepare_tls(&job.route, job.tls_options())?.offering(&[b"postgresql"]);
+    let mut socket = egress.connect_without_tls(&job.route, &mut context.timings).await?;
+    let hop = socket.hop();
+    note_hop(&mut context.facts, &job.route, hop);
+    match socket.request_tls(&SSL_REQUEST).await {
         Ok(b'S') => {}
         Ok(b'N') => {
             return Err(Refusal::plain(
@@ -55,13 +49,13 @@ pub(super) async fn open(
         }
         _ => return Err(garbled("what listens there is not PostgreSQL; check the port")),
     }
-    let stream = tls.handshake(&job.origin.host().to_string(), stream).await?;
-    send::check_again(job, None, line.executor, hop)?;
+    let socket = handshake.run(socket, &mut context.timings).await?;
+    let stream = socket.into_stream(gates::recheck(job, None, target.resources, hop)?);
     let meter = Meter(Arc::new(most_bytes.into()));
     Ok((Metered(stream, meter.clone()), meter, hop))
 }
 
-impl AsyncRead for Metered {
+impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -79,7 +73,7 @@ impl AsyncRead for Metered {
     }
 }
 
-impl AsyncWrite for Metered {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -3,6 +3,7 @@
 //! A protocol is one module that implements [`Table`], and one line of `protocols!`.
 
 mod evm;
+mod gates;
 mod mcp;
 mod postgres;
 

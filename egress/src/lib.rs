@@ -1,0 +1,80 @@
+//! The only way out to a target (LEGATE-SEC-003).
+//!
+//! Jobs, checks, protocols, token requests, pairing and `legate doctor` all take the same three steps:
+//!
+//! 1. [`admit`] checks a request against the allowlist, and returns a [`Route`].
+//! 2. [`Egress::connect`] opens a [`Socket`] along that route. `connect.rs` is the one file that dials a target.
+//! 3. [`Egress::recheck`] checks the route against the allowlist that is in force now, and returns [`Rechecked`].
+//!    A socket carries a request only in exchange for that value.
+//!
+//! Only this crate can make those three values, so a caller cannot skip a step. `legate-executor` does not
+//! depend on `legate-dial`, so it has no other way to open a socket.
+//!
+//! ```no_run
+//! # use legate_egress::*;
+//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # -> Result<(), EgressError> {
+//! let route = egress.admit(&rules.allowlist, target).await?;
+//! let socket = egress.connect(&route, tls, &mut Timings::default()).await?;
+//! let rechecked = egress.recheck(rules, &route, None, socket.hop())?;
+//! let stream = socket.into_stream(rechecked);
+//! # Ok(()) }
+//! ```
+//!
+//! Each example below differs from that one in a single line, and does not compile.
+//!
+//! A route cannot be made without the allowlist:
+//!
+//! ```compile_fail,E0451
+//! # use legate_egress::*;
+//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # -> Result<(), EgressError> {
+//! let route = Route { origin: target.request.origin.clone(), ..egress.admit(&rules.allowlist, target).await? };
+//! let socket = egress.connect(&route, tls, &mut Timings::default()).await?;
+//! let rechecked = egress.recheck(rules, &route, None, socket.hop())?;
+//! let stream = socket.into_stream(rechecked);
+//! # Ok(()) }
+//! ```
+//!
+//! A socket cannot be opened without a route:
+//!
+//! ```compile_fail,E0308
+//! # use legate_egress::*;
+//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # -> Result<(), EgressError> {
+//! let route = egress.admit(&rules.allowlist, target).await?;
+//! let socket = egress.connect(&target, tls, &mut Timings::default()).await?;
+//! let rechecked = egress.recheck(rules, &route, None, socket.hop())?;
+//! let stream = socket.into_stream(rechecked);
+//! # Ok(()) }
+//! ```
+//!
+//! A socket cannot be used without the recheck:
+//!
+//! ```compile_fail,E0423
+//! # use legate_egress::*;
+//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # -> Result<(), EgressError> {
+//! let route = egress.admit(&rules.allowlist, target).await?;
+//! let socket = egress.connect(&route, tls, &mut Timings::default()).await?;
+//! let rechecked = Rechecked(());
+//! let stream = socket.into_stream(rechecked);
+//! # Ok(()) }
+//! ```
+
+mod admit;
+mod client_certificate;
+mod connect;
+mod error;
+mod http_socket;
+mod pool;
+mod timings;
+
+pub use admit::{Hop, Rechecked, Route, Target, admit, pin_of};
+pub use client_certificate::ClientCertificate;
+pub use connect::{Egress, Socket, TlsHandshake, TlsOptions, first_contact};
+pub use error::{Denial, EgressError};
+pub use http_socket::{HttpSocket, NoResponse};
+pub use legate_dial::DialError;
+pub use pool::{ConnectionKey, Pool, PoolKey};
+pub use timings::{Timings, timed};

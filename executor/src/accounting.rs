@@ -1,0 +1,122 @@
+//! However a job ends, it is journalled, counted and audited here (LEGATE-SEC-011).
+
+use legate_policy::{Class, Inert};
+use legate_protocol::{Failure, Job, JobId, Outcome, Sent};
+use legate_redact::Redacted;
+use legate_state::{JobFacts, JobKind, StagedLine, Write};
+
+use crate::call::{Call, Finished};
+use crate::context::{JobContext, first_facts};
+use crate::gates::JobResponse;
+use crate::refusal::Refusal;
+use crate::resources::Resources;
+
+/// Accounts for a job that was never run. `job` is absent if it was unreadable.
+pub(crate) fn record_refusal(
+    resources: &Resources,
+    id: &JobId,
+    job: Option<&Job>,
+    failure: &Failure,
+    detail: &str,
+) {
+    let mut facts = job.map(first_facts).unwrap_or_default();
+    note_failure(&mut facts, failure);
+    let is_recorded = resources.services.audit.job(id, &facts, JobKind::Refusal).is_some();
+    report(resources, id, job, &facts, is_recorded.then_some(detail));
+}
+
+/// Accounts for a job whose `run` panicked. It may have been a write, so its line is kept as evidence.
+pub(crate) fn record_panic(resources: &Resources, job: &Job, failure: &Failure) {
+    let mut facts = first_facts(job);
+    note_failure(&mut facts, failure);
+    drop(resources.services.audit.job(&job.id, &facts, JobKind::Write));
+    report(resources, &job.id, Some(job), &facts, Some("the agent has a bug; report it"));
+}
+
+/// An answer is returned only once its line is in the record.
+pub(crate) async fn finish(
+    resources: &Resources,
+    call: &Call,
+    context: JobContext<'_>,
+    mut ended: Result<JobResponse, Refusal>,
+) -> Finished {
+    let JobContext { mut facts, sent, journalled, has_called_target, mut charges, .. } = context;
+    let id = &call.job.id;
+    if journalled {
+        resources.services.journal.record(id, Write { digest: call.digest, sent_at: call.job.sent_at, sent });
+    }
+    // A check that could not connect has sent nothing, but its verdict is an answer.
+    let had_effect = sent != Sent::No || has_called_target || ended.is_ok();
+    // Otherwise the platform could fill the space for evidence with writes that it cancels just in time.
+    let is_refundable = sent == Sent::No && (!journalled || resources.services.audit.excuse_unsent_write());
+    if is_refundable {
+        resources.rate_limits.refund_standing(&mut charges);
+    }
+    if is_refundable && !had_effect {
+        resources.rate_limits.refund(charges);
+    }
+
+    let is_write = facts.class.is_some_and(|class| class != Class::Read.as_str());
+    let kind = match (journalled, is_write, had_effect) {
+        (true, _, _) => JobKind::Write,
+        (false, true, _) => JobKind::RefusedWrite,
+        (false, false, true) => JobKind::Read,
+        (false, false, false) => JobKind::Refusal,
+    };
+    facts.duration_ms = Some(call.arrived.elapsed().as_micros() as f64 / 1000.0);
+    note_ending(&mut facts, &mut ended, sent);
+    let line = resources.services.audit.job(id, &facts, kind);
+    let is_recorded = line.is_some();
+    // The other jobs that are ready end meanwhile, and one write records them all.
+    tokio::task::yield_now().await;
+    if let (Some(Err(fault)), Ok(_)) = (line.map(StagedLine::write), &ended) {
+        ended = Err(fault.into());
+        note_ending(&mut facts, &mut ended, sent);
+    }
+
+    let wrote = journalled && sent != Sent::No;
+    let finished = match ended {
+        Ok(JobResponse { http, body, redactions, dropped_headers }) => {
+            tracing::debug!(job = %id, status = http.status, "job answered");
+            Finished {
+                outcome: Outcome::Answered { http, redactions, dropped_headers },
+                body,
+                wrote,
+                detail: None,
+            }
+        }
+        Err(Refusal { failure, detail, .. }) => {
+            Finished { outcome: failure.into(), body: Redacted::default(), wrote, detail: Some(detail) }
+        }
+    };
+    report(resources, id, Some(&call.job), &facts, finished.detail.as_deref().filter(|_| is_recorded));
+    finished
+}
+
+/// Tells the metrics and the log. A flood that the record only counts has no `failure`, to keep it out of the log.
+fn report(resources: &Resources, id: &JobId, job: Option<&Job>, facts: &JobFacts, failure: Option<&str>) {
+    let known = facts.connection.as_deref().filter(|name| resources.policy.borrow().grant(name).is_some());
+    (resources.services.observer)(known.unwrap_or_default(), job, facts);
+    if let Some(detail) = failure {
+        tracing::info!(job = %id, code = %facts.outcome.unwrap_or_default(), "job failed: {}", Inert(detail));
+    }
+}
+
+fn note_ending(facts: &mut JobFacts, ended: &mut Result<JobResponse, Refusal>, sent: Sent) {
+    match ended {
+        Ok(answer) => {
+            (facts.outcome, facts.sent, facts.redactions) = (Some("ok"), Some(sent), Some(answer.redactions));
+            facts.response_bytes = Some(answer.body.as_bytes().len() as u64);
+        }
+        Err(Refusal { failure, .. }) => {
+            failure.sent = failure.sent.max(sent);
+            note_failure(facts, failure);
+        }
+    }
+}
+
+fn note_failure(facts: &mut JobFacts, failure: &Failure) {
+    facts.outcome = Some(failure.code.as_str());
+    facts.reason = failure.reason().map(str::to_owned);
+    (facts.sent, facts.response_bytes) = (Some(failure.sent), Some(0));
+}

@@ -1,0 +1,205 @@
+//! Filling templates in. The redactor is told of each new form that a secret takes on the way (LEGATE-SEC-007).
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderName;
+use legate_allowlist::Origin;
+use legate_policy::{Fact, Helper, Operand, Part, Template};
+use legate_protocol::Code;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use zeroize::Zeroizing;
+
+use super::{Fields, invalid, signing, text};
+use crate::refusal::Refusal;
+use crate::request::OutgoingRequest;
+use legate_redact::Redactor;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// A template can copy the caller's body, many times over.
+const LONGEST_RENDERED: usize = 16 << 10;
+
+type Rendered = Zeroizing<Vec<u8>>;
+
+/// One pass over one request.
+pub(crate) struct Renderer<'a> {
+    fields: Fields<'a>,
+    origin: &'a Origin,
+    redactor: &'a mut Redactor,
+    /// Read once, so that the time that is signed is the time that is sent.
+    now: i64,
+}
+
+impl<'a> Renderer<'a> {
+    pub(crate) fn new(fields: Fields<'a>, origin: &'a Origin, redactor: &'a mut Redactor) -> Self {
+        Self { fields, origin, redactor, now: jiff::Timestamp::now().as_second() }
+    }
+
+    /// Adds the connection's `[query]` and then its `[headers]`, so that a header signs the query as it is sent.
+    pub(crate) fn place(&mut self, request: &mut OutgoingRequest) -> Result<(), Refusal> {
+        let credential = self.fields.credential;
+        if !credential.query.is_empty() {
+            let added = self.form(&credential.query, request)?;
+            let separator = match request.target.split_once('?') {
+                None => "?",
+                Some((_, "")) => "",
+                Some(_) => "&",
+            };
+            request.target.extend([separator, &added]);
+        }
+        self.add_headers(&credential.headers, request)
+    }
+
+    pub(crate) fn add_headers(
+        &mut self,
+        headers: &[(HeaderName, Template)],
+        request: &mut OutgoingRequest,
+    ) -> Result<(), Refusal> {
+        headers
+            .iter()
+            .try_for_each(|(name, template)| request.set_secret_header(name, self.render(template, request)?))
+    }
+
+    /// A path and query. A secret in it must need no escaping, so that it cannot change their shape.
+    pub(crate) fn target(&mut self, template: &Template) -> Result<Zeroizing<String>, Refusal> {
+        let (mut target, mut secrets) = (Zeroizing::new(String::with_capacity(256)), Vec::new());
+        for part in template.parts() {
+            let start = target.len();
+            target.push_str(match part {
+                Part::Plain(Operand::Literal(text)) => text,
+                Part::Plain(Operand::Field(name)) => match text(self.fields.get(name)?)? {
+                    key if *encode(key.as_bytes()) == key && key.contains(|c: char| c != '.') => key,
+                    _ => {
+                        return Err(invalid(format!(
+                            "`{name}` goes in a URL, so it may hold only letters, digits and - . _ ~"
+                        )));
+                    }
+                },
+                _ => return Err(Refusal::plain(Code::Internal, "a URL takes only plain fields")),
+            });
+            secrets.extend(self.is_secret(part).then_some(start..target.len()));
+        }
+        secrets.into_iter().for_each(|at| self.redactor.add_word_around(target.as_bytes(), at));
+        Ok(target)
+    }
+
+    pub(super) fn form(
+        &mut self,
+        entries: &[(String, Template)],
+        request: &OutgoingRequest,
+    ) -> Result<Zeroizing<String>, Refusal> {
+        let mut form = Zeroizing::new(String::new());
+        for (key, template) in entries {
+            append_pair(&mut form, key, &self.render(template, request)?);
+        }
+        // A server may hand the request back in base64 or hex, with this spelling inside.
+        self.fields.all_secret().for_each(|(_, secret)| {
+            self.redactor.add_as(secret.expose(), encode(secret.expose()).as_bytes())
+        });
+        Ok(form)
+    }
+
+    pub(super) fn render(
+        &mut self,
+        template: &Template,
+        request: &OutgoingRequest,
+    ) -> Result<Rendered, Refusal> {
+        let (mut rendered, mut secrets) = (Zeroizing::new(Vec::with_capacity(256)), Vec::new());
+        for part in template.parts() {
+            let start = rendered.len();
+            rendered.extend_from_slice(&match part {
+                Part::Plain(operand) => self.bytes_of(operand, request)?,
+                Part::Call(helper, arguments) => self.call(*helper, arguments, request)?,
+                Part::BasicCredentials => self.basic_credentials()?,
+            });
+            if rendered.len() > LONGEST_RENDERED {
+                return Err(Refusal::new(Code::SizeExceeded, "request", "a template comes to over 16 KiB"));
+            }
+            secrets.extend(self.is_secret(part).then_some(start..rendered.len()));
+        }
+        secrets.into_iter().for_each(|at| self.redactor.add_word_around(&rendered, at));
+        Ok(rendered)
+    }
+
+    fn is_secret(&self, part: &Part) -> bool {
+        matches!(part, Part::Plain(Operand::Field(name)) if self.fields.all_secret().any(|(field, _)| field == name))
+    }
+
+    /// Tells the redactor of the Basic credentials, if a header has them. Placing them reports any fault.
+    pub(crate) fn teach_basic_credentials(&mut self) {
+        let mut parts = self.fields.credential.headers.iter().flat_map(|(_, template)| template.parts());
+        if parts.any(|part| *part == Part::BasicCredentials) {
+            self.basic_credentials().ok();
+        }
+    }
+
+    fn basic_credentials(&mut self) -> Result<Rendered, Refusal> {
+        let (username, password) = (self.fields.get("username")?, self.fields.get("password")?);
+        let encoded = basic_credentials(username, password)?;
+        self.redactor.add_encoding_of(&Zeroizing::new([username, password].join(&b':')), &encoded);
+        Ok(encoded)
+    }
+
+    fn bytes_of(&self, operand: &Operand, request: &OutgoingRequest) -> Result<Rendered, Refusal> {
+        Ok(Zeroizing::new(match operand {
+            Operand::Literal(text) => text.as_bytes().into(),
+            Operand::Field(name) => self.fields.get(name)?.into(),
+            Operand::Request(Fact::Method) => request.method.as_str().into(),
+            Operand::Request(Fact::Url) => format!("{}{}", self.origin, *request.target).into(),
+            Operand::Request(Fact::PathAndQuery) => request.target.as_bytes().into(),
+            Operand::Request(Fact::Body) => request.body.to_vec(),
+            Operand::Request(Fact::Timestamp) => self.now.to_string().into(),
+        }))
+    }
+
+    fn call(
+        &mut self,
+        helper: Helper,
+        arguments: &[Operand],
+        request: &OutgoingRequest,
+    ) -> Result<Rendered, Refusal> {
+        let arguments =
+            arguments.iter().map(|operand| self.bytes_of(operand, request)).collect::<Result<Vec<_>, _>>()?;
+        let signature = match (helper, &arguments[..]) {
+            (Helper::Timestamp, []) => return Ok(self.now.to_string().into_bytes().into()),
+            // The redactor knows a secret in base64 already.
+            (Helper::Base64, [bytes]) => return Ok(BASE64_STANDARD.encode(bytes).into_bytes().into()),
+            (Helper::HmacSha256, [key, message @ ..]) => {
+                let tag = signing::hmac_sha256(key, message);
+                self.redactor.add(tag.as_ref());
+                hex::encode(tag)
+            }
+            (Helper::HmacSha256B64, [key, message @ ..]) => {
+                let tag = signing::hmac_sha256(&signing::decode_key(key)?, message);
+                self.redactor.add(tag.as_ref());
+                BASE64_STANDARD.encode(tag)
+            }
+            (Helper::CdpJwt, [name, key]) => {
+                let path = request.target.split('?').next().unwrap_or_default();
+                let uri = format!("{} {}{path}", request.method, self.origin.authority());
+                let jwt = signing::cdp_jwt(text(name)?, key, &uri, self.now)?;
+                jwt.rsplit('.').take(1).for_each(|signature| self.redactor.add(signature.as_bytes()));
+                jwt
+            }
+            _ => return Err(Refusal::plain(Code::Internal, format!("`{helper}` has the wrong arguments"))),
+        };
+        self.redactor.add(signature.as_bytes());
+        self.redactor.add_as(signature.as_bytes(), encode(signature.as_bytes()).as_bytes());
+        Ok(signature.into_bytes().into())
+    }
+}
+
+pub(super) fn encode(bytes: &[u8]) -> Zeroizing<String> {
+    Zeroizing::new(percent_encode(bytes, RESERVED).to_string())
+}
+
+pub(super) fn append_pair(form: &mut String, key: &str, value: &[u8]) {
+    let separator = if form.is_empty() { "" } else { "&" };
+    form.extend([separator, &encode(key.as_bytes()), "=", &encode(value)]);
+}
+
+/// What follows `Basic `.
+pub(super) fn basic_credentials(username: &[u8], password: &[u8]) -> Result<Rendered, Refusal> {
+    if username.contains(&b':') {
+        return Err(invalid("Basic authentication allows no colon in the user name"));
+    }
+    Ok(BASE64_STANDARD.encode(Zeroizing::new([username, password].join(&b':'))).into_bytes().into())
+}

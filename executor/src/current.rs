@@ -1,0 +1,11 @@
+//! Whether a connection that a job holds is still the one in force (LEGATE-SEC-015).
+
+use std::sync::Arc;
+
+use legate_policy::{Connection, Grant, Policy};
+
+/// Whether `policy` holds this very connection, unchanged and unexpired.
+pub(crate) fn is_current(connection: &Arc<Connection>, policy: &Policy) -> bool {
+    matches!(policy.grant(&connection.name), Some(Grant::Approved(now)) if Arc::ptr_eq(now, connection))
+        && !connection.has_expired()
+}

@@ -1,0 +1,72 @@
+//! A request as it leaves.
+
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use http_body_util::Full;
+use legate_allowlist::{Method, Origin, Path};
+use legate_protocol::Code;
+use zeroize::Zeroizing;
+
+use crate::refusal::Refusal;
+
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
+
+pub(crate) struct OutgoingRequest {
+    pub(crate) method: Method,
+    /// The path and query.
+    pub(crate) target: Zeroizing<String>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl OutgoingRequest {
+    pub(crate) fn new(
+        method: Method,
+        origin: &Origin,
+        path: &Path,
+        query: Option<&str>,
+    ) -> Result<Self, Refusal> {
+        let mut headers = HeaderMap::with_capacity(8);
+        headers.insert(HOST, HeaderValue::try_from(origin.authority()).map_err(unsendable)?);
+        headers.insert(USER_AGENT, AGENT);
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let mut target = Zeroizing::new(path.as_str().to_owned());
+        target.extend(query.into_iter().flat_map(|query| ["?", query]));
+        Ok(Self { method, target, headers, body: Bytes::new() }.with_body(Bytes::new()))
+    }
+
+    pub(crate) fn with_body(mut self, body: Bytes) -> Self {
+        if matches!(self.method, Method::Post | Method::Put | Method::Patch) {
+            self.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        Self { body, ..self }
+    }
+
+    pub(crate) fn set_secret_header(
+        &mut self,
+        name: &HeaderName,
+        value: Zeroizing<Vec<u8>>,
+    ) -> Result<(), Refusal> {
+        let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).map_err(|_| {
+            let detail = format!("what goes in `{name}` holds a line break or another byte that no header may; if that is a secret, store it again without");
+            Refusal::new(Code::AuthFailed, "invalid", detail)
+        })?;
+        value.set_sensitive(true);
+        self.headers.insert(name, value);
+        Ok(())
+    }
+
+    pub(crate) fn to_http(&self) -> Result<Request<Full<Bytes>>, Refusal> {
+        let mut request = Request::new(Full::new(self.body.clone()));
+        *request.method_mut() = self.method.as_str().parse().map_err(unsendable)?;
+        let target = http::uri::PathAndQuery::from_maybe_shared(Bytes::from_owner(self.target.clone()));
+        *request.uri_mut() = target.map_err(unsendable)?.into();
+        *request.headers_mut() = self.headers.clone();
+        Ok(request)
+    }
+}
+
+fn unsendable<E>(_: E) -> Refusal {
+    Refusal::new(Code::InvalidRequest, "url", "the URL cannot stand in a request line")
+}

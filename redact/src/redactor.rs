@@ -1,0 +1,293 @@
+//! Finds secrets in a text, and replaces them (LEGATE-SEC-007).
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use zeroize::Zeroizing;
+
+use crate::addresses;
+use crate::encodings::{self, Form};
+use crate::escapes::{self, ESCAPE_LAYERS, Escaping};
+use crate::labels::{LOOK_BACK_BYTES, Labels};
+use crate::marks::Marks;
+use crate::needles::Needles;
+use crate::replace::Syntax;
+
+/// A target undoes one layer as it reads a request.
+const REQUEST_ESCAPE_LAYERS: u8 = ESCAPE_LAYERS + 1;
+const ALL_BYTES: [bool; 256] = [true; 256];
+/// Escapes of these are always undone, so that the time taken does not show which of them a secret has.
+const USUAL_BYTES: [bool; 256] = {
+    let (mut usual, mut byte) = ([false; 256], 0u8);
+    while byte < 128 {
+        usual[byte as usize] = escapes::is_of_an_encoding(byte) || escapes::is_of_an_escape(byte);
+        byte += 1;
+    }
+    usual
+};
+
+/// Knows the secrets of one job, and removes them from text.
+#[derive(Clone)]
+pub struct Redactor {
+    needles: Needles<Spelling>,
+    /// Hex and base64 of UTF-16. They are made when a text first looks as if it could hold them.
+    utf16_needles: OnceLock<Needles<Spelling>>,
+    /// One entry for each secret.
+    in_request: Vec<InRequest>,
+    labels: Labels,
+    /// The bytes that could be part of a find. Escapes of any other byte are not worth undoing.
+    telling_bytes: [bool; 256],
+    private_addresses: bool,
+}
+
+/// What a needle stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Spelling {
+    /// An index into `in_request`.
+    secret: usize,
+    form: Form,
+}
+
+/// Whether the job's own request held a secret.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum InRequest {
+    No,
+    /// It is short, and stood inside a longer word. Only the hex or base64 of that word would be a find.
+    InsideAWord,
+    Yes,
+}
+
+/// Bytes that have been through a [`Redactor`]. This is the only type that a job's result accepts as its body.
+///
+/// The default value is empty, and is the body of a job that failed.
+#[derive(Default)]
+pub struct Redacted {
+    bytes: Vec<u8>,
+    redactions: u64,
+    had_secret: bool,
+}
+
+impl Redacted {
+    /// The text, with `[REDACTED]` in place of each match.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// How many matches were replaced.
+    pub fn redactions(&self) -> u64 {
+        self.redactions
+    }
+
+    /// Whether a secret was among the matches, and not only private addresses.
+    pub fn had_secret(&self) -> bool {
+        self.had_secret
+    }
+}
+
+impl Redactor {
+    /// Makes a redactor that knows no secret yet. With `private_addresses`, it also removes private IP addresses.
+    pub fn new(private_addresses: bool) -> Self {
+        let mut redactor = Self {
+            needles: Needles::new(),
+            utf16_needles: OnceLock::new(),
+            in_request: Vec::new(),
+            labels: Labels::default(),
+            telling_bytes: USUAL_BYTES,
+            private_addresses,
+        };
+        if private_addresses {
+            redactor.note_bytes(addresses::BYTES);
+        }
+        redactor
+    }
+
+    /// Adds a secret, in every spelling that is searched for.
+    pub fn add(&mut self, secret: &[u8]) {
+        self.add_as(secret, secret);
+    }
+
+    /// Adds `written`, which is `secret` as it is put in a request. The two count as one secret.
+    pub fn add_as(&mut self, secret: &[u8], written: &[u8]) {
+        let secret = self.index_of(secret);
+        encodings::usual(written, |needle, form| self.add_needle(needle, Spelling { secret, form }));
+    }
+
+    /// Adds the word around the secret `at` that place of a filled template. A short secret is not found
+    /// inside a word, and the template may have joined it to other text.
+    pub fn add_word_around(&mut self, text: &[u8], at: Range<usize>) {
+        let word = encodings::word_around(text, &at);
+        if word != at && Form::of_text(&text[at.clone()]) == Form::Token {
+            self.add_as(&text[at], &text[word]);
+        }
+    }
+
+    /// Adds a `secret` that is an encoding of `source`. A request that holds the source holds the secret.
+    pub fn add_encoding_of(&mut self, source: &[u8], secret: &[u8]) {
+        self.add(secret);
+        let secret = self.index_of(secret);
+        self.add_needle(source, Spelling { secret, form: Form::Source });
+    }
+
+    /// Adds words that stand before a credential, such as `Bearer`.
+    pub fn add_label(&mut self, label: &str) {
+        self.labels.add(label);
+    }
+
+    /// Takes over the secrets and labels of another redactor of the same job.
+    pub fn learn_from(&mut self, other: &Self) {
+        let first = self.in_request.len();
+        self.in_request.extend_from_slice(&other.in_request);
+        self.labels.extend(&other.labels);
+        for (needle, spelling) in other.needles.iter() {
+            self.add_needle(needle, Spelling { secret: first + spelling.secret, ..spelling });
+        }
+    }
+
+    /// Whether any secret has been added.
+    pub fn has_secrets(&self) -> bool {
+        !self.in_request.is_empty()
+    }
+
+    fn index_of(&mut self, secret: &[u8]) -> usize {
+        let known =
+            self.needles.iter().find(|(needle, spelling)| spelling.form.is_text() && *needle == secret);
+        known.map(|(_, spelling)| spelling.secret).unwrap_or_else(|| {
+            self.in_request.push(InRequest::No);
+            self.in_request.len() - 1
+        })
+    }
+
+    fn add_needle(&mut self, needle: &[u8], spelling: Spelling) {
+        if self.needles.add(needle, spelling) {
+            self.utf16_needles.take();
+            self.note_bytes(needle);
+        }
+    }
+
+    fn note_bytes(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.telling_bytes[usize::from(byte)] = true);
+    }
+
+    /// Notes which secrets and labels are in `text`, which the job supplied and the target will get.
+    pub fn note_request(&mut self, text: &[u8]) {
+        let mut in_request = std::mem::take(&mut self.in_request);
+        self.search_request(text, REQUEST_ESCAPE_LAYERS, &mut in_request);
+        self.in_request = in_request;
+    }
+
+    /// No step depends on an earlier find, so that one right guess among many adds next to no time.
+    fn search_request(&mut self, text: &[u8], layers: u8, in_request: &mut [InRequest]) {
+        self.labels.note_words_in_request(text);
+        self.search(text, |at, Spelling { secret, form }| {
+            let fits = form.fits(text, &at);
+            let found = match form {
+                _ if fits => InRequest::Yes,
+                Form::Token => InRequest::InsideAWord,
+                _ => InRequest::No,
+            };
+            in_request[secret] = in_request[secret].max(found);
+            fits
+        });
+        for escaping in Escaping::ALL {
+            if layers > 0 && escaping.hides_any(text, &ALL_BYTES) {
+                self.search_request(&escaping.undo(text), layers - 1, in_request);
+            }
+        }
+    }
+
+    /// Whether [`Self::note_request`] found a secret.
+    pub fn request_held_a_secret(&self) -> bool {
+        self.in_request.contains(&InRequest::Yes)
+    }
+
+    /// `text` with `[REDACTED]` for each find, unless that is longer than `limit`. JSON stays valid.
+    pub fn redact(&self, text: Vec<u8>, limit: usize) -> Option<Redacted> {
+        self.redact_body(text, limit, false)
+    }
+
+    /// The same, for a text whose content type may say that it is JSON.
+    pub fn redact_body(&self, text: Vec<u8>, limit: usize, is_declared_json: bool) -> Option<Redacted> {
+        let mut had_secret = false;
+        let marks = self.find(&text, ESCAPE_LAYERS, &mut had_secret);
+        if marks.is_empty() {
+            return (text.len() <= limit).then_some(Redacted { bytes: text, redactions: 0, had_secret });
+        }
+        let text = Zeroizing::new(text);
+        // Measured first, since spare room in a large answer would be outside the byte budget.
+        let (syntax, mut length) = (Syntax::of(&text, is_declared_json), 0);
+        syntax.rewrite(&text, &marks, |piece| length += piece.len());
+        let mut bytes = Vec::with_capacity((length <= limit).then_some(length)?);
+        let redactions = syntax.rewrite(&text, &marks, |piece| bytes.extend_from_slice(piece));
+        Some(Redacted { bytes, redactions, had_secret })
+    }
+
+    /// Whether a header's name, which arrives in lower case, holds a secret.
+    pub fn finds_in_name(&self, name: &str) -> bool {
+        let holds = |text: &[u8]| {
+            self.needles.iter().any(|(needle, spelling)| {
+                // The characters beside base64 have lost their case too, so they rule nothing out.
+                let fits = |at: &Range<usize>| !spelling.form.is_text() || spelling.form.fits(text, at);
+                text.windows(needle.len()).zip(0..).any(|(window, start)| {
+                    window.eq_ignore_ascii_case(needle)
+                        && fits(&(start..start + needle.len()))
+                        && self.is_from_target(text, &(start..start + needle.len()), spelling)
+                })
+            })
+        };
+        holds(name.as_bytes())
+            || (name.contains('%') && holds(&percent_encoding::percent_decode_str(name).collect::<Vec<_>>()))
+    }
+
+    fn find(&self, text: &[u8], layers: u8, had_secret: &mut bool) -> Marks {
+        let mut marks = Marks::over(text.len());
+        // Undoing an escape never makes a text longer, and most headers are shorter than every needle.
+        if !self.needles.any_fits(text) && !self.private_addresses {
+            return marks;
+        }
+        self.search(text, |at, spelling| {
+            let counts = spelling.form.fits(text, &at) && self.is_from_target(text, &at, spelling);
+            if counts {
+                marks.add(at);
+                *had_secret = true;
+            }
+            counts
+        });
+        if self.private_addresses {
+            addresses::private_in(text).for_each(|range| marks.add(range));
+        }
+        for escaping in Escaping::ALL {
+            if layers > 0 && escaping.hides_any(text, &self.telling_bytes) {
+                let found = self.find(&escaping.undo(text), layers - 1, had_secret);
+                escaping.trace_back(text, found.runs()).for_each(|range| marks.add(range));
+            }
+        }
+        marks
+    }
+
+    /// Whether the find `at` that place is the target's doing, and not the job's own text coming back.
+    fn is_from_target(&self, text: &[u8], at: &Range<usize>, Spelling { secret, form }: Spelling) -> bool {
+        match self.in_request[secret] {
+            _ if form == Form::Source => false,
+            InRequest::No => true,
+            InRequest::InsideAWord if form.is_text() || !form.encodes_part_of_a_word(text, at) => true,
+            InRequest::InsideAWord | InRequest::Yes => {
+                self.labels.any_ends(&form.text_before(text, at.start, LOOK_BACK_BYTES))
+            }
+        }
+    }
+
+    fn search(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, Spelling) -> bool) {
+        self.needles.find(text, &mut accept);
+        if self.needles.any_fits(text) && encodings::may_hold_encoded_utf16(text) {
+            self.utf16_needles.get_or_init(|| self.make_utf16_needles()).find(text, accept);
+        }
+    }
+
+    fn make_utf16_needles(&self) -> Needles<Spelling> {
+        let mut needles = Needles::new();
+        for (text, Spelling { secret, .. }) in self.needles.iter().filter(|(_, known)| known.form.is_text()) {
+            encodings::encoded_utf16(text, |needle, form| _ = needles.add(needle, Spelling { secret, form }));
+        }
+        needles
+    }
+}
