@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// It is safe in a URL and in a log.
+/// An agent's id. The characters that it may contain are safe in a URL and in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct AgentId(Arc<str>);
 

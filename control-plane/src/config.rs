@@ -1,4 +1,4 @@
-//! `control.toml`.
+//! Loads and validates `control.toml`.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -15,28 +15,29 @@ use tokio_rustls::TlsAcceptor;
 use toml::Spanned;
 use zeroize::Zeroizing;
 
-use crate::Error;
-use crate::directory::INIT_REMEDY;
+use crate::directory::INIT_FIX;
+use crate::error::Error;
 
 pub(crate) const FILE: &str = "control.toml";
 
-pub(crate) const TEMPLATE: &str = r#"# One listener serves both the agents' link and the API. Port 0 picks a free port.
+pub(crate) const TEMPLATE: &str = r#"# One listener serves both the agents' link and the API.
+# Port 0 picks a free port.
 listen = "127.0.0.1:8443"
 
-# Needed for any address beyond loopback. PEM files, relative to this directory.
+# TLS is required unless `listen` is a loopback address. The paths are PEM files, relative to this directory.
 # [tls]
 # cert_file = "cert.pem"    # the server's certificate, then its chain
 # key_file = "key.pem"
 
-# /healthz and /metrics, in plain HTTP and with no token.
+# An optional listener for /healthz and /metrics. It uses plain HTTP and needs no token.
 # [observe]
 # listen = "127.0.0.1:9466"
 
 # [limits]
-# requests_per_second = 2000    # for each token, and each webhook
+# requests_per_second = 2000    # the rate limit of each API token and each webhook
 "#;
 
-/// Checked settings: without `tls`, `listen` is a loopback address.
+/// The validated settings. If `tls` is `None`, then `listen` is a loopback address.
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) tls: Option<TlsAcceptor>,
@@ -76,24 +77,26 @@ impl Config {
     pub(crate) fn load(dir: &Path) -> Result<Self, Error> {
         let source = Source::read(dir)?;
         let settings: Settings = toml::from_str(&source.text).map_err(|error| {
-            let remedy = "The file holds `listen = \"IP:PORT\"` and, optionally, [tls], [observe] and [limits], as `init` wrote them.";
-            source.blame(error.span().unwrap_or_default(), error.message(), remedy)
+            let fix = "The file holds `listen = \"IP:PORT\"` and, optionally, [tls], [observe] and \
+                [limits], as `init` wrote them.";
+            source.error_at(error.span().unwrap_or_default(), error.message(), fix)
         })?;
 
         let listen: SocketAddr = settings.listen.get_ref().parse().map_err(|_| {
-            let remedy = "Write it like \"127.0.0.1:8443\" or \"[::]:8443\".";
-            source.blame(settings.listen.span(), "`listen` is not an IP address and a port", remedy)
+            let fix = "Write it like \"127.0.0.1:8443\" or \"[::]:8443\".";
+            source.error_at(settings.listen.span(), "`listen` is not an IP address and a port", fix)
         })?;
         if settings.tls.is_none() && !listen.ip().to_canonical().is_loopback() {
-            let cause = "`listen` is beyond loopback, where tokens would travel in the clear";
-            let remedy = "Add [tls] with `cert_file` and `key_file`, or listen on 127.0.0.1.";
-            return Err(source.blame(settings.listen.span(), cause, remedy));
+            let cause =
+                "`listen` is beyond loopback and there is no [tls], so tokens would be sent unencrypted";
+            let fix = "Add [tls] with `cert_file` and `key_file`, or listen on 127.0.0.1.";
+            return Err(source.error_at(settings.listen.span(), cause, fix));
         }
 
         let tls = settings.tls.map(|files| files.acceptor(&source)).transpose()?;
         let requests_per_second = settings
             .limits
-            .map_or(crate::limits::REQUESTS_PER_SECOND, |limits| limits.requests_per_second.get());
+            .map_or(crate::limits::DEFAULT_REQUESTS_PER_SECOND, |limits| limits.requests_per_second.get());
         Ok(Self { listen, tls, observe: settings.observe.map(|observe| observe.listen), requests_per_second })
     }
 }
@@ -106,12 +109,12 @@ impl TlsFiles {
             .ok()
             .filter(|chain| !chain.is_empty())
             .ok_or_else(|| {
-                let remedy = "Name a PEM file with the server's certificate, then its chain.";
-                source.blame(self.cert_file.span(), "`cert_file` holds no readable certificate", remedy)
+                let fix = "Name a PEM file with the server's certificate, then its chain.";
+                source.error_at(self.cert_file.span(), "`cert_file` holds no readable certificate", fix)
             })?;
 
-        let key_remedy = "Name a PEM file with the certificate's own private key, unencrypted.";
-        let bad_key = |cause: &str| source.blame(self.key_file.span(), cause, key_remedy);
+        let key_fix = "Name a PEM file with the certificate's own private key, unencrypted.";
+        let bad_key = |cause: &str| source.error_at(self.key_file.span(), cause, key_fix);
         let key = PrivateKeyDer::from_pem_slice(&source.read_named(&self.key_file)?)
             .map_err(|_| bad_key("`key_file` holds no readable private key"))?;
 
@@ -136,20 +139,20 @@ struct Source<'a> {
 impl<'a> Source<'a> {
     fn read(dir: &'a Path) -> Result<Self, Error> {
         let file = dir.join(FILE);
-        let text = fs::read_to_string(&file).map_err(|cause| Error::in_file(&file, cause, INIT_REMEDY))?;
+        let text = fs::read_to_string(&file).map_err(|cause| Error::in_file(&file, cause, INIT_FIX))?;
         Ok(Self { dir, text })
     }
 
     fn read_named(&self, setting: &Spanned<PathBuf>) -> Result<Zeroizing<Vec<u8>>, Error> {
         let path = self.dir.join(setting.get_ref());
         fs::read(&path).map(Zeroizing::new).map_err(|error| {
-            let remedy = "Name a readable file; a relative path starts at the folder of control.toml.";
-            self.blame(setting.span(), &format!("cannot read {}: {error}", path.display()), remedy)
+            let fix = "Name a readable file. A relative path starts at the directory of control.toml.";
+            self.error_at(setting.span(), &format!("cannot read {}: {error}", path.display()), fix)
         })
     }
 
-    fn blame(&self, span: Range<usize>, cause: &str, remedy: &'static str) -> Error {
+    fn error_at(&self, span: Range<usize>, cause: &str, fix: &'static str) -> Error {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        Error::Config { file: self.dir.join(FILE), line: Some(line), cause: cause.into(), remedy }
+        Error::Config { file: self.dir.join(FILE), line: Some(line), cause: cause.into(), fix }
     }
 }

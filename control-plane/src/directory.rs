@@ -1,46 +1,30 @@
-//! The control plane's directory: making it, claiming it, and reading its secrets.
+//! Helpers for the control plane's directory: locking it, reading its secrets and creating private files.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use legate_protocol::{PublicKey, random_secret};
 use zeroize::Zeroizing;
 
-use crate::store::{self, Database};
-use crate::{Admin, Error, config, seal, signing_keys};
+use crate::error::Error;
 
-pub(crate) const INIT_REMEDY: &str = "Check --dir, or make the directory with `legate-control init`.";
+pub(crate) const INIT_FIX: &str = "Check --dir, or create the directory with `legate-control init`.";
 
-/// Makes `dir` with a `control.toml`, a signing key, a sealing key and a database, and returns the
-/// public key.
+/// Locks the directory for as long as the returned file is open.
 ///
-/// It overwrites nothing.
-pub fn init(dir: &Path) -> Result<PublicKey, Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(|cause| Error::writing(dir, cause))?;
-    create_private_files(&[
-        (&dir.join(config::FILE), config::TEMPLATE),
-        (&dir.join(signing_keys::FILE), &random_secret()),
-        (&dir.join(seal::FILE), &random_secret()),
-        (&dir.join(store::FILE), ""),
-    ])?;
-    Database::create(dir)?;
-    Admin::open(dir)?.newest_key()
-}
-
-/// Two servers on one database could each send the same write to another instance.
-pub(crate) fn claim(dir: &Path) -> Result<File, Error> {
-    let folder = File::open(dir).map_err(|cause| Error::in_file(dir, cause, INIT_REMEDY))?;
-    let remedy = "Stop that one first.";
-    folder.try_lock().map(|()| folder).map_err(|_| Error::in_file(dir, "another server runs on it", remedy))
+/// Without the lock, two servers on one database could send the same write to two different instances.
+pub(crate) fn lock(dir: &Path) -> Result<File, Error> {
+    let folder = File::open(dir).map_err(|cause| Error::in_file(dir, cause, INIT_FIX))?;
+    let fix = "Stop the other `legate-control serve` first.";
+    folder.try_lock().map(|()| folder).map_err(|_| Error::in_file(dir, "another server runs on it", fix))
 }
 
 pub(crate) fn read_secret(file: &Path) -> Result<Zeroizing<String>, Error> {
-    fs::read_to_string(file).map(Zeroizing::new).map_err(|cause| Error::in_file(file, cause, INIT_REMEDY))
+    fs::read_to_string(file).map(Zeroizing::new).map_err(|cause| Error::in_file(file, cause, INIT_FIX))
 }
 
-/// Creates all of the files, or none.
+/// Creates each file with mode 0600. If any file fails, the ones already created are removed.
 pub(crate) fn create_private_files(files: &[(&Path, &str)]) -> Result<(), Error> {
     let mut created = Vec::new();
     let outcome = files.iter().try_for_each(|&(path, text)| {

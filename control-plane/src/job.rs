@@ -1,7 +1,7 @@
-//! What a caller asks for, and what it gets back.
+//! The request that a caller makes, and the reply or refusal that the caller gets back.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
 use legate_protocol::{
@@ -11,13 +11,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::limits;
-use crate::store::Stamp;
+use crate::store::JobStamp;
+use crate::time::{millis, unix_millis};
 
-/// A call for an agent to make. The agent, not the control plane, judges whether it is allowed.
+/// A call for an agent to make. The agent, not the control plane, decides whether the call is allowed.
 #[derive(Clone)]
 pub struct Request {
-    /// Makes it safe to ask again, after a lost answer or a restart: for a day, a write with this id
-    /// runs at most once. Without it the job gets a random id.
+    /// Makes the request safe to retry after a lost response or a restart. For 24 hours, a write with this id
+    /// runs at most once. If this is `None`, the job gets a random id.
     pub id: Option<JobId>,
     /// An absolute URL, or a path and query that go with `connection`.
     pub url: String,
@@ -25,21 +26,22 @@ pub struct Request {
     pub action: Option<String>,
     /// A check, in place of `url`, `method`, `headers` and `body`.
     pub check: Option<Check>,
-    /// The action is known to be a read, so it may fail over. The agent still has the last word.
+    /// Set this if `action` is known to be a read, so that the job may fail over. The agent still decides the
+    /// class.
     pub is_read: bool,
     /// The connection to use.
     pub connection: Option<String>,
-    /// The device to use, of a connection that has several.
+    /// The device to use, if the connection has several.
     pub device: Option<String>,
-    /// The method, in capitals.
+    /// The HTTP method, in upper case.
     pub method: String,
-    /// Names and values.
+    /// The request's headers, as names and values.
     pub headers: Vec<(String, String)>,
-    /// At most 8 MiB.
+    /// The request's body, of at most 8 MiB.
     pub body: Bytes,
-    /// Who on the platform asks.
+    /// The consumer on whose behalf the job runs.
     pub consumer: String,
-    /// Who reads the result.
+    /// Whether an app or a model reads the result.
     pub audience: Option<Audience>,
     /// How long the job may take. More than an hour counts as an hour.
     pub timeout: Duration,
@@ -69,23 +71,24 @@ impl Request {
     }
 
     pub(crate) fn capped_timeout(&self) -> Duration {
-        self.timeout.min(limits::JOB_TIME)
+        self.timeout.min(limits::MAX_JOB_TIMEOUT)
     }
 
-    /// As far as the plane can tell. The agent's own files have the last word.
+    /// Whether the request is a read, as far as the control plane can tell. The agent's config decides the
+    /// real class.
     pub(crate) fn looks_like_a_read(&self) -> bool {
         if self.action.is_some() { self.is_read } else { matches!(self.method.as_str(), "GET" | "HEAD") }
     }
 
-    /// What the instance must list in its hello.
+    /// The feature that an instance must list in its hello to run this request.
     pub(crate) fn needed_feature(&self) -> Option<&'static str> {
         self.action.as_ref().map(|_| Hello::ACTIONS).or(self.check.as_ref().map(|_| Hello::CHECKS))
     }
 
-    /// What makes this request into a job that is sent now.
-    pub(crate) fn stamp(&self, digest_key: &str) -> Stamp {
+    /// Computes the stamp for a job that is sent now.
+    pub(crate) fn stamp(&self, digest_key: &str) -> JobStamp {
         let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self;
-        // The time allowed and the trace may differ when a caller asks again.
+        // The digest leaves out the timeout and the trace context, because a retry may change them.
         let content = serde_json::to_vec(&(
             digest_key,
             &self.action,
@@ -99,7 +102,7 @@ impl Request {
             audience,
             hex::encode(sha256(body)),
         ));
-        Stamp {
+        JobStamp {
             digest: sha256(&content.unwrap_or_default()),
             sent_at: unix_millis(),
             timeout_ms: millis(self.capped_timeout()),
@@ -107,8 +110,8 @@ impl Request {
         }
     }
 
-    /// The job's bytes, which only `instance` will run.
-    pub(crate) fn to_frame(&self, id: &JobId, stamp: &Stamp, instance: &str) -> Result<Frame, Refusal> {
+    /// Encodes the job. Only `instance` will run it.
+    pub(crate) fn to_frame(&self, id: &JobId, stamp: &JobStamp, instance: &str) -> Result<Frame, Refusal> {
         let Self { url, connection, device, method, headers, body, consumer, audience, .. } = self.clone();
         let job = Job {
             id: id.clone(),
@@ -131,7 +134,7 @@ impl Request {
     }
 }
 
-/// The same job, for another instance.
+/// Re-encodes a job so that it is addressed to another instance.
 pub(crate) fn for_instance(frame: &Frame, instance: &str, failover: bool) -> Option<Frame> {
     let PlaneRecord::Job(mut job) = PlaneRecord::decode(frame).ok()? else { return None };
     (job.instance, job.failover) = (Some(instance.into()), failover);
@@ -151,9 +154,9 @@ impl fmt::Debug for Request {
 /// How a job ended.
 #[derive(Clone)]
 pub struct Reply {
-    /// The job's id, which is also in the agent's log and audit record.
+    /// The job's id, which is also in the agent's log and audit log.
     pub id: JobId,
-    /// The target's status and headers, or why there are none.
+    /// The target's status and headers, or the error that ended the job.
     pub outcome: Outcome,
     /// The target's body.
     pub body: Bytes,
@@ -164,7 +167,7 @@ impl Reply {
         Self { id: id.clone(), outcome: failure.into(), body: Bytes::new() }
     }
 
-    /// A word for logs: `answered`, or the failure's code.
+    /// Returns one word for logs: `answered`, or the failure's code.
     pub(crate) fn summary(&self) -> &'static str {
         match &self.outcome {
             Outcome::Answered { .. } => "answered",
@@ -182,21 +185,22 @@ impl fmt::Debug for Reply {
     }
 }
 
-/// What is on record of a write.
+/// What the control plane has recorded about a write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WriteStatus {
     /// The job's id.
     pub id: JobId,
-    /// The instance that it went to.
+    /// The instance that the write was sent to.
     pub instance: String,
-    /// When, in Unix milliseconds.
+    /// When the write was sent, in Unix milliseconds.
     pub sent_at: u64,
-    /// `Yes` once the target is known to have answered, and until then `Maybe`.
+    /// `yes` once the target is known to have responded. Until then it is `maybe`.
     pub sent: Sent,
 }
 
-/// Why a request never became a job. It sent nothing, though an earlier one with its id may have.
+/// Why a request never became a job. This request sent nothing, but an earlier request with the same id may
+/// have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -206,19 +210,19 @@ pub enum Refusal {
     /// Every login of the agent has been revoked.
     #[error("The agent has been revoked.")]
     Revoked,
-    /// An earlier request with this id has not been answered yet.
+    /// An earlier request with this id is still running.
     #[error("A job with that id is still running.")]
     StillRunning,
     /// The id belongs to another request.
     #[error("That id belongs to a job with other content.")]
     IdTaken,
-    /// No linked instance has the feature that this needs.
+    /// No linked instance has the feature that the request needs.
     #[error("The agent's release does not support this.")]
     Unsupported,
-    /// The instance's link ended, or it did not answer in time. It may have acted all the same.
+    /// The instance's link ended, or the instance did not respond in time. The instance may still have acted.
     #[error("The agent did not answer.")]
     Unanswered,
-    /// No write with that id waits for a person.
+    /// No write with that id waits for approval.
     #[error("No write with that id is waiting.")]
     NotWaiting,
     /// The database failed.
@@ -230,7 +234,7 @@ pub enum Refusal {
     /// Every linked instance is draining.
     #[error("Every connected instance of the agent is draining.")]
     Draining,
-    /// The agent has as many unanswered jobs, or bytes of them, as it may.
+    /// The agent has reached its limit on unanswered jobs, by count or by size.
     #[error("The agent has too many unanswered jobs.")]
     NoRoom,
     /// The request does not fit in a job.
@@ -241,12 +245,25 @@ pub enum Refusal {
     ShuttingDown,
 }
 
-pub(crate) fn unix_millis() -> u64 {
-    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
-}
-
-pub(crate) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+impl Refusal {
+    /// The stable name of this refusal, as the API, the history and monitor runs show it.
+    pub(crate) fn code(self) -> &'static str {
+        match self {
+            Self::UnknownAgent => "unknown_agent",
+            Self::Revoked => "revoked",
+            Self::StillRunning => "still_running",
+            Self::IdTaken => "id_taken",
+            Self::Unsupported => "unsupported",
+            Self::Unanswered => "unanswered",
+            Self::NotWaiting => "not_waiting",
+            Self::Storage => "storage",
+            Self::NotConnected => "not_connected",
+            Self::Draining => "draining",
+            Self::NoRoom => "no_room",
+            Self::TooLarge => "too_large",
+            Self::ShuttingDown => "shutting_down",
+        }
+    }
 }
 
 #[cfg(test)]

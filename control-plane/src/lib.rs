@@ -1,40 +1,48 @@
 //! The platform's end of the Legate link, as a library and a binary.
 //!
-//! [`init`] and an [`Admin`] prepare a directory, a [`Server`] serves the link and the HTTP API from
-//! it, and a [`Plane`] runs jobs from inside the same process. `docs/reference/control-plane.md` is the manual.
+//! [`init`] and an [`Admin`] prepare a directory. A [`Server`] serves the link and the HTTP API from that
+//! directory. A [`Plane`] runs jobs from inside the same process. The manual is
+//! `docs/reference/control-plane.md`.
+//!
+//! The main modules form layers, and each imports only the layers below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `server` | Accepts connections, runs the background tasks and shuts down |
+//! | `api` | Routes HTTP and MCP requests, and turns errors into `application/problem+json` |
+//! | `service`, `link` | Tool calls, entitlements and monitors; agents' logins and websockets |
+//! | `plane` | Runs a job on an agent and waits for its result |
+//! | `fleet` | Decides which instance gets each job. It does no I/O |
+//! | `store` | Reads and writes `control.db` |
 
+mod access_status;
 mod admin;
 mod agent_id;
 mod api;
+mod cipher;
 mod config;
-mod connections;
 mod directory;
 mod error;
 mod fleet;
 mod job;
 mod limits;
 mod link;
-mod login;
 mod metrics;
 mod names;
 mod plane;
-mod seal;
 mod server;
 mod service;
 mod signing_keys;
 mod socket;
-mod standing;
 mod store;
+mod time;
 mod token;
-mod trust;
 
-pub use admin::{Admin, KeyStatus, NewApiToken, NewToken};
+pub use admin::{Admin, KeyStatus, NewApiToken, NewToken, init};
 pub use api::openapi;
-pub use connections::Proposal;
-pub use directory::init;
 pub use error::Error;
 pub use fleet::{InstanceStatus, Inventory, WaitingWrite};
 pub use job::{Refusal, Reply, Request, WriteStatus};
-pub use plane::{AgentStatus, Plane};
+pub use plane::{AgentStatus, Plane, Proposal};
 pub use server::Server;
-pub use store::{AgentRecord, ApiTokenRecord, LoginRecord, Scope};
+pub use store::{AgentInfo, ApiTokenInfo, LoginInfo, Scope};

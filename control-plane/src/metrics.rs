@@ -6,16 +6,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::Plane;
-
-type ByWord = Family<[(&'static str, &'static str); 1], Counter>;
+type ByLabel = Family<[(&'static str, &'static str); 1], Counter>;
 type ByOperation = Family<([(&'static str, &'static str); 1], [(&'static str, u16); 1]), Counter>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
     requests: ByOperation,
-    calls: ByWord,
-    monitor_runs: ByWord,
+    calls: ByLabel,
+    monitor_runs: ByLabel,
     messages: Counter,
     records: Counter,
 }
@@ -38,7 +36,7 @@ impl Metrics {
         self.records.inc_by(records as u64);
     }
 
-    pub(crate) fn render(&self, plane: &Plane) -> String {
+    pub(crate) fn render(&self, links: usize, running_jobs: u64) -> String {
         let mut registry = Registry::with_prefix("legate_control");
         registry.register("requests", "Requests to the API", self.requests.clone());
         registry.register("calls", "Tool calls that have ended", self.calls.clone());
@@ -49,14 +47,11 @@ impl Metrics {
             self.messages.clone(),
         );
         registry.register("signed_records", "The records in those messages", self.records.clone());
-        let instances: Vec<_> =
-            plane.known_agents().iter().flat_map(|agent| agent.fleet.lock().instances()).collect();
-        registry.register("links", "Linked instances", ConstGauge::new(instances.len() as u64));
-        let running: u64 = instances.iter().map(|instance| u64::from(instance.running)).sum();
+        registry.register("links", "Linked instances", ConstGauge::new(links as u64));
         registry.register(
             "jobs_running",
             "Jobs that linked instances have not answered",
-            ConstGauge::new(running),
+            ConstGauge::new(running_jobs),
         );
         let mut text = String::new();
         encode(&mut text, &registry).ok();

@@ -1,4 +1,4 @@
-//! The names that callers choose. Each is safe in a header, a log and a tool's name.
+//! Validation of the names that callers choose. A valid name is safe in a header, a log and a tool's name.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +10,8 @@ pub(crate) fn is_consumer(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:@/".contains(&byte))
 }
 
-/// Who on the platform acts: an agent, a flow or a person.
+/// The name of a consumer: a model, a flow or a person that acts on the platform. It has 1 to 128 letters,
+/// digits and `. _ - : @ /`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(extend("pattern" = "^[A-Za-z0-9._:@/-]{1,128}$"))]
@@ -26,7 +27,7 @@ impl TryFrom<String> for Consumer {
     }
 }
 
-/// A short name.
+/// A name of 1 to 40 lower-case letters, digits and dashes. It does not start with a dash.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(extend("pattern" = "^[a-z0-9][a-z0-9-]{0,39}$"))]

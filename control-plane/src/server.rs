@@ -19,69 +19,72 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::access_status::{self, AccessStatus};
+use crate::cipher::Cipher;
 use crate::config::Config;
+use crate::error::Error;
 use crate::link::Gateway;
-use crate::seal::Seal;
+use crate::plane::Plane;
 use crate::service::Service;
 use crate::socket::Socket;
-use crate::standing::{self, Standing};
-use crate::store::{Database, Store};
-use crate::{Error, Plane, api, directory, limits};
+use crate::store::{Database, InterruptedWrite, SharedDatabase};
+use crate::{api, directory, limits};
 
-/// Accepting mostly fails for want of file descriptors, which an instant retry would not cure.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
-const OBSERVERS: usize = 64;
+/// `accept` usually fails because file descriptors have run out, so an immediate retry would fail too.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_OBSERVE_CONNECTIONS: usize = 64;
 
 /// A control plane that is bound to its address.
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    site: Site,
-    observer: Option<(TcpListener, Site)>,
+    endpoint: Endpoint,
+    observer: Option<(TcpListener, Endpoint)>,
     service: Service,
-    connection_slots: Arc<Semaphore>,
+    connection_permits: Arc<Semaphore>,
     /// Ends every task that the server started.
     halt: CancellationToken,
     dir: PathBuf,
-    standing: watch::Sender<Standing>,
-    _alone: File,
+    access_status: watch::Sender<AccessStatus>,
+    _lock: File,
 }
 
-/// What each connection needs.
+/// What is needed to serve the connections of one listener.
 #[derive(Clone)]
-struct Site {
+struct Endpoint {
     tls: Option<TlsAcceptor>,
     router: Router,
     plane: Plane,
 }
 
 impl Server {
-    /// Reads the directory that [`init`](crate::init) made, and opens the listener.
+    /// Reads the directory that `init` created, and opens the listener.
     pub async fn bind(dir: &Path) -> Result<Self, Error> {
         let Config { listen, tls, observe, requests_per_second } = Config::load(dir)?;
-        let alone = directory::claim(dir)?;
+        let lock = directory::lock(dir)?;
         let mut reader = Database::open(dir)?;
         reader.check()?;
-        let seal = Seal::read(dir, reader.read(|tables| tables.needs_sealing_key())?)?;
+        let cipher = Cipher::read(dir, reader.read(|tables| tables.needs_sealing_key())?)?;
         let mut writer = Database::open(dir)?;
         let interrupted = writer.write(|tables| tables.interrupt_calls())?;
-        let (standing, watched) = watch::channel(Standing::read(dir, &mut reader)?);
+        let (access_status, status_receiver) = watch::channel(AccessStatus::read(dir, &mut reader)?);
         let clock = reader.read(|tables| tables.resume_clock())?;
         let plane = Plane::new(
-            Store::new(reader, clock),
-            Store::new(writer, clock),
-            seal.fingerprint(&[b"writes"]).into(),
+            SharedDatabase::new(reader, clock),
+            SharedDatabase::new(writer, clock),
+            cipher.fingerprint(&[b"writes"]).into(),
         );
-        // Nobody watches their grants any more, so they must not go on waiting for a person.
-        for (agent, instance, job) in interrupted {
+        // No task watches the grants of interrupted writes any more, so those writes must stop waiting for
+        // approval.
+        for InterruptedWrite { agent, instance, job } in interrupted {
             if let (Ok(agent), Ok(job)) = (plane.agent(&agent).await, job.try_into()) {
-                agent.fleet.lock().hold_cancel(instance, job);
+                agent.fleet.lock().defer_cancel(instance, job);
             }
         }
         let halt = CancellationToken::new();
-        let gateway = Gateway { plane: plane.clone(), standing: watched, halt: halt.clone() };
+        let gateway = Gateway { plane: plane.clone(), access_status: status_receiver, halt: halt.clone() };
         let service =
-            Service::new(plane.clone(), Database::open(dir)?, seal, requests_per_second, halt.clone());
+            Service::new(plane.clone(), Database::open(dir)?, cipher, requests_per_second, halt.clone());
         let router = api::router(gateway, service.clone());
         let mut observer = None;
         if let Some(address) = observe {
@@ -90,84 +93,92 @@ impl Server {
             tracing::info!("health and metrics are at http://{}", listener.local_addr().unwrap_or(address));
             observer = Some((
                 listener,
-                Site { tls: None, router: api::observer(service.clone()), plane: plane.clone() },
+                Endpoint { tls: None, router: api::observer(service.clone()), plane: plane.clone() },
             ));
         }
 
         let failed = |cause| Error::Listen { address: listen, cause };
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let connection_slots = Arc::new(Semaphore::new(limits::CONNECTIONS as usize));
+        let connection_permits = Arc::new(Semaphore::new(limits::MAX_CONNECTIONS as usize));
         Ok(Self {
             listener,
             address,
-            site: Site { tls, router, plane },
+            endpoint: Endpoint { tls, router, plane },
             observer,
             service,
-            connection_slots,
+            connection_permits,
             halt,
             dir: dir.into(),
-            standing,
-            _alone: alone,
+            access_status,
+            _lock: lock,
         })
     }
 
-    /// The address of the listener, with the real port where `listen` asked for port 0.
+    /// Returns the listener's address. If `listen` asked for port 0, this has the port that was chosen.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
     }
 
-    /// `http://` or `https://`, and the address.
+    /// Returns the listener's URL, which starts with `http://` or `https://`.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.site.tls.is_some() { "https" } else { "http" }, self.address)
+        format!("{}://{}", if self.endpoint.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
     /// A handle for running jobs without going through HTTP.
     pub fn plane(&self) -> Plane {
-        self.site.plane.clone()
+        self.endpoint.plane.clone()
     }
 
-    /// Serves until `shutdown` completes, then answers every caller and tells agents to reconnect.
+    /// Serves until `shutdown` completes. Then it responds to every waiting caller and tells the agents to
+    /// reconnect.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let _halt = self.halt.clone().drop_guard();
         tokio::select! {
             () = shutdown => {}
-            () = self.accept_forever(&self.listener, &self.site, &self.connection_slots) => {}
+            () = self.accept_forever(&self.listener, &self.endpoint, &self.connection_permits) => {}
             () = self.observe_forever() => {}
-            () = self.service.keep_up() => {}
-            () = standing::keep_up(&self.dir, &self.site.plane, &self.standing) => {}
+            () = self.service.run_background_tasks() => {}
+            () = access_status::keep_refreshing(&self.dir, &self.endpoint.plane, &self.access_status) => {}
         }
         tracing::info!("shutting down");
         drop(self.listener);
-        self.site.plane.shut_down().await;
+        self.endpoint.plane.shut_down().await;
         self.service.finish().await;
-        let _ = timeout(limits::CLOSE_TIME, self.connection_slots.acquire_many(limits::CONNECTIONS)).await;
+        let _ = timeout(limits::CLOSE_TIMEOUT, self.connection_permits.acquire_many(limits::MAX_CONNECTIONS))
+            .await;
     }
 
-    /// With slots of its own, so that it answers when the others are taken.
+    /// The `[observe]` listener has its own connection limit, so it still responds when the main listener is
+    /// full.
     async fn observe_forever(&self) {
         match &self.observer {
-            Some((listener, site)) => {
-                self.accept_forever(listener, site, &Semaphore::new(OBSERVERS).into()).await
+            Some((listener, endpoint)) => {
+                self.accept_forever(listener, endpoint, &Semaphore::new(MAX_OBSERVE_CONNECTIONS).into()).await
             }
             None => std::future::pending().await,
         }
     }
 
-    async fn accept_forever(&self, listener: &TcpListener, site: &Site, slots: &Arc<Semaphore>) {
+    async fn accept_forever(&self, listener: &TcpListener, endpoint: &Endpoint, permits: &Arc<Semaphore>) {
         loop {
-            if let Err(error) = self.accept(listener, site.clone(), slots.clone()).await {
+            if let Err(error) = self.accept(listener, endpoint.clone(), permits.clone()).await {
                 tracing::warn!(%error, "cannot accept a connection");
-                sleep(ACCEPT_PAUSE).await;
+                sleep(ACCEPT_BACKOFF).await;
             }
         }
     }
 
-    async fn accept(&self, listener: &TcpListener, site: Site, slots: Arc<Semaphore>) -> io::Result<()> {
-        let slot = slots.acquire_owned().await.map_err(io::Error::other)?;
+    async fn accept(
+        &self,
+        listener: &TcpListener,
+        endpoint: Endpoint,
+        permits: Arc<Semaphore>,
+    ) -> io::Result<()> {
+        let permit = permits.acquire_owned().await.map_err(io::Error::other)?;
         let (stream, peer) = listener.accept().await?;
         tokio::spawn(self.halt.clone().run_until_cancelled_owned(async move {
-            if let Err(error) = site.serve(stream, slot).await {
+            if let Err(error) = endpoint.serve(stream, permit).await {
                 tracing::debug!(%peer, %error, "connection failed");
             }
         }));
@@ -181,12 +192,12 @@ impl fmt::Debug for Server {
     }
 }
 
-impl Site {
-    async fn serve(self, stream: TcpStream, slot: OwnedSemaphorePermit) -> Result<(), BoxError> {
-        let socket = Socket::new(stream, slot)?;
+impl Endpoint {
+    async fn serve(self, stream: TcpStream, permit: OwnedSemaphorePermit) -> Result<(), BoxError> {
+        let socket = Socket::new(stream, permit)?;
         match &self.tls {
             Some(tls) => {
-                let stream = timeout(limits::HANDSHAKE_TIME, tls.accept(socket)).await??;
+                let stream = timeout(limits::HANDSHAKE_TIMEOUT, tls.accept(socket)).await??;
                 Ok(self.serve_http(stream).await?)
             }
             None => Ok(self.serve_http(socket).await?),
@@ -199,7 +210,7 @@ impl Site {
     ) -> hyper::Result<()> {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(limits::HANDSHAKE_TIME)
+            .header_read_timeout(limits::HANDSHAKE_TIMEOUT)
             .max_buf_size(limits::HTTP_BUFFER_BYTES)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router))
             .with_upgrades();

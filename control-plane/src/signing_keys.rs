@@ -1,4 +1,4 @@
-//! `signing-key`: one Ed25519 seed a line, oldest first.
+//! The `signing-key` file, which has one Ed25519 seed on each line, oldest first.
 
 use std::fs::File;
 use std::io::Write;
@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use legate_protocol::{PublicKey, SigningKey, random_secret};
 use zeroize::Zeroizing;
 
-use crate::{Error, directory};
+use crate::directory;
+use crate::error::Error;
 
 pub(crate) const FILE: &str = "signing-key";
 
-/// Never empty.
+/// The keys in the file. There is always at least one.
 pub(crate) struct SigningKeys {
     file: PathBuf,
     keys: Vec<(Zeroizing<String>, SigningKey)>,
@@ -25,8 +26,9 @@ impl SigningKeys {
         match directory::read_secret(&file)?.split_whitespace().map(parse).collect::<Option<Vec<_>>>() {
             Some(keys) if !keys.is_empty() => Ok(Self { file, keys }),
             _ => {
-                let remedy = "Restore it from a backup: each line holds an Ed25519 seed as 64 hex digits.";
-                Err(Error::in_file(&file, "this is not a signing key", remedy))
+                let fix =
+                    "Restore the file from a backup. Each line must hold an Ed25519 seed as 64 hex digits.";
+                Err(Error::in_file(&file, "this is not a signing key", fix))
             }
         }
     }
@@ -54,14 +56,14 @@ impl SigningKeys {
         self.save(kept.into_iter().map(|(seed, _)| seed))
     }
 
-    /// By rename, since a running server reads it every second.
+    /// Replaces the file by an atomic rename, because a running server reads it every second.
     fn save<'a>(&self, seeds: impl Iterator<Item = &'a Zeroizing<String>>) -> Result<(), Error> {
         let save = || {
             let file = std::fs::canonicalize(&self.file)?;
             let folder = file.parent().unwrap_or(&file);
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
             let owner = std::fs::metadata(&file)?;
-            // So that what root saves stays readable by the server.
+            // Keep the owner, so that the server can still read the file after root has saved it.
             fchown(draft.as_file(), Some(owner.uid()), Some(owner.gid())).ok();
             for seed in seeds {
                 writeln!(draft, "{}", seed.as_str())?;

@@ -1,4 +1,4 @@
-//! An accepted TCP connection that counts against the limit and gives up on a peer that does not read.
+//! An accepted TCP connection. It counts against the connection limit, and fails if the peer stops reading.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -13,16 +13,16 @@ use crate::limits;
 
 pub(crate) struct Socket {
     stream: TcpStream,
-    /// Runs while a write is blocked.
+    /// A timer that runs while a write is blocked.
     stall: Option<Pin<Box<Sleep>>>,
-    /// Held here so that it lasts through an upgrade to a link.
-    _slot: OwnedSemaphorePermit,
+    /// The socket holds the permit, so that the connection still counts after its upgrade to a link.
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, slot: OwnedSemaphorePermit) -> io::Result<Self> {
+    pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, stall: None, _slot: slot })
+        Ok(Self { stream, stall: None, _permit: permit })
     }
 
     fn watch(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -30,7 +30,7 @@ impl Socket {
             self.stall = None;
             return write;
         }
-        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(limits::WRITE_STALL))).as_mut().poll(cx));
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(limits::WRITE_TIMEOUT))).as_mut().poll(cx));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the peer does not read")))
     }
 }

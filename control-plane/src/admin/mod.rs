@@ -1,6 +1,7 @@
-//! The operator's tasks. A running server follows each within a second or two.
+//! The operator's tasks. A running server applies each change within two seconds.
 
 mod accounts;
+mod init;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,11 +12,13 @@ use serde::Serialize;
 
 pub use self::accounts::NewApiToken;
 use self::accounts::no_account;
+pub use self::init::init;
 use crate::agent_id::AgentId;
+use crate::error::Error;
 use crate::signing_keys::SigningKeys;
-use crate::store::{Database, Kind, NewLogin};
+use crate::store::{AgentInfo, Database, LoginKind, NewLogin};
 use crate::token::TokenHash;
-use crate::{AgentRecord, Error, directory, limits};
+use crate::{directory, limits};
 
 /// A control plane's directory, open for changes.
 pub struct Admin {
@@ -23,16 +26,18 @@ pub struct Admin {
     database: Database,
 }
 
-/// A token to be made for an agent, which is added if it is new.
+/// The settings of a new token for an agent. If the agent does not exist, it is created.
 #[derive(Clone, Copy, Debug)]
 pub struct NewToken<'a> {
     /// The agent's id.
     pub agent: &'a str,
-    /// The account that owns it. Unless given, that is `default`, or the one that it has.
+    /// The account that owns the agent. If this is `None`, a new agent goes into `default`, and an existing
+    /// agent stays in its account.
     pub account: Option<&'a str>,
-    /// A new file to write the token to.
+    /// The file to write the token to. It must not exist.
     pub file: &'a Path,
-    /// The agent may have a login already. Without this, an id that is in use is taken for a mistake.
+    /// Allows a further login for an agent that already has an active one. Without this, a repeated id is
+    /// refused as a likely mistake.
     pub another: bool,
 }
 
@@ -40,24 +45,24 @@ pub struct NewToken<'a> {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct KeyStatus {
-    /// Its public half.
+    /// The public key.
     pub key: PublicKey,
-    /// The agents that, when last seen, had an instance which trusted no other.
+    /// The agents that, when last seen, had an instance which trusted no other key.
     pub needed_by: Vec<String>,
 }
 
 impl Admin {
-    /// Opens the directory that [`init`](crate::init) made.
+    /// Opens the directory that `init` created.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         Ok(Self { dir: dir.into(), database: Database::open(dir)? })
     }
 
-    /// Every agent, in order of id.
-    pub fn agents(&mut self) -> Result<Vec<AgentRecord>, Error> {
+    /// Returns every agent, in order of id.
+    pub fn agents(&mut self) -> Result<Vec<AgentInfo>, Error> {
         self.database.read(|tables| tables.agents())
     }
 
-    /// Makes a link token: a key that replicas may share, and sign their logins with.
+    /// Creates a link token, which is a key that replicas may share and sign their logins with.
     pub fn add_link_token(&mut self, new: NewToken<'_>) -> Result<(), Error> {
         let (token, key) =
             LinkToken::generate(new.agent).map_err(|cause| Error::refused(cause, "Try again."))?;
@@ -65,29 +70,34 @@ impl Admin {
         self.add_login(
             new,
             &token,
-            &NewLogin { kind: Kind::Token, value, shared_key: Some(key.public()), lifetime: None },
+            &NewLogin { kind: LoginKind::Token, value, shared_key: Some(key.public()), lifetime: None },
         )
     }
 
-    /// Makes a token that is good for one `legate enroll` within `lifetime`.
+    /// Creates a token that is valid for one `legate enroll` within `lifetime`.
     pub fn add_enrolment_token(&mut self, new: NewToken<'_>, lifetime: Duration) -> Result<(), Error> {
-        if !(Duration::from_secs(1)..=limits::ENROLMENT_TIME).contains(&lifetime) {
+        if !(Duration::from_secs(1)..=limits::MAX_ENROLMENT_LIFETIME).contains(&lifetime) {
             return Err(Error::refused(
-                "a token lasts from a second to 30 days",
-                "Choose a time between those.",
+                "an invitation's lifetime must be from 1 second to 30 days",
+                "Choose an --expires-in within that range.",
             ));
         }
-        let token = EnrolmentToken::new(new.agent, SigningKeys::read(&self.dir)?.public())
-            .map_err(|_| Error::refused("there are too many signing keys", "Retire the old ones."))?;
+        let token = EnrolmentToken::new(new.agent, SigningKeys::read(&self.dir)?.public()).map_err(|_| {
+            Error::refused(
+                "there are too many signing keys",
+                "Remove old keys with `legate-control keys retire`.",
+            )
+        })?;
         let (value, lifetime) = (&token.key.public().to_string(), i64::try_from(lifetime.as_secs()).ok());
         self.add_login(
             new,
             &token.expose(),
-            &NewLogin { kind: Kind::Enrolment, value, shared_key: None, lifetime },
+            &NewLogin { kind: LoginKind::Enrolment, value, shared_key: None, lifetime },
         )
     }
 
-    /// Revokes every login of the agent, or the one with that number. Its links close.
+    /// Revokes every login of the agent, or only the login with the given number. The links that use them
+    /// close.
     pub fn revoke(&mut self, agent: &str, login: Option<i64>) -> Result<(), Error> {
         let agent = AgentId::parse(agent).ok_or(Error::InvalidAgentId)?;
         if self.database.write(|tables| tables.revoke(&agent, login))? > 0 {
@@ -97,42 +107,48 @@ impl Admin {
             Some(number) => format!("{agent} has no login {number}"),
             None => format!("there is no agent {agent}"),
         };
-        Err(Error::refused(cause, "`legate-control agents list` shows what there is."))
+        Err(Error::refused(cause, "`legate-control agents list` shows the agents and their logins."))
     }
 
-    /// The key that new agents should trust.
+    /// Returns the newest public key, which new agents should trust.
     pub fn newest_key(&self) -> Result<PublicKey, Error> {
         let newest = SigningKeys::read(&self.dir)?.public().pop();
-        newest.ok_or_else(|| Error::refused("there is no signing key", directory::INIT_REMEDY))
+        newest.ok_or_else(|| Error::refused("there is no signing key", directory::INIT_FIX))
     }
 
-    /// The signing keys, oldest first.
+    /// Returns the signing keys, oldest first.
     pub fn keys(&mut self) -> Result<Vec<KeyStatus>, Error> {
         let (keys, agents) = (SigningKeys::read(&self.dir)?.public(), self.agents()?);
-        Ok(keys.iter().map(|&key| KeyStatus { key, needed_by: needing(key, &keys, &agents) }).collect())
+        Ok(keys
+            .iter()
+            .map(|&key| KeyStatus { key, needed_by: agents_needing(key, &keys, &agents) })
+            .collect())
     }
 
-    /// Makes a further signing key. It is used for each agent that trusts it.
+    /// Adds a signing key. The server uses it for each agent that trusts it.
     pub fn add_key(&mut self) -> Result<PublicKey, Error> {
         // The transaction keeps two commands from editing the file at once.
         self.database.try_write(|_| Ok(SigningKeys::read(&self.dir).and_then(SigningKeys::add)))
     }
 
-    /// Destroys a signing key. Unless forced, it refuses while an agent still needs that key.
+    /// Deletes a signing key. Without `force`, this fails while an agent still needs the key.
     pub fn retire_key(&mut self, key: PublicKey, force: bool) -> Result<(), Error> {
-        let retire = |agents: Vec<AgentRecord>| {
+        let retire = |agents: Vec<AgentInfo>| {
             let keys = SigningKeys::read(&self.dir)?;
             let public = keys.public();
             if !public.contains(&key) {
-                return Err(Error::refused("there is no such key", "`legate-control keys list` shows them."));
+                return Err(Error::refused(
+                    "there is no such key",
+                    "`legate-control keys list` shows the keys.",
+                ));
             }
-            let needed_by = needing(key, &public, &agents);
+            let needed_by = agents_needing(key, &public, &agents);
             if !force && public.len() > 1 && !needed_by.is_empty() {
-                let remedy =
-                    "Have them add a newer key to `keys` in agent.toml, or cut them off with --force.";
+                let fix = "Have their admins add a newer key to `keys` in agent.toml, or disconnect them \
+                    with --force.";
                 return Err(Error::refused(
                     format!("these agents trust no other key: {}", needed_by.join(", ")),
-                    remedy,
+                    fix,
                 ));
             }
             keys.remove(key)
@@ -161,8 +177,8 @@ impl Admin {
             }
             let is_in_use = known.is_some_and(|known| known.active_logins().next().is_some());
             if is_in_use && !new.another {
-                let remedy = "For a further replica, or a token to replace the old one, add --another.";
-                return Ok(Err(Error::refused(format!("{agent} has a login already"), remedy)));
+                let fix = "To add a replica or to replace a token, pass --another.";
+                return Ok(Err(Error::refused(format!("{agent} has a login already"), fix)));
             }
             tables.add_login(&agent, login, &[keys].into()).map(Ok)
         });
@@ -170,12 +186,12 @@ impl Admin {
     }
 }
 
-fn needing(key: PublicKey, ours: &[PublicKey], agents: &[AgentRecord]) -> Vec<String> {
+fn agents_needing(key: PublicKey, ours: &[PublicKey], agents: &[AgentInfo]) -> Vec<String> {
     let has_no_other = |trusted: &Vec<PublicKey>| {
         trusted.contains(&key) && !ours.iter().any(|other| *other != key && trusted.contains(other))
     };
     let needs =
-        |agent: &&AgentRecord| agent.active_logins().flat_map(|login| &login.trusted_keys).any(has_no_other);
+        |agent: &&AgentInfo| agent.active_logins().flat_map(|login| &login.trusted_keys).any(has_no_other);
     agents.iter().filter(needs).map(|agent| agent.id.clone()).collect()
 }
 

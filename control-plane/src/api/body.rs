@@ -1,4 +1,4 @@
-//! Reading a request's body, within a size, a time and a budget.
+//! Reads a request's body within a size limit, a timeout and a memory budget.
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -11,13 +11,14 @@ use legate_protocol::{Budget, Lease};
 use super::Problem;
 use crate::limits;
 
-/// Reading or writing more JSON than this would hold up the links that share the thread.
+/// Parsing or serialising more JSON than this would delay the links that share the thread.
 const INLINE_JSON_BYTES: usize = 256 * 1024;
 
-/// A body that is too large by no more than this is read to its end. A client that is cut off while it writes never sees why.
+/// A body that exceeds its limit by up to this much is read to the end and discarded. Otherwise the client
+/// would be cut off while writing, and would never see the error.
 const DISCARDED_BYTES: usize = 4 * 1024 * 1024;
 
-/// The budget has its bytes back when the last copy is dropped.
+/// A body and its memory reservation. The reservation is released when the last copy of the body is dropped.
 struct Upload(Vec<u8>, Lease);
 
 impl AsRef<[u8]> for Upload {
@@ -50,11 +51,11 @@ pub(super) async fn read(mut body: Body, limit: usize, budget: &Budget) -> Resul
         }
         Ok(())
     };
-    tokio::time::timeout(limits::UPLOAD_TIME, reading).await.map_err(|_| Problem::slow_upload())??;
+    tokio::time::timeout(limits::UPLOAD_TIMEOUT, reading).await.map_err(|_| Problem::slow_upload())??;
     Ok(Bytes::from_owner(upload))
 }
 
-/// Does `work` on so many `bytes`, on a thread of its own if they are many.
+/// Runs `work`, on a blocking thread if it has to process many `bytes`.
 pub(super) async fn convert<T: Send + 'static>(
     bytes: usize,
     work: impl FnOnce() -> T + Send + 'static,

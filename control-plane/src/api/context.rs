@@ -1,24 +1,23 @@
-//! Who asks. A handler reaches the database and the agents only through this, and so only the caller's own (LEGATE-SEC-023).
+//! The context of one authenticated request (LEGATE-SEC-023).
+//!
+//! A handler reaches the database and the agents through the context, which limits it to the caller's own
+//! account.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use http::{HeaderMap, StatusCode};
-use jiff::Timestamp;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Problem;
-use crate::plane::Agent;
-use crate::service::Service;
-use crate::store::{Owned, Record, Seed, Use, UseKind};
+use crate::names;
+use crate::service::{Caller, Service, require};
+use crate::store::{AccountDb, ApiTokenInfo, Entity, Scope};
 use crate::token::{self, TokenHash};
-use crate::{ApiTokenRecord, Refusal, Scope, names};
 
 pub(super) const CONSUMER_HEADER: &str = "legate-consumer";
 
 #[derive(Clone, Copy)]
-pub(super) enum Need {
+pub(super) enum RequiredScopes {
     Read,
     Write,
     Use,
@@ -27,8 +26,8 @@ pub(super) enum Need {
     Owner,
 }
 
-impl Need {
-    /// All the scopes of any one of these will do.
+impl RequiredScopes {
+    /// The sets of scopes that satisfy this requirement. A token needs every scope of any one set.
     pub(super) fn choices(self) -> &'static [&'static [Scope]] {
         match self {
             Self::Read => &[&[Scope::Read]],
@@ -39,13 +38,14 @@ impl Need {
         }
     }
 
-    pub(super) fn check(self, token: &ApiTokenRecord) -> Result<(), Problem> {
+    pub(super) fn check(self, token: &ApiTokenInfo) -> Result<(), Problem> {
         if self.choices().iter().any(|scopes| scopes.iter().all(|scope| token.scopes.contains(scope))) {
             return Ok(());
         }
-        let spell =
+        let format_one =
             |scopes: &&[Scope]| Vec::from_iter(scopes.iter().map(|scope| scope.as_str())).join(" and ");
-        let cause = format!("This needs {}.", Vec::from_iter(self.choices().iter().map(spell)).join(" or "));
+        let cause =
+            format!("This needs {}.", Vec::from_iter(self.choices().iter().map(format_one)).join(" or "));
         Err(Problem::new(
             StatusCode::FORBIDDEN,
             "insufficient_scope",
@@ -55,31 +55,20 @@ impl Need {
     }
 }
 
-/// One request. Clones share it.
+/// The caller of a request, with the parts of the request that only HTTP has. It is cheap to clone.
 #[derive(Clone)]
-pub(crate) struct Context(Arc<Asking>);
-
-pub(crate) struct Asking {
-    pub(crate) service: Service,
-    pub(crate) token: ApiTokenRecord,
-    /// The token's own, or the one that an owner acts for.
-    pub(crate) consumer: String,
-    pub(super) headers: HeaderMap,
-    pub(super) hash: TokenHash,
-    /// The path's parameters.
-    pub(super) ids: Vec<String>,
-    /// The same for each try under one `Idempotency-Key`.
-    pub(super) seed: OnceLock<Seed>,
-    /// The answer is not the last word, so a repeat must not be given it.
-    pub(super) is_provisional: AtomicBool,
-    _slot: OwnedSemaphorePermit,
+pub(super) struct Context {
+    caller: Arc<Caller>,
+    pub(super) headers: Arc<HeaderMap>,
+    pub(super) token_hash: TokenHash,
+    path_params: Arc<[String]>,
 }
 
 impl Deref for Context {
-    type Target = Asking;
+    type Target = Arc<Caller>;
 
-    fn deref(&self) -> &Asking {
-        &self.0
+    fn deref(&self) -> &Arc<Caller> {
+        &self.caller
     }
 }
 
@@ -87,116 +76,81 @@ impl Context {
     pub(super) fn authenticate(
         service: &Service,
         headers: &HeaderMap,
-    ) -> Result<(TokenHash, ApiTokenRecord), Problem> {
-        let hash = TokenHash::of(token::bearer(headers).ok_or_else(Problem::bad_api_token)?);
-        Ok((hash, service.active_token(hash)?.ok_or_else(Problem::bad_api_token)?))
+    ) -> Result<(TokenHash, ApiTokenInfo), Problem> {
+        let token_hash = TokenHash::of(token::bearer(headers).ok_or_else(Problem::bad_api_token)?);
+        Ok((token_hash, service.active_token(token_hash)?.ok_or_else(Problem::bad_api_token)?))
     }
 
     pub(super) fn new(
         service: &Service,
-        (hash, token): (TokenHash, ApiTokenRecord),
+        (token_hash, token): (TokenHash, ApiTokenInfo),
         headers: HeaderMap,
-        ids: Vec<String>,
+        path_params: Vec<String>,
     ) -> Result<Self, Problem> {
         let consumer = match headers.get(CONSUMER_HEADER).map(|name| name.to_str().unwrap_or_default()) {
             Some(name) if !names::is_consumer(name) => return Err(Problem::invalid(names::CONSUMER_RULE)),
-            Some(name) => Need::Owner.check(&token).map(|()| name.into())?,
+            Some(name) => RequiredScopes::Owner.check(&token).map(|()| name.into())?,
             None => token.consumer.clone(),
         };
-        let _slot = service
-            .tenant(&token.account)
+        let _permit = service
+            .account_state(&token.account)
             .requests
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Problem::too_fast())?;
-        Ok(Self(Arc::new(Asking {
+            .map_err(|_| Problem::rate_limited())?;
+        let traceparent = headers.get("traceparent").and_then(|trace| trace.to_str().ok());
+        let caller = Caller {
             service: service.clone(),
             token,
             consumer,
-            headers,
-            hash,
-            ids,
+            traceparent: traceparent.map(|trace| format!("{trace:.256}")),
+            has_idempotency_key: headers.contains_key(super::idempotency::HEADER),
             seed: OnceLock::new(),
             is_provisional: false.into(),
-            _slot,
-        })))
+            _permit,
+        };
+        Ok(Self {
+            caller: caller.into(),
+            headers: headers.into(),
+            token_hash,
+            path_params: path_params.into(),
+        })
     }
 
-    pub(super) fn id(&self, place: usize) -> &str {
-        self.ids.get(place).map_or("", String::as_str)
+    pub(super) fn path_param(&self, index: usize) -> &str {
+        self.path_params.get(index).map_or("", String::as_str)
     }
 
-    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
-    pub(crate) fn keep_no_answer(&self) {
-        self.is_provisional.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether another try of this request would make the same ids.
-    pub(crate) fn has_idempotency_key(&self) -> bool {
-        self.headers.contains_key(super::idempotency::HEADER)
-    }
-
-    /// The id of what this request makes.
-    pub(super) fn new_id(&self, prefix: &str) -> String {
-        self.seed.get_or_init(|| Seed::new(self.service.plane.clock())).id(prefix)
-    }
-
-    pub(crate) async fn read<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Owned<'_>) -> Result<T, Problem> + Send + 'static,
+        work: impl FnOnce(&AccountDb<'_>) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         self.service.plane.reader().read_as(&self.token.account, work).await
     }
 
-    pub(crate) async fn write<T: Send + 'static>(
+    pub(super) async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Owned<'_>) -> Result<T, Problem> + Send + 'static,
+        work: impl FnOnce(&AccountDb<'_>) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         self.service.plane.writer().write_as(&self.token.account, work).await
     }
 
-    /// Another account's is answered like one that does not exist.
-    pub(crate) fn must_have<R: Record>(id: &str, owned: &Owned<'_>) -> Result<R, Problem> {
-        owned.get(id)?.ok_or_else(|| Problem::unknown(R::NOUN))
+    /// Loads the entity whose id is the first path parameter.
+    pub(super) async fn load_from_path<R: Entity + Send + 'static>(&self) -> Result<R, Problem> {
+        let id = self.path_param(0).to_owned();
+        self.read(move |db| Ok(require(&id, db)?)).await
     }
 
-    /// What the path's first parameter names.
-    pub(super) async fn named<R: Record + Send + 'static>(&self) -> Result<R, Problem> {
-        let id = self.id(0).to_owned();
-        self.read(move |owned| Self::must_have(&id, owned)).await
-    }
-
-    /// The same, for changing it in one transaction.
-    pub(super) async fn change<R: Record, T: Send + 'static>(
+    /// Loads the entity whose id is the first path parameter, and runs `work` on it in one write transaction.
+    pub(super) async fn change<R: Entity, T: Send + 'static>(
         &self,
-        work: impl FnOnce(R, &Self, &Owned<'_>) -> Result<T, Problem> + Send + 'static,
+        work: impl FnOnce(R, &Self, &AccountDb<'_>) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         let cx = self.clone();
-        self.write(move |owned| work(Self::must_have(cx.id(0), owned)?, &cx, owned)).await
-    }
-
-    pub(crate) async fn agent(&self, id: &str) -> Result<Arc<Agent>, Problem> {
-        let agent = self.service.plane.agent(id).await?;
-        Ok(Some(agent).filter(|agent| agent.account == self.token.account).ok_or(Refusal::UnknownAgent)?)
-    }
-
-    pub(crate) fn history_line(&self, kind: UseKind, connection: &str, action: &str) -> Use {
-        Use {
-            id: self.new_id(Use::PREFIX),
-            at: Timestamp::now(),
-            kind,
-            connection: connection.into(),
-            consumer: self.consumer.clone(),
-            token: self.token.number,
-            action: action.into(),
-            outcome: "ok".into(),
-            detail: None,
-            status: None,
-            sent: None,
-            job: None,
-        }
+        self.write(move |db| work(require(cx.path_param(0), db)?, &cx, db)).await
     }
 }

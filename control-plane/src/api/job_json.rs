@@ -1,4 +1,4 @@
-//! A job and its reply as the API spells them.
+//! The JSON form of a job in the API.
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -6,40 +6,58 @@ use std::time::Duration;
 
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use legate_protocol::{Audience, Check, JobId, Outcome};
+use legate_protocol::{Audience, Check, JobId};
 use schemars::JsonSchema;
 use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::Problem;
 use super::operation::{Json, Output};
-use crate::{Reply, Request};
+use crate::job::{Reply, Request};
+use crate::service::JobReply;
 
-/// It has `url` and the keys of a request, or `action` and `input`, or `check`.
+/// A job. It has one of three forms: `url` with the keys of an HTTP request, `action` with `input`, or
+/// `check`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct JobJson {
+    /// The job's id: 1 to 128 printable ASCII characters. For 24 hours, a write with this id runs at most
+    /// once. The default is a random id.
     id: Option<JobId>,
+    /// An absolute URL, or a path that goes with `connection`.
     url: Option<String>,
+    /// An action of `connection` to run, instead of `url`.
     action: Option<String>,
+    /// The input of `action`.
     input: Option<Box<RawValue>>,
+    /// A check to run, instead of `url`.
     check: Option<Check>,
+    /// The connection's name on the agent.
     connection: Option<String>,
+    /// The device to use, if the connection has several.
     device: Option<String>,
+    /// The HTTP method. The default is `GET`.
     method: Option<String>,
+    /// The request's headers, as a list of name and value pairs. An object is also accepted.
     #[schemars(with = "Option<Vec<(String, String)>>")]
     headers: Option<Headers>,
+    /// The request's body, as text.
     body: Option<String>,
+    /// The request's body in base64, instead of `body`.
     body_base64: Option<String>,
+    /// The consumer that the job runs as. The default is the token's consumer.
     consumer: Option<String>,
+    /// Who reads the result. With `model`, private addresses are also redacted.
     audience: Option<Audience>,
+    /// The timeout in milliseconds. The default is 30 seconds. More than an hour counts as an hour.
     timeout_ms: Option<NonZeroU64>,
+    /// A W3C trace context.
     traceparent: Option<String>,
 }
 
 impl JobJson {
-    /// `consumer` is for a job that names none.
+    /// Uses `consumer` if the job does not name one.
     pub(super) fn into_request(self, consumer: &str) -> Result<Request, Problem> {
         let is_raw = self.method.is_some()
             || self.headers.is_some()
@@ -82,32 +100,6 @@ impl JobJson {
     }
 }
 
-/// How a job ended.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct JobReply {
-    /// The job's id in the agent's audit record.
-    id: JobId,
-    #[serde(flatten)]
-    pub(super) outcome: Outcome,
-    /// The target's body, if it is UTF-8.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) body: Option<String>,
-    /// The target's body, if it is not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) body_base64: Option<String>,
-}
-
-impl From<Reply> for JobReply {
-    fn from(Reply { id, outcome, body }: Reply) -> Self {
-        let (body, body_base64) = match str::from_utf8(&body) {
-            _ if matches!(outcome, Outcome::Failed { .. }) => (None, None),
-            Ok(text) => (Some(text.into()), None),
-            Err(_) => (None, Some(BASE64_STANDARD.encode(&body))),
-        };
-        Self { id, outcome, body, body_base64 }
-    }
-}
-
 impl Output for Reply {
     type Body = JobReply;
 
@@ -120,7 +112,7 @@ impl Output for Reply {
     }
 }
 
-/// Names and values in the order written, from a list of pairs or from an object.
+/// Header names and values in their written order, parsed from a list of pairs or from an object.
 #[derive(Default)]
 struct Headers(Vec<(String, String)>);
 
@@ -132,7 +124,7 @@ impl<'de> Deserialize<'de> for Headers {
 
 impl Headers {
     fn push<E: serde::de::Error>(&mut self, header: (String, String)) -> Result<(), E> {
-        // No more can fit in a job, and each costs several times its JSON in memory.
+        // More headers could not fit in a job, and each header takes several times its JSON size in memory.
         if self.0.len() >= legate_protocol::MAX_HEADER_BYTES / r#"["",""],"#.len() {
             return Err(E::custom("too many headers"));
         }

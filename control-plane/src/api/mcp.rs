@@ -1,10 +1,11 @@
-//! The caller's tools as an MCP server. It keeps no session, so each request meets the grants of that moment (LEGATE-SEC-023).
+//! Serves the caller's tools over MCP. There is no session, so every request is checked against the current
+//! grants (LEGATE-SEC-023).
 
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::Response;
-use http::{Request, StatusCode};
+use http::{HeaderMap, Request, StatusCode};
 use legate_protocol::{Audience, Outcome};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListResourceTemplatesResult,
@@ -24,9 +25,10 @@ use serde_json::{Map, Value, json};
 use super::operation::Output;
 use super::paging::Paging;
 use super::{Context, Problem, resources};
-use crate::service::calls::{self, Ask, Call};
-use crate::service::holdings::Tool;
-use crate::store::UseKind;
+use crate::service::calls::{self, Call, CallRequest};
+use crate::service::entitlements::Tool;
+use crate::service::{Denial, ServiceError};
+use crate::store::HistoryKind;
 
 const CALLS: &str = "legate://calls/";
 
@@ -35,9 +37,9 @@ const CALLS: &str = "legate://calls/";
 #[serde(transparent)]
 pub(super) struct Message(#[schemars(with = "Map<String, Value>")] Box<RawValue>);
 
-pub(super) struct Answered(Response);
+pub(super) struct McpResponse(Response);
 
-impl Output for Answered {
+impl Output for McpResponse {
     type Body = Map<String, Value>;
 
     fn respond(self) -> Response {
@@ -45,7 +47,7 @@ impl Output for Answered {
     }
 }
 
-pub(super) async fn serve(cx: Context, message: Message) -> Result<Answered, Problem> {
+pub(super) async fn serve(cx: Context, message: Message) -> Result<McpResponse, Problem> {
     if cx.headers.contains_key("origin") {
         return Err(Problem::new(
             StatusCode::FORBIDDEN,
@@ -57,9 +59,10 @@ pub(super) async fn serve(cx: Context, message: Message) -> Result<Answered, Pro
     let mut request = Request::post("/")
         .body(Body::from(String::from(Box::<str>::from(message.0))))
         .map_err(|_| Problem::internal())?;
-    *request.headers_mut() = cx.headers.clone();
+    *request.headers_mut() = HeaderMap::clone(&cx.headers);
     request.headers_mut().remove("authorization");
-    // The token has been checked, and no page that was rebound to this host has one.
+    // The check against DNS rebinding is not needed. The token has been checked, and a web page would not
+    // have one.
     let mut config = StreamableHttpServerConfig::default().disable_allowed_hosts();
     (config.legacy_session_mode, config.json_response) = (false, true);
     let service = StreamableHttpService::new(
@@ -73,24 +76,24 @@ pub(super) async fn serve(cx: Context, message: Message) -> Result<Answered, Pro
         .get("content-type")
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
     if response.status().is_success() || is_json {
-        return Ok(Answered(response));
+        return Ok(McpResponse(response));
     }
-    // rmcp turns down what is not MCP in bare text.
+    // rmcp rejects a request that is not MCP with a plain-text body, so convert that body to a problem.
     let status = response.status();
-    let said = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
     let remedy = "Send one JSON-RPC message, as an MCP client does over streamable HTTP.";
-    Err(Problem::new(status, "not_mcp", format!("{:.400}.", String::from_utf8_lossy(&said)), remedy))
+    Err(Problem::new(status, "not_mcp", format!("{:.400}.", String::from_utf8_lossy(&text)), remedy))
 }
 
 struct Tools(Context);
 
-fn model<T: DeserializeOwned>(json: Value) -> Result<T, ErrorData> {
+fn from_json<T: DeserializeOwned>(json: Value) -> Result<T, ErrorData> {
     serde_json::from_value(json)
         .map_err(|_| ErrorData::internal_error("The answer cannot be put in MCP's form.", None))
 }
 
 fn failed(problem: Problem) -> ErrorData {
-    ErrorData::internal_error(problem.in_words(), None)
+    ErrorData::internal_error(problem.to_text(), None)
 }
 
 fn text_result(text: &str, is_error: bool) -> Value {
@@ -99,16 +102,25 @@ fn text_result(text: &str, is_error: bool) -> Value {
 
 fn describe(tool: Tool) -> Value {
     let hints = json!({ "readOnlyHint": tool.class == "read", "destructiveHint": tool.class == "write_irreversible" });
-    json!({ "name": tool.name, "description": tool.description, "inputSchema": tool.input_schema, "annotations": hints })
+    json!({
+        "name": tool.name,
+        "description": tool.description,
+        "inputSchema": tool.input_schema,
+        "annotations": hints,
+    })
 }
 
 fn result_of(call: &Call) -> Value {
     let Some(reply) = &call.result else {
         let uri = format!("{CALLS}{}", call.id);
         let text = format!(
-            "This write has not run yet: it waits for a person's approval. Do not call it again. Read {uri} to see how it ends."
+            "This write has not run yet: it waits for a person's approval. Do not call it again. Read \
+                {uri} to see how it ends."
         );
-        return json!({ "content": [{ "type": "text", "text": text }, { "type": "resource_link", "uri": uri, "name": call.id }], "isError": false });
+        return json!({
+            "content": [{ "type": "text", "text": text }, { "type": "resource_link", "uri": uri, "name": call.id }],
+            "isError": false,
+        });
     };
     let (status, body) = match (&reply.outcome, &reply.body) {
         (Outcome::Failed { error }, _) => {
@@ -125,7 +137,7 @@ fn result_of(call: &Call) -> Value {
         }
     };
     match serde_json::from_str::<Map<String, Value>>(body).ok() {
-        Some(own) if call.is_mcp => own.into(),
+        Some(mcp_result) if call.is_mcp => mcp_result.into(),
         _ if status >= 400 || body.is_empty() => {
             text_result(format!("HTTP {status}\n{body}").trim_end(), status >= 400)
         }
@@ -151,9 +163,9 @@ impl ServerHandler for Tools {
         let paging = Paging { after: page.and_then(|page| page.cursor), limit: None };
         let page = resources::calls::tools(self.0.clone(), paging).await.map_err(failed)?.0;
         let mut listed =
-            ListToolsResult::with_all_items(model(page.items.into_iter().map(describe).collect())?);
+            ListToolsResult::with_all_items(from_json(page.items.into_iter().map(describe).collect())?);
         (listed.next_cursor, listed.ttl_ms, listed.cache_scope) =
-            (page.next, Some(0), model("private".into())?);
+            (page.next, Some(0), from_json("private".into())?);
         Ok(listed)
     }
 
@@ -162,21 +174,22 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let ask = Ask {
+        let call_request = CallRequest {
             tool: request.name.into(),
             input: request.arguments.unwrap_or_default(),
             timeout: None,
             audience: Some(Audience::Model),
-            kind: UseKind::Mcp,
+            kind: HistoryKind::Mcp,
         };
-        let result = match calls::make(&self.0, ask).await.inspect_err(|_| self.0.keep_no_answer()) {
-            Ok(call) => result_of(&call),
-            Err(problem) if problem.code() == "not_granted" => {
-                return Err(ErrorData::invalid_params("No grant gives you that tool.", None));
-            }
-            Err(problem) => text_result(&problem.in_words(), true),
-        };
-        let read: CallToolResult = model(result)?;
+        let result =
+            match calls::call_tool(&self.0, call_request).await.inspect_err(|_| self.0.mark_provisional()) {
+                Ok(call) => result_of(&call),
+                Err(ServiceError::Denied(Denial::NotGranted)) => {
+                    return Err(ErrorData::invalid_params("No grant gives you that tool.", None));
+                }
+                Err(error) => text_result(&Problem::from(error).to_text(), true),
+            };
+        let read: CallToolResult = from_json(result)?;
         let mut result = CallToolResult::success(read.content);
         (result.structured_content, result.is_error) = (read.structured_content, read.is_error);
         Ok(result.into())
@@ -187,22 +200,29 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        let template = json!({ "uriTemplate": format!("{CALLS}{{id}}"), "name": "call", "description": "How a write that waited for approval stands.", "mimeType": "application/json" });
-        Ok(ListResourceTemplatesResult::with_all_items(vec![model(template)?]))
+        let template = json!({
+            "uriTemplate": format!("{CALLS}{{id}}"),
+            "name": "call",
+            "description": "How a write that waited for approval stands.",
+            "mimeType": "application/json",
+        });
+        Ok(ListResourceTemplatesResult::with_all_items(vec![from_json(template)?]))
     }
 
-    /// Only a call that was made over MCP has been scrubbed for a model.
+    /// Returns only calls that were made over MCP, because only their results are sure to be redacted for a
+    /// model.
     async fn read_resource(
         &self,
         request: ReadResourceRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
         let found =
-            calls::find(&self.0, request.uri.strip_prefix(CALLS).unwrap_or_default(), Some(UseKind::Mcp))
+            calls::find(&self.0, request.uri.strip_prefix(CALLS).unwrap_or_default(), Some(HistoryKind::Mcp))
                 .await;
-        let call = found.map_err(|problem| ErrorData::resource_not_found(problem.in_words(), None))?;
+        let call =
+            found.map_err(|error| ErrorData::resource_not_found(Problem::from(error).to_text(), None))?;
         let text = json!({ "id": call.id, "status": call.status, "result": call.result }).to_string();
-        Ok(ReadResourceResult::new(vec![model(
+        Ok(ReadResourceResult::new(vec![from_json(
             json!({ "uri": request.uri, "mimeType": "application/json", "text": text }),
         )?])
         .into())

@@ -1,31 +1,33 @@
-//! The HTTP API. `routes.rs` lists it, and the router and the OpenAPI document are both made from that list.
+//! The HTTP API. `routes.rs` lists the routes, and both the router and the OpenAPI document are built from
+//! that list.
 
 mod body;
 mod context;
-mod front;
 mod idempotency;
 mod job_json;
 mod mcp;
 mod openapi;
 mod operation;
 mod paging;
+mod pipeline;
 mod problem;
 mod resources;
 mod routes;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
 
-pub(crate) use self::context::Context;
-pub(crate) use self::job_json::JobReply;
+use self::context::Context;
 pub use self::openapi::openapi;
-pub(crate) use self::problem::Problem;
+use self::problem::Problem;
+use crate::job::Refusal;
 use crate::link::{self, Gateway};
 use crate::service::Service;
-use crate::{Refusal, login};
+use crate::token::TokenHash;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -33,36 +35,43 @@ pub(crate) fn router(gateway: Gateway, service: Service) -> Router {
     let document = bytes::Bytes::from(openapi().to_string());
     let api = routes::all()
         .into_iter()
-        .fold(Router::new(), |router, operation| router.route(operation.path, front::serving(operation)));
+        .fold(Router::new(), |router, operation| router.route(operation.path, pipeline::route(operation)));
     let api = api
         .route("/healthz", get(health))
         .route("/v1/openapi.json", get(async move || ([(CONTENT_TYPE, "application/json")], document)))
         .route(resources::hooks::PATH, post(resources::hooks::receive))
-        // A stranger is not told which paths exist.
+        // Authenticate first, so that a caller without a token does not learn which paths exist.
         .fallback(async |State(service): State<Service>, request: Request| {
             Context::authenticate(&service, request.headers()).err().unwrap_or_else(Problem::no_route)
         })
         .with_state(service);
-    let links = Router::new()
-        .route("/v1/link", get(link::accept))
-        .route("/v1/enroll", post(login::enrol))
-        .with_state(gateway);
+    let links =
+        Router::new().route("/v1/link", get(open_link)).route("/v1/enroll", post(enrol)).with_state(gateway);
     api.merge(links).method_not_allowed_fallback(async || Problem::wrong_method())
 }
 
-/// For `[observe]`.
+/// Builds the router of the `[observe]` listener.
 pub(crate) fn observer(service: Service) -> Router {
     let metrics = async |State(service): State<Service>| {
-        ([(CONTENT_TYPE, OPEN_METRICS)], service.plane.metrics().render(&service.plane))
+        ([(CONTENT_TYPE, OPEN_METRICS)], service.plane.render_metrics())
     };
     Router::new().route("/healthz", get(health)).route("/metrics", get(metrics)).with_state(service)
 }
 
-/// It serves, and can read its database.
+async fn open_link(State(gateway): State<Gateway>, request: Request) -> Result<Response, Problem> {
+    Ok(link::accept(gateway, request).await?)
+}
+
+async fn enrol(State(gateway): State<Gateway>, headers: HeaderMap) -> Result<StatusCode, Problem> {
+    link::enrol(&gateway, &headers).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Responds with 200 while the server takes work and can read its database.
 async fn health(State(service): State<Service>) -> Result<impl IntoResponse, Problem> {
     if service.plane.stopping().is_cancelled() {
         return Err(Refusal::ShuttingDown.into());
     }
-    service.active_token(crate::token::TokenHash::of(""))?;
+    service.active_token(TokenHash::of(""))?;
     Ok("ok\n")
 }

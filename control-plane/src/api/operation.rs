@@ -1,4 +1,5 @@
-//! One route. Its handler's own types say what it takes and gives, so the OpenAPI document cannot drift from them.
+//! One route of the API. Its schemas come from its handler's types, so the OpenAPI document always matches
+//! the code.
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -10,39 +11,41 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::body::convert;
-use super::context::Need;
+use super::context::RequiredScopes;
 use super::{Context, Problem};
 use crate::limits;
 
-/// The parser's messages quote the input, which can be megabytes long.
-const LONGEST_CAUSE: usize = 400;
+/// Parse errors are truncated to this length, because they quote the input, which can be megabytes long.
+const MAX_CAUSE_CHARS: usize = 400;
 
-/// It is given the body of a POST, and otherwise the query.
-type Run = Box<dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response, Problem>> + Send + Sync>;
+/// A type-erased handler. Its input is the body of a POST, or the query string for any other method.
+type ErasedHandler =
+    Box<dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response, Problem>> + Send + Sync>;
 
 pub(super) struct Operation {
     pub(super) method: Method,
     pub(super) path: &'static str,
-    pub(super) need: Need,
+    pub(super) required_scopes: RequiredScopes,
     pub(super) name: &'static str,
     pub(super) summary: &'static str,
-    pub(super) largest_body: usize,
-    pub(super) run: Run,
+    pub(super) description: &'static str,
+    pub(super) max_body_bytes: usize,
+    pub(super) run: ErasedHandler,
     pub(super) input: fn(&mut SchemaGenerator) -> Schema,
     pub(super) output: fn(&mut SchemaGenerator) -> Schema,
     pub(super) statuses: &'static [StatusCode],
 }
 
-/// Of a route that takes no input.
+/// The route takes no input.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Nothing {}
+pub(super) struct NoInput {}
 
 pub(super) trait Output: Send + 'static {
     type Body: JsonSchema;
     const STATUSES: &[StatusCode] = &[StatusCode::OK];
 
-    /// Roughly, where that can be much.
+    /// The approximate size of the response, for outputs that can be large.
     fn bytes(&self) -> usize {
         0
     }
@@ -101,7 +104,9 @@ impl<
 
 macro_rules! methods {
     ($($function:ident $method:ident $parse:ident;)*) => {$(
-        pub(super) fn $function<I, H>(path: &'static str, need: Need, name: &'static str, summary: &'static str, handler: H) -> Operation
+        pub(super) fn $function<I, H>(
+            path: &'static str, required_scopes: RequiredScopes, name: &'static str, handler: H,
+        ) -> Operation
         where
             I: DeserializeOwned + JsonSchema + Send + 'static,
             H: Handler<I>,
@@ -114,8 +119,10 @@ macro_rules! methods {
                 .boxed()
             };
             Operation {
-                method: Method::$method, path, need, name, summary,
-                largest_body: limits::REQUEST_BYTES,
+                method: Method::$method, path, required_scopes, name,
+                summary: "",
+                description: "",
+                max_body_bytes: limits::MAX_REQUEST_BYTES,
                 run: Box::new(run),
                 input: I::json_schema,
                 output: SchemaGenerator::subschema_for::<<H::Output as Output>::Body>,
@@ -132,30 +139,35 @@ methods! {
 }
 
 impl Operation {
-    pub(super) fn taking(self, largest_body: usize) -> Self {
-        Self { largest_body, ..self }
+    /// Sets the route's text in the OpenAPI document.
+    pub(super) fn documented(self, summary: &'static str, description: &'static str) -> Self {
+        Self { summary, description, ..self }
+    }
+
+    pub(super) fn with_max_body(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, ..self }
     }
 }
 
 fn from_query<I: DeserializeOwned>(query: &[u8]) -> Result<I, Problem> {
     serde_urlencoded::from_bytes(query).map_err(|error| {
-        Problem::invalid(format!("The query is not valid: {:.LONGEST_CAUSE$}.", error.to_string()))
+        Problem::invalid(format!("The query is not valid: {:.MAX_CAUSE_CHARS$}.", error.to_string()))
     })
 }
 
-/// Whatever the `Content-Type`. No body is an empty object.
+/// Parses the body as JSON, whatever its `Content-Type`. An empty body counts as `{}`.
 fn from_json<I: DeserializeOwned>(body: &[u8]) -> Result<I, Problem> {
     match body.trim_ascii_start() {
         [] => from_json(b"{}"),
         [b'{', ..] => {
             let input = serde_json::from_slice(body).map_err(|error| {
-                Problem::invalid(format!("The body is not valid: {:.LONGEST_CAUSE$}.", error.to_string()))
+                Problem::invalid(format!("The body is not valid: {:.MAX_CAUSE_CHARS$}.", error.to_string()))
             })?;
             let rounded =
                 || Problem::invalid("A number has more digits than can be kept, so it must go as a string.");
             legate_protocol::keeps_every_digit(body).then_some(input).ok_or_else(rounded)
         }
-        // Serde would also take an array, as the fields in order.
+        // Refuse anything but an object. Serde would also accept an array as the fields in order.
         _ => Err(Problem::invalid("The request's body is not a JSON object.")),
     }
 }

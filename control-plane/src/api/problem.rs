@@ -9,25 +9,30 @@ use legate_protocol::{LoginRefusal, REFUSAL_HEADER};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Refusal;
-use crate::store::Fault;
+use crate::job::Refusal;
+use crate::link::ConnectError;
+use crate::service::{ConnectionError, Denial, ServiceError};
+use crate::store::StorageError;
 
 /// Why a request failed (RFC 9457).
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Problem")]
 pub(super) struct ProblemJson<'a> {
+    /// The name of the HTTP status.
     title: &'a str,
+    /// The HTTP status.
     status: u16,
-    /// A stable word for programs.
+    /// A stable name for the error, for programs to match on.
     code: &'a str,
+    /// What went wrong.
     detail: &'a str,
+    /// How to fix it.
     remedy: &'a str,
 }
 
 #[derive(Clone)]
-pub(crate) struct Problem {
+pub(super) struct Problem {
     status: StatusCode,
-    /// A stable word for programs.
     code: &'static str,
     cause: Cow<'static, str>,
     remedy: &'static str,
@@ -35,7 +40,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn new(
+    pub(super) fn new(
         status: StatusCode,
         code: &'static str,
         cause: impl Into<Cow<'static, str>>,
@@ -44,7 +49,7 @@ impl Problem {
         Self { status, code, cause: cause.into(), remedy, login: None }
     }
 
-    pub(crate) fn bad_api_token() -> Self {
+    pub(super) fn bad_api_token() -> Self {
         let remedy = "Send `Authorization: Bearer` and a token from `legate-control tokens add`.";
         Self::new(
             StatusCode::UNAUTHORIZED,
@@ -54,7 +59,7 @@ impl Problem {
         )
     }
 
-    pub(crate) fn bad_login(refusal: LoginRefusal) -> Self {
+    fn bad_login(refusal: LoginRefusal) -> Self {
         let new_token = "Ask the platform's operator for a new token.";
         let (cause, remedy) = match refusal {
             LoginRefusal::Unknown => ("The token is missing or wrong.", new_token),
@@ -70,30 +75,20 @@ impl Problem {
         Self { login: Some(refusal), ..Self::new(status, code, cause, remedy) }
     }
 
-    pub(crate) fn no_record() -> Self {
+    pub(super) fn unknown_job() -> Self {
         let cause = "No write with that id is on record: it never left, was a read, or is over a day old.";
         Self::new(StatusCode::NOT_FOUND, "unknown_job", cause, "Check the id, or send the job.")
     }
 
-    pub(crate) fn not_a_link() -> Self {
-        let remedy = "Open a websocket with the subprotocol legate.v1.";
-        Self::new(StatusCode::BAD_REQUEST, "not_a_link", "This request does not open a Legate link.", remedy)
+    pub(super) fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
     }
 
-    pub(crate) fn too_many_links() -> Self {
-        let cause = "This agent has as many links as it may.";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "no_room", cause, "Stop some of its instances.")
-    }
-
-    pub(crate) fn code(&self) -> &'static str {
-        self.code
-    }
-
-    pub(crate) fn in_words(&self) -> String {
+    pub(super) fn to_text(&self) -> String {
         format!("{}: {} {}", self.code, self.cause, self.remedy)
     }
 
-    pub(crate) fn invalid(cause: impl Into<Cow<'static, str>>) -> Self {
+    pub(super) fn invalid(cause: impl Into<Cow<'static, str>>) -> Self {
         Self::new(
             StatusCode::BAD_REQUEST,
             "invalid_request",
@@ -102,34 +97,11 @@ impl Problem {
         )
     }
 
-    pub(crate) fn unknown(noun: &str) -> Self {
-        Self::new(
-            StatusCode::NOT_FOUND,
-            "not_found",
-            format!("No {noun} has that id."),
-            "Take an id from its list.",
-        )
+    pub(super) fn over_quota(noun: &str, max: u32) -> Self {
+        Self::new(StatusCode::CONFLICT, "quota", format!("There may be {max} {noun}s."), "Delete one first.")
     }
 
-    pub(crate) fn not_approved() -> Self {
-        Self::new(
-            StatusCode::CONFLICT,
-            "not_approved",
-            "The agent's admin has not approved this connection.",
-            "Wait until its `status` is `approved`.",
-        )
-    }
-
-    pub(crate) fn leak(status: StatusCode, consumer: &str, how: &str) -> Self {
-        let remedy = "Split the work between two consumers, have that action wait for a person, or declare a connection's true `exposure`.";
-        Self::new(status, "unsafe_combination", format!("`{consumer}` would have {how}."), remedy)
-    }
-
-    pub(crate) fn over_quota(noun: &str, most: u32) -> Self {
-        Self::new(StatusCode::CONFLICT, "quota", format!("There may be {most} {noun}s."), "Delete one first.")
-    }
-
-    pub(crate) fn too_fast() -> Self {
+    pub(super) fn rate_limited() -> Self {
         Self::new(
             StatusCode::TOO_MANY_REQUESTS,
             "rate_limited",
@@ -138,7 +110,7 @@ impl Problem {
         )
     }
 
-    pub(crate) fn too_large(limit: usize) -> Self {
+    pub(super) fn too_large(limit: usize) -> Self {
         Self::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too_large",
@@ -147,22 +119,22 @@ impl Problem {
         )
     }
 
-    pub(crate) fn slow_upload() -> Self {
+    pub(super) fn slow_upload() -> Self {
         let cause = "The request's body did not arrive in time.";
         Self::new(StatusCode::REQUEST_TIMEOUT, "slow_upload", cause, "Send it again, within a minute.")
     }
 
-    pub(crate) fn too_many_uploads() -> Self {
+    pub(super) fn too_many_uploads() -> Self {
         let cause = "Too many large requests are being read.";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "no_room", cause, "Try again shortly.")
     }
 
-    pub(crate) fn no_route() -> Self {
+    pub(super) fn no_route() -> Self {
         let remedy = "GET /v1/openapi.json lists the paths.";
         Self::new(StatusCode::NOT_FOUND, "no_route", "There is nothing at this path.", remedy)
     }
 
-    pub(crate) fn wrong_method() -> Self {
+    pub(super) fn wrong_method() -> Self {
         let cause = "This path does not take that method.";
         Self::new(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -172,49 +144,98 @@ impl Problem {
         )
     }
 
-    pub(crate) fn internal() -> Self {
+    pub(super) fn internal() -> Self {
         let cause = "The control plane failed.";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", cause, "Look in its log.")
     }
 }
 
-impl From<Fault> for Problem {
-    fn from(_: Fault) -> Self {
+impl From<StorageError> for Problem {
+    fn from(_: StorageError) -> Self {
         Refusal::Storage.into()
+    }
+}
+
+impl From<ServiceError> for Problem {
+    fn from(error: ServiceError) -> Self {
+        let code = error.code();
+        match error {
+            ServiceError::NotFound(noun) => Self::new(
+                StatusCode::NOT_FOUND,
+                code,
+                format!("No {noun} has that id."),
+                "Take an id from its list.",
+            ),
+            ServiceError::Denied(Denial::NotGranted) => {
+                let cause = "No grant gives this consumer that tool.";
+                Self::new(StatusCode::FORBIDDEN, code, cause, "Take a name from GET /v1/tools.")
+            }
+            ServiceError::Denied(Denial::UnsafeCombination { consumer, sources }) => {
+                let remedy = "Split the work between two consumers, have that action wait for a person, \
+                              or declare a connection's true `exposure`.";
+                Self::new(StatusCode::FORBIDDEN, code, format!("`{consumer}` would have {sources}."), remedy)
+            }
+            ServiceError::Connection(ConnectionError::Paused) => {
+                Self::new(StatusCode::CONFLICT, code, "The connection is paused.", "Resume it.")
+            }
+            ServiceError::Connection(ConnectionError::NotApproved) => {
+                let cause = "The agent's admin has not approved this connection.";
+                Self::new(StatusCode::CONFLICT, code, cause, "Wait until its `status` is `approved`.")
+            }
+            ServiceError::Dispatch(refusal) => refusal.into(),
+            ServiceError::Storage => Refusal::Storage.into(),
+            ServiceError::Internal => Self::internal(),
+        }
+    }
+}
+
+impl From<ConnectError> for Problem {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Login(refusal) => Self::bad_login(refusal),
+            ConnectError::NotALink => {
+                let remedy = "Open a websocket with the subprotocol legate.v1.";
+                Self::new(
+                    StatusCode::BAD_REQUEST,
+                    "not_a_link",
+                    "This request does not open a Legate link.",
+                    remedy,
+                )
+            }
+            ConnectError::TooManyLinks => {
+                let cause = "This agent has as many links as it may.";
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "no_room", cause, "Stop some of its instances.")
+            }
+            ConnectError::Unavailable(refusal) => refusal.into(),
+            ConnectError::Internal => Self::internal(),
+        }
     }
 }
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
-        let (status, code, remedy) = match refusal {
+        let (status, remedy) = match refusal {
             Refusal::UnknownAgent => (
                 StatusCode::NOT_FOUND,
-                "unknown_agent",
                 "Take an id from GET /v1/agents, or add one with `legate-control agents add`.",
             ),
-            Refusal::Revoked => (StatusCode::GONE, "revoked", "Give it a new token."),
-            Refusal::StillRunning => (StatusCode::CONFLICT, "still_running", "Send it again shortly."),
-            Refusal::IdTaken => (StatusCode::CONFLICT, "id_taken", "Give each job an id of its own."),
-            Refusal::Unsupported => {
-                (StatusCode::NOT_IMPLEMENTED, "unsupported", "Have its admin upgrade it.")
-            }
-            Refusal::Unanswered => {
-                (StatusCode::GATEWAY_TIMEOUT, "unanswered", "It is safe to send this again.")
-            }
-            Refusal::NotWaiting => {
-                (StatusCode::NOT_FOUND, "not_waiting", "Take an id from the list of waiting writes.")
-            }
-            Refusal::Storage => (unavailable, "storage", "Look in the control plane's log."),
+            Refusal::Revoked => (StatusCode::GONE, "Give it a new token."),
+            Refusal::StillRunning => (StatusCode::CONFLICT, "Send it again shortly."),
+            Refusal::IdTaken => (StatusCode::CONFLICT, "Give each job an id of its own."),
+            Refusal::Unsupported => (StatusCode::NOT_IMPLEMENTED, "Have its admin upgrade it."),
+            Refusal::Unanswered => (StatusCode::GATEWAY_TIMEOUT, "It is safe to send this again."),
+            Refusal::NotWaiting => (StatusCode::NOT_FOUND, "Take an id from the list of waiting writes."),
+            Refusal::Storage => (unavailable, "Look in the control plane's log."),
             Refusal::NotConnected => {
-                (unavailable, "not_connected", "Start the agent, or look in its log for why it cannot link.")
+                (unavailable, "Start the agent, or look in its log for why it cannot link.")
             }
-            Refusal::Draining => (unavailable, "draining", "Try again when a new instance has linked."),
-            Refusal::NoRoom => (unavailable, "no_room", "Try again shortly, with fewer jobs at once."),
-            Refusal::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large", "Send a smaller request."),
-            Refusal::ShuttingDown => (unavailable, "shutting_down", "Try again when it is back."),
+            Refusal::Draining => (unavailable, "Try again when a new instance has linked."),
+            Refusal::NoRoom => (unavailable, "Try again shortly, with fewer jobs at once."),
+            Refusal::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "Send a smaller request."),
+            Refusal::ShuttingDown => (unavailable, "Try again when it is back."),
         };
-        Self::new(status, code, refusal.to_string(), remedy)
+        Self::new(status, refusal.code(), refusal.to_string(), remedy)
     }
 }
 

@@ -5,46 +5,66 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Subcommand;
-use legate_control::{Admin, ApiTokenRecord, NewApiToken, Scope};
+use legate_control::{Admin, ApiTokenInfo, NewApiToken, Scope};
 use serde_json::json;
 
-use crate::{Failure, Listing, parse_lifetime};
+use super::common::{Failure, Listing, parse_lifetime};
 
 #[derive(Subcommand)]
 pub(crate) enum AccountsCommand {
-    /// Make an account
+    /// Create an account
+    ///
+    /// An account owns agents, connections, grants and API tokens. The account `default` exists from the
+    /// start.
     Add {
-        /// Its id
+        /// The account's id: 1 to 128 letters, digits, `.`, `_` or `-`, starting with a letter or digit
         id: String,
     },
-    /// Show each account
+    /// List the accounts
     List(Listing),
 }
 
 #[derive(Subcommand)]
 pub(crate) enum TokensCommand {
-    /// Make an API token, and print its number
+    /// Create an API token, write it to a file, and print its number
+    ///
+    /// The token belongs to one account and acts as one consumer. The control plane stores only the token's
+    /// hash, so the token cannot be shown again. Use the number to revoke the token.
     Add {
-        /// Whom it acts as
+        /// The consumer that the token acts as: 1 to 128 letters, digits and `. _ - : @ /`
         consumer: String,
-        /// What it may do: read, write or use, with or without `connections:`; may be repeated
+        /// What the token may do: `read`, `write` or `use`, separated by commas
+        ///
+        /// `read` shows the account's connections, grants, webhooks, monitors, agents, history and events.
+        /// `write` creates, changes and deletes connections, grants, webhooks and monitors. `use` calls the
+        /// tools that were granted to the token's consumer.
+        ///
+        /// Give a consumer only `use`. A token with both `write` and `use` can act for any consumer, and can
+        /// run jobs without a grant.
+        ///
+        /// You can repeat the flag, and you can write a scope's full name, such as `connections:read`.
         #[arg(long, required = true, value_delimiter = ',')]
         scope: Vec<Scope>,
-        /// A new file to write the token to
+        /// The file to write the token to. It must not exist, and is created with mode 0600
         #[arg(long, value_name = "OUT")]
         token_file: PathBuf,
-        /// The account that it acts in
+        /// The account that the token belongs to
         #[arg(long, default_value = Admin::DEFAULT_ACCOUNT)]
         account: String,
-        /// How long the token lasts, such as 12h or 30d
+        /// How long the token is valid, such as 12h or 30d. The maximum is 366d
         #[arg(long, default_value = "90d", value_name = "TIME", value_parser = parse_lifetime)]
         expires_in: Duration,
     },
-    /// Show each token, never its value
+    /// List the API tokens
+    ///
+    /// Shows each token's number, status, expiry, consumer, account and scopes. It never shows a token's
+    /// value.
     List(Listing),
-    /// Refuse a token from its next request on
+    /// Revoke an API token
+    ///
+    /// The token's next request is refused.
     Revoke {
-        /// Its number, from `tokens list`
+        /// The token's number, from `tokens list`
         number: i64,
     },
 }
@@ -80,7 +100,7 @@ impl TokensCommand {
                 writeln!(io::stdout(), "{}", json!({ "tokens": admin.api_tokens()? }))?
             }
             Self::List(_) => {
-                for ApiTokenRecord { number, account, consumer, scopes, expires_at, status, .. } in
+                for ApiTokenInfo { number, account, consumer, scopes, expires_at, status, .. } in
                     admin.api_tokens()?
                 {
                     let scopes = Vec::from_iter(scopes.into_iter().map(Scope::as_str)).join(" ");

@@ -1,4 +1,4 @@
-//! `legate-control serve`, and its log.
+//! `legate-control serve`, and the set-up of its logging.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -9,7 +9,7 @@ use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
-use crate::Failure;
+use super::common::Failure;
 
 pub(crate) fn run(dir: &Path) -> Result<(), Failure> {
     start_logging();
@@ -17,7 +17,8 @@ pub(crate) fn run(dir: &Path) -> Result<(), Failure> {
 }
 
 async fn serve(dir: &Path) -> Result<(), Failure> {
-    // Before the line on stdout, because whoever reads it may signal at once.
+    // Install the handlers before printing the line on stdout, because whoever reads it may send a signal at
+    // once.
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let server = Server::bind(dir).await?;
     writeln!(io::stdout(), "listening on {}", server.url())?;
@@ -44,6 +45,8 @@ fn start_logging() {
         .log_internal_errors(false);
     tracing_subscriber::registry().with(wanted).with(cap).with(lines).init();
     if is_unreadable {
-        tracing::warn!("RUST_LOG was ignored; write it like `debug` or `legate_control=debug`");
+        tracing::warn!(
+            "RUST_LOG is not valid, so it was ignored; write it like `debug` or `legate_control=debug`"
+        );
     }
 }

@@ -1,58 +1,63 @@
-//! The links' side of the fleet: what each is to send, and what its results mean (LEGATE-SEC-012).
+//! The fleet's interface to the links: what each link sends next, and how results are handled
+//! (LEGATE-SEC-012).
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use legate_protocol::{AgentRecord, Code, Frame, Hello, JobId, JobResult, Outcome, PublicKey, Sent};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 
 use super::Fleet;
+use super::control_records::{BudgetedJson, RpcKey};
 use super::outbox::{Notice, Outbox};
-use super::questions::{Held, Subject};
-use crate::store::{Fate, LoginId, Receipt};
-use crate::{Reply, limits};
+use crate::job::Reply;
+use crate::limits;
+use crate::store::{CommitTicket, DispatchState, LoginId};
 
-/// One linked process of an agent. Its text is the agent's own claim.
+/// One linked process of an agent. The agent reports the text fields, and the control plane does not verify
+/// them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct InstanceStatus {
     /// The name that the instance gave itself.
     pub instance: String,
-    /// Its release.
+    /// The version of the agent.
     pub version: String,
-    /// How many jobs it runs at once.
+    /// How many jobs the instance can run at once.
     pub capacity: u32,
-    /// How many jobs it has been given and has not answered.
+    /// How many jobs the instance has been given and has not yet returned a result for.
     pub running: u32,
-    /// What it does beyond `http` jobs.
+    /// The features that the instance supports, beyond `http` jobs.
     pub features: Vec<String>,
-    /// The plane keys that it trusts.
+    /// The control plane's public keys that the instance trusts.
     #[schemars(with = "Vec<String>")]
     pub keys: Vec<PublicKey>,
-    /// It takes no new jobs.
+    /// Whether the instance is draining, and so takes no new jobs.
     pub draining: bool,
-    /// Each of its messages is known to be its own. If not, whatever terminates TLS could forge them.
+    /// Whether the instance's messages are authenticated. If not, a proxy that terminates TLS could forge
+    /// them.
     pub authenticated: bool,
-    /// When its link began.
+    /// When the instance's link opened.
     pub connected_at: jiff::Timestamp,
 }
 
-/// Tells one link from an earlier or later one of the same instance.
+/// Distinguishes a link from earlier and later links of the same instance.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LinkId(u64);
 
 pub(super) struct Link {
     pub(super) id: LinkId,
     login: LoginId,
-    pub(super) inventory: Option<Held>,
-    pub(super) questions: Vec<(Subject, oneshot::Sender<AgentRecord>)>,
+    pub(super) inventory: Option<BudgetedJson>,
+    pub(super) pending_rpcs: Vec<(RpcKey, oneshot::Sender<AgentRecord>)>,
     pub(super) status: InstanceStatus,
     pub(super) outbox: Outbox,
-    /// The jobs that went out on this link, withdrawn ones too, and whether the ledger has each.
+    /// The jobs that were sent on this link and have no result yet, including withdrawn jobs. The value says
+    /// whether the job is in the dispatch log.
     unanswered: HashMap<JobId, bool>,
 }
 
@@ -60,22 +65,23 @@ pub(super) struct Link {
 pub(crate) enum Next {
     Wait,
     Send(Batch),
-    /// Send these, and tell the agent to dial again.
-    Leave(Vec<Frame>),
+    /// Send these records, and then tell the agent to reconnect.
+    Close(Vec<Frame>),
     /// The instance has a newer link.
     Replaced,
 }
 
 pub(crate) struct Batch {
     pub(crate) records: Vec<Frame>,
-    /// Jobs that may leave only once `receipt` says that their route is on the disk, each with
-    /// whether it had been sent before.
+    /// The jobs that may be sent only after `ticket` confirms that their dispatch is on disk. Each comes with
+    /// its earlier `sent` state, which is restored if the commit fails.
     pub(crate) writes: Vec<(JobId, Frame, Sent)>,
-    pub(crate) receipt: Receipt,
+    pub(crate) ticket: CommitTicket,
 }
 
 impl Fleet {
-    /// Takes the place of the instance's earlier link, and queues all that the instance still owes.
+    /// Adds a link, which replaces any earlier link of the same instance. Queues the instance's unfinished
+    /// jobs again.
     pub(crate) fn attach(
         &mut self,
         hello: Hello,
@@ -89,14 +95,14 @@ impl Fleet {
         }
 
         let mut outbox = Outbox::new(writer);
-        for (_, id) in self.held_cancels.iter().filter(|(owner, _)| *owner == instance) {
+        for (_, id) in self.deferred_cancels.iter().filter(|(owner, _)| *owner == instance) {
             outbox.push_notice(Notice::Cancel(id.clone()));
         }
-        self.held_cancels.retain(|(owner, _)| *owner != instance);
+        self.deferred_cancels.retain(|(owner, _)| *owner != instance);
 
-        let owed = self.job_ids(|job| job.instance == instance);
-        let running = u32::try_from(owed.len()).unwrap_or(u32::MAX);
-        owed.into_iter().for_each(|id| outbox.push_job(id));
+        let unfinished = self.job_ids(|job| job.instance == instance);
+        let running = u32::try_from(unfinished.len()).unwrap_or(u32::MAX);
+        unfinished.into_iter().for_each(|id| outbox.push_job(id));
 
         self.serial += 1;
         let id = LinkId(self.serial);
@@ -120,14 +126,14 @@ impl Fleet {
             outbox,
             unanswered: HashMap::new(),
             inventory: None,
-            questions: Vec::new(),
+            pending_rpcs: Vec::new(),
         });
-        self.rescue_all();
+        self.reassign_orphans();
         id
     }
 
-    /// The login's key has crossed the network, so none of its links is authenticated from now on.
-    pub(crate) fn distrust(&mut self, login: LoginId) {
+    /// Marks all links of `login` as not authenticated from now on, because its key has crossed the network.
+    pub(crate) fn mark_exposed(&mut self, login: LoginId) {
         self.exposed.insert(login);
         for link in self.links.iter_mut().filter(|link| link.login == login && link.status.authenticated) {
             link.status.authenticated = false;
@@ -139,32 +145,32 @@ impl Fleet {
     pub(crate) fn detach(&mut self, id: LinkId) {
         if self.remove_link(id).is_some() {
             self.last_unlinked = Some(Instant::now());
-            self.rescue_all();
+            self.reassign_orphans();
         }
     }
 
-    /// The link's instance will not be let back in, so nobody need wait for it.
-    pub(crate) fn expel(&mut self, id: LinkId) {
+    /// Removes a revoked link. Its instance will not return, so its jobs are moved or cancelled at once.
+    pub(crate) fn detach_revoked(&mut self, id: LinkId) {
         let Some(instance) = self.remove_link(id) else { return };
-        self.rescue_all();
+        self.reassign_orphans();
         for id in self.job_ids(|job| job.instance == instance) {
             self.withdraw(&id, Code::Cancelled, "revoked");
         }
     }
 
-    /// Returns its instance.
+    /// Removes a link, and returns the name of its instance.
     fn remove_link(&mut self, id: LinkId) -> Option<String> {
         let Link { status, outbox, .. } =
             self.links.remove(self.links.iter().position(|link| link.id == id)?);
         outbox.wake_writer();
         for job in outbox.into_cancels() {
-            self.hold_cancel(status.instance.clone(), job);
+            self.defer_cancel(status.instance.clone(), job);
         }
         Some(status.instance)
     }
 
-    /// Whether the instance has work enough for the link's next jobs to wait for more.
-    pub(crate) fn may_gather(&self, id: LinkId) -> bool {
+    /// Whether the instance is busy enough that its next jobs can wait to be batched.
+    pub(crate) fn may_delay_batch(&self, id: LinkId) -> bool {
         let is_busy =
             |link: &Link| link.unanswered.len() >= limits::BUSY_JOBS.max(link.outbox.waiting_jobs());
         self.links.iter().any(|link| link.id == id && is_busy(link))
@@ -174,9 +180,9 @@ impl Fleet {
         let Some(link) = self.links.iter_mut().find(|link| link.id == id) else { return Next::Replaced };
         let mut records = link.outbox.take_notices();
         if self.closed {
-            return Next::Leave(records);
+            return Next::Close(records);
         }
-        let (mut writes, mut routes) = (Vec::new(), Vec::new());
+        let (mut writes, mut assignments) = (Vec::new(), Vec::new());
         let taken = link.outbox.take_jobs(|id| self.jobs.get(id).map_or(0, |job| job.frame.as_bytes().len()));
         if records.is_empty() && taken.is_empty() {
             return Next::Wait;
@@ -184,26 +190,29 @@ impl Fleet {
         for id in taken {
             let Some(job) = self.jobs.get_mut(&id) else { continue };
             let before = std::mem::replace(&mut job.sent, Sent::Maybe);
-            // Its caller has come back. A second copy could run after the first has said `no`.
+            // The caller has retried, and the first copy is still on this link. A second copy could run after
+            // the first had reported `sent: "no"`.
             if link.unanswered.contains_key(&id) {
                 continue;
             }
-            let stamp = (job.is_tracked && job.home.is_none()).then(|| job.stamp.clone());
+            let stamp = (job.is_tracked && job.first_instance.is_none()).then(|| job.stamp.clone());
             link.unanswered.insert(id.clone(), stamp.is_some());
             match stamp {
                 Some(stamp) => {
                     writes.push((id.clone(), job.frame.clone(), before));
-                    routes.push((id, Fate::Routed(stamp)));
+                    assignments.push((id, DispatchState::Assigned(stamp)));
                 }
                 None => records.push(job.frame.clone()),
             }
         }
         let instance = link.status.instance.clone();
-        let receipt = self.ledger.note(routes.into_iter().map(|(id, fate)| self.entry(&id, &instance, fate)));
-        Next::Send(Batch { records, writes, receipt })
+        let ticket = self
+            .dispatch_log
+            .enqueue(assignments.into_iter().map(|(id, state)| self.entry(&id, &instance, state)));
+        Next::Send(Batch { records, writes, ticket })
     }
 
-    /// Ends a write of a batch whose routes could not be recorded, and that therefore never left.
+    /// Fails a write that was never sent because its dispatch could not be recorded.
     pub(crate) fn refuse_unrecorded(&mut self, from: LinkId, id: &JobId, before: Sent) {
         let Some(link) = self.links.iter_mut().find(|link| link.id == from) else { return };
         link.unanswered.remove(id);
@@ -213,37 +222,41 @@ impl Fleet {
         }
     }
 
-    /// Passes a result to its caller, if the job went to the instance that `from` now serves.
+    /// Passes a result to its caller, if the job belongs to the instance of the link `from`.
     ///
-    /// A replaced link is not heard: its `sent: "no"` could be undone by the copy on the new link.
-    pub(crate) fn settle(&mut self, from: LinkId, result: JobResult, body: Bytes) {
+    /// A result from a replaced link is ignored. It could say `sent: "no"` while the copy on the new link
+    /// still runs.
+    pub(crate) fn handle_result(&mut self, from: LinkId, result: JobResult, body: Bytes) {
         let Some(link) = self.links.iter_mut().find(|link| link.id == from) else { return };
-        let is_in_ledger = link.unanswered.remove(&result.id) == Some(true);
+        let is_logged = link.unanswered.remove(&result.id) == Some(true);
         let is_authentic = link.status.authenticated;
-        let fate =
-            fate_of(&result).filter(|fate| matches!(fate, Fate::Answered) || is_in_ledger && is_authentic);
+        let state = dispatch_state_of(&result)
+            .filter(|state| matches!(state, DispatchState::Answered) || is_logged && is_authentic);
         let JobResult { id, kept, mut outcome } = result;
-        // Also when the caller has gone: the agent would hold the result, and its drain would wait.
+        // Ack even if the caller has gone. Otherwise the agent would keep the result, and its drain would
+        // wait.
         if kept {
             link.outbox.push_notice(Notice::Ack(id.clone()));
         }
         link.status.draining |= matches!(&outcome, Outcome::Failed { error } if error.code == Code::Draining);
         let instance = link.status.instance.clone();
-        self.ledger.note(fate.map(|fate| self.entry(&id, &instance, fate)));
+        self.dispatch_log.enqueue(state.map(|state| self.entry(&id, &instance, state)));
 
         let Some(job) = self.jobs.get(&id).filter(|job| job.instance == instance) else { return };
-        // A relay could have taken `kept` away, or made up a failure that has the caller ask again.
+        // On a link that is not authenticated, a proxy could have removed `kept`, or forged a failure to make
+        // the caller retry.
         let is_success = matches!(&outcome, Outcome::Answered { http, .. } if http.status < 400);
         let mut may_have_written = kept || !is_authentic && !is_success;
         if let Outcome::Failed { error } = &mut outcome {
-            let (has_failed_over, is_write) = (job.home.is_some(), !job.may_fail_over);
-            if self.move_after(&id, error, is_authentic).is_some() {
+            let (has_failed_over, is_write) = (job.first_instance.is_some(), !job.may_fail_over);
+            if self.reassign_after_failure(&id, error, is_authentic).is_some() {
                 return;
             }
             if has_failed_over || is_write && !is_authentic {
                 error.sent = error.sent.max(Sent::Maybe);
             }
-            // After any other failure, the result of a write would have been kept.
+            // These failures do not reveal the job's class. After any other failure, a write's result would
+            // have had `kept` set.
             let is_unclassed =
                 has_failed_over || matches!(error.code, Code::Duplicate | Code::Expired | Code::Internal);
             may_have_written |= is_unclassed && error.sent != Sent::No;
@@ -259,20 +272,23 @@ impl Fleet {
         }
     }
 
-    /// Whether the agent has let too much pile up unread or unanswered.
+    /// Whether the link has too many unsent notices or unanswered jobs.
     pub(crate) fn has_overflowed(&self, id: LinkId) -> bool {
-        let is_full = |link: &Link| link.outbox.overflowed() || link.unanswered.len() > limits::LINK_NOTICES;
+        let is_full =
+            |link: &Link| link.outbox.overflowed() || link.unanswered.len() > limits::MAX_LINK_NOTICES;
         self.links.iter().any(|link| link.id == id && is_full(link))
     }
 }
 
-/// Only the result of a write is kept.
-fn fate_of(result: &JobResult) -> Option<Fate> {
+/// What a result proves about its job. An agent sets `kept` only on the result of a write.
+fn dispatch_state_of(result: &JobResult) -> Option<DispatchState> {
     match &result.outcome {
-        Outcome::Answered { .. } => Some(if result.kept { Fate::Answered } else { Fate::Free }),
+        Outcome::Answered { .. } => {
+            Some(if result.kept { DispatchState::Answered } else { DispatchState::Free })
+        }
         Outcome::Failed { error } => match error.sent {
-            Sent::No => Some(Fate::Free),
-            Sent::Yes if result.kept || error.code == Code::Duplicate => Some(Fate::Answered),
+            Sent::No => Some(DispatchState::Free),
+            Sent::Yes if result.kept || error.code == Code::Duplicate => Some(DispatchState::Answered),
             Sent::Yes | Sent::Maybe => None,
         },
     }

@@ -1,35 +1,40 @@
-//! The linked instances of one agent and the jobs that they owe (LEGATE-SEC-012). Nothing here waits.
+//! The linked instances of one agent and their unfinished jobs (LEGATE-SEC-012). No function here blocks or
+//! awaits.
 //!
-//! A job belongs to one instance, and outlives that instance's links. A write moves to another only
-//! when it is known not to have been sent, which only an authenticated link can tell. This file is the callers' side.
+//! A job belongs to one instance, and survives when that instance's link drops. A write moves to another
+//! instance only when it is known not to have been sent. Only an authenticated link can prove that.
+//!
+//! This file has the interface for callers, and `links.rs` has the interface for links.
 
+mod control_records;
 mod links;
-mod moves;
 mod outbox;
-mod questions;
+mod scheduling;
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::time::Instant;
 
 use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, Outcome, Sent};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+pub use self::control_records::{Inventory, WaitingWrite};
 pub use self::links::InstanceStatus;
 use self::links::Link;
 pub(crate) use self::links::{Batch, LinkId, Next};
 use self::outbox::Notice;
-pub use self::questions::{Inventory, WaitingWrite};
+use self::scheduling::Refusals;
 use crate::agent_id::AgentId;
-use crate::store::{Entry, Fate, Ledger, LoginId, Receipt, Stamp};
-use crate::{Refusal, Reply, Request, limits};
+use crate::job::{Refusal, Reply, Request};
+use crate::limits;
+use crate::store::{CommitTicket, DispatchEntry, DispatchLog, DispatchState, JobStamp, LoginId};
 
 pub(crate) struct Fleet {
     agent: AgentId,
-    ledger: Ledger,
+    dispatch_log: DispatchLog,
     links: Vec<Link>,
-    jobs: HashMap<JobId, Pending>,
+    jobs: HashMap<JobId, PendingJob>,
     /// Cancels for instances that have no link at present, oldest first.
-    held_cancels: VecDeque<(String, JobId)>,
+    deferred_cancels: VecDeque<(String, JobId)>,
     /// The logins whose shared key has crossed the network since the server started.
     exposed: HashSet<LoginId>,
     job_bytes: Budget,
@@ -38,39 +43,40 @@ pub(crate) struct Fleet {
     closed: bool,
 }
 
-struct Pending {
+struct PendingJob {
     instance: String,
     serial: u64,
     frame: Frame,
-    /// `Maybe` from the moment that a writer first takes the job.
+    /// Becomes `Maybe` as soon as a link's writer takes the job.
     sent: Sent,
-    stamp: Stamp,
-    /// The ledger is to know where it goes before it does. Of a read whose id nobody knows yet, it need not.
+    stamp: JobStamp,
+    /// Whether the dispatch log must record the job's instance before the job is sent. A read with a random
+    /// id does not need that, because no caller can retry under that id yet.
     is_tracked: bool,
     may_fail_over: bool,
-    /// Of a read that has failed over, the instance that may have run it first.
-    home: Option<String>,
-    /// Of a write that its instance has put to a person.
-    wait: Option<questions::Wait>,
-    /// The instances that refused it for a reason of their own, each with its `retry_after_ms`.
-    refused_by: Vec<(String, Option<u64>)>,
-    caller: oneshot::Sender<Ended>,
+    /// If the job is a read that has failed over, the first instance, which may also have run it.
+    first_instance: Option<String>,
+    /// Set when the job is a write that waits for approval.
+    wait: Option<control_records::Wait>,
+    /// The instances that refused the job for a local reason, such as a spent limit or a full disk.
+    refusals: Refusals,
+    caller: oneshot::Sender<Completion>,
     _bytes: Lease,
 }
 
-/// A job's reply, and what must be on the disk before its caller gets that.
-pub(crate) type Ended = (Reply, Option<Receipt>);
+/// A job's reply, with the dispatch-log batch that must be committed before the caller gets the reply.
+pub(crate) type Completion = (Reply, Option<CommitTicket>);
 
 impl Fleet {
-    pub(crate) fn new(agent: AgentId, ledger: Ledger) -> Self {
+    pub(crate) fn new(agent: AgentId, dispatch_log: DispatchLog) -> Self {
         Self {
             agent,
-            ledger,
+            dispatch_log,
             links: Vec::new(),
             jobs: HashMap::new(),
-            held_cancels: VecDeque::new(),
+            deferred_cancels: VecDeque::new(),
             exposed: HashSet::new(),
-            job_bytes: Budget::new(limits::AGENT_BYTES),
+            job_bytes: Budget::new(limits::AGENT_BUDGET_BYTES),
             serial: 0,
             last_unlinked: None,
             closed: false,
@@ -81,25 +87,28 @@ impl Fleet {
         self.links.iter().map(|link| link.status.clone()).collect()
     }
 
-    /// Until when an instance that lost its link may be expected back.
-    pub(crate) fn redial_deadline(&self) -> Option<Instant> {
-        Some(self.last_unlinked? + limits::REDIAL_GRACE).filter(|deadline| *deadline > Instant::now())
+    /// If a link has just dropped, returns how long new jobs should wait for its instance to reconnect.
+    pub(crate) fn reconnect_deadline(&self) -> Option<Instant> {
+        Some(self.last_unlinked? + limits::RECONNECT_GRACE).filter(|deadline| *deadline > Instant::now())
     }
 
-    /// Gives the job to the instance that it `went_to` before, or else to the one with the most free
-    /// capacity. Past that, the agent queues.
+    /// Queues the job for `earlier_instance` if this is a retry, and otherwise for the instance with the most
+    /// free capacity. If every instance is full, the job is still sent, and the agent queues it.
     pub(crate) fn submit(
         &mut self,
         id: &JobId,
         request: &Request,
-        stamp: &Stamp,
-        went_to: Option<&str>,
-    ) -> Result<oneshot::Receiver<Ended>, Refusal> {
+        stamp: &JobStamp,
+        earlier_instance: Option<&str>,
+    ) -> Result<oneshot::Receiver<Completion>, Refusal> {
         if self.closed {
             return Err(Refusal::ShuttingDown);
         }
         let no_instance = if self.links.is_empty() { Refusal::NotConnected } else { Refusal::Draining };
-        let instance = went_to.map(str::to_owned).or_else(|| self.roomiest(&[])).ok_or(no_instance)?;
+        let instance = earlier_instance
+            .map(str::to_owned)
+            .or_else(|| self.least_loaded(&Refusals::default()))
+            .ok_or(no_instance)?;
         if request
             .needed_feature()
             .zip(self.link_of(&instance))
@@ -107,7 +116,7 @@ impl Fleet {
         {
             return Err(Refusal::Unsupported);
         }
-        if self.jobs.len() >= limits::AGENT_JOBS {
+        if self.jobs.len() >= limits::MAX_AGENT_JOBS {
             return Err(Refusal::NoRoom);
         }
         let frame = request.to_frame(id, stamp, &instance)?;
@@ -115,22 +124,22 @@ impl Fleet {
 
         let (caller, reply) = oneshot::channel();
         self.serial += 1;
-        let pending = Pending {
+        let pending = PendingJob {
             instance,
             serial: self.serial,
             frame,
-            sent: if went_to.is_some() { Sent::Maybe } else { Sent::No },
+            sent: if earlier_instance.is_some() { Sent::Maybe } else { Sent::No },
             stamp: stamp.clone(),
             is_tracked: request.id.is_some() || !request.looks_like_a_read(),
             may_fail_over: request.looks_like_a_read(),
-            home: None,
+            first_instance: None,
             wait: None,
-            refused_by: Vec::new(),
+            refusals: Refusals::default(),
             caller,
             _bytes: lease,
         };
         if !self.insert_job(id, pending) {
-            self.rescue(id);
+            self.reassign(id);
         }
         Ok(reply)
     }
@@ -141,26 +150,29 @@ impl Fleet {
         if job.sent != Sent::No {
             match self.link_of(&job.instance) {
                 Some(link) => link.outbox.push_notice(Notice::Cancel(id.clone())),
-                None => self.hold_cancel(job.instance.clone(), id.clone()),
+                None => self.defer_cancel(job.instance.clone(), id.clone()),
             }
         }
-        let sent = if job.home.is_some() { Sent::Maybe } else { job.sent };
+        let sent = if job.first_instance.is_some() { Sent::Maybe } else { job.sent };
         self.reply(job, Reply::failed(id, Failure::new(code, sent).because(reason)), sent != Sent::No);
     }
 
-    /// The caller now learns the id, and may ask again under it. So a job that was taken for a read
-    /// goes on record if it `may_have_written`.
-    fn reply(&self, job: Pending, reply: Reply, may_have_written: bool) {
-        let receipt = (may_have_written && !job.is_tracked).then(|| {
-            let answered = matches!(reply.outcome, Outcome::Answered { .. }).then_some(Fate::Answered);
-            let (fates, first) =
-                ([Fate::Routed(job.stamp)].into_iter().chain(answered), job.home.unwrap_or(job.instance));
-            self.ledger.note(fates.map(|fate| self.entry(&reply.id, &first, fate)))
+    /// Sends the reply to the caller, who learns the job's id and may retry under it. So a job that was
+    /// treated as a read is added to the dispatch log now if it `may_have_written`.
+    fn reply(&self, job: PendingJob, reply: Reply, may_have_written: bool) {
+        let ticket = (may_have_written && !job.is_tracked).then(|| {
+            let answered =
+                matches!(reply.outcome, Outcome::Answered { .. }).then_some(DispatchState::Answered);
+            let (states, first) = (
+                [DispatchState::Assigned(job.stamp)].into_iter().chain(answered),
+                job.first_instance.unwrap_or(job.instance),
+            );
+            self.dispatch_log.enqueue(states.map(|state| self.entry(&reply.id, &first, state)))
         });
-        let _ = job.caller.send((reply, receipt));
+        let _ = job.caller.send((reply, ticket));
     }
 
-    /// Withdraws every job, and has every link leave.
+    /// Withdraws every job, and tells every link to close.
     pub(crate) fn close(&mut self) {
         self.closed = true;
         for id in self.job_ids(|_| true) {
@@ -169,8 +181,8 @@ impl Fleet {
         self.links.iter().for_each(|link| link.outbox.wake_writer());
     }
 
-    /// Says whether the job's instance is linked.
-    fn insert_job(&mut self, id: &JobId, job: Pending) -> bool {
+    /// Adds a job, and returns whether its instance is linked.
+    fn insert_job(&mut self, id: &JobId, job: PendingJob) -> bool {
         let queued = self.link_of(&job.instance).map(|link| {
             link.status.running += 1;
             link.outbox.push_job(id.clone());
@@ -179,7 +191,7 @@ impl Fleet {
         queued.is_some()
     }
 
-    fn remove_job(&mut self, id: &JobId) -> Option<Pending> {
+    fn remove_job(&mut self, id: &JobId) -> Option<PendingJob> {
         let job = self.jobs.remove(id)?;
         if let Some(link) = self.link_of(&job.instance) {
             link.status.running = link.status.running.saturating_sub(1);
@@ -188,9 +200,9 @@ impl Fleet {
         Some(job)
     }
 
-    /// The jobs that fit, oldest first.
-    fn job_ids(&self, fits: impl Fn(&Pending) -> bool) -> Vec<JobId> {
-        let mut found: Vec<_> = self.jobs.iter().filter(|(_, job)| fits(job)).collect();
+    /// Returns the ids of the matching jobs, oldest first.
+    fn job_ids(&self, is_match: impl Fn(&PendingJob) -> bool) -> Vec<JobId> {
+        let mut found: Vec<_> = self.jobs.iter().filter(|(_, job)| is_match(job)).collect();
         found.sort_by_key(|(_, job)| job.serial);
         found.into_iter().map(|(id, _)| id.clone()).collect()
     }
@@ -199,15 +211,78 @@ impl Fleet {
         self.links.iter_mut().find(|link| link.status.instance == instance)
     }
 
-    pub(crate) fn hold_cancel(&mut self, instance: String, id: JobId) {
+    pub(crate) fn defer_cancel(&mut self, instance: String, id: JobId) {
         // A lost cancel costs little: the job still ends at its own timeout.
-        if self.held_cancels.len() >= limits::AGENT_JOBS {
-            self.held_cancels.pop_front();
+        if self.deferred_cancels.len() >= limits::MAX_AGENT_JOBS {
+            self.deferred_cancels.pop_front();
         }
-        self.held_cancels.push_back((instance, id));
+        self.deferred_cancels.push_back((instance, id));
     }
 
-    fn entry(&self, id: &JobId, instance: &str, fate: Fate) -> Entry {
-        Entry { agent: self.agent.clone(), id: id.clone(), instance: instance.into(), fate }
+    fn entry(&self, id: &JobId, instance: &str, state: DispatchState) -> DispatchEntry {
+        DispatchEntry { agent: self.agent.clone(), id: id.clone(), instance: instance.into(), state }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use legate_protocol::{AgentRecord, Hello, SteadyClock, Waiting};
+    use tempfile::TempDir;
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::store::{self, Database, SharedDatabase};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn fleet_with_one_link(dir: &TempDir) -> (Fleet, LinkId) {
+        std::fs::write(dir.path().join(store::FILE), "").unwrap();
+        Database::create(dir.path()).unwrap();
+        let database =
+            SharedDatabase::new(Database::open(dir.path()).unwrap(), SteadyClock::resume(Duration::ZERO));
+        let mut fleet = Fleet::new(AgentId::parse("dc1").unwrap(), DispatchLog::new(database));
+        let hello = Hello {
+            agent: "dc1".into(),
+            instance: "i-1".into(),
+            nonce: Hello::fresh_nonce(),
+            version: "9.9.9".into(),
+            capacity: 1,
+            keys: vec![],
+            features: vec![],
+            draining: false,
+            key_share: None,
+        };
+        let link = fleet.attach(hello, 1, true, Arc::default());
+        (fleet, link)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn jobs_wait_five_seconds_for_a_dropped_link_to_return() {
+        let dir = TempDir::new().unwrap();
+        let (mut fleet, link) = fleet_with_one_link(&dir);
+        assert_eq!(fleet.reconnect_deadline(), None);
+
+        fleet.detach(link);
+        assert_eq!(fleet.reconnect_deadline(), Some(Instant::now() + Duration::from_secs(5)));
+        advance(Duration::from_secs(5)).await;
+        assert_eq!(fleet.reconnect_deadline(), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_agent_cannot_extend_a_wait_for_approval_beyond_12_hours() {
+        let dir = TempDir::new().unwrap();
+        let (mut fleet, link) = fleet_with_one_link(&dir);
+        let (id, request, start) = (JobId::random(), Request::new("/"), Instant::now());
+        let _reply = fleet.submit(&id, &request, &request.stamp("key"), None).unwrap();
+
+        for expected in [8 * HOUR, 12 * HOUR] {
+            let waiting = Waiting { id: id.clone(), code: "code".into(), wait_ms: 8 * 3_600_000 };
+            fleet.handle_record(link, AgentRecord::Waiting(waiting), &Default::default());
+            assert_eq!(fleet.approval_deadline(&id), Some(start + expected));
+            advance(7 * HOUR).await;
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What waits to be written to one link.
+//! The queue of records that wait to be written to one link.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use crate::limits;
 pub(super) enum Notice {
     Ack(JobId),
     Cancel(JobId),
-    Question(Frame),
+    Rpc(Frame),
     Reconnect,
 }
 
 pub(super) struct Outbox {
     notices: VecDeque<Notice>,
-    /// Only ids, so that a job which is withdrawn frees its bytes even if the link is stuck.
+    /// The queue holds only ids, so that a withdrawn job frees its memory even if the link is stuck.
     jobs: VecDeque<JobId>,
     overflowed: bool,
     writer: Arc<Notify>,
@@ -44,7 +44,7 @@ impl Outbox {
     }
 
     pub(super) fn push_notice(&mut self, notice: Notice) {
-        if self.notices.len() < limits::LINK_NOTICES {
+        if self.notices.len() < limits::MAX_LINK_NOTICES {
             self.notices.push_back(notice);
         } else {
             self.overflowed = true;
@@ -66,27 +66,27 @@ impl Outbox {
             Notice::Ack(id) => PlaneRecord::Ack { id }.encode(&[]).ok(),
             Notice::Cancel(id) => PlaneRecord::Cancel { id }.encode(&[]).ok(),
             Notice::Reconnect => PlaneRecord::Reconnect.encode(&[]).ok(),
-            Notice::Question(frame) => Some(frame),
+            Notice::Rpc(frame) => Some(frame),
         };
         self.notices.drain(..).filter_map(record).collect()
     }
 
-    /// The oldest jobs that fit in one batch. A job that is larger than a batch goes alone.
+    /// Takes the oldest jobs that fit in one batch. A job that is larger than a batch is sent alone.
     pub(super) fn take_jobs(&mut self, size_of: impl Fn(&JobId) -> usize) -> Vec<JobId> {
         let mut bytes = 0;
-        let fits = |id: &&JobId| {
+        let is_match = |id: &&JobId| {
             bytes += size_of(id);
-            bytes <= limits::BATCH_BYTES
+            bytes <= limits::MAX_BATCH_BYTES
         };
-        let count = self.jobs.iter().take_while(fits).count().max(1).min(self.jobs.len());
+        let count = self.jobs.iter().take_while(is_match).count().max(1).min(self.jobs.len());
         self.jobs.drain(..count).collect()
     }
 
-    /// The cancels that never left, for the instance's next link.
+    /// Returns the cancels that were never sent, so that the instance's next link can send them.
     pub(super) fn into_cancels(self) -> impl Iterator<Item = JobId> {
         self.notices.into_iter().filter_map(|notice| match notice {
             Notice::Cancel(id) => Some(id),
-            Notice::Ack(_) | Notice::Question(_) | Notice::Reconnect => None,
+            Notice::Ack(_) | Notice::Rpc(_) | Notice::Reconnect => None,
         })
     }
 }

@@ -1,30 +1,30 @@
-//! The plane's clock as one agent knows it. The agent judges the age of each job by that.
+//! The control plane's clock as one agent knows it. The agent uses that clock to judge the age of each job.
 
 use std::time::Instant;
 
-use crate::job::{millis, unix_millis};
 use crate::limits;
+use crate::time::{millis, unix_millis};
 
-/// The time that the agent was last told, from which it counts on by itself.
-pub(super) struct AgentsView {
-    told: u64,
-    told_at: Instant,
+/// The time that was last sent to the agent. The agent counts on from there by itself.
+pub(super) struct AgentClock {
+    sent_time: u64,
+    sent_at: Instant,
 }
 
-impl AgentsView {
-    /// The view of an agent that is told the time at this moment.
+impl AgentClock {
+    /// Returns the state of an agent that is sent the time now.
     pub(super) fn now() -> Self {
-        Self { told: unix_millis(), told_at: Instant::now() }
+        Self { sent_time: unix_millis(), sent_at: Instant::now() }
     }
 
-    pub(super) fn told(&self) -> u64 {
-        self.told
+    pub(super) fn sent_time(&self) -> u64 {
+        self.sent_time
     }
 
-    /// Whether the agent must be told again, because that was long ago or the system's clock has been set.
+    /// Whether the time must be sent again, because it was last sent long ago or the system clock has jumped.
     pub(super) fn is_stale(&self) -> bool {
-        let elapsed = self.told_at.elapsed();
-        let step = self.told.saturating_add(millis(elapsed)).abs_diff(unix_millis());
-        elapsed >= limits::CLOCK_INTERVAL || step > millis(limits::CLOCK_STEP)
+        let elapsed = self.sent_at.elapsed();
+        let step = self.sent_time.saturating_add(millis(elapsed)).abs_diff(unix_millis());
+        elapsed >= limits::CLOCK_INTERVAL || step > millis(limits::MAX_CLOCK_JUMP)
     }
 }

@@ -1,4 +1,4 @@
-//! From the agent's hello to a link that may carry jobs (LEGATE-SEC-001).
+//! The handshake, from the agent's hello to a link that may carry jobs (LEGATE-SEC-001).
 
 use futures_util::SinkExt;
 use legate_protocol::{
@@ -7,44 +7,44 @@ use legate_protocol::{
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::clock::AgentsView;
+use super::clock::AgentClock;
+use super::login::Login;
 use super::reader::next_message;
-use super::{Ending, Gateway, WebSocket};
+use super::{CloseReason, Gateway, WebSocket};
 use crate::limits;
-use crate::login::Login;
 
-/// For `instance` and `version`, which go into jobs and logs.
-const LONGEST_NAME: usize = 128;
+/// The size limit of `instance` and `version`, which are copied into jobs and logs.
+const MAX_NAME_BYTES: usize = 128;
 
-/// A link whose welcome is ready, or has been sent.
-pub(super) struct Greeted {
+/// The outcome of a successful handshake.
+pub(super) struct Handshake {
     pub(super) hello: Hello,
     pub(super) signer: Signer,
-    pub(super) time: AgentsView,
-    /// Absent if the login had no key share.
+    pub(super) time: AgentClock,
+    /// `None` if the login had no key share.
     pub(super) mac: Option<LinkMac>,
     /// The welcome, if it is still to be sent.
-    pub(super) unsent: Option<Frame>,
+    pub(super) unsent_welcome: Option<Frame>,
 }
 
 pub(super) async fn greet(
     socket: &mut WebSocket,
     login: &Login,
     gateway: &Gateway,
-) -> Result<Greeted, Ending> {
+) -> Result<Handshake, CloseReason> {
     let (hello, hello_frame) = read_hello(socket, login).await?;
-    let key = gateway.standing.borrow().key_among(&hello.keys).ok_or(Ending::UntrustedKey)?;
-    let (mut signer, time) = (Signer::new(key, &hello_frame), AgentsView::now());
+    let key = gateway.access_status.borrow().key_among(&hello.keys).ok_or(CloseReason::UntrustedKey)?;
+    let (mut signer, time) = (Signer::new(key, &hello_frame), AgentClock::now());
     let mut welcome = Welcome {
         agent: login.agent.to_string(),
-        time: time.told(),
+        time: time.sent_time(),
         features: Vec::new(),
         key_share: None,
         authenticated: login.authenticates(),
     };
     let Some(agents_share) = hello.key_share else {
-        let unsent = Some(PlaneRecord::Welcome(welcome).encode(&[])?);
-        return Ok(Greeted { hello, signer, time, mac: None, unsent });
+        let unsent_welcome = Some(PlaneRecord::Welcome(welcome).encode(&[])?);
+        return Ok(Handshake { hello, signer, time, mac: None, unsent_welcome });
     };
 
     let agreement = KeyAgreement::generate()?;
@@ -54,32 +54,38 @@ pub(super) async fn greet(
     socket.send(Message::Binary(signer.sign([welcome.as_bytes()]))).await?;
     gateway.plane.metrics().count_message(1);
 
-    // Until this first MAC, the hello could be a relay's own or a copy. So nothing has been done on its word.
-    let first = timeout(limits::HANDSHAKE_TIME, next_message(socket)).await.map_err(|_| Ending::NoMac)??;
+    // Until this first MAC is verified, the hello could have been forged or replayed by a proxy. That is why
+    // the fleet has not been changed yet.
+    let first =
+        timeout(limits::HANDSHAKE_TIMEOUT, next_message(socket)).await.map_err(|_| CloseReason::NoMac)??;
     if !mac.verify(first)?.is_empty() {
-        return Err(Ending::NoMac);
+        return Err(CloseReason::NoMac);
     }
-    Ok(Greeted { hello, signer, time, mac: Some(mac), unsent: None })
+    Ok(Handshake { hello, signer, time, mac: Some(mac), unsent_welcome: None })
 }
 
-/// The agent's first record, if it fits the login that was shown.
-async fn read_hello(socket: &mut WebSocket, login: &Login) -> Result<(Hello, Frame), Ending> {
-    let message =
-        timeout(limits::HANDSHAKE_TIME, next_message(socket)).await.map_err(|_| Ending::NoHello)??;
+/// Reads the agent's first record, and checks that it is a hello that matches the login.
+async fn read_hello(socket: &mut WebSocket, login: &Login) -> Result<(Hello, Frame), CloseReason> {
+    let message = timeout(limits::HANDSHAKE_TIMEOUT, next_message(socket))
+        .await
+        .map_err(|_| CloseReason::NoHello)??;
     let mut frames = Frames::parse(message)?;
-    let (Some(frame), None) = (frames.next(), frames.next()) else { return Err(Ending::BadHello) };
-    let Ok(AgentRecord::Hello(hello)) = AgentRecord::decode(&frame) else { return Err(Ending::BadHello) };
+    let (Some(frame), None) = (frames.next(), frames.next()) else { return Err(CloseReason::BadHello) };
+    let Ok(AgentRecord::Hello(hello)) = AgentRecord::decode(&frame) else {
+        return Err(CloseReason::BadHello);
+    };
 
-    if !(1..=LONGEST_NAME).contains(&hello.instance.len()) || hello.version.len() > LONGEST_NAME {
-        return Err(Ending::BadHello);
+    if !(1..=MAX_NAME_BYTES).contains(&hello.instance.len()) || hello.version.len() > MAX_NAME_BYTES {
+        return Err(CloseReason::BadHello);
     }
     if hello.agent != login.agent.as_str() {
-        return Err(Ending::WrongAgent);
+        return Err(CloseReason::WrongAgent);
     }
-    // A share that only the hello has is refused too. Otherwise a relay with a bearer token could have
-    // jobs signed for the hello of an authenticated link, and slip one in after that link's `sent: "no"`.
+    // This also refuses a hello with a key share when the login had none. Otherwise a proxy with a bearer
+    // token could replay the hello of an authenticated link and get jobs signed for that link. It could then
+    // inject one of those jobs after that link had reported `sent: "no"`.
     if hello.key_share != login.key_share {
-        return Err(Ending::WrongKeyShare);
+        return Err(CloseReason::WrongKeyShare);
     }
     Ok((hello, frame))
 }

@@ -1,10 +1,12 @@
-//! `GET /v1/link`: an agent's websocket, from its token to its close.
+//! An agent's websocket (`GET /v1/link`), from its login to its close.
 //!
-//! Whatever an agent wrote is logged with `?`, which escapes it.
+//! Text that comes from an agent is logged with `?`, which escapes it.
 
 mod clock;
-mod ending;
+mod close_reason;
+mod error;
 mod handshake;
+mod login;
 mod reader;
 mod writer;
 
@@ -12,7 +14,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::Response;
 use futures_util::StreamExt;
 use http::header::SEC_WEBSOCKET_PROTOCOL;
@@ -28,58 +30,56 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::ending::Ending;
-use self::handshake::Greeted;
-use crate::api::Problem;
+use self::close_reason::CloseReason;
+pub(crate) use self::error::ConnectError;
+use self::handshake::Handshake;
+use self::login::Login;
+pub(crate) use self::login::enrol;
+use crate::access_status::AccessStatus;
 use crate::fleet::LinkId;
-use crate::login::{self, Login};
-use crate::plane::Agent;
-use crate::standing::Standing;
+use crate::limits;
+use crate::plane::{Agent, Plane};
 use crate::store::LoginId;
-use crate::{Plane, limits};
 
 type WebSocket = WebSocketStream<TokioIo<Upgraded>>;
 
-/// What it takes to accept links.
+/// The state that is needed to accept links.
 #[derive(Clone)]
 pub(crate) struct Gateway {
     pub(crate) plane: Plane,
-    pub(crate) standing: watch::Receiver<Standing>,
+    pub(crate) access_status: watch::Receiver<AccessStatus>,
     pub(crate) halt: CancellationToken,
 }
 
-pub(crate) async fn accept(
-    State(gateway): State<Gateway>,
-    mut request: Request,
-) -> Result<Response, Problem> {
+pub(crate) async fn accept(gateway: Gateway, mut request: Request) -> Result<Response, ConnectError> {
     let login = login::authenticate(&gateway, request.headers()).await?;
     let mut response = create_response_with_body(&request, Body::empty)
         .ok()
         .filter(|_| offers_subprotocol(request.headers()))
-        .ok_or_else(Problem::not_a_link)?;
+        .ok_or(ConnectError::NotALink)?;
     response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
 
     let agent = gateway.plane.agent(login.agent.as_str()).await?;
-    let slot = agent.link_slots.clone().try_acquire_owned().map_err(|_| Problem::too_many_links())?;
+    let permit = agent.link_permits.clone().try_acquire_owned().map_err(|_| ConnectError::TooManyLinks)?;
     let upgrade = hyper::upgrade::on(&mut request);
-    // At error level, so that the agent's id is on the link's lines under any filter.
+    // The span is at error level, so that the link's log lines have the agent's id under any log filter.
     let span = tracing::error_span!("link", agent = %agent.id);
     let halt = gateway.halt.clone();
     let link = async move {
         serve(upgrade, &agent, &login, &gateway).await;
-        drop(slot);
+        drop(permit);
     };
     tokio::spawn(halt.run_until_cancelled_owned(link.instrument(span)));
     Ok(response)
 }
 
 fn offers_subprotocol(headers: &HeaderMap) -> bool {
-    let offers = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|value| value.to_str().ok());
-    offers.flat_map(|list| list.split(',')).any(|offer| offer.trim() == SUBPROTOCOL)
+    let lists = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).any(|name| name.trim() == SUBPROTOCOL)
 }
 
 async fn serve(upgrade: OnUpgrade, agent: &Agent, login: &Login, gateway: &Gateway) {
-    let Ok(Ok(upgraded)) = timeout(limits::HANDSHAKE_TIME, upgrade).await else { return };
+    let Ok(Ok(upgraded)) = timeout(limits::HANDSHAKE_TIMEOUT, upgrade).await else { return };
     let config = WebSocketConfig::default()
         .read_buffer_size(16 * 1024)
         // Bounds the pongs that pile up for an agent which pings and never reads.
@@ -88,62 +88,67 @@ async fn serve(upgrade: OnUpgrade, agent: &Agent, login: &Login, gateway: &Gatew
         .max_frame_size(Some(MAX_MESSAGE_BYTES));
     let mut socket = WebSocket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
 
-    let Err(ending) = converse(&mut socket, agent, login, gateway).await;
-    ending.close(socket).await;
+    let Err(reason) = run_link(&mut socket, agent, login, gateway).await;
+    reason.close(socket).await;
 }
 
-async fn converse(
+async fn run_link(
     socket: &mut WebSocket,
     agent: &Agent,
     login: &Login,
     gateway: &Gateway,
-) -> Result<Infallible, Ending> {
-    let Greeted { hello, signer, time, mac, unsent } = handshake::greet(socket, login, gateway).await?;
+) -> Result<Infallible, CloseReason> {
+    let Handshake { hello, signer, time, mac, unsent_welcome } =
+        handshake::greet(socket, login, gateway).await?;
     let link = Attachment::new(agent, login, hello, gateway);
     let (sink, stream) = socket.split();
     tokio::select! {
         biased;
-        ending = link.withdrawn() => Err(ending),
-        ended = writer::run(sink, signer, time, unsent, &link) => ended,
+        reason = link.access_revoked() => Err(reason),
+        ended = writer::run(sink, signer, time, unsent_welcome, &link) => ended,
         ended = reader::run(stream, mac, &link) => ended,
     }
 }
 
-/// A link's place in its agent's fleet, given up on drop.
+/// A link's membership of its agent's fleet. Dropping it detaches the link.
 struct Attachment<'a> {
     agent: &'a Agent,
     gateway: &'a Gateway,
     id: LinkId,
     login: LoginId,
-    /// Absent if it came only to drain, or to try its login.
+    /// `None` if the instance linked only to drain, or to test its login.
     instance: Option<String>,
     trusted_keys: Vec<PublicKey>,
-    has_news: Arc<Notify>,
+    wake_writer: Arc<Notify>,
 }
 
 impl<'a> Attachment<'a> {
     fn new(agent: &'a Agent, login: &Login, hello: Hello, gateway: &'a Gateway) -> Self {
         let (authenticated, login) = (login.authenticates(), login.id);
-        tracing::info!(instance = ?hello.instance, version = ?hello.version, capacity = hello.capacity, authenticated, "linked");
-        let (has_news, trusted_keys) = (Arc::new(Notify::new()), hello.keys.clone());
+        tracing::info!(
+            instance = ?hello.instance, version = ?hello.version, capacity = hello.capacity, authenticated,
+            "linked"
+        );
+        let (wake_writer, trusted_keys) = (Arc::new(Notify::new()), hello.keys.clone());
         let instance = (!hello.draining).then(|| hello.instance.clone());
         instance.iter().for_each(|instance| agent.trust.lock().linked(login, instance, &trusted_keys));
-        let id = agent.fleet.lock().attach(hello, login, authenticated, has_news.clone());
+        let id = agent.fleet.lock().attach(hello, login, authenticated, wake_writer.clone());
         agent.linked.notify_waiters();
-        Self { agent, gateway, id, login, instance, trusted_keys, has_news }
+        Self { agent, gateway, id, login, instance, trusted_keys, wake_writer }
     }
 
     /// Resolves when the link's login is revoked, or the last key that it trusts is retired.
-    async fn withdrawn(&self) -> Ending {
+    async fn access_revoked(&self) -> CloseReason {
         let login = self.login;
-        let is_over = |now: &Standing| now.is_revoked(login) || now.key_among(&self.trusted_keys).is_none();
-        match self.gateway.standing.clone().wait_for(is_over).await.map(|now| now.is_revoked(login)) {
+        let is_over =
+            |now: &AccessStatus| now.is_revoked(login) || now.key_among(&self.trusted_keys).is_none();
+        match self.gateway.access_status.clone().wait_for(is_over).await.map(|now| now.is_revoked(login)) {
             Ok(true) => {
-                self.agent.fleet.lock().expel(self.id);
-                Ending::Revoked
+                self.agent.fleet.lock().detach_revoked(self.id);
+                CloseReason::Revoked
             }
-            Ok(false) => Ending::UntrustedKey,
-            Err(_) => Ending::ShuttingDown,
+            Ok(false) => CloseReason::UntrustedKey,
+            Err(_) => CloseReason::ShuttingDown,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the plane says on a link: signed batches, pings and the time.
+//! Writes to a link: signed batches, pings and the time.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,32 +11,32 @@ use tokio_tungstenite::tungstenite::protocol::frame::Frame as Fragment;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::clock::AgentsView;
-use super::{Attachment, Ending};
+use super::clock::AgentClock;
+use super::{Attachment, CloseReason};
 use crate::fleet::{Batch, Next};
 use crate::limits;
 
 pub(super) async fn run(
     sink: impl Sink<Message, Error = tungstenite::Error> + Unpin,
     signer: Signer,
-    time: AgentsView,
+    time: AgentClock,
     unsent_welcome: Option<Frame>,
     link: &Attachment<'_>,
-) -> Result<Infallible, Ending> {
+) -> Result<Infallible, CloseReason> {
     let mut writer = Writer { sink, signer, time, link, last_batch: Instant::now() };
     if let Some(welcome) = unsent_welcome {
         writer.send_message(vec![welcome]).await?;
     }
 
     let mut pings = every(limits::PING_INTERVAL);
-    link.has_news.notify_one();
+    link.wake_writer.notify_one();
     loop {
         tokio::select! {
             _ = pings.tick() => {
                 writer.ping().await?;
-                writer.tell_time_if_stale().await?;
+                writer.send_time_if_stale().await?;
             }
-            () = link.has_news.notified() => writer.send_next_batch().await?,
+            () = link.wake_writer.notified() => writer.send_next_batch().await?,
         }
     }
 }
@@ -51,20 +51,20 @@ struct Writer<'a, S> {
     link: &'a Attachment<'a>,
     sink: S,
     signer: Signer,
-    time: AgentsView,
+    time: AgentClock,
     last_batch: Instant,
 }
 
 impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
-    async fn gather(&self) {
-        let until = self.last_batch + limits::GATHER_TIME;
-        while Instant::now() < until && self.link.agent.fleet.lock().may_gather(self.link.id) {
-            timeout_at(until, self.link.has_news.notified()).await.ok();
+    async fn delay_batch(&self) {
+        let until = self.last_batch + limits::BATCH_DELAY;
+        while Instant::now() < until && self.link.agent.fleet.lock().may_delay_batch(self.link.id) {
+            timeout_at(until, self.link.wake_writer.notified()).await.ok();
         }
     }
 
-    async fn send_next_batch(&mut self) -> Result<(), Ending> {
-        self.gather().await;
+    async fn send_next_batch(&mut self) -> Result<(), CloseReason> {
+        self.delay_batch().await;
         let link = self.link;
         let next = link.agent.fleet.lock().next_for(link.id);
         match next {
@@ -72,22 +72,23 @@ impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
             Next::Send(batch) => {
                 self.last_batch = Instant::now();
                 // More may be waiting than one batch holds.
-                link.has_news.notify_one();
-                let records = self.once_recorded(batch).await;
+                link.wake_writer.notify_one();
+                let records = self.commit_dispatches(batch).await;
                 if records.is_empty() { Ok(()) } else { self.send(records).await }
             }
-            Next::Leave(mut batch) => {
+            Next::Close(mut batch) => {
                 batch.push(PlaneRecord::Reconnect.encode(&[])?);
                 self.send(batch).await?;
-                Err(Ending::ShuttingDown)
+                Err(CloseReason::ShuttingDown)
             }
-            Next::Replaced => Err(Ending::Replaced),
+            Next::Replaced => Err(CloseReason::Replaced),
         }
     }
 
-    /// No write leaves before the disk says where it went (LEGATE-SEC-012).
-    async fn once_recorded(&mut self, Batch { mut records, writes, receipt }: Batch) -> Vec<Frame> {
-        if writes.is_empty() || self.link.gateway.plane.ledger().commit(receipt).await {
+    /// Commits the batch's dispatch entries, and returns the records to send. No write is sent before its
+    /// instance is on disk (LEGATE-SEC-012).
+    async fn commit_dispatches(&mut self, Batch { mut records, writes, ticket }: Batch) -> Vec<Frame> {
+        if writes.is_empty() || self.link.gateway.plane.dispatch_log().commit(ticket).await {
             records.extend(writes.into_iter().map(|(_, frame, _)| frame));
         } else {
             let mut fleet = self.link.agent.fleet.lock();
@@ -96,24 +97,25 @@ impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
         records
     }
 
-    /// If the system's clock has been set, the agent hears of that first, or it would find the jobs expired.
-    async fn send(&mut self, records: Vec<Frame>) -> Result<(), Ending> {
-        self.tell_time_if_stale().await?;
+    /// If the system clock has jumped, sends the time first. Otherwise the agent would treat the jobs as
+    /// expired.
+    async fn send(&mut self, records: Vec<Frame>) -> Result<(), CloseReason> {
+        self.send_time_if_stale().await?;
         self.send_message(records).await
     }
 
-    async fn tell_time_if_stale(&mut self) -> Result<(), Ending> {
+    async fn send_time_if_stale(&mut self) -> Result<(), CloseReason> {
         if !self.time.is_stale() {
             return Ok(());
         }
-        self.time = AgentsView::now();
-        self.send_message(vec![PlaneRecord::Clock { time: self.time.told() }.encode(&[])?]).await
+        self.time = AgentClock::now();
+        self.send_message(vec![PlaneRecord::Clock { time: self.time.sent_time() }.encode(&[])?]).await
     }
 
-    async fn send_message(&mut self, records: Vec<Frame>) -> Result<(), Ending> {
-        // Chosen for each message, so that a key is rotated without a new link.
-        let key = self.link.gateway.standing.borrow().key_among(&self.link.trusted_keys);
-        self.signer.change_key(key.ok_or(Ending::UntrustedKey)?);
+    async fn send_message(&mut self, records: Vec<Frame>) -> Result<(), CloseReason> {
+        // The key is chosen for each message, so that a key can be rotated without a new link.
+        let key = self.link.gateway.access_status.borrow().key_among(&self.link.trusted_keys);
+        self.signer.change_key(key.ok_or(CloseReason::UntrustedKey)?);
         let mut rest = self.signer.sign(records.iter().map(Frame::as_bytes));
         self.link.gateway.plane.metrics().count_message(records.len());
         drop(records);
@@ -126,13 +128,14 @@ impl<S: Sink<Message, Error = tungstenite::Error> + Unpin> Writer<'_, S> {
             if rest.is_empty() {
                 return Ok(());
             }
-            // On a slow path, this is all that the agent hears until the message is whole.
+            // On a slow network, these pings are all that keeps the agent from timing out before the message
+            // is complete.
             self.ping().await?;
             kind = Data::Continue;
         }
     }
 
-    async fn ping(&mut self) -> Result<(), Ending> {
+    async fn ping(&mut self) -> Result<(), CloseReason> {
         Ok(self.sink.send(Message::Ping(Bytes::new())).await?)
     }
 }

@@ -1,58 +1,52 @@
-//! Tool calls: from a grant to a job, and the writes that outlast the request that made them (LEGATE-SEC-023).
+//! Runs tool calls: checks the grant, sends the job and adds a history entry (LEGATE-SEC-023).
+//!
+//! A write that waits for approval keeps running after the request that started it has ended.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use jiff::Timestamp;
 use legate_protocol::{Audience, Code, Failure, JobId, Outcome, Sent};
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::holdings::{DEVICE, Held, Holdings};
-use crate::api::{Context, JobReply, Problem};
+use super::entitlements::{DEVICE, Entitlements, GrantedAction};
+use super::running_writes::{RunningWrite, WriteOutcome};
+use super::{Caller, ConnectionError, Denial, JobReply, ServiceError, require};
+use crate::fleet::WaitingWrite;
+use crate::job::{Reply, Request};
+use crate::limits;
 use crate::plane::Agent;
-use crate::store::{Action, Answer, Approval, Connection, Fault, Grant, Owned, Record, Seed, Use, UseKind};
-use crate::{Reply, Request, WaitingWrite, limits};
+use crate::store::{
+    AccountDb, Action, ApprovalStatus, Connection, Entity, Grant, HistoryEntry, HistoryKind, IdSeed,
+    StorageError, StoredResponse,
+};
 
-type Ended = Result<Arc<JobReply>, Problem>;
-
-/// The writes that are running, by id.
-#[derive(Default)]
-pub(crate) struct Calls(Mutex<HashMap<String, Arc<Running>>>);
-
-struct Running {
-    job: JobId,
-    agent: Arc<Agent>,
-    grant: Grant,
-    kind: UseKind,
-    cancel: CancellationToken,
-    ended: watch::Receiver<Option<Ended>>,
-}
-
-pub(crate) struct Ask {
+/// A request to call a tool, from REST or MCP.
+pub(crate) struct CallRequest {
     pub(crate) tool: String,
     pub(crate) input: Map<String, Value>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) audience: Option<Audience>,
-    pub(crate) kind: UseKind,
+    pub(crate) kind: HistoryKind,
 }
 
-/// A tool call, as it stands.
+/// A tool call and its current status.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Call {
+    /// The call's id.
     pub(crate) id: String,
+    /// The call's current status.
     pub(crate) status: CallStatus,
-    /// Once it is done. It can be fetched again only for a write, for a day, and up to 2 MiB.
+    /// The result, once the call is done. A write's result of up to 2 MiB can be fetched again for 24 hours.
+    /// A read's result cannot be fetched again.
     pub(crate) result: Option<Arc<JobReply>>,
-    /// While it is waiting.
+    /// What an approver needs, while the status is `waiting`.
     pub(crate) approval: Option<WaitingWrite>,
-    /// Its result is an MCP tool's.
+    /// Whether the target is an MCP server, in which case the result's body is already an MCP tool result.
     #[serde(skip)]
     pub(crate) is_mcp: bool,
 }
@@ -60,192 +54,165 @@ pub(crate) struct Call {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum CallStatus {
+    /// The call is running.
     Running,
-    /// For a person's yes.
+    /// The call is a write that waits for approval.
     Waiting,
+    /// The call has ended. Its result may be an error.
     Done,
-    /// The server stopped meanwhile, so it may or may not have run.
+    /// The server stopped during the call, so the write may or may not have run.
     Interrupted,
 }
 
 impl Call {
-    fn new(id: &str, status: CallStatus, result: Option<Arc<JobReply>>) -> Self {
+    pub(super) fn new(id: &str, status: CallStatus, result: Option<Arc<JobReply>>) -> Self {
         Self { id: id.into(), status, result, approval: None, is_mcp: false }
     }
 }
 
-impl Calls {
-    /// Stops the writes that run, or wait, under such grants.
-    pub(crate) fn cancel(&self, is_meant: impl Fn(&Grant) -> bool) {
-        self.0
-            .lock()
-            .values()
-            .filter(|running| is_meant(&running.grant))
-            .for_each(|running| running.cancel.cancel());
-    }
-
-    fn of_caller(&self, id: &str, cx: &Context) -> Option<Arc<Running>> {
-        self.0
-            .lock()
-            .get(id)
-            .filter(|running| {
-                running.agent.account == cx.token.account && running.grant.consumer == cx.consumer
-            })
-            .cloned()
-    }
-}
-
-impl Running {
-    fn now(&self) -> Result<Call, Problem> {
-        let id = self.job.as_str();
-        if let Some(ended) = self.ended.borrow().clone() {
-            return Ok(Call::new(id, CallStatus::Done, Some(ended?)));
-        }
-        let approval = self.agent.fleet.lock().wait_of(&self.job);
-        Ok(Call {
-            status: if approval.is_some() { CallStatus::Waiting } else { CallStatus::Running },
-            approval,
-            ..Call::new(id, CallStatus::Running, None)
-        })
-    }
-
-    /// Once it is done, or waits for a person.
-    async fn settled(&self) -> Result<Call, Problem> {
-        let mut ended = self.ended.clone();
-        loop {
-            let has_spoken = self.agent.has_spoken.notified();
-            match self.now()? {
-                call if call.status != CallStatus::Running => return Ok(call),
-                _ => tokio::select! {
-                    () = has_spoken => {}
-                    changed = ended.changed() => changed.map_err(|_| Problem::internal())?,
-                },
-            }
-        }
-    }
-}
-
-/// The grant for a tool, as the database has it at this moment.
-fn resolve(tool: &str, consumer: &str, owned: &Owned<'_>) -> Result<(Grant, Connection, Action), Problem> {
-    let holdings = Holdings::of(consumer, owned)?;
-    let not_granted = || {
-        Problem::new(
-            StatusCode::FORBIDDEN,
-            "not_granted",
-            "No grant gives this consumer that tool.",
-            "Take a name from GET /v1/tools.",
-        )
-    };
-    let held @ Held { grant, connection, action } =
-        holdings.by_name().remove(tool).ok_or_else(not_granted)?;
+/// Finds the grant that lets `consumer` call `tool` now, and checks that the call is allowed.
+fn resolve(
+    tool: &str,
+    consumer: &str,
+    db: &AccountDb<'_>,
+) -> Result<(Grant, Connection, Action), ServiceError> {
+    let entitlements = Entitlements::of(consumer, db)?;
+    let granted @ GrantedAction { grant, connection, action } =
+        entitlements.by_name().remove(tool).ok_or(ServiceError::Denied(Denial::NotGranted))?;
     check_usable(connection)?;
-    // The agent's admin may have made a write unattended since it was granted.
-    match holdings.leak().filter(|_| held.sends_out()) {
-        Some(leak) => Err(Problem::leak(StatusCode::FORBIDDEN, consumer, &leak)),
+    // Check again at call time, because the agent's admin may have added a standing approval since the grant.
+    match entitlements.unsafe_combination().filter(|_| granted.sends_out()) {
+        Some(sources) => {
+            Err(ServiceError::Denied(Denial::UnsafeCombination { consumer: consumer.into(), sources }))
+        }
         None => Ok((grant.clone(), connection.clone(), action.clone())),
     }
 }
 
-pub(crate) fn check_usable(connection: &Connection) -> Result<(), Problem> {
-    match connection.offer.status {
-        _ if connection.paused => {
-            Err(Problem::new(StatusCode::CONFLICT, "paused", "The connection is paused.", "Resume it."))
-        }
-        Approval::Approved => Ok(()),
-        _ => Err(Problem::not_approved()),
+pub(crate) fn check_usable(connection: &Connection) -> Result<(), ServiceError> {
+    match connection.inventory.status {
+        _ if connection.paused => Err(ServiceError::Connection(ConnectionError::Paused)),
+        ApprovalStatus::Approved => Ok(()),
+        _ => Err(ServiceError::Connection(ConnectionError::NotApproved)),
     }
 }
 
-pub(crate) async fn make(cx: &Context, mut ask: Ask) -> Result<Call, Problem> {
-    let (tool, consumer) = (ask.tool.clone(), cx.consumer.clone());
-    let (grant, connection, action) = cx.read(move |owned| resolve(&tool, &consumer, owned)).await?;
-    let device = (connection.offer.devices.len() > 1).then(|| ask.input.remove(DEVICE)).flatten();
+pub(crate) async fn call_tool(
+    caller: &Arc<Caller>,
+    mut call_request: CallRequest,
+) -> Result<Call, ServiceError> {
+    let (tool, consumer) = (call_request.tool.clone(), caller.consumer.clone());
+    let (grant, connection, action) = caller.read(move |db| resolve(&tool, &consumer, db)).await?;
+    let device =
+        (connection.inventory.devices.len() > 1).then(|| call_request.input.remove(DEVICE)).flatten();
     let defaults = Request::new("");
-    let line = cx.history_line(ask.kind, &connection.id, &action.name);
+    let entry = caller.history_entry(call_request.kind, &connection.id, &action.name);
     let request = Request {
-        // A read gets the key's id too. Its class is only the inventory's word, which may be stale or forged.
-        id: cx.has_idempotency_key().then(|| line.id.clone().try_into().ok()).flatten(),
+        // With an `Idempotency-Key`, a read gets a stable job id too. Its class comes from the inventory,
+        // which may be stale or forged, so it could really be a write.
+        id: caller.has_idempotency_key.then(|| entry.id.clone().try_into().ok()).flatten(),
         action: Some(action.name.clone()),
         is_read: action.is_read(),
         connection: Some(connection.name_on_agent.clone()),
         device: device.and_then(|device| device.as_str().map(str::to_owned)),
-        body: Value::from(std::mem::take(&mut ask.input)).to_string().into(),
-        consumer: cx.consumer.clone(),
-        audience: ask.audience,
-        timeout: ask.timeout.unwrap_or(defaults.timeout),
-        traceparent: cx.header("traceparent").map(|trace| format!("{trace:.256}")),
+        body: Value::from(std::mem::take(&mut call_request.input)).to_string().into(),
+        consumer: caller.consumer.clone(),
+        audience: call_request.audience,
+        timeout: call_request.timeout.unwrap_or(defaults.timeout),
+        traceparent: caller.traceparent.clone(),
         ..defaults
     };
     let call = match action.is_read() {
         true => Call::new(
-            &line.id.clone(),
+            &entry.id.clone(),
             CallStatus::Done,
-            Some(JobReply::from(read(cx, &connection, request, line).await?).into()),
+            Some(JobReply::from(run_read(caller, &connection, request, entry).await?).into()),
         ),
-        // An earlier try under the same `Idempotency-Key` may have ended since it was told to wait.
-        false => match find(cx, &line.id, None).await {
+        // An earlier attempt with the same `Idempotency-Key` may have waited for approval and then ended.
+        false => match find(caller, &entry.id, None).await {
             Ok(earlier) if earlier.result.is_some() => earlier,
-            _ => start_write(cx, ask, (grant, &connection), request, line).await?.settled().await?,
+            _ => {
+                start_write(caller, call_request, (grant, &connection), request, entry)
+                    .await?
+                    .settled()
+                    .await?
+            }
         },
     };
     if call.status != CallStatus::Done {
-        cx.keep_no_answer();
+        caller.mark_provisional();
     }
-    Ok(Call { is_mcp: connection.offer.protocol.as_deref() == Some("mcp"), ..call })
+    Ok(Call { is_mcp: connection.inventory.protocol.as_deref() == Some("mcp"), ..call })
 }
 
-/// It goes on record also if its caller leaves.
-pub(crate) async fn read(
-    cx: &Context,
+/// Runs a read in its own task, so that the history entry is added even if the caller disconnects.
+pub(crate) async fn run_read(
+    caller: &Arc<Caller>,
     connection: &Connection,
     request: Request,
-    mut line: Use,
-) -> Result<Reply, Problem> {
-    let (own, agent) = (cx.clone(), connection.agent.clone());
-    let reading = cx.service.spawn(async move {
-        let ended = own.service.plane.run(&agent, request).await.map_err(Problem::from);
-        note_end(&mut line, &ended, &own);
-        // On a full disk, reads go on.
-        own.write(move |owned| Ok(owned.put(&line)?)).await.ok();
+    mut entry: HistoryEntry,
+) -> Result<Reply, ServiceError> {
+    let (task_caller, agent) = (caller.clone(), connection.agent.clone());
+    let reading = caller.service.spawn(async move {
+        let ended = task_caller.service.plane.run(&agent, request).await.map_err(ServiceError::from);
+        record_outcome(&mut entry, &ended, &task_caller);
+        // The error is ignored so that reads keep working on a full disk.
+        task_caller.write(move |db| Ok(db.put(&entry)?)).await.ok();
         ended
     });
-    reading.await.ok().flatten().unwrap_or_else(|| Err(Problem::internal()))
+    reading.await.ok().flatten().unwrap_or(Err(ServiceError::Internal))
 }
 
 async fn start_write(
-    cx: &Context,
-    ask: Ask,
+    caller: &Arc<Caller>,
+    call_request: CallRequest,
     (grant, connection): (Grant, &Connection),
     mut request: Request,
-    mut line: Use,
-) -> Result<Arc<Running>, Problem> {
+    mut entry: HistoryEntry,
+) -> Result<Arc<RunningWrite>, ServiceError> {
     let (job, agent) = (
-        JobId::try_from(line.id.clone()).map_err(|_| Problem::internal())?,
-        cx.agent(&connection.agent).await?,
+        JobId::try_from(entry.id.clone()).map_err(|_| ServiceError::Internal)?,
+        caller.agent(&connection.agent).await?,
     );
-    (request.id, line.job, line.outcome) = (Some(job.clone()), Some(line.id.clone()), Use::RUNNING.into());
+    (request.id, entry.job, entry.outcome) =
+        (Some(job.clone()), Some(entry.id.clone()), HistoryEntry::RUNNING.into());
     let (end, ended) = watch::channel(None);
-    let running =
-        Arc::new(Running { job, agent, grant, kind: ask.kind, cancel: CancellationToken::new(), ended });
-    let joined = cx.service.calls.0.lock().entry(line.id.clone()).or_insert_with(|| running.clone()).clone();
+    let running = Arc::new(RunningWrite {
+        job,
+        agent,
+        grant,
+        kind: call_request.kind,
+        cancel: CancellationToken::new(),
+        ended,
+    });
+    let joined = caller.service.running_writes.register(&running);
     if Arc::ptr_eq(&joined, &running) {
-        let own = cx.clone();
-        cx.service.spawn(async move {
-            end.send_replace(Some(write(&own, ask.tool, &running, request, line).await));
-            own.service.calls.0.lock().remove(running.job.as_str());
+        let task_caller = caller.clone();
+        caller.service.spawn(async move {
+            end.send_replace(Some(
+                run_write(&task_caller, call_request.tool, &running, request, entry).await,
+            ));
+            task_caller.service.running_writes.remove(&running.job);
         });
     }
     Ok(joined)
 }
 
-async fn write(cx: &Context, tool: String, running: &Running, request: Request, mut line: Use) -> Ended {
-    // Judged again now that it can be cancelled, so that no revocation falls between the two.
-    let (begun, grant) = (line.clone(), running.grant.id.clone());
-    let begin = move |owned: &Owned<'_>| {
-        resolve(&tool, &begun.consumer, owned).and_then(|_| Context::must_have::<Grant>(&grant, owned))?;
-        Ok(owned.put(&begun)?)
+async fn run_write(
+    caller: &Arc<Caller>,
+    tool: String,
+    running: &RunningWrite,
+    request: Request,
+    mut entry: HistoryEntry,
+) -> WriteOutcome {
+    // Check the grant again now that the write can be cancelled. Otherwise a revocation between the first
+    // check and the registration would be missed.
+    let (begun, grant) = (entry.clone(), running.grant.id.clone());
+    let begin = move |db: &AccountDb<'_>| {
+        resolve(&tool, &begun.consumer, db).and_then(|_| require::<Grant>(&grant, db))?;
+        Ok(db.put(&begun)?)
     };
-    cx.write(begin).await?;
+    caller.write(begin).await?;
     let cancelled =
         |reason| Ok(Reply::failed(&running.job, Failure::new(Code::Cancelled, Sent::Maybe).because(reason)));
     let left = running.grant.expires_at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
@@ -253,77 +220,93 @@ async fn write(cx: &Context, tool: String, running: &Running, request: Request, 
         biased;
         () = running.cancel.cancelled() => cancelled("withdrawn"),
         () = tokio::time::sleep(left) => cancelled("withdrawn"),
-        ended = cx.service.plane.run(running.agent.id.as_str(), request) => ended.map_err(Problem::from),
+        ended = caller.service.plane.run(running.agent.id.as_str(), request) => ended.map_err(ServiceError::from),
     };
-    note_end(&mut line, &ended, cx);
+    record_outcome(&mut entry, &ended, caller);
     let ended = ended.map(|reply| Arc::new(JobReply::from(reply)));
     let json = ended
         .iter()
         .filter_map(|reply| serde_json::to_vec(reply).ok())
-        .find(|json| json.len() <= limits::STORED_ANSWER_BYTES);
-    let sealed =
-        json.and_then(|json| cx.service.seal.seal(&[cx.token.account.as_bytes(), line.id.as_bytes()], &json));
-    let finish = move |owned: &Owned<'_>| {
-        owned.begin_answer(
-            &line.id,
-            &Answer { request: String::new(), seed: Seed::new(owned.clock), sealed },
+        .find(|json| json.len() <= limits::MAX_STORED_RESPONSE_BYTES);
+    let ciphertext = json.and_then(|json| {
+        caller.service.cipher.encrypt(&[caller.token.account.as_bytes(), entry.id.as_bytes()], &json)
+    });
+    let finish = move |db: &AccountDb<'_>| {
+        db.begin_response(
+            &entry.id,
+            &StoredResponse { request: String::new(), seed: IdSeed::new(db.clock), ciphertext },
         )?;
-        Ok(owned.put(&line)?)
+        Ok(db.put(&entry)?)
     };
-    cx.write(finish).await.ok();
+    caller.write(finish).await.ok();
     ended
 }
 
-fn note_end(line: &mut Use, ended: &Result<Reply, Problem>, cx: &Context) {
+fn record_outcome(entry: &mut HistoryEntry, ended: &Result<Reply, ServiceError>, caller: &Arc<Caller>) {
     let outcome = match ended.as_ref().map(|reply| &reply.outcome) {
         Ok(Outcome::Answered { http, .. }) => {
-            (line.status, line.sent) = (Some(http.status), Some(Sent::Yes));
+            (entry.status, entry.sent) = (Some(http.status), Some(Sent::Yes));
             "ok"
         }
         Ok(Outcome::Failed { error }) => {
-            (line.detail, line.sent) =
+            (entry.detail, entry.sent) =
                 (error.reason().map(|reason| format!("{reason:.64}")), Some(error.sent));
             error.code.as_str()
         }
-        Err(problem) => problem.code(),
+        Err(error) => error.code(),
     };
-    (line.outcome, line.job) = (outcome.into(), ended.as_ref().ok().map(|reply| reply.id.to_string()));
-    cx.service.plane.metrics().count_call(outcome);
+    (entry.outcome, entry.job) = (outcome.into(), ended.as_ref().ok().map(|reply| reply.id.to_string()));
+    caller.service.plane.metrics().count_call(outcome);
 }
 
-/// One of the caller's own calls. With `only`, it must be of that kind.
-pub(crate) async fn find(cx: &Context, id: &str, only: Option<UseKind>) -> Result<Call, Problem> {
-    let is_meant =
-        move |kind| matches!(kind, UseKind::Rest | UseKind::Mcp) && only.is_none_or(|only| only == kind);
-    if let Some(running) = cx.service.calls.of_caller(id, cx).filter(|running| is_meant(running.kind)) {
+/// Looks up one of the caller's own calls. If `only` is given, the call must be of that kind.
+pub(crate) async fn find(
+    caller: &Arc<Caller>,
+    id: &str,
+    only: Option<HistoryKind>,
+) -> Result<Call, ServiceError> {
+    let is_match = move |kind| {
+        matches!(kind, HistoryKind::Rest | HistoryKind::Mcp) && only.is_none_or(|only| only == kind)
+    };
+    if let Some(running) =
+        caller.service.running_writes.of_caller(id, caller).filter(|running| is_match(running.kind))
+    {
         return running.now();
     }
-    let (key, consumer) = (id.to_owned(), cx.consumer.clone());
-    let look_up = move |owned: &Owned<'_>| {
-        let line = owned.get::<Use>(&key)?.filter(|line| line.consumer == consumer && is_meant(line.kind));
-        Ok::<_, Fault>((line, owned.answer(&key)?))
+    let (key, consumer) = (id.to_owned(), caller.consumer.clone());
+    let look_up = move |db: &AccountDb<'_>| {
+        let entry =
+            db.get::<HistoryEntry>(&key)?.filter(|entry| entry.consumer == consumer && is_match(entry.kind));
+        Ok::<_, StorageError>((entry, db.response(&key)?))
     };
-    let (line, answer) = cx.read(move |owned| Ok(look_up(owned)?)).await?;
+    let (entry, response) = caller.read(move |db| Ok(look_up(db)?)).await?;
     let is_cut_off = matches!(
-        line.ok_or_else(|| Problem::unknown(Use::NOUN))?.outcome.as_str(),
-        "interrupted" | Use::RUNNING
+        entry.ok_or(ServiceError::NotFound(HistoryEntry::NOUN))?.outcome.as_str(),
+        "interrupted" | HistoryEntry::RUNNING
     );
-    let opened = answer.and_then(|answer| {
-        cx.service.seal.open(&[cx.token.account.as_bytes(), id.as_bytes()], &answer.sealed?)
+    let opened = response.and_then(|response| {
+        caller
+            .service
+            .cipher
+            .decrypt(&[caller.token.account.as_bytes(), id.as_bytes()], &response.ciphertext?)
     });
     let result = opened.and_then(|json| serde_json::from_slice::<JobReply>(&json).ok()).map(Arc::new);
     Ok(Call::new(id, if is_cut_off { CallStatus::Interrupted } else { CallStatus::Done }, result))
 }
 
-/// The agent where one of the caller's writes runs.
-pub(crate) fn place_of(cx: &Context, id: &str) -> Option<(Arc<Agent>, JobId)> {
-    cx.service.calls.of_caller(id, cx).map(|running| (running.agent.clone(), running.job.clone()))
+/// Returns the agent and job id of one of the caller's running writes.
+pub(crate) fn running_job(caller: &Arc<Caller>, id: &str) -> Option<(Arc<Agent>, JobId)> {
+    caller
+        .service
+        .running_writes
+        .of_caller(id, caller)
+        .map(|running| (running.agent.clone(), running.job.clone()))
 }
 
-pub(crate) async fn cancel(cx: &Context, id: &str) -> Result<Call, Problem> {
-    if let Some(running) = cx.service.calls.of_caller(id, cx) {
+pub(crate) async fn cancel(caller: &Arc<Caller>, id: &str) -> Result<Call, ServiceError> {
+    if let Some(running) = caller.service.running_writes.of_caller(id, caller) {
         running.cancel.cancel();
         running.ended.clone().wait_for(Option::is_some).await.ok();
     }
-    find(cx, id, None).await
+    find(caller, id, None).await
 }

@@ -1,10 +1,17 @@
-//! The connections service: what the server does for accounts, beyond relaying jobs.
+//! What the server does for accounts beyond relaying jobs: tool calls, entitlements, inventories and
+//! monitors.
+//!
+//! This layer builds no HTTP responses. It fails with `ServiceError`, which `api` turns into a response.
 
+mod caller;
 pub(crate) mod calls;
-pub(crate) mod holdings;
+pub(crate) mod entitlements;
+mod error;
+pub(crate) mod inventory;
+mod job_reply;
 mod monitors;
-pub(crate) mod offers;
-mod rate;
+mod rate_limit;
+mod running_writes;
 pub(crate) mod signature;
 
 use std::collections::HashMap;
@@ -18,41 +25,46 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::calls::Calls;
-use self::rate::Rates;
-use crate::seal::Seal;
-use crate::store::{Database, Fault};
+pub(crate) use self::caller::{Caller, require};
+pub(crate) use self::error::{ConnectionError, Denial, ServiceError};
+pub(crate) use self::job_reply::JobReply;
+use self::rate_limit::RateLimiter;
+use self::running_writes::RunningWrites;
+use crate::cipher::Cipher;
+use crate::limits;
+use crate::plane::Plane;
+use crate::store::{ApiTokenInfo, Database, StorageError};
 use crate::token::TokenHash;
-use crate::{ApiTokenRecord, Plane, limits};
 
-const PRUNE_EVERY: Duration = Duration::from_secs(5);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Clones share it.
+/// A handle to the service. Clones share the same state.
 #[derive(Clone)]
 pub(crate) struct Service(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) plane: Plane,
-    pub(crate) seal: Seal,
-    pub(crate) calls: Calls,
-    pub(crate) rates: Rates,
-    /// For messages to webhooks that do not exist.
-    pub(crate) strangers_uploads: Budget,
-    /// One for each `Idempotency-Key` that is in use.
-    pub(crate) key_turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-    /// A connection of its own, which is quick enough to use on the caller's thread.
+    pub(crate) cipher: Cipher,
+    pub(crate) running_writes: RunningWrites,
+    pub(crate) rate_limiter: RateLimiter,
+    /// The memory budget for messages to webhooks that do not exist.
+    pub(crate) unknown_webhook_uploads: Budget,
+    /// One lock for each `Idempotency-Key` that is in use.
+    pub(crate) idempotency_locks: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// A dedicated connection for token lookups, which are quick enough to run on the caller's thread.
     tokens: Mutex<Database>,
-    tenants: Mutex<HashMap<String, Arc<Tenant>>>,
+    account_states: Mutex<HashMap<String, Arc<AccountState>>>,
     tasks: TaskTracker,
     halt: CancellationToken,
 }
 
-/// What one account has in memory. Accounts share none of it.
-pub(crate) struct Tenant {
+/// The in-memory limits and notifications of one account. Accounts share none of them.
+pub(crate) struct AccountState {
     pub(crate) requests: Arc<Semaphore>,
     pub(crate) streams: Arc<Semaphore>,
     pub(crate) uploads: Budget,
-    /// Apart from `uploads`, since their senders are strangers until they are read.
+    /// The budget for webhook messages. It is separate from `uploads`, because a message's sender is
+    /// unauthenticated until the whole body has been read.
     pub(crate) messages: Budget,
     pub(crate) has_events: Notify,
 }
@@ -69,45 +81,44 @@ impl Service {
     pub(crate) fn new(
         plane: Plane,
         tokens: Database,
-        seal: Seal,
+        cipher: Cipher,
         requests_per_second: u32,
         halt: CancellationToken,
     ) -> Self {
         Self(Arc::new(Shared {
             plane,
-            seal,
-            calls: Calls::default(),
-            rates: Rates::new(requests_per_second),
-
-            strangers_uploads: Budget::new(limits::STRANGERS_BYTES),
-            key_turns: Mutex::default(),
+            cipher,
+            running_writes: RunningWrites::default(),
+            rate_limiter: RateLimiter::new(requests_per_second),
+            unknown_webhook_uploads: Budget::new(limits::WEBHOOK_BUDGET_BYTES),
+            idempotency_locks: Mutex::default(),
             tokens: tokens.into(),
-            tenants: Mutex::default(),
+            account_states: Mutex::default(),
             tasks: TaskTracker::new(),
             halt,
         }))
     }
 
-    /// Read afresh each time, so that a revocation holds at once.
-    pub(crate) fn active_token(&self, hash: TokenHash) -> Result<Option<ApiTokenRecord>, Fault> {
+    /// Reads the token from the database on every request, so that a revocation takes effect at once.
+    pub(crate) fn active_token(&self, hash: TokenHash) -> Result<Option<ApiTokenInfo>, StorageError> {
         self.tokens.lock().active_token(&hash.to_text())
     }
 
-    pub(crate) fn tenant(&self, account: &str) -> Arc<Tenant> {
+    pub(crate) fn account_state(&self, account: &str) -> Arc<AccountState> {
         let new = || {
-            Tenant {
-                requests: Semaphore::new(limits::ACCOUNT_REQUESTS).into(),
-                streams: Semaphore::new(limits::ACCOUNT_STREAMS).into(),
-                uploads: Budget::new(limits::UPLOAD_BYTES),
-                messages: Budget::new(limits::STRANGERS_BYTES),
+            AccountState {
+                requests: Semaphore::new(limits::MAX_ACCOUNT_REQUESTS).into(),
+                streams: Semaphore::new(limits::MAX_ACCOUNT_STREAMS).into(),
+                uploads: Budget::new(limits::UPLOAD_BUDGET_BYTES),
+                messages: Budget::new(limits::WEBHOOK_BUDGET_BYTES),
                 has_events: Notify::new(),
             }
             .into()
         };
-        self.tenants.lock().entry(account.into()).or_insert_with(new).clone()
+        self.account_states.lock().entry(account.into()).or_insert_with(new).clone()
     }
 
-    /// Work that goes on when its caller has left, but not past the server's end.
+    /// Spawns work that continues after its caller disconnects, but stops when the server stops.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
@@ -115,14 +126,14 @@ impl Service {
         self.tasks.spawn(self.halt.clone().run_until_cancelled_owned(work))
     }
 
-    pub(crate) async fn keep_up(&self) {
-        tokio::join!(offers::keep_following(self), monitors::keep_running(self), self.keep_pruning());
+    pub(crate) async fn run_background_tasks(&self) {
+        tokio::join!(inventory::keep_syncing(self), monitors::keep_running(self), self.keep_pruning());
     }
 
-    /// Lets what has just ended reach the disk.
+    /// Waits briefly for spawned tasks, so that calls which have just ended are saved to disk.
     pub(crate) async fn finish(&self) {
         self.tasks.close();
-        tokio::time::timeout(limits::CLOSE_TIME, self.tasks.wait()).await.ok();
+        tokio::time::timeout(limits::CLOSE_TIMEOUT, self.tasks.wait()).await.ok();
     }
 
     async fn keep_pruning(&self) {
@@ -130,9 +141,9 @@ impl Service {
             let clock = self.plane.clock();
             let pruned =
                 self.plane.writer().with(move |database| database.write(|tables| tables.prune(clock)));
-            pruned.await.map_err(Fault::from).ok();
-            self.rates.forget_idle();
-            tokio::time::sleep(PRUNE_EVERY).await;
+            pruned.await.map_err(StorageError::from).ok();
+            self.rate_limiter.forget_idle();
+            tokio::time::sleep(PRUNE_INTERVAL).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Running monitors when they are due, and pausing those whose set-up is wrong.
+//! Runs monitors when they are due, and pauses the ones that are misconfigured.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,15 +11,16 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Service;
-use crate::api::Problem;
-use crate::store::{Connection, Fault, Monitor, Owned, Record, Run, Seed, Tables, Verdict};
-use crate::{Refusal, Reply, Request};
+use crate::job::{Refusal, Reply, Request};
+use crate::store::{
+    AccountDb, Connection, Entity, IdSeed, Monitor, MonitorRun, StorageError, Tables, Verdict,
+};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const AT_ONCE: usize = 1024;
-const RUN_TIME: Duration = Duration::from_secs(15);
-/// Trying again cannot help with these.
-const WRONG_SET_UP: [Code; 7] = [
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_CONCURRENT_RUNS: usize = 1024;
+const RUN_TIMEOUT: Duration = Duration::from_secs(15);
+/// These errors pause a monitor, because an immediate retry would fail in the same way.
+const CONFIG_ERRORS: [Code; 7] = [
     Code::InvalidRequest,
     Code::Unsupported,
     Code::NotApproved,
@@ -28,62 +29,69 @@ const WRONG_SET_UP: [Code; 7] = [
     Code::NetworkBlocked,
     Code::ConfirmDenied,
 ];
-/// These can end by themselves, as when the agent's clock was wrong or its admin had paused it.
-const MAY_PASS: [Code; 3] = [Code::NotApproved, Code::NetworkBlocked, Code::ConfirmDenied];
-/// The monitors that one of those has paused are looked at once in this many looks.
-const LOOKS_IN_A_ROUND: u64 = 10;
-/// A store may be away for a moment.
-const CREDENTIAL_FAULTS: u32 = 3;
+/// These errors can go away without a change to the monitor, for example when the agent's admin resumes the
+/// agent.
+const RECOVERABLE_ERRORS: [Code; 3] = [Code::NotApproved, Code::NetworkBlocked, Code::ConfirmDenied];
+/// Monitors that a recoverable error has paused are considered for a retry once in this many polls.
+const POLLS_PER_RETRY_ROUND: u64 = 10;
+/// A monitor pauses only after this many credential errors in a row, because a store may be briefly
+/// unreachable.
+const MAX_CREDENTIAL_ERRORS: u32 = 3;
 
 /// A check's result, as the agent writes it.
 #[derive(Deserialize)]
-struct Checked {
+struct CheckResult {
     verdict: Verdict,
     #[serde(default)]
     failed: Vec<String>,
     status: Option<u16>,
     days_left: Option<i64>,
-    ms: Option<Times>,
+    ms: Option<Timings>,
 }
 
 #[derive(Deserialize)]
-struct Times {
+struct Timings {
     total: Option<f64>,
 }
 
 pub(super) async fn keep_running(service: &Service) {
     let running = Arc::new(Mutex::new(HashSet::new()));
-    for look in 0_u64.. {
+    for poll in 0_u64.. {
         let list = move |tables: Tables<'_>| {
-            let mut due = tables.due_monitors(Timestamp::now(), AT_ONCE)?;
-            if look.is_multiple_of(LOOKS_IN_A_ROUND) {
-                due.extend(tables.monitors_to_retry(&MAY_PASS, look / LOOKS_IN_A_ROUND, AT_ONCE)?);
+            let mut due = tables.due_monitors(Timestamp::now(), MAX_CONCURRENT_RUNS)?;
+            if poll.is_multiple_of(POLLS_PER_RETRY_ROUND) {
+                due.extend(tables.monitors_to_retry(
+                    &RECOVERABLE_ERRORS,
+                    poll / POLLS_PER_RETRY_ROUND,
+                    MAX_CONCURRENT_RUNS,
+                )?);
             }
             Ok(due)
         };
         let due = service.plane.reader().with(move |database| database.read(list)).await;
-        for (account, id) in due.map_err(Fault::from).unwrap_or_default() {
-            if running.lock().len() < AT_ONCE && running.lock().insert(id.clone()) {
-                let (own, running) = (service.clone(), running.clone());
+        for (account, id) in due.map_err(StorageError::from).unwrap_or_default() {
+            if running.lock().len() < MAX_CONCURRENT_RUNS && running.lock().insert(id.clone()) {
+                let (task_service, running) = (service.clone(), running.clone());
                 service.spawn(async move {
-                    if run(&own, &account, &id).await.is_err() {
-                        // It is still due, and must not run as fast as the disk fails.
-                        tokio::time::sleep(RUN_TIME).await;
+                    if run(&task_service, &account, &id).await.is_err() {
+                        // The monitor is still due. Without this back-off it would rerun at every poll while
+                        // the disk fails.
+                        tokio::time::sleep(RUN_TIMEOUT).await;
                     }
                     running.lock().remove(&id);
                 });
             }
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
+async fn run(service: &Service, account: &str, id: &str) -> Result<(), StorageError> {
     let (key, at) = (id.to_owned(), Timestamp::now());
-    let load = move |owned: &Owned<'_>| {
-        let monitor = owned.get::<Monitor>(&key)?.filter(|monitor| monitor.is_due(at) || may_resume(monitor));
+    let load = move |db: &AccountDb<'_>| {
+        let monitor = db.get::<Monitor>(&key)?.filter(|monitor| monitor.is_due(at) || may_resume(monitor));
         monitor
-            .map(|monitor| Ok::<_, Fault>((owned.get::<Connection>(&monitor.connection)?, monitor)))
+            .map(|monitor| Ok::<_, StorageError>((db.get::<Connection>(&monitor.connection)?, monitor)))
             .transpose()
     };
     let Some((connection, monitor)) = service.plane.reader().read_as(account, load).await? else {
@@ -99,31 +107,36 @@ async fn run(service: &Service, account: &str, id: &str) -> Result<(), Fault> {
             consumer: runs_as,
             connection: Some(connection.name_on_agent),
             is_read: true,
-            timeout: RUN_TIME,
+            timeout: RUN_TIMEOUT,
             ..Request::new("")
         };
         let ended = service.plane.run(&connection.agent, request).await;
         if service.plane.stopping().is_cancelled() {
             return Ok(());
         }
-        let (run, code) = judge(id, &Seed::new(service.plane.clock()), at, ended);
+        let (run, code) = to_run(id, &IdSeed::new(service.plane.clock()), at, ended);
         service.plane.metrics().count_monitor_run(["pass", "fail", "error"][run.verdict as usize]);
         ran = Some((run, code));
     }
     let key = id.to_owned();
-    service.plane.writer().write_as(account, move |owned| record(&key, at, ran, owned)).await?;
-    service.tenant(account).has_events.notify_waiters();
+    service.plane.writer().write_as(account, move |db| save_run(&key, at, ran, db)).await?;
+    service.account_state(account).has_events.notify_waiters();
     Ok(())
 }
 
 fn may_resume(monitor: &Monitor) -> bool {
-    MAY_PASS.iter().any(|code| monitor.paused_because.as_deref() == Some(code.as_str()))
+    RECOVERABLE_ERRORS.iter().any(|code| monitor.paused_because.as_deref() == Some(code.as_str()))
 }
 
-/// Also gives the agent's code, if it refused or failed.
-fn judge(monitor: &str, seed: &Seed, at: Timestamp, ended: Result<Reply, Refusal>) -> (Run, Option<Code>) {
-    let error = |word: &str| Run {
-        id: seed.id(Run::PREFIX),
+/// Turns a job's result into a run. Also returns the error code that decides whether the monitor pauses.
+fn to_run(
+    monitor: &str,
+    seed: &IdSeed,
+    at: Timestamp,
+    ended: Result<Reply, Refusal>,
+) -> (MonitorRun, Option<Code>) {
+    let error = |word: &str| MonitorRun {
+        id: seed.id(MonitorRun::PREFIX),
         monitor: monitor.into(),
         at,
         verdict: Verdict::Error,
@@ -137,10 +150,10 @@ fn judge(monitor: &str, seed: &Seed, at: Timestamp, ended: Result<Reply, Refusal
             (error(failure.code.as_str()), Some(failure.code))
         }
         Ok(Reply { body, .. }) => match serde_json::from_slice(&body) {
-            Ok(Checked { verdict, failed, status, days_left, ms }) => {
+            Ok(CheckResult { verdict, failed, status, days_left, ms }) => {
                 let failed = failed.iter().take(8).map(|word| format!("{word:.32}")).collect();
                 (
-                    Run {
+                    MonitorRun {
                         verdict,
                         failed,
                         status,
@@ -154,16 +167,21 @@ fn judge(monitor: &str, seed: &Seed, at: Timestamp, ended: Result<Reply, Refusal
             Err(_) => (error("no_verdict"), Some(Code::InvalidRequest)),
         },
         Err(refusal @ (Refusal::Unsupported | Refusal::Revoked | Refusal::TooLarge)) => {
-            (error(Problem::from(refusal).code()), Some(Code::Unsupported))
+            (error(refusal.code()), Some(Code::Unsupported))
         }
-        Err(refusal) => (error(Problem::from(refusal).code()), None),
+        Err(refusal) => (error(refusal.code()), None),
     }
 }
 
-fn record(id: &str, at: Timestamp, ran: Option<(Run, Option<Code>)>, owned: &Owned<'_>) -> Result<(), Fault> {
-    let Some(mut monitor) = owned.get::<Monitor>(id)? else { return Ok(()) };
+fn save_run(
+    id: &str,
+    at: Timestamp,
+    ran: Option<(MonitorRun, Option<Code>)>,
+    db: &AccountDb<'_>,
+) -> Result<(), StorageError> {
+    let Some(mut monitor) = db.get::<Monitor>(id)? else { return Ok(()) };
     if may_resume(&monitor) {
-        // Only a verdict from the target shows that the refusal has ended.
+        // Only a verdict from the target shows that the error has gone away.
         if ran.as_ref().is_none_or(|(run, _)| run.verdict == Verdict::Error) {
             return Ok(());
         }
@@ -173,8 +191,8 @@ fn record(id: &str, at: Timestamp, ran: Option<(Run, Option<Code>)>, owned: &Own
     if let Some((run, code)) = ran {
         let is_credential = matches!(code, Some(Code::SecretUnavailable | Code::AuthFailed));
         monitor.credential_faults = if is_credential { monitor.credential_faults + 1 } else { 0 };
-        let tell = |kind| {
-            owned.add_event(
+        let add_event = |kind| {
+            db.add_event(
                 kind,
                 id,
                 None,
@@ -182,16 +200,16 @@ fn record(id: &str, at: Timestamp, ran: Option<(Run, Option<Code>)>, owned: &Own
                 json!({ "name": monitor.name, "verdict": run.verdict, "failed": run.failed, "run": run.id }),
             )
         };
-        if code.is_some_and(|code| WRONG_SET_UP.contains(&code))
-            || monitor.credential_faults >= CREDENTIAL_FAULTS
+        if code.is_some_and(|code| CONFIG_ERRORS.contains(&code))
+            || monitor.credential_faults >= MAX_CREDENTIAL_ERRORS
         {
-            tell("monitor.paused")?;
+            add_event("monitor.paused")?;
             (monitor.due_at, monitor.paused_because) = (None, run.failed.first().cloned());
         } else if monitor.verdict != Some(run.verdict) {
-            tell("monitor.changed")?;
+            add_event("monitor.changed")?;
         }
         monitor.verdict = Some(run.verdict);
-        owned.put(&run)?;
+        db.put(&run)?;
     }
-    owned.put(&monitor)
+    db.put(&monitor)
 }

@@ -1,4 +1,4 @@
-//! The signatures of the Standard Webhooks specification, version 1 (LEGATE-SEC-024).
+//! Verifies version 1 signatures of the Standard Webhooks specification (LEGATE-SEC-024).
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
@@ -7,8 +7,8 @@ use zeroize::Zeroizing;
 
 const PREFIX: &str = "whsec_";
 const TOLERANCE_SECONDS: u64 = 5 * 60;
-const MOST_SIGNATURES: usize = 16;
-const LONGEST_ID: usize = 256;
+const MAX_SIGNATURES: usize = 16;
+const MAX_ID_BYTES: usize = 256;
 
 pub(crate) struct Message<'a> {
     pub(crate) id: &'a str,
@@ -20,7 +20,8 @@ pub(crate) struct Message<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Rejection {
     Unsigned,
-    /// Its signature holds, so the sender may be told why.
+    /// The timestamp is too far from now. The signature is valid, so it is safe to tell the sender the
+    /// reason.
     Stale,
     BadId,
 }
@@ -39,12 +40,13 @@ pub(crate) fn secret_of(key: &[u8]) -> String {
 }
 
 impl Message<'_> {
-    /// Every key is tried against every signature, whichever matches.
+    /// Compares every key with every signature without stopping early, so that timing does not reveal a
+    /// match.
     pub(crate) fn verify(&self, keys: &[Zeroizing<Vec<u8>>], now: i64) -> Result<(), Rejection> {
         let given = self
             .signatures
             .split(' ')
-            .take(MOST_SIGNATURES)
+            .take(MAX_SIGNATURES)
             .filter_map(|entry| BASE64_STANDARD.decode(entry.strip_prefix("v1,")?).ok());
         let (given, mut is_signed): (Vec<_>, _) = (given.collect(), false);
         for key in keys {
@@ -61,7 +63,7 @@ impl Message<'_> {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b'.';
         match self.timestamp.parse::<i64>() {
             _ if !is_signed => Err(Rejection::Unsigned),
-            _ if !(1..=LONGEST_ID).contains(&self.id.len()) || !self.id.bytes().all(is_plain) => {
+            _ if !(1..=MAX_ID_BYTES).contains(&self.id.len()) || !self.id.bytes().all(is_plain) => {
                 Err(Rejection::BadId)
             }
             Ok(time) if time.abs_diff(now) <= TOLERANCE_SECONDS => Ok(()),

@@ -1,4 +1,4 @@
-//! Accounts, and their API tokens, of which only hashes are kept (LEGATE-SEC-023).
+//! Accounts and their API tokens. Only the hash of a token is stored (LEGATE-SEC-023).
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,27 +8,27 @@ use rusqlite::{OptionalExtension, Result, Row, params};
 use serde::{Serialize, Serializer};
 
 use super::agents::now;
-use super::clock::HAS_OUTLIVED;
-use super::{Database, Fault, Tables};
+use super::clock::STEADY_EXPIRED;
+use super::{Database, StorageError, Tables};
 
 const COLUMNS: &str = "id, account, consumer, scopes, expires_at, revoked_at";
 
 /// What an API token may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// See the account's agents, connections, grants, history, triggers and events.
+    /// Read the account's agents, connections, grants, history, webhooks, monitors and events.
     Read,
-    /// Change those.
+    /// Create, change and delete the account's connections, grants, webhooks and monitors.
     Write,
-    /// Call the tools that were granted to its consumer.
+    /// Call the tools that were granted to the token's consumer.
     Use,
 }
 
 impl Scope {
-    /// All three.
+    /// Every scope.
     pub const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Use];
 
-    /// Its name.
+    /// Returns the scope's full name, such as `connections:read`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Read => "connections:read",
@@ -42,12 +42,12 @@ impl FromStr for Scope {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let is_meant = |scope: &Self| {
+        let is_match = |scope: &Self| {
             scope.as_str() == text || scope.as_str().strip_prefix("connections:") == Some(text)
         };
         Self::ALL
             .into_iter()
-            .find(is_meant)
+            .find(is_match)
             .ok_or("a scope is connections:read, connections:write or connections:use")
     }
 }
@@ -67,22 +67,22 @@ impl Serialize for Scope {
 /// An API token, without its value.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct ApiTokenRecord {
-    /// Names it, for revoking it and in the history.
+pub struct ApiTokenInfo {
+    /// The token's number, which `tokens revoke` takes and the history shows.
     pub number: i64,
-    /// The account that it acts in.
+    /// The account that the token belongs to.
     pub account: String,
-    /// Whom it acts as.
+    /// The consumer that the token acts as.
     pub consumer: String,
-    /// What it may do.
+    /// What the token may do.
     pub scopes: Vec<Scope>,
-    /// When it stops working.
+    /// When the token expires.
     pub expires_at: Timestamp,
     /// `active`, `expired` or `revoked`.
     pub status: &'static str,
 }
 
-impl ApiTokenRecord {
+impl ApiTokenInfo {
     fn read(row: &Row<'_>) -> Result<Self> {
         let expires_at = row.get(4)?;
         Ok(Self {
@@ -101,17 +101,17 @@ impl ApiTokenRecord {
 }
 
 impl Database {
-    /// One look-up by index, which never waits for a writer.
-    pub(crate) fn active_token(&self, hash: &str) -> std::result::Result<Option<ApiTokenRecord>, Fault> {
-        let select = &format!("SELECT {COLUMNS}, {HAS_OUTLIVED} FROM api_tokens WHERE hash = ?1");
+    /// Finds an active token by its hash. This is one indexed lookup, and never waits for a writer.
+    pub(crate) fn active_token(&self, hash: &str) -> std::result::Result<Option<ApiTokenInfo>, StorageError> {
+        let select = &format!("SELECT {COLUMNS}, {STEADY_EXPIRED} FROM api_tokens WHERE hash = ?1");
         let found =
-            self.connection.prepare_cached(select)?.query_row([hash], ApiTokenRecord::read).optional()?;
+            self.connection.prepare_cached(select)?.query_row([hash], ApiTokenInfo::read).optional()?;
         Ok(found.filter(|token| token.status == "active"))
     }
 }
 
 impl Tables<'_> {
-    /// Says whether it is new.
+    /// Returns false if the account already exists.
     pub(crate) fn add_account(&self, id: &str) -> Result<bool> {
         Ok(self.0.execute("INSERT OR IGNORE INTO accounts (id) VALUES (?1)", [id])? > 0)
     }
@@ -145,12 +145,12 @@ impl Tables<'_> {
             .map(|_| self.0.last_insert_rowid())
     }
 
-    pub(crate) fn api_tokens(&self) -> Result<Vec<ApiTokenRecord>> {
-        let select = &format!("SELECT {COLUMNS}, {HAS_OUTLIVED} FROM api_tokens ORDER BY id");
-        self.0.prepare(select)?.query_map([], ApiTokenRecord::read)?.collect()
+    pub(crate) fn api_tokens(&self) -> Result<Vec<ApiTokenInfo>> {
+        let select = &format!("SELECT {COLUMNS}, {STEADY_EXPIRED} FROM api_tokens ORDER BY id");
+        self.0.prepare(select)?.query_map([], ApiTokenInfo::read)?.collect()
     }
 
-    /// Says whether there is such a token.
+    /// Returns false if there is no such token.
     pub(crate) fn revoke_api_token(&self, number: i64) -> Result<bool> {
         Ok(self.0.execute(
             "UPDATE api_tokens SET revoked_at = coalesce(revoked_at, ?2) WHERE id = ?1",

@@ -1,6 +1,6 @@
-//! Agents, and what each may log in with (LEGATE-SEC-016).
+//! Agents and their logins: link tokens, enrolled keys and enrolment tokens (LEGATE-SEC-016).
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use legate_protocol::{LoginRefusal, PublicKey};
@@ -9,16 +9,19 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Tables;
-use super::clock::HAS_OUTLIVED;
+use super::clock::STEADY_EXPIRED;
 use crate::agent_id::AgentId;
-use crate::trust::{InstanceKeys, KeyLists};
 
 pub(crate) type LoginId = i64;
+/// The distinct `keys` lists among the instances that share a login.
+pub(crate) type KeyLists = BTreeSet<Vec<PublicKey>>;
+/// The `keys` of each instance that shares a login.
+pub(crate) type InstanceKeys = BTreeMap<String, Vec<PublicKey>>;
 
 const BY_VALUE: &str = "value = ?1 AND kind = ?2";
 
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum LoginKind {
     /// The hash of a token from `agents add`.
     Token,
     /// The public key of an enrolled instance.
@@ -27,7 +30,7 @@ pub(crate) enum Kind {
     Enrolment,
 }
 
-impl Kind {
+impl LoginKind {
     fn as_str(self) -> &'static str {
         match self {
             Self::Token => "token",
@@ -37,43 +40,45 @@ impl Kind {
     }
 }
 
-/// An agent as the database has it.
+/// An agent as stored in the database.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct AgentRecord {
-    /// Its id.
+pub struct AgentInfo {
+    /// The agent's id.
     pub id: String,
-    /// The account that owns it.
+    /// The account that owns the agent.
     pub account: String,
-    /// Every login that it was given has been revoked.
+    /// Whether all of the agent's logins have been revoked.
     pub revoked: bool,
-    /// What it may, or once could, log in with.
-    pub logins: Vec<LoginRecord>,
+    /// The agent's logins, including those that are no longer valid.
+    pub logins: Vec<LoginInfo>,
 }
 
-/// One thing that an agent may log in with.
+/// A token or key that an agent may log in with.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct LoginRecord {
-    /// Names it, for revoking it alone.
+pub struct LoginInfo {
+    /// The login's number, which `agents revoke --login` takes.
     pub number: i64,
     /// `token`, `key` or `enrolment`.
     pub kind: String,
     /// A token's hash, or a public key.
     pub fingerprint: String,
-    /// When it was made.
+    /// When the login was created.
     pub created_at: Timestamp,
-    /// `active`, `revoked`, or of an enrolment token also `used` or `expired`.
+    /// `active` or `revoked`. An enrolment token can also be `used` or `expired`.
     pub status: &'static str,
-    /// It is a token that an agent sends as it is, so its links are not authenticated. Replace it.
+    /// Whether an agent has sent this token itself over the network. If so, its links are not authenticated,
+    /// and the token should be replaced.
     pub exposed: bool,
-    /// Each different list of `keys` that its instances last had, or until one links, the keys of its day.
+    /// The distinct `keys` lists that the login's instances last reported. Until an instance links, this has
+    /// the signing keys that existed when the login was created.
     pub trusted_keys: KeyLists,
     #[serde(skip)]
     pub(crate) instances: InstanceKeys,
 }
 
-impl LoginRecord {
+impl LoginInfo {
     fn read(row: &Row<'_>) -> Result<Self> {
         let has_expired = has_expired(row)?;
         let status = match (row.get::<_, Option<i64>>("revoked_at")?, row.get::<_, Option<String>>("bought")?)
@@ -96,25 +101,25 @@ impl LoginRecord {
     }
 }
 
-impl AgentRecord {
-    /// Those with which it can link or enrol.
-    pub(crate) fn active_logins(&self) -> impl Iterator<Item = &LoginRecord> {
+impl AgentInfo {
+    /// Returns the logins with which the agent can link or enrol.
+    pub(crate) fn active_logins(&self) -> impl Iterator<Item = &LoginInfo> {
         self.logins.iter().filter(|login| login.status == "active")
     }
 }
 
 /// A login to be stored.
 pub(crate) struct NewLogin<'a> {
-    pub(crate) kind: Kind,
+    pub(crate) kind: LoginKind,
     pub(crate) value: &'a str,
     /// The public half of a token that is a shared key.
     pub(crate) shared_key: Option<PublicKey>,
-    /// In seconds.
+    /// The lifetime in seconds.
     pub(crate) lifetime: Option<i64>,
 }
 
 /// A login that exists and has not been revoked.
-pub(crate) struct Admitted {
+pub(crate) struct ActiveLogin {
     pub(crate) agent: AgentId,
     pub(crate) id: LoginId,
     pub(crate) is_shared_key: bool,
@@ -127,30 +132,31 @@ struct Login {
     has_expired: bool,
     is_shared_key: bool,
     is_exposed: bool,
-    bought: Option<String>,
+    /// If this is a spent enrolment token, the key that it enrolled. The column is named `bought`.
+    enrolled_key: Option<String>,
     is_revoked: bool,
     trusted_keys: KeyLists,
 }
 
 impl Tables<'_> {
-    pub(crate) fn agents(&self) -> Result<Vec<AgentRecord>> {
+    pub(crate) fn agents(&self) -> Result<Vec<AgentInfo>> {
         let mut query = self.0.prepare_cached("SELECT id FROM agents ORDER BY id")?;
         let ids = query.query_map([], |row| row.get::<_, String>(0))?;
         ids.filter_map(|id| id.and_then(|id| self.agent(&id)).transpose()).collect()
     }
 
-    pub(crate) fn agent(&self, id: &str) -> Result<Option<AgentRecord>> {
-        let mut query = self
-            .0
-            .prepare_cached(&format!("SELECT *, {HAS_OUTLIVED} FROM logins WHERE agent = ?1 ORDER BY id"))?;
-        let logins: Vec<_> = query.query_map([id], LoginRecord::read)?.collect::<Result<_>>()?;
+    pub(crate) fn agent(&self, id: &str) -> Result<Option<AgentInfo>> {
+        let mut query = self.0.prepare_cached(&format!(
+            "SELECT *, {STEADY_EXPIRED} FROM logins WHERE agent = ?1 ORDER BY id"
+        ))?;
+        let logins: Vec<_> = query.query_map([id], LoginInfo::read)?.collect::<Result<_>>()?;
         let revoked = logins.iter().all(|login| login.status == "revoked");
         let account = self
             .0
             .prepare_cached("SELECT account FROM agents WHERE id = ?1")?
             .query_row([id], |row| row.get(0))
             .optional()?;
-        Ok(account.map(|account| AgentRecord { id: id.into(), account, revoked, logins }))
+        Ok(account.map(|account| AgentInfo { id: id.into(), account, revoked, logins }))
     }
 
     pub(crate) fn add_agent(&self, agent: &AgentId, account: &str) -> Result<()> {
@@ -165,7 +171,8 @@ impl Tables<'_> {
         login: &NewLogin<'_>,
         trusted_keys: &KeyLists,
     ) -> Result<()> {
-        let insert = "INSERT INTO logins (agent, kind, value, shared_key, created_at, expires_at, steady_expires_at, trusted_keys)
+        let insert = "INSERT INTO logins (agent, kind, value, shared_key, created_at, expires_at, \
+            steady_expires_at, trusted_keys)
                       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
         let values = params![
             agent.as_str(),
@@ -180,24 +187,28 @@ impl Tables<'_> {
         self.0.execute(insert, values).map(drop)
     }
 
-    /// Whose login `value` is.
-    pub(crate) fn admit(&self, kind: Kind, value: &str) -> Result<Result<Admitted, LoginRefusal>> {
-        self.login(BY_VALUE, [value, kind.as_str()]).map(admitted)
+    /// Finds the login with this kind and value, unless it is revoked.
+    pub(crate) fn find_login(
+        &self,
+        kind: LoginKind,
+        value: &str,
+    ) -> Result<Result<ActiveLogin, LoginRefusal>> {
+        self.login(BY_VALUE, [value, kind.as_str()]).map(active_login)
     }
 
-    /// Whose enrolled or shared key `signer` is.
-    pub(crate) fn admit_signer(&self, signer: PublicKey) -> Result<Result<Admitted, LoginRefusal>> {
+    /// Finds the login whose enrolled key or shared key is `signer`, unless it is revoked.
+    pub(crate) fn find_signer(&self, signer: PublicKey) -> Result<Result<ActiveLogin, LoginRefusal>> {
         let condition = format!("({BY_VALUE}) OR shared_key = ?1");
-        self.login(&condition, [&signer.to_string(), Kind::Key.as_str()]).map(admitted)
+        self.login(&condition, [&signer.to_string(), LoginKind::Key.as_str()]).map(active_login)
     }
 
-    /// Notes that a shared key has crossed the network.
+    /// Records that a shared key has crossed the network.
     pub(crate) fn mark_exposed(&self, login: LoginId) -> Result<()> {
         self.0.execute("UPDATE logins SET exposed = 1 WHERE id = ?1", [login]).map(drop)
     }
 
-    /// Spends the enrolment token `token` on `key`. Asking again for the same key succeeds, since the
-    /// first answer may have been lost.
+    /// Spends the enrolment token `token` to register `key`. A repeat with the same key succeeds, because the
+    /// first response may have been lost.
     pub(crate) fn enrol(
         &self,
         agent: &AgentId,
@@ -206,31 +217,35 @@ impl Tables<'_> {
     ) -> Result<Result<(), LoginRefusal>> {
         let key = key.to_string();
         let token = self
-            .login(BY_VALUE, [&token.to_string(), Kind::Enrolment.as_str()])?
+            .login(BY_VALUE, [&token.to_string(), LoginKind::Enrolment.as_str()])?
             .filter(|token| token.agent == agent.as_str());
         let Some(token) = token else { return Ok(Err(LoginRefusal::Unknown)) };
         let is_taken = self
             .0
             .prepare_cached("SELECT 1 FROM logins WHERE value = ?1 OR shared_key = ?1")?
             .exists([&key])?;
-        let refusal = match &token.bought {
+        let refusal = match &token.enrolled_key {
             _ if token.is_revoked => LoginRefusal::Revoked,
-            Some(bought) if *bought == key => return Ok(self.admit(Kind::Key, &key)?.map(drop)),
+            Some(enrolled_key) if *enrolled_key == key => {
+                return Ok(self.find_login(LoginKind::Key, &key)?.map(drop));
+            }
             Some(_) => LoginRefusal::Used,
             None if token.has_expired => LoginRefusal::Expired,
             None if is_taken => LoginRefusal::Used,
             None => {
                 self.0.execute("UPDATE logins SET bought = ?2 WHERE id = ?1", params![token.id, key])?;
-                let login = NewLogin { kind: Kind::Key, value: &key, shared_key: None, lifetime: None };
+                let login = NewLogin { kind: LoginKind::Key, value: &key, shared_key: None, lifetime: None };
                 return self.add_login(agent, &login, &token.trusted_keys).map(Ok);
             }
         };
         Ok(Err(refusal))
     }
 
-    /// Revokes one login of the agent, or all. Says how many it has that fit, revoked before or now.
+    /// Revokes one login of the agent, or all of them. Returns how many logins matched, including any that
+    /// were already revoked.
     pub(crate) fn revoke(&self, agent: &AgentId, only: Option<LoginId>) -> Result<usize> {
-        let update = "UPDATE logins SET revoked_at = coalesce(revoked_at, ?3) WHERE agent = ?1 AND id = coalesce(?2, id)";
+        let update = "UPDATE logins SET revoked_at = coalesce(revoked_at, ?3) \
+            WHERE agent = ?1 AND id = coalesce(?2, id)";
         self.0.execute(update, params![agent.as_str(), only, now()])
     }
 
@@ -255,24 +270,24 @@ impl Tables<'_> {
                 has_expired: has_expired(row)?,
                 is_shared_key: row.get::<_, Option<String>>("shared_key")?.is_some(),
                 is_exposed: is_exposed(row)?,
-                bought: row.get("bought")?,
+                enrolled_key: row.get("bought")?,
                 is_revoked: row.get::<_, Option<i64>>("revoked_at")?.is_some(),
                 trusted_keys: key_lists(row)?,
             })
         };
         let mut query =
-            self.0.prepare_cached(&format!("SELECT *, {HAS_OUTLIVED} FROM logins WHERE {condition}"))?;
+            self.0.prepare_cached(&format!("SELECT *, {STEADY_EXPIRED} FROM logins WHERE {condition}"))?;
         query.query_row(values, read).optional()
     }
 }
 
-fn admitted(login: Option<Login>) -> Result<Admitted, LoginRefusal> {
+fn active_login(login: Option<Login>) -> Result<ActiveLogin, LoginRefusal> {
     let Login { id, agent, is_revoked, is_shared_key, is_exposed, .. } =
         login.ok_or(LoginRefusal::Unknown)?;
     if is_revoked {
         return Err(LoginRefusal::Revoked);
     }
-    Ok(Admitted {
+    Ok(ActiveLogin {
         agent: AgentId::parse(&agent).ok_or(LoginRefusal::Unknown)?,
         id,
         is_shared_key,
@@ -286,7 +301,7 @@ fn has_expired(row: &Row<'_>) -> Result<bool> {
 }
 
 fn is_exposed(row: &Row<'_>) -> Result<bool> {
-    let is_bearer_token = row.get::<_, String>("kind")? == Kind::Token.as_str()
+    let is_bearer_token = row.get::<_, String>("kind")? == LoginKind::Token.as_str()
         && row.get::<_, Option<String>>("shared_key")?.is_none();
     Ok(is_bearer_token || row.get("exposed")?)
 }

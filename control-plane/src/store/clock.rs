@@ -1,24 +1,28 @@
-//! The steady clock's place in the database (LEGATE-SEC-012).
+//! Saves and restores the steady clock, which advances only while the server runs (LEGATE-SEC-012).
 //!
-//! Rows are stamped and forgotten by that clock, so a wrong date deletes nothing and frees no id.
+//! Rows are timestamped and pruned by the steady clock, so a wrong system date deletes no row and frees no
+//! job id.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use legate_protocol::SteadyClock;
 use rusqlite::Result;
 
-use super::{Connection, Grant, Monitor, Record, Run, Seed, Tables, Use, Webhook};
+use super::{Connection, Entity, Grant, HistoryEntry, IdSeed, Monitor, MonitorRun, Tables, Webhook};
 use crate::limits;
 
 /// The saved reading is never further behind a running server's clock than this.
-const LONGEST_LAG: Duration = Duration::from_secs(60);
+const MAX_CLOCK_LAG: Duration = Duration::from_secs(60);
 /// Whether a row's `steady_expires_at` has passed, as a column of a query.
-pub(super) const HAS_OUTLIVED: &str =
+pub(super) const STEADY_EXPIRED: &str =
     "coalesce(steady_expires_at <= (SELECT reading / 1000000 FROM steady_clock), 0) AS has_outlived";
 
 impl Tables<'_> {
-    /// Version 2 stamped rows with the system's clock. The steady clock starts at the last of those stamps
-    /// that is not in the future, so that one wrong time ages no row. If all of them are, today's date is the wrong one.
+    /// Sets the first reading of the steady clock.
+    ///
+    /// Version 2 timestamped rows with the system clock. The steady clock starts at the latest of those
+    /// timestamps that is not in the future, so that one wrongly dated row does not age the others. If every
+    /// timestamp is in the future, the system date is assumed to be wrong, and the latest timestamp is used.
     pub(super) fn start_clock(&self) -> Result<()> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let reading = match self.last_stamp_before(now)? {
@@ -29,10 +33,11 @@ impl Tables<'_> {
         self.0.execute(insert, [micros(reading)]).map(drop)
     }
 
-    /// Rows may have been stamped since the reading was saved, and new ids must sort after theirs.
+    /// Resumes from the saved reading, or from the newest row if that is later. New ids must sort after
+    /// existing ids.
     pub(crate) fn resume_clock(&self) -> Result<SteadyClock> {
         let saved = self.saved_reading()?;
-        let last_stamp = self.last_stamp_before(saved + LONGEST_LAG)?;
+        let last_stamp = self.last_stamp_before(saved + MAX_CLOCK_LAG)?;
         Ok(SteadyClock::resume(saved.max(last_stamp.unwrap_or_default())))
     }
 
@@ -43,9 +48,10 @@ impl Tables<'_> {
             .map(drop)
     }
 
-    /// When a token that lasts `seconds` from now ends at the latest, even if today's date is wrong.
+    /// Returns the steady-clock time at which a token with this lifetime expires, even if the system date is
+    /// wrong.
     pub(super) fn steady_expiry(&self, seconds: i64) -> Result<i64> {
-        Ok(seconds.saturating_add_unsigned((self.saved_reading()? + LONGEST_LAG).as_secs()))
+        Ok(seconds.saturating_add_unsigned((self.saved_reading()? + MAX_CLOCK_LAG).as_secs()))
     }
 
     fn saved_reading(&self) -> Result<Duration> {
@@ -58,19 +64,19 @@ impl Tables<'_> {
             (Connection::TABLE, Connection::PREFIX),
             (Grant::TABLE, Grant::PREFIX),
             (Monitor::TABLE, Monitor::PREFIX),
-            (Run::TABLE, Run::PREFIX),
-            (Use::TABLE, Use::PREFIX),
+            (MonitorRun::TABLE, MonitorRun::PREFIX),
+            (HistoryEntry::TABLE, HistoryEntry::PREFIX),
             (Webhook::TABLE, Webhook::PREFIX),
         ] {
             let select = format!("SELECT max(id) FROM {table} WHERE id < ?1");
             let id: Option<String> =
-                self.0.query_row(&select, [Seed::before(limit).id(prefix)], |row| row.get(0))?;
-            last = last.max(id.as_deref().and_then(Seed::time_of));
+                self.0.query_row(&select, [IdSeed::before(limit).id(prefix)], |row| row.get(0))?;
+            last = last.max(id.as_deref().and_then(IdSeed::time_of));
         }
         for (table, column, offset) in [
             ("writes", "steady_at", 0),
             ("events", "at", 0),
-            ("answers", "expires_at", limits::WRITES_KEPT.as_secs()),
+            ("answers", "expires_at", limits::WRITE_RETENTION.as_secs()),
         ] {
             let select =
                 format!("SELECT max({column}) - ?2 FROM {table} WHERE {column} BETWEEN ?2 AND ?1 + ?2");

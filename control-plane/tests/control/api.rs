@@ -9,29 +9,29 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::support::{Call, Control, answer, soon};
+use crate::support::{Control, PendingRequest, success, with_timeout};
 
-const LARGEST_BODY: usize = 8 * 1024 * 1024;
+const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 
 #[tokio::test]
 async fn every_route_needs_the_api_token() {
     let control = Control::start().await;
-    let link_token = control.home.token("dc1").await;
+    let link_token = control.directory.token("dc1").await;
     for (method, path) in
         [(Method::GET, "/v1/agents"), (Method::POST, "/v1/agents/dc1/jobs"), (Method::GET, "/")]
     {
         let request = || control.client.request(method.clone(), format!("{}{path}", control.url));
-        Call::start(request()).problem(401, "unauthorized").await;
-        Call::start(request().bearer_auth(&link_token)).problem(401, "unauthorized").await;
+        PendingRequest::start(request()).problem(401, "unauthorized").await;
+        PendingRequest::start(request().bearer_auth(&link_token)).problem(401, "unauthorized").await;
     }
-    Call::start(control.request(Method::GET, "/")).problem(404, "no_route").await;
-    Call::start(control.request(Method::PUT, "/v1/agents")).problem(405, "wrong_method").await;
+    PendingRequest::start(control.request(Method::GET, "/")).problem(404, "no_route").await;
+    PendingRequest::start(control.request(Method::PUT, "/v1/agents")).problem(405, "wrong_method").await;
 }
 
 #[tokio::test]
 async fn agents_are_listed_whether_linked_or_not() {
     let control = Control::start().await;
-    control.home.token("idle").await;
+    control.directory.token("idle").await;
     let before = jiff::Timestamp::now();
     let _agent = control.link("dc1", "i-1", 7).await;
 
@@ -40,7 +40,7 @@ async fn agents_are_listed_whether_linked_or_not() {
     assert!((before..=jiff::Timestamp::now()).contains(&at.as_str().unwrap().parse().unwrap()));
     let instance = json!({
         "instance": "i-1", "version": "9.9.9", "capacity": 7, "running": 0, "features": [], "draining": false,
-        "connected_at": at, "authenticated": true, "keys": [control.home.key],
+        "connected_at": at, "authenticated": true, "keys": [control.directory.key],
     });
     assert_eq!(
         agents,
@@ -116,7 +116,7 @@ async fn a_bare_job_gets_the_defaults_and_a_failure_is_passed_on() {
 async fn the_largest_body_goes_in_fragments_with_pings_and_comes_back() {
     let control = Control::start().await;
     let mut agent = control.link("dc1", "i-1", 1).await;
-    let body: Vec<u8> = (0..=250).cycle().take(LARGEST_BODY).collect();
+    let body: Vec<u8> = (0..=250).cycle().take(MAX_BODY_BYTES).collect();
     let encoded = BASE64_STANDARD.encode(&body);
     let call =
         control.post("dc1", format!(r#"{{"url":"/","headers":[["a","b"]],"body_base64":"{encoded}"}}"#));
@@ -124,9 +124,9 @@ async fn the_largest_body_goes_in_fragments_with_pings_and_comes_back() {
     let (job, frame) = agent.job().await;
     assert!(frame.body() == body);
     assert_eq!(job.task.http().unwrap().headers, [("a".into(), "b".into())]);
-    assert!(agent.pings >= LARGEST_BODY / legate_protocol::FRAGMENT_BYTES, "{}", agent.pings);
+    assert!(agent.pings >= MAX_BODY_BYTES / legate_protocol::FRAGMENT_BYTES, "{}", agent.pings);
 
-    agent.send(answer(&job.id, false), &body).await;
+    agent.send(success(&job.id, false), &body).await;
     let reply = call.ok().await;
     assert!(reply["body_base64"] == encoded && reply.get("body").is_none());
 }
@@ -152,7 +152,7 @@ async fn bad_jobs_are_explained_and_never_sent() {
         assert!(detail.contains(cause), "{detail}");
     }
     control.get("dc1", &"/".repeat(64 * 1024)).problem(413, "too_large").await;
-    let oversized = format!(r#"{{"url":"/","body":"{}"}}"#, "x".repeat(LARGEST_BODY + 1));
+    let oversized = format!(r#"{{"url":"/","body":"{}"}}"#, "x".repeat(MAX_BODY_BYTES + 1));
     control.post("dc1", oversized).problem(413, "too_large").await;
     agent.assert_idle().await;
 }
@@ -161,14 +161,14 @@ async fn exchange(control: &Control, request: &str) -> String {
     let mut socket = TcpStream::connect(control.address()).await.unwrap();
     socket.write_all(request.as_bytes()).await.unwrap();
     let mut response = String::new();
-    soon(socket.read_to_string(&mut response)).await.unwrap();
+    with_timeout(socket.read_to_string(&mut response)).await.unwrap();
     response
 }
 
 #[tokio::test]
 async fn a_huge_upload_is_refused_before_it_is_read() {
     let control = Control::start().await;
-    let token = control.home.read("../api-token");
+    let token = control.directory.read("../api-token");
     let request = format!(
         "POST /v1/agents/dc1/jobs HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: 1000000000\r\n\r\n"
     );
@@ -176,9 +176,9 @@ async fn a_huge_upload_is_refused_before_it_is_read() {
 }
 
 #[tokio::test]
-async fn peers_that_never_finish_their_greeting_are_dropped() {
+async fn peers_that_never_finish_their_handshake_are_dropped() {
     let control = Control::start().await;
-    let mute = control.dial("dc1").await;
+    let mute = control.connect("dc1").await;
     let (response, close) = tokio::join!(exchange(&control, "GET /v1/agents HTTP/1.1\r\n"), mute.closed());
     assert_eq!(response, "");
     assert_eq!(close, (1008, "no hello came in time".into()));

@@ -1,12 +1,12 @@
-//! Which instance gets a job, and what becomes of it when links and callers go away.
+//! Which instance gets a job, and what happens to the job when a link drops or its caller disconnects.
 
 use legate_protocol::{AgentRecord, Code, Failure, PlaneRecord, Sent};
 use serde_json::json;
 
-use crate::support::{Call, Control, answer, failure};
+use crate::support::{Control, PendingRequest, failure, success};
 
-/// More than the sockets between the plane and an agent can hold.
-fn submit_large(control: &Control, agent: &str) -> Call {
+/// Submits a job that is larger than the socket buffers between the control plane and an agent.
+fn submit_large(control: &Control, agent: &str) -> PendingRequest {
     control.post(agent, format!(r#"{{"url":"/large","timeout_ms":300000,"body":"{}"}}"#, "x".repeat(8 << 20)))
 }
 
@@ -23,7 +23,7 @@ async fn a_job_outlives_its_link_and_stays_with_its_instance() {
     let mut again = control.link("dc1", "i-1", 1).await;
     assert_eq!(again.job().await.1.as_bytes(), sent.as_bytes());
     assert_eq!(control.agents().await[0]["instances"][1]["running"], 1);
-    again.send(answer(&job.id, true), b"done").await;
+    again.send(success(&job.id, true), b"done").await;
     assert_eq!(call.ok().await["body"], "done");
     assert_eq!(again.record().await, PlaneRecord::Ack { id: job.id });
     other.assert_idle().await;
@@ -43,14 +43,14 @@ async fn a_new_link_replaces_the_old_one_and_gets_its_jobs_in_one_batch() {
     for (call, sent) in owed {
         let (job, resent) = new.job().await;
         assert_eq!(resent, sent);
-        new.send(answer(&job.id, false), job.task.http().unwrap().url.as_bytes()).await;
+        new.send(success(&job.id, false), job.task.http().unwrap().url.as_bytes()).await;
         assert_eq!(call.ok().await["body"], job.task.http().unwrap().url);
     }
     assert_eq!(new.messages, 2, "the welcome, and one batch");
 }
 
 #[tokio::test]
-async fn a_job_whose_instance_stays_away_times_out_and_is_cancelled_on_its_return() {
+async fn a_job_whose_instance_stays_offline_times_out_and_is_cancelled_on_its_return() {
     let control = Control::start().await;
     let mut agent = control.link("dc1", "i-1", 1).await;
     let call = control.submit("dc1", json!({ "url": "/", "method": "POST", "timeout_ms": 1000 }));
@@ -58,7 +58,12 @@ async fn a_job_whose_instance_stays_away_times_out_and_is_cancelled_on_its_retur
     drop(agent);
     let mut restarted = control.link("dc1", "i-2", 1).await;
 
-    let error = json!({ "code": "timeout", "reason": "no_result", "message": "The job ran out of time.", "sent": "maybe" });
+    let error = json!({
+        "code": "timeout",
+        "reason": "no_result",
+        "message": "The job ran out of time.",
+        "sent": "maybe",
+    });
     assert_eq!(call.ok().await, json!({ "id": job.id, "error": error }));
     restarted.assert_idle().await;
     assert_eq!(control.link("dc1", "i-1", 1).await.record().await, PlaneRecord::Cancel { id: job.id });
@@ -78,7 +83,7 @@ async fn a_job_is_cancelled_when_its_deadline_passes_or_its_caller_leaves() {
     assert_eq!(job.timeout_ms, 3_600_000);
     abandoned.hang_up();
     assert_eq!(agent.record().await, PlaneRecord::Cancel { id: job.id.clone() });
-    agent.send(answer(&job.id, true), b"").await;
+    agent.send(success(&job.id, true), b"").await;
     assert_eq!(agent.record().await, PlaneRecord::Ack { id: job.id });
     assert_eq!(control.agents().await[0]["instances"][0]["running"], 0);
 }
@@ -90,11 +95,11 @@ async fn only_the_instance_that_got_a_job_can_answer_it() {
     let call = control.get("dc1", "/");
     let (job, _) = owner.job().await;
     for (agent, instance) in [("dc1", "i-2"), ("dc2", "i-1")] {
-        let mut stranger = control.link(agent, instance, 1).await;
-        stranger.send(answer(&job.id, false), b"forged").await;
-        stranger.assert_idle().await;
+        let mut other = control.link(agent, instance, 1).await;
+        other.send(success(&job.id, false), b"forged").await;
+        other.assert_idle().await;
     }
-    owner.send(answer(&job.id, false), b"real").await;
+    owner.send(success(&job.id, false), b"real").await;
     assert_eq!(call.ok().await["body"], "real");
 }
 
@@ -106,7 +111,7 @@ async fn jobs_go_where_most_capacity_is_free_and_never_to_a_draining_instance() 
     let first = control.get("dc1", "/first");
     let (first_job, _) = large.job().await;
 
-    // Whichever way the tie falls, the job after it goes to the other instance.
+    // Whichever instance wins the tie, the next job goes to the other instance.
     let _tied = [control.get("dc1", "/tied"), control.get("dc1", "/tied")];
     assert_eq!(
         [
@@ -117,7 +122,7 @@ async fn jobs_go_where_most_capacity_is_free_and_never_to_a_draining_instance() 
     );
 
     large.send(AgentRecord::Drain, b"").await;
-    large.send(answer(&first_job.id, false), b"still answered").await;
+    large.send(success(&first_job.id, false), b"still answered").await;
     assert_eq!(first.ok().await["body"], "still answered");
     assert_eq!(control.agents().await[0]["instances"][0]["draining"], true);
     let _next = control.get("dc1", "/next");
@@ -139,13 +144,13 @@ async fn an_agent_that_never_reads_fills_only_its_own_budget() {
 
     let call = submit_large(&control, "dc2");
     let (job, _) = healthy.job().await;
-    healthy.send(answer(&job.id, false), b"unharmed").await;
+    healthy.send(success(&job.id, false), b"unharmed").await;
     assert_eq!(call.ok().await["body"], "unharmed");
 
     let never_written = control.submit("dc1", json!({ "url": "/", "timeout_ms": 1 })).ok().await;
     assert_eq!([&never_written["error"]["code"], &never_written["error"]["sent"]], ["timeout", "no"]);
 
-    waiting.drain(..).for_each(Call::hang_up);
+    waiting.drain(..).for_each(PendingRequest::hang_up);
     control.until_agent(|agent| agent["instances"][0]["running"] == 0).await;
     waiting.push(submit_large(&control, "dc1"));
     control.until_agent(|agent| agent["instances"][0]["running"] == 1).await;
@@ -158,7 +163,7 @@ async fn an_agent_that_piles_up_acks_without_reading_is_dropped() {
     let _blocks_the_writer = submit_large(&control, "dc1");
     control.until_agent(|agent| agent["instances"][0]["running"] == 1).await;
 
-    let result = answer(&legate_protocol::JobId::random(), true).encode(b"").unwrap();
+    let result = success(&legate_protocol::JobId::random(), true).encode(b"").unwrap();
     agent.send_raw(result.as_bytes().repeat(10_000).into()).await;
     control.until_agent(|agent| agent["connected"] == false).await;
 }
@@ -176,7 +181,7 @@ async fn a_read_fails_over_marked_as_such_and_then_never_says_that_it_was_not_se
 
     let (job, _) = second.job().await;
     assert_eq!((job.failover, job.instance.as_deref()), (true, Some("i-2")));
-    second.send(answer(&job.id, false), b"from the second").await;
+    second.send(success(&job.id, false), b"from the second").await;
     assert_eq!(served.ok().await["body"], "from the second");
     let (job, _) = second.job().await;
     second.send(failure(&job.id, Failure::new(Code::Busy, Sent::No)), b"").await;
@@ -197,12 +202,12 @@ async fn a_get_that_the_agent_classes_as_a_write_goes_back_to_its_first_instance
 
     let mut again = control.link("dc1", "i-1", 9).await;
     assert_eq!(again.job().await.1, sent);
-    again.send(answer(&job.id, true), b"once").await;
+    again.send(success(&job.id, true), b"once").await;
     assert_eq!(call.ok().await["body"], "once");
 }
 
 #[tokio::test]
-async fn a_caller_that_comes_back_gets_the_answer_to_the_one_copy_on_the_link() {
+async fn a_retry_gets_the_result_of_the_copy_that_is_already_on_the_link() {
     let control = Control::start().await;
     let mut agent = control.link("dc1", "i-1", 9).await;
     let write = json!({ "id": "w", "url": "/", "method": "POST" });

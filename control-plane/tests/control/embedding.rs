@@ -8,7 +8,7 @@ use legate_protocol::PlaneRecord;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use crate::support::{FakeAgent, answer, hello, soon};
+use crate::support::{FakeAgent, hello, success, with_timeout};
 
 #[tokio::test]
 async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
@@ -30,13 +30,13 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
     assert_eq!(plane.run("dc1", Request::new("/")).await.err(), Some(Refusal::NotConnected));
 
     let mut agent =
-        FakeAgent::dial(&address, &fs::read_to_string(token_file).unwrap(), "legate.v1").await.unwrap();
+        FakeAgent::connect(&address, &fs::read_to_string(token_file).unwrap(), "legate.v1").await.unwrap();
     agent.greet(hello("dc1", "i-1", 64, key)).await;
     assert_eq!(plane.agents().unwrap()[0].instances[0].instance, "i-1");
 
     let calls = join_all((0..1025).map(|number| plane.run("dc1", Request::new(format!("/{number}")))));
     let answering = async {
-        soon(async {
+        with_timeout(async {
             while plane.agents().unwrap()[0].instances[0].running < 1024 {
                 tokio::task::yield_now().await;
             }
@@ -44,7 +44,7 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
         .await;
         for _ in 0..1024 {
             let (job, _) = agent.job().await;
-            agent.send(answer(&job.id, false), job.task.http().unwrap().url.as_bytes()).await;
+            agent.send(success(&job.id, false), job.task.http().unwrap().url.as_bytes()).await;
         }
     };
     let (replies, ()) = tokio::join!(calls, answering);
@@ -61,6 +61,6 @@ async fn an_embedded_plane_runs_jobs_up_to_its_limit_and_shuts_down() {
     stop.send(()).unwrap();
     assert_eq!(agent.record().await, PlaneRecord::Reconnect);
     assert_eq!(agent.closed().await.0, 1001);
-    soon(serving).await.unwrap();
+    with_timeout(serving).await.unwrap();
     assert_eq!(plane.run("dc1", Request::new("/")).await.err(), Some(Refusal::ShuttingDown));
 }

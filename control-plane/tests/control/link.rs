@@ -4,7 +4,7 @@ use legate_protocol::{AgentRecord, PlaneRecord, SigningKey};
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::support::{Control, FakeAgent, answer, hello, soon};
+use crate::support::{Control, FakeAgent, hello, success, with_timeout};
 
 fn record(header: &str) -> Vec<u8> {
     [&u32::try_from(header.len()).unwrap().to_be_bytes(), &[0; 4], header.as_bytes()].concat()
@@ -13,18 +13,22 @@ fn record(header: &str) -> Vec<u8> {
 #[tokio::test]
 async fn a_link_needs_its_agents_token_and_the_subprotocol() {
     let control = Control::start().await;
-    let token = control.home.token("dc1").await;
-    control.home.token("dc2").await;
+    let token = control.directory.token("dc1").await;
+    control.directory.token("dc2").await;
     let relabelled = token.replace("dc1.", "dc2.");
-    for wrong in
-        ["", &token[..token.len() - 1], &relabelled, "../api-token.x", &control.home.read("../api-token")]
-    {
-        assert_eq!(FakeAgent::dial(control.address(), wrong, "legate.v1").await.err(), Some(401));
+    for wrong in [
+        "",
+        &token[..token.len() - 1],
+        &relabelled,
+        "../api-token.x",
+        &control.directory.read("../api-token"),
+    ] {
+        assert_eq!(FakeAgent::connect(control.address(), wrong, "legate.v1").await.err(), Some(401));
     }
-    assert_eq!(FakeAgent::dial(control.address(), &token, "legate.v2").await.err(), Some(400));
+    assert_eq!(FakeAgent::connect(control.address(), &token, "legate.v2").await.err(), Some(400));
 
-    let mut agent = FakeAgent::dial(control.address(), &token, "legate.v2, legate.v1").await.unwrap();
-    let welcome = agent.greet(hello("dc1", "i-1", 1, control.home.key)).await;
+    let mut agent = FakeAgent::connect(control.address(), &token, "legate.v2, legate.v1").await.unwrap();
+    let welcome = agent.greet(hello("dc1", "i-1", 1, control.directory.key)).await;
     assert_eq!(welcome.agent, "dc1");
     assert!(welcome.time.abs_diff(jiff::Timestamp::now().as_millisecond().unsigned_abs()) < 60_000);
 }
@@ -32,7 +36,7 @@ async fn a_link_needs_its_agents_token_and_the_subprotocol() {
 #[tokio::test]
 async fn a_hello_that_does_not_fit_ends_the_link_with_the_reason() {
     let control = Control::start().await;
-    let key = control.home.key;
+    let key = control.directory.key;
     let other_key = SigningKey::from_seed(&[1; 32]).unwrap().public();
     let untrusted =
         "the agent's `keys` lack this control plane's key; get that key from the platform's operator"
@@ -44,7 +48,7 @@ async fn a_hello_that_does_not_fit_ends_the_link_with_the_reason() {
         (AgentRecord::Hello(hello("dc1", &"i".repeat(129), 1, key)), 1002, invalid),
         (AgentRecord::Drain, 1002, invalid),
     ] {
-        let mut agent = control.dial("dc1").await;
+        let mut agent = control.connect("dc1").await;
         agent.send(first, b"").await;
         let close = agent.closed().await;
         assert!(close.0 == code && close.1.starts_with(reason) && close.1.len() <= 123, "{close:?}");
@@ -57,7 +61,7 @@ async fn a_hello_that_does_not_fit_ends_the_link_with_the_reason() {
 }
 
 #[tokio::test]
-async fn odd_records_are_skipped_but_broken_framing_spoils_its_message() {
+async fn unknown_records_are_skipped_but_broken_framing_rejects_the_whole_message() {
     let control = Control::start().await;
     let mut agent = control.link("dc1", "i-1", 1).await;
     let odd = [record(r#"{"type":"weather"}"#), record(r#"{"type":"result"}"#)].concat();
@@ -66,12 +70,12 @@ async fn odd_records_are_skipped_but_broken_framing_spoils_its_message() {
 
     let call = control.get("dc1", "/");
     let (job, _) = agent.job().await;
-    let result = answer(&job.id, false).encode(b"spoilt").unwrap();
+    let result = success(&job.id, false).encode(b"spoilt").unwrap();
     agent.send_raw(Message::binary([result.as_bytes(), &record("[]")[..]].concat())).await;
     assert_eq!(agent.closed().await, (1002, "a record's header is not a JSON object".into()));
 
     let mut agent = control.link("dc1", "i-1", 1).await;
-    agent.send(answer(&job.id, false), b"sound").await;
+    agent.send(success(&job.id, false), b"sound").await;
     assert_eq!(call.ok().await["body"], "sound");
 }
 
@@ -82,8 +86,8 @@ async fn one_agent_cannot_hold_unlimited_links() {
     for instance in 0..64 {
         links.push(control.link("dc1", &instance.to_string(), 1).await);
     }
-    let token = control.home.token("dc1").await;
-    assert_eq!(FakeAgent::dial(control.address(), &token, "legate.v1").await.err(), Some(503));
+    let token = control.directory.token("dc1").await;
+    assert_eq!(FakeAgent::connect(control.address(), &token, "legate.v1").await.err(), Some(503));
     control.link("dc2", "i-1", 1).await.assert_idle().await;
 }
 
@@ -94,15 +98,15 @@ async fn the_log_holds_no_secret_and_no_line_that_an_agent_wrote() {
     let call =
         control.submit("dc1", json!({ "url": "/?canary", "headers": { "a": "canary" }, "body": "canary" }));
     let (job, _) = agent.job().await;
-    agent.send(answer(&job.id, false), b"canary").await;
+    agent.send(success(&job.id, false), b"canary").await;
     call.ok().await;
 
     let log = control.log();
     assert!(log.contains(r#"instance="i\nFORGED\u{1b}[2J""#) && log.contains(job.id.as_str()), "{log}");
     let secrets = [
-        control.home.token("dc1").await,
-        control.home.read("../api-token"),
-        control.home.read("signing-key"),
+        control.directory.token("dc1").await,
+        control.directory.read("../api-token"),
+        control.directory.read("signing-key"),
     ];
     for hidden in secrets.iter().map(String::as_str).chain(["canary", "\nFORGED", "\x1b"]) {
         assert!(!log.contains(hidden), "{log}");
@@ -120,16 +124,21 @@ async fn sigterm_answers_every_caller_sends_reconnect_and_exits_cleanly() {
     let (stuck_job, _) = agent.job().await;
 
     control.terminate();
-    soon(async {
+    with_timeout(async {
         while !control.log().contains("shutting down") {
             tokio::task::yield_now().await;
         }
     })
     .await;
-    agent.send(answer(&quick_job.id, false), b"in time").await;
+    agent.send(success(&quick_job.id, false), b"in time").await;
     assert_eq!(quick.ok().await["body"], "in time");
 
-    let error = json!({ "code": "cancelled", "reason": "shutdown", "message": "The job was cancelled.", "sent": "maybe" });
+    let error = json!({
+        "code": "cancelled",
+        "reason": "shutdown",
+        "message": "The job was cancelled.",
+        "sent": "maybe",
+    });
     assert_eq!(stuck.ok().await["error"], error);
     assert_eq!(agent.record().await, PlaneRecord::Cancel { id: stuck_job.id });
     assert_eq!(agent.record().await, PlaneRecord::Reconnect);

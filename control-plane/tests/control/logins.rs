@@ -1,4 +1,4 @@
-//! Enrolment, JWTs and revocation, as a client that is free to be wrong sees them (LEGATE-SEC-016).
+//! Enrolment, JWTs and revocation, tested with a client that can send invalid requests (LEGATE-SEC-016).
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use legate_protocol::{EnrolmentToken, Proof, Purpose, SigningKey};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::support::{Control, FakeAgent, hello, soon, text};
+use crate::support::{Control, FakeAgent, hello, text, with_timeout};
 
 fn now() -> u64 {
     jiff::Timestamp::now().as_second().unsigned_abs()
@@ -19,15 +19,15 @@ fn key(byte: u8) -> SigningKey {
 }
 
 async fn invite(control: &Control, agent: &str, lifetime: &str) -> EnrolmentToken {
-    let file = control.home.beside("invitation");
+    let file = control.directory.sibling_path("invitation");
     let arguments = ["agents", "invite", agent, "--token-file", &file, "--another", "--expires-in", lifetime];
-    assert!(control.home.run(&arguments).await.status.success());
+    assert!(control.directory.run(&arguments).await.status.success());
     let token = fs::read_to_string(&file).unwrap().parse().unwrap();
     fs::remove_file(file).unwrap();
     token
 }
 
-/// The status, then the refusal if there is one.
+/// Sends the request with `jwt`. Returns the status, followed by the refusal if there is one.
 async fn show(control: &Control, request: reqwest::RequestBuilder, jwt: &str) -> String {
     let response = request.bearer_auth(jwt).send().await.unwrap();
     assert!(!control.log().contains(jwt));
@@ -40,12 +40,12 @@ async fn enrol(control: &Control, token: &EnrolmentToken, agent: &str, new: &Sig
     show(control, control.client.post(format!("{}/v1/enroll", control.url)), &jwt).await
 }
 
-/// A login that passes gets 400, since the request is no websocket.
+/// A valid login gets 400, because the request is not a websocket upgrade.
 async fn log_in(control: &Control, jwt: &str) -> String {
     show(control, control.client.get(format!("{}/v1/link", control.url)), jwt).await
 }
 
-/// Made from the manual, without the library.
+/// Builds a JWT as the manual describes, without the protocol library.
 fn jwt(seed: u8, header: &Value, claims: &Value) -> String {
     let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
     let signature = Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap().sign(signed.as_bytes());
@@ -56,14 +56,14 @@ fn jwt(seed: u8, header: &Value, claims: &Value) -> String {
 async fn a_token_registers_one_key_for_its_own_agent() {
     let control = Control::start().await;
     let (token, other) = (invite(&control, "dc1", "1h").await, invite(&control, "dc2", "7d").await);
-    assert_eq!((token.agent.as_str(), &token.plane_keys), ("dc1", &vec![control.home.key]));
+    assert_eq!((token.agent.as_str(), &token.plane_keys), ("dc1", &vec![control.directory.key]));
     assert_eq!(enrol(&control, &token, "dc2", &key(1)).await, "401 unknown");
 
     let keys: Vec<_> = (1..=8).map(key).collect();
-    let answers =
+    let responses =
         futures_util::future::join_all(keys.iter().map(|key| enrol(&control, &token, "dc1", key))).await;
-    let winner = &keys[answers.iter().position(|answer| answer == "204").unwrap()];
-    assert_eq!(answers.iter().filter(|answer| *answer == "401 used").count(), 7, "{answers:?}");
+    let winner = &keys[responses.iter().position(|success| success == "204").unwrap()];
+    assert_eq!(responses.iter().filter(|success| *success == "401 used").count(), 7, "{responses:?}");
     assert_eq!(enrol(&control, &token, "dc1", winner).await, "204", "its answer may have been lost");
     assert_eq!(enrol(&control, &other, "dc2", winner).await, "401 used");
 
@@ -75,9 +75,11 @@ async fn a_token_registers_one_key_for_its_own_agent() {
 async fn a_token_expires_and_can_be_revoked_unspent() {
     let control = Control::start().await;
     let (brief, withdrawn) = (invite(&control, "dc1", "1s").await, invite(&control, "dc2", "1h").await);
-    control.home.run(&["agents", "revoke", "dc2"]).await;
-    soon(async {
-        while control.home.json(&["agents", "list"]).await["agents"][0]["logins"][0]["status"] != "expired" {}
+    control.directory.run(&["agents", "revoke", "dc2"]).await;
+    with_timeout(async {
+        while control.directory.json(&["agents", "list"]).await["agents"][0]["logins"][0]["status"]
+            != "expired"
+        {}
     })
     .await;
     assert_eq!(enrol(&control, &brief, "dc1", &key(1)).await, "401 expired");
@@ -88,7 +90,7 @@ async fn a_token_expires_and_can_be_revoked_unspent() {
 async fn a_jwt_opens_one_link_and_only_if_all_of_it_is_right() {
     let control = Control::start().await;
     enrol(&control, &invite(&control, "dc1", "1h").await, "dc1", &key(1)).await;
-    control.home.token("dc2").await;
+    control.directory.token("dc2").await;
     let header = json!({ "alg": "EdDSA", "kid": key(1).public() });
     let claims = |changes: Value| {
         let jti = legate_protocol::JobId::random();
@@ -97,7 +99,7 @@ async fn a_jwt_opens_one_link_and_only_if_all_of_it_is_right() {
         changes.as_object().unwrap().iter().for_each(|(name, value)| claims[name] = value.clone());
         claims
     };
-    for (changes, answer) in [
+    for (changes, success) in [
         (json!({}), "400"),
         (json!({ "iat": now() - 200, "exp": now() - 140 }), "400"),
         (json!({ "iat": now() + 200, "exp": now() + 260 }), "400"),
@@ -109,7 +111,7 @@ async fn a_jwt_opens_one_link_and_only_if_all_of_it_is_right() {
         (json!({ "aud": "elsewhere" }), "401 unknown"),
         (json!({ "aud": "legate.v1/enroll", "key": key(3).public() }), "401 unknown"),
     ] {
-        assert_eq!(log_in(&control, &jwt(1, &header, &claims(changes.clone()))).await, answer, "{changes}");
+        assert_eq!(log_in(&control, &jwt(1, &header, &claims(changes.clone()))).await, success, "{changes}");
     }
     let good = claims(json!({}));
     for forged in [
@@ -128,26 +130,26 @@ async fn a_jwt_opens_one_link_and_only_if_all_of_it_is_right() {
 async fn revoking_one_login_closes_its_link_and_no_other() {
     let control = Control::start().await;
     let mut old = control.link("dc1", "i-old", 9).await;
-    let file = control.home.beside("new.token");
-    control.home.run(&["agents", "add", "dc1", "--token-file", &file, "--another"]).await;
+    let file = control.directory.sibling_path("new.token");
+    control.directory.run(&["agents", "add", "dc1", "--token-file", &file, "--another"]).await;
     let mut new =
-        FakeAgent::dial(control.address(), &fs::read_to_string(file).unwrap(), "legate.v1").await.unwrap();
-    new.greet(hello("dc1", "i-new", 1, control.home.key)).await;
+        FakeAgent::connect(control.address(), &fs::read_to_string(file).unwrap(), "legate.v1").await.unwrap();
+    new.greet(hello("dc1", "i-new", 1, control.directory.key)).await;
     let stranded = control.submit("dc1", json!({ "url": "/", "method": "POST" }));
     old.job().await;
 
     assert!(
-        text(&control.home.run(&["agents", "revoke", "dc1", "--login", "9"]).await.stderr)
+        text(&control.directory.run(&["agents", "revoke", "dc1", "--login", "9"]).await.stderr)
             .contains("no login 9")
     );
-    assert!(control.home.run(&["agents", "revoke", "dc1", "--login", "1"]).await.status.success());
+    assert!(control.directory.run(&["agents", "revoke", "dc1", "--login", "1"]).await.status.success());
     assert_eq!(old.closed().await.0, 4001);
     let error = &stranded.ok().await["error"];
     assert_eq!([&error["reason"], &error["sent"]], ["revoked", "maybe"]);
-    assert_eq!(log_in(&control, &control.home.token("dc1").await).await, "403 revoked");
+    assert_eq!(log_in(&control, &control.directory.token("dc1").await).await, "403 revoked");
     new.assert_idle().await;
 
-    control.home.run(&["agents", "revoke", "dc1"]).await;
+    control.directory.run(&["agents", "revoke", "dc1"]).await;
     assert_eq!(new.closed().await.0, 4001);
     control.get("dc1", "/").problem(410, "revoked").await;
 }
@@ -155,44 +157,44 @@ async fn revoking_one_login_closes_its_link_and_no_other() {
 #[tokio::test]
 async fn retiring_a_key_by_force_closes_the_links_that_trust_no_other() {
     let control = Control::start().await;
-    let (agent, old) = (control.link("dc1", "i-1", 1).await, control.home.key.to_string());
-    let only = control.home.run(&["keys", "retire", &old, "--force"]).await;
+    let (agent, old) = (control.link("dc1", "i-1", 1).await, control.directory.key.to_string());
+    let only = control.directory.run(&["keys", "retire", &old, "--force"]).await;
     assert!(text(&only.stderr).contains("the only key"));
 
-    let new = control.home.run(&["keys", "add"]).await.stdout;
-    assert!(control.home.run(&["keys", "retire", &old, "--force"]).await.status.success());
+    let new = control.directory.run(&["keys", "add"]).await.stdout;
+    assert!(control.directory.run(&["keys", "retire", &old, "--force"]).await.status.success());
     assert_eq!(agent.closed().await.0, 1008);
-    assert_eq!(control.home.run(&["key"]).await.stdout, new);
+    assert_eq!(control.directory.run(&["key"]).await.stdout, new);
 }
 
 #[tokio::test]
-async fn a_key_is_not_retired_from_under_a_replica_that_is_away() {
+async fn an_offline_replica_still_needs_its_key() {
     let control = Control::start().await;
     let away = control.link("dc1", "i-1", 1).await;
-    let new = text(&control.home.run(&["keys", "add"]).await.stdout).parse().unwrap();
+    let new = text(&control.directory.run(&["keys", "add"]).await.stdout).parse().unwrap();
     drop(away);
-    soon(async {
+    with_timeout(async {
         while !control.log().contains("signing keys have changed") {
             tokio::task::yield_now().await
         }
     })
     .await;
-    let mut moved = control.dial("dc1").await;
+    let mut moved = control.connect("dc1").await;
     moved.greet(hello("dc1", "i-2", 1, new)).await;
     let needed = async || {
-        let keys = control.home.json(&["keys", "list"]).await;
+        let keys = control.directory.json(&["keys", "list"]).await;
         [0, 1].map(|index| keys["keys"][index]["needed_by"] == json!(["dc1"]))
     };
-    soon(async { while !needed().await[1] {} }).await;
+    with_timeout(async { while !needed().await[1] {} }).await;
     assert_eq!(needed().await, [true, true]);
 }
 
 #[tokio::test]
-async fn a_login_takes_an_instances_place_only_with_its_first_mac() {
+async fn a_login_replaces_an_instances_link_only_after_its_first_mac() {
     let control = Control::start().await;
     let mut real = control.link("dc1", "i-1", 1).await;
-    let mut copy = control.dial_signed("dc1").await;
-    copy.greet_without_mac(hello("dc1", "i-1", 9, control.home.key)).await;
+    let mut copy = control.connect_signed("dc1").await;
+    copy.greet_without_mac(hello("dc1", "i-1", 9, control.directory.key)).await;
     let _write = control.submit("dc1", json!({ "url": "/", "method": "POST" }));
     real.job().await;
 
@@ -210,16 +212,16 @@ async fn a_shared_key_that_an_agent_sends_still_links_but_never_authenticates_ag
     let _new = control.link("dc1", "i-new", 1).await;
     assert_eq!(control.agents().await[0]["authenticated"], true);
 
-    let mut old = control.dial("dc1").await;
-    assert!(!old.greet(hello("dc1", "i-old", 1, control.home.key)).await.authenticated);
+    let mut old = control.connect("dc1").await;
+    assert!(!old.greet(hello("dc1", "i-old", 1, control.directory.key)).await.authenticated);
     let instances = control.agents().await[0]["instances"].take();
     assert_eq!([&instances[0]["authenticated"], &instances[1]["authenticated"]], [false; 2]);
 
     let control = Control::start_in(control.kill().await).await;
-    let mut again = control.dial_signed("dc1").await;
-    assert!(!again.greet(hello("dc1", "i-new", 1, control.home.key)).await.authenticated);
+    let mut again = control.connect_signed("dc1").await;
+    assert!(!again.greet(hello("dc1", "i-new", 1, control.directory.key)).await.authenticated);
     assert_eq!(control.agents().await[0]["authenticated"], false);
-    assert_eq!(control.home.json(&["agents", "list"]).await["agents"][0]["logins"][0]["exposed"], true);
+    assert_eq!(control.directory.json(&["agents", "list"]).await["agents"][0]["logins"][0]["exposed"], true);
 }
 
 #[tokio::test]
@@ -227,9 +229,12 @@ async fn when_a_jwt_cannot_be_recorded_only_one_with_a_key_share_opens_a_link() 
     let control = Control::start().await;
     enrol(&control, &invite(&control, "dc1", "1h").await, "dc1", &key(1)).await;
     let fail = "CREATE TRIGGER full BEFORE INSERT ON spent_jwts BEGIN SELECT raise(FAIL, 'disk full'); END";
-    rusqlite::Connection::open(control.home.dir.join("control.db")).unwrap().execute_batch(fail).unwrap();
+    rusqlite::Connection::open(control.directory.dir.join("control.db"))
+        .unwrap()
+        .execute_batch(fail)
+        .unwrap();
     let without_share = Proof::sign(&key(1), "dc1", Purpose::Link(None), now()).unwrap();
     assert!(log_in(&control, &without_share).await.starts_with('5'));
-    let mut agent = FakeAgent::dial_signed(control.address(), "dc1", &key(1)).await.unwrap();
-    assert!(agent.greet(hello("dc1", "i-1", 1, control.home.key)).await.authenticated);
+    let mut agent = FakeAgent::connect_signed(control.address(), "dc1", &key(1)).await.unwrap();
+    assert!(agent.greet(hello("dc1", "i-1", 1, control.directory.key)).await.authenticated);
 }

@@ -12,30 +12,31 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::agents::Signature;
-use crate::Refusal;
-use crate::api::operation::{Json, Nothing, Output};
+use crate::api::operation::{Json, NoInput, Output};
 use crate::api::paging::{Page, Paging};
 use crate::api::{Context, Problem};
-use crate::service::calls::{self, Ask, Call, CallStatus};
-use crate::service::holdings::{Holdings, Tool};
-use crate::store::UseKind;
+use crate::job::Refusal;
+use crate::service::calls::{self, Call, CallRequest, CallStatus};
+use crate::service::entitlements::{Entitlements, Tool};
+use crate::store::HistoryKind;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::api) struct NewCall {
-    /// It must fit the tool's `input_schema`.
+    /// The tool's input. It must match the tool's `input_schema`.
     #[serde(default)]
     input: Map<String, Value>,
-    /// 30 seconds unless given. Waiting for a person does not count.
+    /// The timeout in milliseconds. The default is 30 seconds. Time spent waiting for approval does not
+    /// count.
     timeout_ms: Option<NonZeroU64>,
-    /// With `model`, private addresses are scrubbed too.
+    /// Who reads the result. With `model`, private addresses are also redacted.
     audience: Option<Audience>,
 }
 
-/// The answer to making a call.
-pub(in crate::api) struct Made(Call);
+/// The response to a new call: 200 if the call has ended, and otherwise 202.
+pub(in crate::api) struct CallResponse(Call);
 
-impl Output for Made {
+impl Output for CallResponse {
     type Body = Call;
     const STATUSES: &[StatusCode] = &[StatusCode::OK, StatusCode::ACCEPTED];
 
@@ -59,7 +60,7 @@ impl Output for Made {
 
 pub(in crate::api) async fn tools(cx: Context, paging: Paging) -> Result<Json<Page<Tool>>, Problem> {
     let consumer = cx.consumer.clone();
-    let all = cx.read(move |owned| Ok(Holdings::of(&consumer, owned)?.tools())).await?;
+    let all = cx.read(move |db| Ok(Entitlements::of(&consumer, db)?.tools())).await?;
     let next = |after: Option<&str>, count| {
         Ok(all.into_iter().filter(|tool| Some(tool.name.as_str()) > after).take(count as usize).collect())
     };
@@ -69,22 +70,22 @@ pub(in crate::api) async fn tools(cx: Context, paging: Paging) -> Result<Json<Pa
 pub(in crate::api) async fn make(
     cx: Context,
     NewCall { input, timeout_ms, audience }: NewCall,
-) -> Result<Made, Problem> {
+) -> Result<CallResponse, Problem> {
     let timeout = timeout_ms.map(|millis| Duration::from_millis(millis.get()));
-    calls::make(&cx, Ask { tool: cx.id(0).into(), input, timeout, audience, kind: UseKind::Rest })
-        .await
-        .map(Made)
+    let call_request =
+        CallRequest { tool: cx.path_param(0).into(), input, timeout, audience, kind: HistoryKind::Rest };
+    Ok(CallResponse(calls::call_tool(&cx, call_request).await?))
 }
 
-pub(in crate::api) async fn show(cx: Context, _: Nothing) -> Result<Json<Call>, Problem> {
-    calls::find(&cx, cx.id(0), None).await.map(Json)
+pub(in crate::api) async fn show(cx: Context, _: NoInput) -> Result<Json<Call>, Problem> {
+    Ok(Json(calls::find(&cx, cx.path_param(0), None).await?))
 }
 
-pub(in crate::api) async fn cancel(cx: Context, _: Nothing) -> Result<Json<Call>, Problem> {
-    calls::cancel(&cx, cx.id(0)).await.map(Json)
+pub(in crate::api) async fn cancel(cx: Context, _: NoInput) -> Result<Json<Call>, Problem> {
+    Ok(Json(calls::cancel(&cx, cx.path_param(0)).await?))
 }
 
 pub(in crate::api) async fn approve(cx: Context, signature: Signature) -> Result<Json<Released>, Problem> {
-    let (agent, job) = calls::place_of(&cx, cx.id(0)).ok_or(Refusal::NotWaiting)?;
-    Ok(Json(cx.service.plane.release(agent.id.as_str(), signature.for_job(job)).await?))
+    let (agent, job) = calls::running_job(&cx, cx.path_param(0)).ok_or(Refusal::NotWaiting)?;
+    Ok(Json(cx.service.plane.forward_signature(agent.id.as_str(), signature.for_job(job)).await?))
 }

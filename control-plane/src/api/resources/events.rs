@@ -1,4 +1,4 @@
-//! Events, as pages or as a stream. Either resumes after the last id that was seen.
+//! Events, as pages or as a stream. In both forms, a reader can resume after the last id that it saw.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,17 +8,16 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 
-use crate::Scope;
-use crate::api::context::{CONSUMER_HEADER, Need};
+use crate::api::context::{CONSUMER_HEADER, RequiredScopes};
 use crate::api::operation::{Json, Output};
 use crate::api::paging::{Page, Paging};
 use crate::api::{Context, Problem};
-use crate::service::holdings::Holdings;
-use crate::store::{Event, Owned};
+use crate::service::entitlements::Entitlements;
+use crate::store::{AccountDb, Event, Scope};
 
-/// A quiet stream says something this often, and its token is checked again.
+/// An idle stream sends a comment this often, and its token is checked again.
 const HEARTBEAT: Duration = Duration::from_secs(15);
-const STREAMED_AT_ONCE: u32 = 200;
+const STREAM_BATCH_EVENTS: u32 = 200;
 
 pub(in crate::api) struct Events(Response);
 
@@ -30,63 +29,67 @@ impl Output for Events {
     }
 }
 
-/// A token that may read sees every event, unless it acts for a consumer. A message's id is a stranger's text.
-fn visible(cx: &Context, after: i64, count: u32, owned: &Owned<'_>) -> Result<Vec<Event>, Problem> {
+/// Returns the events that the caller may see.
+///
+/// A token with `read` sees the events of every consumer, unless it acts for one consumer. A webhook
+/// message's id is untrusted input, so those events are hidden from a consumer that must not get untrusted
+/// input.
+fn visible(cx: &Context, after: i64, count: u32, db: &AccountDb<'_>) -> Result<Vec<Event>, Problem> {
     let is_acting = cx.headers.contains_key(CONSUMER_HEADER);
     let consumer = (is_acting || !cx.token.scopes.contains(&Scope::Read)).then_some(cx.consumer.as_str());
-    let is_owner = !is_acting && Need::Owner.check(&cx.token).is_ok();
-    let with_messages = is_owner || !Holdings::of(&cx.consumer, owned)?.must_hear_no_stranger();
-    Ok(owned.events(consumer, with_messages, after, count)?)
+    let is_owner = !is_acting && RequiredScopes::Owner.check(&cx.token).is_ok();
+    let with_messages = is_owner || !Entitlements::of(&cx.consumer, db)?.must_avoid_untrusted_input();
+    Ok(db.events(consumer, with_messages, after, count)?)
 }
 
 pub(in crate::api) async fn list(cx: Context, paging: Paging) -> Result<Events, Problem> {
     let given = cx.header("last-event-id").or(paging.after.as_deref()).map(str::parse::<i64>);
     let given = given.transpose().map_err(|_| Problem::invalid("`after` is the id of an event."))?;
-    let resumable = cx.read(|owned| Ok(owned.resumable()?)).await?;
+    let resumable = cx.read(|db| Ok(db.resumable()?)).await?;
     let after = given.unwrap_or(*resumable.start());
     if !resumable.contains(&after) {
         let cause = "Events after that id have been forgotten, or there has been no such event.";
         return Err(Problem::new(StatusCode::GONE, "cannot_resume", cause, "Start again without `after`."));
     }
     if cx.header("accept").is_some_and(|accept| accept.contains("text/event-stream")) {
-        let slot = cx
+        let permit = cx
             .service
-            .tenant(&cx.token.account)
+            .account_state(&cx.token.account)
             .streams
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Problem::too_fast())?;
-        let batches = stream::unfold((cx, after, slot), |(cx, after, slot)| async move {
-            next_batch(&cx, after).await.map(|(batch, after)| (batch, (cx, after, slot)))
+            .map_err(|_| Problem::rate_limited())?;
+        let batches = stream::unfold((cx, after, permit), |(cx, after, permit)| async move {
+            next_batch(&cx, after).await.map(|(batch, after)| (batch, (cx, after, permit)))
         });
         let opening = stream::iter([sse::Event::default().comment("")]);
         return Ok(Events(
             Sse::new(opening.chain(batches.flat_map(stream::iter)).map(Ok::<_, Infallible>)).into_response(),
         ));
     }
-    let own = cx.clone();
-    let page = cx.read(move |owned| {
-        paging.page(|_, count| visible(&own, after, count, owned), |event: &Event| event.id.to_string())
+    let task_cx = cx.clone();
+    let page = cx.read(move |db| {
+        paging.page(|_, count| visible(&task_cx, after, count, db), |event: &Event| event.id.to_string())
     });
     Ok(Events(Json(page.await?).respond()))
 }
 
-/// Also gives the id up to which all has been seen. None ends the stream.
+/// Waits for the next events or heartbeat. Also returns the id to continue after. `None` ends the stream.
 async fn next_batch(cx: &Context, mut after: i64) -> Option<(Vec<sse::Event>, i64)> {
-    let (tenant, until) = (cx.service.tenant(&cx.token.account), tokio::time::Instant::now() + HEARTBEAT);
+    let (account_state, until) =
+        (cx.service.account_state(&cx.token.account), tokio::time::Instant::now() + HEARTBEAT);
     loop {
-        let has_events = tenant.has_events.notified();
-        cx.service.active_token(cx.hash).ok()??;
-        let own = cx.clone();
+        let has_events = account_state.has_events.notified();
+        cx.service.active_token(cx.token_hash).ok()??;
+        let task_cx = cx.clone();
         let (events, newest) = cx
-            .read(move |owned| {
-                Ok((visible(&own, after, STREAMED_AT_ONCE, owned)?, *owned.resumable()?.end()))
-            })
+            .read(move |db| Ok((visible(&task_cx, after, STREAM_BATCH_EVENTS, db)?, *db.resumable()?.end())))
             .await
             .ok()?;
         if let Some(last) = events.last() {
-            let spell = |event: &Event| sse::Event::default().id(event.id.to_string()).json_data(event).ok();
-            return Some((events.iter().map(spell).collect::<Option<_>>()?, last.id));
+            let format_one =
+                |event: &Event| sse::Event::default().id(event.id.to_string()).json_data(event).ok();
+            return Some((events.iter().map(format_one).collect::<Option<_>>()?, last.id));
         }
         after = newest;
         tokio::select! {

@@ -1,4 +1,4 @@
-//! Grants. Without one a consumer can do nothing (LEGATE-SEC-023).
+//! Routes for grants. A consumer can call nothing without a grant (LEGATE-SEC-023).
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -6,35 +6,36 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::check_quota;
-use super::connections::Filtered;
-use crate::api::operation::{Created, Json, Nothing};
-use crate::api::paging::Page;
+use crate::api::operation::{Created, Json, NoInput};
+use crate::api::paging::{FilteredPaging, Page};
 use crate::api::{Context, Problem};
 use crate::limits;
 use crate::names::Consumer;
-use crate::service::holdings::Holdings;
-use crate::store::{Approval, Connection, Grant, Order, Owned, Record, Use, UseKind};
+use crate::service::entitlements::Entitlements;
+use crate::service::{ConnectionError, Denial, ServiceError, require};
+use crate::store::{AccountDb, ApprovalStatus, Connection, Entity, Grant, HistoryEntry, HistoryKind, Order};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::api) struct NewGrant {
     /// The connection's id.
     connection: String,
+    /// The consumer that may call the actions.
     consumer: Consumer,
-    /// Each by its name; there is no wildcard.
+    /// The names of the actions to grant. There is no wildcard.
     #[schemars(length(min = 1))]
     actions: Vec<String>,
-    /// Within 366 days.
+    /// When the grant expires. It must be within the next 366 days.
     expires_at: Timestamp,
 }
 
-pub(in crate::api) async fn list(cx: Context, query: Filtered) -> Result<Json<Page<Grant>>, Problem> {
-    cx.read(move |owned| query.page(Order::OldestFirst, owned)).await
+pub(in crate::api) async fn list(cx: Context, query: FilteredPaging) -> Result<Json<Page<Grant>>, Problem> {
+    cx.read(move |db| query.page(Order::OldestFirst, db)).await
 }
 
 pub(in crate::api) async fn create(cx: Context, new: NewGrant) -> Result<Created<Grant>, Problem> {
     let (NewGrant { connection, consumer, mut actions, expires_at }, now) = (new, Timestamp::now());
-    if actions.is_empty() || expires_at <= now || expires_at > now + limits::LONGEST_RIGHT {
+    if actions.is_empty() || expires_at <= now || expires_at > now + limits::MAX_ACCESS_LIFETIME {
         return Err(Problem::invalid(
             "A grant needs some `actions`, and an `expires_at` within the next 366 days.",
         ));
@@ -49,30 +50,31 @@ pub(in crate::api) async fn create(cx: Context, new: NewGrant) -> Result<Created
         created_at: now,
         expires_at,
     };
-    let line = line_about(&grant, "grant", &cx);
-    // One transaction, so that two grants cannot each pass beside the other.
-    let add = move |owned: &Owned<'_>| {
-        if let Some(earlier) = owned.get(&grant.id)? {
+    let entry = history_entry_for(&grant, "grant", &cx);
+    // Check and insert in one transaction, so that two concurrent grants cannot form an unsafe combination.
+    let add = move |db: &AccountDb<'_>| {
+        if let Some(earlier) = db.get(&grant.id)? {
             return Ok(earlier);
         }
-        check_offered(&grant, &Context::must_have(&grant.connection, owned)?)?;
-        // A renewal takes the place of what has run out.
-        owned
-            .find::<Grant>("connection", &grant.connection)?
+        check_actions_exist(&grant, &require(&grant.connection, db)?)?;
+        // Delete the connection's expired grants, so that renewals do not use up the quota.
+        db.find::<Grant>("connection", &grant.connection)?
             .iter()
-            .filter(|old| old.has_surely_expired(now, owned.clock))
-            .try_for_each(|old| owned.remove(old))?;
-        check_quota::<Grant>(limits::ACCOUNT_GRANTS, owned)?;
-        owned.put(&grant)?;
-        check_safe(&grant.consumer, owned)?;
-        Ok(owned.put(&line).map(|()| grant)?)
+            .filter(|old| old.has_surely_expired(now, db.clock))
+            .try_for_each(|old| db.remove(old))?;
+        check_quota::<Grant>(limits::MAX_ACCOUNT_GRANTS, db)?;
+        db.put(&grant)?;
+        check_safe(&grant.consumer, db)?;
+        Ok(db.put(&entry).map(|()| grant)?)
     };
     cx.write(add).await.map(Created)
 }
 
-fn check_offered(grant: &Grant, connection: &Connection) -> Result<(), Problem> {
-    match grant.actions.iter().find(|name| connection.offer.action(name).is_none()) {
-        _ if connection.offer.status != Approval::Approved => Err(Problem::not_approved()),
+fn check_actions_exist(grant: &Grant, connection: &Connection) -> Result<(), Problem> {
+    match grant.actions.iter().find(|name| connection.inventory.action(name).is_none()) {
+        _ if connection.inventory.status != ApprovalStatus::Approved => {
+            Err(ServiceError::Connection(ConnectionError::NotApproved).into())
+        }
         Some(name) => {
             let remedy = "Take the names from the connection's `actions`.";
             Err(Problem::new(
@@ -86,24 +88,25 @@ fn check_offered(grant: &Grant, connection: &Connection) -> Result<(), Problem> 
     }
 }
 
-pub(super) fn check_safe(consumer: &str, owned: &Owned<'_>) -> Result<(), Problem> {
-    Holdings::of(consumer, owned)?
-        .leak()
-        .map_or(Ok(()), |how| Err(Problem::leak(StatusCode::CONFLICT, consumer, &how)))
+pub(super) fn check_safe(consumer: &str, db: &AccountDb<'_>) -> Result<(), Problem> {
+    let Some(sources) = Entitlements::of(consumer, db)?.unsafe_combination() else { return Ok(()) };
+    let error = ServiceError::Denied(Denial::UnsafeCombination { consumer: consumer.into(), sources });
+    // The caller is allowed to make this change, but the change conflicts with the consumer's other grants.
+    Err(Problem::from(error).with_status(StatusCode::CONFLICT))
 }
 
-fn line_about(grant: &Grant, change: &str, cx: &Context) -> Use {
-    Use {
+fn history_entry_for(grant: &Grant, change: &str, cx: &Context) -> HistoryEntry {
+    HistoryEntry {
         detail: Some(format!("{}: {}", grant.consumer, grant.actions.join(" "))),
-        ..cx.history_line(UseKind::Change, &grant.connection, change)
+        ..cx.history_entry(HistoryKind::Change, &grant.connection, change)
     }
 }
 
-pub(in crate::api) async fn revoke(cx: Context, _: Nothing) -> Result<(), Problem> {
-    cx.change(|grant: Grant, cx, owned| {
-        Ok(owned.remove(&grant).and_then(|()| owned.put(&line_about(&grant, "revoke", cx)))?)
+pub(in crate::api) async fn revoke(cx: Context, _: NoInput) -> Result<(), Problem> {
+    cx.change(|grant: Grant, cx, db| {
+        Ok(db.remove(&grant).and_then(|()| db.put(&history_entry_for(&grant, "revoke", cx)))?)
     })
     .await?;
-    cx.service.calls.cancel(|grant| grant.id == cx.id(0));
+    cx.service.running_writes.cancel(|grant| grant.id == cx.path_param(0));
     Ok(())
 }

@@ -1,4 +1,7 @@
-//! Where webhooks' senders post. Nothing of a message is used before its signature holds, and its body never is (LEGATE-SEC-024).
+//! The route that receives webhook messages (LEGATE-SEC-024).
+//!
+//! No part of a message is used before its signature is verified. The body is used only for that
+//! verification.
 
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
@@ -7,12 +10,12 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::webhooks::open;
+use super::webhooks::decrypt_secret;
 use crate::api::{Problem, body};
 use crate::limits;
 use crate::service::Service;
 use crate::service::signature::{self, Message, Rejection};
-use crate::store::{Fault, Webhook};
+use crate::store::{StorageError, Webhook};
 
 pub(in crate::api) const PATH: &str = "/v1/hooks/{webhook}";
 pub(in crate::api) const HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
@@ -30,17 +33,20 @@ pub(in crate::api) async fn receive(
 async fn take(service: &Service, webhook: String, request: Request) -> Result<StatusCode, Problem> {
     let (head, body) = request.into_parts();
     let found = find(service, webhook).await?;
-    let tenant = found.as_ref().map(|(account, _)| service.tenant(account));
-    let budget = tenant.as_ref().map_or(&service.strangers_uploads, |tenant| &tenant.messages);
-    let body = body::read(body, limits::MESSAGE_BYTES, budget).await?;
+    let account_state = found.as_ref().map(|(account, _)| service.account_state(account));
+    let budget = account_state
+        .as_ref()
+        .map_or(&service.unknown_webhook_uploads, |account_state| &account_state.messages);
+    let body = body::read(body, limits::MAX_WEBHOOK_MESSAGE_BYTES, budget).await?;
     let [id, timestamp, signatures] =
         HEADERS.map(|name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default());
-    // A webhook that does not exist is answered like a wrong signature, after the same work.
+    // An unknown webhook gets the same response as a wrong signature, after the same work, so ids cannot be
+    // probed.
     let keys = match &found {
         Some((account, webhook)) => webhook
             .secrets
             .iter()
-            .filter_map(|secret| open(secret, &webhook.id, account, &service.seal))
+            .filter_map(|secret| decrypt_secret(secret, &webhook.id, account, &service.cipher))
             .collect(),
         None => vec![signature::new_key()],
     };
@@ -49,12 +55,12 @@ async fn take(service: &Service, webhook: String, request: Request) -> Result<St
         .map_err(rejected)?;
     drop(body);
     let (account, webhook) = found.ok_or_else(|| rejected(Rejection::Unsigned))?;
-    if !service.rates.admits_webhook(&webhook.id) {
-        return Err(Problem::too_fast());
+    if !service.rate_limiter.allows_webhook(&webhook.id) {
+        return Err(Problem::rate_limited());
     }
     let (id, data) = (id.to_owned(), json!({ "name": webhook.name, "message_id": id }));
-    let adding = service.plane.writer().write_as(&account, move |owned| {
-        owned.add_event("webhook.received", &webhook.id, Some(&id), &webhook.consumers, data)
+    let adding = service.plane.writer().write_as(&account, move |db| {
+        db.add_event("webhook.received", &webhook.id, Some(&id), &webhook.consumers, data)
     });
     if !adding.await? {
         return Err(Problem::new(
@@ -64,18 +70,18 @@ async fn take(service: &Service, webhook: String, request: Request) -> Result<St
             "Do not send it again.",
         ));
     }
-    service.tenant(&account).has_events.notify_waiters();
+    service.account_state(&account).has_events.notify_waiters();
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn find(service: &Service, id: String) -> Result<Option<(String, Webhook)>, Fault> {
+async fn find(service: &Service, id: String) -> Result<Option<(String, Webhook)>, StorageError> {
     let (reader, key) = (service.plane.reader(), id.clone());
     let Some(account) =
         reader.with(move |database| database.read(|tables| tables.account_of_webhook(&key))).await?
     else {
         return Ok(None);
     };
-    Ok(reader.read_as(&account, move |owned| owned.get(&id)).await?.map(|webhook| (account, webhook)))
+    Ok(reader.read_as(&account, move |db| db.get(&id)).await?.map(|webhook| (account, webhook)))
 }
 
 fn rejected(rejection: Rejection) -> Problem {

@@ -1,4 +1,4 @@
-//! Monitors, and their outcomes.
+//! Routes for monitors and their runs.
 
 use jiff::Timestamp;
 use legate_protocol::Check;
@@ -6,43 +6,49 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{check_quota, consumers};
-use crate::api::operation::{Created, Json, Nothing};
+use crate::api::operation::{Created, Json, NoInput};
 use crate::api::paging::{Page, Paging};
 use crate::api::{Context, Problem};
 use crate::limits;
 use crate::names::{Consumer, Name};
-use crate::store::{Action, Approval, Connection, Monitor, Offer, Order, Owned, Record, Run};
+use crate::service::{ConnectionError, ServiceError, require};
+use crate::store::{
+    AccountDb, Action, ApprovalStatus, Connection, Entity, InventoryEntry, Monitor, MonitorRun, Order,
+};
 
-const SECONDS: std::ops::RangeInclusive<u32> = 5..=86_400;
+const INTERVAL_RANGE: std::ops::RangeInclusive<u32> = 5..=86_400;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::api) struct NewMonitor {
+    /// The monitor's name.
     name: Name,
     /// The connection's id.
     connection: String,
-    /// One of the connection's named checks, or an EVM connection's `health`.
+    /// The action to run: one of the connection's named checks, or an EVM connection's `health`.
     action: Option<String>,
-    /// In place of `action`, where the connection takes raw requests.
+    /// A check to run instead of an `action`. The connection must allow raw requests.
     check: Option<Check>,
+    /// The device to check, if the connection has several.
     device: Option<String>,
+    /// The interval between runs, in seconds.
     #[schemars(range(min = 5, max = 86_400))]
     every_seconds: u32,
-    /// Who is told of its events.
+    /// The consumers that receive the monitor's events, at most 64.
     #[serde(default)]
     consumers: Vec<Consumer>,
 }
 
 pub(in crate::api) async fn list(cx: Context, paging: Paging) -> Result<Json<Page<Monitor>>, Problem> {
-    cx.read(move |owned| paging.records(&[], Order::OldestFirst, owned)).await.map(Json)
+    cx.read(move |db| paging.entities(&[], Order::OldestFirst, db)).await.map(Json)
 }
 
-pub(in crate::api) async fn show(cx: Context, _: Nothing) -> Result<Json<Monitor>, Problem> {
-    cx.named().await.map(Json)
+pub(in crate::api) async fn show(cx: Context, _: NoInput) -> Result<Json<Monitor>, Problem> {
+    cx.load_from_path().await.map(Json)
 }
 
 pub(in crate::api) async fn create(cx: Context, new: NewMonitor) -> Result<Created<Monitor>, Problem> {
-    if !SECONDS.contains(&new.every_seconds) {
+    if !INTERVAL_RANGE.contains(&new.every_seconds) {
         return Err(Problem::invalid("`every_seconds` is from 5 to 86400."));
     }
     let monitor = Monitor {
@@ -60,26 +66,28 @@ pub(in crate::api) async fn create(cx: Context, new: NewMonitor) -> Result<Creat
         verdict: None,
         credential_faults: 0,
     };
-    let add = move |owned: &Owned<'_>| {
-        if let Some(earlier) = owned.get(&monitor.id)? {
+    let add = move |db: &AccountDb<'_>| {
+        if let Some(earlier) = db.get(&monitor.id)? {
             return Ok(earlier);
         }
-        check_runnable(&monitor, &Context::must_have::<Connection>(&monitor.connection, owned)?.offer)?;
-        check_quota::<Monitor>(limits::ACCOUNT_MONITORS, owned)?;
-        Ok(owned.put(&monitor).map(|()| monitor)?)
+        check_runnable(&monitor, &require::<Connection>(&monitor.connection, db)?.inventory)?;
+        check_quota::<Monitor>(limits::MAX_ACCOUNT_MONITORS, db)?;
+        Ok(db.put(&monitor).map(|()| monitor)?)
     };
     cx.write(add).await.map(Created)
 }
 
-fn check_runnable(monitor: &Monitor, offer: &Offer) -> Result<(), Problem> {
+fn check_runnable(monitor: &Monitor, inventory: &InventoryEntry) -> Result<(), Problem> {
     let gives_a_verdict = |action: &Action| {
         action.is_read()
-            && (action.is_check || action.name == "health" && offer.protocol.as_deref() == Some("evm"))
+            && (action.is_check || action.name == "health" && inventory.protocol.as_deref() == Some("evm"))
     };
     match (&monitor.action, &monitor.check) {
-        _ if offer.status != Approval::Approved => Err(Problem::not_approved()),
-        (Some(name), None) if offer.action(name).is_some_and(gives_a_verdict) => Ok(()),
-        (None, Some(check)) if offer.raw_http => {
+        _ if inventory.status != ApprovalStatus::Approved => {
+            Err(ServiceError::Connection(ConnectionError::NotApproved).into())
+        }
+        (Some(name), None) if inventory.action(name).is_some_and(gives_a_verdict) => Ok(()),
+        (None, Some(check)) if inventory.raw_http => {
             check.validate().map_err(|why| Problem::invalid(format!("The check is not valid: {why}.")))
         }
         _ => Err(Problem::invalid(
@@ -88,20 +96,20 @@ fn check_runnable(monitor: &Monitor, offer: &Offer) -> Result<(), Problem> {
     }
 }
 
-pub(in crate::api) async fn delete(cx: Context, _: Nothing) -> Result<(), Problem> {
-    cx.change(|monitor: Monitor, _, owned| Ok(owned.remove(&monitor)?)).await
+pub(in crate::api) async fn delete(cx: Context, _: NoInput) -> Result<(), Problem> {
+    cx.change(|monitor: Monitor, _, db| Ok(db.remove(&monitor)?)).await
 }
 
-pub(in crate::api) async fn pause(cx: Context, _: Nothing) -> Result<Json<Monitor>, Problem> {
-    cx.change(|monitor, _, owned| {
-        save(Monitor { due_at: None, paused_because: Some("requested".into()), ..monitor }, owned)
+pub(in crate::api) async fn pause(cx: Context, _: NoInput) -> Result<Json<Monitor>, Problem> {
+    cx.change(|monitor, _, db| {
+        save(Monitor { due_at: None, paused_because: Some("requested".into()), ..monitor }, db)
     })
     .await
 }
 
-pub(in crate::api) async fn resume(cx: Context, _: Nothing) -> Result<Json<Monitor>, Problem> {
+pub(in crate::api) async fn resume(cx: Context, _: NoInput) -> Result<Json<Monitor>, Problem> {
     let now = Timestamp::now().as_second();
-    cx.change(move |monitor: Monitor, _, owned| {
+    cx.change(move |monitor: Monitor, _, db| {
         save(
             Monitor {
                 due_at: monitor.due_at.or(Some(now)),
@@ -109,19 +117,19 @@ pub(in crate::api) async fn resume(cx: Context, _: Nothing) -> Result<Json<Monit
                 credential_faults: 0,
                 ..monitor
             },
-            owned,
+            db,
         )
     })
     .await
 }
 
-fn save(monitor: Monitor, owned: &Owned<'_>) -> Result<Json<Monitor>, Problem> {
-    Ok(owned.put(&monitor).map(|()| Json(monitor))?)
+fn save(monitor: Monitor, db: &AccountDb<'_>) -> Result<Json<Monitor>, Problem> {
+    Ok(db.put(&monitor).map(|()| Json(monitor))?)
 }
 
-pub(in crate::api) async fn runs(cx: Context, paging: Paging) -> Result<Json<Page<Run>>, Problem> {
-    let monitor: Monitor = cx.named().await?;
-    cx.read(move |owned| paging.records(&[("monitor", Some(&monitor.id))], Order::NewestFirst, owned))
+pub(in crate::api) async fn runs(cx: Context, paging: Paging) -> Result<Json<Page<MonitorRun>>, Problem> {
+    let monitor: Monitor = cx.load_from_path().await?;
+    cx.read(move |db| paging.entities(&[("monitor", Some(&monitor.id))], Order::NewestFirst, db))
         .await
         .map(Json)
 }

@@ -1,4 +1,4 @@
-//! Webhooks and their secrets, which are stored only sealed (LEGATE-SEC-024).
+//! Routes for webhooks and their secrets. Secrets are stored only encrypted (LEGATE-SEC-024).
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -8,78 +8,88 @@ use zeroize::Zeroizing;
 
 use super::grants::check_safe;
 use super::{check_quota, consumers, hooks};
-use crate::api::operation::{Created, Json, Nothing};
+use crate::api::operation::{Created, Json, NoInput};
 use crate::api::paging::{Page, Paging};
 use crate::api::{Context, Problem};
+use crate::cipher::Cipher;
 use crate::limits;
 use crate::names::{Consumer, Name};
-use crate::seal::Seal;
-use crate::service::signature;
-use crate::store::{Order, Owned, Record, SealedSecret, Webhook};
+use crate::service::{ServiceError, signature};
+use crate::store::{AccountDb, EncryptedSecret, Entity, Order, Webhook};
 
-const MOST_SECRETS: u32 = 5;
+const MAX_SECRETS: u32 = 5;
 const SECRET_PREFIX: &str = "key";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::api) struct NewWebhook {
+    /// The webhook's name.
     name: Name,
-    /// Who is told of its messages. For each of them it counts as untrusted input.
+    /// The consumers that receive the webhook's events, at most 64. The webhook counts as untrusted input for
+    /// each of them.
     #[serde(default)]
     consumers: Vec<Consumer>,
-    /// The sender's own, as `whsec_` and base64. Unless given, one is made.
+    /// The sender's own secret: `whsec_` followed by 24 to 64 bytes in base64. If you leave it out, one is
+    /// generated.
     secret: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::api) struct NewSecret {
-    /// The sender's own, as `whsec_` and base64. Unless given, one is made.
+    /// The sender's own secret: `whsec_` followed by 24 to 64 bytes in base64. If you leave it out, one is
+    /// generated.
     secret: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Webhook")]
 pub(in crate::api) struct View {
+    /// The webhook's id.
     id: String,
+    /// The webhook's name.
     name: String,
-    /// Where its sender posts, on this server.
+    /// The path on this server that the sender posts to.
     path: String,
+    /// The consumers that receive the webhook's events.
     consumers: Vec<String>,
+    /// The webhook's secrets. A message may be signed with any of them.
     secrets: Vec<SecretView>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "WebhookSecret")]
 struct SecretView {
+    /// The secret's id.
     id: String,
+    /// When the secret was added.
     created_at: Timestamp,
-    /// Only in the answer to the request that made it.
+    /// The secret itself. Only the response to the request that created it has this field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     secret: Option<String>,
 }
 
-pub(super) fn open(
-    secret: &SealedSecret,
+pub(super) fn decrypt_secret(
+    secret: &EncryptedSecret,
     webhook: &str,
     account: &str,
-    seal: &Seal,
+    cipher: &Cipher,
 ) -> Option<Zeroizing<Vec<u8>>> {
-    seal.open(
+    cipher.decrypt(
         &[account.as_bytes(), webhook.as_bytes(), secret.id.as_bytes()],
-        &hex::decode(&secret.sealed_hex).ok()?,
+        &hex::decode(&secret.ciphertext_hex).ok()?,
     )
 }
 
 fn view(webhook: Webhook, cx: &Context) -> View {
     let (Webhook { id, name, consumers, secrets }, just_made) = (webhook, cx.new_id(SECRET_PREFIX));
-    let secret = |sealed: &SealedSecret| {
-        let key = (sealed.id == just_made)
-            .then(|| open(sealed, &id, &cx.token.account, &cx.service.seal))
+    let secret = |encrypted: &EncryptedSecret| {
+        let key = (encrypted.id == just_made)
+            .then(|| decrypt_secret(encrypted, &id, &cx.token.account, &cx.service.cipher))
             .flatten();
         SecretView {
-            id: sealed.id.clone(),
-            created_at: sealed.created_at,
+            id: encrypted.id.clone(),
+            created_at: encrypted.created_at,
             secret: key.map(|key| signature::secret_of(&key)),
         }
     };
@@ -92,7 +102,7 @@ fn view(webhook: Webhook, cx: &Context) -> View {
     }
 }
 
-fn sealed(given: Option<String>, webhook: &str, cx: &Context) -> Result<SealedSecret, Problem> {
+fn encrypted(given: Option<String>, webhook: &str, cx: &Context) -> Result<EncryptedSecret, Problem> {
     let key = given
         .map(Zeroizing::new)
         .map_or_else(|| Some(signature::new_key()), |secret| signature::key_of(&secret));
@@ -100,64 +110,64 @@ fn sealed(given: Option<String>, webhook: &str, cx: &Context) -> Result<SealedSe
         key.ok_or_else(|| Problem::invalid("A secret is `whsec_`, and 24 to 64 bytes in base64."))?,
         cx.new_id(SECRET_PREFIX),
     );
-    let sealed = cx
+    let encrypted = cx
         .service
-        .seal
-        .seal(&[cx.token.account.as_bytes(), webhook.as_bytes(), id.as_bytes()], &key)
+        .cipher
+        .encrypt(&[cx.token.account.as_bytes(), webhook.as_bytes(), id.as_bytes()], &key)
         .ok_or_else(Problem::internal)?;
-    Ok(SealedSecret { id, created_at: Timestamp::now(), sealed_hex: hex::encode(sealed) })
+    Ok(EncryptedSecret { id, created_at: Timestamp::now(), ciphertext_hex: hex::encode(encrypted) })
 }
 
 pub(in crate::api) async fn list(cx: Context, paging: Paging) -> Result<Json<Page<View>>, Problem> {
-    let page = cx.read(move |owned| paging.records(&[], Order::OldestFirst, owned)).await?;
+    let page = cx.read(move |db| paging.entities(&[], Order::OldestFirst, db)).await?;
     page.try_map(|webhook| Ok(view(webhook, &cx))).map(Json)
 }
 
 pub(in crate::api) async fn create(cx: Context, new: NewWebhook) -> Result<Created<View>, Problem> {
     let id = cx.new_id(Webhook::PREFIX);
     let webhook = Webhook {
-        secrets: vec![sealed(new.secret, &id, &cx)?],
+        secrets: vec![encrypted(new.secret, &id, &cx)?],
         id,
         name: new.name.0,
         consumers: consumers(new.consumers)?,
     };
-    let add = move |owned: &Owned<'_>| {
-        if let Some(earlier) = owned.get(&webhook.id)? {
+    let add = move |db: &AccountDb<'_>| {
+        if let Some(earlier) = db.get(&webhook.id)? {
             return Ok(earlier);
         }
-        check_quota::<Webhook>(limits::ACCOUNT_WEBHOOKS, owned)?;
-        owned.put(&webhook)?;
-        webhook.consumers.iter().try_for_each(|consumer| check_safe(consumer, owned)).map(|()| webhook)
+        check_quota::<Webhook>(limits::MAX_ACCOUNT_WEBHOOKS, db)?;
+        db.put(&webhook)?;
+        webhook.consumers.iter().try_for_each(|consumer| check_safe(consumer, db)).map(|()| webhook)
     };
     Ok(Created(view(cx.write(add).await?, &cx)))
 }
 
-pub(in crate::api) async fn delete(cx: Context, _: Nothing) -> Result<(), Problem> {
-    cx.change(|webhook: Webhook, _, owned| Ok(owned.remove(&webhook)?)).await
+pub(in crate::api) async fn delete(cx: Context, _: NoInput) -> Result<(), Problem> {
+    cx.change(|webhook: Webhook, _, db| Ok(db.remove(&webhook)?)).await
 }
 
 pub(in crate::api) async fn add_secret(cx: Context, new: NewSecret) -> Result<Created<View>, Problem> {
-    let secret = sealed(new.secret, cx.id(0), &cx)?;
-    let add = move |mut webhook: Webhook, cx: &Context, owned: &Owned<'_>| {
+    let secret = encrypted(new.secret, cx.path_param(0), &cx)?;
+    let add = move |mut webhook: Webhook, cx: &Context, db: &AccountDb<'_>| {
         if webhook.secrets.iter().all(|earlier| earlier.id != secret.id) {
             webhook.secrets.push(secret);
         }
-        if webhook.secrets.len() > MOST_SECRETS as usize {
-            return Err(Problem::over_quota("secret", MOST_SECRETS));
+        if webhook.secrets.len() > MAX_SECRETS as usize {
+            return Err(Problem::over_quota("secret", MAX_SECRETS));
         }
-        owned.put(&webhook)?;
+        db.put(&webhook)?;
         Ok(Created(view(webhook, cx)))
     };
     cx.change(add).await
 }
 
-pub(in crate::api) async fn remove_secret(cx: Context, _: Nothing) -> Result<(), Problem> {
-    let remove = |mut webhook: Webhook, cx: &Context, owned: &Owned<'_>| {
+pub(in crate::api) async fn remove_secret(cx: Context, _: NoInput) -> Result<(), Problem> {
+    let remove = |mut webhook: Webhook, cx: &Context, db: &AccountDb<'_>| {
         webhook
             .secrets
-            .extract_if(.., |secret| secret.id == cx.id(1))
+            .extract_if(.., |secret| secret.id == cx.path_param(1))
             .next()
-            .ok_or_else(|| Problem::unknown("secret"))?;
+            .ok_or(ServiceError::NotFound("secret"))?;
         if webhook.secrets.is_empty() {
             return Err(Problem::new(
                 StatusCode::CONFLICT,
@@ -166,7 +176,7 @@ pub(in crate::api) async fn remove_secret(cx: Context, _: Nothing) -> Result<(),
                 "Add another first, or delete the webhook.",
             ));
         }
-        Ok(owned.put(&webhook)?)
+        Ok(db.put(&webhook)?)
     };
     cx.change(remove).await
 }
@@ -176,11 +186,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_opens_only_for_its_account_and_webhook() {
-        let seal = Seal::read(tempfile::tempdir().unwrap().path(), false).unwrap();
-        let sealed_hex = hex::encode(seal.seal(&[b"a", b"h", b"k"], b"text").unwrap());
-        let secret = SealedSecret { id: "k".into(), created_at: Timestamp::now(), sealed_hex };
-        let opens = |(hook, account)| open(&secret, hook, account, &seal).is_some();
+    fn a_secret_decrypts_only_for_its_account_and_webhook() {
+        let cipher = Cipher::read(tempfile::tempdir().unwrap().path(), false).unwrap();
+        let ciphertext_hex = hex::encode(cipher.encrypt(&[b"a", b"h", b"k"], b"text").unwrap());
+        let secret = EncryptedSecret { id: "k".into(), created_at: Timestamp::now(), ciphertext_hex };
+        let opens = |(hook, account)| decrypt_secret(&secret, hook, account, &cipher).is_some();
         assert_eq!([("h", "a"), ("h", "b"), ("g", "a")].map(opens), [true, false, false]);
     }
 }

@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
-use super::soon;
+use super::with_timeout;
 
 pub(crate) fn hello(agent: &str, instance: &str, capacity: u32, key: PublicKey) -> Hello {
     Hello {
@@ -28,8 +28,8 @@ pub(crate) fn hello(agent: &str, instance: &str, capacity: u32, key: PublicKey) 
     }
 }
 
-/// A result with status 200 and no headers.
-pub(crate) fn answer(id: &JobId, kept: bool) -> AgentRecord {
+/// Returns a result with status 200 and no headers.
+pub(crate) fn success(id: &JobId, kept: bool) -> AgentRecord {
     let http = HttpResponse { status: 200, headers: vec![] };
     let outcome = Outcome::Answered { http, redactions: 0, dropped_headers: vec![] };
     AgentRecord::Result(JobResult { id: id.clone(), kept, outcome })
@@ -53,15 +53,15 @@ pub(crate) struct FakeAgent {
 
 impl FakeAgent {
     /// Fails with the HTTP status of a refusal.
-    pub(crate) async fn dial(address: &str, token: &str, subprotocol: &str) -> Result<Self, u16> {
+    pub(crate) async fn connect(address: &str, token: &str, subprotocol: &str) -> Result<Self, u16> {
         let mut request = format!("ws://{address}/v1/link").into_client_request().unwrap();
         request.headers_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
         request.headers_mut().insert("sec-websocket-protocol", subprotocol.parse().unwrap());
         let tcp = TcpSocket::new_v4().unwrap();
-        // Kept small, so that not reading soon blocks the plane's writer.
+        // The buffer is small, so that the control plane's writer blocks soon after the agent stops reading.
         tcp.set_recv_buffer_size(128 * 1024).unwrap();
         let tcp = tcp.connect(address.parse().unwrap()).await.unwrap();
-        match soon(client_async(request, tcp)).await {
+        match with_timeout(client_async(request, tcp)).await {
             Ok((socket, _)) => Ok(Self {
                 socket,
                 verifier: None,
@@ -78,21 +78,21 @@ impl FakeAgent {
     }
 
     /// Logs in with a JWT that signs a key share.
-    pub(crate) async fn dial_signed(address: &str, agent: &str, key: &SigningKey) -> Result<Self, u16> {
+    pub(crate) async fn connect_signed(address: &str, agent: &str, key: &SigningKey) -> Result<Self, u16> {
         let (agreement, now) = (KeyAgreement::generate().unwrap(), jiff::Timestamp::now().as_second());
         let jwt =
             Proof::sign(key, agent, Purpose::Link(Some(agreement.share())), now.unsigned_abs()).unwrap();
-        Ok(Self { agreement: Some(agreement), ..Self::dial(address, &jwt, "legate.v1").await? })
+        Ok(Self { agreement: Some(agreement), ..Self::connect(address, &jwt, "legate.v1").await? })
     }
 
-    /// Returns once the plane counts the link among its agent's.
+    /// Completes the handshake, and returns once the control plane has attached the link.
     pub(crate) async fn greet(&mut self, hello: Hello) -> Welcome {
         let welcome = self.greet_without_mac(hello).await;
         if self.mac.is_some() {
             self.send_raw(Message::binary(Vec::new())).await;
             self.send_raw(Message::Ping("attached?".into())).await;
             loop {
-                match soon(self.socket.next()).await.unwrap().unwrap() {
+                match with_timeout(self.socket.next()).await.unwrap().unwrap() {
                     Message::Pong(_) => break,
                     message => self.early.push_back(message),
                 }
@@ -101,7 +101,7 @@ impl FakeAgent {
         welcome
     }
 
-    /// Stops after the welcome, which is as far as a relay gets with an agent's login.
+    /// Stops after the welcome, which is as far as a proxy can get with a copy of an agent's login.
     pub(crate) async fn greet_without_mac(&mut self, hello: Hello) -> Welcome {
         let (keys, key_share) = (hello.keys.clone(), self.agreement.as_ref().map(KeyAgreement::share));
         let hello = AgentRecord::Hello(Hello { key_share, ..hello }).encode(b"").unwrap();
@@ -133,13 +133,13 @@ impl FakeAgent {
     }
 
     pub(crate) async fn send_without_mac(&mut self, message: Message) {
-        soon(self.socket.send(message)).await.unwrap();
+        with_timeout(self.socket.send(message)).await.unwrap();
     }
 
-    /// Proves that the plane has read all that we sent, and had nothing else for us.
+    /// Proves that the control plane has read everything sent so far, and has nothing queued for this agent.
     pub(crate) async fn assert_idle(&mut self) {
         let id = JobId::random();
-        self.send(answer(&id, true), b"").await;
+        self.send(success(&id, true), b"").await;
         assert_eq!(self.record().await, PlaneRecord::Ack { id });
     }
 
@@ -155,7 +155,7 @@ impl FakeAgent {
         }
     }
 
-    /// The close code and reason, which must come next.
+    /// Returns the close code and reason. The next message must be a close frame.
     pub(crate) async fn closed(mut self) -> (u16, String) {
         match self.message().await {
             Message::Close(Some(close)) => (close.code.into(), close.reason.to_string()),
@@ -173,7 +173,7 @@ impl FakeAgent {
     }
 
     async fn message(&mut self) -> Message {
-        soon(async {
+        with_timeout(async {
             loop {
                 let message = match self.early.pop_front() {
                     Some(message) => message,

@@ -15,10 +15,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::task::JoinHandle;
 
-pub(crate) use self::agent::{FakeAgent, answer, failure, hello};
+pub(crate) use self::agent::{FakeAgent, failure, hello, success};
 
 /// Fails the test, instead of hanging it, if `future` never completes.
-pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+pub(crate) async fn with_timeout<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), future).await.expect("this did not happen in time")
 }
 
@@ -33,28 +33,29 @@ pub(crate) fn text(bytes: &[u8]) -> &str {
 }
 
 /// A directory that `init` made, set to listen on a free port.
-pub(crate) struct Home {
+pub(crate) struct ControlDir {
     root: TempDir,
     pub(crate) dir: PathBuf,
     pub(crate) key: PublicKey,
 }
 
-impl Home {
+impl ControlDir {
     pub(crate) async fn new() -> Self {
         let root = TempDir::new().unwrap();
         let dir = root.path().join("control");
-        let init = soon(command(&dir, &["init"]).output()).await.unwrap();
-        let home = Self { key: text(&init.stdout).parse().unwrap(), root, dir };
-        home.write("control.toml", "listen = \"127.0.0.1:0\"\n");
-        let file = home.beside("api-token");
-        let made =
-            home.run(&["tokens", "add", "api", "--scope", "read,write,use", "--token-file", &file]).await;
+        let init = with_timeout(command(&dir, &["init"]).output()).await.unwrap();
+        let directory = Self { key: text(&init.stdout).parse().unwrap(), root, dir };
+        directory.write("control.toml", "listen = \"127.0.0.1:0\"\n");
+        let file = directory.sibling_path("api-token");
+        let made = directory
+            .run(&["tokens", "add", "api", "--scope", "read,write,use", "--token-file", &file])
+            .await;
         assert!(made.status.success(), "{made:?}");
-        home
+        directory
     }
 
     pub(crate) async fn run(&self, args: &[&str]) -> Output {
-        soon(command(&self.dir, args).output()).await.unwrap()
+        with_timeout(command(&self.dir, args).output()).await.unwrap()
     }
 
     pub(crate) async fn json(&self, args: &[&str]) -> Value {
@@ -76,13 +77,13 @@ impl Home {
         fs::write(self.dir.join(file), contents).unwrap();
     }
 
-    pub(crate) fn beside(&self, file: &str) -> String {
+    pub(crate) fn sibling_path(&self, file: &str) -> String {
         self.root.path().join(file).to_str().unwrap().into()
     }
 
-    /// The agent's token, made on first use.
+    /// Returns the agent's link token, and creates it on first use.
     pub(crate) async fn token(&self, agent: &str) -> String {
-        let file = self.beside(&format!("{agent}.token"));
+        let file = self.sibling_path(&format!("{agent}.token"));
         if !Path::new(&file).exists() {
             assert!(self.run(&["agents", "add", agent, "--token-file", &file]).await.status.success());
         }
@@ -97,7 +98,7 @@ pub(crate) fn client() -> reqwest::ClientBuilder {
 
 /// A running `legate-control serve`.
 pub(crate) struct Control {
-    pub(crate) home: Home,
+    pub(crate) directory: ControlDir,
     pub(crate) url: String,
     pub(crate) client: reqwest::Client,
     process: Child,
@@ -106,17 +107,18 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) async fn start() -> Self {
-        Self::start_in(Home::new().await).await
+        Self::start_in(ControlDir::new().await).await
     }
 
-    pub(crate) async fn start_in(home: Home) -> Self {
-        let log = fs::File::create(home.beside("log")).unwrap();
-        let mut process = command(&home.dir, &["serve"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+    pub(crate) async fn start_in(directory: ControlDir) -> Self {
+        let log = fs::File::create(directory.sibling_path("log")).unwrap();
+        let mut process =
+            command(&directory.dir, &["serve"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut stdout = BufReader::new(process.stdout.take().unwrap());
         let mut line = String::new();
-        soon(stdout.read_line(&mut line)).await.unwrap();
+        with_timeout(stdout.read_line(&mut line)).await.unwrap();
         let url = line.strip_prefix("listening on ").unwrap().trim_end().into();
-        Self { home, url, client: client().build().unwrap(), process, stdout }
+        Self { directory, url, client: client().build().unwrap(), process, stdout }
     }
 
     pub(crate) fn address(&self) -> &str {
@@ -124,65 +126,69 @@ impl Control {
     }
 
     pub(crate) fn log(&self) -> String {
-        fs::read_to_string(self.home.beside("log")).unwrap()
+        fs::read_to_string(self.directory.sibling_path("log")).unwrap()
     }
 
-    /// A websocket with the agent's token as its bearer token, before any hello.
-    pub(crate) async fn dial(&self, agent: &str) -> FakeAgent {
-        FakeAgent::dial(self.address(), &self.home.token(agent).await, "legate.v1").await.unwrap()
+    /// Opens a websocket with the agent's token as the bearer token. No hello is sent yet.
+    pub(crate) async fn connect(&self, agent: &str) -> FakeAgent {
+        FakeAgent::connect(self.address(), &self.directory.token(agent).await, "legate.v1").await.unwrap()
     }
 
     pub(crate) async fn shared_key(&self, agent: &str) -> SigningKey {
-        let Ok(LinkToken::SharedKey(key)) = LinkToken::parse(&self.home.token(agent).await) else {
+        let Ok(LinkToken::SharedKey(key)) = LinkToken::parse(&self.directory.token(agent).await) else {
             panic!("the token is no shared key")
         };
         key
     }
 
-    pub(crate) async fn dial_signed(&self, agent: &str) -> FakeAgent {
-        FakeAgent::dial_signed(self.address(), agent, &self.shared_key(agent).await).await.unwrap()
+    pub(crate) async fn connect_signed(&self, agent: &str) -> FakeAgent {
+        FakeAgent::connect_signed(self.address(), agent, &self.shared_key(agent).await).await.unwrap()
     }
 
-    /// An authenticated link.
+    /// Opens an authenticated link.
     pub(crate) async fn link(&self, agent: &str, instance: &str, capacity: u32) -> FakeAgent {
-        let mut link = self.dial_signed(agent).await;
-        link.greet(hello(agent, instance, capacity, self.home.key)).await;
+        let mut link = self.connect_signed(agent).await;
+        link.greet(hello(agent, instance, capacity, self.directory.key)).await;
         link
     }
 
     pub(crate) fn request(&self, method: http::Method, path: &str) -> reqwest::RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(self.home.read("../api-token"))
+        self.client
+            .request(method, format!("{}{path}", self.url))
+            .bearer_auth(self.directory.read("../api-token"))
     }
 
-    pub(crate) fn post(&self, agent: &str, body: String) -> Call {
-        Call::start(self.request(http::Method::POST, &format!("/v1/agents/{agent}/jobs")).body(body))
+    pub(crate) fn post(&self, agent: &str, body: String) -> PendingRequest {
+        PendingRequest::start(
+            self.request(http::Method::POST, &format!("/v1/agents/{agent}/jobs")).body(body),
+        )
     }
 
-    pub(crate) fn submit(&self, agent: &str, job: Value) -> Call {
+    pub(crate) fn submit(&self, agent: &str, job: Value) -> PendingRequest {
         self.post(agent, job.to_string())
     }
 
-    pub(crate) fn get(&self, agent: &str, url: &str) -> Call {
+    pub(crate) fn get(&self, agent: &str, url: &str) -> PendingRequest {
         self.submit(agent, json!({ "url": url }))
     }
 
-    pub(crate) fn find(&self, agent: &str, job: &str) -> Call {
-        Call::start(self.request(http::Method::GET, &format!("/v1/agents/{agent}/jobs/{job}")))
+    pub(crate) fn find(&self, agent: &str, job: &str) -> PendingRequest {
+        PendingRequest::start(self.request(http::Method::GET, &format!("/v1/agents/{agent}/jobs/{job}")))
     }
 
-    /// With SIGKILL.
-    pub(crate) async fn kill(mut self) -> Home {
+    /// Kills the server with SIGKILL, and returns its directory.
+    pub(crate) async fn kill(mut self) -> ControlDir {
         self.process.kill().await.unwrap();
-        self.home
+        self.directory
     }
 
     pub(crate) async fn agents(&self) -> Value {
-        Call::start(self.request(http::Method::GET, "/v1/agents")).ok().await["items"].take()
+        PendingRequest::start(self.request(http::Method::GET, "/v1/agents")).ok().await["items"].take()
     }
 
-    /// Asks for the list of agents until its first one satisfies `condition`.
+    /// Polls the list of agents until the first agent satisfies `condition`.
     pub(crate) async fn until_agent(&self, condition: impl Fn(&Value) -> bool) {
-        soon(async { while !condition(&self.agents().await[0]) {} }).await;
+        with_timeout(async { while !condition(&self.agents().await[0]) {} }).await;
     }
 
     pub(crate) fn terminate(&self) {
@@ -190,18 +196,18 @@ impl Control {
         kill_process(pid, Signal::TERM).unwrap();
     }
 
-    /// The exit code, and whatever followed the first line on stdout.
+    /// Waits for the server to exit. Returns its exit code, and what followed the first line on stdout.
     pub(crate) async fn exit(&mut self) -> (Option<i32>, String) {
         let mut rest = String::new();
-        soon(self.stdout.read_to_string(&mut rest)).await.unwrap();
-        (soon(self.process.wait()).await.unwrap().code(), rest)
+        with_timeout(self.stdout.read_to_string(&mut rest)).await.unwrap();
+        (with_timeout(self.process.wait()).await.unwrap().code(), rest)
     }
 }
 
 /// A request to the API that runs in the background.
-pub(crate) struct Call(JoinHandle<(u16, String, Value)>);
+pub(crate) struct PendingRequest(JoinHandle<(u16, String, Value)>);
 
-impl Call {
+impl PendingRequest {
     pub(crate) fn start(request: reqwest::RequestBuilder) -> Self {
         Self(tokio::spawn(async {
             let response = request.send().await.unwrap();
@@ -211,14 +217,14 @@ impl Call {
     }
 
     pub(crate) async fn ok(self) -> Value {
-        let (status, kind, body) = soon(self.0).await.unwrap();
+        let (status, kind, body) = with_timeout(self.0).await.unwrap();
         assert_eq!((status, kind.as_str()), (200, "application/json"), "{body}");
         body
     }
 
-    /// Checks for a problem with this status and code, and returns its cause.
+    /// Asserts that the response is a problem with this status and code, and returns its `detail`.
     pub(crate) async fn problem(self, status: u16, code: &str) -> String {
-        let (got, kind, body) = soon(self.0).await.unwrap();
+        let (got, kind, body) = with_timeout(self.0).await.unwrap();
         assert_eq!(
             (got, kind.as_str(), body["code"].as_str()),
             (status, "application/problem+json", Some(code))

@@ -1,4 +1,4 @@
-//! A limit on requests a second, for each token and each webhook. A second's worth may come at once.
+//! The rate limit for each token and each webhook. It allows a burst of one second's worth of requests.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,26 +13,26 @@ pub(crate) enum Sender {
     Webhook(String),
 }
 
-pub(crate) struct Rates {
+pub(crate) struct RateLimiter {
     gap: Duration,
-    /// When each sender's requests so far would have ended, had they come evenly.
+    /// For each sender, when its requests so far would have finished if they had arrived at an even rate.
     busy_until: Mutex<HashMap<Sender, Instant>>,
 }
 
-impl Rates {
+impl RateLimiter {
     pub(super) fn new(per_second: u32) -> Self {
         Self { gap: BURST / per_second.max(1), busy_until: Mutex::default() }
     }
 
-    pub(crate) fn admits_token(&self, number: i64) -> bool {
-        self.admits(Sender::Token(number), Instant::now())
+    pub(crate) fn allows_token(&self, number: i64) -> bool {
+        self.allows(Sender::Token(number), Instant::now())
     }
 
-    pub(crate) fn admits_webhook(&self, id: &str) -> bool {
-        self.admits(Sender::Webhook(id.into()), Instant::now())
+    pub(crate) fn allows_webhook(&self, id: &str) -> bool {
+        self.allows(Sender::Webhook(id.into()), Instant::now())
     }
 
-    fn admits(&self, sender: Sender, now: Instant) -> bool {
+    fn allows(&self, sender: Sender, now: Instant) -> bool {
         let mut all = self.busy_until.lock();
         let busy_until = all.entry(sender).or_insert(now);
         let next = now.max(*busy_until) + self.gap;
@@ -50,10 +50,12 @@ mod tests {
 
     #[test]
     fn a_burst_is_taken_and_then_only_the_rate() {
-        let (rates, start) = (Rates::new(4), Instant::now());
+        let (rate_limiter, start) = (RateLimiter::new(4), Instant::now());
         let taken = |token, after_ms| {
             (0..9)
-                .filter(|_| rates.admits(Sender::Token(token), start + Duration::from_millis(after_ms)))
+                .filter(|_| {
+                    rate_limiter.allows(Sender::Token(token), start + Duration::from_millis(after_ms))
+                })
                 .count()
         };
         assert_eq!([taken(1, 0), taken(2, 0), taken(1, 500), taken(1, 60_000)], [4, 4, 2, 4]);

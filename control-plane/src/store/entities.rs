@@ -1,4 +1,5 @@
-//! What an account has. These are stored as JSON, so a change to one needs a default, or a migration.
+//! The entities that an account owns. They are stored as JSON, so a new or renamed field needs a serde
+//! default or a migration.
 
 use jiff::Timestamp;
 use legate_protocol::{Check, Sent, SteadyClock};
@@ -6,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Record, Seed};
+use super::{Entity, IdSeed};
 
-macro_rules! records {
+macro_rules! entities {
     ($($type:ident $table:literal $prefix:literal $noun:literal;)*) => {$(
-        impl Record for $type {
+        impl Entity for $type {
             const TABLE: &str = $table;
             const PREFIX: &str = $prefix;
             const NOUN: &str = $noun;
@@ -22,13 +23,13 @@ macro_rules! records {
     )*};
 }
 
-records! {
+entities! {
     Connection "connections" "con" "connection";
     Grant "grants" "grant" "grant";
-    Use "history" "call" "call";
+    HistoryEntry "history" "call" "call";
     Webhook "webhooks" "hook" "webhook";
     Monitor "monitors" "mon" "monitor";
-    Run "runs" "run" "run";
+    MonitorRun "runs" "run" "run";
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,23 +38,25 @@ pub(crate) struct Connection {
     pub(crate) name: String,
     pub(crate) agent: String,
     pub(crate) name_on_agent: String,
-    /// What was proposed, unread. None if the agent's admin wrote the connection.
+    /// The proposed terms, which the control plane does not interpret. `None` if the agent's admin wrote the
+    /// connection.
     pub(crate) terms: Option<Map<String, Value>>,
     pub(crate) exposure: Exposure,
     pub(crate) paused: bool,
     pub(crate) created_at: Timestamp,
-    pub(crate) offer: Offer,
+    #[serde(rename = "offer")]
+    pub(crate) inventory: InventoryEntry,
 }
 
-/// What a connection puts within a consumer's reach. Unless told otherwise, it is taken to do all three.
+/// The risks that a connection exposes a consumer to. By default, a connection is assumed to have all three.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Exposure {
-    /// Its answers may hold what an outsider wrote, such as a ticket or a log line.
+    /// Whether responses may contain text that an outsider wrote, such as a ticket or a log line.
     pub(crate) untrusted_input: bool,
-    /// Its answers may hold what outsiders must not see.
+    /// Whether responses may contain data that outsiders must not see.
     pub(crate) private_data: bool,
-    /// Which of its actions can carry data to an outsider.
+    /// Which of the connection's actions can carry data to an outsider.
     pub(crate) sends_out: SendsOut,
 }
 
@@ -66,31 +69,35 @@ impl Default for Exposure {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum SendsOut {
+    /// No action can.
     Never,
+    /// Only writes can.
     Writes,
-    /// Also its reads, as when an outsider can see what was asked for.
+    /// Reads can too, for example when an outsider can see what was requested.
     All,
 }
 
+/// Whether the agent's admin has approved a connection.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Approval {
+#[schemars(rename = "Approval")]
+pub(crate) enum ApprovalStatus {
     Approved,
     Pending,
     Expired,
     Revoked,
     Rejected,
-    /// The agent has neither a file nor a proposal of that name.
+    /// The agent has neither a file nor a proposal with that name.
     #[default]
     #[serde(other)]
     Missing,
 }
 
-/// What the agent last said of a connection.
+/// What the agent's inventory last said about a connection.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Offer {
-    pub(crate) status: Approval,
+pub(crate) struct InventoryEntry {
+    pub(crate) status: ApprovalStatus,
     pub(crate) pending: Option<String>,
     pub(crate) protocol: Option<String>,
     pub(crate) test: Option<String>,
@@ -104,26 +111,31 @@ pub(crate) struct Device {
     pub(crate) name: String,
 }
 
-/// One thing that a connection can do, in its agent's words.
+/// An action of a connection, as its agent describes it.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Action {
+    /// The action's name.
     pub(crate) name: String,
+    /// What the action does.
     pub(crate) description: String,
     /// `read`, `write_reversible` or `write_irreversible`.
     pub(crate) class: String,
-    /// A JSON Schema.
+    /// The JSON Schema of the action's input.
     pub(crate) input: Map<String, Value>,
+    /// Whether the action is a check, which returns only a verdict.
     #[serde(default)]
     pub(crate) is_check: bool,
-    /// It is an MCP tool that differs from its pin, and is off.
+    /// Whether the action is an MCP tool whose definition no longer matches its pin. Such a tool cannot be
+    /// called.
     #[serde(default)]
     pub(crate) changed: bool,
-    /// It can run with nobody asked.
-    #[serde(default = "in_doubt")]
+    /// Whether the action can run without a person approving it.
+    #[serde(default = "assume_unattended")]
     pub(crate) unattended: bool,
 }
 
-fn in_doubt() -> bool {
+/// If the agent does not say whether an action is unattended, the riskier case is assumed.
+fn assume_unattended() -> bool {
     true
 }
 
@@ -133,68 +145,84 @@ impl Action {
     }
 }
 
-impl Offer {
+impl InventoryEntry {
     pub(crate) fn action(&self, name: &str) -> Option<&Action> {
         self.actions.iter().find(|action| action.name == name)
     }
 }
 
-/// A consumer's right to some actions of one connection.
+/// A consumer's permission to call some actions of one connection.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Grant {
+    /// The grant's id.
     pub(crate) id: String,
     /// The connection's id.
     pub(crate) connection: String,
+    /// The consumer that may call the actions.
     pub(crate) consumer: String,
+    /// The names of the granted actions.
     pub(crate) actions: Vec<String>,
+    /// When the grant was created.
     pub(crate) created_at: Timestamp,
+    /// When the grant expires.
     pub(crate) expires_at: Timestamp,
 }
 
 impl Grant {
-    /// Whether it has expired by both clocks, so that a wrong date alone cannot have it deleted.
+    /// Whether the grant has expired by both clocks, so that a wrong system date alone cannot cause its
+    /// deletion.
     pub(crate) fn has_surely_expired(&self, now: Timestamp, clock: SteadyClock) -> bool {
         let lifetime = self.expires_at.duration_since(self.created_at).unsigned_abs();
-        self.expires_at <= now && Seed::time_of(&self.id).is_none_or(|made| made + lifetime <= clock.now())
+        self.expires_at <= now && IdSeed::time_of(&self.id).is_none_or(|made| made + lifetime <= clock.now())
     }
 }
 
-/// One line of the history. It never holds an input or an answer.
+/// One entry of the history. It never contains an input or a response.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Use {
+#[schemars(rename = "Use")]
+pub(crate) struct HistoryEntry {
+    /// The entry's id. For a tool call, this is also the call's id.
     pub(crate) id: String,
+    /// When the call or change began.
     pub(crate) at: Timestamp,
-    pub(crate) kind: UseKind,
+    /// Whether this is a call, a test or a change.
+    pub(crate) kind: HistoryKind,
     /// The connection's id.
     pub(crate) connection: String,
+    /// The consumer that made the call or the change.
     pub(crate) consumer: String,
     /// The number of the API token.
     pub(crate) token: i64,
-    /// The action; of a change, `create`, `pause`, `resume`, `delete`, `grant` or `revoke`.
+    /// The action that was called. For a change, it is `create`, `pause`, `resume`, `delete`, `grant` or
+    /// `revoke`.
     pub(crate) action: String,
     /// `ok`, `running`, `interrupted`, or an error's code.
     pub(crate) outcome: String,
-    /// What narrows the code; of `grant` and `revoke`, the grant's consumer and actions.
+    /// The error's reason. For `grant` and `revoke`, it has the grant's consumer and actions.
     pub(crate) detail: Option<String>,
     /// The target's HTTP status.
     pub(crate) status: Option<u16>,
+    /// Whether the request reached the target.
     pub(crate) sent: Option<Sent>,
-    /// The job's id in the agent's audit record.
+    /// The job's id in the agent's audit log.
     pub(crate) job: Option<String>,
 }
 
-impl Use {
+impl HistoryEntry {
     pub(crate) const RUNNING: &str = "running";
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum UseKind {
+#[schemars(rename = "UseKind")]
+pub(crate) enum HistoryKind {
     /// A tool call over REST.
     Rest,
     /// A tool call over MCP.
     Mcp,
+    /// A connection's test call.
     Test,
+    /// A change to a connection or its grants.
     Change,
 }
 
@@ -203,43 +231,50 @@ pub(crate) struct Webhook {
     pub(crate) id: String,
     pub(crate) name: String,
     pub(crate) consumers: Vec<String>,
-    pub(crate) secrets: Vec<SealedSecret>,
+    pub(crate) secrets: Vec<EncryptedSecret>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct SealedSecret {
+pub(crate) struct EncryptedSecret {
     pub(crate) id: String,
     pub(crate) created_at: Timestamp,
-    pub(crate) sealed_hex: String,
+    #[serde(rename = "sealed_hex")]
+    pub(crate) ciphertext_hex: String,
 }
 
-/// A check on a schedule.
+/// A check that runs on a schedule.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Monitor {
+    /// The monitor's id.
     pub(crate) id: String,
+    /// The monitor's name.
     pub(crate) name: String,
     /// The connection's id.
     pub(crate) connection: String,
+    /// The connection's action that the monitor runs, unless it has its own `check`.
     pub(crate) action: Option<String>,
+    /// The monitor's own check, unless it runs an `action`.
     pub(crate) check: Option<Check>,
+    /// The device to check, if the connection has several.
     pub(crate) device: Option<String>,
+    /// The interval between runs, in seconds.
     pub(crate) every_seconds: u32,
-    /// Whom its jobs are for: the consumer that made it.
+    /// The consumer that created the monitor. The monitor's jobs run as this consumer.
     pub(crate) runs_as: String,
-    /// Who is told of its events.
+    /// The consumers that receive the monitor's events.
     pub(crate) consumers: Vec<String>,
-    /// When it runs next, in Unix seconds. Null while it is paused.
+    /// When the monitor runs next, in Unix seconds. Null while it is paused.
     pub(crate) due_at: Option<i64>,
-    /// `requested`, or the code that showed the set-up to be wrong.
+    /// Why the monitor is paused: `requested`, or the code of the error that paused it.
     pub(crate) paused_because: Option<String>,
-    /// Of its last run.
+    /// The verdict of the last run.
     pub(crate) verdict: Option<Verdict>,
     /// How many runs in a row could not use the credential.
     pub(crate) credential_faults: u32,
 }
 
 impl Monitor {
-    /// One that is more than its interval away was scheduled by a clock that was ahead, and is due too.
+    /// A run that is more than one interval away was scheduled by a clock that was ahead, so it is also due.
     pub(crate) fn is_due(&self, now: Timestamp) -> bool {
         let now = now.as_second();
         self.due_at.is_some_and(|due| due <= now || due - i64::from(self.every_seconds) > now)
@@ -249,22 +284,32 @@ impl Monitor {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
+    /// Every expectation held.
     Pass,
+    /// At least one expectation did not hold.
     Fail,
-    /// The target could not be asked.
+    /// The check could not be run against the target.
     Error,
 }
 
 /// One run of a monitor.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Run {
+#[schemars(rename = "Run")]
+pub(crate) struct MonitorRun {
+    /// The run's id.
     pub(crate) id: String,
+    /// The monitor's id.
     pub(crate) monitor: String,
+    /// When the run began.
     pub(crate) at: Timestamp,
+    /// How the run ended.
     pub(crate) verdict: Verdict,
     /// The expectations that did not hold, or the error's code.
     pub(crate) failed: Vec<String>,
+    /// The target's HTTP status.
     pub(crate) status: Option<u16>,
+    /// The days until the target's certificate expires.
     pub(crate) days_left: Option<i64>,
+    /// How long the check took, in milliseconds.
     pub(crate) total_ms: Option<f64>,
 }

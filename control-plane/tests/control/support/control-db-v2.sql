@@ -1,3 +1,18 @@
+-- The schema of control.db as release 0.1.0 created it. Do not change it.
+CREATE TABLE agents (id TEXT PRIMARY KEY);
+CREATE TABLE logins (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL REFERENCES agents, kind TEXT NOT NULL,
+    value TEXT NOT NULL UNIQUE, created_at INTEGER NOT NULL, expires_at INTEGER, bought TEXT,
+    revoked_at INTEGER, trusted_keys TEXT NOT NULL
+);
+CREATE INDEX logins_by_agent ON logins (agent);
+CREATE INDEX revoked_logins ON logins (id) WHERE revoked_at IS NOT NULL;
+CREATE TABLE writes (
+    agent TEXT NOT NULL, id TEXT NOT NULL, instance TEXT NOT NULL, digest BLOB NOT NULL,
+    sent_at INTEGER NOT NULL, timeout_ms INTEGER NOT NULL, traceparent TEXT,
+    answered INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (agent, id)
+);
+CREATE INDEX writes_by_age ON writes (sent_at);
 CREATE TABLE accounts (
     id TEXT PRIMARY KEY,
     last_event INTEGER NOT NULL DEFAULT 0,
@@ -74,3 +89,4 @@ CREATE INDEX runs_by_monitor ON runs (account, data ->> 'monitor', id);
 
 CREATE INDEX due_monitors ON monitors (data ->> 'due_at');
 CREATE INDEX open_calls ON history (id) WHERE data ->> 'outcome' = 'running';
+PRAGMA user_version = 2;

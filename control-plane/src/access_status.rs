@@ -1,4 +1,4 @@
-//! What commands change under a running server: the signing keys, and which logins are revoked.
+//! The signing keys and the revoked logins. Commands can change both while the server runs, so it polls them.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -6,23 +6,25 @@ use std::path::Path;
 use legate_protocol::{PublicKey, SigningKey};
 use tokio::sync::watch;
 
+use crate::error::Error;
+use crate::limits;
+use crate::plane::Plane;
 use crate::signing_keys::SigningKeys;
 use crate::store::{Database, LoginId};
-use crate::{Error, Plane, limits};
 
-pub(crate) struct Standing {
-    /// Oldest first.
+pub(crate) struct AccessStatus {
+    /// The signing keys, oldest first.
     keys: Vec<SigningKey>,
     revoked: HashSet<LoginId>,
 }
 
-impl Standing {
+impl AccessStatus {
     pub(crate) fn read(dir: &Path, database: &mut Database) -> Result<Self, Error> {
         let revoked = database.read(|tables| tables.revoked_logins())?;
         Ok(Self { keys: SigningKeys::read(dir)?.signers(), revoked })
     }
 
-    /// The newest key that an agent trusts.
+    /// Returns the newest signing key that is in `trusted`.
     pub(crate) fn key_among(&self, trusted: &[PublicKey]) -> Option<SigningKey> {
         self.keys.iter().rfind(|key| trusted.contains(&key.public())).cloned()
     }
@@ -32,42 +34,43 @@ impl Standing {
     }
 }
 
-/// Keeps `standing` up with the directory, and the database up with the server.
-pub(crate) async fn keep_up(dir: &Path, plane: &Plane, standing: &watch::Sender<Standing>) {
+/// Refreshes `status` from the directory every second, and saves the server's pending changes to the
+/// database.
+pub(crate) async fn keep_refreshing(dir: &Path, plane: &Plane, status: &watch::Sender<AccessStatus>) {
     let mut reported = Vec::new();
     loop {
-        tokio::time::sleep(limits::UPKEEP_INTERVAL).await;
-        // Each on its own, so that a damaged key file holds no revocation up.
+        tokio::time::sleep(limits::REFRESH_INTERVAL).await;
+        // Each step runs even if another fails, so that a damaged key file cannot delay a revocation.
         let outcomes = [
-            follow_revocations(plane, standing).await,
-            follow_keys(dir, standing).await,
+            refresh_revocations(plane, status).await,
+            refresh_keys(dir, status).await,
             plane.save_trusted_keys().await,
-            plane.ledger().catch_up().await,
+            plane.dispatch_log().flush_and_prune().await,
         ];
         let failures: Vec<_> =
             outcomes.iter().filter_map(|outcome| Some(outcome.as_ref().err()?.to_string())).collect();
         for failure in failures.iter().filter(|failure| !reported.contains(*failure)) {
-            tracing::error!(error = ?failure, "cannot keep up with the directory");
+            tracing::error!(error = ?failure, "cannot refresh the keys and revocations, or save pending changes");
         }
         reported = failures;
     }
 }
 
-async fn follow_revocations(plane: &Plane, standing: &watch::Sender<Standing>) -> Result<(), Error> {
+async fn refresh_revocations(plane: &Plane, status: &watch::Sender<AccessStatus>) -> Result<(), Error> {
     let revoked = plane.reader().with(|database| database.read(|tables| tables.revoked_logins())).await?;
-    if standing.borrow().revoked != revoked {
-        standing.send_modify(|standing| standing.revoked = revoked);
+    if status.borrow().revoked != revoked {
+        status.send_modify(|status| status.revoked = revoked);
     }
     Ok(())
 }
 
-async fn follow_keys(dir: &Path, standing: &watch::Sender<Standing>) -> Result<(), Error> {
+async fn refresh_keys(dir: &Path, status: &watch::Sender<AccessStatus>) -> Result<(), Error> {
     let dir = dir.to_owned();
     let Ok(read) = tokio::task::spawn_blocking(move || SigningKeys::read(&dir)).await else { return Ok(()) };
     let keys = read?;
-    if !standing.borrow().keys.iter().map(SigningKey::public).eq(keys.public()) {
+    if !status.borrow().keys.iter().map(SigningKey::public).eq(keys.public()) {
         tracing::info!(count = keys.public().len(), "the signing keys have changed");
-        standing.send_modify(|standing| standing.keys = keys.signers());
+        status.send_modify(|status| status.keys = keys.signers());
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Why a link ends, and how the agent is told.
+//! Why a link closes, and how the agent is told.
 
 use futures_util::StreamExt;
 use legate_protocol::{BadMac, CLOSE_REVOKED, FrameError, InvalidKeyShare};
@@ -10,9 +10,9 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use super::WebSocket;
 use crate::limits;
 
-/// The text is the close reason, so it must fit in 123 bytes.
+/// The message is sent as the websocket's close reason, so it must fit in 123 bytes.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Ending {
+pub(super) enum CloseReason {
     #[error("the agent closed the link")]
     Closed,
     #[error("the connection failed")]
@@ -49,7 +49,7 @@ pub(super) enum Ending {
     ShuttingDown,
 }
 
-impl Ending {
+impl CloseReason {
     pub(super) async fn close(self, mut socket: WebSocket) {
         let code = self.code();
         match &self {
@@ -57,12 +57,12 @@ impl Ending {
             Self::Closed | Self::Replaced | Self::ShuttingDown => tracing::info!("link ended: {self}"),
             _ => tracing::warn!("link ended: {self}"),
         }
-        let farewell = async {
+        let closing = async {
             let _ = socket.close(Some(CloseFrame { code, reason: self.to_string().into() })).await;
             // Closing with bytes unread would reset the connection, and could lose the reason.
             while let Some(Ok(_)) = socket.next().await {}
         };
-        let _ = timeout(limits::CLOSE_TIME, farewell).await;
+        let _ = timeout(limits::CLOSE_TIMEOUT, closing).await;
     }
 
     fn code(&self) -> CloseCode {

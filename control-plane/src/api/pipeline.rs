@@ -1,0 +1,60 @@
+//! The steps that every request with a token goes through (LEGATE-SEC-023).
+//!
+//! In order: authenticate the token, apply the rate limit, check the scope, read the body, and apply the
+//! `Idempotency-Key`.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, MethodRouter, on};
+use bytes::Bytes;
+use http::Method;
+
+use super::operation::Operation;
+use super::{Context, Problem, body, idempotency};
+use crate::service::Service;
+
+type PathParams = Result<Path<Vec<String>>, PathRejection>;
+
+pub(super) fn route(operation: Operation) -> MethodRouter<Service> {
+    let (filter, operation) =
+        (MethodFilter::try_from(operation.method.clone()).unwrap_or(MethodFilter::GET), Arc::new(operation));
+    on(filter, async move |State(service): State<Service>, path_params: PathParams, request: Request| {
+        let response = serve(&operation, &service, path_params, request).await.into_response();
+        service.plane.metrics().count_request(operation.name, response.status().as_u16());
+        response
+    })
+}
+
+async fn serve(
+    operation: &Arc<Operation>,
+    service: &Service,
+    path_params: PathParams,
+    request: Request,
+) -> Result<Response, Problem> {
+    let (head, body) = request.into_parts();
+    let (token_hash, token) = Context::authenticate(service, &head.headers)?;
+    if !service.rate_limiter.allows_token(token.number) {
+        return Err(Problem::rate_limited());
+    }
+    operation.required_scopes.check(&token)?;
+    let cx = Context::new(
+        service,
+        (token_hash, token),
+        head.headers,
+        path_params.map_err(|_| Problem::no_route())?.0,
+    )?;
+    let input = match head.method {
+        Method::POST => {
+            body::read(body, operation.max_body_bytes, &service.account_state(&cx.token.account).uploads)
+                .await?
+        }
+        _ => Bytes::copy_from_slice(head.uri.query().unwrap_or_default().as_bytes()),
+    };
+    match cx.headers.get(idempotency::HEADER).filter(|_| operation.method != Method::GET).cloned() {
+        Some(key) => idempotency::run_once(operation.clone(), cx, &key, input).await,
+        None => (operation.run)(cx, input).await,
+    }
+}

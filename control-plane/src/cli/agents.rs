@@ -1,0 +1,124 @@
+//! `legate-control agents`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use legate_control::{Admin, LoginInfo, NewToken};
+use serde_json::json;
+
+use super::common::{Failure, Listing, parse_lifetime};
+
+#[derive(Subcommand)]
+pub(crate) enum AgentsCommand {
+    /// Create an invitation: a token that is valid for one `legate enroll`
+    ///
+    /// The command writes the token to a file, and creates the agent if it is new. Give the file to the
+    /// agent's admin. Each enrolled replica needs its own invitation, so add --another for every replica
+    /// after the first.
+    Invite {
+        #[command(flatten)]
+        token: TokenArguments,
+        /// How long the token is valid, such as 15m or 7d. The maximum is 30d
+        #[arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_lifetime)]
+        expires_in: Duration,
+    },
+    /// Create a link token, for replicas that keep no state
+    ///
+    /// The command writes the token to a file, and creates the agent if it is new. The replicas share the
+    /// token as `token_file` in agent.toml, and sign their logins with it.
+    ///
+    /// Never give this token to an agent of version 0.1.0. That version sends the token over the network
+    /// instead of signing with it.
+    Add(TokenArguments),
+    /// List the agents and their logins
+    ///
+    /// A login is a link token, an enrolled key or an invitation. Each login has a number, which
+    /// `agents revoke --login` takes. A token is marked `exposed` if agents send it over the network. Its
+    /// links are not authenticated, so replace it.
+    List(Listing),
+    /// Revoke all of an agent's logins, or one of them
+    ///
+    /// The links that use a revoked login close within two seconds. To let the agent back in, give it a new
+    /// token.
+    Revoke {
+        /// The agent's id
+        id: String,
+        /// Revoke only the login with this number, from `agents list`
+        #[arg(long, value_name = "NUMBER")]
+        login: Option<i64>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct TokenArguments {
+    /// The agent's id: 1 to 128 letters, digits, `.`, `_` or `-`, starting with a letter or digit
+    ///
+    /// An agent's id is unique across all accounts.
+    id: String,
+    /// The file to write the token to. It must not exist, and is created with mode 0600
+    #[arg(long, value_name = "OUT")]
+    token_file: PathBuf,
+    /// The account that owns a new agent. Without this flag, it is `default`
+    ///
+    /// An agent always stays in the account in which it was created.
+    #[arg(long)]
+    account: Option<String>,
+    /// Add a login to an agent that already has an active one
+    ///
+    /// Use this for each further enrolled replica, and to replace a link token before you revoke the old one.
+    #[arg(long)]
+    another: bool,
+}
+
+impl TokenArguments {
+    fn as_new(&self) -> NewToken<'_> {
+        NewToken {
+            agent: &self.id,
+            account: self.account.as_deref(),
+            file: &self.token_file,
+            another: self.another,
+        }
+    }
+}
+
+impl AgentsCommand {
+    pub(crate) fn run(self, mut admin: Admin) -> Result<(), Failure> {
+        match self {
+            Self::Invite { token, expires_in } => {
+                admin.add_enrolment_token(token.as_new(), expires_in)?;
+            }
+            Self::Add(token) => admin.add_link_token(token.as_new())?,
+            Self::Revoke { id, login } => admin.revoke(&id, login)?,
+            Self::List(Listing { json: true }) => {
+                writeln!(io::stdout(), "{}", json!({ "agents": admin.agents()? }))?;
+            }
+            Self::List(_) => {
+                for agent in admin.agents()? {
+                    writeln!(
+                        io::stdout(),
+                        "{}, of the account {}{}",
+                        agent.id,
+                        agent.account,
+                        if agent.revoked { " (revoked)" } else { "" }
+                    )?;
+                    for LoginInfo { number, kind, status, created_at, fingerprint, exposed, .. } in
+                        agent.logins
+                    {
+                        let note = if exposed && status == "active" {
+                            " (exposed: its links are not authenticated)"
+                        } else {
+                            ""
+                        };
+                        writeln!(
+                            io::stdout(),
+                            "  login {number:<4} {kind:<9} {status:<7} {created_at} {fingerprint}{note}"
+                        )?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! `legate-control keys`.
+
+use std::io::{self, Write};
+
+use clap::Subcommand;
+use legate_control::{Admin, KeyStatus};
+use legate_protocol::PublicKey;
+use serde_json::json;
+
+use super::common::{Failure, Listing};
+
+#[derive(Subcommand)]
+pub(crate) enum KeysCommand {
+    /// Create a further signing key, and print its public key
+    ///
+    /// Each link is signed with the newest key that its agent trusts. So an agent keeps using the old key
+    /// until its admin adds the new key to `keys` in agent.toml.
+    Add,
+    /// List the signing keys, oldest first, with the agents that still need each key
+    ///
+    /// An agent needs a key if one of its instances trusts no other key. This is based on the last links of
+    /// each login. When replicas share a link token, an offline replica still counts for 15 minutes.
+    List(Listing),
+    /// Delete a signing key that no agent needs any more
+    ///
+    /// The command refuses while an agent still needs the key, unless you add --force. The only remaining key
+    /// cannot be retired.
+    Retire {
+        /// The public key, from `keys list`
+        key: PublicKey,
+        /// Retire the key even if agents still need it. Their links close
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl KeysCommand {
+    pub(crate) fn run(self, mut admin: Admin) -> Result<(), Failure> {
+        match self {
+            Self::Add => writeln!(io::stdout(), "{}", admin.add_key()?)?,
+            Self::Retire { key, force } => admin.retire_key(key, force)?,
+            Self::List(Listing { json: true }) => {
+                writeln!(io::stdout(), "{}", json!({ "keys": admin.keys()? }))?;
+            }
+            Self::List(_) => {
+                for KeyStatus { key, needed_by, .. } in admin.keys()? {
+                    let agents = if needed_by.is_empty() { "no agent".into() } else { needed_by.join(", ") };
+                    writeln!(io::stdout(), "{key} needed by {agents}")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
