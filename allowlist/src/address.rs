@@ -1,22 +1,22 @@
-//! What kind of place an address is, after IANA's special-purpose registries.
+//! Classifies IP addresses, following IANA's special-purpose registries.
 //!
-//! LEGATE-SEC-003: an IPv6 form that leads to an IPv4 address is judged as that address, and some addresses
-//! are closed whatever the rules say.
+//! LEGATE-SEC-003: an IPv6 address that embeds an IPv4 address is checked as that IPv4 address. Some
+//! addresses are forbidden whatever the rules say.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// What it takes for a rule to open an address.
+/// The class of an address decides what a rule needs in order to allow the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AddressClass {
-    /// Globally reachable. A rule with `hosts` alone reaches these only.
+    /// The address is globally reachable. A rule with `hosts` and no `networks` allows only this class.
     Public,
-    /// Anything else that is not globally reachable. It must lie in a rule's `networks`.
+    /// The address is not globally reachable, and is in no other class. A rule must list it in `networks`.
     Private,
-    /// This machine. It must lie in a network that is wholly inside loopback.
+    /// The address belongs to this machine. A rule must list a network that lies wholly inside loopback.
     Loopback,
-    /// No rule opens it: link-local, cloud metadata, unspecified, multicast, broadcast, and IPv6 forms
-    /// whose IPv4 destination cannot be trusted.
+    /// No rule can allow the address. This class holds link-local, cloud metadata, unspecified, multicast and
+    /// broadcast addresses. It also holds IPv6 forms whose IPv4 destination cannot be trusted.
     Forbidden,
 }
 
@@ -52,7 +52,8 @@ impl AddressClass {
             [0, 0, 0, 0, 0, 0, 0, 1] => Loopback,
             // Link-local, multicast and the metadata service of AWS.
             [0xfe80..=0xfebf | 0xff00..=0xffff, ..] | [0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254] => Forbidden,
-            // Unspecified, and obsolete ways round the IPv4 rules: IPv4-compatible, SIIT and Teredo.
+            // The unspecified address, and obsolete ways to bypass the IPv4 rules: IPv4-compatible, SIIT and
+            // Teredo.
             [0, 0, 0, 0, 0 | 0xffff, 0, _, _] | [0x2001, 0, ..] => Forbidden,
             // Local NAT64 in a layout that `embedded_ipv4` cannot read.
             [0x64, 0xff9b, 1, ..] => Forbidden,
@@ -80,11 +81,12 @@ impl fmt::Display for AddressClass {
     }
 }
 
-/// An address, and where it leads.
+/// An address, together with the address that its packets really reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Destination {
     pub(crate) written: IpAddr,
-    /// The embedded IPv4 address, or else `written`.
+    /// The address that rules are checked against: the embedded IPv4 address if there is one, or else
+    /// `written`.
     pub(crate) judged: IpAddr,
     pub(crate) class: AddressClass,
 }
@@ -101,7 +103,8 @@ impl Destination {
         Self { written, judged, class }
     }
 
-    /// Wider than the class: a local NAT64 address is private, yet may lead to a public one.
+    /// Whether packets reach a public address. This can be true for a private class: a local NAT64 address is
+    /// private, but may embed a public IPv4 address.
     pub(crate) fn leads_to_public(self) -> bool {
         AddressClass::of(self.judged) == Public
     }
@@ -118,7 +121,8 @@ impl fmt::Display for Destination {
 fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
     let (high, low) = match address.segments() {
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => (high, low),
-        // A local prefix shorter than /96 puts the address further left, and ends in 24 or more zero bits.
+        // A local prefix shorter than /96 puts the IPv4 address further left. Such an address ends in 24 or
+        // more zero bits.
         [0x64, 0xff9b, 1, .., high, low] if high & 0xff != 0 || low != 0 => (high, low),
         _ => return None,
     };
@@ -127,7 +131,7 @@ fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
 
 fn class_behind_gateway(address: Ipv6Addr, embedded: Ipv4Addr) -> AddressClass {
     match (AddressClass::of_ipv4(embedded), address.segments()) {
-        // That would be the gateway's loopback, and a loopback rule means this machine's.
+        // The packets would reach the gateway's loopback, but a loopback rule means this machine's loopback.
         (Loopback, _) => Forbidden,
         // The site decides what its local prefix reaches.
         (Public, [0x64, 0xff9b, 1, ..]) => Private,

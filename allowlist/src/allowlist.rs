@@ -1,6 +1,8 @@
-//! The decision: deny rules, then what no rule opens, then allow rules.
+//! Decides whether a request is allowed. Deny rules are checked first, then forbidden addresses, then allow
+//! rules.
 //!
-//! LEGATE-SEC-003: nothing is allowed by default, deny wins, and only an address that passed can be dialled.
+//! LEGATE-SEC-003: nothing is allowed by default, and a deny rule always wins. The agent can connect only to
+//! an address that passed.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -14,7 +16,7 @@ use crate::request::Request;
 use crate::rule::{AllowRule, DenyRule, Rule, RuleSpec};
 use crate::verdict::{Denial, Verdict};
 
-/// The admin's rules, indexed. The default allows nothing.
+/// The admin's rules, indexed for fast matching. The default allowlist allows nothing.
 #[derive(Default)]
 pub struct Allowlist {
     allow: AllowIndex,
@@ -22,7 +24,8 @@ pub struct Allowlist {
     deny: DenyIndex,
 }
 
-/// The addresses that passed, or leave to ask the proxy, which dialling needs. Only the allowlist makes one.
+/// Proof that the allowlist allowed a request. It holds either the addresses that passed, or permission to
+/// use the proxy. Connecting to a target requires this value, and only the allowlist can create it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admitted {
     addresses: Vec<SocketAddr>,
@@ -32,7 +35,7 @@ pub struct Admitted {
 }
 
 impl Allowlist {
-    /// Indexes the rules, which come in file order: of those that match, the first decides.
+    /// Indexes the rules, which must be in file order. If several rules match, the first of them decides.
     pub fn new(allow: Vec<AllowRule>, deny: Vec<DenyRule>) -> Self {
         let (proxied, direct) = allow.into_iter().partition(|rule| rule.0.via_proxy);
         Self { allow: AllowIndex::new(direct), proxied: AllowIndex::new(proxied), deny: DenyIndex::new(deny) }
@@ -63,14 +66,14 @@ impl Allowlist {
         self.allow_rules().chain(self.deny_rules()).any(|rule| &*rule.name == name)
     }
 
-    /// The same rules, as they were before any expired.
+    /// Returns a copy in which no rule has an expiry date, so that expired rules match again.
     pub fn without_expiry(&self) -> Self {
         let mut allow: Vec<_> = self.allow_rules().cloned().map(AllowRule).collect();
         allow.iter_mut().for_each(|rule| rule.0.scope.expires = None);
         Self::new(allow, self.deny_rules().iter().cloned().map(DenyRule).collect())
     }
 
-    /// The same rules, and these deny rules too.
+    /// Returns a copy with additional deny rules.
     pub fn with_denials(&self, more: Vec<DenyRule>) -> Self {
         let deny = self.deny_rules().iter().cloned().map(DenyRule).chain(more).collect();
         Self::new(self.allow_rules().cloned().map(AllowRule).collect(), deny)
@@ -86,20 +89,22 @@ impl Allowlist {
         self.allow_rules().flat_map(|rule| &rule.scope.paths)
     }
 
-    /// Whether a `via_proxy` rule covers the request. Its name is then not looked up here, and no
+    /// Whether a `via_proxy` rule covers the request. If so, the agent does not resolve the host name, and no
     /// other allow rule applies.
     pub fn goes_via_proxy(&self, request: Request<'_>) -> bool {
         self.proxied.first_match(request, None).is_some()
     }
 
-    /// Judges a request at one address. Where the host is a literal address, that is judged instead.
+    /// Checks a request at one address. If the request's host is a literal address, the host is checked
+    /// instead of `address`.
     ///
-    /// With no address, only rules without `networks` match, and nothing checks that the name is public.
+    /// If there is no address, only rules without `networks` can match. Nothing then checks that the name
+    /// resolves to a public address.
     pub fn verdict(&self, request: Request<'_>, address: Option<IpAddr>) -> Verdict<'_> {
         Verdict(self.judge(request, request.origin.host().address().or(address)))
     }
 
-    /// The denial, if it is already certain, so that a refused name is never sent to DNS.
+    /// Returns the denial if no address could change it. This keeps a refused name from being sent to DNS.
     pub fn refusal_before_lookup(&self, request: Request<'_>) -> Option<Verdict<'_>> {
         let denial = if let Some(literal) = request.origin.host().address() {
             self.judge(request, Some(literal)).err()
@@ -112,8 +117,9 @@ impl Allowlist {
         denial.map(|denial| Verdict(Err(denial)))
     }
 
-    /// Keeps the addresses that pass, in order and once each, or gives the most telling denial.
-    /// Where the host is a literal address, that stands in for `addresses`.
+    /// Keeps the addresses that pass, in order and without duplicates. If none passes, returns the most
+    /// informative denial. If the request's host is a literal address, the host is checked instead of
+    /// `addresses`.
     pub fn admit(&self, request: Request<'_>, addresses: &[IpAddr]) -> Result<Admitted, Verdict<'_>> {
         let literal = request.origin.host().address();
         let addresses = if literal.is_some() { literal.as_slice() } else { addresses };
@@ -142,7 +148,8 @@ impl Allowlist {
         Err(without_address.unwrap_or(Verdict(Err(most_telling))))
     }
 
-    /// The same for the device `name`, at its literal address. It needs no allow rule, but deny still wins.
+    /// Like [`Allowlist::admit`], for the device `name` at its literal address. A device needs no allow rule,
+    /// but deny rules still apply.
     pub fn admit_device(&self, request: Request<'_>, name: &str) -> Result<Admitted, Verdict<'_>> {
         let address = request.origin.host().address().ok_or(Verdict(Err(Denial::NoAddress)))?;
         let destination = Destination::of(address);
@@ -199,17 +206,18 @@ impl fmt::Debug for Allowlist {
 }
 
 impl Admitted {
-    /// The name of the `via_proxy` rule, if that is the way.
+    /// The name of the `via_proxy` rule, if the request goes through the proxy.
     pub fn proxy_rule(&self) -> Option<&str> {
         self.proxy_rule.as_deref()
     }
 
-    /// Empty only where the way is through the proxy. An IPv4-mapped address is given as IPv4.
+    /// The addresses that passed. The list is empty only if the request goes through the proxy. An
+    /// IPv4-mapped address is returned as IPv4.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }
 
-    /// The name of the rule that allowed an address, if it is one of these.
+    /// The name of the rule that allowed `address`, if the address was admitted.
     pub fn rule_for(&self, address: SocketAddr) -> Option<&str> {
         let position = self.addresses.iter().position(|&admitted| admitted == address)?;
         self.rules.get(position).map(|name| &**name)

@@ -1,17 +1,19 @@
-//! Percent escapes: the few that are added, and the layers that a server might take off.
+//! Checks the characters of a URL, adds percent escapes, and decodes them as a server might.
 //!
-//! LEGATE-SEC-004: what is sent differs from what was written only by `escape`, which runs before any check.
+//! LEGATE-SEC-004: `escape` makes the only difference between what a job wrote and what is sent. It runs
+//! before any check of the path or query.
 
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
-/// Each proxy on the way may decode once. The limit keeps the work linear in the length.
+/// The most layers of escapes that are decoded. Each proxy on the way may decode one layer. The limit keeps
+/// the work linear in the length.
 const MAX_LAYERS: usize = 4;
 
 const UNFIT_FOR_REQUEST_LINE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
-/// Encodes what may not stand in a request line, and leaves existing escapes alone.
+/// Encodes the characters that are not valid in a request line. Existing escapes are left unchanged.
 pub(crate) fn escape(text: &str) -> Box<str> {
     Cow::from(utf8_percent_encode(text, UNFIT_FOR_REQUEST_LINE)).into()
 }
@@ -21,7 +23,7 @@ pub(crate) fn has_broken_escape(text: &str) -> bool {
     !text.split('%').skip(1).all(starts_with_hex_pair)
 }
 
-/// Takes off one layer, or gives `None` if there is none.
+/// Decodes one layer of escapes. Returns `None` if there are no escapes.
 pub(crate) fn decode_once(bytes: &[u8]) -> Option<Vec<u8>> {
     match percent_decode(bytes).into() {
         Cow::Owned(decoded) => Some(decoded),
@@ -29,7 +31,7 @@ pub(crate) fn decode_once(bytes: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-/// Takes off every layer, or gives `None` if there are too many.
+/// Decodes every layer of escapes. Returns `None` if there are too many layers.
 pub(crate) fn decode_fully(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     let mut bytes = Cow::Borrowed(bytes);
     for _ in 0..=MAX_LAYERS {

@@ -1,6 +1,6 @@
-//! Hosts in one spelling, so that comparing them is comparing bytes.
+//! Normalises hosts, so that two hosts can be compared byte for byte.
 //!
-//! LEGATE-SEC-003: no other spelling of a name or an address gets another verdict.
+//! LEGATE-SEC-003: every variant of a name or an address gets the same verdict.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -11,7 +11,7 @@ use crate::error::{SpellingError, misspelt};
 
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
-/// Bounds the work of IDNA, yet fits the longest name in percent-encoded UTF-8.
+/// This limit bounds the work of IDNA. The longest name still fits, even in percent-encoded UTF-8.
 const MAX_WRITTEN_BYTES: usize = 12 * MAX_NAME_BYTES;
 
 /// A DNS name or an IP address.
@@ -19,7 +19,7 @@ const MAX_WRITTEN_BYTES: usize = 12 * MAX_NAME_BYTES;
 pub enum Host {
     /// A name, which must be resolved.
     Name(HostName),
-    /// An address, from any spelling that a URL allows.
+    /// An address, parsed from any notation that a URL allows.
     Address(IpAddr),
 }
 
@@ -36,7 +36,7 @@ impl Host {
         }
     }
 
-    /// Reads a host as it stands in a URL, with IPv6 in brackets.
+    /// Parses a host as it appears in a URL, where an IPv6 address is in brackets.
     pub(crate) fn from_url(text: &str) -> Option<Self> {
         if text.len() > MAX_WRITTEN_BYTES {
             return None;
@@ -76,7 +76,8 @@ impl HostName {
         &self.0
     }
 
-    /// URLs allow more, such as `*` and empty labels, but resolvers disagree on what those mean.
+    /// This is stricter than a URL parser, which also allows `*` and empty labels. DNS resolvers disagree on
+    /// what such names mean.
     fn from_ascii(mut name: String) -> Option<Self> {
         if name.ends_with('.') {
             name.pop();

@@ -1,6 +1,6 @@
 //! An entry of a rule's `hosts`.
 //!
-//! LEGATE-SEC-003: a pattern is never read wider than it was meant.
+//! LEGATE-SEC-003: a pattern never matches more hosts than its author meant.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -10,7 +10,7 @@ use crate::error::{SpellingError, misspelt};
 use crate::host::{Host, HostName};
 use crate::port::parse_port;
 
-/// One name, `api.corp.example`, or every name below one, `*.corp.example`.
+/// Matches either one name (`api.corp.example`) or every name below a domain (`*.corp.example`).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPattern {
     name: HostName,
@@ -47,8 +47,8 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
         let pattern = Self::read(text).ok_or_else(|| diagnose(text))?;
-        // An IPv4 range is also a well-formed name, where its last label reads `9-10`. It is looked for after
-        // decoding too, so that no other spelling of one passes.
+        // An IPv4 range such as `10.0.0.9-10` is also a well-formed name. The decoded pattern is checked too,
+        // so that no encoding of a range passes as a name.
         let decoded = pattern.to_string();
         let range = [text, &decoded].into_iter().find(|spelling| looks_like_addresses(spelling));
         range.map_or(Ok(pattern), |range| Err(diagnose(range)))
@@ -62,7 +62,7 @@ impl fmt::Display for HostPattern {
 }
 
 fn diagnose(text: &str) -> SpellingError {
-    // Only the host is ever quoted: a pasted URL may hold a password or a token.
+    // Messages quote only the host, because a pasted URL may contain a password or a token.
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
     let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
     let authority = authority.rsplit('@').next().unwrap_or_default();
@@ -86,7 +86,7 @@ fn diagnose(text: &str) -> SpellingError {
     }
     if let Some(name) = host.strip_prefix('.').and_then(HostPattern::read) {
         return misspelt!(
-            "a host cannot start with a dot; write `*.{name}` for the names below it, and `{name}` for itself"
+            "a host cannot start with a dot; write `*.{name}` for the names below it, and `{name}` for the domain itself"
         );
     }
     if host.contains('*') {

@@ -1,7 +1,8 @@
-//! Network rules, and the verdict for a URL, a method and its addresses. No I/O.
+//! Network rules, and the verdict for a URL, a method and its addresses. This crate does no I/O.
 //!
-//! A job's URL becomes a [`RequestUrl`]. The admin's rules become an [`Allowlist`], and
-//! [`Allowlist::admit`] turns resolved addresses into the [`Admitted`] ones that may be dialled.
+//! A job's URL is parsed into a [`RequestUrl`]. The admin's rules are indexed in an [`Allowlist`].
+//! [`Allowlist::admit`] checks the resolved addresses, and returns the [`Admitted`] addresses that the agent
+//! may connect to.
 //!
 //! ```
 //! use legate_allowlist::{AllowRule, Allowlist, Method, Request, RuleSpec};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::error::{SpellingError, misspelt};
 
-/// A method that a job may use. CONNECT, TRACE and the rest cannot be expressed.
+/// A method that a job may use. Other methods, such as CONNECT and TRACE, cannot be represented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Method {
     /// `GET`
@@ -26,12 +26,12 @@ impl Method {
     /// Every method.
     pub const ALL: [Self; 6] = [Self::Get, Self::Head, Self::Post, Self::Put, Self::Patch, Self::Delete];
 
-    /// Reads a job's method, which must be in capitals, as in HTTP.
+    /// Parses a job's method, which must be in upper case, as in HTTP.
     pub fn from_wire(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|method| method.as_str() == text)
     }
 
-    /// The name, in capitals.
+    /// The method's name, in upper case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Get => "GET",

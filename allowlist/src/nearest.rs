@@ -1,4 +1,4 @@
-//! For a request that no rule allows: the rule that comes closest, and what it lacks.
+//! Explains a request that no rule allows, by finding the closest rule and the changes that the rule needs.
 
 use std::net::IpAddr;
 
@@ -10,28 +10,29 @@ use crate::path_pattern::PathPattern;
 use crate::request::Request;
 use crate::rule::Rule;
 
-/// The allow rule that takes the least change to admit a request.
+/// The allow rule that needs the fewest changes to allow a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nearest<'a> {
-    /// Its name.
+    /// The rule's name.
     pub rule: &'a str,
-    /// Its line.
+    /// The line where the rule starts.
     pub line: usize,
-    /// The keys that failed. With all of these changes, the rule admits the request.
+    /// The keys that did not match. If all of these changes are made, the rule allows the request.
     pub misses: Vec<Miss>,
 }
 
-/// A key that keeps a rule from matching.
+/// A key that prevents a rule from matching.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Miss {
-    /// The key, as in the file.
+    /// The key's name in the allowlist file.
     pub key: &'static str,
-    /// The smallest change to it, in words.
+    /// A description of the smallest change that makes the key match.
     pub change: String,
 }
 
 impl Allowlist {
-    /// The nearest of the rules that are about this host or address. With no address, `networks` is not judged.
+    /// Finds the nearest rule among those that mention this host or address. If there is no address,
+    /// `networks` is not checked.
     pub fn nearest(&self, request: Request<'_>, address: Option<IpAddr>) -> Option<Nearest<'_>> {
         let destination = request.origin.host().address().or(address).map(Destination::of);
         let candidates = self.allow_rules().filter_map(|rule| {
@@ -55,7 +56,7 @@ fn holds(rule: &Rule, destination: Destination) -> bool {
     })
 }
 
-/// `None` where no change to the rule's lists would do.
+/// Returns `None` if no change to the rule's lists would make the rule match.
 fn misses(
     rule: &Rule,
     request: Request<'_>,
@@ -80,7 +81,7 @@ fn misses(
         Some(to) if to.class != AddressClass::Public => {
             miss(
                 "networks",
-                format!("set `networks = [\"{}\"]`, which then binds all of its hosts", to.judged),
+                format!("set `networks = [\"{}\"]`, which then applies to all of the rule's hosts", to.judged),
             );
         }
         _ => {}

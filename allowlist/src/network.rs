@@ -1,6 +1,7 @@
 //! An entry of a rule's `networks`.
 //!
-//! LEGATE-SEC-003: a network is never read wider than it was meant. A spelling with two readings is refused.
+//! LEGATE-SEC-003: a network never matches more addresses than its author meant. Ambiguous notation is
+//! refused.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
@@ -21,7 +22,8 @@ pub struct Network {
 }
 
 impl Network {
-    /// The one address that `address` is judged as.
+    /// The network that contains only `address`. If `address` embeds an IPv4 address, the network contains
+    /// that IPv4 address instead.
     pub fn only(address: IpAddr) -> Self {
         let judged = Destination::of(address).judged;
         Self::between(judged, judged)
@@ -39,7 +41,7 @@ impl Network {
         self.first.is_loopback() && self.last.is_loopback()
     }
 
-    /// IPv4-mapped addresses are judged as IPv4, so a network of them is kept as IPv4.
+    /// IPv4-mapped addresses are checked as IPv4, so a network of such addresses is stored as IPv4.
     fn between(first: IpAddr, last: IpAddr) -> Self {
         match (first.to_canonical(), last.to_canonical()) {
             (first @ IpAddr::V4(_), last @ IpAddr::V4(_)) => Self { first, last },
@@ -51,7 +53,8 @@ impl Network {
         let address = parse_address(address)?;
         let full = if address.is_ipv4() { 32 } else { 128 };
         let Some(block) = parse_digits(prefix).and_then(|length| IpNet::new(address, length).ok()) else {
-            // A mask is not read, because `0.0.0.0` means everything as a netmask and one host in an ACL.
+            // Masks are refused as ambiguous: `0.0.0.0` means every address as a netmask, but one host in an
+            // ACL.
             let length = prefix.parse().ok().and_then(|mask| ip_mask_to_prefix(mask).ok());
             return Err(match length.and_then(|length| IpNet::new(address, length).ok()) {
                 Some(block) if block.prefix_len() > 0 => {

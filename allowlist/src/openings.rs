@@ -1,4 +1,5 @@
-//! The rules that bear on one origin, whatever the method and the path. For showing, never for deciding.
+//! Lists the rules that apply to one origin, for any method and path. The lists are only for display. Never
+//! use them to decide a request.
 
 use std::net::IpAddr;
 
@@ -10,16 +11,16 @@ use crate::{Allowlist, Host, Method, Origin, Path, PathPattern, Scheme};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Bearing<'a> {
-    /// Its name.
+    /// The rule's name.
     pub rule: &'a str,
-    /// Empty means all.
+    /// The methods that the rule covers. An empty list means all methods.
     pub methods: &'a [Method],
-    /// Empty means all.
+    /// The paths that the rule covers. An empty list means all paths.
     pub paths: &'a [PathPattern],
 }
 
 impl Bearing<'_> {
-    /// Whether the method and the path, as it is written, are among its own.
+    /// Whether the rule covers this method and this path. The path must match exactly.
     pub fn covers(&self, method: Option<Method>, path: Option<&Path>) -> bool {
         (self.methods.is_empty() || method.is_some_and(|method| self.methods.contains(&method)))
             && (self.paths.is_empty()
@@ -34,7 +35,8 @@ impl<'a> From<&'a Rule> for Bearing<'a> {
 }
 
 impl Allowlist {
-    /// The allow rules that open something at `origin`, if it resolves to `addresses`. With none, those that name it.
+    /// The allow rules that allow some request to `origin` when it resolves to `addresses`. If `addresses` is
+    /// empty, returns the rules that name the origin's host.
     pub fn openings(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<Bearing<'_>> {
         let is_plain = origin.scheme() == Scheme::Http;
         let opens = |rule: &Rule, to: Destination| match to.class {
@@ -60,7 +62,7 @@ impl Allowlist {
         self.allow_rules().filter(fits).filter(leads_there).map(Bearing::from).collect()
     }
 
-    /// The deny rules that close something at `origin`, at every one of `addresses`.
+    /// The deny rules that deny some request to `origin` at every one of `addresses`.
     pub fn closings(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<Bearing<'_>> {
         let holds = |rule: &Rule, to: Destination| {
             rule.networks.iter().any(|network| network.contains(to.judged) || network.contains(to.written))

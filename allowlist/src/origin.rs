@@ -1,6 +1,6 @@
-//! Scheme, host and port: where a request goes.
+//! An origin is the scheme, host and port that a request goes to.
 //!
-//! LEGATE-SEC-003: the authority is split in one place, for jobs and files alike.
+//! LEGATE-SEC-003: one function splits the authority of a URL, both for jobs and for the admin's files.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -14,11 +14,12 @@ use crate::port::parse_port;
 /// `http`, `https` or `tcp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
-    /// In the clear.
+    /// HTTP without TLS.
     Http,
-    /// Over TLS.
+    /// HTTP over TLS.
     Https,
-    /// Not HTTP, so its requests have no method and no path. No secret travels on it without TLS.
+    /// A protocol other than HTTP, whose requests have no method and no path. No secret is sent on it without
+    /// TLS.
     Tcp,
 }
 
@@ -62,7 +63,8 @@ impl fmt::Display for Scheme {
     }
 }
 
-/// `https://host[:port]`, normalised, so that two spellings of one origin are equal. Cheap to clone.
+/// `https://host[:port]`. An origin is normalised, so two variants of the same origin are equal. It is cheap
+/// to clone.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Origin {
     scheme: Scheme,
@@ -81,12 +83,12 @@ impl Origin {
         &self.host
     }
 
-    /// The port, whether written or the scheme's default.
+    /// The port that was written, or else the scheme's default port.
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// The value of the `Host` header: IPv6 in brackets, and no default port.
+    /// The value of the `Host` header. An IPv6 address is in brackets, and a default port is left out.
     pub fn authority(&self) -> String {
         let host = match self.host() {
             Host::Address(IpAddr::V6(address)) => format!("[{address}]"),
@@ -95,12 +97,12 @@ impl Origin {
         if Some(self.port) == self.scheme.default_port() { host } else { format!("{host}:{}", self.port) }
     }
 
-    /// The same host and port, as a bare socket.
+    /// Returns the same host and port with the `tcp` scheme.
     pub fn as_tcp(&self) -> Self {
         Self { scheme: Scheme::Tcp, ..self.clone() }
     }
 
-    /// Splits an absolute URL into its origin and whatever follows, untouched.
+    /// Splits an absolute URL into its origin and the rest. The rest is returned unchanged.
     pub(crate) fn split_from(url: &str) -> Result<(Self, &str), UrlError> {
         let (scheme, rest) = url.split_once("://").ok_or(UrlError::Form)?;
         let scheme = Scheme::read(scheme).ok_or(UrlError::Form)?;
@@ -125,7 +127,7 @@ impl Origin {
 impl FromStr for Origin {
     type Err = SpellingError;
 
-    /// The text itself is never quoted: a pasted URL may hold a password or a token.
+    /// Errors never quote the text, because a pasted URL may contain a password or a token.
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         const EXAMPLE: &str = "`https://api.corp.example:8443`";
         let text = text.trim();

@@ -1,7 +1,7 @@
-//! A request's path, and the ways in which a server might read it.
+//! A request's path, and the ways in which a server might interpret it.
 //!
-//! LEGATE-SEC-004: the path that was checked is the path that is sent. It is never normalised: one that a
-//! server could resolve to somewhere else is refused.
+//! LEGATE-SEC-004: the path that was checked is the path that is sent. A path is never normalised. If a
+//! server could resolve a path to a different location, the path is refused.
 
 use std::fmt;
 use std::iter::successors;
@@ -16,15 +16,16 @@ use crate::request::RequestUrl;
 const SLASHES: [char; 4] = ['/', '\\', '\u{FF0F}', '\u{FF3C}'];
 const DOTS: [char; 2] = ['.', '\u{FF0E}'];
 
-/// A path, exactly as it will be sent. It starts with a slash and has no dot segment in any spelling.
+/// A path, exactly as it will be sent. It starts with a slash, and has no dot segment in any encoding.
 #[derive(Clone)]
 pub struct Path {
     text: Box<str>,
-    /// Lazy, because most requests meet no rule that restricts paths.
+    /// The variants are computed lazily, because most requests meet no rule that restricts paths.
     readings: OnceLock<Vec<Reading>>,
 }
 
-/// The segments that some server might see: decoded, case-folded, without parameters, and none empty.
+/// The segments of a path as some server might see them. They are decoded and case-folded, have no
+/// `;parameters`, and are never empty.
 pub(crate) type Reading = Vec<String>;
 
 impl Path {
@@ -33,7 +34,7 @@ impl Path {
         &self.text
     }
 
-    /// `written` starts with a slash and holds neither `?` nor `#`.
+    /// `written` must start with a slash, and must contain neither `?` nor `#`.
     pub(crate) fn new(written: &str) -> Result<Self, UrlError> {
         if written.contains('\\') {
             return Err(UrlError::Backslash);
@@ -42,7 +43,8 @@ impl Path {
             return Err(UrlError::BrokenEscape);
         }
         let text = escape(written);
-        // Decoding never removes a dot, a slash or a control, so the last layer shows those of every layer.
+        // Decoding never removes a dot, a slash or a control character. So checking the last layer covers
+        // every layer.
         let decoded = decode_fully(text.as_bytes()).ok_or(UrlError::UnsafeEscape)?;
         if decoded.iter().any(u8::is_ascii_control) || has_overlong_utf8(&decoded) {
             return Err(UrlError::UnsafeEscape);
@@ -53,8 +55,8 @@ impl Path {
         Ok(Self { text, readings: OnceLock::new() })
     }
 
-    /// Servers differ on whether they split and drop `;parameters` before or after they decode, so there is
-    /// a reading for each order.
+    /// Returns every way in which a server might interpret the path. Some servers split the path and drop
+    /// `;parameters` before they decode it, and some do so afterwards. There is a variant for each order.
     pub(crate) fn readings(&self) -> &[Reading] {
         self.readings.get_or_init(|| {
             let mut readings = Vec::new();
@@ -82,13 +84,14 @@ fn without_format_suffix(reading: &Reading) -> Vec<Reading> {
     format_stems(last).map(|stem| [parents, &[stem.to_owned()]].concat()).collect()
 }
 
-/// What a final segment may be read as, once a format suffix is taken off.
+/// The names that a final segment may have once a format suffix is removed. For example, `a.tar.gz` gives
+/// `a.tar` and `a`.
 pub(crate) fn format_stems(last: &str) -> impl Iterator<Item = &str> {
     let stems = [last.rsplit_once('.'), last.split_once('.')].into_iter().flatten().map(|(stem, _)| stem);
     stems.filter(|stem| !stem.is_empty())
 }
 
-/// The path up to the first of `ends`, with no final spaces in its segments.
+/// Cuts the path at the first character in `ends`, and removes trailing spaces from each segment.
 fn parsed_again(reading: &Reading, ends: &[char]) -> Reading {
     let path = reading.join("/");
     let segments =
@@ -96,13 +99,14 @@ fn parsed_again(reading: &Reading, ends: &[char]) -> Reading {
     segments.filter(|segment| !segment.is_empty()).map(str::to_owned).collect()
 }
 
-/// A proxy that decodes and parses again ends the segment at `?` or `#`, and Windows ignores final spaces.
+/// Also recognises `..?`, `..#` and `.. `. A proxy that decodes and parses again ends the segment at `?` or
+/// `#`, and Windows ignores trailing spaces.
 fn is_dot_segment(decoded: &str) -> bool {
     let name = decoded.split([';', '?', '#']).next().unwrap_or_default().trim_end_matches(' ');
     name.chars().all(|c| DOTS.contains(&c)) && matches!(name.chars().count(), 1 | 2)
 }
 
-/// Drops a segment's parameters, then decodes and case-folds what is left, if anything is.
+/// Drops a segment's parameters, then decodes and case-folds the rest. Returns `None` if nothing is left.
 pub(crate) fn fold_segment(segment: &[u8]) -> Option<String> {
     let name = segment.split(|&byte| byte == b';').next().filter(|name| !name.is_empty())?;
     let decoded = decode_fully(name)?;
@@ -110,11 +114,12 @@ pub(crate) fn fold_segment(segment: &[u8]) -> Option<String> {
     if decoded.is_ascii() {
         return Some(decoded.to_ascii_lowercase());
     }
-    // Through upper case, so that `ſ` and `ı` meet `s` and `i`.
+    // Converting to upper case first makes `ſ` equal to `s`, and `ı` equal to `i`.
     Some(decoded.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect())
 }
 
-/// Splits a folded segment at the slashes that decoding laid bare, and drops the parameters that it did.
+/// Splits a folded segment at the slashes that decoding revealed, and drops the parameters that decoding
+/// revealed.
 pub(crate) fn split_folded(segment: &str) -> impl Iterator<Item = String> {
     let names = segment.split(SLASHES).filter_map(|piece| piece.split(';').next());
     names.filter(|name| !name.is_empty()).map(str::to_owned)

@@ -1,7 +1,7 @@
 //! An entry of `paths`, in the allowlist and in connections.
 //!
-//! LEGATE-SEC-004: a grant matches the bytes that are sent; a restriction also matches whatever a server
-//! might take them for.
+//! LEGATE-SEC-004: a pattern that allows must match the exact bytes that are sent. A pattern that restricts
+//! also matches any path that a server might treat as the same.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,12 +9,14 @@ use std::str::FromStr;
 use crate::error::{SpellingError, misspelt};
 use crate::path::{Path, fold_segment, format_stems, split_folded};
 
-/// A path in which `*` is one whole segment and a final `**` is the rest, even nothing.
+/// A path with wildcards. `*` matches one whole segment. A final `**` matches the rest of the path, which may
+/// be empty.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PathPattern {
     text: Box<str>,
     exact: Vec<Segment>,
-    /// With any encoded slashes inside their segments, and with them as separators.
+    /// The folded variants of the pattern. One keeps encoded slashes inside their segments, and one treats
+    /// them as separators.
     loose: Vec<Vec<Segment>>,
 }
 
@@ -26,13 +28,15 @@ enum Segment {
 }
 
 impl PathPattern {
-    /// For rules that grant: compares byte for byte. `a%2Fb` is one segment, as GitLab's API needs.
+    /// Compares byte for byte. Use this for rules that allow. `a%2Fb` is one segment, as GitLab's API
+    /// requires.
     pub fn matches(&self, path: &Path) -> bool {
         matches(&self.exact, segments(path), fills_granted_star)
     }
 
-    /// For rules that restrict: also matches the decoded, case-folded path, without `;parameters`,
-    /// repeated or final slashes, or a format suffix such as `.json`.
+    /// Also matches variants of the path. Use this for rules that restrict. A variant is decoded and
+    /// case-folded. It has no `;parameters`, no repeated or trailing slashes, and no format suffix such as
+    /// `.json`.
     pub fn matches_loosely(&self, path: &Path) -> bool {
         matches(&self.exact, segments(path), |segment| !segment.is_empty())
             || path.readings().iter().any(|reading| {
@@ -42,7 +46,7 @@ impl PathPattern {
             })
     }
 
-    /// Some path that both patterns grant, if there is one.
+    /// An example of a path that both patterns match exactly, if there is such a path.
     pub fn shared_example(&self, other: &Self) -> Option<Path> {
         let fixed =
             |pattern: &Self| pattern.exact.iter().take_while(|segment| **segment != Segment::Rest).count();
@@ -60,7 +64,7 @@ impl PathPattern {
             .filter(|path| self.matches(path) && other.matches(path))
     }
 
-    /// The paths that both patterns grant, if there are any.
+    /// The pattern for the paths that both patterns match exactly, if there are any.
     pub fn shared_with(&self, other: &Self) -> Option<Self> {
         let segments = shared(&self.exact, &other.exact)?.into_iter().map(|segment| match segment {
             Segment::Literal(text) => text.as_str(),
@@ -70,7 +74,7 @@ impl PathPattern {
         format!("/{}", segments.collect::<Vec<_>>().join("/")).parse().ok().map(|path| Self::new(&path))
     }
 
-    /// Whether it loosely matches some plain spelling of a path that `other` grants.
+    /// Whether this pattern loosely matches some plain variant of a path that `other` matches exactly.
     pub fn meets_loosely(&self, other: &Self) -> bool {
         let meets = |theirs: &[Segment]| self.loose.iter().any(|own| shared(own, theirs).is_some());
         let meets_without_suffix = |theirs: &[Segment]| match theirs {
@@ -84,7 +88,8 @@ impl PathPattern {
             || other.loose.iter().any(|theirs| meets(theirs) || meets_without_suffix(theirs))
     }
 
-    /// The pattern that grants this path and no other, unless the path would read as a wildcard.
+    /// The pattern that matches this path and no other. Returns `None` if the path would be parsed as a
+    /// wildcard.
     pub fn only(path: &Path) -> Option<Self> {
         let pattern = path.as_str().parse::<Self>().ok()?;
         (!path.as_str().contains('*') && pattern.matches(path)).then_some(pattern)
@@ -94,18 +99,19 @@ impl PathPattern {
         self.exact == [Segment::Rest]
     }
 
-    /// Whether it grants every path that `other` does.
+    /// Whether this pattern exactly matches every path that `other` exactly matches.
     pub fn covers(&self, other: &Self) -> bool {
         covers(&self.exact, &other.exact)
     }
 
-    /// Whether it restricts every path that `other` does. `/*` covers `/a%2Fb`, but only that one restricts `/a/b`.
+    /// Whether this pattern loosely matches every path that `other` loosely matches. This is stricter than
+    /// [`PathPattern::covers`]. For example, `/*` covers `/a%2Fb`, but only `/a%2Fb` loosely matches `/a/b`.
     pub fn covers_loosely(&self, other: &Self) -> bool {
         self.covers(other)
             && other.loose.iter().all(|theirs| self.loose.iter().any(|own| covers(own, theirs)))
     }
 
-    /// The whole segments before the first wildcard: what every exact match starts with.
+    /// The whole segments before the first wildcard. Every exact match starts with this prefix.
     pub(crate) fn literal_prefix(&self) -> &str {
         self.text.split_once("/*").map_or(&self.text, |(prefix, _)| prefix)
     }
@@ -154,7 +160,8 @@ fn shared<'a>(mut one: &'a [Segment], mut other: &'a [Segment]) -> Option<Vec<&'
     }
 }
 
-/// Servlet containers read `/users/;x` as `/users/`, which `/users/*` does not grant.
+/// Whether `*` matches this segment in a rule that allows. Servlet containers read `/users/;x` as `/users/`,
+/// which `/users/*` does not allow.
 fn fills_granted_star(segment: &str) -> bool {
     !segment.is_empty() && !segment.starts_with(';')
 }
@@ -217,7 +224,7 @@ impl FromStr for PathPattern {
     }
 }
 
-/// Read as literals, these would make a deny rule that silently matches nothing.
+/// Refuses unsupported wildcards. If they were parsed as literals, a deny rule would silently match nothing.
 fn check_wildcards(text: &str) -> Result<(), SpellingError> {
     let mut segments = text.split('/').peekable();
     while let Some(segment) = segments.next() {

@@ -1,4 +1,4 @@
-//! Ports and ranges of them.
+//! Ports and port ranges.
 
 use std::fmt;
 use std::str::FromStr;
@@ -59,7 +59,7 @@ pub(crate) fn parse_port(text: &str) -> Option<u16> {
     parse_digits(text).filter(|&port| port != 0)
 }
 
-/// Unlike `str::parse`, takes no sign.
+/// Parses a number. Unlike `str::parse`, this refuses a leading sign.
 pub(crate) fn parse_digits<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok().filter(|_| !text.starts_with(['+', '-']))
 }

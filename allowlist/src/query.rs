@@ -12,11 +12,12 @@ use crate::error::UrlError;
 use crate::escapes::{decode_fully, escape};
 use crate::request::RequestUrl;
 
-/// Most frameworks use the first. The others are those of Salesforce, Google's APIs, ASP.NET MVC and Plack.
+/// Keys that override the HTTP method. Most frameworks use `_method`. The other keys belong to Salesforce,
+/// Google's APIs, ASP.NET MVC and Plack.
 const OVERRIDE_KEYS: [&str; 5] =
     ["_method", "_httpmethod", "$httpmethod", "x-http-method-override", "x-tunneled-method"];
 
-/// What follows the `?`, exactly as it will be sent. `Debug` hides it, since it may be sensitive.
+/// The text after the `?`, exactly as it will be sent. `Debug` hides the text, because it may be sensitive.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Query(Box<str>);
 
@@ -26,19 +27,19 @@ impl Query {
         &self.0
     }
 
-    /// Every key that some server might see, decoded. Some split at `;` as well as at `&`, so `a=1;b=2`
-    /// has the keys `a` and `b`.
+    /// Every key that some server might see, decoded. Some servers split at `;` as well as at `&`, so
+    /// `a=1;b=2` has the keys `a` and `b`.
     pub fn keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.0.split('&').flat_map(keys_of_pair)
     }
 
-    /// The query without each `&`-separated pair that holds an unwanted key; the rest is byte for byte.
+    /// Removes each `&`-separated pair that contains an unwanted key. The other pairs are kept byte for byte.
     pub fn without(&self, unwanted: impl Fn(&str) -> bool) -> String {
         let kept = self.0.split('&').filter(|pair| !keys_of_pair(pair).any(|key| unwanted(&key)));
         kept.collect::<Vec<_>>().join("&")
     }
 
-    /// The same as [`QueryKey::may_read_as`], for a key that is compared only once.
+    /// A shorthand for [`QueryKey::may_read_as`], for a key that is compared only once.
     pub fn may_read_as(key: &str, name: &str) -> bool {
         QueryKey::new(key).may_read_as(name)
     }
@@ -55,12 +56,13 @@ impl Query {
 
 /// The key of a query or form field, decoded once for all the names that it is compared with.
 pub struct QueryKey<'a> {
-    /// `None` if the key is under too many layers to read. It is then assumed to hide every name.
+    /// `None` if the key has too many layers of escapes to decode. The key is then assumed to match every
+    /// name.
     decoded: Option<Cow<'a, str>>,
 }
 
 impl<'a> QueryKey<'a> {
-    /// Takes off every layer of percent escapes.
+    /// Decodes every layer of percent escapes.
     pub fn new(key: &'a str) -> Self {
         if !key.contains('%') {
             return Self { decoded: Some(key.into()) };
@@ -69,8 +71,11 @@ impl<'a> QueryKey<'a> {
         Self { decoded: decoded.map(|bytes| String::from_utf8_lossy(&bytes).into_owned().into()) }
     }
 
-    /// Whether some server would take this key for `name`, or let it add to `name`. Many ignore case; PHP skips
-    /// leading spaces, stops at NUL and reads `.` and a space as `_`; Rack and qs unwrap brackets.
+    /// Whether some server would treat this key as `name`, or as a part of `name`:
+    ///
+    /// - Many servers ignore case.
+    /// - PHP skips leading spaces, stops at NUL, and reads `.` and a space as `_`.
+    /// - Rack and qs unwrap brackets, so `name[]` adds to `name`.
     pub fn may_read_as(&self, name: &str) -> bool {
         let Some(key) = &self.decoded else { return true };
         let mut words_of_key = words(key).peekable();
@@ -81,8 +86,8 @@ impl<'a> QueryKey<'a> {
     /// Whether some framework would take the method from a field with this key.
     pub fn overrides_method(&self) -> bool {
         let Some(key) = &self.decoded else { return true };
-        // A body can have millions of keys, so their lengths are compared first. No override key is shorter than
-        // `_method`, and none has a letter that a character outside ASCII folds to.
+        // A body can have millions of keys, so lengths are compared first. This is safe because no override
+        // key is shorter than `_method`, and no non-ASCII character folds to a letter of an override key.
         key.len() >= "_method".len()
             && words(key).next().is_some_and(|word| {
                 OVERRIDE_KEYS.iter().any(|name| name.len() == word.len() && fold(word).eq(name.chars()))

@@ -1,7 +1,8 @@
-//! The URL that a job wrote, and the facts about a request that rules judge.
+//! The URL that a job wrote, and the parts of a request that rules check.
 //!
-//! LEGATE-SEC-004: the URL is split once, here, and the parts that are checked are the parts that are sent.
-//! A general URL parser would resolve dot segments, turn backslashes and drop tabs on the way.
+//! LEGATE-SEC-004: this module splits the URL once, and the parts that are checked are the parts that are
+//! sent. A general URL parser would change the URL: it resolves dot segments, turns backslashes into slashes,
+//! and drops tabs.
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,15 +15,15 @@ use crate::query::Query;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 
-/// What rules judge, besides the address. `None` is an unknown fact: an allow rule that needs it does not
-/// match, and a deny rule does.
+/// The parts of a request that rules check, besides the address. `None` means that the part is unknown. An
+/// allow rule that depends on an unknown part does not match, but a deny rule does.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
-    /// Where it goes.
+    /// The origin that the request goes to.
     pub origin: &'a Origin,
-    /// Its method, if it is HTTP.
+    /// The method, if the request is HTTP.
     pub method: Option<Method>,
-    /// Its path, if it is HTTP.
+    /// The path, if the request is HTTP.
     pub path: Option<&'a Path>,
 }
 
@@ -34,7 +35,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A job's URL: absolute, or starting with exactly one slash. `Display` shows the query; `Debug` does not.
+/// A job's URL, which is either absolute or starts with exactly one slash. `Display` shows the query, and
+/// `Debug` hides it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RequestUrl {
     origin: Option<Origin>,
@@ -43,7 +45,7 @@ pub struct RequestUrl {
 }
 
 impl RequestUrl {
-    /// Reads a URL, refusing any that two servers could take to mean different places or methods.
+    /// Parses a URL. The URL is refused if two servers could disagree on its location or its method.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
         Self::check_characters(text)?;
         let (origin, target) = if text.starts_with('/') && !text.starts_with("//") {
@@ -63,7 +65,7 @@ impl RequestUrl {
         self.origin.as_ref()
     }
 
-    /// The path, which is `/` where none was written.
+    /// The path. It is `/` if the URL has no path.
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -1,6 +1,7 @@
-//! Allow and deny rules, and what each asks of a request besides its host and address.
+//! Allow and deny rules, and their conditions on a request besides its host and address.
 //!
-//! LEGATE-SEC-003: where a fact is unknown or has two readings, an allow rule fails and a deny rule holds.
+//! LEGATE-SEC-003: if a part of a request is unknown or ambiguous, an allow rule does not match and a deny
+//! rule does.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,78 +14,81 @@ use crate::path_pattern::PathPattern;
 use crate::port::PortRange;
 use crate::request::Request;
 
-/// A rule as it was written. `None` is a key that was left out.
+/// A rule as it was written. `None` means that the key was left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuleSpec {
-    /// Shown in verdicts and in the audit record.
+    /// The name that is shown in verdicts and in the audit log.
     pub name: String,
-    /// Where the rule starts in its file.
+    /// The line where the rule starts in its file.
     pub line: usize,
-    /// The names that it covers.
+    /// The host names that the rule covers.
     pub hosts: Option<Vec<HostPattern>>,
-    /// The addresses that it covers.
+    /// The addresses that the rule covers.
     pub networks: Option<Vec<Network>>,
-    /// By default an allow rule has 443, and 80 with `plain_http`; a deny rule has all.
+    /// The ports that the rule covers. By default, an allow rule covers 443, and also 80 if it has
+    /// `plain_http`. By default, a deny rule covers all ports.
     pub ports: Option<Vec<PortRange>>,
-    /// All by default.
+    /// The methods that the rule covers. The default is all methods.
     pub methods: Option<Vec<Method>>,
-    /// All by default.
+    /// The paths that the rule covers. The default is all paths.
     pub paths: Option<Vec<PathPattern>>,
     /// Whether an allow rule also covers `http://`, to addresses that are not public.
     pub plain_http: bool,
-    /// Whether an allow rule's names are reached through the proxy, which then resolves them.
+    /// Whether the agent reaches an allow rule's hosts through the proxy. The proxy then resolves the names.
     pub via_proxy: bool,
     /// When an allow rule stops matching.
     pub expires: Option<SystemTime>,
 }
 
-/// Why the keys of a rule do not make one.
+/// Why a rule's keys do not form a valid rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RuleError {
     /// The name is blank.
     #[error("the rule has no name; give it one, such as `name = \"monitoring\"`")]
     Unnamed,
-    /// The list under this key could mean all or nothing.
+    /// The list under this key is empty, which could mean either everything or nothing.
     #[error("`{0}` is an empty list; give it an entry, or leave the key out")]
     EmptyList(&'static str),
-    /// An allow rule with neither `hosts` nor `networks`.
+    /// An allow rule has neither `hosts` nor `networks`.
     #[error("an allow rule must say where it leads; add `hosts`, `networks` or both")]
     AllowWithoutTarget,
-    /// `plain_http` with `hosts` alone, which reach only public addresses.
-    #[error("`plain_http` never reaches a public address; add the `networks` where these hosts live")]
+    /// A rule has `plain_http` but no `networks`. Such a rule reaches only public addresses, where plain HTTP
+    /// is forbidden.
+    #[error("`plain_http` never reaches a public address; add the `networks` that these hosts are in")]
     PlainHttpWithoutNetworks,
-    /// A deny rule with neither `hosts` nor `networks`.
+    /// A deny rule has neither `hosts` nor `networks`.
     #[error(
         "a deny rule needs `hosts` or `networks`; for every address, write `networks = [\"0.0.0.0/0\", \"::/0\"]`"
     )]
     DenyWithoutTarget,
-    /// It would hold only where both match, which is less than it seems to say.
+    /// A deny rule has both `hosts` and `networks`. It would apply only where both match, so it would deny
+    /// less than it seems to.
     #[error("a deny rule has `hosts` or `networks`, never both; write two rules")]
     DenyWithBothTargets,
-    /// `plain_http` on a deny rule.
+    /// A deny rule has `plain_http`.
     #[error("a deny rule covers both http and https; remove `plain_http`")]
     PlainHttpOnDeny,
-    /// `via_proxy` with `networks` or `plain_http`, or on a deny rule.
+    /// `via_proxy` is combined with `networks` or `plain_http`, or is set on a deny rule.
     #[error(
-        "`via_proxy` is for an allow rule with `hosts` alone, over https, since only the proxy sees the address"
+        "`via_proxy` is only for an allow rule with `hosts` alone (no `networks` and no `plain_http`), because only the proxy sees the address"
     )]
     MisplacedViaProxy,
-    /// `expires` on a deny rule.
-    #[error("a deny rule cannot expire, since that would widen the allowlist unseen; remove `expires`")]
+    /// A deny rule has `expires`.
+    #[error("a deny rule cannot expire, because that would silently widen the allowlist; remove `expires`")]
     ExpiryOnDeny,
 }
 
-/// A rule that opens what matches all of its keys.
+/// A rule that allows the requests that match all of its keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AllowRule(pub(crate) Rule);
 
-/// A rule that closes what matches all of its keys, whatever allows it.
+/// A rule that denies the requests that match all of its keys, even if an allow rule also matches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DenyRule(pub(crate) Rule);
 
 impl AllowRule {
-    /// Checks that the keys make an allow rule, and fills in the defaults.
+    /// Checks that the keys form a valid allow rule, and fills in the defaults.
     pub fn new(spec: RuleSpec) -> Result<Self, RuleError> {
         let ports: &[_] =
             if spec.plain_http { &[PortRange::HTTPS, PortRange::HTTP] } else { &[PortRange::HTTPS] };
@@ -104,14 +108,14 @@ impl AllowRule {
         &self.0.name
     }
 
-    /// Where the rule starts in its file.
+    /// The line where the rule starts in its file.
     pub fn line(&self) -> usize {
         self.0.line
     }
 }
 
 impl DenyRule {
-    /// Checks that the keys make a deny rule.
+    /// Checks that the keys form a valid deny rule.
     pub fn new(spec: RuleSpec) -> Result<Self, RuleError> {
         let rule = Rule::new(spec, &[PortRange::ALL])?;
         match (&rule.hosts[..], &rule.networks[..]) {
@@ -129,13 +133,13 @@ impl DenyRule {
         &self.0.name
     }
 
-    /// Where the rule starts in its file.
+    /// The line where the rule starts in its file.
     pub fn line(&self) -> usize {
         self.0.line
     }
 }
 
-/// Either kind of rule. An empty list here is a key that was left out.
+/// An allow rule or a deny rule. An empty list means that the key was left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Rule {
     pub(crate) name: Arc<str>,
@@ -146,7 +150,7 @@ pub(crate) struct Rule {
     pub(crate) via_proxy: bool,
 }
 
-/// The keys of a rule that no index answers for.
+/// The keys of a rule that the host and network indexes do not cover.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scope {
     pub(crate) ports: Vec<PortRange>,
@@ -221,12 +225,13 @@ impl Scope {
         self.paths.is_empty() || request.path.is_some_and(has_path)
     }
 
-    /// Only a rule that has an end reads the clock.
+    /// The clock is read only for a rule that has an expiry date.
     pub(crate) fn has_expired(&self) -> bool {
         self.expires.is_some_and(|end| SystemTime::now() >= end)
     }
 
-    /// Servers answer HEAD by running the GET handler, so it would reveal what the rule hides.
+    /// A rule that denies GET also denies HEAD. Servers handle HEAD by running the GET handler, so HEAD would
+    /// reveal what the rule hides.
     pub(crate) fn restricts_method(&self, method: Method) -> bool {
         self.methods.contains(&method) || method == Method::Head && self.methods.contains(&Method::Get)
     }

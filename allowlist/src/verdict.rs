@@ -1,21 +1,22 @@
-//! The allowlist's answer, and its reason in words.
+//! The allowlist's decision, and its explanation.
 
 use std::fmt;
 
 use crate::address::Destination;
 use crate::rule::Rule;
 
-/// Allowed or denied, and why. `Display` names addresses and rules, so it is for the local admin only.
+/// Whether a request is allowed or denied, and why. `Display` names addresses and rules, so show it only to
+/// the local admin.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Verdict<'a>(pub(crate) Result<&'a Rule, Denial<'a>>);
 
-/// The most telling comes first.
+/// Why a request was denied. The variants are ordered from most to least informative.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Denial<'a> {
     DenyRule(&'a Rule),
     Forbidden(Destination),
     PlainHttpToPublic(Destination),
-    /// The rule would match, but has `hosts` alone.
+    /// The rule would match, but it has no `networks` and the address is not public.
     NotPublic(&'a Rule, Destination),
     Loopback(Destination),
     NoRule(Option<Destination>),
@@ -23,7 +24,7 @@ pub(crate) enum Denial<'a> {
 }
 
 impl Denial<'_> {
-    /// The lowest is the one to report when every address of a name fails.
+    /// When every address of a name is denied, the denial with the lowest rank is reported.
     pub(crate) fn rank(&self) -> u8 {
         match self {
             Self::DenyRule(_) => 0,
@@ -43,17 +44,17 @@ impl<'a> Verdict<'a> {
         self.0.is_ok()
     }
 
-    /// Whether it is a denial that no allow rule can lift.
+    /// Whether this is a denial that no allow rule can override.
     pub fn is_final(&self) -> bool {
         matches!(self.0, Err(Denial::DenyRule(_) | Denial::Forbidden(_) | Denial::PlainHttpToPublic(_)))
     }
 
-    /// The name of the rule that decided, if one did.
+    /// The name of the rule that decided, if any.
     pub fn rule(&self) -> Option<&'a str> {
         self.deciding_rule().map(|rule| &*rule.name)
     }
 
-    /// The line of the rule that decided, if one did.
+    /// The line of the rule that decided, if any.
     pub fn line(&self) -> Option<usize> {
         self.deciding_rule().map(|rule| rule.line)
     }
@@ -84,12 +85,12 @@ impl fmt::Display for Verdict<'_> {
                  broadcast or unsafe tunnel address"
             ),
             Err(Denial::PlainHttpToPublic(address)) => {
-                write!(f, "plain HTTP never goes to a public address, and {address} is one; use https")
+                write!(f, "plain HTTP never goes to a public address, and {address} is public; use https")
             }
             Err(Denial::NotPublic(rule, address)) => write!(
                 f,
-                "rule `{}` (line {}) has `hosts` alone, so it reaches only public addresses, and {address} is {}; \
-                 add `networks` to it",
+                "rule `{}` (line {}) has `hosts` but no `networks`, so it reaches only public addresses, and {address} is {}; \
+                 add `networks` to the rule",
                 rule.name, rule.line, address.class
             ),
             Err(Denial::Loopback(address)) => write!(
@@ -110,7 +111,7 @@ impl fmt::Display for Verdict<'_> {
     }
 }
 
-/// A rule may list 100,000 networks, so it is not printed.
+/// The rule itself is not printed, because a rule may list 100,000 networks.
 impl fmt::Debug for Verdict<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Verdict({self})")

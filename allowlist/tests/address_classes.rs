@@ -1,4 +1,5 @@
-//! LEGATE-SEC-003: the class of the addresses at both edges of every special block, and just outside them.
+//! LEGATE-SEC-003: checks the class of the addresses at both edges of every special block, and just outside
+//! the block.
 #![allow(clippy::unwrap_used)]
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -6,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use legate_allowlist::AddressClass::{self, *};
 
-/// The longest prefix decides. Blocks that embed an IPv4 address are tested apart.
+/// The longest prefix decides. Blocks that embed an IPv4 address have their own tests.
 const BLOCKS: [(AddressClass, &str); 4] = [
     (
         Public,

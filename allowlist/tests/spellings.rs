@@ -1,4 +1,5 @@
-//! LEGATE-SEC-003: a value is read as it was meant, or refused with the spelling that works.
+//! LEGATE-SEC-003: a value is either parsed as its author meant it, or refused with a message that shows how
+//! to write it.
 #![allow(clippy::unwrap_used)]
 
 use std::fmt::{Debug, Display};

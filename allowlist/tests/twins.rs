@@ -1,5 +1,5 @@
-//! LEGATE-SEC-003, LEGATE-SEC-004: the indexed matcher and the path matcher agree with naive twins that read
-//! every rule in order and share no code with them.
+//! LEGATE-SEC-003, LEGATE-SEC-004: the indexed matcher and the path matcher agree with naive reference
+//! implementations. Those check every rule in order, and share no code with the real matchers.
 #![allow(clippy::unwrap_used)]
 
 mod common;
@@ -19,7 +19,8 @@ const METHODS: &[&str] = &["GET", "HEAD", "POST"];
 const PATTERNS: &[&str] = &["/**", "/", "/a", "/a/**", "/a/*", "/*/b", "/a/b"];
 const PATHS: &[&str] = &["/", "/a", "/a/", "/a/b", "/A//b", "/b/b", "/a/b/c"];
 
-/// A small world, so that rules overlap: a few hosts in each of these subnets, which are in ascending order.
+/// The tests use only a few hosts in each of these subnets, so that rules overlap. The subnets are in
+/// ascending order.
 const SUBNETS: &[&str] = &["8.8.8.", "10.0.0.", "127.0.0.", "169.254.0.", "2606::", "fd12::"];
 const PUBLIC: [usize; 2] = [0, 4];
 const LOOPBACK: usize = 2;
@@ -33,7 +34,7 @@ fn spell((subnet, host): Address) -> String {
     format!("{}{host}", SUBNETS[subnet])
 }
 
-/// An empty list is a key that was left out.
+/// An empty list means that the key was left out.
 #[derive(Clone, Debug)]
 struct NaiveRule {
     hosts: Vec<&'static str>,
@@ -136,7 +137,7 @@ fn exact(pattern: &str, path: &str) -> bool {
     glob(&pieces(pattern), &pieces(path), |segment| !segment.split(';').next().unwrap().is_empty())
 }
 
-/// As written, or as a server reads it that decodes first and then splits.
+/// Matches the path as written, or as a server sees it if the server decodes first and then splits.
 fn loose(pattern: &str, path: &str) -> bool {
     let fold = |text: &str| text.to_lowercase().replace("%2f", "/").replace("%61", "a").replace("%3b", ";");
     fn names(text: &str) -> Vec<&str> {
@@ -236,7 +237,7 @@ proptest! {
             prop_assert_eq!(verdict.line(), denied_by.or(allowed_by).map(|index| index + 1), "{:?}", call);
             prop_assert_eq!(list.admit(request, address.as_slice()).is_ok(), allowed && address.is_some());
 
-            // What the admin is shown never hides a way that is open.
+            // The rules that the admin is shown never hide a request that is allowed.
             let found = address.as_slice();
             let is_shown = list.openings(&origin, found).iter().any(|opening| Some(opening.rule) == verdict.rule());
             let is_closed = list.closings(&origin, found).iter().any(|deny| deny.methods.is_empty() && deny.paths.is_empty());
@@ -254,7 +255,7 @@ proptest! {
         for written in paths {
             let path: Path = written.parse().unwrap();
             prop_assert_eq!(pattern.matches(&path), exact(&text, &written), "{}", path);
-            // Only an encoded slash gives servers a choice of readings.
+            // Servers can interpret a path differently only if it has an encoded slash.
             if loose(&text, &written) || !written.contains("%2F") {
                 prop_assert_eq!(pattern.matches_loosely(&path), loose(&text, &written), "{}", path);
             }

@@ -1,4 +1,4 @@
-//! LEGATE-SEC-004: a URL is sent as it was checked, or refused; and what path patterns make of it.
+//! LEGATE-SEC-004: a URL is either sent as it was checked, or refused. This file also tests path patterns.
 #![allow(clippy::unwrap_used)]
 
 use legate_allowlist::*;
@@ -122,7 +122,8 @@ fn debug_hides_the_query() {
 
 #[test]
 fn grants_match_exactly_and_restrictions_loosely() {
-    // The pattern, then paths that match exactly, only loosely, and not at all.
+    // Each row has a pattern, then paths that match exactly, paths that match only loosely, and paths that do
+    // not match.
     for (pattern, exact, loose, neither) in [
         ("/", "/", "// /;x /%2F", "/a"),
         ("/**", "/ /a /a//b/", "", ""),

@@ -1,4 +1,4 @@
-//! LEGATE-SEC-003: what the rules open and close, case by case. Nothing here touches a socket.
+//! LEGATE-SEC-003: tests what the rules allow and deny, case by case. Nothing here opens a socket.
 #![allow(clippy::unwrap_used)]
 
 mod common;

@@ -1,10 +1,11 @@
-//! How long to wait before dialling again.
+//! Decides how long to wait before reconnecting.
 
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);
 const CAP: Duration = Duration::from_secs(30);
-/// A server that accepts and then closes at once must not reset the wait.
+/// The delay is reset only after a link has been up for this long. A server that accepts and then closes at
+/// once must not reset the delay.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 
@@ -17,8 +18,8 @@ impl Backoff {
         Self { ceiling: FIRST }
     }
 
-    /// The wait after a link that was up for `uptime`. It is random from the first retry on, so
-    /// that a fleet does not come back in step.
+    /// The delay after a link that was up for `uptime`. Even the first delay has jitter, so that a fleet of
+    /// agents does not reconnect at the same moment.
     pub(crate) fn next(&mut self, uptime: Duration, retry_after: Option<Duration>) -> Duration {
         if uptime >= STABLE_AFTER {
             self.ceiling = FIRST;

@@ -12,40 +12,41 @@ use zeroize::Zeroizing;
 use crate::backoff::Backoff;
 use crate::{Link, LinkError, handshake, session};
 
-/// A revoked agent asks this seldom whether it has been let back in.
+/// A revoked agent waits at least this long before it tries to log in again.
 const REVOKED_WAIT: Duration = Duration::from_secs(300);
 
-/// Where to dial, and what to say in `hello`.
+/// Where to connect, and what to send in `hello`.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// `wss://…`, or `ws://…` on loopback.
+    /// The control plane's URL: `wss://…`, or `ws://…` on loopback.
     pub url: Uri,
     /// The agent's id.
     pub agent: String,
-    /// The journal's name.
+    /// The name of this instance's journal.
     pub instance: String,
-    /// How many jobs run at once.
+    /// How many jobs the agent runs at once.
     pub capacity: u32,
-    /// What the agent does beyond `http` jobs.
+    /// The features that the agent supports besides `http` jobs.
     pub features: Vec<String>,
-    /// The keys that may sign the plane's messages. When they change, the link is made anew.
+    /// The keys that may sign the control plane's messages. When the keys change, the client reconnects.
     pub keys: watch::Receiver<Vec<PublicKey>>,
 }
 
 /// What the agent logs in with.
 pub enum Credential {
-    /// A key that signs a JWT for each dial. Only such a link can be authenticated.
+    /// A key that signs a JWT for each login. Only a link that was opened with a key can be authenticated.
     Key(SigningKey),
-    /// A token that is sent as it is.
+    /// A bearer token, which is sent unchanged.
     Bearer(Zeroizing<Vec<u8>>),
 }
 
-/// The credential for one dial, or why there is none.
+/// The credential for one login, or the reason why it is unavailable.
 pub type Token = Result<Credential, String>;
 
-/// The rest of the agent. Records reach it only after their whole message has been verified.
+/// The callbacks into the rest of the agent. A record is passed on only after its whole message has been
+/// verified.
 pub trait Handler: Sync {
-    /// The credential for the next dial.
+    /// Returns the credential for the next login.
     fn token(&self) -> impl Future<Output = Token> + Send;
     /// Whether the agent has stopped taking jobs.
     fn is_draining(&self) -> bool;
@@ -53,40 +54,42 @@ pub trait Handler: Sync {
     fn link_up(&self, link: &Link);
     /// A link ended, or could not be made.
     fn link_down(&self, why: &LinkError);
-    /// A job arrived in `frame`, to be answered on `link`.
+    /// A job arrived in `frame`. Its result is to be sent on `link`.
     fn job(&self, job: Job, frame: &Frame, link: &Link);
-    /// A job arrived of which only the id can be used.
+    /// A malformed job arrived, whose id is still readable.
     fn broken_job(&self, job: BrokenJob, link: &Link);
-    /// The plane no longer wants this job.
+    /// The control plane no longer wants this job.
     fn cancel(&self, id: &JobId);
-    /// The plane has this job's result.
+    /// The control plane has received this job's result.
     fn ack(&self, id: &JobId);
-    /// The plane suggests a connection, whose JSON is `body`.
+    /// The control plane proposes a connection. `body` is the connection's JSON.
     fn propose(&self, propose: Propose, body: &[u8], link: &Link);
-    /// The plane carries an approver's signature.
+    /// The control plane delivers an approver's signature.
     fn release(&self, release: &Release, link: &Link);
 }
 
-/// The dialling end of the link.
+/// The agent's end of the link, which connects to the control plane.
 pub struct Client {
     settings: Settings,
     dialer: Dialer,
 }
 
 impl Client {
-    /// A client that has not dialled yet.
+    /// Creates a client. It does not connect yet.
     pub fn new(settings: Settings, dialer: Dialer) -> Self {
         Self { settings, dialer }
     }
 
-    /// Logs in once and leaves, to prove that it can. It says that it is draining, so it is sent no job.
+    /// Logs in once and disconnects, to prove that logging in works. The hello says that the agent is
+    /// draining, so the control plane sends no job.
     pub async fn probe(&self, token: Token) -> Result<Welcome, LinkError> {
         let mut welcomed = handshake::open(&self.settings, &self.dialer, async { token }, true).await?;
         tokio::time::timeout(Duration::from_secs(1), welcomed.socket.close(None)).await.ok();
         Ok(welcomed.welcome)
     }
 
-    /// Dials, serves and dials again until `stop` resolves. No failure is final.
+    /// Connects, serves the link and reconnects, until `stop` resolves. The client retries after every kind
+    /// of failure.
     pub async fn run(&self, handler: &impl Handler, stop: impl Future<Output = ()>) {
         let stop = stop.shared();
         let mut backoff = Backoff::new();
@@ -117,7 +120,7 @@ impl Client {
         }
     }
 
-    /// Resolves once the keys differ from those of this moment.
+    /// Resolves when the trusted keys next change.
     fn new_keys(&self) -> impl Future<Output = ()> + use<> {
         let mut keys = self.settings.keys.clone();
         keys.mark_unchanged();
@@ -128,7 +131,7 @@ impl Client {
         }
     }
 
-    /// On failure, also says how long the link was up.
+    /// Opens one link and serves it. An error comes with how long the link was up.
     async fn one_link(
         &self,
         handler: &impl Handler,

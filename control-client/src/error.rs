@@ -1,63 +1,63 @@
-//! Why a link could not be made, or ended.
+//! Why a link could not be opened, or why it ended.
 
 use std::time::Duration;
 
 use legate_dial::DialError;
 use legate_protocol::{LoginRefusal, MessageError, REFUSAL_HEADER};
 
-/// The end of one attempt at a link, with the remedy where there is one.
+/// Why one link failed or ended. The message includes the fix, if there is one.
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     /// There is no bearer token to log in with.
     #[error("no token for the link: {0}")]
     Token(String),
-    /// No socket could be made.
+    /// The socket could not be opened.
     #[error(transparent)]
     Dial(#[from] DialError),
-    /// The server answered the upgrade with something else.
+    /// The server refused the websocket upgrade.
     #[error("the control plane answered HTTP {status}; {}", remedy(*status))]
     Refused {
-        /// Its status.
+        /// The response's HTTP status.
         status: u16,
-        /// Its `Retry-After`.
+        /// The response's `Retry-After` header.
         retry_after: Option<Duration>,
     },
-    /// The platform has withdrawn this agent's login.
+    /// The platform has revoked this agent's login.
     #[error(
         "THE PLATFORM HAS REVOKED THIS AGENT, so it gets no jobs; ask for a new token, then run `legate enroll --replace` or replace `token_file`"
     )]
     Revoked,
-    /// The plane found the login's times off its own.
+    /// The timestamps in the login are too far from the control plane's clock.
     #[error(
-        "this machine's clock is over five minutes off the control plane's, so it cannot log in; set it by NTP"
+        "this machine's clock is over five minutes off the control plane's, so it cannot log in; synchronise the clock with NTP"
     )]
     Clock,
-    /// The trusted keys have changed, and only a new hello can say so.
+    /// The trusted keys have changed. Only a new hello can tell the control plane about the new keys.
     #[error("`keys` in agent.toml has changed")]
     NewKeys,
-    /// A message failed its check.
-    #[error("{0}; check `keys` in agent.toml, and what stands between here and the control plane")]
+    /// A message has a bad signature or broken framing.
+    #[error("{0}; check `keys` in agent.toml, and any proxy between the agent and the control plane")]
     Message(#[from] MessageError),
-    /// The plane broke the protocol.
+    /// The control plane violated the protocol.
     #[error("the control plane {0}")]
     Protocol(&'static str),
     /// The websocket failed.
     #[error("the websocket failed: {0}")]
     Socket(String),
-    /// The plane closed the link.
+    /// The control plane closed the link.
     #[error(
-        "the other end closed the link with code {code}; its words, which are not signed and prove nothing: {reason:?}"
+        "the other end closed the link with code {code}; the reason that it gave, which is not signed and proves nothing: {reason:?}"
     )]
     Closed {
         /// The websocket's close code.
         code: u16,
-        /// The plane's words.
+        /// The reason that the peer gave.
         reason: String,
     },
-    /// The plane is going away, and asked for a new link.
+    /// The control plane is shutting down, and asked the agent to reconnect.
     #[error("the control plane asked for a new link")]
     Reconnect,
-    /// Nothing moved for too long.
+    /// The link made no progress within its timeout.
     #[error("the control plane {0} in time")]
     Stalled(&'static str),
 }
@@ -67,7 +67,7 @@ fn remedy(status: u16) -> &'static str {
         401 | 403 => {
             "it does not accept this agent's token; check the path in `url`, or ask the platform for a new token"
         }
-        300..=405 => "check `url` under [control_plane], which is never redirected",
+        300..=405 => "check `url` under [control_plane], because the agent never follows a redirect",
         _ => "it may be starting or overloaded",
     }
 }

@@ -1,4 +1,5 @@
-//! From a URL to a link: socket, websocket, `hello`, a signed `welcome`, and the first MAC (LEGATE-SEC-001).
+//! Opens a link (LEGATE-SEC-001). The steps are: socket, websocket upgrade, `hello`, a signed `welcome`, and
+//! the first MAC.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -27,7 +28,7 @@ pub(crate) type WebSocket = WebSocketStream<Stream>;
 pub(crate) struct Welcomed {
     pub(crate) socket: WebSocket,
     pub(crate) verifier: Verifier,
-    /// Absent if the login had no key share, or the plane did not answer it.
+    /// `None` if the login had no key share, or the control plane sent no key share back.
     pub(crate) mac: Option<LinkMac>,
     pub(crate) welcome: Welcome,
     /// Records that came in the same message as the welcome.
@@ -54,7 +55,7 @@ pub(crate) async fn open(
         .unwrap_or(Err(LinkError::Stalled("did not finish the handshake")))
 }
 
-/// The JWT for one dial, and the key agreement whose share it signs.
+/// Creates the JWT for one login, and the key agreement whose key share the JWT signs.
 fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyAgreement), LinkError> {
     let agreement = KeyAgreement::generate().map_err(|error| LinkError::Token(error.to_string()))?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
@@ -66,7 +67,7 @@ fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyA
 async fn upgrade(settings: &Settings, dialer: &Dialer, token: &[u8]) -> Result<WebSocket, LinkError> {
     let bearer = Bytes::from_owner(Zeroizing::new([b"Bearer ", token].concat()));
     let mut bearer = HeaderValue::from_maybe_shared(bearer)
-        .map_err(|_| LinkError::Token("it cannot stand in a header".into()))?;
+        .map_err(|_| LinkError::Token("the token contains characters that are not allowed in an HTTP header".into()))?;
     bearer.set_sensitive(true);
 
     let mut request = (&settings.url).into_client_request()?;
@@ -105,7 +106,7 @@ async fn greet(
     };
     let hello = AgentRecord::Hello(hello)
         .encode(&[])
-        .map_err(|_| LinkError::Protocol("cannot be told of so many `keys`"))?;
+        .map_err(|_| LinkError::Protocol("cannot be sent a hello with this many `keys`; remove some from agent.toml"))?;
     let mut verifier = Verifier::new(keys, &hello);
     socket.send(Message::Binary(hello.as_bytes().clone())).await?;
 
@@ -125,7 +126,7 @@ async fn greet(
         .transpose()
         .map_err(|_| LinkError::Protocol("sent a key share that cannot be used"))?;
     match &mut mac {
-        // The plane sends no job until this has shown that the hello was ours.
+        // The control plane sends no job until this first MAC proves that the hello came from this agent.
         Some(mac) => socket.send(Message::binary(mac.tag(&[]))).await?,
         None => welcome.authenticated = false,
     }

@@ -1,7 +1,7 @@
-//! The agent's end of the link: handshake, liveness and reconnect.
+//! The agent's end of the link: handshake, liveness and reconnection.
 //!
-//! It knows nothing of what a job does. It hands verified records to a [`Handler`], and sends what
-//! the handler puts on the [`Link`].
+//! This crate does not know what a job does. It passes verified records to a [`Handler`], and sends the
+//! records that the handler queues on the [`Link`].
 
 mod backoff;
 mod client;

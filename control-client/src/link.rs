@@ -1,4 +1,5 @@
-//! One live link, as the rest of the agent sees it: a way out, and the plane's clock (LEGATE-SEC-009).
+//! One live link, as the rest of the agent sees it: a send queue, and the control plane's clock
+//! (LEGATE-SEC-009).
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,20 +9,20 @@ use legate_protocol::{Frame, Lease, Welcome};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// With this many records unsent, the agent stops reading. Large ones hold a lease
-/// on the byte budget, so this only has to bound the refusals, which hold none.
+/// The agent stops reading when this many records are unsent. Large records reserve memory from the memory
+/// budget. So this limit only has to bound the refusals, which reserve no memory.
 const BACKLOG: usize = 4096;
 
-/// A record on its way out, and the memory that it holds until it has gone.
+/// A record that is waiting to be sent. Its memory stays reserved until it has been sent.
 #[derive(Clone, Debug)]
 pub struct Outgoing {
     /// The record.
     pub frame: Frame,
-    /// Its share of the byte budget.
+    /// The record's reservation from the memory budget.
     pub memory: Option<Arc<Lease>>,
 }
 
-/// A handle on one link. It stays usable after the link has ended, and then sends nothing.
+/// A handle to one link. The handle stays usable after the link has ended, but then sends nothing.
 #[derive(Clone, Debug)]
 pub struct Link(Arc<Shared>);
 
@@ -37,7 +38,7 @@ struct Shared {
 struct State {
     unsent: VecDeque<Outgoing>,
     open: bool,
-    /// The plane's time in Unix milliseconds, and when it said so.
+    /// The time that the control plane last reported, in Unix milliseconds, and when that report arrived.
     clock: (u64, Instant),
 }
 
@@ -52,7 +53,7 @@ impl Link {
         }))
     }
 
-    /// Whether the plane can tell this agent's messages from forged ones.
+    /// Whether the control plane can tell this agent's messages from forged messages.
     pub fn is_authenticated(&self) -> bool {
         self.0.is_authenticated
     }
@@ -66,12 +67,12 @@ impl Link {
         }
     }
 
-    /// Whether what is queued can still leave.
+    /// Whether queued records can still be sent.
     pub fn is_open(&self) -> bool {
         self.0.state.lock().open
     }
 
-    /// The time on the plane's clock, in Unix milliseconds.
+    /// The time on the control plane's clock, in Unix milliseconds.
     pub fn plane_time(&self) -> u64 {
         let (told, when) = self.0.state.lock().clock;
         told.saturating_add(when.elapsed().as_millis() as u64)
@@ -81,7 +82,8 @@ impl Link {
         self.0.state.lock().clock = (time, Instant::now());
     }
 
-    /// The next records that fit in `bytes` together, or one that is larger by itself.
+    /// Waits for the next records that together fit in `bytes`. A record that is larger than `bytes` is
+    /// returned alone.
     pub(crate) async fn next_batch(&self, bytes: usize) -> Vec<Outgoing> {
         loop {
             let batch = self.take_batch(bytes);

@@ -1,4 +1,5 @@
-//! A link in use: one half reads and verifies, the other writes and pings (LEGATE-SEC-001).
+//! Serves an open link (LEGATE-SEC-001). One half reads and verifies messages. The other half writes messages
+//! and pings.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -17,11 +18,11 @@ use crate::handshake::{WebSocket, Welcomed};
 use crate::{Handler, Link, LinkError, Outgoing};
 
 const PING_EVERY: Duration = Duration::from_secs(15);
-/// Two pings have gone unanswered by then.
+/// The link is considered dead after this long without progress. Two pings have gone unanswered by then.
 const SILENCE_LIMIT: Duration = Duration::from_secs(40);
 const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
 
-/// Serves the link until it fails, or until `stop` resolves and all that is queued has been sent.
+/// Serves the link until it fails, or until `stop` resolves and every queued record has been sent.
 pub(crate) async fn serve(
     welcomed: Welcomed,
     link: &Link,
@@ -38,14 +39,16 @@ pub(crate) async fn serve(
         }
     };
     let ended = tokio::select! {
-        // First, so that nothing more is taken on the word of a key that has been removed.
+        // This branch is checked first, so that no further message is accepted from a key that has been
+        // removed.
         biased;
         () = new_keys => Err(LinkError::NewKeys),
         ended = exchange => ended,
     };
     let goodbye = async {
         writer.sink.send(Message::Close(Some(close_frame(&ended)))).await.ok()?;
-        // Closing with the peer's bytes unread would reset the socket, and could lose our last results.
+        // Closing while the peer's bytes are unread would reset the socket, which could lose the last
+        // results.
         while ended.is_ok() {
             messages.next().await?.ok()?;
         }
@@ -65,20 +68,20 @@ fn close_frame(ended: &Result<(), LinkError>) -> CloseFrame {
     CloseFrame { code, reason: reason.into() }
 }
 
-/// The next binary message.
+/// Waits for the next binary message.
 pub(crate) async fn next_message(
     messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<Bytes, LinkError> {
     loop {
         match timeout(SILENCE_LIMIT, messages.next())
             .await
-            .map_err(|_| LinkError::Stalled("answered no ping"))?
+            .map_err(|_| LinkError::Stalled("did not respond to pings"))?
             .transpose()?
         {
             Some(Message::Binary(message)) => return Ok(message),
             Some(Message::Ping(_) | Message::Pong(_)) => tokio::task::coop::consume_budget().await,
             Some(Message::Text(_) | Message::Frame(_)) => {
-                return Err(LinkError::Protocol("sent text, where messages are binary"));
+                return Err(LinkError::Protocol("sent a text message, but messages must be binary"));
             }
             Some(Message::Close(Some(close))) if close.code == CLOSE_REVOKED.into() => {
                 return Err(LinkError::Revoked);
@@ -156,7 +159,7 @@ impl Writer {
         }
     }
 
-    /// `batch` is held to the end, and so is its share of the byte budget.
+    /// `batch` is kept until it has been sent, so its memory stays reserved until then.
     async fn send_batch(&mut self, batch: Vec<Outgoing>) -> Result<(), LinkError> {
         let mut rest: Bytes = match batch.as_slice() {
             [alone] => alone.frame.as_bytes().clone(),
@@ -172,7 +175,7 @@ impl Writer {
         while !rest.is_empty() {
             self.ping_if_due().await?;
             let mut fragment = rest.split_to(rest.len().min(FRAGMENT_BYTES));
-            // The MAC joins the last fragment, so that a large result is not copied for it.
+            // The MAC is appended to the last fragment, so that a large result does not have to be copied.
             if let Some(tag) = tag.as_deref().filter(|_| rest.is_empty()) {
                 fragment = [&fragment[..], tag].concat().into();
             }

@@ -1,4 +1,4 @@
-//! One proxy and trust policy, for the link, the stores and the targets (LEGATE-SEC-010).
+//! One proxy and trust policy for the link, the stores and the targets (LEGATE-SEC-010).
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -12,11 +12,11 @@ use crate::{
     connect, resolve,
 };
 
-/// How the agent gets out. Clones are cheap.
+/// Opens the agent's outbound connections. It is cheap to clone.
 #[derive(Clone)]
 pub struct Dialer {
     shared: Arc<Shared>,
-    /// What this one service is trusted by, besides the shared roots.
+    /// The roots that are trusted for this one service, besides the shared roots.
     extra_roots: Vec<Bundle>,
     identity: Option<IdentityFiles>,
 }
@@ -27,12 +27,12 @@ struct Shared {
     proxy: Option<Proxy>,
 }
 
-/// The way to one of the agent's own services.
+/// How the agent reaches one of its own services, such as the control plane or a store.
 #[derive(Clone, Copy, Debug)]
 pub enum Route<'a> {
-    /// With no proxy.
+    /// The agent connects without a proxy.
     Direct,
-    /// Through this proxy, and never directly.
+    /// The agent connects through this proxy, and never falls back to a direct connection.
     Via(&'a ProxyUrl),
 }
 
@@ -46,13 +46,14 @@ impl fmt::Display for Route<'_> {
 }
 
 impl Dialer {
-    /// A dialer that trusts `trust`.
+    /// Creates a dialer that trusts the roots in `trust`.
     pub fn new(trust: Trust, proxy: Option<Proxy>) -> Result<Self, TrustError> {
         let shared = Shared { tls: trust.client(None)?, trust, proxy };
         Ok(Self { shared: shared.into(), extra_roots: Vec::new(), identity: None })
     }
 
-    /// The same policy, for a service that has a private CA or wants a client certificate.
+    /// Returns a dialer with the same policy, for a service that has a private CA or requires a client
+    /// certificate.
     pub fn for_service(&self, extra_roots: &[Bundle], identity: Option<IdentityFiles>) -> Self {
         Self { shared: self.shared.clone(), extra_roots: extra_roots.to_vec(), identity }
     }
@@ -65,7 +66,7 @@ impl Dialer {
     /// How [`Dialer::open`] would reach `uri`.
     pub fn route(&self, uri: &Uri) -> Route<'_> {
         let Endpoint { host, port, is_plain } = Endpoint::of(uri);
-        // Plain text holds credentials, so it never goes to a proxy on another machine.
+        // Unencrypted requests contain credentials, so they never go to a proxy on another machine.
         let stays_local =
             |proxy: &Proxy| proxy.url.is_on_this_machine() && !host.parse().is_ok_and(is_cloud_metadata);
         let applies =
@@ -73,8 +74,8 @@ impl Dialer {
         self.shared.proxy.as_ref().filter(applies).map_or(Route::Direct, |proxy| Route::Via(&proxy.url))
     }
 
-    /// A socket to one of the agent's own services, with TLS unless the scheme is `http` or `ws`.
-    /// Targets never come this way: their addresses need a verdict.
+    /// Opens a socket to one of the agent's own services. It uses TLS unless the scheme is `http` or `ws`.
+    /// Never use this for a target, because a target's addresses must pass the allowlist.
     pub async fn open(&self, uri: &Uri) -> Result<Stream, DialError> {
         let Endpoint { host, port, is_plain } = Endpoint::of(uri);
         let local = if is_plain { Some(local_addresses(host, port).await?) } else { None };
@@ -98,12 +99,13 @@ impl Dialer {
         tls.handshake(host, stream).await
     }
 
-    /// A tunnel to `host` through the proxy, whatever `no_proxy` says.
+    /// Opens a tunnel to `host` through the proxy, whatever `no_proxy` says.
     pub async fn tunnel(&self, host: &str, port: u16) -> Result<Stream, DialError> {
         self.shared.proxy.as_ref().ok_or(DialError::NoProxy)?.tunnel(host, port, &self.shared.tls).await
     }
 
-    /// A client that trusts the shared roots and `extra_roots`, and shows `identity` if asked.
+    /// Returns a TLS client that trusts the shared roots and `extra_roots`. The client presents `identity` if
+    /// the server asks for a certificate.
     pub fn tls(&self, extra_roots: &[Bundle], identity: Option<&Identity>) -> Result<TlsClient, TrustError> {
         if extra_roots.is_empty() && identity.is_none() {
             return Ok(self.shared.tls.clone());
@@ -126,7 +128,8 @@ impl<'a> Endpoint<'a> {
     }
 }
 
-/// The AWS SDK takes endpoints from the environment, so the rule for plain text is kept here too.
+/// Resolves `host`, and keeps only the addresses that may be reached without TLS. The config is already
+/// checked for this, but the AWS SDK also takes endpoints from the environment.
 async fn local_addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, DialError> {
     let local = resolve(host)
         .await?
@@ -136,7 +139,7 @@ async fn local_addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, DialE
     if local.is_empty() { Err(DialError::PlainText { name: host.to_owned() }) } else { Ok(local) }
 }
 
-/// Where instances and containers get their own AWS credentials.
+/// Whether this is an address where instances and containers get their own AWS credentials.
 fn is_cloud_metadata(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => address.is_link_local(),

@@ -1,4 +1,4 @@
-//! Names to addresses, through the system's resolver. No answer is kept once it has been given.
+//! Resolves names through the system's resolver. Results are never cached.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,17 +13,20 @@ use crate::DialError;
 use crate::tcp::within_step;
 
 const MAX_ADDRESSES: usize = 32;
-/// An older look-up may have lost a packet, so a newcomer is better off with its own.
+/// A caller joins a running lookup only if the lookup is younger than this. An older lookup may have lost a
+/// packet, so a new lookup is likely to be faster.
 const JOIN_WITHIN: Duration = Duration::from_millis(100);
 
 type Answer = watch::Receiver<Option<Result<Vec<IpAddr>, Arc<io::Error>>>>;
 
-/// The system's resolver blocks a thread and cannot be cancelled, so its calls are counted.
+/// The system's resolver blocks a thread and cannot be cancelled, so the number of concurrent calls is
+/// limited.
 static THREADS: Semaphore = Semaphore::const_new(128);
-/// The newest look-up of each name that has one under way, and when it began.
+/// The newest running lookup of each name, and when that lookup began.
 static UNDER_WAY: Mutex<BTreeMap<String, (Instant, Answer)>> = Mutex::new(BTreeMap::new());
 
-/// The addresses of `name`, in the system's order of preference. An address stands for itself.
+/// Returns the addresses of `name`, in the system's order of preference. A literal address is returned as it
+/// is.
 pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, DialError> {
     if let Ok(address) = name.parse() {
         return Ok(vec![address]);
@@ -33,7 +36,7 @@ pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, DialError> {
         .map_err(|cause| DialError::Dns { name: name.to_owned(), cause })
 }
 
-/// Callers that want one name at the same moment share a look-up.
+/// Callers that resolve the same name at the same moment share one lookup.
 async fn shared(
     name: &str,
     look_up: impl FnOnce(&str) -> io::Result<Vec<IpAddr>> + Send + 'static,

@@ -1,52 +1,52 @@
-//! Why no socket could be made, in words for the local log.
+//! Errors from opening a socket. The messages are for the local log.
 
 use std::io;
 use std::net::SocketAddr;
 
-/// A failure to reach a peer, by the step that failed.
+/// A failure to reach a peer. Each variant names the step that failed.
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
     /// The name has no address.
     #[error("the name {name} does not resolve ({cause}); check its spelling and this machine's DNS")]
     Dns {
-        /// The name.
+        /// The name that was looked up.
         name: String,
-        /// What the resolver said.
+        /// The resolver's error.
         cause: io::Error,
     },
-    /// No address took the connection.
+    /// No address accepted the connection.
     #[error(
-        "cannot connect to {address} ({cause}); check that it listens, and that no firewall is in the way"
+        "cannot connect to {address} ({cause}); check that a server listens there, and that no firewall blocks the connection"
     )]
     Connect {
         /// The last address that was tried.
         address: SocketAddr,
-        /// What happened there.
+        /// The error at that address.
         cause: io::Error,
     },
-    /// The proxy gave no tunnel.
+    /// The proxy did not open a tunnel.
     #[error("the proxy {proxy} {explanation}")]
     Proxy {
-        /// Its address, with no login.
+        /// The proxy's URL, without its user name and password.
         proxy: String,
-        /// The cause and the remedy.
+        /// The cause and the fix.
         explanation: String,
     },
-    /// A tunnel was asked for, and there is no proxy.
-    #[error("this goes through the proxy, but none is set; set `proxy` under [network], or HTTPS_PROXY")]
+    /// A tunnel is required, but no proxy is configured.
+    #[error("this request must go through the proxy, but none is set; set `proxy` under [network], or HTTPS_PROXY")]
     NoProxy,
-    /// A service on another machine was to be reached without TLS.
-    #[error("{name} is not on this machine, so credentials go to it only over TLS; use https")]
+    /// The URL has no TLS, but the service is on another machine.
+    #[error("{name} is not on this machine, so credentials may be sent to it only over TLS; use https")]
     PlainText {
-        /// Its name.
+        /// The service's host name.
         name: String,
     },
-    /// The peer was reached, but no trusted session came of it.
+    /// The peer was reached, but no trusted TLS session could be established.
     #[error("TLS with {name} failed: {explanation}")]
     Tls {
         /// The name that the certificate had to have.
         name: String,
-        /// The cause and the remedy.
+        /// The cause and the fix.
         explanation: String,
     },
 }

@@ -1,4 +1,4 @@
-//! Every outbound socket of the agent is made here: DNS, TCP, the proxy, trust roots and TLS.
+//! Opens every outbound socket of the agent. This crate handles DNS, TCP, the proxy, trust roots and TLS.
 
 mod dialer;
 mod dns;

@@ -1,6 +1,7 @@
-//! HTTP to the agent's own services, over the [`Dialer`]'s sockets.
+//! An HTTP client for the agent's own services, which uses the [`Dialer`]'s sockets.
 //!
-//! It follows no redirect, reads no proxy setting of its own, and bounds every answer.
+//! The client follows no redirects, reads no proxy settings of its own, and limits the size of every
+//! response.
 
 use std::error::Error;
 use std::time::Duration;
@@ -16,20 +17,20 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use crate::{DialError, Dialer, Stream};
 
 const MAX_ANSWER_BYTES: usize = 2 << 20;
-/// Below the minute after which load balancers tend to drop an idle flow without a word.
+/// Load balancers tend to drop an idle connection silently after one minute, so this is shorter.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Why a service gave no answer. It never holds the request or the answer.
+/// Why a service gave no response. The error never contains the request or the response.
 #[derive(Debug, thiserror::Error)]
 pub enum ServiceError {
-    /// No socket could be made, so the service saw nothing.
+    /// The socket could not be opened, so the service received nothing.
     #[error("{0}")]
     Unreachable(String),
-    /// The exchange broke off, so the service may have acted.
-    #[error("the exchange broke off ({0})")]
+    /// The exchange was interrupted, so the service may have acted.
+    #[error("the connection was interrupted ({0})")]
     Broken(String),
     /// The service did not finish in time, and may have acted.
-    #[error("no answer within {0:?}")]
+    #[error("no response within {0:?}")]
     TimedOut(Duration),
 }
 
@@ -38,14 +39,14 @@ pub enum ServiceError {
 pub struct ServiceClient(Client<Connector, Full<Bytes>>);
 
 impl ServiceClient {
-    /// A client whose sockets come from `dialer`.
+    /// Creates a client whose sockets come from `dialer`.
     pub fn new(dialer: Dialer) -> Self {
         let mut builder = Client::builder(TokioExecutor::new());
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).pool_max_idle_per_host(16);
         Self(builder.build(Connector(dialer)))
     }
 
-    /// Sends one request and reads the whole answer, all within `limit`.
+    /// Sends one request and reads the whole response, all within `timeout`.
     pub async fn send(
         &self,
         request: Request<Bytes>,

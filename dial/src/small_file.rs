@@ -1,4 +1,4 @@
-//! Reading the small files that tokens, passwords and keys come in.
+//! Reads the small files that hold tokens, passwords and keys.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -11,7 +11,8 @@ use zeroize::Zeroizing;
 const MAX_BYTES: u64 = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// The file less a byte-order mark and one final line ending, which editors add. The error names the file.
+/// Reads the file, and removes a byte-order mark and one final line ending, which editors add. The error
+/// names the file.
 pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     let owned = file.to_owned();
     let read = crate::tcp::within_step(async {
@@ -22,9 +23,10 @@ pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
         .map_err(|error| io::Error::new(error.kind(), format!("{} cannot be read: {error}", file.display())))
 }
 
-/// The same, on this thread, with what identifies the file.
+/// Like [`read_small_file`], but blocks the current thread and also returns the file's metadata.
 pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
-    // Opening a pipe must not wait for a writer, and what is judged must be what was opened.
+    // Opening a pipe must not wait for a writer. The checks use the open file, so that the file cannot be
+    // swapped after them.
     let never_wait = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits().cast_signed();
     let opened = File::options().read(true).custom_flags(never_wait).open(file)?;
     let metadata = opened.metadata()?;
@@ -34,7 +36,8 @@ pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metad
             "it must be a regular file of at most 256 KiB",
         ));
     }
-    // With room for all of it, no copy is left behind by a growing buffer.
+    // The buffer is allocated at its full size, because a growing buffer would leave copies of the secret
+    // behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
     opened.take(MAX_BYTES).read_to_end(&mut bytes)?;
     if bytes.pop_if(|last| *last == b'\n').is_some() {

@@ -1,4 +1,4 @@
-//! One type for a socket, whatever is layered on it.
+//! One socket type for TCP, TLS, tunnels and Unix sockets.
 
 use std::io;
 use std::pin::Pin;
@@ -31,7 +31,8 @@ impl AsyncRead for Stream {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(cx, buf).map(|read| match read {
-            // Many servers close TLS without close_notify. HTTP and websockets notice a cut by their own framing.
+            // Many servers close TLS without close_notify. HTTP and websockets detect truncation by their own
+            // framing.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             read => read,
         })

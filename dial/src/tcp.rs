@@ -1,4 +1,4 @@
-//! TCP, to addresses that the caller has already judged.
+//! Opens TCP connections to addresses that the caller has already checked.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,7 +15,8 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The head start that each address gets over the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
 
-/// A socket to whichever of `addresses` answers first, trying them in order with a stagger.
+/// Connects to whichever of `addresses` accepts first. The attempts start in order, with a short delay
+/// between them.
 pub async fn connect(addresses: &[SocketAddr]) -> Result<(Stream, SocketAddr), DialError> {
     let mut untried = addresses.iter().copied();
     let mut attempts = FuturesUnordered::new();
@@ -46,9 +47,9 @@ async fn connect_one(address: SocketAddr) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
-/// Bounds one step of making a socket.
+/// Runs one step of opening a socket, with a timeout.
 pub(crate) async fn within_step<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let no_answer = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 10 s"));
+    let no_answer = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no response within 10 s"));
     timeout(STEP_TIMEOUT, step).await.unwrap_or_else(no_answer)
 }
 

@@ -1,38 +1,38 @@
-//! The one byte budget that covers bodies, waiting jobs and unsent results (LEGATE-SEC-009).
+//! The memory budget that covers bodies, waiting jobs and unsent results (LEGATE-SEC-009).
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// A number of bytes that [`Lease`]s are taken from. Clones share the same bytes.
+/// A number of bytes from which memory is reserved. Clones share the same bytes.
 #[derive(Clone, Debug)]
 pub struct Budget {
     free: Arc<AtomicUsize>,
 }
 
 impl Budget {
-    /// A budget with all of `bytes` free.
+    /// Creates a budget in which all of `bytes` are free.
     pub fn new(bytes: usize) -> Self {
         Self { free: Arc::new(AtomicUsize::new(bytes)) }
     }
 
-    /// Takes `bytes`, or nothing if fewer are free.
+    /// Reserves `bytes`. Returns `None` if fewer bytes are free.
     pub fn lease(&self, bytes: usize) -> Option<Lease> {
         let mut lease = self.empty_lease();
         lease.grow_by(bytes).then_some(lease)
     }
 
-    /// A lease of no bytes, to be grown later.
+    /// Returns an empty reservation, which can grow later.
     pub fn empty_lease(&self) -> Lease {
         Lease { budget: self.clone(), bytes: 0 }
     }
 
-    /// The bytes that no lease holds.
+    /// The number of bytes that are not reserved.
     pub fn free(&self) -> usize {
         self.free.load(Ordering::Relaxed)
     }
 }
 
-/// Bytes taken from a [`Budget`], given back on drop.
+/// Memory that is reserved from a [`Budget`]. Dropping the reservation frees the bytes.
 #[derive(Debug)]
 pub struct Lease {
     budget: Budget,
@@ -40,7 +40,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Takes `more` bytes on top. Says whether the budget had room.
+    /// Reserves `more` additional bytes. Returns false, and reserves nothing, if fewer bytes are free.
     #[must_use]
     pub fn grow_by(&mut self, more: usize) -> bool {
         let take = |free: usize| free.checked_sub(more);
@@ -51,17 +51,17 @@ impl Lease {
         granted
     }
 
-    /// Another lease on the same budget, of no bytes.
+    /// Returns a new, empty reservation from the same budget.
     pub fn sibling(&self) -> Self {
         self.budget.empty_lease()
     }
 
-    /// How much it holds.
+    /// The number of bytes that are reserved.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Gives back whatever is held beyond `bytes`.
+    /// Frees the reserved bytes beyond `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
         let surplus = self.bytes.saturating_sub(bytes);
         self.bytes -= surplus;

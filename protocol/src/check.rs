@@ -1,4 +1,4 @@
-//! A check: a question about a target, whose answer is a verdict and never a body.
+//! A check tests a target. Its result is a verdict, and never contains the target's body.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -10,40 +10,41 @@ const LONGEST_TEXT: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckKind {
-    /// A GET, with the connection's credential.
+    /// Sends a GET request with the connection's credential.
     Http,
     /// Opens a socket, and sends nothing.
     Tcp,
-    /// A verified TLS handshake, and nothing more.
+    /// Runs a verified TLS handshake, and sends nothing else.
     Tls,
 }
 
-/// The `check` of a job. Every expectation that is given must hold.
+/// The `check` of a job. The check passes only if every expectation that it lists is met.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Check {
-    /// What it does.
+    /// The kind of check.
     #[serde(rename = "type")]
     pub kind: CheckKind,
-    /// As in an `http` job; `/` if it is left out. Only an origin counts for `tcp` and `tls`.
+    /// The URL, written as in an `http` job. The default is `/`. A `tcp` or `tls` check uses only the URL's
+    /// origin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// The statuses that pass; any 2xx if there are none.
+    /// The HTTP statuses that pass. If the list is empty, any 2xx status passes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub status: Vec<u16>,
-    /// Text that the scrubbed body must hold.
+    /// Text that the redacted body must contain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contains: Option<String>,
-    /// A field that the scrubbed body must have, as a JSON Pointer.
+    /// A JSON Pointer to a field that the redacted body must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub json_pointer: Option<String>,
-    /// The value of that field.
+    /// The value that the field at `json_pointer` must have.
     #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
     pub json_equals: Option<Value>,
-    /// The longest that all phases together may take.
+    /// The maximum time for all phases together, in milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_ms: Option<u32>,
-    /// The fewest whole days that the certificate must have left.
+    /// The minimum number of whole days until the certificate expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_days: Option<u32>,
 }
@@ -56,17 +57,18 @@ impl Check {
     pub(crate) const KEYS: &[&str] =
         &["type", "url", "status", "contains", "json_pointer", "json_equals", "max_ms", "min_days"];
 
-    /// Its URL.
+    /// The check's URL, which is `/` by default.
     pub fn url(&self) -> &str {
         self.url.as_deref().unwrap_or("/")
     }
 
-    /// Whether its verdict depends on the body.
+    /// Whether the check's verdict depends on the response's body.
     pub fn reads_the_body(&self) -> bool {
         self.contains.is_some() || self.json_pointer.is_some()
     }
 
-    /// An expectation that could never be tested is an error, so that it cannot seem to hold.
+    /// Refuses an expectation that could never be tested. Otherwise the check would pass, and the expectation
+    /// would seem to be met.
     pub fn validate(&self) -> Result<(), &'static str> {
         let is_pointer = |text: &String| text.is_empty() || text.starts_with('/');
         Err(match self.kind {
@@ -78,13 +80,13 @@ impl Check {
                 "`json_equals` needs a `json_pointer`"
             }
             _ if !self.json_pointer.iter().all(is_pointer) => {
-                "a `json_pointer` starts with a slash, as in /data/0/state"
+                "a `json_pointer` must start with a slash, as in /data/0/state"
             }
             _ if !self.status.iter().all(|status| (200..600).contains(status)) => {
-                "a `status` is from 200 to 599"
+                "a `status` must be from 200 to 599"
             }
             _ if self.contains.as_ref().is_some_and(|text| !(1..=LONGEST_TEXT).contains(&text.len())) => {
-                "`contains` has 1 to 1024 bytes"
+                "`contains` must have 1 to 1024 bytes"
             }
             _ => return Ok(()),
         })

@@ -1,7 +1,7 @@
-//! The token that buys one registration of an agent's key (LEGATE-SEC-016).
+//! The enrolment token, with which an agent registers its key once (LEGATE-SEC-016).
 //!
-//! It carries the plane's keys, so that they reach the agent by hand and not over the network. Its
-//! secret is a signing key, so that it never crosses the network either.
+//! The token contains the control plane's public keys, so that an admin delivers them to the agent and the
+//! network does not. The token's secret is a signing key, so the secret never crosses the network either.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,11 +16,11 @@ const CHECKSUM_BYTES: usize = 4;
 
 /// An enrolment token.
 pub struct EnrolmentToken {
-    /// The agent that it was made for.
+    /// The id of the agent that the token was made for.
     pub agent: String,
-    /// The keys that the agent is to trust.
+    /// The control plane's keys, which the agent will trust.
     pub plane_keys: Vec<PublicKey>,
-    /// Signs the one request that it is good for.
+    /// The key that signs the enrolment request.
     pub key: SigningKey,
     seed: Zeroizing<[u8; 32]>,
 }
@@ -28,16 +28,16 @@ pub struct EnrolmentToken {
 /// The text is not an [`EnrolmentToken`].
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidToken {
-    /// It is something else.
+    /// The text does not start with the prefix of an enrolment token.
     #[error("this is not an enrolment token, which starts with `{PREFIX}`")]
     Other,
-    /// It begins as one.
+    /// The text has the right prefix, but the rest is truncated or mistyped.
     #[error("the enrolment token is cut short or mistyped; copy all of it again")]
     Damaged,
 }
 
 impl EnrolmentToken {
-    /// A token with a new secret. `plane_keys` must hold 1 to 255 keys.
+    /// Creates a token with a new secret. `plane_keys` must have 1 to 255 keys.
     pub fn new(agent: &str, plane_keys: Vec<PublicKey>) -> Result<Self, InvalidKey> {
         if !(1..=usize::from(u8::MAX)).contains(&plane_keys.len()) {
             return Err(InvalidKey);
@@ -46,7 +46,7 @@ impl EnrolmentToken {
         Ok(Self { agent: agent.into(), plane_keys, key: SigningKey::from_seed(&seed)?, seed })
     }
 
-    /// The token as it is handed to the agent's admin. It is a secret.
+    /// Returns the text that is given to the agent's admin. The text is a secret.
     pub fn expose(&self) -> Zeroizing<String> {
         let keys: Vec<u8> = self.plane_keys.iter().flat_map(|key| *key.as_bytes()).collect();
         let count = [self.plane_keys.len() as u8];
@@ -75,7 +75,7 @@ impl EnrolmentToken {
 impl FromStr for EnrolmentToken {
     type Err = InvalidToken;
 
-    /// White space is passed over, since mail and terminals wrap long lines.
+    /// White space is ignored, because mail programs and terminals wrap long lines.
     fn from_str(text: &str) -> Result<Self, InvalidToken> {
         let mut joined = Zeroizing::new(String::with_capacity(text.len()));
         joined.extend(text.split_whitespace());

@@ -1,7 +1,7 @@
-//! Why a job has no answer from its target.
+//! Why a job has no response from its target.
 //!
-//! A failure can only be built from a code and a literal word, so no local detail can ride along
-//! to the platform (LEGATE-SEC-008).
+//! A failure can only be built from a code and a string literal, so no local detail can leak to the platform
+//! (LEGATE-SEC-008).
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 macro_rules! codes {
     ($($variant:ident $word:literal $sentence:literal)*) => {
-        /// The kind of a [`Failure`]. An unknown word on the wire reads as [`Code::Internal`].
+        /// The kind of a [`Failure`]. An unknown code on the wire is parsed as [`Code::Internal`].
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Code {
             $(#[doc = $sentence] $variant,)*
@@ -22,7 +22,7 @@ macro_rules! codes {
             /// Every code.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The word on the wire.
+            /// The code's name on the wire.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word,)*
@@ -50,11 +50,11 @@ codes! {
     AuthFailed "auth_failed" "The credential could not be used to authenticate."
     PinMismatch "pin_mismatch" "The device's certificate is not the pinned one."
     TlsFailed "tls_failed" "No trusted TLS session could be made with the target."
-    FetchFailed "fetch_failed" "The target gave no usable answer."
+    FetchFailed "fetch_failed" "The target gave no usable response."
     Timeout "timeout" "The job ran out of time."
-    RedirectBlocked "redirect_blocked" "The target answered with a redirect, which is never followed."
+    RedirectBlocked "redirect_blocked" "The target responded with a redirect, which is never followed."
     SizeExceeded "size_exceeded" "The request or the response is larger than the connection allows."
-    Busy "busy" "The agent has no room for this job now."
+    Busy "busy" "The agent has no capacity for this job now."
     Draining "draining" "The agent is shutting down and takes no new jobs."
     Cancelled "cancelled" "The job was cancelled."
     Expired "expired" "The job is too old, or was meant for another instance."
@@ -81,16 +81,16 @@ impl<'de> Deserialize<'de> for Code {
     }
 }
 
-/// Whether the request left for its target, across every delivery of the job's id.
+/// Whether the request was sent to its target, counting every delivery of the job's id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sent {
-    /// This instance never sent it, and no earlier copy still can.
+    /// This instance never sent the request, and no earlier delivery of the job can still send it.
     #[default]
     No,
-    /// Some or all of it may have reached the target.
+    /// Some or all of the request may have reached the target.
     Maybe,
-    /// The target began to answer it.
+    /// The target began to respond to the request.
     Yes,
 }
 
@@ -103,20 +103,20 @@ pub struct Failure {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     reason: Option<Cow<'static, str>>,
     message: Cow<'static, str>,
-    /// Whether the request left.
+    /// Whether the request was sent to the target.
     pub sent: Sent,
-    /// How long to wait before trying again, where that is known.
+    /// How many milliseconds to wait before trying again, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
 }
 
 impl Failure {
-    /// A failure with the code's fixed sentence.
+    /// Creates a failure whose message is the code's fixed sentence.
     pub fn new(code: Code, sent: Sent) -> Self {
         Self { code, reason: None, message: code.sentence().into(), sent, retry_after_ms: None }
     }
 
-    /// Adds the short word that lets the platform help its user.
+    /// Adds a `reason`: a short word that helps the platform to explain the failure to its user.
     #[must_use]
     pub fn because(mut self, reason: &'static str) -> Self {
         self.reason = Some(reason.into());
@@ -130,12 +130,12 @@ impl Failure {
         self
     }
 
-    /// The short word that narrows the code, if any.
+    /// The short word that makes the code more specific, if any.
     pub fn reason(&self) -> Option<&str> {
         self.reason.as_deref()
     }
 
-    /// A fixed sentence that holds no host, address, path or store text.
+    /// A fixed sentence. It never contains a host, an address, a path or text from a store.
     pub fn message(&self) -> &str {
         &self.message
     }

@@ -12,7 +12,7 @@ pub const MAX_HEADER_BYTES: usize = 64 * 1024;
 
 const PREFIX_BYTES: usize = 8;
 
-/// Broken framing. It ends the link, and nothing in the message runs.
+/// A framing error. It ends the link, and no record of the message is processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     /// There was no record at all.
@@ -32,7 +32,7 @@ pub enum FrameError {
     HeaderNotJson,
 }
 
-/// One record as bytes. Clones share them.
+/// The bytes of one record. Clones share the bytes.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Frame {
     bytes: Bytes,
@@ -71,7 +71,7 @@ impl Frame {
         }
     }
 
-    /// The whole record, lengths included.
+    /// The whole record, including its two lengths.
     pub fn as_bytes(&self) -> &Bytes {
         &self.bytes
     }
@@ -81,7 +81,7 @@ impl Frame {
         &self.bytes[PREFIX_BYTES..self.body_start]
     }
 
-    /// The body. It keeps the whole message alive, so copy it if it is to be held for long.
+    /// The body. It shares the buffer of the whole message, so copy the body if you keep it for long.
     pub fn body(&self) -> Bytes {
         self.bytes.slice(self.body_start..)
     }
@@ -98,15 +98,15 @@ impl std::fmt::Debug for Frame {
     }
 }
 
-/// The records of one message, all of them known to be well framed.
+/// The records of one message, whose framing has already been checked.
 ///
-/// They are cut out one at a time, because a message can hold a million of them.
+/// The records are split off one at a time, because a message can hold a million records.
 pub struct Frames {
     rest: Bytes,
 }
 
 impl Frames {
-    /// Checks the framing of the whole of `records` before any of it is used.
+    /// Checks the framing of every record before any record is used.
     pub fn parse(records: Bytes) -> Result<Self, FrameError> {
         if records.is_empty() {
             return Err(FrameError::Empty);
@@ -131,7 +131,7 @@ impl Iterator for Frames {
     }
 }
 
-/// The hash that the protocol uses throughout.
+/// Computes SHA-256, which is the hash that the protocol uses throughout.
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {
     let mut hash = [0; 32];
     hash.copy_from_slice(digest(&SHA256, bytes).as_ref());

@@ -20,7 +20,7 @@ pub struct JobId(Arc<str>);
 pub struct InvalidJobId;
 
 impl JobId {
-    /// A new id of 128 random bits.
+    /// Creates an id from 128 random bits.
     pub fn random() -> Self {
         Self(format!("{:032x}", u128::from_be_bytes(crate::random_bytes())).into())
     }
@@ -56,34 +56,35 @@ impl Serialize for JobId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Audience {
-    /// A program or a person.
+    /// A program or a person reads the result.
     #[default]
     App,
-    /// A language model: private addresses are scrubbed too.
+    /// A language model reads the result, so private addresses are redacted too.
     Model,
 }
 
-/// The header of a `job` record. The record's body is the request's.
+/// The header of a `job` record. The record's body is the request's body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
-    /// Names the job across deliveries.
+    /// The job's id, which is the same in every delivery of the job.
     pub id: JobId,
-    /// Who on the platform asks.
+    /// The consumer on the platform that requests the job.
     pub consumer: String,
-    /// When the plane first sent the job, in Unix milliseconds on the plane's clock.
+    /// When the control plane first sent the job, in Unix milliseconds on the control plane's clock.
     pub sent_at: u64,
-    /// How long the job may take, from its first arrival.
+    /// How many milliseconds the job may take, counted from its first arrival.
     pub timeout_ms: u64,
     /// The connection to use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connection: Option<String>,
-    /// The device to use, of a connection that has several.
+    /// The device to use, if the connection has several devices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     /// The only instance that may run the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
-    /// Another instance may have run it already, so it may run here only if it is a read.
+    /// Whether another instance may have run the job already. If so, this instance runs the job only if it is
+    /// a read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failover: bool,
     /// Who reads the result.
@@ -92,32 +93,32 @@ pub struct Job {
     /// A W3C trace context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
-    /// What is to be done.
+    /// What the job does.
     #[serde(flatten)]
     pub task: Task,
 }
 
-/// The kind of a job, under the key that names it.
+/// What a job does. In JSON, the key names the kind of task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    /// A request as the plane wrote it.
+    /// A raw HTTP request, as the control plane wrote it.
     Http(HttpRequest),
-    /// One of the connection's actions. The record's body is its input, in JSON.
+    /// One of the connection's actions. The record's body is the action's input, in JSON.
     Action {
-        /// Its name.
+        /// The action's name.
         name: String,
     },
-    /// A check. The result's body is its verdict, in JSON.
+    /// A check. The result's body is the check's verdict, in JSON.
     Check(Box<Check>),
 }
 
 impl Task {
-    /// Each kind's key, and the keys that it holds.
+    /// The JSON key of each kind of task, and the keys that are allowed inside it.
     pub(crate) const KINDS: &[(&str, &[&str])] =
         &[("http", &["method", "url", "headers"]), ("action", &["name"]), ("check", Check::KEYS)];
 
-    /// The request, if it is one.
+    /// Returns the request, if the task is a raw HTTP request.
     pub fn http(&self) -> Option<&HttpRequest> {
         if let Self::Http(request) = self { Some(request) } else { None }
     }
@@ -142,33 +143,33 @@ impl Job {
     ];
 }
 
-/// The request of a job, as the plane wrote it.
+/// The request of a job, as the control plane wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HttpRequest {
-    /// The method, in capitals.
+    /// The method, in upper case.
     pub method: String,
     /// An absolute URL, or a path and query that start with exactly one slash.
     pub url: String,
-    /// Names and values.
+    /// The request headers, as pairs of name and value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<(String, String)>,
 }
 
-/// The status and the kept headers of a target's answer.
+/// The status of a target's response, and the headers that are returned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HttpResponse {
     /// The status code.
     pub status: u16,
-    /// Lower-case names, and values.
+    /// The response headers, as pairs of name and value. Names are in lower case.
     pub headers: Vec<(String, String)>,
 }
 
-/// The header of a `result` record. The record's body is the response's.
+/// The header of a `result` record. The record's body is the response's body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobResult {
-    /// The job that this answers.
+    /// The job that this result belongs to.
     pub id: JobId,
-    /// The agent holds this result until the plane sends `ack`.
+    /// Whether the agent keeps this result until the control plane sends `ack`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
     /// What happened.
@@ -176,24 +177,24 @@ pub struct JobResult {
     pub outcome: Outcome,
 }
 
-/// An answer from the target, or the reason why there is none.
+/// The target's response, or the reason why there is no response.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Outcome {
-    /// The target answered.
+    /// The target responded.
     Answered {
-        /// Its status and headers.
+        /// The response's status and headers.
         http: HttpResponse,
-        /// How many places in the body and headers were scrubbed.
+        /// The number of redactions in the body and headers.
         #[serde(default)]
         redactions: u64,
-        /// The names of the headers that were left out, in either direction.
+        /// The names of the headers that were dropped from the request or the response.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         dropped_headers: Vec<String>,
     },
     /// The job was refused, or the call failed.
     Failed {
-        /// Why.
+        /// The reason for the failure.
         error: Failure,
     },
 }

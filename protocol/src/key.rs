@@ -1,4 +1,4 @@
-//! Ed25519 keys, and the randomness that they come from.
+//! Ed25519 keys, and the secure random bytes that they are made from.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,7 +20,7 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// 256 random bits in hex: a bearer token, or the seed of a [`SigningKey`].
+/// Returns 256 random bits in hex, for use as a bearer token or as the seed of a [`SigningKey`].
 pub fn random_secret() -> Zeroizing<String> {
     Zeroizing::new(hex::encode(Zeroizing::new(random_bytes::<32>()).as_slice()))
 }
@@ -79,7 +79,7 @@ impl From<PublicKey> for String {
     }
 }
 
-/// A private key. Clones share it, and `Debug` shows only the public half.
+/// A private key. Clones share the key, and `Debug` shows only the public key.
 #[derive(Clone)]
 pub struct SigningKey {
     pair: Arc<Ed25519KeyPair>,
@@ -87,21 +87,21 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
-    /// The key that a 32-byte Ed25519 seed stands for.
+    /// Derives the key from a 32-byte Ed25519 seed.
     pub fn from_seed(seed: &[u8; 32]) -> Result<Self, InvalidKey> {
         let pair = Ed25519KeyPair::from_seed_unchecked(seed).map_err(|_| InvalidKey)?;
         let public = pair.public_key().as_ref().try_into().map_err(|_| InvalidKey)?;
         Ok(Self { pair: Arc::new(pair), public: PublicKey(public) })
     }
 
-    /// The same, from 64 hex digits.
+    /// Derives the key from a seed that is written as 64 hex digits.
     pub fn from_hex(digits: &str) -> Result<Self, InvalidKey> {
         let mut seed = Zeroizing::new([0; 32]);
         hex::decode_to_slice(digits, seed.as_mut_slice()).map_err(|_| InvalidKey)?;
         Self::from_seed(&seed)
     }
 
-    /// The half that the other end knows.
+    /// The public key, which the other end of the link knows.
     pub fn public(&self) -> PublicKey {
         self.public
     }

@@ -1,6 +1,6 @@
 //! The link between an agent and its control plane: records, framing, signatures and error codes.
 //!
-//! Nothing here does I/O. `docs/reference/protocol.md` describes the same bytes in prose.
+//! This crate does no I/O. `docs/reference/protocol.md` describes the same bytes in prose.
 
 mod budget;
 mod check;
@@ -43,8 +43,8 @@ pub use waiting::{Challenge, Release, Released, Waiting};
 /// The websocket subprotocol, which is also the prefix of every signed message.
 pub const SUBPROTOCOL: &str = "legate.v1";
 
-/// How far a job's `sent_at` may be from the plane's clock.
+/// How far a job's `sent_at` may be from the control plane's clock.
 pub const CLOCK_TOLERANCE_MS: u64 = 5 * 60 * 1000;
 
-/// The size of the websocket fragments that a large message is cut into, so that pings get through.
+/// A large message is split into websocket fragments of this size, so that pings can be sent in between.
 pub const FRAGMENT_BYTES: usize = 64 * 1024;

@@ -1,6 +1,7 @@
 //! The token that an agent's replicas share (LEGATE-SEC-016).
 //!
-//! It holds a signing key. Each replica signs its own logins, so the token never crosses the network.
+//! The token contains a signing key. Each replica signs its own logins, so the token never crosses the
+//! network.
 
 use zeroize::Zeroizing;
 
@@ -8,36 +9,38 @@ use crate::{InvalidKey, SigningKey, enrolment, random_secret};
 
 const PREFIX: &str = "legate_link_1_";
 
-/// What the text of an agent's `token_file` is.
+/// The kind of token in an agent's `token_file`.
 #[derive(Debug)]
 pub enum LinkToken {
     /// A key that signs logins.
     SharedKey(SigningKey),
-    /// A plane's own kind of token, which is sent as it is.
+    /// A token in the control plane's own format, which is sent unchanged.
     Bearer,
 }
 
-/// The text holds a private key, so it must not be sent, but it cannot sign a login either.
+/// The text cannot be used to log in. It contains a private key, so it must not be sent as a bearer token.
+/// But it is not a valid shared key either.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidLinkToken {
-    /// It is an enrolment token.
+    /// The text is an enrolment token.
     #[error("it is an enrolment token, which only `legate enroll` can use")]
     Enrolment,
-    /// It is part of a shared key, or has other text around it.
+    /// The text is only part of a shared key, or has other text around the key.
     #[error("the token is cut short or mistyped; copy all of it again, and nothing else")]
     Damaged,
 }
 
 impl LinkToken {
-    /// Makes the text of a new shared key for `agent`, and the key that it holds.
+    /// Generates a shared key for `agent`. Returns the token's text and the key.
     pub fn generate(agent: &str) -> Result<(Zeroizing<String>, SigningKey), InvalidKey> {
         let seed = random_secret();
         Ok((Zeroizing::new([PREFIX, agent, ".", &seed].concat()), SigningKey::from_hex(&seed)?))
     }
 
-    /// Tells a shared key from a bearer token.
+    /// Decides whether the text is a shared key or a bearer token.
     pub fn parse(text: &str) -> Result<Self, InvalidLinkToken> {
-        // A prefix counts anywhere in the text, so that a key which was pasted with quotes is not sent.
+        // The prefix is searched for anywhere in the text. Otherwise a key that was pasted with quotes would
+        // be sent as a bearer token.
         if text.contains(PREFIX) {
             let seed = text.strip_prefix(PREFIX).and_then(|rest| Some(rest.rsplit_once('.')?.1));
             let key = seed.and_then(|seed| SigningKey::from_hex(seed.trim()).ok());

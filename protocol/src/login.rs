@@ -1,4 +1,4 @@
-//! The short-lived JWT by which an agent shows that it holds a key (LEGATE-SEC-016).
+//! The short-lived JWT with which an agent proves that it holds a key (LEGATE-SEC-016).
 
 use jsonwebtoken::{Algorithm, DecodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use zeroize::Zeroizing;
 
 use crate::{InvalidKey, JobId, KeyShare, PublicKey, SigningKey};
 
-/// The response header in which a plane says why it refused a login.
+/// The response header in which a control plane says why it refused a login.
 pub const REFUSAL_HEADER: &str = "legate-refusal";
 /// The close code of a link whose login has been revoked.
 pub const CLOSE_REVOKED: u16 = 4001;
@@ -15,12 +15,12 @@ const LIFETIME_SECONDS: u64 = 60;
 const SKEW_SECONDS: u64 = 300;
 const LONGEST_ID: usize = 128;
 
-/// What a JWT is good for.
+/// What a JWT may be used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Opening one link. With a key share, the link must be authenticated by that share.
+    /// The JWT opens one link. If it has a key share, the link must be authenticated with that share.
     Link(Option<KeyShare>),
-    /// Registering this key.
+    /// The JWT registers this key.
     Enrol(PublicKey),
 }
 
@@ -45,23 +45,24 @@ enum Audience {
     Enrol,
 }
 
-/// A JWT that is signed by the key that it names. Whether that key is the agent's is for the plane to say.
+/// A JWT whose signature matches the key that it names. The control plane must still check that this key
+/// belongs to the agent.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Proof {
-    /// The agent that it speaks for.
+    /// The id of the agent that the JWT claims to come from.
     pub agent: String,
-    /// The key that signed it.
+    /// The key that signed the JWT.
     pub signer: PublicKey,
-    /// What it asks for.
+    /// What the JWT may be used for.
     pub purpose: Purpose,
-    /// Names it, so that it can be taken only once.
+    /// The JWT's unique id, which lets the control plane accept the JWT only once.
     pub id: String,
     issued_at: u64,
     expires_at: u64,
 }
 
 impl Proof {
-    /// A JWT for `agent`, made at `now` in Unix seconds.
+    /// Signs a JWT for `agent`. `now` is in Unix seconds.
     pub fn sign(
         key: &SigningKey,
         agent: &str,
@@ -79,11 +80,11 @@ impl Proof {
         jsonwebtoken::encode(&header, &claims, &key.for_jwt()?).map(Zeroizing::new).map_err(|_| InvalidKey)
     }
 
-    /// Reads a JWT and checks its signature. Its times are judged by [`Proof::is_current`].
+    /// Parses a JWT and checks its signature. Use [`Proof::is_current`] to check its timestamps.
     pub fn open(jwt: &str) -> Option<Self> {
         let signer: PublicKey = jsonwebtoken::decode_header(jwt).ok()?.kid?.parse().ok()?;
         let mut checks = Validation::new(Algorithm::EdDSA);
-        // `Claims` admits only our audiences, and the time is the caller's.
+        // `Claims` accepts only Legate's audiences, and the caller checks the time.
         (checks.validate_aud, checks.validate_exp) = (false, false);
         let Claims { sub, aud, iat, exp, jti, key, key_share } =
             jsonwebtoken::decode(jwt, &DecodingKey::from_ed_der(signer.as_bytes()), &checks).ok()?.claims;
@@ -102,25 +103,26 @@ impl Proof {
         })
     }
 
-    /// Whether it holds at `now`, given that two clocks may differ by five minutes.
+    /// Whether the JWT is valid at `now`. The two clocks may differ by five minutes.
     pub fn is_current(&self, now: u64) -> bool {
         (self.issued_at.saturating_sub(SKEW_SECONDS)..=self.expires_at.saturating_add(SKEW_SECONDS))
             .contains(&now)
     }
 }
 
-/// Why a plane refused a login or an enrolment. It is not signed, so it only ever chooses words and waits.
+/// Why a control plane refused a login or an enrolment. The refusal is not signed, so the agent uses it only
+/// to choose a message and a retry delay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoginRefusal {
-    /// The plane does not know the token or the key.
+    /// The control plane does not know the token or the key.
     Unknown,
-    /// It was withdrawn.
+    /// The token or the key was revoked.
     Revoked,
-    /// The JWT's times do not fit the plane's clock.
+    /// The JWT's timestamps are too far from the control plane's clock.
     Clock,
     /// The enrolment token is too old.
     Expired,
-    /// The enrolment token has registered another key, or the JWT was shown before.
+    /// The enrolment token has already registered another key, or the JWT was used before.
     Used,
 }
 
@@ -136,7 +138,7 @@ impl LoginRefusal {
         }
     }
 
-    /// The refusal that a header's value names, if this release knows it.
+    /// Parses the value of [`REFUSAL_HEADER`]. Returns `None` for a value that this release does not know.
     pub fn from_header(value: &[u8]) -> Option<Self> {
         let all = [Self::Unknown, Self::Revoked, Self::Clock, Self::Expired, Self::Used];
         all.into_iter().find(|refusal| refusal.as_str().as_bytes() == value)

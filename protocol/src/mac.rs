@@ -1,7 +1,7 @@
-//! The MAC on the agent's messages, and the key agreement that it rests on (LEGATE-SEC-001).
+//! The MAC on the agent's messages, and the key agreement that produces the MAC's key (LEGATE-SEC-001).
 //!
-//! The agent's login signs its key share, and the plane's welcome signs the other. So whatever
-//! terminates TLS can read the agent's messages, but cannot forge, drop, repeat or reorder one.
+//! The agent's login signs the agent's key share, and the welcome signs the control plane's key share. So a
+//! proxy that terminates TLS can read the agent's messages, but cannot forge, drop, repeat or reorder them.
 
 use std::fmt;
 
@@ -17,11 +17,11 @@ use zeroize::Zeroizing;
 use crate::{Frame, random_bytes};
 
 const KEY_LABEL: &[u8] = b"legate.v1 agent mac";
-/// The two lengths and the header of the `mac` record. Its body is the tag.
+/// The two lengths and the header of the `mac` record. The record's body is the tag.
 const RECORD_START: &[u8] = b"\0\0\0\x0e\0\0\0\x20{\"type\":\"mac\"}";
 const RECORD_BYTES: usize = RECORD_START.len() + 32;
 
-// Every record leaves room for a signature, so it also fits in a message beside a MAC.
+// Every record leaves space in its message for a signature. A MAC is no larger, so a MAC fits too.
 const _: () = assert!(RECORD_BYTES <= crate::SIGNATURE_BYTES);
 
 /// An X25519 public key that is made for one link, written in base64.
@@ -49,7 +49,7 @@ impl From<KeyShare> for String {
     }
 }
 
-/// One end's half of a link's key agreement. Agreeing on the key uses it up.
+/// One side of a link's key agreement. [`KeyAgreement::finish`] consumes it, so it is used only once.
 pub struct KeyAgreement {
     private: PrivateKey,
     share: KeyShare,
@@ -61,14 +61,14 @@ impl KeyAgreement {
         Self::from_private_key(&Zeroizing::new(random_bytes()))
     }
 
-    /// Takes a known private key, as a test vector needs.
+    /// Uses a known private key. Test vectors need this.
     pub fn from_private_key(bytes: &[u8; 32]) -> Result<Self, InvalidKeyShare> {
         let private = PrivateKey::from_private_key(&X25519, bytes).map_err(|_| InvalidKeyShare)?;
         let public = private.compute_public_key().map_err(|_| InvalidKeyShare)?;
         Ok(Self { private, share: KeyShare(public.as_ref().try_into().map_err(|_| InvalidKeyShare)?) })
     }
 
-    /// The public half, for the other end.
+    /// The public key, which is sent to the other end.
     pub fn share(&self) -> KeyShare {
         self.share
     }
@@ -90,12 +90,12 @@ impl fmt::Debug for KeyAgreement {
     }
 }
 
-/// A message from the agent is forged, altered or out of order. It ends the link.
+/// A message from the agent is forged, altered or out of order. This error ends the link.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a message's MAC is wrong, so something on the way has altered, dropped or reordered messages")]
+#[error("a message's MAC is wrong, so something between the agent and the control plane has altered, dropped or reordered messages")]
 pub struct BadMac;
 
-/// Authenticates the agent's messages on one link. The agent tags them, and the plane verifies them.
+/// Authenticates the agent's messages on one link. The agent tags them, and the control plane verifies them.
 pub struct LinkMac {
     key: hmac::Key,
     counter: u64,
@@ -103,7 +103,8 @@ pub struct LinkMac {
 }
 
 impl LinkMac {
-    /// The `mac` record that follows `records` in the next message. Messages must be sent in this order.
+    /// Returns the `mac` record that follows `records` in the next message. Messages must be sent in the
+    /// order in which they were tagged.
     pub fn tag(&mut self, records: &[u8]) -> Vec<u8> {
         let mut context = hmac::Context::with_key(&self.key);
         context.update(&self.counter.to_be_bytes());
@@ -112,7 +113,8 @@ impl LinkMac {
         [RECORD_START, context.sign().as_ref()].concat()
     }
 
-    /// The records of the next message, without its `mac`. After one error, every later message fails too.
+    /// Verifies the next message, and returns its records without the `mac` record. After one error, every
+    /// later message fails too.
     pub fn verify(&mut self, mut message: Bytes) -> Result<Bytes, BadMac> {
         let records = message.split_to(message.len().saturating_sub(RECORD_BYTES));
         self.has_failed |= verify_slices_are_equal(&self.tag(&records), &message).is_err();

@@ -1,8 +1,8 @@
-//! Numbers in JSON that would be rounded on their way to a target.
+//! Detects JSON numbers that would be rounded on their way to a target.
 
 use serde_json::Value;
 
-/// Whether each number in `json` comes through parsing with all its digits.
+/// Whether every number in `json` can be parsed without losing a digit.
 pub fn keeps_every_digit(json: &[u8]) -> bool {
     let mut rest = json;
     while let [first, tail @ ..] = rest {
@@ -11,7 +11,7 @@ pub fn keeps_every_digit(json: &[u8]) -> bool {
             b'0'..=b'9' | b'-' => {
                 let length = rest.iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count();
                 let (number, beyond) = rest.split_at(length);
-                // It may be parsed, written and parsed again on its way.
+                // On its way to the target, the number may be parsed, serialised and parsed again.
                 let rewritten = |text: &[u8]| {
                     serde_json::from_slice::<Value>(text).ok().map(|value| value.to_string().into_bytes())
                 };

@@ -1,19 +1,21 @@
-//! What JSON takes in memory once it is parsed, which can be over a hundred times its length (LEGATE-SEC-009).
+//! Estimates how much memory JSON takes once it is parsed. This can be over a hundred times its length
+//! (LEGATE-SEC-009).
 
 use crate::numbers::after_string;
 use crate::strict_json::HIDES_JSON;
 
-/// JSON from outside that would take more than this is never parsed whole.
+/// Untrusted JSON whose parsed size would exceed this limit is never parsed whole.
 pub const MAX_PARSED_BYTES: usize = 16 << 20;
 
-/// A place in a list that may be half empty, and the smallest allocation for its text. A member has two.
+/// The cost of one value: a slot in a list that may be half empty, plus the smallest allocation for its text.
+/// An object's member counts as two values.
 const VALUE_BYTES: usize = 96;
-/// A list starts with room for four items.
+/// A list starts with capacity for four items.
 const LIST_BYTES: usize = 176;
-/// An object starts with room for eleven members.
+/// An object starts with capacity for eleven members.
 const OBJECT_BYTES: usize = 672;
 
-/// An upper estimate of what `json` takes as a [`serde_json::Value`].
+/// An upper estimate of the memory that `json` takes as a [`serde_json::Value`].
 pub fn parsed_size(json: &[u8]) -> usize {
     let (mut rest, mut size) = (json, json.len());
     while let [first, tail @ ..] = rest {
@@ -30,7 +32,8 @@ pub fn parsed_size(json: &[u8]) -> usize {
     size
 }
 
-/// Each of the key's letters may be escaped, in six bytes.
+/// Whether the string `quoted` is serde_json's reserved key. Each letter of the key may be written as a
+/// six-byte escape.
 fn hides_json(quoted: &[u8], beyond: &[u8]) -> bool {
     (HIDES_JSON.len()..=6 * HIDES_JSON.len() + 2).contains(&quoted.len())
         && beyond.trim_ascii_start().starts_with(b":")

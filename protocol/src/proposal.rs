@@ -1,4 +1,4 @@
-//! The records by which a plane suggests a connection, and learns what became of it.
+//! The records with which a control plane proposes a connection, and learns the proposal's status.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use crate::Failure;
 pub struct Propose {
     /// The connection's name.
     pub name: String,
-    /// Keys that this release does not know. One of them might narrow the proposal, so it is refused.
+    /// Keys that this release does not know. An unknown key might narrow the proposal, so a proposal that has
+    /// any is refused.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
 }
@@ -22,32 +23,34 @@ pub struct Propose {
 pub struct Proposed {
     /// The connection's name.
     pub name: String,
-    /// Names what the admin will review, unless it was refused.
+    /// The digest of the proposal that the admin will review. A refused proposal has no digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
-    /// What became of it.
+    /// The proposal's status.
     pub status: ProposalStatus,
-    /// Why it was refused.
+    /// Why the proposal was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
-    /// What is wrong with it. That is judged without the local files, so it tells nothing of them.
+    /// What is wrong with the proposal. The agent works this out without its local files, so the text reveals
+    /// nothing about them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
 }
 
-/// Where a proposal stands.
+/// The status of a proposal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProposalStatus {
-    /// It waits for the admin. An earlier grant of that name still serves.
+    /// The proposal is waiting for the admin. An earlier grant with the same name stays in use.
     Pending,
-    /// It is the grant in force.
+    /// The proposal is the grant that is currently in use.
     Approved,
-    /// The admin has turned this very proposal down.
+    /// The admin has rejected exactly this proposal.
     Rejected,
-    /// The name has a tombstone.
+    /// The admin has revoked the connection with this name, which left a tombstone.
     Revoked,
-    /// It was not taken in. A word that this release does not know reads as this too.
+    /// The agent did not accept the proposal for review. A status that this release does not know is also
+    /// parsed as `refused`.
     #[serde(other)]
     Refused,
 }

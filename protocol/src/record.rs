@@ -1,4 +1,4 @@
-//! The records that each end sends, and how a header is read as one.
+//! The records that each end sends, and how a record's header is parsed.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -15,56 +15,57 @@ use crate::{
 pub struct Hello {
     /// The agent's id, shared by its replicas.
     pub agent: String,
-    /// Names the memory of which writes have run.
+    /// The name of the instance's journal, which remembers the writes that have run.
     pub instance: String,
     /// 32 fresh random bytes in base64, which tie every signature to this one link.
     pub nonce: String,
-    /// The agent's release.
+    /// The agent's version.
     pub version: String,
     /// How many jobs the agent runs at once.
     pub capacity: u32,
-    /// The plane keys that the agent trusts.
+    /// The control plane's keys that the agent trusts.
     pub keys: Vec<PublicKey>,
-    /// What it does beyond `http` jobs: see [`Hello::ACTIONS`] and the like.
+    /// The features that the agent supports besides `http` jobs, such as [`Hello::ACTIONS`].
     pub features: Vec<String>,
-    /// The agent takes no new jobs.
+    /// Whether the agent has stopped accepting new jobs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub draining: bool,
-    /// The key share that the login signed, if it signed one.
+    /// The key share that the login signed, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_share: Option<KeyShare>,
 }
 
 impl Hello {
-    /// The feature of taking `action` jobs.
+    /// This feature means that the agent accepts `action` jobs.
     pub const ACTIONS: &str = "action";
-    /// The feature of taking `check` jobs.
+    /// This feature means that the agent accepts `check` jobs.
     pub const CHECKS: &str = "check";
-    /// The feature of answering `propose`.
+    /// This feature means that the agent responds to `propose` records.
     pub const PROPOSALS: &str = "propose";
-    /// The feature of answering `release`.
+    /// This feature means that the agent responds to `release` records.
     pub const RELEASES: &str = "release";
 
-    /// A value for [`Hello::nonce`].
+    /// Generates a value for [`Hello::nonce`].
     pub fn fresh_nonce() -> String {
         BASE64_STANDARD.encode(crate::random_bytes::<32>())
     }
 }
 
-/// The plane's first record.
+/// The control plane's first record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Welcome {
-    /// The agent that the plane believes it is talking to.
+    /// The agent that the control plane believes it is talking to.
     pub agent: String,
-    /// The plane's clock, in Unix milliseconds.
+    /// The control plane's clock, in Unix milliseconds.
     pub time: u64,
-    /// What the plane supports beyond the base protocol.
+    /// The features that the control plane supports besides the base protocol.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<String>,
-    /// The plane's answer to the hello's key share. From then on, each of the agent's messages has a MAC.
+    /// The control plane's key share, in response to the hello's key share. If it is present, every later
+    /// message from the agent has a MAC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_share: Option<KeyShare>,
-    /// The plane takes those MACs as proof that a message is the agent's.
+    /// Whether the control plane accepts those MACs as proof that a message came from the agent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub authenticated: bool,
 }
@@ -75,30 +76,30 @@ pub struct Welcome {
 pub enum PlaneRecord {
     /// Opens the link.
     Welcome(Welcome),
-    /// Asks for a call.
+    /// Asks the agent to run a job.
     Job(Box<Job>),
     /// Stops a job.
     Cancel {
-        /// The job.
+        /// The job to stop.
         id: JobId,
     },
-    /// Releases a kept result.
+    /// Confirms that a kept result arrived, so that the agent can discard it.
     Ack {
-        /// The job.
+        /// The job whose result arrived.
         id: JobId,
     },
-    /// Tells the time.
+    /// Reports the control plane's time.
     Clock {
-        /// The plane's clock, in Unix milliseconds.
+        /// The control plane's clock, in Unix milliseconds.
         time: u64,
     },
-    /// This gateway is going away, so the agent should dial again.
+    /// This gateway is shutting down, so the agent should reconnect.
     Reconnect,
-    /// Suggests a connection. The body is its JSON.
+    /// Proposes a connection. The body is the connection's JSON.
     Propose(Propose),
     /// Carries an approver's signature to a waiting write.
     Release(Release),
-    /// A type that this release does not know, to be ignored.
+    /// A record type that this release does not know. The record is ignored.
     #[serde(other)]
     Unknown,
 }
@@ -109,44 +110,45 @@ pub enum PlaneRecord {
 pub enum AgentRecord {
     /// Opens the link.
     Hello(Hello),
-    /// Answers a job.
+    /// Reports a job's result.
     Result(JobResult),
-    /// Send no more; running jobs will still answer.
+    /// Asks the control plane to send no more jobs. Running jobs will still report their results.
     Drain,
-    /// Answers a proposal.
+    /// Reports a proposal's status.
     Proposed(Proposed),
-    /// The body is JSON of what the agent offers.
+    /// Reports the agent's inventory. The body is the inventory, in JSON.
     Inventory,
-    /// A write waits for a person. The body, if there is one, is what an approver may sign.
+    /// Reports that a write is waiting for approval. The body, if any, is the challenge that an approver may
+    /// sign.
     Waiting(Waiting),
-    /// Answers a release.
+    /// Reports whether an approver's signature was accepted.
     Released(Released),
-    /// A type that this release does not know, to be ignored.
+    /// A record type that this release does not know. The record is ignored.
     #[serde(other)]
     Unknown,
 }
 
-/// A well-framed record whose header cannot be used. It fails alone: the link goes on.
+/// A well-framed record whose header cannot be used. Only this record fails, and the link stays up.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
-    /// A job that can be answered, because its id is readable.
+    /// The record is a job whose id is readable, so the agent can still send a result.
     #[error("{}", .0.detail)]
     Job(BrokenJob),
-    /// Anything else.
+    /// The record is not a job, or its id is not readable.
     #[error("the header has a repeated key, or a missing or mistyped one")]
     Malformed,
 }
 
-/// What can be read of a job that cannot run.
+/// The readable parts of a job that cannot run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BrokenJob {
-    /// The job to answer.
+    /// The job's id.
     pub id: JobId,
-    /// Its `instance`, in JSON as it was written.
+    /// The job's `instance`, as the raw JSON that was sent.
     pub instance: Option<String>,
-    /// Its `sent_at`.
+    /// The job's `sent_at`.
     pub sent_at: Option<u64>,
-    /// The code to answer with.
+    /// The error code for the job's result.
     pub code: Code,
     /// The cause, for the local log.
     pub detail: &'static str,
@@ -163,7 +165,7 @@ impl PlaneRecord {
         let Some(parsed) = strict_json::parse(frame.header()) else {
             return Err(broken_job(
                 frame,
-                (Code::InvalidRequest, "the job holds text or a number that JSON cannot carry"),
+                (Code::InvalidRequest, "the job contains invalid Unicode or a number that is out of range"),
             ));
         };
         match parsed.value.get("type").and_then(Value::as_str) {
@@ -190,9 +192,9 @@ impl AgentRecord {
 fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
     let header = &parsed.value;
     if parsed.is_ambiguous {
-        return Err((Code::InvalidRequest, "the job repeats a JSON key, or has a reserved one"));
+        return Err((Code::InvalidRequest, "the job repeats a JSON key, or has a reserved key"));
     }
-    // An unknown key might narrow the job, so running without it could do more than was asked.
+    // An unknown key might restrict the job. Ignoring the key could then do more than was requested.
     let kinds: Vec<_> =
         Task::KINDS.iter().filter_map(|(kind, keys)| Some((header.get(kind)?, keys))).collect();
     if has_unknown_key(header, Job::KEYS) || kinds.iter().any(|(task, keys)| has_unknown_key(task, keys)) {
@@ -202,10 +204,10 @@ fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
     parsed
         .into_typed()
         .filter(|_| is_object)
-        .ok_or((Code::InvalidRequest, "the job lacks a key, or one has the wrong type"))
+        .ok_or((Code::InvalidRequest, "the job lacks a key, or a key has the wrong type"))
 }
 
-/// Reads the few keys that an answer needs, without interpreting the rest.
+/// Reads only the few keys that an error result needs, without interpreting the rest.
 fn broken_job(frame: &Frame, (code, detail): (Code, &'static str)) -> RecordError {
     let read = || {
         let members = strict_json::members(frame.header(), &["type", "id", "instance", "sent_at"])?;

@@ -1,17 +1,17 @@
-//! Signatures on the plane's messages (LEGATE-SEC-001).
+//! Signatures on the control plane's messages (LEGATE-SEC-001).
 //!
-//! Each covers the hello of its link and an implicit counter, so nothing in between can forge,
-//! replay or reorder a message.
+//! Each signature also covers the link's hello and an implicit message counter. So an intermediary cannot
+//! forge, replay or reorder a message.
 
 use bytes::Bytes;
 
 use crate::frame::sha256;
 use crate::{Frame, FrameError, Frames, PublicKey, SUBPROTOCOL, SigningKey};
 
-/// The length of the signature that starts each of the plane's messages.
+/// The length of the signature that starts each of the control plane's messages.
 pub const SIGNATURE_BYTES: usize = 64;
 
-/// Where a link stands: what the next signature must cover besides its records.
+/// The state of a link that the next signature must cover, besides the message's records.
 #[derive(Debug)]
 struct Transcript {
     hello_digest: [u8; 32],
@@ -30,7 +30,7 @@ impl Transcript {
     }
 }
 
-/// Signs the plane's messages on one link.
+/// Signs the control plane's messages on one link.
 #[derive(Debug)]
 pub struct Signer {
     key: SigningKey,
@@ -38,7 +38,7 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// A signer for the link that `hello` opened.
+    /// Creates a signer for the link that `hello` opened.
     pub fn new(key: SigningKey, hello: &Frame) -> Self {
         Self { key, transcript: Transcript::new(hello) }
     }
@@ -48,7 +48,8 @@ impl Signer {
         self.key = key;
     }
 
-    /// The next message: one signature, then `records`. Messages must be sent in this order.
+    /// Builds the next message, which is one signature followed by `records`. Messages must be sent in the
+    /// order in which they were signed.
     pub fn sign<R: AsRef<[u8]>>(&mut self, records: impl IntoIterator<Item = R>) -> Bytes {
         let mut message = vec![0; SIGNATURE_BYTES];
         for record in records {
@@ -60,18 +61,18 @@ impl Signer {
     }
 }
 
-/// Why a message from the plane ends the link.
+/// Why a message from the control plane ends the link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MessageError {
-    /// It is forged, replayed, out of order, or signed by a key that is not trusted.
+    /// The message is forged, replayed, out of order, or signed by a key that is not trusted.
     #[error("the signature is not by a trusted key, or the message is replayed or out of order")]
     BadSignature,
-    /// It is signed, but its framing is broken.
+    /// The message has a valid signature, but its framing is broken.
     #[error(transparent)]
     Framing(#[from] FrameError),
 }
 
-/// Checks the plane's messages on one link.
+/// Verifies the control plane's messages on one link.
 #[derive(Debug)]
 pub struct Verifier {
     keys: Vec<PublicKey>,
@@ -79,12 +80,12 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// A verifier for the link that `hello` opened.
+    /// Creates a verifier for the link that `hello` opened.
     pub fn new(keys: Vec<PublicKey>, hello: &Frame) -> Self {
         Self { keys, transcript: Transcript::new(hello) }
     }
 
-    /// The records of the next message. After one error, every later message fails too.
+    /// Verifies the next message, and returns its records. After one error, every later message fails too.
     pub fn open(&mut self, message: Bytes) -> Result<Frames, MessageError> {
         let opened = self.verify(message).and_then(|records| Ok(Frames::parse(records)?));
         if opened.is_err() {
@@ -101,7 +102,8 @@ impl Verifier {
         let signed = self.transcript.next_signed_bytes(&message);
         let signed_by = |key: &PublicKey| key.has_signed(&signed, &signature);
         let used = self.keys.iter().position(signed_by).ok_or(MessageError::BadSignature)?;
-        // The next message is likely by the same key, and each wrong guess costs a whole check.
+        // Try this key first next time. The next message is probably signed by the same key, and each wrong
+        // key costs a full signature check.
         self.keys.swap(0, used);
         Ok(message)
     }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 /// A clock that counts only the time for which its program has run.
 ///
-/// Setting the system's clock does not move it, so an age measured on it is never more than the true
-/// age. Its owner saves a reading from time to time, and resumes from that after a restart.
+/// Setting the system's clock does not move this clock, so an age measured on it never exceeds the true age.
+/// The owner saves a reading from time to time, and resumes from that reading after a restart.
 #[derive(Clone, Copy, Debug)]
 pub struct SteadyClock {
     resumed_from: Duration,
@@ -13,7 +13,7 @@ pub struct SteadyClock {
 }
 
 impl SteadyClock {
-    /// A clock that reads `reading` now.
+    /// Creates a clock that starts at `reading`.
     pub fn resume(reading: Duration) -> Self {
         Self { resumed_from: reading, resumed_at: Instant::now() }
     }

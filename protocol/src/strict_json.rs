@@ -1,4 +1,5 @@
-//! JSON that notices, at any depth, the keys over which two readers could disagree on the value.
+//! A JSON parser that detects ambiguous keys at any depth. A key is ambiguous if two parsers could disagree
+//! on its value.
 
 use std::cell::Cell;
 use std::fmt;
@@ -7,8 +8,8 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, Map
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-/// serde_json reads an object that begins with this key as the JSON in that key's text, so a second
-/// parse would find a value that no check has seen.
+/// serde_json treats an object that begins with this key specially: it parses the key's string value as JSON.
+/// A second parse would therefore find a value that no check has seen.
 pub(crate) const HIDES_JSON: &str = "$serde_json::private::RawValue";
 
 pub(crate) struct Parsed {
@@ -22,7 +23,8 @@ impl Parsed {
     }
 }
 
-/// JSON in which no object repeats a key, or has the one that serde_json reserves.
+/// Parses JSON. Returns `None` if the JSON is invalid, or if any object repeats a key or has the key that
+/// serde_json reserves.
 pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
     parse(json).filter(|parsed| !parsed.is_ambiguous).map(|parsed| parsed.value)
 }
@@ -35,19 +37,20 @@ pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
     Some(Parsed { value, is_ambiguous: is_ambiguous.get() })
 }
 
-/// Some of an object's keys in order, with their values left as they were written.
+/// Selected members of an object, in order. Their values are kept as raw JSON.
 pub(crate) struct Members<'a> {
     wanted: &'a [&'a str],
     found: Vec<(String, &'a RawValue)>,
 }
 
-/// The others are passed over, whatever they hold.
+/// Extracts the `wanted` members of an object. Other members are skipped, whatever they contain.
 pub(crate) fn members<'a>(json: &'a [u8], wanted: &'a [&'a str]) -> Option<Members<'a>> {
     serde_json::Deserializer::from_slice(json).deserialize_map(Members { wanted, found: Vec::new() }).ok()
 }
 
 impl Members<'_> {
-    /// The key's value in JSON. Where it is repeated with other values, all of them.
+    /// The key's value as raw JSON. If the key is repeated with different values, the values are joined with
+    /// commas.
     pub(crate) fn written(&self, key: &str) -> Option<String> {
         let mut values: Vec<_> =
             self.found.iter().filter(|(name, _)| name == key).map(|(_, value)| value.get()).collect();

@@ -1,4 +1,5 @@
-//! The records about a write that waits for a person, and the bytes that an approver signs (LEGATE-SEC-019).
+//! The records about a write that is waiting for approval, and the bytes that an approver signs
+//! (LEGATE-SEC-019).
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
@@ -9,45 +10,46 @@ use crate::JobId;
 /// The header of a `waiting` record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiting {
-    /// The job.
+    /// The job that is waiting.
     pub id: JobId,
-    /// What `legate confirms allow` takes.
+    /// The code to pass to `legate confirms allow`.
     pub code: String,
-    /// How much longer it may wait. The job's own timeout stands still meanwhile.
+    /// How many more milliseconds the write may wait. The job's own timeout is paused while it waits.
     pub wait_ms: u64,
 }
 
-/// The header of a `release` record.
+/// The header of a `release` record, which carries an approver's signature.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
-    /// The job.
+    /// The job that the signature approves.
     pub id: JobId,
-    /// When the signature stops holding, in Unix milliseconds.
+    /// When the signature expires, in Unix milliseconds.
     pub expires_at: u64,
-    /// What `ssh-keygen -Y sign` wrote.
+    /// The output of `ssh-keygen -Y sign`.
     pub signature: String,
 }
 
-/// The header of a `released` record.
+/// The header of a `released` record, which reports whether an approver's signature was accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Released {
-    /// The job.
+    /// The job that the signature was for.
     pub id: JobId,
-    /// The write goes ahead.
+    /// Whether the signature was accepted, so that the write goes ahead.
     pub accepted: bool,
-    /// Why not.
+    /// Why the signature was not accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
-/// One waiting write, exactly. It holds no credential, and no address that the job did not give.
+/// The exact description of one waiting write, which an approver signs. It contains no credential, and no
+/// address that the job did not give.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(missing_docs, reason = "the fields are the job's own")]
 pub struct Challenge {
     pub agent: String,
     pub instance: String,
-    /// Made for this one wait, so that a signature works once.
+    /// A random value for this one wait, so that a signature works only once.
     pub nonce: String,
     pub id: JobId,
     pub consumer: String,
@@ -62,10 +64,10 @@ pub struct Challenge {
 }
 
 impl Challenge {
-    /// The namespace of `ssh-keygen -Y`, which keeps these signatures apart from a key's other uses.
+    /// The namespace for `ssh-keygen -Y`. It separates these signatures from other uses of the same key.
     pub const NAMESPACE: &str = "legate-write-v1";
 
-    /// A value for [`Challenge::body_base64`].
+    /// Encodes a body for [`Challenge::body_base64`].
     pub fn encode_body(body: &[u8]) -> String {
         BASE64_STANDARD.encode(body)
     }
@@ -75,12 +77,12 @@ impl Challenge {
         BASE64_STANDARD.decode(&self.body_base64).ok()
     }
 
-    /// Its one spelling: the keys in this order, with no white space.
+    /// Returns the canonical JSON, which has the keys in the order of the fields and no white space.
     pub fn to_json(&self) -> Vec<u8> {
         serde_json::to_vec(self).unwrap_or_default()
     }
 
-    /// What is signed, given [`Challenge::to_json`].
+    /// Returns the bytes that the approver signs. `json` is the output of [`Challenge::to_json`].
     pub fn message(json: &[u8], expires_at: u64) -> Vec<u8> {
         [expires_at.to_string().as_bytes(), b"\n", json].concat()
     }

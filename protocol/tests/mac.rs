@@ -1,4 +1,4 @@
-//! The MAC on the agent's messages, against the worked example in the manual (LEGATE-SEC-001).
+//! Tests the MAC on the agent's messages against the worked example in the manual (LEGATE-SEC-001).
 #![allow(clippy::unwrap_used)]
 
 use bytes::Bytes;
@@ -25,7 +25,7 @@ fn planes_mac(hello: &Frame, welcome: &Frame) -> LinkMac {
     agreement(96).finish(agreement(64).share(), hello, welcome).unwrap()
 }
 
-/// The plane's end once message 0 has come, and message 1.
+/// Returns the control plane's MAC state after it has verified message 0, together with message 1.
 fn confirmed() -> (LinkMac, Bytes) {
     let records = example();
     let mut mac = planes_mac(&records[0], &records[1]);

@@ -1,4 +1,4 @@
-//! The bytes of the link (LEGATE-SEC-001).
+//! Tests the bytes that are sent on the link (LEGATE-SEC-001).
 #![allow(clippy::unwrap_used)]
 
 use bytes::Bytes;

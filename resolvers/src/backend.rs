@@ -1,4 +1,4 @@
-//! The kinds of store, behind one set of operations.
+//! One set of operations for every kind of store.
 
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use crate::file::FileStore;
 use crate::vault::Vault;
 use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
-/// The longest that anyone waits for one operation on a store, retries included.
+/// The timeout for one operation on a store, including retries.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(5);
 
-/// What a path holds.
+/// The value that was read from a path.
 pub(crate) struct Fetched {
     pub(crate) value: Arc<Secret>,
-    /// The store's own limit on how long it may be cached.
+    /// The store's own limit on how long the value may be cached.
     pub(crate) good_for: Duration,
 }
 
@@ -50,20 +50,20 @@ impl Backend {
             }
             #[cfg(not(feature = "aws"))]
             StoreConfig::Aws(_) => {
-                return Err("this build has no AWS support; use one with the `aws` feature");
+                return Err("this build has no AWS support; use a build with the `aws` feature");
             }
             StoreConfig::File(files) => Self::File(FileStore::new(&files.directory, config, caller)),
             StoreConfig::Env(_) => Self::Env,
         })
     }
 
-    /// A value under a lease, which needs no call to the store.
+    /// Returns a value whose Vault lease is still valid. This needs no call to the store.
     pub(crate) fn leased(&self, location: &Location) -> Option<Arc<Secret>> {
         if let Self::Vault(vault) = self { vault.leases.reuse(location) } else { None }
     }
 
     pub(crate) async fn read(&self, location: &Location) -> Result<Fetched, StoreError> {
-        // Boxed, so that a read of a small store does not carry the state of a large client.
+        // The futures are boxed, so that reading a simple store does not carry the state of a large client.
         match self {
             Self::Vault(vault) => Box::pin(vault.read(location)).await,
             #[cfg(feature = "aws")]
@@ -77,10 +77,10 @@ impl Backend {
         }
     }
 
-    /// Replaces all that the path holds.
+    /// Replaces the whole value at the path.
     pub(crate) async fn write(&self, location: &Location, value: &Secret) -> Result<(), StoreError> {
         match self {
-            Self::Vault(_) => Err(Cause::Invalid.because("Vault keeps fields; name one after `#`")),
+            Self::Vault(_) => Err(Cause::Invalid.because("a Vault secret consists of fields; name the field after `#`")),
             #[cfg(feature = "aws")]
             Self::Aws(aws) => aws.write(location, value).await,
             Self::File(files) => files.write(location.path(), value).await,
@@ -105,7 +105,7 @@ impl Backend {
         }
     }
 
-    /// Logs in, and says how that went in words for an admin.
+    /// Logs in, and returns a description of the login for an admin.
     pub(crate) async fn log_in(&self) -> Result<String, StoreError> {
         match self {
             Self::Vault(vault) => vault.check_login().await,
@@ -116,7 +116,7 @@ impl Backend {
         }
     }
 
-    /// The addresses that it is reached at, and the dialer that reaches them.
+    /// The store's addresses, each with the dialer that reaches it.
     pub(crate) fn services(&self) -> Vec<(String, &Dialer)> {
         match self {
             Self::Vault(vault) => vault.services(),
@@ -134,7 +134,7 @@ pub(crate) async fn in_time<T>(
 }
 
 pub(crate) fn stalled() -> StoreError {
-    Cause::Stalled.because(format!("the store gave no answer within {TIME_LIMIT:?}; check that it is up"))
+    Cause::Stalled.because(format!("the store did not respond within {TIME_LIMIT:?}; check that it is up"))
 }
 
 fn unwritable() -> StoreError {

@@ -1,14 +1,14 @@
-//! Changing some fields of a secret, in view of what it holds.
+//! Changes some fields of a secret, based on the secret's current value.
 
 use std::sync::Arc;
 
 use crate::{Secret, StoreError};
 
-/// What a path holds, which may be nothing.
+/// The current value at a path, which may be missing.
 pub struct Document(pub(crate) Option<Secret>);
 
 impl Document {
-    /// One field, unless it is missing or empty.
+    /// Returns one field, unless the field is missing or empty.
     pub fn field(&self, name: &str) -> Option<Secret> {
         self.0.as_ref()?.select(Some(name)).ok()
     }
@@ -16,7 +16,8 @@ impl Document {
 
 type Decide = dyn Fn(&Document) -> Vec<(String, Secret)> + Send + Sync;
 
-/// Says which fields to set. It is asked again if another writer was quicker.
+/// A function that decides which fields to set. It is called again if another writer changed the secret
+/// first.
 #[derive(Clone)]
 pub struct Edit {
     decide: Arc<Decide>,
@@ -31,7 +32,8 @@ impl Edit {
         Self { decide: Arc::new(copies), needs_check_and_set: false }
     }
 
-    /// Sets what `decide` returns, with no other write in between. A store that cannot promise that refuses.
+    /// Sets the fields that `decide` returns, with no other write between the read and the write. A store
+    /// that cannot guarantee this refuses the edit.
     pub fn exclusive(decide: impl Fn(&Document) -> Vec<(String, Secret)> + Send + Sync + 'static) -> Self {
         Self { decide: Arc::new(decide), needs_check_and_set: true }
     }
@@ -46,7 +48,7 @@ impl Edit {
     }
 
     pub(crate) fn refuse_if_exclusive(&self) -> Result<(), StoreError> {
-        let why = "this store has no check-and-set, so two replicas could both spend a rotating token; keep it in Vault's KV version 2 or a file store";
+        let why = "this store has no check-and-set, so two replicas could both use the same rotating token; keep the token in Vault's KV version 2 or a file store";
         if self.needs_check_and_set { Err(crate::Cause::Invalid.because(why)) } else { Ok(()) }
     }
 }

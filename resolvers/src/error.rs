@@ -1,4 +1,4 @@
-//! Why a secret could not be had.
+//! Errors from reading or writing a secret.
 
 use std::fmt::Display;
 
@@ -11,20 +11,20 @@ pub enum Cause {
     Denied,
     /// The store asked the agent to slow down.
     Throttled,
-    /// The store is down, sealed, or out of reach.
+    /// The store is down, sealed or unreachable.
     Unreachable,
-    /// The store did not answer in time.
+    /// The store did not respond in time.
     Stalled,
-    /// The store answered that it had failed.
+    /// The store reported an internal failure.
     Failed,
-    /// Another writer was quicker.
+    /// Another writer changed the secret first.
     Conflict,
-    /// What was read cannot be a credential.
+    /// The value that was read cannot be a credential.
     Invalid,
 }
 
 impl Cause {
-    /// The `reason` that the platform is told.
+    /// The `reason` that is sent to the platform.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::NotFound => "not_found",
@@ -41,7 +41,8 @@ impl Cause {
     }
 }
 
-/// A failed read, with the cause and the remedy for the local log. It holds no text from the store's answer.
+/// A failed store operation. The message gives the cause and the fix, for the local log. It contains no text
+/// from the store's response.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{detail}")]
 pub struct StoreError {
@@ -55,7 +56,7 @@ impl StoreError {
         self.cause
     }
 
-    /// Turns "there is no such secret" from an error into an answer.
+    /// Turns a "not found" error into `Ok(None)`.
     pub(crate) fn if_present<T>(read: Result<T, Self>) -> Result<Option<T>, Self> {
         match read {
             Err(error) if error.cause == Cause::NotFound => Ok(None),

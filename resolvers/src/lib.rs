@@ -1,4 +1,5 @@
-//! Secret reference in, [`Secret`] out: Vault, AWS Secrets Manager, files and the environment.
+//! Resolves a secret reference to a [`Secret`]. The stores are Vault, AWS Secrets Manager, files and the
+//! environment.
 
 #[cfg(feature = "aws")]
 mod aws;

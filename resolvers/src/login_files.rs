@@ -1,23 +1,24 @@
-//! The files that the agent itself logs in with. No reference reaches them (LEGATE-SEC-006).
+//! The files that the agent itself logs in with. No secret reference may resolve to these files
+//! (LEGATE-SEC-006).
 
 use std::path::{Path, PathBuf};
 
 use crate::{Cause, Secret, StoreError};
 
-/// Reads a token that the agent itself logs in with: one line of ASCII.
+/// Reads a token that the agent itself logs in with. The token must be one line of ASCII.
 pub async fn read_credential_file(file: &Path) -> Result<Secret, StoreError> {
     let token = Secret::new(
         &legate_dial::read_small_file(file).await.map_err(|error| Cause::Denied.because(error))?[..],
     );
     if token.expose().is_empty() || !token.expose().iter().all(|byte| matches!(byte, b' '..=b'~')) {
         return Err(Cause::Invalid
-            .because("it must hold the token alone, on one line, in ASCII or UTF-8")
+            .because("the file must contain only the token, on one line, in ASCII or UTF-8")
             .about(file.display()));
     }
     Ok(token)
 }
 
-/// Where the AWS credential chain may find the agent's own identity.
+/// The files in which the AWS credential chain may find the agent's own identity.
 pub(crate) fn aws_login_files() -> impl Iterator<Item = PathBuf> {
     let variables = [
         "AWS_SHARED_CREDENTIALS_FILE",

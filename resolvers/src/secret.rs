@@ -7,7 +7,8 @@ use zeroize::Zeroizing;
 
 use crate::{Cause, StoreError};
 
-/// Secret bytes, wiped on drop. They cannot be printed or serialised, nor cloned along with what holds them.
+/// Secret bytes, which are wiped on drop. A `Secret` cannot be printed or serialised. It is not `Clone`, so
+/// cloning a struct never copies a secret by accident.
 ///
 /// ```compile_fail
 /// println!("{:?}", legate_resolvers::Secret::new(vec![1]));
@@ -24,22 +25,22 @@ use crate::{Cause, StoreError};
 pub struct Secret(Zeroizing<Vec<u8>>);
 
 impl Secret {
-    /// Takes the bytes over.
+    /// Takes ownership of the bytes.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         Self(Zeroizing::new(bytes.into()))
     }
 
-    /// The bytes. Search for this name to find every use of a secret.
+    /// Returns the bytes. Search for this name to find every use of a secret.
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
 
-    /// A second one, for another owner.
+    /// Makes an explicit copy, for another owner.
     pub fn copy(&self) -> Self {
         Self::new(self.expose())
     }
 
-    /// The whole value, or one key of the JSON object that it holds. Never empty.
+    /// Returns the whole value, or one field if the value is a JSON object. An empty result is an error.
     pub(crate) fn select(&self, field: Option<&str>) -> Result<Self, StoreError> {
         let selected = field.map_or_else(|| Ok(Self::new(self.expose())), |field| self.field(field))?;
         if selected.expose().is_empty() {
@@ -48,9 +49,10 @@ impl Secret {
         Ok(selected)
     }
 
-    /// The JSON object `document`, or a new one, with `value` under `name` and all else as it was.
+    /// Returns the JSON object `document` with the field `name` set to `value`. Other fields are unchanged.
+    /// If `document` is `None`, a new object is created.
     pub(crate) fn with_field(document: Option<&Self>, name: &str, value: &Self) -> Result<Self, StoreError> {
-        let not_text = || Cause::Invalid.because("a field holds text, and the value is not UTF-8");
+        let not_text = || Cause::Invalid.because("a field can hold only text, and the value is not UTF-8");
         let text = std::str::from_utf8(value.expose()).map_err(|_| not_text())?;
         let value = serde_json::value::to_raw_value(text).map_err(|_| not_text())?;
         let mut object = document.map(Self::object).transpose()?.unwrap_or_default();

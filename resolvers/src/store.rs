@@ -1,8 +1,8 @@
-//! One store's reads: shared between jobs, cached if the admin says so, and quick to fail when the
-//! store hangs.
+//! Reads from one store. Jobs share reads, values are cached if the admin enabled the cache, and reads fail
+//! fast while the store hangs.
 //!
-//! A job shares only a read that began after it arrived, so with no cache it never gets a value
-//! older than itself.
+//! A job shares only a read that began after the job arrived. So without a cache, a job never gets a value
+//! that is older than the job.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,10 +17,11 @@ use crate::backend::{Backend, TIME_LIMIT, stalled};
 use crate::{Cause, Secret, StoreError};
 
 const MAX_CACHED: usize = 1024;
-/// How long a job waits on a store whose last read ran out of time. The read itself goes on, and
-/// ends the outage if it is answered.
+/// How long a job waits for a store whose last read timed out. The read itself continues, and the outage ends
+/// if the store responds.
 const WAIT_DURING_OUTAGE: Duration = Duration::from_millis(500);
-/// A read outlasts its jobs, so that a lease which is slow to come is still recorded.
+/// A read continues after its jobs have given up, so that a Vault lease that is issued slowly is still
+/// recorded.
 const READ_LIMIT: Duration = Duration::from_secs(45);
 
 type Read = Result<Arc<Secret>, StoreError>;
@@ -41,7 +42,7 @@ struct State {
 #[derive(Clone)]
 struct Reading {
     began: Instant,
-    /// False once the location has been evicted, since the answer may be from before that.
+    /// This becomes false when the location is evicted, because the response may be older than the eviction.
     may_cache: bool,
     result: Shared<BoxFuture<'static, Read>>,
 }
@@ -70,7 +71,7 @@ impl Store {
         }
     }
 
-    /// Forgets the cached values at `wanted` locations, and says how many there were.
+    /// Removes the cached values at the `wanted` locations, and returns how many were removed.
     pub(crate) fn evict(&self, wanted: impl Fn(&Location) -> bool) -> usize {
         let mut state = self.state.lock();
         state
@@ -93,7 +94,8 @@ impl Store {
     fn join_or_start(self: &Arc<Self>, location: &Location) -> (Reading, bool) {
         let mut state = self.state.lock();
         let reading = state.reading.entry(location.clone()).or_insert_with(|| {
-            // A task of its own: a cancelled job must not fail the others, nor lose a lease that was issued.
+            // The read has its own task. Otherwise a cancelled job would fail the other jobs, or lose a Vault
+            // lease that was issued.
             let began = Instant::now();
             let task = tokio::spawn(self.clone().fetch(location.clone(), began));
             let result = task
@@ -120,7 +122,8 @@ impl Store {
         Ok(fetched.value)
     }
 
-    /// Ends early once the entry is gone, so that evictions cannot pile these tasks up.
+    /// Removes a cache entry when it expires. The task ends early if the entry is evicted, so that evictions
+    /// cannot make these tasks pile up.
     async fn wipe_at(self: Arc<Self>, location: Location, until: Instant) {
         let is_ours = |state: &State| state.cached.get(&location).is_some_and(|(expiry, _)| *expiry == until);
         while Instant::now() < until && is_ours(&self.state.lock()) {

@@ -21,20 +21,20 @@ pub struct SetupError {
     remedy: &'static str,
 }
 
-/// On whose behalf the stores are used.
+/// Restrictions on the stores that depend on who uses them: the running agent, or an admin's command.
 #[derive(Clone, Debug)]
 pub struct Caller {
-    /// Nothing is written inside this folder. The running agent names its config directory.
+    /// Nothing is written inside this folder. The running agent sets this to its config directory.
     pub read_only: Option<PathBuf>,
-    /// No reference resolves to these.
+    /// No secret reference may resolve to these files.
     pub identity_files: Vec<PathBuf>,
 }
 
-/// Every entry of `[stores]`. Setting them up touches none of them.
+/// Every entry of `[stores]`. Setting the stores up does not contact any of them.
 pub struct Stores(BTreeMap<String, Arc<Store>>);
 
 impl Stores {
-    /// Sets up the stores of `config`, which get out through `dialer`.
+    /// Sets up the stores in `config`. They connect through `dialer`.
     pub fn new(config: &AgentConfig, dialer: &Dialer, caller: &Caller) -> Result<Self, SetupError> {
         let mut stores = BTreeMap::new();
         for (name, store) in &config.stores {
@@ -45,8 +45,8 @@ impl Stores {
         Ok(Self(stores))
     }
 
-    /// The secret of each field, for a job that `arrived` at that moment. Each path is read once,
-    /// so that a user name and its password come from the same version or lease.
+    /// Resolves the secret of each field, for a job that arrived at the time `arrived`. Each path is read
+    /// only once, so that a user name and its password come from the same version or Vault lease.
     pub async fn resolve<'f>(
         &self,
         fields: &'f BTreeMap<String, SecretRef>,
@@ -92,7 +92,8 @@ impl Stores {
         written.map_err(|error| error.about(reference))
     }
 
-    /// Reads a secret afresh and changes some of its fields, under the same rule. Returns it as it then stands.
+    /// Reads a secret from its store and changes some of its fields. The location must be under the store's
+    /// `writable` list. Returns the secret's new value.
     pub async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
         let store = self.writable(location).map_err(|error| error.about(location))?;
         let updated = in_time(store.backend.update(location, edit)).await;
@@ -100,7 +101,7 @@ impl Stores {
         updated.map_err(|error| error.about(location))
     }
 
-    /// Whether a write there would be tried, with a login that works.
+    /// Checks that `location` is under the store's `writable` list, and that logging in to the store works.
     pub async fn check_writable(&self, location: &Location) -> Result<(), StoreError> {
         let store = self.writable(location).map_err(|error| error.about(location))?;
         in_time(store.backend.log_in()).await.map(drop)
@@ -112,13 +113,14 @@ impl Stores {
             Err(Cause::Denied
                 .because("the path is not under the store's `writable` list; add it there, in agent.toml"))
         } else if *location.selector() != Selector::Current {
-            Err(Cause::Invalid.because("a write makes a new version; take the `?` part out"))
+            Err(Cause::Invalid.because("a write creates a new version; remove the `?` part of the reference"))
         } else {
             Ok(store)
         }
     }
 
-    /// A target answered 401 to these secrets, so the next job must not be given them from memory.
+    /// Call this when a target responded with 401 to these secrets. The next job then reads them from the
+    /// store again.
     pub fn rejected(&self, fields: &BTreeMap<String, SecretRef>) {
         for location in fields.values().map(SecretRef::location) {
             let Ok(store) = self.named(location.store()) else { continue };
@@ -129,7 +131,8 @@ impl Stores {
         }
     }
 
-    /// Forgets the cached values and leases of one store, or of all, and says how many there were.
+    /// Forgets the cached values and Vault leases of one store, or of all stores. Returns how many were
+    /// forgotten.
     pub fn clear(&self, only: Option<&str>) -> Result<usize, StoreError> {
         let stores = match only {
             Some(name) => vec![self.named(name)?],
@@ -141,7 +144,7 @@ impl Stores {
         Ok(stores.into_iter().map(|store| store.evict(|_| true) + leases(store)).sum())
     }
 
-    /// Logs in to the store of that name, and says how in words for an admin.
+    /// Logs in to the named store, and returns a description of the login for an admin.
     pub async fn check_login(&self, name: &str) -> Result<String, StoreError> {
         in_time(self.named(name)?.backend.log_in()).await
     }
@@ -155,7 +158,7 @@ impl Stores {
         .collect()
     }
 
-    /// Revokes the leases that were issued, and the tokens that logging in gave.
+    /// Revokes the Vault leases that were issued, and the Vault tokens that the agent obtained by logging in.
     pub async fn shut_down(&self) {
         let vaults = self
             .0

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// When each recent call was made, by the name of what limits it.
+/// The time of each recent call, grouped by the name of the limit that the call counts against.
 #[derive(Debug, Default)]
 pub struct Counters(Mutex<HashMap<String, VecDeque<Instant>>>);
 
 impl Counters {
-    /// Starts from the calls of an earlier process: each one's name and age, oldest first.
+    /// Restores the calls of an earlier process. Each entry is a limit's name and a call's age, oldest first.
     pub fn resume(earlier: impl IntoIterator<Item = (String, Duration)>) -> Self {
         let (mut counters, now) = (HashMap::<_, VecDeque<_>>::new(), Instant::now());
         for (name, age) in earlier {
@@ -19,13 +19,13 @@ impl Counters {
         Self(counters.into())
     }
 
-    /// Counts one call under `name`, unless `calls` were made in the last `window`. Then it says
-    /// how long until there is room.
+    /// Counts one call under `name`. If `calls` calls were already made in the last `window`, it counts
+    /// nothing and returns how long to wait.
     pub fn take(&self, name: String, calls: u32, window: Duration, now: Instant) -> Result<(), Duration> {
         self.take_several(1, name, calls, window, now)
     }
 
-    /// The same for `count` calls, of which all are counted or none.
+    /// Like [`Counters::take`], for `count` calls. Either all of the calls are counted, or none.
     pub fn take_several(
         &self,
         count: usize,
@@ -48,7 +48,7 @@ impl Counters {
         }
     }
 
-    /// Takes back `count` calls that were counted at `at`.
+    /// Refunds `count` calls that were counted at the time `at`.
     pub fn give_back(&self, name: &str, count: usize, at: Instant) {
         if let Some(recent) = self.0.lock().get_mut(name) {
             let (start, end) =

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-/// The service's user owns the folder, and root runs commands on it. So no link there is followed, and
-/// no pipe is waited on.
+/// These flags refuse to follow a symbolic link or to wait on a pipe. The service's user owns the folder and
+/// could plant either, and root runs commands on the folder.
 const NOTHING_PLANTED: i32 = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).bits().cast_signed();
 const LARGEST_READ_BYTES: u64 = 64 << 20;
 
@@ -33,10 +33,10 @@ fn remedy(cause: &io::Error) -> &'static str {
         io::ErrorKind::InvalidInput => "find out who made it, and remove it",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space on its disk",
         io::ErrorKind::WouldBlock => {
-            "another agent runs on it; stop that one, or give each its own --state-dir"
+            "another agent runs on it; stop that agent, or give each agent its own --state-dir"
         }
         io::ErrorKind::InvalidData => {
-            "it was left as it is; see \"The state directory\" in the operations manual before you move it away"
+            "the file was left unchanged; see \"The state directory\" in the operations manual before you move it away"
         }
         io::ErrorKind::Unsupported => "run that release or a later one",
         _ => "point --state-dir at a folder that this user may write",
@@ -48,13 +48,13 @@ fn remedy(cause: &io::Error) -> &'static str {
 pub struct StateDir(PathBuf);
 
 impl StateDir {
-    /// The folder at `path`, made for its owner alone if it is missing.
+    /// Opens the folder at `path`. A missing folder is created with access for its owner only.
     pub fn create(path: &Path) -> Result<Self, StateError> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(StateError::at(path))?;
         Ok(Self(path.to_owned()))
     }
 
-    /// Claims the folder for this process, until the result is dropped or the process ends.
+    /// Locks the folder for this process, until the returned file is dropped or the process ends.
     pub fn lock(&self) -> Result<File, StateError> {
         let claim = || {
             let folder = File::open(&self.0)?;
@@ -64,15 +64,15 @@ impl StateDir {
         claim().map_err(StateError::at(&self.0))
     }
 
-    /// Waits for the lock of that name, and holds it until the result is dropped.
+    /// Waits for the named lock, and holds it until the returned file is dropped.
     pub fn lock_file(&self, name: &str) -> Result<File, StateError> {
         self.open(name)
             .and_then(|file| file.lock().map(|()| file))
             .map_err(StateError::at(&self.0.join(name)))
     }
 
-    /// Opens a file in it for reading and appending. A new one belongs to the folder's owner, so that
-    /// a command run by root leaves it usable by the service.
+    /// Opens a file in the folder for reading and appending. A new file gets the folder's owner, so that the
+    /// service can still use a file that root's command created.
     pub(crate) fn open(&self, name: &str) -> io::Result<File> {
         let (path, mut options) = (self.0.join(name), OpenOptions::new());
         options.custom_flags(NOTHING_PLANTED);
@@ -87,7 +87,7 @@ impl StateDir {
         }
     }
 
-    /// The folder.
+    /// The folder's path.
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -98,10 +98,10 @@ pub(crate) fn open_existing(path: &Path) -> io::Result<File> {
     regular(OpenOptions::new().read(true).custom_flags(NOTHING_PLANTED).open(path))
 }
 
-/// All of a file of the state directory.
+/// Reads a whole file of the state directory.
 pub(crate) fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
     let file = open_existing(path)?;
-    // Room for all of it at once, so that growing leaves no copy of a key behind.
+    // The buffer is allocated at its full size, because a growing buffer would leave copies of a key behind.
     let mut bytes = Vec::with_capacity(file.metadata()?.len().min(LARGEST_READ_BYTES) as usize + 1);
     file.take(LARGEST_READ_BYTES).read_to_end(&mut bytes).map(|_| bytes)
 }
@@ -110,7 +110,7 @@ fn regular(opened: io::Result<File>) -> io::Result<File> {
     let planted = |what| Err(io::Error::new(io::ErrorKind::InvalidInput, what));
     match opened {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
-            planted("it is a link, which is never followed here")
+            planted("it is a link, and links are never followed in the state directory")
         }
         Ok(file) if !file.metadata()?.is_file() => planted("it is not a file"),
         opened => opened,

@@ -12,7 +12,8 @@ use crate::{StateDir, StateError, versioned};
 
 const FORMAT_VERSION: u32 = 1;
 const CURRENT: &str = "identity.json";
-/// Saved before the plane hears of it, so that an enrolment whose answer was lost can be finished.
+/// A new key is saved here before it is sent to the control plane. If the response is lost, the enrolment can
+/// then still be finished.
 const PENDING: &str = "identity.pending.json";
 
 #[derive(Serialize, Deserialize)]
@@ -26,27 +27,28 @@ struct IdentityFile<'a> {
 /// An agent's own key.
 #[derive(Debug)]
 pub struct Identity {
-    /// The agent that it was made for.
+    /// The id of the agent that the key was made for.
     pub agent: String,
-    /// The key.
+    /// The private key.
     pub key: SigningKey,
-    /// The public half of the token that registered it.
+    /// The public key of the enrolment token that registered this key.
     pub enrolled_by: PublicKey,
 }
 
 impl Identity {
-    /// The files that can hold one. No reference may resolve to them.
+    /// The files that can hold an identity. No secret reference may resolve to these files.
     pub fn files_in(state_dir: &Path) -> [PathBuf; 2] {
         [CURRENT, PENDING].map(|name| state_dir.join(name))
     }
 
-    /// The identity in force, if the agent has enrolled.
+    /// Reads the current identity, if the agent has enrolled.
     pub fn read(state_dir: &Path) -> Result<Option<Self>, StateError> {
         let file = state_dir.join(CURRENT);
         read(&file).map_err(StateError::at(&file))
     }
 
-    /// A new key for `token` to register, or the one that an earlier try with that token made.
+    /// Creates a pending key for `token` to register. If an earlier attempt with the same token created a
+    /// key, that key is returned.
     pub fn propose(state: &StateDir, token: &EnrolmentToken) -> Result<Self, StateError> {
         let (file, enrolled_by) = (state.path().join(PENDING), token.key.public());
         if let Some(earlier) = read(&file).ok().flatten().filter(|earlier| earlier.enrolled_by == enrolled_by)
@@ -60,7 +62,7 @@ impl Identity {
                 &mut *json,
                 &IdentityFile { version: FORMAT_VERSION, agent, seed: &seed, enrolled_by },
             )?;
-            // A file that is replaced would pass its mode on.
+            // Remove any old file first, because the new file would inherit its mode.
             fs::remove_file(&file).ok();
             legate_files::save_over(&file, &json, 0o600)?;
             parse(&json)
@@ -68,7 +70,7 @@ impl Identity {
         create().map_err(StateError::at(&file))
     }
 
-    /// Puts the proposed key in force.
+    /// Makes the pending key the current identity.
     pub fn confirm(state: &StateDir) -> Result<(), StateError> {
         let [current, pending] = Self::files_in(state.path());
         let rename = fs::rename(pending, &current).and_then(|()| File::open(state.path())?.sync_all());

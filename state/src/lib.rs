@@ -1,6 +1,6 @@
-//! What the agent learns as it runs: which writes it has sent, its counts, and the audit record.
+//! The state that the agent builds up as it runs: the journal of writes, the counters, and the audit log.
 //!
-//! None of it grants anything, and none of it holds a body or a target's secret.
+//! This state grants no access, and never contains a body or a target's secret.
 
 mod audit;
 mod counters;

@@ -1,6 +1,6 @@
 //! The kill switch of one instance (LEGATE-SEC-005).
 //!
-//! It is an empty file, so that it holds for commands too, outlasts a restart, and needs no disk space.
+//! The switch is an empty file. So it also applies to commands, survives a restart, and needs no disk space.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -13,22 +13,22 @@ use crate::{StateDir, StateError};
 const WRITES: &str = "paused";
 const READS: &str = "paused-reads";
 
-/// The switch of a state directory.
+/// The kill switch of a state directory.
 #[derive(Debug)]
 pub struct Pause(StateDir);
 
 impl Pause {
-    /// The switch of `state`.
+    /// Returns the kill switch of `state`.
     pub fn of(state: &StateDir) -> Self {
         Self(state.clone())
     }
 
-    /// The files that hold it.
+    /// The files that store the kill switch.
     pub fn files_in(state_dir: &Path) -> [PathBuf; 2] {
         [WRITES, READS].map(|name| state_dir.join(name))
     }
 
-    /// What it stops. A file that cannot be looked at counts as present.
+    /// Returns which jobs are paused. A file that cannot be examined counts as present.
     pub fn get(&self) -> Paused {
         let is_present =
             |file: PathBuf| !file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
@@ -39,7 +39,7 @@ impl Pause {
         }
     }
 
-    /// Pauses or resumes. Pausing writes leaves a pause of reads as it is.
+    /// Pauses or resumes jobs. Pausing writes does not resume reads that are already paused.
     pub fn set(&self, paused: Paused) -> Result<(), StateError> {
         let create = |name| self.0.open(name).map(drop);
         let set = match paused {

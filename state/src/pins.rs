@@ -1,5 +1,5 @@
-//! First-use pins, in `pins.json`. A pin follows the device's name, and only an admin changes one
-//! (LEGATE-SEC-014).
+//! Trust-on-first-use pins, which are stored in `pins.json`. A pin belongs to the device's name, and only an
+//! admin can change a pin (LEGATE-SEC-014).
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -27,7 +27,7 @@ struct Saved {
     taken_at: Timestamp,
 }
 
-/// The pins in force, and which devices last showed something else.
+/// The current pins, and the devices whose last certificate did not match their pin.
 #[derive(Debug)]
 pub struct Pins {
     file: PathBuf,
@@ -36,8 +36,8 @@ pub struct Pins {
 }
 
 impl Pins {
-    /// Reads the pins of a state directory, which need not exist. A damaged file is an error, since
-    /// starting afresh would trust whoever answers now.
+    /// Reads the pins of a state directory, which need not exist. A damaged file is an error, because
+    /// starting without pins would trust whichever peer responds next.
     pub fn open(state_dir: &Path) -> Result<Self, StateError> {
         let pins = Self {
             file: Self::file_in(state_dir),
@@ -47,12 +47,13 @@ impl Pins {
         pins.refresh().map(|()| pins)
     }
 
-    /// Where they are kept.
+    /// The path of the file that stores the pins.
     pub fn file_in(state_dir: &Path) -> PathBuf {
         state_dir.join("pins.json")
     }
 
-    /// The pin that `device` must match, unless its first contact is still to come.
+    /// The pin that `device` must match. Returns `None` if the device is pinned on first use and has not been
+    /// contacted yet.
     pub fn of(&self, device: &Device) -> Option<Pin> {
         match device.pin {
             PinSource::Explicit(pin) => Some(pin),
@@ -60,15 +61,15 @@ impl Pins {
         }
     }
 
-    /// The first-use pin under that name, whether or not the allowlist still has the device.
+    /// The first-use pin that is saved under `name`, even if the allowlist no longer has the device.
     pub fn saved(&self, name: &str) -> Option<Pin> {
         self.first_use.read().get(name).copied()
     }
 
-    /// Takes in what a command has changed.
+    /// Reads the file again, to pick up changes that a command has made.
     pub fn refresh(&self) -> Result<(), StateError> {
         let parse = |(name, saved): (String, Saved)| Ok((name, saved.pin.parse().map_err(damaged)?));
-        // Held while reading, so that an older reading never replaces a newer one.
+        // The lock is held while reading, so that older content never replaces newer content.
         let mut first_use = self.first_use.write();
         let file = self.read(!first_use.is_empty());
         *first_use = file
@@ -77,8 +78,8 @@ impl Pins {
         Ok(())
     }
 
-    /// Changes the pin under `name` from `old` to `new`, on the disk first. It says whether `old` was
-    /// still the one there; if not, nothing changes.
+    /// Changes the pin of `name` from `old` to `new`, first on disk and then in memory. Returns false, and
+    /// changes nothing, if the saved pin is no longer `old`.
     pub fn replace(
         &self,
         state: &StateDir,
@@ -102,7 +103,7 @@ impl Pins {
         self.refresh().map(|()| changed)
     }
 
-    /// Notes what a device that has the pin `expected` showed in its last handshake.
+    /// Records the fingerprint that a device presented in its last handshake. `expected` is the device's pin.
     pub fn note_shown(&self, name: &str, expected: Pin, shown: Pin) {
         let mut mismatches = self.mismatches.lock();
         if shown == expected {
@@ -112,7 +113,7 @@ impl Pins {
         };
     }
 
-    /// What `device` last showed in place of its present pin.
+    /// The fingerprint that `device` last presented, if it did not match the device's current pin.
     pub fn mismatch(&self, device: &Device) -> Option<Pin> {
         let (expected, shown) = *self.mismatches.lock().get(&device.name)?;
         (self.of(device) == Some(expected)).then_some(shown)
@@ -120,9 +121,9 @@ impl Pins {
 
     fn read(&self, had_pins: bool) -> io::Result<PinsFile> {
         match crate::directory::read_whole(&self.file) {
-            // Taking it for empty would let a device that mismatches be pinned afresh.
+            // Treating a missing file as empty would let a device with the wrong certificate be pinned again.
             Err(error) if error.kind() == io::ErrorKind::NotFound && had_pins => {
-                Err(damaged("it has gone, so the pins in memory stay in force"))
+                Err(damaged("the file has disappeared, so the pins in memory stay in use"))
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Ok(PinsFile { version: FORMAT_VERSION, pins: BTreeMap::new() })

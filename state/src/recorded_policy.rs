@@ -1,4 +1,5 @@
-//! The policy that the audit record last described, so that an edit made while the agent was stopped is described too.
+//! Stores the policy that the audit log last described. This lets the agent also record an edit that was made
+//! while it was stopped.
 
 use legate_policy::Outline;
 use serde::{Deserialize, Serialize};
@@ -14,13 +15,14 @@ struct PolicyFile<T> {
     outline: T,
 }
 
-/// The saved outline. Without a readable one it is empty, so that everything counts as added.
+/// Returns the saved outline. If no outline can be read, the result is empty, so that everything counts as
+/// added.
 pub fn recorded_policy(state: &StateDir) -> Outline {
     let saved = versioned::read::<PolicyFile<Outline>>(&state.path().join(FILE), FORMAT_VERSION);
     saved.map(|saved| saved.outline).unwrap_or_default()
 }
 
-/// Saves the outline, once the record has its changes.
+/// Saves the outline. Call this after its changes are in the audit log.
 pub fn save_recorded_policy(state: &StateDir, outline: &Outline) -> Result<(), StateError> {
     let path = state.path().join(FILE);
     versioned::save(&path, &PolicyFile { version: FORMAT_VERSION, outline }).map_err(StateError::at(&path))

@@ -1,7 +1,7 @@
 //! A replica's share of each standing approval's limit (LEGATE-SEC-005).
 //!
-//! Replicas cannot ask each other what they have spent, and the platform cannot be trusted to say. So each
-//! keeps to a fixed share, and the shares add up to the limit.
+//! Replicas cannot ask each other how much they have used, and the platform cannot be trusted to tell them.
+//! So each replica keeps to a fixed share, and the shares add up to the limit.
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU32;
@@ -15,19 +15,19 @@ use crate::{StateDir, StateError, versioned};
 const FILE: &str = "share.json";
 const FORMAT_VERSION: u32 = 1;
 
-/// Which of how many replicas this is.
+/// This replica's position among the replicas, which determines its share of each limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     /// How many replicas there are.
     pub count: NonZeroU32,
-    /// This one's number, from 0, if the replicas have numbers.
+    /// This replica's index, starting at 0, if the replicas are numbered.
     pub index: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct ShareFile {
     version: u32,
-    /// The journal that has counted under this share.
+    /// The instance whose journal has counted uses under this share.
     instance: String,
     share: Share,
 }
@@ -36,7 +36,8 @@ impl Share {
     /// The share of an agent that runs alone.
     pub const WHOLE: Self = Self { count: NonZeroU32::MIN, index: None };
 
-    /// This replica's part of `limit`. The remainder goes to the lowest numbers.
+    /// This replica's part of `limit`. The remainder goes to the replicas with the lowest indexes. For
+    /// example, three replicas split a limit of 10 into 4, 3 and 3.
     pub fn of(self, limit: u32) -> u32 {
         match self.index {
             Some(index) if index >= self.count.get() => 0,
@@ -45,8 +46,8 @@ impl Share {
         }
     }
 
-    /// The longest window of which this share may have been spent without the journal `instance` knowing:
-    /// by a replica whose state is gone, or by the others while they had larger shares.
+    /// Returns the longest limit window in which this share may have been used without the journal `instance`
+    /// knowing. That happens if a replica's state was lost, or if the other replicas had larger shares.
     pub fn unknown_window(
         self,
         state: &StateDir,
@@ -57,8 +58,9 @@ impl Share {
         let all_if = |is_unknown| if is_unknown { Duration::MAX } else { Duration::ZERO };
         match read(state) {
             Ok(saved) if saved.instance != instance || self.may_exceed(saved.share) => Duration::MAX,
-            // `count` may have been lowered and raised again meanwhile. The others then waited one window
-            // before they used this share, so only a window shorter than its absence can be affected.
+            // While this replica was stopped, `count` may have been lowered and raised again. The other
+            // replicas then waited one window before they used this share. So only a window shorter than
+            // `stopped_for` can be affected.
             Ok(_) if replicas.assumes_spent() && self.index.is_some_and(|index| index > 0) => stopped_for,
             Ok(_) => Duration::ZERO,
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -68,7 +70,7 @@ impl Share {
         }
     }
 
-    /// Notes that `instance` counts under this share from now on.
+    /// Records that `instance` counts uses under this share from now on.
     pub fn save(self, state: &StateDir, instance: &str) -> Result<(), StateError> {
         if read(state).is_ok_and(|saved| saved.instance == instance && saved.share == self) {
             return Ok(());

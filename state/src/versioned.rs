@@ -6,17 +6,17 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Reads a file of the state directory whose version must be `known`.
+/// Reads a file of the state directory. The file's version must equal `known`.
 pub fn read<T: DeserializeOwned>(file: &Path, known: u32) -> io::Result<T> {
     parse(&crate::directory::read_whole(file)?, known)
 }
 
-/// Replaces a file of the state directory, durably and for its owner alone.
+/// Replaces a file of the state directory durably, with access for its owner only.
 pub fn save(file: &Path, content: &impl Serialize) -> io::Result<()> {
     legate_files::save_over(file, &serde_json::to_vec(content)?, 0o600)
 }
 
-/// serde's errors are dropped, since they could quote a key.
+/// serde's errors are dropped, because they could quote a private key.
 pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], known: u32) -> io::Result<T> {
     #[derive(Deserialize)]
     struct Versioned {

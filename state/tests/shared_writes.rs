@@ -1,4 +1,4 @@
-//! Jobs that end together share one write to the audit record (LEGATE-SEC-011).
+//! Jobs that end together share one write to the audit log (LEGATE-SEC-011).
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::fs;

@@ -1,9 +1,10 @@
-//! What an index finds: the rules that are worth a closer look.
+//! The result of an index lookup: the rules that might match.
 
-/// A rule's place in file order.
+/// A rule's position in file order.
 pub(super) type RuleId = usize;
 
-/// A union of ascending lists. They are borrowed, so finding many rules costs no more than finding one.
+/// A union of sorted lists of rules. The lists are borrowed, so finding many rules costs no more than finding
+/// one rule.
 #[derive(Default)]
 pub(super) struct Candidates<'a>(Vec<&'a [RuleId]>);
 
@@ -24,7 +25,7 @@ impl<'a> Candidates<'a> {
         self.0.len()
     }
 
-    /// The first few of each list.
+    /// The first `count` rules of each list.
     pub(super) fn heads(&self, few: usize) -> impl Iterator<Item = RuleId> {
         self.0.iter().flat_map(move |list| list.iter().copied().take(few))
     }
@@ -33,7 +34,7 @@ impl<'a> Candidates<'a> {
         self.0.iter().any(|list| list.iter().any(|&id| matches(id)))
     }
 
-    /// The first in file order that matches.
+    /// The first rule in file order that matches.
     pub(super) fn first(&self, matches: impl Fn(RuleId) -> bool) -> Option<RuleId> {
         self.0.iter().fold(None, |best, list| {
             let mut earlier = list.iter().copied().take_while(|&id| best.is_none_or(|best| id < best));
@@ -41,8 +42,8 @@ impl<'a> Candidates<'a> {
         })
     }
 
-    /// The first that is in both and matches. Many rules may share a host, or a network, so this walks
-    /// the smaller side.
+    /// The first rule that is in both sets and matches. Many rules may share a host or a network, so this
+    /// iterates over the smaller set.
     pub(super) fn first_shared_with(&self, other: &Self, matches: impl Fn(RuleId) -> bool) -> Option<RuleId> {
         let (few, many) = if self.len() <= other.len() { (self, other) } else { (other, self) };
         few.first(|id| many.contains(id) && matches(id))

@@ -1,6 +1,7 @@
-//! From a host to the rules that name it: one look-up for the name, and one for each parent.
+//! Maps a host to the rules that name it. It takes one lookup for the name, and one for each parent domain.
 //!
-//! LEGATE-SEC-003: `*.` stands for one or more whole labels, never the apex, and no pattern names an address.
+//! LEGATE-SEC-003: `*.` matches one or more whole labels. It never matches the domain itself, and no pattern
+//! matches an address.
 
 use std::collections::HashMap;
 
@@ -22,7 +23,7 @@ impl HostIndex {
         }
     }
 
-    /// The rules that name every host that `pattern` does.
+    /// The rules that match every host that `pattern` matches.
     pub(super) fn covering(&self, pattern: &HostPattern) -> Candidates<'_> {
         let same = if pattern.is_wildcard() { &self.below } else { &self.exact };
         self.with_parents(pattern.name(), same.get(pattern.name()))
@@ -41,7 +42,7 @@ fn parent(name: &str) -> Option<&str> {
     name.split_once('.').map(|(_, parent)| parent)
 }
 
-/// The entries come in file order.
+/// The entries must be in file order.
 impl<'a> FromIterator<(&'a HostPattern, RuleId)> for HostIndex {
     fn from_iter<I: IntoIterator<Item = (&'a HostPattern, RuleId)>>(entries: I) -> Self {
         let mut index = Self::default();

@@ -1,6 +1,6 @@
 //! Finds the first rule that matches, without visiting rules about other hosts and addresses.
 //!
-//! LEGATE-SEC-003: the indexes give the answer that reading every rule in order would.
+//! LEGATE-SEC-003: the indexes give the same result as checking every rule in order.
 
 mod candidates;
 mod hosts;
@@ -20,7 +20,7 @@ use crate::network::Network;
 use crate::request::Request;
 use crate::rule::{AllowRule, DenyRule, Rule};
 
-/// Allow rules, filed by which of `hosts` and `networks` they have.
+/// Allow rules, indexed separately according to whether they have `hosts`, `networks` or both.
 #[derive(Default)]
 pub(crate) struct AllowIndex {
     rules: Vec<Rule>,
@@ -72,7 +72,7 @@ impl AllowIndex {
         self.rules.get([by_host, by_network, by_both].into_iter().flatten().min()?)
     }
 
-    /// Whether some rule matches in every key but `networks`.
+    /// Whether some rule matches in every key except `networks`.
     pub(crate) fn matches_at_some_address(&self, request: Request<'_>) -> bool {
         self.scopes.any(request, |id| self.grants(id, request))
     }
@@ -112,7 +112,7 @@ impl DenyIndex {
         let mut candidates = self.hosts.find(request.origin.host());
         if let Some(Destination { written, judged, .. }) = destination {
             candidates.append(self.networks.find(judged));
-            // A deny on the IPv6 form, such as the whole NAT64 prefix, holds too.
+            // A deny rule for the IPv6 form, such as the whole NAT64 prefix, also applies.
             if written != judged {
                 candidates.append(self.networks.find(written));
             }
@@ -122,7 +122,7 @@ impl DenyIndex {
     }
 }
 
-/// The networks of allow rules. Loopback is filed apart, so that `0.0.0.0/0` does not open it.
+/// The networks of allow rules. Loopback has its own index, so that `0.0.0.0/0` does not allow loopback.
 #[derive(Default)]
 struct OpenNetworks {
     loopback: RangeIndex<IpAddr>,

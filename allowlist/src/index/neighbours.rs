@@ -1,4 +1,4 @@
-//! From a rule to the rules that might cover it, without comparing every pair.
+//! Finds the rules that might cover a given rule, without comparing every pair of rules.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use super::ranges::RangeIndex;
 use super::{host_index, network_index};
 use crate::rule::Rule;
 
-/// Keeps a review linear where thousands of rules share a host or an address.
+/// These limits keep a review linear when thousands of rules share a host or an address.
 const MOST_LISTS: usize = 32;
 const MOST_PER_LIST: usize = 32;
 
@@ -23,7 +23,8 @@ impl Neighbours {
         Self { hosts: host_index(rules.enumerate()), networks: network_index(unnamed, |_| true) }
     }
 
-    /// A rule that covers another has its first host or, having no hosts, its first address.
+    /// Returns the rules that might cover `rule`. A covering rule must match the first host of `rule`. If the
+    /// covering rule has no hosts, it must contain the first address of `rule`.
     pub(crate) fn of(&self, rule: &Rule) -> Vec<RuleId> {
         let mut found = rule.hosts.first().map(|host| self.hosts.covering(host)).unwrap_or_default();
         if let Some(network) = rule.networks.first() {

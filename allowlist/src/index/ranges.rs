@@ -1,7 +1,7 @@
-//! From an address or a port to the rules whose ranges hold it.
+//! Maps an address or a port to the rules whose ranges contain it.
 //!
-//! An interval tree laid out in a sorted array: the root of any slice is its middle. Ranges may overlap
-//! freely, and a look-up takes logarithmic time for each range that it finds.
+//! The index is an interval tree that is stored in a sorted array. The root of any slice is its middle
+//! element. Ranges may overlap freely. A lookup takes logarithmic time for each range that it finds.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ struct Node<K> {
     last: K,
     /// The greatest `last` in the subtree.
     reach: K,
-    /// The stretch of `RangeIndex::rules` that has this range.
+    /// The part of `RangeIndex::rules` that lists the rules with this range.
     rules: Range<usize>,
 }
 
@@ -27,7 +27,7 @@ impl<K: Copy + Ord> RangeIndex<K> {
         self.find_at_most(key, usize::MAX)
     }
 
-    /// Stops once it has found so many ranges.
+    /// Like `find`, but stops once it has found `ranges` ranges.
     pub(super) fn find_at_most(&self, key: K, ranges: usize) -> Candidates<'_> {
         let mut found = Candidates::default();
         self.search(&self.nodes, key, ranges, &mut found);

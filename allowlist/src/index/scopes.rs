@@ -1,7 +1,7 @@
-//! Whether any allow rule could match a request whose address is not known yet.
+//! Finds out whether any allow rule could match a request whose address is not known yet.
 //!
-//! Rules that differ only in `networks` answer alike, so the first stands for all. A rule without `hosts`
-//! could match any name, so it is filed by path and port instead.
+//! Rules that differ only in `networks` give the same result, so only the first of them is indexed. A rule
+//! without `hosts` could match any name, so it is indexed by path and port instead.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,9 +15,10 @@ use crate::rule::Rule;
 #[derive(Default)]
 pub(super) struct ScopeIndex {
     named: HostIndex,
-    /// By the literal start of each path pattern, then by port.
+    /// The rules without `hosts`, indexed by the literal prefix of each path pattern and then by port.
     unnamed: HashMap<Box<str>, RangeIndex<u16>>,
-    /// Spares a long path from being hashed once for each of its segments.
+    /// Longer prefixes of a path are not looked up. Otherwise a long path would be hashed once for each
+    /// segment.
     longest_prefix: usize,
 }
 

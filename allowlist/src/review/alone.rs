@@ -1,4 +1,4 @@
-//! What is doubtful about an allow rule, whatever the others say.
+//! Warnings about an allow rule that do not depend on the other rules.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use crate::network::Network;
 use crate::port::PortRange;
 use crate::rule::Rule;
 
-/// As many addresses as an IPv4 /8, or an IPv6 /16.
+/// A rule is very wide if it has as many addresses as an IPv4 /8 or an IPv6 /16.
 const WIDE_IPV4: u128 = 1 << 24;
 const WIDE_IPV6: u128 = 1 << 112;
 /// Well-known domains below which anyone can get a name.
@@ -32,15 +32,15 @@ pub(super) fn remarks(reach: &Reach<'_>) -> impl Iterator<Item = String> {
 fn dead(rule: &Rule) -> Option<String> {
     let is_localhost = |name: &str| name.rsplit('.').next() == Some("localhost");
     if let Some(network) = rule.networks.iter().find(|&&network| is_forbidden(network)) {
-        Some(format!("can never match at {network}, since no rule opens such addresses; remove that entry"))
+        Some(format!("can never match at {network}, because no rule can allow such addresses; remove that entry"))
     } else if let Some(network) = rule.networks.iter().find(|&&network| embeds_ipv4(network)) {
-        Some(format!("can never match at {network}, which is judged as the IPv4 that it embeds; write that"))
+        Some(format!("can never match at {network}, because that network is checked as the IPv4 addresses that it embeds; write the IPv4 addresses instead"))
     } else if rule.networks.is_empty()
         && !rule.via_proxy
         && rule.hosts.iter().any(|host| is_localhost(host.name()))
     {
         Some(
-            "can never match localhost, since `hosts` alone reach only public addresses; add `networks`"
+            "can never match localhost, because a rule without `networks` reaches only public addresses; add `networks`"
                 .into(),
         )
     } else if rule.scope.ports == [PortRange::HTTP] && !rule.scope.plain_http {
@@ -50,7 +50,8 @@ fn dead(rule: &Rule) -> Option<String> {
     }
 }
 
-/// Both ends must be in the same closed block: `0.0.0.0/0` starts in one and ends in another.
+/// Both ends must be in the same forbidden block. For example, `0.0.0.0/0` starts in one forbidden block and
+/// ends in another, but allows many addresses in between.
 fn is_forbidden(network: Network) -> bool {
     let (first, last) = network.bounds();
     let is_one_block = match (first, last) {
@@ -94,7 +95,7 @@ fn wide_networks(reach: &Reach<'_>) -> Option<String> {
         () => return None,
     };
     Some(format!(
-        "is very wide: it opens any host in as much as {size} or more; add `hosts`, or narrow `networks`"
+        "is very wide: it allows any host in a range as large as {size} or larger; add `hosts`, or narrow `networks`"
     ))
 }
 
@@ -102,5 +103,5 @@ fn wide_ports(rule: &Rule) -> Option<String> {
     let is_local =
         !rule.networks.is_empty() && rule.networks.iter().all(|network| network.is_inside_loopback());
     (!is_local && rule.scope.ports.contains(&PortRange::ALL))
-        .then(|| "is very wide: it opens every port; list those that are needed".into())
+        .then(|| "is very wide: it allows every port; list only the ports that are needed".into())
 }

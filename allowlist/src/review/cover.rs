@@ -1,4 +1,5 @@
-//! Whether one rule matches all that another does. In doubt, it does not.
+//! Decides whether one rule matches every request that another rule matches. If in doubt, the result is
+//! false.
 
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -6,12 +7,12 @@ use std::net::IpAddr;
 use crate::method::Method;
 use crate::rule::Rule;
 
-/// A rule, with its lists in a form that is quick to compare however long they are.
+/// What a rule matches. The rule's lists are sorted, so that even long lists are quick to compare.
 pub(super) struct Reach<'a> {
     pub(super) rule: &'a Rule,
-    /// Each name, and whether it has `*.` before it, in order.
+    /// Each host name, and whether `*.` comes before it. The list is sorted.
     hosts: Vec<(&'a str, bool)>,
-    /// Disjoint and in order.
+    /// The address ranges, which are sorted and do not overlap.
     pub(super) addresses: Vec<(IpAddr, IpAddr)>,
     opens_loopback: Vec<(IpAddr, IpAddr)>,
 }
@@ -30,15 +31,17 @@ impl<'a> Reach<'a> {
         }
     }
 
-    /// Equal for rules that differ only in name, and in the order of their hosts and networks.
+    /// A key that is equal for rules that differ only in their names, or in the order of their hosts and
+    /// networks.
     pub(super) fn identity(&self) -> impl Hash + Eq {
         (&self.hosts, &self.addresses, &self.opens_loopback, &self.rule.scope, self.rule.via_proxy)
     }
 
-    /// For two allow rules.
+    /// Whether this allow rule allows everything that the allow rule `other` allows.
     pub(super) fn grants_all_of(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.rule.scope, &other.rule.scope);
-        // A `via_proxy` rule takes its names away from every direct rule, whatever their networks.
+        // For the names that a `via_proxy` rule matches, it takes priority over every direct rule, whatever
+        // that rule's networks are.
         let has_addresses = || match (self.rule.via_proxy, other.rule.via_proxy) {
             (true, _) => true,
             (false, true) => false,
@@ -52,7 +55,8 @@ impl<'a> Reach<'a> {
             && has_addresses()
     }
 
-    /// For a deny rule, and a rule of either kind.
+    /// Whether this deny rule denies everything that `other` matches. `other` can be an allow rule or a deny
+    /// rule.
     pub(super) fn denies_all_of(&self, other: &Self) -> bool {
         self.has_scope_of(other, |method| self.rule.scope.restricts_method(method))
             && if self.hosts.is_empty() { self.has_addresses_of(other) } else { self.has_hosts_of(other) }

@@ -1,4 +1,4 @@
-//! Rules that load, but probably do not say what was meant.
+//! Finds rules that are valid, but probably do not say what the admin meant.
 
 mod alone;
 mod cover;
@@ -10,12 +10,12 @@ use crate::allowlist::Allowlist;
 use crate::index::Neighbours;
 use crate::rule::Rule;
 
-/// Something to tell the admin about a rule.
+/// A warning for the admin about a rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    /// Where the rule starts.
+    /// The line where the rule starts.
     pub line: usize,
-    /// The cause and the remedy.
+    /// The problem, and how to fix it.
     pub message: String,
 }
 
@@ -26,8 +26,8 @@ impl Finding {
 }
 
 impl Allowlist {
-    /// Duplicate, shadowed, very wide, expired and dead rules, in order of line.
-    /// `has_proxy` says whether `via_proxy` rules have a proxy to go through.
+    /// Finds rules that are duplicate, shadowed, very wide or expired, or that can never match. The findings
+    /// are sorted by line. `has_proxy` says whether a proxy is configured for `via_proxy` rules.
     pub fn review(&self, has_proxy: bool) -> Vec<Finding> {
         let (allow, deny) = (Group::new(self.allow_rules()), Group::new(self.deny_rules().iter()));
         let blind_deny = self.deny_rules().iter().find(|rule| !rule.networks.is_empty());
@@ -60,18 +60,18 @@ fn proxy_remarks(has_proxy: bool, blind_deny: Option<&Rule>) -> impl Iterator<It
     let blind = blind_deny.map(|deny| {
         format!(
             "has `via_proxy`, so only the proxy sees the address, and deny rules with `networks`, such as `{}` \
-             (line {}), cannot stop it; close those networks at the proxy too",
+             (line {}), cannot stop it; block those networks at the proxy too",
             deny.name, deny.line
         )
     });
     (!has_proxy).then(|| no_proxy.to_owned()).into_iter().chain(blind)
 }
 
-/// The allow rules, or the deny rules.
+/// Either all of the allow rules, or all of the deny rules.
 struct Group<'a> {
     reaches: Vec<Reach<'a>>,
     neighbours: Neighbours,
-    /// For each rule that repeats an earlier one, by name.
+    /// Maps the name of each duplicate rule to the earlier rule that it repeats.
     originals: HashMap<&'a str, &'a Rule>,
 }
 
@@ -97,12 +97,12 @@ impl<'a> Group<'a> {
     fn denying(&self, allow: &Reach<'a>) -> Option<String> {
         let Rule { name, line, .. } = self.near(allow).find(|deny| deny.denies_all_of(allow))?.rule;
         Some(format!(
-            "can never match: it is shadowed by the deny rule `{name}` (line {line}); remove one, or narrow the deny"
+            "can never match: it is shadowed by the deny rule `{name}` (line {line}); remove one of the rules, or narrow the deny rule"
         ))
     }
 
     fn repeating(&self, reach: &Reach<'a>, covers: fn(&Reach<'a>, &Reach<'a>) -> bool) -> Option<String> {
-        let duplicate = |of: &Rule| format!("is a duplicate of `{}` (line {}); remove one", of.name, of.line);
+        let duplicate = |of: &Rule| format!("is a duplicate of `{}` (line {}); remove one of them", of.name, of.line);
         if let Some(original) = self.originals.get(&*reach.rule.name) {
             return Some(duplicate(original));
         }
@@ -112,7 +112,7 @@ impl<'a> Group<'a> {
                 (*line < reach.rule.line).then(|| duplicate(other.rule))
             } else {
                 Some(format!(
-                    "is shadowed by `{name}` (line {line}), which covers all that it does; remove it, or narrow that one"
+                    "is shadowed by `{name}` (line {line}), which matches everything that this rule matches; remove this rule, or narrow `{name}`"
                 ))
             }
         })

@@ -1,4 +1,4 @@
-//! Rules in one line each: `name key=a,b key=c plain_http`.
+//! Builds rules from a one-line notation: `name key=a,b key=c plain_http`.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 use std::fmt::Debug;
@@ -28,7 +28,7 @@ fn list<T: FromStr<Err: Debug>>(values: &str) -> Option<Vec<T>> {
     Some(values.split_terminator(',').map(|value| value.parse().unwrap()).collect())
 }
 
-/// Each rule's line is its place in its own list, from 1.
+/// Each rule's line number is its position in its own list, starting at 1.
 pub(crate) fn allowlist(allow: &[impl AsRef<str>], deny: &[impl AsRef<str>]) -> Allowlist {
     let at = |text: &str, line| RuleSpec { line, ..spec(text) };
     Allowlist::new(

@@ -1,4 +1,4 @@
-//! Where the proxy is, and who the agent is to it.
+//! The proxy's address, and the agent's login at the proxy.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,8 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 use zeroize::Zeroizing;
 
-/// `http://[USER[:PASSWORD]@]HOST[:PORT]`, or the same with `https`. It prints without its login.
+/// `http://[USER[:PASSWORD]@]HOST[:PORT]`, or the same with `https`. The user name and password are never
+/// printed.
 #[derive(Clone)]
 pub struct ProxyUrl {
     pub(crate) uses_tls: bool,
@@ -30,7 +31,7 @@ impl ProxyUrl {
 }
 
 impl FromStr for ProxyUrl {
-    // Fixed text, since the URL may hold a password.
+    // The error is fixed text, because the URL may contain a password.
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -40,7 +41,7 @@ impl FromStr for ProxyUrl {
             Zeroizing::new(if text.contains("://") { text.to_owned() } else { format!("http://{text}") });
         let url = Url::parse(&whole).map_err(|_| FORM)?;
         if !matches!(url.scheme(), "http" | "https") {
-            return Err("only http:// and https:// proxies are supported; name one that takes CONNECT");
+            return Err("only http:// and https:// proxies are supported; use a proxy that supports CONNECT");
         }
         if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
             return Err(FORM);

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-/// Entries set apart by commas or spaces: `*`, a name (which covers all below it), an address or a
-/// CIDR block. A name or an address may have a port.
+/// A list of entries, separated by commas or spaces. An entry is `*`, a name, an address or a CIDR block. A
+/// name also covers every name below it. A name or an address may have a port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NoProxy(Vec<(Hosts, Option<u16>)>);
 
@@ -18,7 +18,8 @@ enum Hosts {
 }
 
 impl NoProxy {
-    /// Reads a variable that other programs share, so an entry that is not understood is passed over.
+    /// Parses the list, and skips entries that it does not understand. Use this for an environment variable
+    /// that other programs share.
     pub fn lenient(text: &str) -> Self {
         Self(entries(text).filter_map(parse_entry).collect())
     }
@@ -84,7 +85,7 @@ fn parse_entry(entry: &str) -> Option<(Hosts, Option<u16>)> {
         return Some((Hosts::All, port));
     }
     let domain = name.strip_prefix("*.").unwrap_or(name).trim_matches('.').to_lowercase();
-    // Digits alone are a part or a range of addresses, which would match nothing.
+    // An entry without letters is a partial address or an address range. As a name, it would match nothing.
     let is_name = domain.contains(char::is_alphabetic)
         && domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     is_name.then_some((Hosts::Domain(domain), port))

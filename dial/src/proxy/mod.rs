@@ -17,19 +17,21 @@ use crate::{DialError, Stream, TlsClient};
 
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
-/// The way out, where there is no direct one.
+/// An HTTP proxy for outbound connections.
 #[derive(Clone, Debug)]
 pub struct Proxy {
-    /// Where it is.
+    /// The proxy's URL.
     pub url: ProxyUrl,
-    /// Holds the password in place of the URL, and is read for each tunnel.
+    /// A file with the password, which replaces any password in the URL. The file is read again for each
+    /// tunnel.
     pub password_file: Option<PathBuf>,
-    /// The agent's own services that are reached without it.
+    /// The agent's own services that are reached without the proxy.
     pub no_proxy: NoProxy,
 }
 
 impl Proxy {
-    /// A tunnel to `host`, which the proxy resolves. `tls` checks the proxy itself, if it is `https`.
+    /// Opens a tunnel to `host`, which the proxy resolves. If the proxy's URL is `https`, `tls` verifies the
+    /// proxy itself.
     pub(crate) async fn tunnel(&self, host: &str, port: u16, tls: &TlsClient) -> Result<Stream, DialError> {
         let failed = |explanation: String| DialError::Proxy { proxy: self.url.to_string(), explanation };
         let unreachable = |error: DialError| failed(format!("cannot be reached: {error}"));
@@ -42,7 +44,7 @@ impl Proxy {
         }
         let answer = within_step(exchange(&mut stream, request.as_bytes())).await;
         let answer = answer.map_err(|error| {
-            failed(format!("did not answer CONNECT ({error}); check its scheme and port"))
+            failed(format!("did not respond to CONNECT ({error}); check its scheme and port"))
         })?;
         self.judge(&answer, &destination).map_err(failed)?;
         Ok(stream)
@@ -59,7 +61,7 @@ impl Proxy {
                 None => self.url.password.clone(),
             };
             if password.is_empty() {
-                return Err("has a user name but no password; put one in `proxy_password_file`".into());
+                return Err("has a user name but no password; put the password in `proxy_password_file`".into());
             }
             request.push_str("Proxy-Authorization: Basic ");
             BASE64_STANDARD
@@ -80,7 +82,7 @@ impl Proxy {
                 let remedy = if !schemes.is_empty()
                     && !schemes.iter().any(|scheme| scheme.eq_ignore_ascii_case("basic"))
                 {
-                    "the agent speaks only Basic; have that allowed for it, or put a relay that speaks the others in between"
+                    "the agent speaks only Basic; allow Basic for the agent at the proxy, or use a relay that supports one of the offered schemes"
                 } else if self.url.has_username() {
                     "check the user name and the password"
                 } else {
@@ -90,24 +92,25 @@ impl Proxy {
                 Err(format!("wants a login (status {status}; schemes offered: {offered}); {remedy}"))
             }
             Some(status @ 400..=499) => Err(format!(
-                "refused CONNECT to {destination} (status {status}); have that host and port allowed"
+                "refused CONNECT to {destination} (status {status}); allow that host and port at the proxy"
             )),
             Some(status) => Err(format!(
-                "could not reach {destination} (status {status}); check that it can resolve and reach it"
+                "could not reach {destination} (status {status}); check that the proxy can resolve and reach that host"
             )),
-            None => Err("did not answer CONNECT in HTTP; check its scheme and port".into()),
+            None => Err("did not respond to CONNECT with HTTP; check its scheme and port".into()),
         }
     }
 }
 
-/// Reads a byte at a time, since what follows the answer belongs to the tunnel.
+/// Sends the request and reads the response's head. It reads one byte at a time, because the bytes after the
+/// head belong to the tunnel.
 async fn exchange(stream: &mut Stream, request: &[u8]) -> io::Result<Vec<u8>> {
     stream.write_all(request).await?;
     stream.flush().await?;
     let mut answer = Vec::new();
     while !answer.ends_with(b"\r\n\r\n") && !answer.ends_with(b"\n\n") {
         if answer.len() == MAX_ANSWER_BYTES {
-            return Err(io::Error::other("the answer is over 16 KiB"));
+            return Err(io::Error::other("the response is over 16 KiB"));
         }
         answer.push(stream.read_u8().await?);
     }

@@ -1,4 +1,4 @@
-//! The certificate that the agent shows, where a peer asks for one.
+//! The client certificate that the agent presents when a peer asks for one.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use rustls::sign::CertifiedKey;
 use super::TrustError;
 use crate::read_small_file;
 
-/// A certificate chain, and the key that goes with it.
+/// A certificate chain and its private key.
 pub struct Identity(pub(super) Arc<CertifiedKey>);
 
 impl Identity {
-    /// Reads both from PEM, and checks that they belong together.
+    /// Parses the chain and the key from PEM, and checks that they belong together.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TrustError> {
         let refuse = |why: &str| TrustError::Identity(why.to_owned());
         let chain = CertificateDer::pem_slice_iter(chain)
@@ -23,20 +23,21 @@ impl Identity {
             .filter(|chain| !chain.is_empty());
         let chain = chain.ok_or_else(|| refuse("the certificate is not in PEM"))?;
         let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| refuse("the key is not in PEM, or is under a passphrase"))?;
+            .map_err(|_| refuse("the key is not in PEM, or is encrypted with a passphrase"))?;
         let certified = CertifiedKey::from_der(chain, key, &super::provider());
         certified
             .map(|key| Self(key.into()))
-            .map_err(|_| refuse("the key is not the certificate's, or is not RSA, ECDSA or Ed25519"))
+            .map_err(|_| refuse("the key does not match the certificate, or is not RSA, ECDSA or Ed25519"))
     }
 }
 
-/// An [`Identity`] on disk. It is read for each socket, so that it can be renewed in place.
+/// The files of an [`Identity`]. They are read again for each socket, so that the certificate can be renewed
+/// in place.
 #[derive(Clone, Debug)]
 pub struct IdentityFiles {
-    /// The certificate, then its chain.
+    /// The file with the certificate, followed by its chain.
     pub certificate: PathBuf,
-    /// Its key.
+    /// The file with the private key.
     pub key: PathBuf,
 }
 

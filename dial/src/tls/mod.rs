@@ -1,4 +1,4 @@
-//! Trust roots, and TLS sessions checked against them. Nothing turns the check off (LEGATE-SEC-010).
+//! TLS sessions, and the trust roots that verify them. No setting turns verification off (LEGATE-SEC-010).
 
 mod explain;
 mod identity;
@@ -34,7 +34,8 @@ impl TlsClient {
         Self(Arc::new(config).into())
     }
 
-    /// For what is not HTTP: it offers only `protocols`, and never resumes, so that a certificate is always shown.
+    /// Returns a client for protocols other than HTTP. The client offers only `protocols` in ALPN. It never
+    /// resumes a session, so the peer always presents its certificate.
     pub fn offering(&self, protocols: &[&[u8]]) -> Self {
         let mut config = ClientConfig::clone(self.0.config());
         (config.alpn_protocols, config.resumption) =
@@ -42,12 +43,13 @@ impl TlsClient {
         Self(Arc::new(config).into())
     }
 
-    /// Runs the handshake over `stream` with a peer that must prove to be `name`, a host or an address.
+    /// Runs the handshake over `stream`. The peer's certificate must be valid for `name`, which is a host
+    /// name or an address.
     pub async fn handshake(&self, name: &str, stream: Stream) -> Result<Stream, DialError> {
         self.connect(name, stream).await.map(Stream::new)
     }
 
-    /// The same, only to see the peer's certificate.
+    /// Runs the same handshake as [`TlsClient::handshake`], but returns only the peer's certificate.
     pub async fn inspect(&self, name: &str, stream: Stream) -> Result<Shown, DialError> {
         let session = self.connect(name, stream).await?;
         let shown =
@@ -61,7 +63,7 @@ impl TlsClient {
     async fn connect(&self, name: &str, stream: Stream) -> Result<TlsStream<Stream>, DialError> {
         let failed = |explanation| DialError::Tls { name: name.to_owned(), explanation };
         let server_name = ServerName::try_from(name.to_owned())
-            .map_err(|_| failed("no certificate can have this name".into()))?;
+            .map_err(|_| failed("the name is not valid in a certificate".into()))?;
         within_step(self.0.connect(server_name, stream))
             .await
             .map_err(|error| failed(explain::handshake_failure(&error)))

@@ -1,4 +1,4 @@
-//! A device's pin: the one certificate, or the one public key, that it may show.
+//! A device's pin, which identifies the only certificate or public key that the device may present.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,16 +6,16 @@ use std::str::FromStr;
 /// A SHA-256 fingerprint, written `sha256:HEX` or `spki-sha256:HEX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pin {
-    /// Of the whole leaf certificate.
+    /// The fingerprint of the whole leaf certificate.
     Certificate([u8; 32]),
-    /// Of its public key, which a renewal may keep.
+    /// The fingerprint of the certificate's public key. A renewed certificate may keep the same key.
     PublicKey([u8; 32]),
 }
 
 impl FromStr for Pin {
     type Err = &'static str;
 
-    /// Also takes a fingerprint as openssl and browsers print it: with a label, in capitals, or with
+    /// Also accepts a fingerprint as openssl and browsers print it: with a label, in upper case, or with
     /// colons or spaces between the bytes.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_lowercase();

@@ -1,7 +1,8 @@
-//! TLS with a device, whose pin stands in for the chain, the name and the dates (LEGATE-SEC-014).
+//! TLS with a device. The device's pin replaces the checks of the chain, the name and the dates
+//! (LEGATE-SEC-014).
 //!
-//! The handshake proves that the peer holds the key of the certificate that it shows. The socket is
-//! handed over only for a pin that matches that certificate.
+//! The handshake proves that the peer holds the private key of the certificate that it presents. The caller
+//! gets the socket only by supplying a pin that matches that certificate.
 
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
@@ -18,41 +19,41 @@ use super::{Identity, Pin, TlsClient, explain};
 use crate::tcp::within_step;
 use crate::{DialError, Stream};
 
-/// The certificate that a device showed. Its text is the device's own.
+/// The certificate that a peer presented. The peer chose the text in it, so the text is untrusted.
 #[derive(Clone, Debug)]
 pub struct Shown {
     /// The pin of the whole certificate.
     pub certificate: Pin,
-    /// The pin of its public key.
+    /// The pin of the certificate's public key.
     pub public_key: Pin,
-    /// Whom it names.
+    /// The certificate's subject.
     pub subject: String,
-    /// Who signed it.
+    /// The certificate's issuer.
     pub issuer: String,
-    /// When it ends.
+    /// When the certificate expires, as text.
     pub valid_until: String,
-    /// The same, in Unix seconds.
+    /// When the certificate expires, in Unix seconds.
     pub ends_at: i64,
 }
 
 impl Shown {
-    /// Its own fingerprint, of the same kind as `pin`.
+    /// Returns this certificate's fingerprint of the same kind as `pin`, so that the two can be compared.
     pub fn like(&self, pin: Pin) -> Pin {
         if matches!(pin, Pin::PublicKey(_)) { self.public_key } else { self.certificate }
     }
 }
 
-/// A handshake, over which nothing can be sent yet.
+/// A TLS session whose pin has not been checked yet. Nothing can be sent until [`Unpinned::accept`] succeeds.
 pub struct Unpinned {
-    /// What the peer showed.
+    /// The certificate that the peer presented.
     pub shown: Shown,
-    /// Absent if the handshake was broken off, because the peer is not the expected one.
+    /// `None` if the handshake was aborted because the peer did not match the expected pin.
     stream: Option<Stream>,
 }
 
 impl Unpinned {
-    /// Runs the handshake over `stream`, which leads to `address`. A peer that does not match the
-    /// `expected` pin is not even shown the agent's `identity`.
+    /// Runs the handshake over `stream`, which is connected to `address`. If the peer does not match the
+    /// `expected` pin, the agent does not even present its `identity`.
     pub async fn handshake(
         stream: Stream,
         address: IpAddr,
@@ -67,7 +68,7 @@ impl Unpinned {
         });
         let mut config =
             super::config(verifier.clone(), identity).map_err(|error| failed(error.to_string()))?;
-        // A resumed session shows no certificate.
+        // In a resumed session, the peer presents no certificate.
         config.resumption = Resumption::disabled();
         let session = within_step(TlsClient::new(config).0.connect(address.into(), stream)).await;
         match (session, verifier.shown.get().cloned()) {
@@ -76,11 +77,11 @@ impl Unpinned {
                 Ok(Self { shown, stream: None })
             }
             (Err(error), _) => Err(failed(explain::handshake_failure(&error))),
-            (Ok(_), None) => Err(failed("it showed no certificate".into())),
+            (Ok(_), None) => Err(failed("it presented no certificate".into())),
         }
     }
 
-    /// The socket, if the peer is the pinned one. Otherwise what it showed in the pin's place.
+    /// Returns the socket if the peer matches `pin`. Otherwise returns the peer's actual fingerprint.
     pub fn accept(self, pin: Pin) -> Result<Stream, Pin> {
         let shown = self.shown.like(pin);
         self.stream.filter(|_| shown == pin).ok_or(shown)
@@ -108,7 +109,8 @@ pub(super) fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
     })
 }
 
-/// Verifies with the bare public key, since the stock helpers refuse the X.509 version 1 that devices often use.
+/// Verifies handshake signatures with the raw public key. The standard helpers of rustls refuse X.509 version
+/// 1 certificates, which devices often use.
 #[derive(Debug)]
 struct HoldsTheKey {
     algorithms: WebPkiSupportedAlgorithms,

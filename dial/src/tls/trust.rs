@@ -1,4 +1,4 @@
-//! The roots that a peer's certificate must lead to.
+//! The trust roots that a peer's certificate must chain to.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,19 +16,19 @@ use super::{Identity, TlsClient};
 /// Why no TLS client could be set up.
 #[derive(Debug, thiserror::Error)]
 pub enum TrustError {
-    /// A bundle is unreadable, or not all of it is certificates.
+    /// A bundle cannot be read, or contains something that is not a valid certificate.
     #[error("{}: {cause}; it must hold one or more PEM certificates (-----BEGIN CERTIFICATE-----)", file.display())]
     Bundle {
-        /// The bundle.
+        /// The bundle's path.
         file: PathBuf,
-        /// What is wrong with it.
+        /// What is wrong with the bundle.
         cause: String,
     },
     /// A client certificate and its key cannot be used.
     #[error("the client certificate cannot be used: {0}")]
     Identity(String),
     /// The TLS library refused the settings.
-    #[error("cannot set TLS up: {0}")]
+    #[error("cannot set up TLS: {0}")]
     Settings(#[from] rustls::Error),
 }
 
@@ -37,7 +37,7 @@ pub enum TrustError {
 pub struct Bundle(Arc<[TrustAnchor<'static>]>);
 
 impl Bundle {
-    /// Loads it whole, or not at all.
+    /// Loads every certificate in the file. Fails if any of them is damaged.
     pub fn read(file: &Path) -> Result<Self, TrustError> {
         let refuse = |cause| TrustError::Bundle { file: file.to_owned(), cause };
         if !file.is_file() {
@@ -72,7 +72,7 @@ impl Trust {
         Self { roots }
     }
 
-    /// These roots, and those of `bundles`.
+    /// Adds the roots in `bundles`.
     #[must_use]
     pub fn with_bundles(mut self, bundles: &[Bundle]) -> Self {
         self.roots.extend(bundles.iter().flat_map(|bundle| bundle.0.iter().cloned()));
@@ -88,10 +88,10 @@ impl Trust {
     }
 }
 
-/// The stock check, with the issuer added to its errors.
+/// The standard certificate check, with the issuer added to its errors.
 #[derive(Debug)]
 struct Verifier {
-    /// Absent on a machine with no roots at all, where no peer is trusted.
+    /// `None` on a machine that has no roots at all. No peer is trusted on such a machine.
     chains: Option<Arc<WebPkiServerVerifier>>,
     provider: Arc<CryptoProvider>,
 }

@@ -1,4 +1,5 @@
-//! The SDK's errors, by their codes and types alone: its text can quote an answer, secret and all.
+//! Converts the SDK's errors, using only their codes and types. The SDK's error text can quote a response,
+//! including the secret.
 
 use std::error::Error;
 
@@ -22,10 +23,10 @@ pub(super) fn describe<E: ProvideErrorMetadata + Error + 'static>(
         }
         ("ThrottlingException" | "Throttling" | "TooManyRequestsException" | "RequestLimitExceeded", _)
         | (_, Some(429)) => {
-            Cause::Throttled.because("AWS throttled the call, and each retry; give the store a `cache`")
+            Cause::Throttled.because("AWS throttled the call and every retry; give the store a `cache`")
         }
         ("AccessDeniedException" | "AccessDenied", _) => {
-            Cause::Denied.because("AWS refused; check the IAM policy, and the secret's own")
+            Cause::Denied.because("AWS refused; check the IAM policy and the secret's resource policy")
         }
         ("DecryptionFailure" | "EncryptionFailure", _) => {
             Cause::Denied.because("AWS cannot use the secret's KMS key; check the key's policy")
@@ -40,19 +41,19 @@ pub(super) fn describe<E: ProvideErrorMetadata + Error + 'static>(
         | (_, Some(401 | 403)) => Cause::Denied
             .because("AWS does not accept the agent's credentials; check them, and this machine's clock"),
         ("LimitExceededException", _) => {
-            Cause::Failed.because("a quota of Secrets Manager is reached, such as a secret's versions")
+            Cause::Failed.because("a Secrets Manager quota was reached, such as the number of versions of a secret")
         }
         (_, Some(status @ 500..)) => Cause::Failed.because(format!("AWS failed with status {status}")),
         (_, Some(status)) => Cause::Invalid
-            .because(format!("AWS's answer (status {status}) cannot be used; check the name and `endpoint`")),
+            .because(format!("AWS's response (status {status}) cannot be used; check the name and `endpoint`")),
         (_, None) if matches!(error, SdkError::TimeoutError(_)) => {
-            Cause::Stalled.because("AWS gave no answer in time")
+            Cause::Stalled.because("AWS did not respond in time")
         }
         (_, None) => from_causes(error),
     }
 }
 
-/// For a call that never got an answer.
+/// Converts the error of a call that got no response.
 pub(super) fn from_causes(error: &(dyn Error + 'static)) -> StoreError {
     let causes = || std::iter::successors(Some(error), |&error| error.source());
     if let Some(transport) = causes().find_map(|cause| cause.downcast_ref::<ServiceError>()) {

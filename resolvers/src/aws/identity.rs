@@ -20,14 +20,16 @@ use super::{errors, transport};
 use crate::backend::TIME_LIMIT;
 use crate::{Cause, StoreError};
 
-/// The standard chain: environment, profile, web identity, container, instance. Or else the one `profile`.
+/// Loads the standard credential chain: environment, profile, web identity, container, instance. If `profile`
+/// is set, only that profile is used.
 pub(super) async fn load_chain(region: &str, profile: Option<&str>, dialer: &Dialer) -> SdkConfig {
     let (region, http) =
         (Region::new(region.to_owned()), transport::client(ServiceClient::new(dialer.clone())));
     let loader = aws_config::defaults(BehaviorVersion::latest())
         .region(region.clone())
         .http_client(http.clone())
-        // The SDK's own first pause, up to a second, would leave a job little time for a second retry.
+        // The SDK's default first backoff is up to a second, which would leave a job little time for a second
+        // retry.
         .retry_config(
             RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
         )
@@ -53,14 +55,15 @@ pub(super) fn public_endpoint(service: &str, region: &str) -> String {
     format!("https://{service}.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" })
 }
 
-/// The body of Vault's IAM login: a signed `GetCallerIdentity`, which Vault then sends to STS.
+/// Builds the body of Vault's IAM login. It is a signed `GetCallerIdentity` request, which Vault then sends
+/// to STS.
 pub(crate) async fn signed_caller_identity(
     region: Option<&str>,
     server_id: Option<&str>,
     dialer: &Dialer,
 ) -> Result<Value, StoreError> {
     const BODY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
-    // Vault asks the global endpoint unless it is told otherwise, and that one signs as us-east-1.
+    // By default, Vault calls the global STS endpoint. Requests to that endpoint are signed for us-east-1.
     let url = region
         .map_or_else(|| "https://sts.amazonaws.com".into(), |region| public_endpoint("sts", region))
         + "/";

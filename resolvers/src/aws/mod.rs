@@ -1,4 +1,4 @@
-//! AWS Secrets Manager, and proving the agent's AWS identity to Vault.
+//! The AWS Secrets Manager store. This module also proves the agent's AWS identity to Vault.
 
 mod errors;
 mod identity;
@@ -21,7 +21,7 @@ pub(crate) struct SecretsManager {
     config: AwsStore,
     agent_id: String,
     dialer: Dialer,
-    /// Made at first use, since loading the SDK reads files.
+    /// The client is created on first use, because loading the SDK reads files.
     sdk: OnceCell<(Client, Option<SharedCredentialsProvider>)>,
 }
 
@@ -52,7 +52,7 @@ impl SecretsManager {
         Ok(Secret::new(bytes.unwrap_or_default()))
     }
 
-    /// AWS has no check-and-set, so of two writers to one secret the later wins.
+    /// AWS has no check-and-set. If two writers change the same secret, the later write wins.
     pub(crate) async fn write(&self, location: &Location, value: &Secret) -> Result<(), StoreError> {
         let (client, bytes) = (&self.sdk().await.0, value.expose());
         let text = std::str::from_utf8(bytes).ok().map(str::to_owned);
@@ -103,7 +103,7 @@ impl SecretsManager {
             .collect()
     }
 
-    /// An ARN names its own region.
+    /// If the location is an ARN, the region in the ARN overrides the store's region.
     fn region_of(&self, location: &Location) -> config::Builder {
         let in_arn = location
             .path()

@@ -1,4 +1,5 @@
-//! The AWS SDK's HTTP, sent through our own client so that one proxy and trust policy covers it.
+//! Sends the AWS SDK's requests through Legate's own HTTP client, so that the same proxy and trust policy
+//! applies.
 
 use std::fmt;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use crate::backend::TIME_LIMIT;
 
 pub(super) fn client(http: ServiceClient) -> SharedHttpClient {
     http_client_fn(move |settings, _| {
-        // The SDK gives the instance metadata service little time, since most machines have none.
+        // The SDK sets a short timeout for the instance metadata service, because most machines have no such
+        // service.
         let asked =
             settings.connect_timeout().zip(settings.read_timeout()).map(|(connect, read)| connect + read);
         SharedHttpConnector::new(Connector(http.clone(), asked.unwrap_or(TIME_LIMIT)))

@@ -15,14 +15,14 @@ use self::vetted::Vetted;
 use crate::login_files::aws_login_files;
 use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
-/// A read on a dead network mount blocks its thread for good, so each store gets only so many.
+/// A read on a dead network mount blocks its thread forever, so each store may use only this many threads.
 const THREADS_PER_STORE: usize = 8;
 
 /// A folder with one file per secret.
 pub(crate) struct FileStore {
     directory: PathBuf,
     login_files: Vec<PathBuf>,
-    /// Where nothing may be written.
+    /// A folder in which nothing may be written.
     read_only: Option<PathBuf>,
     threads: Arc<Semaphore>,
     vetted: Vetted,
@@ -99,7 +99,8 @@ impl FileStore {
         Ok(Secret::new(&bytes[..]))
     }
 
-    /// The lock is on the folder, so it holds against other processes too, and outlasts a rename.
+    /// The lock is on the folder, so it also excludes other processes, and remains valid when a file is
+    /// renamed.
     fn lock_for_writing(&self, file: &Path) -> Result<File, StoreError> {
         let folder = File::open(&self.directory).map_err(describe)?;
         folder.lock().map_err(describe)?;
@@ -117,9 +118,10 @@ impl FileStore {
     }
 
     fn save(&self, file: &Path, content: &Secret) -> Result<(), StoreError> {
-        // Reading drops one line ending, so a value that ends in one needs another.
+        // Reading removes one final line ending. So a value that ends in a line ending needs a second one.
         let ending: &[u8] = if content.expose().ends_with(b"\n") { b"\n" } else { b"" };
-        // Whoever may read the folder as its group, such as the service, may read a new file too.
+        // If the folder's group may read the folder, the group may read a new file too. The service may
+        // depend on this.
         let folder_mode = fs::metadata(&self.directory).map_err(describe)?.mode() & 0o750;
         create_folders(file.parent().unwrap_or(file), folder_mode).map_err(describe)?;
         legate_files::save(
@@ -130,12 +132,13 @@ impl FileStore {
         .map_err(describe)
     }
 
-    /// Links are followed, since Kubernetes mounts are made of them, but not out of the folder.
+    /// Resolves symbolic links, and refuses a path that leads out of the store's folder. Links must be
+    /// followed, because Kubernetes mounts are made of links.
     fn confine(&self, file: &Path) -> Result<PathBuf, StoreError> {
         let real = fs::canonicalize(file).map_err(describe)?;
         if !real.starts_with(fs::canonicalize(&self.directory).map_err(describe)?) {
             return Err(Cause::Denied
-                .because("it links to a place outside the store's directory; add a store for that place"));
+                .because("it links to a file outside the store's directory; add a store for that file's directory"));
         }
         Ok(real)
     }
@@ -144,14 +147,14 @@ impl FileStore {
         let is_same = |login: Metadata| (login.dev(), login.ino()) == (file.dev(), file.ino());
         if self.login_files.iter().any(|login| fs::metadata(login).is_ok_and(is_same)) {
             return Err(
-                Cause::Denied.because("the agent itself logs in with this file, so no reference reaches it")
+                Cause::Denied.because("the agent itself logs in with this file, so no secret reference may use it")
             );
         }
         Ok(())
     }
 }
 
-/// Each new one belongs to its parent's owner, so that the service can enter what root has made.
+/// Each new folder gets its parent's owner, so that the service can enter a folder that root has created.
 fn create_folders(folder: &Path, mode: u32) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.exists()) else { return Ok(()) };
     create_folders(parent, mode)?;

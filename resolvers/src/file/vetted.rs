@@ -1,6 +1,8 @@
-//! Files that have just passed the store's checks, and so can be read again without a thread.
+//! Remembers the files that recently passed the store's checks. Such a file can be read again without a
+//! blocking thread.
 //!
-//! Only the verdict is kept, never the content. It holds for the very same inode, unchanged, and not for long.
+//! Only the result of the checks is cached, never the file's content. The result is valid for one second, and
+//! only while the inode is the same and unchanged.
 
 use std::collections::HashMap;
 use std::fs::{self, Metadata};
@@ -14,14 +16,16 @@ use crate::Secret;
 
 const GOOD_FOR: Duration = Duration::from_secs(1);
 const MOST_FILES: usize = 1024;
-/// ext4, XFS, Btrfs, ZFS, tmpfs, ramfs and overlayfs. On any other, a read might hang with its server.
+/// The magic numbers of ext4, XFS, Btrfs, ZFS, tmpfs, ramfs and overlayfs. On any other file system, a read
+/// might hang when a server hangs.
 const LOCAL_FILE_SYSTEMS: [u32; 7] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x8584_58f6, 0x794c_7630];
 
 #[derive(Default)]
 pub(super) struct Vetted(Mutex<HashMap<PathBuf, (Instant, Identity)>>);
 
-/// A write, a new link, a move and a change of mode all set the time of change.
+/// Identifies one version of a file. A write, a new link, a move and a change of mode all update the file's
+/// ctime.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Identity {
     inode: (u64, u64),
@@ -51,7 +55,7 @@ impl Vetted {
 
     pub(super) fn read_again(&self, file: &Path) -> Option<Secret> {
         let (_, vetted) = self.0.lock().get(file).copied().filter(|(when, _)| when.elapsed() < GOOD_FOR)?;
-        // Before opening too, so that nothing is opened that a new link leads to.
+        // The identity is also checked before opening, so that the target of a new link is never opened.
         fs::metadata(file).ok().filter(|found| Identity::of(found) == vetted)?;
         let (bytes, opened) = legate_dial::read_small_file_now(file).ok()?;
         (Identity::of(&opened) == vetted).then(|| Secret::new(&bytes[..]))
@@ -66,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_verdict_holds_only_for_the_same_file_and_not_for_long() {
-        // Local on every machine, unlike the folder for temporary files.
+        // /dev/shm is a local file system on every machine, unlike the folder for temporary files.
         let (folder, vetted) = (tempfile::tempdir_in("/dev/shm").unwrap(), Vetted::default());
         let [file, other] = ["file", "other"].map(|name| folder.path().join(name));
         let vet = |since| {

@@ -1,7 +1,10 @@
-//! Getting one request answered by some node of a Vault cluster.
+//! Sends one request to a Vault cluster, with retries and failover between nodes.
 //!
-//! vaultrs builds each request, and our own client sends it: the stock one follows redirects with
-//! the token, can be told by the environment not to verify, and bounds neither time nor size.
+//! vaultrs builds each request, but Legate's own client sends it. The client in vaultrs has three problems:
+//!
+//! - It follows redirects, and sends the token along.
+//! - An environment variable can turn its TLS verification off.
+//! - It limits neither the time nor the size of a response.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -19,7 +22,7 @@ use zeroize::Zeroizing;
 use crate::backend::TIME_LIMIT;
 use crate::{Cause, Secret, StoreError};
 
-/// With other nodes to try, one that hangs gets only part of the time.
+/// If there are other nodes to try, a node that hangs gets only part of the total timeout.
 const TIME_PER_NODE: Duration = Duration::from_secs(2);
 const ISSUING_LIMIT: Duration = Duration::from_secs(20);
 const RETRIES: u32 = 3;
@@ -29,11 +32,11 @@ pub(super) struct Cluster {
     pub(super) addresses: Vec<ServiceUrl>,
     pub(super) dialer: Dialer,
     http: parking_lot::Mutex<ServiceClient>,
-    /// The node that last answered, which is tried first.
+    /// The index of the node that last responded. That node is tried first.
     preferred: AtomicUsize,
 }
 
-/// Who asks, and where.
+/// The token, namespace and retry behaviour of one request.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub(super) token: Option<&'a Secret>,
@@ -43,20 +46,22 @@ pub(super) struct Context<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Safe to send again.
+    /// The request is safe to send again.
     Plain,
-    /// The same, and a 404 is an answer: it says which version a deleted secret is at.
+    /// The request is safe to send again, and a 404 counts as a success. The body of the 404 gives the
+    /// version of a deleted secret.
     BeforeWrite,
-    /// It makes a token or a credential, so once it may have arrived it is waited for and never repeated.
+    /// The request creates a token or a credential. It gets a longer timeout, and is never repeated if Vault
+    /// may have received it.
     Issuing,
 }
 
 #[derive(Clone, Copy)]
 enum Next {
     Stop,
-    /// Ask this node again, after a pause.
+    /// Try the same node again, after a backoff.
     Retry,
-    /// Ask the following node.
+    /// Try the next node in the list.
     Following,
     Node(usize),
 }
@@ -72,12 +77,12 @@ impl Cluster {
         }
     }
 
-    /// Makes later requests use new sockets, which show the client certificate as it is now.
+    /// Makes later requests use new sockets, which present the current client certificate.
     pub(super) fn drop_sockets(&self) {
         *self.http.lock() = ServiceClient::new(self.dialer.clone());
     }
 
-    /// The body of a successful answer.
+    /// Sends the request, and returns the body of a successful response.
     pub(super) async fn call(
         &self,
         endpoint: impl Endpoint,
@@ -142,10 +147,10 @@ impl Cluster {
                 None => down("Vault redirects to a node that is not under `address`; list every node there"),
             },
             400 if memchr::memmem::find(response.body(), b"check-and-set").is_some() => {
-                (Cause::Conflict.because("another writer changed the secret meanwhile"), Next::Stop)
+                (Cause::Conflict.because("another writer changed the secret at the same time"), Next::Stop)
             }
             400 | 405 => (
-                Cause::Invalid.because("Vault took the request for invalid; its own log has the cause"),
+                Cause::Invalid.because("Vault rejected the request as invalid; Vault's log has the cause"),
                 Next::Stop,
             ),
             401 | 403 => (
@@ -168,11 +173,11 @@ impl Cluster {
                 Next::Retry,
             ),
             503 => down("Vault is sealed, or has no active node"),
-            status => down(&format!("Vault answered with status {status}")),
+            status => down(&format!("Vault responded with status {status}")),
         }
     }
 
-    /// Only the choice of node is taken from a redirect, and only among the configured ones.
+    /// Returns the configured node that a redirect points to. Nothing else is taken from the redirect.
     fn node_named_by(&self, response: &Response<Bytes>) -> Option<usize> {
         let location = response.headers().get(LOCATION)?.to_str().ok()?;
         self.addresses.iter().position(|address| address.has_origin_of(location))
@@ -185,7 +190,7 @@ fn build(
     context: Context<'_>,
 ) -> Result<Request<Bytes>, StoreError> {
     let malformed =
-        || Cause::Invalid.because("no request to Vault can be made of this path, token and namespace");
+        || Cause::Invalid.because("cannot build a request to Vault; check the path, the token and the namespace for invalid characters");
     let mut request = endpoint.request(address.as_str()).map_err(|_| malformed())?;
     let headers = [
         ("x-vault-token", context.token.map(Secret::expose)),
@@ -202,10 +207,10 @@ fn build(
 /// serde's errors quote their input, so they are dropped.
 pub(super) fn parse<'a, T: Deserialize<'a>>(answer: &'a Secret) -> Result<T, StoreError> {
     serde_json::from_slice(answer.expose())
-        .map_err(|_| Cause::Invalid.because("the answer is not in Vault's format; check `address`"))
+        .map_err(|_| Cause::Invalid.because("the response is not in Vault's format; check `address`"))
 }
 
-/// The envelope of most answers.
+/// The envelope of most responses.
 #[derive(Deserialize)]
 pub(super) struct Data<T> {
     pub(super) data: T,

@@ -1,4 +1,5 @@
-//! Credentials from dynamic engines: reused while valid, renewed, and revoked when done with.
+//! Credentials from Vault's dynamic engines. A credential is reused while its lease is valid. The lease is
+//! renewed, and is revoked when it is no longer needed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,12 +19,13 @@ use crate::backend::in_time;
 use crate::{Cause, Secret};
 
 const REVOKE_AGAIN_AFTER: Duration = Duration::from_secs(30);
-/// A 401 does not replace a younger lease, or a target that always says 401 would mint users without end.
+/// A 401 does not replace a lease that is younger than this. Otherwise a target that always responds with 401
+/// would make Vault create users without limit.
 const YOUNGEST_REJECTED: Duration = Duration::from_secs(30);
 
 pub(crate) struct Leases {
     held: Mutex<Vec<Lease>>,
-    /// How long a replaced lease stays valid, for the jobs that already have it.
+    /// How long a replaced lease stays valid, for the jobs that already use its credential.
     grace: Duration,
 }
 
@@ -32,14 +34,14 @@ struct Lease {
     location: Location,
     value: Arc<Secret>,
     term: Term,
-    /// Vault ends a lease with the token that it was issued to.
+    /// The token that the lease was issued to. Vault ends the lease when this token ends.
     token: Arc<Token>,
     issued: Instant,
-    /// Set once it is no longer handed out.
+    /// When to revoke the lease. This is set once the credential is no longer given to jobs.
     revoke_at: Option<Instant>,
 }
 
-/// What an answer says of its lease. The id is empty if there is none.
+/// The lease fields of a response. The id is empty if the response has no lease.
 #[derive(Deserialize)]
 pub(super) struct Terms {
     #[serde(default)]
@@ -70,7 +72,8 @@ impl Leases {
         token: Arc<Token>,
     ) {
         self.retire(|lease| lease.location == *location);
-        // No lease is endless. Zero is what Vault rounds the last moment of a batch token to.
+        // Here zero does not mean "never expires", because every lease expires. Vault rounds the last moment
+        // of a batch token to zero.
         let term = Term::new(asked, terms.lease_duration.max(1), terms.renewable);
         self.held.lock().push(Lease {
             id: terms.lease_id,
@@ -97,10 +100,12 @@ impl Leases {
         serving.map(|lease| lease.revoke_at = Some(Instant::now() + self.grace)).count()
     }
 
-    /// Renews what is due, revokes what is past its grace, and forgets what has ended.
+    /// Renews the leases that are due, revokes the leases whose grace period is over, and forgets expired
+    /// leases.
     pub(super) async fn tend(&self, session: &Session) {
         let now = Instant::now();
-        // These have most likely gone with their token, but it may have been renewed elsewhere.
+        // A lease has probably ended with its token. It is still revoked, because something else may have
+        // renewed the token.
         self.retire(|lease| lease.token.has_ended(now));
         let (due, spent) = {
             let mut leases = self.held.lock();
@@ -134,7 +139,7 @@ impl Leases {
         let Some(lease) = leases.iter_mut().find(|lease| lease.id == id) else { return };
         match renewal {
             Ok(terms) => lease.term = lease.term.renewed(asked, terms.lease_duration),
-            // Vault no longer knows it: someone has revoked it.
+            // Vault no longer knows the lease, so someone has revoked it.
             Err(error) if error.cause() == Cause::Invalid => lease.revoke_at = Some(asked),
             Err(error) => {
                 tracing::warn!("the lease on {} cannot be renewed: {error}", lease.location);
@@ -148,7 +153,8 @@ impl Leases {
         join_all(ids.iter().map(|id| self.revoke(id, session))).await;
     }
 
-    /// The id goes in the path, where a policy can hold the right to one engine's leases.
+    /// The lease's id goes in the path, so that a Vault policy can allow revoking only the leases of one
+    /// engine.
     async fn revoke(&self, id: &str, session: &Session) {
         let revoked = in_time(
             session.call(Kind::Plain, || Post(format!("sys/leases/revoke/{id}"), json!({ "sync": true }))),

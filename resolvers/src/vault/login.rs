@@ -8,7 +8,7 @@ use super::pause::Growth;
 use super::requests::Post;
 use crate::{Cause, Secret, StoreError};
 
-/// The method's name in messages, which is also where it is usually mounted.
+/// The login method's name in messages. It is also the method's default mount path.
 pub(super) fn method_name(auth: &VaultAuth) -> &'static str {
     match auth {
         VaultAuth::Token { .. } => "token",
@@ -20,7 +20,7 @@ pub(super) fn method_name(auth: &VaultAuth) -> &'static str {
     }
 }
 
-/// Why the login at `path` failed, and how to space out the next ones.
+/// Explains why the login at `path` failed, and chooses the backoff for the next attempts.
 pub(super) fn explain(auth: &VaultAuth, path: &str, error: StoreError) -> (StoreError, Growth) {
     if !matches!(error.cause(), Cause::Denied | Cause::Invalid | Cause::NotFound) {
         return (error.about("logging in"), Growth::GENTLE);
@@ -39,7 +39,7 @@ pub(super) fn explain(auth: &VaultAuth, path: &str, error: StoreError) -> (Store
     }
 }
 
-/// `proof` is what the method's file holds, if it has one.
+/// Builds the login request. `credential` is the content of the method's file, if the method has a file.
 pub(super) async fn request(
     auth: &VaultAuth,
     proof: Option<&Secret>,
@@ -76,5 +76,5 @@ async fn caller_identity(
 
 #[cfg(not(feature = "aws"))]
 async fn caller_identity(_: Option<&str>, _: Option<&str>, _: &Dialer) -> Result<Value, StoreError> {
-    Err(Cause::Denied.because("this build has no AWS support; use one with the `aws` feature"))
+    Err(Cause::Denied.because("this build has no AWS support; use a build with the `aws` feature"))
 }

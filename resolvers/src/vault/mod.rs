@@ -1,4 +1,4 @@
-//! Vault and OpenBao: reading and writing a path in whichever engine is mounted there.
+//! The store for Vault and OpenBao. It reads and writes a path in whichever engine is mounted there.
 
 mod cluster;
 mod leases;
@@ -30,7 +30,7 @@ use self::session::Session;
 use crate::backend::{Fetched, TIME_LIMIT};
 use crate::{Cause, Document, Edit, Secret, StoreError};
 
-/// Fine enough for the shortest term that Vault grants, which is a second.
+/// This interval is short enough for the shortest lifetime that Vault grants, which is one second.
 const TEND_EVERY: Duration = Duration::from_millis(200);
 const WRITE_ATTEMPTS: usize = 8;
 
@@ -64,7 +64,7 @@ impl Vault {
         })
     }
 
-    /// The secret's fields, as a JSON object.
+    /// Reads the secret's fields, as a JSON object.
     pub(crate) async fn read(self: &Arc<Self>, location: &Location) -> Result<Fetched, StoreError> {
         self.tender.get_or_init(|| tokio::spawn(tend(Arc::downgrade(self))).abort_handle());
         let known = self.mounts.of(location.path(), &self.session).await?;
@@ -94,7 +94,7 @@ impl Vault {
         }
     }
 
-    /// The fields, unless they are deleted, and the version.
+    /// Returns the secret's fields and its version. The fields are `None` if that version is deleted.
     async fn read_versioned(
         &self,
         mount: &Mount,
@@ -127,7 +127,8 @@ impl Vault {
             self.leases.add(location, value.clone(), terms, asked, token);
             return Ok(Fetched { value, good_for: Duration::ZERO });
         }
-        // KV version 1 may say how soon to read again, and a static role when it rotates.
+        // KV version 1 may say how soon to read the secret again. A static role says when its credential
+        // rotates.
         let rotates_in = parse::<Data<Rotation>>(&answer)
             .ok()
             .filter(|_| mount.engine == Engine::Other)
@@ -136,7 +137,7 @@ impl Vault {
         Ok(Fetched { value, good_for: seconds.map_or(Duration::MAX, Duration::from_secs) })
     }
 
-    /// In version 2 this is check-and-set, so another writer's field is never lost.
+    /// In KV version 2 the write uses check-and-set, so another writer's field is never lost.
     pub(crate) async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
         let mount = self.mounts.look_up(location.path(), &self.session).await?;
         for _ in 1..WRITE_ATTEMPTS {
@@ -169,7 +170,7 @@ impl Vault {
                     None,
                 )
             }
-            Engine::Other => return Err(Cause::Denied.because("only a KV engine is written")),
+            Engine::Other => return Err(Cause::Denied.because("the agent can write only to a KV engine")),
         };
         let mut document = Document(old);
         let Some(data) = edit.apply(&mut document)?.map(parse::<serde_json::Value>).transpose()? else {
@@ -215,7 +216,8 @@ async fn tend(vault: Weak<Vault>) {
     }
 }
 
-/// People often copy the API's path from a policy, where the reference takes the CLI's.
+/// Adds a hint for a common mistake. People copy the API path, which has `data/`, from a Vault policy. But a
+/// secret reference takes the path that Vault's CLI takes.
 fn hint_at_data_segment(error: StoreError, mount: &Mount, location: &Location) -> StoreError {
     match mount.relative(location.path()).strip_prefix("data/").filter(|_| mount.engine == Engine::KvV2) {
         Some(rest) => error.cause().because(format!(

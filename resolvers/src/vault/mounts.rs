@@ -1,4 +1,4 @@
-//! Which engine serves a path. Only Vault knows, so it is asked (LEGATE-SEC-006).
+//! Asks Vault which engine serves a path, because only Vault knows (LEGATE-SEC-006).
 
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -12,13 +12,13 @@ use crate::{Cause, StoreError};
 pub(super) enum Engine {
     KvV1,
     KvV2,
-    /// Read as it is. Most such engines issue a new credential, under a lease.
+    /// Any other engine. The path is read unchanged. Most such engines issue a new credential with a lease.
     Other,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Mount {
-    /// With no final slash.
+    /// The mount's path, without a trailing slash.
     pub(super) path: String,
     pub(super) engine: Engine,
 }
@@ -46,7 +46,7 @@ struct Options {
     version: Option<String>,
 }
 
-/// The mounts that references have led to so far.
+/// The mounts that have been looked up so far.
 #[derive(Default)]
 pub(super) struct Mounts(Mutex<Vec<Mount>>);
 
@@ -59,7 +59,8 @@ impl Mounts {
         }
     }
 
-    /// Asks as `vault kv get` does, which needs no policy beyond the one for the secret.
+    /// Uses the same endpoint as `vault kv get`. The endpoint needs no policy besides the policy for the
+    /// secret.
     pub(super) async fn look_up(&self, path: &str, session: &Session) -> Result<Mount, StoreError> {
         let request = || GetSecretRequest { mount: "sys/internal/ui/mounts".into(), path: path.into() };
         let (answer, _) = session
@@ -71,7 +72,8 @@ impl Mounts {
         let engine = match (description.engine.as_str(), version.as_deref()) {
             ("kv", Some("2")) => Engine::KvV2,
             ("kv" | "generic", _) => Engine::KvV1,
-            // Behind a namespace's prefix, these get past the check that the reference had at load.
+            // References to these engines are refused when the config is loaded, but a namespace prefix
+            // bypasses that check.
             ("system" | "token" | "identity" | "ns_system" | "ns_token" | "ns_identity", _) => {
                 return Err(Cause::Denied.because("Vault's auth/, sys/ and identity/ are never read"));
             }
@@ -79,7 +81,7 @@ impl Mounts {
         };
         let mount = Mount { path: description.path.trim_end_matches('/').to_owned(), engine };
         if !mount.holds(path) {
-            return Err(Cause::NotFound.because("the path must start with an engine and go on to a secret; a namespace goes in the store's `namespace`"));
+            return Err(Cause::NotFound.because("the path must be an engine's mount path followed by a secret's name; put a namespace in the store's `namespace`"));
         }
         let mut known = self.0.lock();
         known.retain(|stale| !stale.holds(path));

@@ -1,10 +1,10 @@
-//! Spacing out logins that keep failing, or that the platform can provoke.
+//! Backoff for logins that keep failing, or that the platform can trigger.
 
 use std::time::{Duration, Instant};
 
 const FIRST: Duration = Duration::from_secs(1);
 
-/// How fast pauses grow, and to what.
+/// How fast the delay grows, and its maximum.
 #[derive(Clone, Copy)]
 pub(super) struct Growth {
     factor: u32,
@@ -13,7 +13,8 @@ pub(super) struct Growth {
 
 impl Growth {
     pub(super) const GENTLE: Self = Self { factor: 2, longest: Duration::from_secs(60) };
-    /// By default Vault locks an AppRole out at its fifth failure, and forgets them after 15 minutes.
+    /// By default, Vault locks an AppRole out at its fifth failed login, and forgets failures after 15
+    /// minutes. These delays stay below that threshold.
     pub(super) const SHORT_OF_LOCKOUT: Self = Self { factor: 10, longest: Duration::from_secs(1000) };
 }
 
@@ -24,7 +25,8 @@ pub(super) struct Pause {
 }
 
 impl Pause {
-    /// Longer than the last one, unless that is long past.
+    /// Starts the next delay, which is longer than the `last` delay. The sequence starts again if the last
+    /// delay began long ago.
     pub(super) fn after(last: Option<Self>, growth: Growth) -> Self {
         let recent = last.filter(|last| last.since.elapsed() < 2 * growth.longest);
         Self {

@@ -1,4 +1,4 @@
-//! The requests that vaultrs has no type for, or none that fits every login.
+//! A request type for the endpoints where vaultrs has no suitable type.
 
 use rustify::endpoint::Endpoint;
 use rustify::enums::{RequestMethod, RequestType, ResponseType};

@@ -1,44 +1,48 @@
-//! The time that a token or a lease has left, and when to act on it.
+//! The remaining lifetime of a token or a lease, and when to renew it.
 
 use std::time::{Duration, Instant};
 
-/// How much a lookup, which counts from the nearest whole second, may overstate the time left.
+/// A lookup may overstate the remaining time by this much, because Vault rounds to the nearest second.
 const ROUNDING: Duration = Duration::from_millis(500);
-/// What a job is sure to have left of a long term.
+/// A job gets a credential only while a quarter of its lifetime remains. For a long lifetime, this much is
+/// enough.
 const LONGEST_MARGIN: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const TEN_YEARS: u64 = 10 * 365 * 86_400;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Term {
-    /// The longest that was granted.
+    /// The longest duration that Vault has granted.
     length: Duration,
     ends: Instant,
-    /// When to renew it or, if that cannot be done, to replace it.
+    /// When to renew the token or lease, or to replace it if it cannot be renewed.
     pub(super) due: Instant,
     pub(super) renewable: bool,
 }
 
 impl Term {
-    /// A term of `seconds` from the moment that it was `asked` for. Zero is Vault's word for endless.
+    /// A lifetime of `seconds`, counted from `requested_at`. Vault uses zero to mean "never expires".
     pub(super) fn new(asked: Instant, seconds: u64, renewable: bool) -> Self {
         let length = Duration::from_secs(if seconds == 0 { TEN_YEARS } else { seconds.min(TEN_YEARS) });
         Self { length, ends: asked + length, due: asked + length / 2, renewable }
     }
 
-    /// For a token that could not be looked up: taken for endless, and asked about again at `due`.
+    /// The lifetime of a token that could not be looked up. The token is assumed never to expire, and is
+    /// looked up again at `due`.
     pub(super) fn unknown(now: Instant, due: Instant) -> Self {
         Self { due, ..Self::new(now, 0, false) }
     }
 
-    /// For a token that was looked up and has `seconds` left. Here zero means less than one.
+    /// The lifetime of a token that was looked up and has `seconds` left. Here zero means less than one
+    /// second.
     pub(super) fn looked_up(asked: Instant, seconds: u64, renewable: bool) -> Self {
         let length = Duration::from_secs(seconds.min(TEN_YEARS));
         let left = length.saturating_sub(ROUNDING);
         Self { length, ends: asked + left, due: asked + left / 2, renewable }
     }
 
-    /// A renewal sets the end anew, and may bring it nearer. One that gives less than before is the last.
+    /// Applies a renewal. A renewal sets a new end, which may be earlier than the old end. If Vault grants
+    /// less time than before, there are no further renewals.
     pub(super) fn renewed(self, asked: Instant, seconds: u64) -> Self {
         let granted = Duration::from_secs(seconds.min(TEN_YEARS));
         if granted < self.length {
@@ -47,23 +51,23 @@ impl Term {
         Self { length: granted, ends: asked + granted, due: asked + granted / 2, ..self }
     }
 
-    /// For a token that Vault will not renew, but honours to its end.
+    /// Records that Vault will not renew the token, but accepts it until it expires.
     pub(super) fn not_renewed(self, due: Instant) -> Self {
         Self { due, renewable: false, ..self }
     }
 
-    /// For a token that Vault no longer honours.
+    /// Records that Vault no longer accepts the token.
     pub(super) fn cut_short(self, now: Instant, due: Instant) -> Self {
         Self { ends: now, ..self.not_renewed(due) }
     }
 
-    /// After a failure: again in a while, and more often as the end nears.
+    /// Schedules another attempt after a failure. Attempts become more frequent as the end gets closer.
     pub(super) fn postponed(self, now: Instant) -> Self {
         let pause = self.ends.checked_duration_since(now).map_or(LONGEST_PAUSE, |left| left / 4);
         Self { due: now + pause.clamp(ROUNDING, LONGEST_PAUSE), ..self }
     }
 
-    /// Whether enough is left to hand it to a job.
+    /// Whether enough time remains to give the token or lease to a job.
     pub(super) fn is_ample(&self, now: Instant) -> bool {
         now + (self.length / 4).min(LONGEST_MARGIN) < self.ends
     }
@@ -103,7 +107,8 @@ mod tests {
     fn a_renewal_may_bring_the_end_nearer() {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
-        // Vault counts a maximum of 6 s from the whole second before the login, here 0.9 s earlier.
+        // Vault counts the maximum of 6 s from the whole second before the login. Here that is 0.9 s before
+        // the login.
         let last = Term::new(start, 4, true).renewed(at(2_000), 4).renewed(at(4_100), 1);
         assert_eq!((last.ends, last.is_ample(at(4_100))), (at(5_100), false));
         assert_eq!(Term::new(start, 4, true).not_renewed(at(2_000)).ends, at(4_000));

@@ -1,4 +1,4 @@
-//! A token at Vault, and what is known of its life.
+//! A Vault token, and what is known about its lifetime.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +11,7 @@ use crate::Secret;
 
 pub(super) struct Token {
     pub(super) value: Secret,
-    /// Unknown for a token from a file, until it has been looked up.
+    /// For a token from a file, this is `None` until the token has been looked up.
     pub(super) term: Mutex<Option<Term>>,
     pub(super) is_from_file: bool,
     replaced: AtomicBool,
@@ -38,10 +38,11 @@ impl Token {
         self.term.lock().is_some_and(|term| term.has_ended(now))
     }
 
-    /// Its leases end with it. But while there is no newer token, a new lease would be no better.
+    /// Whether the leases of this token may still be given to jobs. A lease ends with its token. The current
+    /// token's leases are used until the token ends, because a new lease would end at the same time.
     pub(super) fn carries_leases(&self, now: Instant) -> bool {
         if self.replaced.load(Ordering::Relaxed) {
-            // Whoever took it out of the file may revoke it at any moment.
+            // Whoever replaced the token in the file may revoke the old token at any moment.
             return !self.is_from_file && self.is_ample(now);
         }
         !self.has_ended(now)

@@ -1,4 +1,4 @@
-//! A token bucket of bytes, for the lines that the platform can cause at will.
+//! A token bucket that limits the bytes of the audit lines that the platform can cause at will.
 
 use std::time::Instant;
 

@@ -1,4 +1,5 @@
-//! The evidence archive: the lines that outlast their files, unchanged and in order (LEGATE-SEC-011).
+//! The evidence archive (LEGATE-SEC-011). Before a file of the audit log is deleted, its evidence is copied
+//! here, unchanged and in order.
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -10,7 +11,8 @@ use super::link;
 use super::scan::Scan;
 use crate::StateDir;
 
-/// Evidence expires a file at a time, so a file holds at most this fraction of the space, and of the time.
+/// Evidence expires one file at a time. So each file covers at most 1/32 of the size limit, and 1/32 of the
+/// retention period.
 pub(super) const FILES: u32 = 32;
 
 pub(super) fn size(state_dir: &Path) -> io::Result<u64> {
@@ -27,13 +29,13 @@ pub(super) fn last_hash(file: &Path) -> io::Result<Option<String>> {
     file.find_backwards(file.length, |_, line| link::evidence_head(line).flatten())
 }
 
-/// Copies the evidence of the scanned files, and returns once it is on the disk.
+/// Copies the evidence from the scanned files to the archive, and returns once the copy is on disk.
 pub(super) fn append(state: &StateDir, scans: &[Scan], evidence_size: ByteSize) -> io::Result<()> {
     let hashes = || scans.iter().flat_map(|scan| &scan.evidence).map(|(_, hash)| hash);
     if hashes().next().is_none() {
         return Ok(());
     }
-    // After a crash, the first lines may be there already.
+    // After a crash, the first lines may already be in the archive.
     let head = head(state.path())?;
     let mut to_skip = hashes().position(|hash| Some(hash) == head.as_ref()).map_or(0, |at| at + 1);
 
@@ -59,7 +61,8 @@ pub(super) fn append(state: &StateDir, scans: &[Scan], evidence_size: ByteSize) 
     file.sync_data()
 }
 
-/// A crash or a full disk may have stopped a copy within a line. Part of a line is cut off, and copied again.
+/// Repairs the file's last line, because a crash or a full disk may have interrupted a copy. A partial line
+/// is removed, and is then copied again.
 fn end_last_line(path: &Path, mut file: &std::fs::File) -> io::Result<()> {
     let last = RecordFile::open(path)?.find_backwards(u64::MAX, |offset, line| {
         Some((offset, line.ends_with(b"\n"), link::evidence_head(line).is_some()))

@@ -1,4 +1,5 @@
-//! Lines that wait to be appended. They lack their first keys, which depend on what the file ends with.
+//! Audit lines that are waiting to be appended. Their first keys are still missing, because those keys depend
+//! on the last line of the file.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,15 +7,15 @@ use std::io;
 use jiff::Timestamp;
 use serde::Serialize;
 
-/// About what the missing keys add to a line.
+/// The approximate number of bytes that the missing keys add to a line.
 pub(super) const PREFIX_BYTES: usize = 150;
 
 /// How long a line is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Keep {
-    /// Until its file is deleted.
+    /// The line is kept until its file is deleted.
     WithFile,
-    /// For `audit.keep_evidence`, however many lines follow it.
+    /// The line is kept for `audit.keep_evidence`, however many lines follow it.
     AsEvidence,
 }
 
@@ -31,7 +32,7 @@ impl Batch {
         batch.push(event, keep, facts).map(|_| batch)
     }
 
-    /// Adds an event that happens now. Returns about how long its line will be.
+    /// Adds an event with the current time. Returns the approximate length of its line.
     pub(super) fn push(
         &mut self,
         event: &'static str,
@@ -56,7 +57,7 @@ impl Batch {
         Ok(self.json.len() - start + PREFIX_BYTES)
     }
 
-    /// Each line without its opening brace.
+    /// Returns each line without its opening brace.
     pub(super) fn lines(&self) -> impl Iterator<Item = (&[u8], Keep)> {
         self.lines.iter().scan(0, |end, &(length, keep)| {
             *end += length;

@@ -1,6 +1,6 @@
-//! Appending to the audit record, and rotating its files without losing evidence (LEGATE-SEC-011).
+//! Appends to the audit log, and rotates its files without losing evidence (LEGATE-SEC-011).
 //!
-//! The agent and a command may both append, so each change is made under a lock on the file system.
+//! The agent and a command may both append, so each change is made under a file lock.
 
 use std::fs::{self, File};
 use std::io;
@@ -27,7 +27,7 @@ pub(super) struct Chain {
     pub(super) tail: Tail,
     /// The size of the evidence archive.
     pub(super) archived_bytes: u64,
-    /// The next file to be deleted, if it has been read ahead of time.
+    /// The scan of the next file to be deleted, if that file has been read in advance.
     pub(super) scanned: Option<Scan>,
 }
 
@@ -40,7 +40,7 @@ impl Chain {
         Ok(Self { state: state.clone(), config, author, lock, tail, archived_bytes, scanned: None })
     }
 
-    /// After a failure, `batch` holds the lines that are not in the record.
+    /// Appends the lines in `batch`. After a failure, `batch` holds the lines that were not written.
     pub(super) fn append(&mut self, batch: &mut Batch) -> io::Result<()> {
         self.locked(|chain| {
             while batch.count() > 0 {
@@ -51,12 +51,13 @@ impl Chain {
         })
     }
 
-    /// Fails if the next lines could not be written.
+    /// Checks that more lines could be written.
     pub(super) fn probe(&mut self) -> io::Result<()> {
         self.locked(|chain| chain.make_ready().and_then(|()| chain.tail.reserve()))
     }
 
-    /// Deletes files of the archive. The record says so first, which is how `verify` tells this from tampering.
+    /// Deletes files of the archive. An `expiry` line is written first, so that `verify` can tell the
+    /// deletion from tampering.
     pub(super) fn expire(&mut self, files: &[PathBuf]) -> io::Result<()> {
         self.locked(|chain| {
             chain.make_ready()?;
@@ -100,8 +101,8 @@ impl Chain {
 
     /// Writes the first lines of an empty current file, and deletes the files beyond `keep_files`.
     ///
-    /// A file is deleted last, once its evidence and its totals are on the disk. After a crash, the next
-    /// rotation finishes the work.
+    /// A file is deleted only after its evidence and its totals are on disk. After a crash, the next rotation
+    /// finishes the work.
     fn start_file(&mut self) -> io::Result<()> {
         let rotated = ROTATED.list(self.state.path())?;
         let surplus = &rotated[..rotated.len().saturating_sub(self.config.keep_files.get() as usize)];
@@ -111,7 +112,7 @@ impl Chain {
         }
         let saved = self.save_what_outlasts(&scans, rotated.last().map(|(_, path)| path));
         if saved.is_err() {
-            // On a full disk this is tried again for each job.
+            // Keep the scan, because on a full disk this step is retried for each job.
             self.scanned = scans.into_iter().next();
             return saved;
         }
@@ -125,7 +126,7 @@ impl Chain {
         let mut totals = previous.map_or_else(|| Ok(Totals::default()), |file| Totals::carried_by(file))?;
         let counted = scans.iter().position(|scan| totals.ends_with_file(&scan.id)).map_or(0, |at| at + 1);
         scans[counted..].iter().for_each(|scan| totals.add_file(&scan.id, &scan.totals));
-        // Without a `start` line, lines cut from the top of the oldest file could not be missed.
+        // The `start` line makes it detectable when lines are removed from the top of the oldest file.
         let mut first_lines = Batch::one(START, Keep::WithFile, &())?;
         totals.write(&mut first_lines)?;
         self.tail.write(&mut first_lines, u64::MAX)?;
@@ -134,7 +135,8 @@ impl Chain {
         if scans.is_empty() { Ok(()) } else { self.tail.file.sync_data() }
     }
 
-    /// Evidence from before there was an evidence chain joins that chain by being recorded again.
+    /// Writes old evidence again, so that it joins the evidence chain. This applies to lines from a release
+    /// that had no evidence chain.
     fn migrate(&mut self, scan: &Scan) -> io::Result<()> {
         let file = RecordFile::open(&scan.path)?;
         for place in &scan.unlinked_evidence {

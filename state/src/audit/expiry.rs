@@ -1,7 +1,7 @@
-//! Deciding when archived evidence is old enough to delete (LEGATE-SEC-011).
+//! Decides when archived evidence is old enough to delete (LEGATE-SEC-011).
 //!
-//! Age is the time for which the agent has run, on the monotonic clock. A wrong date can therefore delete
-//! nothing, and evidence is kept longer if the agent was stopped or `audit.ages` was lost.
+//! Age counts only the time for which the agent has run, on the monotonic clock. So a wrong date cannot
+//! delete anything. Evidence is kept for longer if the agent was stopped, or if `audit.ages` was lost.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,13 +27,13 @@ struct AgesFile {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Age {
     length: u64,
-    /// Since the file was first seen with a line.
+    /// The time since the file was first seen with a line in it.
     first_line_ms: u64,
-    /// Since it was first seen with this length.
+    /// The time since the file was first seen with its current length.
     last_line_ms: u64,
 }
 
-/// The age of each file of the archive, by its number.
+/// The age of each file of the archive, by the file's number.
 #[derive(Debug)]
 pub(super) struct Ages {
     state: StateDir,
@@ -49,7 +49,8 @@ impl Ages {
         Self { state: state.clone(), files, counted_at: now, saved_at: now }
     }
 
-    /// Adds the time since the last call, and returns the oldest files whose every line is `keep` old.
+    /// Adds the time since the last call to each age. Returns the oldest files in which every line is at
+    /// least `keep` old.
     pub(super) fn advance(&mut self, keep: Duration) -> io::Result<Vec<PathBuf>> {
         let passed = std::mem::replace(&mut self.counted_at, Instant::now()).elapsed().as_millis() as u64;
         let (listed, keep_ms) = (EVIDENCE.list(self.state.path())?, keep.as_millis() as u64);
@@ -68,8 +69,8 @@ impl Ages {
         let newest =
             self.files.last_key_value().filter(|(_, age)| age.first_line_ms > keep_ms / u64::from(FILES));
         if let Some((number, _)) = newest {
-            // Later evidence goes to a new file, so that this one can grow old. It expires in a later call,
-            // when nothing can be on its way into it.
+            // Start a new file for later evidence, so that the newest file can age. That file expires in a
+            // later call, when no more lines can be added to it.
             self.state.open(&EVIDENCE.name(number + 1))?;
         }
         if self.saved_at.elapsed() >= SAVE_EVERY {

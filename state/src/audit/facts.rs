@@ -1,4 +1,5 @@
-//! What the audit record says of a job. It has no place for a query, a header or a body (LEGATE-SEC-011).
+//! What the audit log records about a job. There is no field for a query, a header or a body
+//! (LEGATE-SEC-011).
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -6,67 +7,68 @@ use std::net::IpAddr;
 use legate_protocol::{JobId, Sent};
 use serde::Serialize;
 
-/// The platform chooses a job's path, so a line holds only this much of it.
+/// The platform chooses a job's path, so an audit line holds at most this many bytes of the path.
 const MAX_PATH_BYTES: usize = 1024;
 
-/// What is known of a job. The facts of a gate that it did not reach are null.
+/// What is known about a job. If the job did not reach a gate, the fields that the gate fills in are null.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct JobFacts {
-    /// Who asked.
+    /// The consumer that requested the job.
     pub consumer: Option<String>,
-    /// The connection that was asked for, or found by origin.
+    /// The connection that the job named, or that was found by its origin.
     pub connection: Option<String>,
-    /// The device, of a connection that is for devices.
+    /// The device, if the connection is for devices.
     pub device: Option<String>,
-    /// The action that was asked for.
+    /// The action that the job named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
-    /// Whose yes a write had.
+    /// Who or what approved the write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
-    /// The method.
+    /// The request's method.
     pub method: Option<&'static str>,
-    /// Scheme, host and port.
+    /// The target's scheme, host and port.
     pub origin: Option<String>,
-    /// The address that was dialled or, failing that, judged.
+    /// The address that the agent connected to. If the agent did not connect, this is the address that was
+    /// checked.
     pub address: Option<IpAddr>,
     /// The path, without its query.
     pub path: Option<String>,
     /// The allowlist rule that decided.
     pub rule: Option<String>,
-    /// `read`, `write_reversible` or `write_irreversible`.
+    /// The job's class: `read`, `write_reversible` or `write_irreversible`.
     pub class: Option<&'static str>,
     /// `ok`, or the error's code.
     pub outcome: Option<&'static str>,
     /// The error's reason.
     pub reason: Option<String>,
-    /// The target's status.
+    /// The HTTP status of the target's response.
     pub status: Option<u16>,
-    /// Whether the request left.
+    /// Whether the request was sent to the target.
     pub sent: Option<Sent>,
-    /// The length of the body that the job brought: a request's body, or an action's input.
+    /// The length of the job's body, which is a request's body or an action's input.
     pub request_bytes: Option<u64>,
-    /// The length of the body that the platform was given.
+    /// The length of the body that was returned to the platform.
     pub response_bytes: Option<u64>,
-    /// How many places were scrubbed.
+    /// The number of redactions.
     pub redactions: Option<u64>,
-    /// Of a check: `pass` or `fail`.
+    /// The verdict of a check: `pass` or `fail`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdict: Option<&'static str>,
-    /// Of a job that asks several targets: what became of each.
+    /// The outcome at each target, for a job that queries several targets.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<serde_json::Value>,
-    /// From the job's arrival to its result.
+    /// The time from the job's arrival to its result.
     pub duration_ms: Option<f64>,
 }
 
-/// A job as a line states it.
+/// The fields of a job's audit line.
 #[derive(Serialize)]
 pub(super) struct JobLine<'a> {
     id: &'a JobId,
     #[serde(flatten)]
     facts: Cow<'a, JobFacts>,
-    /// The whole path's hash, if `path` was cut.
+    /// The hash of the whole path, if `path` was truncated.
     #[serde(skip_serializing_if = "Option::is_none")]
     path_sha256: Option<String>,
 }
@@ -81,7 +83,7 @@ impl<'a> JobLine<'a> {
     }
 }
 
-/// As much of a path as a line may hold.
+/// Truncates a path to the length that an audit line may hold.
 pub fn cut_path(path: &str) -> &str {
     &path[..path.floor_char_boundary(MAX_PATH_BYTES)]
 }

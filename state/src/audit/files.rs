@@ -1,7 +1,7 @@
-//! The files of the audit record, and reading their lines in either direction.
+//! The files of the audit log, and functions that read their lines in either direction.
 //!
-//! New lines go to `audit.jsonl`. A full file becomes `audit.NNNNNN.jsonl`. When that is deleted in turn,
-//! its evidence moves to `audit-evidence.NNNNNN.jsonl`.
+//! New lines go to `audit.jsonl`. A full file is renamed to `audit.NNNNNN.jsonl`. When a rotated file is
+//! deleted, its evidence moves to `audit-evidence.NNNNNN.jsonl`.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -14,7 +14,7 @@ use crate::directory::open_existing;
 
 pub(super) const CURRENT: &str = "audit.jsonl";
 pub(super) const LOCK: &str = "audit.lock";
-/// Longer than any line that the agent writes.
+/// This is longer than any line that the agent writes.
 const MAX_LINE_BYTES: u64 = 256 * 1024;
 
 /// A set of numbered files.
@@ -44,7 +44,7 @@ impl Series {
     }
 }
 
-/// One file of the record, up to the length that it had when it was opened.
+/// One file of the audit log. Reads stop at the length that the file had when it was opened.
 pub(super) struct RecordFile {
     pub(super) path: PathBuf,
     pub(super) length: u64,
@@ -57,7 +57,7 @@ impl RecordFile {
         Ok(Self { path: path.into(), length: file.metadata()?.len(), file })
     }
 
-    /// The hash of its first line, which identifies it even after it is renamed.
+    /// The hash of the file's first line. It identifies the file even after a rename.
     pub(super) fn id(&self) -> io::Result<String> {
         let mut id = link::hash(b"");
         self.read_from(0, |_, line| {
@@ -72,7 +72,8 @@ impl RecordFile {
         self.file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
     }
 
-    /// Hands `visit` each line from `offset` on, with its place. A line that is too long is cut.
+    /// Calls `visit` with each line from `offset` on, and with the line's byte range. A line that is too long
+    /// is truncated.
     pub(super) fn read_from(
         &self,
         mut offset: u64,
@@ -93,7 +94,8 @@ impl RecordFile {
         Ok(())
     }
 
-    /// Hands `find` each line that starts before `end` and its offset, newest first, until it returns something.
+    /// Calls `find` with the offset and the bytes of each line that starts before `end`, newest first. Stops
+    /// when `find` returns a value.
     pub(super) fn find_backwards<T>(
         &self,
         end: u64,
@@ -113,14 +115,14 @@ impl RecordFile {
                     return Ok(Some(found));
                 }
             }
-            // A piece in which no line starts is not part of anything that the agent wrote.
+            // If no line starts in this piece, the agent did not write the piece, so it is skipped.
             end = if rest == piece.len() { start } else { start + rest as u64 };
         }
         Ok(None)
     }
 }
 
-/// All files of the record at one moment, oldest first.
+/// All files of the audit log at one moment, oldest first.
 pub(super) struct Snapshot {
     /// The evidence of the files that have been deleted.
     pub(super) archive: Vec<RecordFile>,
@@ -130,7 +132,7 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub(super) fn open(state_dir: &Path) -> io::Result<Self> {
-        // The lock is held only while the files are opened, so that no rotation falls between two of them.
+        // The lock is held only while the files are opened, so that no rotation happens between two opens.
         let _lock = open_existing(&state_dir.join(LOCK)).and_then(|lock| lock.lock_shared().map(|()| lock));
         let open = |series: Series| -> io::Result<Vec<_>> {
             series.list(state_dir)?.iter().map(|(_, path)| RecordFile::open(path)).collect()

@@ -1,4 +1,4 @@
-//! Reading the record as it grows. The files are the queue, so a slow reader holds no job up.
+//! Reads the audit log as it grows. The files act as the queue, so a slow reader never delays a job.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -15,14 +15,15 @@ const PLACE_FILE: &str = "audit.copied";
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Place {
     version: u32,
-    /// See [`RecordFile::id`].
+    /// The file's id. See [`LogFile::id`].
     file: String,
     offset: u64,
-    /// The last evidence that was read. If `file` is deleted, reading goes on from there in the archive.
+    /// The hash of the last evidence that was read. If `file` is deleted, reading continues after that line
+    /// in the archive.
     evidence_head: Option<String>,
 }
 
-/// A place in the record.
+/// A reader that remembers its position in the audit log.
 pub struct AuditFollower {
     state_dir: PathBuf,
     place: Option<Place>,
@@ -30,12 +31,12 @@ pub struct AuditFollower {
 }
 
 impl AuditFollower {
-    /// At the oldest line.
+    /// Starts at the oldest line.
     pub fn at_start(state_dir: &Path) -> Self {
         Self { state_dir: state_dir.into(), place: None, saved: None }
     }
 
-    /// Where [`AuditFollower::save`] left off, or else at the oldest line.
+    /// Starts at the position that [`AuditFollower::save`] stored, or else at the oldest line.
     pub fn resume(state_dir: &Path) -> Self {
         let saved = crate::directory::read_whole(&state_dir.join(PLACE_FILE)).ok();
         let place = saved.and_then(|json| serde_json::from_slice::<Place>(&json).ok());
@@ -43,7 +44,7 @@ impl AuditFollower {
         Self { state_dir: state_dir.into(), saved: place.clone(), place }
     }
 
-    /// Hands each new line to `visit`. One that it fails on comes again next time.
+    /// Calls `visit` with each new line. If `visit` fails, the next call starts with the same line.
     pub fn read_on(&mut self, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
         let snapshot = Snapshot::open(&self.state_dir)?;
         let files: Vec<_> = snapshot.files().collect();
@@ -53,7 +54,7 @@ impl AuditFollower {
             let evidence_head = self.place.take().and_then(|place| place.evidence_head);
             let place = self.place.insert(Place { version: FORMAT_VERSION, file: id, offset, evidence_head });
             file.read_from(offset, |range, line| {
-                // What a crash left of a line is no part of the record.
+                // A partial line that a crash left behind is not part of the audit log.
                 if let Some(link) = Link::read(line) {
                     visit(line.trim_ascii_end())?;
                     if link.is_evidence() {
@@ -86,7 +87,7 @@ impl AuditFollower {
         Ok((0, 0))
     }
 
-    /// Notes the place for the next start.
+    /// Saves the position for the next start.
     pub fn save(&mut self) -> io::Result<()> {
         if self.saved != self.place {
             crate::versioned::save(&self.state_dir.join(PLACE_FILE), &self.place)?;

@@ -1,7 +1,7 @@
-//! What ties a line of the audit record to the earlier ones (LEGATE-SEC-011).
+//! The hashes that link an audit line to earlier lines (LEGATE-SEC-011).
 //!
-//! There are two hash chains. `prev` links every line. `prev_evidence` links only the evidence, so that it can
-//! still be verified after the lines in between have been deleted.
+//! There are two hash chains. `prev` links every line. `prev_evidence` links only the evidence, so that the
+//! evidence can still be verified after the lines in between have been deleted.
 
 use serde::{Deserialize, Deserializer};
 
@@ -13,14 +13,15 @@ const LINK_BYTES: usize = 128;
 #[derive(Deserialize)]
 pub(super) struct Link {
     pub(super) prev: Option<String>,
-    /// Evidence and `start` lines have the key. It is null if no evidence came before.
+    /// Only evidence and `start` lines have this key. Its value is null if there is no earlier evidence.
     #[serde(default, deserialize_with = "present")]
     pub(super) prev_evidence: Option<Option<String>>,
     pub(super) event: String,
 }
 
 impl Link {
-    /// Returns nothing for what is not a line of the record, such as the part of one that a crash left.
+    /// Returns `None` if the bytes are not an audit line. An example is a partial line that a crash left
+    /// behind.
     pub(super) fn read(line: &[u8]) -> Option<Self> {
         serde_json::from_slice(line).ok()
     }
@@ -32,7 +33,7 @@ impl Link {
 
 /// The head of the evidence chain after `line`, if the line is part of that chain.
 pub(super) fn evidence_head(line: &[u8]) -> Option<Option<String>> {
-    // Most lines are reads, and this spares parsing them.
+    // Most lines record reads. This search avoids parsing those lines.
     memchr::memmem::find(&line[..line.len().min(LINK_BYTES)], br#""prev_evidence":"#)?;
     let link = Link::read(line)?;
     if link.is_evidence() { Some(Some(hash(line))) } else { link.prev_evidence }
@@ -46,7 +47,7 @@ pub(super) fn hash(line: &[u8]) -> String {
     String::from_utf8_lossy(&digits).into_owned()
 }
 
-/// Tells a key that is null from one that is missing.
+/// Distinguishes a key that is null from a key that is missing.
 pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {

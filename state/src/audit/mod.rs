@@ -1,4 +1,4 @@
-//! The audit record: one JSON line for each job, and one more before each write (LEGATE-SEC-011).
+//! The audit log. It has one JSON line for each job, and one more line before each write (LEGATE-SEC-011).
 
 mod allowance;
 mod archive;
@@ -34,30 +34,30 @@ use self::scan::Scan;
 use self::writer::{BatchOutcome, Writer};
 use crate::{StateDir, StateError};
 
-/// `status` warns once the evidence takes this much of its space.
+/// `status` warns once the evidence takes this percentage of its size limit.
 const WARN_AT_PERCENT: u64 = 80;
 
 /// How long an event's line is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
-    /// For `audit.keep_evidence`.
+    /// The line is kept for `audit.keep_evidence`.
     Evidence,
-    /// The platform can cause it at will, so it is evidence only at a limited rate.
+    /// The platform can cause this event at will, so its lines are kept as evidence only up to a rate limit.
     Attempt,
-    /// Until its file is deleted.
+    /// The line is kept until its file is deleted.
     Routine,
 }
 
-/// What one delivery of a job did, whatever an earlier delivery did.
+/// What one delivery of a job did. Earlier deliveries of the same job do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobKind {
     /// A write that was about to be sent, or was sent.
     Write,
-    /// A read that reached its target, or has an answer.
+    /// A read that reached its target, or that has a response.
     Read,
-    /// A write that did not get that far.
+    /// A write that was stopped before it was about to be sent.
     RefusedWrite,
-    /// Any other job that did not.
+    /// Any other job that was stopped before it reached its target.
     Refusal,
 }
 
@@ -75,12 +75,12 @@ impl JobKind {
     }
 }
 
-/// How the record stands.
+/// The status of the audit log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AuditStatus {
-    /// Why lines cannot be written, if they cannot.
+    /// Why lines cannot be written. This is `None` while the audit log works.
     pub failure: Option<String>,
-    /// Whether reads are served meanwhile.
+    /// Whether reads are still served while lines cannot be written.
     pub serves_reads_unrecorded: bool,
     /// The hash of the last line of evidence.
     pub evidence_head: Option<String>,
@@ -96,12 +96,12 @@ impl AuditStatus {
         self.failure.is_some() && !self.serves_reads_unrecorded
     }
 
-    /// What an admin should act on.
+    /// The problems that an admin should act on.
     pub fn attention(&self) -> impl Iterator<Item = String> {
         let effect = if self.stops_jobs() {
             "every job is refused"
         } else {
-            "writes are refused, and reads go unrecorded"
+            "writes are refused, and reads are not recorded"
         };
         let failure = self.failure.as_ref().map(|why| format!("{effect}, because {why}"));
         failure.into_iter().chain(space_warning(self.evidence_bytes, self.evidence_limit_bytes))
@@ -118,7 +118,7 @@ fn space_warning(bytes: u64, limit: u64) -> Option<String> {
     })
 }
 
-/// The record, open for appending.
+/// The audit log, open for appending.
 #[derive(Debug)]
 pub struct Audit {
     config: AuditConfig,
@@ -128,9 +128,9 @@ pub struct Audit {
     synced: tokio::sync::Mutex<u64>,
 }
 
-/// A job's line that waits to be written. Lines that wait at the same time share one write.
+/// A job's audit line that is waiting to be written. Lines that wait at the same time share one write.
 #[derive(Debug)]
-#[must_use = "no answer may leave before its line is written"]
+#[must_use = "a job's result must not be sent before its audit line is written"]
 pub struct StagedLine<'a> {
     audit: &'a Audit,
     kind: JobKind,
@@ -139,7 +139,7 @@ pub struct StagedLine<'a> {
 }
 
 impl StagedLine<'_> {
-    /// Writes the line. After an error, the job's answer must be withheld.
+    /// Writes the line. After an error, the target's response must not be returned.
     pub fn write(self) -> Result<(), AuditFault> {
         self.flush();
         match self.batch.get() {
@@ -164,7 +164,7 @@ impl Drop for StagedLine<'_> {
 }
 
 impl Audit {
-    /// Opens the record, or starts it.
+    /// Opens the audit log, or creates it.
     pub fn open(state: &StateDir, config: AuditConfig, author: Author) -> Result<Self, StateError> {
         let path = state.path().join(files::CURRENT);
         let chain = Chain::open(state, config, author).map_err(StateError::at(&path))?;
@@ -172,7 +172,7 @@ impl Audit {
         Ok(Self { config, writer: writer.into(), ages: Ages::load(state).into(), synced: 0.into() })
     }
 
-    /// Refuses a job whose line could not be written, so that it never reaches its target.
+    /// Refuses a job if its audit line could not be written, so that the job never reaches its target.
     pub fn admit(&self, is_write: bool) -> Result<(), AuditFault> {
         let mut writer = self.writer.lock();
         if writer.health != Some(Ok(())) {
@@ -187,34 +187,35 @@ impl Audit {
         if is_read && self.config.on_failure == AuditFailure::ServeReads { Ok(()) } else { Err(fault) }
     }
 
-    /// Records how a job ended. Returns nothing for a refusal that is only counted.
+    /// Records how a job ended. Returns `None` for a refusal that is only counted and gets no line of its
+    /// own.
     pub fn job(&self, id: &JobId, facts: &JobFacts, kind: JobKind) -> Option<StagedLine<'_>> {
         let (batch, index) = self.writer.lock().stage(id, facts, kind)?;
         Some(StagedLine { audit: self, kind, batch, index })
     }
 
-    /// Records that a write is about to be sent, and returns once that is on the disk.
+    /// Records that a write is about to be sent, and returns once the line is on disk.
     pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
         self.note("intent", &JobLine::new(id, facts)).await
     }
 
-    /// A write has an `intent` line but was never sent. Says whether the platform may still cause that much
-    /// evidence for free. If not, the write should keep its charge.
+    /// Call this for a write that has an `intent` line but was never sent. Returns whether that evidence fits
+    /// in the rate limit for attempts. If it does not fit, the write should still count against its limits.
     pub fn excuse_unsent_write(&self) -> bool {
         self.writer.lock().excuse_unsent_write()
     }
 
-    /// Records that a write has begun to wait for a person, and returns once that is on the disk.
+    /// Records that a write has started to wait for approval, and returns once the line is on disk.
     pub async fn waiting(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
         self.note_as(Retention::Attempt, "waiting", &JobLine::new(id, facts)).await
     }
 
-    /// Records evidence, such as a change of policy or of a pin, and returns once it is on the disk.
+    /// Records evidence, such as a change of policy or of a pin, and returns once the line is on disk.
     pub async fn note(&self, event: &'static str, facts: &impl Serialize) -> Result<(), AuditFault> {
         self.note_as(Retention::Evidence, event, facts).await
     }
 
-    /// Records any event, and returns once it is on the disk.
+    /// Records any event, and returns once the line is on disk.
     pub async fn note_as(
         &self,
         retention: Retention,
@@ -228,15 +229,16 @@ impl Audit {
         self.sync_through(line).await.or_else(|error| self.writer.lock().settle(Err(error)))
     }
 
-    /// The running agent's housekeeping. It blocks, so it belongs on another thread than the jobs'.
+    /// Does the running agent's periodic maintenance. This blocks, so do not call it on the thread that runs
+    /// jobs.
     pub fn maintain(&self) -> std::io::Result<()> {
-        // A failure to write is logged where it is noted.
+        // The writer has already logged any failure.
         self.writer.lock().write_summary().ok();
         let expired = self.ages.lock().advance(self.config.keep_evidence.0)?;
         if !expired.is_empty() {
             self.writer.lock().chain.expire(&expired)?;
         }
-        // The next file to be deleted is read now, so that the job which rotates it need not.
+        // Read the next file to be deleted now, so that the job that triggers the rotation does not have to.
         let unscanned = {
             let chain = &self.writer.lock().chain;
             chain
@@ -249,19 +251,20 @@ impl Audit {
         Ok(())
     }
 
-    /// Saves what is only in memory, as the agent stops.
+    /// Saves the state that is only in memory. The agent calls this when it stops.
     pub fn close(&self) -> std::io::Result<()> {
         self.writer.lock().write_summary().ok();
         let mut ages = self.ages.lock();
         ages.advance(self.config.keep_evidence.0).and_then(|_| ages.save())
     }
 
-    /// The hash of the last line that this process has seen. Kept elsewhere, it proves the record up to there.
+    /// The hash of the last line that this process has seen. If the hash is stored elsewhere, it can later
+    /// prove that the audit log is intact up to that line.
     pub fn head(&self) -> Option<String> {
         self.writer.lock().chain.tail.head.clone()
     }
 
-    /// How the record stands now.
+    /// Returns the current status of the audit log.
     pub fn status(&self) -> AuditStatus {
         let mut writer = self.writer.lock();
         AuditStatus {
@@ -273,7 +276,8 @@ impl Audit {
         }
     }
 
-    /// Writes that wait together share one flush. A file that was rotated meanwhile was flushed then.
+    /// Waits until the first `line` appended lines are on disk. Writes that wait together share one flush. A
+    /// file that was rotated in the meantime was flushed during its rotation.
     async fn sync_through(&self, line: u64) -> std::io::Result<()> {
         let mut synced = self.synced.lock().await;
         if *synced < line {

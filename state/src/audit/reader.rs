@@ -1,4 +1,4 @@
-//! Reading the audit record back. The agent may be running.
+//! Reads the audit log. The agent may be running at the same time.
 
 use std::fmt;
 use std::io;
@@ -9,12 +9,13 @@ use std::str::FromStr;
 use super::files::Snapshot;
 use super::link::Link;
 
-/// False for what a crash left of a line, and for JSON that is no link of the chain.
+/// Returns false for a partial line that a crash left behind, and for JSON that is not an audit line.
 pub fn is_audit_line(line: &[u8]) -> bool {
     Link::read(line).is_some()
 }
 
-/// Hands each line of the record in `state_dir` to `visit`, oldest first. A damaged line is handed over empty.
+/// Calls `visit` with each line of the audit log in `state_dir`, oldest first. A damaged line is passed as an
+/// empty slice.
 pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     Snapshot::open(state_dir)?.files().try_for_each(|file| {
         file.read_from(0, |_, line| {
@@ -24,7 +25,7 @@ pub fn read_audit(state_dir: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<
     })
 }
 
-/// Where a line starts. It outlasts the rotation of its file.
+/// The position where a line starts. It remains valid after its file is rotated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AuditMark {
     file: u64,
@@ -46,8 +47,8 @@ impl FromStr for AuditMark {
     }
 }
 
-/// Hands `visit` each line before the mark, or from the end, newest first, so that recent lines cost the
-/// same however long the record is. A line may be damaged.
+/// Calls `visit` with each line before the mark, newest first. Without a mark, it starts at the end. So
+/// reading recent lines costs the same however long the audit log is. A line may be damaged.
 pub fn rewind_audit(
     state_dir: &Path,
     mut before: Option<AuditMark>,

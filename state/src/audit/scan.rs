@@ -1,4 +1,4 @@
-//! Sorting the lines of a file that is about to be deleted into evidence, which is kept, and the rest, which is counted.
+//! Scans a file that is about to be deleted. Evidence is kept, and the other lines are counted in the totals.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,11 +16,11 @@ use super::totals::{Counts, Totals};
 #[derive(Debug)]
 pub(super) struct Scan {
     pub(super) path: PathBuf,
-    /// See [`RecordFile::id`].
+    /// The file's id. See [`LogFile::id`].
     pub(super) id: String,
-    /// The place and the hash of each line of the evidence chain.
+    /// The byte range and the hash of each line of the evidence chain.
     pub(super) evidence: Vec<(Range<u64>, String)>,
-    /// The evidence among lines that an earlier release wrote.
+    /// The byte ranges of evidence that an earlier release wrote, before there was an evidence chain.
     pub(super) unlinked_evidence: Vec<Range<u64>>,
     pub(super) totals: Totals,
 }
@@ -39,7 +39,7 @@ struct Line<'a> {
     outcome: Option<&'a str>,
     request_bytes: Option<u64>,
     response_bytes: Option<u64>,
-    /// A summary's refusals, by code.
+    /// In a `summary` line, the number of refusals for each error code.
     #[serde(default, borrow)]
     jobs: BTreeMap<&'a str, u64>,
 }

@@ -16,10 +16,12 @@ use super::link::{self, Link};
 use crate::StateDir;
 
 const FORMAT_VERSION: u32 = 1;
-/// The record counts as writable only with room for more than a line, or a nearly full disk would pass and fail in turns.
+/// The audit log counts as writable only if this much disk space is free. With space for just one line, a
+/// nearly full disk would alternate between passing and failing.
 const RESERVE_BYTES: u64 = 64 << 10;
 
-/// Whose record it is. What a command does not know is taken from the record's last line.
+/// The agent and instance that an audit log belongs to. If a command does not know a value, the value is
+/// taken from the last audit line.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Author {
     /// The agent's id.
@@ -38,7 +40,7 @@ pub(super) struct Tail {
     /// `agent` and `instance` as JSON members.
     author: String,
     inode: u64,
-    /// A crash left the file in the middle of a line.
+    /// Whether a crash left a partial line at the end of the file.
     is_torn: bool,
 }
 
@@ -74,13 +76,14 @@ impl Tail {
         })
     }
 
-    /// False once another process has appended or rotated.
+    /// Returns false once another process has appended to the file or rotated it.
     pub(super) fn is_up_to_date(&self, state: &StateDir) -> bool {
         fs::metadata(state.path().join(CURRENT))
             .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length))
     }
 
-    /// Sets disk space aside for the next lines. Where the file system cannot do that, the next write finds out.
+    /// Reserves disk space for the next lines. If the file system cannot reserve space, the next write
+    /// detects a full disk.
     pub(super) fn reserve(&self) -> io::Result<()> {
         match rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.length, RESERVE_BYTES) {
             Err(full @ (Errno::NOSPC | Errno::DQUOT)) => Err(full.into()),
@@ -88,7 +91,8 @@ impl Tail {
         }
     }
 
-    /// Moves lines into the file with one call, up to the one that takes it to `full_at`.
+    /// Moves lines from `batch` to the file in one write. It stops after the line that brings the file's
+    /// length to `full_at`.
     pub(super) fn write(&mut self, batch: &mut Batch, full_at: u64) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(batch.bytes() + batch.count() * PREFIX_BYTES);
         bytes.extend(self.is_torn.then_some(b'\n'));
@@ -115,7 +119,7 @@ impl Tail {
                 break;
             }
         }
-        // On a full disk, the part that did fit is taken back.
+        // On a full disk, the part that was written is removed again.
         (&*self.file).write_all(&bytes).inspect_err(|_| drop(self.file.set_len(self.length)))?;
         self.evidence_head = evidence_head.or(self.evidence_head.take());
         (self.head, self.is_torn) = (head, false);

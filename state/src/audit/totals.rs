@@ -1,7 +1,7 @@
 //! Hourly totals of the jobs whose lines have been deleted.
 //!
-//! An hour gets one line of evidence, however many reads it had. Until all of its lines are deleted, its
-//! totals so far stand at the top of each new file, marked `partial`.
+//! Each hour gets one line of evidence, however many reads it had. Until all of an hour's lines are deleted,
+//! its running totals are written at the top of each new file, marked `partial`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,12 +15,12 @@ use super::batch::{Batch, Keep};
 use super::files::RecordFile;
 
 const EVENT: &str = "totals";
-/// The platform chooses the names, so an hour has only this much room for them. Past it, jobs are counted
-/// without their consumer.
+/// The platform chooses the names, so the space for them is limited. Once an hour's rows exceed this size,
+/// further jobs are counted without their consumer.
 const BYTES_WITH_CONSUMERS: usize = 32 << 10;
-/// Past this, they are counted without their connection too.
+/// Once an hour's rows exceed this size, further jobs are also counted without their connection.
 const BYTES_WITH_CONNECTIONS: usize = 40 << 10;
-/// What a row takes besides its names.
+/// The approximate size of a row without its names.
 const ROW_BYTES: usize = 100;
 
 /// A connection and a consumer.
@@ -46,7 +46,8 @@ struct Row {
 struct Line {
     hour: Timestamp,
     partial: bool,
-    /// On a partial line: the last file that was counted, so that none is counted twice after a crash.
+    /// In a partial line, the id of the last file that was counted. It prevents counting a file twice after a
+    /// crash.
     #[serde(skip_serializing_if = "Option::is_none")]
     last_file: Option<String>,
     totals: Vec<Row>,
@@ -98,7 +99,7 @@ impl Totals {
         (self.open_hour, self.last_file) = (totals.open_hour.or(self.open_hour), Some(id.into()));
     }
 
-    /// Adds the partial line, and then one for each complete hour.
+    /// Adds the partial line, and then one line for each complete hour.
     pub(super) fn write(mut self, batch: &mut Batch) -> io::Result<()> {
         let open = self.open_hour.and_then(|start| self.hours.remove_entry(&start));
         let complete = self.hours.into_iter().map(|hour| (hour, false));

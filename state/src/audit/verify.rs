@@ -1,4 +1,4 @@
-//! Checking the hash chains of the audit record (LEGATE-SEC-011).
+//! Verifies the hash chains of the audit log (LEGATE-SEC-011).
 
 use std::io;
 use std::ops::ControlFlow;
@@ -12,31 +12,33 @@ use super::link::{self, Link, START};
 
 const MAX_PLACES: usize = 100;
 
-/// What the chains show. A place is `FILE:LINE`, and at most 100 of each kind are listed.
+/// The result of verifying the hash chains. A location is written `FILE:LINE`. Each list has at most 100
+/// locations.
 #[derive(Debug, Default, Serialize)]
 pub struct Verification {
     /// How many lines were checked.
     pub lines: u64,
     /// The hash of the last line.
     pub head: Option<String>,
-    /// The hash of the last line of evidence, which can be found for as long as evidence is kept.
+    /// The hash of the last line of evidence. That line can be found for as long as evidence is kept.
     pub evidence_head: Option<String>,
-    /// Where a line does not follow the one before it.
+    /// The locations where a line does not link to the previous line.
     pub breaks: Vec<String>,
-    /// Where a crash left part of a line, which is no part of the chain.
+    /// The locations where a crash left a partial line. A partial line is not part of the chain.
     pub torn: Vec<String>,
-    /// Where the line with the head that was given stands.
+    /// The location of the line whose hash the caller supplied.
     pub head_found_at: Option<String>,
 }
 
 impl Verification {
-    /// Whether no line was tampered with, and the head that was held, if any, is among them.
+    /// Whether the audit log is intact: no line was tampered with, and the log contains `expected_head` if
+    /// that is given.
     pub fn is_whole(&self, held_head: Option<&str>) -> bool {
         self.breaks.is_empty() && (held_head.is_none() || self.head_found_at.is_some())
     }
 }
 
-/// Follows both chains through every file, and looks for `held_head` on the way.
+/// Follows both chains through every file, and looks for the line whose hash is `expected_head`.
 pub fn verify_audit(state_dir: &Path, held_head: Option<&str>) -> io::Result<Verification> {
     let Snapshot { archive, recent } = Snapshot::open(state_dir)?;
     let mut verifier = Verifier { held_head, ..Verifier::default() };
@@ -54,12 +56,13 @@ pub fn verify_audit(state_dir: &Path, held_head: Option<&str>) -> io::Result<Ver
 struct Verifier<'a> {
     found: Verification,
     held_head: Option<&'a str>,
-    /// The hash of evidence that is gone, and the line that names it. An `expiry` line must account for it.
+    /// The hash of evidence that no longer exists, and the location of the line that links to it. An `expiry`
+    /// line must account for the missing evidence.
     missing: Option<(String, String)>,
-    /// The archive's last line, until the recent files are seen to continue from it. After a crash, they
-    /// may repeat its last lines first.
+    /// The hash of the archive's last line. It is cleared once the recent files are seen to continue from
+    /// that line. After a crash, the recent files may first repeat the archive's last lines.
     archive_head: Option<String>,
-    /// The first line of the recent files that belongs to the evidence chain.
+    /// The location of the first line in the recent files that belongs to the evidence chain.
     first_recent_place: Option<String>,
 }
 
@@ -81,7 +84,8 @@ impl Verifier<'_> {
     fn check_line(&mut self, line: &[u8], has_every_line: bool, place: &impl Fn() -> String) {
         let note = |places: &mut Vec<String>| places.extend((places.len() < MAX_PLACES).then(place));
         let Some(link) = Link::read(line) else {
-            // No crash leaves a whole value, and other tools would take it for a line of the record.
+            // A crash never leaves a complete JSON value, and other tools would mistake such a value for an
+            // audit line. So it counts as a break.
             let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
             return note(if matches!(first, Some(Ok(_))) {
                 &mut self.found.breaks

@@ -1,4 +1,4 @@
-//! Which lines are written and kept, and what happens when one cannot be written (LEGATE-SEC-011).
+//! Decides which audit lines are written and kept, and handles failures to write them (LEGATE-SEC-011).
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,27 +16,29 @@ use super::files::CURRENT;
 use super::{JobKind, Retention};
 use crate::{StateDir, StateError};
 
-/// No more than this waits to share a write.
+/// Staged lines are written at once when they reach this size.
 const MOST_STAGED_BYTES: usize = 32 << 10;
-/// About the most that a write's two lines take.
+/// The approximate maximum size of a write's two audit lines.
 const WRITE_BYTES: usize = 4 << 10;
-/// An empty file, which fits on a full disk. It stands for a gap that has no line yet, across a restart too.
+/// This marker file means that lines are missing and no `gap` line records that yet. It survives a restart.
+/// The file is empty, so it fits on a full disk.
 const GAP_FILE: &str = "audit.gap";
 
-/// Once a batch of job lines has been appended: how many of them got into the record, and why not the others.
+/// The outcome of appending a batch of job lines: how many lines were written, and the error that stopped the
+/// rest.
 pub(super) type BatchOutcome = Arc<OnceLock<(usize, Option<AuditFault>)>>;
 
-/// Why the record cannot take a line, with the remedy.
+/// Why a line cannot be written to the audit log. The message includes the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct AuditFault(pub(super) Arc<str>);
 
-/// Jobs that have no line of their own, by outcome.
+/// Counts the jobs that have no audit line of their own, by outcome.
 #[derive(Debug, Serialize)]
 struct Unrecorded {
     since: Timestamp,
     jobs: BTreeMap<&'static str, u64>,
-    /// Another process missed lines, and its counts are not known.
+    /// Whether another process also missed lines. The counts of that process are not known.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     incomplete: bool,
 }
@@ -63,17 +65,19 @@ struct StagedJob {
 pub(super) struct Writer {
     state: StateDir,
     pub(super) chain: Chain,
-    /// How the last attempt to write ended, if there has been one.
+    /// The result of the last attempt to write, if there has been an attempt.
     pub(super) health: Option<Result<(), AuditFault>>,
-    /// How many lines have been appended that someone waits to see on the disk.
+    /// The number of appended lines whose callers wait for them to be on disk.
     pub(super) appended: u64,
     serves_reads: bool,
     staged: Batch,
     staged_jobs: Vec<StagedJob>,
     staged_outcome: BatchOutcome,
-    /// Refusals beyond this are only counted, so that they do not turn the recent files over.
+    /// The rate limit for refusals. Further refusals are only counted, so that they cannot rotate the recent
+    /// files away.
     refusals: Allowance,
-    /// Attempts beyond this are not kept as evidence, so that they cannot fill its space.
+    /// The rate limit for attempts. Further attempts are not kept as evidence, so that they cannot fill the
+    /// evidence archive.
     attempts: Allowance,
     summarised: Option<Unrecorded>,
     /// The jobs whose lines could not be written.
@@ -98,7 +102,8 @@ impl Writer {
         }
     }
 
-    /// Returns the line's batch and its index there, unless the job is only counted.
+    /// Stages a job's line. Returns the line's batch and its index in the batch, or `None` if the job is only
+    /// counted.
     pub(super) fn stage(
         &mut self,
         id: &JobId,
@@ -170,31 +175,32 @@ impl Writer {
         self.settle(written)
     }
 
-    /// Notes how an attempt to write has ended, and logs a change.
+    /// Records the result of an attempt to write. Logs when the audit log starts to fail, and when it
+    /// recovers.
     pub(super) fn settle(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
         let outcome = outcome.map_err(|error| {
             AuditFault(
                 format!(
-                    "the audit record cannot be written: {}",
+                    "the audit log cannot be written: {}",
                     StateError::at(&self.state.path().join(CURRENT))(error)
                 )
                 .into(),
             )
         });
         match (self.health.replace(outcome.clone()), &outcome) {
-            (Some(Err(_)), Ok(())) => tracing::info!("the audit record can be written again"),
+            (Some(Err(_)), Ok(())) => tracing::info!("the audit log can be written again"),
             (Some(Ok(())) | None, Err(fault)) => tracing::error!("{fault}"),
             _ => {}
         }
         outcome
     }
 
-    /// After a failure, the first line that is written says what is missing.
+    /// After a failure, first writes a `gap` line that says which jobs are missing.
     fn recover(&mut self) -> io::Result<()> {
         if self.health == Some(Ok(())) { Ok(()) } else { self.write_gap() }
     }
 
-    /// Checks that there is room, and then records the gap, if there is one.
+    /// Checks that there is disk space, and then records the gap, if there is one.
     fn write_gap(&mut self) -> io::Result<()> {
         let marker = self.state.path().join(GAP_FILE);
         if let (None, Ok(found)) = (&self.gap, marker.symlink_metadata()) {
@@ -232,7 +238,7 @@ impl Writer {
 
     fn miss(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
         if !kind.is_refusal() {
-            tracing::error!(job = %id, outcome, "the job is missing from the audit record");
+            tracing::error!(job = %id, outcome, "the job is missing from the audit log");
         }
         if self.gap.is_none() {
             self.state.open(GAP_FILE).ok();

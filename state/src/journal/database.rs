@@ -9,7 +9,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 use super::{Use, UseId, Write};
 
 const FORMAT_VERSION: u32 = 2;
-/// The tables of version 1. A new file starts there, and is upgraded like an old one.
+/// The tables of version 1. A new file starts at version 1, and is then upgraded like an old file.
 const SCHEMA: &str = "
     CREATE TABLE instance (name TEXT NOT NULL, floor INTEGER);
     CREATE TABLE writes (
@@ -19,9 +19,11 @@ const SCHEMA: &str = "
     CREATE INDEX writes_by_age ON writes (recorded_at);
     CREATE TABLE uses (approval TEXT NOT NULL, at_ms INTEGER NOT NULL, counts_until_ms INTEGER NOT NULL);
     CREATE INDEX uses_by_end ON uses (counts_until_ms);";
-/// The parameters are the fields of a [`Retention`], in their order.
+/// The condition for writes that may be forgotten. The parameters are the fields of [`PruneLimits`], in
+/// order.
 const STALE: &str = "(recorded_at < ?1 AND sent_at <= ?2) OR rowid <= (SELECT max(rowid) FROM writes) - ?3";
-/// A restart loses at most this much of the steady clock, which only keeps writes for longer.
+/// A restart loses at most this many seconds of the steady clock. The only effect is that writes are kept for
+/// longer.
 const SAVE_CLOCK_SECONDS: i64 = 60;
 
 /// The row of the table `instance`.
@@ -34,11 +36,12 @@ pub(super) struct Instance {
 
 /// Which writes may be forgotten.
 pub(super) struct Retention {
-    /// In seconds on the steady clock.
+    /// Only writes that were recorded before this time are forgotten. It is in seconds on the steady clock.
     pub(super) recorded_before: i64,
-    /// In Unix milliseconds. A write that is dated later stays, since it would raise the floor into the future.
+    /// Only writes whose `sent_at` is at most this time are forgotten. It is in Unix milliseconds. Forgetting
+    /// a later write would raise the floor into the future.
     pub(super) sent_until: i64,
-    /// Beyond this many, the oldest go whatever their times.
+    /// If there are more writes than this, the oldest writes are forgotten regardless of their times.
     pub(super) most: u32,
 }
 
@@ -51,7 +54,7 @@ pub(super) struct Database(Connection);
 
 impl Database {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        // Only one agent has the folder. Locking the file once saves two system calls for each job.
+        // Only one agent uses the folder. Locking the file once saves two system calls for each job.
         let connection =
             Connection::open_with_flags_and_vfs(path, OpenFlags::default(), "unix-excl").map_err(describe)?;
         connection
@@ -60,7 +63,7 @@ impl Database {
         Ok(Self(connection))
     }
 
-    /// Checks the file, or sets it up under a `new_name`.
+    /// Checks the file and upgrades it. A new file is set up with the instance name `new_name`.
     pub(super) fn prepare(&mut self, new_name: &str) -> io::Result<Instance> {
         let health: String =
             self.0.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(describe)?;
@@ -81,7 +84,7 @@ impl Database {
     }
 
     fn create(&mut self, name: &str) -> rusqlite::Result<()> {
-        // So that looking an id up never waits for a commit.
+        // In WAL mode, looking up an id never waits for a commit.
         self.0.pragma_update(None, "journal_mode", "WAL")?;
         let transaction = self.0.transaction()?;
         transaction.execute_batch(SCHEMA)?;
@@ -90,8 +93,9 @@ impl Database {
         transaction.commit()
     }
 
-    /// Version 1 stamped writes with the system's clock. The steady clock starts at the last of those
-    /// stamps or at the present, whichever is earlier, so that one wrong time ages no write. Each use keeps its age.
+    /// Upgrades version 1, which stamped writes with the system's clock. The steady clock starts at the last
+    /// write's stamp or at the present time, whichever is earlier. So one wrong time does not make any write
+    /// older. Each use keeps its age.
     fn add_steady_clock(&mut self) -> rusqlite::Result<()> {
         let transaction = self.0.transaction()?;
         transaction.execute_batch(
@@ -123,7 +127,8 @@ impl Database {
         query.query_row([id.as_str()], read).optional().map_err(describe)
     }
 
-    /// One commit for all of them. A write that never left is taken out. `now` is on the steady clock.
+    /// Stores the writes and the uses in one commit. A write that was never sent is deleted. `now` is on the
+    /// steady clock.
     pub(super) fn store(&mut self, writes: &[(JobId, Write)], uses: &[Use], now: i64) -> io::Result<()> {
         let mut store = || {
             let transaction = self.0.transaction()?;
@@ -171,14 +176,14 @@ impl Database {
         self.0.execute("DELETE FROM uses WHERE counts_until_ms < ?1", [now_ms]).map(drop).map_err(describe)
     }
 
-    /// Saves the steady clock's reading, if the last one is old enough to be worth a commit.
+    /// Saves the steady clock's reading, if the saved reading is old enough to justify a commit.
     pub(super) fn save_clock(&self, now: i64) -> io::Result<()> {
         let update = "UPDATE instance SET clock = ?1 WHERE clock <= ?1 - ?2";
         self.0.execute(update, [now, SAVE_CLOCK_SECONDS]).map(drop).map_err(describe)
     }
 
-    /// Forgets old writes. `raise_floor` learns the latest `sent_at` among them before they are gone,
-    /// and returns the floor to save.
+    /// Forgets old writes. Before they are deleted, `raise_floor` is called with their latest `sent_at`. It
+    /// returns the floor to save.
     pub(super) fn prune(
         &mut self,
         retention: &Retention,

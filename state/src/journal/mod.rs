@@ -1,4 +1,5 @@
-//! The writes that this instance has sent, so that none is sent twice, across restarts too (LEGATE-SEC-012).
+//! The journal remembers the writes that this instance has sent. It prevents sending a write twice, even
+//! across restarts (LEGATE-SEC-012).
 
 mod database;
 
@@ -18,7 +19,7 @@ use crate::{StateDir, StateError};
 const KEEP_SECONDS: i64 = 24 * 3600;
 const MAX_WRITES: u32 = 2_000_000;
 
-/// What is remembered of a write. It is never the request itself.
+/// What the journal remembers about a write. The request itself is never stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Write {
     /// SHA-256 of the job's record.
@@ -35,40 +36,42 @@ struct Use {
     approval: String,
     calls: usize,
     id: UseId,
-    /// It takes back an earlier use.
+    /// Whether this entry refunds an earlier use.
     is_refund: bool,
 }
 
-/// Tells a use from the others of its limit. Its times are on the steady clock.
+/// Identifies one use of a limit. Its times are on the steady clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UseId {
     at_ms: i64,
     counts_until_ms: i64,
 }
 
-/// The memory of one instance.
+/// The journal of one instance.
 #[derive(Debug)]
 pub struct Journal {
     instance: String,
     path: PathBuf,
-    /// The connection that looks up, and the one that commits.
+    /// Two SQLite connections: the first is for lookups, and the second is for commits.
     database: Option<(Mutex<Database>, Mutex<Database>)>,
     uncommitted: Mutex<HashMap<JobId, Write>>,
     uncommitted_uses: Mutex<Vec<Use>>,
     /// The latest `sent_at` of the writes that have been forgotten.
     floor: Mutex<Option<u64>>,
-    /// Writes and uses age on this clock, so that a wrong date cannot make the journal forget one early.
+    /// Writes and uses age on this clock, so that a wrong date cannot make the journal forget them early.
     clock: SteadyClock,
-    /// Writes that wait here together share the next commit.
+    /// Writes that wait for this lock together share the next commit.
     committing: tokio::sync::Mutex<()>,
 }
 
 impl Journal {
-    /// Opens the journal, or starts one and with it a new instance. A damaged one is left as it is.
+    /// Opens the journal. If there is no journal, it creates one, which starts a new instance. A damaged
+    /// journal is an error, and is left unchanged.
     pub fn open(state: &StateDir) -> Result<Arc<Self>, StateError> {
         let journal = Self::without_file(state.path().join("journal.db"));
         let open = || {
-            // Made here for its mode and owner, which SQLite then gives to its other files.
+            // The file is created here to set its mode and owner. SQLite then gives the same mode and owner
+            // to its other files.
             drop(state.open("journal.db")?);
             let mut writer = Database::open(&journal.path)?;
             Ok((writer.prepare(&journal.instance)?, Database::open(&journal.path)?, writer))
@@ -89,13 +92,15 @@ impl Journal {
         file.try_exists().map_err(StateError::at(&file))
     }
 
-    /// How long ago an agent last ran on `state`, or up to a minute more. Opening the journal resets it.
+    /// How long ago an agent last ran on `state`. The result may be up to a minute too long. Opening the
+    /// journal resets this time.
     pub fn unused_for(state: &StateDir) -> Duration {
         let age = |name| state.path().join(name).symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
         ["journal.db", "journal.db-wal"].into_iter().filter_map(age).min().unwrap_or_default()
     }
 
-    /// For a command whose one job is never delivered again.
+    /// Creates a journal that is only in memory. It is for a command that runs one job, which is never
+    /// delivered again.
     pub fn unsaved() -> Arc<Self> {
         Self::without_file(PathBuf::new()).into()
     }
@@ -114,12 +119,12 @@ impl Journal {
         }
     }
 
-    /// Names this memory to the platform.
+    /// The instance's name, which identifies this journal to the platform.
     pub fn instance(&self) -> &str {
         &self.instance
     }
 
-    /// The same, unless this is a command's journal, whose name nobody else knows.
+    /// The instance's name, or `None` for a command's in-memory journal, whose name nobody else knows.
     pub fn saved_instance(&self) -> Option<&str> {
         self.database.as_ref().map(|_| self.instance())
     }
@@ -135,10 +140,11 @@ impl Journal {
             .map_err(StateError::at(&self.path))
     }
 
-    /// Whether a write with this `sent_at` could have been sent and since forgotten.
+    /// Whether a write with this `sent_at` could have been sent and then forgotten.
     ///
-    /// A floor that is ahead of both `plane_time` and this machine's clock came from a wrong clock, and is
-    /// lowered. If only one of the two is behind it, that clock may be the wrong one, so the floor stays.
+    /// If the floor is ahead of both `plane_time` and this machine's clock, the floor came from a wrong clock
+    /// and is lowered. If only one of the two clocks is behind the floor, that clock may be the wrong one, so
+    /// the floor stays.
     pub fn may_have_forgotten(&self, sent_at: u64, plane_time: u64) -> bool {
         let own_time = u64::try_from(Timestamp::now().as_millisecond()).unwrap_or_default();
         let mut floor = self.floor.lock();
@@ -151,13 +157,14 @@ impl Journal {
         floor.is_some_and(|floor| sent_at <= floor)
     }
 
-    /// Notes a write, or later its fate. It is on the disk after the next [`Journal::commit`]. If a
-    /// crash loses a fate, the write reads as `maybe`.
+    /// Records a write, or later its outcome. The entry is on disk after the next [`Journal::commit`]. If a
+    /// crash loses the outcome, the write is reported as `maybe`.
     pub fn record(&self, id: &JobId, write: Write) {
         self.uncommitted.lock().insert(id.clone(), write);
     }
 
-    /// Notes that `calls` count against a limit. For a write, that is on the disk by the time that the write is.
+    /// Records that `calls` calls count against a limit. For a write, the uses reach the disk no later than
+    /// the write itself.
     pub fn record_uses(&self, approval: &str, calls: usize, window: Duration) -> UseId {
         let at_ms = self.now_ms();
         let id = UseId { at_ms, counts_until_ms: at_ms.saturating_add_unsigned(window.as_millis() as u64) };
@@ -165,7 +172,8 @@ impl Journal {
         id
     }
 
-    /// Takes back what [`Journal::record_uses`] noted. If a crash loses this, the calls still count.
+    /// Refunds the uses that [`Journal::record_uses`] recorded. If a crash loses the refund, the calls still
+    /// count.
     pub fn cancel_uses(&self, approval: &str, calls: usize, id: UseId) {
         let mut uses = self.uncommitted_uses.lock();
         let is_it =
@@ -188,14 +196,15 @@ impl Journal {
             .collect())
     }
 
-    /// Returns once all that has been recorded is on the disk.
+    /// Returns once everything that has been recorded is on disk.
     pub async fn commit(self: &Arc<Self>) -> Result<(), StateError> {
         let _turn = self.committing.lock().await;
         let is_idle = self.uncommitted.lock().is_empty() && self.uncommitted_uses.lock().is_empty();
         if is_idle { Ok(()) } else { self.off_thread(Self::commit_now).await }
     }
 
-    /// Forgets the writes that have been kept for a day of running time, and raises the floor to them.
+    /// Forgets the writes that have been kept for a day of running time, and raises the floor to their latest
+    /// `sent_at`.
     pub async fn prune(self: &Arc<Self>) -> Result<(), StateError> {
         self.off_thread(|journal, writer| {
             writer.prune_uses(journal.now_ms())?;
@@ -225,16 +234,18 @@ impl Journal {
 
     fn commit_now(&self, writer: &mut Database) -> io::Result<()> {
         let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
-        // Taken second, so that no write is stored ahead of its use.
+        // The uses are taken after the writes, so that no write is stored before its use.
         let mut uses = std::mem::take(&mut *self.uncommitted_uses.lock());
         let stored = writer.store(&batch, &uses, self.clock.seconds());
         if stored.is_err() {
-            // Some belong to writes that are approved and will ask for a commit of their own.
+            // Keep the uses for the next commit. Some belong to approved writes, which will request their own
+            // commit.
             uses.retain(|used| used.id.counts_until_ms >= self.now_ms());
             self.uncommitted_uses.lock().append(&mut uses);
         }
         let mut uncommitted = self.uncommitted.lock();
-        // On a full disk the refused writes would pile up here, and forgetting a `no` is safe.
+        // On a full disk, refused writes would pile up in memory. It is safe to forget a write that was never
+        // sent.
         for (id, write) in batch.iter().filter(|(_, write)| stored.is_ok() || write.sent == Sent::No) {
             if uncommitted.get(id) == Some(write) {
                 uncommitted.remove(id);

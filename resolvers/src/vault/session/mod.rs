@@ -1,4 +1,4 @@
-//! The agent's token at Vault: getting one, calling with it, and giving it up.
+//! Obtains the agent's Vault token, makes calls with the token, and revokes it.
 
 mod upkeep;
 
@@ -28,17 +28,19 @@ pub(super) struct Session {
     namespace: Option<String>,
     auth_namespace: Option<String>,
     current: Mutex<Option<Arc<Token>>>,
-    /// Tokens of earlier logins. Each is revoked once no lease and no call holds it.
+    /// The tokens from earlier logins. Each token is revoked once no lease and no call uses it.
     replaced: Mutex<Vec<Arc<Token>>>,
-    /// Held across a login, so that all who need one share it.
+    /// This lock is held during a login, so that all callers that need a token share one login.
     logins: tokio::sync::Mutex<Logins>,
 }
 
 #[derive(Default)]
 struct Logins {
-    /// A failed login is not repeated at once, unless the credential, of which this has a hash, is new.
+    /// The backoff after a failed login, a hash of the credential that failed, and the error. A new
+    /// credential is tried at once, without waiting for the backoff.
     failed: Option<(Pause, u64, StoreError)>,
-    /// The platform can cause 403s at will, so the logins that they cause are spaced out.
+    /// The backoff for logins that follow a 403. The platform can cause a 403 at will, so these logins are
+    /// rate-limited.
     after_403: Option<Pause>,
     hashes: RandomState,
 }
@@ -72,7 +74,8 @@ impl Session {
         }
     }
 
-    /// Calls an engine, and says with which token. After a 403 it tries once more, with a new one.
+    /// Calls an engine, and returns the response with the token that was used. After a 403, it tries once
+    /// more with a new token.
     pub(super) async fn call<E: Endpoint>(
         &self,
         kind: Kind,
@@ -151,7 +154,7 @@ impl Session {
         let grant =
             match self.cluster.call(request, context).await.and_then(|answer| parse::<LoggedIn>(&answer)) {
                 Ok(logged_in) => logged_in.auth,
-                // It never arrived, so trying again costs Vault nothing.
+                // The request never reached Vault, so no backoff is needed.
                 Err(error) if error.cause() == Cause::Unreachable => return Err(error.about("logging in")),
                 Err(error) => {
                     let (failure, growth) = login::explain(&self.auth, &path, error);
@@ -183,7 +186,8 @@ impl Session {
         Ok(())
     }
 
-    /// Revokes the tokens that came from logins. One from a file is not ours to end.
+    /// Revokes the tokens that came from logins. A token from a file belongs to someone else, and is not
+    /// revoked.
     pub(super) async fn log_out(&self) {
         let mut own = std::mem::take(&mut *self.replaced.lock());
         own.extend(self.current.lock().take().filter(|token| !token.is_from_file));
@@ -194,7 +198,8 @@ impl Session {
         let revocations = tokens
             .iter()
             .map(|token| self.about_token(Post("auth/token/revoke-self".into(), json!({})), token));
-        // Batch tokens cannot be revoked, and a dead one need not be.
+        // Errors are expected here: a batch token cannot be revoked, and an expired token does not need to
+        // be.
         for error in join_all(revocations).await.into_iter().filter_map(Result::err) {
             tracing::debug!("a Vault token is left to expire: {error}");
         }

@@ -1,4 +1,4 @@
-//! Knowing how long the token lasts, keeping it alive, and getting the next in good time.
+//! Tracks the token's lifetime, renews the token, and replaces it before it expires.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,21 +15,22 @@ use crate::vault::term::Term;
 use crate::vault::token::Token;
 use crate::{Cause, Secret, StoreError};
 
-/// When to ask again about a token from a file that could not be looked up.
+/// How long to wait before another lookup of a token from a file, after a lookup failed.
 const AFTER_REFUSAL: Duration = Duration::from_secs(60);
 const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 struct Lookup {
     ttl: u64,
-    /// `ttl` is zero both for an endless token, which has none of this, and in any token's last second.
+    /// `ttl` is zero both for a token that never expires and in the last second of any token. Only a token
+    /// that expires has an `expire_time`.
     expire_time: Option<IgnoredAny>,
     #[serde(default)]
     renewable: bool,
 }
 
 impl Session {
-    /// Revokes the tokens that are done with, and renews or replaces the current one if that is due.
+    /// Revokes the tokens that are no longer used, and renews or replaces the current token if that is due.
     pub(in crate::vault) async fn tend(&self) {
         let unused: Vec<_> =
             self.replaced.lock().extract_if(.., |token| Arc::strong_count(token) == 1).collect();
@@ -37,7 +38,8 @@ impl Session {
     }
 
     async fn keep_alive(&self) {
-        // Jobs that reuse a lease do not read the file, so it is read here while anything holds its token.
+        // Jobs that reuse a lease do not read the token file. So the file is read here, while anything uses
+        // its token.
         let is_held = |token: &Arc<Token>| token.is_from_file && Arc::strong_count(token) > 1;
         if self.current.lock().as_ref().is_some_and(is_held) {
             self.token().await.ok();
@@ -48,7 +50,8 @@ impl Session {
         }
     }
 
-    /// A lease ends with its token, so the token's end must be known first, and must lie ahead.
+    /// Runs `read`, which issues a lease to `token`. A lease ends with its token, so this first finds out
+    /// when the token ends. A token that has ended is refused.
     pub(super) async fn issue_under(
         &self,
         token: &Token,
@@ -62,7 +65,8 @@ impl Session {
         let ended = || Cause::Denied.because("the token has ended; write a new one to `token_file`");
         match refreshed {
             Ok(()) => Err(ended()),
-            // It is dead, or newly barred from looking itself up. The read tells which.
+            // Either the token has expired, or its policy no longer lets it look itself up. The read shows
+            // which is the case.
             Err(error) if matches!(error.cause(), Cause::Denied | Cause::Invalid) => {
                 let issued = read
                     .await
@@ -75,7 +79,8 @@ impl Session {
         }
     }
 
-    /// Brings the token's term up to date. A failure sets when to try again.
+    /// Updates the token's lifetime, by a renewal, a login or a lookup. After a failure, it schedules the
+    /// next attempt.
     async fn refresh(&self, token: &Token) -> Result<(), StoreError> {
         let known = *token.term.lock();
         let learnt = match known {
@@ -83,7 +88,7 @@ impl Session {
             Some(term) if !token.is_from_file => {
                 self.log_in(&mut *self.logins.lock().await).await.map(|_| term)
             }
-            // Whoever keeps the file may be renewing it too.
+            // The program that maintains the token file may be renewing the token too.
             _ => self.look_up(token).await,
         };
         let mut term = token.term.lock();
@@ -109,7 +114,8 @@ impl Session {
             Ok(answer) => Ok(term.renewed(asked, parse::<LoggedIn>(&answer)?.auth.lease_duration)),
             Err(error) => match error.cause() {
                 Cause::Denied if !token.is_from_file => Ok(term.cut_short(asked, asked)),
-                // For a token from a file, the lookup that follows tells a barred renewal from a dead token.
+                // For a token from a file, the next lookup shows whether the token has expired or may just
+                // not be renewed.
                 Cause::Denied | Cause::Invalid => Ok(term.not_renewed(asked)),
                 _ => Err(error),
             },
@@ -123,7 +129,7 @@ fn after_failure(known: Option<Term>, is_from_file: bool, error: &StoreError) ->
         (Some(term), Cause::Denied | Cause::Invalid) if is_from_file && !term.is_endless() => {
             term.cut_short(now, now + AFTER_REFUSAL)
         }
-        // A token may be barred from looking itself up, and still work.
+        // A token may still work even if its policy does not let it look itself up.
         (_, Cause::Denied | Cause::Invalid) if is_from_file => Term::unknown(now, now + AFTER_REFUSAL),
         (Some(term), _) => {
             tracing::warn!("the Vault token cannot be kept alive: {error}");
