@@ -35,7 +35,9 @@ pub enum UrlError {
     #[error("the path contains a broken percent escape; write `%25` for a literal `%`")]
     BrokenEscape,
     /// The path has an encoded control character, overlong UTF-8, or too many layers of escapes.
-    #[error("the path contains an encoded control character, overlong UTF-8 or too many layers of escapes; percent-encode plain UTF-8 only once")]
+    #[error(
+        "the path contains an encoded control character, overlong UTF-8 or too many layers of escapes; percent-encode plain UTF-8 only once"
+    )]
     UnsafeEscape,
     /// The query could make the target run a different method from the one that was checked.
     #[error(

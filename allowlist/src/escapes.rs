@@ -7,11 +7,27 @@ use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
+use crate::error::UrlError;
+
+const MAX_URL_BYTES: usize = 16 * 1024;
 /// The most layers of escapes that are decoded. Each proxy on the way may decode one layer. The limit keeps
 /// the work linear in the length.
 const MAX_LAYERS: usize = 4;
 
 const UNFIT_FOR_REQUEST_LINE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// Runs the checks that apply both to a whole URL and to each of its parts.
+pub(crate) fn check_characters(text: &str) -> Result<(), UrlError> {
+    if text.len() > MAX_URL_BYTES {
+        Err(UrlError::TooLong)
+    } else if text.contains(char::is_control) {
+        Err(UrlError::ControlCharacter)
+    } else if text.contains('#') {
+        Err(UrlError::Fragment)
+    } else {
+        Ok(())
+    }
+}
 
 /// Encodes the characters that are not valid in a request line. Existing escapes are left unchanged.
 pub(crate) fn escape(text: &str) -> Box<str> {

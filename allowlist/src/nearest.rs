@@ -81,7 +81,10 @@ fn misses(
         Some(to) if to.class != AddressClass::Public => {
             miss(
                 "networks",
-                format!("set `networks = [\"{}\"]`, which then applies to all of the rule's hosts", to.judged),
+                format!(
+                    "set `networks = [\"{}\"]`, which then applies to all of the rule's hosts",
+                    to.judged
+                ),
             );
         }
         _ => {}

@@ -9,8 +9,9 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 
 use crate::error::UrlError;
-use crate::escapes::{decode_fully, decode_once, escape, has_broken_escape, has_overlong_utf8};
-use crate::request::RequestUrl;
+use crate::escapes::{
+    check_characters, decode_fully, decode_once, escape, has_broken_escape, has_overlong_utf8,
+};
 
 /// The full-width forms become ASCII on servers that normalise Unicode.
 const SLASHES: [char; 4] = ['/', '\\', '\u{FF0F}', '\u{FF3C}'];
@@ -129,7 +130,7 @@ impl FromStr for Path {
     type Err = UrlError;
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
-        RequestUrl::check_characters(text)?;
+        check_characters(text)?;
         if text.starts_with('/') && !text.contains('?') { Self::new(text) } else { Err(UrlError::Form) }
     }
 }

@@ -9,8 +9,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 
 use crate::error::UrlError;
-use crate::escapes::{decode_fully, escape};
-use crate::request::RequestUrl;
+use crate::escapes::{check_characters, decode_fully, escape};
 
 /// Keys that override the HTTP method. Most frameworks use `_method`. The other keys belong to Salesforce,
 /// Google's APIs, ASP.NET MVC and Plack.
@@ -126,7 +125,7 @@ impl FromStr for Query {
     type Err = UrlError;
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
-        RequestUrl::check_characters(text)?;
+        check_characters(text)?;
         Self::new(text)
     }
 }

@@ -8,12 +8,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::UrlError;
+use crate::escapes::check_characters;
 use crate::method::Method;
 use crate::origin::{Origin, Scheme};
 use crate::path::Path;
 use crate::query::Query;
-
-const MAX_URL_BYTES: usize = 16 * 1024;
 
 /// The parts of a request that rules check, besides the address. `None` means that the part is unknown. An
 /// allow rule that depends on an unknown part does not match, but a deny rule does.
@@ -47,7 +46,7 @@ pub struct RequestUrl {
 impl RequestUrl {
     /// Parses a URL. The URL is refused if two servers could disagree on its location or its method.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
-        Self::check_characters(text)?;
+        check_characters(text)?;
         let (origin, target) = if text.starts_with('/') && !text.starts_with("//") {
             (None, text)
         } else {
@@ -73,19 +72,6 @@ impl RequestUrl {
     /// The query, if there is a `?`.
     pub fn query(&self) -> Option<&Query> {
         self.query.as_ref()
-    }
-
-    /// The checks that hold for a URL and for each of its parts.
-    pub(crate) fn check_characters(text: &str) -> Result<(), UrlError> {
-        if text.len() > MAX_URL_BYTES {
-            Err(UrlError::TooLong)
-        } else if text.contains(char::is_control) {
-            Err(UrlError::ControlCharacter)
-        } else if text.contains('#') {
-            Err(UrlError::Fragment)
-        } else {
-            Ok(())
-        }
     }
 }
 

@@ -1,72 +1,17 @@
 //! Keeps a link up for as long as the agent runs.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::Uri;
 use legate_dial::Dialer;
-use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, PublicKey, Release, SigningKey, Welcome};
-use tokio::sync::watch;
-use zeroize::Zeroizing;
+use legate_protocol::Welcome;
+use tokio::time::Instant;
 
 use crate::backoff::Backoff;
-use crate::{Link, LinkError, handshake, session};
+use crate::{Handler, Link, LinkError, Settings, Token, handshake, session};
 
 /// A revoked agent waits at least this long before it tries to log in again.
 const REVOKED_WAIT: Duration = Duration::from_secs(300);
-
-/// Where to connect, and what to send in `hello`.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The control plane's URL: `wss://…`, or `ws://…` on loopback.
-    pub url: Uri,
-    /// The agent's id.
-    pub agent: String,
-    /// The name of this instance's journal.
-    pub instance: String,
-    /// How many jobs the agent runs at once.
-    pub capacity: u32,
-    /// The features that the agent supports besides `http` jobs.
-    pub features: Vec<String>,
-    /// The keys that may sign the control plane's messages. When the keys change, the client reconnects.
-    pub keys: watch::Receiver<Vec<PublicKey>>,
-}
-
-/// What the agent logs in with.
-pub enum Credential {
-    /// A key that signs a JWT for each login. Only a link that was opened with a key can be authenticated.
-    Key(SigningKey),
-    /// A bearer token, which is sent unchanged.
-    Bearer(Zeroizing<Vec<u8>>),
-}
-
-/// The credential for one login, or the reason why it is unavailable.
-pub type Token = Result<Credential, String>;
-
-/// The callbacks into the rest of the agent. A record is passed on only after its whole message has been
-/// verified.
-pub trait Handler: Sync {
-    /// Returns the credential for the next login.
-    fn token(&self) -> impl Future<Output = Token> + Send;
-    /// Whether the agent has stopped taking jobs.
-    fn is_draining(&self) -> bool;
-    /// A link came up.
-    fn link_up(&self, link: &Link);
-    /// A link ended, or could not be made.
-    fn link_down(&self, why: &LinkError);
-    /// A job arrived in `frame`. Its result is to be sent on `link`.
-    fn job(&self, job: Job, frame: &Frame, link: &Link);
-    /// A malformed job arrived, whose id is still readable.
-    fn broken_job(&self, job: BrokenJob, link: &Link);
-    /// The control plane no longer wants this job.
-    fn cancel(&self, id: &JobId);
-    /// The control plane has received this job's result.
-    fn ack(&self, id: &JobId);
-    /// The control plane proposes a connection. `body` is the connection's JSON.
-    fn propose(&self, propose: Propose, body: &[u8], link: &Link);
-    /// The control plane delivers an approver's signature.
-    fn release(&self, release: &Release, link: &Link);
-}
 
 /// The agent's end of the link, which connects to the control plane.
 pub struct Client {

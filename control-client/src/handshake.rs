@@ -7,23 +7,20 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, USER_AGENT};
-use legate_dial::{Dialer, Stream};
+use legate_dial::Dialer;
 use legate_protocol::{
     AgentRecord, FRAGMENT_BYTES, Frames, Hello, KeyAgreement, LinkMac, MAX_MESSAGE_BYTES, PlaneRecord, Proof,
     Purpose, SUBPROTOCOL, SigningKey, Verifier, Welcome,
 };
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use zeroize::Zeroizing;
 
-use crate::session::next_message;
+use crate::socket::{WebSocket, next_message};
 use crate::{Credential, LinkError, Settings, Token};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
-
-pub(crate) type WebSocket = WebSocketStream<Stream>;
 
 pub(crate) struct Welcomed {
     pub(crate) socket: WebSocket,
@@ -66,8 +63,9 @@ fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyA
 
 async fn upgrade(settings: &Settings, dialer: &Dialer, token: &[u8]) -> Result<WebSocket, LinkError> {
     let bearer = Bytes::from_owner(Zeroizing::new([b"Bearer ", token].concat()));
-    let mut bearer = HeaderValue::from_maybe_shared(bearer)
-        .map_err(|_| LinkError::Token("the token contains characters that are not allowed in an HTTP header".into()))?;
+    let mut bearer = HeaderValue::from_maybe_shared(bearer).map_err(|_| {
+        LinkError::Token("the token contains characters that are not allowed in an HTTP header".into())
+    })?;
     bearer.set_sensitive(true);
 
     let mut request = (&settings.url).into_client_request()?;
@@ -104,9 +102,9 @@ async fn greet(
         draining,
         key_share: agreement.as_ref().map(KeyAgreement::share),
     };
-    let hello = AgentRecord::Hello(hello)
-        .encode(&[])
-        .map_err(|_| LinkError::Protocol("cannot be sent a hello with this many `keys`; remove some from agent.toml"))?;
+    let hello = AgentRecord::Hello(hello).encode(&[]).map_err(|_| {
+        LinkError::Protocol("cannot be sent a hello with this many `keys`; remove some from agent.toml")
+    })?;
     let mut verifier = Verifier::new(keys, &hello);
     socket.send(Message::Binary(hello.as_bytes().clone())).await?;
 

@@ -6,10 +6,15 @@
 mod backoff;
 mod client;
 mod error;
+mod handler;
 mod handshake;
 mod link;
 mod session;
+mod settings;
+mod socket;
 
-pub use client::{Client, Credential, Handler, Settings, Token};
+pub use client::Client;
 pub use error::LinkError;
+pub use handler::{Credential, Handler, Token};
 pub use link::{Link, Outgoing};
+pub use settings::Settings;

@@ -7,19 +7,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, Stream, StreamExt};
-use legate_protocol::{CLOSE_REVOKED, FRAGMENT_BYTES, Frames, LinkMac, PlaneRecord, RecordError, Verifier};
+use legate_protocol::{FRAGMENT_BYTES, Frames, LinkMac, PlaneRecord, RecordError, Verifier};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use crate::handshake::{WebSocket, Welcomed};
+use crate::handshake::Welcomed;
+use crate::socket::{SILENCE_LIMIT, WebSocket, next_message};
 use crate::{Handler, Link, LinkError, Outgoing};
 
 const PING_EVERY: Duration = Duration::from_secs(15);
-/// The link is considered dead after this long without progress. Two pings have gone unanswered by then.
-const SILENCE_LIMIT: Duration = Duration::from_secs(40);
 const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
 
 /// Serves the link until it fails, or until `stop` resolves and every queued record has been sent.
@@ -66,34 +65,6 @@ fn close_frame(ended: &Result<(), LinkError>) -> CloseFrame {
         Err(_) => (CloseCode::Normal, "dialling again"),
     };
     CloseFrame { code, reason: reason.into() }
-}
-
-/// Waits for the next binary message.
-pub(crate) async fn next_message(
-    messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
-) -> Result<Bytes, LinkError> {
-    loop {
-        match timeout(SILENCE_LIMIT, messages.next())
-            .await
-            .map_err(|_| LinkError::Stalled("did not respond to pings"))?
-            .transpose()?
-        {
-            Some(Message::Binary(message)) => return Ok(message),
-            Some(Message::Ping(_) | Message::Pong(_)) => tokio::task::coop::consume_budget().await,
-            Some(Message::Text(_) | Message::Frame(_)) => {
-                return Err(LinkError::Protocol("sent a text message, but messages must be binary"));
-            }
-            Some(Message::Close(Some(close))) if close.code == CLOSE_REVOKED.into() => {
-                return Err(LinkError::Revoked);
-            }
-            Some(Message::Close(Some(close))) => {
-                return Err(LinkError::Closed { code: close.code.into(), reason: close.reason.to_string() });
-            }
-            Some(Message::Close(None)) | None => {
-                return Err(LinkError::Closed { code: CloseCode::Status.into(), reason: String::new() });
-            }
-        }
-    }
 }
 
 async fn read(

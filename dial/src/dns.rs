@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use crate::DialError;
-use crate::tcp::within_step;
+use crate::step::within_step;
 
 const MAX_ADDRESSES: usize = 32;
 /// A caller joins a running lookup only if the lookup is younger than this. An older lookup may have lost a

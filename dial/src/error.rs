@@ -33,7 +33,9 @@ pub enum DialError {
         explanation: String,
     },
     /// A tunnel is required, but no proxy is configured.
-    #[error("this request must go through the proxy, but none is set; set `proxy` under [network], or HTTPS_PROXY")]
+    #[error(
+        "this request must go through the proxy, but none is set; set `proxy` under [network], or HTTPS_PROXY"
+    )]
     NoProxy,
     /// The URL has no TLS, but the service is on another machine.
     #[error("{name} is not on this machine, so credentials may be sent to it only over TLS; use https")]

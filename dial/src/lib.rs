@@ -6,6 +6,7 @@ mod error;
 mod proxy;
 mod service;
 mod small_file;
+mod step;
 mod stream;
 mod tcp;
 mod tls;

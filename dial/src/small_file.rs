@@ -15,7 +15,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// names the file.
 pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     let owned = file.to_owned();
-    let read = crate::tcp::within_step(async {
+    let read = crate::step::within_step(async {
         tokio::task::spawn_blocking(move || read_small_file_now(&owned)).await?
     })
     .await;

@@ -9,9 +9,9 @@ use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::step::within_step;
 use crate::{DialError, Stream, resolve};
 
-const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The head start that each address gets over the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
 
@@ -45,12 +45,6 @@ async fn connect_one(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     Ok(socket)
-}
-
-/// Runs one step of opening a socket, with a timeout.
-pub(crate) async fn within_step<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let no_answer = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no response within 10 s"));
-    timeout(STEP_TIMEOUT, step).await.unwrap_or_else(no_answer)
 }
 
 #[cfg(test)]

@@ -9,6 +9,8 @@ use serde::de::IgnoredAny;
 pub const MAX_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 /// The largest header of a record.
 pub const MAX_HEADER_BYTES: usize = 64 * 1024;
+/// The length of the signature that starts each of the control plane's messages.
+pub const SIGNATURE_BYTES: usize = 64;
 
 const PREFIX_BYTES: usize = 8;
 
@@ -48,7 +50,7 @@ impl Frame {
         if body_start - PREFIX_BYTES > MAX_HEADER_BYTES {
             return Err(FrameError::HeaderTooLarge);
         }
-        if crate::SIGNATURE_BYTES + body_start + body.len() > MAX_MESSAGE_BYTES {
+        if SIGNATURE_BYTES + body_start + body.len() > MAX_MESSAGE_BYTES {
             return Err(FrameError::RecordTooLarge);
         }
         bytes[..4].copy_from_slice(&((body_start - PREFIX_BYTES) as u32).to_be_bytes());

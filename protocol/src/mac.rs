@@ -92,7 +92,9 @@ impl fmt::Debug for KeyAgreement {
 
 /// A message from the agent is forged, altered or out of order. This error ends the link.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a message's MAC is wrong, so something between the agent and the control plane has altered, dropped or reordered messages")]
+#[error(
+    "a message's MAC is wrong, so something between the agent and the control plane has altered, dropped or reordered messages"
+)]
 pub struct BadMac;
 
 /// Authenticates the agent's messages on one link. The agent tags them, and the control plane verifies them.

@@ -5,11 +5,8 @@
 
 use bytes::Bytes;
 
-use crate::frame::sha256;
+use crate::frame::{SIGNATURE_BYTES, sha256};
 use crate::{Frame, FrameError, Frames, PublicKey, SUBPROTOCOL, SigningKey};
-
-/// The length of the signature that starts each of the control plane's messages.
-pub const SIGNATURE_BYTES: usize = 64;
 
 /// The state of a link that the next signature must cover, besides the message's records.
 #[derive(Debug)]

@@ -2,30 +2,14 @@
 
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use legate_dial::Dialer;
 use legate_policy::{AgentConfig, Location, StoreConfig};
 
+use crate::fetched::Fetched;
 use crate::file::FileStore;
 use crate::vault::Vault;
 use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
-
-/// The timeout for one operation on a store, including retries.
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(5);
-
-/// The value that was read from a path.
-pub(crate) struct Fetched {
-    pub(crate) value: Arc<Secret>,
-    /// The store's own limit on how long the value may be cached.
-    pub(crate) good_for: Duration,
-}
-
-impl From<Secret> for Fetched {
-    fn from(value: Secret) -> Self {
-        Self { value: value.into(), good_for: Duration::MAX }
-    }
-}
 
 pub(crate) enum Backend {
     Vault(Arc<Vault>),
@@ -80,7 +64,9 @@ impl Backend {
     /// Replaces the whole value at the path.
     pub(crate) async fn write(&self, location: &Location, value: &Secret) -> Result<(), StoreError> {
         match self {
-            Self::Vault(_) => Err(Cause::Invalid.because("a Vault secret consists of fields; name the field after `#`")),
+            Self::Vault(_) => {
+                Err(Cause::Invalid.because("a Vault secret consists of fields; name the field after `#`"))
+            }
             #[cfg(feature = "aws")]
             Self::Aws(aws) => aws.write(location, value).await,
             Self::File(files) => files.write(location.path(), value).await,
@@ -125,16 +111,6 @@ impl Backend {
             Self::File(_) | Self::Env => Vec::new(),
         }
     }
-}
-
-pub(crate) async fn in_time<T>(
-    operation: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    tokio::time::timeout(TIME_LIMIT, operation).await.unwrap_or_else(|_| Err(stalled()))
-}
-
-pub(crate) fn stalled() -> StoreError {
-    Cause::Stalled.because(format!("the store did not respond within {TIME_LIMIT:?}; check that it is up"))
 }
 
 fn unwritable() -> StoreError {

@@ -13,7 +13,8 @@ use futures_util::future::{BoxFuture, Shared};
 use legate_policy::{Location, StoreConfig};
 use parking_lot::Mutex;
 
-use crate::backend::{Backend, TIME_LIMIT, stalled};
+use crate::backend::Backend;
+use crate::timeout::{TIME_LIMIT, stalled};
 use crate::{Cause, Secret, StoreError};
 
 const MAX_CACHED: usize = 1024;

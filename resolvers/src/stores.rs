@@ -1,7 +1,6 @@
 //! The configured stores, by name.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,9 +8,10 @@ use futures_util::future::join_all;
 use legate_dial::Dialer;
 use legate_policy::{AgentConfig, Location, SecretRef, Selector};
 
-use crate::backend::{Backend, in_time};
+use crate::backend::Backend;
 use crate::store::Store;
-use crate::{Cause, Document, Edit, Secret, StoreError};
+use crate::timeout::in_time;
+use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
 /// A store that cannot be set up.
 #[derive(Debug, thiserror::Error)]
@@ -19,15 +19,6 @@ use crate::{Cause, Document, Edit, Secret, StoreError};
 pub struct SetupError {
     store: String,
     remedy: &'static str,
-}
-
-/// Restrictions on the stores that depend on who uses them: the running agent, or an admin's command.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    /// Nothing is written inside this folder. The running agent sets this to its config directory.
-    pub read_only: Option<PathBuf>,
-    /// No secret reference may resolve to these files.
-    pub identity_files: Vec<PathBuf>,
 }
 
 /// Every entry of `[stores]`. Setting the stores up does not contact any of them.

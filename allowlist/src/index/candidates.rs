@@ -26,8 +26,8 @@ impl<'a> Candidates<'a> {
     }
 
     /// The first `count` rules of each list.
-    pub(super) fn heads(&self, few: usize) -> impl Iterator<Item = RuleId> {
-        self.0.iter().flat_map(move |list| list.iter().copied().take(few))
+    pub(super) fn heads(&self, count: usize) -> impl Iterator<Item = RuleId> {
+        self.0.iter().flat_map(move |list| list.iter().copied().take(count))
     }
 
     pub(super) fn any(&self, matches: impl Fn(RuleId) -> bool) -> bool {

@@ -32,9 +32,13 @@ pub(super) fn remarks(reach: &Reach<'_>) -> impl Iterator<Item = String> {
 fn dead(rule: &Rule) -> Option<String> {
     let is_localhost = |name: &str| name.rsplit('.').next() == Some("localhost");
     if let Some(network) = rule.networks.iter().find(|&&network| is_forbidden(network)) {
-        Some(format!("can never match at {network}, because no rule can allow such addresses; remove that entry"))
+        Some(format!(
+            "can never match at {network}, because no rule can allow such addresses; remove that entry"
+        ))
     } else if let Some(network) = rule.networks.iter().find(|&&network| embeds_ipv4(network)) {
-        Some(format!("can never match at {network}, because that network is checked as the IPv4 addresses that it embeds; write the IPv4 addresses instead"))
+        Some(format!(
+            "can never match at {network}, because that network is checked as the IPv4 addresses that it embeds; write the IPv4 addresses instead"
+        ))
     } else if rule.networks.is_empty()
         && !rule.via_proxy
         && rule.hosts.iter().any(|host| is_localhost(host.name()))

@@ -102,7 +102,8 @@ impl<'a> Group<'a> {
     }
 
     fn repeating(&self, reach: &Reach<'a>, covers: fn(&Reach<'a>, &Reach<'a>) -> bool) -> Option<String> {
-        let duplicate = |of: &Rule| format!("is a duplicate of `{}` (line {}); remove one of them", of.name, of.line);
+        let duplicate =
+            |of: &Rule| format!("is a duplicate of `{}` (line {}); remove one of them", of.name, of.line);
         if let Some(original) = self.originals.get(&*reach.rule.name) {
             return Some(duplicate(original));
         }

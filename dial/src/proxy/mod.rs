@@ -12,7 +12,8 @@ pub use bypass::NoProxy;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
-use crate::tcp::{connect_by_name, within_step};
+use crate::step::within_step;
+use crate::tcp::connect_by_name;
 use crate::{DialError, Stream, TlsClient};
 
 const MAX_ANSWER_BYTES: usize = 16 << 10;
@@ -61,7 +62,9 @@ impl Proxy {
                 None => self.url.password.clone(),
             };
             if password.is_empty() {
-                return Err("has a user name but no password; put the password in `proxy_password_file`".into());
+                return Err(
+                    "has a user name but no password; put the password in `proxy_password_file`".into()
+                );
             }
             request.push_str("Proxy-Authorization: Basic ");
             BASE64_STANDARD

@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 pub use trust::{Bundle, Trust, TrustError};
 
-use crate::tcp::within_step;
+use crate::step::within_step;
 use crate::{DialError, Stream};
 
 /// Starts TLS sessions. Clones share their settings and resumption tickets.

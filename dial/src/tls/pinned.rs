@@ -16,7 +16,7 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use x509_parser::certificate::X509Certificate;
 
 use super::{Identity, Pin, TlsClient, explain};
-use crate::tcp::within_step;
+use crate::step::within_step;
 use crate::{DialError, Stream};
 
 /// The certificate that a peer presented. The peer chose the text in it, so the text is untrusted.

@@ -40,12 +40,12 @@ pub(super) fn describe<E: ProvideErrorMetadata + Error + 'static>(
         )
         | (_, Some(401 | 403)) => Cause::Denied
             .because("AWS does not accept the agent's credentials; check them, and this machine's clock"),
-        ("LimitExceededException", _) => {
-            Cause::Failed.because("a Secrets Manager quota was reached, such as the number of versions of a secret")
-        }
+        ("LimitExceededException", _) => Cause::Failed
+            .because("a Secrets Manager quota was reached, such as the number of versions of a secret"),
         (_, Some(status @ 500..)) => Cause::Failed.because(format!("AWS failed with status {status}")),
-        (_, Some(status)) => Cause::Invalid
-            .because(format!("AWS's response (status {status}) cannot be used; check the name and `endpoint`")),
+        (_, Some(status)) => Cause::Invalid.because(format!(
+            "AWS's response (status {status}) cannot be used; check the name and `endpoint`"
+        )),
         (_, None) if matches!(error, SdkError::TimeoutError(_)) => {
             Cause::Stalled.because("AWS did not respond in time")
         }

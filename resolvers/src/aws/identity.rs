@@ -17,7 +17,7 @@ use legate_dial::{Dialer, ServiceClient};
 use serde_json::{Value, json};
 
 use super::{errors, transport};
-use crate::backend::TIME_LIMIT;
+use crate::timeout::TIME_LIMIT;
 use crate::{Cause, StoreError};
 
 /// Loads the standard credential chain: environment, profile, web identity, container, instance. If `profile`

@@ -13,7 +13,7 @@ use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use legate_dial::ServiceClient;
 
-use crate::backend::TIME_LIMIT;
+use crate::timeout::TIME_LIMIT;
 
 pub(super) fn client(http: ServiceClient) -> SharedHttpClient {
     http_client_fn(move |settings, _| {

@@ -137,8 +137,9 @@ impl FileStore {
     fn confine(&self, file: &Path) -> Result<PathBuf, StoreError> {
         let real = fs::canonicalize(file).map_err(describe)?;
         if !real.starts_with(fs::canonicalize(&self.directory).map_err(describe)?) {
-            return Err(Cause::Denied
-                .because("it links to a file outside the store's directory; add a store for that file's directory"));
+            return Err(Cause::Denied.because(
+                "it links to a file outside the store's directory; add a store for that file's directory",
+            ));
         }
         Ok(real)
     }
@@ -146,9 +147,8 @@ impl FileStore {
     fn refuse_login_file(&self, file: &Metadata) -> Result<(), StoreError> {
         let is_same = |login: Metadata| (login.dev(), login.ino()) == (file.dev(), file.ino());
         if self.login_files.iter().any(|login| fs::metadata(login).is_ok_and(is_same)) {
-            return Err(
-                Cause::Denied.because("the agent itself logs in with this file, so no secret reference may use it")
-            );
+            return Err(Cause::Denied
+                .because("the agent itself logs in with this file, so no secret reference may use it"));
         }
         Ok(())
     }

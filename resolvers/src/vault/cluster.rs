@@ -19,7 +19,7 @@ use serde::Deserialize;
 use vaultrs::api::EndpointMiddleware;
 use zeroize::Zeroizing;
 
-use crate::backend::TIME_LIMIT;
+use crate::timeout::TIME_LIMIT;
 use crate::{Cause, Secret, StoreError};
 
 /// If there are other nodes to try, a node that hangs gets only part of the total timeout.
@@ -189,8 +189,9 @@ fn build(
     address: &ServiceUrl,
     context: Context<'_>,
 ) -> Result<Request<Bytes>, StoreError> {
-    let malformed =
-        || Cause::Invalid.because("cannot build a request to Vault; check the path, the token and the namespace for invalid characters");
+    let malformed = || {
+        Cause::Invalid.because("cannot build a request to Vault; check the path, the token and the namespace for invalid characters")
+    };
     let mut request = endpoint.request(address.as_str()).map_err(|_| malformed())?;
     let headers = [
         ("x-vault-token", context.token.map(Secret::expose)),

@@ -15,7 +15,7 @@ use super::requests::Post;
 use super::session::Session;
 use super::term::Term;
 use super::token::Token;
-use crate::backend::in_time;
+use crate::timeout::in_time;
 use crate::{Cause, Secret};
 
 const REVOKE_AGAIN_AFTER: Duration = Duration::from_secs(30);

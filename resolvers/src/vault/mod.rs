@@ -27,7 +27,8 @@ use self::leases::{Leases, Terms};
 use self::mounts::{Engine, Mount, Mounts};
 use self::requests::Post;
 use self::session::Session;
-use crate::backend::{Fetched, TIME_LIMIT};
+use crate::fetched::Fetched;
+use crate::timeout::TIME_LIMIT;
 use crate::{Cause, Document, Edit, Secret, StoreError};
 
 /// This interval is short enough for the shortest lifetime that Vault grants, which is one second.

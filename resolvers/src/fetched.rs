@@ -1,0 +1,19 @@
+//! The result of reading one path from any kind of store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Secret;
+
+/// The value that was read from a path.
+pub(crate) struct Fetched {
+    pub(crate) value: Arc<Secret>,
+    /// The store's own limit on how long the value may be cached.
+    pub(crate) good_for: Duration,
+}
+
+impl From<Secret> for Fetched {
+    fn from(value: Secret) -> Self {
+        Self { value: value.into(), good_for: Duration::MAX }
+    }
+}
