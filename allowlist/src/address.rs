@@ -87,33 +87,37 @@ pub(crate) struct Destination {
     pub(crate) written: IpAddr,
     /// The address that rules are checked against: the embedded IPv4 address if there is one, or else
     /// `written`.
-    pub(crate) judged: IpAddr,
+    pub(crate) effective: IpAddr,
     pub(crate) class: AddressClass,
 }
 
 impl Destination {
     pub(crate) fn of(written: IpAddr) -> Self {
-        let (judged, class) = match written.to_canonical() {
+        let (effective, class) = match written.to_canonical() {
             IpAddr::V4(address) => (address.into(), AddressClass::of_ipv4(address)),
             IpAddr::V6(address) => match embedded_ipv4(address) {
                 Some(embedded) => (embedded.into(), class_behind_gateway(address, embedded)),
                 None => (written, AddressClass::of_ipv6(address)),
             },
         };
-        Self { written, judged, class }
+        Self { written, effective, class }
     }
 
     /// Whether packets reach a public address. This can be true for a private class: a local NAT64 address is
     /// private, but may embed a public IPv4 address.
     pub(crate) fn leads_to_public(self) -> bool {
-        AddressClass::of(self.judged) == Public
+        AddressClass::of(self.effective) == Public
     }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { written, judged, .. } = self;
-        if written == judged { write!(f, "{written}") } else { write!(f, "{judged} (written {written})") }
+        let Self { written, effective, .. } = self;
+        if written == effective {
+            write!(f, "{written}")
+        } else {
+            write!(f, "{effective} (written {written})")
+        }
     }
 }
 

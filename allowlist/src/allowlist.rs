@@ -69,7 +69,7 @@ impl Allowlist {
     /// Returns a copy in which no rule has an expiry date, so that expired rules match again.
     pub fn without_expiry(&self) -> Self {
         let mut allow: Vec<_> = self.allow_rules().cloned().map(AllowRule).collect();
-        allow.iter_mut().for_each(|rule| rule.0.scope.expires = None);
+        allow.iter_mut().for_each(|rule| rule.0.conditions.expires = None);
         Self::new(allow, self.deny_rules().iter().cloned().map(DenyRule).collect())
     }
 
@@ -86,7 +86,7 @@ impl Allowlist {
 
     /// The `paths` of all allow rules.
     pub fn path_patterns(&self) -> impl Iterator<Item = &PathPattern> {
-        self.allow_rules().flat_map(|rule| &rule.scope.paths)
+        self.allow_rules().flat_map(|rule| &rule.conditions.paths)
     }
 
     /// Whether a `via_proxy` rule covers the request. If so, the agent does not resolve the host name, and no
@@ -101,13 +101,13 @@ impl Allowlist {
     /// If there is no address, only rules without `networks` can match. Nothing then checks that the name
     /// resolves to a public address.
     pub fn verdict(&self, request: Request<'_>, address: Option<IpAddr>) -> Verdict<'_> {
-        Verdict(self.judge(request, request.origin.host().address().or(address)))
+        Verdict(self.evaluate(request, request.origin.host().address().or(address)))
     }
 
     /// Returns the denial if no address could change it. This keeps a refused name from being sent to DNS.
     pub fn refusal_before_lookup(&self, request: Request<'_>) -> Option<Verdict<'_>> {
         let denial = if let Some(literal) = request.origin.host().address() {
-            self.judge(request, Some(literal)).err()
+            self.evaluate(request, Some(literal)).err()
         } else if let Some(rule) = self.deny.first_match(request, None) {
             Some(Denial::DenyRule(rule))
         } else {
@@ -126,26 +126,28 @@ impl Allowlist {
 
         let mut admitted = Admitted { addresses: Vec::new(), rules: Vec::new(), proxy_rule: None };
         if self.goes_via_proxy(request) {
-            let rule = self.judge(request, None).map_err(|denial| Verdict(Err(denial)))?;
+            let rule = self.evaluate(request, None).map_err(|denial| Verdict(Err(denial)))?;
             return Ok(Admitted { proxy_rule: Some(rule.name.clone()), ..admitted });
         }
-        let mut most_telling = Denial::NoAddress;
+        let mut most_informative = Denial::NoAddress;
         for &address in addresses {
             let socket = SocketAddr::new(address.to_canonical(), request.origin.port());
-            match self.judge(request, Some(address)) {
+            match self.evaluate(request, Some(address)) {
                 Ok(_) if admitted.addresses.contains(&socket) => {}
                 Ok(rule) => {
                     admitted.addresses.push(socket);
                     admitted.rules.push(Arc::clone(&rule.name));
                 }
-                Err(denial) => most_telling = std::cmp::min_by_key(most_telling, denial, Denial::rank),
+                Err(denial) => {
+                    most_informative = std::cmp::min_by_key(most_informative, denial, Denial::rank)
+                }
             }
         }
         if !admitted.addresses.is_empty() {
             return Ok(admitted);
         }
         let without_address = if addresses.is_empty() { self.refusal_before_lookup(request) } else { None };
-        Err(without_address.unwrap_or(Verdict(Err(most_telling))))
+        Err(without_address.unwrap_or(Verdict(Err(most_informative))))
     }
 
     /// Like [`Allowlist::admit`], for the device `name` at its literal address. A device needs no allow rule,
@@ -166,7 +168,7 @@ impl Allowlist {
         }
     }
 
-    fn judge(&self, request: Request<'_>, address: Option<IpAddr>) -> Result<&Rule, Denial<'_>> {
+    fn evaluate(&self, request: Request<'_>, address: Option<IpAddr>) -> Result<&Rule, Denial<'_>> {
         let proxied = self.proxied.first_match(request, None);
         let destination = address.filter(|_| proxied.is_none()).map(Destination::of);
         if let Some(rule) = self.deny.first_match(request, destination) {

@@ -65,7 +65,7 @@ impl UrlError {
 pub struct SpellingError(pub(crate) String);
 
 /// Formats a [`SpellingError`].
-macro_rules! misspelt {
+macro_rules! parse_error {
     ($($message:tt)+) => { $crate::error::SpellingError(format!($($message)+)) };
 }
-pub(crate) use misspelt;
+pub(crate) use parse_error;

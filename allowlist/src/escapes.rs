@@ -14,7 +14,7 @@ const MAX_URL_BYTES: usize = 16 * 1024;
 /// the work linear in the length.
 const MAX_LAYERS: usize = 4;
 
-const UNFIT_FOR_REQUEST_LINE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+const INVALID_IN_REQUEST_LINE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// Runs the checks that apply both to a whole URL and to each of its parts.
 pub(crate) fn check_characters(text: &str) -> Result<(), UrlError> {
@@ -31,7 +31,7 @@ pub(crate) fn check_characters(text: &str) -> Result<(), UrlError> {
 
 /// Encodes the characters that are not valid in a request line. Existing escapes are left unchanged.
 pub(crate) fn escape(text: &str) -> Box<str> {
-    Cow::from(utf8_percent_encode(text, UNFIT_FOR_REQUEST_LINE)).into()
+    Cow::from(utf8_percent_encode(text, INVALID_IN_REQUEST_LINE)).into()
 }
 
 pub(crate) fn has_broken_escape(text: &str) -> bool {

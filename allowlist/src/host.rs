@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Deref;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
@@ -56,7 +56,7 @@ impl FromStr for Host {
         let text = text.trim();
         let bare_ipv6 = text.parse::<Ipv6Addr>().ok().map(|address| Self::Address(address.into()));
         bare_ipv6.or_else(|| Self::from_url(text)).ok_or_else(|| {
-            misspelt!("`{text}` is not a host; write a name such as `api.corp.example`, or an IP address")
+            parse_error!("`{text}` is not a host; write a name such as `api.corp.example`, or an IP address")
         })
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 use crate::host::{Host, HostName};
 use crate::port::parse_port;
 
@@ -50,7 +50,7 @@ impl FromStr for HostPattern {
         // An IPv4 range such as `10.0.0.9-10` is also a well-formed name. The decoded pattern is checked too,
         // so that no encoding of a range passes as a name.
         let decoded = pattern.to_string();
-        let range = [text, &decoded].into_iter().find(|spelling| looks_like_addresses(spelling));
+        let range = [text, &decoded].into_iter().find(|variant| looks_like_addresses(variant));
         range.map_or(Ok(pattern), |range| Err(diagnose(range)))
     }
 }
@@ -73,31 +73,31 @@ fn diagnose(text: &str) -> SpellingError {
 
     if let Some(addresses) = [text, host].into_iter().find(|text| looks_like_addresses(text)) {
         let addresses = addresses.trim_matches(['[', ']']);
-        return misspelt!("`hosts` takes names, not addresses; put `{addresses}` under `networks`");
+        return parse_error!("`hosts` takes names, not addresses; put `{addresses}` under `networks`");
     }
     if let Some(Host::Address(address)) = Host::from_url(host) {
-        return misspelt!(
+        return parse_error!(
             "`{host}` is the address {address}, and `hosts` takes names; put it under `networks`"
         );
     }
     if let Some(pattern) = HostPattern::read(host) {
         let ports = port.map(|port| format!(", with {port} under `ports`")).unwrap_or_default();
-        return misspelt!("`hosts` takes names with no scheme, port or path; write `{pattern}`{ports}");
+        return parse_error!("`hosts` takes names with no scheme, port or path; write `{pattern}`{ports}");
     }
     if let Some(name) = host.strip_prefix('.').and_then(HostPattern::read) {
-        return misspelt!(
+        return parse_error!(
             "a host cannot start with a dot; write `*.{name}` for the names below it, and `{name}` for the domain itself"
         );
     }
     if host.contains('*') {
         let parent = host.rsplit('*').next().and_then(|tail| HostPattern::read(tail.split_once('.')?.1));
         let parent = parent.as_ref().map_or("corp.example", HostPattern::name);
-        return misspelt!(
+        return parse_error!(
             "in `{host}`, `*` can only be the whole first label, before a domain; list each name, or write \
              `*.{parent}` for every name below that domain"
         );
     }
-    misspelt!(
+    parse_error!(
         "`{host}` is not a host name; write one per entry, such as `api.corp.example` or `*.corp.example`"
     )
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 
 /// A method that a job may use. Other methods, such as CONNECT and TRACE, cannot be represented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,7 +50,7 @@ impl FromStr for Method {
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
         Self::ALL.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            misspelt!(
+            parse_error!(
                 "`{text}` is not a supported method; write one of GET, HEAD, POST, PUT, PATCH or DELETE"
             )
         })

@@ -36,7 +36,8 @@ impl Allowlist {
     pub fn nearest(&self, request: Request<'_>, address: Option<IpAddr>) -> Option<Nearest<'_>> {
         let destination = request.origin.host().address().or(address).map(Destination::of);
         let candidates = self.allow_rules().filter_map(|rule| {
-            let (named, located) = (names_host(rule, request), destination.is_some_and(|to| holds(rule, to)));
+            let (named, located) =
+                (names_host(rule, request), destination.is_some_and(|to| contains_address(rule, to)));
             let misses = (named || located).then(|| misses(rule, request, destination, named, located))??;
             Some(((misses.len(), !named, rule.line), Nearest { rule: &rule.name, line: rule.line, misses }))
         });
@@ -49,9 +50,9 @@ fn names_host(rule: &Rule, request: Request<'_>) -> bool {
     matches!(request.origin.host(), Host::Name(name) if rule.hosts.iter().any(|pattern| pattern.matches(name)))
 }
 
-fn holds(rule: &Rule, destination: Destination) -> bool {
+fn contains_address(rule: &Rule, destination: Destination) -> bool {
     rule.networks.iter().any(|network| {
-        network.contains(destination.judged)
+        network.contains(destination.effective)
             && network.is_inside_loopback() == (destination.class == AddressClass::Loopback)
     })
 }
@@ -64,8 +65,8 @@ fn misses(
     named: bool,
     located: bool,
 ) -> Option<Vec<Miss>> {
-    let (scope, origin) = (&rule.scope, request.origin);
-    let needs_plain_http = origin.scheme() == Scheme::Http && !scope.plain_http;
+    let (conditions, origin) = (&rule.conditions, request.origin);
+    let needs_plain_http = origin.scheme() == Scheme::Http && !conditions.plain_http;
     if rule.via_proxy && needs_plain_http || !rule.hosts.is_empty() && origin.host().address().is_some() {
         return None;
     }
@@ -76,14 +77,14 @@ fn misses(
     }
     match destination.filter(|_| !located && !rule.via_proxy) {
         Some(to) if !rule.networks.is_empty() => {
-            miss("networks", format!("add \"{}\" to `networks`", to.judged))
+            miss("networks", format!("add \"{}\" to `networks`", to.effective))
         }
         Some(to) if to.class != AddressClass::Public => {
             miss(
                 "networks",
                 format!(
                     "set `networks = [\"{}\"]`, which then applies to all of the rule's hosts",
-                    to.judged
+                    to.effective
                 ),
             );
         }
@@ -92,17 +93,17 @@ fn misses(
     if needs_plain_http {
         miss("plain_http", "set `plain_http = true`".into());
     }
-    if !scope.has_port(origin.port()) {
-        let ports: Vec<_> = scope.ports.iter().map(ToString::to_string).collect();
+    if !conditions.has_port(origin.port()) {
+        let ports: Vec<_> = conditions.ports.iter().map(ToString::to_string).collect();
         miss("ports", format!("add {} to `ports`, beside {}", origin.port(), ports.join(", ")));
     }
-    if let Some(method) = request.method.filter(|_| !scope.grants_method(request)) {
+    if let Some(method) = request.method.filter(|_| !conditions.grants_method(request)) {
         miss("methods", format!("add \"{method}\" to `methods`"));
     }
-    if let Some(path) = request.path.filter(|_| !scope.grants_path(request)) {
+    if let Some(path) = request.path.filter(|_| !conditions.grants_path(request)) {
         miss("paths", format!("add \"{}\" to `paths`", PathPattern::only(path)?));
     }
-    if scope.has_expired() {
+    if conditions.has_expired() {
         miss("expires", "move `expires`, which has passed, to a later date".into());
     }
     Some(misses)

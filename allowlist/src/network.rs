@@ -10,7 +10,7 @@ use std::str::FromStr;
 use ipnet::{IpNet, ip_mask_to_prefix};
 
 use crate::address::Destination;
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 use crate::host_pattern::HostPattern;
 use crate::port::parse_digits;
 
@@ -25,8 +25,8 @@ impl Network {
     /// The network that contains only `address`. If `address` embeds an IPv4 address, the network contains
     /// that IPv4 address instead.
     pub fn only(address: IpAddr) -> Self {
-        let judged = Destination::of(address).judged;
-        Self::between(judged, judged)
+        let effective = Destination::of(address).effective;
+        Self::between(effective, effective)
     }
 
     pub(crate) fn contains(self, address: IpAddr) -> bool {
@@ -58,13 +58,13 @@ impl Network {
             let length = prefix.parse().ok().and_then(|mask| ip_mask_to_prefix(mask).ok());
             return Err(match length.and_then(|length| IpNet::new(address, length).ok()) {
                 Some(block) if block.prefix_len() > 0 => {
-                    misspelt!("`{prefix}` is a netmask; write the prefix length: `{}`", block.trunc())
+                    parse_error!("`{prefix}` is a netmask; write the prefix length: `{}`", block.trunc())
                 }
-                _ => misspelt!("`/{prefix}` is not a prefix length; write a number from 0 to {full}"),
+                _ => parse_error!("`/{prefix}` is not a prefix length; write a number from 0 to {full}"),
             });
         };
         if block.network() != address {
-            return Err(misspelt!(
+            return Err(parse_error!(
                 "`{block}` has host bits set; write `{}` for the whole network, or `{address}/{full}` for the one \
                  address",
                 block.trunc()
@@ -77,13 +77,15 @@ impl Network {
         if let (IpAddr::V4(first), Some(octet)) = (first, parse_digits(last)) {
             let [a, b, c, _] = first.octets();
             let last = Ipv4Addr::new(a, b, c, octet);
-            return Err(misspelt!("a range needs both addresses in full; write `{first}-{last}`"));
+            return Err(parse_error!("a range needs both addresses in full; write `{first}-{last}`"));
         }
         let last = parse_address(last)?;
         if first.is_ipv4() != last.is_ipv4() {
-            Err(misspelt!("`{first}-{last}` mixes IPv4 and IPv6; write one entry for each family"))
+            Err(parse_error!("`{first}-{last}` mixes IPv4 and IPv6; write one entry for each family"))
         } else if first > last {
-            Err(misspelt!("`{first}-{last}` runs backwards; put the lower address first: `{last}-{first}`"))
+            Err(parse_error!(
+                "`{first}-{last}` runs backwards; put the lower address first: `{last}-{first}`"
+            ))
         } else {
             Ok(Self::between(first, last))
         }
@@ -106,7 +108,7 @@ impl FromStr for Network {
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
         if text.contains("://") {
-            return Err(misspelt!(
+            return Err(parse_error!(
                 "`networks` takes no URL; write the address alone, or put the name under `hosts`"
             ));
         }
@@ -134,16 +136,18 @@ fn diagnose_address(text: &str) -> SpellingError {
     let fixed = text.trim_end_matches(".*");
     let octets: Option<Vec<u8>> = fixed.split('.').map(parse_digits).collect();
     match octets.as_deref() {
-        Some(&[a, b, c, d]) if fixed == text => misspelt!(
+        Some(&[a, b, c, d]) if fixed == text => parse_error!(
             "`{text}` has a leading zero, which some programs read as octal; write `{}` if it is decimal",
             Ipv4Addr::new(a, b, c, d)
         ),
         Some(octets @ ([_] | [_, _] | [_, _, _])) if fixed != text => {
             let start = Ipv4Addr::from(std::array::from_fn(|index| octets.get(index).copied().unwrap_or(0)));
-            misspelt!("`networks` takes no wildcard; write `{start}/{}`", 8 * octets.len())
+            parse_error!("`networks` takes no wildcard; write `{start}/{}`", 8 * octets.len())
         }
-        _ if is_name(text) => misspelt!("`networks` takes addresses, not names; put `{text}` under `hosts`"),
-        _ => misspelt!(
+        _ if is_name(text) => {
+            parse_error!("`networks` takes addresses, not names; put `{text}` under `hosts`")
+        }
+        _ => parse_error!(
             "`{text}` is not an IP address; write one network per entry, with no port, brackets or zone: \
              `10.0.0.5`, `10.0.0.0/24`, `10.0.0.5-10.0.0.9` or `fd12::/64`"
         ),

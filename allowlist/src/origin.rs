@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::error::{SpellingError, UrlError, misspelt};
+use crate::error::{SpellingError, UrlError, parse_error};
 use crate::host::Host;
 use crate::port::parse_port;
 
@@ -53,7 +53,7 @@ impl FromStr for Scheme {
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
         Self::read(text)
-            .ok_or_else(|| misspelt!("`{text}` is not a supported scheme; write `https` or `http`"))
+            .ok_or_else(|| parse_error!("`{text}` is not a supported scheme; write `https` or `http`"))
     }
 }
 
@@ -133,21 +133,21 @@ impl FromStr for Origin {
         let text = text.trim();
         Err(match Self::split_from(text) {
             Ok((origin, "" | "/")) => return Ok(origin),
-            Ok((origin, _)) => misspelt!(
+            Ok((origin, _)) => parse_error!(
                 "an origin has no path, query or fragment; write `{origin}`, and limit paths with `paths`"
             ),
             Err(UrlError::Form) => match Self::split_from(&format!("https://{text}")) {
                 Ok((origin, _)) if !text.contains(":/") => {
-                    misspelt!("an origin starts with its scheme; write `{origin}`")
+                    parse_error!("an origin starts with its scheme; write `{origin}`")
                 }
-                _ => misspelt!(
+                _ => parse_error!(
                     "an origin starts with `https://`, `http://` or, for what is not HTTP, `tcp://`, as in {EXAMPLE}"
                 ),
             },
             Err(UrlError::Host | UrlError::Port) if text.contains('*') => {
-                misspelt!("an origin is exact and takes no wildcard; list each one, as in {EXAMPLE}")
+                parse_error!("an origin is exact and takes no wildcard; list each one, as in {EXAMPLE}")
             }
-            Err(error) => misspelt!("{error}. An origin looks like {EXAMPLE}"),
+            Err(error) => parse_error!("{error}. An origin looks like {EXAMPLE}"),
         })
     }
 }

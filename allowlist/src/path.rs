@@ -22,12 +22,12 @@ const DOTS: [char; 2] = ['.', '\u{FF0E}'];
 pub struct Path {
     text: Box<str>,
     /// The variants are computed lazily, because most requests meet no rule that restricts paths.
-    readings: OnceLock<Vec<Reading>>,
+    variants: OnceLock<Vec<PathVariant>>,
 }
 
 /// The segments of a path as some server might see them. They are decoded and case-folded, have no
 /// `;parameters`, and are never empty.
-pub(crate) type Reading = Vec<String>;
+pub(crate) type PathVariant = Vec<String>;
 
 impl Path {
     /// The text for the request line.
@@ -53,35 +53,35 @@ impl Path {
         if String::from_utf8_lossy(&decoded).split(SLASHES).any(is_dot_segment) {
             return Err(UrlError::DotSegment);
         }
-        Ok(Self { text, readings: OnceLock::new() })
+        Ok(Self { text, variants: OnceLock::new() })
     }
 
     /// Returns every way in which a server might interpret the path. Some servers split the path and drop
     /// `;parameters` before they decode it, and some do so afterwards. There is a variant for each order.
-    pub(crate) fn readings(&self) -> &[Reading] {
-        self.readings.get_or_init(|| {
-            let mut readings = Vec::new();
+    pub(crate) fn variants(&self) -> &[PathVariant] {
+        self.variants.get_or_init(|| {
+            let mut variants = Vec::new();
             for layer in successors(Some(self.text.as_bytes().to_vec()), |layer| decode_once(layer)) {
-                let whole: Reading = layer.split(|&byte| byte == b'/').filter_map(fold_segment).collect();
+                let whole: PathVariant = layer.split(|&byte| byte == b'/').filter_map(fold_segment).collect();
                 if whole
                     .iter()
                     .any(|segment| segment.contains(SLASHES) || segment.contains([';', '?', '#', ' ']))
                 {
-                    let split: Reading = whole.iter().flat_map(|segment| split_folded(segment)).collect();
-                    readings.extend([parsed_again(&split, &[]), parsed_again(&split, &['?', '#']), split]);
+                    let split: PathVariant = whole.iter().flat_map(|segment| split_folded(segment)).collect();
+                    variants.extend([reparse(&split, &[]), reparse(&split, &['?', '#']), split]);
                 }
-                readings.push(whole);
+                variants.push(whole);
             }
-            let unsuffixed: Vec<_> = readings.iter().flat_map(without_format_suffix).collect();
-            readings.extend(unsuffixed);
-            readings
+            let unsuffixed: Vec<_> = variants.iter().flat_map(without_format_suffix).collect();
+            variants.extend(unsuffixed);
+            variants
         })
     }
 }
 
 /// Rails routes `/admin.json` to `/admin`, and older Spring does the same for `/admin.tar.gz`.
-fn without_format_suffix(reading: &Reading) -> Vec<Reading> {
-    let Some((last, parents)) = reading.split_last() else { return Vec::new() };
+fn without_format_suffix(variant: &PathVariant) -> Vec<PathVariant> {
+    let Some((last, parents)) = variant.split_last() else { return Vec::new() };
     format_stems(last).map(|stem| [parents, &[stem.to_owned()]].concat()).collect()
 }
 
@@ -93,8 +93,8 @@ pub(crate) fn format_stems(last: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Cuts the path at the first character in `ends`, and removes trailing spaces from each segment.
-fn parsed_again(reading: &Reading, ends: &[char]) -> Reading {
-    let path = reading.join("/");
+fn reparse(variant: &PathVariant, ends: &[char]) -> PathVariant {
+    let path = variant.join("/");
     let segments =
         path.split(ends).next().unwrap_or_default().split('/').map(|segment| segment.trim_end_matches(' '));
     segments.filter(|segment| !segment.is_empty()).map(str::to_owned).collect()

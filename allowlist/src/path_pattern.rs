@@ -6,7 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 use crate::path::{Path, fold_segment, format_stems, split_folded};
 
 /// A path with wildcards. `*` matches one whole segment. A final `**` matches the rest of the path, which may
@@ -31,7 +31,7 @@ impl PathPattern {
     /// Compares byte for byte. Use this for rules that allow. `a%2Fb` is one segment, as GitLab's API
     /// requires.
     pub fn matches(&self, path: &Path) -> bool {
-        matches(&self.exact, segments(path), fills_granted_star)
+        matches(&self.exact, segments(path), matches_allow_wildcard)
     }
 
     /// Also matches variants of the path. Use this for rules that restrict. A variant is decoded and
@@ -39,10 +39,10 @@ impl PathPattern {
     /// `.json`.
     pub fn matches_loosely(&self, path: &Path) -> bool {
         matches(&self.exact, segments(path), |segment| !segment.is_empty())
-            || path.readings().iter().any(|reading| {
+            || path.variants().iter().any(|variant| {
                 self.loose
                     .iter()
-                    .any(|pattern| matches(pattern, reading.iter().map(String::as_str), |_| true))
+                    .any(|pattern| matches(pattern, variant.iter().map(String::as_str), |_| true))
             })
     }
 
@@ -136,7 +136,7 @@ fn covers(pattern: &[Segment], other: &[Segment]) -> bool {
     for own in pattern {
         match (own, theirs.next()) {
             (Segment::Rest, _) => return true,
-            (Segment::One, Some(Segment::Literal(text))) if fills_granted_star(text) => {}
+            (Segment::One, Some(Segment::Literal(text))) if matches_allow_wildcard(text) => {}
             (own, Some(theirs)) if own == theirs => {}
             _ => return false,
         }
@@ -162,7 +162,7 @@ fn shared<'a>(mut one: &'a [Segment], mut other: &'a [Segment]) -> Option<Vec<&'
 
 /// Whether `*` matches this segment in a rule that allows. Servlet containers read `/users/;x` as `/users/`,
 /// which `/users/*` does not allow.
-fn fills_granted_star(segment: &str) -> bool {
+fn matches_allow_wildcard(segment: &str) -> bool {
     !segment.is_empty() && !segment.starts_with(';')
 }
 
@@ -173,12 +173,12 @@ fn segments(path: &Path) -> impl Iterator<Item = &str> {
 fn matches<'a>(
     pattern: &[Segment],
     mut path: impl Iterator<Item = &'a str>,
-    fills_star: fn(&str) -> bool,
+    matches_wildcard: fn(&str) -> bool,
 ) -> bool {
     for segment in pattern {
         let fits = match segment {
             Segment::Literal(literal) => path.next() == Some(literal),
-            Segment::One => path.next().is_some_and(fills_star),
+            Segment::One => path.next().is_some_and(matches_wildcard),
             Segment::Rest => return true,
         };
         if !fits {
@@ -214,13 +214,13 @@ impl FromStr for PathPattern {
                 None if matches!(path, "" | "*") => "**",
                 None => path,
             };
-            return Err(misspelt!("a path pattern starts with a slash; write `/{meant}`"));
+            return Err(parse_error!("a path pattern starts with a slash; write `/{meant}`"));
         }
         if path != text {
-            return Err(misspelt!("a path pattern has no query or fragment; write `{path}`"));
+            return Err(parse_error!("a path pattern has no query or fragment; write `{path}`"));
         }
         check_wildcards(text)?;
-        text.parse().map(|path| Self::new(&path)).map_err(|error| misspelt!("{error}"))
+        text.parse().map(|path| Self::new(&path)).map_err(|error| parse_error!("{error}"))
     }
 }
 
@@ -229,16 +229,18 @@ fn check_wildcards(text: &str) -> Result<(), SpellingError> {
     let mut segments = text.split('/').peekable();
     while let Some(segment) = segments.next() {
         if segment == "**" && segments.peek().is_some() {
-            return Err(misspelt!("in `{text}`, `**` is not last; write `*` for each segment in the middle"));
+            return Err(parse_error!(
+                "in `{text}`, `**` is not last; write `*` for each segment in the middle"
+            ));
         }
         if segment.contains('*') && !matches!(segment, "*" | "**") {
-            return Err(misspelt!(
+            return Err(parse_error!(
                 "`{segment}` has a wildcard inside a segment; write `/*` for one whole segment, a final `/**` \
                  for the rest, or `%2A` for a literal star"
             ));
         }
         if segment.starts_with('{') && segment.ends_with('}') {
-            return Err(misspelt!("`{segment}` is not a wildcard here; write `*` for one whole segment"));
+            return Err(parse_error!("`{segment}` is not a wildcard here; write `*` for one whole segment"));
         }
     }
     Ok(())

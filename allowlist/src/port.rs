@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 
 /// One port, `443`, or an inclusive range, `9090-9099`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,10 +38,10 @@ impl FromStr for PortRange {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (parse_port(first.trim()), parse_port(last.trim())) {
             (Some(first), Some(last)) if first <= last => Ok(Self { first, last }),
-            (Some(first), Some(last)) => Err(misspelt!(
+            (Some(first), Some(last)) => Err(parse_error!(
                 "the range `{text}` runs backwards; put the lower port first: `{last}-{first}`"
             )),
-            _ => Err(misspelt!(
+            _ => Err(parse_error!(
                 "`{text}` is not a port; write one number from 1 to 65535, or one range such as `9090-9099`"
             )),
         }

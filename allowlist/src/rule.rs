@@ -95,10 +95,10 @@ impl AllowRule {
         let rule = Rule::new(spec, ports)?;
         match (&rule.hosts[..], &rule.networks[..]) {
             ([], []) => Err(RuleError::AllowWithoutTarget),
-            (_, networks) if rule.via_proxy && (rule.scope.plain_http || !networks.is_empty()) => {
+            (_, networks) if rule.via_proxy && (rule.conditions.plain_http || !networks.is_empty()) => {
                 Err(RuleError::MisplacedViaProxy)
             }
-            (_, []) if rule.scope.plain_http => Err(RuleError::PlainHttpWithoutNetworks),
+            (_, []) if rule.conditions.plain_http => Err(RuleError::PlainHttpWithoutNetworks),
             _ => Ok(Self(rule)),
         }
     }
@@ -122,8 +122,8 @@ impl DenyRule {
             ([], []) => Err(RuleError::DenyWithoutTarget),
             ([_, ..], [_, ..]) => Err(RuleError::DenyWithBothTargets),
             _ if rule.via_proxy => Err(RuleError::MisplacedViaProxy),
-            _ if rule.scope.plain_http => Err(RuleError::PlainHttpOnDeny),
-            _ if rule.scope.expires.is_some() => Err(RuleError::ExpiryOnDeny),
+            _ if rule.conditions.plain_http => Err(RuleError::PlainHttpOnDeny),
+            _ if rule.conditions.expires.is_some() => Err(RuleError::ExpiryOnDeny),
             _ => Ok(Self(rule)),
         }
     }
@@ -146,13 +146,13 @@ pub(crate) struct Rule {
     pub(crate) line: usize,
     pub(crate) hosts: Vec<HostPattern>,
     pub(crate) networks: Vec<Network>,
-    pub(crate) scope: Scope,
+    pub(crate) conditions: Conditions,
     pub(crate) via_proxy: bool,
 }
 
 /// The keys of a rule that the host and network indexes do not cover.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Scope {
+pub(crate) struct Conditions {
     pub(crate) ports: Vec<PortRange>,
     pub(crate) paths: Vec<PathPattern>,
     pub(crate) methods: Vec<Method>,
@@ -171,7 +171,7 @@ impl Rule {
             via_proxy: spec.via_proxy,
             hosts: entries("hosts", spec.hosts)?,
             networks: entries("networks", spec.networks)?,
-            scope: Scope {
+            conditions: Conditions {
                 ports: entries("ports", spec.ports.or_else(|| Some(default_ports.to_vec())))?,
                 methods: entries("methods", spec.methods)?,
                 paths: entries("paths", spec.paths)?,
@@ -190,12 +190,12 @@ impl Rule {
             line: self.line,
             hosts: written(&self.hosts),
             networks: written(&self.networks),
-            ports: written(&self.scope.ports),
-            methods: written(&self.scope.methods),
-            paths: written(&self.scope.paths),
-            plain_http: self.scope.plain_http,
+            ports: written(&self.conditions.ports),
+            methods: written(&self.conditions.methods),
+            paths: written(&self.conditions.paths),
+            plain_http: self.conditions.plain_http,
             via_proxy: self.via_proxy,
-            expires: self.scope.expires,
+            expires: self.conditions.expires,
         }
     }
 }
@@ -207,7 +207,7 @@ fn entries<T>(key: &'static str, list: Option<Vec<T>>) -> Result<Vec<T>, RuleErr
     }
 }
 
-impl Scope {
+impl Conditions {
     pub(crate) fn grants(&self, request: Request<'_>) -> bool {
         (self.plain_http || request.origin.scheme() != Scheme::Http)
             && self.has_port(request.origin.port())

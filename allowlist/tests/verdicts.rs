@@ -255,8 +255,8 @@ fn only_addresses_that_passed_are_admitted() {
     let socket = |text: &str| text.parse::<SocketAddr>().unwrap();
     let url = "https://a.test".parse().unwrap();
 
-    let answer = addresses("127.0.0.1 8.8.8.8 10.9.0.1 ::ffff:10.0.0.1 10.0.0.1");
-    let admitted = list.admit(get(&url), &answer).unwrap();
+    let resolved = addresses("127.0.0.1 8.8.8.8 10.9.0.1 ::ffff:10.0.0.1 10.0.0.1");
+    let admitted = list.admit(get(&url), &resolved).unwrap();
     assert_eq!(admitted.addresses(), [socket("8.8.8.8:443"), socket("10.0.0.1:443")]);
     assert_eq!(admitted.rule_for(socket("8.8.8.8:443")), Some("name"));
     assert_eq!(admitted.rule_for(socket("10.0.0.1:443")), Some("net"));
@@ -267,8 +267,8 @@ fn only_addresses_that_passed_are_admitted() {
     assert!(!list.admit(get(&url), &[]).unwrap_err().is_allowed());
 
     let literal = "https://10.0.0.2".parse().unwrap();
-    for answer in [&answer[..], &[]] {
-        assert_eq!(list.admit(get(&literal), answer).unwrap().addresses(), [socket("10.0.0.2:443")]);
+    for resolved in [&resolved[..], &[]] {
+        assert_eq!(list.admit(get(&literal), resolved).unwrap().addresses(), [socket("10.0.0.2:443")]);
     }
 }
 

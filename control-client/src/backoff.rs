@@ -2,31 +2,31 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(500);
-const CAP: Duration = Duration::from_secs(30);
+const INITIAL_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(30);
 /// The delay is reset only after a link has been up for this long. A server that accepts and then closes at
 /// once must not reset the delay.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) struct Backoff {
-    ceiling: Duration,
+    upper_bound: Duration,
 }
 
 impl Backoff {
     pub(crate) fn new() -> Self {
-        Self { ceiling: FIRST }
+        Self { upper_bound: INITIAL_DELAY }
     }
 
     /// The delay after a link that was up for `uptime`. Even the first delay has jitter, so that a fleet of
     /// agents does not reconnect at the same moment.
     pub(crate) fn next(&mut self, uptime: Duration, retry_after: Option<Duration>) -> Duration {
         if uptime >= STABLE_AFTER {
-            self.ceiling = FIRST;
+            self.upper_bound = INITIAL_DELAY;
         }
-        let jittered = self.ceiling.mul_f64(0.2 + 0.8 * fastrand::f64());
-        self.ceiling = (self.ceiling * 2).min(CAP);
-        retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER) + jittered
+        let jittered = self.upper_bound.mul_f64(0.2 + 0.8 * fastrand::f64());
+        self.upper_bound = (self.upper_bound * 2).min(MAX_DELAY);
+        retry_after.unwrap_or_default().min(MAX_RETRY_AFTER) + jittered
     }
 }
 
@@ -42,10 +42,11 @@ mod tests {
         let mut backoff = Backoff::new();
         let waits: Vec<_> = (0..40).map(|_| backoff.next(Duration::from_secs(1), None)).collect();
         assert!(
-            waits[0] <= FIRST && waits[6..].iter().all(|wait| (CAP / 5..=CAP).contains(wait)),
+            waits[0] <= INITIAL_DELAY
+                && waits[6..].iter().all(|wait| (MAX_DELAY / 5..=MAX_DELAY).contains(wait)),
             "{waits:?}"
         );
-        assert!(backoff.next(STABLE_AFTER, None) <= FIRST);
+        assert!(backoff.next(STABLE_AFTER, None) <= INITIAL_DELAY);
     }
 
     #[test]

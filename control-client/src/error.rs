@@ -15,7 +15,7 @@ pub enum LinkError {
     #[error(transparent)]
     Dial(#[from] DialError),
     /// The server refused the websocket upgrade.
-    #[error("the control plane answered HTTP {status}; {}", remedy(*status))]
+    #[error("the control plane answered HTTP {status}; {}", suggested_fix(*status))]
     Refused {
         /// The response's HTTP status.
         status: u16,
@@ -62,7 +62,7 @@ pub enum LinkError {
     Stalled(&'static str),
 }
 
-fn remedy(status: u16) -> &'static str {
+fn suggested_fix(status: u16) -> &'static str {
     match status {
         401 | 403 => {
             "it does not accept this agent's token; check the path in `url`, or ask the platform for a new token"

@@ -20,9 +20,9 @@ use zeroize::Zeroizing;
 use crate::socket::{WebSocket, next_message};
 use crate::{Credential, LinkError, Settings, Token};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Welcomed {
+pub(crate) struct OpenedLink {
     pub(crate) socket: WebSocket,
     pub(crate) verifier: Verifier,
     /// `None` if the login had no key share, or the control plane sent no key share back.
@@ -37,7 +37,7 @@ pub(crate) async fn open(
     dialer: &Dialer,
     token: impl Future<Output = Token>,
     draining: bool,
-) -> Result<Welcomed, LinkError> {
+) -> Result<OpenedLink, LinkError> {
     let handshake = async {
         let (bearer, agreement) = match token.await.map_err(LinkError::Token)? {
             Credential::Bearer(token) => (token, None),
@@ -45,9 +45,9 @@ pub(crate) async fn open(
                 sign_login(&key, &settings.agent).map(|(jwt, agreement)| (jwt, Some(agreement)))?
             }
         };
-        greet(upgrade(settings, dialer, &bearer).await?, settings, agreement, draining).await
+        exchange_hello(upgrade(settings, dialer, &bearer).await?, settings, agreement, draining).await
     };
-    tokio::time::timeout(HANDSHAKE_LIMIT, handshake)
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
         .await
         .unwrap_or(Err(LinkError::Stalled("did not finish the handshake")))
 }
@@ -84,12 +84,12 @@ async fn upgrade(settings: &Settings, dialer: &Dialer, token: &[u8]) -> Result<W
     Ok(tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await?.0)
 }
 
-async fn greet(
+async fn exchange_hello(
     mut socket: WebSocket,
     settings: &Settings,
     agreement: Option<KeyAgreement>,
     draining: bool,
-) -> Result<Welcomed, LinkError> {
+) -> Result<OpenedLink, LinkError> {
     let keys = settings.keys.borrow().clone();
     let hello = Hello {
         agent: settings.agent.clone(),
@@ -128,5 +128,5 @@ async fn greet(
         Some(mac) => socket.send(Message::binary(mac.tag(&[]))).await?,
         None => welcome.authenticated = false,
     }
-    Ok(Welcomed { socket, verifier, mac, welcome, early })
+    Ok(OpenedLink { socket, verifier, mac, welcome, early })
 }

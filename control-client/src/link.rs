@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 /// The agent stops reading when this many records are unsent. Large records reserve memory from the memory
 /// budget. So this limit only has to bound the refusals, which reserve no memory.
-const BACKLOG: usize = 4096;
+const MAX_UNSENT_RECORDS: usize = 4096;
 
 /// A record that is waiting to be sent. Its memory stays reserved until it has been sent.
 #[derive(Clone, Debug)]
@@ -74,8 +74,8 @@ impl Link {
 
     /// The time on the control plane's clock, in Unix milliseconds.
     pub fn plane_time(&self) -> u64 {
-        let (told, when) = self.0.state.lock().clock;
-        told.saturating_add(when.elapsed().as_millis() as u64)
+        let (reported, when) = self.0.state.lock().clock;
+        reported.saturating_add(when.elapsed().as_millis() as u64)
     }
 
     pub(crate) fn set_plane_time(&self, time: u64) {
@@ -107,8 +107,8 @@ impl Link {
         batch
     }
 
-    pub(crate) async fn has_room(&self) {
-        while self.0.state.lock().unsent.len() >= BACKLOG {
+    pub(crate) async fn wait_for_queue_slot(&self) {
+        while self.0.state.lock().unsent.len() >= MAX_UNSENT_RECORDS {
             self.0.taken.notified().await;
         }
     }

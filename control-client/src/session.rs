@@ -14,26 +14,26 @@ use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use crate::handshake::Welcomed;
-use crate::socket::{SILENCE_LIMIT, WebSocket, next_message};
+use crate::handshake::OpenedLink;
+use crate::socket::{IDLE_TIMEOUT, WebSocket, next_message};
 use crate::{Handler, Link, LinkError, Outgoing};
 
-const PING_EVERY: Duration = Duration::from_secs(15);
-const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves the link until it fails, or until `stop` resolves and every queued record has been sent.
 pub(crate) async fn serve(
-    welcomed: Welcomed,
+    opened_link: OpenedLink,
     link: &Link,
     handler: &impl Handler,
     stop: impl Future<Output = ()>,
     new_keys: impl Future<Output = ()>,
 ) -> Result<(), LinkError> {
-    let (sink, mut messages) = welcomed.socket.split();
-    let mut writer = Writer { sink, mac: welcomed.mac, next_ping: Instant::now() + PING_EVERY };
+    let (sink, mut messages) = opened_link.socket.split();
+    let mut writer = Writer { sink, mac: opened_link.mac, next_ping: Instant::now() + PING_INTERVAL };
     let exchange = async {
         tokio::select! {
-            failure = read(&mut messages, welcomed.verifier, welcomed.early, link, handler) => Err(failure),
+            failure = read(&mut messages, opened_link.verifier, opened_link.early, link, handler) => Err(failure),
             written = writer.run(link, stop) => written,
         }
     };
@@ -44,7 +44,7 @@ pub(crate) async fn serve(
         () = new_keys => Err(LinkError::NewKeys),
         ended = exchange => ended,
     };
-    let goodbye = async {
+    let closing = async {
         writer.sink.send(Message::Close(Some(close_frame(&ended)))).await.ok()?;
         // Closing while the peer's bytes are unread would reset the socket, which could lose the last
         // results.
@@ -53,7 +53,7 @@ pub(crate) async fn serve(
         }
         Some(())
     };
-    timeout(GOODBYE_LIMIT, goodbye).await.ok();
+    timeout(CLOSE_TIMEOUT, closing).await.ok();
     ended
 }
 
@@ -89,7 +89,7 @@ async fn read(
 async fn deliver(frames: Frames, link: &Link, handler: &impl Handler) -> Result<(), LinkError> {
     let mut ignored = 0;
     for frame in frames {
-        link.has_room().await;
+        link.wait_for_queue_slot().await;
         // One message can hold enough records to starve every running job.
         tokio::task::coop::consume_budget().await;
         match PlaneRecord::decode(&frame) {
@@ -159,14 +159,14 @@ impl Writer {
     async fn ping_if_due(&mut self) -> Result<(), LinkError> {
         let now = Instant::now();
         if now >= self.next_ping {
-            self.next_ping = now + PING_EVERY;
+            self.next_ping = now + PING_INTERVAL;
             self.send(Message::Ping(Bytes::new())).await?;
         }
         Ok(())
     }
 
     async fn send(&mut self, message: Message) -> Result<(), LinkError> {
-        Ok(timeout(SILENCE_LIMIT, self.sink.send(message))
+        Ok(timeout(IDLE_TIMEOUT, self.sink.send(message))
             .await
             .map_err(|_| LinkError::Stalled("did not read what was sent"))??)
     }

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use crate::LinkError;
 
 /// The link is considered dead after this long without progress. Two pings have gone unanswered by then.
-pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(40);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub(crate) type WebSocket = WebSocketStream<legate_dial::Stream>;
 
@@ -22,7 +22,7 @@ pub(crate) async fn next_message(
     messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<Bytes, LinkError> {
     loop {
-        match timeout(SILENCE_LIMIT, messages.next())
+        match timeout(IDLE_TIMEOUT, messages.next())
             .await
             .map_err(|_| LinkError::Stalled("did not respond to pings"))?
             .transpose()?

@@ -10,20 +10,20 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use crate::DialError;
-use crate::step::within_step;
+use crate::step::with_step_timeout;
 
 const MAX_ADDRESSES: usize = 32;
 /// A caller joins a running lookup only if the lookup is younger than this. An older lookup may have lost a
 /// packet, so a new lookup is likely to be faster.
-const JOIN_WITHIN: Duration = Duration::from_millis(100);
+const MAX_JOIN_AGE: Duration = Duration::from_millis(100);
 
-type Answer = watch::Receiver<Option<Result<Vec<IpAddr>, Arc<io::Error>>>>;
+type PendingLookup = watch::Receiver<Option<Result<Vec<IpAddr>, Arc<io::Error>>>>;
 
 /// The system's resolver blocks a thread and cannot be cancelled, so the number of concurrent calls is
 /// limited.
 static THREADS: Semaphore = Semaphore::const_new(128);
 /// The newest running lookup of each name, and when that lookup began.
-static UNDER_WAY: Mutex<BTreeMap<String, (Instant, Answer)>> = Mutex::new(BTreeMap::new());
+static IN_FLIGHT: Mutex<BTreeMap<String, (Instant, PendingLookup)>> = Mutex::new(BTreeMap::new());
 
 /// Returns the addresses of `name`, in the system's order of preference. A literal address is returned as it
 /// is.
@@ -31,38 +31,38 @@ pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, DialError> {
     if let Ok(address) = name.parse() {
         return Ok(vec![address]);
     }
-    within_step(shared(name, ask_the_system))
+    with_step_timeout(shared_lookup(name, system_lookup))
         .await
         .map_err(|cause| DialError::Dns { name: name.to_owned(), cause })
 }
 
 /// Callers that resolve the same name at the same moment share one lookup.
-async fn shared(
+async fn shared_lookup(
     name: &str,
     look_up: impl FnOnce(&str) -> io::Result<Vec<IpAddr>> + Send + 'static,
 ) -> io::Result<Vec<IpAddr>> {
     let thread = THREADS.acquire().await.map_err(io::Error::other)?;
-    let mut answer = {
-        let (thread, mut under_way) = (thread, UNDER_WAY.lock());
-        match under_way.get(name).filter(|(began, _)| began.elapsed() < JOIN_WITHIN) {
-            Some((_, answer)) => answer.clone(),
+    let mut pending = {
+        let (thread, mut in_flight) = (thread, IN_FLIGHT.lock());
+        match in_flight.get(name).filter(|(began, _)| began.elapsed() < MAX_JOIN_AGE) {
+            Some((_, pending)) => pending.clone(),
             None => {
-                let ((tell, answer), name) = (watch::channel(None), name.to_owned());
-                under_way.insert(name.clone(), (Instant::now(), answer.clone()));
+                let ((sender, pending), name) = (watch::channel(None), name.to_owned());
+                in_flight.insert(name.clone(), (Instant::now(), pending.clone()));
                 tokio::task::spawn_blocking(move || {
                     let (found, _thread) = (look_up(&name), thread);
-                    UNDER_WAY.lock().remove(&name);
-                    tell.send_replace(Some(found.map_err(Arc::new)));
+                    IN_FLIGHT.lock().remove(&name);
+                    sender.send_replace(Some(found.map_err(Arc::new)));
                 });
-                answer
+                pending
             }
         }
     };
-    let found = answer.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
+    let found = pending.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
     found.unwrap_or(Ok(Vec::new())).map_err(|error| io::Error::new(error.kind(), error))
 }
 
-fn ask_the_system(name: &str) -> io::Result<Vec<IpAddr>> {
+fn system_lookup(name: &str) -> io::Result<Vec<IpAddr>> {
     let mut addresses = Vec::new();
     for address in (name, 0).to_socket_addrs()?.map(|socket| socket.ip()) {
         if addresses.len() < MAX_ADDRESSES && !addresses.contains(&address) {
@@ -88,19 +88,19 @@ mod tests {
     async fn only_a_fresh_look_up_of_the_same_name_is_shared_and_nothing_is_kept() {
         let (release, held) = std::sync::mpsc::channel::<()>();
         let mut first =
-            pin!(shared("a.test", move |_| held.recv().map_or(Ok(address(1)), |()| Ok(address(0)))));
+            pin!(shared_lookup("a.test", move |_| held.recv().map_or(Ok(address(1)), |()| Ok(address(0)))));
         assert!(first.as_mut().now_or_never().is_none());
-        let set_start = |began| UNDER_WAY.lock().get_mut("a.test").unwrap().0 = began;
+        let set_start = |began| IN_FLIGHT.lock().get_mut("a.test").unwrap().0 = began;
 
         set_start(Instant::now() + Duration::from_secs(60));
-        let mut joined = pin!(shared("a.test", |_| Ok(address(2))));
+        let mut joined = pin!(shared_lookup("a.test", |_| Ok(address(2))));
         assert!(joined.as_mut().now_or_never().is_none());
-        assert_eq!(shared("b.test", |_| Ok(address(3))).await.unwrap(), address(3));
-        set_start(Instant::now() - JOIN_WITHIN);
-        assert_eq!(shared("a.test", |_| Ok(address(4))).await.unwrap(), address(4));
+        assert_eq!(shared_lookup("b.test", |_| Ok(address(3))).await.unwrap(), address(3));
+        set_start(Instant::now() - MAX_JOIN_AGE);
+        assert_eq!(shared_lookup("a.test", |_| Ok(address(4))).await.unwrap(), address(4));
 
         drop(release);
         assert_eq!([first.await.unwrap(), joined.await.unwrap()], [address(1), address(1)]);
-        assert_eq!(shared("a.test", |_| Ok(address(5))).await.unwrap(), address(5));
+        assert_eq!(shared_lookup("a.test", |_| Ok(address(5))).await.unwrap(), address(5));
     }
 }

@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
 use crate::{DialError, Dialer, Stream};
 
-const MAX_ANSWER_BYTES: usize = 2 << 20;
+const MAX_RESPONSE_BYTES: usize = 2 << 20;
 /// Load balancers tend to drop an idle connection silently after one minute, so this is shorter.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -50,16 +50,16 @@ impl ServiceClient {
     pub async fn send(
         &self,
         request: Request<Bytes>,
-        limit: Duration,
+        timeout: Duration,
     ) -> Result<Response<Bytes>, ServiceError> {
         let exchange = async {
             let response = self.0.request(request.map(Full::new)).await.map_err(|error| describe(&error))?;
             let (head, body) = response.into_parts();
             let body =
-                Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| describe(&*error))?;
+                Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| describe(&*error))?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };
-        tokio::time::timeout(limit, exchange).await.unwrap_or(Err(ServiceError::TimedOut(limit)))
+        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(ServiceError::TimedOut(timeout)))
     }
 }
 

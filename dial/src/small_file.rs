@@ -15,7 +15,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// names the file.
 pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     let owned = file.to_owned();
-    let read = crate::step::within_step(async {
+    let read = crate::step::with_step_timeout(async {
         tokio::task::spawn_blocking(move || read_small_file_now(&owned)).await?
     })
     .await;
@@ -27,8 +27,8 @@ pub async fn read_small_file(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
 pub fn read_small_file_now(file: &Path) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
     // Opening a pipe must not wait for a writer. The checks use the open file, so that the file cannot be
     // swapped after them.
-    let never_wait = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits().cast_signed();
-    let opened = File::options().read(true).custom_flags(never_wait).open(file)?;
+    let non_blocking = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits().cast_signed();
+    let opened = File::options().read(true).custom_flags(non_blocking).open(file)?;
     let metadata = opened.metadata()?;
     if !metadata.is_file() || metadata.len() > MAX_BYTES {
         return Err(io::Error::new(

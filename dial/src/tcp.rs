@@ -9,11 +9,11 @@ use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::step::within_step;
+use crate::step::with_step_timeout;
 use crate::{DialError, Stream, resolve};
 
 /// The head start that each address gets over the next (RFC 8305).
-const STAGGER: Duration = Duration::from_millis(250);
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// Connects to whichever of `addresses` accepts first. The attempts start in order, with a short delay
 /// between them.
@@ -23,9 +23,9 @@ pub async fn connect(addresses: &[SocketAddr]) -> Result<(Stream, SocketAddr), D
     let mut last_failure = (SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), io::Error::other("no address"));
     loop {
         if let Some(address) = untried.next() {
-            attempts.push(async move { (address, within_step(connect_one(address)).await) });
+            attempts.push(async move { (address, with_step_timeout(connect_one(address)).await) });
         }
-        match timeout(STAGGER, attempts.next()).await {
+        match timeout(ATTEMPT_DELAY, attempts.next()).await {
             Ok(Some((address, Ok(socket)))) => return Ok((Stream::new(socket), address)),
             Ok(Some((address, Err(cause)))) => last_failure = (address, cause),
             Ok(None) => return Err(DialError::Connect { address: last_failure.0, cause: last_failure.1 }),

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-const LONGEST_TEXT: usize = 1024;
+const MAX_CONTAINS_BYTES: usize = 1024;
 
 /// What a check does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +39,7 @@ pub struct Check {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub json_pointer: Option<String>,
     /// The value that the field at `json_pointer` must have.
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "deserialize_keeping_null", skip_serializing_if = "Option::is_none")]
     pub json_equals: Option<Value>,
     /// The maximum time for all phases together, in milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,7 +49,7 @@ pub struct Check {
     pub min_days: Option<u32>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+fn deserialize_keeping_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
 
@@ -85,7 +85,11 @@ impl Check {
             _ if !self.status.iter().all(|status| (200..600).contains(status)) => {
                 "a `status` must be from 200 to 599"
             }
-            _ if self.contains.as_ref().is_some_and(|text| !(1..=LONGEST_TEXT).contains(&text.len())) => {
+            _ if self
+                .contains
+                .as_ref()
+                .is_some_and(|text| !(1..=MAX_CONTAINS_BYTES).contains(&text.len())) =>
+            {
                 "`contains` must have 1 to 1024 bytes"
             }
             _ => return Ok(()),

@@ -13,7 +13,7 @@ pub const CLOSE_REVOKED: u16 = 4001;
 
 const LIFETIME_SECONDS: u64 = 60;
 const SKEW_SECONDS: u64 = 300;
-const LONGEST_ID: usize = 128;
+const MAX_ID_BYTES: usize = 128;
 
 /// What a JWT may be used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Proof {
             Audience::Enrol => Purpose::Enrol(key?),
         };
         let is_short_lived = exp.checked_sub(iat).is_some_and(|lifetime| lifetime <= SKEW_SECONDS);
-        (is_short_lived && jti.len() <= LONGEST_ID).then_some(Self {
+        (is_short_lived && jti.len() <= MAX_ID_BYTES).then_some(Self {
             agent: sub,
             signer,
             purpose,

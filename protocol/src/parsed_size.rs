@@ -2,7 +2,7 @@
 //! (LEGATE-SEC-009).
 
 use crate::numbers::after_string;
-use crate::strict_json::HIDES_JSON;
+use crate::strict_json::RAW_VALUE_KEY;
 
 /// Untrusted JSON whose parsed size would exceed this limit is never parsed whole.
 pub const MAX_PARSED_BYTES: usize = 16 << 20;
@@ -24,7 +24,7 @@ pub fn parsed_size(json: &[u8]) -> usize {
             b'{' => OBJECT_BYTES,
             b'[' => LIST_BYTES,
             b',' | b':' => VALUE_BYTES,
-            b'"' if hides_json(&rest[..rest.len() - beyond.len()], beyond) => MAX_PARSED_BYTES,
+            b'"' if is_raw_value_key(&rest[..rest.len() - beyond.len()], beyond) => MAX_PARSED_BYTES,
             _ => 0,
         });
         rest = beyond;
@@ -34,10 +34,10 @@ pub fn parsed_size(json: &[u8]) -> usize {
 
 /// Whether the string `quoted` is serde_json's reserved key. Each letter of the key may be written as a
 /// six-byte escape.
-fn hides_json(quoted: &[u8], beyond: &[u8]) -> bool {
-    (HIDES_JSON.len()..=6 * HIDES_JSON.len() + 2).contains(&quoted.len())
+fn is_raw_value_key(quoted: &[u8], beyond: &[u8]) -> bool {
+    (RAW_VALUE_KEY.len()..=6 * RAW_VALUE_KEY.len() + 2).contains(&quoted.len())
         && beyond.trim_ascii_start().starts_with(b":")
-        && serde_json::from_slice::<String>(quoted).is_ok_and(|key| key == HIDES_JSON)
+        && serde_json::from_slice::<String>(quoted).is_ok_and(|key| key == RAW_VALUE_KEY)
 }
 
 #[cfg(test)]
@@ -52,8 +52,8 @@ mod tests {
 
     #[test]
     fn a_key_that_hides_json_is_too_costly_however_it_is_spelt() {
-        let escaped: String = HIDES_JSON.bytes().map(|letter| format!("\\u{letter:04x}")).collect();
-        for key in [HIDES_JSON, &escaped] {
+        let escaped: String = RAW_VALUE_KEY.bytes().map(|letter| format!("\\u{letter:04x}")).collect();
+        for key in [RAW_VALUE_KEY, &escaped] {
             let json = format!(r#"{{"{key}" : "[7]"}}"#);
             assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()[0], 7);
             assert!(parsed_size(json.as_bytes()) > MAX_PARSED_BYTES);

@@ -171,7 +171,7 @@ impl PlaneRecord {
         match parsed.value.get("type").and_then(Value::as_str) {
             Some("job") => decode_job(parsed)
                 .map(|job| Self::Job(Box::new(job)))
-                .map_err(|fault| broken_job(frame, fault)),
+                .map_err(|problem| broken_job(frame, problem)),
             _ => parsed.into_typed().ok_or(RecordError::Malformed),
         }
     }

@@ -97,7 +97,7 @@ impl Verifier {
         }
         let signature = message.split_to(SIGNATURE_BYTES);
         let signed = self.transcript.next_signed_bytes(&message);
-        let signed_by = |key: &PublicKey| key.has_signed(&signed, &signature);
+        let signed_by = |key: &PublicKey| key.verifies(&signed, &signature);
         let used = self.keys.iter().position(signed_by).ok_or(MessageError::BadSignature)?;
         // Try this key first next time. The next message is probably signed by the same key, and each wrong
         // key costs a full signature check.

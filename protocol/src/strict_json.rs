@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 /// serde_json treats an object that begins with this key specially: it parses the key's string value as JSON.
 /// A second parse would therefore find a value that no check has seen.
-pub(crate) const HIDES_JSON: &str = "$serde_json::private::RawValue";
+pub(crate) const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 
 pub(crate) struct Parsed {
     pub(crate) value: Value,
@@ -32,7 +32,7 @@ pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
 pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
     let is_ambiguous = Cell::new(false);
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let value = Watch(&is_ambiguous).deserialize(&mut reader).ok()?;
+    let value = AmbiguityDetector(&is_ambiguous).deserialize(&mut reader).ok()?;
     reader.end().ok()?;
     Some(Parsed { value, is_ambiguous: is_ambiguous.get() })
 }
@@ -83,9 +83,9 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 #[derive(Clone, Copy)]
-struct Watch<'a>(&'a Cell<bool>);
+struct AmbiguityDetector<'a>(&'a Cell<bool>);
 
-impl<'de> DeserializeSeed<'de> for Watch<'_> {
+impl<'de> DeserializeSeed<'de> for AmbiguityDetector<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -101,7 +101,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Watch<'_> {
+impl<'de> Visitor<'de> for AmbiguityDetector<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -126,7 +126,7 @@ impl<'de> Visitor<'de> for Watch<'_> {
         let mut object = Map::new();
         while let Some(key) = access.next_key::<String>()? {
             let value = access.next_value_seed(self)?;
-            if key == HIDES_JSON || object.insert(key, value).is_some() {
+            if key == RAW_VALUE_KEY || object.insert(key, value).is_some() {
                 self.0.set(true);
             }
         }

@@ -9,11 +9,11 @@ use crate::Secret;
 pub(crate) struct Fetched {
     pub(crate) value: Arc<Secret>,
     /// The store's own limit on how long the value may be cached.
-    pub(crate) good_for: Duration,
+    pub(crate) max_age: Duration,
 }
 
 impl From<Secret> for Fetched {
     fn from(value: Secret) -> Self {
-        Self { value: value.into(), good_for: Duration::MAX }
+        Self { value: value.into(), max_age: Duration::MAX }
     }
 }

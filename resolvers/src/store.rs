@@ -14,16 +14,16 @@ use legate_policy::{Location, StoreConfig};
 use parking_lot::Mutex;
 
 use crate::backend::Backend;
-use crate::timeout::{TIME_LIMIT, stalled};
+use crate::timeout::{OPERATION_TIMEOUT, timeout_error};
 use crate::{Cause, Secret, StoreError};
 
 const MAX_CACHED: usize = 1024;
 /// How long a job waits for a store whose last read timed out. The read itself continues, and the outage ends
 /// if the store responds.
-const WAIT_DURING_OUTAGE: Duration = Duration::from_millis(500);
+const OUTAGE_TIMEOUT: Duration = Duration::from_millis(500);
 /// A read continues after its jobs have given up, so that a Vault lease that is issued slowly is still
 /// recorded.
-const READ_LIMIT: Duration = Duration::from_secs(45);
+const READ_TIMEOUT: Duration = Duration::from_secs(45);
 
 type Read = Result<Arc<Secret>, StoreError>;
 
@@ -35,13 +35,13 @@ pub(crate) struct Store {
 
 #[derive(Default)]
 struct State {
-    reading: HashMap<Location, Reading>,
+    pending: HashMap<Location, PendingRead>,
     cached: HashMap<Location, (Instant, Arc<Secret>)>,
     is_stalled: bool,
 }
 
 #[derive(Clone)]
-struct Reading {
+struct PendingRead {
     began: Instant,
     /// This becomes false when the location is evicted, because the response may be older than the eviction.
     may_cache: bool,
@@ -58,15 +58,15 @@ impl Store {
             if let Some(value) = self.backend.leased(location).or_else(|| self.cached(location)) {
                 return Ok(value);
             }
-            let (reading, is_stalled) = self.join_or_start(location);
-            let wait = if is_stalled { WAIT_DURING_OUTAGE } else { TIME_LIMIT };
-            let Ok(read) = tokio::time::timeout(wait, reading.result).await else {
+            let (pending, is_stalled) = self.join_or_start(location);
+            let wait = if is_stalled { OUTAGE_TIMEOUT } else { OPERATION_TIMEOUT };
+            let Ok(read) = tokio::time::timeout(wait, pending.result).await else {
                 self.state.lock().is_stalled |= !is_stalled;
-                return Err(stalled());
+                return Err(timeout_error());
             };
-            let store_is_struggling =
+            let is_overloaded =
                 matches!(&read, Err(error) if matches!(error.cause(), Cause::Stalled | Cause::Throttled));
-            if reading.began >= arrived || store_is_struggling {
+            if pending.began >= arrived || is_overloaded {
                 return read;
             }
         }
@@ -76,10 +76,10 @@ impl Store {
     pub(crate) fn evict(&self, wanted: impl Fn(&Location) -> bool) -> usize {
         let mut state = self.state.lock();
         state
-            .reading
+            .pending
             .iter_mut()
             .filter(|(location, _)| wanted(location))
-            .for_each(|(_, reading)| reading.may_cache = false);
+            .for_each(|(_, pending)| pending.may_cache = false);
         state.cached.extract_if(|location, _| wanted(location)).count()
     }
 
@@ -92,30 +92,30 @@ impl Store {
             .map(|(_, value)| value.clone())
     }
 
-    fn join_or_start(self: &Arc<Self>, location: &Location) -> (Reading, bool) {
+    fn join_or_start(self: &Arc<Self>, location: &Location) -> (PendingRead, bool) {
         let mut state = self.state.lock();
-        let reading = state.reading.entry(location.clone()).or_insert_with(|| {
+        let pending = state.pending.entry(location.clone()).or_insert_with(|| {
             // The read has its own task. Otherwise a cancelled job would fail the other jobs, or lose a Vault
             // lease that was issued.
             let began = Instant::now();
             let task = tokio::spawn(self.clone().fetch(location.clone(), began));
             let result = task
                 .map(|ended| ended.unwrap_or_else(|_| Err(Cause::Failed.because("the read was abandoned"))));
-            Reading { began, may_cache: true, result: result.boxed().shared() }
+            PendingRead { began, may_cache: true, result: result.boxed().shared() }
         });
-        (reading.clone(), state.is_stalled)
+        (pending.clone(), state.is_stalled)
     }
 
     async fn fetch(self: Arc<Self>, location: Location, began: Instant) -> Read {
-        let fetched = tokio::time::timeout(READ_LIMIT, self.backend.read(&location))
+        let fetched = tokio::time::timeout(READ_TIMEOUT, self.backend.read(&location))
             .await
-            .unwrap_or_else(|_| Err(stalled()));
+            .unwrap_or_else(|_| Err(timeout_error()));
         let mut state = self.state.lock();
-        let may_cache = state.reading.remove(&location).is_some_and(|reading| reading.may_cache);
+        let may_cache = state.pending.remove(&location).is_some_and(|pending| pending.may_cache);
         state.is_stalled = matches!(&fetched, Err(error) if error.cause() == Cause::Stalled);
 
         let fetched = fetched?;
-        let keep_for = self.config.cache().min(fetched.good_for);
+        let keep_for = self.config.cache().min(fetched.max_age);
         if may_cache && !keep_for.is_zero() && state.cached.len() < MAX_CACHED {
             state.cached.insert(location.clone(), (began + keep_for, fetched.value.clone()));
             tokio::spawn(self.clone().wipe_at(location, began + keep_for));

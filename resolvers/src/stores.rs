@@ -10,15 +10,15 @@ use legate_policy::{AgentConfig, Location, SecretRef, Selector};
 
 use crate::backend::Backend;
 use crate::store::Store;
-use crate::timeout::in_time;
+use crate::timeout::with_timeout;
 use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
 /// A store that cannot be set up.
 #[derive(Debug, thiserror::Error)]
-#[error("[stores.{store}]: {remedy}")]
+#[error("[stores.{store}]: {fix}")]
 pub struct SetupError {
     store: String,
-    remedy: &'static str,
+    fix: &'static str,
 }
 
 /// Every entry of `[stores]`. Setting the stores up does not contact any of them.
@@ -30,7 +30,7 @@ impl Stores {
         let mut stores = BTreeMap::new();
         for (name, store) in &config.stores {
             let backend = Backend::new(store, config, dialer, caller)
-                .map_err(|remedy| SetupError { store: name.clone(), remedy })?;
+                .map_err(|fix| SetupError { store: name.clone(), fix })?;
             stores.insert(name.clone(), Store::new(store.clone(), backend));
         }
         Ok(Self(stores))
@@ -78,7 +78,7 @@ impl Stores {
             None => backend.write(location, value).await,
         };
         let store = self.writable(location).map_err(|error| error.about(reference))?;
-        let written = in_time(write(&store.backend)).await;
+        let written = with_timeout(write(&store.backend)).await;
         store.evict(|cached| cached.path() == location.path());
         written.map_err(|error| error.about(reference))
     }
@@ -87,7 +87,7 @@ impl Stores {
     /// `writable` list. Returns the secret's new value.
     pub async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
         let store = self.writable(location).map_err(|error| error.about(location))?;
-        let updated = in_time(store.backend.update(location, edit)).await;
+        let updated = with_timeout(store.backend.update(location, edit)).await;
         store.evict(|cached| cached.path() == location.path());
         updated.map_err(|error| error.about(location))
     }
@@ -95,7 +95,7 @@ impl Stores {
     /// Checks that `location` is under the store's `writable` list, and that logging in to the store works.
     pub async fn check_writable(&self, location: &Location) -> Result<(), StoreError> {
         let store = self.writable(location).map_err(|error| error.about(location))?;
-        in_time(store.backend.log_in()).await.map(drop)
+        with_timeout(store.backend.log_in()).await.map(drop)
     }
 
     fn writable(&self, location: &Location) -> Result<&Arc<Store>, StoreError> {
@@ -137,7 +137,7 @@ impl Stores {
 
     /// Logs in to the named store, and returns a description of the login for an admin.
     pub async fn check_login(&self, name: &str) -> Result<String, StoreError> {
-        in_time(self.named(name)?.backend.log_in()).await
+        with_timeout(self.named(name)?.backend.log_in()).await
     }
 
     /// Each store's name and address, with the dialer that reaches it.

@@ -10,12 +10,12 @@ use rustix::io::Errno;
 
 /// These flags refuse to follow a symbolic link or to wait on a pipe. The service's user owns the folder and
 /// could plant either, and root runs commands on the folder.
-const NOTHING_PLANTED: i32 = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).bits().cast_signed();
-const LARGEST_READ_BYTES: u64 = 64 << 20;
+const SAFE_OPEN_FLAGS: i32 = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).bits().cast_signed();
+const MAX_READ_BYTES: u64 = 64 << 20;
 
 /// A file in the state directory cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot use {} ({cause}); {}", path.display(), remedy(cause))]
+#[error("cannot use {} ({cause}); {}", path.display(), suggested_fix(cause))]
 pub struct StateError {
     path: PathBuf,
     cause: io::Error,
@@ -28,7 +28,7 @@ impl StateError {
     }
 }
 
-fn remedy(cause: &io::Error) -> &'static str {
+fn suggested_fix(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::InvalidInput => "find out who made it, and remove it",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space on its disk",
@@ -75,7 +75,7 @@ impl StateDir {
     /// service can still use a file that root's command created.
     pub(crate) fn open(&self, name: &str) -> io::Result<File> {
         let (path, mut options) = (self.0.join(name), OpenOptions::new());
-        options.custom_flags(NOTHING_PLANTED);
+        options.custom_flags(SAFE_OPEN_FLAGS);
         match options.read(true).append(true).mode(0o600).clone().create_new(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => regular(options.open(&path)),
             created => {
@@ -95,24 +95,24 @@ impl StateDir {
 
 /// Opens a file of the state directory for reading.
 pub(crate) fn open_existing(path: &Path) -> io::Result<File> {
-    regular(OpenOptions::new().read(true).custom_flags(NOTHING_PLANTED).open(path))
+    regular(OpenOptions::new().read(true).custom_flags(SAFE_OPEN_FLAGS).open(path))
 }
 
 /// Reads a whole file of the state directory.
 pub(crate) fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
     let file = open_existing(path)?;
     // The buffer is allocated at its full size, because a growing buffer would leave copies of a key behind.
-    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(LARGEST_READ_BYTES) as usize + 1);
-    file.take(LARGEST_READ_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_READ_BYTES) as usize + 1);
+    file.take(MAX_READ_BYTES).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 fn regular(opened: io::Result<File>) -> io::Result<File> {
-    let planted = |what| Err(io::Error::new(io::ErrorKind::InvalidInput, what));
+    let refuse = |what| Err(io::Error::new(io::ErrorKind::InvalidInput, what));
     match opened {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
-            planted("it is a link, and links are never followed in the state directory")
+            refuse("it is a link, and links are never followed in the state directory")
         }
-        Ok(file) if !file.metadata()?.is_file() => planted("it is not a file"),
+        Ok(file) if !file.metadata()?.is_file() => refuse("it is not a file"),
         opened => opened,
     }
 }

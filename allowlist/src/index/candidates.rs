@@ -26,7 +26,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// The first `count` rules of each list.
-    pub(super) fn heads(&self, count: usize) -> impl Iterator<Item = RuleId> {
+    pub(super) fn first_of_each(&self, count: usize) -> impl Iterator<Item = RuleId> {
         self.0.iter().flat_map(move |list| list.iter().copied().take(count))
     }
 
@@ -45,8 +45,8 @@ impl<'a> Candidates<'a> {
     /// The first rule that is in both sets and matches. Many rules may share a host or a network, so this
     /// iterates over the smaller set.
     pub(super) fn first_shared_with(&self, other: &Self, matches: impl Fn(RuleId) -> bool) -> Option<RuleId> {
-        let (few, many) = if self.len() <= other.len() { (self, other) } else { (other, self) };
-        few.first(|id| many.contains(id) && matches(id))
+        let (smaller, larger) = if self.len() <= other.len() { (self, other) } else { (other, self) };
+        smaller.first(|id| larger.contains(id) && matches(id))
     }
 
     fn len(&self) -> usize {

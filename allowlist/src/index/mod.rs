@@ -3,18 +3,18 @@
 //! LEGATE-SEC-003: the indexes give the same result as checking every rule in order.
 
 mod candidates;
+mod conditions;
 mod hosts;
-mod neighbours;
+mod overlaps;
 mod ranges;
-mod scopes;
 
 use std::net::IpAddr;
 
 use self::candidates::{Candidates, RuleId};
+use self::conditions::ConditionIndex;
 use self::hosts::HostIndex;
-pub(crate) use self::neighbours::Neighbours;
+pub(crate) use self::overlaps::OverlapIndex;
 use self::ranges::RangeIndex;
-use self::scopes::ScopeIndex;
 use crate::address::{AddressClass, Destination};
 use crate::network::Network;
 use crate::request::Request;
@@ -25,10 +25,10 @@ use crate::rule::{AllowRule, DenyRule, Rule};
 pub(crate) struct AllowIndex {
     rules: Vec<Rule>,
     hosts_alone: HostIndex,
-    networks_alone: OpenNetworks,
+    networks_alone: AllowedNetworks,
     paired_hosts: HostIndex,
-    paired_networks: OpenNetworks,
-    scopes: ScopeIndex,
+    paired_networks: AllowedNetworks,
+    conditions: ConditionIndex,
 }
 
 impl AllowIndex {
@@ -41,10 +41,10 @@ impl AllowIndex {
         };
         Self {
             hosts_alone: host_index(having(true, false)),
-            networks_alone: OpenNetworks::new(having(false, true)),
+            networks_alone: AllowedNetworks::new(having(false, true)),
             paired_hosts: host_index(having(true, true)),
-            paired_networks: OpenNetworks::new(having(true, true)),
-            scopes: ScopeIndex::new(&rules),
+            paired_networks: AllowedNetworks::new(having(true, true)),
+            conditions: ConditionIndex::new(&rules),
             rules,
         }
     }
@@ -74,11 +74,11 @@ impl AllowIndex {
 
     /// Whether some rule matches in every key except `networks`.
     pub(crate) fn matches_at_some_address(&self, request: Request<'_>) -> bool {
-        self.scopes.any(request, |id| self.grants(id, request))
+        self.conditions.any(request, |id| self.grants(id, request))
     }
 
     fn grants(&self, id: RuleId, request: Request<'_>) -> bool {
-        self.rules.get(id).is_some_and(|rule| rule.scope.grants(request))
+        self.rules.get(id).is_some_and(|rule| rule.conditions.grants(request))
     }
 }
 
@@ -110,26 +110,27 @@ impl DenyIndex {
         destination: Option<Destination>,
     ) -> Option<&Rule> {
         let mut candidates = self.hosts.find(request.origin.host());
-        if let Some(Destination { written, judged, .. }) = destination {
-            candidates.append(self.networks.find(judged));
+        if let Some(Destination { written, effective, .. }) = destination {
+            candidates.append(self.networks.find(effective));
             // A deny rule for the IPv6 form, such as the whole NAT64 prefix, also applies.
-            if written != judged {
+            if written != effective {
                 candidates.append(self.networks.find(written));
             }
         }
-        let restricts = |id: RuleId| self.rules.get(id).is_some_and(|rule| rule.scope.restricts(request));
+        let restricts =
+            |id: RuleId| self.rules.get(id).is_some_and(|rule| rule.conditions.restricts(request));
         self.rules.get(candidates.first(restricts)?)
     }
 }
 
 /// The networks of allow rules. Loopback has its own index, so that `0.0.0.0/0` does not allow loopback.
 #[derive(Default)]
-struct OpenNetworks {
+struct AllowedNetworks {
     loopback: RangeIndex<IpAddr>,
     other: RangeIndex<IpAddr>,
 }
 
-impl OpenNetworks {
+impl AllowedNetworks {
     fn new<'a>(rules: impl Iterator<Item = (RuleId, &'a Rule)> + Clone) -> Self {
         Self {
             loopback: network_index(rules.clone(), Network::is_inside_loopback),
@@ -139,7 +140,7 @@ impl OpenNetworks {
 
     fn find(&self, destination: Destination) -> Candidates<'_> {
         let index = if destination.class == AddressClass::Loopback { &self.loopback } else { &self.other };
-        index.find(destination.judged)
+        index.find(destination.effective)
     }
 }
 

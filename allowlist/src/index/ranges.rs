@@ -17,7 +17,7 @@ struct Node<K> {
     first: K,
     last: K,
     /// The greatest `last` in the subtree.
-    reach: K,
+    max_last: K,
     /// The part of `RangeIndex::rules` that lists the rules with this range.
     rules: Range<usize>,
 }
@@ -34,27 +34,27 @@ impl<K: Copy + Ord> RangeIndex<K> {
         found
     }
 
-    fn search<'a>(&'a self, mut tree: &[Node<K>], key: K, most: usize, found: &mut Candidates<'a>) {
+    fn search<'a>(&'a self, mut tree: &[Node<K>], key: K, max_ranges: usize, found: &mut Candidates<'a>) {
         while let (left, [root, right @ ..]) = tree.split_at(tree.len() / 2) {
             if key < root.first {
                 tree = left;
-            } else if key > root.reach || found.list_count() >= most {
+            } else if key > root.max_last || found.list_count() >= max_ranges {
                 return;
             } else {
                 if key <= root.last {
                     found.push(&self.rules[root.rules.clone()]);
                 }
-                self.search(left, key, most, found);
+                self.search(left, key, max_ranges, found);
                 tree = right;
             }
         }
     }
 }
 
-fn set_reach<K: Copy + Ord>(tree: &mut [Node<K>]) -> Option<K> {
+fn set_max_last<K: Copy + Ord>(tree: &mut [Node<K>]) -> Option<K> {
     let (left, [root, right @ ..]) = tree.split_at_mut(tree.len() / 2) else { return None };
-    root.reach = [set_reach(left), set_reach(right)].into_iter().flatten().fold(root.last, K::max);
-    Some(root.reach)
+    root.max_last = [set_max_last(left), set_max_last(right)].into_iter().flatten().fold(root.last, K::max);
+    Some(root.max_last)
 }
 
 impl<K: Copy + Ord> FromIterator<((K, K), RuleId)> for RangeIndex<K> {
@@ -67,11 +67,11 @@ impl<K: Copy + Ord> FromIterator<((K, K), RuleId)> for RangeIndex<K> {
         for (position, &((first, last), _)) in entries.iter().enumerate() {
             match nodes.last_mut() {
                 Some(node) if (node.first, node.last) == (first, last) => node.rules.end += 1,
-                _ => nodes.push(Node { first, last, reach: last, rules: position..position + 1 }),
+                _ => nodes.push(Node { first, last, max_last: last, rules: position..position + 1 }),
             }
         }
         nodes.shrink_to_fit();
-        set_reach(&mut nodes);
+        set_max_last(&mut nodes);
         Self { nodes, rules: entries.iter().map(|&(_, id)| id).collect() }
     }
 }

@@ -8,7 +8,7 @@ use crate::method::Method;
 use crate::rule::Rule;
 
 /// What a rule matches. The rule's lists are sorted, so that even long lists are quick to compare.
-pub(super) struct Reach<'a> {
+pub(super) struct Coverage<'a> {
     pub(super) rule: &'a Rule,
     /// Each host name, and whether `*.` comes before it. The list is sorted.
     hosts: Vec<(&'a str, bool)>,
@@ -17,7 +17,7 @@ pub(super) struct Reach<'a> {
     opens_loopback: Vec<(IpAddr, IpAddr)>,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> Coverage<'a> {
     pub(super) fn of(rule: &'a Rule) -> Self {
         let mut hosts: Vec<_> = rule.hosts.iter().map(|host| (host.name(), host.is_wildcard())).collect();
         hosts.sort_unstable();
@@ -34,23 +34,23 @@ impl<'a> Reach<'a> {
     /// A key that is equal for rules that differ only in their names, or in the order of their hosts and
     /// networks.
     pub(super) fn identity(&self) -> impl Hash + Eq {
-        (&self.hosts, &self.addresses, &self.opens_loopback, &self.rule.scope, self.rule.via_proxy)
+        (&self.hosts, &self.addresses, &self.opens_loopback, &self.rule.conditions, self.rule.via_proxy)
     }
 
     /// Whether this allow rule allows everything that the allow rule `other` allows.
     pub(super) fn grants_all_of(&self, other: &Self) -> bool {
-        let (own, theirs) = (&self.rule.scope, &other.rule.scope);
+        let (own, theirs) = (&self.rule.conditions, &other.rule.conditions);
         // For the names that a `via_proxy` rule matches, it takes priority over every direct rule, whatever
         // that rule's networks are.
         let has_addresses = || match (self.rule.via_proxy, other.rule.via_proxy) {
             (true, _) => true,
             (false, true) => false,
             _ if self.addresses.is_empty() => other.addresses.is_empty(),
-            _ => self.has_addresses_of(other) && holds_all(&self.opens_loopback, &other.opens_loopback),
+            _ => self.has_addresses_of(other) && contains_all(&self.opens_loopback, &other.opens_loopback),
         };
         (own.plain_http || !theirs.plain_http)
             && own.expires.is_none_or(|end| theirs.expires.is_some_and(|theirs| theirs <= end))
-            && self.has_scope_of(other, |method| own.methods.contains(&method))
+            && self.has_conditions_of(other, |method| own.methods.contains(&method))
             && (self.hosts.is_empty() || self.has_hosts_of(other))
             && has_addresses()
     }
@@ -58,12 +58,12 @@ impl<'a> Reach<'a> {
     /// Whether this deny rule denies everything that `other` matches. `other` can be an allow rule or a deny
     /// rule.
     pub(super) fn denies_all_of(&self, other: &Self) -> bool {
-        self.has_scope_of(other, |method| self.rule.scope.restricts_method(method))
+        self.has_conditions_of(other, |method| self.rule.conditions.restricts_method(method))
             && if self.hosts.is_empty() { self.has_addresses_of(other) } else { self.has_hosts_of(other) }
     }
 
-    fn has_scope_of(&self, other: &Self, has_method: impl Fn(Method) -> bool) -> bool {
-        let (own, theirs) = (&self.rule.scope, &other.rule.scope);
+    fn has_conditions_of(&self, other: &Self, has_method: impl Fn(Method) -> bool) -> bool {
+        let (own, theirs) = (&self.rule.conditions, &other.rule.conditions);
         let methods = if theirs.methods.is_empty() { &Method::ALL[..] } else { &theirs.methods };
         let has_paths = || match &theirs.paths[..] {
             [] => own.paths.iter().any(|pattern| pattern.is_everything()),
@@ -84,11 +84,11 @@ impl<'a> Reach<'a> {
     }
 
     fn has_addresses_of(&self, other: &Self) -> bool {
-        !other.addresses.is_empty() && holds_all(&self.addresses, &other.addresses)
+        !other.addresses.is_empty() && contains_all(&self.addresses, &other.addresses)
     }
 }
 
-fn holds_all(outer: &[(IpAddr, IpAddr)], inner: &[(IpAddr, IpAddr)]) -> bool {
+fn contains_all(outer: &[(IpAddr, IpAddr)], inner: &[(IpAddr, IpAddr)]) -> bool {
     inner.iter().all(|&(first, last)| {
         let candidate = outer.get(outer.partition_point(|&(_, end)| end < first));
         candidate.is_some_and(|&(start, end)| start <= first && last <= end)
@@ -100,7 +100,7 @@ fn merged(ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Vec<(IpAddr, IpAddr
     ranges.sort_unstable();
     ranges.dedup_by(|next, kept| {
         let touches =
-            next.0.is_ipv4() == kept.1.is_ipv4() && number(next.0) <= number(kept.1).saturating_add(1);
+            next.0.is_ipv4() == kept.1.is_ipv4() && to_u128(next.0) <= to_u128(kept.1).saturating_add(1);
         if touches {
             kept.1 = kept.1.max(next.1);
         }
@@ -109,7 +109,7 @@ fn merged(ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Vec<(IpAddr, IpAddr
     ranges
 }
 
-pub(super) fn number(address: IpAddr) -> u128 {
+pub(super) fn to_u128(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),

@@ -12,11 +12,11 @@ pub use bypass::NoProxy;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use zeroize::Zeroizing;
 
-use crate::step::within_step;
+use crate::step::with_step_timeout;
 use crate::tcp::connect_by_name;
 use crate::{DialError, Stream, TlsClient};
 
-const MAX_ANSWER_BYTES: usize = 16 << 10;
+const MAX_RESPONSE_BYTES: usize = 16 << 10;
 
 /// An HTTP proxy for outbound connections.
 #[derive(Clone, Debug)]
@@ -43,11 +43,11 @@ impl Proxy {
         if self.url.uses_tls {
             stream = tls.handshake(&self.url.host, stream).await.map_err(unreachable)?;
         }
-        let answer = within_step(exchange(&mut stream, request.as_bytes())).await;
-        let answer = answer.map_err(|error| {
+        let head = with_step_timeout(exchange(&mut stream, request.as_bytes())).await;
+        let head = head.map_err(|error| {
             failed(format!("did not respond to CONNECT ({error}); check its scheme and port"))
         })?;
-        self.judge(&answer, &destination).map_err(failed)?;
+        self.check_response(&head, &destination).map_err(failed)?;
         Ok(stream)
     }
 
@@ -75,14 +75,14 @@ impl Proxy {
         Ok(request)
     }
 
-    fn judge(&self, answer: &[u8], destination: &str) -> Result<(), String> {
+    fn check_response(&self, head: &[u8], destination: &str) -> Result<(), String> {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut response = httparse::Response::new(&mut headers);
-        match response.parse(answer).ok().and(response.code) {
+        match response.parse(head).ok().and(response.code) {
             Some(200..=299) => Ok(()),
             Some(status @ (401 | 407)) => {
                 let schemes = offered_schemes(response.headers);
-                let remedy = if !schemes.is_empty()
+                let fix = if !schemes.is_empty()
                     && !schemes.iter().any(|scheme| scheme.eq_ignore_ascii_case("basic"))
                 {
                     "the agent speaks only Basic; allow Basic for the agent at the proxy, or use a relay that supports one of the offered schemes"
@@ -92,7 +92,7 @@ impl Proxy {
                     "put a user name in the proxy's URL, and the password in `proxy_password_file`"
                 };
                 let offered = if schemes.is_empty() { "none".into() } else { schemes.join(", ") };
-                Err(format!("wants a login (status {status}; schemes offered: {offered}); {remedy}"))
+                Err(format!("wants a login (status {status}; schemes offered: {offered}); {fix}"))
             }
             Some(status @ 400..=499) => Err(format!(
                 "refused CONNECT to {destination} (status {status}); allow that host and port at the proxy"
@@ -110,14 +110,14 @@ impl Proxy {
 async fn exchange(stream: &mut Stream, request: &[u8]) -> io::Result<Vec<u8>> {
     stream.write_all(request).await?;
     stream.flush().await?;
-    let mut answer = Vec::new();
-    while !answer.ends_with(b"\r\n\r\n") && !answer.ends_with(b"\n\n") {
-        if answer.len() == MAX_ANSWER_BYTES {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
+        if head.len() == MAX_RESPONSE_BYTES {
             return Err(io::Error::other("the response is over 16 KiB"));
         }
-        answer.push(stream.read_u8().await?);
+        head.push(stream.read_u8().await?);
     }
-    Ok(answer)
+    Ok(head)
 }
 
 fn offered_schemes<'a>(headers: &[httparse::Header<'a>]) -> Vec<&'a str> {

@@ -12,17 +12,17 @@ struct Explained(String);
 
 /// Adds the issuer of the chain's top certificate to the error. The issuer shows whether the cause is a
 /// TLS-inspecting proxy or a missing root.
-pub(super) fn name_the_issuer(error: Error, top_of_chain: &CertificateDer<'_>) -> Error {
-    let Error::InvalidCertificate(fault) = error else { return error };
+pub(super) fn add_issuer(error: Error, top_of_chain: &CertificateDer<'_>) -> Error {
+    let Error::InvalidCertificate(cause) = error else { return error };
     let issuer = x509_parser::parse_x509_certificate(top_of_chain).map_or_else(
         |_| "an unreadable name".into(),
         |(_, certificate)| format!("{:?}", certificate.issuer().to_string()),
     );
-    let explanation = match fault {
+    let explanation = match cause {
         CertificateError::UnknownIssuer | CertificateError::BadSignature => format!(
             "its certificate comes from {issuer}, which is not trusted; if it should be, add that CA to `ca_files`"
         ),
-        fault => format!("its certificate, from {issuer}, was refused: {fault}"),
+        cause => format!("its certificate, from {issuer}, was refused: {cause}"),
     };
     CertificateError::Other(OtherError(Arc::new(Explained(explanation)))).into()
 }

@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 pub use trust::{Bundle, Trust, TrustError};
 
-use crate::step::within_step;
+use crate::step::with_step_timeout;
 use crate::{DialError, Stream};
 
 /// Starts TLS sessions. Clones share their settings and resumption tickets.
@@ -64,7 +64,7 @@ impl TlsClient {
         let failed = |explanation| DialError::Tls { name: name.to_owned(), explanation };
         let server_name = ServerName::try_from(name.to_owned())
             .map_err(|_| failed("the name is not valid in a certificate".into()))?;
-        within_step(self.0.connect(server_name, stream))
+        with_step_timeout(self.0.connect(server_name, stream))
             .await
             .map_err(|error| failed(explain::handshake_failure(&error)))
     }

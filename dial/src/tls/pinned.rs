@@ -16,7 +16,7 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use x509_parser::certificate::X509Certificate;
 
 use super::{Identity, Pin, TlsClient, explain};
-use crate::step::within_step;
+use crate::step::with_step_timeout;
 use crate::{DialError, Stream};
 
 /// The certificate that a peer presented. The peer chose the text in it, so the text is untrusted.
@@ -61,7 +61,7 @@ impl Unpinned {
         identity: Option<&Identity>,
     ) -> Result<Self, DialError> {
         let failed = |explanation: String| DialError::Tls { name: address.to_string(), explanation };
-        let verifier = Arc::new(HoldsTheKey {
+        let verifier = Arc::new(PinVerifier {
             algorithms: super::provider().signature_verification_algorithms,
             expected,
             shown: OnceLock::new(),
@@ -70,7 +70,7 @@ impl Unpinned {
             super::config(verifier.clone(), identity).map_err(|error| failed(error.to_string()))?;
         // In a resumed session, the peer presents no certificate.
         config.resumption = Resumption::disabled();
-        let session = within_step(TlsClient::new(config).0.connect(address.into(), stream)).await;
+        let session = with_step_timeout(TlsClient::new(config).0.connect(address.into(), stream)).await;
         match (session, verifier.shown.get().cloned()) {
             (Ok(session), Some(shown)) => Ok(Self { shown, stream: Some(Stream::new(session)) }),
             (Err(_), Some(shown)) if expected.is_some_and(|pin| shown.like(pin) != pin) => {
@@ -112,13 +112,13 @@ pub(super) fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
 /// Verifies handshake signatures with the raw public key. The standard helpers of rustls refuse X.509 version
 /// 1 certificates, which devices often use.
 #[derive(Debug)]
-struct HoldsTheKey {
+struct PinVerifier {
     algorithms: WebPkiSupportedAlgorithms,
     expected: Option<Pin>,
     shown: OnceLock<Shown>,
 }
 
-impl ServerCertVerifier for HoldsTheKey {
+impl ServerCertVerifier for PinVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,

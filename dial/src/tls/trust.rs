@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::explain::name_the_issuer;
+use super::explain::add_issuer;
 use super::{Identity, TlsClient};
 
 /// Why no TLS client could be set up.
@@ -109,7 +109,7 @@ impl ServerCertVerifier for Verifier {
             Some(chains) => chains.verify_server_cert(leaf, intermediates, name, ocsp, now),
             None => Err(rustls::CertificateError::UnknownIssuer.into()),
         };
-        verified.map_err(|error| name_the_issuer(error, intermediates.last().unwrap_or(leaf)))
+        verified.map_err(|error| add_issuer(error, intermediates.last().unwrap_or(leaf)))
     }
 
     fn verify_tls12_signature(

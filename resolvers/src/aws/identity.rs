@@ -17,7 +17,7 @@ use legate_dial::{Dialer, ServiceClient};
 use serde_json::{Value, json};
 
 use super::{errors, transport};
-use crate::timeout::TIME_LIMIT;
+use crate::timeout::OPERATION_TIMEOUT;
 use crate::{Cause, StoreError};
 
 /// Loads the standard credential chain: environment, profile, web identity, container, instance. If `profile`
@@ -33,7 +33,7 @@ pub(super) async fn load_chain(region: &str, profile: Option<&str>, dialer: &Dia
         .retry_config(
             RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
         )
-        .timeout_config(TimeoutConfig::builder().operation_timeout(TIME_LIMIT).build());
+        .timeout_config(TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build());
     let Some(name) = profile else { return loader.load().await };
     let settings = ProviderConfig::without_region()
         .with_region(Some(region))

@@ -13,15 +13,15 @@ use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use legate_dial::ServiceClient;
 
-use crate::timeout::TIME_LIMIT;
+use crate::timeout::OPERATION_TIMEOUT;
 
 pub(super) fn client(http: ServiceClient) -> SharedHttpClient {
     http_client_fn(move |settings, _| {
         // The SDK sets a short timeout for the instance metadata service, because most machines have no such
         // service.
-        let asked =
+        let sdk_timeout =
             settings.connect_timeout().zip(settings.read_timeout()).map(|(connect, read)| connect + read);
-        SharedHttpConnector::new(Connector(http.clone(), asked.unwrap_or(TIME_LIMIT)))
+        SharedHttpConnector::new(Connector(http.clone(), sdk_timeout.unwrap_or(OPERATION_TIMEOUT)))
     })
 }
 
@@ -35,12 +35,12 @@ impl fmt::Debug for Connector {
 
 impl HttpConnector for Connector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let (http, limit) = (self.0.clone(), self.1);
+        let (http, timeout) = (self.0.clone(), self.1);
         HttpConnectorFuture::new(async move {
             let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
             let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
             let response =
-                http.send(request, limit).await.map_err(|error| ConnectorError::io(error.into()))?;
+                http.send(request, timeout).await.map_err(|error| ConnectorError::io(error.into()))?;
             HttpResponse::try_from(response.map(SdkBody::from))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })

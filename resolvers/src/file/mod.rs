@@ -1,6 +1,6 @@
 //! The file store (LEGATE-SEC-006).
 
-mod vetted;
+mod checked;
 
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use legate_policy::AgentConfig;
 use tokio::sync::Semaphore;
 
-use self::vetted::Vetted;
+use self::checked::CheckedFiles;
 use crate::login_files::aws_login_files;
 use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
@@ -25,7 +25,7 @@ pub(crate) struct FileStore {
     /// A folder in which nothing may be written.
     read_only: Option<PathBuf>,
     threads: Arc<Semaphore>,
-    vetted: Vetted,
+    checked: CheckedFiles,
 }
 
 impl FileStore {
@@ -41,30 +41,30 @@ impl FileStore {
                 .collect(),
             read_only: caller.read_only.clone(),
             threads: Semaphore::new(THREADS_PER_STORE).into(),
-            vetted: Vetted::default(),
+            checked: CheckedFiles::default(),
         })
     }
 
     pub(crate) async fn read(self: &Arc<Self>, path: &str) -> Result<Secret, StoreError> {
-        match self.vetted.read_again(&self.directory.join(path)) {
+        match self.checked.read_again(&self.directory.join(path)) {
             Some(secret) => Ok(secret),
-            None => self.off_thread(path, Self::read_now).await,
+            None => self.run_blocking(path, Self::read_blocking).await,
         }
     }
 
     pub(crate) async fn write(self: &Arc<Self>, path: &str, value: &Secret) -> Result<(), StoreError> {
         let value = value.copy();
-        self.off_thread(path, move |store, file| {
-            let _alone = store.lock_for_writing(file)?;
+        self.run_blocking(path, move |store, file| {
+            let _lock = store.lock_for_writing(file)?;
             store.save(file, &value)
         })
         .await
     }
 
     pub(crate) async fn update(self: &Arc<Self>, path: &str, edit: Edit) -> Result<Document, StoreError> {
-        self.off_thread(path, move |store, file| {
-            let _alone = store.lock_for_writing(file)?;
-            let mut document = Document(StoreError::if_present(store.read_now(file))?);
+        self.run_blocking(path, move |store, file| {
+            let _lock = store.lock_for_writing(file)?;
+            let mut document = Document(StoreError::if_present(store.read_blocking(file))?);
             edit.apply(&mut document)?.map_or(Ok(()), |content| store.save(file, content))?;
             Ok(document)
         })
@@ -72,13 +72,13 @@ impl FileStore {
     }
 
     pub(crate) async fn check(self: &Arc<Self>) -> Result<String, StoreError> {
-        self.off_thread("", |_, folder| {
+        self.run_blocking("", |_, folder| {
             fs::canonicalize(folder).map(|real| format!("reads {}", real.display())).map_err(describe)
         })
         .await
     }
 
-    async fn off_thread<T: Send + 'static>(
+    async fn run_blocking<T: Send + 'static>(
         self: &Arc<Self>,
         path: &str,
         work: impl FnOnce(&Self, &Path) -> Result<T, StoreError> + Send + 'static,
@@ -92,10 +92,10 @@ impl FileStore {
         done.await.unwrap_or_else(|_| Err(Cause::Failed.because("the work was abandoned")))
     }
 
-    fn read_now(&self, file: &Path) -> Result<Secret, StoreError> {
+    fn read_blocking(&self, file: &Path) -> Result<Secret, StoreError> {
         let (bytes, metadata) = legate_dial::read_small_file_now(&self.confine(file)?).map_err(describe)?;
         self.refuse_login_file(&metadata)?;
-        self.vetted.note(file, &metadata);
+        self.checked.remember(file, &metadata);
         Ok(Secret::new(&bytes[..]))
     }
 

@@ -19,14 +19,14 @@ use serde::Deserialize;
 use vaultrs::api::EndpointMiddleware;
 use zeroize::Zeroizing;
 
-use crate::timeout::TIME_LIMIT;
+use crate::timeout::OPERATION_TIMEOUT;
 use crate::{Cause, Secret, StoreError};
 
 /// If there are other nodes to try, a node that hangs gets only part of the total timeout.
-const TIME_PER_NODE: Duration = Duration::from_secs(2);
-const ISSUING_LIMIT: Duration = Duration::from_secs(20);
-const RETRIES: u32 = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const NODE_TIMEOUT: Duration = Duration::from_secs(2);
+const ISSUING_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_RETRIES: u32 = 3;
+const INITIAL_DELAY: Duration = Duration::from_millis(200);
 
 pub(super) struct Cluster {
     pub(super) addresses: Vec<ServiceUrl>,
@@ -41,13 +41,13 @@ pub(super) struct Cluster {
 pub(super) struct Context<'a> {
     pub(super) token: Option<&'a Secret>,
     pub(super) namespace: Option<&'a str>,
-    pub(super) kind: Kind,
+    pub(super) kind: RequestKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum RequestKind {
     /// The request is safe to send again.
-    Plain,
+    Idempotent,
     /// The request is safe to send again, and a 404 counts as a success. The body of the 404 gives the
     /// version of a deleted secret.
     BeforeWrite,
@@ -62,7 +62,7 @@ enum Next {
     /// Try the same node again, after a backoff.
     Retry,
     /// Try the next node in the list.
-    Following,
+    Failover,
     Node(usize),
 }
 
@@ -93,52 +93,52 @@ impl Cluster {
             EndpointMiddleware { token: String::new(), version: "v1".into(), wrap: None, namespace: None };
         let endpoint = endpoint.with_middleware(&middleware);
         let (http, nodes) = (self.http.lock().clone(), self.addresses.len());
-        let is_issuing = context.kind == Kind::Issuing;
-        let limit = if is_issuing {
-            ISSUING_LIMIT
+        let is_issuing = context.kind == RequestKind::Issuing;
+        let timeout = if is_issuing {
+            ISSUING_TIMEOUT
         } else if nodes > 1 {
-            TIME_PER_NODE
+            NODE_TIMEOUT
         } else {
-            TIME_LIMIT
+            OPERATION_TIMEOUT
         };
-        let (mut node, mut retries, mut moves) = (self.preferred.load(Ordering::Relaxed), 0, 0);
+        let (mut node, mut retries, mut failovers) = (self.preferred.load(Ordering::Relaxed), 0, 0);
         loop {
             let request = build(&endpoint, &self.addresses[node], context)?;
-            let (error, next) = match http.send(request, limit).await {
+            let (error, next) = match http.send(request, timeout).await {
                 Ok(response)
                     if response.status().is_success()
-                        || (response.status() == 404 && context.kind == Kind::BeforeWrite) =>
+                        || (response.status() == 404 && context.kind == RequestKind::BeforeWrite) =>
                 {
                     return Ok(Secret::new(response.into_body()));
                 }
-                Ok(response) => self.judge(&response),
+                Ok(response) => self.classify_failure(&response),
                 Err(error @ ServiceError::Unreachable(_)) => {
-                    (Cause::Unreachable.because(error), Next::Following)
+                    (Cause::Unreachable.because(error), Next::Failover)
                 }
-                Err(error @ ServiceError::TimedOut(_)) => (Cause::Stalled.because(error), Next::Following),
+                Err(error @ ServiceError::TimedOut(_)) => (Cause::Stalled.because(error), Next::Failover),
                 Err(error @ ServiceError::Broken(_)) => (Cause::Failed.because(error), Next::Retry),
             };
             let may_have_issued = is_issuing && matches!(error.cause(), Cause::Stalled | Cause::Failed);
             node = match next {
                 Next::Stop => return Err(error),
-                Next::Retry if retries < RETRIES && !may_have_issued => {
-                    tokio::time::sleep((FIRST_PAUSE * 2u32.pow(retries)).mul_f64(fastrand::f64())).await;
+                Next::Retry if retries < MAX_RETRIES && !may_have_issued => {
+                    tokio::time::sleep((INITIAL_DELAY * 2u32.pow(retries)).mul_f64(fastrand::f64())).await;
                     retries += 1;
                     continue;
                 }
-                Next::Retry | Next::Following => (node + 1) % nodes,
+                Next::Retry | Next::Failover => (node + 1) % nodes,
                 Next::Node(active) => active,
             };
             self.preferred.store(node, Ordering::Relaxed);
-            moves += 1;
-            if may_have_issued || moves >= nodes + usize::from(matches!(next, Next::Node(_))) {
+            failovers += 1;
+            if may_have_issued || failovers >= nodes + usize::from(matches!(next, Next::Node(_))) {
                 return Err(error);
             }
         }
     }
 
-    fn judge(&self, response: &Response<Bytes>) -> (StoreError, Next) {
-        let down = |why: &str| (Cause::Unreachable.because(why), Next::Following);
+    fn classify_failure(&self, response: &Response<Bytes>) -> (StoreError, Next) {
+        let down = |why: &str| (Cause::Unreachable.because(why), Next::Failover);
         match response.status().as_u16() {
             300..=399 => match self.node_named_by(response) {
                 Some(active) => {
@@ -206,8 +206,8 @@ fn build(
 }
 
 /// serde's errors quote their input, so they are dropped.
-pub(super) fn parse<'a, T: Deserialize<'a>>(answer: &'a Secret) -> Result<T, StoreError> {
-    serde_json::from_slice(answer.expose())
+pub(super) fn parse<'a, T: Deserialize<'a>>(response: &'a Secret) -> Result<T, StoreError> {
+    serde_json::from_slice(response.expose())
         .map_err(|_| Cause::Invalid.because("the response is not in Vault's format; check `address`"))
 }
 

@@ -2,38 +2,39 @@
 //! renewed, and is revoked when it is no longer needed.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use legate_policy::Location;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::cluster::{Kind, parse};
+use super::cluster::{RequestKind, parse};
+use super::lifetime::Lifetime;
 use super::requests::Post;
 use super::session::Session;
-use super::term::Term;
 use super::token::Token;
-use crate::timeout::in_time;
+use crate::timeout::with_timeout;
 use crate::{Cause, Secret};
 
-const REVOKE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const REVOKE_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// A 401 does not replace a lease that is younger than this. Otherwise a target that always responds with 401
 /// would make Vault create users without limit.
-const YOUNGEST_REJECTED: Duration = Duration::from_secs(30);
+const MIN_AGE_TO_REPLACE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Leases {
-    held: Mutex<Vec<Lease>>,
+    leases: Mutex<Vec<VaultLease>>,
     /// How long a replaced lease stays valid, for the jobs that already use its credential.
     grace: Duration,
 }
 
-struct Lease {
+struct VaultLease {
     id: String,
     location: Location,
     value: Arc<Secret>,
-    term: Term,
+    lifetime: Lifetime,
     /// The token that the lease was issued to. Vault ends the lease when this token ends.
     token: Arc<Token>,
     issued: Instant,
@@ -43,7 +44,7 @@ struct Lease {
 
 /// The lease fields of a response. The id is empty if the response has no lease.
 #[derive(Deserialize)]
-pub(super) struct Terms {
+pub(super) struct LeaseInfo {
     #[serde(default)]
     pub(super) lease_id: String,
     #[serde(default)]
@@ -54,113 +55,119 @@ pub(super) struct Terms {
 
 impl Leases {
     pub(super) fn new(grace: Duration) -> Self {
-        Self { held: Mutex::default(), grace }
+        Self { leases: Mutex::default(), grace }
     }
 
     pub(crate) fn reuse(&self, location: &Location) -> Option<Arc<Secret>> {
-        let (leases, now) = (self.held.lock(), Instant::now());
-        let serving = leases.iter().find(|lease| lease.revoke_at.is_none() && lease.location == *location)?;
-        (serving.term.is_ample(now) && serving.token.carries_leases(now)).then(|| serving.value.clone())
+        let (leases, now) = (self.leases.lock(), Instant::now());
+        let active = leases.iter().find(|lease| lease.revoke_at.is_none() && lease.location == *location)?;
+        (active.lifetime.has_enough_left(now) && active.token.has_usable_leases(now))
+            .then(|| active.value.clone())
     }
 
     pub(super) fn add(
         &self,
         location: &Location,
         value: Arc<Secret>,
-        terms: Terms,
-        asked: Instant,
+        lease_info: LeaseInfo,
+        requested_at: Instant,
         token: Arc<Token>,
     ) {
         self.retire(|lease| lease.location == *location);
         // Here zero does not mean "never expires", because every lease expires. Vault rounds the last moment
         // of a batch token to zero.
-        let term = Term::new(asked, terms.lease_duration.max(1), terms.renewable);
-        self.held.lock().push(Lease {
-            id: terms.lease_id,
+        let lifetime = Lifetime::new(requested_at, lease_info.lease_duration.max(1), lease_info.renewable);
+        self.leases.lock().push(VaultLease {
+            id: lease_info.lease_id,
             location: location.clone(),
             value,
-            term,
+            lifetime,
             token,
-            issued: asked,
+            issued: requested_at,
             revoke_at: None,
         });
     }
 
     pub(crate) fn rejected(&self, location: &Location) {
-        self.retire(|lease| lease.location == *location && lease.issued.elapsed() >= YOUNGEST_REJECTED);
+        self.retire(|lease| lease.location == *location && lease.issued.elapsed() >= MIN_AGE_TO_REPLACE);
     }
 
     pub(crate) fn retire_all(&self) -> usize {
         self.retire(|_| true)
     }
 
-    fn retire(&self, wanted: impl Fn(&Lease) -> bool) -> usize {
-        let mut leases = self.held.lock();
-        let serving = leases.iter_mut().filter(|lease| lease.revoke_at.is_none() && wanted(lease));
-        serving.map(|lease| lease.revoke_at = Some(Instant::now() + self.grace)).count()
+    fn retire(&self, wanted: impl Fn(&VaultLease) -> bool) -> usize {
+        let mut leases = self.leases.lock();
+        let active = leases.iter_mut().filter(|lease| lease.revoke_at.is_none() && wanted(lease));
+        active.map(|lease| lease.revoke_at = Some(Instant::now() + self.grace)).count()
     }
 
     /// Renews the leases that are due, revokes the leases whose grace period is over, and forgets expired
     /// leases.
-    pub(super) async fn tend(&self, session: &Session) {
+    pub(super) async fn maintain(&self, session: &Session) {
         let now = Instant::now();
         // A lease has probably ended with its token. It is still revoked, because something else may have
         // renewed the token.
         self.retire(|lease| lease.token.has_ended(now));
-        let (due, spent) = {
-            let mut leases = self.held.lock();
-            leases.retain(|lease| !lease.term.has_ended(now));
-            let is_due =
-                |lease: &&Lease| lease.revoke_at.is_none() && lease.term.renewable && lease.term.due <= now;
+        let (due, revocable) = {
+            let mut leases = self.leases.lock();
+            leases.retain(|lease| !lease.lifetime.has_ended(now));
+            let is_due = |lease: &&VaultLease| {
+                lease.revoke_at.is_none() && lease.lifetime.renewable && lease.lifetime.due <= now
+            };
             let due: Vec<_> = leases.iter().filter(is_due).map(|lease| lease.id.clone()).collect();
-            let is_spent = |lease: &Lease| lease.revoke_at.is_some_and(|due| now >= due);
+            let is_revocable = |lease: &VaultLease| lease.revoke_at.is_some_and(|due| now >= due);
             (
                 due,
                 leases
                     .iter()
-                    .filter(|lease| is_spent(lease))
+                    .filter(|lease| is_revocable(lease))
                     .map(|lease| lease.id.clone())
                     .collect::<Vec<_>>(),
             )
         };
         tokio::join!(
             join_all(due.iter().map(|id| self.renew(id, session))),
-            join_all(spent.iter().map(|id| self.revoke(id, session)))
+            join_all(revocable.iter().map(|id| self.revoke(id, session)))
         );
     }
 
     async fn renew(&self, id: &str, session: &Session) {
-        let asked = Instant::now();
-        let answer =
-            in_time(session.call(Kind::Plain, || Post("sys/leases/renew".into(), json!({ "lease_id": id }))))
-                .await;
-        let renewal = answer.and_then(|(answer, _)| parse::<Terms>(&answer));
-        let mut leases = self.held.lock();
+        let requested_at = Instant::now();
+        let response =
+            with_timeout(session.call(RequestKind::Idempotent, || {
+                Post("sys/leases/renew".into(), json!({ "lease_id": id }))
+            }))
+            .await;
+        let renewal = response.and_then(|(response, _)| parse::<LeaseInfo>(&response));
+        let mut leases = self.leases.lock();
         let Some(lease) = leases.iter_mut().find(|lease| lease.id == id) else { return };
         match renewal {
-            Ok(terms) => lease.term = lease.term.renewed(asked, terms.lease_duration),
+            Ok(lease_info) => {
+                lease.lifetime = lease.lifetime.renewed(requested_at, lease_info.lease_duration)
+            }
             // Vault no longer knows the lease, so someone has revoked it.
-            Err(error) if error.cause() == Cause::Invalid => lease.revoke_at = Some(asked),
+            Err(error) if error.cause() == Cause::Invalid => lease.revoke_at = Some(requested_at),
             Err(error) => {
                 tracing::warn!("the lease on {} cannot be renewed: {error}", lease.location);
-                lease.term = lease.term.postponed(Instant::now());
+                lease.lifetime = lease.lifetime.postponed(Instant::now());
             }
         }
     }
 
     pub(super) async fn revoke_all(&self, session: &Session) {
-        let ids: Vec<_> = self.held.lock().iter().map(|lease| lease.id.clone()).collect();
+        let ids: Vec<_> = self.leases.lock().iter().map(|lease| lease.id.clone()).collect();
         join_all(ids.iter().map(|id| self.revoke(id, session))).await;
     }
 
     /// The lease's id goes in the path, so that a Vault policy can allow revoking only the leases of one
     /// engine.
     async fn revoke(&self, id: &str, session: &Session) {
-        let revoked = in_time(
-            session.call(Kind::Plain, || Post(format!("sys/leases/revoke/{id}"), json!({ "sync": true }))),
-        )
+        let revoked = with_timeout(session.call(RequestKind::Idempotent, || {
+            Post(format!("sys/leases/revoke/{id}"), json!({ "sync": true }))
+        }))
         .await;
-        let mut leases = self.held.lock();
+        let mut leases = self.leases.lock();
         let Some(mut lease) = leases.extract_if(.., |lease| lease.id == id).next() else { return };
         let Err(error) = revoked else { return };
         if lease.token.has_ended(Instant::now()) {
@@ -168,7 +175,7 @@ impl Leases {
         }
         tracing::warn!("the lease on {} was not revoked: {error}", lease.location);
         if !matches!(error.cause(), Cause::Denied | Cause::Invalid) {
-            lease.revoke_at = Some(Instant::now() + REVOKE_AGAIN_AFTER);
+            lease.revoke_at = Some(Instant::now() + REVOKE_RETRY_DELAY);
             leases.push(lease);
         }
     }

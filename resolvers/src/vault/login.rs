@@ -4,7 +4,7 @@ use legate_dial::Dialer;
 use legate_policy::VaultAuth;
 use serde_json::{Value, json};
 
-use super::pause::Growth;
+use super::backoff::BackoffPolicy;
 use super::requests::Post;
 use crate::{Cause, Secret, StoreError};
 
@@ -21,9 +21,9 @@ pub(super) fn method_name(auth: &VaultAuth) -> &'static str {
 }
 
 /// Explains why the login at `path` failed, and chooses the backoff for the next attempts.
-pub(super) fn explain(auth: &VaultAuth, path: &str, error: StoreError) -> (StoreError, Growth) {
+pub(super) fn explain(auth: &VaultAuth, path: &str, error: StoreError) -> (StoreError, BackoffPolicy) {
     if !matches!(error.cause(), Cause::Denied | Cause::Invalid | Cause::NotFound) {
-        return (error.about("logging in"), Growth::GENTLE);
+        return (error.about("logging in"), BackoffPolicy::DEFAULT);
     }
     let refused = format!(
         "Vault refused the {} login at {path}; check the mount, the role and the credential",
@@ -33,26 +33,26 @@ pub(super) fn explain(auth: &VaultAuth, path: &str, error: StoreError) -> (Store
         VaultAuth::Approle { .. } => (
             Cause::Denied
                 .because(format!("{refused}, and that `vault read sys/locked-users` does not list the role")),
-            Growth::SHORT_OF_LOCKOUT,
+            BackoffPolicy::APPROLE,
         ),
-        _ => (Cause::Denied.because(refused), Growth::GENTLE),
+        _ => (Cause::Denied.because(refused), BackoffPolicy::DEFAULT),
     }
 }
 
 /// Builds the login request. `credential` is the content of the method's file, if the method has a file.
 pub(super) async fn request(
     auth: &VaultAuth,
-    proof: Option<&Secret>,
+    credential: Option<&Secret>,
     dialer: &Dialer,
 ) -> Result<Post, StoreError> {
-    let proof = proof.map(|secret| String::from_utf8_lossy(secret.expose()));
+    let credential = credential.map(|secret| String::from_utf8_lossy(secret.expose()));
     let (mount, mut body) = match auth {
         VaultAuth::Token { .. } => return Err(Cause::Failed.because("a token needs no login")),
         VaultAuth::Approle { role_id, mount, .. } => {
-            (mount, json!({ "role_id": role_id, "secret_id": proof }))
+            (mount, json!({ "role_id": role_id, "secret_id": credential }))
         }
-        VaultAuth::Kubernetes { role, mount, .. } => (mount, json!({ "role": role, "jwt": proof })),
-        VaultAuth::Jwt { role, mount, .. } => (mount, json!({ "role": role, "jwt": proof })),
+        VaultAuth::Kubernetes { role, mount, .. } => (mount, json!({ "role": role, "jwt": credential })),
+        VaultAuth::Jwt { role, mount, .. } => (mount, json!({ "role": role, "jwt": credential })),
         VaultAuth::Cert { role, mount } => (mount, json!({ "name": role })),
         VaultAuth::AwsIam { role, region, server_id, mount } => {
             let mut body = caller_identity(region.as_deref(), server_id.as_deref(), dialer).await?;

@@ -1,17 +1,17 @@
 //! The store for Vault and OpenBao. It reads and writes a path in whichever engine is mounted there.
 
+mod backoff;
 mod cluster;
 mod leases;
+mod lifetime;
 mod login;
 mod mounts;
-mod pause;
 mod requests;
 mod session;
-mod term;
 mod token;
 
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use legate_dial::Dialer;
 use legate_policy::{Location, Selector, VaultStore};
@@ -19,27 +19,28 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 use vaultrs::api::kv1::requests::GetSecretRequest;
 use vaultrs::api::kv2::requests::ReadSecretRequest;
 
-use self::cluster::{Data, Kind, parse};
-use self::leases::{Leases, Terms};
+use self::cluster::{Data, RequestKind, parse};
+use self::leases::{LeaseInfo, Leases};
 use self::mounts::{Engine, Mount, Mounts};
 use self::requests::Post;
 use self::session::Session;
 use crate::fetched::Fetched;
-use crate::timeout::TIME_LIMIT;
+use crate::timeout::OPERATION_TIMEOUT;
 use crate::{Cause, Document, Edit, Secret, StoreError};
 
 /// This interval is short enough for the shortest lifetime that Vault grants, which is one second.
-const TEND_EVERY: Duration = Duration::from_millis(200);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(200);
 const WRITE_ATTEMPTS: usize = 8;
 
 pub(crate) struct Vault {
     session: Session,
     mounts: Mounts,
     pub(crate) leases: Leases,
-    tender: OnceLock<AbortHandle>,
+    maintenance_task: OnceLock<AbortHandle>,
 }
 
 #[derive(Deserialize)]
@@ -56,18 +57,18 @@ struct Metadata {
 }
 
 impl Vault {
-    pub(crate) fn new(config: &VaultStore, dialer: &Dialer, longest_job: Duration) -> Arc<Self> {
+    pub(crate) fn new(config: &VaultStore, dialer: &Dialer, job_timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
             session: Session::new(config, dialer),
             mounts: Mounts::default(),
-            leases: Leases::new(longest_job),
-            tender: OnceLock::new(),
+            leases: Leases::new(job_timeout),
+            maintenance_task: OnceLock::new(),
         })
     }
 
     /// Reads the secret's fields, as a JSON object.
     pub(crate) async fn read(self: &Arc<Self>, location: &Location) -> Result<Fetched, StoreError> {
-        self.tender.get_or_init(|| tokio::spawn(tend(Arc::downgrade(self))).abort_handle());
+        self.maintenance_task.get_or_init(|| tokio::spawn(maintain(Arc::downgrade(self))).abort_handle());
         let known = self.mounts.of(location.path(), &self.session).await?;
         match self.read_in(&known, location).await {
             // The engine may have been moved, or upgraded to version 2, since it was looked up.
@@ -84,7 +85,7 @@ impl Vault {
     async fn read_in(&self, mount: &Mount, location: &Location) -> Result<Fetched, StoreError> {
         match (mount.engine, location.selector()) {
             (Engine::KvV2, _) => {
-                let (fields, _) = self.read_versioned(mount, location, Kind::Plain).await?;
+                let (fields, _) = self.read_versioned(mount, location, RequestKind::Idempotent).await?;
                 fields.map(Fetched::from).ok_or_else(|| Cause::NotFound.because("that version is deleted"))
             }
             (_, Selector::Current) => self.read_plain(mount, location).await,
@@ -100,7 +101,7 @@ impl Vault {
         &self,
         mount: &Mount,
         location: &Location,
-        kind: Kind,
+        kind: RequestKind,
     ) -> Result<(Option<Secret>, u64), StoreError> {
         let version =
             if let Selector::Version(version) = location.selector() { version.parse().ok() } else { None };
@@ -109,33 +110,35 @@ impl Vault {
             path: mount.relative(location.path()).into(),
             version,
         };
-        let (answer, _) = self.session.call(kind, request).await?;
-        let secret = parse::<Data<Option<Versioned>>>(&answer)?.data;
+        let (response, _) = self.session.call(kind, request).await?;
+        let secret = parse::<Data<Option<Versioned>>>(&response)?.data;
         Ok(secret.map_or((None, 0), |secret| {
             (secret.data.map(|fields| Secret::new(fields.get())), secret.metadata.version)
         }))
     }
 
     async fn read_plain(&self, mount: &Mount, location: &Location) -> Result<Fetched, StoreError> {
-        let asked = Instant::now();
+        let requested_at = Instant::now();
         let request =
             || GetSecretRequest { mount: mount.path.clone(), path: mount.relative(location.path()).into() };
-        let kind = if mount.engine == Engine::Other { Kind::Issuing } else { Kind::Plain };
-        let (answer, token) = self.session.call(kind, request).await?;
-        let (value, terms) =
-            (Arc::new(Secret::new(parse::<Data<&RawValue>>(&answer)?.data.get())), parse::<Terms>(&answer)?);
-        if !terms.lease_id.is_empty() {
-            self.leases.add(location, value.clone(), terms, asked, token);
-            return Ok(Fetched { value, good_for: Duration::ZERO });
+        let kind = if mount.engine == Engine::Other { RequestKind::Issuing } else { RequestKind::Idempotent };
+        let (response, token) = self.session.call(kind, request).await?;
+        let (value, lease_info) = (
+            Arc::new(Secret::new(parse::<Data<&RawValue>>(&response)?.data.get())),
+            parse::<LeaseInfo>(&response)?,
+        );
+        if !lease_info.lease_id.is_empty() {
+            self.leases.add(location, value.clone(), lease_info, requested_at, token);
+            return Ok(Fetched { value, max_age: Duration::ZERO });
         }
         // KV version 1 may say how soon to read the secret again. A static role says when its credential
         // rotates.
-        let rotates_in = parse::<Data<Rotation>>(&answer)
+        let rotates_in = parse::<Data<Rotation>>(&response)
             .ok()
             .filter(|_| mount.engine == Engine::Other)
             .map(|static_role| static_role.data.ttl);
-        let seconds = rotates_in.or((terms.lease_duration > 0).then_some(terms.lease_duration));
-        Ok(Fetched { value, good_for: seconds.map_or(Duration::MAX, Duration::from_secs) })
+        let seconds = rotates_in.or((lease_info.lease_duration > 0).then_some(lease_info.lease_duration));
+        Ok(Fetched { value, max_age: seconds.map_or(Duration::MAX, Duration::from_secs) })
     }
 
     /// In KV version 2 the write uses check-and-set, so another writer's field is never lost.
@@ -160,7 +163,7 @@ impl Vault {
     ) -> Result<Document, StoreError> {
         let (old, version) = match mount.engine {
             Engine::KvV2 => {
-                let (old, version) = self.read_versioned(mount, location, Kind::BeforeWrite).await?;
+                let (old, version) = self.read_versioned(mount, location, RequestKind::BeforeWrite).await?;
                 (old, Some(version))
             }
             Engine::KvV1 => {
@@ -184,7 +187,10 @@ impl Vault {
             ),
             None => (location.path().to_owned(), data),
         };
-        self.session.call(Kind::Plain, || Post(path.clone(), body.clone())).await.map(|_| document)
+        self.session
+            .call(RequestKind::Idempotent, || Post(path.clone(), body.clone()))
+            .await
+            .map(|_| document)
     }
 
     pub(crate) async fn check_login(&self) -> Result<String, StoreError> {
@@ -200,9 +206,9 @@ impl Vault {
     }
 
     pub(crate) async fn shut_down(&self) {
-        self.tender.get().into_iter().for_each(AbortHandle::abort);
+        self.maintenance_task.get().into_iter().for_each(AbortHandle::abort);
         self.leases.revoke_all(&self.session).await;
-        tokio::time::timeout(TIME_LIMIT, self.session.log_out()).await.ok();
+        tokio::time::timeout(OPERATION_TIMEOUT, self.session.log_out()).await.ok();
     }
 }
 
@@ -211,9 +217,13 @@ struct Rotation {
     ttl: u64,
 }
 
-async fn tend(vault: Weak<Vault>) {
+async fn maintain(vault: Weak<Vault>) {
     while let Some(vault) = vault.upgrade() {
-        tokio::join!(vault.session.tend(), vault.leases.tend(&vault.session), tokio::time::sleep(TEND_EVERY));
+        tokio::join!(
+            vault.session.maintain(),
+            vault.leases.maintain(&vault.session),
+            tokio::time::sleep(MAINTENANCE_INTERVAL)
+        );
     }
 }
 

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use vaultrs::api::kv1::requests::GetSecretRequest;
 
-use super::cluster::{Data, Kind, parse};
+use super::cluster::{Data, RequestKind, parse};
 use super::session::Session;
 use crate::{Cause, StoreError};
 
@@ -24,7 +24,7 @@ pub(super) struct Mount {
 }
 
 impl Mount {
-    fn holds(&self, path: &str) -> bool {
+    fn contains(&self, path: &str) -> bool {
         path.strip_prefix(&self.path).is_some_and(|rest| rest.starts_with('/'))
     }
 
@@ -52,7 +52,7 @@ pub(super) struct Mounts(Mutex<Vec<Mount>>);
 
 impl Mounts {
     pub(super) async fn of(&self, path: &str, session: &Session) -> Result<Mount, StoreError> {
-        let known = self.0.lock().iter().find(|mount| mount.holds(path)).cloned();
+        let known = self.0.lock().iter().find(|mount| mount.contains(path)).cloned();
         match known {
             Some(mount) => Ok(mount),
             None => self.look_up(path, session).await,
@@ -63,11 +63,11 @@ impl Mounts {
     /// secret.
     pub(super) async fn look_up(&self, path: &str, session: &Session) -> Result<Mount, StoreError> {
         let request = || GetSecretRequest { mount: "sys/internal/ui/mounts".into(), path: path.into() };
-        let (answer, _) = session
-            .call(Kind::Plain, request)
+        let (response, _) = session
+            .call(RequestKind::Idempotent, request)
             .await
             .map_err(|error| error.about("finding the engine that is mounted there"))?;
-        let description = parse::<Data<Description>>(&answer)?.data;
+        let description = parse::<Data<Description>>(&response)?.data;
         let version = description.options.and_then(|options| options.version);
         let engine = match (description.engine.as_str(), version.as_deref()) {
             ("kv", Some("2")) => Engine::KvV2,
@@ -80,11 +80,11 @@ impl Mounts {
             _ => Engine::Other,
         };
         let mount = Mount { path: description.path.trim_end_matches('/').to_owned(), engine };
-        if !mount.holds(path) {
+        if !mount.contains(path) {
             return Err(Cause::NotFound.because("the path must be an engine's mount path followed by a secret's name; put a namespace in the store's `namespace`"));
         }
         let mut known = self.0.lock();
-        known.retain(|stale| !stale.holds(path));
+        known.retain(|stale| !stale.contains(path));
         known.push(mount.clone());
         Ok(mount)
     }

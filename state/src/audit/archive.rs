@@ -6,8 +6,8 @@ use std::path::Path;
 
 use legate_policy::ByteSize;
 
-use super::files::{EVIDENCE, RecordFile};
-use super::link;
+use super::files::{EVIDENCE, LogFile};
+use super::hash_links;
 use super::scan::Scan;
 use crate::StateDir;
 
@@ -25,8 +25,8 @@ pub(super) fn head(state_dir: &Path) -> io::Result<Option<String>> {
 }
 
 pub(super) fn last_hash(file: &Path) -> io::Result<Option<String>> {
-    let file = RecordFile::open(file)?;
-    file.find_backwards(file.length, |_, line| link::evidence_head(line).flatten())
+    let file = LogFile::open(file)?;
+    file.find_backwards(file.length, |_, line| hash_links::evidence_head(line).flatten())
 }
 
 /// Copies the evidence from the scanned files to the archive, and returns once the copy is on disk.
@@ -49,10 +49,10 @@ pub(super) fn append(state: &StateDir, scans: &[Scan], evidence_size: ByteSize) 
     }
     let mut out = BufWriter::new(&file);
     for scan in scans {
-        let (source, skipped) = (RecordFile::open(&scan.path)?, to_skip.min(scan.evidence.len()));
+        let (source, skipped) = (LogFile::open(&scan.path)?, to_skip.min(scan.evidence.len()));
         to_skip -= skipped;
-        for (place, _) in &scan.evidence[skipped..] {
-            let line = source.read_range(place)?;
+        for (range, _) in &scan.evidence[skipped..] {
+            let line = source.read_range(range)?;
             out.write_all(line.strip_suffix(b"\n").unwrap_or(&line))?;
             out.write_all(b"\n")?;
         }
@@ -64,8 +64,8 @@ pub(super) fn append(state: &StateDir, scans: &[Scan], evidence_size: ByteSize) 
 /// Repairs the file's last line, because a crash or a full disk may have interrupted a copy. A partial line
 /// is removed, and is then copied again.
 fn end_last_line(path: &Path, mut file: &std::fs::File) -> io::Result<()> {
-    let last = RecordFile::open(path)?.find_backwards(u64::MAX, |offset, line| {
-        Some((offset, line.ends_with(b"\n"), link::evidence_head(line).is_some()))
+    let last = LogFile::open(path)?.find_backwards(u64::MAX, |offset, line| {
+        Some((offset, line.ends_with(b"\n"), hash_links::evidence_head(line).is_some()))
     })?;
     match last {
         Some((_, false, true)) => file.write_all(b"\n"),

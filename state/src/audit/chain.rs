@@ -11,8 +11,8 @@ use serde_json::{Map, Value, json};
 
 use super::archive;
 use super::batch::{Batch, Keep};
-use super::files::{CURRENT, LOCK, ROTATED, RecordFile};
-use super::link::START;
+use super::files::{CURRENT, LOCK, LogFile, ROTATED};
+use super::hash_links::START;
 use super::scan::Scan;
 use super::tail::{Author, Tail};
 use super::totals::Totals;
@@ -44,7 +44,7 @@ impl Chain {
     pub(super) fn append(&mut self, batch: &mut Batch) -> io::Result<()> {
         self.locked(|chain| {
             while batch.count() > 0 {
-                chain.make_ready()?;
+                chain.rotate_if_needed()?;
                 chain.tail.write(batch, chain.config.file_size.0 as u64)?;
             }
             Ok(())
@@ -53,14 +53,14 @@ impl Chain {
 
     /// Checks that more lines could be written.
     pub(super) fn probe(&mut self) -> io::Result<()> {
-        self.locked(|chain| chain.make_ready().and_then(|()| chain.tail.reserve()))
+        self.locked(|chain| chain.rotate_if_needed().and_then(|()| chain.tail.reserve()))
     }
 
     /// Deletes files of the archive. An `expiry` line is written first, so that `verify` can tell the
     /// deletion from tampering.
     pub(super) fn expire(&mut self, files: &[PathBuf]) -> io::Result<()> {
         self.locked(|chain| {
-            chain.make_ready()?;
+            chain.rotate_if_needed()?;
             for file in files {
                 let facts = json!({ "through": archive::last_hash(file)? });
                 chain.tail.write(&mut Batch::one("expiry", Keep::AsEvidence, &facts)?, u64::MAX)?;
@@ -85,7 +85,7 @@ impl Chain {
         self.lock.unlock().and(outcome)
     }
 
-    fn make_ready(&mut self) -> io::Result<()> {
+    fn rotate_if_needed(&mut self) -> io::Result<()> {
         if !self.tail.is_up_to_date(&self.state) {
             self.tail = Tail::read(&self.state, &self.author)?;
             self.archived_bytes = archive::size(self.state.path())?;
@@ -110,7 +110,7 @@ impl Chain {
         for (_, path) in surplus {
             scans.push(self.scanned.take_if(|scan| scan.is_of(path)).map_or_else(|| Scan::of(path), Ok)?);
         }
-        let saved = self.save_what_outlasts(&scans, rotated.last().map(|(_, path)| path));
+        let saved = self.save_evidence_and_totals(&scans, rotated.last().map(|(_, path)| path));
         if saved.is_err() {
             // Keep the scan, because on a full disk this step is retried for each job.
             self.scanned = scans.into_iter().next();
@@ -119,7 +119,7 @@ impl Chain {
         surplus.iter().try_for_each(|(_, path)| fs::remove_file(path))
     }
 
-    fn save_what_outlasts(&mut self, scans: &[Scan], previous: Option<&PathBuf>) -> io::Result<()> {
+    fn save_evidence_and_totals(&mut self, scans: &[Scan], previous: Option<&PathBuf>) -> io::Result<()> {
         archive::append(&self.state, scans, self.config.evidence_size)?;
         self.archived_bytes = archive::size(self.state.path())?;
 
@@ -138,9 +138,9 @@ impl Chain {
     /// Writes old evidence again, so that it joins the evidence chain. This applies to lines from a release
     /// that had no evidence chain.
     fn migrate(&mut self, scan: &Scan) -> io::Result<()> {
-        let file = RecordFile::open(&scan.path)?;
-        for place in &scan.unlinked_evidence {
-            let mut line: Map<String, Value> = serde_json::from_slice(&file.read_range(place)?)?;
+        let file = LogFile::open(&scan.path)?;
+        for range in &scan.unlinked_evidence {
+            let mut line: Map<String, Value> = serde_json::from_slice(&file.read_range(range)?)?;
             line.retain(|key, _| !["v", "prev", "agent"].contains(&key.as_str()));
             line.insert("migrated".into(), true.into());
             let mut batch = Batch::default();

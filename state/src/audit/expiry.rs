@@ -16,7 +16,7 @@ use crate::{StateDir, versioned};
 
 const FILE: &str = "audit.ages";
 const FORMAT_VERSION: u32 = 1;
-const SAVE_EVERY: Duration = Duration::from_secs(600);
+const SAVE_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 struct AgesFile {
@@ -73,7 +73,7 @@ impl Ages {
             // later call, when no more lines can be added to it.
             self.state.open(&EVIDENCE.name(number + 1))?;
         }
-        if self.saved_at.elapsed() >= SAVE_EVERY {
+        if self.saved_at.elapsed() >= SAVE_INTERVAL {
             self.save()?;
         }
         let closed = listed.len().saturating_sub(1);

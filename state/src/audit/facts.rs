@@ -79,7 +79,7 @@ impl<'a> JobLine<'a> {
             return Self { id, facts: Cow::Borrowed(facts), path_sha256: None };
         };
         let cut = JobFacts { path: Some(cut_path(path).into()), ..facts.clone() };
-        Self { id, facts: Cow::Owned(cut), path_sha256: Some(super::link::hash(path.as_bytes())) }
+        Self { id, facts: Cow::Owned(cut), path_sha256: Some(super::hash_links::hash(path.as_bytes())) }
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::link;
+use super::hash_links;
 use crate::directory::open_existing;
 
 pub(super) const CURRENT: &str = "audit.jsonl";
@@ -45,13 +45,13 @@ impl Series {
 }
 
 /// One file of the audit log. Reads stop at the length that the file had when it was opened.
-pub(super) struct RecordFile {
+pub(super) struct LogFile {
     pub(super) path: PathBuf,
     pub(super) length: u64,
     file: File,
 }
 
-impl RecordFile {
+impl LogFile {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let file = open_existing(path)?;
         Ok(Self { path: path.into(), length: file.metadata()?.len(), file })
@@ -59,9 +59,9 @@ impl RecordFile {
 
     /// The hash of the file's first line. It identifies the file even after a rename.
     pub(super) fn id(&self) -> io::Result<String> {
-        let mut id = link::hash(b"");
+        let mut id = hash_links::hash(b"");
         self.read_from(0, |_, line| {
-            id = link::hash(line);
+            id = hash_links::hash(line);
             Ok(ControlFlow::Break(()))
         })?;
         Ok(id)
@@ -84,9 +84,9 @@ impl RecordFile {
         let mut line = Vec::new();
         while rest.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
             let skipped = if line.ends_with(b"\n") { 0 } else { rest.skip_until(b'\n')? };
-            let place = offset..offset + (line.len() + skipped) as u64;
-            offset = place.end;
-            if visit(place, &line)?.is_break() {
+            let range = offset..offset + (line.len() + skipped) as u64;
+            offset = range.end;
+            if visit(range, &line)?.is_break() {
                 break;
             }
             line.clear();
@@ -125,9 +125,9 @@ impl RecordFile {
 /// All files of the audit log at one moment, oldest first.
 pub(super) struct Snapshot {
     /// The evidence of the files that have been deleted.
-    pub(super) archive: Vec<RecordFile>,
+    pub(super) archive: Vec<LogFile>,
     /// The files that still have every line.
-    pub(super) recent: Vec<RecordFile>,
+    pub(super) recent: Vec<LogFile>,
 }
 
 impl Snapshot {
@@ -135,14 +135,14 @@ impl Snapshot {
         // The lock is held only while the files are opened, so that no rotation happens between two opens.
         let _lock = open_existing(&state_dir.join(LOCK)).and_then(|lock| lock.lock_shared().map(|()| lock));
         let open = |series: Series| -> io::Result<Vec<_>> {
-            series.list(state_dir)?.iter().map(|(_, path)| RecordFile::open(path)).collect()
+            series.list(state_dir)?.iter().map(|(_, path)| LogFile::open(path)).collect()
         };
         let (archive, mut recent) = (open(EVIDENCE)?, open(ROTATED)?);
-        recent.push(RecordFile::open(&state_dir.join(CURRENT))?);
+        recent.push(LogFile::open(&state_dir.join(CURRENT))?);
         Ok(Self { archive, recent })
     }
 
-    pub(super) fn files(&self) -> impl DoubleEndedIterator<Item = &RecordFile> {
+    pub(super) fn files(&self) -> impl DoubleEndedIterator<Item = &LogFile> {
         self.archive.iter().chain(&self.recent)
     }
 }

@@ -1,6 +1,5 @@
 //! The audit log. It has one JSON line for each job, and one more line before each write (LEGATE-SEC-011).
 
-mod allowance;
 mod archive;
 mod batch;
 mod chain;
@@ -8,10 +7,11 @@ mod expiry;
 mod facts;
 mod files;
 mod follower;
-mod link;
+mod hash_links;
 mod reader;
 mod scan;
 mod tail;
+mod token_bucket;
 mod totals;
 mod verify;
 mod writer;
@@ -143,8 +143,8 @@ impl StagedLine<'_> {
     pub fn write(self) -> Result<(), AuditFault> {
         self.flush();
         match self.batch.get() {
-            Some((written, Some(fault))) if self.index >= *written => {
-                self.audit.unless_reads_go_on(self.kind == JobKind::Read, fault.clone())
+            Some((written, Some(error))) if self.index >= *written => {
+                self.audit.fail_unless_serving_reads(self.kind == JobKind::Read, error.clone())
             }
             _ => Ok(()),
         }
@@ -176,15 +176,15 @@ impl Audit {
     pub fn admit(&self, is_write: bool) -> Result<(), AuditFault> {
         let mut writer = self.writer.lock();
         if writer.health != Some(Ok(())) {
-            writer.probe().or_else(|fault| self.unless_reads_go_on(!is_write, fault))?;
+            writer.probe().or_else(|error| self.fail_unless_serving_reads(!is_write, error))?;
         }
         let (bytes, limit) = (writer.chain.archived_bytes, self.config.evidence_size.0 as u64);
-        let no_room = (is_write && bytes >= limit).then(|| space_warning(bytes, limit)).flatten();
-        no_room.map_or(Ok(()), |why| Err(AuditFault(why.into())))
+        let archive_full = (is_write && bytes >= limit).then(|| space_warning(bytes, limit)).flatten();
+        archive_full.map_or(Ok(()), |why| Err(AuditFault(why.into())))
     }
 
-    fn unless_reads_go_on(&self, is_read: bool, fault: AuditFault) -> Result<(), AuditFault> {
-        if is_read && self.config.on_failure == AuditFailure::ServeReads { Ok(()) } else { Err(fault) }
+    fn fail_unless_serving_reads(&self, is_read: bool, error: AuditFault) -> Result<(), AuditFault> {
+        if is_read && self.config.on_failure == AuditFailure::ServeReads { Ok(()) } else { Err(error) }
     }
 
     /// Records how a job ended. Returns `None` for a refusal that is only counted and gets no line of its
@@ -226,7 +226,7 @@ impl Audit {
             let mut writer = self.writer.lock();
             writer.append(event, retention, facts).map(|()| writer.appended)?
         };
-        self.sync_through(line).await.or_else(|error| self.writer.lock().settle(Err(error)))
+        self.sync_through(line).await.or_else(|error| self.writer.lock().track_health(Err(error)))
     }
 
     /// Does the running agent's periodic maintenance. This blocks, so do not call it on the thread that runs
@@ -268,7 +268,7 @@ impl Audit {
     pub fn status(&self) -> AuditStatus {
         let mut writer = self.writer.lock();
         AuditStatus {
-            failure: writer.probe().err().map(|fault| fault.to_string()),
+            failure: writer.probe().err().map(|error| error.to_string()),
             serves_reads_unrecorded: self.config.on_failure == AuditFailure::ServeReads,
             evidence_head: writer.chain.tail.evidence_head.clone(),
             evidence_bytes: writer.chain.archived_bytes,

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::files::Snapshot;
-use super::link::Link;
+use super::hash_links::HashLinks;
 
 /// Returns false for a partial line that a crash left behind, and for JSON that is not an audit line.
 pub fn is_audit_line(line: &[u8]) -> bool {
-    Link::read(line).is_some()
+    HashLinks::read(line).is_some()
 }
 
 /// Calls `visit` with each line of the audit log in `state_dir`, oldest first. A damaged line is passed as an

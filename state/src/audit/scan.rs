@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::files::RecordFile;
-use super::link::{self, START, present};
+use super::files::LogFile;
+use super::hash_links::{self, START, present};
 use super::totals::{Counts, Totals};
 
 #[derive(Debug)]
@@ -73,7 +73,7 @@ impl Line<'_> {
 
 impl Scan {
     pub(super) fn of(path: &Path) -> io::Result<Self> {
-        let file = RecordFile::open(path)?;
+        let file = LogFile::open(path)?;
         let mut scan = Self {
             path: path.into(),
             id: file.id()?,
@@ -81,23 +81,23 @@ impl Scan {
             unlinked_evidence: Vec::new(),
             totals: Totals::default(),
         };
-        file.read_from(0, |place, bytes| {
-            scan.sort(place, bytes);
+        file.read_from(0, |range, bytes| {
+            scan.sort(range, bytes);
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(scan)
     }
 
     pub(super) fn is_of(&self, path: &Path) -> bool {
-        self.path == path && RecordFile::open(path).and_then(|file| file.id()).is_ok_and(|id| id == self.id)
+        self.path == path && LogFile::open(path).and_then(|file| file.id()).is_ok_and(|id| id == self.id)
     }
 
-    fn sort(&mut self, place: Range<u64>, bytes: &[u8]) {
+    fn sort(&mut self, range: Range<u64>, bytes: &[u8]) {
         let Ok(line) = serde_json::from_slice::<Line<'_>>(bytes) else { return };
         if line.prev_evidence.is_some() && line.event != START {
-            self.evidence.push((place, link::hash(bytes)));
+            self.evidence.push((range, hash_links::hash(bytes)));
         } else if line.is_unlinked_evidence() {
-            self.unlinked_evidence.push(place);
+            self.unlinked_evidence.push(range);
         } else if let Some(counts) = line.counts() {
             let names = (line.connection, line.consumer);
             self.totals.add(line.time, names, counts);

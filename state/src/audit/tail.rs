@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::archive;
 use super::batch::{Batch, Keep, PREFIX_BYTES};
-use super::files::{CURRENT, ROTATED, RecordFile};
-use super::link::{self, Link};
+use super::files::{CURRENT, LogFile, ROTATED};
+use super::hash_links::{self, HashLinks};
 use crate::StateDir;
 
 const FORMAT_VERSION: u32 = 1;
@@ -47,15 +47,15 @@ pub(super) struct Tail {
 impl Tail {
     pub(super) fn read(state: &StateDir, author: &Author) -> io::Result<Self> {
         let file = state.open(CURRENT)?;
-        let current = RecordFile::open(&state.path().join(CURRENT))?;
-        let previous =
-            ROTATED.list(state.path())?.pop().map(|(_, path)| RecordFile::open(&path)).transpose()?;
+        let current = LogFile::open(&state.path().join(CURRENT))?;
+        let previous = ROTATED.list(state.path())?.pop().map(|(_, path)| LogFile::open(&path)).transpose()?;
         let (mut last_line, mut evidence_head) = (None, None);
         for file in [&current].into_iter().chain(&previous) {
             if last_line.is_none() {
                 last_line =
-                    file.find_backwards(file.length, |_, line| Link::read(line).map(|_| line.to_vec()))?;
-                evidence_head = file.find_backwards(file.length, |_, line| link::evidence_head(line))?;
+                    file.find_backwards(file.length, |_, line| HashLinks::read(line).map(|_| line.to_vec()))?;
+                evidence_head =
+                    file.find_backwards(file.length, |_, line| hash_links::evidence_head(line))?;
             }
         }
         let last: Author =
@@ -68,7 +68,7 @@ impl Tail {
             inode: file.metadata()?.ino(),
             file: file.into(),
             length: current.length,
-            head: last_line.as_deref().map(link::hash),
+            head: last_line.as_deref().map(hash_links::hash),
             evidence_head: evidence_head.map_or_else(|| archive::head(state.path()), Ok)?,
             author: author[1..author.len() - 1].into(),
             is_torn: current.length > 0
@@ -111,7 +111,7 @@ impl Tail {
             for part in [self.author.as_bytes(), b",", members, b"\n"] {
                 bytes.extend_from_slice(part);
             }
-            (head, taken) = (Some(link::hash(&bytes[start..])), taken + 1);
+            (head, taken) = (Some(hash_links::hash(&bytes[start..])), taken + 1);
             if keep == Keep::AsEvidence {
                 evidence_head.clone_from(&head);
             }

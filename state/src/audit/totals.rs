@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Keep};
-use super::files::RecordFile;
+use super::files::LogFile;
 
 const EVENT: &str = "totals";
 /// The platform chooses the names, so the space for them is limited. Once an hour's rows exceed this size,
@@ -71,12 +71,12 @@ impl Totals {
     /// The partial totals at the top of `file`.
     pub(super) fn carried_by(file: &Path) -> io::Result<Self> {
         let mut totals = Self::default();
-        RecordFile::open(file)?.read_from(0, |place, bytes| {
+        LogFile::open(file)?.read_from(0, |range, bytes| {
             if let Ok(Line { hour, partial: true, last_file, totals: rows }) = serde_json::from_slice(bytes) {
                 rows.into_iter().for_each(|row| totals.add(hour, (row.connection, row.consumer), row.counts));
                 totals.last_file = last_file;
             }
-            Ok(if place.start == 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            Ok(if range.start == 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         Ok(totals)
     }

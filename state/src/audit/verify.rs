@@ -7,10 +7,10 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::files::{RecordFile, Snapshot};
-use super::link::{self, Link, START};
+use super::files::{LogFile, Snapshot};
+use super::hash_links::{self, HashLinks, START};
 
-const MAX_PLACES: usize = 100;
+const MAX_LOCATIONS: usize = 100;
 
 /// The result of verifying the hash chains. A location is written `FILE:LINE`. Each list has at most 100
 /// locations.
@@ -33,29 +33,31 @@ pub struct Verification {
 impl Verification {
     /// Whether the audit log is intact: no line was tampered with, and the log contains `expected_head` if
     /// that is given.
-    pub fn is_whole(&self, held_head: Option<&str>) -> bool {
-        self.breaks.is_empty() && (held_head.is_none() || self.head_found_at.is_some())
+    pub fn is_whole(&self, expected_head: Option<&str>) -> bool {
+        self.breaks.is_empty() && (expected_head.is_none() || self.head_found_at.is_some())
     }
 }
 
 /// Follows both chains through every file, and looks for the line whose hash is `expected_head`.
-pub fn verify_audit(state_dir: &Path, held_head: Option<&str>) -> io::Result<Verification> {
+pub fn verify_audit(state_dir: &Path, expected_head: Option<&str>) -> io::Result<Verification> {
     let Snapshot { archive, recent } = Snapshot::open(state_dir)?;
-    let mut verifier = Verifier { held_head, ..Verifier::default() };
+    let mut verifier = Verifier { expected_head, ..Verifier::default() };
     archive.iter().try_for_each(|file| verifier.check_file(file, false))?;
     verifier.archive_head = verifier.found.evidence_head.clone();
     recent.iter().try_for_each(|file| verifier.check_file(file, true))?;
 
-    let Verifier { mut found, missing, archive_head, first_recent_place, .. } = verifier;
-    found.breaks.extend(missing.map(|(_, place)| place));
-    found.breaks.extend(archive_head.map(|_| first_recent_place.unwrap_or(state_dir.display().to_string())));
+    let Verifier { mut found, missing, archive_head, first_recent_location, .. } = verifier;
+    found.breaks.extend(missing.map(|(_, location)| location));
+    found
+        .breaks
+        .extend(archive_head.map(|_| first_recent_location.unwrap_or(state_dir.display().to_string())));
     Ok(found)
 }
 
 #[derive(Default)]
 struct Verifier<'a> {
     found: Verification,
-    held_head: Option<&'a str>,
+    expected_head: Option<&'a str>,
     /// The hash of evidence that no longer exists, and the location of the line that links to it. An `expiry`
     /// line must account for the missing evidence.
     missing: Option<(String, String)>,
@@ -63,7 +65,7 @@ struct Verifier<'a> {
     /// that line. After a crash, the recent files may first repeat the archive's last lines.
     archive_head: Option<String>,
     /// The location of the first line in the recent files that belongs to the evidence chain.
-    first_recent_place: Option<String>,
+    first_recent_location: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -72,7 +74,7 @@ struct Expiry {
 }
 
 impl Verifier<'_> {
-    fn check_file(&mut self, file: &RecordFile, has_every_line: bool) -> io::Result<()> {
+    fn check_file(&mut self, file: &LogFile, has_every_line: bool) -> io::Result<()> {
         let mut number = 0;
         file.read_from(0, |_, line| {
             number += 1;
@@ -81,9 +83,10 @@ impl Verifier<'_> {
         })
     }
 
-    fn check_line(&mut self, line: &[u8], has_every_line: bool, place: &impl Fn() -> String) {
-        let note = |places: &mut Vec<String>| places.extend((places.len() < MAX_PLACES).then(place));
-        let Some(link) = Link::read(line) else {
+    fn check_line(&mut self, line: &[u8], has_every_line: bool, location: &impl Fn() -> String) {
+        let note =
+            |locations: &mut Vec<String>| locations.extend((locations.len() < MAX_LOCATIONS).then(location));
+        let Some(link) = HashLinks::read(line) else {
             // A crash never leaves a complete JSON value, and other tools would mistake such a value for an
             // audit line. So it counts as a break.
             let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
@@ -93,13 +96,13 @@ impl Verifier<'_> {
                 &mut self.found.torn
             });
         };
-        let hash = link::hash(line);
+        let hash = hash_links::hash(line);
         let follows = match &self.found.head {
             _ if !has_every_line => link.is_evidence(),
             None => link.event == START,
             head => link.prev == *head,
         };
-        if !(self.follows_evidence(&link, &hash, has_every_line, place) && follows) {
+        if !(self.follows_evidence(&link, &hash, has_every_line, location) && follows) {
             note(&mut self.found.breaks);
         }
         if link.is_evidence()
@@ -108,8 +111,8 @@ impl Verifier<'_> {
         {
             self.missing.take_if(|(gone, _)| *gone == through);
         }
-        if Some(hash.as_str()) == self.held_head {
-            self.found.head_found_at = Some(place());
+        if Some(hash.as_str()) == self.expected_head {
+            self.found.head_found_at = Some(location());
         }
         self.found.lines += 1;
         self.found.head = has_every_line.then_some(hash);
@@ -117,19 +120,19 @@ impl Verifier<'_> {
 
     fn follows_evidence(
         &mut self,
-        link: &Link,
+        link: &HashLinks,
         hash: &str,
         is_recent: bool,
-        place: &impl Fn() -> String,
+        location: &impl Fn() -> String,
     ) -> bool {
         let Some(previous) = &link.prev_evidence else { return true };
-        let is_first_recent = is_recent && self.first_recent_place.is_none();
-        let is_first_kept = self.found.evidence_head.is_none() && self.first_recent_place.is_none();
+        let is_first_recent = is_recent && self.first_recent_location.is_none();
+        let is_first_kept = self.found.evidence_head.is_none() && self.first_recent_location.is_none();
         if is_first_kept {
-            self.missing = previous.clone().map(|gone| (gone, place()));
+            self.missing = previous.clone().map(|gone| (gone, location()));
         }
         if is_first_recent {
-            self.first_recent_place = Some(place());
+            self.first_recent_location = Some(location());
         }
         let follows = is_first_kept || is_first_recent || *previous == self.found.evidence_head;
         self.archive_head.take_if(|head| Some(&*head) == previous.as_ref() || head == hash);

@@ -8,16 +8,16 @@ use jiff::Timestamp;
 use legate_protocol::{Code, JobId};
 use serde::Serialize;
 
-use super::allowance::Allowance;
 use super::batch::{Batch, Keep};
 use super::chain::Chain;
 use super::facts::{JobFacts, JobLine};
 use super::files::CURRENT;
+use super::token_bucket::TokenBucket;
 use super::{JobKind, Retention};
 use crate::{StateDir, StateError};
 
 /// Staged lines are written at once when they reach this size.
-const MOST_STAGED_BYTES: usize = 32 << 10;
+const MAX_STAGED_BYTES: usize = 32 << 10;
 /// The approximate maximum size of a write's two audit lines.
 const WRITE_BYTES: usize = 4 << 10;
 /// This marker file means that lines are missing and no `gap` line records that yet. It survives a restart.
@@ -75,10 +75,10 @@ pub(super) struct Writer {
     staged_outcome: BatchOutcome,
     /// The rate limit for refusals. Further refusals are only counted, so that they cannot rotate the recent
     /// files away.
-    refusals: Allowance,
+    refusals: TokenBucket,
     /// The rate limit for attempts. Further attempts are not kept as evidence, so that they cannot fill the
     /// evidence archive.
-    attempts: Allowance,
+    attempts: TokenBucket,
     summarised: Option<Unrecorded>,
     /// The jobs whose lines could not be written.
     gap: Option<Unrecorded>,
@@ -95,8 +95,8 @@ impl Writer {
             staged: Batch::default(),
             staged_jobs: Vec::new(),
             staged_outcome: BatchOutcome::default(),
-            refusals: Allowance::new(1 << 20, 1 << 10),
-            attempts: Allowance::new(256 << 10, 4),
+            refusals: TokenBucket::new(1 << 20, 1 << 10),
+            attempts: TokenBucket::new(256 << 10, 4),
             summarised: None,
             gap: None,
         }
@@ -113,7 +113,7 @@ impl Writer {
         let (outcome, retention) = (facts.outcome.unwrap_or_default(), kind.retention());
         let keep = self.keep(retention);
         let is_throttled = kind.is_refusal() && keep == Keep::WithFile;
-        if is_throttled && !self.refusals.has_room() {
+        if is_throttled && !self.refusals.has_tokens() {
             Unrecorded::count(&mut self.summarised, outcome);
             return None;
         }
@@ -121,15 +121,15 @@ impl Writer {
         let bytes = match self.staged.push("job", keep, &JobLine::new(id, facts)) {
             Ok(bytes) => bytes,
             Err(error) => {
-                self.miss(&job);
-                return Some((Arc::new((0, self.settle(Err(error)).err()).into()), 0));
+                self.count_missing(&job);
+                return Some((Arc::new((0, self.track_health(Err(error)).err()).into()), 0));
             }
         };
         self.spend(retention, keep, bytes);
         self.refusals.spend(if is_throttled { bytes } else { 0 });
         let ticket = (self.staged_outcome.clone(), self.staged_jobs.len());
         self.staged_jobs.push(job);
-        if self.staged.bytes() >= MOST_STAGED_BYTES {
+        if self.staged.bytes() >= MAX_STAGED_BYTES {
             self.write_staged();
         }
         Some(ticket)
@@ -140,12 +140,12 @@ impl Writer {
             return;
         }
         let appended = self.recover().and_then(|()| self.chain.append(&mut self.staged));
-        let (fault, mut jobs) = (self.settle(appended).err(), std::mem::take(&mut self.staged_jobs));
+        let (error, mut jobs) = (self.track_health(appended).err(), std::mem::take(&mut self.staged_jobs));
         let written = jobs.len() - self.staged.count();
         self.staged.remove_first(self.staged.count());
-        jobs.drain(..).skip(written).for_each(|job| self.miss(&job));
+        jobs.drain(..).skip(written).for_each(|job| self.count_missing(&job));
         self.staged_jobs = jobs;
-        std::mem::take(&mut self.staged_outcome).set((written, fault)).ok();
+        std::mem::take(&mut self.staged_outcome).set((written, error)).ok();
     }
 
     pub(super) fn append(
@@ -160,24 +160,24 @@ impl Writer {
             self.spend(retention, keep, bytes);
             self.recover().and_then(|()| self.chain.append(&mut batch))
         });
-        self.settle(appended).map(|()| self.appended += 1)
+        self.track_health(appended).map(|()| self.appended += 1)
     }
 
     /// Finds out whether lines can be written now.
     pub(super) fn probe(&mut self) -> Result<(), AuditFault> {
         let probed = self.write_gap();
-        self.settle(probed)
+        self.track_health(probed)
     }
 
     pub(super) fn write_summary(&mut self) -> Result<(), AuditFault> {
         self.probe()?;
         let written = flush(&mut self.chain, "summary", Keep::WithFile, &mut self.summarised);
-        self.settle(written)
+        self.track_health(written)
     }
 
     /// Records the result of an attempt to write. Logs when the audit log starts to fail, and when it
     /// recovers.
-    pub(super) fn settle(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
+    pub(super) fn track_health(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
         let outcome = outcome.map_err(|error| {
             AuditFault(
                 format!(
@@ -189,7 +189,7 @@ impl Writer {
         });
         match (self.health.replace(outcome.clone()), &outcome) {
             (Some(Err(_)), Ok(())) => tracing::info!("the audit log can be written again"),
-            (Some(Ok(())) | None, Err(fault)) => tracing::error!("{fault}"),
+            (Some(Ok(())) | None, Err(error)) => tracing::error!("{error}"),
             _ => {}
         }
         outcome
@@ -217,15 +217,15 @@ impl Writer {
     }
 
     pub(super) fn excuse_unsent_write(&mut self) -> bool {
-        let has_room = self.attempts.has_room();
-        self.attempts.spend(if has_room { WRITE_BYTES } else { 0 });
-        has_room
+        let has_tokens = self.attempts.has_tokens();
+        self.attempts.spend(if has_tokens { WRITE_BYTES } else { 0 });
+        has_tokens
     }
 
     fn keep(&mut self, retention: Retention) -> Keep {
         match retention {
             Retention::Evidence => Keep::AsEvidence,
-            Retention::Attempt if self.attempts.has_room() => Keep::AsEvidence,
+            Retention::Attempt if self.attempts.has_tokens() => Keep::AsEvidence,
             Retention::Attempt | Retention::Routine => Keep::WithFile,
         }
     }
@@ -236,7 +236,7 @@ impl Writer {
         }
     }
 
-    fn miss(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
+    fn count_missing(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
         if !kind.is_refusal() {
             tracing::error!(job = %id, outcome, "the job is missing from the audit log");
         }

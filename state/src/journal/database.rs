@@ -35,14 +35,14 @@ pub(super) struct Instance {
 }
 
 /// Which writes may be forgotten.
-pub(super) struct Retention {
+pub(super) struct PruneLimits {
     /// Only writes that were recorded before this time are forgotten. It is in seconds on the steady clock.
     pub(super) recorded_before: i64,
     /// Only writes whose `sent_at` is at most this time are forgotten. It is in Unix milliseconds. Forgetting
     /// a later write would raise the floor into the future.
     pub(super) sent_until: i64,
     /// If there are more writes than this, the oldest writes are forgotten regardless of their times.
-    pub(super) most: u32,
+    pub(super) max_writes: u32,
 }
 
 const ADD_USE: &str = "INSERT INTO uses VALUES (?1, ?2, ?3)";
@@ -184,14 +184,10 @@ impl Database {
 
     /// Forgets old writes. Before they are deleted, `raise_floor` is called with their latest `sent_at`. It
     /// returns the floor to save.
-    pub(super) fn prune(
-        &mut self,
-        retention: &Retention,
-        raise_floor: impl Fn(u64) -> u64,
-    ) -> io::Result<()> {
+    pub(super) fn prune(&mut self, limits: &PruneLimits, raise_floor: impl Fn(u64) -> u64) -> io::Result<()> {
         let mut prune = || {
             let transaction = self.0.transaction()?;
-            let stale = params![retention.recorded_before, retention.sent_until, retention.most];
+            let stale = params![limits.recorded_before, limits.sent_until, limits.max_writes];
             let latest: Option<u64> = transaction.query_row(
                 &format!("SELECT max(sent_at) FROM writes WHERE {STALE}"),
                 stale,

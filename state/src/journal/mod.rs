@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use legate_protocol::{CLOCK_TOLERANCE_MS, JobId, Sent, SteadyClock};
 use parking_lot::Mutex;
 
-use self::database::{Database, Retention};
+use self::database::{Database, PruneLimits};
 use crate::{StateDir, StateError};
 
 const KEEP_SECONDS: i64 = 24 * 3600;
@@ -198,15 +198,15 @@ impl Journal {
 
     /// Returns once everything that has been recorded is on disk.
     pub async fn commit(self: &Arc<Self>) -> Result<(), StateError> {
-        let _turn = self.committing.lock().await;
+        let _guard = self.committing.lock().await;
         let is_idle = self.uncommitted.lock().is_empty() && self.uncommitted_uses.lock().is_empty();
-        if is_idle { Ok(()) } else { self.off_thread(Self::commit_now).await }
+        if is_idle { Ok(()) } else { self.run_blocking(Self::commit_now).await }
     }
 
     /// Forgets the writes that have been kept for a day of running time, and raises the floor to their latest
     /// `sent_at`.
     pub async fn prune(self: &Arc<Self>) -> Result<(), StateError> {
-        self.off_thread(|journal, writer| {
+        self.run_blocking(|journal, writer| {
             writer.prune_uses(journal.now_ms())?;
             journal.prune_now(writer, journal.clock.seconds() - KEEP_SECONDS, MAX_WRITES)?;
             writer.save_clock(journal.clock.seconds())
@@ -218,7 +218,7 @@ impl Journal {
         i64::try_from(self.clock.now().as_millis()).unwrap_or(i64::MAX)
     }
 
-    async fn off_thread(
+    async fn run_blocking(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Database) -> io::Result<()> + Send + 'static,
     ) -> Result<(), StateError> {
@@ -254,9 +254,10 @@ impl Journal {
         stored
     }
 
-    fn prune_now(&self, writer: &mut Database, recorded_before: i64, most: u32) -> io::Result<()> {
-        let retention = Retention { recorded_before, sent_until: Timestamp::now().as_millisecond(), most };
-        writer.prune(&retention, |latest| {
+    fn prune_now(&self, writer: &mut Database, recorded_before: i64, max_writes: u32) -> io::Result<()> {
+        let limits =
+            PruneLimits { recorded_before, sent_until: Timestamp::now().as_millisecond(), max_writes };
+        writer.prune(&limits, |latest| {
             let mut floor = self.floor.lock();
             let raised = floor.unwrap_or_default().max(latest);
             *floor.insert(raised)
@@ -294,19 +295,19 @@ mod tests {
             first.record(&id(number), Write { digest: [7; 32], sent_at: 100 + number, sent });
             first.commit().await.unwrap();
         }
-        first.off_thread(|journal, writer| journal.prune_now(writer, 0, 2)).await.unwrap();
+        first.run_blocking(|journal, writer| journal.prune_now(writer, 0, 2)).await.unwrap();
 
         let second = Journal::open(&state).unwrap();
-        let fates = |journal: &Journal| {
+        let outcomes = |journal: &Journal| {
             [1, 2, 3, 4].map(|number| journal.find(&id(number)).unwrap().map(|write| write.sent))
         };
         assert_eq!(
-            (second.instance(), fates(&second)),
+            (second.instance(), outcomes(&second)),
             (first.instance(), [None, Some(Sent::Yes), Some(Sent::Maybe), None])
         );
         assert!(second.may_have_forgotten(101, 200) && !second.may_have_forgotten(102, 200));
 
-        second.off_thread(|journal, writer| journal.prune_now(writer, i64::MAX, 2)).await.unwrap();
-        assert!(fates(&second) == [None; 4] && second.may_have_forgotten(103, 200));
+        second.run_blocking(|journal, writer| journal.prune_now(writer, i64::MAX, 2)).await.unwrap();
+        assert!(outcomes(&second) == [None; 4] && second.may_have_forgotten(103, 200));
     }
 }

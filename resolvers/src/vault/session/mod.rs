@@ -1,10 +1,9 @@
 //! Obtains the agent's Vault token, makes calls with the token, and revokes it.
 
-mod upkeep;
+mod renewal;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::{OptionFuture, join_all};
 use legate_dial::Dialer;
@@ -13,12 +12,13 @@ use parking_lot::Mutex;
 use rustify::endpoint::Endpoint;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::cluster::{Cluster, Context, Kind, parse};
+use super::backoff::{Backoff, BackoffPolicy};
+use super::cluster::{Cluster, Context, RequestKind, parse};
+use super::lifetime::Lifetime;
 use super::login;
-use super::pause::{Growth, Pause};
 use super::requests::Post;
-use super::term::Term;
 use super::token::Token;
 use crate::{Cause, Secret, StoreError, read_credential_file};
 
@@ -38,20 +38,20 @@ pub(super) struct Session {
 struct Logins {
     /// The backoff after a failed login, a hash of the credential that failed, and the error. A new
     /// credential is tried at once, without waiting for the backoff.
-    failed: Option<(Pause, u64, StoreError)>,
+    failed: Option<(Backoff, u64, StoreError)>,
     /// The backoff for logins that follow a 403. The platform can cause a 403 at will, so these logins are
     /// rate-limited.
-    after_403: Option<Pause>,
+    after_403: Option<Backoff>,
     hashes: RandomState,
 }
 
 #[derive(Deserialize)]
-struct LoggedIn {
-    auth: Grant,
+struct LoginResponse {
+    auth: IssuedToken,
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct IssuedToken {
     client_token: String,
     lease_duration: u64,
     renewable: bool,
@@ -78,22 +78,22 @@ impl Session {
     /// more with a new token.
     pub(super) async fn call<E: Endpoint>(
         &self,
-        kind: Kind,
+        kind: RequestKind,
         endpoint: impl Fn() -> E,
     ) -> Result<(Secret, Arc<Token>), StoreError> {
         let attempt = async |token: Arc<Token>| {
             let context = Context { token: Some(&token.value), namespace: self.namespace.as_deref(), kind };
             let call = self.cluster.call(endpoint(), context);
-            let needs_term = kind == Kind::Issuing && token.is_from_file;
-            let answer = if needs_term { self.issue_under(&token, call).await } else { call.await };
-            answer.map(|answer| (answer, token.clone()))
+            let needs_lifetime = kind == RequestKind::Issuing && token.is_from_file;
+            let response = if needs_lifetime { self.issue_under(&token, call).await } else { call.await };
+            response.map(|response| (response, token.clone()))
         };
         let token = self.token().await?;
         match attempt(token.clone()).await {
             Err(error) if error.cause() == Cause::Denied => {
                 attempt(self.after_403(&token).await?.ok_or(error)?).await
             }
-            answered => answered,
+            result => result,
         }
     }
 
@@ -106,12 +106,12 @@ impl Session {
                 .inspect(|old| old.mark_replaced());
             return Ok(current.get_or_insert_with(|| Token::from_file(value)).clone());
         }
-        let ample = || self.current().filter(|token| token.is_ample(Instant::now()));
-        if let Some(token) = ample() {
+        let usable = || self.current().filter(|token| token.has_enough_left(Instant::now()));
+        if let Some(token) = usable() {
             return Ok(token);
         }
         let mut logins = self.logins.lock().await;
-        if let Some(token) = ample() {
+        if let Some(token) = usable() {
             return Ok(token);
         }
         self.log_in(&mut logins)
@@ -128,48 +128,52 @@ impl Session {
         if let Some(newer) = self.current().filter(is_new) {
             return Ok(Some(newer));
         }
-        if logins.after_403.is_some_and(Pause::holds) {
+        if logins.after_403.is_some_and(Backoff::is_waiting) {
             return Ok(None);
         }
-        logins.after_403 = Some(Pause::after(logins.after_403, Growth::GENTLE));
+        logins.after_403 = Some(Backoff::after(logins.after_403, BackoffPolicy::DEFAULT));
         self.log_in(&mut logins).await.map(Some)
     }
 
     async fn log_in(&self, logins: &mut Logins) -> Result<Arc<Token>, StoreError> {
-        let proof = OptionFuture::from(self.auth.file().map(read_credential_file)).await.transpose()?;
-        let hash = logins.hashes.hash_one(proof.as_ref().map(Secret::expose));
+        let credential = OptionFuture::from(self.auth.file().map(read_credential_file)).await.transpose()?;
+        let hash = logins.hashes.hash_one(credential.as_ref().map(Secret::expose));
         logins.failed.take_if(|(_, failed_with, _)| *failed_with != hash);
-        if let Some((_, _, failure)) = logins.failed.as_ref().filter(|(pause, ..)| pause.holds()) {
+        if let Some((_, _, failure)) = logins.failed.as_ref().filter(|(backoff, ..)| backoff.is_waiting()) {
             return Err(failure.clone());
         }
         if matches!(self.auth, VaultAuth::Cert { .. }) {
             self.cluster.drop_sockets();
         }
-        let (request, asked) =
-            (login::request(&self.auth, proof.as_ref(), &self.cluster.dialer).await?, Instant::now());
+        let (request, requested_at) =
+            (login::request(&self.auth, credential.as_ref(), &self.cluster.dialer).await?, Instant::now());
         let (path, context) = (
             request.0.clone(),
-            Context { token: None, namespace: self.auth_namespace.as_deref(), kind: Kind::Issuing },
+            Context { token: None, namespace: self.auth_namespace.as_deref(), kind: RequestKind::Issuing },
         );
-        let grant =
-            match self.cluster.call(request, context).await.and_then(|answer| parse::<LoggedIn>(&answer)) {
-                Ok(logged_in) => logged_in.auth,
-                // The request never reached Vault, so no backoff is needed.
-                Err(error) if error.cause() == Cause::Unreachable => return Err(error.about("logging in")),
-                Err(error) => {
-                    let (failure, growth) = login::explain(&self.auth, &path, error);
-                    logins.failed = Some((
-                        Pause::after(logins.failed.take().map(|(pause, ..)| pause), growth),
-                        hash,
-                        failure.clone(),
-                    ));
-                    return Err(failure);
-                }
-            };
+        let issued = match self
+            .cluster
+            .call(request, context)
+            .await
+            .and_then(|response| parse::<LoginResponse>(&response))
+        {
+            Ok(logged_in) => logged_in.auth,
+            // The request never reached Vault, so no backoff is needed.
+            Err(error) if error.cause() == Cause::Unreachable => return Err(error.about("logging in")),
+            Err(error) => {
+                let (failure, policy) = login::explain(&self.auth, &path, error);
+                logins.failed = Some((
+                    Backoff::after(logins.failed.take().map(|(backoff, ..)| backoff), policy),
+                    hash,
+                    failure.clone(),
+                ));
+                return Err(failure);
+            }
+        };
         logins.failed = None;
         let token = Token::from_login(
-            Secret::new(grant.client_token),
-            Term::new(asked, grant.lease_duration, grant.renewable),
+            Secret::new(issued.client_token),
+            Lifetime::new(requested_at, issued.lease_duration, issued.renewable),
         );
         self.replaced
             .lock()
@@ -197,7 +201,7 @@ impl Session {
     async fn revoke(&self, tokens: Vec<Arc<Token>>) {
         let revocations = tokens
             .iter()
-            .map(|token| self.about_token(Post("auth/token/revoke-self".into(), json!({})), token));
+            .map(|token| self.call_token_endpoint(Post("auth/token/revoke-self".into(), json!({})), token));
         // Errors are expected here: a batch token cannot be revoked, and an expired token does not need to
         // be.
         for error in join_all(revocations).await.into_iter().filter_map(Result::err) {
@@ -209,14 +213,18 @@ impl Session {
         self.current.lock().clone()
     }
 
-    async fn about_token(&self, endpoint: impl Endpoint, token: &Token) -> Result<Secret, StoreError> {
+    async fn call_token_endpoint(
+        &self,
+        endpoint: impl Endpoint,
+        token: &Token,
+    ) -> Result<Secret, StoreError> {
         self.cluster
             .call(
                 endpoint,
                 Context {
                     token: Some(&token.value),
                     namespace: self.auth_namespace.as_deref(),
-                    kind: Kind::Plain,
+                    kind: RequestKind::Idempotent,
                 },
             )
             .await

@@ -13,7 +13,7 @@ use crate::request::Request;
 use crate::rule::Rule;
 
 #[derive(Default)]
-pub(super) struct ScopeIndex {
+pub(super) struct ConditionIndex {
     named: HostIndex,
     /// The rules without `hosts`, indexed by the literal prefix of each path pattern and then by port.
     unnamed: HashMap<Box<str>, RangeIndex<u16>>,
@@ -22,20 +22,21 @@ pub(super) struct ScopeIndex {
     longest_prefix: usize,
 }
 
-impl ScopeIndex {
+impl ConditionIndex {
     pub(super) fn new(rules: &[Rule]) -> Self {
         let mut seen = HashSet::new();
-        let distinct = rules.iter().enumerate().filter(|(_, rule)| seen.insert((&rule.hosts, &rule.scope)));
+        let distinct =
+            rules.iter().enumerate().filter(|(_, rule)| seen.insert((&rule.hosts, &rule.conditions)));
         let (unnamed, named): (Vec<_>, Vec<_>) = distinct.partition(|(_, rule)| rule.hosts.is_empty());
 
         let mut by_prefix: HashMap<&str, Vec<_>> = HashMap::new();
-        for (id, Rule { scope, .. }) in unnamed {
-            let prefixes = scope.paths.iter().map(|pattern| pattern.literal_prefix());
-            for prefix in prefixes.chain(scope.paths.is_empty().then_some("")) {
+        for (id, Rule { conditions, .. }) in unnamed {
+            let prefixes = conditions.paths.iter().map(|pattern| pattern.literal_prefix());
+            for prefix in prefixes.chain(conditions.paths.is_empty().then_some("")) {
                 by_prefix
                     .entry(prefix)
                     .or_default()
-                    .extend(scope.ports.iter().map(|ports| (ports.bounds(), id)));
+                    .extend(conditions.ports.iter().map(|ports| (ports.bounds(), id)));
             }
         }
         Self {

@@ -30,7 +30,7 @@ impl Bearing<'_> {
 
 impl<'a> From<&'a Rule> for Bearing<'a> {
     fn from(rule: &'a Rule) -> Self {
-        Self { rule: &rule.name, methods: &rule.scope.methods, paths: &rule.scope.paths }
+        Self { rule: &rule.name, methods: &rule.conditions.methods, paths: &rule.conditions.paths }
     }
 }
 
@@ -39,43 +39,45 @@ impl Allowlist {
     /// empty, returns the rules that name the origin's host.
     pub fn openings(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<Bearing<'_>> {
         let is_plain = origin.scheme() == Scheme::Http;
-        let opens = |rule: &Rule, to: Destination| match to.class {
+        let allows = |rule: &Rule, to: Destination| match to.class {
             AddressClass::Forbidden => false,
             _ if is_plain && to.leads_to_public() => false,
             class if rule.networks.is_empty() => class == AddressClass::Public,
             class => rule.networks.iter().any(|network| {
-                network.contains(to.judged)
+                network.contains(to.effective)
                     && (class != AddressClass::Loopback || network.is_inside_loopback())
             }),
         };
-        let leads_there = |rule: &&Rule| match addresses {
-            _ if rule.via_proxy => names(rule, origin),
-            [] => names(rule, origin),
+        let matches_target = |rule: &&Rule| match addresses {
+            _ if rule.via_proxy => names_host(rule, origin),
+            [] => names_host(rule, origin),
             _ => {
-                (rule.hosts.is_empty() || names(rule, origin))
-                    && addresses.iter().any(|&address| opens(rule, Destination::of(address)))
+                (rule.hosts.is_empty() || names_host(rule, origin))
+                    && addresses.iter().any(|&address| allows(rule, Destination::of(address)))
             }
         };
-        let fits = |Rule { scope, .. }: &&Rule| {
-            (scope.plain_http || !is_plain) && scope.has_port(origin.port()) && !scope.has_expired()
+        let fits = |Rule { conditions, .. }: &&Rule| {
+            (conditions.plain_http || !is_plain)
+                && conditions.has_port(origin.port())
+                && !conditions.has_expired()
         };
-        self.allow_rules().filter(fits).filter(leads_there).map(Bearing::from).collect()
+        self.allow_rules().filter(fits).filter(matches_target).map(Bearing::from).collect()
     }
 
     /// The deny rules that deny some request to `origin` at every one of `addresses`.
     pub fn closings(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<Bearing<'_>> {
-        let holds = |rule: &Rule, to: Destination| {
-            rule.networks.iter().any(|network| network.contains(to.judged) || network.contains(to.written))
+        let contains_address = |rule: &Rule, to: Destination| {
+            rule.networks.iter().any(|network| network.contains(to.effective) || network.contains(to.written))
         };
-        let closes = |rule: &&Rule| {
-            let holds_all = !addresses.is_empty()
-                && addresses.iter().all(|&address| holds(rule, Destination::of(address)));
-            rule.scope.has_port(origin.port()) && (names(rule, origin) || holds_all)
+        let denies = |rule: &&Rule| {
+            let contains_all = !addresses.is_empty()
+                && addresses.iter().all(|&address| contains_address(rule, Destination::of(address)));
+            rule.conditions.has_port(origin.port()) && (names_host(rule, origin) || contains_all)
         };
-        self.deny_rules().iter().filter(closes).map(Bearing::from).collect()
+        self.deny_rules().iter().filter(denies).map(Bearing::from).collect()
     }
 }
 
-fn names(rule: &Rule, origin: &Origin) -> bool {
+fn names_host(rule: &Rule, origin: &Origin) -> bool {
     matches!(origin.host(), Host::Name(name) if rule.hosts.iter().any(|pattern| pattern.matches(name.as_str())))
 }

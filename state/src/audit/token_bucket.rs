@@ -3,14 +3,14 @@
 use std::time::Instant;
 
 #[derive(Debug)]
-pub(super) struct Allowance {
+pub(super) struct TokenBucket {
     burst: f64,
     per_second: f64,
     left: f64,
     refilled_at: Instant,
 }
 
-impl Allowance {
+impl TokenBucket {
     pub(super) fn new(burst: u32, per_second: u32) -> Self {
         Self {
             burst: burst.into(),
@@ -20,7 +20,7 @@ impl Allowance {
         }
     }
 
-    pub(super) fn has_room(&mut self) -> bool {
+    pub(super) fn has_tokens(&mut self) -> bool {
         let passed = std::mem::replace(&mut self.refilled_at, Instant::now()).elapsed();
         self.left = (self.left + passed.as_secs_f64() * self.per_second).min(self.burst);
         self.left > 0.0

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::cover::{Reach, number};
+use super::cover::{Coverage, to_u128};
 use crate::address::{AddressClass, Destination};
 use crate::network::Network;
 use crate::port::PortRange;
@@ -24,12 +24,12 @@ const SHARED_DOMAINS: [&str; 9] = [
     "com.au",
 ];
 
-pub(super) fn remarks(reach: &Reach<'_>) -> impl Iterator<Item = String> {
-    let rule = reach.rule;
-    [dead(rule), wide_hosts(rule), wide_networks(reach), wide_ports(rule)].into_iter().flatten()
+pub(super) fn warnings(coverage: &Coverage<'_>) -> impl Iterator<Item = String> {
+    let rule = coverage.rule;
+    [never_matches(rule), wide_hosts(rule), wide_networks(coverage), wide_ports(rule)].into_iter().flatten()
 }
 
-fn dead(rule: &Rule) -> Option<String> {
+fn never_matches(rule: &Rule) -> Option<String> {
     let is_localhost = |name: &str| name.rsplit('.').next() == Some("localhost");
     if let Some(network) = rule.networks.iter().find(|&&network| is_forbidden(network)) {
         Some(format!(
@@ -47,7 +47,7 @@ fn dead(rule: &Rule) -> Option<String> {
             "can never match localhost, because a rule without `networks` reaches only public addresses; add `networks`"
                 .into(),
         )
-    } else if rule.scope.ports == [PortRange::HTTP] && !rule.scope.plain_http {
+    } else if rule.conditions.ports == [PortRange::HTTP] && !rule.conditions.plain_http {
         Some("can never match http://, though its only port is 80; add `plain_http = true`".into())
     } else {
         None
@@ -71,7 +71,7 @@ fn is_forbidden(network: Network) -> bool {
 
 fn embeds_ipv4(network: Network) -> bool {
     let (first, last) = network.bounds();
-    [first, last].into_iter().all(|end| Destination::of(end).judged != end)
+    [first, last].into_iter().all(|end| Destination::of(end).effective != end)
 }
 
 fn wide_hosts(rule: &Rule) -> Option<String> {
@@ -82,18 +82,18 @@ fn wide_hosts(rule: &Rule) -> Option<String> {
         .then(|| format!("is very wide: anyone can own a name in `{pattern}`; name the hosts"))
 }
 
-fn wide_networks(reach: &Reach<'_>) -> Option<String> {
+fn wide_networks(coverage: &Coverage<'_>) -> Option<String> {
     let total = |ipv4: bool| {
-        let ranges = reach
+        let ranges = coverage
             .addresses
             .iter()
             .filter(|(first, _)| first.is_ipv4() == ipv4 && !first.is_loopback() && !first.is_multicast());
         ranges
-            .map(|&(first, last)| (number(last) - number(first)).saturating_add(1))
+            .map(|&(first, last)| (to_u128(last) - to_u128(first)).saturating_add(1))
             .fold(0, u128::saturating_add)
     };
     let size = match () {
-        () if !reach.rule.hosts.is_empty() => return None,
+        () if !coverage.rule.hosts.is_empty() => return None,
         () if total(true) >= WIDE_IPV4 => "an IPv4 /8",
         () if total(false) >= WIDE_IPV6 => "an IPv6 /16",
         () => return None,
@@ -106,6 +106,6 @@ fn wide_networks(reach: &Reach<'_>) -> Option<String> {
 fn wide_ports(rule: &Rule) -> Option<String> {
     let is_local =
         !rule.networks.is_empty() && rule.networks.iter().all(|network| network.is_inside_loopback());
-    (!is_local && rule.scope.ports.contains(&PortRange::ALL))
+    (!is_local && rule.conditions.ports.contains(&PortRange::ALL))
         .then(|| "is very wide: it allows every port; list only the ports that are needed".into())
 }

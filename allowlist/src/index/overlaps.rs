@@ -9,15 +9,15 @@ use super::{host_index, network_index};
 use crate::rule::Rule;
 
 /// These limits keep a review linear when thousands of rules share a host or an address.
-const MOST_LISTS: usize = 32;
-const MOST_PER_LIST: usize = 32;
+const MAX_LISTS: usize = 32;
+const MAX_PER_LIST: usize = 32;
 
-pub(crate) struct Neighbours {
+pub(crate) struct OverlapIndex {
     hosts: HostIndex,
     networks: RangeIndex<IpAddr>,
 }
 
-impl Neighbours {
+impl OverlapIndex {
     pub(crate) fn new<'a>(rules: impl Iterator<Item = &'a Rule> + Clone) -> Self {
         let unnamed = rules.clone().enumerate().filter(|(_, rule)| rule.hosts.is_empty());
         Self { hosts: host_index(rules.enumerate()), networks: network_index(unnamed, |_| true) }
@@ -28,8 +28,8 @@ impl Neighbours {
     pub(crate) fn of(&self, rule: &Rule) -> Vec<RuleId> {
         let mut found = rule.hosts.first().map(|host| self.hosts.covering(host)).unwrap_or_default();
         if let Some(network) = rule.networks.first() {
-            found.append(self.networks.find_at_most(network.bounds().0, MOST_LISTS));
+            found.append(self.networks.find_at_most(network.bounds().0, MAX_LISTS));
         }
-        found.heads(MOST_PER_LIST).collect()
+        found.first_of_each(MAX_PER_LIST).collect()
     }
 }

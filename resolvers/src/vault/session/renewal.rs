@@ -1,23 +1,24 @@
 //! Tracks the token's lifetime, renews the token, and replaces it before it expires.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use tokio::time::Instant;
 use vaultrs::api::token::requests::LookupTokenSelfRequest;
 
-use super::{LoggedIn, Session};
+use super::{LoginResponse, Session};
 use crate::vault::cluster::{Data, parse};
+use crate::vault::lifetime::Lifetime;
 use crate::vault::requests::Post;
-use crate::vault::term::Term;
 use crate::vault::token::Token;
 use crate::{Cause, Secret, StoreError};
 
 /// How long to wait before another lookup of a token from a file, after a lookup failed.
-const AFTER_REFUSAL: Duration = Duration::from_secs(60);
-const AFTER_OUTAGE: Duration = Duration::from_secs(1);
+const DELAY_AFTER_REFUSAL: Duration = Duration::from_secs(60);
+const DELAY_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 struct Lookup {
@@ -31,7 +32,7 @@ struct Lookup {
 
 impl Session {
     /// Revokes the tokens that are no longer used, and renews or replaces the current token if that is due.
-    pub(in crate::vault) async fn tend(&self) {
+    pub(in crate::vault) async fn maintain(&self) {
         let unused: Vec<_> =
             self.replaced.lock().extract_if(.., |token| Arc::strong_count(token) == 1).collect();
         tokio::join!(self.revoke(unused), self.keep_alive());
@@ -44,7 +45,8 @@ impl Session {
         if self.current.lock().as_ref().is_some_and(is_held) {
             self.token().await.ok();
         }
-        let is_due = |token: &Arc<Token>| token.term.lock().is_none_or(|term| Instant::now() >= term.due);
+        let is_due =
+            |token: &Arc<Token>| token.lifetime.lock().is_none_or(|lifetime| Instant::now() >= lifetime.due);
         if let Some(token) = self.current().filter(is_due) {
             self.refresh(&token).await.ok();
         }
@@ -57,8 +59,8 @@ impl Session {
         token: &Token,
         read: impl Future<Output = Result<Secret, StoreError>>,
     ) -> Result<Secret, StoreError> {
-        let is_in_doubt = token.term.lock().is_none_or(|term| term.has_ended(Instant::now()));
-        let refreshed = if is_in_doubt { self.refresh(token).await } else { Ok(()) };
+        let needs_lookup = token.lifetime.lock().is_none_or(|lifetime| lifetime.has_ended(Instant::now()));
+        let refreshed = if needs_lookup { self.refresh(token).await } else { Ok(()) };
         if !token.has_ended(Instant::now()) {
             return read.await;
         }
@@ -72,7 +74,7 @@ impl Session {
                     .await
                     .map_err(|error| if error.cause() == Cause::Denied { ended() } else { error })?;
                 let now = Instant::now();
-                *token.term.lock() = Some(Term::unknown(now, now + AFTER_REFUSAL));
+                *token.lifetime.lock() = Some(Lifetime::unknown(now, now + DELAY_AFTER_REFUSAL));
                 Ok(issued)
             }
             Err(error) => Err(error.about("looking the token up")),
@@ -82,59 +84,66 @@ impl Session {
     /// Updates the token's lifetime, by a renewal, a login or a lookup. After a failure, it schedules the
     /// next attempt.
     async fn refresh(&self, token: &Token) -> Result<(), StoreError> {
-        let known = *token.term.lock();
-        let learnt = match known {
-            Some(term) if term.renewable && !term.has_ended(Instant::now()) => self.renew(token, term).await,
-            Some(term) if !token.is_from_file => {
-                self.log_in(&mut *self.logins.lock().await).await.map(|_| term)
+        let known = *token.lifetime.lock();
+        let updated = match known {
+            Some(lifetime) if lifetime.renewable && !lifetime.has_ended(Instant::now()) => {
+                self.renew(token, lifetime).await
+            }
+            Some(lifetime) if !token.is_from_file => {
+                self.log_in(&mut *self.logins.lock().await).await.map(|_| lifetime)
             }
             // The program that maintains the token file may be renewing the token too.
             _ => self.look_up(token).await,
         };
-        let mut term = token.term.lock();
-        *term = Some(match &learnt {
-            Ok(learnt) => *learnt,
-            Err(error) => after_failure(*term, token.is_from_file, error),
+        let mut lifetime = token.lifetime.lock();
+        *lifetime = Some(match &updated {
+            Ok(updated) => *updated,
+            Err(error) => after_failure(*lifetime, token.is_from_file, error),
         });
-        learnt.map(drop)
+        updated.map(drop)
     }
 
-    pub(super) async fn look_up(&self, token: &Token) -> Result<Term, StoreError> {
-        let asked = Instant::now();
-        let lookup = parse::<Data<Lookup>>(&self.about_token(LookupTokenSelfRequest {}, token).await?)?.data;
+    pub(super) async fn look_up(&self, token: &Token) -> Result<Lifetime, StoreError> {
+        let requested_at = Instant::now();
+        let lookup =
+            parse::<Data<Lookup>>(&self.call_token_endpoint(LookupTokenSelfRequest {}, token).await?)?.data;
         if lookup.ttl == 0 && lookup.expire_time.is_none() {
-            return Ok(Term::new(asked, 0, lookup.renewable));
+            return Ok(Lifetime::new(requested_at, 0, lookup.renewable));
         }
-        Ok(Term::looked_up(asked, lookup.ttl, lookup.renewable))
+        Ok(Lifetime::looked_up(requested_at, lookup.ttl, lookup.renewable))
     }
 
-    async fn renew(&self, token: &Token, term: Term) -> Result<Term, StoreError> {
-        let asked = Instant::now();
-        match self.about_token(Post("auth/token/renew-self".into(), json!({})), token).await {
-            Ok(answer) => Ok(term.renewed(asked, parse::<LoggedIn>(&answer)?.auth.lease_duration)),
+    async fn renew(&self, token: &Token, lifetime: Lifetime) -> Result<Lifetime, StoreError> {
+        let requested_at = Instant::now();
+        match self.call_token_endpoint(Post("auth/token/renew-self".into(), json!({})), token).await {
+            Ok(response) => {
+                Ok(lifetime.renewed(requested_at, parse::<LoginResponse>(&response)?.auth.lease_duration))
+            }
             Err(error) => match error.cause() {
-                Cause::Denied if !token.is_from_file => Ok(term.cut_short(asked, asked)),
+                Cause::Denied if !token.is_from_file => Ok(lifetime.ended_early(requested_at, requested_at)),
                 // For a token from a file, the next lookup shows whether the token has expired or may just
                 // not be renewed.
-                Cause::Denied | Cause::Invalid => Ok(term.not_renewed(asked)),
+                Cause::Denied | Cause::Invalid => Ok(lifetime.not_renewed(requested_at)),
                 _ => Err(error),
             },
         }
     }
 }
 
-fn after_failure(known: Option<Term>, is_from_file: bool, error: &StoreError) -> Term {
+fn after_failure(known: Option<Lifetime>, is_from_file: bool, error: &StoreError) -> Lifetime {
     let now = Instant::now();
     match (known, error.cause()) {
-        (Some(term), Cause::Denied | Cause::Invalid) if is_from_file && !term.is_endless() => {
-            term.cut_short(now, now + AFTER_REFUSAL)
+        (Some(lifetime), Cause::Denied | Cause::Invalid) if is_from_file && !lifetime.never_expires() => {
+            lifetime.ended_early(now, now + DELAY_AFTER_REFUSAL)
         }
         // A token may still work even if its policy does not let it look itself up.
-        (_, Cause::Denied | Cause::Invalid) if is_from_file => Term::unknown(now, now + AFTER_REFUSAL),
-        (Some(term), _) => {
-            tracing::warn!("the Vault token cannot be kept alive: {error}");
-            term.postponed(now)
+        (_, Cause::Denied | Cause::Invalid) if is_from_file => {
+            Lifetime::unknown(now, now + DELAY_AFTER_REFUSAL)
         }
-        (None, _) => Term::unknown(now, now + AFTER_OUTAGE),
+        (Some(lifetime), _) => {
+            tracing::warn!("the Vault token cannot be kept alive: {error}");
+            lifetime.postponed(now)
+        }
+        (None, _) => Lifetime::unknown(now, now + DELAY_AFTER_OUTAGE),
     }
 }

@@ -11,7 +11,7 @@ pub(super) const START: &str = "start";
 const LINK_BYTES: usize = 128;
 
 #[derive(Deserialize)]
-pub(super) struct Link {
+pub(super) struct HashLinks {
     pub(super) prev: Option<String>,
     /// Only evidence and `start` lines have this key. Its value is null if there is no earlier evidence.
     #[serde(default, deserialize_with = "present")]
@@ -19,7 +19,7 @@ pub(super) struct Link {
     pub(super) event: String,
 }
 
-impl Link {
+impl HashLinks {
     /// Returns `None` if the bytes are not an audit line. An example is a partial line that a crash left
     /// behind.
     pub(super) fn read(line: &[u8]) -> Option<Self> {
@@ -35,7 +35,7 @@ impl Link {
 pub(super) fn evidence_head(line: &[u8]) -> Option<Option<String>> {
     // Most lines record reads. This search avoids parsing those lines.
     memchr::memmem::find(&line[..line.len().min(LINK_BYTES)], br#""prev_evidence":"#)?;
-    let link = Link::read(line)?;
+    let link = HashLinks::read(line)?;
     if link.is_evidence() { Some(Some(hash(line))) } else { link.prev_evidence }
 }
 
