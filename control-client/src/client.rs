@@ -96,3 +96,80 @@ impl Client {
         ended.map_err(|failure| (failure, since.elapsed()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use legate_dial::Trust;
+    use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, Release};
+    use parking_lot::Mutex;
+    use tokio::sync::watch;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// Records the time of each failed attempt. It has no token, so the client never opens a socket.
+    #[derive(Default)]
+    struct Failures(Mutex<Vec<Instant>>);
+
+    impl Handler for Failures {
+        async fn token(&self) -> Token {
+            Err("there is no token".into())
+        }
+        fn is_draining(&self) -> bool {
+            false
+        }
+        fn link_down(&self, _: &LinkError) {
+            self.0.lock().push(Instant::now());
+        }
+        fn link_up(&self, _: &Link) {}
+        fn job(&self, _: Job, _: &Frame, _: &Link) {}
+        fn broken_job(&self, _: BrokenJob, _: &Link) {}
+        fn cancel(&self, _: &JobId) {}
+        fn ack(&self, _: &JobId) {}
+        fn propose(&self, _: Propose, _: &[u8], _: &Link) {}
+        fn release(&self, _: &Release, _: &Link) {}
+    }
+
+    fn client(keys: &watch::Sender<Vec<legate_protocol::PublicKey>>) -> Client {
+        let settings = Settings {
+            url: "ws://127.0.0.1:9".parse().unwrap(),
+            agent: "acme".into(),
+            instance: "i-1".into(),
+            capacity: 1,
+            features: Vec::new(),
+            keys: keys.subscribe(),
+        };
+        Client::new(settings, Dialer::new(Trust::system(), None).unwrap())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_client_retries_forever_with_delays_that_grow_to_thirty_seconds() {
+        let (keys, failures) = (watch::Sender::default(), Failures::default());
+        client(&keys).run(&failures, sleep(Duration::from_secs(3600))).await;
+
+        let failures = failures.0.into_inner();
+        assert!(failures.len() >= 120, "{}", failures.len());
+        let upper_bounds = std::iter::successors(Some(500), |&millis| Some(30_000.min(2 * millis)));
+        for (pair, upper_bound) in failures.windows(2).zip(upper_bounds) {
+            let delay = (pair[1] - pair[0]).as_millis();
+            assert!((upper_bound / 5..=upper_bound).contains(&delay), "{delay} ms of {upper_bound}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_of_keys_ends_the_delay_at_once() {
+        let (keys, failures) = (watch::Sender::default(), Failures::default());
+        let change_keys = async {
+            sleep(Duration::from_secs(600)).await;
+            // Wait for the next failure, after which the delay is at least six seconds.
+            let earlier = failures.0.lock().len();
+            while failures.0.lock().len() == earlier {
+                sleep(Duration::from_secs(1)).await;
+            }
+            keys.send_replace(Vec::new());
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(failures.0.lock().len(), earlier + 2);
+        };
+        client(&keys).run(&failures, change_keys).await;
+    }
+}

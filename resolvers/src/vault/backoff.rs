@@ -44,6 +44,8 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::advance;
+
     use super::*;
 
     #[test]
@@ -55,5 +57,22 @@ mod tests {
             backoffs.take(5).map(|backoff| backoff.delay.as_secs()).collect::<Vec<_>>(),
             [1, 10, 100, 1000, 1000]
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_delay_doubles_up_to_a_minute_and_starts_again_after_two_quiet_minutes() {
+        let mut last = None;
+        for seconds in [1, 2, 4, 8, 16, 32, 60, 60] {
+            let backoff = Backoff::after(last, BackoffPolicy::DEFAULT);
+            last = Some(backoff);
+            advance(Duration::from_secs(seconds) - Duration::from_millis(1)).await;
+            assert!(backoff.is_waiting(), "{seconds}");
+            advance(Duration::from_millis(1)).await;
+            assert!(!backoff.is_waiting(), "{seconds}");
+        }
+        advance(Duration::from_secs(59)).await;
+        assert_eq!(Backoff::after(last, BackoffPolicy::DEFAULT).delay.as_secs(), 60);
+        advance(Duration::from_secs(1)).await;
+        assert_eq!(Backoff::after(last, BackoffPolicy::DEFAULT).delay, INITIAL_DELAY);
     }
 }

@@ -105,31 +105,29 @@ impl Leases {
     /// Renews the leases that are due, revokes the leases whose grace period is over, and forgets expired
     /// leases.
     pub(super) async fn maintain(&self, session: &Session) {
-        let now = Instant::now();
-        // A lease has probably ended with its token. It is still revoked, because something else may have
-        // renewed the token.
-        self.retire(|lease| lease.token.has_ended(now));
-        let (due, revocable) = {
-            let mut leases = self.leases.lock();
-            leases.retain(|lease| !lease.lifetime.has_ended(now));
-            let is_due = |lease: &&VaultLease| {
-                lease.revoke_at.is_none() && lease.lifetime.renewable && lease.lifetime.due <= now
-            };
-            let due: Vec<_> = leases.iter().filter(is_due).map(|lease| lease.id.clone()).collect();
-            let is_revocable = |lease: &VaultLease| lease.revoke_at.is_some_and(|due| now >= due);
-            (
-                due,
-                leases
-                    .iter()
-                    .filter(|lease| is_revocable(lease))
-                    .map(|lease| lease.id.clone())
-                    .collect::<Vec<_>>(),
-            )
-        };
+        let (due, revocable) = self.sweep();
         tokio::join!(
             join_all(due.iter().map(|id| self.renew(id, session))),
             join_all(revocable.iter().map(|id| self.revoke(id, session)))
         );
+    }
+
+    /// Forgets expired leases. Returns the ids of the leases to renew, and the ids of the leases to revoke.
+    fn sweep(&self) -> (Vec<String>, Vec<String>) {
+        let now = Instant::now();
+        // A lease has probably ended with its token. It is still revoked, because something else may have
+        // renewed the token.
+        self.retire(|lease| lease.token.has_ended(now));
+        let mut leases = self.leases.lock();
+        leases.retain(|lease| !lease.lifetime.has_ended(now));
+        let is_due = |lease: &&VaultLease| {
+            lease.revoke_at.is_none() && lease.lifetime.renewable && lease.lifetime.due <= now
+        };
+        let is_revocable = |lease: &&VaultLease| lease.revoke_at.is_some_and(|due| now >= due);
+        (
+            leases.iter().filter(is_due).map(|lease| lease.id.clone()).collect(),
+            leases.iter().filter(is_revocable).map(|lease| lease.id.clone()).collect(),
+        )
     }
 
     async fn renew(&self, id: &str, session: &Session) {
@@ -178,5 +176,121 @@ impl Leases {
             lease.revoke_at = Some(Instant::now() + REVOKE_RETRY_DELAY);
             leases.push(lease);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use legate_policy::SecretRef;
+    use tokio::time::advance;
+
+    use super::*;
+
+    const GRACE: Duration = Duration::from_secs(10);
+    const NONE: [&str; 0] = [];
+
+    fn location() -> Location {
+        "vault:database/creds/app#password".parse::<SecretRef>().unwrap().location().clone()
+    }
+
+    fn token(seconds: u64) -> Arc<Token> {
+        Token::from_login(Secret::new("token"), Lifetime::new(Instant::now(), seconds, false))
+    }
+
+    /// Adds a renewable lease whose credential is its id.
+    fn issue(leases: &Leases, id: &str, seconds: u64, token: &Arc<Token>) {
+        let info = LeaseInfo { lease_id: id.into(), lease_duration: seconds, renewable: true };
+        leases.add(&location(), Secret::new(id).into(), info, Instant::now(), token.clone());
+    }
+
+    fn with_lease(seconds: u64, token: &Arc<Token>) -> Leases {
+        let leases = Leases::new(GRACE);
+        issue(&leases, "first", seconds, token);
+        leases
+    }
+
+    fn reused(leases: &Leases) -> Option<String> {
+        leases.reuse(&location()).map(|secret| String::from_utf8(secret.expose().to_vec()).unwrap())
+    }
+
+    async fn wait(seconds: u64) {
+        advance(Duration::from_secs(seconds)).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_credential_is_reused_until_a_quarter_of_its_lease_or_five_minutes_are_left() {
+        for (length, last_use) in [(100, 74), (3600, 3299)] {
+            let leases = with_lease(length, &token(0));
+            wait(last_use).await;
+            assert_eq!(reused(&leases).as_deref(), Some("first"), "{length}");
+            wait(1).await;
+            assert_eq!(reused(&leases), None, "{length}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_is_due_for_renewal_at_half_time_and_is_forgotten_when_it_expires() {
+        let leases = with_lease(100, &token(0));
+        wait(49).await;
+        assert_eq!(leases.sweep().0, NONE);
+        wait(1).await;
+        assert_eq!(leases.sweep().0, ["first"]);
+        wait(50).await;
+        assert_eq!(leases.sweep(), (vec![], vec![]));
+        assert!(leases.leases.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replaced_lease_is_revoked_only_after_the_grace_period() {
+        let token = token(0);
+        let leases = with_lease(3600, &token);
+        issue(&leases, "second", 3600, &token);
+        assert_eq!(reused(&leases).as_deref(), Some("second"));
+        wait(GRACE.as_secs() - 1).await;
+        assert_eq!(leases.sweep().1, NONE);
+        wait(1).await;
+        assert_eq!(leases.sweep().1, ["first"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_401_replaces_only_a_lease_that_is_thirty_seconds_old() {
+        let leases = with_lease(3600, &token(0));
+        wait(29).await;
+        leases.rejected(&location());
+        assert!(reused(&leases).is_some());
+        wait(1).await;
+        leases.rejected(&location());
+        assert_eq!(reused(&leases), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_is_used_until_its_token_ends_and_is_then_revoked() {
+        let leases = with_lease(3600, &token(100));
+        wait(99).await;
+        assert!(reused(&leases).is_some());
+        wait(1).await;
+        assert_eq!((reused(&leases), leases.sweep()), (None, (vec![], vec![])));
+        advance(GRACE).await;
+        assert_eq!(leases.sweep().1, ["first"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_of_a_replaced_login_is_not_used_in_the_last_quarter_of_its_token() {
+        let token = token(100);
+        let leases = with_lease(3600, &token);
+        token.mark_replaced();
+        wait(74).await;
+        assert!(reused(&leases).is_some());
+        wait(1).await;
+        assert_eq!(reused(&leases), None);
+    }
+
+    #[test]
+    fn a_lease_is_not_used_once_its_token_is_replaced_in_the_file() {
+        let token = Token::from_file(Secret::new("token"));
+        let leases = with_lease(3600, &token);
+        assert!(reused(&leases).is_some());
+        token.mark_replaced();
+        assert_eq!(reused(&leases), None);
     }
 }

@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_term_is_renewed_at_half_time_until_its_maximum() {
+    fn a_lifetime_is_renewed_at_half_time_until_its_maximum() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let first = Lifetime::new(start, 100, true);

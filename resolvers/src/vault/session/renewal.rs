@@ -147,3 +147,34 @@ fn after_failure(known: Option<Lifetime>, is_from_file: bool, error: &StoreError
         (None, _) => Lifetime::unknown(now, now + DELAY_AFTER_OUTAGE),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{advance, sleep_until};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failed_renewal_is_retried_more_often_as_the_end_gets_closer() {
+        let mut lifetime = Lifetime::new(Instant::now(), 320, true);
+        let mut delays = Vec::new();
+        for _ in 0..4 {
+            sleep_until(lifetime.due).await;
+            lifetime = after_failure(Some(lifetime), false, &Cause::Unreachable.because("sealed"));
+            delays.push((lifetime.due - Instant::now()).as_secs());
+        }
+        assert_eq!(delays, [30, 30, 25, 18]);
+        assert!(lifetime.renewable && !lifetime.has_ended(lifetime.due));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refused_lookup_ends_a_token_from_a_file_only_if_it_was_known_to_expire() {
+        let (expiring, endless) =
+            (Lifetime::new(Instant::now(), 100, false), Lifetime::new(Instant::now(), 0, false));
+        advance(Duration::from_secs(50)).await;
+        for (known, has_ended) in [(Some(expiring), true), (Some(endless), false), (None, false)] {
+            let (lifetime, now) = (after_failure(known, true, &Cause::Denied.because("403")), Instant::now());
+            assert_eq!((lifetime.has_ended(now), lifetime.due - now), (has_ended, DELAY_AFTER_REFUSAL));
+        }
+    }
+}
