@@ -1,4 +1,4 @@
-//! Tokens and leases over time, on a real Vault.
+//! Tests how tokens and leases are renewed and replaced over time, against a real Vault.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::stores::token_sent;
 
-/// Calls without a break for `span`, which outlasts the terms under test.
+/// Repeats `call` for `span`, which must be longer than the lifetimes under test.
 async fn keep_calling(span: Duration, mut call: impl AsyncFnMut()) {
     let start = Instant::now();
     until("the span to pass", async || {
@@ -56,8 +56,8 @@ async fn a_token_from_a_file_is_renewed_and_never_revoked() {
     assert_eq!(vault.tokens().await, 1);
 }
 
-/// The connection `api` sends a dynamic PostgreSQL user, under the policy that the manual gives.
-/// The agent logs in by AppRole if there are settings for its role, and else has a token in a file.
+/// Sets up the connection `api` to send a dynamic PostgreSQL user, with the Vault policy from the manual.
+/// If `approle` has settings for a role, the agent logs in by AppRole. Otherwise it uses a token in a file.
 pub(super) async fn with_dynamic_users(
     approle: Option<Value>,
     (ttl, max_ttl): (&str, &str),
@@ -101,12 +101,22 @@ async fn try_last_login(rig: &Rig, postgres: &Postgres) -> Output {
     postgres.query_as(seen.headers("x-user")[0], seen.headers("x-pass")[0], "select 1").await
 }
 
-/// For terms of 8 s. A job is promised a quarter of the term, and a stalled machine may take longer.
-async fn call_with_a_user_that_lasts(rig: &Rig, link: &mut PlaneLink, postgres: &Postgres) {
-    let asked = Instant::now();
-    assert_eq!(link.call(get("/a")).await.outcome(), "200");
-    let login = try_last_login(rig, postgres).await;
-    assert!(login.stdout == "1\n" || asked.elapsed() > Duration::from_secs(2), "{login:?}");
+/// Makes a call, and returns only once the user that a call sent has logged in to PostgreSQL.
+///
+/// With lifetimes of 8 s, a job's user is valid for at least 2 s, so a login that fails sooner fails the test. A
+/// login that fails later proves nothing, because a stalled machine can cause it. The call is then repeated.
+async fn call_with_a_valid_user(rig: &Rig, link: &mut PlaneLink, postgres: &Postgres) {
+    until("a login with the user that a call sent", async || {
+        let called_at = Instant::now();
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+        let login = try_last_login(rig, postgres).await;
+        if login.stdout == "1\n" {
+            return Some(());
+        }
+        assert!(called_at.elapsed() > Duration::from_secs(2), "the user ended within 2 s: {login:?}");
+        None
+    })
+    .await;
 }
 
 async fn until_dropped(postgres: &Postgres) {
@@ -125,7 +135,7 @@ async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
     let (mut agent, mut link) = rig.start().await;
 
     link.send(&Vec::from_iter((0..50).map(|_| get("/a")))).await;
-    assert!(link.answers(50).await.iter().all(|answer| answer.outcome() == "200"));
+    assert!(link.answers(50).await.iter().all(|result| result.outcome() == "200"));
     keep_calling(Duration::from_secs(14), async || assert_eq!(link.call(get("/a")).await.outcome(), "200"))
         .await;
     assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");
@@ -146,9 +156,10 @@ async fn a_dynamic_user_is_replaced_before_its_lease_or_its_token_ends() {
             with_dynamic_users(Some(json!({ "token_ttl": token.0, "token_max_ttl": token.1 })), lease).await;
         let (_agent, mut link) = rig.start().await;
         let mut replaced = None;
-        // Until the first user is gone, however slow the machine: that is at most 4 s after its replacement.
+        // Keep calling until Vault has dropped the first user, however slow the machine is. That happens at most
+        // 4 s after the user is replaced.
         until("the first user to be replaced and gone", async || {
-            call_with_a_user_that_lasts(&rig, &mut link, &postgres).await;
+            call_with_a_valid_user(&rig, &mut link, &postgres).await;
             replaced = replaced.or((users_sent(&rig) > 1).then(Instant::now));
             replaced.filter(|replaced| replaced.elapsed() > Duration::from_secs(4))
         })
@@ -169,7 +180,7 @@ async fn a_renewal_that_shortens_a_lease_or_its_token_is_believed() {
         let (_agent, mut link) = rig.start().await;
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
 
-        // The renewal at 10 s moves the end to 12 s, well before the last quarter of the first term.
+        // The renewal at 10 s moves the end to 12 s, well before the last quarter of the first lifetime.
         vault.write(role, json!({ ttl_key: "2s" })).await;
         until_dropped(&postgres).await;
         vault.write(role, json!({ ttl_key: "1h" })).await;
@@ -212,7 +223,7 @@ async fn a_dynamic_user_is_forgotten_when_its_token_from_a_file_ends() {
         until_dropped(&postgres).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "secret_unavailable/denied no");
         assert_contains(&agent.log(), "the token has ended; write a new one to `token_file`");
-        // A lookup that comes late may give the token a last moment, and so another user.
+        // A late lookup may find that the token has a moment left, and the agent then obtains another user.
         assert!(users_sent(&rig) <= 3, "{} users", users_sent(&rig));
 
         vault.put_token_in_file(&rig, json!({})).await;
