@@ -31,6 +31,7 @@ pub struct Release {
 
 /// The header of a `released` record, which reports whether an approver's signature was accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Released")]
 pub struct Released {
     /// The job that the signature was for.
     pub id: JobId,
