@@ -1,16 +1,16 @@
 //! An entry of a rule's `hosts`.
 //!
-//! LEGATE-SEC-003: a pattern is never read wider than it was meant.
+//! LEGATE-SEC-003: a pattern never matches more hosts than its author meant.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 use crate::host::{Host, HostName};
 use crate::port::parse_port;
 
-/// One name, `api.corp.example`, or every name below one, `*.corp.example`.
+/// Matches either one name (`api.corp.example`) or every name below a domain (`*.corp.example`).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPattern {
     name: HostName,
@@ -47,10 +47,10 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
         let pattern = Self::read(text).ok_or_else(|| diagnose(text))?;
-        // An IPv4 range is also a well-formed name, where its last label reads `9-10`. It is looked for after
-        // decoding too, so that no other spelling of one passes.
+        // An IPv4 range such as `10.0.0.9-10` is also a well-formed name. The decoded pattern is checked too,
+        // so that no encoding of a range passes as a name.
         let decoded = pattern.to_string();
-        let range = [text, &decoded].into_iter().find(|spelling| looks_like_addresses(spelling));
+        let range = [text, &decoded].into_iter().find(|variant| looks_like_addresses(variant));
         range.map_or(Ok(pattern), |range| Err(diagnose(range)))
     }
 }
@@ -62,7 +62,7 @@ impl fmt::Display for HostPattern {
 }
 
 fn diagnose(text: &str) -> SpellingError {
-    // Only the host is ever quoted: a pasted URL may hold a password or a token.
+    // Messages quote only the host, because a pasted URL may contain a password or a token.
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
     let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
     let authority = authority.rsplit('@').next().unwrap_or_default();
@@ -73,31 +73,31 @@ fn diagnose(text: &str) -> SpellingError {
 
     if let Some(addresses) = [text, host].into_iter().find(|text| looks_like_addresses(text)) {
         let addresses = addresses.trim_matches(['[', ']']);
-        return misspelt!("`hosts` takes names, not addresses; put `{addresses}` under `networks`");
+        return parse_error!("`hosts` takes names, not addresses; put `{addresses}` under `networks`");
     }
     if let Some(Host::Address(address)) = Host::from_url(host) {
-        return misspelt!(
+        return parse_error!(
             "`{host}` is the address {address}, and `hosts` takes names; put it under `networks`"
         );
     }
     if let Some(pattern) = HostPattern::read(host) {
         let ports = port.map(|port| format!(", with {port} under `ports`")).unwrap_or_default();
-        return misspelt!("`hosts` takes names with no scheme, port or path; write `{pattern}`{ports}");
+        return parse_error!("`hosts` takes names with no scheme, port or path; write `{pattern}`{ports}");
     }
     if let Some(name) = host.strip_prefix('.').and_then(HostPattern::read) {
-        return misspelt!(
-            "a host cannot start with a dot; write `*.{name}` for the names below it, and `{name}` for itself"
+        return parse_error!(
+            "a host cannot start with a dot; write `*.{name}` for the names below it, and `{name}` for the domain itself"
         );
     }
     if host.contains('*') {
         let parent = host.rsplit('*').next().and_then(|tail| HostPattern::read(tail.split_once('.')?.1));
         let parent = parent.as_ref().map_or("corp.example", HostPattern::name);
-        return misspelt!(
+        return parse_error!(
             "in `{host}`, `*` can only be the whole first label, before a domain; list each name, or write \
              `*.{parent}` for every name below that domain"
         );
     }
-    misspelt!(
+    parse_error!(
         "`{host}` is not a host name; write one per entry, such as `api.corp.example` or `*.corp.example`"
     )
 }

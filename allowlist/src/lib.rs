@@ -1,7 +1,8 @@
-//! Network rules, and the verdict for a URL, a method and its addresses. No I/O.
+//! Network rules, and the verdict for a URL, a method and its addresses. This crate does no I/O.
 //!
-//! A job's URL becomes a [`RequestUrl`]. The admin's rules become an [`Allowlist`], and
-//! [`Allowlist::admit`] turns resolved addresses into the [`Admitted`] ones that may be dialled.
+//! A job's URL is parsed into a [`RequestUrl`]. The admin's rules are indexed in an [`Allowlist`].
+//! [`Allowlist::admit`] checks the resolved addresses, and returns the [`Admitted`] addresses that the agent
+//! may connect to.
 //!
 //! ```
 //! use legate_allowlist::{AllowRule, Allowlist, Method, Request, RuleSpec};
@@ -31,8 +32,8 @@ mod index;
 mod method;
 mod nearest;
 mod network;
-mod openings;
 mod origin;
+mod origin_rules;
 mod path;
 mod path_pattern;
 mod port;
@@ -50,8 +51,8 @@ pub use host_pattern::HostPattern;
 pub use method::Method;
 pub use nearest::{Miss, Nearest};
 pub use network::Network;
-pub use openings::Bearing;
 pub use origin::{Origin, Scheme};
+pub use origin_rules::Bearing;
 pub use path::Path;
 pub use path_pattern::PathPattern;
 pub use port::PortRange;

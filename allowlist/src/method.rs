@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, misspelt};
+use crate::error::{SpellingError, parse_error};
 
-/// A method that a job may use. CONNECT, TRACE and the rest cannot be expressed.
+/// A method that a job may use. Other methods, such as CONNECT and TRACE, cannot be represented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Method {
     /// `GET`
@@ -26,12 +26,12 @@ impl Method {
     /// Every method.
     pub const ALL: [Self; 6] = [Self::Get, Self::Head, Self::Post, Self::Put, Self::Patch, Self::Delete];
 
-    /// Reads a job's method, which must be in capitals, as in HTTP.
+    /// Parses a job's method, which must be in upper case, as in HTTP.
     pub fn from_wire(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|method| method.as_str() == text)
     }
 
-    /// The name, in capitals.
+    /// The method's name, in upper case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Get => "GET",
@@ -50,7 +50,7 @@ impl FromStr for Method {
     fn from_str(text: &str) -> Result<Self, SpellingError> {
         let text = text.trim();
         Self::ALL.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            misspelt!(
+            parse_error!(
                 "`{text}` is not a supported method; write one of GET, HEAD, POST, PUT, PATCH or DELETE"
             )
         })

@@ -1,104 +1,53 @@
 //! Keeps a link up for as long as the agent runs.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::Uri;
 use legate_dial::Dialer;
-use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, PublicKey, Release, SigningKey, Welcome};
-use tokio::sync::watch;
-use zeroize::Zeroizing;
+use legate_protocol::Welcome;
+use tokio::time::Instant;
 
 use crate::backoff::Backoff;
-use crate::{Link, LinkError, handshake, session};
+use crate::{Handler, Link, LinkError, Settings, Token, handshake, session};
 
-/// A revoked agent asks this seldom whether it has been let back in.
-const REVOKED_WAIT: Duration = Duration::from_secs(300);
+/// A revoked agent waits at least this long before it tries to log in again.
+const REVOKED_DELAY: Duration = Duration::from_secs(300);
 
-/// Where to dial, and what to say in `hello`.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// `wss://…`, or `ws://…` on loopback.
-    pub url: Uri,
-    /// The agent's id.
-    pub agent: String,
-    /// The journal's name.
-    pub instance: String,
-    /// How many jobs run at once.
-    pub capacity: u32,
-    /// What the agent does beyond `http` jobs.
-    pub features: Vec<String>,
-    /// The keys that may sign the plane's messages. When they change, the link is made anew.
-    pub keys: watch::Receiver<Vec<PublicKey>>,
-}
-
-/// What the agent logs in with.
-pub enum Credential {
-    /// A key that signs a JWT for each dial. Only such a link can be authenticated.
-    Key(SigningKey),
-    /// A token that is sent as it is.
-    Bearer(Zeroizing<Vec<u8>>),
-}
-
-/// The credential for one dial, or why there is none.
-pub type Token = Result<Credential, String>;
-
-/// The rest of the agent. Records reach it only after their whole message has been verified.
-pub trait Handler: Sync {
-    /// The credential for the next dial.
-    fn token(&self) -> impl Future<Output = Token> + Send;
-    /// Whether the agent has stopped taking jobs.
-    fn is_draining(&self) -> bool;
-    /// A link came up.
-    fn link_up(&self, link: &Link);
-    /// A link ended, or could not be made.
-    fn link_down(&self, why: &LinkError);
-    /// A job arrived in `frame`, to be answered on `link`.
-    fn job(&self, job: Job, frame: &Frame, link: &Link);
-    /// A job arrived of which only the id can be used.
-    fn broken_job(&self, job: BrokenJob, link: &Link);
-    /// The plane no longer wants this job.
-    fn cancel(&self, id: &JobId);
-    /// The plane has this job's result.
-    fn ack(&self, id: &JobId);
-    /// The plane suggests a connection, whose JSON is `body`.
-    fn propose(&self, propose: Propose, body: &[u8], link: &Link);
-    /// The plane carries an approver's signature.
-    fn release(&self, release: &Release, link: &Link);
-}
-
-/// The dialling end of the link.
+/// The agent's end of the link, which connects to the control plane.
 pub struct Client {
     settings: Settings,
     dialer: Dialer,
 }
 
 impl Client {
-    /// A client that has not dialled yet.
+    /// Creates a client. It does not connect yet.
     pub fn new(settings: Settings, dialer: Dialer) -> Self {
         Self { settings, dialer }
     }
 
-    /// Logs in once and leaves, to prove that it can. It says that it is draining, so it is sent no job.
+    /// Logs in once and disconnects, to prove that logging in works. The hello says that the agent is
+    /// draining, so the control plane sends no job.
     pub async fn probe(&self, token: Token) -> Result<Welcome, LinkError> {
-        let mut welcomed = handshake::open(&self.settings, &self.dialer, async { token }, true).await?;
-        tokio::time::timeout(Duration::from_secs(1), welcomed.socket.close(None)).await.ok();
-        Ok(welcomed.welcome)
+        let mut opened_link = handshake::open(&self.settings, &self.dialer, async { token }, true).await?;
+        tokio::time::timeout(Duration::from_secs(1), opened_link.socket.close(None)).await.ok();
+        Ok(opened_link.welcome)
     }
 
-    /// Dials, serves and dials again until `stop` resolves. No failure is final.
+    /// Connects, serves the link and reconnects, until `stop` resolves. The client retries after every kind
+    /// of failure.
     pub async fn run(&self, handler: &impl Handler, stop: impl Future<Output = ()>) {
         let stop = stop.shared();
         let mut backoff = Backoff::new();
         loop {
             let new_keys = self.new_keys().shared();
-            let Err((failure, uptime)) = self.one_link(handler, stop.clone(), new_keys.clone()).await else {
+            let Err((failure, uptime)) = self.run_one_link(handler, stop.clone(), new_keys.clone()).await
+            else {
                 return;
             };
             handler.link_down(&failure);
             let at_least = match failure {
                 LinkError::Refused { retry_after, .. } => retry_after,
-                LinkError::Revoked => Some(REVOKED_WAIT),
+                LinkError::Revoked => Some(REVOKED_DELAY),
                 _ => None,
             };
             let wait = backoff.next(uptime, at_least);
@@ -117,7 +66,7 @@ impl Client {
         }
     }
 
-    /// Resolves once the keys differ from those of this moment.
+    /// Resolves when the trusted keys next change.
     fn new_keys(&self) -> impl Future<Output = ()> + use<> {
         let mut keys = self.settings.keys.clone();
         keys.mark_unchanged();
@@ -128,22 +77,99 @@ impl Client {
         }
     }
 
-    /// On failure, also says how long the link was up.
-    async fn one_link(
+    /// Opens one link and serves it. An error comes with how long the link was up.
+    async fn run_one_link(
         &self,
         handler: &impl Handler,
         stop: impl Future<Output = ()> + Clone,
         new_keys: impl Future<Output = ()>,
     ) -> Result<(), (LinkError, Duration)> {
-        let welcomed = tokio::select! {
+        let opened_link = tokio::select! {
             opened = handshake::open(&self.settings, &self.dialer, handler.token(), handler.is_draining()) => opened.map_err(|failure| (failure, Duration::ZERO))?,
             () = stop.clone() => return Ok(()),
         };
-        let (link, since) = (Link::new(&welcomed.welcome), Instant::now());
+        let (link, since) = (Link::new(&opened_link.welcome), Instant::now());
         tracing::info!(url = %self.settings.url, instance = self.settings.instance, authenticated = link.is_authenticated(), "link is up");
         handler.link_up(&link);
-        let ended = session::serve(welcomed, &link, handler, stop, new_keys).await;
+        let ended = session::serve(opened_link, &link, handler, stop, new_keys).await;
         link.close();
         ended.map_err(|failure| (failure, since.elapsed()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use legate_dial::Trust;
+    use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, Release};
+    use parking_lot::Mutex;
+    use tokio::sync::watch;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// Records the time of each failed attempt. It has no token, so the client never opens a socket.
+    #[derive(Default)]
+    struct Failures(Mutex<Vec<Instant>>);
+
+    impl Handler for Failures {
+        async fn token(&self) -> Token {
+            Err("there is no token".into())
+        }
+        fn is_draining(&self) -> bool {
+            false
+        }
+        fn link_down(&self, _: &LinkError) {
+            self.0.lock().push(Instant::now());
+        }
+        fn link_up(&self, _: &Link) {}
+        fn job(&self, _: Job, _: &Frame, _: &Link) {}
+        fn broken_job(&self, _: BrokenJob, _: &Link) {}
+        fn cancel(&self, _: &JobId) {}
+        fn ack(&self, _: &JobId) {}
+        fn propose(&self, _: Propose, _: &[u8], _: &Link) {}
+        fn release(&self, _: &Release, _: &Link) {}
+    }
+
+    fn client(keys: &watch::Sender<Vec<legate_protocol::PublicKey>>) -> Client {
+        let settings = Settings {
+            url: "ws://127.0.0.1:9".parse().unwrap(),
+            agent: "acme".into(),
+            instance: "i-1".into(),
+            capacity: 1,
+            features: Vec::new(),
+            keys: keys.subscribe(),
+        };
+        Client::new(settings, Dialer::new(Trust::system(), None).unwrap())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_client_retries_forever_with_delays_that_grow_to_thirty_seconds() {
+        let (keys, failures) = (watch::Sender::default(), Failures::default());
+        client(&keys).run(&failures, sleep(Duration::from_secs(3600))).await;
+
+        let failures = failures.0.into_inner();
+        assert!(failures.len() >= 120, "{}", failures.len());
+        let upper_bounds = std::iter::successors(Some(500), |&millis| Some(30_000.min(2 * millis)));
+        for (pair, upper_bound) in failures.windows(2).zip(upper_bounds) {
+            let delay = (pair[1] - pair[0]).as_millis();
+            assert!((upper_bound / 5..=upper_bound).contains(&delay), "{delay} ms of {upper_bound}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_of_keys_ends_the_delay_at_once() {
+        let (keys, failures) = (watch::Sender::default(), Failures::default());
+        let change_keys = async {
+            sleep(Duration::from_secs(600)).await;
+            // Wait for the next failure, after which the delay is at least six seconds.
+            let earlier = failures.0.lock().len();
+            while failures.0.lock().len() == earlier {
+                sleep(Duration::from_secs(1)).await;
+            }
+            keys.send_replace(Vec::new());
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(failures.0.lock().len(), earlier + 2);
+        };
+        client(&keys).run(&failures, change_keys).await;
     }
 }

@@ -1,4 +1,5 @@
-//! From a URL to a link: socket, websocket, `hello`, a signed `welcome`, and the first MAC (LEGATE-SEC-001).
+//! Opens a link (LEGATE-SEC-001). The steps are: socket, websocket upgrade, `hello`, a signed `welcome`, and
+//! the first MAC.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,28 +7,25 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, USER_AGENT};
-use legate_dial::{Dialer, Stream};
+use legate_dial::Dialer;
 use legate_protocol::{
     AgentRecord, FRAGMENT_BYTES, Frames, Hello, KeyAgreement, LinkMac, MAX_MESSAGE_BYTES, PlaneRecord, Proof,
     Purpose, SUBPROTOCOL, SigningKey, Verifier, Welcome,
 };
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use zeroize::Zeroizing;
 
-use crate::session::next_message;
+use crate::socket::{WebSocket, next_message};
 use crate::{Credential, LinkError, Settings, Token};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) type WebSocket = WebSocketStream<Stream>;
-
-pub(crate) struct Welcomed {
+pub(crate) struct OpenedLink {
     pub(crate) socket: WebSocket,
     pub(crate) verifier: Verifier,
-    /// Absent if the login had no key share, or the plane did not answer it.
+    /// `None` if the login had no key share, or the control plane sent no key share back.
     pub(crate) mac: Option<LinkMac>,
     pub(crate) welcome: Welcome,
     /// Records that came in the same message as the welcome.
@@ -39,7 +37,7 @@ pub(crate) async fn open(
     dialer: &Dialer,
     token: impl Future<Output = Token>,
     draining: bool,
-) -> Result<Welcomed, LinkError> {
+) -> Result<OpenedLink, LinkError> {
     let handshake = async {
         let (bearer, agreement) = match token.await.map_err(LinkError::Token)? {
             Credential::Bearer(token) => (token, None),
@@ -47,14 +45,14 @@ pub(crate) async fn open(
                 sign_login(&key, &settings.agent).map(|(jwt, agreement)| (jwt, Some(agreement)))?
             }
         };
-        greet(upgrade(settings, dialer, &bearer).await?, settings, agreement, draining).await
+        exchange_hello(upgrade(settings, dialer, &bearer).await?, settings, agreement, draining).await
     };
-    tokio::time::timeout(HANDSHAKE_LIMIT, handshake)
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
         .await
         .unwrap_or(Err(LinkError::Stalled("did not finish the handshake")))
 }
 
-/// The JWT for one dial, and the key agreement whose share it signs.
+/// Creates the JWT for one login, and the key agreement whose key share the JWT signs.
 fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyAgreement), LinkError> {
     let agreement = KeyAgreement::generate().map_err(|error| LinkError::Token(error.to_string()))?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
@@ -65,8 +63,9 @@ fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyA
 
 async fn upgrade(settings: &Settings, dialer: &Dialer, token: &[u8]) -> Result<WebSocket, LinkError> {
     let bearer = Bytes::from_owner(Zeroizing::new([b"Bearer ", token].concat()));
-    let mut bearer = HeaderValue::from_maybe_shared(bearer)
-        .map_err(|_| LinkError::Token("it cannot stand in a header".into()))?;
+    let mut bearer = HeaderValue::from_maybe_shared(bearer).map_err(|_| {
+        LinkError::Token("the token contains characters that are not allowed in an HTTP header".into())
+    })?;
     bearer.set_sensitive(true);
 
     let mut request = (&settings.url).into_client_request()?;
@@ -85,12 +84,12 @@ async fn upgrade(settings: &Settings, dialer: &Dialer, token: &[u8]) -> Result<W
     Ok(tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await?.0)
 }
 
-async fn greet(
+async fn exchange_hello(
     mut socket: WebSocket,
     settings: &Settings,
     agreement: Option<KeyAgreement>,
     draining: bool,
-) -> Result<Welcomed, LinkError> {
+) -> Result<OpenedLink, LinkError> {
     let keys = settings.keys.borrow().clone();
     let hello = Hello {
         agent: settings.agent.clone(),
@@ -103,9 +102,9 @@ async fn greet(
         draining,
         key_share: agreement.as_ref().map(KeyAgreement::share),
     };
-    let hello = AgentRecord::Hello(hello)
-        .encode(&[])
-        .map_err(|_| LinkError::Protocol("cannot be told of so many `keys`"))?;
+    let hello = AgentRecord::Hello(hello).encode(&[]).map_err(|_| {
+        LinkError::Protocol("cannot be sent a hello with this many `keys`; remove some from agent.toml")
+    })?;
     let mut verifier = Verifier::new(keys, &hello);
     socket.send(Message::Binary(hello.as_bytes().clone())).await?;
 
@@ -125,9 +124,9 @@ async fn greet(
         .transpose()
         .map_err(|_| LinkError::Protocol("sent a key share that cannot be used"))?;
     match &mut mac {
-        // The plane sends no job until this has shown that the hello was ours.
+        // The control plane sends no job until this first MAC proves that the hello came from this agent.
         Some(mac) => socket.send(Message::binary(mac.tag(&[]))).await?,
         None => welcome.authenticated = false,
     }
-    Ok(Welcomed { socket, verifier, mac, welcome, early })
+    Ok(OpenedLink { socket, verifier, mac, welcome, early })
 }

@@ -1,15 +1,20 @@
-//! The agent's end of the link: handshake, liveness and reconnect.
+//! The agent's end of the link: handshake, liveness and reconnection.
 //!
-//! It knows nothing of what a job does. It hands verified records to a [`Handler`], and sends what
-//! the handler puts on the [`Link`].
+//! This crate does not know what a job does. It passes verified records to a [`Handler`], and sends the
+//! records that the handler queues on the [`Link`].
 
 mod backoff;
 mod client;
 mod error;
+mod handler;
 mod handshake;
 mod link;
 mod session;
+mod settings;
+mod socket;
 
-pub use client::{Client, Credential, Handler, Settings, Token};
+pub use client::Client;
 pub use error::LinkError;
+pub use handler::{Credential, Handler, Token};
 pub use link::{Link, Outgoing};
+pub use settings::Settings;

@@ -1,4 +1,5 @@
-//! A link in use: one half reads and verifies, the other writes and pings (LEGATE-SEC-001).
+//! Serves an open link (LEGATE-SEC-001). One half reads and verifies messages. The other half writes messages
+//! and pings.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -6,52 +7,53 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, Stream, StreamExt};
-use legate_protocol::{CLOSE_REVOKED, FRAGMENT_BYTES, Frames, LinkMac, PlaneRecord, RecordError, Verifier};
+use legate_protocol::{FRAGMENT_BYTES, Frames, LinkMac, PlaneRecord, RecordError, Verifier};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use crate::handshake::{WebSocket, Welcomed};
+use crate::handshake::OpenedLink;
+use crate::socket::{IDLE_TIMEOUT, WebSocket, next_message};
 use crate::{Handler, Link, LinkError, Outgoing};
 
-const PING_EVERY: Duration = Duration::from_secs(15);
-/// Two pings have gone unanswered by then.
-const SILENCE_LIMIT: Duration = Duration::from_secs(40);
-const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Serves the link until it fails, or until `stop` resolves and all that is queued has been sent.
+/// Serves the link until it fails, or until `stop` resolves and every queued record has been sent.
 pub(crate) async fn serve(
-    welcomed: Welcomed,
+    opened_link: OpenedLink,
     link: &Link,
     handler: &impl Handler,
     stop: impl Future<Output = ()>,
     new_keys: impl Future<Output = ()>,
 ) -> Result<(), LinkError> {
-    let (sink, mut messages) = welcomed.socket.split();
-    let mut writer = Writer { sink, mac: welcomed.mac, next_ping: Instant::now() + PING_EVERY };
+    let (sink, mut messages) = opened_link.socket.split();
+    let mut writer = Writer { sink, mac: opened_link.mac, next_ping: Instant::now() + PING_INTERVAL };
     let exchange = async {
         tokio::select! {
-            failure = read(&mut messages, welcomed.verifier, welcomed.early, link, handler) => Err(failure),
+            failure = read(&mut messages, opened_link.verifier, opened_link.early, link, handler) => Err(failure),
             written = writer.run(link, stop) => written,
         }
     };
     let ended = tokio::select! {
-        // First, so that nothing more is taken on the word of a key that has been removed.
+        // This branch is checked first, so that no further message is accepted from a key that has been
+        // removed.
         biased;
         () = new_keys => Err(LinkError::NewKeys),
         ended = exchange => ended,
     };
-    let goodbye = async {
+    let closing = async {
         writer.sink.send(Message::Close(Some(close_frame(&ended)))).await.ok()?;
-        // Closing with the peer's bytes unread would reset the socket, and could lose our last results.
+        // Closing while the peer's bytes are unread would reset the socket, which could lose the last
+        // results.
         while ended.is_ok() {
             messages.next().await?.ok()?;
         }
         Some(())
     };
-    timeout(GOODBYE_LIMIT, goodbye).await.ok();
+    timeout(CLOSE_TIMEOUT, closing).await.ok();
     ended
 }
 
@@ -63,34 +65,6 @@ fn close_frame(ended: &Result<(), LinkError>) -> CloseFrame {
         Err(_) => (CloseCode::Normal, "dialling again"),
     };
     CloseFrame { code, reason: reason.into() }
-}
-
-/// The next binary message.
-pub(crate) async fn next_message(
-    messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
-) -> Result<Bytes, LinkError> {
-    loop {
-        match timeout(SILENCE_LIMIT, messages.next())
-            .await
-            .map_err(|_| LinkError::Stalled("answered no ping"))?
-            .transpose()?
-        {
-            Some(Message::Binary(message)) => return Ok(message),
-            Some(Message::Ping(_) | Message::Pong(_)) => tokio::task::coop::consume_budget().await,
-            Some(Message::Text(_) | Message::Frame(_)) => {
-                return Err(LinkError::Protocol("sent text, where messages are binary"));
-            }
-            Some(Message::Close(Some(close))) if close.code == CLOSE_REVOKED.into() => {
-                return Err(LinkError::Revoked);
-            }
-            Some(Message::Close(Some(close))) => {
-                return Err(LinkError::Closed { code: close.code.into(), reason: close.reason.to_string() });
-            }
-            Some(Message::Close(None)) | None => {
-                return Err(LinkError::Closed { code: CloseCode::Status.into(), reason: String::new() });
-            }
-        }
-    }
 }
 
 async fn read(
@@ -115,7 +89,7 @@ async fn read(
 async fn deliver(frames: Frames, link: &Link, handler: &impl Handler) -> Result<(), LinkError> {
     let mut ignored = 0;
     for frame in frames {
-        link.has_room().await;
+        link.wait_for_queue_slot().await;
         // One message can hold enough records to starve every running job.
         tokio::task::coop::consume_budget().await;
         match PlaneRecord::decode(&frame) {
@@ -156,7 +130,7 @@ impl Writer {
         }
     }
 
-    /// `batch` is held to the end, and so is its share of the byte budget.
+    /// `batch` is kept until it has been sent, so its memory stays reserved until then.
     async fn send_batch(&mut self, batch: Vec<Outgoing>) -> Result<(), LinkError> {
         let mut rest: Bytes = match batch.as_slice() {
             [alone] => alone.frame.as_bytes().clone(),
@@ -172,7 +146,7 @@ impl Writer {
         while !rest.is_empty() {
             self.ping_if_due().await?;
             let mut fragment = rest.split_to(rest.len().min(FRAGMENT_BYTES));
-            // The MAC joins the last fragment, so that a large result is not copied for it.
+            // The MAC is appended to the last fragment, so that a large result does not have to be copied.
             if let Some(tag) = tag.as_deref().filter(|_| rest.is_empty()) {
                 fragment = [&fragment[..], tag].concat().into();
             }
@@ -185,14 +159,14 @@ impl Writer {
     async fn ping_if_due(&mut self) -> Result<(), LinkError> {
         let now = Instant::now();
         if now >= self.next_ping {
-            self.next_ping = now + PING_EVERY;
+            self.next_ping = now + PING_INTERVAL;
             self.send(Message::Ping(Bytes::new())).await?;
         }
         Ok(())
     }
 
     async fn send(&mut self, message: Message) -> Result<(), LinkError> {
-        Ok(timeout(SILENCE_LIMIT, self.sink.send(message))
+        Ok(timeout(IDLE_TIMEOUT, self.sink.send(message))
             .await
             .map_err(|_| LinkError::Stalled("did not read what was sent"))??)
     }

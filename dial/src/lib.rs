@@ -1,4 +1,4 @@
-//! Every outbound socket of the agent is made here: DNS, TCP, the proxy, trust roots and TLS.
+//! Opens every outbound socket of the agent. This crate handles DNS, TCP, the proxy, trust roots and TLS.
 
 mod dialer;
 mod dns;
@@ -6,6 +6,7 @@ mod error;
 mod proxy;
 mod service;
 mod small_file;
+mod step;
 mod stream;
 mod tcp;
 mod tls;

@@ -1,4 +1,4 @@
-//! TCP, to addresses that the caller has already judged.
+//! Opens TCP connections to addresses that the caller has already checked.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,22 +9,23 @@ use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::step::with_step_timeout;
 use crate::{DialError, Stream, resolve};
 
-const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The head start that each address gets over the next (RFC 8305).
-const STAGGER: Duration = Duration::from_millis(250);
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-/// A socket to whichever of `addresses` answers first, trying them in order with a stagger.
+/// Connects to whichever of `addresses` accepts first. The attempts start in order, with a short delay
+/// between them.
 pub async fn connect(addresses: &[SocketAddr]) -> Result<(Stream, SocketAddr), DialError> {
     let mut untried = addresses.iter().copied();
     let mut attempts = FuturesUnordered::new();
     let mut last_failure = (SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), io::Error::other("no address"));
     loop {
         if let Some(address) = untried.next() {
-            attempts.push(async move { (address, within_step(connect_one(address)).await) });
+            attempts.push(async move { (address, with_step_timeout(connect_one(address)).await) });
         }
-        match timeout(STAGGER, attempts.next()).await {
+        match timeout(ATTEMPT_DELAY, attempts.next()).await {
             Ok(Some((address, Ok(socket)))) => return Ok((Stream::new(socket), address)),
             Ok(Some((address, Err(cause)))) => last_failure = (address, cause),
             Ok(None) => return Err(DialError::Connect { address: last_failure.0, cause: last_failure.1 }),
@@ -44,12 +45,6 @@ async fn connect_one(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     Ok(socket)
-}
-
-/// Bounds one step of making a socket.
-pub(crate) async fn within_step<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let no_answer = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 10 s"));
-    timeout(STEP_TIMEOUT, step).await.unwrap_or_else(no_answer)
 }
 
 #[cfg(test)]

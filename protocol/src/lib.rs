@@ -1,6 +1,6 @@
 //! The link between an agent and its control plane: records, framing, signatures and error codes.
 //!
-//! Nothing here does I/O. `docs/reference/protocol.md` describes the same bytes in prose.
+//! This crate does no I/O. `docs/reference/protocol.md` describes the same bytes in prose.
 
 mod budget;
 mod check;
@@ -25,7 +25,7 @@ pub use budget::{Budget, Lease};
 pub use check::{Check, CheckKind};
 pub use enrolment::{EnrolmentToken, InvalidToken};
 pub use failure::{Code, Failure, Sent};
-pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, sha256};
+pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, SIGNATURE_BYTES, sha256};
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome, Task};
 pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
 pub use link_token::{InvalidLinkToken, LinkToken};
@@ -35,7 +35,7 @@ pub use numbers::keeps_every_digit;
 pub use parsed_size::{MAX_PARSED_BYTES, parsed_size};
 pub use proposal::{ProposalStatus, Propose, Proposed};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
-pub use signature::{MessageError, SIGNATURE_BYTES, Signer, Verifier};
+pub use signature::{MessageError, Signer, Verifier};
 pub use steady_clock::SteadyClock;
 pub use strict_json::parse_unambiguous;
 pub use waiting::{Challenge, Release, Released, Waiting};
@@ -43,8 +43,8 @@ pub use waiting::{Challenge, Release, Released, Waiting};
 /// The websocket subprotocol, which is also the prefix of every signed message.
 pub const SUBPROTOCOL: &str = "legate.v1";
 
-/// How far a job's `sent_at` may be from the plane's clock.
+/// How far a job's `sent_at` may be from the control plane's clock.
 pub const CLOCK_TOLERANCE_MS: u64 = 5 * 60 * 1000;
 
-/// The size of the websocket fragments that a large message is cut into, so that pings get through.
+/// A large message is split into websocket fragments of this size, so that pings can be sent in between.
 pub const FRAGMENT_BYTES: usize = 64 * 1024;

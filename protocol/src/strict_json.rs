@@ -1,4 +1,5 @@
-//! JSON that notices, at any depth, the keys over which two readers could disagree on the value.
+//! A JSON parser that detects ambiguous keys at any depth. A key is ambiguous if two parsers could disagree
+//! on its value.
 
 use std::cell::Cell;
 use std::fmt;
@@ -7,9 +8,9 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, Map
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-/// serde_json reads an object that begins with this key as the JSON in that key's text, so a second
-/// parse would find a value that no check has seen.
-pub(crate) const HIDES_JSON: &str = "$serde_json::private::RawValue";
+/// serde_json treats an object that begins with this key specially: it parses the key's string value as JSON.
+/// A second parse would therefore find a value that no check has seen.
+pub(crate) const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 
 pub(crate) struct Parsed {
     pub(crate) value: Value,
@@ -22,7 +23,8 @@ impl Parsed {
     }
 }
 
-/// JSON in which no object repeats a key, or has the one that serde_json reserves.
+/// Parses JSON. Returns `None` if the JSON is invalid, or if any object repeats a key or has the key that
+/// serde_json reserves.
 pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
     parse(json).filter(|parsed| !parsed.is_ambiguous).map(|parsed| parsed.value)
 }
@@ -30,24 +32,25 @@ pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
 pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
     let is_ambiguous = Cell::new(false);
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let value = Watch(&is_ambiguous).deserialize(&mut reader).ok()?;
+    let value = AmbiguityDetector(&is_ambiguous).deserialize(&mut reader).ok()?;
     reader.end().ok()?;
     Some(Parsed { value, is_ambiguous: is_ambiguous.get() })
 }
 
-/// Some of an object's keys in order, with their values left as they were written.
+/// Selected members of an object, in order. Their values are kept as raw JSON.
 pub(crate) struct Members<'a> {
     wanted: &'a [&'a str],
     found: Vec<(String, &'a RawValue)>,
 }
 
-/// The others are passed over, whatever they hold.
+/// Extracts the `wanted` members of an object. Other members are skipped, whatever they contain.
 pub(crate) fn members<'a>(json: &'a [u8], wanted: &'a [&'a str]) -> Option<Members<'a>> {
     serde_json::Deserializer::from_slice(json).deserialize_map(Members { wanted, found: Vec::new() }).ok()
 }
 
 impl Members<'_> {
-    /// The key's value in JSON. Where it is repeated with other values, all of them.
+    /// The key's value as raw JSON. If the key is repeated with different values, the values are joined with
+    /// commas.
     pub(crate) fn written(&self, key: &str) -> Option<String> {
         let mut values: Vec<_> =
             self.found.iter().filter(|(name, _)| name == key).map(|(_, value)| value.get()).collect();
@@ -80,9 +83,9 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 #[derive(Clone, Copy)]
-struct Watch<'a>(&'a Cell<bool>);
+struct AmbiguityDetector<'a>(&'a Cell<bool>);
 
-impl<'de> DeserializeSeed<'de> for Watch<'_> {
+impl<'de> DeserializeSeed<'de> for AmbiguityDetector<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -98,7 +101,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Watch<'_> {
+impl<'de> Visitor<'de> for AmbiguityDetector<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -123,7 +126,7 @@ impl<'de> Visitor<'de> for Watch<'_> {
         let mut object = Map::new();
         while let Some(key) = access.next_key::<String>()? {
             let value = access.next_value_seed(self)?;
-            if key == HIDES_JSON || object.insert(key, value).is_some() {
+            if key == RAW_VALUE_KEY || object.insert(key, value).is_some() {
                 self.0.set(true);
             }
         }

@@ -1,7 +1,6 @@
 //! The configured stores, by name.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,44 +8,36 @@ use futures_util::future::join_all;
 use legate_dial::Dialer;
 use legate_policy::{AgentConfig, Location, SecretRef, Selector};
 
-use crate::backend::{Backend, in_time};
+use crate::backend::Backend;
 use crate::store::Store;
-use crate::{Cause, Document, Edit, Secret, StoreError};
+use crate::timeout::with_timeout;
+use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
 
 /// A store that cannot be set up.
 #[derive(Debug, thiserror::Error)]
-#[error("[stores.{store}]: {remedy}")]
+#[error("[stores.{store}]: {fix}")]
 pub struct SetupError {
     store: String,
-    remedy: &'static str,
+    fix: &'static str,
 }
 
-/// On whose behalf the stores are used.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    /// Nothing is written inside this folder. The running agent names its config directory.
-    pub read_only: Option<PathBuf>,
-    /// No reference resolves to these.
-    pub identity_files: Vec<PathBuf>,
-}
-
-/// Every entry of `[stores]`. Setting them up touches none of them.
+/// Every entry of `[stores]`. Setting the stores up does not contact any of them.
 pub struct Stores(BTreeMap<String, Arc<Store>>);
 
 impl Stores {
-    /// Sets up the stores of `config`, which get out through `dialer`.
+    /// Sets up the stores in `config`. They connect through `dialer`.
     pub fn new(config: &AgentConfig, dialer: &Dialer, caller: &Caller) -> Result<Self, SetupError> {
         let mut stores = BTreeMap::new();
         for (name, store) in &config.stores {
             let backend = Backend::new(store, config, dialer, caller)
-                .map_err(|remedy| SetupError { store: name.clone(), remedy })?;
+                .map_err(|fix| SetupError { store: name.clone(), fix })?;
             stores.insert(name.clone(), Store::new(store.clone(), backend));
         }
         Ok(Self(stores))
     }
 
-    /// The secret of each field, for a job that `arrived` at that moment. Each path is read once,
-    /// so that a user name and its password come from the same version or lease.
+    /// Resolves the secret of each field, for a job that arrived at the time `arrived`. Each path is read
+    /// only once, so that a user name and its password come from the same version or Vault lease.
     pub async fn resolve<'f>(
         &self,
         fields: &'f BTreeMap<String, SecretRef>,
@@ -87,23 +78,24 @@ impl Stores {
             None => backend.write(location, value).await,
         };
         let store = self.writable(location).map_err(|error| error.about(reference))?;
-        let written = in_time(write(&store.backend)).await;
+        let written = with_timeout(write(&store.backend)).await;
         store.evict(|cached| cached.path() == location.path());
         written.map_err(|error| error.about(reference))
     }
 
-    /// Reads a secret afresh and changes some of its fields, under the same rule. Returns it as it then stands.
+    /// Reads a secret from its store and changes some of its fields. The location must be under the store's
+    /// `writable` list. Returns the secret's new value.
     pub async fn update(&self, location: &Location, edit: &Edit) -> Result<Document, StoreError> {
         let store = self.writable(location).map_err(|error| error.about(location))?;
-        let updated = in_time(store.backend.update(location, edit)).await;
+        let updated = with_timeout(store.backend.update(location, edit)).await;
         store.evict(|cached| cached.path() == location.path());
         updated.map_err(|error| error.about(location))
     }
 
-    /// Whether a write there would be tried, with a login that works.
+    /// Checks that `location` is under the store's `writable` list, and that logging in to the store works.
     pub async fn check_writable(&self, location: &Location) -> Result<(), StoreError> {
         let store = self.writable(location).map_err(|error| error.about(location))?;
-        in_time(store.backend.log_in()).await.map(drop)
+        with_timeout(store.backend.log_in()).await.map(drop)
     }
 
     fn writable(&self, location: &Location) -> Result<&Arc<Store>, StoreError> {
@@ -112,13 +104,14 @@ impl Stores {
             Err(Cause::Denied
                 .because("the path is not under the store's `writable` list; add it there, in agent.toml"))
         } else if *location.selector() != Selector::Current {
-            Err(Cause::Invalid.because("a write makes a new version; take the `?` part out"))
+            Err(Cause::Invalid.because("a write creates a new version; remove the `?` part of the reference"))
         } else {
             Ok(store)
         }
     }
 
-    /// A target answered 401 to these secrets, so the next job must not be given them from memory.
+    /// Call this when a target responded with 401 to these secrets. The next job then reads them from the
+    /// store again.
     pub fn rejected(&self, fields: &BTreeMap<String, SecretRef>) {
         for location in fields.values().map(SecretRef::location) {
             let Ok(store) = self.named(location.store()) else { continue };
@@ -129,7 +122,8 @@ impl Stores {
         }
     }
 
-    /// Forgets the cached values and leases of one store, or of all, and says how many there were.
+    /// Forgets the cached values and Vault leases of one store, or of all stores. Returns how many were
+    /// forgotten.
     pub fn clear(&self, only: Option<&str>) -> Result<usize, StoreError> {
         let stores = match only {
             Some(name) => vec![self.named(name)?],
@@ -141,9 +135,9 @@ impl Stores {
         Ok(stores.into_iter().map(|store| store.evict(|_| true) + leases(store)).sum())
     }
 
-    /// Logs in to the store of that name, and says how in words for an admin.
+    /// Logs in to the named store, and returns a description of the login for an admin.
     pub async fn check_login(&self, name: &str) -> Result<String, StoreError> {
-        in_time(self.named(name)?.backend.log_in()).await
+        with_timeout(self.named(name)?.backend.log_in()).await
     }
 
     /// Each store's name and address, with the dialer that reaches it.
@@ -155,7 +149,7 @@ impl Stores {
         .collect()
     }
 
-    /// Revokes the leases that were issued, and the tokens that logging in gave.
+    /// Revokes the Vault leases that were issued, and the Vault tokens that the agent obtained by logging in.
     pub async fn shut_down(&self) {
         let vaults = self
             .0

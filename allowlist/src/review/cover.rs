@@ -1,4 +1,5 @@
-//! Whether one rule matches all that another does. In doubt, it does not.
+//! Decides whether one rule matches every request that another rule matches. If in doubt, the result is
+//! false.
 
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -6,17 +7,17 @@ use std::net::IpAddr;
 use crate::method::Method;
 use crate::rule::Rule;
 
-/// A rule, with its lists in a form that is quick to compare however long they are.
-pub(super) struct Reach<'a> {
+/// What a rule matches. The rule's lists are sorted, so that even long lists are quick to compare.
+pub(super) struct Coverage<'a> {
     pub(super) rule: &'a Rule,
-    /// Each name, and whether it has `*.` before it, in order.
+    /// Each host name, and whether `*.` comes before it. The list is sorted.
     hosts: Vec<(&'a str, bool)>,
-    /// Disjoint and in order.
+    /// The address ranges, which are sorted and do not overlap.
     pub(super) addresses: Vec<(IpAddr, IpAddr)>,
     opens_loopback: Vec<(IpAddr, IpAddr)>,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> Coverage<'a> {
     pub(super) fn of(rule: &'a Rule) -> Self {
         let mut hosts: Vec<_> = rule.hosts.iter().map(|host| (host.name(), host.is_wildcard())).collect();
         hosts.sort_unstable();
@@ -30,36 +31,39 @@ impl<'a> Reach<'a> {
         }
     }
 
-    /// Equal for rules that differ only in name, and in the order of their hosts and networks.
+    /// A key that is equal for rules that differ only in their names, or in the order of their hosts and
+    /// networks.
     pub(super) fn identity(&self) -> impl Hash + Eq {
-        (&self.hosts, &self.addresses, &self.opens_loopback, &self.rule.scope, self.rule.via_proxy)
+        (&self.hosts, &self.addresses, &self.opens_loopback, &self.rule.conditions, self.rule.via_proxy)
     }
 
-    /// For two allow rules.
+    /// Whether this allow rule allows everything that the allow rule `other` allows.
     pub(super) fn grants_all_of(&self, other: &Self) -> bool {
-        let (own, theirs) = (&self.rule.scope, &other.rule.scope);
-        // A `via_proxy` rule takes its names away from every direct rule, whatever their networks.
+        let (own, theirs) = (&self.rule.conditions, &other.rule.conditions);
+        // For the names that a `via_proxy` rule matches, it takes priority over every direct rule, whatever
+        // that rule's networks are.
         let has_addresses = || match (self.rule.via_proxy, other.rule.via_proxy) {
             (true, _) => true,
             (false, true) => false,
             _ if self.addresses.is_empty() => other.addresses.is_empty(),
-            _ => self.has_addresses_of(other) && holds_all(&self.opens_loopback, &other.opens_loopback),
+            _ => self.has_addresses_of(other) && contains_all(&self.opens_loopback, &other.opens_loopback),
         };
         (own.plain_http || !theirs.plain_http)
             && own.expires.is_none_or(|end| theirs.expires.is_some_and(|theirs| theirs <= end))
-            && self.has_scope_of(other, |method| own.methods.contains(&method))
+            && self.has_conditions_of(other, |method| own.methods.contains(&method))
             && (self.hosts.is_empty() || self.has_hosts_of(other))
             && has_addresses()
     }
 
-    /// For a deny rule, and a rule of either kind.
+    /// Whether this deny rule denies everything that `other` matches. `other` can be an allow rule or a deny
+    /// rule.
     pub(super) fn denies_all_of(&self, other: &Self) -> bool {
-        self.has_scope_of(other, |method| self.rule.scope.restricts_method(method))
+        self.has_conditions_of(other, |method| self.rule.conditions.restricts_method(method))
             && if self.hosts.is_empty() { self.has_addresses_of(other) } else { self.has_hosts_of(other) }
     }
 
-    fn has_scope_of(&self, other: &Self, has_method: impl Fn(Method) -> bool) -> bool {
-        let (own, theirs) = (&self.rule.scope, &other.rule.scope);
+    fn has_conditions_of(&self, other: &Self, has_method: impl Fn(Method) -> bool) -> bool {
+        let (own, theirs) = (&self.rule.conditions, &other.rule.conditions);
         let methods = if theirs.methods.is_empty() { &Method::ALL[..] } else { &theirs.methods };
         let has_paths = || match &theirs.paths[..] {
             [] => own.paths.iter().any(|pattern| pattern.is_everything()),
@@ -80,11 +84,11 @@ impl<'a> Reach<'a> {
     }
 
     fn has_addresses_of(&self, other: &Self) -> bool {
-        !other.addresses.is_empty() && holds_all(&self.addresses, &other.addresses)
+        !other.addresses.is_empty() && contains_all(&self.addresses, &other.addresses)
     }
 }
 
-fn holds_all(outer: &[(IpAddr, IpAddr)], inner: &[(IpAddr, IpAddr)]) -> bool {
+fn contains_all(outer: &[(IpAddr, IpAddr)], inner: &[(IpAddr, IpAddr)]) -> bool {
     inner.iter().all(|&(first, last)| {
         let candidate = outer.get(outer.partition_point(|&(_, end)| end < first));
         candidate.is_some_and(|&(start, end)| start <= first && last <= end)
@@ -96,7 +100,7 @@ fn merged(ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Vec<(IpAddr, IpAddr
     ranges.sort_unstable();
     ranges.dedup_by(|next, kept| {
         let touches =
-            next.0.is_ipv4() == kept.1.is_ipv4() && number(next.0) <= number(kept.1).saturating_add(1);
+            next.0.is_ipv4() == kept.1.is_ipv4() && to_u128(next.0) <= to_u128(kept.1).saturating_add(1);
         if touches {
             kept.1 = kept.1.max(next.1);
         }
@@ -105,7 +109,7 @@ fn merged(ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Vec<(IpAddr, IpAddr
     ranges
 }
 
-pub(super) fn number(address: IpAddr) -> u128 {
+pub(super) fn to_u128(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),

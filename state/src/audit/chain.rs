@@ -1,6 +1,6 @@
-//! Appending to the audit record, and rotating its files without losing evidence (LEGATE-SEC-011).
+//! Appends to the audit log, and rotates its files without losing evidence (LEGATE-SEC-011).
 //!
-//! The agent and a command may both append, so each change is made under a lock on the file system.
+//! The agent and a command may both append, so each change is made under a file lock.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,8 +11,8 @@ use serde_json::{Map, Value, json};
 
 use super::archive;
 use super::batch::{Batch, Keep};
-use super::files::{CURRENT, LOCK, ROTATED, RecordFile};
-use super::link::START;
+use super::files::{CURRENT, LOCK, LogFile, ROTATED};
+use super::hash_links::START;
 use super::scan::Scan;
 use super::tail::{Author, Tail};
 use super::totals::Totals;
@@ -27,7 +27,7 @@ pub(super) struct Chain {
     pub(super) tail: Tail,
     /// The size of the evidence archive.
     pub(super) archived_bytes: u64,
-    /// The next file to be deleted, if it has been read ahead of time.
+    /// The scan of the next file to be deleted, if that file has been read in advance.
     pub(super) scanned: Option<Scan>,
 }
 
@@ -40,26 +40,27 @@ impl Chain {
         Ok(Self { state: state.clone(), config, author, lock, tail, archived_bytes, scanned: None })
     }
 
-    /// After a failure, `batch` holds the lines that are not in the record.
+    /// Appends the lines in `batch`. After a failure, `batch` holds the lines that were not written.
     pub(super) fn append(&mut self, batch: &mut Batch) -> io::Result<()> {
         self.locked(|chain| {
             while batch.count() > 0 {
-                chain.make_ready()?;
+                chain.rotate_if_needed()?;
                 chain.tail.write(batch, chain.config.file_size.0 as u64)?;
             }
             Ok(())
         })
     }
 
-    /// Fails if the next lines could not be written.
+    /// Checks that more lines could be written.
     pub(super) fn probe(&mut self) -> io::Result<()> {
-        self.locked(|chain| chain.make_ready().and_then(|()| chain.tail.reserve()))
+        self.locked(|chain| chain.rotate_if_needed().and_then(|()| chain.tail.reserve()))
     }
 
-    /// Deletes files of the archive. The record says so first, which is how `verify` tells this from tampering.
+    /// Deletes files of the archive. An `expiry` line is written first, so that `verify` can tell the
+    /// deletion from tampering.
     pub(super) fn expire(&mut self, files: &[PathBuf]) -> io::Result<()> {
         self.locked(|chain| {
-            chain.make_ready()?;
+            chain.rotate_if_needed()?;
             for file in files {
                 let facts = json!({ "through": archive::last_hash(file)? });
                 chain.tail.write(&mut Batch::one("expiry", Keep::AsEvidence, &facts)?, u64::MAX)?;
@@ -84,7 +85,7 @@ impl Chain {
         self.lock.unlock().and(outcome)
     }
 
-    fn make_ready(&mut self) -> io::Result<()> {
+    fn rotate_if_needed(&mut self) -> io::Result<()> {
         if !self.tail.is_up_to_date(&self.state) {
             self.tail = Tail::read(&self.state, &self.author)?;
             self.archived_bytes = archive::size(self.state.path())?;
@@ -100,8 +101,8 @@ impl Chain {
 
     /// Writes the first lines of an empty current file, and deletes the files beyond `keep_files`.
     ///
-    /// A file is deleted last, once its evidence and its totals are on the disk. After a crash, the next
-    /// rotation finishes the work.
+    /// A file is deleted only after its evidence and its totals are on disk. After a crash, the next rotation
+    /// finishes the work.
     fn start_file(&mut self) -> io::Result<()> {
         let rotated = ROTATED.list(self.state.path())?;
         let surplus = &rotated[..rotated.len().saturating_sub(self.config.keep_files.get() as usize)];
@@ -109,23 +110,23 @@ impl Chain {
         for (_, path) in surplus {
             scans.push(self.scanned.take_if(|scan| scan.is_of(path)).map_or_else(|| Scan::of(path), Ok)?);
         }
-        let saved = self.save_what_outlasts(&scans, rotated.last().map(|(_, path)| path));
+        let saved = self.save_evidence_and_totals(&scans, rotated.last().map(|(_, path)| path));
         if saved.is_err() {
-            // On a full disk this is tried again for each job.
+            // Keep the scan, because on a full disk this step is retried for each job.
             self.scanned = scans.into_iter().next();
             return saved;
         }
         surplus.iter().try_for_each(|(_, path)| fs::remove_file(path))
     }
 
-    fn save_what_outlasts(&mut self, scans: &[Scan], previous: Option<&PathBuf>) -> io::Result<()> {
+    fn save_evidence_and_totals(&mut self, scans: &[Scan], previous: Option<&PathBuf>) -> io::Result<()> {
         archive::append(&self.state, scans, self.config.evidence_size)?;
         self.archived_bytes = archive::size(self.state.path())?;
 
         let mut totals = previous.map_or_else(|| Ok(Totals::default()), |file| Totals::carried_by(file))?;
         let counted = scans.iter().position(|scan| totals.ends_with_file(&scan.id)).map_or(0, |at| at + 1);
         scans[counted..].iter().for_each(|scan| totals.add_file(&scan.id, &scan.totals));
-        // Without a `start` line, lines cut from the top of the oldest file could not be missed.
+        // The `start` line makes it detectable when lines are removed from the top of the oldest file.
         let mut first_lines = Batch::one(START, Keep::WithFile, &())?;
         totals.write(&mut first_lines)?;
         self.tail.write(&mut first_lines, u64::MAX)?;
@@ -134,11 +135,12 @@ impl Chain {
         if scans.is_empty() { Ok(()) } else { self.tail.file.sync_data() }
     }
 
-    /// Evidence from before there was an evidence chain joins that chain by being recorded again.
+    /// Writes old evidence again, so that it joins the evidence chain. This applies to lines from a release
+    /// that had no evidence chain.
     fn migrate(&mut self, scan: &Scan) -> io::Result<()> {
-        let file = RecordFile::open(&scan.path)?;
-        for place in &scan.unlinked_evidence {
-            let mut line: Map<String, Value> = serde_json::from_slice(&file.read_range(place)?)?;
+        let file = LogFile::open(&scan.path)?;
+        for range in &scan.unlinked_evidence {
+            let mut line: Map<String, Value> = serde_json::from_slice(&file.read_range(range)?)?;
             line.retain(|key, _| !["v", "prev", "agent"].contains(&key.as_str()));
             line.insert("migrated".into(), true.into());
             let mut batch = Batch::default();

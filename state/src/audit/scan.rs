@@ -1,4 +1,4 @@
-//! Sorting the lines of a file that is about to be deleted into evidence, which is kept, and the rest, which is counted.
+//! Scans a file that is about to be deleted. Evidence is kept, and the other lines are counted in the totals.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,18 +9,18 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::files::RecordFile;
-use super::link::{self, START, present};
+use super::files::LogFile;
+use super::hash_links::{self, START, present};
 use super::totals::{Counts, Totals};
 
 #[derive(Debug)]
 pub(super) struct Scan {
     pub(super) path: PathBuf,
-    /// See [`RecordFile::id`].
+    /// The file's id. See [`LogFile::id`].
     pub(super) id: String,
-    /// The place and the hash of each line of the evidence chain.
+    /// The byte range and the hash of each line of the evidence chain.
     pub(super) evidence: Vec<(Range<u64>, String)>,
-    /// The evidence among lines that an earlier release wrote.
+    /// The byte ranges of evidence that an earlier release wrote, before there was an evidence chain.
     pub(super) unlinked_evidence: Vec<Range<u64>>,
     pub(super) totals: Totals,
 }
@@ -39,7 +39,7 @@ struct Line<'a> {
     outcome: Option<&'a str>,
     request_bytes: Option<u64>,
     response_bytes: Option<u64>,
-    /// A summary's refusals, by code.
+    /// In a `summary` line, the number of refusals for each error code.
     #[serde(default, borrow)]
     jobs: BTreeMap<&'a str, u64>,
 }
@@ -73,7 +73,7 @@ impl Line<'_> {
 
 impl Scan {
     pub(super) fn of(path: &Path) -> io::Result<Self> {
-        let file = RecordFile::open(path)?;
+        let file = LogFile::open(path)?;
         let mut scan = Self {
             path: path.into(),
             id: file.id()?,
@@ -81,23 +81,23 @@ impl Scan {
             unlinked_evidence: Vec::new(),
             totals: Totals::default(),
         };
-        file.read_from(0, |place, bytes| {
-            scan.sort(place, bytes);
+        file.read_from(0, |range, bytes| {
+            scan.sort(range, bytes);
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(scan)
     }
 
     pub(super) fn is_of(&self, path: &Path) -> bool {
-        self.path == path && RecordFile::open(path).and_then(|file| file.id()).is_ok_and(|id| id == self.id)
+        self.path == path && LogFile::open(path).and_then(|file| file.id()).is_ok_and(|id| id == self.id)
     }
 
-    fn sort(&mut self, place: Range<u64>, bytes: &[u8]) {
+    fn sort(&mut self, range: Range<u64>, bytes: &[u8]) {
         let Ok(line) = serde_json::from_slice::<Line<'_>>(bytes) else { return };
         if line.prev_evidence.is_some() && line.event != START {
-            self.evidence.push((place, link::hash(bytes)));
+            self.evidence.push((range, hash_links::hash(bytes)));
         } else if line.is_unlinked_evidence() {
-            self.unlinked_evidence.push(place);
+            self.unlinked_evidence.push(range);
         } else if let Some(counts) = line.counts() {
             let names = (line.connection, line.consumer);
             self.totals.add(line.time, names, counts);

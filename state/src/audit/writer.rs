@@ -1,4 +1,4 @@
-//! Which lines are written and kept, and what happens when one cannot be written (LEGATE-SEC-011).
+//! Decides which audit lines are written and kept, and handles failures to write them (LEGATE-SEC-011).
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,35 +8,37 @@ use jiff::Timestamp;
 use legate_protocol::{Code, JobId};
 use serde::Serialize;
 
-use super::allowance::Allowance;
 use super::batch::{Batch, Keep};
 use super::chain::Chain;
 use super::facts::{JobFacts, JobLine};
 use super::files::CURRENT;
+use super::token_bucket::TokenBucket;
 use super::{JobKind, Retention};
 use crate::{StateDir, StateError};
 
-/// No more than this waits to share a write.
-const MOST_STAGED_BYTES: usize = 32 << 10;
-/// About the most that a write's two lines take.
+/// Staged lines are written at once when they reach this size.
+const MAX_STAGED_BYTES: usize = 32 << 10;
+/// The approximate maximum size of a write's two audit lines.
 const WRITE_BYTES: usize = 4 << 10;
-/// An empty file, which fits on a full disk. It stands for a gap that has no line yet, across a restart too.
+/// This marker file means that lines are missing and no `gap` line records that yet. It survives a restart.
+/// The file is empty, so it fits on a full disk.
 const GAP_FILE: &str = "audit.gap";
 
-/// Once a batch of job lines has been appended: how many of them got into the record, and why not the others.
+/// The outcome of appending a batch of job lines: how many lines were written, and the error that stopped the
+/// rest.
 pub(super) type BatchOutcome = Arc<OnceLock<(usize, Option<AuditFault>)>>;
 
-/// Why the record cannot take a line, with the remedy.
+/// Why a line cannot be written to the audit log. The message includes the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct AuditFault(pub(super) Arc<str>);
 
-/// Jobs that have no line of their own, by outcome.
+/// Counts the jobs that have no audit line of their own, by outcome.
 #[derive(Debug, Serialize)]
 struct Unrecorded {
     since: Timestamp,
     jobs: BTreeMap<&'static str, u64>,
-    /// Another process missed lines, and its counts are not known.
+    /// Whether another process also missed lines. The counts of that process are not known.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     incomplete: bool,
 }
@@ -63,18 +65,20 @@ struct StagedJob {
 pub(super) struct Writer {
     state: StateDir,
     pub(super) chain: Chain,
-    /// How the last attempt to write ended, if there has been one.
+    /// The result of the last attempt to write, if there has been an attempt.
     pub(super) health: Option<Result<(), AuditFault>>,
-    /// How many lines have been appended that someone waits to see on the disk.
+    /// The number of appended lines whose callers wait for them to be on disk.
     pub(super) appended: u64,
     serves_reads: bool,
     staged: Batch,
     staged_jobs: Vec<StagedJob>,
     staged_outcome: BatchOutcome,
-    /// Refusals beyond this are only counted, so that they do not turn the recent files over.
-    refusals: Allowance,
-    /// Attempts beyond this are not kept as evidence, so that they cannot fill its space.
-    attempts: Allowance,
+    /// The rate limit for refusals. Further refusals are only counted, so that they cannot rotate the recent
+    /// files away.
+    refusals: TokenBucket,
+    /// The rate limit for attempts. Further attempts are not kept as evidence, so that they cannot fill the
+    /// evidence archive.
+    attempts: TokenBucket,
     summarised: Option<Unrecorded>,
     /// The jobs whose lines could not be written.
     gap: Option<Unrecorded>,
@@ -91,14 +95,15 @@ impl Writer {
             staged: Batch::default(),
             staged_jobs: Vec::new(),
             staged_outcome: BatchOutcome::default(),
-            refusals: Allowance::new(1 << 20, 1 << 10),
-            attempts: Allowance::new(256 << 10, 4),
+            refusals: TokenBucket::new(1 << 20, 1 << 10),
+            attempts: TokenBucket::new(256 << 10, 4),
             summarised: None,
             gap: None,
         }
     }
 
-    /// Returns the line's batch and its index there, unless the job is only counted.
+    /// Stages a job's line. Returns the line's batch and its index in the batch, or `None` if the job is only
+    /// counted.
     pub(super) fn stage(
         &mut self,
         id: &JobId,
@@ -108,7 +113,7 @@ impl Writer {
         let (outcome, retention) = (facts.outcome.unwrap_or_default(), kind.retention());
         let keep = self.keep(retention);
         let is_throttled = kind.is_refusal() && keep == Keep::WithFile;
-        if is_throttled && !self.refusals.has_room() {
+        if is_throttled && !self.refusals.has_tokens() {
             Unrecorded::count(&mut self.summarised, outcome);
             return None;
         }
@@ -116,15 +121,15 @@ impl Writer {
         let bytes = match self.staged.push("job", keep, &JobLine::new(id, facts)) {
             Ok(bytes) => bytes,
             Err(error) => {
-                self.miss(&job);
-                return Some((Arc::new((0, self.settle(Err(error)).err()).into()), 0));
+                self.count_missing(&job);
+                return Some((Arc::new((0, self.track_health(Err(error)).err()).into()), 0));
             }
         };
         self.spend(retention, keep, bytes);
         self.refusals.spend(if is_throttled { bytes } else { 0 });
         let ticket = (self.staged_outcome.clone(), self.staged_jobs.len());
         self.staged_jobs.push(job);
-        if self.staged.bytes() >= MOST_STAGED_BYTES {
+        if self.staged.bytes() >= MAX_STAGED_BYTES {
             self.write_staged();
         }
         Some(ticket)
@@ -135,12 +140,12 @@ impl Writer {
             return;
         }
         let appended = self.recover().and_then(|()| self.chain.append(&mut self.staged));
-        let (fault, mut jobs) = (self.settle(appended).err(), std::mem::take(&mut self.staged_jobs));
+        let (error, mut jobs) = (self.track_health(appended).err(), std::mem::take(&mut self.staged_jobs));
         let written = jobs.len() - self.staged.count();
         self.staged.remove_first(self.staged.count());
-        jobs.drain(..).skip(written).for_each(|job| self.miss(&job));
+        jobs.drain(..).skip(written).for_each(|job| self.count_missing(&job));
         self.staged_jobs = jobs;
-        std::mem::take(&mut self.staged_outcome).set((written, fault)).ok();
+        std::mem::take(&mut self.staged_outcome).set((written, error)).ok();
     }
 
     pub(super) fn append(
@@ -155,46 +160,47 @@ impl Writer {
             self.spend(retention, keep, bytes);
             self.recover().and_then(|()| self.chain.append(&mut batch))
         });
-        self.settle(appended).map(|()| self.appended += 1)
+        self.track_health(appended).map(|()| self.appended += 1)
     }
 
     /// Finds out whether lines can be written now.
     pub(super) fn probe(&mut self) -> Result<(), AuditFault> {
         let probed = self.write_gap();
-        self.settle(probed)
+        self.track_health(probed)
     }
 
     pub(super) fn write_summary(&mut self) -> Result<(), AuditFault> {
         self.probe()?;
         let written = flush(&mut self.chain, "summary", Keep::WithFile, &mut self.summarised);
-        self.settle(written)
+        self.track_health(written)
     }
 
-    /// Notes how an attempt to write has ended, and logs a change.
-    pub(super) fn settle(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
+    /// Records the result of an attempt to write. Logs when the audit log starts to fail, and when it
+    /// recovers.
+    pub(super) fn track_health(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
         let outcome = outcome.map_err(|error| {
             AuditFault(
                 format!(
-                    "the audit record cannot be written: {}",
+                    "the audit log cannot be written: {}",
                     StateError::at(&self.state.path().join(CURRENT))(error)
                 )
                 .into(),
             )
         });
         match (self.health.replace(outcome.clone()), &outcome) {
-            (Some(Err(_)), Ok(())) => tracing::info!("the audit record can be written again"),
-            (Some(Ok(())) | None, Err(fault)) => tracing::error!("{fault}"),
+            (Some(Err(_)), Ok(())) => tracing::info!("the audit log can be written again"),
+            (Some(Ok(())) | None, Err(error)) => tracing::error!("{error}"),
             _ => {}
         }
         outcome
     }
 
-    /// After a failure, the first line that is written says what is missing.
+    /// After a failure, first writes a `gap` line that says which jobs are missing.
     fn recover(&mut self) -> io::Result<()> {
         if self.health == Some(Ok(())) { Ok(()) } else { self.write_gap() }
     }
 
-    /// Checks that there is room, and then records the gap, if there is one.
+    /// Checks that there is disk space, and then records the gap, if there is one.
     fn write_gap(&mut self) -> io::Result<()> {
         let marker = self.state.path().join(GAP_FILE);
         if let (None, Ok(found)) = (&self.gap, marker.symlink_metadata()) {
@@ -211,15 +217,15 @@ impl Writer {
     }
 
     pub(super) fn excuse_unsent_write(&mut self) -> bool {
-        let has_room = self.attempts.has_room();
-        self.attempts.spend(if has_room { WRITE_BYTES } else { 0 });
-        has_room
+        let has_tokens = self.attempts.has_tokens();
+        self.attempts.spend(if has_tokens { WRITE_BYTES } else { 0 });
+        has_tokens
     }
 
     fn keep(&mut self, retention: Retention) -> Keep {
         match retention {
             Retention::Evidence => Keep::AsEvidence,
-            Retention::Attempt if self.attempts.has_room() => Keep::AsEvidence,
+            Retention::Attempt if self.attempts.has_tokens() => Keep::AsEvidence,
             Retention::Attempt | Retention::Routine => Keep::WithFile,
         }
     }
@@ -230,9 +236,9 @@ impl Writer {
         }
     }
 
-    fn miss(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
+    fn count_missing(&mut self, StagedJob { id, kind, outcome }: &StagedJob) {
         if !kind.is_refusal() {
-            tracing::error!(job = %id, outcome, "the job is missing from the audit record");
+            tracing::error!(job = %id, outcome, "the job is missing from the audit log");
         }
         if self.gap.is_none() {
             self.state.open(GAP_FILE).ok();

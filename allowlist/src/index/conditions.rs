@@ -1,7 +1,7 @@
-//! Whether any allow rule could match a request whose address is not known yet.
+//! Finds out whether any allow rule could match a request whose address is not known yet.
 //!
-//! Rules that differ only in `networks` answer alike, so the first stands for all. A rule without `hosts`
-//! could match any name, so it is filed by path and port instead.
+//! Rules that differ only in `networks` give the same result, so only the first of them is indexed. A rule
+//! without `hosts` could match any name, so it is indexed by path and port instead.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,28 +13,30 @@ use crate::request::Request;
 use crate::rule::Rule;
 
 #[derive(Default)]
-pub(super) struct ScopeIndex {
+pub(super) struct ConditionIndex {
     named: HostIndex,
-    /// By the literal start of each path pattern, then by port.
+    /// The rules without `hosts`, indexed by the literal prefix of each path pattern and then by port.
     unnamed: HashMap<Box<str>, RangeIndex<u16>>,
-    /// Spares a long path from being hashed once for each of its segments.
+    /// Longer prefixes of a path are not looked up. Otherwise a long path would be hashed once for each
+    /// segment.
     longest_prefix: usize,
 }
 
-impl ScopeIndex {
+impl ConditionIndex {
     pub(super) fn new(rules: &[Rule]) -> Self {
         let mut seen = HashSet::new();
-        let distinct = rules.iter().enumerate().filter(|(_, rule)| seen.insert((&rule.hosts, &rule.scope)));
+        let distinct =
+            rules.iter().enumerate().filter(|(_, rule)| seen.insert((&rule.hosts, &rule.conditions)));
         let (unnamed, named): (Vec<_>, Vec<_>) = distinct.partition(|(_, rule)| rule.hosts.is_empty());
 
         let mut by_prefix: HashMap<&str, Vec<_>> = HashMap::new();
-        for (id, Rule { scope, .. }) in unnamed {
-            let prefixes = scope.paths.iter().map(|pattern| pattern.literal_prefix());
-            for prefix in prefixes.chain(scope.paths.is_empty().then_some("")) {
+        for (id, Rule { conditions, .. }) in unnamed {
+            let prefixes = conditions.paths.iter().map(|pattern| pattern.literal_prefix());
+            for prefix in prefixes.chain(conditions.paths.is_empty().then_some("")) {
                 by_prefix
                     .entry(prefix)
                     .or_default()
-                    .extend(scope.ports.iter().map(|ports| (ports.bounds(), id)));
+                    .extend(conditions.ports.iter().map(|ports| (ports.bounds(), id)));
             }
         }
         Self {
