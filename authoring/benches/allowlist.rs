@@ -56,7 +56,8 @@ fn main() -> Outcome<()> {
     if met { Ok(()) } else { Err("a load took 1 s or more, or a verdict 2 µs or more".into()) }
 }
 
-/// The first address of networks all over the list, each followed by one that is mostly outside it.
+/// Returns the addresses to look up. Half are inside networks from all over the list, and most others are
+/// outside.
 fn probes(networks: &[Network]) -> Outcome<Vec<IpAddr>> {
     let scattered = |index: u32| index.wrapping_mul(2_654_435_761);
     let mut addresses = Vec::new();

@@ -2,18 +2,21 @@
 //!
 //! Nothing here decides whether a job runs. An edit takes effect only when `legate-policy` loads the saved file.
 
+mod connection_review;
+mod csv_table;
 mod edit;
 mod import;
-mod passage;
+mod named_writes;
 mod proposal;
-mod review;
-mod table;
+mod reachability;
+mod warnings;
 
+pub use connection_review::{Confirmation, Review};
+pub use csv_table::{Row, read_table};
 pub use edit::{
     AllowlistEdit, Answers, ConnectionEdit, Draft, Enrolment, EnrolmentEdit, EntryKind, SaveError, rule_text,
 };
 pub use import::{Condition, Import, Selected, Selection};
-pub use passage::{Passage, passage};
-pub use proposal::{Change, Confirmation, KnownProvider, Objection, Proposal, Review, Terms, read_import};
-pub use review::warnings;
-pub use table::{Row, read_table};
+pub use proposal::{Change, KnownProvider, Objection, Proposal, Terms, read_import};
+pub use reachability::{Passage, passage};
+pub use warnings::warnings;

@@ -1,5 +1,5 @@
-//! Any bytes are refused or read as records, and a job that is read survives being written again.
-//! No bytes pass for a message with a MAC.
+//! Any bytes are either refused or parsed as records. A parsed job is unchanged after it is encoded and
+//! parsed again. No input is accepted as a message with a valid MAC.
 #![no_main]
 
 use legate_protocol::{AgentRecord, Frames, KeyAgreement, PlaneRecord};

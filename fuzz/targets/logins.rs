@@ -1,5 +1,5 @@
-//! Any bytes are refused or read as an enrolment token that is written back the same, and are never a JWT.
-//! No text around a shared key makes it a bearer token.
+//! Any bytes are either refused or parsed as an enrolment token that prints back unchanged. No input is
+//! accepted as a JWT. A shared key never counts as a bearer token, whatever text surrounds it.
 #![no_main]
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};

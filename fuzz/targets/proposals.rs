@@ -1,8 +1,9 @@
-//! Any bytes are refused or read as a proposal, and one that is read makes a file with no local power in it.
+//! Any bytes are either refused or parsed as a proposal. The file from a parsed proposal never approves a
+//! write.
 #![no_main]
 
-use legate_policy::{ConfigDir};
 use legate_authoring::{Answers, ConnectionEdit, Proposal, read_import};
+use legate_policy::ConfigDir;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = read_import(bytes);

@@ -1,4 +1,4 @@
-//! A secret reference prints as it reads, and never holds a dot segment.
+//! A parsed secret reference prints back unchanged, and never holds a dot segment.
 #![no_main]
 
 use legate_policy::SecretRef;

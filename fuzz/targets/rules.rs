@@ -1,4 +1,5 @@
-//! A rule's values mean the same once printed, a grant implies the restriction, and imports never panic.
+//! A rule's values mean the same after they are printed and parsed again. A path that matches a pattern
+//! exactly also matches it loosely. Imports never panic.
 #![no_main]
 
 use std::fmt::{Debug, Display};

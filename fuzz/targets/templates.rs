@@ -1,4 +1,4 @@
-//! Each field and helper that a template reads as reads the same when it is written out again.
+//! Each field and helper call in a parsed template is unchanged after it is printed and parsed again.
 #![no_main]
 
 use legate_policy::{Operand, Part, Template};

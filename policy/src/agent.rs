@@ -1,4 +1,4 @@
-//! `agent.toml`: who the agent is, where it dials, and where its secrets are kept.
+//! `agent.toml`: the agent's identity, its control plane and its secret stores.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::network::{NetworkFile, identity_files};
-use crate::reading::{At, ConfigPath, Fault, List, Source, Text, did_you_mean, from_text};
 use crate::service_url::parse_protected_url;
+use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, did_you_mean, from_text};
 use crate::units::{NAME_RULE, is_name};
 use crate::{
     AuditConfig, ByteSize, NetworkConfig, Observe, Paused, Period, Problem, Replicas, SecretRef, StoreConfig,
@@ -21,34 +21,50 @@ use crate::{
 
 from_text!(LinkUrl);
 
+/// The settings of the agent itself. A change to `paused` or `control_plane.keys` takes effect while the
+/// agent runs. Every other change needs a restart.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AgentFile {
-    /// The format. Leaving it out means 1.
-    version: Option<At<u32>>,
-    /// The id that the platform knows this agent by. Replicas share it.
+    /// The version of the file format. Only version 1 exists.
+    #[schemars(extend("default" = FORMAT_VERSION))]
+    version: Option<WithLine<u32>>,
+    /// The id by which the control plane knows this agent: 1 to 128 letters, digits, `-`, `.` and `_`. All
+    /// replicas of one agent use the same id.
     id: Text<AgentId>,
-    /// With true, every write is refused. With "all", every read is too.
+    /// The kill switch for every replica that reads this file. `true` refuses every write, and `"all"`
+    /// refuses reads too. A change needs no restart.
     #[serde(default)]
     paused: Paused,
-    /// Set it to false where the state directory does not last, or replicas would each take their own.
+    /// Whether the agent may pin a device's certificate at the first contact (trust on first use). Set it to
+    /// `false` if the state directory is not persistent, or if there are several replicas. The default is the
+    /// value of `replicas.state_lasts`.
     first_use_pins: Option<bool>,
-    control_plane: At<ControlPlane>,
+    /// Where the agent connects to receive jobs, and how the two sides authenticate each other.
+    control_plane: WithLine<ControlPlane>,
+    /// How many replicas of this agent run, and whether their state directories are persistent.
     #[serde(default)]
     replicas: Replicas,
-    network: Option<At<NetworkFile>>,
-    limits: Option<At<Limits>>,
+    /// The proxy and the extra certificate authorities for outgoing connections.
+    network: Option<WithLine<NetworkFile>>,
+    /// Limits on the number of jobs, on their memory and on their time.
+    limits: Option<WithLine<Limits>>,
+    /// The health and metrics endpoints, and where traces are sent.
     #[serde(default)]
     observe: Observe,
-    audit: Option<At<AuditConfig>>,
+    /// How much of the audit log is kept, and where a copy of the log goes.
+    audit: Option<WithLine<AuditConfig>>,
+    /// The secret stores, with one `[stores.NAME]` table for each. You choose the name: 1 to 40 lower-case
+    /// letters, digits, dashes and underscores, starting with a letter or a digit. There can be several
+    /// stores of one type.
     #[serde(default)]
-    stores: BTreeMap<String, At<StoreConfig>>,
+    stores: BTreeMap<String, WithLine<StoreConfig>>,
 }
 
-/// All of `agent.toml`.
+/// The validated content of `agent.toml`.
 #[derive(Clone, Debug)]
 pub struct AgentConfig {
-    /// The id that the platform knows this agent by.
+    /// The id by which the control plane knows this agent.
     pub id: String,
     /// Which jobs are refused.
     pub paused: Paused,
@@ -68,46 +84,61 @@ pub struct AgentConfig {
     pub audit: AuditConfig,
     /// `[stores]`, by name.
     pub stores: BTreeMap<String, StoreConfig>,
-    /// Of all that is read only at the start. A digest, since the proxy's URL may hold a password.
-    fixed: [u8; 32],
+    /// A digest of the settings that are read only at startup. The settings are not kept as text, because the
+    /// proxy's URL may hold a password.
+    startup_settings: [u8; 32],
 }
 
-/// The platform's end of the link.
+/// Where the agent connects to receive jobs, and how the two sides authenticate each other.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ControlPlane {
-    /// Where to dial.
+    /// The URL of the control plane's link, such as `wss://control.example.com/v1/link`. `ws://` is accepted
+    /// only for a loopback address.
     pub url: LinkUrl,
-    /// The keys that may sign jobs.
+    /// The public keys that may sign jobs, each written as `ed25519:` and 32 bytes in base64. List both keys
+    /// while the control plane rotates its key. A change needs no restart.
     #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
-    /// Holds the link's bearer token, and is read at each dial. Without it the agent logs in with the
-    /// key that enrolling made.
+    /// A file with the token that `legate-control agents add` printed. The agent reads the file each time it
+    /// connects. The agent signs its logins with that token and never sends the token itself. Any other text
+    /// in the file is sent as a bearer token, and the link is then not authenticated. Without this key, the
+    /// agent logs in with the key that `legate enroll` created.
     pub token_file: Option<ConfigPath>,
+    /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
+    /// file for each new connection, so you can renew the certificate in place.
     client_cert_file: Option<ConfigPath>,
+    /// A PEM file with the private key for `client_cert_file`. The key must have no passphrase.
     client_key_file: Option<ConfigPath>,
 }
 
 impl ControlPlane {
-    /// The certificate to show, where the gateway asks for one.
+    /// Returns the client certificate for the link, if one is configured.
     pub fn identity(&self) -> Option<IdentityFiles> {
         identity_files(&self.client_cert_file, &self.client_key_file).ok()?
     }
 }
 
-/// How much the platform may ask of this agent at once.
+/// Limits on the number of jobs, on their memory and on their time. Each of the two job limits has an extra
+/// reserve of half its value. Only a target, connection or consumer that holds less than an eighth of the
+/// limit can use the reserve, so one slow target does not block the others.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// Jobs that run at once.
+    /// How many jobs may talk to targets at the same time, from 1 to 10,000.
     pub concurrent_jobs: u32,
-    /// Jobs that wait for their turn; more get `busy`.
+    /// How many jobs may wait for a secret store or for a concurrency permit, up to 100,000. Further jobs are
+    /// refused with `busy`.
     pub waiting_jobs: u32,
-    /// The byte budget for messages, bodies, waiting jobs and unsent results.
+    /// The memory budget, which must be at least `"96MiB"`. It is an upper limit, and is not allocated in
+    /// advance. 64 MiB of it is set aside for the message that is being received and the body that is being
+    /// redacted. The rest covers request and response bodies, waiting jobs, and results that are unsent or
+    /// unacknowledged. When the budget is used up, jobs are refused with `busy`.
     pub memory: ByteSize,
-    /// The cap on a job's `timeout_ms`.
+    /// The longest time that a job may take, even if the job asks for a longer timeout.
     pub job_timeout: Period,
-    /// How long running jobs get to finish once the agent is told to stop.
+    /// How long running jobs get to finish after the agent receives a signal to stop. The agent then cancels
+    /// the jobs that are left.
     pub drain_timeout: Period,
 }
 
@@ -124,15 +155,15 @@ impl Default for Limits {
 }
 
 impl Limits {
-    fn validate(limits: At<Self>) -> Result<Self, Fault> {
+    fn validate(limits: WithLine<Self>) -> Result<Self, ParseError> {
         let Self { concurrent_jobs, waiting_jobs, memory, .. } = limits.value;
         if !(1..=10_000).contains(&concurrent_jobs) || waiting_jobs > 100_000 {
             return Err(
-                limits.fault("set `concurrent_jobs` from 1 to 10000, and `waiting_jobs` to at most 100000")
+                limits.error("set `concurrent_jobs` from 1 to 10000, and `waiting_jobs` to at most 100000")
             );
         }
         if memory < ByteSize(96 << 20) {
-            return Err(limits.fault(
+            return Err(limits.error(
                 "the largest message and the largest job must fit; set `memory` to \"96MiB\" or more",
             ));
         }
@@ -141,39 +172,47 @@ impl Limits {
 }
 
 impl AgentConfig {
+    /// Parses and validates the text of `agent.toml`.
     pub fn parse(source: &Source) -> Result<Self, Problem> {
         let root = source.table()?;
         if let Some(id) = root.get("id").filter(|id| id.get_ref().as_str() == Some("")) {
             let message =
                 "`id` is not set yet; run `legate enroll`, or fill in `id`, `url`, `keys` and `token_file`";
-            return Err(source.problem(Fault::at(source.line_of(id.span().start), message)));
+            return Err(source.problem(ParseError::at(source.line_of(id.span().start), message)));
         }
-        let mut fixed = source.json()?;
-        fixed.remove("paused");
-        fixed.get_mut("control_plane").and_then(|plane| plane.as_object_mut()?.remove("keys"));
-        // These matter only at the start, so a running agent need not restart for them.
-        if let Some(replicas) = fixed.get_mut("replicas").and_then(|replicas| replicas.as_object_mut()) {
+        let mut startup_settings = source.json()?;
+        startup_settings.remove("paused");
+        startup_settings
+            .get_mut("control_plane")
+            .and_then(|control_plane| control_plane.as_object_mut()?.remove("keys"));
+        // These keys matter only at startup, so a change to them does not call for a restart.
+        if let Some(replicas) =
+            startup_settings.get_mut("replicas").and_then(|replicas| replicas.as_object_mut())
+        {
             replicas.retain(|key, _| !key.starts_with("assume_spent"));
         }
-        Self::validate(source.parse()?, fixed).map_err(|fault| source.problem(fault))
+        Self::validate(source.parse()?, startup_settings).map_err(|error| source.problem(error))
     }
 
-    /// Whether the two files differ in more than `keys` and `paused`, which alone change without a restart.
+    /// Returns whether the two files differ in a setting that needs a restart. `keys` and `paused` need none.
     pub fn needs_restart_since(&self, other: &Self) -> bool {
-        self.fixed != other.fixed
+        self.startup_settings != other.startup_settings
     }
 
-    fn validate(file: AgentFile, fixed: serde_json::Map<String, serde_json::Value>) -> Result<Self, Fault> {
+    fn validate(
+        file: AgentFile,
+        startup_settings: serde_json::Map<String, serde_json::Value>,
+    ) -> Result<Self, ParseError> {
         check_version(file.version)?;
         if let Some((name, store)) = file.stores.iter().find(|(name, _)| !is_name(&name.replace('_', "-"))) {
-            return Err(store.fault(format!("`{name}` cannot name a store; use {NAME_RULE}")));
+            return Err(store.error(format!("`{name}` cannot name a store; use {NAME_RULE}")));
         }
         for store in file.stores.values() {
-            store.value.validate().map_err(|why| store.fault(why))?;
+            store.value.validate().map_err(|why| store.error(why))?;
         }
         let link = &file.control_plane;
         identity_files(&link.value.client_cert_file, &link.value.client_key_file)
-            .map_err(|why| link.fault(why))?;
+            .map_err(|why| link.error(why))?;
         Ok(Self {
             id: file.id.0.0,
             control_plane: file.control_plane.value,
@@ -182,14 +221,15 @@ impl AgentConfig {
             observe: file.observe,
             audit: file.audit.map(AuditConfig::validate).transpose()?.unwrap_or_default(),
             stores: file.stores.into_iter().map(|(name, store)| (name, store.value)).collect(),
-            fixed: sha256(serde_json::Value::from(fixed).to_string().as_bytes()),
+            startup_settings: sha256(serde_json::Value::from(startup_settings).to_string().as_bytes()),
             paused: file.paused,
             replicas: file.replicas,
             first_use_pins: file.first_use_pins.unwrap_or(file.replicas.state_lasts),
         })
     }
 
-    /// The files that the agent itself logs in with. No reference resolves to one of them.
+    /// Returns the files that hold the agent's own credentials. No secret reference may resolve to one of
+    /// them.
     pub fn login_files(&self) -> Vec<&Path> {
         let of_stores = self.stores.values().flat_map(StoreConfig::login_files);
         let (link, network) = (&self.control_plane, &self.network);
@@ -202,7 +242,7 @@ impl AgentConfig {
         of_stores.chain(own.into_iter().flatten().map(|file| &**file)).collect()
     }
 
-    /// Says why `reference` can never resolve, if that is known without asking its store.
+    /// Fails if `reference` can never resolve, as far as that is known without contacting the store.
     pub fn check_reference(&self, reference: &SecretRef) -> Result<(), String> {
         let location = reference.location();
         let Some(store) = self.stores.get(location.store()) else {
@@ -220,15 +260,17 @@ impl AgentConfig {
                     .into(),
             );
         }
-        store.objection(reference).map_or(Ok(()), |objection| Err(objection.into()))
+        store.reference_error(reference).map_or(Ok(()), |why| Err(why.into()))
     }
 }
 
-/// Each kind of file may state its format's `version`. Leaving it out means 1.
-pub(crate) fn check_version(version: Option<At<u32>>) -> Result<(), Fault> {
+/// The only version of the file formats. A file without `version` has this version.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+pub(crate) fn check_version(version: Option<WithLine<u32>>) -> Result<(), ParseError> {
     match version {
-        Some(version) if version.value != 1 => {
-            Err(version.fault("this release reads only `version = 1`; upgrade legate, or correct the number"))
+        Some(version) if version.value != FORMAT_VERSION => {
+            Err(version.error("this release reads only `version = 1`; upgrade legate, or correct the number"))
         }
         _ => Ok(()),
     }
@@ -253,12 +295,13 @@ impl FromStr for AgentId {
 pub struct LinkUrl(Uri);
 
 impl LinkUrl {
-    /// The URL.
+    /// Returns the URL.
     pub fn as_uri(&self) -> &Uri {
         &self.0
     }
 
-    /// The link of the control plane at `text`, which may also be just its `https://` origin.
+    /// Returns the link URL for the control plane at `text`, which is either a full URL or an `https://`
+    /// origin.
     pub fn of_plane(text: &str) -> Result<Self, String> {
         let is_websocket = text.to_ascii_lowercase().starts_with("ws") && text.contains("://");
         let (secure, plain) = if is_websocket { ("wss", "ws") } else { ("https", "http") };
@@ -273,7 +316,7 @@ impl LinkUrl {
         format!("{scheme}://{}{path}", url.authority()).parse()
     }
 
-    /// Where to enrol: `enroll`, in place of the last segment of the link's path.
+    /// Returns the enrolment URL: the link's URL with `enroll` in place of its last path segment.
     pub fn enrolment_url(&self) -> String {
         let link = self.0.to_string().replacen("ws", "http", 1);
         format!("{}/enroll", link.rsplit_once('/').map_or(link.as_str(), |(folder, _)| folder))

@@ -1,4 +1,4 @@
-//! `allowlist.toml`.
+//! Parses and validates `allowlist.toml`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,52 +9,80 @@ use legate_allowlist::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::agent::check_version;
+use crate::agent::{FORMAT_VERSION, check_version};
 use crate::device::DeviceEntry;
-use crate::expectation::{self, TestEntry};
-use crate::reading::{At, Fault, List, Source, Text};
+use crate::test_entries::{self, TestEntry};
+use crate::toml_reader::{List, ParseError, Source, Text, WithLine};
 use crate::{Devices, Moment, Problems, Rules};
 
 const MAX_RULES: usize = 200_000;
-/// Entries of `hosts` and `networks`, over all rules.
+/// The limit on entries of `hosts` and `networks`, counted over all rules.
 pub const MAX_TARGETS: usize = 500_000;
 
+/// The allowlist says where the agent may connect. Nothing is allowed by default. The file holds at most
+/// 200,000 rules, and at most 500,000 networks and hosts over all rules.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AllowlistFile {
-    version: Option<At<u32>>,
-    /// What may be reached. A rule matches when all of its keys do.
+    /// The version of the file format. Only version 1 exists.
+    #[schemars(extend("default" = FORMAT_VERSION))]
+    version: Option<WithLine<u32>>,
+    /// The allow rules. A request is allowed if an allow rule matches it and no deny rule does. An allow rule
+    /// needs `hosts`, `networks` or both.
     #[serde(default)]
-    allow: Vec<At<RuleEntry>>,
-    /// What may not, whatever else allows it.
+    allow: Vec<WithLine<RuleEntry>>,
+    /// The deny rules. A deny rule wins over every allow rule and every device, wherever it is in the file. A
+    /// deny rule needs either `hosts` or `networks`, and cannot have both.
     #[serde(default)]
-    deny: Vec<At<RuleEntry>>,
-    /// Devices on the LAN, trusted by a pinned certificate.
+    deny: Vec<WithLine<RuleEntry>>,
+    /// Devices on the local network, which the agent trusts by a pinned certificate.
     #[serde(default)]
-    device: Vec<At<DeviceEntry>>,
-    /// Verdicts that must hold, or the file does not load.
+    device: Vec<WithLine<DeviceEntry>>,
+    /// Tests of the allowlist. If a test fails, the file does not load.
     #[serde(default)]
-    test: Vec<At<TestEntry>>,
+    test: Vec<WithLine<TestEntry>>,
 }
 
+/// An allow rule or a deny rule. A rule matches a request when all of the rule's keys match. An empty list is
+/// an error.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RuleEntry {
-    /// Names the rule in the audit record.
+    /// The rule's name, which must be unique among all allow and deny rules. The audit log shows the name.
     name: String,
+    /// The host names that the rule matches. A leading `*.` stands for one or more whole labels, so
+    /// `*.corp.example` matches `a.b.corp.example` but not `corp.example`. An allow rule with `hosts` and no
+    /// `networks` reaches only public addresses.
     hosts: Option<List<Text<HostPattern>>>,
-    /// With `hosts`, where those names must resolve.
+    /// The addresses that the rule matches. Each entry is a CIDR block, one address, or a range such as
+    /// `"10.0.0.5-10.0.0.9"`. In an allow rule with `hosts`, the names must resolve to these addresses.
+    /// Without `hosts`, the rule matches any name or literal address in these networks.
     networks: Option<List<Text<Network>>>,
-    /// Unless given, an allow rule has 443, and 80 with `plain_http`.
+    /// The ports that the rule matches, as numbers or as ranges such as `"9090-9099"`. By default an allow
+    /// rule matches port 443, and also port 80 if `plain_http` is set. By default a deny rule matches every
+    /// port.
     ports: Option<List<Text<PortRange>>>,
+    /// The HTTP methods that the rule matches. By default the rule matches every method. In an allow rule,
+    /// GET does not include HEAD. In a deny rule, GET also matches HEAD. An allow rule with `methods` admits
+    /// no `tcp://` origin.
     methods: Option<List<Text<Method>>>,
+    /// The paths that the rule matches. `*` stands for one whole segment, and a final `**` stands for the
+    /// rest of the path, which may be empty. By default the rule matches every path. An allow rule must match
+    /// the path exactly as written. A deny rule also matches variants, so `/admin` also denies `/Admin/` and
+    /// `/admin.json`. An allow rule with `paths` admits no `tcp://` origin.
     paths: Option<List<Text<PathPattern>>>,
-    /// Also admits `http://`. It needs `networks`.
+    /// Also allows `http://`. The rule must have `networks`, and plain HTTP never reaches a public address.
+    /// This key is only for allow rules.
     #[serde(default)]
     plain_http: bool,
-    /// The proxy resolves the name and makes the connection.
+    /// Sends requests for the rule's `hosts` through the proxy. The rule must have no `networks`, and covers
+    /// only `https://`. The proxy resolves the name, so the agent cannot enforce deny rules that have
+    /// `networks`, or its built-in list of forbidden addresses. This key is only for allow rules.
     #[serde(default)]
     via_proxy: bool,
+    /// When the rule stops matching, which needs no reload. Write a date such as `2027-01-31`, which means
+    /// the start of that day in UTC, or a time such as `2027-01-31T18:00:00Z`. By default the rule never
+    /// expires. A deny rule cannot have this key.
     expires: Option<Moment>,
 }
 
@@ -78,36 +106,37 @@ impl RuleEntry {
 impl Rules {
     /// Loads an allowlist from any file, such as one that is not in force yet.
     pub fn read(file: &Path) -> Result<Self, Problems> {
-        parse(&Source::read(file, Path::new(""))?)
+        parse_allowlist(&Source::read(file, Path::new(""))?)
     }
 }
 
-pub fn parse(source: &Source) -> Result<Rules, Problems> {
+/// Parses and validates the text of an allowlist, and runs its `[[test]]` entries.
+pub fn parse_allowlist(source: &Source) -> Result<Rules, Problems> {
     let file: AllowlistFile = source.parse()?;
-    check_version(file.version).map_err(|fault| source.problem(fault))?;
-    check_limits(&file.allow, &file.deny).map_err(|fault| source.problem(fault))?;
+    check_version(file.version).map_err(|error| source.problem(error))?;
+    check_limits(&file.allow, &file.deny).map_err(|error| source.problem(error))?;
     let mut builder = RuleBuilder::default();
     let allow = builder.build(file.allow, AllowRule::new);
     let deny = builder.build(file.deny, DenyRule::new);
-    let devices = Devices::new(file.device).map_err(|fault| builder.faults.push(fault)).unwrap_or_default();
+    let devices = Devices::new(file.device).map_err(|error| builder.errors.push(error)).unwrap_or_default();
     let rules = Rules { allowlist: Allowlist::new(allow, deny), devices };
     // With a rule missing, tests would fail for the wrong reason.
-    let faults =
-        if builder.faults.is_empty() { expectation::failures(file.test, &rules) } else { builder.faults };
-    Problems::or(faults.into_iter().map(|fault| source.problem(fault)).collect(), rules)
+    let errors =
+        if builder.errors.is_empty() { test_entries::failures(file.test, &rules) } else { builder.errors };
+    Problems::or(errors.into_iter().map(|error| source.problem(error)).collect(), rules)
 }
 
-fn check_limits(allow: &[At<RuleEntry>], deny: &[At<RuleEntry>]) -> Result<(), Fault> {
+fn check_limits(allow: &[WithLine<RuleEntry>], deny: &[WithLine<RuleEntry>]) -> Result<(), ParseError> {
     let mut targets = 0;
     for (earlier_rules, entry) in allow.iter().chain(deny).enumerate() {
         let RuleEntry { hosts, networks, .. } = &entry.value;
         targets += hosts.as_deref().map_or(0, <[_]>::len) + networks.as_deref().map_or(0, <[_]>::len);
         if earlier_rules == MAX_RULES {
             return Err(entry
-                .fault(format!("an allowlist holds at most {MAX_RULES} rules; put more networks in each")));
+                .error(format!("an allowlist holds at most {MAX_RULES} rules; put more networks in each")));
         }
         if targets > MAX_TARGETS {
-            return Err(entry.fault(format!(
+            return Err(entry.error(format!(
                 "an allowlist holds at most {MAX_TARGETS} networks and hosts; merge neighbouring networks"
             )));
         }
@@ -118,29 +147,29 @@ fn check_limits(allow: &[At<RuleEntry>], deny: &[At<RuleEntry>]) -> Result<(), F
 #[derive(Default)]
 struct RuleBuilder {
     lines_by_name: HashMap<String, usize>,
-    faults: Vec<Fault>,
+    errors: Vec<ParseError>,
 }
 
 impl RuleBuilder {
     fn build<R>(
         &mut self,
-        entries: Vec<At<RuleEntry>>,
+        entries: Vec<WithLine<RuleEntry>>,
         make: fn(RuleSpec) -> Result<R, RuleError>,
     ) -> Vec<R> {
         let mut rules = Vec::with_capacity(entries.len());
-        for At { line, value: entry } in entries {
+        for WithLine { line, value: entry } in entries {
             let spec = entry.into_spec(line);
             let name = &spec.name;
-            // The audit record names the deciding rule, so a name must mean one rule.
+            // The audit log names the rule that decided, so each name must be unique.
             if let Some(earlier) = self.lines_by_name.insert(name.clone(), line) {
-                self.faults.push(Fault::at(
+                self.errors.push(ParseError::at(
                     line,
                     format!("the rule on line {earlier} is also named `{name}`; rename one"),
                 ));
             }
             match make(spec) {
                 Ok(rule) => rules.push(rule),
-                Err(error) => self.faults.push(Fault::at(line, error)),
+                Err(error) => self.errors.push(ParseError::at(line, error)),
             }
         }
         rules

@@ -1,4 +1,4 @@
-//! `[[device]]`: a machine on the LAN that is known by its pin (LEGATE-SEC-014).
+//! `[[device]]`: a machine on the local network that is trusted by a pinned certificate (LEGATE-SEC-014).
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -10,30 +10,45 @@ use legate_dial::Pin;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::reading::{At, Fault, Text, from_text};
+use crate::toml_reader::{ParseError, Text, WithLine, from_text};
 
 from_text!(DevicePattern, DeviceAddress, PinSource);
 
-/// Embedded servers fall over with more than a few calls at once.
+/// Embedded servers often fail under more than a few calls at once.
 const DEFAULT_CONCURRENCY: u32 = 2;
+const DEFAULT_PORT: u32 = 443;
 const MAX_DEVICES: usize = 10_000;
 
+/// A device on the local network, which the agent trusts by a pinned certificate. A device needs no allow
+/// rule, but deny rules still apply. Only a connection that names the device can reach it. An allowlist holds
+/// at most 10,000 devices.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DeviceEntry {
+    /// The device's unique name: up to 63 letters, digits, `-`, `.` and `_`. The pin belongs to the name, so
+    /// a device that moves to another address keeps its pin.
     name: Text<DeviceName>,
+    /// The device's IP address, which must not be a public address.
     address: DeviceAddress,
+    /// The device's port. The agent always uses TLS.
+    #[schemars(extend("default" = DEFAULT_PORT))]
     port: Option<u32>,
+    /// The certificate that the device must present. Write `"sha256:HEX"` for the fingerprint of the
+    /// certificate, or `"spki-sha256:HEX"` for the fingerprint of its public key. With `"first-use"`, the
+    /// agent trusts the certificate that it sees at the first contact.
     pin: PinSource,
+    /// How many calls the device gets at the same time. Further calls wait, and other targets are not
+    /// affected.
+    #[schemars(extend("default" = DEFAULT_CONCURRENCY))]
     concurrency: Option<NonZeroU32>,
 }
 
 /// Where a device's pin comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PinSource {
-    /// The agent takes it at the first contact, and keeps it in its state directory.
+    /// The agent records the pin at the first contact, and keeps it in the state directory.
     FirstUse,
-    /// The allowlist states it.
+    /// The allowlist states the pin.
     Explicit(Pin),
 }
 
@@ -52,15 +67,15 @@ impl FromStr for PinSource {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Device {
-    /// What connections and jobs call it. Its pin follows this, not the address.
+    /// The name that connections and jobs use. The pin belongs to the name, not to the address.
     pub name: String,
     /// Where the entry starts in its file.
     pub line: usize,
-    /// `https://`, its address and its port.
+    /// The `https://` origin with the device's address and port.
     pub origin: Origin,
-    /// Its pin.
+    /// Where the pin comes from.
     pub pin: PinSource,
-    /// How many calls it gets at once.
+    /// How many calls the device gets at the same time.
     pub concurrency: u32,
 }
 
@@ -69,16 +84,16 @@ pub struct Device {
 pub struct Devices(BTreeMap<String, Device>);
 
 impl Devices {
-    pub(crate) fn new(entries: Vec<At<DeviceEntry>>) -> Result<Self, Fault> {
+    pub(crate) fn new(entries: Vec<WithLine<DeviceEntry>>) -> Result<Self, ParseError> {
         let (mut devices, mut lines_by_origin) = (BTreeMap::new(), HashMap::new());
-        for At { line, value: entry } in entries {
-            let refuse = |message: String| Fault::at(line, message);
+        for WithLine { line, value: entry } in entries {
+            let refuse = |message: String| ParseError::at(line, message);
             if devices.len() == MAX_DEVICES {
                 return Err(refuse(format!(
                     "an allowlist holds at most {MAX_DEVICES} devices; give the rest to another agent"
                 )));
             }
-            let port = u16::try_from(entry.port.unwrap_or(443)).unwrap_or(0);
+            let port = u16::try_from(entry.port.unwrap_or(DEFAULT_PORT)).unwrap_or(0);
             let origin = entry.address.origin(port).map_err(|why| refuse(why.into()))?;
             if let Some(earlier) = lines_by_origin.insert(origin.clone(), line) {
                 return Err(refuse(format!(
@@ -99,12 +114,12 @@ impl Devices {
         Ok(Self(devices))
     }
 
-    /// The device of that name.
+    /// Returns the device with this name.
     pub fn get(&self, name: &str) -> Option<&Device> {
         self.0.get(name)
     }
 
-    /// All of them, in order of name.
+    /// Returns every device, in order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Device> {
         self.0.values()
     }
@@ -115,7 +130,7 @@ impl Devices {
 pub struct DeviceAddress(IpAddr);
 
 impl DeviceAddress {
-    /// The origin of a device there.
+    /// Returns the origin of a device at this address and `port`.
     pub fn origin(self, port: u16) -> Result<Origin, &'static str> {
         format!("https://{}", SocketAddr::new(self.0, port))
             .parse()
@@ -132,11 +147,11 @@ impl FromStr for DeviceAddress {
         )?;
         match AddressClass::of(address) {
             AddressClass::Private | AddressClass::Loopback => Ok(Self(address.to_canonical())),
-            AddressClass::Public => {
-                Err("a device has an address that is not public; for this one write an [[allow]] rule")
-            }
+            AddressClass::Public => Err(
+                "a device has an address that is not public; for a public address, write an [[allow]] rule",
+            ),
             AddressClass::Forbidden => Err(
-                "nothing opens a link-local, metadata, multicast or unspecified address; give the device another",
+                "no rule can open a link-local, metadata, multicast or unspecified address; give the device another address",
             ),
         }
     }
@@ -167,7 +182,7 @@ impl FromStr for DeviceName {
     }
 }
 
-/// An entry of a connection's `devices`: a name, or the start of names and a `*`.
+/// An entry of a connection's `devices`: a device's name, or a prefix followed by `*`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DevicePattern(String);
 
@@ -176,7 +191,7 @@ impl DevicePattern {
         self.0.strip_suffix('*').map_or(self.0 == name, |start| name.starts_with(start))
     }
 
-    /// Whether it matches every name that `other` does.
+    /// Returns whether this pattern matches every name that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
         // A final `*` in the other is matched only by a final `*` here.
         self.matches(&other.0)

@@ -1,33 +1,32 @@
-//! The config directory: reading it at the start, and again while the agent runs.
+//! Loads the config directory at startup, and reloads it while the agent runs.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::allowlist_file::parse_allowlist;
+use crate::connection::parse_connection;
 use crate::policy::Digest;
-use crate::reading::Source;
+use crate::toml_reader::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{
-    AgentConfig, AgentRestrictions, Connection, Grant, Policy, Problem, Problems, Rules, allowlist_file,
-    connection, salvage,
-};
+use crate::{AgentConfig, AgentRestrictions, Grant, Policy, Problem, Problems, Rules, broken_file};
 
 type Grants = BTreeMap<String, (Digest, Grant)>;
 
 /// The files that a reload must not read.
 #[derive(Clone, Debug, Default)]
 pub struct Unsettled {
-    /// They are still being written, and stay as they were.
+    /// These files are still being written, so their previous content stays in use.
     pub recent: Vec<PathBuf>,
-    /// They have been changing for too long, and count as broken.
+    /// These files have been changing for too long, and count as broken.
     pub overdue: Vec<PathBuf>,
-    /// They count as broken for another reason.
+    /// These files count as broken for another reason.
     pub refused: Vec<Problem>,
 }
 
 impl Unsettled {
-    /// Whether `file` is one of them.
+    /// Returns whether `file` is in one of the three lists.
     pub fn contains(&self, file: &Path) -> bool {
         self.recent
             .iter()
@@ -47,7 +46,7 @@ impl ConfigDir {
         Self(path.into())
     }
 
-    /// The folder.
+    /// Returns the folder's path.
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -67,11 +66,11 @@ impl ConfigDir {
         self.0.join(format!("connections/{name}.toml"))
     }
 
-    /// Reads every file, and reports the faults of all of them.
+    /// Reads every file, and reports the problems in all of them.
     pub fn load(&self) -> Result<(AgentConfig, Policy), Problems> {
         let mut problems = Vec::new();
         let agent = self.agent().map_err(|problem| problems.push(problem));
-        let rules = self.read_rules(None).map_err(|faults| problems.extend(faults.0));
+        let rules = self.read_rules(None).map_err(|errors| problems.extend(errors.0));
         let grants = agent
             .as_ref()
             .map(|agent| self.grants(agent, &Grants::new(), &Unsettled::default(), &mut problems))
@@ -91,8 +90,9 @@ impl ConfigDir {
 
     /// Reads the allowlist and the connections again (LEGATE-SEC-015).
     ///
-    /// A broken allowlist leaves the last good one in force, with the deny rules that can still be read on
-    /// top. A missing one allows nothing. A broken connection file stops serving, and harms no other.
+    /// If the allowlist is broken, the last good one stays in force, together with each deny rule that can
+    /// still be read. A missing allowlist allows nothing. A broken connection file stops only that
+    /// connection.
     pub fn reload(
         &self,
         agent: &AgentConfig,
@@ -111,8 +111,8 @@ impl ConfigDir {
         } else if unsettled.contains(&self.allowlist_file()) {
             self.rules_while_broken(&previous.rules)
         } else {
-            self.read_rules(Some(&previous.rules)).unwrap_or_else(|faults| {
-                problems.extend(faults.0);
+            self.read_rules(Some(&previous.rules)).unwrap_or_else(|errors| {
+                problems.extend(errors.0);
                 self.rules_while_broken(&previous.rules)
             })
         };
@@ -125,10 +125,10 @@ impl ConfigDir {
         AgentConfig::parse(&Source::read(&self.agent_file(), &self.0)?)
     }
 
-    /// Reads what it can of an `agent.toml` that does not load.
+    /// Reads the restrictions that are still readable in an `agent.toml` that does not load.
     pub fn agent_restrictions(&self) -> AgentRestrictions {
-        let source = Source::read_lossy(&self.agent_file(), &self.0);
-        source.map(|source| salvage::agent_restrictions(&source)).unwrap_or_default()
+        let source = broken_file::read(&self.agent_file(), &self.0);
+        source.map(|source| broken_file::agent_restrictions(&source)).unwrap_or_default()
     }
 
     /// Reads `allowlist.toml` alone.
@@ -141,7 +141,7 @@ impl ConfigDir {
         let digest = source.digest();
         match previous {
             Some(unchanged) if unchanged.0 == digest => Ok(unchanged.clone()),
-            _ => Ok((digest, allowlist_file::parse(&source)?.into())),
+            _ => Ok((digest, parse_allowlist(&source)?.into())),
         }
     }
 
@@ -150,8 +150,8 @@ impl ConfigDir {
         if let Ok(false) = file.try_exists() {
             return (legate_protocol::sha256(b""), Arc::default());
         }
-        let stricter = Source::read_lossy(&file, &self.0).ok().and_then(|source| {
-            let rules = salvage::with_readable_denials(rules, &source)?;
+        let stricter = broken_file::read(&file, &self.0).ok().and_then(|source| {
+            let rules = broken_file::with_readable_deny_rules(rules, &source)?;
             Some((legate_protocol::sha256(&[*digest, source.digest()].concat()), rules.into()))
         });
         stricter.unwrap_or_else(|| in_force.clone())
@@ -170,14 +170,15 @@ impl ConfigDir {
         for file in files.iter().filter(|file| !unsettled.contains(file)) {
             match self.grant(file, agent) {
                 Ok((name, digest, grant)) => {
-                    // The very same value keeps its pooled sockets, and lets its waiting jobs go on.
+                    // An unchanged connection keeps its `Arc`, so its pooled sockets and waiting jobs
+                    // survive.
                     let unchanged = previous.get(&name).map(|(_, old)| old).filter(|old| **old == grant);
                     grants.insert(name, (digest, unchanged.cloned().unwrap_or(grant)));
                 }
                 Err(problem) => problems.push(problem),
             }
         }
-        for (name, message) in values_that_show_secrets(&grants) {
+        for (name, message) in values_that_expose_secrets(&grants) {
             problems.push(Problem { file: self.connection_file(&name), line: None, message });
             grants.remove(&name);
         }
@@ -195,12 +196,12 @@ impl ConfigDir {
             message: format!("a connection file is NAME.toml, where NAME is {NAME_RULE}; rename it"),
         })?;
         let source = Source::read(file, &self.0)?;
-        Ok((name.to_owned(), source.digest(), connection::parse(name, &source, Some(agent))?))
+        Ok((name.to_owned(), source.digest(), parse_connection(name, &source, Some(agent))?))
     }
 
-    /// The files in `connections/`.
+    /// Lists the files in `connections/`.
     ///
-    /// Hidden files are passed over: editors and Kubernetes keep their own there.
+    /// Hidden files are skipped, because editors and Kubernetes keep their own files there.
     pub fn connection_files(&self) -> Result<Vec<PathBuf>, Problem> {
         let folder = self.0.join("connections");
         let listing = std::fs::read_dir(&folder).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
@@ -222,9 +223,9 @@ impl ConfigDir {
     }
 }
 
-/// Each connection with a stored value that some connection treats as a secret, and the message for it.
-/// A value is not scrubbed, so it would be a way round the scrubbing.
-fn values_that_show_secrets(grants: &Grants) -> Vec<(String, String)> {
+/// Finds each connection with a stored value that some connection uses as a secret, and returns its name and
+/// an error message. Values are not redacted, so such a value would expose the secret.
+fn values_that_expose_secrets(grants: &Grants) -> Vec<(String, String)> {
     let connections = || {
         grants.values().filter_map(|(_, grant)| match grant {
             Grant::Approved(connection) => Some(connection),
@@ -232,18 +233,61 @@ fn values_that_show_secrets(grants: &Grants) -> Vec<(String, String)> {
         })
     };
     let with_values = connections().filter(|connection| !connection.credential.stored_values.is_empty());
-    let faults = with_values.filter_map(|own| {
-        Some((own.name.clone(), connections().find_map(|other| value_showing_a_secret(own, other))?))
+    let errors = with_values.filter_map(|own| {
+        Some((own.name.clone(), connections().find_map(|other| own.exposed_secret_error(other))?))
     });
-    faults.collect()
+    errors.collect()
 }
 
-/// The message for a stored value of `own` that `other` treats as a secret, if there is one.
-pub fn value_showing_a_secret(own: &Connection, other: &Connection) -> Option<String> {
-    let (value, secret) = own.credential.value_showing_a_secret_of(&other.credential)?;
-    Some(format!(
-        "`{value}` under [values] is never scrubbed, but it reads the secret `{secret}` of the connection \
-         `{}`; name another field of the store, or put both in the same table",
-        other.name
-    ))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Paused;
+
+    const DENY: &str = "# Ours.\r\n[[deny]]\r\nname = 'lab'\r\nnetworks = '10.9.0.0/16'\r\n";
+    const PAUSED: &str = "# Ours.\r\npaused = 'all'\r\n";
+
+    fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(to_bytes).collect()
+    }
+
+    /// Returns `text` in each encoding that does not load, with words that the error must have.
+    fn unsupported(text: &str) -> [(Vec<u8>, &'static str); 5] {
+        let utf32 = format!("\u{feff}{text}").chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+        [
+            (text.replace("\r\n", "\r").into(), "LF or CRLF"),
+            (utf16(text, u16::to_le_bytes), "without a byte-order mark"),
+            (utf16(text, u16::to_be_bytes), "without a byte-order mark"),
+            (utf32, "UTF-32"),
+            ([b"# M\xfcller\n", text.as_bytes()].concat(), "save the file as UTF-8"),
+        ]
+    }
+
+    #[test]
+    fn a_file_with_a_byte_order_mark_loads() {
+        let (folder, marked) = (tempfile::tempdir().unwrap(), format!("\u{feff}{DENY}"));
+        let directory = ConfigDir::new(folder.path());
+        for bytes in [utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes), marked.into()] {
+            std::fs::write(directory.allowlist_file(), bytes).unwrap();
+            assert_eq!(directory.rules().unwrap().allowlist.specs().1.len(), 1);
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_an_error_but_its_restrictions_still_apply() {
+        let folder = tempfile::tempdir().unwrap();
+        let directory = ConfigDir::new(folder.path());
+        for (bytes, words) in unsupported(DENY) {
+            std::fs::write(directory.allowlist_file(), bytes).unwrap();
+            let error = directory.rules().unwrap_err().to_string();
+            assert!(error.contains("allowlist.toml:") && error.contains(words), "{error}");
+            let (_, rules) = directory.rules_while_broken(&Default::default());
+            assert_eq!(rules.allowlist.specs().1.len(), 1, "{words}");
+        }
+        for (bytes, words) in unsupported(PAUSED) {
+            std::fs::write(directory.agent_file(), bytes).unwrap();
+            assert!(directory.agent().unwrap_err().message.contains(words), "{words}");
+            assert_eq!(directory.agent_restrictions().paused, Paused::All, "{words}");
+        }
+    }
 }

@@ -1,52 +1,54 @@
-//! The admin's files: `agent.toml`, `allowlist.toml` and `connections/*.toml`.
+//! The policy that the running agent enforces: `agent.toml`, `allowlist.toml` and `connections/*.toml`.
 //!
-//! They are the whole authority. This crate reads them into types that hold only valid policy, or
-//! into [`Problems`] that name the file, the line and the remedy.
+//! These files alone decide what a job may do. [`ConfigDir`] loads them into types that hold only valid
+//! policy, or into [`Problems`] that name the file, the line and the fix. Code that edits or explains the
+//! files is in `legate-authoring`, which uses the [`parse`] module.
 
 mod agent;
-pub mod allowlist_file;
-pub mod connection;
-pub mod device;
-pub mod directory;
-mod expectation;
+mod allowlist_file;
+mod broken_file;
+mod connection;
+mod device;
+mod digests;
+mod directory;
 mod network;
 mod observe;
-mod outline;
+pub mod parse;
 mod paused;
 mod policy;
 mod problem;
-pub mod reading;
-mod reference;
 mod replicas;
 mod rules;
-mod salvage;
 mod schema;
+mod secret_ref;
 mod service_url;
 mod stores;
 mod template;
-pub mod units;
+mod test_entries;
+mod toml_reader;
+mod units;
 
 pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
+pub use broken_file::AgentRestrictions;
 pub use connection::{
-    Action, Approver, Asking, Capture, Claim, Class, ClientAuth, Connection, Credential, Endpoint, Evm,
-    EvmMethod, Filled, Flow, Grant, JsonTemplate, Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning,
-    Postgres, Protocol, Query, Standing, Tls, Tool, Trust, Write,
+    Action, Approver, Asking, Capture, Claim, Class, Classify, ClientAuth, Connection, Credential, Endpoint,
+    Evm, EvmMethod, Filled, Flow, Grant, JsonTemplate, Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning,
+    Postgres, Protocol, Query, Scope, Standing, Tls, Tool, Trust, Write,
 };
-pub use device::{Device, DeviceAddress, DeviceName, Devices, PinSource};
+pub use device::{Device, DeviceAddress, DeviceName, DevicePattern, Devices, PinSource};
+pub use digests::Outline;
 pub use directory::{ConfigDir, Unsettled};
 pub use network::{CaFiles, NetworkConfig};
 pub use observe::{AuditConfig, AuditCopy, AuditFailure, Observe};
-pub use outline::Outline;
 pub use paused::Paused;
 pub use policy::Policy;
 pub use problem::{Inert, Problem, Problems};
-pub use reading::{ConfigPath, List, MAX_FILE_BYTES};
-pub use reference::{Location, SecretRef, Selector};
 pub use replicas::Replicas;
 pub use rules::{Judgement, Rules};
-pub use salvage::AgentRestrictions;
 pub use schema::FileKind;
+pub use secret_ref::{Location, SecretRef, Selector};
 pub use service_url::ServiceUrl;
 pub use stores::{AwsStore, EnvStore, FileStore, StoreConfig, VaultAuth, VaultStore};
 pub use template::{Fact, Helper, Operand, Part, Template};
+pub use toml_reader::{ConfigPath, List, MAX_FILE_BYTES};
 pub use units::{ByteSize, LongPeriod, Moment, Period, Rate};

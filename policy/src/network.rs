@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::reading::{At, ConfigPath, Fault, Text};
+use crate::toml_reader::{ConfigPath, ParseError, Text, WithLine};
 
-/// PEM bundles, read as the file that names them is.
+/// PEM bundles of certificate authorities. They are read when the config file that names them is loaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CaFiles(Vec<Bundle>);
 
@@ -33,20 +33,35 @@ impl<'de> Deserialize<'de> for CaFiles {
     }
 }
 
+/// The proxy and the extra certificate authorities. These settings apply to the link, the secret stores and
+/// the targets.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NetworkFile {
+    /// PEM bundles of certificate authorities that the agent trusts everywhere, in addition to the system's
+    /// roots. They also apply to an `https://` proxy. A bundle loads completely or not at all.
+    #[schemars(extend("default" = []))]
     #[serde(default)]
     ca_files: CaFiles,
+    /// An `http://` or `https://` proxy that supports CONNECT. The link, Vault and AWS use the proxy, and a
+    /// target uses it only if its rule has `via_proxy`. The URL may have a percent-encoded `USER:PASSWORD@`
+    /// before the host. The only login method is Basic. The default is the environment variable
+    /// `https_proxy`, and then `HTTPS_PROXY`.
     proxy: Option<Text<ProxyUrl>>,
+    /// A file with the password for the user in the proxy's URL, which keeps the password out of the URL. The
+    /// agent reads the file for each tunnel.
     proxy_password_file: Option<ConfigPath>,
+    /// The hosts that the agent reaches without the proxy. An entry is `*`, a name (which includes its
+    /// subdomains), an address, a CIDR block, or a host with a port. Names are compared and never resolved.
+    /// The list does not apply to rules with `via_proxy`. The default is the environment variable `no_proxy`,
+    /// and then `NO_PROXY`.
     no_proxy: Option<Vec<Text<NoProxy>>>,
 }
 
-/// How the agent gets out.
+/// The validated `[network]` table.
 #[derive(Clone, Debug, Default)]
 pub struct NetworkConfig {
-    /// Trusted by every client, besides the system's roots.
+    /// The authorities that every client trusts in addition to the system's roots.
     pub ca_files: CaFiles,
     proxy: Option<ProxyUrl>,
     pub(crate) proxy_password_file: Option<ConfigPath>,
@@ -54,17 +69,18 @@ pub struct NetworkConfig {
 }
 
 impl NetworkFile {
-    pub(crate) fn validate(file: At<Self>) -> Result<NetworkConfig, Fault> {
-        let At { line, value: Self { ca_files, proxy, proxy_password_file, no_proxy } } = file;
+    pub(crate) fn validate(file: WithLine<Self>) -> Result<NetworkConfig, ParseError> {
+        let WithLine { line, value: Self { ca_files, proxy, proxy_password_file, no_proxy } } = file;
         let no_proxy = no_proxy.map(|lists| lists.into_iter().map(|list| list.0).collect());
         let config = NetworkConfig { ca_files, proxy: proxy.map(|url| url.0), proxy_password_file, no_proxy };
-        config.proxy(|_| None).map_err(|why| Fault::at(line, why))?;
+        config.proxy(|_| None).map_err(|why| ParseError::at(line, why))?;
         Ok(config)
     }
 }
 
 impl NetworkConfig {
-    /// The proxy. What the file leaves out comes from the usual variables, which `variable` reads.
+    /// Returns the proxy. Settings that the file leaves out come from the environment, which `variable`
+    /// reads.
     pub fn proxy(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>, String> {
         let either_case = |name: &str| {
             [name.to_lowercase(), name.to_owned()]

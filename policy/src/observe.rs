@@ -1,4 +1,4 @@
-//! `[observe]` and `[audit]`: how operators see into the agent.
+//! `[observe]` and `[audit]`: health endpoints, metrics, traces and the audit log.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -8,24 +8,27 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::reading::{At, Fault, from_text};
+use crate::toml_reader::{ParseError, WithLine, from_text};
 use crate::{ByteSize, ConfigPath, LongPeriod, ServiceUrl};
 
 from_text!(Listen, AuditCopy, AuditFailure);
 
-/// All of it is optional.
+/// The health and metrics endpoints, and where traces are sent. Every key is optional.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Observe {
+    /// The IP address and port on which the agent serves `/healthz`, `/readyz` and `/metrics`, such as
+    /// `"127.0.0.1:9464"`. Without this key, the agent listens on no port.
     listen: Option<Listen>,
-    /// The OTLP/HTTP collector that gets a span for each job.
+    /// The URL of an OTLP/HTTP collector, which gets a span for each job. It is `https://`, or `http://` on
+    /// loopback. Without this key, the agent sends no traces.
     pub otlp_endpoint: Option<ServiceUrl>,
-    /// Holds `Name: value` lines that the collector wants, such as an API key.
+    /// A file with headers for the collector, such as an API key. Each line has the form `Name: value`.
     pub otlp_headers_file: Option<ConfigPath>,
 }
 
 impl Observe {
-    /// Where health and metrics are served. Without it the agent listens on no port.
+    /// Returns the address for the health and metrics endpoints, if there is one.
     pub fn listen(&self) -> Option<SocketAddr> {
         self.listen.map(|listen| listen.0)
     }
@@ -42,36 +45,41 @@ impl FromStr for Listen {
     }
 }
 
-/// How much of the audit record is kept.
+/// How much of the audit log is kept, and where a copy of the log goes.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuditConfig {
-    /// The size at which the file is set aside and a new one begun.
+    /// The size at which the agent rotates the audit file and starts a new one. It must be at least 2 KiB.
     pub file_size: ByteSize,
-    /// How many such files are kept. The oldest is deleted, except for its evidence.
+    /// How many rotated files are kept. Before the agent deletes the oldest file, it copies that file's
+    /// evidence to an archive.
     pub keep_files: NonZeroU32,
-    /// How long the lines about writes, approvals, pauses, pins and changes of policy are kept, at least.
+    /// The minimum time for which evidence stays in the archive. Evidence is the audit lines about writes,
+    /// approvals, pauses, pins and policy changes. The time counts only while the agent runs.
     pub keep_evidence: LongPeriod,
-    /// The space for the evidence of deleted files. While it is full, writes are refused.
+    /// The disk space for the archive of evidence, which must be at least 2 KiB. While the archive is full,
+    /// writes are refused.
     pub evidence_size: ByteSize,
-    /// What happens to reads while the record cannot be written.
+    /// What happens to reads while the audit log cannot be written. `refuse` refuses them, and `serve_reads`
+    /// serves them and only counts them. Writes are refused either way.
     pub on_failure: AuditFailure,
-    /// Where else each line goes.
+    /// Also writes each audit line to `stdout` or to systemd's `journal`, for a log shipper or a SIEM. By
+    /// default there is no copy.
     pub copy_to: Option<AuditCopy>,
 }
 
 impl AuditConfig {
-    pub(crate) fn validate(audit: At<Self>) -> Result<Self, Fault> {
+    pub(crate) fn validate(audit: WithLine<Self>) -> Result<Self, ParseError> {
         if audit.value.file_size.min(audit.value.evidence_size) < ByteSize(2 << 10) {
-            return Err(audit.fault(
-                "a `file_size` or `evidence_size` under 2 KiB would keep next to nothing; write it with its unit, such as \"32MiB\"",
+            return Err(audit.error(
+                "a `file_size` or `evidence_size` under 2 KiB is too small; write the size with its unit, such as \"32MiB\"",
             ));
         }
         Ok(audit.value)
     }
 }
 
-/// Where a log shipper finds the audit record.
+/// Where a copy of each audit line is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AuditCopy {
     /// Standard output.
@@ -92,12 +100,13 @@ impl FromStr for AuditCopy {
     }
 }
 
-/// What happens to reads while the audit record cannot be written. Writes are always refused then.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What happens to reads while the audit log cannot be written. Writes are always refused then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum AuditFailure {
-    /// They are refused too.
+    /// Reads are refused too.
     Refuse,
-    /// They are served, and only counted.
+    /// Reads are served, and are only counted.
     ServeReads,
 }
 

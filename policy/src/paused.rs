@@ -4,20 +4,20 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::reading::Json;
+use crate::toml_reader::Json;
 
 /// Which jobs are stopped. A later variant stops more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Paused {
-    /// None.
+    /// `paused = false`: no job is stopped.
     #[default]
     Nothing,
-    /// `paused = true`.
+    /// `paused = true`: writes are stopped.
     Writes,
-    /// `paused = "all"`: reads too.
+    /// `paused = "all"`: reads and writes are stopped.
     All,
 }
 
@@ -29,6 +29,16 @@ impl Paused {
             "true" => Some(Self::Writes),
             "all" => Some(Self::All),
             _ => None,
+        }
+    }
+}
+
+impl Serialize for Paused {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Nothing => serializer.serialize_bool(false),
+            Self::Writes => serializer.serialize_bool(true),
+            Self::All => serializer.serialize_str("all"),
         }
     }
 }

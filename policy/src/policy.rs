@@ -1,10 +1,11 @@
-//! The allowlist and the connections, as they stood at one moment.
+//! A snapshot of the allowlist and the connections.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use legate_allowlist::{Allowlist, Method, Origin, Path, PathPattern};
 
+use crate::toml_reader::Source;
 use crate::{Connection, Device, Devices, Grant, Rules};
 
 /// SHA-256 of a file's text.
@@ -13,7 +14,7 @@ pub(crate) type Digest = [u8; 32];
 /// Everything that decides what a job may do.
 #[derive(Debug)]
 pub struct Policy {
-    pub rules: (Digest, Arc<Rules>),
+    pub(crate) rules: (Digest, Arc<Rules>),
     pub(crate) grants: BTreeMap<String, (Digest, Grant)>,
     by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
 }
@@ -33,16 +34,22 @@ impl Policy {
         policy
     }
 
-    /// Names the text of the files that are in force. Replicas with the same files have the same digest.
+    /// Returns a digest of the files that are in force. Replicas with the same files have the same digest.
     pub fn digest(&self) -> String {
         let grants = self.grants.iter().flat_map(|(name, (digest, _))| [name.as_bytes(), b"\0", digest]);
         let parts: Vec<_> = std::iter::once(&self.rules.0[..]).chain(grants).collect();
         format!("sha256:{}", hex::encode(legate_protocol::sha256(&parts.concat())))
     }
 
-    /// All that `allowlist.toml` says.
+    /// Returns the content of `allowlist.toml`.
     pub fn rules(&self) -> &Rules {
         &self.rules.1
+    }
+
+    /// Returns the rules if they were parsed from the same text as `source`, which saves parsing it again.
+    pub fn rules_parsed_from(&self, source: &Source) -> Option<Arc<Rules>> {
+        let (digest, rules) = &self.rules;
+        (*digest == source.digest()).then(|| rules.clone())
     }
 
     /// The network rules.
@@ -61,12 +68,12 @@ impl Policy {
         candidates.into_iter().flatten().filter(|device| connection.names_device(&device.name))
     }
 
-    /// What the file of that name says.
+    /// Returns the state of the connection `name`, if its file loaded.
     pub fn grant(&self, name: &str) -> Option<&Grant> {
         self.grants.get(name).map(|(_, grant)| grant)
     }
 
-    /// What each file says, by name.
+    /// Returns the name and state of every connection, including revoked ones.
     pub fn grants(&self) -> impl Iterator<Item = (&str, &Grant)> {
         self.grants.iter().map(|(name, (_, grant))| (name.as_str(), grant))
     }
@@ -79,12 +86,13 @@ impl Policy {
         })
     }
 
-    /// The approved connections that list `origin`, or name the device there.
+    /// Returns the approved connections that list `origin`, or that name the device at `origin`.
     pub fn claimants(&self, origin: &Origin) -> &[Arc<Connection>] {
         self.by_origin.get(origin).map_or(&[], Vec::as_slice)
     }
 
-    /// Requests within `connection`, chosen so that if the allow rules admit any, they admit one of these.
+    /// Returns sample requests within the scope of `connection`. If the allow rules admit any request in that
+    /// scope, they admit one of the samples.
     pub fn sample_requests(&self, connection: &Connection) -> Vec<(Method, Path)> {
         let anything = Vec::from_iter("/**".parse::<PathPattern>());
         let granted: HashSet<_> = self.allowlist().path_patterns().collect();

@@ -1,18 +1,18 @@
-//! What is wrong with a file, for the person who has to mend it.
+//! Errors in config files, written for the person who has to fix them.
 
 use std::fmt::{self, Write};
 use std::path::PathBuf;
 
-/// One fault: where it is, its cause and its remedy.
+/// One error in a file, with its location, its cause and its fix.
 ///
-/// The line itself is never quoted, since a secret pasted there by mistake would reach the log.
+/// The line itself is never quoted, because a secret that was pasted there by mistake would reach the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
-    /// The file at fault.
+    /// The file that has the error.
     pub file: PathBuf,
-    /// Its line, counted from 1, unless the whole file is at fault.
+    /// The line, counted from 1. `None` means that the error concerns the whole file.
     pub line: Option<usize>,
-    /// The cause and the remedy.
+    /// The cause and the fix.
     pub message: String,
 }
 
@@ -28,7 +28,7 @@ impl fmt::Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// One or more faults.
+/// One or more errors in config files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problems(pub Vec<Problem>);
 
@@ -53,14 +53,14 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// Shows text from outside with whatever could steer a terminal or forge a log line escaped.
+/// Displays untrusted text, and escapes each character that could control a terminal or forge a log line.
 #[derive(Debug)]
 pub struct Inert<T>(pub T);
 
 impl<T: fmt::Display> fmt::Display for Inert<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for character in self.0.to_string().chars() {
-            if character.is_control() || is_unseen(character) {
+            if character.is_control() || is_invisible(character) {
                 write!(f, "{}", character.escape_default())?;
             } else {
                 f.write_char(character)?;
@@ -70,8 +70,8 @@ impl<T: fmt::Display> fmt::Display for Inert<T> {
     }
 }
 
-/// Unicode's default-ignorable code points, which reorder text or hide in it, and its line separators.
-fn is_unseen(character: char) -> bool {
+/// Matches Unicode's line separators and its default-ignorable code points, which can reorder or hide text.
+fn is_invisible(character: char) -> bool {
     matches!(
         u32::from(character),
         0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f | 0x2028..=0x202e

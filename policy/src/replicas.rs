@@ -1,4 +1,4 @@
-//! `[replicas]` in `agent.toml`: how many agents serve under one id, and whether their state lasts.
+//! `[replicas]` in `agent.toml`: how many agents run under one id, and whether their state is persistent.
 
 use std::num::NonZeroU32;
 
@@ -8,22 +8,29 @@ use serde::Deserialize;
 
 use crate::Moment;
 
-/// What a replica cannot find out for itself, and must not take from the platform.
+/// How many replicas of this agent run, and whether their state directories are persistent. A replica cannot
+/// find these facts out by itself, and does not trust the control plane for them.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replicas {
-    /// How many run at once. Each gets a share of every standing approval's `limit`.
+    /// How many replicas run at the same time. Each replica gets a share of the `limit` of every standing
+    /// approval. Give each replica its own number, from 0, in the environment variable `LEGATE_REPLICA`.
     pub count: NonZeroU32,
-    /// Set it to false where the state directory is lost with its container.
+    /// Whether the state directory is persistent. Set it to `false` if the directory is lost with its
+    /// container. A replica with a new state directory then treats its share of each standing approval's
+    /// `limit` as used, for one window of that limit.
     pub state_lasts: bool,
-    /// A new state directory may have replaced an old one, so it starts with its share spent.
+    /// Makes a replica with a new state directory treat its share of each standing approval's `limit` as
+    /// used, for one window of that limit. Set it when you add a replica, because the other replicas may have
+    /// used that share already.
     assume_spent: bool,
-    /// The same, but only from this time on, so that a first install can write at once.
+    /// Has the effect of `assume_spent = true`, but only from this date or time on. A first install before
+    /// that time can write at once. By default there is no such time.
     assume_spent_after: Option<Moment>,
 }
 
 impl Replicas {
-    /// Whether other replicas may have run with this one's share.
+    /// Returns whether other replicas may already have used this replica's share of the limits.
     pub fn assumes_spent(&self) -> bool {
         self.assume_spent || self.assume_spent_after.is_some_and(|after| after.0 <= Timestamp::now())
     }

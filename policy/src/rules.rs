@@ -1,4 +1,4 @@
-//! All that `allowlist.toml` says, and its verdict on a request without any DNS.
+//! The content of `allowlist.toml`, and its verdict on a request without any DNS lookup.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,7 @@ use legate_allowlist::{Allowlist, Origin, Request, Verdict};
 
 use crate::{Device, Devices};
 
-/// All that `allowlist.toml` says.
+/// The validated content of `allowlist.toml`.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Rules {
@@ -24,26 +24,27 @@ impl Rules {
     }
 }
 
-/// A verdict, for the admin's tools.
+/// The allowlist's verdict on a request, with an explanation for the admin.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Judgement {
     /// Whether the request may go ahead.
     pub allowed: bool,
     /// The rule or device that decided, if one did.
     pub rule: Option<String>,
-    /// Its line.
+    /// The line of that rule or device.
     pub line: Option<usize>,
-    /// Why, in words.
+    /// The reason for the verdict, as text.
     pub reason: String,
-    /// It is denied, and no allow rule can change that.
+    /// Whether the request is denied in a way that no allow rule can change.
     pub is_final: bool,
-    /// It is denied only for want of an address.
+    /// Whether the request is denied only because its address is not known.
     pub needs_address: bool,
 }
 
 impl Judgement {
-    /// Judges a request for `device`, or else as if its name resolved to `addresses`. With none, a rule
-    /// with `hosts` alone takes the name to be public.
+    /// Judges a request for `device`, or else as if the request's host resolved to `addresses`.
+    ///
+    /// If `addresses` is empty, a rule that has only `hosts` assumes that the name is public.
     pub fn offline(
         allowlist: &Allowlist,
         device: Option<&Device>,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use url::Url;
 
-use crate::reading::from_text;
+use crate::toml_reader::from_text;
 
 from_text!(ServiceUrl);
 
@@ -39,7 +39,7 @@ impl fmt::Display for ServiceUrl {
     }
 }
 
-/// A URL that the agent sends its own credentials to, and so needs TLS beyond loopback.
+/// Parses a URL that receives the agent's own credentials. Such a URL needs TLS unless it is on loopback.
 pub(crate) fn parse_protected_url(text: &str, secure: &str, plain: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| [secure, plain].contains(&url.scheme()));
     let url = url.ok_or_else(|| format!("write a whole URL that starts with {secure}://"))?;

@@ -1,13 +1,13 @@
-//! `{{…}}` templates, which place a connection's fields in a request, or sign it with them.
+//! `{{…}}` templates, which place a connection's fields in a request or sign the request with them.
 //!
-//! The grammar is flat, and whatever is not known is an error: a misspelt field must never be signed
-//! as text, nor a quoted text be read as a field.
+//! The grammar has no nesting, and every unknown name is an error. A misspelt field must never be signed as
+//! literal text, and quoted text must never be read as a field.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::reading::{did_you_mean, from_text};
+use crate::toml_reader::{did_you_mean, from_text};
 
 from_text!(Template);
 
@@ -30,26 +30,26 @@ const HELPERS: [(&str, Helper, RangeInclusive<usize>); 5] = [
 /// One piece of a [`Template`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
-    /// Something as it is.
+    /// An operand that is inserted unchanged.
     Plain(Operand),
-    /// What a helper makes of its arguments.
+    /// The result of calling a helper with these arguments.
     Call(Helper, Vec<Operand>),
     /// `username:password` in base64, for `basic_auth`.
     BasicCredentials,
 }
 
-/// What stands for some bytes.
+/// A value in a template.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operand {
-    /// This very text.
+    /// Literal text.
     Literal(String),
     /// The value of a field.
     Field(String),
-    /// Something of the request.
+    /// A part of the request.
     Request(Fact),
 }
 
-/// What `request.…` names.
+/// A part of the request that a template can name, such as `request.method`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named as in a template")]
 pub enum Fact {
@@ -60,7 +60,7 @@ pub enum Fact {
     Timestamp,
 }
 
-/// All the helpers that there are.
+/// A function that a template can call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named as in a template")]
 pub enum Helper {
@@ -76,7 +76,7 @@ pub enum Helper {
 pub struct Template(pub(crate) Vec<Part>);
 
 impl Template {
-    /// `prefix`, and then a field.
+    /// Returns the template that consists of `prefix` followed by `field`.
     pub(crate) fn of_field(prefix: &str, field: &str) -> Self {
         Self(vec![Part::Plain(Operand::Literal(prefix.into())), Part::Plain(Operand::Field(field.into()))])
     }
@@ -86,6 +86,7 @@ impl Template {
         &self.0
     }
 
+    /// Returns the name of each field that the template uses.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
         self.0.iter().flat_map(|part| match part {
             Part::Plain(operand) => Vec::from_iter(operand.field()),
@@ -94,7 +95,8 @@ impl Template {
         })
     }
 
-    /// A secret must never sign bytes that are all the caller's, or it would sign anything.
+    /// Checks the signing helpers. The caller must not control all of the signed bytes, or the caller could
+    /// get a signature for anything.
     pub(crate) fn check_signing(
         &self,
         is_secret: impl Fn(&str) -> bool,
@@ -108,7 +110,7 @@ impl Template {
         };
         for part in &self.0 {
             let Part::Call(helper, arguments) = part else { continue };
-            let objection = match (helper, &arguments[..]) {
+            let reason = match (helper, &arguments[..]) {
                 (Helper::HmacSha256 | Helper::HmacSha256B64, [key, ..]) if !is_key(key) => {
                     "takes its key first; name a field of [secrets] there"
                 }
@@ -122,7 +124,7 @@ impl Template {
                 }
                 _ => continue,
             };
-            return Err(format!("`{helper}` {objection}"));
+            return Err(format!("`{helper}` {reason}"));
         }
         Ok(())
     }
@@ -209,8 +211,9 @@ fn operand(rest: &mut &str) -> Result<Operand, String> {
     let start = rest.trim_start();
     if let Some(quote) = start.chars().next().filter(|first| QUOTES.contains(first)) {
         let text;
-        (text, *rest) =
-            start[1..].split_once(quote).ok_or("a quote is never closed; end the text as it began")?;
+        (text, *rest) = start[1..]
+            .split_once(quote)
+            .ok_or("a quote is never closed; end the text with the same kind of quote")?;
         return Ok(Operand::Literal(text.into()));
     }
     match word(rest) {
@@ -229,7 +232,7 @@ impl fmt::Display for Helper {
     }
 }
 
-/// As it is written between the braces.
+/// Displays the operand as it is written between the braces.
 impl fmt::Display for Operand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -8,11 +8,24 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use crate::reading::from_text;
+use crate::toml_reader::from_text;
 
 from_text!(ByteSize, Period, LongPeriod, Rate, Moment);
 
-/// A whole number above zero, times one of `units`.
+/// Serializes each named type as it is written in a file. The schemas get their defaults this way.
+macro_rules! to_text {
+    ($($type:ty),*) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    )*};
+}
+
+to_text!(ByteSize, Period, LongPeriod);
+
+/// Parses a whole number above zero, and multiplies it by the scale of its unit.
 fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     let digits = text.find(|character: char| !character.is_ascii_digit()).unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);
@@ -20,16 +33,36 @@ fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     number.parse::<u64>().ok()?.checked_mul(*scale).filter(|&total| total > 0)
 }
 
+/// Writes `total` in the first of `units` that divides it evenly.
+fn write_scaled<'a>(
+    f: &mut fmt::Formatter<'_>,
+    total: u128,
+    units: impl IntoIterator<Item = (&'a str, u64)>,
+) -> fmt::Result {
+    let (unit, scale) =
+        units.into_iter().find(|&(_, scale)| total.is_multiple_of(scale.into())).unwrap_or(("", 1));
+    write!(f, "{}{unit}", total / u128::from(scale))
+}
+
 /// A number of bytes: `65536`, `"256KiB"` or `"8MiB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteSize(pub usize);
+
+impl ByteSize {
+    const UNITS: [(&str, u64); 5] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1), ("", 1)];
+}
+
+impl fmt::Display for ByteSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_scaled(f, self.0 as u128, Self::UNITS)
+    }
+}
 
 impl FromStr for ByteSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let units = [("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)];
-        let bytes = scaled(text, &units).and_then(|bytes| bytes.try_into().ok());
+        let bytes = scaled(text, &Self::UNITS).and_then(|bytes| bytes.try_into().ok());
         bytes.map(Self).ok_or("write a size above zero, such as 65536, \"256KiB\" or \"8MiB\"")
     }
 }
@@ -58,10 +91,7 @@ impl FromStr for Period {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let millis = self.0.as_millis();
-        let whole = Self::UNITS.into_iter().find(|&(_, scale)| millis.is_multiple_of(scale.into()));
-        let (unit, scale) = whole.unwrap_or(("ms", 1));
-        write!(f, "{}{unit}", millis / u128::from(scale))
+        write_scaled(f, self.0.as_millis(), Self::UNITS)
     }
 }
 
@@ -69,23 +99,35 @@ impl fmt::Display for Period {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LongPeriod(pub Duration);
 
+impl LongPeriod {
+    /// Minutes are left out. An admin could mean "6m" as six months, and would then lose evidence too early.
+    fn units() -> impl Iterator<Item = (&'static str, u64)> {
+        Period::UNITS.into_iter().filter(|(unit, _)| *unit != "m")
+    }
+}
+
+impl fmt::Display for LongPeriod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_scaled(f, self.0.as_millis(), Self::units())
+    }
+}
+
 impl FromStr for LongPeriod {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // "6m" could be meant as six months, and would then delete what should be kept.
-        let units: Vec<_> = Period::UNITS.into_iter().filter(|(unit, _)| *unit != "m").collect();
+        let units = Vec::from_iter(Self::units());
         let millis = scaled(text, &units).ok_or("write a number of days, such as \"400d\"")?;
         Ok(Self(Duration::from_millis(millis)))
     }
 }
 
-/// At most so many calls in any window of a given length: `"60/1m"`.
+/// A rate limit, such as `"60/1m"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
-    /// How many.
+    /// The most calls that one window may hold.
     pub calls: u32,
-    /// In how long.
+    /// The length of the rolling window.
     pub window: Period,
 }
 
@@ -134,4 +176,5 @@ pub fn is_name(name: &str) -> bool {
     (1..=40).contains(&name.len()) && !name.starts_with('-') && name.bytes().all(plain)
 }
 
+/// Describes the names that [`is_name`] accepts, for error messages.
 pub const NAME_RULE: &str = "1 to 40 lower-case letters, digits and dashes, not starting with a dash";

@@ -74,21 +74,35 @@ async fn add_writes_nothing_where_no_rule_can_help_or_a_test_would_fail() {
 }
 
 #[tokio::test]
-async fn edits_keep_comments_line_endings_and_the_encoding() {
-    let saves: [fn(&str) -> Vec<u8>; 4] = [
+async fn edits_keep_comments_and_line_endings_and_save_utf8() {
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
         |text| text.into(),
-        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
-        |text| text.replace('\n', "\r").into(),
+        |text| format!("\u{feff}{text}").into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];
-    for save in saves {
-        let site = site_with(save(format!("{WEB}{VAULT}").trim_end()));
-        allowlist(&site, ADD).await.ok();
-        assert_eq!(fs::read(site.path(FILE)).unwrap(), save(&format!("{WEB}{VAULT}\n{ADDED}")));
-        assert_contains(&allowlist(&site, "remove vault --yes").await.stderr, "removing a deny rule widens");
-        allowlist(&site, "remove api.corp.test").await.ok();
-        assert_eq!(fs::read(site.path(FILE)).unwrap(), save(WEB));
+    for encode in encodings {
+        for newline in ["\n", "\r\n"] {
+            let lines = |text: &str| text.replace('\n', newline);
+            let site = site_with(encode(&lines(format!("{WEB}{VAULT}").trim_end())));
+            allowlist(&site, ADD).await.ok();
+            assert_eq!(site.read(FILE), lines(&format!("{WEB}{VAULT}\n{ADDED}")));
+            assert_contains(
+                &allowlist(&site, "remove vault --yes").await.stderr,
+                "removing a deny rule widens",
+            );
+            allowlist(&site, "remove api.corp.test").await.ok();
+            assert_eq!(site.read(FILE), lines(WEB));
+        }
     }
+}
+
+#[tokio::test]
+async fn a_file_with_old_mac_line_endings_is_refused_and_left_alone() {
+    let rules = WEB.replace('\n', "\r");
+    let site = site_with(&rules);
+    let output = allowlist(&site, ADD).await;
+    assert_contains(&output.stderr, "LF or CRLF");
+    assert_eq!((output.status, site.read(FILE)), (2, rules));
 }
 
 #[tokio::test]
@@ -126,18 +140,18 @@ async fn a_read_only_file_or_a_config_map_gets_a_diff() {
 #[tokio::test]
 async fn a_change_made_meanwhile_is_not_overwritten() {
     let site = site_with(WEB);
-    let turn = fs::File::open(site.path("")).unwrap();
-    turn.lock().unwrap();
+    let folder_lock = fs::File::open(site.path("")).unwrap();
+    folder_lock.lock().unwrap();
     let mut remove = Process::start(&mut site.command(&["allowlist", "remove", "web"]));
     remove.wait_for_log("removing").await;
     site.write(FILE, VAULT);
-    turn.unlock().unwrap();
+    folder_lock.unlock().unwrap();
     assert_eq!((remove.exit_status().await, site.read(FILE).as_str()), (Some(2), VAULT));
     assert_contains(&remove.log(), "changed on disk meanwhile");
 }
 
 #[tokio::test]
-async fn a_deny_rule_is_removed_only_with_a_yes() {
+async fn a_deny_rule_is_removed_only_after_confirmation() {
     let site = site_with("[[deny]]\nname = \"shut\"\nnetworks = [\"10.1.2.3\"]\n");
     let unasked = site.legate(&["allowlist", "remove", "shut"]).await;
     assert_eq!((unasked.status, site.read(FILE).contains("shut")), (2, true));

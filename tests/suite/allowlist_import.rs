@@ -25,7 +25,7 @@ async fn lists_and_exports_are_read_as_meant() {
             "",
             "10.0.0.1 10.0.0.2",
         ),
-        ("sep=|\na|10.0.0.1\rb|10.0.0.2", "", "10.0.0.1 10.0.0.2"),
+        ("sep=|\na|10.0.0.1\r\nb|10.0.0.2", "", "10.0.0.1 10.0.0.2"),
         ("IP\n10.0.0.1\n10.0.0.2\n", "", "10.0.0.1 10.0.0.2"),
         ("Network\tMask\n10.0.0.0\t255.255.255.0\n10.1.0.0\t255.255.0.0\n", "", "10.0.0.0/24 10.1.0.0/16"),
         ("10.0.0.0 255.255.255.0\n", "", "10.0.0.0/24"),
@@ -74,6 +74,7 @@ async fn a_bad_row_or_a_second_reading_writes_nothing() {
         ("10.0.0.5 0.0.0.0\n", "0.0.0.0"),
         ("ip,action\n10.0.0.1,permit\n10.0.0.2,deny\n", "line 3: this row says `deny`"),
         ("# nothing\n", "no IP address"),
+        ("a,10.0.0.1\rb,10.0.0.2", "LF or CRLF"),
     ] {
         let output = import(&site, input, "").await;
         assert_contains(&output.stderr, words);

@@ -1,4 +1,4 @@
-//! A broken config names file, line and remedy, and exits 2 (LEGATE-SEC-006).
+//! For a broken config, `legate check` names the file, the line and the fix, and exits 2 (LEGATE-SEC-006).
 
 use legate_tests::*;
 

@@ -1,4 +1,4 @@
-//! Changing `allowlist.toml`. The text is cut and added to, so every other byte stays as it was.
+//! Edits `allowlist.toml`. An edit splices the text, so comments and layout elsewhere stay as they were.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,26 +8,27 @@ use legate_dial::Pin;
 
 use super::entry::{device_text, quoted, rule_keys};
 use super::saving::Original;
-use super::{EntryKind, SaveError, layout, rule_text};
-use legate_policy::reading::Source;
-use legate_policy::{ConfigDir, DeviceName, Policy, Problem, Problems, Rules, allowlist_file};
+use super::{EntryKind, SaveError, rule_text, spans};
+use legate_policy::parse::{Source, parse_allowlist};
+use legate_policy::{ConfigDir, DeviceName, Policy, Problem, Problems, Rules};
 
 /// `allowlist.toml`, with changes that are not saved yet.
 #[derive(Debug)]
 pub struct AllowlistEdit {
     original: Original,
     text: String,
-    /// The kinds that the file writes in a form that no `[[section]]` can be added to.
-    closed_kinds: Vec<(EntryKind, Problem)>,
-    obstacle: Option<Problem>,
+    /// The kinds of entry that the file writes inline, as in `allow = [{ ... }]`. Those cannot be edited.
+    inline_kinds: Vec<(EntryKind, Problem)>,
+    blocking_problem: Option<Problem>,
 }
 
 impl AllowlistEdit {
-    /// Reads the file, which need only be TOML, so that an edit can mend it. A missing file is an empty one.
+    /// Reads the file. It only has to be valid TOML, so that an edit can fix it. A missing file counts as
+    /// empty.
     pub fn open(directory: &ConfigDir) -> Result<Self, Problems> {
         let original = Original::read(directory.allowlist_file())?;
-        let closed_kinds = layout::closed_kinds(&source(&original.file, &original.text))?;
-        Ok(Self { text: original.text.clone(), original, closed_kinds, obstacle: None })
+        let inline_kinds = spans::inline_kinds(&source(&original.file, &original.text))?;
+        Ok(Self { text: original.text.clone(), original, inline_kinds, blocking_problem: None })
     }
 
     /// The file that is being changed.
@@ -40,16 +41,16 @@ impl AllowlistEdit {
         self.append(kind, &rule_text(kind, rule));
     }
 
-    /// Rewrites the keys in which `new` differs from `old`. The rule keeps its place, and its other lines.
+    /// Rewrites the keys in which `new` differs from `old`. The rule keeps its position and its other lines.
     pub fn change_rule(&mut self, kind: EntryKind, old: &RuleSpec, new: &RuleSpec) {
-        self.note_obstacle(kind);
+        self.check_editable(kind);
         // The ports that a rule has by default depend on `plain_http`.
-        let is_due = |key| key == "ports" && old.plain_http != new.plain_http;
-        // Backwards, since the rule is found by its name.
+        let must_rewrite = |key| key == "ports" && old.plain_http != new.plain_http;
+        // The rule is found by its name, so the keys are changed in reverse order and the name changes last.
         for ((key, before), (_, after)) in rule_keys(old).into_iter().zip(rule_keys(new)).rev() {
-            if (before != after || is_due(key))
+            if (before != after || must_rewrite(key))
                 && let Some((span, text)) =
-                    layout::splice(&self.source(), kind, &old.name, key, after.as_deref())
+                    spans::splice(&self.source(), kind, &old.name, key, after.as_deref())
             {
                 self.text.replace_range(span, &text.replace('\n', self.newline()));
             }
@@ -63,42 +64,42 @@ impl AllowlistEdit {
 
     /// Replaces the pin of the device `name`, and says whether there is such a device.
     pub fn set_device_pin(&mut self, name: &str, pin: Pin) -> bool {
-        let span = layout::value_span(&self.source(), EntryKind::Device, name, "pin");
+        let span = spans::value_span(&self.source(), EntryKind::Device, name, "pin");
         span.map(|span| self.text.replace_range(span, &quoted(pin))).is_some()
     }
 
-    /// The kinds of entry that have this name. A rule and a device may share one.
+    /// Returns the kinds of entry that have this name. A rule and a device may share a name.
     pub fn kinds_named(&self, name: &str) -> Vec<EntryKind> {
-        layout::kinds_named(&self.source(), name)
+        spans::kinds_named(&self.source(), name)
     }
 
-    /// Removes an entry, with the comment that stands directly above it.
+    /// Removes an entry and the comment directly above it.
     pub fn remove(&mut self, kind: EntryKind, name: &str) {
-        self.note_obstacle(kind);
-        if let Some(span) = layout::entry_span(&self.source(), kind, name) {
+        self.check_editable(kind);
+        if let Some(span) = spans::entry_span(&self.source(), kind, name) {
             self.text.replace_range(span, "");
         }
     }
 
     /// Loads the changed text as the agent would, `[[test]]` included.
     pub fn validate(&self) -> Result<Rules, Problems> {
-        if let Some(obstacle) = &self.obstacle {
-            return Err(obstacle.clone().into());
+        if let Some(blocking_problem) = &self.blocking_problem {
+            return Err(blocking_problem.clone().into());
         }
         self.original.check_size(&self.text)?;
-        allowlist_file::parse(&self.source())
+        parse_allowlist(&self.source())
     }
 
-    /// The rules of the file as it was opened. They are taken from `loaded` if that has the same text.
+    /// Returns the rules of the file as it was opened. If `loaded` has the same text, its rules are reused.
     pub fn rules_before(&self, loaded: Option<&Policy>) -> Result<Arc<Rules>, Problems> {
         let before = source(self.file(), &self.original.text);
-        match loaded.map(|policy| &policy.rules) {
-            Some((digest, rules)) if *digest == before.digest() => Ok(rules.clone()),
-            _ => allowlist_file::parse(&before).map(Arc::new),
+        match loaded.and_then(|policy| policy.rules_parsed_from(&before)) {
+            Some(rules) => Ok(rules),
+            None => parse_allowlist(&before).map(Arc::new),
         }
     }
 
-    /// The whole file, as it would be.
+    /// Returns the whole text of the file, with the changes.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -108,14 +109,14 @@ impl AllowlistEdit {
         self.original.diff(&self.text)
     }
 
-    /// Validates the change, and saves it by rename, in the encoding that the file had.
+    /// Validates the change, and saves the file atomically as UTF-8.
     pub fn save(&self) -> Result<(), SaveError> {
         self.validate().map_err(SaveError::Invalid)?;
         self.original.replace(&self.text)
     }
 
     fn append(&mut self, kind: EntryKind, entry: &str) {
-        self.note_obstacle(kind);
+        self.check_editable(kind);
         let newline = self.newline();
         if !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push_str(newline);
@@ -130,9 +131,9 @@ impl AllowlistEdit {
         if self.text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r')) { "\r\n" } else { "\n" }
     }
 
-    fn note_obstacle(&mut self, kind: EntryKind) {
-        if let Some((_, problem)) = self.closed_kinds.iter().find(|(closed, _)| *closed == kind) {
-            self.obstacle = Some(problem.clone());
+    fn check_editable(&mut self, kind: EntryKind) {
+        if let Some((_, problem)) = self.inline_kinds.iter().find(|(closed, _)| *closed == kind) {
+            self.blocking_problem = Some(problem.clone());
         }
     }
 

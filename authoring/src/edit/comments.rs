@@ -7,7 +7,7 @@ use toml_parser::lexer::TokenKind;
 
 const HEADING: &str = "# These comments stood beside lines that an approved change has replaced:";
 
-/// `new`, with each comment of `old` that it has lost added at its end.
+/// Returns `new`, with each comment of `old` that is missing from it appended at the end.
 pub(super) fn restore(old: &str, new: String) -> String {
     let mut remaining = HashMap::<&str, usize>::new();
     for comment in comments(&new) {

@@ -1,4 +1,4 @@
-//! Writing a connection's file: a grant from reviewed terms, or a tombstone (LEGATE-SEC-018).
+//! Writes a connection's file: either the terms that the admin reviewed, or a tombstone (LEGATE-SEC-018).
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,31 +9,27 @@ use toml_edit::{DocumentMut, Item};
 
 use super::saving::Original;
 use super::{SaveError, comments};
-use crate::proposal::{
-    Baseline, History, Merged, digest_of_terms, merge, quoted, terms_of, with_stand_ins, write_terms,
-};
+use crate::proposal::{History, MergeBase, Merged, merge, quoted, with_placeholders, write_terms};
 use crate::{Change, Proposal, Terms};
-use legate_policy::directory::value_showing_a_secret;
-use legate_policy::reading::Source;
-use legate_policy::units::{NAME_RULE, is_name};
-use legate_policy::{AgentConfig, Class, ConfigDir, Connection, Grant, Policy, Problem, Tool, connection};
+use legate_policy::parse::{NAME_RULE, Source, digest_of_terms, is_name, parse_connection, terms_of};
+use legate_policy::{AgentConfig, Class, ConfigDir, Connection, Grant, Policy, Problem, Tool};
 
-/// What only the admin knows.
+/// The values that the admin supplies when approving or adding a connection.
 #[derive(Clone, Debug, Default)]
 pub struct Answers {
-    /// Each field's reference.
+    /// The secret reference for each field of `[secrets]`.
     pub secrets: Vec<(String, String)>,
-    /// Each plain field's text.
+    /// The text for each field of `[values]`.
     pub values: Vec<(String, String)>,
-    /// In place of the origins or devices that the terms name.
+    /// Origins that replace the origins or devices in the terms.
     pub origins: Vec<String>,
-    /// Likewise.
+    /// Devices that replace the origins or devices in the terms.
     pub devices: Vec<String>,
     /// The fields that follow the proposal although the admin has edited them, such as `actions.close`.
     pub take: Vec<String>,
 }
 
-/// A connection's file as it stands, which may be missing.
+/// An edit of one connection's file. The file need not exist yet.
 #[derive(Debug)]
 pub struct ConnectionEdit {
     name: String,
@@ -41,21 +37,22 @@ pub struct ConnectionEdit {
     original: Original,
 }
 
-/// The file as it would be.
+/// A connection's file as it would be after the edit.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Draft {
-    /// What it would grant.
+    /// The connection that the new file defines.
     pub connection: Arc<Connection>,
-    /// How its terms differ from those of today.
+    /// How the new terms differ from the current ones.
     pub changes: Vec<Change>,
-    /// The admin's edits that stay: `old` is what the file goes on saying, and `new` is what was proposed.
+    /// The admin's edits that are kept. In each, `old` is the value that stays, and `new` is the proposed
+    /// value.
     pub kept: Vec<Change>,
-    /// The names under its `[secrets]`.
+    /// The names of the fields under `[secrets]`.
     pub secrets: Vec<String>,
     /// The secrets and the values that the admin has yet to give.
     pub blanks: [Vec<String>; 2],
-    /// Its text.
+    /// The text of the new file.
     pub text: String,
 }
 
@@ -78,42 +75,44 @@ impl ConnectionEdit {
         &self.name
     }
 
-    /// The file.
+    /// Returns the file's path.
     pub fn file(&self) -> &Path {
         &self.original.file
     }
 
-    /// Whether it is there.
+    /// Returns whether the file exists.
     pub fn exists(&self) -> bool {
         self.file().exists()
     }
 
-    /// All in it that a proposal could say.
+    /// Returns those keys of the file that a proposal may set.
     pub fn terms(&self) -> Result<Terms, Problem> {
         self.source(&self.original.text).json().map(terms_of)
     }
 
-    /// A file with these terms, such as a known provider's.
+    /// Drafts a file with these terms, such as the terms of a known provider.
     pub fn draft(&self, terms: &Terms, answers: &Answers) -> Result<Draft, Problem> {
         self.draft_with(terms, answers, &[])
     }
 
-    /// The file with `proposal` merged into it. Local keys stay, and so do the admin's edits and comments.
+    /// Drafts the file with `proposal` merged into it. Local keys, the admin's edits and comments are kept.
     pub fn draft_proposal(
         &self,
         proposal: &Proposal,
         imported: bool,
         answers: &Answers,
     ) -> Result<Draft, Problem> {
-        // Each source has a baseline of its own, so to the platform an import is the admin's edit.
-        let baseline_key = if imported { "imported_fields" } else { "proposed_fields" };
+        // Proposals and imports each have their own merge base. A later proposal thus treats imported values
+        // as the admin's edits.
+        let merge_base_key = if imported { "imported_fields" } else { "proposed_fields" };
         let file = self.source(&self.original.text).json()?;
-        let has_baseline = file.contains_key("imported_fields") || file.contains_key("proposed_fields");
-        let history = match (file.get(baseline_key).and_then(Value::as_str), file.get("approved_proposal")) {
-            (Some(baseline), _) => History::Known(Baseline::parse(baseline)),
+        let has_merge_base = file.contains_key("imported_fields") || file.contains_key("proposed_fields");
+        let history = match (file.get(merge_base_key).and_then(Value::as_str), file.get("approved_proposal"))
+        {
+            (Some(merge_base), _) => History::Known(MergeBase::parse(merge_base)),
             // The file says exactly what was approved, so nobody has edited it.
-            (None, Some(digest)) if !has_baseline && *digest == digest_of_terms(&self.name, &file) => {
-                History::Known(Baseline::of(&self.terms()?))
+            (None, Some(digest)) if !has_merge_base && *digest == digest_of_terms(&self.name, &file) => {
+                History::Known(MergeBase::of(&self.terms()?))
             }
             (None, None) if imported => History::Superseded,
             (None, _) => History::Unknown,
@@ -122,7 +121,8 @@ impl ConnectionEdit {
             .map_err(|why| self.problem(why))?;
 
         let draft = |merged: &Merged| {
-            let marks = [("approved_proposal", proposal.digest()), (baseline_key, merged.baseline.text())];
+            let marks =
+                [("approved_proposal", proposal.digest()), (merge_base_key, merged.merge_base.text())];
             Ok(Draft { kept: merged.kept.clone(), ..self.draft_with(&merged.terms, answers, &marks)? })
         };
         draft(&merged).or_else(|mut problem: Problem| {
@@ -132,7 +132,8 @@ impl ConnectionEdit {
                     ". Your edits of {fields} are kept; if one does not fit the proposal, change it in the file or give --take FIELD"
                 );
             }
-            // A field that nothing uses any more does not load, so it goes with the header that placed it.
+            // An unused field is a load error. So if the header that used a field is gone, try without that
+            // field.
             match merged.drop_unproposed_fields() {
                 true => draft(&merged).map_err(|_| problem),
                 false => Err(problem),
@@ -140,7 +141,7 @@ impl ConnectionEdit {
         })
     }
 
-    /// The file with `terms` in place of its own, and with the local keys in `marks`.
+    /// Drafts the file with `terms` in place of its current terms, and sets the local keys in `marks`.
     fn draft_with(
         &self,
         terms: &Terms,
@@ -169,7 +170,7 @@ impl ConnectionEdit {
         {
             new.remove("test");
         }
-        write_terms(&mut document, &old, &with_stand_ins(&new));
+        write_terms(&mut document, &old, &with_placeholders(&new));
         if closes_raw_http {
             document["raw_http"] = toml_edit::value(false);
             new.insert("raw_http".into(), false.into());
@@ -178,11 +179,11 @@ impl ConnectionEdit {
             document[key] = toml_edit::value(text);
         }
         let mut text = comments::restore(&self.original.text, document.to_string());
-        // The library ends every line with LF.
+        // `toml_edit` ends every line with LF, so CRLF has to be restored.
         if self.original.text.contains("\r\n") {
             text = text.replace("\r\n", "\n").replace('\n', "\r\n");
         }
-        match connection::parse(&self.name, &self.source(&text), None).map_err(as_draft)? {
+        match parse_connection(&self.name, &self.source(&text), None).map_err(as_draft)? {
             Grant::Approved(connection) => {
                 let secrets = new.get("secrets").and_then(Value::as_object).into_iter().flat_map(Terms::keys);
                 let (secrets, changes) = (secrets.cloned().collect(), Change::between(&old, &new));
@@ -194,25 +195,29 @@ impl ConnectionEdit {
         }
     }
 
-    /// The file with each of these MCP tools pinned in a class or, with no pin, taken out.
+    /// Returns the file's text with each of these MCP tools pinned in a class. A tool with `None` is
+    /// unpinned.
     pub fn with_tools<'t>(
         &self,
         tools: impl IntoIterator<Item = (&'t str, Option<(&'t Tool, Class)>)>,
     ) -> Result<String, Problem> {
         let mut document: DocumentMut =
             self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
-        let misshapen = || self.problem("write [mcp] as a section, and each tool as [mcp.tools.NAME]");
-        let mcp = document.get_mut("mcp").and_then(Item::as_table_mut).ok_or_else(misshapen)?;
+        let wrong_layout = || self.problem("write [mcp] as a section, and each tool as [mcp.tools.NAME]");
+        let mcp = document.get_mut("mcp").and_then(Item::as_table_mut).ok_or_else(wrong_layout)?;
         let pinned =
-            mcp.entry("tools").or_insert_with(toml_edit::table).as_table_mut().ok_or_else(misshapen)?;
+            mcp.entry("tools").or_insert_with(toml_edit::table).as_table_mut().ok_or_else(wrong_layout)?;
         pinned.set_implicit(true);
         for (name, pin) in tools {
             let Some((tool, class)) = pin else {
                 pinned.remove(name);
                 continue;
             };
-            let entry =
-                pinned.entry(name).or_insert_with(toml_edit::table).as_table_mut().ok_or_else(misshapen)?;
+            let entry = pinned
+                .entry(name)
+                .or_insert_with(toml_edit::table)
+                .as_table_mut()
+                .ok_or_else(wrong_layout)?;
             let schemas =
                 [("input_schema", Some(&tool.input_schema)), ("output_schema", tool.output_schema.as_ref())];
             let texts = [
@@ -229,20 +234,20 @@ impl ConnectionEdit {
             }
         }
         let text = document.to_string();
-        connection::parse(&self.name, &self.source(&text), None).map_err(as_draft).map(|_| text)
+        parse_connection(&self.name, &self.source(&text), None).map_err(as_draft).map(|_| text)
     }
 
-    /// Says whether the draft would load beside the agent's stores, and leave the other connections in force.
+    /// Checks that the draft would load with the agent's stores, and would not stop any other connection.
     pub fn check(&self, draft: &Draft, agent: &AgentConfig, policy: &Policy) -> Result<(), Problem> {
-        connection::parse(&self.name, &self.source(&draft.text), Some(agent)).map_err(as_draft)?;
+        parse_connection(&self.name, &self.source(&draft.text), Some(agent)).map_err(as_draft)?;
         let own = &draft.connection;
         for other in policy.connections().filter(|other| other.name != self.name).chain([own]) {
-            if let Some(why) = value_showing_a_secret(own, other) {
+            if let Some(why) = own.exposed_secret_error(other) {
                 return Err(as_draft(self.problem(why)));
             }
-            if let Some((value, secret)) = other.credential.value_showing_a_secret_of(&own.credential) {
+            if let Some((value, secret)) = other.credential.value_exposing_secret_of(&own.credential) {
                 return Err(self.problem(format!(
-                    "the connection `{name}` would stop serving: its `{value}` under [values] is never scrubbed, and \
+                    "the connection `{name}` would stop serving: its `{value}` under [values] is never redacted, and \
                      reads what would be the secret `{secret}` here. Keep the secret elsewhere and give that with \
                      --secret {secret}=STORE:PATH, or first move `{value}` to [secrets] in {name}.toml",
                     name = other.name
@@ -252,18 +257,19 @@ impl ConnectionEdit {
         Ok(())
     }
 
-    /// The text of its tombstone, unless it is one. What it said stays, as a comment if it would not load.
+    /// Returns the file's text with `revoked_at` added, or `None` if the file is revoked already. If the old
+    /// text would not load, it is kept as a comment.
     pub fn tombstone(&self) -> Option<String> {
         let (old, mark) = (&self.original.text, format!("revoked_at = {:.0}\n", Timestamp::now()));
         let is_tombstone =
-            |text: &str| connection::parse(&self.name, &self.source(text), None) == Ok(Grant::Revoked);
+            |text: &str| parse_connection(&self.name, &self.source(text), None) == Ok(Grant::Revoked);
         let commented =
             || old.lines().map(|line| format!("# {}\n", legate_policy::Inert(line))).collect::<String>();
         let marked = Some([mark.as_str(), old].concat()).filter(|text| is_tombstone(text));
         (!is_tombstone(old)).then(|| marked.unwrap_or_else(|| mark + &commented()))
     }
 
-    /// The change to `text`, as a unified diff.
+    /// Returns the change from the current file to `text`, as a unified diff.
     pub fn diff(&self, text: &str) -> String {
         self.original.diff(text)
     }
@@ -286,12 +292,12 @@ fn has_actions(terms: &Terms) -> bool {
     terms.get("actions").and_then(Value::as_object).is_some_and(|actions| !actions.is_empty())
 }
 
-/// Its line is that of a text which is not on the disk.
+/// Rewords a problem in a draft. The line number is dropped, because it refers to text that is not on disk.
 fn as_draft(problem: Problem) -> Problem {
     Problem { line: None, message: format!("it would not load: {}", problem.message), ..problem }
 }
 
-/// Returns the fields of `table` that are still blank.
+/// Fills the fields of `table` from `given` or from the `old` terms. Returns the fields that are still blank.
 fn fill(
     table: &str,
     new: &mut Terms,
@@ -310,9 +316,9 @@ fn fill(
     }
     let mut blanks = Vec::new();
     for (field, value) in fields {
-        let answer = given.iter().rfind(|(name, _)| name == field).map(|(_, text)| json!(text));
+        let supplied = given.iter().rfind(|(name, _)| name == field).map(|(_, text)| json!(text));
         let earlier = old.get(table).and_then(|table| table.get(field)).filter(|_| value == "");
-        match answer.or(earlier.cloned()) {
+        match supplied.or(earlier.cloned()) {
             Some(filled) => *value = filled,
             None if value == "" => blanks.push(field.clone()),
             None => {}

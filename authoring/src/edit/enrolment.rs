@@ -1,4 +1,4 @@
-//! Naming the control plane in `agent.toml`, which is made if it is missing.
+//! Writes the result of an enrolment to `agent.toml`, and creates that file if it is missing.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use toml_edit::{Array, DocumentMut, Item, TableLike, Value};
 
 use super::SaveError;
 use super::saving::Original;
-use legate_policy::reading::Source;
+use legate_policy::parse::Source;
 use legate_policy::{AgentConfig, ConfigDir, LinkUrl, Problem};
 
 /// What enrolling puts in `agent.toml`.
@@ -17,11 +17,11 @@ pub struct Enrolment {
     pub id: String,
     /// The link's address.
     pub url: LinkUrl,
-    /// The plane's keys.
+    /// The control plane's public keys.
     pub keys: Vec<PublicKey>,
-    /// To be added to `network.ca_files`.
+    /// The files to add to `network.ca_files`.
     pub ca_files: Vec<PathBuf>,
-    /// For `network.proxy`.
+    /// The value for `network.proxy`.
     pub proxy: Option<String>,
 }
 
@@ -30,14 +30,14 @@ pub struct Enrolment {
 pub struct EnrolmentEdit {
     original: Original,
     text: String,
-    /// The file as it will read.
+    /// The config that the new file defines.
     pub config: AgentConfig,
-    /// The key that said something else before, if one did.
+    /// The first key whose existing value the enrolment would replace, if there is one.
     pub overwrites: Option<&'static str>,
 }
 
 impl EnrolmentEdit {
-    /// Keeps all else that the file says.
+    /// Applies `enrolment` to the text of `agent.toml`, and keeps everything else in the file.
     pub fn new(directory: &ConfigDir, enrolment: &Enrolment) -> Result<Self, Problem> {
         let original = Original::read(directory.agent_file())?;
         let source = |text: &str| Source::new(&original.file, directory.path(), text.to_owned());
@@ -70,7 +70,7 @@ impl EnrolmentEdit {
         self.original.diff(&self.text)
     }
 
-    /// Saves it by rename. A file that says all this already may be read-only.
+    /// Saves the file atomically. If nothing changed, nothing is written, so the file may then be read-only.
     pub fn save(&self) -> Result<(), SaveError> {
         if self.text == self.original.text { Ok(()) } else { self.original.replace(&self.text) }
     }
@@ -78,27 +78,27 @@ impl EnrolmentEdit {
 
 impl Enrolment {
     fn overwrites(&self, document: &DocumentMut) -> Option<&'static str> {
-        // `legate init` leaves them empty.
+        // `legate init` writes these keys with empty values.
         let is_set = |text: &&str| !text.is_empty();
-        let of_plane = |key| document.get("control_plane")?.get(key)?.as_str().filter(is_set);
+        let control_plane_key = |key| document.get("control_plane")?.get(key)?.as_str().filter(is_set);
         if document.get("id").and_then(Item::as_str).filter(is_set).is_some_and(|id| id.trim() != self.id) {
             Some("id")
-        } else if of_plane("url").is_some_and(|url| url.trim().parse().as_ref() != Ok(&self.url)) {
+        } else if control_plane_key("url").is_some_and(|url| url.trim().parse().as_ref() != Ok(&self.url)) {
             Some("url")
         } else {
-            of_plane("token_file").map(|_| "token_file")
+            control_plane_key("token_file").map(|_| "token_file")
         }
     }
 
     fn write_into(&self, document: &mut DocumentMut, keeps_keys: bool) -> Option<()> {
         set(document.as_table_mut(), "id", &self.id);
-        let plane = section(document, "control_plane")?;
-        set(plane, "url", &self.url.as_uri().to_string());
-        plane.remove("token_file");
+        let control_plane = section(document, "control_plane")?;
+        set(control_plane, "url", &self.url.as_uri().to_string());
+        control_plane.remove("token_file");
         if !keeps_keys {
-            plane.remove("keys");
+            control_plane.remove("keys");
         }
-        add_to_list(plane, "keys", self.keys.iter().map(ToString::to_string));
+        add_to_list(control_plane, "keys", self.keys.iter().map(ToString::to_string));
         if !self.ca_files.is_empty() {
             let files = self.ca_files.iter().map(|file| file.to_string_lossy().into_owned());
             add_to_list(section(document, "network")?, "ca_files", files);
@@ -133,7 +133,7 @@ fn add_to_list(table: &mut dyn TableLike, key: &str, wanted: impl Iterator<Item 
     }
 }
 
-/// The comments around the old value stay.
+/// Sets `key` to `new`, and keeps the comments around the old value.
 fn replace(table: &mut dyn TableLike, key: &str, mut new: Value) {
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {

@@ -1,4 +1,4 @@
-//! The text of a new entry.
+//! Formats a new entry of `allowlist.toml`.
 
 use std::fmt::{self, Display};
 
@@ -25,7 +25,7 @@ pub enum EntryKind {
 impl EntryKind {
     pub(super) const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Device];
 
-    /// The word between the brackets.
+    /// Returns the table's name, such as `allow`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Allow => "allow",
@@ -41,13 +41,13 @@ impl Display for EntryKind {
     }
 }
 
-/// A rule as it is written into the file.
+/// Returns a rule as it is written into the file.
 pub fn rule_text(kind: EntryKind, rule: &RuleSpec) -> String {
     let lines = rule_keys(rule).into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value?)));
     format!("[[{kind}]]\n") + &lines.collect::<String>()
 }
 
-/// Each key that a rule may have, with its value as it is written.
+/// Returns every key that a rule may have, each with its value as TOML text.
 pub(super) fn rule_keys(rule: &RuleSpec) -> [(&'static str, Option<String>); 9] {
     let port = |range: &PortRange| {
         let text = range.to_string();
@@ -62,7 +62,7 @@ pub(super) fn rule_keys(rule: &RuleSpec) -> [(&'static str, Option<String>); 9] 
         ("paths", list(&rule.paths, quoted)),
         ("plain_http", rule.plain_http.then(|| "true".into())),
         ("via_proxy", rule.via_proxy.then(|| "true".into())),
-        // An end that cannot be written must not leave a rule without one.
+        // An expiry that is out of range becomes 1970, so that the rule never ends up without an expiry.
         ("expires", rule.expires.map(|end| Timestamp::try_from(end).unwrap_or_default().to_string())),
     ]
 }

@@ -1,12 +1,12 @@
-//! Commands' changes to the admin's files. Each is validated first, and keeps what the admin wrote.
+//! Edits of the config files. Each edit is validated before it is saved, and keeps what the admin wrote.
 
 mod allowlist;
 mod comments;
 mod connection;
 mod enrolment;
 mod entry;
-mod layout;
 mod saving;
+mod spans;
 
 pub use self::allowlist::AllowlistEdit;
 pub use self::connection::{Answers, ConnectionEdit, Draft};

@@ -1,14 +1,14 @@
-//! Putting an edit on the disk, unless the file belongs to something else or has changed meanwhile.
+//! Saves an edit, unless the file is read-only or has changed since it was read.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use legate_policy::reading::{Encoding, check_size, read_bounded, unreadable};
+use legate_policy::parse::{check_size, decode_text, read_bounded, unreadable};
 use legate_policy::{Problem, Problems};
 
-/// The files hold no secret.
+/// Config files hold no secret, so everyone may read them.
 const NEW_FILE_MODE: u32 = 0o644;
 
 /// Why an edit was not saved.
@@ -17,13 +17,14 @@ pub enum SaveError {
     /// The changed file would not load.
     #[error("{0}\nthe file would not load after this change, so nothing was written")]
     Invalid(Problems),
-    /// The change has to be made wherever the file comes from.
+    /// The file cannot be written here. The change has to be made at the file's source, such as a Git
+    /// repository.
     #[error("the file or its folder is read-only")]
     ReadOnly,
-    /// Someone else saved it since it was opened.
+    /// Someone else saved the file after this edit had read it.
     #[error("the file changed on disk meanwhile, so nothing was written; try again")]
     Changed,
-    /// Anything else.
+    /// Another I/O error occurred.
     #[error("the file cannot be saved: {0}")]
     Failed(io::Error),
 }
@@ -31,7 +32,7 @@ pub enum SaveError {
 impl From<io::Error> for SaveError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            // A file that is mounted by itself is busy: it cannot be replaced.
+            // A file that is itself a mount point cannot be replaced, and reports that it is busy.
             ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied | ErrorKind::ResourceBusy => {
                 Self::ReadOnly
             }
@@ -40,30 +41,32 @@ impl From<io::Error> for SaveError {
     }
 }
 
-/// A file as it was when an edit began. A missing one is an empty one.
+/// A file as it was when an edit began. A missing file counts as empty.
 #[derive(Debug)]
 pub(super) struct Original {
     pub(super) file: PathBuf,
     pub(super) text: String,
     on_disk: Option<Vec<u8>>,
-    encoding: Encoding,
 }
 
 impl Original {
     pub(super) fn read(file: PathBuf) -> Result<Self, Problem> {
-        let on_disk = read_if_there(&file).map_err(|error| unreadable(&file, &error))?;
-        let (text, encoding) =
-            Encoding::decode(on_disk.as_deref().unwrap_or_default()).map_err(|fault| fault.in_file(&file))?;
-        Ok(Self { file, text, on_disk, encoding })
+        let on_disk = read_if_exists(&file).map_err(|error| unreadable(&file, &error))?;
+        let text = decode_text(&file, on_disk.as_deref().unwrap_or_default())?;
+        Ok(Self { file, text, on_disk })
     }
 
     pub(super) fn check_size(&self, text: &str) -> Result<(), Problem> {
-        check_size(self.encoding.encode(text).len()).map_err(|error| unreadable(&self.file, &error))
+        check_size(text.len()).map_err(|error| unreadable(&self.file, &error))
     }
 
-    /// The change to `text`, as a unified diff.
+    /// Returns the change from the original to `text`, as a unified diff.
     pub(super) fn diff(&self, text: &str) -> String {
-        let (old, new) = (self.encoding.with_bom(&self.text), self.encoding.with_bom(text));
+        // `patch` compares bytes, so the first line must include the byte-order mark if the file has one.
+        const MARK: &str = "\u{feff}";
+        let has_mark = self.on_disk.as_ref().is_some_and(|bytes| bytes.starts_with(MARK.as_bytes()));
+        let mark = if has_mark { MARK } else { "" };
+        let (old, new) = (format!("{mark}{}", self.text), format!("{mark}{text}"));
         let name = self.file.file_name().unwrap_or_default().display();
         let old_name = if self.on_disk.is_some() { format!("a/{name}") } else { "/dev/null".into() };
         similar::TextDiff::from_lines(&old, &new)
@@ -72,20 +75,20 @@ impl Original {
             .to_string()
     }
 
-    /// Saves `text` by rename, in the encoding that the file had.
+    /// Replaces the file atomically with `text`, as UTF-8 without a byte-order mark.
     pub(super) fn replace(&self, text: &str) -> Result<(), SaveError> {
         let file = std::path::absolute(&self.file)?;
         let folder = file.parent().unwrap_or(Path::new("/"));
         if !folder.exists() {
             fs::create_dir_all(folder)?;
-            // Root's umask could shut the service out.
+            // Root's umask could otherwise keep the service from reading the folder.
             fs::set_permissions(folder, PermissionsExt::from_mode(0o755))?;
         }
 
-        // Commands take turns between the comparison and the rename, where the file system has locks.
-        let turn = File::open(folder)?;
-        turn.lock().ok();
-        if read_if_there(&file)? != self.on_disk {
+        // The lock keeps other commands out between the comparison and the rename. Some file systems have no locks.
+        let folder_lock = File::open(folder)?;
+        folder_lock.lock().ok();
+        if read_if_exists(&file)? != self.on_disk {
             return Err(SaveError::Changed);
         }
         if is_mounted_config(&file, folder) || fs::metadata(folder)?.permissions().readonly() {
@@ -97,19 +100,52 @@ impl Original {
         {
             return Err(SaveError::ReadOnly);
         }
-        Ok(legate_files::save(&file, &self.encoding.encode(text), NEW_FILE_MODE)?)
+        Ok(legate_files::save(&file, text.as_bytes(), NEW_FILE_MODE)?)
     }
 }
 
-/// Kubernetes would undo the change at its next swap of the `..data` link.
+/// Detects a mounted ConfigMap. Kubernetes would undo a change there when it next swaps the `..data` link.
 fn is_mounted_config(file: &Path, folder: &Path) -> bool {
     folder.ancestors().take(2).any(|mount| mount.join("..data").is_symlink())
         || fs::read_link(file).is_ok_and(|target| target.iter().any(|part| part == "..data"))
 }
 
-fn read_if_there(file: &Path) -> io::Result<Option<Vec<u8>>> {
+fn read_if_exists(file: &Path) -> io::Result<Option<Vec<u8>>> {
     match read_bounded(file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !file.is_symlink() => Ok(None),
         read => read.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = "# Büro\r\n[[allow]]\r\n";
+
+    fn original(folder: &Path, bytes: &[u8]) -> Original {
+        fs::write(folder.join("allowlist.toml"), bytes).unwrap();
+        Original::read(folder.join("allowlist.toml")).unwrap()
+    }
+
+    #[test]
+    fn a_file_with_a_byte_order_mark_is_saved_as_utf8_without_one() {
+        let (folder, marked) = (tempfile::tempdir().unwrap(), format!("\u{feff}{TEXT}"));
+        for bytes in [marked.clone().into_bytes(), marked.encode_utf16().flat_map(u16::to_le_bytes).collect()]
+        {
+            let original = original(folder.path(), &bytes);
+            original.replace(&original.text).unwrap();
+            assert_eq!(fs::read_to_string(&original.file).unwrap(), TEXT);
+        }
+    }
+
+    #[test]
+    fn a_diff_quotes_the_first_line_as_it_is_on_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        for mark in ["", "\u{feff}"] {
+            let diff =
+                original(folder.path(), format!("{mark}{TEXT}").as_bytes()).diff(&format!("{TEXT}a\r\n"));
+            assert!(diff.ends_with(&format!("@@\n {mark}# Büro\r\n [[allow]]\r\n+a\r\n")), "{diff:?}");
+        }
     }
 }

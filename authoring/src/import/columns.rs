@@ -1,19 +1,19 @@
-//! Finding the addresses in a table.
+//! Finds the column of a table that holds the addresses, and reads it.
 
 use legate_allowlist::{HostPattern, Network};
 
 use super::selection::{Columns, Selected, Selection, cell};
 use super::verdicts::{is_contrary_title, is_verdict};
 use super::words::{is_address_like, network, words};
-use super::{EVERY_COLUMN, Import, at, mask};
+use super::{EVERY_COLUMN, Import, at, mask, undecoded};
 use crate::{EntryKind, Row};
 
 pub(super) const NO_ADDRESS: &str = "it holds no IP address; give addresses, CIDR blocks or ranges";
 const MAX_COLUMNS: usize = 1000;
-const OPENING_WORDS: [&str; 4] = ["allow", "allowed", "permit", "accept"];
-const CLOSING_WORDS: [&str; 7] = ["deny", "denied", "block", "blocked", "drop", "reject", "disabled"];
+const ALLOW_WORDS: [&str; 4] = ["allow", "allowed", "permit", "accept"];
+const DENY_WORDS: [&str; 7] = ["deny", "denied", "block", "blocked", "drop", "reject", "disabled"];
 
-/// `check_comment` is given each row that is taken, and its cell with the addresses.
+/// Reads the networks from `rows`. `check_comment` is called with each selected row and its address cell.
 pub(super) fn read(
     rows: &[Row],
     wanted: Option<&str>,
@@ -40,7 +40,8 @@ pub(super) fn read(
         }
     };
     table.refuse_lost_rows(column)?;
-    // A heading such as `Allowed ports` or `End IP` raises no question, as long as its cells fit it.
+    // A heading such as `Allowed ports` or `End IP` is not a verdict column, as long as its cells fit the
+    // heading.
     let is_read = |other| {
         other == column
             || candidates.contains(&other) && table.values(other).all(starts_with_address)
@@ -79,16 +80,15 @@ fn is_port(heading: &str) -> bool {
         .any(|word| ["port", "ports"].contains(&word))
 }
 
-/// A firewall's export lists what it closes beside what it opens.
+/// Refuses a row whose action is the opposite of the rule's. A firewall's export lists both allow and deny
+/// rows.
 fn refuse_contrary_rows(selected: &Selected, kind: EntryKind) -> Result<(), String> {
-    let contrary = if kind == EntryKind::Deny { &OPENING_WORDS[..] } else { &CLOSING_WORDS };
+    let contrary = if kind == EntryKind::Deny { &ALLOW_WORDS[..] } else { &DENY_WORDS };
     for row in &selected.rows {
         let mut cells = row.cells.iter().enumerate().filter(|(column, _)| !selected.ignored.contains(column));
-        if let Some((column, word)) =
-            cells.find(|(_, cell)| contrary.iter().any(|word| cell.eq_ignore_ascii_case(word)))
-        {
-            let remedy = format!("choose the other rows with --where {}=VALUE", column + 1);
-            return Err(at(row, format!("this row says `{word}`, but the rule would {kind} it; {remedy}")));
+        if let Some((column, word)) = cells.find(|(_, cell)| undecoded::may_be_one_of(cell, contrary)) {
+            let fix = format!("choose the other rows with --where {}=VALUE", column + 1);
+            return Err(at(row, format!("this row says `{word}`, but the rule would {kind} it; {fix}")));
         }
     }
     Ok(())
@@ -96,7 +96,7 @@ fn refuse_contrary_rows(selected: &Selected, kind: EntryKind) -> Result<(), Stri
 
 #[derive(Clone, Copy)]
 struct Table<'a> {
-    /// Titles, then the header.
+    /// The rows above the first address: any titles, and then the header.
     top: &'a [Row],
     columns: Columns<'a>,
     body: &'a [Row],
@@ -104,7 +104,7 @@ struct Table<'a> {
 }
 
 fn starts_with_address(cell: &str) -> bool {
-    words(cell).first().is_some_and(|word| is_address_like(word))
+    words(undecoded::trim(cell)).first().is_some_and(|word| is_address_like(word))
 }
 
 impl<'a> Table<'a> {
@@ -118,7 +118,8 @@ impl<'a> Table<'a> {
             ));
         }
         let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty()).count();
-        // A row whose address is still to come is as full as the header, but has verdicts where that has headings.
+        // A data row with no address yet can have as many cells as the header. Its verdicts, such as `No`,
+        // tell it apart.
         let header =
             top.iter().max_by_key(|row| (filled(row), !row.cells.iter().any(|cell| is_verdict(cell))));
         Ok(Self { top, columns: Columns::new(header, body), body, width })
@@ -132,8 +133,10 @@ impl<'a> Table<'a> {
         self.columns.label(column)
     }
 
+    /// Returns the non-empty cells of a column, to find out what the column holds. They are not for parsing,
+    /// because undecoded characters are trimmed from them.
     fn values(&self, column: usize) -> impl Iterator<Item = &str> {
-        self.body.iter().map(move |row| cell(row, column)).filter(|value| !value.is_empty())
+        self.body.iter().map(move |row| undecoded::trim(cell(row, column))).filter(|value| !value.is_empty())
     }
 
     fn holds_addresses(&self, column: usize) -> bool {
@@ -141,15 +144,18 @@ impl<'a> Table<'a> {
     }
 
     fn is_range(&self, first: usize, last: usize) -> bool {
-        let says = |column, any_of: [&str; 3]| {
+        let heading_has = |column, any_of: [&str; 3]| {
             let heading = self.heading(column).to_lowercase();
             let mut words = heading.split(|letter: char| !letter.is_alphabetic());
             words.any(|word| any_of.contains(&word.trim_end_matches("address").trim_end_matches("ip")))
         };
-        first != last && says(first, ["start", "first", "from"]) && says(last, ["end", "last", "to"])
+        first != last
+            && heading_has(first, ["start", "first", "from"])
+            && heading_has(last, ["end", "last", "to"])
     }
 
-    /// A sheet of `Denied networks` must not become an allow rule. Its title may speak of rows that were left out.
+    /// Refuses to turn a sheet of `Denied networks` into an allow rule, or the reverse. If rows were
+    /// filtered, the titles are not checked, because they may describe the rows that were left out.
     fn refuse_contrary_heading(
         &self,
         column: usize,
@@ -168,13 +174,14 @@ impl<'a> Table<'a> {
         };
         Err(format!(
             "the addresses are headed `{heading:.60}`, but the rule would {kind} them; {} --deny, or give \
-             --ignore-column {} if the heading has no bearing",
+             --ignore-column {} if the heading does not matter",
             if kind == EntryKind::Deny { "leave out" } else { "give" },
             self.columns.argument(column)
         ))
     }
 
-    /// A first row with a mistyped address, or a name, must not pass for a title.
+    /// Refuses a first row that has a mistyped address or a host name. Such a row would otherwise be skipped
+    /// as a title.
     fn refuse_lost_rows(&self, column: usize) -> Result<(), String> {
         let is_entry = |value: &str| {
             let is_date = value.split(['.', ' ']).any(|part| part.len() == 4 && part.parse::<u16>().is_ok());
@@ -184,7 +191,7 @@ impl<'a> Table<'a> {
                     && !is_date
                     && (is_name || value.starts_with(|first: char| first.is_ascii_digit()))
         };
-        let mut lost = self.top.iter().filter(|row| is_entry(cell(row, column)));
+        let mut lost = self.top.iter().filter(|row| is_entry(undecoded::trim(cell(row, column))));
         lost.try_for_each(|row| network(cell(row, column)).map(drop).map_err(|why| at(row, why)))
     }
 
@@ -192,7 +199,7 @@ impl<'a> Table<'a> {
         let next = addresses + 1;
         let is_mask = |&column: &usize| {
             let is_named = mask::is_header(self.heading(column));
-            // Elsewhere, `0.0.0.0` is how exports write an address that is not set.
+            // In other columns, `0.0.0.0` is how exports write an address that is not set.
             let may_be_mask = is_named || column == next && self.heading(column).is_empty();
             self.values(column).any(|value| {
                 mask::is_dotted(value) && (may_be_mask || value != "0.0.0.0")
@@ -217,7 +224,8 @@ impl<'a> Table<'a> {
         Ok(own)
     }
 
-    /// A list of subnets is read with its masks. A list of hosts, each with its subnet's mask, is not.
+    /// Joins each address with its mask. A list of hosts, each beside its subnet's mask, is read without the
+    /// masks if the admin chose the column.
     fn with_masks(
         &self,
         column: usize,

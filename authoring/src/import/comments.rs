@@ -1,11 +1,11 @@
-//! Refusing an entry whose comment says that it is not wanted (LEGATE-SEC-003).
+//! Refuses an entry whose comment says that the entry is not wanted (LEGATE-SEC-003).
 
 use super::verdicts::{is_contrary_comment, is_contrary_title};
 use super::words::{is_address_like, split_comment, words};
 use crate::{EntryKind, Row};
 
 /// A longer comment on a line of its own is prose, and not the title of the entries below it.
-const LONGEST_TITLE_WORDS: usize = 4;
+const MAX_TITLE_WORDS: usize = 4;
 
 /// The comments of a file that is to become a rule of one kind.
 pub(super) struct Comments<'a> {
@@ -31,12 +31,12 @@ impl Comments<'_> {
             titles.take_while(|comment| !words(comment).iter().any(|word| is_address_like(word)));
         let contrary = Some(split_comment(entry).1).filter(|comment| is_contrary_comment(comment, self.kind));
         let is_contrary = |title: &&str| {
-            title.split_whitespace().count() <= LONGEST_TITLE_WORDS && is_contrary_title(title, self.kind)
+            title.split_whitespace().count() <= MAX_TITLE_WORDS && is_contrary_title(title, self.kind)
         };
         contrary.or_else(|| titles.find(is_contrary)).map_or(Ok(()), |comment| {
             let why = format!(
                 "its comment says `{comment:.60}`, but the rule would {} it; remove the entries that are not \
-                 meant, or give --ignore-comments to take them all",
+                 wanted, or give --ignore-comments to take them all",
                 self.kind
             );
             Err(super::at(row, why))

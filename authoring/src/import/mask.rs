@@ -1,9 +1,10 @@
-//! A netmask or a prefix length that stands apart from its address.
+//! Reads a netmask or a prefix length that is in a different cell from its address.
 
 use std::net::Ipv4Addr;
 
 use legate_allowlist::Network;
 
+use super::undecoded;
 use super::words::network;
 
 /// Whether this is a netmask or a wildcard mask. No host has an address that starts with 0 or 255.
@@ -22,7 +23,7 @@ pub(super) fn written_length(cell: &str) -> Option<u32> {
     cell.trim_start_matches('/').parse().ok().filter(|&length| length <= 128)
 }
 
-/// The network that an address and the mask beside it make.
+/// Returns the network that an address and its mask describe.
 pub(super) fn join(address: &str, mask: &str) -> Result<Network, String> {
     if mask.is_empty() && address.contains(['/', '-']) {
         return network(address);
@@ -36,6 +37,7 @@ pub(super) fn join(address: &str, mask: &str) -> Result<Network, String> {
 }
 
 fn length(mask: &str) -> Result<u32, String> {
+    undecoded::refuse(mask)?;
     let dotted = mask.parse::<Ipv4Addr>().ok().map(Ipv4Addr::to_bits);
     let contiguous = dotted.filter(|bits| bits.leading_ones() == bits.count_ones()).map(u32::count_ones);
     match contiguous.or_else(|| written_length(mask)) {

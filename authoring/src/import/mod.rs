@@ -1,11 +1,14 @@
-//! Networks from a pasted list or a CSV export.
+//! Reads networks from a pasted list or a CSV export.
 //!
-//! LEGATE-SEC-003: a file with two readings is refused, and so is a file with one bad row.
+//! LEGATE-SEC-003: a file that could be read in two ways is refused, and so is a file with one bad row.
 
 mod columns;
 mod comments;
 mod mask;
 mod selection;
+#[cfg(test)]
+mod tests;
+mod undecoded;
 mod verdicts;
 mod words;
 
@@ -16,10 +19,9 @@ use legate_allowlist::Network;
 use self::comments::Comments;
 pub use self::selection::{Condition, Selected, Selection};
 use self::words::{is_address_like, network, words};
-use crate::table::{exported_text, rows_of};
+use crate::csv_table::{exported_text, rows_of};
 use crate::{EntryKind, Row};
-use legate_policy::allowlist_file::MAX_TARGETS;
-use legate_policy::reading::check_size;
+use legate_policy::parse::{MAX_TARGETS, check_size};
 
 /// The `--column` that takes every address on every line.
 const EVERY_COLUMN: &str = "all";
@@ -27,9 +29,9 @@ const EVERY_COLUMN: &str = "all";
 /// What a list or an export holds.
 #[derive(Debug, Default)]
 pub struct Import {
-    /// In the file's order, once each.
+    /// The networks in the order of the file, without duplicates.
     pub networks: Vec<Network>,
-    /// The table has a column of ports, which is not read.
+    /// Whether the table has a column of ports. That column is not read.
     pub has_ports: bool,
     /// How the file was read, for the admin to check.
     pub notes: Vec<String>,
@@ -60,16 +62,16 @@ impl Import {
             }
             _ => {
                 let rows = rows_of(&text)?;
-                let is_parted_by_spaces =
+                let is_space_separated =
                     rows.iter().all(|row| row.cells.iter().skip(1).all(String::is_empty))
                         && lines.iter().any(|row| {
                             row.cells.len() > 1 && row.cells.iter().any(|word| is_address_like(word))
                         });
-                let check_comment = |row: &Row, addresses: &str| match is_parted_by_spaces {
+                let check_comment = |row: &Row, addresses: &str| match is_space_separated {
                     true => comments.check_line(row),
                     false => comments.check(row, addresses),
                 };
-                let rows = if is_parted_by_spaces { &lines } else { &rows };
+                let rows = if is_space_separated { &lines } else { &rows };
                 columns::read(rows, column, selection, kind, check_comment)?
             }
         };
@@ -79,7 +81,7 @@ impl Import {
             0 => return Err(columns::NO_ADDRESS.into()),
             kept if kept > MAX_TARGETS => {
                 return Err(format!(
-                    "it holds {kept} networks, and an allowlist at most {MAX_TARGETS}; merge them"
+                    "it holds {kept} networks, but an allowlist holds at most {MAX_TARGETS}; merge neighbouring networks"
                 ));
             }
             kept if kept < count => import.notes.push(format!("repeated entries left out: {}", count - kept)),
@@ -109,7 +111,10 @@ fn word_rows(text: &str) -> Vec<Row> {
     rows.filter(|row| !row.cells.is_empty()).collect()
 }
 
-/// Lines of one shape are columns, of which one may be a gateway or a mask. So is a line with other words.
+/// Returns whether the text is a plain list of addresses and not a table.
+///
+/// Lines that all have the same shape count as a table, because one column may be a gateway or a mask. A
+/// first line with other words than addresses also makes it a table.
 fn is_plain_list(text: &str, lines: &[Row]) -> bool {
     let Some(first) = lines.first() else { return true };
     let widths: HashSet<_> = lines.iter().map(|row| row.cells.len()).collect();

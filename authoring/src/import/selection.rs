@@ -1,17 +1,20 @@
-//! Choosing the rows of a sheet that lists refused or expired entries beside the wanted ones.
+//! Selects the rows of a sheet that lists refused or expired entries beside the wanted ones.
 //!
-//! LEGATE-SEC-003: what such a column means is never guessed. The admin either picks rows by it, or ignores it.
+//! LEGATE-SEC-003: the import never guesses what a verdict column means. The admin must either select rows by
+//! that column or ignore it.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use super::verdicts::{fold, kind_of};
+use super::undecoded::{self, SAVE_AS_UTF8};
+use super::verdicts::kind_of;
+use super::words::fold;
 use crate::Row;
 
 /// How many of a column's values an error shows.
 const SHOWN_VALUES: usize = 6;
 
-/// `COLUMN=VALUE`.
+/// One `--where COLUMN=VALUE` argument.
 #[derive(Clone, Debug)]
 pub struct Condition {
     column: String,
@@ -27,23 +30,23 @@ impl FromStr for Condition {
     }
 }
 
-/// What the admin has said of a sheet's columns. A column is named by its heading, or its number from 1.
+/// The admin's choice of rows. A column is named by its heading, or by its number counted from 1.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// A row must meet one condition for each column that has any.
     pub conditions: Vec<Condition>,
-    /// The columns that have no bearing on which rows are wanted.
+    /// The columns that do not affect which rows are wanted.
     pub ignored: Vec<String>,
-    /// Comments have no bearing on that either.
+    /// Whether to take entries whatever their comments say.
     pub ignores_comments: bool,
 }
 
 /// The rows that are wanted.
 #[derive(Debug)]
 pub struct Selected {
-    /// In the sheet's order.
+    /// The rows, in the order of the sheet.
     pub rows: Vec<Row>,
-    /// How many rows were left out, in words, if there were conditions.
+    /// A note on how many rows the conditions chose, if there were conditions.
     pub note: Option<String>,
     filtered: BTreeSet<usize>,
     pub(super) ignored: BTreeSet<usize>,
@@ -62,7 +65,15 @@ impl Selection {
         let mut conditions = Vec::new();
         for Condition { column, value } in &self.conditions {
             let column = columns.find(column)?;
-            // A mistyped value among several would otherwise leave its rows out without a word.
+            if let Some(row) = body.iter().find(|row| undecoded::is_undecidable(cell(row, column), value)) {
+                let (label, cell) = (columns.label(column), cell(row, column));
+                let why = format!(
+                    "`{cell:.40}` in column {label} holds a character that is not UTF-8, so --where cannot tell \
+                     whether it is `{value}`; {SAVE_AS_UTF8}"
+                );
+                return Err(super::at(row, why));
+            }
+            // Among several values, a mistyped one would otherwise leave its rows out silently.
             if !body.iter().any(|row| fold(cell(row, column)) == *value) {
                 let (label, values) = (columns.label(column), sample(body, column));
                 return Err(format!("no row has `{value}` in column {label}, which holds {values}"));
@@ -85,7 +96,7 @@ impl Selection {
 
 impl Selected {
     /// Refuses a column that looks like a verdict, a status or an expiry, unless the admin has named it.
-    /// `is_read` tells the columns whose meaning the caller knows.
+    /// `is_read` returns true for the columns that the caller reads itself.
     pub fn refuse_open_questions(
         &self,
         header: Option<&Row>,
@@ -109,14 +120,14 @@ impl Selected {
         let Some(&first) = open.first() else { return Ok(()) };
         let name = columns.argument(first);
         Err(format!(
-            "{}, so some rows may not be meant. For each such column, choose the rows, as in --where {name}=VALUE \
+            "{}, so some rows may not be wanted. For each such column, choose the rows, as in --where {name}=VALUE \
              (an empty VALUE means an empty cell), or give --ignore-column {name} to take them whatever it says",
             described.join(", and ")
         ))
     }
 }
 
-/// The first few different values of a column.
+/// Lists the first few distinct values of a column.
 fn sample(rows: &[Row], column: usize) -> String {
     let mut values = Vec::new();
     for value in rows.iter().map(|row| cell(row, column)) {
@@ -165,8 +176,10 @@ impl<'a> Columns<'a> {
     }
 
     pub(super) fn find(&self, wanted: &str) -> Result<usize, String> {
-        let named: Vec<_> =
-            (0..self.width).filter(|&column| fold(self.heading(column)) == fold(wanted)).collect();
+        let name = fold(wanted);
+        let named: Vec<_> = (0..self.width)
+            .filter(|&column| undecoded::may_be_one_of(self.heading(column), &[&name]))
+            .collect();
         match (&named[..], wanted.trim().parse::<usize>()) {
             (&[column], _) => Ok(column),
             (_, Ok(number)) if (1..=self.width).contains(&number) => Ok(number - 1),

@@ -1,11 +1,13 @@
-//! Noticing the headings, cells and comments that may say that an entry is not wanted (LEGATE-SEC-003).
+//! Detects headings, cells and comments that may say that an entry is not wanted (LEGATE-SEC-003).
 
 use jiff::civil::Date;
 
+use super::undecoded::{self, UNDECODED, may_be_one_of, may_contain_stem};
+use super::words::fold;
 use crate::EntryKind;
 
 /// A word that starts with one of these says that something is not wanted.
-const CLOSING_STEMS: &[&str] = &[
+const DENY_STEMS: &[&str] = &[
     "deny",
     "denied",
     "disallow",
@@ -41,7 +43,7 @@ const CLOSING_STEMS: &[&str] = &[
     "gesperrt",
     "verboten",
 ];
-const CLOSING_PHRASES: &[&str] = &[
+const DENY_PHRASES: &[&str] = &[
     "not allowed",
     "not approved",
     "not permitted",
@@ -56,8 +58,8 @@ const CLOSING_PHRASES: &[&str] = &[
     "block list",
     "black list",
 ];
-const OPENING_STEMS: &[&str] = &["allow", "permit", "approved", "whitelist", "trusted"];
-/// These have ordinary meanings too, as in `CIDR block`, so they count only above a yes, a no or a date.
+const ALLOW_STEMS: &[&str] = &["allow", "permit", "approved", "whitelist", "trusted"];
+/// These words also have harmless meanings, as in `CIDR block`. They count only above a yes, a no or a date.
 const AMBIGUOUS_WORDS: &[&str] = &[
     "block",
     "drop",
@@ -77,12 +79,12 @@ const AMBIGUOUS_WORDS: &[&str] = &[
     "due",
     "to",
 ];
-/// A column that holds nothing else is a column of ticks.
+/// A column that holds only these values is a column of checkboxes.
 const FLAG_CELLS: &[&str] = &[
     "yes", "y", "no", "n", "true", "false", "on", "off", "x", "0", "1", "ja", "oui", "sí", "wahr", "✓", "✔",
     "✅", "☑", "☒", "×",
 ];
-const BLANK_CELLS: &[&str] = &["", "-", "–", "—", "n/a"];
+const BLANK_CELLS: &[&str] = &["-", "–", "—", "n/a"];
 /// Under a heading that ends in one of these, 0 and 1 are numbers.
 const NUMBER_WORDS: &[&str] = &[
     "vlan", "vid", "vrf", "id", "no", "nr", "num", "number", "index", "row", "line", "count", "qty",
@@ -118,7 +120,7 @@ const VERDICT_STEMS: &[&str] = &[
     "estado",
     "activo",
 ];
-/// The same, for short words that start many others.
+/// These words count in the same way, but only as whole words, because many other words start with them.
 const VERDICT_WORDS: &[&str] = &["action", "access", "state", "ok", "keep"];
 const EXPIRY_STEMS: &[&str] =
     &["expir", "until", "valid", "sunset", "deadline", "ablauf", "gültig", "échéance", "caduc", "vencim"];
@@ -171,61 +173,68 @@ const VERDICT_REMARKS: &[&str] = &[
     "terminated",
 ];
 
-/// What a column looks like, if it may say which rows are wanted.
+/// Returns what a column looks like, if the column may say which rows are wanted.
 pub(super) fn kind_of<'a>(
     heading: &str,
     cells: impl Iterator<Item = &'a str> + Clone,
 ) -> Option<&'static str> {
-    let values = || cells.clone().filter(|cell| !BLANK_CELLS.contains(&fold(cell).as_str()));
+    let values = || cells.clone().filter(|cell| !cell.is_empty() && !may_be_one_of(cell, BLANK_CELLS));
     let (words, has_values) = (words_of(heading), values().next().is_some());
     let is_ambiguous = has_word(&words, AMBIGUOUS_WORDS);
-    let is_headed_expiry = has_stem(&words, EXPIRY_STEMS) || has_word(&words, EXPIRY_WORDS);
-    // Dates under `Created` or `Last seen` say nothing, but those under `Remove after` or no heading may.
+    let has_any_stem = |stems| has_stem(&words, stems) || may_contain_stem(heading, stems);
+    let is_headed_expiry = has_any_stem(EXPIRY_STEMS) || has_word(&words, EXPIRY_WORDS);
+    // Dates under `Created` or `Last seen` are harmless. Dates under `Remove after`, or under no heading, may
+    // be expiry dates.
     let may_be_an_end =
-        words.is_empty() || is_ambiguous && !has_word(&words, &["last"]) || says_closed(heading);
+        words.is_empty() || is_ambiguous && !has_word(&words, &["last"]) || says_denied(heading);
     if is_headed_expiry && has_values || may_be_an_end && values().any(is_date) {
         return Some("an expiry");
     }
 
-    let is_headed_verdict = has_stem(&words, VERDICT_STEMS)
+    let is_headed_verdict = has_any_stem(VERDICT_STEMS)
         || has_word(&words, VERDICT_WORDS)
-        || says_closed(heading)
+        || says_denied(heading)
         || has_phrase(&words, &["in use"])
-        || heading.ends_with('?');
+        || undecoded::trim(heading).ends_with('?');
     let holds_numbers = words.last().is_some_and(|word| NUMBER_WORDS.contains(&word.as_str()));
-    let is_flag = |cell: &str| {
-        FLAG_CELLS.contains(&fold(cell).as_str()) && !(holds_numbers && cell.starts_with(['0', '1']))
+    let is_flag =
+        |cell: &str| may_be_one_of(cell, FLAG_CELLS) && !(holds_numbers && cell.starts_with(['0', '1']));
+    let starts_with_flag = |cell: &str| {
+        // An undecoded character may have been a letter of the first word, or the space after that word.
+        let mut words = cell.split(|letter: char| !letter.is_alphabetic() && letter != UNDECODED);
+        words.find(|word| !word.is_empty()).is_some_and(is_flag)
+            || words_of(cell).first().is_some_and(|word| is_flag(word))
     };
-    let starts_with_flag = |cell| words_of(cell).first().is_some_and(|word| is_flag(word));
     let has_flags = has_values && values().all(is_flag) || is_ambiguous && values().any(starts_with_flag);
     (is_headed_verdict || has_flags || values().any(is_verdict)).then_some("a verdict or a status")
 }
 
 pub(super) fn is_verdict(cell: &str) -> bool {
     let words = words_of(cell);
-    VERDICT_CELLS.contains(&fold(cell).as_str())
+    may_be_one_of(cell, VERDICT_CELLS)
         || has_word(&words, VERDICT_REMARKS)
-        || has_phrase(&words, CLOSING_PHRASES)
+        || has_phrase(&words, DENY_PHRASES)
         || has_phrase(&words, &["do not", "don t"])
 }
 
 /// Whether a title such as `Denied networks` says the opposite of what a rule of that `kind` does.
 pub(super) fn is_contrary_title(title: &str, kind: EntryKind) -> bool {
     match kind {
-        EntryKind::Deny => has_stem(&words_of(title), OPENING_STEMS) && !says_closed(title),
-        _ => says_closed(title) || ["block", "drop"].contains(&fold(title).as_str()),
+        EntryKind::Deny => has_stem(&words_of(title), ALLOW_STEMS) && !says_denied(title),
+        _ => says_denied(title) || may_be_one_of(title, &["block", "drop"]),
     }
 }
 
-/// The same for the comment beside one entry, which may also give the entry an end.
+/// Returns whether the comment beside one entry contradicts a rule of that `kind`, or gives the entry an
+/// expiry.
 pub(super) fn is_contrary_comment(comment: &str, kind: EntryKind) -> bool {
     let has_an_end = has_stem(&words_of(comment), &["expir", "until"]);
     is_contrary_title(comment, kind) || kind != EntryKind::Deny && (has_an_end || is_verdict(comment))
 }
 
-fn says_closed(text: &str) -> bool {
+fn says_denied(text: &str) -> bool {
     let words = words_of(text);
-    has_stem(&words, CLOSING_STEMS) || has_phrase(&words, CLOSING_PHRASES)
+    has_stem(&words, DENY_STEMS) || has_phrase(&words, DENY_PHRASES)
 }
 
 fn has_stem(words: &[String], stems: &[&str]) -> bool {
@@ -243,9 +252,10 @@ fn has_phrase(words: &[String], phrases: &[&str]) -> bool {
     (0..words.len()).any(|start| phrases.iter().any(|phrase| starts_at(start, phrase)))
 }
 
-/// It need not be clear which number is the day, since the date is only noticed and never read.
+/// Returns whether `cell` looks like a date. The date is never used, so it may be unclear which number is the day.
 fn is_date(cell: &str) -> bool {
-    let start = cell.split(['T', ',']).next().unwrap_or_default();
+    let cell = cell.replace(UNDECODED, " ");
+    let start = cell.trim().split(['T', ',']).next().unwrap_or_default();
     let formats =
         ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d-%b-%Y", "%d %b %Y"];
     [start, start.split(' ').next().unwrap_or_default()]
@@ -253,7 +263,7 @@ fn is_date(cell: &str) -> bool {
         .any(|text| formats.iter().any(|format| Date::strptime(format, text).is_ok()))
 }
 
-/// The lower-case words of a heading such as `Valid until`, `is_active` or `IsActive`.
+/// Splits a heading such as `Valid until`, `is_active` or `IsActive` into lower-case words.
 fn words_of(heading: &str) -> Vec<String> {
     let (mut spaced, mut follows_lower_case) = (String::new(), false);
     for letter in heading.chars() {
@@ -262,9 +272,4 @@ fn words_of(heading: &str) -> Vec<String> {
         follows_lower_case = letter.is_lowercase();
     }
     spaced.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty()).map(fold).collect()
-}
-
-/// In lower case, with single spaces.
-pub(super) fn fold(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ").to_lowercase()
 }

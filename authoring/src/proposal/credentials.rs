@@ -1,8 +1,10 @@
-//! Noticing a credential where only its whereabouts belong. It catches mistakes, not a sender who hides one.
+//! Detects a credential in a proposal, which should hold only references to secrets.
+//!
+//! The check catches mistakes. It does not stop a sender who hides a credential on purpose.
 
 use serde_json::Value;
 
-/// How the tokens of well-known services begin, and how many characters follow at least.
+/// The prefixes of well-known services' tokens, each with the minimum number of characters after it.
 const PREFIXES: &[(&str, usize)] = &[
     ("ghp_", 20),
     ("gho_", 20),
@@ -23,10 +25,10 @@ const PREFIXES: &[(&str, usize)] = &[
     ("legate_enroll_", 16),
 ];
 
-/// Where the first one is, in words that hold nothing of it.
+/// Describes where the first credential is, without quoting any of it.
 pub(super) fn find(proposal: &Value) -> Option<String> {
     let (key, _) =
-        proposal.as_object()?.iter().find(|(key, value)| is_credential(key) || holds_one(value))?;
+        proposal.as_object()?.iter().find(|(key, value)| is_credential(key) || contains_credential(value))?;
     Some(if super::PROPOSABLE.contains(&key.as_str()) {
         format!("a value under `{key}`")
     } else {
@@ -34,11 +36,13 @@ pub(super) fn find(proposal: &Value) -> Option<String> {
     })
 }
 
-fn holds_one(value: &Value) -> bool {
+fn contains_credential(value: &Value) -> bool {
     match value {
         Value::String(text) => is_credential(text),
-        Value::Array(items) => items.iter().any(holds_one),
-        Value::Object(object) => object.iter().any(|(key, value)| is_credential(key) || holds_one(value)),
+        Value::Array(items) => items.iter().any(contains_credential),
+        Value::Object(object) => {
+            object.iter().any(|(key, value)| is_credential(key) || contains_credential(value))
+        }
         Value::Null | Value::Bool(_) | Value::Number(_) => false,
     }
 }
@@ -48,7 +52,7 @@ fn is_credential(text: &str) -> bool {
     let has_known_prefix = |word: &str| {
         PREFIXES
             .iter()
-            .any(|(prefix, least)| word.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *least))
+            .any(|(prefix, minimum)| word.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *minimum))
     };
     let has_password = |url: &str| {
         url.split(['/', ' '])
@@ -63,7 +67,7 @@ fn is_credential(text: &str) -> bool {
         || text.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random)
 }
 
-/// Such as `Bearer abc123def456`, as the whole text.
+/// Matches a whole text such as `Bearer abc123def456`.
 fn follows_a_scheme(text: &str) -> bool {
     let Some((scheme, token)) = text.trim().split_once(' ') else { return false };
     ["bearer", "basic", "token"].contains(&scheme.to_lowercase().as_str())
@@ -71,7 +75,7 @@ fn follows_a_scheme(text: &str) -> bool {
         && !token.contains([' ', '{'])
 }
 
-/// Names have a digit or two in one place, and random text has them all over.
+/// Names have a digit or two in one place, but random text has digits throughout.
 fn looks_random(run: &str) -> bool {
     let changes =
         run.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());

@@ -1,18 +1,18 @@
 //! Merges a changed proposal into a file that the admin may have edited (LEGATE-SEC-018).
 //!
-//! It is a three-way merge. A field that still says what it last took from a proposal follows the new one.
-//! Any other field is the admin's edit, and stays so even if a proposal repeats it.
+//! This is a three-way merge. A field that still has its last proposed value follows the new proposal. Any
+//! other field is the admin's edit. It remains the admin's edit even if a later proposal has the same value.
 
 use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::baseline::{Baseline, is_collection, is_merged_by_key};
+use super::merge_base::{MergeBase, is_collection, is_merged_by_key};
 use super::{Change, Terms};
 
 /// What is known of where the file's fields came from.
 pub(crate) enum History {
-    Known(Baseline),
+    Known(MergeBase),
     /// Any field may be the admin's, so a proposal only adds fields and rewords them.
     Unknown,
     /// The admin wrote the file, and now imports other values for it. What the import leaves out stays.
@@ -23,8 +23,8 @@ pub(crate) struct Merged {
     pub(crate) terms: Terms,
     /// Each field in which the file goes on differing from the proposal: `old` is kept, and `new` was proposed.
     pub(crate) kept: Vec<Change>,
-    /// For the next merge.
-    pub(crate) baseline: Baseline,
+    /// The base for the next merge.
+    pub(crate) merge_base: MergeBase,
 }
 
 /// `take` names the fields that follow the proposal even if the admin has edited them.
@@ -34,11 +34,11 @@ pub(crate) fn merge(
     history: &History,
     take: &[String],
 ) -> Result<Merged, String> {
-    let baseline = match history {
-        History::Known(baseline) => baseline.clone(),
-        History::Unknown | History::Superseded => Baseline::default(),
+    let merge_base = match history {
+        History::Known(merge_base) => merge_base.clone(),
+        History::Unknown | History::Superseded => MergeBase::default(),
     };
-    let mut merger = Merger { history, take, taken: HashSet::new(), kept: Vec::new(), baseline };
+    let mut merger = Merger { history, take, taken: HashSet::new(), kept: Vec::new(), merge_base };
     let mut terms = merger.terms(file.clone(), proposed.clone());
 
     // A connection has origins or devices, so the admin's choice of one rules out the other.
@@ -47,7 +47,7 @@ pub(crate) fn merge(
             if file.contains_key("origins") { ("origins", "devices") } else { ("devices", "origins") };
         if matches!(history, History::Superseded) || merger.taken.contains(other) {
             terms.remove(own);
-            merger.baseline.set(&[own], None);
+            merger.merge_base.set(&[own], None);
             merger.kept.retain(|kept| kept.field != own);
         } else {
             merger.kept.push(Change { field: other.into(), old: None, new: terms.remove(other) });
@@ -56,7 +56,7 @@ pub(crate) fn merge(
     for (one, other) in [("origins", "devices"), ("devices", "origins")] {
         if merger.taken.contains(one) && !terms.contains_key(one) && !terms.contains_key(other) {
             terms.extend(proposed.get(other).map(|value| (other.into(), value.clone())));
-            merger.baseline.set(&[other], proposed.get(other));
+            merger.merge_base.set(&[other], proposed.get(other));
             merger.kept.retain(|kept| kept.field != other);
         }
     }
@@ -65,21 +65,21 @@ pub(crate) fn merge(
         Some(field) => {
             Err(format!("the file and the proposal do not differ in `{field}`, so it cannot be taken"))
         }
-        None => Ok(Merged { terms, kept: merger.kept, baseline: merger.baseline }),
+        None => Ok(Merged { terms, kept: merger.kept, merge_base: merger.merge_base }),
     }
 }
 
 impl Merged {
     /// Drops the secrets and values that the proposal does not name, and says whether there were any.
     pub(crate) fn drop_unproposed_fields(&mut self) -> bool {
-        let Self { terms, kept, baseline } = self;
+        let Self { terms, kept, merge_base } = self;
         let dropped = kept.extract_if(.., |kept| {
             let Some((table @ ("secrets" | "values"), field)) = kept.field.split_once('.') else {
                 return false;
             };
             let is_dropped = kept.new.is_none() && remove_entry(terms, table, field).is_some();
             if is_dropped {
-                baseline.set(&[table, field], None);
+                merge_base.set(&[table, field], None);
             }
             is_dropped
         });
@@ -92,13 +92,13 @@ struct Merger<'a> {
     take: &'a [String],
     taken: HashSet<String>,
     kept: Vec<Change>,
-    /// It changes only for a field that follows the proposal or is taken.
-    baseline: Baseline,
+    /// The merge base changes only for a field that follows the proposal, or that `take` names.
+    merge_base: MergeBase,
 }
 
 impl Merger<'_> {
-    /// `secrets.NAME` and `values.NAME` are one field. Where the two sides have it in different tables, it is
-    /// settled here, and the merge of the tables does not see it.
+    /// Merges the top level. `secrets.NAME` and `values.NAME` count as one field. If the file and the
+    /// proposal have that field in different tables, it is resolved here, before the tables are merged.
     fn terms(&mut self, mut file: Terms, mut proposed: Terms) -> Terms {
         let mut moved = Vec::new();
         for (own, theirs) in [("secrets", "values"), ("values", "secrets")] {
@@ -130,7 +130,7 @@ impl Merger<'_> {
         let names = [field.clone(), format!("{theirs}.{name}"), own.into(), theirs.into()];
         let taken = Vec::from_iter(names.into_iter().filter(|name| self.take.contains(name)));
         let follows_proposal = match self.history {
-            History::Known(baseline) => baseline.says(&[own, name], Some(&old)),
+            History::Known(merge_base) => merge_base.matches_base(&[own, name], Some(&old)),
             History::Unknown => false,
             History::Superseded => new != "",
         };
@@ -139,8 +139,8 @@ impl Merger<'_> {
             return (own, old);
         }
         self.taken.extend(taken);
-        self.baseline.set(&[own, name], None);
-        self.baseline.set(&[theirs, name], Some(&new));
+        self.merge_base.set(&[own, name], None);
+        self.merge_base.set(&[theirs, name], Some(&new));
         (theirs, new)
     }
 
@@ -156,17 +156,17 @@ impl Merger<'_> {
         let field = path.join(".");
         if file != proposed && self.take.contains(&field) {
             self.taken.insert(field);
-            self.baseline.replace(path, file, proposed);
+            self.merge_base.replace(path, file, proposed);
             return proposed.cloned();
         }
         let is_wording = matches!(path, ["provider"] | ["actions", _, "description"]);
         let follows_proposal = match self.history {
-            History::Known(baseline) => baseline.says(path, file),
+            History::Known(merge_base) => merge_base.matches_base(path, file),
             History::Unknown => file.is_none() || is_wording && proposed.is_some(),
             History::Superseded => proposed.is_some(),
         };
         if !follows_proposal && proposed.is_some() {
-            self.baseline.mark_edited(path);
+            self.merge_base.mark_edited(path);
         }
 
         let empty = Terms::new();
@@ -177,18 +177,19 @@ impl Merger<'_> {
         if let Some((own, theirs)) = own.zip(theirs) {
             let taken_before = self.taken.len();
             let merged = self.table(path, own, theirs);
-            let is_proposed =
-                |(key, value): (&String, _)| self.baseline.says(&[path, &[key]].concat(), Some(value));
+            let is_proposed = |(key, value): (&String, _)| {
+                self.merge_base.matches_base(&[path, &[key]].concat(), Some(value))
+            };
             let is_given_up =
                 self.taken.len() > taken_before && merged == *theirs && merged.iter().all(is_proposed);
             if follows_proposal || is_given_up {
-                self.baseline.set(path, proposed);
+                self.merge_base.set(path, proposed);
             }
             return (!merged.is_empty() || file == proposed).then(|| merged.into());
         }
 
         if follows_proposal {
-            self.baseline.replace(path, file, proposed);
+            self.merge_base.replace(path, file, proposed);
             return proposed.cloned();
         }
         // A blank asks the admin for a value, so the admin's value is no disagreement.

@@ -1,13 +1,13 @@
-//! A connection that somebody suggests. It grants nothing until an admin writes it as a file (LEGATE-SEC-018).
+//! A proposal is a suggested connection. It allows nothing until an admin approves it as a file
+//! (LEGATE-SEC-018).
 
-mod baseline;
+mod change;
 mod credentials;
-mod difference;
-mod layout;
 mod merge;
+mod merge_base;
 mod registry;
 mod requirement;
-mod review;
+mod to_toml;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,19 +17,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toml_edit::DocumentMut;
 
-pub(crate) use self::baseline::Baseline;
-pub use self::difference::Change;
-pub(crate) use self::layout::{quoted, write_terms};
+pub use self::change::Change;
 pub(crate) use self::merge::{History, Merged, merge};
+pub(crate) use self::merge_base::MergeBase;
 pub use self::registry::KnownProvider;
 pub use self::requirement::read_import;
-pub use self::review::{Confirmation, Review};
-pub use legate_policy::connection::Terms;
-use legate_policy::connection::{self, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES};
-pub(crate) use legate_policy::connection::{PROPOSABLE, digest_of_terms, terms_of};
-use legate_policy::reading::Source;
-use legate_policy::units::{NAME_RULE, is_name};
+pub(crate) use self::to_toml::{quoted, write_terms};
+use legate_policy::parse::{
+    DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, NAME_RULE, PROPOSABLE, Source, digest_of_terms, is_name,
+    parse_connection,
+};
 use legate_policy::{Connection, Grant};
+
+/// The keys of a connection file that a proposal may set, as JSON.
+pub type Terms = serde_json::Map<String, Value>;
 
 const LOCAL_ONLY: &[&str] = &[
     "standing",
@@ -47,32 +48,34 @@ const LOCAL_ONLY: &[&str] = &[
     "protocol",
     "checks",
 ];
-const LARGEST_BYTES: usize = 64 << 10;
-/// So that an admin can read all of it.
-const LONGEST_LIST: usize = 64;
-const LONGEST_TEXT: usize = 2048;
-const DEEPEST: usize = 24;
-/// Stands for a reference that the admin has yet to give.
-const UNSET: &str = "unset:";
+const MAX_PROPOSAL_BYTES: usize = 64 << 10;
+/// Lists are kept short, so that an admin can read the whole proposal.
+const MAX_LIST_ENTRIES: usize = 64;
+const MAX_TEXT_BYTES: usize = 2048;
+const MAX_DEPTH: usize = 24;
+/// The prefix of a placeholder for a secret reference that the admin has not given yet.
+pub(crate) const UNSET: &str = "unset:";
 
 /// A valid proposal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proposal {
     name: String,
     terms: Terms,
-    /// What the registry has to say of it.
+    /// Notes for the admin from the comparison with the provider registry.
     notes: Vec<String>,
 }
 
-/// Why a proposal was not taken in. It is judged without the local files, so the platform may be told.
+/// The reason why a proposal was refused. It reveals nothing about the local files, so the control plane may
+/// see it.
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
 pub struct Objection {
-    /// The kind of fault.
+    /// The error code.
     pub code: Code,
-    /// A word that narrows it.
+    /// A word that makes the code more specific.
     pub reason: &'static str,
-    /// The cause and the remedy. It may quote the proposal, but never what looks like a credential.
+    /// The cause and the fix. The text may quote the proposal, but never anything that looks like a
+    /// credential.
     pub detail: String,
 }
 
@@ -89,7 +92,7 @@ impl Objection {
 impl Proposal {
     /// Reads the body of a `propose` record.
     pub fn parse(name: &str, json: &[u8]) -> Result<Self, Objection> {
-        if json.len() > LARGEST_BYTES {
+        if json.len() > MAX_PROPOSAL_BYTES {
             return Err(too_large("a proposal has at most 64 KiB"));
         }
         match legate_protocol::parse_unambiguous(json) {
@@ -100,7 +103,7 @@ impl Proposal {
         }
     }
 
-    /// Checks the terms, and holds them against the registry.
+    /// Validates the terms, and compares them with the provider registry.
     pub fn new(name: &str, mut terms: Terms) -> Result<Self, Objection> {
         if !is_name(name) {
             return Err(Objection::invalid("name", format!("a connection's name is {NAME_RULE}")));
@@ -137,8 +140,8 @@ impl Proposal {
         {
             return Err(local_only("raise a limit on size"));
         }
-        let notes =
-            registry::hold_against(&declared, &mut terms).map_err(|why| Objection::invalid("value", why))?;
+        let notes = registry::apply_registry(&declared, &mut terms)
+            .map_err(|why| Objection::invalid("value", why))?;
         if terms != *whole.as_object().unwrap_or(&terms) {
             load(name, &terms)?;
         }
@@ -150,24 +153,24 @@ impl Proposal {
         &self.name
     }
 
-    /// What it says.
+    /// Returns the proposed keys and values.
     pub fn terms(&self) -> &Terms {
         &self.terms
     }
 
-    /// What the registry has to say of it.
+    /// Returns the notes from the comparison with the provider registry.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
-    /// Names all that an admin reviews.
+    /// Returns the digest of the name and the terms, which identifies what an admin reviewed.
     pub fn digest(&self) -> String {
         digest_of_terms(&self.name, &self.terms)
     }
 }
 
-/// So that terms load before the admin has said where their secrets are.
-pub(crate) fn with_stand_ins(terms: &Terms) -> Terms {
+/// Puts a placeholder in each blank secret, so that the terms load before the admin has given the references.
+pub(crate) fn with_placeholders(terms: &Terms) -> Terms {
     let mut terms = terms.clone();
     for (field, reference) in terms.get_mut("secrets").and_then(Value::as_object_mut).into_iter().flatten() {
         if reference == "" {
@@ -177,12 +180,12 @@ pub(crate) fn with_stand_ins(terms: &Terms) -> Terms {
     terms
 }
 
-/// Through the same reader as a file, so that nothing is approved which would then not load.
+/// Loads the terms with the parser for real files, so that an approved proposal is sure to load.
 fn load(name: &str, terms: &Terms) -> Result<Arc<Connection>, Objection> {
     let mut document = DocumentMut::new();
-    write_terms(&mut document, &Terms::new(), &with_stand_ins(terms));
+    write_terms(&mut document, &Terms::new(), &with_placeholders(terms));
     let source = Source::new(Path::new(name), Path::new(""), document.to_string());
-    match connection::parse(name, &source, None).map_err(|problem| problem.message) {
+    match parse_connection(name, &source, None).map_err(|problem| problem.message) {
         Ok(Grant::Approved(connection)) => Ok(connection),
         Ok(Grant::Revoked) => Err(local_only("revoke")),
         Err(why) if why.contains("unknown key `") || why.contains("cannot be used in `input`") => {
@@ -198,25 +201,25 @@ fn check_bounds(value: &Value, depth: usize) -> Result<(), Objection> {
     }
     let inner: Vec<_> = match value {
         Value::Array(items) => items.iter().collect(),
-        Value::Object(object) if object.keys().all(|key| key.len() <= LONGEST_TEXT) => {
+        Value::Object(object) if object.keys().all(|key| key.len() <= MAX_TEXT_BYTES) => {
             object.values().collect()
         }
-        Value::String(text) if text.len() <= LONGEST_TEXT => Vec::new(),
+        Value::String(text) if text.len() <= MAX_TEXT_BYTES => Vec::new(),
         Value::Object(_) | Value::String(_) => {
-            return Err(too_large(format!("no text may be over {LONGEST_TEXT} bytes")));
+            return Err(too_large(format!("no text may be over {MAX_TEXT_BYTES} bytes")));
         }
         Value::Null => {
-            return Err(Objection::invalid("value", "a list holds null; take it out"));
+            return Err(Objection::invalid("value", "a list holds null; remove it"));
         }
-        // Beyond that, two numbers could share a digest.
+        // A double cannot hold larger integers exactly, so two different numbers could get the same digest.
         Value::Number(number) if number.as_f64().is_none_or(|number| number.abs() >= 2f64.powi(53)) => {
             return Err(Objection::invalid("value", "a number is too large"));
         }
         Value::Number(_) | Value::Bool(_) => Vec::new(),
     };
-    if inner.len() > LONGEST_LIST || depth > DEEPEST {
+    if inner.len() > MAX_LIST_ENTRIES || depth > MAX_DEPTH {
         return Err(too_large(format!(
-            "a list or an object has at most {LONGEST_LIST} entries, and {DEEPEST} levels"
+            "a list or an object has at most {MAX_LIST_ENTRIES} entries, and {MAX_DEPTH} levels"
         )));
     }
     inner.into_iter().try_for_each(|inner| check_bounds(inner, depth + 1))
@@ -227,5 +230,5 @@ fn too_large(detail: impl ToString) -> Objection {
 }
 
 fn local_only(what: impl std::fmt::Display) -> Objection {
-    Objection::invalid("local_only", format!("only the agent's admin may {what}; take it out"))
+    Objection::invalid("local_only", format!("only the agent's admin may {what}; remove it"))
 }

@@ -1,5 +1,7 @@
-//! The providers that ship with the agent. A proposal cannot trade on one's name and aim its
-//! credential somewhere else (LEGATE-SEC-018).
+//! The registry of providers that ship with the agent.
+//!
+//! A proposal cannot use a known provider's name and send that provider's credential elsewhere
+//! (LEGATE-SEC-018).
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -9,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Terms;
-use legate_policy::reading::Source;
+use legate_policy::parse::Source;
 use legate_policy::{Claim, Connection, Endpoint, Flow};
 
 macro_rules! files {
@@ -34,20 +36,20 @@ const FILES: [(&str, &str); 11] = files!(
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KnownProvider {
-    /// What `legate connections add` takes.
+    /// The name that `legate connections add` takes.
     #[serde(skip)]
     pub name: &'static str,
-    /// Its API reference.
+    /// The URL of the provider's API reference.
     pub docs: String,
-    /// Which credential to get.
+    /// Tells the admin which credential to obtain.
     pub credential: String,
     aliases: Vec<String>,
     hosting: Hosting,
     #[serde(default)]
     origins: Vec<String>,
-    /// The `[oauth]` of its authorization code flow.
+    /// The `[oauth]` table for the provider's authorization code flow.
     oauth: Option<Terms>,
-    /// Present if its credential is had by claiming a setup token.
+    /// How to exchange a setup token for the credential, if the provider works that way.
     pub claim: Option<Claim>,
     #[serde(skip)]
     terms: Terms,
@@ -56,36 +58,36 @@ pub struct KnownProvider {
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Hosting {
-    /// Only at the vendor's origins.
+    /// The service runs only at the vendor's origins.
     Fixed,
-    /// At the customer's own host, and perhaps at the vendor's too.
+    /// The service runs on the customer's own host, and perhaps at the vendor's too.
     Own,
     Device,
 }
 
 impl KnownProvider {
-    /// Every one.
+    /// Returns every known provider.
     pub fn all() -> &'static [Self] {
         static ALL: LazyLock<Vec<KnownProvider>> =
             LazyLock::new(|| FILES.into_iter().filter_map(KnownProvider::read).collect());
         &ALL
     }
 
-    /// A connection to it, with blanks for what only the admin knows.
+    /// Returns the terms of a connection to this provider, with blanks for the admin to fill in.
     pub fn terms(&self) -> Terms {
         let mut terms = self.terms.clone();
         terms.extend(self.origins.first().map(|origin| ("origins".into(), json!([origin]))));
         terms
     }
 
-    /// The one that `connection` gives as its `provider`.
+    /// Returns the provider that `connection` names in its `provider` key.
     pub fn of(connection: &Connection) -> Option<&'static Self> {
         Self::all().iter().find(|entry| {
             connection.provider.as_ref().is_some_and(|name| entry.name.eq_ignore_ascii_case(name))
         })
     }
 
-    /// Whether it is reached as a pinned device.
+    /// Returns whether the provider is reached as a pinned device.
     pub fn is_device(&self) -> bool {
         self.hosting == Hosting::Device
     }
@@ -111,7 +113,8 @@ impl KnownProvider {
             .any(|own| own.host() == origin.host())
     }
 
-    /// `My GitHub`, `git-hub` and `github2` all name GitHub. `Slackware` does too, and its admin can say where it is.
+    /// Matches names loosely: `My GitHub`, `git-hub` and `github2` all name GitHub. False matches happen,
+    /// such as `Slackware` for Slack. The admin can then give the right origin.
     fn is_named_by(&self, text: &str) -> bool {
         let text = text.to_ascii_lowercase();
         let joined = text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
@@ -121,8 +124,9 @@ impl KnownProvider {
     }
 }
 
-/// Puts the registry's values in place of the borrowed ones, and says so.
-pub(super) fn hold_against(declared: &Connection, terms: &mut Terms) -> Result<Vec<String>, String> {
+/// If the proposal uses a known provider's name or host, puts the registry's values into `terms`. Returns
+/// notes that tell the admin what was replaced.
+pub(super) fn apply_registry(declared: &Connection, terms: &mut Terms) -> Result<Vec<String>, String> {
     let all = KnownProvider::all();
     let oauth = if let Flow::Oauth(oauth) = &declared.credential.flow { Some(oauth) } else { None };
     let endpoints = || oauth.iter().flat_map(|oauth| oauth.authorize_url.iter().chain([&oauth.token_url]));

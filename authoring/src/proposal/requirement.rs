@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Objection, Proposal, Terms, credentials};
 use legate_policy::Oauth;
-use legate_policy::connection::ALWAYS_SECRET;
-use legate_policy::reading::Encoding;
+use legate_policy::parse::{ALWAYS_SECRET, is_name};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +30,7 @@ struct Requirement {
     endpoints: Option<Endpoints>,
     #[serde(default)]
     scopes: Vec<String>,
-    /// It is always used.
+    /// The value is ignored, because the agent always uses PKCE.
     pkce: Option<IgnoredAny>,
     #[serde(default)]
     authorize_params: Terms,
@@ -114,15 +113,20 @@ struct TestRequest {
     path_and_query: String,
 }
 
-/// A name, and what stood under it.
+/// The name of an imported connection, and its proposal or the reason why it was refused.
 type Entry = (String, Result<Proposal, Objection>);
 
-/// The file's entries, or the reason why none can be read.
+/// Returns the entries of an import file. It fails only if the file as a whole cannot be read.
 pub fn read_import(bytes: &[u8]) -> Result<Vec<Entry>, String> {
-    let (text, _) = Encoding::decode(bytes).map_err(|fault| fault.to_string())?;
-    serde_json::from_str::<IgnoredAny>(&text).map_err(|error| format!("it is not JSON ({error})"))?;
-    let whole =
-        legate_protocol::parse_unambiguous(text.as_bytes()).ok_or("it repeats a key; keep one of the two")?;
+    let text = legate_files::decode(bytes).map_err(|error| format!("line {}: {error}", error.line))?;
+    serde_json::from_str::<IgnoredAny>(&text).map_err(|error| match text.contains('\0') {
+        true => {
+            "it holds NUL bytes, as UTF-32 and UTF-16 without a byte-order mark do; save it as UTF-8".into()
+        }
+        false => format!("it is not JSON ({error})"),
+    })?;
+    let whole = legate_protocol::parse_unambiguous(text.as_bytes())
+        .ok_or("it repeats a key; remove one of the two")?;
     let entries = match whole {
         Value::Array(entries) => entries,
         export if export.get("connections").is_some() => return read_export(export),
@@ -131,7 +135,7 @@ pub fn read_import(bytes: &[u8]) -> Result<Vec<Entry>, String> {
     let read = |(number, entry): (usize, Value)| {
         let is_directive = entry["kind"] == "connection_requirement";
         let entry = if is_directive { entry["requirement"].clone() } else { entry };
-        let name = entry["slot"].as_str().filter(|slot| legate_policy::units::is_name(slot));
+        let name = entry["slot"].as_str().filter(|slot| is_name(slot));
         (name.map_or_else(|| format!("entry {}", number + 1), str::to_owned), read_requirement(entry))
     };
     Ok(entries.into_iter().enumerate().map(read).collect())
@@ -149,11 +153,12 @@ fn read_export(export: Value) -> Result<Vec<Entry>, String> {
 }
 
 fn read_requirement(mut entry: Value) -> Result<Proposal, Objection> {
-    // It shows what a token looks like, and is not kept.
+    // A placeholder shows what a token looks like. It is dropped, so that it is not mistaken for a
+    // credential.
     let fields = entry.get_mut("fields").and_then(Value::as_array_mut).into_iter().flatten();
     fields.filter_map(Value::as_object_mut).for_each(|field| drop(field.remove("placeholder")));
     if credentials::find(&entry).is_some() {
-        return Err(Objection::invalid("credential", "a value looks like a credential; take it out"));
+        return Err(Objection::invalid("credential", "a value looks like a credential; remove it"));
     }
     let requirement: Requirement = serde_json::from_value(entry).map_err(Objection::unsupported)?;
     Proposal::new(
@@ -177,12 +182,12 @@ impl Requirement {
         if self.test_request.as_ref().is_some_and(|test| test.method != "GET") {
             return Err("`testRequest` must be a GET");
         }
-        self.name_fields_as_the_kind_does();
+        self.rename_fields_for_kind();
         let oauth = self.take_oauth()?;
         let (secrets, values): (Vec<_>, Vec<_>) = self.fields.iter().partition(|field| field.is_secret());
         let blanks =
             |fields: Vec<&Field>| fields.into_iter().map(|field| (field.key.clone(), json!(""))).collect();
-        // A table's own keys are set apart from those of the file by `=`.
+        // A header or query key that has the name of a top-level key must be written with `=` before it.
         let own = |table: Terms| {
             table
                 .into_iter()
@@ -229,8 +234,9 @@ impl Requirement {
         Ok(given.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect())
     }
 
-    /// With no template, the kind places its fields, and knows them by its own names.
-    fn name_fields_as_the_kind_does(&mut self) {
+    /// Renames the fields to the names that the `kind` expects. This is needed only if no template places
+    /// them.
+    fn rename_fields_for_kind(&mut self) {
         let names: &[&str] = match self.kind.as_str() {
             "api_key" => &["api_key"],
             "bearer_token" => &["token"],

@@ -1,4 +1,4 @@
-//! `[actions.NAME]`: a request with typed blanks in it (LEGATE-SEC-004).
+//! `[actions.NAME]`: a request template with typed parameters (LEGATE-SEC-004).
 
 use legate_allowlist::{Method, PathPattern};
 use legate_protocol::Check;
@@ -9,62 +9,79 @@ use serde_json::{Map, Value};
 
 use super::Class;
 use super::input::InputSchema;
-use crate::reading::{Json, Text, Word};
+use crate::toml_reader::{Json, Text, Word};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// Even encoded, each of these ends a segment on some server that decodes before it splits.
+/// Some servers decode a path before they split it. There, these characters end a segment even when encoded.
 const ENDS_A_SEGMENT: [char; 8] = ['/', '\\', ';', '%', '?', '#', '\u{ff0f}', '\u{ff3c}'];
-const LONGEST_DESCRIPTION: usize = 500;
-/// No gate passes a URL so long. Spelt out with its key each time, a short list could take many megabytes.
-const LONGEST_URL: usize = 64 << 10;
+const MAX_DESCRIPTION_CHARS: usize = 500;
+/// The gates refuse a longer URL anyway. The limit stops a list from growing to many megabytes first, since
+/// each item repeats its query key.
+const MAX_URL_BYTES: usize = 64 << 10;
 
+/// An action is a request with typed parameters, which a job can call by name. The name has up to 64
+/// lower-case letters, digits and underscores, and starts with a letter.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ActionEntry {
-    /// What it does, for people and models.
+    /// What the action does, for people and for models. It has 1 to 500 characters.
     description: String,
+    /// The HTTP method of the request.
     method: Text<Method>,
-    /// Each `{name}` is one whole segment, filled from the input.
+    /// The path of the request, such as `/api/tickets/{id}`. Each `{parameter}` is one whole segment, and
+    /// `input` must declare it as a required string or integer. The agent percent-encodes each value. A value
+    /// is refused if it is empty, is a dot segment, or holds one of `/ \ ; % ? #`.
     path: String,
+    /// The class of the action: `read`, `write_reversible` or `write_irreversible`.
     class: Class,
-    /// The input's properties that go in the query.
+    /// The properties of the input that go in the URL's query. A list repeats its key for each item.
+    #[schemars(extend("default" = []))]
     #[serde(default)]
     query: Vec<Text<Word>>,
-    /// Those that go in the JSON body. Unless given, all that are in neither the path nor the query.
+    /// The properties of the input that go in the JSON body. By default, the body gets every property that is
+    /// in neither the path nor the query.
     body: Option<Vec<Text<Word>>>,
-    /// A JSON Schema for the input.
+    /// A JSON Schema for the input, which is an object of up to 1 MiB. Undeclared properties are refused at
+    /// the top level unless `additionalProperties` allows them. You must close nested objects yourself. The
+    /// schema may use `type`, `properties`, `required`, `additionalProperties`, `items`, `enum`, `const`,
+    /// `anyOf`, `oneOf`, `pattern`, `title`, `description`, and the bounds on numbers, lengths and items. An
+    /// action may have 4 patterns and a connection 16, each of up to 200 bytes. An action with a pattern
+    /// accepts only 32 KiB of input. By default the action takes no input.
     #[schemars(with = "Option<Map<String, Value>>")]
     input: Option<Json>,
 }
 
-/// One thing that a connection can do.
+/// An operation of a connection that a job can call by name.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Action {
-    /// What it does. The platform may have written this.
+    /// What the action does. The control plane may have written this text.
     pub description: String,
-    /// Its method.
+    /// The HTTP method.
     pub method: Method,
-    /// Its path, with `{name}` for each parameter.
+    /// The path, with `{name}` for each parameter.
     pub path: String,
-    /// What it risks.
+    /// The class that the file gives the action.
     pub class: Class,
-    /// Present if it is a check.
+    /// The check to run, if the action comes from `[checks]`.
     pub check: Option<Check>,
-    /// In words, if it is more than one request with blanks. Its input then goes on as it is.
-    pub does: Option<String>,
+    /// Describes the operation of a check or a protocol. The input of such an action is passed on unchanged.
+    pub operation: Option<String>,
+    /// The path as a pattern, with `*` for each parameter.
     pub pattern: PathPattern,
-    query: Vec<String>,
-    body: Option<Vec<String>>,
+    /// The properties of the input that go in the query.
+    pub query: Vec<String>,
+    /// The properties of the input that go in the body. `None` means all that go nowhere else.
+    pub body: Option<Vec<String>>,
     input: InputSchema,
 }
 
-/// An action with its blanks filled in.
+/// The request that an action makes for one input.
 #[derive(Debug)]
 pub struct Filled {
     /// The path and query.
     pub url: String,
-    /// JSON, or nothing.
+    /// The JSON body, which may be empty.
     pub body: Vec<u8>,
 }
 
@@ -79,12 +96,12 @@ impl ActionEntry {
             path: self.path.trim().into(),
             class: self.class,
             check: None,
-            does: None,
+            operation: None,
             query: words(self.query),
             body: self.body.map(words),
             input: InputSchema::new(self.input.map(|input| input.0))?,
         };
-        action.check_places().map(|()| action)
+        action.check_property_placement().map(|()| action)
     }
 }
 
@@ -95,8 +112,8 @@ pub(super) fn check_naming(name: &str, description: &str) -> Result<(), String> 
             "name it with up to 64 lower-case letters, digits and underscores, starting with a letter".into(),
         );
     }
-    if !(1..=LONGEST_DESCRIPTION).contains(&description.trim().chars().count()) {
-        return Err(format!("give it a `description` of up to {LONGEST_DESCRIPTION} characters"));
+    if !(1..=MAX_DESCRIPTION_CHARS).contains(&description.trim().chars().count()) {
+        return Err(format!("give it a `description` of up to {MAX_DESCRIPTION_CHARS} characters"));
     }
     Ok(())
 }
@@ -106,8 +123,8 @@ fn parameter_of(segment: &str) -> Option<&str> {
 }
 
 fn pattern_of(path: &str) -> Result<PathPattern, String> {
-    let is_odd = |segment: &str| parameter_of(segment).unwrap_or(segment).contains(['{', '}', '*']);
-    if path.split('/').any(is_odd) {
+    let is_malformed = |segment: &str| parameter_of(segment).unwrap_or(segment).contains(['{', '}', '*']);
+    if path.split('/').any(is_malformed) {
         return Err("in `path`, write each parameter as one whole segment, such as /items/{id}".into());
     }
     if path.contains('?') {
@@ -124,7 +141,7 @@ impl Action {
         pattern: &PathPattern,
         class: Class,
         description: &str,
-        does: String,
+        operation: String,
         input: InputSchema,
     ) -> Self {
         let (description, path, pattern) = (description.into(), pattern.to_string(), pattern.clone());
@@ -134,7 +151,7 @@ impl Action {
             path,
             class,
             check: None,
-            does: Some(does),
+            operation: Some(operation),
             pattern,
             query: Vec::new(),
             body: None,
@@ -142,43 +159,25 @@ impl Action {
         }
     }
 
-    /// Whether checking its input may take long, however short that is.
+    /// Returns whether validating an input may take long, even if the input is short.
     pub fn is_costly_to_check(&self) -> bool {
-        self.input.patterns > 0 || self.input.is_foreign()
+        self.input.patterns > 0 || self.input.is_mcp_tool()
     }
 
-    /// The JSON Schema of its input.
+    /// Returns the JSON Schema of the input.
     pub fn input_schema(&self) -> &Value {
         &self.input.json
     }
 
-    /// How many patterns that schema has.
+    /// Returns how many regular expressions the input schema has.
     pub fn patterns(&self) -> usize {
         self.input.patterns
     }
 
-    pub fn in_words(&self) -> String {
-        self.does.clone().unwrap_or_else(|| format!("{} {}", self.method, self.path))
-    }
-
-    /// All that decides which requests it makes, on one line.
-    pub fn shape(&self) -> String {
-        let mut shape = format!("{} with the input {}", self.in_words(), self.input.json);
-        if !self.query.is_empty() {
-            shape += &format!(", {:?} in the query", self.query);
-        }
-        shape + &self.body.as_ref().map(|body| format!(", {body:?} in the body")).unwrap_or_default()
-    }
-
-    /// Whether both put the same properties in the same places of the same request.
-    pub fn has_route_of(&self, other: &Self) -> bool {
-        (self.in_words(), &self.query, &self.body) == (other.in_words(), &other.query, &other.body)
-    }
-
-    /// Checks `input`, and puts each part of it in its place. The error holds nothing of the input.
+    /// Validates `input` and builds the request from it. The error never quotes the input.
     pub fn fill(&self, input: Value) -> Result<Filled, String> {
         self.input.check(&input)?;
-        if self.does.is_some() {
+        if self.operation.is_some() {
             return Ok(Filled {
                 url: self.path.clone(),
                 body: if self.check.is_some() { Vec::new() } else { input.to_string().into() },
@@ -204,7 +203,7 @@ impl Action {
                         .chain(["="])
                         .chain(utf8_percent_encode(&text, RESERVED)),
                 );
-                if url.len() > LONGEST_URL {
+                if url.len() > MAX_URL_BYTES {
                     return Err(format!("`{name}` makes the URL too long; send less"));
                 }
             }
@@ -229,7 +228,7 @@ impl Action {
             .map_or_else(|| !self.is_in_url(name), |body| body.iter().any(|listed| listed == name))
     }
 
-    fn check_places(&self) -> Result<(), String> {
+    fn check_property_placement(&self) -> Result<(), String> {
         for name in self.parameters() {
             let kind = self.input.property(name).and_then(|schema| schema["type"].as_str());
             if !matches!(kind, Some("string" | "integer")) || !self.input.requires(name) {
@@ -248,9 +247,9 @@ impl Action {
         let is_misplaced =
             |name: &&String| if self.goes_in_body(name) { !takes_body } else { !self.is_in_url(name) };
         match self.input.properties().find(is_misplaced) {
-            Some(name) => Err(format!("`{name}` goes nowhere; put it in `path` or `query`, or take it out")),
+            Some(name) => Err(format!("`{name}` goes nowhere in the request; put it in `path` or `query`, or remove it from `input`")),
             None if self.input.is_open() && (!takes_body || self.body.is_some()) => {
-                Err("further properties would go nowhere; take `additionalProperties` out of `input`".into())
+                Err("undeclared properties would go nowhere in the request; remove `additionalProperties` from `input`".into())
             }
             None => Ok(()),
         }
@@ -265,7 +264,7 @@ fn fill_segment(value: &Value) -> Option<String> {
 fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
-        // JSON Schema takes 7.0 for an integer, and servers do not.
+        // JSON Schema accepts 7.0 as an integer, but servers do not, so it is written as 7.
         Value::Number(number) if number.is_f64() => number.as_f64().map(|number| number.to_string()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         Value::Null | Value::Array(_) | Value::Object(_) => None,

@@ -1,4 +1,4 @@
-//! An SSH key that may release a waiting write (LEGATE-SEC-019).
+//! The SSH key of an approver, whose signature approves a waiting write (LEGATE-SEC-019).
 
 use std::str::FromStr;
 
@@ -7,13 +7,13 @@ use legate_protocol::{Challenge, sha256};
 use ssh_key::public::KeyData;
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey, SshSig};
 
-use crate::reading::from_text;
+use crate::toml_reader::from_text;
 
 from_text!(Approver);
 
-/// A security key sets it when it was touched.
+/// A security key sets this flag when the user has touched the key.
 const USER_PRESENT: u8 = 1;
-const LEAST_RSA_BYTES: usize = 256;
+const MIN_RSA_BYTES: usize = 256;
 
 /// One entry of `approvers`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl FromStr for Approver {
             KeyData::Ed25519(_) | KeyData::SkEd25519(_) | KeyData::SkEcdsaSha2NistP256(_) => true,
             KeyData::Ecdsa(key) => key.curve() == EcdsaCurve::NistP256,
             KeyData::Rsa(key) => {
-                key.n.as_positive_bytes().is_some_and(|modulus| modulus.len() >= LEAST_RSA_BYTES)
+                key.n.as_positive_bytes().is_some_and(|modulus| modulus.len() >= MIN_RSA_BYTES)
             }
             _ => false,
         };
@@ -40,12 +40,12 @@ impl FromStr for Approver {
 }
 
 impl Approver {
-    /// Its fingerprint as `ssh-keygen -l` prints it, and its comment.
+    /// Returns the key's fingerprint, as `ssh-keygen -l` prints it, and the key's comment.
     pub fn name(&self) -> String {
         format!("{} {}", self.0.fingerprint(HashAlg::Sha256), self.0.comment()).trim_end().into()
     }
 
-    /// The one of `approvers` who made `armoured` over `message`, for releasing writes.
+    /// Returns the approver whose key made the signature `armoured` over `message`, if there is one.
     pub fn who_signed<'a>(approvers: &'a [Self], message: &[u8], armoured: &str) -> Option<&'a Self> {
         let signature = SshSig::from_pem(armoured.trim()).ok()?;
         let approver = approvers.iter().find(|approver| approver.0.key_data() == signature.public_key())?;
@@ -58,11 +58,11 @@ impl Approver {
             (KeyData::Ed25519(key), Algorithm::Ed25519) => ed25519(key.as_ref(), signed, bytes),
             (KeyData::Ecdsa(key), Algorithm::Ecdsa { .. }) => p256(key.as_sec1_bytes(), signed, bytes),
             (KeyData::SkEd25519(key), Algorithm::SkEd25519) => {
-                let (signed, bytes) = as_a_security_key_signs(key.application(), signed, bytes)?;
+                let (signed, bytes) = security_key_message(key.application(), signed, bytes)?;
                 ed25519(key.public_key().as_ref(), &signed, bytes)
             }
             (KeyData::SkEcdsaSha2NistP256(key), Algorithm::SkEcdsaSha2NistP256) => {
-                let (signed, bytes) = as_a_security_key_signs(key.application(), signed, bytes)?;
+                let (signed, bytes) = security_key_message(key.application(), signed, bytes)?;
                 p256(key.ec_point().as_bytes(), &signed, bytes)
             }
             (KeyData::Rsa(key), Algorithm::Rsa { hash: Some(hash) }) => {
@@ -79,8 +79,9 @@ impl Approver {
     }
 }
 
-/// It signs its flags and counter too, which follow the signature itself.
-fn as_a_security_key_signs<'a>(
+/// Returns the bytes that a security key signed, and the bare signature. Such a key also signs its flags and
+/// its counter, which follow the signature in `bytes`.
+fn security_key_message<'a>(
     application: &str,
     signed: &[u8],
     bytes: &'a [u8],

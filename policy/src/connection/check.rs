@@ -10,32 +10,46 @@ use super::action::check_naming;
 use super::input::InputSchema;
 use super::{Action, Class};
 use crate::Period;
-use crate::reading::{Json, List};
+use crate::toml_reader::{Json, List};
 
+/// A check asks whether a target is healthy. Its result is a verdict and timings, and never the body. A check
+/// is a read, and a job calls it by name like an action that takes no input.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CheckEntry {
+    /// The kind of check. `http` sends one GET with the connection's credential. `tls` makes a verified TLS
+    /// handshake. `tcp` opens a socket and closes it.
     #[serde(rename = "type")]
     kind: CheckKind,
-    /// What it shows, for people and models.
+    /// What the check shows, for people and for models. It has 1 to 500 characters. By default, the agent
+    /// writes a description from the check's type and name.
     description: Option<String>,
-    /// A path, or a whole URL at one of the connection's origins.
+    /// A path, or a full URL at one of the connection's `origins`. A connection with several origins needs a
+    /// full URL.
+    #[schemars(extend("default" = "/"))]
     url: Option<String>,
-    /// The statuses that pass; any 2xx unless given.
+    /// For an `http` check, the statuses that pass, from 200 to 599. By default, any 2xx status passes.
     status: Option<List<u32>>,
+    /// For an `http` check, text of 1 to 1,024 bytes that the body must contain. The body is redacted before
+    /// it is searched.
     contains: Option<String>,
+    /// For an `http` check, a field that the JSON body must have. Write it as a JSON Pointer, such as
+    /// `/database/state`.
     json_pointer: Option<String>,
+    /// The value that the field at `json_pointer` must have. It requires `json_pointer`.
     #[schemars(with = "Option<Value>")]
     json_equals: Option<Json>,
-    /// The longest that it may take and still pass.
+    /// The longest time that the check may take and still pass, such as `"500ms"`. With or without this key,
+    /// a check gives up after 10 seconds.
     max_time: Option<Period>,
+    /// For a `tls` check, how many whole days the server's certificate must still be valid.
     min_days: Option<u32>,
 }
 
 impl CheckEntry {
     pub(super) fn validate(self, name: &str, origins: &[Origin]) -> Result<Action, String> {
         let (kind, word) = (self.kind, format!("{:?}", self.kind).to_uppercase());
-        // The platform is told this, so it names no address.
+        // The control plane sees the description, so the default names no address.
         let description = self
             .description
             .unwrap_or_else(|| format!("Runs the {word} check {name}, and returns its verdict and timings."));
@@ -76,13 +90,13 @@ impl CheckEntry {
             _ => {}
         }
         let pattern = PathPattern::only(url.path()).ok_or("its `url` holds a wildcard")?;
-        let does = format!("the {word} check of {}, which returns only a verdict", check.url());
+        let operation = format!("the {word} check of {}, which returns only a verdict", check.url());
         let mut action = Action::of_protocol(
             Method::Get,
             &pattern,
             Class::Read,
             &description,
-            does,
+            operation,
             InputSchema::new(None)?,
         );
         (action.path, action.check) = (check.url().into(), Some(check));

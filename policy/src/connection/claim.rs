@@ -2,14 +2,14 @@
 
 use serde::Deserialize;
 
-/// What the token-claim ceremony holds a provider to.
+/// What the agent expects from a provider when it exchanges a setup token for a credential.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Claim {
     /// The path that the access URL must have.
     pub access_path: String,
-    /// What is fetched to prove the credential.
+    /// The path that the agent fetches to verify the credential.
     pub verify: String,
-    /// The JSON pointer to a list that a real answer has.
+    /// A JSON Pointer to a list that a genuine response must contain.
     pub proof: String,
 }

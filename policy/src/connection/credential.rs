@@ -9,49 +9,50 @@ use legate_allowlist::{Origin, Query};
 use super::flow::{Flow, Kind, Oauth};
 use super::headers;
 use super::value::ValueEntry;
-use crate::reading::{At, Fault, did_you_mean};
 use crate::template::is_field_name;
+use crate::toml_reader::{ParseError, WithLine, did_you_mean};
 use crate::{AgentConfig, Operand, Part, SecretRef, Template};
 
-/// These are never plain text.
+/// These fields may not be plain text in a file.
 pub const ALWAYS_SECRET: [&str; 5] =
     ["token", "api_key", "password", Oauth::CLIENT_SECRET, Oauth::REFRESH_TOKEN];
 
 /// The credential's part of a connection file, as written.
-pub(super) struct Written {
-    pub(super) kind: At<Kind>,
+pub(super) struct CredentialFile {
+    pub(super) kind: WithLine<Kind>,
     pub(super) flow: Flow,
-    pub(super) secrets: BTreeMap<String, At<SecretRef>>,
-    pub(super) values: BTreeMap<String, At<ValueEntry>>,
-    pub(super) headers: BTreeMap<String, At<Template>>,
-    pub(super) query: BTreeMap<String, At<Template>>,
-    pub(super) placed_aside: Vec<(Origin, Template)>,
+    pub(super) secrets: BTreeMap<String, WithLine<SecretRef>>,
+    pub(super) values: BTreeMap<String, WithLine<ValueEntry>>,
+    pub(super) headers: BTreeMap<String, WithLine<Template>>,
+    pub(super) query: BTreeMap<String, WithLine<Template>>,
+    pub(super) per_origin_templates: Vec<(Origin, Template)>,
 }
 
-/// What a connection adds to each request. Every field that a template names is defined, and every
-/// field is used.
+/// What a connection adds to each request. Validation ensures that every field in a template is defined, and
+/// that every defined field is used.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credential {
-    /// What is done with the fields before any is placed.
+    /// How the fields become what the target accepts.
     pub flow: Flow,
-    /// The fields that are read from a store. Those of `[tls]` and the `stored_values` are among them, so that
-    /// a user name and its password come from one read.
+    /// The fields that are read from a store. They include the fields of `[tls]` and the `stored_values`, so
+    /// that a user name and its password come from one read.
     pub secrets: BTreeMap<String, SecretRef>,
-    /// The fields of `[values]` that are read from a store. Unlike the rest of `secrets`, they are not scrubbed.
+    /// The fields of `[values]` that are read from a store. Unlike the rest of `secrets`, they are not
+    /// redacted.
     pub stored_values: BTreeSet<String>,
     /// The fields that are plain text.
     pub values: BTreeMap<String, String>,
-    /// The headers to add, the kind's own included.
+    /// The headers to add, including the default header of the `kind`.
     pub headers: Vec<(HeaderName, Template)>,
     /// The query values to add.
     pub query: Vec<(String, Template)>,
-    /// What its protocol places, each for one origin only.
-    pub placed_aside: Vec<(Origin, Template)>,
+    /// The templates that a protocol sends to one origin only, such as the API key of one EVM node.
+    pub per_origin_templates: Vec<(Origin, Template)>,
 }
 
 impl Credential {
-    /// `template` with its plain values filled in, and its secrets still by name.
+    /// Returns `template` as text, with plain values filled in and secrets shown by name.
     pub fn spell(&self, template: &Template) -> String {
         let field = |name: &str| self.values.get(name).cloned().unwrap_or_else(|| format!("{{{{{name}}}}}"));
         let argument = |operand: &Operand| match operand {
@@ -70,27 +71,28 @@ impl Credential {
         parts.collect()
     }
 
-    /// Each header and query key that it adds, in words that hold no secret, with its template.
+    /// Returns a description and the template of each added header and query key. No description holds a
+    /// secret.
     pub fn additions(&self) -> impl Iterator<Item = (String, &Template)> {
         let headers = self.headers.iter().map(|(name, template)| (format!("the header {name}: "), template));
         let query = self.query.iter().map(|(key, template)| (format!("the query key {key}="), template));
         headers.chain(query).map(|(place, template)| (format!("{place}{:?}", self.spell(template)), template))
     }
 
-    /// Whether `template` names a secret, or a field that the flow makes.
+    /// Returns whether `template` names a secret, or a field that the flow obtains.
     pub fn has_secret(&self, template: &Template) -> bool {
         template.fields().any(|field| !self.values.contains_key(field) && !self.stored_values.contains(field))
     }
 
-    /// The words that stand before a secret in a request, such as `Bearer`, and the names of the secrets.
+    /// Returns the names of the secrets, and the text that precedes a secret in a request, such as `Bearer`.
     pub fn labels(&self) -> Vec<String> {
         let headers = self.headers.iter().map(|(name, template)| (name.as_str(), template));
         let query = self.query.iter().map(|(key, template)| (key.as_str(), template));
-        let aside = self.placed_aside.iter().map(|(_, template)| ("", template));
+        let per_origin = self.per_origin_templates.iter().map(|(_, template)| ("", template));
         let mut labels =
             Vec::from_iter(self.secrets.keys().filter(|name| !self.stored_values.contains(*name)).cloned());
         for (name, template) in
-            headers.chain(query).chain(aside).filter(|(_, template)| self.has_secret(template))
+            headers.chain(query).chain(per_origin).filter(|(_, template)| self.has_secret(template))
         {
             let parts = template.parts();
             let prefix = parts.first().and_then(Part::literal).unwrap_or_default();
@@ -100,8 +102,9 @@ impl Credential {
         labels
     }
 
-    /// The names of a stored value and of the secret of `other` that it reads. `other` may be this very credential.
-    pub fn value_showing_a_secret_of<'a>(&'a self, other: &'a Self) -> Option<(&'a str, &'a str)> {
+    /// Finds a stored value that reads a secret of `other`, and returns the names of both. `other` may be
+    /// `self`.
+    pub fn value_exposing_secret_of<'a>(&'a self, other: &'a Self) -> Option<(&'a str, &'a str)> {
         let mut values = self.stored_values.iter().filter_map(|name| self.secrets.get_key_value(name));
         values.find_map(|(name, value)| {
             let mut secrets = other.secrets.iter().filter(|(name, _)| !other.stored_values.contains(*name));
@@ -109,14 +112,14 @@ impl Credential {
         })
     }
 
-    /// The content type that it gives every request, if it sets one.
+    /// Returns the content type that the credential sets on every request, if it sets one.
     pub fn content_type(&self) -> Option<String> {
         self.headers.iter().find(|(name, _)| name == CONTENT_TYPE).map(|(_, template)| self.spell(template))
     }
 }
 
-impl Written {
-    pub(super) fn validate(self, agent: Option<&AgentConfig>) -> Result<Credential, Fault> {
+impl CredentialFile {
+    pub(super) fn validate(self, agent: Option<&AgentConfig>) -> Result<Credential, ParseError> {
         self.check_fields(agent)?;
         self.check_flow(agent)?;
         self.check_templates()?;
@@ -124,24 +127,24 @@ impl Written {
         let query: Vec<_> =
             self.query.iter().map(|(key, template)| (key.clone(), template.value.clone())).collect();
 
-        self.check_placed_aside(
+        self.check_per_origin_templates(
             headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template)),
         )?;
         let templates =
             || headers.iter().map(|(_, template)| template).chain(query.iter().map(|(_, template)| template));
         let is_used = |name: &str| {
-            self.flow.withholds(name)
+            self.flow.is_private_to_flow(name)
                 || templates()
                     .flat_map(Template::fields)
-                    .chain(self.flow.needs())
-                    .chain(self.fields_aside())
+                    .chain(self.flow.required_fields())
+                    .chain(self.per_origin_fields())
                     .any(|field| field == name)
         };
         if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_used(name)) {
-            return Err(Fault::at(
+            return Err(ParseError::at(
                 line,
                 format!(
-                    "the field `{name}` is never used; place it with {{{{{name}}}}} under [headers] or [query], or take it out"
+                    "the field `{name}` is never used; place it with {{{{{name}}}}} under [headers] or [query], or remove it"
                 ),
             ));
         }
@@ -164,11 +167,11 @@ impl Written {
             values,
             headers,
             query,
-            placed_aside: self.placed_aside,
+            per_origin_templates: self.per_origin_templates,
         })
     }
 
-    /// Every field, secret or plain, with the line that defines it.
+    /// Returns every field, secret or plain, with the line that defines it.
     fn field_lines(&self) -> impl Iterator<Item = (&String, usize)> {
         let secrets = self.secrets.iter().map(|(name, at)| (name, at.line));
         secrets.chain(self.values.iter().map(|(name, at)| (name, at.line)))
@@ -178,12 +181,12 @@ impl Written {
         self.secrets.contains_key(field) || self.values.contains_key(field)
     }
 
-    fn is_minted(&self, field: &str) -> bool {
-        self.flow.mints().iter().any(|(minted, ..)| *minted == field)
+    fn is_obtained(&self, field: &str) -> bool {
+        self.flow.obtained_fields().iter().any(|(obtained, ..)| *obtained == field)
     }
 
     fn is_secret(&self, field: &str) -> bool {
-        self.secrets.contains_key(field) || self.is_minted(field)
+        self.secrets.contains_key(field) || self.is_obtained(field)
     }
 
     fn placed_fields(&self) -> impl Iterator<Item = &str> {
@@ -191,27 +194,30 @@ impl Written {
             .values()
             .chain(self.query.values())
             .flat_map(|template| template.value.fields())
-            .chain(self.fields_aside())
+            .chain(self.per_origin_fields())
     }
 
-    fn fields_aside(&self) -> impl Iterator<Item = &str> {
-        self.placed_aside.iter().flat_map(|(_, template)| template.fields())
+    fn per_origin_fields(&self) -> impl Iterator<Item = &str> {
+        self.per_origin_templates.iter().flat_map(|(_, template)| template.fields())
     }
 
     /// `shared` are the templates that go to every origin.
-    fn check_placed_aside<'t>(&self, shared: impl Iterator<Item = &'t Template>) -> Result<(), Fault> {
-        let has_several = self.placed_aside.windows(2).any(|pair| pair[0].0 != pair[1].0);
+    fn check_per_origin_templates<'t>(
+        &self,
+        shared: impl Iterator<Item = &'t Template>,
+    ) -> Result<(), ParseError> {
+        let has_several = self.per_origin_templates.windows(2).any(|pair| pair[0].0 != pair[1].0);
         match shared.flat_map(Template::fields).find(|field| has_several && self.secrets.contains_key(*field))
         {
-            Some(field) => Err(self.kind.fault(format!(
-                "`{field}` would go to every node; place it in the `url` or the `headers` of its own"
+            Some(field) => Err(self.kind.error(format!(
+                "`{field}` would go to every node; place it in the `url` or the `headers` of the node that it belongs to"
             ))),
             None => Ok(()),
         }
     }
 
-    fn missing(&self, field: &str) -> Fault {
-        self.kind.fault(match ALWAYS_SECRET.contains(&field) {
+    fn missing(&self, field: &str) -> ParseError {
+        self.kind.error(match ALWAYS_SECRET.contains(&field) {
             true => format!("this kind needs `{field}`; add {field} = \"STORE:PATH\" under [secrets]"),
             false => format!("this kind needs `{field}`; add it under [values] or [secrets]"),
         })
@@ -226,34 +232,34 @@ impl Written {
         template.check_signing(|field| self.is_secret(field), is_empty)
     }
 
-    fn check_flow(&self, agent: Option<&AgentConfig>) -> Result<(), Fault> {
-        if let Some(field) = self.flow.needs().into_iter().find(|field| !self.is_defined(field)) {
+    fn check_flow(&self, agent: Option<&AgentConfig>) -> Result<(), ParseError> {
+        if let Some(field) = self.flow.required_fields().into_iter().find(|field| !self.is_defined(field)) {
             return Err(self.missing(field));
         }
-        if let Some((name, line)) = self.field_lines().find(|(name, _)| self.is_minted(name)) {
-            return Err(Fault::at(line, format!("this kind makes `{name}` itself; take it out")));
+        if let Some((name, line)) = self.field_lines().find(|(name, _)| self.is_obtained(name)) {
+            return Err(ParseError::at(line, format!("this kind obtains `{name}` itself; remove it")));
         }
         match (&self.flow, self.secrets.get(Oauth::REFRESH_TOKEN).zip(agent)) {
             (Flow::Oauth(oauth), Some((reference, agent))) if oauth.is_rotating => {
-                Oauth::objection_to(&reference.value, agent).map_or(Ok(()), |why| {
-                    Err(reference.fault(format!(
+                Oauth::rotation_error(&reference.value, agent).map_or(Ok(()), |why| {
+                    Err(reference.error(format!(
                         "`refresh_token`: {why}. If the provider does not rotate it, say `rotating = false` under [oauth]"
                     )))
                 })
             }
-            (Flow::Login(_), _) if !self.flow.needs().iter().any(|field| self.secrets.contains_key(*field)) => Err(self
+            (Flow::Login(_), _) if !self.flow.required_fields().iter().any(|field| self.secrets.contains_key(*field)) => Err(self
                 .kind
-                .fault("the login names no secret; keep the password in a store, and name it there as a {{field}} of [secrets]")),
+                .error("the login names no secret; keep the password in a store, and name it there as a {{field}} of [secrets]")),
             (Flow::Login(login), _) => {
-                login.templates().into_iter().try_for_each(|template| self.check_signing(template)).map_err(|why| self.kind.fault(why))
+                login.templates().into_iter().try_for_each(|template| self.check_signing(template)).map_err(|why| self.kind.error(why))
             }
             _ => Ok(()),
         }
     }
 
-    fn check_fields(&self, agent: Option<&AgentConfig>) -> Result<(), Fault> {
+    fn check_fields(&self, agent: Option<&AgentConfig>) -> Result<(), ParseError> {
         if let Some((name, line)) = self.field_lines().find(|(name, _)| !is_field_name(name)) {
-            return Err(Fault::at(
+            return Err(ParseError::at(
                 line,
                 format!(
                     "`{name}` cannot name a field; use 1 to 40 lower-case letters, digits and underscores"
@@ -263,64 +269,65 @@ impl Written {
         for (name, reference) in &self.secrets {
             if self.kind.value == Kind::None {
                 return Err(
-                    reference.fault("kind `none` has no secrets; choose another kind, or take this out")
+                    reference.error("kind `none` has no secrets; choose another kind, or remove this secret")
                 );
             }
             agent
                 .map_or(Ok(()), |agent| agent.check_reference(&reference.value))
-                .map_err(|why| reference.fault(format!("`{name}`: {why}")))?;
+                .map_err(|why| reference.error(format!("`{name}`: {why}")))?;
         }
         for (name, value) in &self.values {
             if self.secrets.contains_key(name) {
-                return Err(value.fault(format!("`{name}` is under both [secrets] and [values]; keep one")));
+                return Err(value.error(format!("`{name}` is under both [secrets] and [values]; keep one")));
             }
             // Some APIs take a key as the user name, with a fixed password.
             let is_fixed_password = name == "password"
                 && self.secrets.contains_key("username")
                 && matches!(value.value, ValueEntry::Text(_));
             if ALWAYS_SECRET.contains(&name.as_str()) && !is_fixed_password {
-                return Err(value.fault(format!(
+                return Err(value.error(format!(
                     "`{name}` is a secret; keep it in a store, and refer to it under [secrets]"
                 )));
             }
             match &value.value {
                 ValueEntry::Text(text) if text.chars().any(char::is_control) => {
                     return Err(
-                        value.fault(format!("`{name}` holds a line break or control character; take it out"))
+                        value.error(format!("`{name}` holds a line break or control character; remove it"))
                     );
                 }
                 ValueEntry::Text(_) => {}
                 ValueEntry::Stored(reference) => agent
                     .map_or(Ok(()), |agent| agent.check_reference(reference))
-                    .map_err(|why| value.fault(format!("`{name}`: {why}")))?,
+                    .map_err(|why| value.error(format!("`{name}`: {why}")))?,
             }
         }
         Ok(())
     }
 
-    fn check_templates(&self) -> Result<(), Fault> {
-        if let Some(field) = self.fields_aside().find(|field| !self.secrets.contains_key(*field)) {
+    fn check_templates(&self) -> Result<(), ParseError> {
+        if let Some(field) = self.per_origin_fields().find(|field| !self.secrets.contains_key(*field)) {
             return Err(self
                 .kind
-                .fault(format!("a node names `{field}`, which is not under [secrets]; add it there")));
+                .error(format!("a node names `{field}`, which is not under [secrets]; add it there")));
         }
-        self.placed_aside
+        self.per_origin_templates
             .iter()
             .try_for_each(|(_, template)| self.check_signing(template))
-            .map_err(|why| self.kind.fault(why))?;
+            .map_err(|why| self.kind.error(why))?;
         for template in self.headers.values().chain(self.query.values()) {
             if let Some(field) =
-                template.value.fields().find(|field| !self.is_defined(field) && !self.is_minted(field))
+                template.value.fields().find(|field| !self.is_defined(field) && !self.is_obtained(field))
             {
                 let choice =
                     did_you_mean(field, self.secrets.keys().chain(self.values.keys()).map(String::as_str));
-                return Err(template.fault(format!("`{field}` is not under [secrets] or [values]; {choice}")));
+                return Err(template.error(format!("`{field}` is not under [secrets] or [values]; {choice}")));
             }
-            if let Some(field) = template.value.fields().find(|field| self.flow.withholds(field)) {
-                return Err(template
-                    .fault(format!("this kind never sends `{field}` to the target; take it out here")));
+            if let Some(field) = template.value.fields().find(|field| self.flow.is_private_to_flow(field)) {
+                return Err(template.error(format!(
+                    "this kind never sends `{field}` to the target; remove it from this template"
+                )));
             }
-            self.check_signing(&template.value).map_err(|why| template.fault(why))?;
+            self.check_signing(&template.value).map_err(|why| template.error(why))?;
         }
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.[]-".contains(&byte);
         match self
@@ -329,34 +336,34 @@ impl Written {
             .find(|(key, _)| key.is_empty() || !key.bytes().all(plain) || Query::may_read_as(key, "_method"))
         {
             Some((key, template)) => Err(template
-                .fault(format!("`{key}` cannot be a query key here; use letters, digits and _ . [ ] -, and no spelling of `_method`"))),
+                .error(format!("`{key}` cannot be a query key here; use letters, digits and _ . [ ] -, and no variant of `_method`"))),
             None => Ok(()),
         }
     }
 
-    fn place_headers(&self) -> Result<Vec<(HeaderName, Template)>, Fault> {
+    fn place_headers(&self) -> Result<Vec<(HeaderName, Template)>, ParseError> {
         let mut placed = Vec::from_iter(self.default_placement()?);
-        placed.extend(self.minted_placements()?);
+        placed.extend(self.obtained_placements()?);
         for (name, template) in &self.headers {
-            let name = headers::injected(name).map_err(|why| template.fault(why))?;
+            let name = headers::injected(name).map_err(|why| template.error(why))?;
             if placed.iter().any(|(earlier, _)| *earlier == name)
                 || (self.flow == Flow::Digest && name == AUTHORIZATION)
             {
                 return Err(
-                    template.fault(format!("`{name}` is already set, by the kind or another line; keep one"))
+                    template.error(format!("`{name}` is already set, by the kind or another line; keep one"))
                 );
             }
             let names_a_secret = template.value.fields().any(|field| self.is_secret(field));
             if matches!(name.as_str(), "authorization" | "x-api-key") && !names_a_secret {
-                return Err(template.fault(format!("`{name}` carries a credential; keep that in a store, and name it here as a {{{{field}}}} of [secrets]")));
+                return Err(template.error(format!("`{name}` carries a credential; keep that in a store, and name it here as a {{{{field}}}} of [secrets]")));
             }
             placed.push((name, template.value.clone()));
         }
         Ok(placed)
     }
 
-    /// The kind's own header, unless a template places a secret instead.
-    fn default_placement(&self) -> Result<Option<(HeaderName, Template)>, Fault> {
+    /// Returns the default header of the `kind`, unless a template already places a secret.
+    fn default_placement(&self) -> Result<Option<(HeaderName, Template)>, ParseError> {
         if self.placed_fields().any(|field| self.secrets.contains_key(field)) {
             return Ok(None);
         }
@@ -371,10 +378,10 @@ impl Written {
         }
     }
 
-    /// The usual header of each field that the flow makes and no template places.
-    fn minted_placements(&self) -> Result<Vec<(HeaderName, Template)>, Fault> {
+    /// Returns the default header of each field that the flow obtains and that no template places.
+    fn obtained_placements(&self) -> Result<Vec<(HeaderName, Template)>, ParseError> {
         let mut placed: Vec<(HeaderName, Template)> = Vec::new();
-        for (field, name, template) in self.flow.mints() {
+        for (field, name, template) in self.flow.obtained_fields() {
             match placed.iter_mut().find(|(earlier, _)| *earlier == name) {
                 _ if self.placed_fields().any(|named| named == field) => {}
                 Some((_, cookies)) if name == COOKIE => {
@@ -383,7 +390,7 @@ impl Written {
                         .extend([Part::Plain(Operand::Literal("; ".into()))].into_iter().chain(template.0));
                 }
                 Some(_) => {
-                    return Err(self.kind.fault(format!(
+                    return Err(self.kind.error(format!(
                         "`{name}` is taken; place {{{{{field}}}}} under [headers] or [query]"
                     )));
                 }

@@ -1,4 +1,4 @@
-//! `connections/NAME.toml`.
+//! Parses and validates `connections/NAME.toml`.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -12,126 +12,211 @@ use serde::Deserialize;
 
 use super::action::ActionEntry;
 use super::check::CheckEntry;
-use super::credential::Written;
+use super::class::Classify;
+use super::credential::CredentialFile;
 use super::flow::{Flow, FlowKeys, Kind, LoginFile, OauthFile};
-use super::headers::{Forwarded, Returned};
-use super::protocol::{Around, Declared, Protocol};
+use super::headers::{RequestHeaderName, ResponseHeaderName};
+use super::protocol::{Protocol, ProtocolContext, ProtocolSetup};
 use super::section::Section;
 use super::standing::StandingEntry;
 use super::tls::TlsFile;
 use super::value::ValueEntry;
-use super::writes::Classify;
 use super::{Action, Approver, Asking, Class, Connection, Grant, Scope};
-use crate::agent::check_version;
+use crate::agent::{FORMAT_VERSION, check_version};
 use crate::device::DevicePattern;
-use crate::reading::{At, ConfigPath, Fault, List, Source, Text, Word};
+use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, Word};
 use crate::units::Moment;
 use crate::{AgentConfig, ByteSize, Period, Problem, Rate, SecretRef, Template};
 
+/// The default of `max_request_bytes`. A proposal cannot ask for more.
 pub const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
+/// The default of `max_response_bytes`. A proposal cannot ask for more.
 pub const DEFAULT_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_BODY_BYTES: usize = 8 << 20;
-/// Each is compiled, also for a proposal that nobody has looked at.
-const MOST_PATTERNS: usize = 16;
-const DEFAULT_WAIT: Duration = Duration::from_secs(600);
-const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
+/// Every pattern is compiled, even in a proposal that nobody has reviewed, so their number is limited.
+const MAX_PATTERNS: usize = 16;
+const DEFAULT_CONFIRM_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_CONFIRM_TIMEOUT: Duration = Duration::from_secs(12 * 3600);
 
+/// A connection binds secrets to the only places where they may be sent. Its file is `connections/NAME.toml`,
+/// where NAME is 1 to 40 lower-case letters, digits and dashes. Top-level keys must come before the first
+/// table of the file.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ConnectionFile {
-    version: Option<At<u32>>,
-    /// Makes the file a tombstone, which serves nothing.
+    /// The version of the file format. Only version 1 exists.
+    #[schemars(extend("default" = FORMAT_VERSION))]
+    version: Option<WithLine<u32>>,
+    /// Marks the connection as revoked. The key takes effect at once, whatever date it holds. The connection
+    /// then serves no job, and the control plane is told `revoked`.
     revoked_at: Option<Moment>,
-    kind: Option<At<Kind>>,
-    /// What it speaks in place of plain HTTP: evm, mcp or postgres.
-    protocol: Option<At<String>>,
-    /// The only places that the secrets may go.
+    /// The kind of credential, which every connection that is not revoked must have. `none` sends no secret.
+    /// `api_key` sends the field `api_key` in `X-Api-Key`. `bearer_token` sends the field `token` as a bearer
+    /// token. `basic_auth` and `digest_auth` use `username` and `password`. `oauth2_client_creds` uses
+    /// `client_id` and `client_secret`. `oauth2_auth_code` uses `client_id`, `refresh_token` and, unless the
+    /// client is public, `client_secret`. `login` uses the fields that `[login]` names. `linked_device` sends
+    /// `token` as a bearer token to the helper at `socket`.
+    kind: Option<WithLine<Kind>>,
+    /// The protocol that the connection speaks instead of plain HTTP: `evm`, `mcp` or `postgres`. The file
+    /// then needs the table of the same name. It cannot have `methods`, `paths`, `query_keys`,
+    /// `request_headers`, `response_headers`, `classify`, `actions`, `checks` or `raw_http`.
+    protocol: Option<WithLine<String>>,
+    /// The only origins to which the connection sends requests and secrets. Each is an exact scheme, host and
+    /// port, such as `https://grafana.corp.example:3000`. With several origins, a job must give a full URL.
+    /// The key is required unless the connection has `devices`, `socket` or EVM nodes.
     origins: Option<List<Text<Origin>>>,
-    /// In place of `origins`, devices of the allowlist.
-    devices: Option<At<List<DevicePattern>>>,
-    /// In place of either, the Unix socket of a `linked_device`'s helper.
-    socket: Option<At<ConfigPath>>,
+    /// The pinned devices that the connection reaches, instead of `origins`. Each entry is the name of a
+    /// device in the allowlist, or the start of several names followed by `*`, such as `idrac-*`.
+    devices: Option<WithLine<List<DevicePattern>>>,
+    /// For the kind `linked_device`, the Unix socket of the helper program. The agent speaks HTTP to this
+    /// socket only, so the file cannot have `origins`, `devices` or `[tls]`. The allowlist does not apply.
+    socket: Option<WithLine<ConfigPath>>,
+    /// How many calls each target of the connection gets at the same time. Further calls wait. The default is
+    /// 8 for `evm` and 4 for `postgres`. Other connections have no limit by default.
     concurrency: Option<NonZeroU32>,
-    /// Who on the platform may use it.
+    /// The consumers that may use the connection. By default, every consumer may. The control plane states
+    /// the consumer of each job, so this key guards against the platform's users and not against the platform
+    /// itself.
     consumers: Option<List<Text<Word>>>,
+    /// The HTTP methods that a job may use, out of GET, HEAD, POST, PUT, PATCH and DELETE. By default, a job
+    /// may use all of them.
     methods: Option<List<Text<Method>>>,
+    /// The paths that a job may use. `*` stands for one whole segment, and a final `**` stands for the rest
+    /// of the path. By default, a job may use every path.
     paths: Option<List<Text<PathPattern>>>,
-    /// An empty list has one meaning here: no query at all.
+    /// The keys that a job may use in the URL's query. By default, a job may use any key, and `[]` allows
+    /// none. The list does not restrict a request's body. `;` counts as a separator, so inside a value it
+    /// must be written as `%3B`.
     query_keys: Option<Vec<Text<Word>>>,
-    /// Forwarded besides the usual ones.
+    /// Extra headers that a job may set. A job may always set `accept`, `accept-language`, `content-type`,
+    /// `if-match`, `if-none-match`, `if-modified-since` and `idempotency-key`. You cannot list
+    /// `authorization`, `cookie`, `host`, the framing headers, or the well-known headers that override the
+    /// method, host or path. If you list `range`, a job can fetch an echoed secret in pieces that are too
+    /// small to redact.
+    #[schemars(extend("default" = []))]
     #[serde(default)]
-    request_headers: Vec<Text<Forwarded>>,
-    /// Returned besides the usual ones.
+    request_headers: Vec<Text<RequestHeaderName>>,
+    /// Extra response headers that the agent returns. The agent always returns the usual headers for content,
+    /// caching, redirects, rate limits and paging. Cookies are never returned.
+    #[schemars(extend("default" = []))]
     #[serde(default)]
-    response_headers: Vec<Text<Returned>>,
-    max_request_bytes: Option<At<ByteSize>>,
-    max_response_bytes: Option<At<ByteSize>>,
+    response_headers: Vec<Text<ResponseHeaderName>>,
+    /// The largest request body, up to `"8MiB"`.
+    #[schemars(extend("default" = ByteSize(DEFAULT_REQUEST_BYTES)))]
+    max_request_bytes: Option<WithLine<ByteSize>>,
+    /// The largest response body, up to `"8MiB"`. The limit applies to the body as it is read, after it is
+    /// decompressed, and after it is redacted.
+    #[schemars(extend("default" = ByteSize(DEFAULT_RESPONSE_BYTES)))]
+    max_response_bytes: Option<WithLine<ByteSize>>,
+    /// A rate limit on calls in a rolling window, such as `"600/1m"`. Each running agent counts separately.
+    /// Further calls are refused with `busy`. A job that sent nothing does not count. By default there is no
+    /// limit.
     limit: Option<Rate>,
+    /// When the connection stops serving jobs. Write a date such as `2027-01-31`, which means the start of
+    /// that day in UTC, or a time with its offset. By default the connection never expires.
     expires: Option<Moment>,
-    /// Fields that are read from a store, and scrubbed.
+    /// The secret fields, each written as `FIELD = "STORE:PATH"`. The agent reads them from their stores for
+    /// each call, and redacts them from responses. A field's name has 1 to 40 lower-case letters, digits and
+    /// underscores. A field that nothing uses is an error.
     #[serde(default)]
     secrets: Section<SecretRef>,
-    /// Fields that are no secret: plain text, or { from = "STORE:PATH" }.
+    /// The fields that are not secret, such as a user name. Each is plain text, or `{ from = "STORE:PATH" }`
+    /// to read it from a store. Values are not redacted, so the platform can see them. `token`, `api_key`,
+    /// `password`, `client_secret` and `refresh_token` cannot be values, except for a fixed `password` beside
+    /// a secret `username`.
     #[serde(default)]
     values: Section<ValueEntry>,
-    /// Headers to add.
+    /// Headers that the agent adds to each request. Each value is a template, such as `"Bearer {{token}}"`.
+    /// If a template here or in `[query]` names a secret, the default header of the `kind` is not sent. A job
+    /// cannot set these headers.
     #[serde(default)]
     headers: Section<Template>,
-    /// Query values to add.
+    /// Query keys that the agent adds to each request. Each value is a template, such as `"{{api_key}}"`. A
+    /// job cannot set these keys. If a key has the name of a top-level key, write `=` before it, as in
+    /// `"=limit" = "100"`.
     #[serde(default)]
     query: Section<Template>,
-    oauth: Option<At<OauthFile>>,
-    login: Option<At<LoginFile>>,
-    tls: Option<At<TlsFile>>,
-    /// Exceptions to the rule that GET and HEAD read, and all else writes.
+    /// The OAuth client. The kinds `oauth2_client_creds` and `oauth2_auth_code` require this table.
+    oauth: Option<WithLine<OauthFile>>,
+    /// The request that opens a session. The kind `login` requires this table.
+    login: Option<WithLine<LoginFile>>,
+    /// Extra certificate authorities and a client certificate, for this connection only.
+    tls: Option<WithLine<TlsFile>>,
+    /// Entries that give some requests another class. Without an entry, GET and HEAD are reads, and every
+    /// other method is a reversible write.
     #[serde(default)]
-    classify: Vec<At<ClassifyEntry>>,
-    /// Reversible writes that are approved in advance.
+    classify: Vec<WithLine<ClassifyEntry>>,
+    /// Standing approvals, which approve some reversible writes in advance.
     #[serde(default)]
-    standing: Vec<At<StandingEntry>>,
+    standing: Vec<WithLine<StandingEntry>>,
+    /// A name to show for the service, such as `Grafana`. It has 1 to 120 printable ASCII characters.
     provider: Option<Text<ProviderName>>,
-    /// What a job may name in place of a raw request.
+    /// The actions that a job may call by name, with one `[actions.NAME]` table for each. A connection with
+    /// actions must have exactly one origin, or have `devices`.
     #[serde(default)]
-    actions: BTreeMap<String, At<ActionEntry>>,
-    /// Checks that a job may name as actions.
+    actions: BTreeMap<String, WithLine<ActionEntry>>,
+    /// The checks that a job may call by name, with one `[checks.NAME]` table for each.
     #[serde(default)]
-    checks: BTreeMap<String, At<CheckEntry>>,
-    /// Whether it takes raw requests beside its actions.
+    checks: BTreeMap<String, WithLine<CheckEntry>>,
+    /// Whether a job may send a raw request instead of calling an action. The default is `true`, unless the
+    /// connection has actions, checks or a `protocol`.
     raw_http: Option<bool>,
-    /// The read action, or the path to GET, that `legate connections test` tries.
-    test: Option<At<String>>,
-    /// What becomes of a write that no standing approval covers.
+    /// What `legate connections test` tries. It is the name of a read action that needs no input. If the
+    /// connection takes raw requests, it may also be a path to GET. For `evm`, the default is `health`.
+    test: Option<WithLine<String>>,
+    /// What happens to a write that no standing approval covers. `refuse` refuses the write. `ask` makes the
+    /// write wait for a person to approve it.
+    #[schemars(extend("default" = UnapprovedWrites::default()))]
     unapproved_writes: Option<UnapprovedWrites>,
-    /// How long a write waits for a person.
-    confirm_timeout: Option<At<Period>>,
-    /// The SSH keys whose signature releases a waiting write.
-    approvers: Option<At<List<Approver>>>,
-    /// The digest of the proposal that this file was approved from.
+    /// How long a write waits for a person before it is denied, up to `"12h"`. It requires
+    /// `unapproved_writes = "ask"`.
+    #[schemars(extend("default" = Period(DEFAULT_CONFIRM_TIMEOUT)))]
+    confirm_timeout: Option<WithLine<Period>>,
+    /// The SSH public keys of the approvers, each as the whole line of its `.pub` file. An approver's
+    /// signature approves a waiting write. A key is Ed25519, P-256, or RSA of at least 2,048 bits. The first
+    /// two types may be on a security key. SSH certificates are not accepted. It requires
+    /// `unapproved_writes = "ask"`.
+    approvers: Option<WithLine<List<Approver>>>,
+    /// The digest of the proposal from which this file was approved. It keeps that proposal from coming back
+    /// after you edit the file. `legate connections approve` writes this key, so leave it as it is.
     approved_proposal: Option<String>,
-    /// Digests of the fields that the platform last proposed, by which an approval tells your edits from those.
+    /// A digest of each field that the control plane last proposed. The next approval uses the digests to
+    /// tell your edits from proposed values. `legate connections approve` writes this key, so leave it as it
+    /// is.
     #[serde(rename = "proposed_fields")]
     _proposed_fields: Option<String>,
-    /// The same for the last import.
+    /// A digest of each field of the last import. The next import uses the digests to tell your edits from
+    /// imported values. `legate connections approve` writes this key, so leave it as it is.
     #[serde(rename = "imported_fields")]
     _imported_fields: Option<String>,
 }
 
+/// Gives some requests another class. If several entries match a request, the highest class wins. An entry
+/// that lowers a class needs an exact path match, and applies only to raw requests. An entry that raises a
+/// class also matches variants of the path, such as `/API/Users` for `/api/users`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ClassifyEntry {
+    /// The HTTP methods that the entry matches. The key is required if `class` is `read`. Otherwise the entry
+    /// matches every method by default.
     methods: Option<List<Text<Method>>>,
+    /// The paths that the entry matches. `*` stands for one whole segment, and a final `**` stands for the
+    /// rest of the path.
     paths: List<Text<PathPattern>>,
+    /// The class of the matching requests: `read`, `write_reversible` or `write_irreversible`.
     class: Class,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum UnapprovedWrites {
+    #[default]
     Refuse,
     Ask,
 }
 
-/// Printable ASCII, so that no other script can pass for a name that the admin knows.
+/// A provider's name is printable ASCII, so that look-alike letters cannot imitate a name that the admin
+/// knows.
 pub(crate) struct ProviderName(String);
 
 impl FromStr for ProviderName {
@@ -144,60 +229,63 @@ impl FromStr for ProviderName {
     }
 }
 
-/// Without `agent`, references are not held against the stores.
-pub fn parse(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
-    let mut file: ConnectionFile = source.parse_but(Protocol::NAMES)?;
-    check_version(file.version.take()).map_err(|fault| source.problem(fault))?;
+/// Parses and validates the file of the connection `name`. If `agent` is given, each secret reference is also
+/// checked against the agent's stores.
+pub fn parse_connection(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
+    let mut file: ConnectionFile = source.parse_except(Protocol::NAMES)?;
+    check_version(file.version.take()).map_err(|error| source.problem(error))?;
     if file.revoked_at.is_some() {
         return Ok(Grant::Revoked);
     }
     let origins = file.origins.iter().flat_map(|list| list.iter()).map(|origin| &origin.0).collect();
-    let around = Around {
+    let context = ProtocolContext {
         kind: file.kind.as_ref().map(|kind| kind.value),
         origins,
         is_for_devices: file.devices.is_some(),
     };
-    let declared = Declared::read(file.protocol.as_ref(), source, &around)?;
+    let setup = ProtocolSetup::read(file.protocol.as_ref(), source, &context)?;
     let terms_digest = super::digest_of_terms(name, &source.json()?);
-    validate(name, file, declared, terms_digest, agent).map_err(|fault| source.problem(fault))
+    validate(name, file, setup, terms_digest, agent).map_err(|error| source.problem(error))
 }
 
 fn validate(
     name: &str,
     file: ConnectionFile,
-    mut declared: Option<Declared>,
+    mut setup: Option<ProtocolSetup>,
     terms_digest: String,
     agent: Option<&AgentConfig>,
-) -> Result<Grant, Fault> {
+) -> Result<Grant, ParseError> {
     let missing = |example| {
-        Fault::at(1, format!("a key is missing; above the first [section], add a line such as {example}"))
+        ParseError::at(
+            1,
+            format!("a key is missing; above the first [section], add a line such as {example}"),
+        )
     };
     let kind = file.kind.ok_or_else(|| missing("kind = \"bearer_token\""))?;
     let flow = FlowKeys { oauth: file.oauth, login: file.login, socket: file.socket }.validate(&kind)?;
-    let own_origins =
-        declared.as_ref().map(|declared| declared.origins.clone()).filter(|origins| !origins.is_empty());
+    let own_origins = setup.as_ref().map(|setup| setup.origins.clone()).filter(|origins| !origins.is_empty());
     let (origins, devices) = match (file.origins.map(List::into_values).or(own_origins), file.devices) {
-        // A name that nothing resolves, and that the agent never looks up.
+        // The helper gets a placeholder origin. The name never resolves, and the agent never looks it up.
         (None, None) if matches!(flow, Flow::Helper(_)) && file.tls.is_none() => {
             let origin = format!("http://{name}.helper.invalid").parse::<Origin>();
             (
                 vec![
                     origin
-                        .map_err(|_| kind.fault("give this file a name that ends in a letter or a digit"))?,
+                        .map_err(|_| kind.error("give this file a name that ends in a letter or a digit"))?,
                 ],
                 Vec::new(),
             )
         }
         _ if matches!(flow, Flow::Helper(_)) => {
             return Err(
-                kind.fault("this kind reaches only its `socket`; take `origins`, `devices` and [tls] out")
+                kind.error("this kind reaches only its `socket`; take `origins`, `devices` and [tls] out")
             );
         }
         (Some(origins), None) => (origins, Vec::new()),
         (None, Some(devices)) => (Vec::new(), devices.value.to_vec()),
         (Some(_), Some(devices)) => {
             return Err(
-                devices.fault("a connection has `origins` or `devices`, never both; make it two files")
+                devices.error("a connection has `origins` or `devices`, never both; split it into two files")
             );
         }
         (None, None) => return Err(missing("origins = [\"https://api.example.com\"]")),
@@ -205,7 +293,7 @@ fn validate(
     if let Some(entry) =
         file.classify.iter().find(|entry| entry.value.class == Class::Read && entry.value.methods.is_none())
     {
-        return Err(entry.fault(
+        return Err(entry.error(
             "this would make even DELETE a read; add the `methods` that only read, such as [\"POST\"]",
         ));
     }
@@ -215,35 +303,35 @@ fn validate(
             distinct_origins.push(origin);
         }
     }
-    let written = Written {
+    let written = CredentialFile {
         kind,
         flow,
         secrets: file.secrets.0,
         values: file.values.0,
         headers: file.headers.0,
         query: file.query.0,
-        placed_aside: declared.iter().flat_map(|declared| declared.placed.clone()).collect(),
+        per_origin_templates: setup.iter().flat_map(|setup| setup.per_origin_templates.clone()).collect(),
     };
     let classify = |entry: ClassifyEntry| Classify {
         scope: Scope::new(entry.methods, Some(entry.paths)),
         class: entry.class,
     };
-    let asking = asking(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
+    let asking = confirm_settings(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
     let mut actions = actions(file.actions, distinct_origins.len())?;
-    for (name, At { line, value }) in file.checks {
+    for (name, WithLine { line, value }) in file.checks {
         let check = value
             .validate(&name, &distinct_origins)
-            .map_err(|why| Fault::at(line, format!("the check `{name}`: {why}")))?;
+            .map_err(|why| ParseError::at(line, format!("the check `{name}`: {why}")))?;
         if actions.insert(name, check).is_some() {
-            return Err(Fault::at(line, "an action has this name too; rename one"));
+            return Err(ParseError::at(line, "an action has this name too; rename one"));
         }
     }
-    declared.iter_mut().for_each(|declared| actions.append(&mut declared.actions));
-    let standing = |At { line, value }: At<StandingEntry>| {
-        value.validate(&actions, declared.is_some()).map_err(|why| Fault::at(line, why))
+    setup.iter_mut().for_each(|setup| actions.append(&mut setup.actions));
+    let standing = |WithLine { line, value }: WithLine<StandingEntry>| {
+        value.validate(&actions, setup.is_some()).map_err(|why| ParseError::at(line, why))
     };
     let standing = file.standing.into_iter().map(standing).collect::<Result<_, _>>()?;
-    let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty() && declared.is_none());
+    let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty() && setup.is_none());
     let test = file.test.map(|test| check_test(test, &actions, takes_raw_http)).transpose()?;
     let mut credential = written.validate(agent)?;
     let tls =
@@ -255,12 +343,10 @@ fn validate(
         concurrency: file
             .concurrency
             .map(NonZeroU32::get)
-            .or(declared.as_ref().and_then(|declared| declared.concurrency)),
+            .or(setup.as_ref().and_then(|setup| setup.concurrency)),
         consumers: file.consumers.map(|names| names.into_values().into_iter().map(|name| name.0).collect()),
-        scope: match &declared {
-            Some(declared) => {
-                Scope { methods: Some(vec![declared.method]), paths: Some(declared.paths.clone()) }
-            }
+        scope: match &setup {
+            Some(setup) => Scope { methods: Some(vec![setup.method]), paths: Some(setup.paths.clone()) },
             None => Scope::new(file.methods, file.paths),
         },
         query_keys: file.query_keys.map(|keys| keys.into_iter().map(|key| key.0.0).collect()),
@@ -277,9 +363,8 @@ fn validate(
         provider: file.provider.map(|name| name.0.0),
         actions,
         takes_raw_http,
-        test: test.or(declared.as_ref().and_then(|declared| Some(declared.test?.into()))),
-        remarks: declared.iter().flat_map(|declared| declared.remarks.clone()).collect(),
-        protocol: declared.map(|declared| declared.protocol),
+        test: test.or(setup.as_ref().and_then(|setup| Some(setup.test?.into()))),
+        protocol: setup.map(|setup| setup.protocol),
         asking,
         approved_proposal: file.approved_proposal,
         terms_digest,
@@ -287,67 +372,68 @@ fn validate(
 }
 
 fn actions(
-    entries: BTreeMap<String, At<ActionEntry>>,
+    entries: BTreeMap<String, WithLine<ActionEntry>>,
     origins: usize,
-) -> Result<BTreeMap<String, Action>, Fault> {
+) -> Result<BTreeMap<String, Action>, ParseError> {
     let mut patterns = 0;
     let mut count = |action: Action| {
         patterns += action.patterns();
-        let crowded = || format!("a connection may have {MOST_PATTERNS} patterns in all; use fewer");
-        (patterns <= MOST_PATTERNS).then_some(action).ok_or_else(crowded)
+        let too_many = || format!("a connection may have {MAX_PATTERNS} patterns in all; use fewer");
+        (patterns <= MAX_PATTERNS).then_some(action).ok_or_else(too_many)
     };
-    let validate = |(name, At { line, value }): (String, At<ActionEntry>)| {
+    let validate = |(name, WithLine { line, value }): (String, WithLine<ActionEntry>)| {
         let action = match origins {
             0 | 1 => value.validate(&name).and_then(&mut count),
             _ => {
-                Err("an action has only a path, so its connection needs one origin; make it several files"
+                Err("an action has only a path, so its connection needs one origin; split it into one file for each origin"
                     .into())
             }
         };
-        Ok((name.clone(), action.map_err(|why| Fault::at(line, format!("the action `{name}`: {why}")))?))
+        Ok((name.clone(), action.map_err(|why| ParseError::at(line, format!("the action `{name}`: {why}")))?))
     };
     entries.into_iter().map(validate).collect()
 }
 
 fn check_test(
-    test: At<String>,
+    test: WithLine<String>,
     actions: &BTreeMap<String, Action>,
     takes_raw_http: bool,
-) -> Result<String, Fault> {
+) -> Result<String, ParseError> {
     let is_harmless =
         |action: &Action| action.class == Class::Read && action.fill(serde_json::json!({})).is_ok();
     let is_path = takes_raw_http && test.value.starts_with('/') && RequestUrl::parse(&test.value).is_ok();
     if is_path || actions.get(&test.value).is_some_and(is_harmless) {
         return Ok(test.value);
     }
-    Err(test.fault("`test` names a read action that needs no input or, where raw requests are taken, a path"))
+    Err(test.error("`test` names a read action that needs no input, or a path if the connection takes raw requests; correct it"))
 }
 
-fn asking(
+fn confirm_settings(
     unapproved: Option<UnapprovedWrites>,
-    timeout: Option<At<Period>>,
-    approvers: Option<At<List<Approver>>>,
-) -> Result<Option<Asking>, Fault> {
-    if let Some(timeout) = timeout.as_ref().filter(|timeout| timeout.value.0 > LONGEST_WAIT) {
-        return Err(timeout.fault("a write may wait for at most \"12h\"; lower `confirm_timeout`"));
+    timeout: Option<WithLine<Period>>,
+    approvers: Option<WithLine<List<Approver>>>,
+) -> Result<Option<Asking>, ParseError> {
+    if let Some(timeout) = timeout.as_ref().filter(|timeout| timeout.value.0 > MAX_CONFIRM_TIMEOUT) {
+        return Err(timeout.error("a write may wait for at most \"12h\"; lower `confirm_timeout`"));
     }
     let first_line = timeout.as_ref().map(|at| at.line).or(approvers.as_ref().map(|at| at.line));
     match (unapproved, first_line) {
         (Some(UnapprovedWrites::Ask), _) => Ok(Some(Asking {
-            timeout: timeout.map_or(DEFAULT_WAIT, |timeout| timeout.value.0),
+            timeout: timeout.map_or(DEFAULT_CONFIRM_TIMEOUT, |timeout| timeout.value.0),
             approvers: approvers.map(|approvers| approvers.value.to_vec()).unwrap_or_default(),
         })),
-        (None, Some(line)) => {
-            Err(Fault::at(line, "no write waits for a person here; add `unapproved_writes = \"ask\"`"))
-        }
+        (None, Some(line)) => Err(ParseError::at(
+            line,
+            "this key has no effect, because no write waits for a person; add `unapproved_writes = \"ask\"`",
+        )),
         _ => Ok(None),
     }
 }
 
-fn body_limit(written: Option<At<ByteSize>>, default: usize) -> Result<usize, Fault> {
+fn body_limit(written: Option<WithLine<ByteSize>>, default: usize) -> Result<usize, ParseError> {
     match written {
         Some(size) if size.value.0 > MAX_BODY_BYTES => {
-            Err(size.fault("a body may be at most \"8MiB\"; lower this limit"))
+            Err(size.error("a body may be at most \"8MiB\"; lower this limit"))
         }
         Some(size) => Ok(size.value.0),
         None => Ok(default),

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use http::HeaderName;
 
-/// The agent writes these itself. Another value could reroute the request, hide a second one in it,
-/// or bring back an encoding that cannot be scrubbed.
+/// The agent sets these headers itself. Another value could reroute the request, smuggle a second request, or
+/// ask for an encoding that cannot be redacted.
 const TRANSPORT: &[&str] = &[
     "host",
     "connection",
@@ -31,26 +31,26 @@ const OVERRIDES: &[&str] = &[
     "x-original-uri",
 ];
 
-fn parse(text: &str, barred: &[&[&str]], objection: &str) -> Result<HeaderName, String> {
+fn parse(text: &str, forbidden: &[&[&str]], reason: &str) -> Result<HeaderName, String> {
     let name = HeaderName::from_str(text)
         .map_err(|_| "a header's name has letters, digits and dashes, and no colon or space")?;
     // Many servers read `_` in a name as `-`.
-    let spelling = name.as_str().replace('_', "-");
-    if barred.iter().any(|names| names.contains(&spelling.as_str())) {
-        return Err(format!("`{name}` {objection}; take it out"));
+    let normalized = name.as_str().replace('_', "-");
+    if forbidden.iter().any(|names| names.contains(&normalized.as_str())) {
+        return Err(format!("`{name}` {reason}; remove it"));
     }
     Ok(name)
 }
 
-/// A name under `[headers]`.
+/// Parses the name of a header that the connection adds.
 pub(super) fn injected(text: &str) -> Result<HeaderName, String> {
     parse(text, &[TRANSPORT, OVERRIDES], "would change how the checked request is sent or read")
 }
 
 /// A name in `request_headers`.
-pub(crate) struct Forwarded(pub(super) HeaderName);
+pub(crate) struct RequestHeaderName(pub(super) HeaderName);
 
-impl FromStr for Forwarded {
+impl FromStr for RequestHeaderName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -75,13 +75,13 @@ impl FromStr for Forwarded {
 }
 
 /// A name in `response_headers`.
-pub(crate) struct Returned(pub(super) HeaderName);
+pub(crate) struct ResponseHeaderName(pub(super) HeaderName);
 
-impl FromStr for Returned {
+impl FromStr for ResponseHeaderName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let barred = ["set-cookie", "set-cookie2", "cookie", "content-encoding", "transfer-encoding"];
-        parse(text, &[&barred], "is never returned to the platform").map(Self)
+        let forbidden = ["set-cookie", "set-cookie2", "cookie", "content-encoding", "transfer-encoding"];
+        parse(text, &[&forbidden], "is never returned to the platform").map(Self)
     }
 }

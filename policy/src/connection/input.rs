@@ -1,5 +1,7 @@
-//! The JSON Schema of an action's input. It may come from the platform, so only a part of the language
-//! is taken, in which checking a value always ends soon.
+//! The JSON Schema of an action's input.
+//!
+//! The schema may come from the control plane. Only a subset of JSON Schema is accepted, so that validating
+//! an input is always fast.
 
 use std::fmt;
 
@@ -8,7 +10,7 @@ use jsonschema::{PatternOptions, Validator};
 use serde_json::{Map, Value};
 
 use super::tool_schema;
-use crate::reading::did_you_mean;
+use crate::toml_reader::did_you_mean;
 
 const KEYWORDS: &[&str] = &[
     "type",
@@ -32,33 +34,35 @@ const KEYWORDS: &[&str] = &[
     "description",
     "title",
 ];
-const DEEPEST: usize = 8;
-const MOST_SCHEMAS: usize = 256;
-/// Matching can cost a pattern's compiled size for each byte of the input, so all three are small.
-const PATTERN_BYTES: usize = 16 << 10;
-const MOST_PATTERNS: usize = 4;
-const LONGEST_PATTERN: usize = 200;
-const TOOL_PATTERN_BYTES: usize = 256 << 10;
-const TOOL_BACKTRACKS: usize = 100_000;
-const DEEPEST_TOOL_INPUT: usize = 12;
-/// At worst, each value of a schema meets each value of the input. These two bound that product.
-const MOST_TOOL_WORK: usize = 100_000_000;
-/// An error holds a copy of the input for each alternative that failed.
-const MOST_EXPLAINED_WORK: usize = 50_000;
+const MAX_DEPTH: usize = 8;
+const MAX_SCHEMAS: usize = 256;
+/// Matching can cost the compiled size of a pattern for each byte of input, so the next three limits are
+/// small.
+const MAX_COMPILED_PATTERN_BYTES: usize = 16 << 10;
+const MAX_PATTERNS: usize = 4;
+const MAX_PATTERN_BYTES: usize = 200;
+const MAX_COMPILED_TOOL_PATTERN_BYTES: usize = 256 << 10;
+const MAX_TOOL_BACKTRACKS: usize = 100_000;
+const MAX_TOOL_INPUT_DEPTH: usize = 12;
+/// At worst, each value of the schema is compared with each value of the input. This limits that product.
+const MAX_TOOL_WORK: usize = 100_000_000;
+/// A validation error holds a copy of the input for each alternative that failed. Above this product, no
+/// detailed error is built.
+const MAX_EXPLAINED_WORK: usize = 50_000;
 const BYTES_PER_VALUE: usize = 64;
 
 pub(super) struct InputSchema {
     pub(super) json: Value,
     pub(super) patterns: usize,
-    /// For an MCP server's, which is in the whole of the language: the names that it declares.
+    /// For the schema of an MCP tool, a validator that accepts only the arguments that the schema declares.
     declared: Option<Validator>,
-    /// How many values it has, with each `$ref` written out.
+    /// How many values the schema has once each `$ref` is expanded.
     size: usize,
     validator: Validator,
 }
 
 impl InputSchema {
-    /// The input is an object, and closed unless the schema says otherwise.
+    /// Compiles an action's schema. The input is an object, and extra properties are refused by default.
     pub(super) fn new(written: Option<Value>) -> Result<Self, String> {
         let Value::Object(mut top) = written.unwrap_or_else(|| Map::new().into()) else {
             return Err("write `input` as a table that holds a JSON Schema".into());
@@ -70,7 +74,9 @@ impl InputSchema {
         let json = top.into();
         let mut count = Count::default();
         check_keywords(&json, 0, &mut count)?;
-        let patterns = PatternOptions::regex().size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES);
+        let patterns = PatternOptions::regex()
+            .size_limit(MAX_COMPILED_PATTERN_BYTES)
+            .dfa_size_limit(MAX_COMPILED_PATTERN_BYTES);
         let validator = jsonschema::draft202012::options().with_pattern_options(patterns).build(&json);
         let validator = validator.map_err(|error| match error.kind() {
             ValidationErrorKind::Format { .. } => format!(
@@ -81,7 +87,8 @@ impl InputSchema {
         Ok(Self { size: size_of(&json), json, patterns: count.patterns, declared: None, validator })
     }
 
-    /// An admin has read it, so all of JSON Schema is taken but recursion. Nothing that it refers to is fetched.
+    /// Compiles an MCP tool's schema. An admin has reviewed it, so all of JSON Schema is accepted except
+    /// recursion. External references are never fetched.
     pub(super) fn of_tool(json: Value) -> Result<Self, String> {
         if json["type"] != "object" {
             return Err("its input schema is not of the type `object`".into());
@@ -89,8 +96,9 @@ impl InputSchema {
         let unusable = |why: String| format!("its input schema cannot be used: {why:.200}");
         let extent = tool_schema::measure(&json).map_err(unusable)?;
         let build = |schema: &Value| {
-            let patterns =
-                PatternOptions::fancy_regex().backtrack_limit(TOOL_BACKTRACKS).size_limit(TOOL_PATTERN_BYTES);
+            let patterns = PatternOptions::fancy_regex()
+                .backtrack_limit(MAX_TOOL_BACKTRACKS)
+                .size_limit(MAX_COMPILED_TOOL_PATTERN_BYTES);
             jsonschema::options()
                 .with_pattern_options(patterns)
                 .build(schema)
@@ -100,18 +108,19 @@ impl InputSchema {
         Ok(Self { json, patterns: extent.patterns, declared: Some(declared), size: extent.values, validator })
     }
 
-    pub(super) fn is_foreign(&self) -> bool {
+    pub(super) fn is_mcp_tool(&self) -> bool {
         self.declared.is_some()
     }
 
-    /// The error names the rule that failed where that is cheap to find, and nothing of the input.
+    /// Validates `input`. The error names the failed rule if that is cheap to find, and never quotes the
+    /// input.
     pub(super) fn check(&self, input: &Value) -> Result<(), String> {
         let work = self.size.saturating_mul(size_of(input));
         if let Some(declared) = &self.declared {
-            if depth_of(input) > DEEPEST_TOOL_INPUT {
-                return Err(format!("its input is over {DEEPEST_TOOL_INPUT} levels deep"));
+            if depth_of(input) > MAX_TOOL_INPUT_DEPTH {
+                return Err(format!("its input is over {MAX_TOOL_INPUT_DEPTH} levels deep"));
             }
-            if work > MOST_TOOL_WORK {
+            if work > MAX_TOOL_WORK {
                 return Err("its input is too large to check against so large a schema; send less".into());
             }
             // A tool may have arguments that it does not declare, and that nobody has approved.
@@ -122,7 +131,7 @@ impl InputSchema {
         if self.validator.is_valid(input) {
             return Ok(());
         }
-        let error = (work <= MOST_EXPLAINED_WORK).then(|| self.validator.validate(input).err()).flatten();
+        let error = (work <= MAX_EXPLAINED_WORK).then(|| self.validator.validate(input).err()).flatten();
         Err(error.map_or("its input does not fit its schema".into(), |error| match error.kind() {
             ValidationErrorKind::Required { property } => format!("its input lacks {property}"),
             _ => format!("its input does not fit {}", error.schema_path()),
@@ -160,7 +169,7 @@ fn depth_of(value: &Value) -> usize {
     inside(value).map(|inner| depth_of(inner) + 1).max().unwrap_or(0)
 }
 
-/// In values. Long text counts as several.
+/// Counts the JSON values in `value`. A long string counts as several values.
 fn size_of(value: &Value) -> usize {
     let keys = value.as_object().into_iter().flat_map(Map::keys).map(String::len);
     let text = keys.chain(value.as_str().map(str::len)).sum::<usize>();
@@ -171,20 +180,20 @@ fn check_pattern(pattern: &str, count: &mut Count) -> Result<(), String> {
     count.patterns += 1;
     // Folding the case of a large class takes long, and flags are no part of JSON Schema's patterns.
     let has_flags = pattern.replace("(?:", "").contains("(?");
-    if count.patterns > MOST_PATTERNS || pattern.len() > LONGEST_PATTERN || has_flags {
+    if count.patterns > MAX_PATTERNS || pattern.len() > MAX_PATTERN_BYTES || has_flags {
         return Err(format!(
-            "`input` may have {MOST_PATTERNS} patterns of up to {LONGEST_PATTERN} bytes, with no flags or look-around; simplify it"
+            "`input` may have {MAX_PATTERNS} patterns of up to {MAX_PATTERN_BYTES} bytes, with no flags or look-around; simplify it"
         ));
     }
     Ok(())
 }
 
-/// A validator passes over a keyword that it does not know, so a slip of the pen would restrict nothing.
+/// Refuses unknown keywords. The validator would ignore them, so a mistyped keyword would restrict nothing.
 fn check_keywords(schema: &Value, depth: usize, count: &mut Count) -> Result<(), String> {
     count.schemas += 1;
-    if depth > DEEPEST || count.schemas > MOST_SCHEMAS {
+    if depth > MAX_DEPTH || count.schemas > MAX_SCHEMAS {
         return Err(format!(
-            "`input` may be {DEEPEST} levels deep, with {MOST_SCHEMAS} schemas in all; simplify it"
+            "`input` may be {MAX_DEPTH} levels deep, with {MAX_SCHEMAS} schemas in all; simplify it"
         ));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
@@ -229,7 +238,7 @@ mod tests {
         InputSchema::of_tool(schema)
     }
 
-    /// Its argument `a` has 2^`levels` alternatives.
+    /// Builds a schema whose argument `a` has 2^`levels` alternatives.
     fn doubling(levels: usize) -> Value {
         let to = |level: usize| json!({ "$ref": format!("#/$defs/{level}") });
         let mut all: Map<_, _> =

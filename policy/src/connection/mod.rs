@@ -1,9 +1,10 @@
-//! A connection: the grant that binds secrets to the only places that they may go (LEGATE-SEC-002).
+//! A connection binds secrets to the only places where they may be sent (LEGATE-SEC-002).
 
 mod action;
 mod approver;
 mod check;
 mod claim;
+mod class;
 mod credential;
 mod file;
 mod flow;
@@ -13,12 +14,11 @@ mod protocol;
 mod quiet_hours;
 mod section;
 mod standing;
-mod target;
+mod standing_target;
 mod terms;
 mod tls;
 mod tool_schema;
 mod value;
-mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,49 +31,47 @@ use legate_allowlist::{Method, Origin, Path, PathPattern};
 pub use action::{Action, Filled};
 pub use approver::Approver;
 pub use claim::Claim;
-pub use credential::ALWAYS_SECRET;
-pub use credential::Credential;
-pub use file::DEFAULT_REQUEST_BYTES;
-pub use file::DEFAULT_RESPONSE_BYTES;
-pub use file::parse;
+pub use class::{Class, Classify};
+pub use credential::{ALWAYS_SECRET, Credential};
 pub(crate) use file::{ConnectionFile, ProviderName};
+pub use file::{DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, parse_connection};
 pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBody, Oauth};
-pub(crate) use headers::{Forwarded, Returned};
+pub(crate) use headers::{RequestHeaderName, ResponseHeaderName};
 pub use protocol::{Evm, EvmMethod, Mcp, Node, Pinning, Postgres, Protocol, Query, Tool, Trust};
 pub(crate) use quiet_hours::QuietHours;
 pub use standing::{Opinion, Standing, Write};
-pub use terms::{PROPOSABLE, Terms, digest_of_terms, terms_of};
+pub use terms::{PROPOSABLE, digest_of_terms, terms_of};
 pub use tls::Tls;
-pub use writes::Class;
 
 use crate::Rate;
 use crate::device::DevicePattern;
-use crate::reading::{List, Text};
+use crate::toml_reader::{List, Text};
 
-/// What a file in `connections/` says.
+/// The state of a connection, according to its file in `connections/`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grant {
-    /// The connection serves.
+    /// The connection serves jobs.
     Approved(Arc<Connection>),
-    /// The file is a tombstone.
+    /// The file has `revoked_at`, so the connection serves no job.
     Revoked,
 }
 
 /// An approved connection.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Connection {
-    /// The file's name, less `.toml`.
+    /// The file's name without `.toml`.
     pub name: String,
-    /// The exact origins that it may call. There are none if it is for devices.
+    /// The exact origins that the connection may call. The list is empty if the connection has `devices`.
     pub origins: Vec<Origin>,
+    /// The devices that the connection may call.
     pub devices: Vec<DevicePattern>,
-    /// How many calls each of its targets gets at once.
+    /// How many calls each target gets at the same time.
     pub concurrency: Option<u32>,
-    /// Who may use it; everyone, if not set.
+    /// The consumers that may use the connection. `None` allows every consumer.
     pub consumers: Option<Vec<String>>,
-    /// The methods and paths that it may call.
+    /// The methods and paths that a job may use.
     pub scope: Scope,
-    /// The query keys that a job may use; all, if not set.
+    /// The query keys that a job may use. `None` allows every key.
     pub query_keys: Option<Vec<String>>,
     /// Request headers that are forwarded besides the usual ones.
     pub request_headers: Vec<HeaderName>,
@@ -83,63 +81,64 @@ pub struct Connection {
     pub max_request_bytes: usize,
     /// The largest response body.
     pub max_response_bytes: usize,
-    /// A cap on all of its calls.
+    /// The rate limit on all calls.
     pub limit: Option<Rate>,
-    /// When it stops serving.
+    /// When the connection stops serving jobs.
     pub expires: Option<Timestamp>,
-    /// What it adds to a request.
+    /// What the connection adds to each request.
     pub credential: Credential,
-    /// How it checks its targets, and what it shows them.
+    /// The connection's own certificate authorities and client certificate.
     pub tls: Tls,
-    /// What it is a connection to. The platform may have written this.
+    /// The name of the service. The control plane may have written this text.
     pub provider: Option<String>,
-    /// What it can do, by name.
+    /// The actions, by name.
     pub actions: BTreeMap<String, Action>,
-    /// What it speaks, unless that is plain HTTP.
+    /// The protocol. `None` means plain HTTP.
     pub protocol: Option<Protocol>,
-    /// What its protocol has to say in a review.
-    pub remarks: Vec<String>,
-    /// Whether it takes `http` and `check` jobs.
+    /// Whether the connection accepts `http` and `check` jobs.
     pub takes_raw_http: bool,
-    /// The action, or the path to GET, that shows whether it works.
+    /// The action, or the path to GET, that `legate connections test` tries.
     pub test: Option<String>,
-    /// Present if a write with no standing approval waits for a person.
+    /// How a person is asked about a write that has no standing approval. With `None`, such a write is
+    /// refused.
     pub asking: Option<Asking>,
-    /// The digest of the proposal that it was approved from.
+    /// The digest of the proposal from which the file was approved.
     pub approved_proposal: Option<String>,
-    /// The digest of all in its file that a proposal could say.
+    /// The digest of those keys of the file that a proposal may set.
     pub terms_digest: String,
-    pub classify: Vec<writes::Classify>,
+    /// The entries of `[[classify]]`.
+    pub classify: Vec<Classify>,
+    /// The entries of `[[standing]]`, in the order of the file.
     pub standing: Vec<Standing>,
 }
 
-/// How a write waits for a person.
+/// The settings for asking a person to approve a write.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Asking {
-    /// For how long.
+    /// How long the write waits.
     pub timeout: Duration,
-    /// Who may release it from afar.
+    /// The approvers whose signature approves the write.
     pub approvers: Vec<Approver>,
 }
 
 impl Connection {
-    /// Whether its time is up, on the local clock.
+    /// Returns whether `expires` has passed, by the local clock.
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| Timestamp::now() >= expires)
     }
 
-    /// Whether the proposal with this digest asks for nothing new.
+    /// Returns whether the proposal with this digest is already approved, or says the same as the file.
     pub fn grants_proposal(&self, digest: &str) -> bool {
         self.terms_digest == digest || self.approved_proposal.as_deref() == Some(digest)
     }
 
-    /// Whether it has `devices` in place of `origins`.
+    /// Returns whether the connection has `devices` instead of `origins`.
     pub fn is_for_devices(&self) -> bool {
         !self.devices.is_empty()
     }
 
-    /// The Unix socket that it reaches in place of the network.
+    /// Returns the Unix socket of the helper, if the kind is `linked_device`.
     pub fn helper(&self) -> Option<&std::path::Path> {
         if let Flow::Helper(socket) = &self.credential.flow { Some(socket) } else { None }
     }
@@ -154,6 +153,7 @@ impl Connection {
         self.scope.has_method(method)
     }
 
+    /// Returns the patterns of `paths`. `None` allows every path.
     pub fn paths(&self) -> Option<&[PathPattern]> {
         self.scope.paths.as_deref()
     }
@@ -162,12 +162,24 @@ impl Connection {
     pub fn allows_path(&self, path: &Path) -> bool {
         self.scope.has_path(path, PathPattern::matches)
     }
+
+    /// Returns an error message if one of this connection's stored values reads a secret of `other`.
+    pub fn exposed_secret_error(&self, other: &Self) -> Option<String> {
+        let (value, secret) = self.credential.value_exposing_secret_of(&other.credential)?;
+        Some(format!(
+            "`{value}` under [values] is never redacted, but it reads the secret `{secret}` of the connection \
+             `{}`; name another field of the store, or put both in the same table",
+            other.name
+        ))
+    }
 }
 
-/// Some methods on some paths. A missing list means all.
+/// A set of methods and paths.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Scope {
+    /// The methods. `None` means every method.
     pub methods: Option<Vec<Method>>,
+    /// The path patterns. `None` means every path.
     pub paths: Option<Vec<PathPattern>>,
 }
 
@@ -176,6 +188,7 @@ impl Scope {
         Self { methods: methods.map(List::into_values), paths: paths.map(List::into_values) }
     }
 
+    /// Returns whether the scope includes `method`.
     pub fn has_method(&self, method: Method) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(&method))
     }

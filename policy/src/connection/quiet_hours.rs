@@ -1,4 +1,4 @@
-//! The time of day at which a standing approval rests.
+//! The hours of the day during which a standing approval does not apply.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 
-use crate::reading::from_text;
+use crate::toml_reader::from_text;
 
 from_text!(QuietHours);
 
-/// `"22:00-07:00 Europe/Berlin"`.
+/// A daily time range, such as `"22:00-07:00 Europe/Berlin"`.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct QuietHours {
     from: Time,

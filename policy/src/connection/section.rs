@@ -9,7 +9,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use crate::reading::{At, Text};
+use crate::toml_reader::{Text, WithLine};
 
 const TOP_LEVEL_KEYS: &[&str] = &[
     "kind",
@@ -35,7 +35,7 @@ const TOP_LEVEL_KEYS: &[&str] = &[
     "approvers",
 ];
 
-pub(super) struct Section<T>(pub(super) BTreeMap<String, At<T>>);
+pub(super) struct Section<T>(pub(super) BTreeMap<String, WithLine<T>>);
 
 impl<T> Default for Section<T> {
     fn default() -> Self {
@@ -45,15 +45,15 @@ impl<T> Default for Section<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Section<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let entries = BTreeMap::<Text<OwnKey>, At<T>>::deserialize(deserializer)?;
+        let entries = BTreeMap::<Text<CustomKey>, WithLine<T>>::deserialize(deserializer)?;
         Ok(Self(entries.into_iter().map(|(key, value)| (key.0.0, value)).collect()))
     }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct OwnKey(String);
+struct CustomKey(String);
 
-impl FromStr for OwnKey {
+impl FromStr for CustomKey {
     type Err = String;
 
     fn from_str(key: &str) -> Result<Self, String> {
@@ -68,5 +68,5 @@ impl FromStr for OwnKey {
 }
 
 impl<T: JsonSchema> JsonSchema for Section<T> {
-    crate::schema::same_as!(BTreeMap<String, T>);
+    crate::toml_reader::same_as!(BTreeMap<String, T>);
 }

@@ -1,4 +1,4 @@
-//! `[[standing]]`: a recorded yes for some reversible writes (LEGATE-SEC-005).
+//! `[[standing]]`: approvals that are given in advance, for some reversible writes (LEGATE-SEC-005).
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,28 +9,43 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::quiet_hours::QuietHours;
-use super::target::Target;
+use super::standing_target::Target;
 use super::{Action, Class, Connection, Scope};
-use crate::reading::{List, Text, Word, did_you_mean};
+use crate::toml_reader::{List, Text, Word, did_you_mean};
 use crate::{Moment, Rate};
 
-/// It needs `actions`, or both `methods` and `paths`, so that a forgotten line never approves everything.
+/// A standing approval lets some reversible writes run without asking a person. An entry needs `actions`, or
+/// both `methods` and `paths`, so that a forgotten line never approves everything. All keys that are given
+/// must match. The first entry that covers a write decides.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("anyOf" = [{ "required": ["actions"] }, { "required": ["methods", "paths"] }]))]
 pub(super) struct StandingEntry {
+    /// The actions that the approval covers. Each must have the class `write_reversible`. A connection with a
+    /// `protocol` must use this key.
     actions: Option<List<Text<Word>>>,
+    /// The HTTP methods that the approval covers. The key is required unless the entry has `actions`.
     methods: Option<List<Text<Method>>>,
+    /// The paths that the approval covers. `*` stands for one whole segment, and a final `**` stands for the
+    /// rest of the path. The key is required unless the entry has `actions`.
     paths: Option<List<Text<PathPattern>>>,
-    /// Whom it is for.
+    /// The consumers that the approval is for. By default it is for every consumer. The control plane states
+    /// the consumer of each job, and the agent cannot verify it.
     consumers: Option<List<Text<Word>>>,
+    /// When the approval ends, by the agent's clock. Write a date such as `2027-03-31`, which means the start
+    /// of that day in UTC, or a time with its offset. By default the approval never ends.
     expires: Option<Moment>,
+    /// The hours of each day during which the approval does not apply, with a time zone. An example is
+    /// `"22:00-07:00 Europe/Berlin"`.
     quiet_hours: Option<QuietHours>,
+    /// Limits the approval to certain ids, which a write must name in both its path and its body.
     target: Option<Target>,
+    /// A rate limit on writes in a rolling window, such as `"20/1h"`. The limit holds for all replicas
+    /// together, and each replica gets a share. The count survives a restart. By default there is no limit.
     limit: Option<Rate>,
 }
 
-/// One approval.
+/// A standing approval: one validated entry of `[[standing]]`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Standing {
     actions: Option<Vec<String>>,
@@ -42,7 +57,7 @@ pub struct Standing {
     limit: Option<Rate>,
 }
 
-/// A reversible write, as standing approvals see it.
+/// A reversible write, with the facts that standing approvals are matched against.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the fields are the job's own")]
 pub struct Write<'a> {
@@ -55,15 +70,15 @@ pub struct Write<'a> {
     pub now: Timestamp,
 }
 
-/// What the standing approvals say of a write.
+/// The result of matching a write against a connection's standing approvals.
 #[derive(Debug)]
 pub enum Opinion<'a> {
-    /// Yes, within the limits of all of these: the first that covers it, and any before that one
-    /// that cover another spelling of its path.
+    /// The write is approved, subject to the limits of all these approvals. The last one covers the write.
+    /// The earlier ones cover a variant of the write's path.
     Approved(Vec<&'a Standing>),
-    /// Its path and its body do not name the same target, so nobody should be asked either.
+    /// The path and the body do not name the same target. The write is refused, and no person is asked.
     Contradictory,
-    /// None covers it.
+    /// No standing approval covers the write.
     None,
 }
 
@@ -83,12 +98,10 @@ impl StandingEntry {
             match known.get(name).map(|action| action.class) {
                 Some(Class::WriteReversible) => {}
                 Some(Class::Read) => {
-                    return Err(format!("`{name}` is a read, and needs no approval; take it out"));
+                    return Err(format!("`{name}` is a read, and needs no approval; remove it"));
                 }
                 Some(Class::WriteIrreversible) => {
-                    return Err(format!(
-                        "`{name}` is irreversible, so it always needs a person; take it out"
-                    ));
+                    return Err(format!("`{name}` is irreversible, so it always needs a person; remove it"));
                 }
                 None => {
                     return Err(format!(
@@ -116,7 +129,7 @@ impl StandingEntry {
 }
 
 impl Standing {
-    /// A cap on the writes that it approves.
+    /// Returns the rate limit on the writes that this approval covers.
     pub fn limit(&self) -> Option<Rate> {
         self.limit
     }
@@ -134,7 +147,7 @@ impl Standing {
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    /// Whether some job could have it for the action `name` or, with none, for a raw request.
+    /// Returns whether this approval could cover some call of `action`. `None` stands for a raw request.
     pub fn may_cover(&self, action: Option<(&String, &Action)>) -> bool {
         let Some((name, action)) = action else { return self.actions.is_none() };
         self.actions.as_ref().is_none_or(|names| names.contains(name)) && self.scope.has_method(action.method)
@@ -169,12 +182,12 @@ impl fmt::Display for Standing {
 }
 
 impl Connection {
-    /// Its standing approvals, in the file's order.
+    /// Returns the standing approvals, in the order of the file.
     pub fn standing(&self) -> &[Standing] {
         &self.standing
     }
 
-    /// Whether some job could run the action `name` with nobody asked.
+    /// Returns whether some job could run the action `name` without a person's approval.
     pub fn may_run_unattended(&self, name: &str) -> bool {
         self.actions.get_key_value(name).is_some_and(|(name, action)| match action.class {
             Class::Read => true,
@@ -185,7 +198,7 @@ impl Connection {
         })
     }
 
-    /// What they say of `write`.
+    /// Matches `write` against the standing approvals.
     pub fn opinion_on(&self, write: &Write<'_>) -> Opinion<'_> {
         let mut binding = Vec::new();
         for standing in

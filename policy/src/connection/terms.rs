@@ -2,10 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-/// The part of a connection file that a proposal may say, as JSON.
-pub type Terms = Map<String, Value>;
+type Terms = Map<String, Value>;
 
-/// In the order in which they are written to a file.
+/// The keys that a proposal may set, in the order in which they are written to a file.
 pub const PROPOSABLE: &[&str] = &[
     "provider",
     "kind",
@@ -32,12 +31,13 @@ pub const PROPOSABLE: &[&str] = &[
     "actions",
 ];
 
-/// The keys of a file that a proposal may hold.
+/// Keeps only those keys of a connection file that a proposal may set.
 pub fn terms_of(mut file: Terms) -> Terms {
     file.retain(|key, _| PROPOSABLE.contains(&key.as_str()));
     file
 }
 
+/// Returns the digest that identifies a proposal. It covers the name, and the keys that a proposal may set.
 pub fn digest_of_terms(name: &str, file: &Terms) -> String {
     let canonical =
         serde_json_canonicalizer::to_vec(&json!({ "name": name, "terms": terms_of(file.clone()) }));

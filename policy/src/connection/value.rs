@@ -1,4 +1,4 @@
-//! An entry of `[values]`: plain text, or a place in a store that holds something which is no secret.
+//! An entry of `[values]`: plain text, or a reference to a stored value that is not secret.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,17 +9,20 @@ use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::SecretRef;
-use crate::reading::TEXT_OR_TABLE;
+use crate::toml_reader::TEXT_OR_TABLE;
 
 pub(super) enum ValueEntry {
     Text(String),
     Stored(SecretRef),
 }
 
-/// A value that is read from a store for each call, and is not scrubbed from answers.
+/// A value that the agent reads from a store for each call, and does not redact from responses.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct StoredValue {
+    /// A reference to the value, such as `"vault:kv/wiki#username"`. It follows the same rules as a secret
+    /// reference, including the store's `allow` list. It must not read anything that a connection uses as a
+    /// secret.
     from: SecretRef,
 }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::StoreConfig;
-use crate::reading::{List, from_text};
+use crate::toml_reader::{List, from_text};
 use crate::{SecretRef, Selector};
 
 from_text!(StorePattern);
@@ -29,15 +29,15 @@ impl StoreConfig {
         }
     }
 
-    /// Why this store will never serve `reference`, if it will not.
-    pub(crate) fn objection(&self, reference: &SecretRef) -> Option<&'static str> {
+    /// Returns the reason why this store will never serve `reference`, if there is one.
+    pub(crate) fn reference_error(&self, reference: &SecretRef) -> Option<&'static str> {
         let (path, selector) = (reference.location().path(), reference.location().selector());
         let is_plain_path = !path.split('/').any(str::is_empty);
-        let objection = match self {
+        let error = match self {
             Self::Vault(_) | Self::File(_) if !is_plain_path => {
                 Some("the path starts at the top of the store; take out the leading, doubled or final slash")
             }
-            Self::Vault(_) => vault_objection(reference),
+            Self::Vault(_) => vault_reference_error(reference),
             Self::File(_) | Self::Env(_) if *selector != Selector::Current => {
                 Some("this store keeps no versions or stages; take out the `?` part")
             }
@@ -47,13 +47,13 @@ impl StoreConfig {
             Self::Aws(_) | Self::File(_) | Self::Env(_) => None,
         };
         let is_listed = self.allow().is_none_or(|allow| allow.iter().any(|pattern| pattern.matches(path)));
-        objection.or((!is_listed).then_some(
+        error.or((!is_listed).then_some(
             "the path is outside the store's `allow` list; add it there, in agent.toml, spelt as it is here",
         ))
     }
 }
 
-fn vault_objection(reference: &SecretRef) -> Option<&'static str> {
+fn vault_reference_error(reference: &SecretRef) -> Option<&'static str> {
     let top = reference.location().path().split('/').next().unwrap_or_default().to_lowercase();
     if matches!(top.as_str(), "auth" | "sys" | "identity") {
         return Some("Vault's auth/, sys/ and identity/ are never read; name a path in a secrets engine");

@@ -11,21 +11,24 @@ use serde::Deserialize;
 pub use vault::{VaultAuth, VaultStore};
 
 pub(crate) use self::access::StorePattern;
-use crate::reading::{ConfigPath, List};
+use crate::toml_reader::{ConfigPath, List};
 use crate::{Period, ServiceUrl};
 
-/// One entry of `[stores]`.
+/// A secret store, from which the agent reads secrets. A secret reference starts with the store's name, as in
+/// `vault:kv/grafana#token`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename = "type", rename_all = "snake_case")]
 #[schemars(rename = "Store", tag = "type")]
 pub enum StoreConfig {
-    /// HashiCorp Vault or OpenBao.
+    /// A HashiCorp Vault or OpenBao cluster.
     Vault(Box<VaultStore>),
-    /// AWS Secrets Manager.
+    /// AWS Secrets Manager. Credentials come from the standard AWS chain: the environment, a profile, a web
+    /// identity, the container, and then the instance. SSO and `credential_process` are not supported.
     Aws(Box<AwsStore>),
-    /// A folder with one file per secret.
+    /// A folder with one file for each secret, such as a mounted Kubernetes Secret or systemd's credentials
+    /// directory.
     File(FileStore),
-    /// The agent's environment.
+    /// The agent's environment variables.
     Env(EnvStore),
 }
 
@@ -33,20 +36,30 @@ pub enum StoreConfig {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AwsStore {
-    /// The region of secrets that are not named by ARN.
+    /// The region of the secrets that are not named by an ARN, such as `"eu-west-1"`.
     pub region: String,
-    /// Replaces the public endpoint of Secrets Manager, such as with a VPC endpoint.
+    /// A URL that replaces the public endpoint of Secrets Manager, such as a VPC endpoint. It applies to
+    /// every region, so a VPC endpoint in another region needs its own store.
     pub endpoint: Option<ServiceUrl>,
-    /// The one profile to take credentials from, in place of the chain.
+    /// The AWS profile to take credentials from. The agent then uses only this profile, instead of the
+    /// standard chain.
     pub profile: Option<String>,
-    /// A role to assume with the chain's credentials.
+    /// The ARN of a role to assume. The session is named `legate-AGENT_ID`.
     pub role_arn: Option<String>,
-    /// What that role's trust policy asks for.
+    /// The external id that the role's trust policy asks for. It requires `role_arn`.
     pub external_id: Option<String>,
-    /// Replaces the public endpoint of STS, for assuming that role.
+    /// A URL that replaces the public endpoint of STS when the agent assumes the role. It requires
+    /// `role_arn`.
     pub sts_endpoint: Option<ServiceUrl>,
+    /// The paths that a connection may refer to. A connection that refers to another path does not load. `*`
+    /// stands for one whole segment, and a final `**` stands for the rest of the path. By default, every path
+    /// is allowed.
     allow: Option<List<StorePattern>>,
+    /// The paths that the agent and `legate secrets put` may write, with the same wildcards as `allow`. By
+    /// default, nothing may be written.
     writable: Option<List<StorePattern>>,
+    /// How long the agent may reuse a value that it has read, such as `"30s"`. The cache is in memory only.
+    /// By default there is no cache, and each job reads its secrets again.
     cache: Option<Period>,
 }
 
@@ -54,10 +67,18 @@ pub struct AwsStore {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileStore {
-    /// The folder.
+    /// The folder that holds the secrets. Each file may have up to 256 KiB, and a link must not lead out of
+    /// the folder. The agent does not check the files' modes, so keep the folder closed to other users.
     pub directory: ConfigPath,
+    /// The paths that a connection may refer to. A connection that refers to another path does not load. `*`
+    /// stands for one whole segment, and a final `**` stands for the rest of the path. By default, every path
+    /// is allowed.
     allow: Option<List<StorePattern>>,
+    /// The paths that the agent and `legate secrets put` may write, with the same wildcards as `allow`. By
+    /// default, nothing may be written. The running agent never writes inside the config directory.
     writable: Option<List<StorePattern>>,
+    /// How long the agent may reuse a value that it has read, such as `"30s"`. The cache is in memory only.
+    /// By default there is no cache, and each job reads its secrets again.
     cache: Option<Period>,
 }
 
@@ -65,11 +86,14 @@ pub struct FileStore {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EnvStore {
+    /// The names of the environment variables that a connection may refer to. A connection that refers to
+    /// another variable does not load. `"*"` allows every variable, except those that the agent itself may
+    /// log in with.
     allow: List<StorePattern>,
 }
 
 impl StoreConfig {
-    /// How long a value may be reused. It is zero unless the store has a `cache`.
+    /// Returns how long a value may be reused. The time is zero unless the store has a `cache`.
     pub fn cache(&self) -> Duration {
         let cache = match self {
             Self::Vault(vault) => vault.cache,
@@ -80,7 +104,7 @@ impl StoreConfig {
         cache.map_or(Duration::ZERO, |period| period.0)
     }
 
-    /// The folder, of a file store that has a `writable` list.
+    /// Returns the folder, if this is a file store with a `writable` list.
     pub fn writable_folder(&self) -> Option<&Path> {
         if let Self::File(FileStore { directory, writable: Some(_), .. }) = self {
             Some(directory)
@@ -109,7 +133,7 @@ impl StoreConfig {
                 Err("`external_id` and `sts_endpoint` are for assuming a role; add `role_arn`")
             }
             Self::Aws(aws) if aws.role_arn.as_ref().is_some_and(|role| !role.starts_with("arn:")) => {
-                Err("write `role_arn` whole, as in \"arn:aws:iam::123456789012:role/legate\"")
+                Err("write `role_arn` as a full ARN, as in \"arn:aws:iam::123456789012:role/legate\"")
             }
             Self::Aws(_) | Self::File(_) | Self::Env(_) => Ok(()),
         }

@@ -1,4 +1,4 @@
-//! `[login]`: the request that opens a session, and what is kept of its answer (LEGATE-SEC-020).
+//! `[login]`: the request that opens a session, and the fields to capture from its response (LEGATE-SEC-020).
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -13,35 +13,51 @@ use serde_json::{Map, Value};
 use crate::Template;
 use crate::connection::headers;
 use crate::connection::section::Section;
-use crate::reading::{Json, Text};
 use crate::template::is_field_name;
+use crate::toml_reader::{Json, Text};
 
+const DEFAULT_METHOD: Method = Method::Post;
+
+/// The request that exchanges a password for a session. Each origin or device has one session, which all jobs
+/// share. The allowlist must admit the login and the logout, but the connection's `methods` and `paths` need
+/// not.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::connection) struct LoginFile {
-    /// POST, unless given.
+    /// The HTTP method of the login request.
+    #[schemars(extend("default" = DEFAULT_METHOD.to_string()))]
     method: Option<Text<Method>>,
-    /// On the target's own origin.
+    /// The path of the login request, on the target's own origin. It starts with a slash and is not a
+    /// template.
     path: String,
-    /// The body, as JSON in which each text is a template.
+    /// The body of the login request as JSON, in which each string is a template. The agent escapes the
+    /// values for JSON. A login cannot have both `json` and `form`.
     #[schemars(with = "Option<Map<String, Value>>")]
     json: Option<Json>,
-    /// The body, as a form.
+    /// The body of the login request as a form, in which each value is a template. The agent escapes the
+    /// values for the form.
     form: Option<Section<Template>>,
-    /// Headers of the login alone.
+    /// Headers for the login request only. Each value is a template.
     #[serde(default)]
     headers: Section<Template>,
-    /// The fields that the answer gives: "header:NAME", "cookie:NAME" or "json:a.b".
+    /// The fields to take from the login's response, such as `{ session = "cookie:TOKEN" }`. In later
+    /// requests, `header:NAME` is sent in that header, `cookie:NAME` as that cookie, and `json:a.b` as a
+    /// bearer token. To send a field elsewhere, name it in the connection's `[headers]` or `[query]`.
     #[schemars(with = "BTreeMap<String, String>")]
     capture: BTreeMap<String, Text<Capture>>,
+    /// The request that closes the session. Without it, the agent does not log out.
     logout: Option<LogoutFile>,
 }
 
+/// The request that closes the session. The agent sends it when the agent stops, when the connection or its
+/// password changes, and after `legate call`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct LogoutFile {
+    /// The HTTP method of the logout request.
     method: Text<Method>,
-    /// Unless given, the `Location` that the login answered with.
+    /// The path of the logout request. By default, the agent uses the `Location` header of the login's
+    /// response.
     path: Option<String>,
 }
 
@@ -51,19 +67,19 @@ struct LogoutFile {
 pub struct Login {
     /// The login's method.
     pub method: Method,
-    /// Its path and query.
+    /// The login's path and query.
     pub url: RequestUrl,
-    /// Its own headers.
+    /// The headers of the login request.
     pub headers: Vec<(HeaderName, Template)>,
-    /// Its body.
+    /// The body of the login request.
     pub body: Option<LoginBody>,
-    /// The fields that its answer gives.
+    /// The fields to take from the response.
     pub capture: BTreeMap<String, Capture>,
-    /// The logout's method, and its path unless that is the login's `Location`.
+    /// The logout's method and path. Without a path, the logout goes to the login's `Location`.
     pub logout: Option<(Method, Option<RequestUrl>)>,
 }
 
-/// A body whose values are escaped for it.
+/// The body of a login request. Field values are escaped for its format.
 #[derive(Debug, PartialEq, Eq)]
 pub enum LoginBody {
     /// `application/json`.
@@ -72,7 +88,7 @@ pub enum LoginBody {
     Form(Vec<(String, Template)>),
 }
 
-/// JSON in which each text is a template.
+/// JSON in which each string is a template.
 #[derive(Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the shapes of JSON")]
 pub enum JsonTemplate {
@@ -82,21 +98,21 @@ pub enum JsonTemplate {
     Other(Value),
 }
 
-/// Where in the login's answer a field is.
+/// Where a field is found in the login's response.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Capture {
-    /// In this header.
+    /// The field is in this header.
     Header(HeaderName),
-    /// In the cookie of this name.
+    /// The field is in the cookie of this name.
     Cookie(String),
-    /// In the body, at this JSON pointer.
+    /// The field is in the body, at this JSON Pointer.
     Json(String),
 }
 
 impl LoginFile {
     pub(super) fn validate(self) -> Result<Login, String> {
         let templates = |section: Section<Template>| section.0.into_iter().map(|(name, at)| (name, at.value));
-        let method = self.method.map_or(Method::Post, |method| method.0);
+        let method = self.method.map_or(DEFAULT_METHOD, |method| method.0);
         let body = match (self.json, self.form) {
             (Some(_), Some(_)) => return Err("a login has `json` or `form`, never both; keep one".into()),
             (Some(json), None) => Some(LoginBody::Json(JsonTemplate::read(json.0)?)),
@@ -107,17 +123,17 @@ impl LoginFile {
         }
         if self.capture.is_empty() || !self.capture.keys().all(|name| is_field_name(name)) {
             return Err(
-                "name what the login gives in lower case, as in capture = { session = \"cookie:TOKEN\" }"
+                "`capture` needs at least one field with a lower-case name, as in capture = { session = \"cookie:TOKEN\" }"
                     .into(),
             );
         }
         let logout = |logout: LogoutFile| {
-            Ok::<_, String>((logout.method.0, logout.path.as_deref().map(own_path).transpose()?))
+            Ok::<_, String>((logout.method.0, logout.path.as_deref().map(parse_local_path).transpose()?))
         };
         let header = |(name, template): (String, _)| Ok((headers::injected(&name)?, template));
         Ok(Login {
             method,
-            url: own_path(&self.path)?,
+            url: parse_local_path(&self.path)?,
             headers: templates(self.headers).map(header).collect::<Result<_, String>>()?,
             body,
             capture: self.capture.into_iter().map(|(name, place)| (name, place.0)).collect(),
@@ -126,7 +142,7 @@ impl LoginFile {
     }
 }
 
-fn own_path(text: &str) -> Result<RequestUrl, String> {
+fn parse_local_path(text: &str) -> Result<RequestUrl, String> {
     if !text.trim().starts_with('/') || text.contains("{{") {
         return Err(
             "a login's `path` is plain text that starts with a slash; it is on the target's own origin"

@@ -15,7 +15,7 @@ pub(super) use self::login::LoginFile;
 pub use self::login::{Capture, JsonTemplate, Login, LoginBody};
 pub(super) use self::oauth::OauthFile;
 pub use self::oauth::{ClientAuth, Endpoint, Oauth};
-use crate::reading::{At, ConfigPath, Fault};
+use crate::toml_reader::{ConfigPath, ParseError, WithLine};
 use crate::{Operand, Part, Template};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -35,40 +35,40 @@ pub(super) enum Kind {
 /// How a connection's fields become what its target accepts.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Flow {
-    /// They are placed as they are.
+    /// The fields are placed in the request unchanged.
     Static,
-    /// They answer the target's challenge.
+    /// The fields are used to respond to the target's Digest challenge.
     Digest,
-    /// They buy an access token.
+    /// The fields are exchanged for an access token.
     Oauth(Box<Oauth>),
-    /// They open a session.
+    /// The fields are used to open a session.
     Login(Box<Login>),
-    /// They are placed as they are, and the target is the helper at this Unix socket.
+    /// The fields are placed in the request unchanged, and the target is the helper at this Unix socket.
     Helper(PathBuf),
 }
 
-/// The keys of a file that belong to one kind each.
+/// The keys of a connection file that only certain kinds may have.
 pub(super) struct FlowKeys {
-    pub(super) oauth: Option<At<OauthFile>>,
-    pub(super) login: Option<At<LoginFile>>,
-    pub(super) socket: Option<At<ConfigPath>>,
+    pub(super) oauth: Option<WithLine<OauthFile>>,
+    pub(super) login: Option<WithLine<LoginFile>>,
+    pub(super) socket: Option<WithLine<ConfigPath>>,
 }
 
 impl FlowKeys {
-    pub(super) fn validate(mut self, kind: &At<Kind>) -> Result<Flow, Fault> {
-        let missing = |what: &str| kind.fault(format!("this kind needs {what}; add it"));
+    pub(super) fn validate(mut self, kind: &WithLine<Kind>) -> Result<Flow, ParseError> {
+        let missing = |what: &str| kind.error(format!("this kind needs {what}; add it"));
         let flow = match kind.value {
             Kind::None | Kind::ApiKey | Kind::BearerToken | Kind::BasicAuth => Flow::Static,
             Kind::DigestAuth => Flow::Digest,
             Kind::Oauth2ClientCreds | Kind::Oauth2AuthCode => {
-                let At { line, value } =
+                let WithLine { line, value } =
                     self.oauth.take().ok_or_else(|| missing("[oauth], with a `token_url`"))?;
                 let oauth = value.validate(kind.value == Kind::Oauth2AuthCode);
-                Flow::Oauth(oauth.map_err(|why| Fault::at(line, why))?.into())
+                Flow::Oauth(oauth.map_err(|why| ParseError::at(line, why))?.into())
             }
             Kind::Login => {
-                let At { line, value } = self.login.take().ok_or_else(|| missing("[login]"))?;
-                Flow::Login(value.validate().map_err(|why| Fault::at(line, why))?.into())
+                let WithLine { line, value } = self.login.take().ok_or_else(|| missing("[login]"))?;
+                Flow::Login(value.validate().map_err(|why| ParseError::at(line, why))?.into())
             }
             Kind::LinkedDevice => {
                 Flow::Helper(self.socket.take().ok_or_else(|| missing("`socket`"))?.value.to_path_buf())
@@ -77,14 +77,16 @@ impl FlowKeys {
         let left =
             [self.oauth.map(|at| at.line), self.login.map(|at| at.line), self.socket.map(|at| at.line)];
         match left.into_iter().flatten().next() {
-            Some(line) => Err(Fault::at(line, "this belongs to another kind; change `kind`, or take it out")),
+            Some(line) => {
+                Err(ParseError::at(line, "this belongs to another kind; change `kind`, or remove it"))
+            }
             None => Ok(flow),
         }
     }
 }
 
 impl Kind {
-    /// Of the kinds that place their own fields.
+    /// Returns the header in which this kind sends its fields by default, if it sends them unchanged.
     pub(super) fn default_placement(self) -> Option<(HeaderName, Template)> {
         match self {
             Self::ApiKey => Some((HeaderName::from_static("x-api-key"), Template::of_field("", "api_key"))),
@@ -103,8 +105,8 @@ impl Kind {
 }
 
 impl Flow {
-    /// The fields that it cannot do without.
-    pub fn needs(&self) -> Vec<&str> {
+    /// Returns the fields that the file must define for this flow.
+    pub fn required_fields(&self) -> Vec<&str> {
         match self {
             Self::Static | Self::Helper(_) => Vec::new(),
             Self::Digest => vec!["username", "password"],
@@ -116,8 +118,8 @@ impl Flow {
         }
     }
 
-    /// The secrets that it alone uses, and that no template may place.
-    pub fn withholds(&self, field: &str) -> bool {
+    /// Returns whether `field` is a secret that only the flow may use, so that no template may place it.
+    pub fn is_private_to_flow(&self, field: &str) -> bool {
         match self {
             Self::Digest => field == "password",
             Self::Oauth(oauth) => {
@@ -128,8 +130,8 @@ impl Flow {
         }
     }
 
-    /// The fields that it makes, each with the header that it goes in unless a template places it.
-    pub fn mints(&self) -> Vec<(&str, HeaderName, Template)> {
+    /// Returns the fields that the flow obtains. Each comes with the header that carries it by default.
+    pub fn obtained_fields(&self) -> Vec<(&str, HeaderName, Template)> {
         match self {
             Self::Oauth(_) => {
                 vec![(Oauth::ACCESS_TOKEN, AUTHORIZATION, Template::of_field("Bearer ", Oauth::ACCESS_TOKEN))]
@@ -139,14 +141,16 @@ impl Flow {
         }
     }
 
-    /// Whether only the agent may call this place, since credentials are made or ended there.
+    /// Returns whether this is a token, login or logout endpoint. Only the agent may call those, and no job
+    /// may.
     pub fn reserves(&self, origin: &Origin, method: Method, path: &Path) -> bool {
         let is = |own: &Path| PathPattern::only(own).is_some_and(|own| own.matches_loosely(path));
         match self {
             Self::Oauth(oauth) => oauth.token_url.origin == *origin && is(oauth.token_url.url.path()),
             Self::Login(login) => {
                 let logout = login.logout.iter().filter_map(|(_, url)| url.as_ref());
-                // Redfish lists its sessions where it makes them.
+                // Redfish lists its sessions at the path where it creates them, so reading that path is
+                // allowed.
                 let only_reads = matches!(method, Method::Get | Method::Head) && login.method == Method::Post;
                 logout.chain((!only_reads).then_some(&login.url)).any(|url| is(url.path()))
             }

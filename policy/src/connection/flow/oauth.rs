@@ -1,4 +1,4 @@
-//! `[oauth]`: the only places that a client's secrets go (LEGATE-SEC-020).
+//! `[oauth]`: an OAuth client, and the only endpoints that receive its secrets (LEGATE-SEC-020).
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,12 +9,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::connection::section::Section;
-use crate::reading::{Text, Word};
 use crate::service_url::parse_protected_url;
+use crate::toml_reader::{Text, Word};
 use crate::{AgentConfig, SecretRef, Selector, StoreConfig};
 
-/// The agent sets these itself, or they would override what it sets.
-const OWN_PARAMETERS: &[&str] = &[
+const DEFAULT_ROTATING: bool = true;
+
+/// The agent sets these parameters itself, or they would override what the agent sets.
+const RESERVED_PARAMETERS: &[&str] = &[
     "client_id",
     "client_secret",
     "code",
@@ -32,45 +34,59 @@ const OWN_PARAMETERS: &[&str] = &[
     "state",
 ];
 
+/// The OAuth client, for the kinds `oauth2_client_creds` and `oauth2_auth_code`. The access token is sent as
+/// a bearer token, unless a template places `{{access_token}}`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::connection) struct OauthFile {
-    /// Where tokens are bought.
+    /// The URL at which the agent requests tokens. It is `https://`, or `http://` on loopback, and has no
+    /// query. The allowlist must admit a POST to it. The client secret and the refresh token are sent only
+    /// there, and no job may call it.
     #[schemars(with = "String")]
     token_url: Text<Endpoint>,
-    /// Where a person signs in, for `oauth2_auth_code`.
+    /// The URL at which a person signs in. It is `https://`, or `http://` on loopback, and has no query. The
+    /// kind `oauth2_auth_code` requires this key, and no other kind may have it.
     #[schemars(with = "Option<String>")]
     authorize_url: Option<Text<Endpoint>>,
+    /// The scopes that the agent asks for.
+    #[schemars(extend("default" = []))]
     #[serde(default)]
     scopes: Vec<Text<Word>>,
-    /// How the client's secret is sent.
+    /// How the agent sends the client's id and secret to `token_url`. `basic` uses the `Authorization`
+    /// header, and `post` puts them in the form.
     #[serde(default)]
     client_auth: ClientAuth,
-    /// Added to the request that names the scopes, such as `audience`.
+    /// Extra parameters that are sent along with the scopes, such as `{ audience = "billing" }` or
+    /// `{ prompt = "consent" }`. Parameters that the agent sets itself, such as `scope` and `redirect_uri`,
+    /// are refused.
     #[serde(default)]
     params: Section<String>,
-    /// False where the refresh token stays good when it is used, so that it need not be written.
+    /// Whether the provider replaces the refresh token each time it is used. A rotating token must be at a
+    /// `writable` path, in Vault's KV version 2 or in a file store. Set `false` if refresh tokens remain
+    /// valid after use. Any store then works, and the agent writes nothing. This key is only for
+    /// `oauth2_auth_code`.
+    #[schemars(extend("default" = DEFAULT_ROTATING))]
     rotating: Option<bool>,
 }
 
-/// How a client proves itself to the token endpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+/// How the client authenticates at the token endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientAuth {
-    /// In the `Authorization` header.
+    /// The client's id and secret go in the `Authorization` header.
     #[default]
     Basic,
-    /// In the form.
+    /// The client's id and secret go in the form.
     Post,
 }
 
-/// A whole URL with no query, protected by TLS beyond loopback.
+/// An absolute URL with no query. It uses TLS unless it is on loopback.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Endpoint {
-    /// Its origin.
+    /// The URL's origin.
     pub origin: Origin,
-    /// All of it.
+    /// The whole URL.
     pub url: RequestUrl,
 }
 
@@ -78,17 +94,17 @@ pub struct Endpoint {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Oauth {
-    /// Where tokens are bought.
+    /// Where the agent requests tokens.
     pub token_url: Endpoint,
-    /// Present for the authorization code flow.
+    /// Where a person signs in. Only the authorization code flow has this endpoint.
     pub authorize_url: Option<Endpoint>,
-    /// What is asked for.
+    /// The scopes to ask for.
     pub scopes: Vec<String>,
     /// How the client's secret is sent.
     pub client_auth: ClientAuth,
-    /// Sent along with the scopes.
+    /// Extra parameters that are sent along with the scopes.
     pub params: BTreeMap<String, String>,
-    /// Whether a refresh may spend the refresh token.
+    /// Whether a refresh may invalidate the refresh token.
     pub is_rotating: bool,
 }
 
@@ -99,7 +115,7 @@ impl OauthFile {
         }
         if !is_auth_code && (self.authorize_url.is_some() || self.rotating.is_some()) {
             return Err(
-                "`authorize_url` and `rotating` are for the kind `oauth2_auth_code`; take them out".into()
+                "`authorize_url` and `rotating` are for the kind `oauth2_auth_code`; remove them".into()
             );
         }
         let scopes: Vec<_> = self.scopes.into_iter().map(|scope| scope.0.0).collect();
@@ -107,9 +123,9 @@ impl OauthFile {
             return Err("a scope is printable ASCII with no space; give each its own quotes".into());
         }
         if let Some(name) =
-            self.params.0.keys().find(|name| OWN_PARAMETERS.contains(&name.to_lowercase().as_str()))
+            self.params.0.keys().find(|name| RESERVED_PARAMETERS.contains(&name.to_lowercase().as_str()))
         {
-            return Err(format!("`{name}` is the agent's own to set; take it out of `params`"));
+            return Err(format!("`{name}` is set by the agent itself; remove it from `params`"));
         }
         Ok(Oauth {
             token_url: self.token_url.0,
@@ -117,7 +133,7 @@ impl OauthFile {
             scopes,
             client_auth: self.client_auth,
             params: self.params.0.into_iter().map(|(name, text)| (name, text.value)).collect(),
-            is_rotating: is_auth_code && self.rotating.unwrap_or(true),
+            is_rotating: is_auth_code && self.rotating.unwrap_or(DEFAULT_ROTATING),
         })
     }
 }
@@ -125,15 +141,15 @@ impl OauthFile {
 impl Oauth {
     /// The field that names the client.
     pub const CLIENT_ID: &str = "client_id";
-    /// The field of its secret.
+    /// The field that holds the client's secret.
     pub const CLIENT_SECRET: &str = "client_secret";
-    /// The field that linking fills.
+    /// The field that `legate connections link` fills.
     pub const REFRESH_TOKEN: &str = "refresh_token";
-    /// The field that the flow makes.
+    /// The field that the flow obtains.
     pub const ACCESS_TOKEN: &str = "access_token";
 
-    /// Why a rotating refresh token cannot be kept at `reference`.
-    pub(in crate::connection) fn objection_to(
+    /// Returns the reason why a rotating refresh token cannot be kept at `reference`, if there is one.
+    pub(in crate::connection) fn rotation_error(
         reference: &SecretRef,
         agent: &AgentConfig,
     ) -> Option<&'static str> {
@@ -143,9 +159,11 @@ impl Oauth {
                 "this store has no check-and-set, so two replicas could both spend the token; keep it in Vault's KV version 2 or a file store",
             )
         } else if reference.field().is_none() || *location.selector() != Selector::Current {
-            Some("its lease is kept beside it; name a field after `#`, and no version")
+            Some(
+                "the agent stores a lease in another field of the same secret; name a field after `#`, and no version",
+            )
         } else if !store.may_write(location.path()) {
-            Some("each refresh replaces it; add its path to the store's `writable` list in agent.toml")
+            Some("each refresh replaces the token; add its path to the store's `writable` list in agent.toml")
         } else {
             None
         }

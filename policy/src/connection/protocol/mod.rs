@@ -1,6 +1,6 @@
-//! A connection's `protocol`: what it speaks in place of plain HTTP (LEGATE-SEC-022).
+//! The protocols that a connection can speak instead of plain HTTP (LEGATE-SEC-022).
 //!
-//! A protocol is one module that implements [`Table`], and one line of `protocols!`.
+//! To add a protocol, write a module that implements [`ProtocolTable`], and add a line to `protocols!`.
 
 mod evm;
 mod mcp;
@@ -17,12 +17,12 @@ pub use self::mcp::{Mcp, Tool};
 pub use self::postgres::{Postgres, Query};
 use super::Action;
 use super::flow::Kind;
-use crate::reading::{At, Fault, Source, did_you_mean};
+use crate::toml_reader::{ParseError, Source, WithLine, did_you_mean};
 use crate::{Problem, Template};
 
 macro_rules! protocols {
     ($($name:literal => $variant:ident, $table:ty;)*) => {
-        /// What a connection speaks. Its jobs can only name actions.
+        /// The protocol of a connection. Jobs on such a connection can only call actions.
         #[derive(Debug, PartialEq, Eq)]
         #[allow(clippy::large_enum_variant, reason = "a connection has one")]
         pub enum Protocol {
@@ -33,16 +33,16 @@ macro_rules! protocols {
             /// The values of `protocol`. Each also names a table of the file, and a feature of the agent.
             pub const NAMES: &[&str] = &[$($name),*];
 
-            /// Its own among [`Self::NAMES`].
+            /// Returns the protocol's entry in [`Self::NAMES`].
             pub fn name(&self) -> &'static str {
                 match self { $(Self::$variant(_) => $name,)* }
             }
 
-            fn read(name: &At<String>, source: &Source, around: &Around<'_>) -> Result<Declared, Problem> {
+            fn read(name: &WithLine<String>, source: &Source, context: &ProtocolContext<'_>) -> Result<ProtocolSetup, Problem> {
                 match name.value.as_str() {
-                    $($name => declare::<$table>(name, source, around),)*
-                    other => Err(source.problem(name.fault(format!(
-                        "`{other}` is no protocol; {}", did_you_mean(other, Self::NAMES.iter().copied())
+                    $($name => declare::<$table>(name, source, context),)*
+                    other => Err(source.problem(name.error(format!(
+                        "`{other}` is not a known protocol; {}", did_you_mean(other, Self::NAMES.iter().copied())
                     )))),
                 }
             }
@@ -60,8 +60,8 @@ protocols! {
     "postgres" => Postgres, postgres::PostgresTable;
 }
 
-/// Each would widen or reclass requests that only the protocol makes.
-const OF_PLAIN_HTTP: [&str; 9] = [
+/// These keys would widen or reclassify requests that only the protocol makes, so a protocol refuses them.
+const PLAIN_HTTP_KEYS: [&str; 9] = [
     "methods",
     "paths",
     "query_keys",
@@ -73,37 +73,36 @@ const OF_PLAIN_HTTP: [&str; 9] = [
     "raw_http",
 ];
 
-/// The table of a file that is named after its protocol.
-trait Table: DeserializeOwned + JsonSchema {
-    fn declare(self, around: &Around<'_>) -> Result<Declared, String>;
+/// The table of a connection file that is named after the protocol, such as `[mcp]`.
+trait ProtocolTable: DeserializeOwned + JsonSchema {
+    fn declare(self, context: &ProtocolContext<'_>) -> Result<ProtocolSetup, String>;
 }
 
-/// The rest of the file.
-pub(super) struct Around<'a> {
+/// The keys outside the protocol's table that the protocol needs to validate itself.
+pub(super) struct ProtocolContext<'a> {
     pub(super) kind: Option<Kind>,
     pub(super) origins: Vec<&'a Origin>,
     pub(super) is_for_devices: bool,
 }
 
-/// What a protocol makes of its connection.
-pub(super) struct Declared {
+/// What a protocol contributes to its connection.
+pub(super) struct ProtocolSetup {
     pub(super) protocol: Protocol,
     pub(super) actions: BTreeMap<String, Action>,
-    /// Every request that it makes is within these.
+    /// Every request of the protocol has this method and one of these `paths`.
     pub(super) method: Method,
     pub(super) paths: Vec<PathPattern>,
-    /// Unless the file has `origins` of its own.
+    /// The origins to use if the file has no `origins` key.
     pub(super) origins: Vec<Origin>,
-    /// What it places itself, each for one origin only.
-    pub(super) placed: Vec<(Origin, Template)>,
-    /// Unless the file says.
+    /// The templates that the protocol sends to one origin only.
+    pub(super) per_origin_templates: Vec<(Origin, Template)>,
+    /// The default of the file's `concurrency`.
     pub(super) concurrency: Option<u32>,
+    /// The default of the file's `test`.
     pub(super) test: Option<&'static str>,
-    /// For the admin's review.
-    pub(super) remarks: Vec<String>,
 }
 
-impl Declared {
+impl ProtocolSetup {
     fn new(
         protocol: Protocol,
         actions: BTreeMap<String, Action>,
@@ -116,24 +115,23 @@ impl Declared {
             method,
             paths,
             origins: Vec::new(),
-            placed: Vec::new(),
+            per_origin_templates: Vec::new(),
             concurrency: None,
             test: None,
-            remarks: Vec::new(),
         }
     }
 
     pub(super) fn read(
-        name: Option<&At<String>>,
+        name: Option<&WithLine<String>>,
         source: &Source,
-        around: &Around<'_>,
+        context: &ProtocolContext<'_>,
     ) -> Result<Option<Self>, Problem> {
         let own = name.map(|name| name.value.as_str());
         for key in source.table()?.keys() {
             let (line, key) = (source.line_of(key.span().start), key.get_ref().as_ref());
-            let fault = match own {
-                Some(own) if OF_PLAIN_HTTP.contains(&key) => {
-                    format!("`{key}` is for plain HTTP, and `{own}` makes its own requests; take it out")
+            let error = match own {
+                Some(own) if PLAIN_HTTP_KEYS.contains(&key) => {
+                    format!("`{key}` is for plain HTTP, and `{own}` makes its own requests; remove it")
                 }
                 None if Protocol::NAMES.contains(&key) => {
                     format!("[{key}] needs the line protocol = \"{key}\", above the first [section]")
@@ -141,19 +139,25 @@ impl Declared {
                 Some(own)
                     if Protocol::NAMES.contains(&key) && Protocol::NAMES.contains(&own) && own != key =>
                 {
-                    format!("[{key}] belongs to another `protocol`; take it out")
+                    format!("[{key}] belongs to another `protocol`; remove it")
                 }
                 _ => continue,
             };
-            return Err(source.problem(Fault::at(line, fault)));
+            return Err(source.problem(ParseError::at(line, error)));
         }
-        name.map(|name| Protocol::read(name, source, around)).transpose()
+        name.map(|name| Protocol::read(name, source, context)).transpose()
     }
 }
 
-fn declare<T: Table>(name: &At<String>, source: &Source, around: &Around<'_>) -> Result<Declared, Problem> {
+fn declare<T: ProtocolTable>(
+    name: &WithLine<String>,
+    source: &Source,
+    context: &ProtocolContext<'_>,
+) -> Result<ProtocolSetup, Problem> {
     let missing =
-        || source.problem(name.fault(format!("this protocol needs its table; add [{}]", name.value)));
-    let At { line, value } = source.parse_only::<T>(&name.value)?.ok_or_else(missing)?;
-    value.declare(around).map_err(|why| source.problem(Fault::at(line, format!("[{}]: {why}", name.value))))
+        || source.problem(name.error(format!("this protocol needs its table; add [{}]", name.value)));
+    let WithLine { line, value } = source.parse_only::<T>(&name.value)?.ok_or_else(missing)?;
+    value
+        .declare(context)
+        .map_err(|why| source.problem(ParseError::at(line, format!("[{}]: {why}", name.value))))
 }

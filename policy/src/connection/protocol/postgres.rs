@@ -9,40 +9,57 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Around, Declared, Protocol, Table};
+use super::{Protocol, ProtocolContext, ProtocolSetup, ProtocolTable};
 use crate::connection::action::check_naming;
 use crate::connection::flow::Kind;
 use crate::connection::input::InputSchema;
-use crate::reading::{Json, Text, Word};
+use crate::toml_reader::{Json, Text, Word};
 use crate::{Action, Class, Period};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_ROWS: u32 = 1000;
-/// Each call is a session, and a server has few.
+/// Each call opens a database session, and a server has few of those.
 const DEFAULT_CONCURRENCY: u32 = 4;
 
+/// A PostgreSQL database, for `protocol = "postgres"`. The platform can run only the queries in this table,
+/// and never sends SQL. The connection needs `kind = "basic_auth"` and one `tcp://` origin. The server must
+/// support TLS.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PostgresTable {
+    /// The name of the database.
     database: Text<Word>,
-    /// How long the server lets a query run.
+    /// How long a query may run, from `"1ms"` to `"5m"`. The server then cancels the query, and the job fails
+    /// with the code `timeout` and the reason `query`. If the job has less time left, that time is the limit.
+    #[schemars(extend("default" = Period(DEFAULT_TIMEOUT)))]
     timeout: Option<Period>,
+    /// The most rows that a query returns. If there are more, the result has the first rows and
+    /// `"truncated": true`.
+    #[schemars(extend("default" = DEFAULT_ROWS))]
     max_rows: Option<NonZeroU32>,
+    /// The queries that a job may call by name, with one `[postgres.queries.NAME]` table for each.
     queries: BTreeMap<String, QueryEntry>,
 }
 
+/// A query, which a job calls as a read action. It runs in its own session, in a read-only transaction that
+/// is rolled back. The name has up to 64 lower-case letters, digits and underscores, and starts with a
+/// letter.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct QueryEntry {
-    /// What it does, for people and models.
+    /// What the query does, for people and for models. It has 1 to 500 characters.
     description: String,
-    /// One SELECT, with $1, $2 and so on.
+    /// One `SELECT`, `VALUES` or `WITH` query, with `$1`, `$2` and so on for its parameters. Parameters are
+    /// bound, and never spliced into the text.
     sql: String,
-    /// The input's properties that stand for $1, $2 and so on.
+    /// The properties of the input that supply `$1`, `$2` and so on, in that order. Each `$N` needs a name
+    /// here, and each name needs a `$N`. A property that a job leaves out is `NULL`.
+    #[schemars(extend("default" = []))]
     #[serde(default)]
     parameters: Vec<Text<Word>>,
-    /// A JSON Schema for the input.
+    /// A JSON Schema for the input, with the same rules as the `input` of an action. Each property must be
+    /// listed in `parameters`. By default the query takes no input.
     #[schemars(with = "Option<Map<String, Value>>")]
     input: Option<Json>,
 }
@@ -51,13 +68,13 @@ struct QueryEntry {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Postgres {
-    /// Its name.
+    /// The name of the database.
     pub database: String,
     /// How long the server lets a query run.
     pub timeout: Duration,
     /// The most rows that a query returns.
     pub max_rows: u32,
-    /// By name.
+    /// The queries, by name.
     pub queries: BTreeMap<String, Query>,
 }
 
@@ -65,24 +82,25 @@ pub struct Postgres {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Query {
-    /// With no final semicolon.
+    /// The SQL text, without a final semicolon.
     pub sql: String,
-    /// The input's properties, in the order of their numbers.
+    /// The properties of the input that supply `$1`, `$2` and so on.
     pub parameters: Vec<String>,
 }
 
-impl Table for PostgresTable {
-    fn declare(self, around: &Around<'_>) -> Result<Declared, String> {
-        if around.is_for_devices || !matches!(around.origins[..], [origin] if origin.scheme() == Scheme::Tcp)
+impl ProtocolTable for PostgresTable {
+    fn declare(self, context: &ProtocolContext<'_>) -> Result<ProtocolSetup, String> {
+        if context.is_for_devices
+            || !matches!(context.origins[..], [origin] if origin.scheme() == Scheme::Tcp)
         {
             return Err("it needs one origin, such as origins = [\"tcp://db.corp.example:5432\"]".into());
         }
-        if around.kind != Some(Kind::BasicAuth) {
+        if context.kind != Some(Kind::BasicAuth) {
             return Err("it logs in with a `username` and a `password`; write kind = \"basic_auth\"".into());
         }
         let timeout = self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0);
         // To the server, zero would mean no limit.
-        if !(Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(&timeout) {
+        if !(Duration::from_millis(1)..=MAX_TIMEOUT).contains(&timeout) {
             return Err("write a `timeout` from \"1ms\" to \"5m\"".into());
         }
         let root: PathPattern = "/".parse().map_err(|_| "")?;
@@ -94,14 +112,10 @@ impl Table for PostgresTable {
             actions.insert(name, action);
         }
         let (database, max_rows) = (self.database.0.0, self.max_rows.map_or(DEFAULT_ROWS, NonZeroU32::get));
-        let remark = format!(
-            "It logs in to the database {database} over verified TLS. Each query is read-only, and ends after {timeout:?} or {max_rows} rows."
-        );
         let postgres = Postgres { database, timeout, max_rows, queries };
-        Ok(Declared {
+        Ok(ProtocolSetup {
             concurrency: Some(DEFAULT_CONCURRENCY),
-            remarks: vec![remark],
-            ..Declared::new(Protocol::Postgres(postgres), actions, Method::Get, vec![root])
+            ..ProtocolSetup::new(Protocol::Postgres(postgres), actions, Method::Get, vec![root])
         })
     }
 }
@@ -121,12 +135,12 @@ impl QueryEntry {
             return Err(format!("declare `{name}` among the `properties` of `input`"));
         }
         if let Some(name) = input.properties().find(|name| !parameters.contains(name)) {
-            return Err(format!("`{name}` goes nowhere; list it in `parameters`, or take it out"));
+            return Err(format!("`{name}` goes nowhere; list it in `parameters`, or remove it"));
         }
         let used = placeholders(&sql);
         if let Some(number) = used.iter().find(|number| !(1..=parameters.len()).contains(number)) {
             return Err(format!(
-                "`sql` has ${number}, which stands for nothing; name one property in `parameters` for each, from $1"
+                "`sql` has ${number}, which has no parameter; name one property in `parameters` for each, from $1"
             ));
         }
         if let Some(number) = (1..=parameters.len()).find(|number| !used.contains(number)) {
@@ -144,7 +158,7 @@ impl QueryEntry {
     }
 }
 
-/// The N of each $N that is not in a string, a name or a comment.
+/// Returns the N of each `$N` that is outside strings, identifiers and comments.
 fn placeholders(sql: &str) -> BTreeSet<usize> {
     let is_letter = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();
     let (mut rest, mut found) = (sql, BTreeSet::new());
@@ -184,7 +198,7 @@ fn after_escaped_string(text: &str) -> &str {
     chars.as_str()
 }
 
-/// Comments nest.
+/// Skips the rest of a block comment. PostgreSQL's block comments can be nested.
 fn after_comment(text: &str) -> &str {
     let (mut chars, mut depth) = (text.chars(), 1);
     while depth > 0

@@ -1,34 +1,34 @@
 //! The JSON-RPC methods that a job may name. All of them read; none signs, sends, or keeps state on a node.
 
-/// One method.
+/// A JSON-RPC method that a job may call.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct EvmMethod {
-    /// Its name, which must match exactly.
+    /// The method's name, which must match exactly.
     pub name: &'static str,
-    /// How it is cross-checked.
+    /// How a call is tied to one block for cross-checking.
     pub pinning: Pinning,
 }
 
 /// How a read is tied to one block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pinning {
-    /// The parameter at this place names a block, and takes `{"blockHash": …}` too (EIP-1898).
+    /// The parameter at this index names a block, and also accepts `{"blockHash": …}` (EIP-1898).
     State(usize),
-    /// The first parameter names a block, and this method takes its hash there.
+    /// The first parameter names a block. The method named here does the same for a block's hash.
     Block(&'static str),
-    /// It takes a filter, with a range of blocks.
+    /// The method takes a filter with a range of blocks.
     Logs,
-    /// The answer is the pinned block's number.
+    /// The result is the number of the pinned block.
     Height,
-    /// It names what it reads by a hash, or needs no block.
+    /// The method needs no block, or already names what it reads by a hash.
     Needless,
-    /// Honest nodes differ on it, so it is offered only under `single`.
+    /// Honest nodes give different results, so the method is available only with `trust = "single"`.
     Impossible,
 }
 
 impl EvmMethod {
-    /// The whole list.
+    /// Every method that a job may call.
     pub const ALL: &[Self] = &[
         Self::new("eth_blockNumber", Pinning::Height),
         Self::new("eth_call", Pinning::State(1)),

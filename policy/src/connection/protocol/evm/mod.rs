@@ -1,4 +1,4 @@
-//! `[evm]`: the nodes of one chain, and how far their word is trusted (LEGATE-SEC-022).
+//! `[evm]`: the nodes of one chain, and how their responses are cross-checked (LEGATE-SEC-022).
 
 mod methods;
 mod node;
@@ -15,44 +15,63 @@ use serde_json::{Value, json};
 pub use self::methods::{EvmMethod, Pinning};
 pub use self::node::Node;
 use self::node::NodeEntry;
-use super::{Around, Declared, Protocol, Table};
+use super::{Protocol, ProtocolContext, ProtocolSetup, ProtocolTable};
 use crate::connection::flow::Kind;
 use crate::connection::input::InputSchema;
 use crate::{Action, Class, Period};
 
-const MOST_NODES: usize = 9;
-const LARGEST_BATCH: usize = 50;
+const MAX_NODES: usize = 9;
+const MAX_BATCH_CALLS: usize = 50;
 const DEFAULT_CALLS_PER_DAY: u32 = 100_000;
-/// Each call of the last day is remembered.
-const MOST_CALLS_PER_DAY: u32 = 1_000_000;
-/// Ethereum's finalised block moves 32 at a time.
+/// The agent remembers each call of the last day, so the number of calls is bounded.
+const MAX_CALLS_PER_DAY: u32 = 1_000_000;
+/// Ethereum's finalised block advances 32 blocks at a time.
 const DEFAULT_LAG: u32 = 64;
-/// Ethereum would have to miss 25 blocks in a row. It also leaves room for a clock that is a little wrong.
+/// Ethereum would have to miss 25 blocks in a row to exceed this age. It also tolerates a slightly wrong
+/// clock.
 const DEFAULT_AGE: Duration = Duration::from_secs(300);
 const DEFAULT_CONCURRENCY: u32 = 8;
+const DEFAULT_TRUST: Trust = Trust::CrossChecked;
 
+/// The nodes of one EVM chain, for `protocol = "evm"`. The platform can read the chain, but cannot sign or
+/// send. The `kind` must be `none`, `api_key`, `bearer_token` or `basic_auth`, and the file cannot have
+/// `origins` or `devices`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct EvmTable {
+    /// The id of the chain that every node must be on. The agent checks the id on each new socket.
     chain_id: NonZeroU64,
+    /// How responses are verified. `cross_checked` returns a result only if a quorum of nodes agrees on it,
+    /// and needs at least two nodes. `single` returns the response of the first node that responds, in the
+    /// order of the file.
+    #[schemars(extend("default" = DEFAULT_TRUST))]
     trust: Option<Trust>,
-    /// How many nodes must agree; more than half unless given.
+    /// How many nodes must agree. The default is the smallest number that is more than half of the nodes, and
+    /// the quorum cannot be lower. This key is only for `cross_checked`.
     quorum: Option<NonZeroU32>,
-    /// How many blocks apart the nodes of a quorum may be.
+    /// How many blocks apart the nodes of a quorum may be. The `health` action passes only if all nodes are
+    /// this close. You can set this key only with `cross_checked`.
+    #[schemars(extend("default" = DEFAULT_LAG))]
     max_lag: Option<u32>,
-    /// How old the block that stands for `latest` may be.
+    /// How old the block that stands for `latest` may be. Raise it for a chain that makes no blocks while it
+    /// is idle. This key is only for `cross_checked`.
+    #[schemars(extend("default" = Period(DEFAULT_AGE)))]
     max_age: Option<Period>,
+    /// How many calls may be made in any 24 hours, up to 1,000,000. Each instance counts separately, and
+    /// keeps its count across restarts. Each call in a batch counts.
+    #[schemars(extend("default" = DEFAULT_CALLS_PER_DAY))]
     calls_per_day: Option<NonZeroU32>,
+    /// The nodes, from 1 to 9. Each node needs its own name and its own origin.
     nodes: Vec<NodeEntry>,
 }
 
-/// How far an answer can be believed.
+/// How a result was verified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Trust {
-    /// It is one node's word.
+    /// The result comes from one node, and is not verified.
     Single,
-    /// A quorum of nodes gave it, for one block.
+    /// A quorum of nodes gave the same result for the same block.
     CrossChecked,
 }
 
@@ -63,7 +82,7 @@ pub enum Trust {
 pub struct Evm {
     pub chain_id: u64,
     pub trust: Trust,
-    /// One, under [`Trust::Single`].
+    /// How many nodes must agree. It is 1 under [`Trust::Single`].
     pub quorum: usize,
     pub max_lag: u64,
     pub max_age: Period,
@@ -71,32 +90,29 @@ pub struct Evm {
     pub nodes: Vec<Node>,
 }
 
-impl Table for EvmTable {
-    fn declare(self, around: &Around<'_>) -> Result<Declared, String> {
-        if around.is_for_devices || !around.origins.is_empty() {
+impl ProtocolTable for EvmTable {
+    fn declare(self, context: &ProtocolContext<'_>) -> Result<ProtocolSetup, String> {
+        if context.is_for_devices || !context.origins.is_empty() {
             return Err("its `nodes` say where calls go; take `origins` and `devices` out".into());
         }
-        if !matches!(around.kind, Some(Kind::None | Kind::ApiKey | Kind::BearerToken | Kind::BasicAuth)) {
+        if !matches!(context.kind, Some(Kind::None | Kind::ApiKey | Kind::BearerToken | Kind::BasicAuth)) {
             return Err("its `kind` is none, api_key, bearer_token or basic_auth".into());
         }
         let nodes = self.nodes.into_iter().map(NodeEntry::validate).collect::<Result<Vec<_>, _>>()?;
         let (names, origins): (HashSet<_>, HashSet<_>) =
             nodes.iter().map(|node| (&node.name, &node.origin)).unzip();
-        if !(1..=MOST_NODES).contains(&nodes.len())
-            || names.len() < nodes.len()
-            || origins.len() < nodes.len()
+        if !(1..=MAX_NODES).contains(&nodes.len()) || names.len() < nodes.len() || origins.len() < nodes.len()
         {
             return Err(format!(
-                "it needs 1 to {MOST_NODES} [[evm.nodes]], each with a name and an origin of its own"
+                "it needs 1 to {MAX_NODES} [[evm.nodes]], each with a name and an origin of its own"
             ));
         }
-        let (trust, majority) = (self.trust.unwrap_or(Trust::CrossChecked), nodes.len() / 2 + 1);
+        let (trust, majority) = (self.trust.unwrap_or(DEFAULT_TRUST), nodes.len() / 2 + 1);
         let quorum = match (trust, self.quorum.map(|quorum| quorum.get() as usize)) {
             (Trust::Single, None) if self.max_lag.is_none() && self.max_age.is_none() => 1,
             (Trust::Single, _) => {
                 return Err(
-                    "`quorum`, `max_lag` and `max_age` are for trust = \"cross_checked\"; take them out"
-                        .into(),
+                    "`quorum`, `max_lag` and `max_age` are for trust = \"cross_checked\"; remove them".into(),
                 );
             }
             _ if nodes.len() == 1 => {
@@ -113,8 +129,8 @@ impl Table for EvmTable {
             (_, quorum) => quorum.unwrap_or(majority),
         };
         let calls_per_day = self.calls_per_day.map_or(DEFAULT_CALLS_PER_DAY, NonZeroU32::get);
-        if calls_per_day > MOST_CALLS_PER_DAY {
-            return Err(format!("`calls_per_day` is at most {MOST_CALLS_PER_DAY}"));
+        if calls_per_day > MAX_CALLS_PER_DAY {
+            return Err(format!("`calls_per_day` is at most {MAX_CALLS_PER_DAY}"));
         }
         let evm = Evm {
             chain_id: self.chain_id.get(),
@@ -126,13 +142,12 @@ impl Table for EvmTable {
             nodes,
         };
         let (actions, paths) = (evm.actions()?, evm.nodes.iter().map(|node| node.pattern.clone()).collect());
-        Ok(Declared {
+        Ok(ProtocolSetup {
             origins: evm.nodes.iter().map(|node| node.origin.clone()).collect(),
-            placed: evm.nodes.iter().flat_map(Node::templates).collect(),
+            per_origin_templates: evm.nodes.iter().flat_map(Node::templates).collect(),
             concurrency: Some(DEFAULT_CONCURRENCY),
             test: Some("health"),
-            remarks: evm.remarks(),
-            ..Declared::new(Protocol::Evm(evm), actions, Method::Post, paths)
+            ..ProtocolSetup::new(Protocol::Evm(evm), actions, Method::Post, paths)
         })
     }
 }
@@ -148,7 +163,7 @@ impl Evm {
         });
         let batch = json!({
             "required": ["calls"],
-            "properties": { "calls": { "type": "array", "items": call, "minItems": 1, "maxItems": LARGEST_BATCH } },
+            "properties": { "calls": { "type": "array", "items": call, "minItems": 1, "maxItems": MAX_BATCH_CALLS } },
         });
         let (chain, first) = (self.chain_id, self.nodes.first().ok_or("it has no node")?);
         let action = |(name, description, input): (&str, String, Value)| {
@@ -175,23 +190,5 @@ impl Evm {
             ),
         ];
         all.into_iter().map(action).collect()
-    }
-
-    fn remarks(&self) -> Vec<String> {
-        let hosts: HashSet<_> = self.nodes.iter().map(|node| node.origin.host()).collect();
-        let mut remarks = vec![match self.trust {
-            Trust::Single => "Each answer is one node's word.".into(),
-            Trust::CrossChecked => {
-                format!("Each answer needs {} of the {} nodes to agree.", self.quorum, self.nodes.len())
-            }
-        }];
-        remarks.push(format!(
-            "It makes at most {} calls a day, and can neither sign nor send.",
-            self.calls_per_day
-        ));
-        if self.trust == Trust::CrossChecked && hosts.len() < self.nodes.len() {
-            remarks.push("Some nodes share a host, so whoever controls it has several votes.".into());
-        }
-        remarks
     }
 }

@@ -1,4 +1,4 @@
-//! One node. A key in its URL is a secret, and goes to no other node.
+//! One EVM node. An API key in the node's URL is a secret, and is sent to no other node.
 
 use std::collections::BTreeMap;
 
@@ -11,19 +11,24 @@ use crate::connection::headers;
 use crate::units::{NAME_RULE, is_name};
 use crate::{Operand, Part, Template};
 
-/// Stands for a key wherever the URL is judged, logged or shown.
-const STAND_IN: &str = "REDACTED";
-/// Providers' keys are longer, and no word in a path is.
-const SHORTEST_KEY: usize = 24;
+/// Replaces an API key wherever the URL is checked, logged or shown.
+const KEY_PLACEHOLDER: &str = "REDACTED";
+/// Providers' API keys are at least this long, and ordinary words in a path are shorter.
+const MIN_KEY_LENGTH: usize = 24;
 
+/// One node of the chain. A secret that a node names is sent to that node only.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NodeEntry {
-    /// What answers call it. The platform never learns its address.
+    /// The name of the node in results: 1 to 40 lower-case letters, digits and dashes. The platform learns
+    /// only this name, and never the node's address.
     name: String,
-    /// A {{field}} of [secrets] may stand in its path or query.
+    /// The node's `https://` or `http://` URL. Its path or query may hold a `{{field}}` of `[secrets]`, whose
+    /// value may have only letters, digits and `-._~`. The allowlist, the log and the audit log see
+    /// `REDACTED` in place of that value.
     url: String,
-    /// Added for this node only.
+    /// Headers that are sent to this node only. Each value is a template that must name a field of
+    /// `[secrets]`.
     #[serde(default)]
     headers: BTreeMap<String, Template>,
 }
@@ -32,15 +37,15 @@ pub(super) struct NodeEntry {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Node {
-    /// What answers call it.
+    /// The name of the node in results.
     pub name: String,
-    /// Where it is.
+    /// The node's origin.
     pub origin: Origin,
-    /// The whole URL, with a stand-in for each key.
+    /// The whole URL, with a placeholder for each API key.
     pub url: String,
-    /// The path and query that are sent: only text and secret fields.
+    /// The path and query to send. The template has only literal text and secret fields.
     pub target: Template,
-    /// Added for this node only.
+    /// The headers that are sent to this node only.
     pub headers: Vec<(HeaderName, Template)>,
     pub(super) pattern: PathPattern,
 }
@@ -51,36 +56,36 @@ impl NodeEntry {
         if !is_name(&self.name) {
             return Err(format!("a node's `name` is {NAME_RULE}"));
         }
-        let fault = |why: &dyn std::fmt::Display| format!("the node `{}`: {why}", self.name);
+        let error = |why: &dyn std::fmt::Display| format!("the node `{}`: {why}", self.name);
         let after_scheme = self.url.find("://").map_or(0, |at| at + 3);
         let (origin, target) = self.url.split_at(
             self.url[after_scheme..].find(['/', '?']).map_or(self.url.len(), |at| after_scheme + at),
         );
         let origin = origin.parse::<Origin>().ok().filter(|origin| origin.scheme() != Scheme::Tcp);
         let origin = origin.ok_or_else(|| {
-            fault(&"its `url` starts with https:// or http://, and a host with no {{field}} or password")
+            error(&"its `url` starts with https:// or http://, and a host with no {{field}} or password")
         })?;
         let target: Template =
-            format!("/{}", target.strip_prefix('/').unwrap_or(target)).parse().map_err(|why| fault(&why))?;
+            format!("/{}", target.strip_prefix('/').unwrap_or(target)).parse().map_err(|why| error(&why))?;
 
         let spell = |part: &Part| match part {
             Part::Plain(Operand::Literal(text)) if text.split(['/', '?', '&', '=']).any(looks_like_a_key) => {
-                Err(fault(
+                Err(error(
                     &"its `url` seems to hold a key; keep that in a store, and write {{field}} in its place",
                 ))
             }
             Part::Plain(Operand::Literal(text)) => Ok(text.clone()),
-            Part::Plain(Operand::Field(_)) => Ok(STAND_IN.into()),
-            _ => Err(fault(&"only a plain {{field}} may stand in its `url`")),
+            Part::Plain(Operand::Field(_)) => Ok(KEY_PLACEHOLDER.into()),
+            _ => Err(error(&"only a plain {{field}} may stand in its `url`")),
         };
         let url = format!("{origin}{}", target.parts().iter().map(spell).collect::<Result<String, _>>()?);
-        let pattern = PathPattern::only(RequestUrl::parse(&url).map_err(|why| fault(&why))?.path())
-            .ok_or_else(|| fault(&"its path holds a wildcard"))?;
+        let pattern = PathPattern::only(RequestUrl::parse(&url).map_err(|why| error(&why))?.path())
+            .ok_or_else(|| error(&"its path holds a wildcard"))?;
         let header = |(name, template): (String, Template)| match headers::injected(&name)
-            .map_err(|why| fault(&why))?
+            .map_err(|why| error(&why))?
         {
             _ if template.fields().next().is_none() => {
-                Err(fault(&format!("its header `{name}` names no secret; put it under [headers]")))
+                Err(error(&format!("its header `{name}` names no secret; put it under [headers]")))
             }
             name => Ok((name, template)),
         };
@@ -90,11 +95,13 @@ impl NodeEntry {
 }
 
 fn looks_like_a_key(word: &str) -> bool {
-    word.len() >= SHORTEST_KEY && word.contains(|c: char| c.is_ascii_digit()) && word.matches('-').count() < 5
+    word.len() >= MIN_KEY_LENGTH
+        && word.contains(|c: char| c.is_ascii_digit())
+        && word.matches('-').count() < 5
 }
 
 impl Node {
-    /// Whether its URL or one of its headers holds `field`.
+    /// Returns whether the node's URL or one of its headers uses `field`.
     pub fn names(&self, field: &str) -> bool {
         self.templates().any(|(_, template)| template.fields().any(|named| named == field))
     }

@@ -1,25 +1,35 @@
-//! The restrictions that can still be read from a broken file (LEGATE-SEC-015).
+//! Reads the restrictions that are still readable in a broken file (LEGATE-SEC-015).
 //!
-//! An admin who stops something in a hurry may leave a typo elsewhere in the file. Only what restricts is
-//! taken from it, so a misreading can never allow more.
+//! An admin who stops something in a hurry may leave a typo elsewhere in the file. Only restrictions are
+//! taken from such a file, so a misreading can never allow more.
 
 use std::collections::HashSet;
+use std::io;
+use std::path::Path;
 
 use legate_allowlist::{DenyRule, RuleSpec};
 use legate_protocol::PublicKey;
 
 use crate::allowlist_file::RuleEntry;
-use crate::outline::rule_digest;
-use crate::reading::{At, Source};
+use crate::digests::rule_digest;
+use crate::toml_reader::{Source, WithLine, read_bounded};
 use crate::{Paused, Rules};
 
-/// What a broken `agent.toml` still says.
+/// The restrictions that are still readable in a broken `agent.toml`.
 #[derive(Debug, Default)]
 pub struct AgentRestrictions {
-    /// The strictest `paused` on any line, even below a section's heading.
+    /// The strictest `paused` on any line, even on a line inside a table.
     pub paused: Paused,
     /// The control plane's keys, if their list can be read.
     pub keys: Option<Vec<PublicKey>>,
+}
+
+/// Reads a file that does not load.
+///
+/// Invalid bytes, NUL bytes and stray carriage returns each break a file. None of them may hide a restriction.
+pub(crate) fn read(file: &Path, base: &Path) -> io::Result<Source> {
+    let text = legate_files::decode_lossy(&read_bounded(file)?);
+    Ok(Source::new(file, base, text.replace('\0', "").replace("\r\n", "\n").replace('\r', "\n")))
 }
 
 pub(crate) fn agent_restrictions(source: &Source) -> AgentRestrictions {
@@ -36,8 +46,9 @@ pub(crate) fn agent_restrictions(source: &Source) -> AgentRestrictions {
     }
 }
 
-/// `in_force` with the deny rules that a broken allowlist adds to it, if there are any.
-pub(crate) fn with_readable_denials(in_force: &Rules, source: &Source) -> Option<Rules> {
+/// Returns `in_force` plus the new deny rules of a broken allowlist, or `None` if there are no new deny
+/// rules.
+pub(crate) fn with_readable_deny_rules(in_force: &Rules, source: &Source) -> Option<Rules> {
     let mut known: HashSet<_> = in_force.allowlist.specs().1.iter().map(rule_digest).collect();
     let added: Vec<_> = deny_specs(source)
         .into_iter()
@@ -54,20 +65,20 @@ pub(crate) fn with_readable_denials(in_force: &Rules, source: &Source) -> Option
 fn deny_specs(source: &Source) -> Vec<RuleSpec> {
     let of_section = |(lines_before, section): (usize, &str)| {
         let section = source.fragment(section);
-        // Text that is not TOML may also follow a whole rule, as the marker of a merge conflict does.
+        // Invalid text, such as a merge conflict marker, may follow a complete rule. That rule still counts.
         let section = match section.table().err().and_then(|problem| problem.line) {
             Some(line) => {
                 source.fragment(&section.text().split_inclusive('\n').take(line - 1).collect::<String>())
             }
             None => section,
         };
-        let entries = section.parse_each::<At<RuleEntry>>("deny");
-        entries.into_iter().map(move |At { line, value }| value.into_spec(lines_before + line))
+        let entries = section.parse_each::<WithLine<RuleEntry>>("deny");
+        entries.into_iter().map(move |WithLine { line, value }| value.into_spec(lines_before + line))
     };
     sections(source.text()).filter(|(_, section)| section.contains("deny")).flat_map(of_section).collect()
 }
 
-/// Splits before each line that starts with a bracket. Returns each part, after the number of lines before it.
+/// Splits the text before each table header. Returns each part with the number of lines that precede it.
 fn sections(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let (mut starts, mut offset) = (vec![(0, 0)], 0);
     for (lines_before, line) in text.split_inclusive('\n').enumerate() {

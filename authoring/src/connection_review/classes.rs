@@ -1,46 +1,48 @@
-//! The part of a review that finds writes which would get a milder class.
+//! The part of a review that finds writes whose class would be lowered.
 //!
-//! Patterns are compared whole. A test of one example path would pass a proposal that keeps the class
-//! of that path alone.
+//! Whole patterns are compared. A test of one example path would miss a proposal that keeps the class of only
+//! that path.
 
 use legate_allowlist::{Method, PathPattern};
 
-use super::calls::{usually_reads, way_of};
+use super::reads_writes::{describe_call, usually_reads};
 use super::{Review, list};
+use crate::named_writes::named_writes;
 use legate_policy::{Action, Class, Connection};
 
 impl Review {
-    /// Finds each action that may make a write that `stricter` names, under a milder class than it has there.
-    pub(super) fn note_milder(&mut self, connection: &Connection, stricter: &Connection) {
+    /// Finds each action that can make one of the writes of `reference`, but with a lower class than it has
+    /// there.
+    pub(super) fn note_lowered_actions(&mut self, connection: &Connection, reference: &Connection) {
         // A protocol's actions share one path, and only the admin gives them classes.
         if connection.protocol.is_some() {
             return;
         }
-        let writes = stricter.named_writes();
+        let writes = named_writes(reference);
         for (name, action) in &connection.actions {
             let raising =
                 Vec::from_iter(classified_writes(connection, action.method).chain(
                     action_writes(connection, action.method).filter(|(own, _)| **own != action.pattern),
                 ));
-            let least = mildest_class(&raising, &action.pattern).max(action.class);
+            let minimum = guaranteed_class(&raising, &action.pattern).max(action.class);
             for &(method, pattern, was) in &writes {
                 let may_reach =
-                    was > least && runs(method, action.method) && pattern.meets_loosely(&action.pattern);
+                    was > minimum && runs(method, action.method) && pattern.meets_loosely(&action.pattern);
                 if may_reach && !is_covered(&raising, pattern, was) {
-                    self.confirm_milder(name, action, least, (method, pattern, was));
+                    self.confirm_lowered_action(name, action, minimum, (method, pattern, was));
                 }
             }
         }
     }
 
-    fn confirm_milder(
+    fn confirm_lowered_action(
         &mut self,
         name: &String,
         action: &Action,
         class: Class,
         (method, pattern, was): (Method, &PathPattern, Class),
     ) {
-        let (name, what) = way_of(Some((name, action)));
+        let (name, what) = describe_call(Some((name, action)));
         let statement = format!(
             "{what} is only {}, though it reaches {method} {pattern}, which is known as {}.",
             class.as_str(),
@@ -53,12 +55,13 @@ impl Review {
     }
 }
 
-/// A statement of the writes that `old` sets apart, and that `new` does not hold to the same class in full.
+/// Describes the writes that `old` declares and that could get a lower class under `new`.
 pub(super) fn lowered_classes(new: &Connection, old: &Connection) -> Option<String> {
     let mut lowered: Vec<(&PathPattern, Class, Vec<Method>)> = Vec::new();
     for method in Method::ALL {
         let kept = Vec::from_iter(classified_writes(new, method).chain(action_writes(new, method)));
-        // Without raw requests, only another action can reach an action's route, which `note_milder` finds.
+        // Without raw requests, only another action can reach an action's route. `note_lowered_actions` finds
+        // that case.
         let actions = action_writes(old, method).filter(|_| new.takes_raw_http);
         for (pattern, was) in classified_writes(old, method).chain(actions) {
             let is_usual =
@@ -78,13 +81,14 @@ pub(super) fn lowered_classes(new: &Connection, old: &Connection) -> Option<Stri
         .map(|(pattern, was, methods)| format!("{} on {pattern} was {}", list(methods), was.as_str()));
     (!lowered.is_empty()).then(|| {
         format!(
-            "Some writes may get a milder class, and a read runs with no approval: {}.",
+            "Some writes may get a lower class, and a read runs with no approval: {}.",
             Vec::from_iter(each).join("; ")
         )
     })
 }
 
-/// Whether a rule for `handled` applies to `method`. Servers answer HEAD by running the handler for GET.
+/// Returns whether a rule for `handled` applies to `method`. Servers respond to HEAD by running the handler
+/// for GET.
 fn runs(handled: Method, method: Method) -> bool {
     handled == method || (handled, method) == (Method::Get, Method::Head)
 }
@@ -105,13 +109,13 @@ fn action_writes(connection: &Connection, method: Method) -> impl Iterator<Item 
     writing.map(|action| (&action.pattern, action.class))
 }
 
-/// Whether one of `writes` holds all of `pattern` to `class` or a stricter one.
+/// Returns whether one of `writes` gives all of `pattern` at least the class `class`.
 fn is_covered(writes: &[(&PathPattern, Class)], pattern: &PathPattern, class: Class) -> bool {
     writes.iter().any(|(own, own_class)| *own_class >= class && own.covers_loosely(pattern))
 }
 
 /// The class that `writes` give to every path that `pattern` grants.
-fn mildest_class(writes: &[(&PathPattern, Class)], pattern: &PathPattern) -> Class {
+fn guaranteed_class(writes: &[(&PathPattern, Class)], pattern: &PathPattern) -> Class {
     let covering = writes.iter().filter(|(own, _)| own.covers(pattern));
     covering.map(|(_, class)| *class).fold(Class::Read, Class::max)
 }

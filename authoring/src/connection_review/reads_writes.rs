@@ -1,34 +1,35 @@
-//! The part of a review that says what can be read and written, and on whose yes.
+//! The part of a review that says what can be read and written, and who approves the writes.
 
 use legate_allowlist::Method;
 
-use super::{Review, list, places};
-use legate_policy::connection::Scope;
-use legate_policy::{Action, Class, Connection};
+use super::actions::{full_description, summary};
+use super::{Review, destinations, list, protocols};
+use legate_policy::{Action, Class, Connection, Scope};
 
 impl Review {
     pub(super) fn note_reads(&mut self, connection: &Connection) {
-        let places = destination(connection);
-        self.reads.extend(connection.remarks.iter().cloned());
+        let destinations = destination_with_additions(connection);
+        self.reads.extend(connection.protocol.iter().flat_map(protocols::describe));
         if connection.takes_raw_http {
             self.reads.extend(
                 requests(&connection.scope, usually_reads).map(|requests| format!("Any {requests}.")),
             );
         }
-        let milder = connection.classify.iter().filter(|entry| entry.class == Class::Read);
-        for (number, requests) in
-            (1..).zip(milder.filter_map(|entry| requests(&entry.scope, |method| !usually_reads(method))))
+        let read_entries = connection.classify.iter().filter(|entry| entry.class == Class::Read);
+        for (number, requests) in (1..)
+            .zip(read_entries.filter_map(|entry| requests(&entry.scope, |method| !usually_reads(method))))
         {
-            let statement = format!("{requests} at {places} counts as a read, and runs with no approval.");
+            let statement =
+                format!("{requests} at {destinations} counts as a read, and runs with no approval.");
             let statement = self.confirm("read", &number.to_string(), statement);
             self.reads.push(statement);
         }
         for (name, action) in connection.actions.iter().filter(|(_, action)| action.class == Class::Read) {
             self.reads.push(describe(name, action));
-            if !usually_reads(action.method) && action.does.is_none() {
+            if !usually_reads(action.method) && action.operation.is_none() {
                 let statement = format!(
-                    "`{name}`, a {}, at {places} counts as a read, and runs with no approval.",
-                    action.shape()
+                    "`{name}`, a {}, at {destinations} counts as a read, and runs with no approval.",
+                    full_description(action)
                 );
                 self.confirm("read", name, statement);
             }
@@ -76,16 +77,17 @@ impl Review {
         });
     }
 
-    /// A standing approval knows an action only by name or method, and a proposal says what those do.
+    /// Asks for confirmation of each action that a standing approval could cover. The approval matches only a
+    /// name or a method, and a proposal can change what the action does.
     pub(super) fn note_unattended(&mut self, connection: &Connection) {
         let is_reversible = |(_, action): &(_, &Action)| action.class == Class::WriteReversible;
         let raw = connection.takes_raw_http.then_some(None);
-        for way in connection.actions.iter().filter(is_reversible).map(Some).chain(raw) {
-            if connection.standing().iter().any(|standing| standing.may_cover(way)) {
-                let (name, what) = way_of(way);
+        for call in connection.actions.iter().filter(is_reversible).map(Some).chain(raw) {
+            if connection.standing().iter().any(|standing| standing.may_cover(call)) {
+                let (name, what) = describe_call(call);
                 let statement = format!(
                     "{what} can run at {} with nobody asked, under a standing approval.",
-                    destination(connection)
+                    destination_with_additions(connection)
                 );
                 self.confirm("standing", name, statement);
             }
@@ -103,19 +105,24 @@ pub(super) fn usually_reads(method: Method) -> bool {
     matches!(method, Method::Get | Method::Head)
 }
 
-/// With the query and the content type that it adds, since those can change what a request does.
-fn destination(connection: &Connection) -> String {
+/// Describes where requests go. It includes the added query and content type, which can change what a request
+/// does.
+fn destination_with_additions(connection: &Connection) -> String {
     let credential = &connection.credential;
     let query =
         credential.query.iter().map(|(key, template)| format!("{key}={:?}", credential.spell(template)));
     let fixed = list(query.chain(credential.content_type().map(|kind| format!("the type {kind:?}"))));
-    if fixed.is_empty() { places(connection) } else { format!("{} (with {fixed})", places(connection)) }
+    if fixed.is_empty() {
+        destinations(connection)
+    } else {
+        format!("{} (with {fixed})", destinations(connection))
+    }
 }
 
-/// An action, or raw requests.
-pub(super) fn way_of<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, String) {
+/// Returns the confirmation name and the description of an action. `None` stands for raw requests.
+pub(super) fn describe_call<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, String) {
     action.map_or(("raw-http", "A raw request".into()), |(name, action)| {
-        (name, format!("`{name}`, a {},", action.shape()))
+        (name, format!("`{name}`, a {},", full_description(action)))
     })
 }
 
@@ -123,7 +130,7 @@ pub(super) fn way_of<'a>(action: Option<(&'a String, &Action)>) -> (&'a str, Str
 fn describe(name: &str, action: &Action) -> String {
     format!(
         "`{name}`: {} ({}{}), described as {:?}",
-        action.in_words(),
+        summary(action),
         action.class.as_str(),
         action.input_schema()["properties"]
             .as_object()

@@ -1,13 +1,14 @@
-//! Warnings about files that load, but probably do not do what was meant. No name is looked up.
+//! Warns about config files that load, but probably do not do what the admin meant. It makes no DNS lookup.
 
 use std::path::Path;
 
 use legate_allowlist::{Method, Origin, PathPattern, Request};
 
-use legate_policy::reading::Source;
+use legate_policy::parse::Source;
 use legate_policy::{ConfigDir, Connection, Flow, Policy, Problem};
 
-/// Doubtful rules, then connections that can reach nothing. `has_proxy` says whether a proxy is set.
+/// Returns warnings about doubtful rules, and then about connections that can reach nothing. `has_proxy` says
+/// whether a proxy is set.
 pub fn warnings(policy: &Policy, directory: &ConfigDir, has_proxy: bool) -> Vec<Problem> {
     let findings = policy.allowlist().review(has_proxy).into_iter();
     let mut warnings: Vec<_> = findings
@@ -20,14 +21,14 @@ pub fn warnings(policy: &Policy, directory: &ConfigDir, has_proxy: bool) -> Vec<
     for connection in policy.connections() {
         let file = directory.connection_file(&connection.name);
         let key = if connection.is_for_devices() { "devices" } else { "origins" };
-        for message in dead_ends(policy, connection) {
+        for message in unreachable_targets(policy, connection) {
             warnings.push(Problem { line: line_of_key(&file, key), file: file.clone(), message });
         }
     }
     warnings
 }
 
-fn dead_ends(policy: &Policy, connection: &Connection) -> Vec<String> {
+fn unreachable_targets(policy: &Policy, connection: &Connection) -> Vec<String> {
     if connection.helper().is_some() {
         return Vec::new();
     }
@@ -38,8 +39,8 @@ fn dead_ends(policy: &Policy, connection: &Connection) -> Vec<String> {
         ];
     }
     let allowlist = policy.allowlist();
-    let closed_origins = connection.origins.iter().filter_map(|origin| {
-        if let Some(device) = policy.rules.1.device_at(origin) {
+    let blocked_origins = connection.origins.iter().filter_map(|origin| {
+        if let Some(device) = policy.rules().device_at(origin) {
             let name = &device.name;
             return Some(format!("{origin} is the device `{name}`; write `devices = [\"{name}\"]` for it"));
         }
@@ -48,15 +49,15 @@ fn dead_ends(policy: &Policy, connection: &Connection) -> Vec<String> {
             format!("no rule admits this connection at {origin} ({why}); see `legate allowlist add {origin}`")
         })
     });
-    let closed_devices = devices.iter().filter_map(|device| {
+    let blocked_devices = devices.iter().filter_map(|device| {
         let refusal = |request: Request<'_>| allowlist.admit_device(request, &device.name).err();
         let why = refuses_all(policy, connection, &device.origin, refusal)?;
         Some(format!("no request of this connection can reach the device `{}`: {why}", device.name))
     });
-    closed_origins.chain(closed_devices).chain(closed_token_url(policy, connection)).collect()
+    blocked_origins.chain(blocked_devices).chain(blocked_token_url(policy, connection)).collect()
 }
 
-fn closed_token_url(policy: &Policy, connection: &Connection) -> Option<String> {
+fn blocked_token_url(policy: &Policy, connection: &Connection) -> Option<String> {
     let Flow::Oauth(oauth) = &connection.credential.flow else { return None };
     let token_url = &oauth.token_url;
     let request =
@@ -67,7 +68,7 @@ fn closed_token_url(policy: &Policy, connection: &Connection) -> Option<String> 
     ))
 }
 
-/// One of the refusals, if every request within the connection gets one.
+/// If every request in the connection's scope is refused, returns one of the refusals.
 fn refuses_all<R>(
     policy: &Policy,
     connection: &Connection,
@@ -85,7 +86,8 @@ fn refuses_all<R>(
     first.filter(|_| policy.sample_requests(connection).iter().all(|sample| refusal(sample).is_some()))
 }
 
-/// A connection keeps no lines, so that moving one does not count as a change to it.
+/// Finds the line of `key` by reading the file again. A `Connection` stores no line numbers, so that moving a
+/// line does not count as a change.
 fn line_of_key(file: &Path, key: &str) -> Option<usize> {
     let source = Source::read(file, Path::new("")).ok()?;
     let start = source.table().ok()?.get(key)?.span().start;

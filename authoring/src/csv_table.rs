@@ -1,44 +1,52 @@
-//! A CSV file, however a spreadsheet or a person saved it.
+//! Reads a CSV file, whether a spreadsheet exported it or a person wrote it.
 
 use std::collections::HashMap;
 
-use legate_policy::reading::Encoding;
-
-/// On a tie the last wins: a comma is the likeliest to be part of a cell.
+/// If separators tie, the last one wins, because a comma is the most likely to be part of a cell.
 const SEPARATORS: [u8; 3] = *b",;\t";
-/// How many rows it takes to tell the separator.
+/// How many rows are sampled to detect the separator.
 const SAMPLE_ROWS: usize = 200;
 
-/// A row that has something in it.
+/// A row that is not empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// Where it starts in its file, counted from 1.
+    /// The line on which the row starts, counted from 1.
     pub line: usize,
-    /// Its cells, trimmed.
+    /// The cells, without surrounding whitespace.
     pub cells: Vec<String>,
 }
 
-/// Reads cells parted by commas, semicolons or tabs. Empty rows, `#` comment lines and Markdown
-/// fences are dropped; title and header rows are left in.
+/// Reads cells that are separated by commas, semicolons or tabs. Empty rows, `#` comment lines and Markdown
+/// fences are dropped. Title rows and header rows are kept.
 pub fn read_table(bytes: Vec<u8>) -> Result<Vec<Row>, String> {
     rows_of(&exported_text(&bytes)?)
 }
 
-/// The text of an export, with every line ending in LF.
+/// Decodes an export, and ends every line with LF.
+///
+/// Excel's plain CSV format uses a Windows code page, so invalid UTF-8 is not an error. Each non-ASCII
+/// character of such a file becomes U+FFFD.
 pub(crate) fn exported_text(bytes: &[u8]) -> Result<String, String> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err("this is a workbook or an archive, not text; save the sheet as CSV".into());
     }
-    let text = match Encoding::decode(bytes) {
-        Ok((text, _)) => text,
-        Err(fault) if bytes.contains(&0) => return Err(fault.to_string()),
-        // Excel's plain "CSV" is in a Windows code page. Those agree on ASCII, which is all that is used.
-        Err(_) => bytes.iter().copied().map(char::from).collect(),
-    };
+    let text = legate_files::decode_lossy(bytes).replace(['\u{feff}', '\u{200b}'], "");
     if text.contains('\0') {
-        return Err("this is not a text file; save it as CSV, in UTF-8".into());
+        return Err(
+            "this is not a text file, or it is UTF-32 or UTF-16 without a byte-order mark; save it as \
+                    CSV, in UTF-8"
+                .into(),
+        );
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{200b}'], "") + "\n")
+    let lines: Vec<_> = text.lines().map(|line| line.trim_end_matches('\r')).collect();
+    // If this were ignored, a comment would hide every entry after it.
+    if let Some(index) = lines.iter().position(|line| line.contains('\r')) {
+        return Err(format!(
+            "line {}: the line holds a stray carriage return; save the file with LF or CRLF line endings",
+            index + 1
+        ));
+    }
+    Ok(lines.join("\n") + "\n")
 }
 
 pub(crate) fn rows_of(text: &str) -> Result<Vec<Row>, String> {
@@ -46,14 +54,14 @@ pub(crate) fn rows_of(text: &str) -> Result<Vec<Row>, String> {
     match first_line.trim_matches(['"', ' ']).to_ascii_lowercase().strip_prefix("sep=").map(str::as_bytes) {
         Some(&[separator, ..]) => rows(text.strip_prefix(first_line).unwrap_or(text), separator).collect(),
         _ => {
-            let likeliest = SEPARATORS.into_iter().max_by_key(|&separator| evenness(text, separator));
+            let likeliest = SEPARATORS.into_iter().max_by_key(|&separator| separator_score(text, separator));
             rows(text, likeliest.unwrap_or(b',')).collect()
         }
     }
 }
 
-/// How many of the first rows this separator parts into the same number of cells.
-fn evenness(text: &str, separator: u8) -> (usize, bool) {
+/// Scores a separator by how many of the first rows it splits into the same number of cells.
+fn separator_score(text: &str, separator: u8) -> (usize, bool) {
     let mut rows_by_width = HashMap::new();
     for row in rows(text, separator).take(SAMPLE_ROWS).flatten().filter(|row| row.cells.len() > 1) {
         *rows_by_width.entry(row.cells.len()).or_insert(0) += 1;
@@ -76,14 +84,14 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<Row, String>> 
             Ok(false) => return None,
             Err(error) => return Some(Err(format!("line {next_line}: {error}"))),
         }
-        // The reader's own count starts before the blank and comment lines that it passed over.
+        // The reader's own position starts before the blank lines and comment lines that it skipped.
         let end = usize::try_from(reader.position().byte()).unwrap_or(text.len());
         let lines: Vec<_> = text.get(offset..end).unwrap_or_default().lines().collect();
-        let passed_over = lines.iter().take_while(|line| line.is_empty() || line.starts_with('#')).count();
-        let line = next_line + passed_over;
+        let skipped = lines.iter().take_while(|line| line.is_empty() || line.starts_with('#')).count();
+        let line = next_line + skipped;
         (offset, next_line) = (end, next_line + lines.len());
 
-        let quotes: usize = lines.iter().skip(passed_over).map(|line| line.matches('"').count()).sum();
+        let quotes: usize = lines.iter().skip(skipped).map(|line| line.matches('"').count()).sum();
         if !quotes.is_multiple_of(2) && record.iter().any(|cell| cell.contains('\n')) {
             return Some(Err(format!("line {line}: a quote is never closed; close it, or remove it")));
         }
@@ -92,7 +100,8 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<Row, String>> 
     all.filter(|row| row.as_ref().map_or(true, has_content))
 }
 
-/// The reader keeps the quotes of a cell that has a space before them.
+/// Trims a cell. The CSV reader leaves the quotes on a cell that has a space before them, so they are removed
+/// here.
 fn trimmed(cell: &str) -> String {
     let cell = cell.trim();
     cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).trim().to_owned()

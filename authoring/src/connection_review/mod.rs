@@ -1,8 +1,12 @@
-//! A connection in plain words. They come from the file as it would load, never from what a proposal
-//! says of itself (LEGATE-SEC-018).
+//! Describes a connection in plain words, for the admin who approves it.
+//!
+//! The review is derived from the file as it would load, and never from what a proposal says about itself
+//! (LEGATE-SEC-018).
 
-mod calls;
+mod actions;
 mod classes;
+mod protocols;
+mod reads_writes;
 mod sends;
 mod widening;
 
@@ -13,7 +17,7 @@ use serde::Serialize;
 
 use legate_policy::{Connection, Policy};
 
-/// What an admin should know before saying yes. Any of it may hold the platform's text.
+/// What an admin should know before approving a connection. Any line may quote text from the control plane.
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Review {
@@ -21,7 +25,7 @@ pub struct Review {
     pub sends: Vec<String>,
     /// What the platform can read.
     pub reads: Vec<String>,
-    /// What it can change, and on whose yes.
+    /// What the platform can change, and who approves the changes.
     pub writes: Vec<String>,
     /// What deserves a second look.
     pub warnings: Vec<String>,
@@ -29,13 +33,13 @@ pub struct Review {
     pub confirmations: Vec<Confirmation>,
 }
 
-/// One thing to agree to.
+/// A statement that the admin must confirm.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Confirmation {
-    /// What `--confirm` takes. It is safe in a shell.
+    /// The argument for `--confirm`. It needs no quoting in a shell.
     pub id: String,
-    /// What is agreed.
+    /// The statement that the admin agrees to.
     pub statement: String,
 }
 
@@ -43,7 +47,7 @@ fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn places(connection: &Connection) -> String {
+fn destinations(connection: &Connection) -> String {
     match connection.helper() {
         Some(socket) => format!("the helper at {}", socket.display()),
         None if connection.is_for_devices() => format!("the devices {}", list(&connection.devices)),
@@ -52,21 +56,21 @@ fn places(connection: &Connection) -> String {
 }
 
 impl Review {
-    /// Of `connection`, among the others of `policy`.
+    /// Reviews `connection`. The other connections in `policy` are checked for shared secrets.
     pub fn of(connection: &Connection, policy: &Policy) -> Self {
         let mut review = Self::default();
-        let places = places(connection);
-        review.note_secrets(connection, policy, &places);
+        let destinations = destinations(connection);
+        review.note_secrets(connection, policy, &destinations);
         review.note_sign_in(connection);
         if connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp)
             || connection.protocol.is_none()
         {
-            review.note_headers(connection, &places);
+            review.note_headers(connection, &destinations);
         }
         review.note_reads(connection);
         review.note_writes(connection);
         review.note_unattended(connection);
-        review.note_milder(connection, connection);
+        review.note_lowered_actions(connection, connection);
         if connection.is_for_devices() {
             let today = list(policy.devices_of(connection).map(|device| &device.name));
             review.sends.push(format!(
@@ -93,11 +97,13 @@ impl Review {
         review
     }
 
-    /// The same, where it would replace `granted`. What that allows word for word is not agreed to again,
-    /// and each way in which it allows more is agreed to alone.
+    /// Reviews `connection` as a replacement for `granted`.
+    ///
+    /// A statement that already holds for `granted` needs no new confirmation. Each way in which `connection`
+    /// allows more needs its own confirmation.
     pub fn of_change(connection: &Connection, granted: &Connection, policy: &Policy) -> Self {
         let (mut review, agreed) = (Self::of(connection, policy), Self::of(granted, policy).confirmations);
-        review.note_milder(connection, granted);
+        review.note_lowered_actions(connection, granted);
         review.confirmations.retain(|confirmation| !agreed.contains(confirmation));
         review.note_widening(connection, granted);
         review

@@ -1,4 +1,4 @@
-//! The one thing that a standing approval is for, which a write must name twice (LEGATE-SEC-005).
+//! The `target` of a standing approval: ids that a write must name in both path and body (LEGATE-SEC-005).
 
 use std::num::NonZeroU32;
 
@@ -11,25 +11,28 @@ use serde_json::Value;
 
 use super::Credential;
 use super::standing::Write;
-use crate::reading::List;
+use crate::toml_reader::List;
 
-/// A larger body is not parsed, and so agrees with nothing.
-const LARGEST_BODY: usize = 1 << 20;
+/// A larger body is not parsed, so it never matches a target.
+const MAX_BODY_BYTES: usize = 1 << 20;
 
-/// What the path and the body must both name.
+/// Limits a standing approval to certain ids. The path and the JSON body of a write must name the same id. If
+/// they do not clearly agree, the write is refused and no person is asked. For an action, list the path
+/// parameter in the action's `body` too.
 #[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Target {
-    /// The ids that are approved.
+    /// The ids that the approval covers.
     pub(super) is: List<String>,
-    /// Which segment of the path holds the id, counted from 1.
+    /// The segment of the path that holds the id, counted from 1. In `/api/threads/t-42/replies`, the id is
+    /// in segment 3.
     pub(super) path_segment: NonZeroU32,
-    /// Which field of the JSON body holds it, with dots between nested names.
+    /// The field of the JSON body that holds the id. Write `a.b` for a nested field.
     pub(super) body_field: String,
 }
 
 impl Target {
-    /// The id, if the path and the body name the same one however a server reads them.
+    /// Returns the id if the path and the body name the same one, however a server might parse them.
     pub(super) fn named_by(&self, write: &Write<'_>, credential: &Credential) -> Option<String> {
         let segment = write.url.path().as_str().split('/').nth(self.path_segment.get() as usize)?;
         let in_path = percent_decode_str(segment).decode_utf8().ok()?;
@@ -52,7 +55,7 @@ impl Target {
 }
 
 fn is_small(body: &[u8]) -> bool {
-    body.len() <= LARGEST_BODY && parsed_size(body) <= MAX_PARSED_BYTES
+    body.len() <= MAX_BODY_BYTES && parsed_size(body) <= MAX_PARSED_BYTES
 }
 
 fn is_json(content_types: &[&str]) -> bool {
@@ -62,9 +65,10 @@ fn is_json(content_types: &[&str]) -> bool {
     kind == "application/json" || (kind.ends_with("+json") && !kind.contains([';', ',']))
 }
 
-/// Many servers ignore case and separators in a field's name, so a second spelling is a second value.
+/// Returns the field `name`, unless the object also has a variant of that name. Many servers ignore case and
+/// separators, so a variant would be a second value.
 fn only_field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     let fold = |name: &str| name.to_uppercase().to_lowercase().replace(['_', '-'], "");
-    let spellings = object.as_object()?.keys().filter(|key| fold(key) == fold(name)).count();
-    object.get(name).filter(|_| spellings == 1)
+    let variants = object.as_object()?.keys().filter(|key| fold(key) == fold(name)).count();
+    object.get(name).filter(|_| variants == 1)
 }

@@ -1,4 +1,4 @@
-//! The record by which a merge tells the admin's edits from what was proposed (LEGATE-SEC-018).
+//! The base of a three-way merge, which tells the admin's edits from proposed values (LEGATE-SEC-018).
 
 use std::collections::BTreeMap;
 
@@ -6,21 +6,21 @@ use serde_json::{Value, json};
 
 use super::Terms;
 
-/// Stands for the digest of a value that the admin chose, so that no value matches it.
+/// Replaces the digest of a value that the admin chose. No value has this digest.
 const EDITED: &str = "edited";
 
-/// The value that each field last took from a proposal, as digests.
+/// A digest of the value that each field last took from a proposal.
 ///
-/// It is kept in the connection's file, so that it reaches every replica with that file. Digests keep it
-/// short, and out of the way of an admin's search and replace.
+/// The digests are stored in the connection's file, so that they reach every replica. They are shorter than
+/// the values, and an admin's search and replace does not change them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Baseline(BTreeMap<String, String>);
+pub(crate) struct MergeBase(BTreeMap<String, String>);
 
-impl Baseline {
+impl MergeBase {
     pub(crate) fn of(terms: &Terms) -> Self {
-        let mut baseline = Self::default();
-        terms.iter().for_each(|(key, value)| baseline.replace(&[key], None, Some(value)));
-        baseline
+        let mut merge_base = Self::default();
+        terms.iter().for_each(|(key, value)| merge_base.replace(&[key], None, Some(value)));
+        merge_base
     }
 
     /// Reads what [`Self::text`] wrote. A damaged entry matches no value, so its field counts as edited.
@@ -33,12 +33,13 @@ impl Baseline {
         Vec::from_iter(self.0.iter().map(|(field, value)| format!("{field}:{value}"))).join(" ")
     }
 
-    /// Whether the field last took `value` from a proposal. `None` means that it was left out.
-    pub(super) fn says(&self, path: &[&str], value: Option<&Value>) -> bool {
+    /// Returns whether the field last took `value` from a proposal. `None` means that the proposal left the
+    /// field out.
+    pub(super) fn matches_base(&self, path: &[&str], value: Option<&Value>) -> bool {
         self.0.get(&field_digest(path)) == value.map(|value| value_digest(path, value)).as_ref()
     }
 
-    /// Records that the field, with all that is in it, went from `old` to the proposed `new`.
+    /// Records that the field and its nested keys changed from `old` to the proposed `new`.
     pub(super) fn replace(&mut self, path: &[&str], old: Option<&Value>, new: Option<&Value>) {
         let [old_keys, new_keys] =
             [old, new].map(|value| value.and_then(Value::as_object).filter(|_| is_merged_by_key(path)));
@@ -59,7 +60,8 @@ impl Baseline {
         };
     }
 
-    /// Records that a proposal named a field of the admin's, so that it stays out if the admin deletes it.
+    /// Records that a proposal named a field that the admin owns. If the admin deletes the field, it then
+    /// stays deleted.
     pub(super) fn mark_edited(&mut self, path: &[&str]) {
         self.0.entry(field_digest(path)).or_insert_with(|| EDITED.into());
     }
@@ -77,12 +79,13 @@ fn value_digest(path: &[&str], value: &Value) -> String {
     digest(&json!([path, value]))
 }
 
-/// Every other value is merged whole, since half of a list or of a schema could mean anything.
+/// Returns whether this table is merged key by key. Other values are merged whole, because a partly merged
+/// list or schema could mean anything.
 pub(super) fn is_merged_by_key(path: &[&str]) -> bool {
     is_collection(path) || matches!(path, ["oauth"] | ["actions", _])
 }
 
-/// A table whose entries do not depend on each other, so that a missing table is an empty one.
+/// Returns whether this table has independent entries, so that a missing table equals an empty one.
 pub(super) fn is_collection(path: &[&str]) -> bool {
     matches!(path, ["secrets" | "values" | "headers" | "query" | "actions"])
 }

@@ -1,4 +1,5 @@
-//! Terms as TOML that a person would write. Text is quoted by the library, so it stays text.
+//! Writes terms as TOML in the layout that a person would use. The library quotes each string, so no string
+//! can inject a key.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ pub(crate) fn write_terms(document: &mut DocumentMut, old: &Terms, new: &Terms) 
     }
 }
 
-/// Goes down to the keys that differ, so that the others keep their layout and their comments.
+/// Writes only the nested keys that differ, so that the other keys keep their layout and their comments.
 fn write_field(
     table: &mut dyn TableLike,
     is_inline: bool,
@@ -85,7 +86,8 @@ fn value(json: &Json) -> Value {
     }
 }
 
-/// On one line and in ASCII, so that no text can pose as a key to whoever reads the file.
+/// Quotes `text` on one line and in ASCII, so that a reader of the file cannot mistake a part of it for a
+/// key.
 pub(crate) fn quoted(text: &str) -> Value {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return text.into();

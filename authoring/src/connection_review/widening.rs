@@ -1,26 +1,25 @@
-//! The part of a review that finds where a change allows more than the grant that it replaces.
+//! The part of a review that finds where a changed connection allows more than the approved one.
 
 use std::fmt::Display;
 
 use legate_allowlist::{Method, PathPattern};
 use serde_json::Value;
 
+use super::actions::{full_description, have_same_route};
 use super::classes::lowered_classes;
-use super::{Review, list, places};
-use legate_policy::connection::Scope;
-use legate_policy::device::DevicePattern;
-use legate_policy::{Action, Connection, Rate};
+use super::{Review, destinations, list};
+use legate_policy::{Action, Connection, DevicePattern, Rate, Scope};
 
 impl Review {
     /// Each key that allows more gets a confirmation of its own.
     pub(super) fn note_widening(&mut self, new: &Connection, old: &Connection) {
-        for (key, statement) in wider_ceiling(new, old).into_iter().chain(looser_additions(new, old)) {
+        for (key, statement) in wider_scope(new, old).into_iter().chain(looser_additions(new, old)) {
             if let Some(statement) = statement {
                 self.confirm_widening(key, statement);
             }
         }
         for (name, action) in &new.actions {
-            // These confirmations spell the action out already.
+            // These confirmations already describe the action in full.
             let is_confirmed = ["read", "standing", "milder"]
                 .iter()
                 .any(|kind| self.confirmations.iter().any(|item| item.id == format!("{kind}:{name}")));
@@ -31,10 +30,18 @@ impl Review {
             let statement = match old.actions.get(name) {
                 Some(granted) if makes_the_same_requests(action, granted) => continue,
                 Some(granted) => {
-                    format!("`{name}` becomes a {}. It was a {}.", action.shape(), granted.shape())
+                    format!(
+                        "`{name}` becomes a {}. It was a {}.",
+                        full_description(action),
+                        full_description(granted)
+                    )
                 }
                 None => {
-                    format!("`{name}` is a new action: a {} ({}).", action.shape(), action.class.as_str())
+                    format!(
+                        "`{name}` is a new action: a {} ({}).",
+                        full_description(action),
+                        action.class.as_str()
+                    )
                 }
             };
             self.confirm_widening(&format!("actions.{name}"), statement);
@@ -47,8 +54,8 @@ impl Review {
     }
 }
 
-/// For each key of the ceiling, a statement if it allows more.
-fn wider_ceiling(new: &Connection, old: &Connection) -> Vec<(&'static str, Option<String>)> {
+/// Returns each key of the connection's scope, with a statement if the key now allows more.
+fn wider_scope(new: &Connection, old: &Connection) -> Vec<(&'static str, Option<String>)> {
     // Every field is named, so that a new one cannot be added without a decision here.
     let Connection {
         origins,
@@ -72,7 +79,6 @@ fn wider_ceiling(new: &Connection, old: &Connection) -> Vec<(&'static str, Optio
         name: _,
         provider: _,
         test: _,
-        remarks: _,
         approved_proposal: _,
         terms_digest: _,
         tls: _,
@@ -80,7 +86,7 @@ fn wider_ceiling(new: &Connection, old: &Connection) -> Vec<(&'static str, Optio
         asking: _,
         standing: _,
     } = new;
-    let moved = || format!("Calls may go to {}. They went only to {}.", places(new), places(old));
+    let moved = || format!("Calls may go to {}. They went only to {}.", destinations(new), destinations(old));
     let has_device = |pattern: &DevicePattern| old.devices.iter().any(|granted| granted.covers(pattern));
     let (methods, old_methods) =
         (methods.as_deref().unwrap_or(&Method::ALL), old.scope.methods.as_deref().unwrap_or(&Method::ALL));
@@ -113,8 +119,8 @@ fn wider_ceiling(new: &Connection, old: &Connection) -> Vec<(&'static str, Optio
     all
 }
 
-/// A fixed header, query value or field often selects a tenant, a user or an operation, so another one may
-/// reach further.
+/// Compares the added headers, query values and fields. Such a value often selects a tenant, a user or an
+/// operation, so a different value may reach further.
 fn looser_additions(new: &Connection, old: &Connection) -> [(&'static str, Option<String>); 3] {
     let (new, old) = (&new.credential, &old.credential);
     let [query, old_query] = [new, old].map(|credential| {
@@ -143,7 +149,7 @@ fn looser_additions(new: &Connection, old: &Connection) -> [(&'static str, Optio
     ]
 }
 
-/// A missing list allows everything.
+/// Describes what the `new` list allows beyond the `old` list. A missing list allows everything.
 fn grown<T: Display>(new: Option<&[T]>, old: Option<&[T]>, covers: fn(&T, &T) -> bool) -> Option<String> {
     let old = old?;
     let was = if old.is_empty() { "none".into() } else { format!("only {}", list(old)) };
@@ -152,7 +158,7 @@ fn grown<T: Display>(new: Option<&[T]>, old: Option<&[T]>, covers: fn(&T, &T) ->
     (!added.is_empty()).then(|| format!("also allows {added}. It allowed {was}"))
 }
 
-/// A missing bound allows everything.
+/// Describes how the `new` limit exceeds the `old` limit. A missing limit allows everything.
 fn raised<T: Display>(new: Option<&T>, old: Option<&T>, allows_more: fn(&T, &T) -> bool) -> Option<String> {
     match (new, old?) {
         (None, old) => Some(format!("is dropped. It was {old}")),
@@ -167,10 +173,12 @@ fn allows_more_calls(new: &Rate, old: &Rate) -> bool {
 }
 
 fn makes_the_same_requests(one: &Action, other: &Action) -> bool {
-    one.has_route_of(other) && without_wording(one.input_schema()) == without_wording(other.input_schema())
+    have_same_route(one, other)
+        && without_wording(one.input_schema()) == without_wording(other.input_schema())
 }
 
-/// A schema without its titles and descriptions. A property of such a name is an object, and stays.
+/// Removes the titles and descriptions from a schema. A property that is named `title` or `description` is an
+/// object, so it is kept.
 fn without_wording(schema: &Value) -> Value {
     match schema {
         Value::Array(items) => items.iter().map(without_wording).collect(),

@@ -1,4 +1,7 @@
-//! Through which rules a connection reaches an origin, and at what risk. Where in doubt it shows more.
+//! Finds the rules through which a connection reaches an origin, and the highest class of job that each
+//! admits.
+//!
+//! When in doubt, the result overstates what the connection can reach.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -7,19 +10,21 @@ use legate_allowlist::{Bearing, Method, Origin, PathPattern};
 
 use legate_policy::{Class, Connection, Policy};
 
-/// What stands between a connection and one origin.
+use crate::named_writes::named_writes;
+
+/// The rules that decide whether a connection reaches one origin.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Passage<'a> {
-    /// Each allow rule that admits some job, with the strictest class of those jobs.
+    /// Each allow rule that admits some job, with the highest class of those jobs.
     pub ways: Vec<(&'a str, Class)>,
-    /// The deny rule that closes all of it.
+    /// The deny rule that blocks the whole origin, if there is one.
     pub closed_by: Option<&'a str>,
     /// The deny rules that close some methods or paths.
     pub narrowed_by: Vec<&'a str>,
 }
 
-/// For an origin that resolves to `addresses`, or that is the `device` of that name.
+/// Finds the rules that apply to `origin`, which either resolves to `addresses` or is the named `device`.
 pub fn passage<'a>(
     policy: &'a Policy,
     connection: &Connection,
@@ -36,18 +41,20 @@ pub fn passage<'a>(
     let through = |Bearing { rule, methods, paths, .. }| {
         Some((
             rule,
-            (*known.entry((methods, paths)).or_insert_with(|| strictest_within(connection, methods, paths)))?,
+            (*known
+                .entry((methods, paths))
+                .or_insert_with(|| highest_class_within(connection, methods, paths)))?,
         ))
     };
     let ways = match device {
-        Some(name) => Vec::from_iter(strictest_within(connection, &[], &[]).map(|class| (name, class))),
+        Some(name) => Vec::from_iter(highest_class_within(connection, &[], &[]).map(|class| (name, class))),
         None => policy.allowlist().openings(origin, addresses).into_iter().filter_map(through).collect(),
     };
     Passage { ways, closed_by: None, narrowed_by: closings.iter().map(|deny| deny.rule).collect() }
 }
 
-/// No job within these methods and paths has a stricter class. An empty list means all.
-fn strictest_within(connection: &Connection, methods: &[Method], paths: &[PathPattern]) -> Option<Class> {
+/// Returns the highest class that a job within these methods and paths can have. An empty list means all.
+fn highest_class_within(connection: &Connection, methods: &[Method], paths: &[PathPattern]) -> Option<Class> {
     let anything = Vec::from_iter("/**".parse::<PathPattern>());
     let (granted, own) =
         (if paths.is_empty() { &anything } else { paths }, connection.paths().unwrap_or(&anything));
@@ -56,7 +63,7 @@ fn strictest_within(connection: &Connection, methods: &[Method], paths: &[PathPa
     let is_open = |method: &Method| {
         connection.allows_method(*method) && (methods.is_empty() || methods.contains(method))
     };
-    let (mut classes, writes) = (Vec::new(), connection.named_writes());
+    let (mut classes, writes) = (Vec::new(), named_writes(connection));
     for (method, region) in Method::ALL
         .into_iter()
         .filter(is_open)
@@ -78,7 +85,8 @@ fn strictest_within(connection: &Connection, methods: &[Method], paths: &[PathPa
     classes.into_iter().max()
 }
 
-/// Only an entry that holds for the whole of `region` makes it a read.
+/// Returns the class of raw requests in `region`. A `[[classify]]` entry lowers it only by covering all of
+/// `region`.
 fn raw_class_within(connection: &Connection, method: Method, region: &PathPattern) -> Class {
     let mut reads =
         connection.classify.iter().filter(|entry| entry.class == Class::Read).map(|entry| &entry.scope);

@@ -1,4 +1,4 @@
-//! Which requests are writes (LEGATE-SEC-005).
+//! The class of a request: a read, a reversible write or an irreversible write (LEGATE-SEC-005).
 
 use std::collections::BTreeSet;
 
@@ -8,23 +8,23 @@ use serde::Deserialize;
 
 use super::{Action, Connection, Scope};
 
-/// What a request risks, from the mildest to the strictest.
+/// The risk of a request, from the lowest class to the highest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
-    /// It changes nothing.
+    /// The request changes nothing.
     Read,
-    /// It changes something that can be put back.
+    /// The request makes a change that can be undone.
     WriteReversible,
-    /// It cannot be undone, so no standing approval covers it.
+    /// The request makes a change that cannot be undone. No standing approval covers it.
     WriteIrreversible,
 }
 
 impl Class {
-    /// From the mildest to the strictest.
+    /// Every class, from the lowest to the highest.
     pub const ALL: [Self; 3] = [Self::Read, Self::WriteReversible, Self::WriteIrreversible];
 
-    /// The word in files and in the audit record.
+    /// Returns the name of the class in files and in the audit log.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",
@@ -34,24 +34,30 @@ impl Class {
     }
 }
 
+/// One entry of `[[classify]]`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Classify {
+    /// The requests that the entry matches.
     pub scope: Scope,
+    /// The class that those requests get.
     pub class: Class,
 }
 
 impl Connection {
-    /// The strictest class that the request could have.
+    /// Returns the highest class that `[[classify]]` could give a raw request.
     ///
-    /// An entry can make a request milder only by matching the path as it is written. It makes one
-    /// stricter under any spelling that a server might read as the same path.
+    /// An entry that lowers the class needs an exact path match. An entry that raises the class also matches
+    /// variants that a server might treat as the same path, such as `/API/Users` for `/api/users`.
     fn classify(&self, method: Method, path: &Path) -> Class {
-        let as_written = self.strictest(method, path, PathPattern::matches).unwrap_or(usual_class(method));
-        self.strictest_in_any_spelling(method, path).fold(as_written, Class::max)
+        let as_written =
+            self.highest_class(method, path, PathPattern::matches).unwrap_or(default_class(method));
+        self.classes_of_path_variants(method, path).fold(as_written, Class::max)
     }
 
-    /// The class of a job that names `action`, or of a raw request. Any other action whose path the
-    /// request could be read as makes it stricter, and none makes a raw request milder.
+    /// Returns the class of a job that calls `action`, or of a raw request if `action` is `None`.
+    ///
+    /// Any other action whose path could match the request raises the class to its own. An action never
+    /// lowers the class of a raw request.
     pub fn class_of(&self, action: Option<&Action>, method: Method, path: &Path) -> Class {
         let runs = |handled: Method| handled == method || (handled, method) == (Method::Get, Method::Head);
         // Two actions on one path differ in their bodies, so each keeps its own class.
@@ -59,39 +65,26 @@ impl Connection {
         let others = self.actions.values().filter(is_other);
         let others = others.filter(|other| runs(other.method) && other.pattern.matches_loosely(path));
         let own = match action {
-            Some(action) => self.strictest_in_any_spelling(method, path).fold(action.class, Class::max),
+            Some(action) => self.classes_of_path_variants(method, path).fold(action.class, Class::max),
             None => self.classify(method, path),
         };
         others.map(|other| other.class).fold(own, Class::max)
     }
 
-    /// The class of `action` with ordinary parameters, which `[[classify]]` may have made stricter.
+    /// Returns the class of `action` with ordinary parameters. `[[classify]]` may have raised it.
     pub fn usual_class_of(&self, action: &Action) -> Class {
         let example = action.pattern.shared_example(&action.pattern);
         example.map_or(action.class, |path| self.class_of(Some(action), action.method, &path))
     }
 
-    /// Requests that the file sets apart as writes, one for each action and each method and path of `[[classify]]`.
-    pub fn named_writes(&self) -> Vec<(Method, &PathPattern, Class)> {
-        let mut writes: Vec<_> =
-            self.actions.values().map(|action| (action.method, &action.pattern, action.class)).collect();
-        for Classify { scope, class } in &self.classify {
-            let methods = scope.methods.as_deref().unwrap_or(&Method::ALL);
-            let paths = scope.paths.iter().flatten();
-            writes.extend(paths.flat_map(|path| methods.iter().map(move |&method| (method, path, *class))));
-        }
-        writes.retain(|(.., class)| *class != Class::Read);
-        writes
-    }
-
-    /// Each class that a job on it can have, mildest first.
+    /// Returns every class that a job on this connection can have, lowest first.
     pub fn classes(&self) -> BTreeSet<Class> {
-        let raw = Method::ALL.into_iter().filter(|&method| self.allows_method(method)).map(usual_class);
+        let raw = Method::ALL.into_iter().filter(|&method| self.allows_method(method)).map(default_class);
         let raw = raw.chain(self.classify.iter().map(|entry| entry.class)).filter(|_| self.takes_raw_http);
         raw.chain(self.actions.values().map(|action| self.usual_class_of(action))).collect()
     }
 
-    fn strictest(
+    fn highest_class(
         &self,
         method: Method,
         path: &Path,
@@ -102,15 +95,15 @@ impl Connection {
         self.classify.iter().filter(applies).map(|entry| entry.class).max()
     }
 
-    fn strictest_in_any_spelling(&self, method: Method, path: &Path) -> impl Iterator<Item = Class> {
-        // Servers answer HEAD by running the handler for GET.
+    fn classes_of_path_variants(&self, method: Method, path: &Path) -> impl Iterator<Item = Class> {
+        // Servers respond to HEAD by running the handler for GET.
         let handled_as = if method == Method::Head { Method::Get } else { method };
         [method, handled_as]
             .into_iter()
-            .filter_map(|method| self.strictest(method, path, PathPattern::matches_loosely))
+            .filter_map(|method| self.highest_class(method, path, PathPattern::matches_loosely))
     }
 }
 
-fn usual_class(method: Method) -> Class {
+fn default_class(method: Method) -> Class {
     if matches!(method, Method::Get | Method::Head) { Class::Read } else { Class::WriteReversible }
 }

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::reading::from_text;
+use crate::toml_reader::from_text;
 
 from_text!(SecretRef);
 
 /// Which version of a secret to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Selector {
-    /// The current one.
+    /// The current version.
     #[default]
     Current,
     /// A Vault version number, or an AWS version id.
@@ -33,18 +33,18 @@ impl Location {
         &self.store
     }
 
-    /// The path in that store. It is relative, and has no dot segment.
+    /// Returns the path in the store. The path has no dot segment.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// Which version.
+    /// Returns which version of the secret to read.
     pub fn selector(&self) -> &Selector {
         &self.selector
     }
 }
 
-/// Where a secret is kept. Never the secret itself.
+/// A reference to a secret in a store. It never holds the secret itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SecretRef {
     location: Location,
@@ -52,17 +52,18 @@ pub struct SecretRef {
 }
 
 impl SecretRef {
-    /// What to read.
+    /// Returns what to read from the store.
     pub fn location(&self) -> &Location {
         &self.location
     }
 
-    /// The key to take from what was read, if it has several.
+    /// Returns the field to take from the stored value, if the reference names one.
     pub fn field(&self) -> Option<&str> {
         self.field.as_deref()
     }
 
-    /// Whether reading this gives some version of `secret`, a part of it, or a document that holds it.
+    /// Returns whether this reference reads some version of `secret`, a part of it, or a document that holds
+    /// it.
     pub(crate) fn overlaps(&self, secret: &Self) -> bool {
         fn segments(location: &Location) -> impl Iterator<Item = &str> {
             location.path.split('/').filter(|segment| !segment.is_empty())
@@ -77,7 +78,7 @@ impl SecretRef {
 }
 
 impl FromStr for SecretRef {
-    // Fixed text: what failed to parse may well be the secret itself.
+    // The errors never quote the text, because text that fails to parse may be the secret itself.
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -1,4 +1,4 @@
-//! The small types that the file schemas are written with.
+//! Wrapper types that control how a value of a config file is read.
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
@@ -8,17 +8,18 @@ use std::str::FromStr;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::Fault;
+use super::ParseError;
 
-/// Newtype names by which a value asks the deserializer for its line, itself in JSON, or the config directory.
+/// A value passes one of these newtype names to ask the deserializer for its line number, for its JSON form,
+/// or for the config directory.
 pub(super) const LOCATED: &str = "$located";
 pub(super) const AS_JSON: &str = "$json";
 pub(super) const RELATIVE_PATH: &str = "$relative_path";
 
-/// The newtype name by which a value asks to be given a table if it is one, and otherwise text.
+/// With this newtype name, a value is read as a table if it is one, and as text otherwise.
 pub(crate) const TEXT_OR_TABLE: &str = "$text_or_table";
 
-/// The newtype name by which a list asks to be checked for entries that were run together.
+/// With this newtype name, a list is checked for several entries that were written in one string.
 pub(super) const LIST: &str = "$list";
 pub(super) const RUN_TOGETHER: &str =
     "this reads as several entries in one; give each its own quotes, as in [\"a\", \"b\"]";
@@ -28,12 +29,30 @@ macro_rules! from_text {
     ($($type:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                <$crate::reading::Text<Self> as serde::Deserialize>::deserialize(deserializer).map(|text| text.0)
+                <$crate::toml_reader::Text<Self> as serde::Deserialize>::deserialize(deserializer).map(|text| text.0)
             }
         }
     )*};
 }
 pub(crate) use from_text;
+
+/// Fills a `JsonSchema` impl for a type that is written in the same way as `$other`.
+macro_rules! same_as {
+    ($other:ty) => {
+        fn inline_schema() -> bool {
+            true
+        }
+
+        fn schema_name() -> std::borrow::Cow<'static, str> {
+            <$other as schemars::JsonSchema>::schema_name()
+        }
+
+        fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+            generator.subschema_for::<$other>()
+        }
+    };
+}
+pub(crate) use same_as;
 
 /// A value read from text through its `FromStr`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +64,7 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     }
 }
 
-/// A free-form name in a list. Two in one string would load, and then match nothing.
+/// A free-form name in a list. Two names in one string are refused, because the string would match nothing.
 #[derive(Debug)]
 pub(crate) struct Word(pub(crate) String);
 
@@ -65,7 +84,7 @@ impl FromStr for Word {
     }
 }
 
-/// A list with something in it. An empty one could be meant as "all" or as "none".
+/// A list that is not empty. An empty list is refused, because it could mean either "all" or "none".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct List<T>(Vec<T>);
 
@@ -99,35 +118,35 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 
 /// A value and its line.
 #[derive(Debug)]
-pub(crate) struct At<T> {
+pub(crate) struct WithLine<T> {
     pub(crate) line: usize,
     pub(crate) value: T,
 }
 
-impl<T> At<T> {
-    pub(crate) fn fault(&self, message: impl Display) -> Fault {
-        Fault::at(self.line, message)
+impl<T> WithLine<T> {
+    pub(crate) fn error(&self, message: impl Display) -> ParseError {
+        ParseError::at(self.line, message)
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithLine<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct AtVisitor<T>(PhantomData<T>);
+        struct WithLineVisitor<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for AtVisitor<T> {
-            type Value = At<T>;
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for WithLineVisitor<T> {
+            type Value = WithLine<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a value and its line")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<At<T>, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<WithLine<T>, A::Error> {
                 let (line, value) = access.next_entry()?.ok_or_else(|| A::Error::invalid_length(0, &self))?;
-                Ok(At { line, value })
+                Ok(WithLine { line, value })
             }
         }
 
-        deserializer.deserialize_newtype_struct(LOCATED, AtVisitor(PhantomData))
+        deserializer.deserialize_newtype_struct(LOCATED, WithLineVisitor(PhantomData))
     }
 }
 
@@ -174,7 +193,7 @@ impl<'de> Deserialize<'de> for ConfigPath {
     }
 }
 
-/// A value of any shape, with none of the leniency that typed ones get.
+/// A value of any shape, converted to JSON exactly. For example, a number in quotes stays a string.
 pub(crate) struct Json(pub(crate) serde_json::Value);
 
 impl<'de> Deserialize<'de> for Json {

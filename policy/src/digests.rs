@@ -1,4 +1,4 @@
-//! A digest of each rule, device and connection, from which the audit record says what a change touched.
+//! A digest of each rule, device and connection. The audit log uses them to say what a reload changed.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -23,7 +23,7 @@ pub struct Outline {
 }
 
 impl Policy {
-    /// The outline of this policy.
+    /// Returns the digests of this policy's rules, devices and connections.
     pub fn outline(&self) -> Outline {
         let (allow, deny) = self.allowlist().specs();
         let by_name =

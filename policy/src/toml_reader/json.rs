@@ -3,7 +3,7 @@
 use serde_json::Value;
 use toml::de::DeValue;
 
-/// A date becomes text, and a number that JSON cannot carry becomes null.
+/// Converts a TOML value. A date becomes a string, and a number that JSON cannot hold becomes null.
 pub(crate) fn to_json(value: &DeValue<'_>) -> Value {
     match value {
         DeValue::String(text) => text.as_ref().into(),

@@ -7,17 +7,27 @@ use legate_allowlist::{Allowlist, Method, Request, RequestUrl};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::reading::{At, Fault, List, Text};
 use crate::rules::{Judgement, Rules};
+use crate::toml_reader::{List, ParseError, Text, WithLine};
 
 const MAX_TESTS: usize = 10_000;
+const DEFAULT_METHOD: Method = Method::Get;
 
+/// A test of the allowlist. Tests run at every load, and the file does not load if a test fails. Tests use no
+/// DNS. An allowlist holds at most 10,000 tests.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TestEntry {
+    /// The full URL of the request to test.
     url: Text<RequestUrl>,
+    /// The HTTP method of the request.
+    #[schemars(extend("default" = DEFAULT_METHOD.to_string()))]
     method: Option<Text<Method>>,
+    /// The addresses that the URL's host is taken to resolve to. Without this key, a name counts as public,
+    /// and a test whose verdict depends on `networks` is an error.
     address: Option<List<Text<IpAddr>>>,
+    /// The verdict that the allowlist must give: `allow` or `deny`. A test that expects `allow` still passes
+    /// after its rule has expired, so time alone never stops the file from loading.
     expect: Expected,
 }
 
@@ -28,19 +38,21 @@ enum Expected {
     Deny,
 }
 
-pub(crate) fn failures(tests: Vec<At<TestEntry>>, rules: &Rules) -> Vec<Fault> {
+pub(crate) fn failures(tests: Vec<WithLine<TestEntry>>, rules: &Rules) -> Vec<ParseError> {
     if let Some(extra) = tests.get(MAX_TESTS) {
-        return vec![extra.fault(format!("an allowlist holds at most {MAX_TESTS} tests; remove some"))];
+        return vec![extra.error(format!("an allowlist holds at most {MAX_TESTS} tests; remove some"))];
     }
-    let ageless = OnceCell::new();
-    let failure = |At { line, value }| run(value, rules, &ageless).err().map(|why| Fault::at(line, why));
+    let without_expiry = OnceCell::new();
+    let failure = |WithLine { line, value }| {
+        run(value, rules, &without_expiry).err().map(|why| ParseError::at(line, why))
+    };
     tests.into_iter().filter_map(failure).collect()
 }
 
-fn run(test: TestEntry, rules: &Rules, ageless: &OnceCell<Allowlist>) -> Result<(), String> {
+fn run(test: TestEntry, rules: &Rules, without_expiry: &OnceCell<Allowlist>) -> Result<(), String> {
     let url = test.url.0;
     let origin = url.origin().ok_or("a test needs the whole `url`, starting with https:// or http://")?;
-    let method = test.method.map_or(Method::Get, |method| method.0);
+    let method = test.method.map_or(DEFAULT_METHOD, |method| method.0);
     let request = Request::new(origin, method, url.path());
     let addresses = test.address.map(List::into_values).unwrap_or_default();
     if origin.host().address().is_some_and(|literal| addresses.iter().any(|&given| given != literal)) {
@@ -49,10 +61,10 @@ fn run(test: TestEntry, rules: &Rules, ageless: &OnceCell<Allowlist>) -> Result<
 
     let device = rules.device_at(origin);
     let judged = Judgement::offline(&rules.allowlist, device, request, &addresses);
-    // The passing of time must not stop a file from loading. It only ever turns an allow into a deny.
+    // An expired rule must not stop the file from loading. Expiry can only turn an allow into a deny.
     let allowed_once = || {
-        let ageless = ageless.get_or_init(|| rules.allowlist.without_expiry());
-        Judgement::offline(ageless, device, request, &addresses).allowed
+        let without_expiry = without_expiry.get_or_init(|| rules.allowlist.without_expiry());
+        Judgement::offline(without_expiry, device, request, &addresses).allowed
     };
     let (expected, call) = (test.expect, format!("{method} {origin}{}", url.path()));
     match expected {

@@ -12,11 +12,11 @@ use super::Terms;
 /// One field that differs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
-    /// Its keys, with dots between them.
+    /// The path of the field, such as `actions.close.path`.
     pub field: String,
     /// What the file says, if it has the field.
     pub old: Option<Value>,
-    /// What it would say.
+    /// The new value, or `None` if the field would be removed.
     pub new: Option<Value>,
 }
 
@@ -51,7 +51,7 @@ impl Change {
         changes
     }
 
-    /// In words, for a change that is not made because the admin has edited the field.
+    /// Describes a proposed change that is not made because the admin has edited the field.
     pub fn as_kept(&self) -> String {
         let show = |value: &Option<Value>| value.as_ref().map_or("left out".into(), Value::to_string);
         format!("{}: stays {} (proposed: {})", self.field, show(&self.old), show(&self.new))

@@ -1,19 +1,22 @@
 //! The part of a review that says what each request carries, and where.
 
-use super::{Review, list, places};
+use super::{Review, destinations, list};
 use crate::proposal::UNSET;
 use legate_policy::{Connection, Flow, Oauth, Policy, SecretRef};
 
-/// Where a secret may go and, where it is not placed itself, what it is used for.
+/// Describes where a secret may be sent. If the flow exchanges the secret for something else, it says that
+/// too.
 fn use_of(field: &str, connection: &Connection) -> String {
-    let (credential, places) = (&connection.credential, places(connection));
-    let aside =
-        credential.placed_aside.iter().filter(|(_, template)| template.fields().any(|named| named == field));
-    let own_origins: Vec<_> = aside.map(|(origin, _)| origin).collect();
+    let (credential, destinations) = (&connection.credential, destinations(connection));
+    let per_origin = credential
+        .per_origin_templates
+        .iter()
+        .filter(|(_, template)| template.fields().any(|named| named == field));
+    let own_origins: Vec<_> = per_origin.map(|(origin, _)| origin).collect();
     match &credential.flow {
         _ if !own_origins.is_empty() => list(own_origins),
-        Flow::Oauth(oauth) if credential.flow.withholds(field) => format!(
-            "{}, for an access token with the scopes {:?} and the parameters {:?}, which may go to {places}",
+        Flow::Oauth(oauth) if credential.flow.is_private_to_flow(field) => format!(
+            "{}, for an access token with the scopes {:?} and the parameters {:?}, which may go to {destinations}",
             oauth.token_url, oauth.scopes, oauth.params
         ),
         Flow::Oauth(oauth) if field == Oauth::CLIENT_ID => {
@@ -21,27 +24,27 @@ fn use_of(field: &str, connection: &Connection) -> String {
                 credential.additions().any(|(_, template)| template.fields().any(|named| named == field));
             let endpoints =
                 [&oauth.token_url].into_iter().chain(&oauth.authorize_url).map(ToString::to_string);
-            list(endpoints.chain(is_placed.then_some(places)))
+            list(endpoints.chain(is_placed.then_some(destinations)))
         }
-        Flow::Login(login) if credential.flow.needs().contains(&field) => {
-            format!("{places}, to log in at {}", login.url)
+        Flow::Login(login) if credential.flow.required_fields().contains(&field) => {
+            format!("{destinations}, to log in at {}", login.url)
         }
-        Flow::Digest if field == "password" => format!("{places}, as a Digest answer"),
-        _ => places,
+        Flow::Digest if field == "password" => format!("{destinations}, as a Digest response"),
+        _ => destinations,
     }
 }
 
 impl Review {
-    pub(super) fn note_secrets(&mut self, connection: &Connection, policy: &Policy, places: &str) {
+    pub(super) fn note_secrets(&mut self, connection: &Connection, policy: &Policy, destinations: &str) {
         if connection.credential.secrets.is_empty() {
-            self.sends.push(format!("No secret is sent. Calls go to {places}."));
+            self.sends.push(format!("No secret is sent. Calls go to {destinations}."));
         }
         for (field, reference) in &connection.credential.secrets {
             let source = reference.to_string();
             let source =
                 if source.starts_with(UNSET) { "a place that you have yet to name" } else { &source };
             let noun = if connection.credential.stored_values.contains(field) {
-                "unscrubbed value"
+                "unredacted value"
             } else {
                 "secret"
             };
@@ -50,7 +53,8 @@ impl Review {
             let flow = &connection.credential.flow;
             let stands_for_it = |named: &str| {
                 named == field
-                    || (flow.withholds(field) && flow.mints().iter().any(|(minted, ..)| *minted == named))
+                    || (flow.is_private_to_flow(field)
+                        && flow.obtained_fields().iter().any(|(obtained, ..)| *obtained == named))
             };
             let holders = connection
                 .credential
@@ -59,7 +63,7 @@ impl Review {
             let placement: String = holders.map(|(addition, _)| format!(" It is in {addition}.")).collect();
             self.confirm("secret", field, format!("{statement}{placement}"));
             self.sends.push(statement);
-            // Another field or version of a secret is as much a reason to look.
+            // A different field or version of the same secret also deserves a warning.
             let is_same = |other: &SecretRef| {
                 (other.location().store(), other.location().path())
                     == (reference.location().store(), reference.location().path())
@@ -89,7 +93,7 @@ impl Review {
         }
     }
 
-    pub(super) fn note_headers(&mut self, connection: &Connection, places: &str) {
+    pub(super) fn note_headers(&mut self, connection: &Connection, destinations: &str) {
         let credential = &connection.credential;
         let has_secret = |template| credential.has_secret(template);
         for (name, template) in &credential.headers {
@@ -117,7 +121,7 @@ impl Review {
             credential.values.iter().map(|(field, text)| format!("The field `{field}` is {text:?}.")),
         );
         for name in &connection.request_headers {
-            let statement = format!("The platform may set the header {name} on requests to {places}.");
+            let statement = format!("The platform may set the header {name} on requests to {destinations}.");
             let statement = self.confirm("header", name.as_str(), statement);
             self.sends.push(statement);
         }

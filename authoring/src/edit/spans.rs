@@ -1,4 +1,4 @@
-//! Where entries and their values stand in the text.
+//! Finds the positions of entries and their values in the text of `allowlist.toml`.
 
 use std::ops::Range;
 
@@ -7,18 +7,19 @@ use toml::de::{DeTable, DeValue};
 
 use super::EntryKind;
 use legate_policy::Problem;
-use legate_policy::reading::{Fault, Source};
+use legate_policy::parse::Source;
 
 type Entry<'a> = Spanned<DeValue<'a>>;
 
-/// The kinds that are written as `allow = [{ ... }]` or `[allow]`, each with what to do about it.
-pub(super) fn closed_kinds(source: &Source) -> Result<Vec<(EntryKind, Problem)>, Problem> {
+/// Returns the kinds that are written as `allow = [{ ... }]` or `[allow]`, each with an error that gives the
+/// fix.
+pub(super) fn inline_kinds(source: &Source) -> Result<Vec<(EntryKind, Problem)>, Problem> {
     let root = source.table()?;
     let closed = |kind: EntryKind| {
         let start = entries(&root, kind).first().or(root.get(kind.as_str()))?.span().start;
         let message = format!("write each entry under its own [[{kind}]] line, or make this change by hand");
         let is_section = source.text().get(start..).is_some_and(|rest| rest.starts_with("[["));
-        (!is_section).then(|| (kind, source.problem(Fault::at(source.line_of(start), message))))
+        (!is_section).then(|| (kind, source.problem_at(start, message)))
     };
     Ok(EntryKind::ALL.into_iter().filter_map(closed).collect())
 }
@@ -32,7 +33,7 @@ pub(super) fn value_span(source: &Source, kind: EntryKind, name: &str, key: &str
     Some(find(&source.table().ok()?, kind, name)?.get_ref().get(key)?.span())
 }
 
-/// What to put where, so that an entry has `key = value` or, with no value, no such key.
+/// Returns a range and its replacement text, which together set `key` to `value`. `None` removes the key.
 pub(super) fn splice(
     source: &Source,
     kind: EntryKind,
@@ -58,7 +59,7 @@ pub(super) fn splice(
     }
 }
 
-/// The whole lines of an entry, with its comment and one of the blank lines around it.
+/// Returns the range of an entry's lines, including its comment and one of the blank lines around it.
 pub(super) fn entry_span(source: &Source, kind: EntryKind, name: &str) -> Option<Range<usize>> {
     let (root, text) = (source.table().ok()?, source.text());
     let entry = find(&root, kind, name)?;
