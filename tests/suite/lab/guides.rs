@@ -1,0 +1,1 @@
+//! The commands of each guide, run from the page itself.
