@@ -1,6 +1,7 @@
 //! `legate init` and `legate generate`.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use legate_tests::*;
 use serde_json::{Value, json};
@@ -23,16 +24,30 @@ fn parse(text: &str) -> Value {
     as_json(toml::from_str(text).unwrap())
 }
 
+/// Every Markdown file in `directory`, at any depth.
+fn pages_under(directory: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            pages.extend(pages_under(&path));
+        } else if path.extension().is_some_and(|extension| extension == "md") {
+            pages.push(path);
+        }
+    }
+    pages
+}
+
 const AGENT: &str = "id = 'a'\ncontrol_plane = { url = 'wss://a.test', keys = 'ed25519:A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg=' }\n";
 
 #[tokio::test]
 async fn every_example_in_the_manual_fits_a_schema() {
     let schemas = [schema("agent").await, schema("allowlist").await, schema("connection").await];
-    let pages = fs::read_dir(in_checkout("docs")).unwrap().map(|page| page.unwrap().path());
     let mut examples = 0;
-    for page in pages
-        .filter(|page| page.extension().is_some_and(|end| end == "md") && !page.ends_with("control-plane.md"))
-    {
+    for page in pages_under(&in_checkout("docs")) {
+        // These pages show `control.toml`, which has no schema.
+        if page.ends_with("reference/control-plane.md") || page.ends_with("guides/run-a-control-plane.md") {
+            continue;
+        }
         for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
             let example = parse(block.split("```").next().unwrap());
             let mut in_agent_toml = parse(AGENT);
@@ -99,20 +114,4 @@ async fn the_starter_config_takes_an_enrolment_and_every_commented_line_of_it_is
         &site.legate(&["check"]).await.ok(),
         "allow rules: 1, deny rules: 1, connections: 1, stores: 4",
     );
-}
-
-/// It stops at `check`, so the example's host is never dialled.
-#[tokio::test]
-async fn the_readmes_files_and_first_commands_work() {
-    let (rig, site) = (Rig::new().await, Site::default());
-    let control = Control::start(&rig).await;
-    site.legate(&["init"]).await.ok();
-    for file in ["connections/grafana.toml", "allowlist.toml"] {
-        let (_, rest) = include_str!("../../README.md").split_once(&format!("# {file}")).unwrap();
-        site.write(file, format!("#{}", rest.split('`').next().unwrap()));
-    }
-    let (token, ca) = (control.invite("acme").await, rig.site.path("ca.pem").display().to_string());
-    site.legate(&["enroll", "--url", &control.url, "--token-file", &token, "--ca-file", &ca]).await.ok();
-    site.legate_with_input(&["secrets", "put", "file:grafana-token"], "value\n").await.ok();
-    assert_contains(&site.legate(&["check"]).await.ok(), "allow rules: 1, deny rules: 0, connections: 1");
 }

@@ -1,1 +1,0 @@
-//! The commands of each guide, run from the page itself.
