@@ -4,7 +4,7 @@ description: An agent that lets a platform act inside your network, within what 
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# The disruption budget's unhealthyPodEvictionPolicy is on by default from 1.27.
+# The PodDisruptionBudget uses unhealthyPodEvictionPolicy, which Kubernetes enables by default from 1.27.
 kubeVersion: ">=1.27.0-0"
 annotations:
   licenses: Apache-2.0

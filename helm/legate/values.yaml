@@ -1,149 +1,186 @@
-# No secret belongs here: Helm keeps values in the cluster. Every `…Secret` names an existing Secret
-# in the release's namespace.
+# Do not put secrets in this file, because Helm stores the values in the cluster. A value whose name ends in
+# `Secret` names a Secret that already exists in the release's namespace.
+#
+# The table in docs/reference/helm-chart.md is generated from the comment above each value.
 
 image:
-  # Required: where you pushed the image that packaging/image/build made.
+  # Required. The repository to which you pushed the image from `packaging/image/build`.
   repository: ""
-  # Default: the chart's appVersion.
+  # The image's tag. If it is empty, the chart's `appVersion` is used.
   tag: ""
-  # "sha256:HEX". It wins over the tag.
+  # The image's digest, as `sha256:HEX`. It takes precedence over the tag.
   digest: ""
+  # The pull policy: `Always`, `IfNotPresent` or `Never`.
   pullPolicy: IfNotPresent
+  # The names of the Secrets that are used to pull the image.
   pullSecrets: []
 
-# Required: the id that the platform knows. Replicas share it.
+# Required. The agent's id, which the platform gives you. All replicas use the same id.
 id: ""
 
-# true refuses every write, on every replica, and "all" refuses reads too. A change needs no restart.
+# The kill switch, for all replicas. `true` refuses every write, and `"all"` refuses reads too. A change needs no
+# restart.
 paused: false
 
 controlPlane:
-  # Required: wss://HOST/v1/link.
+  # Required. The URL of the link, as `wss://HOST/v1/link`.
   url: ""
-  # Required: the public keys that may sign jobs. A change needs no restart.
+  # Required. The control plane's public keys. The agent accepts only jobs that are signed with one of these keys.
+  # A change needs no restart.
   keys: []
-  # The link token, which replicas share.
+  # The Secret that holds the link token, which all replicas share. Set either this value or `enrolled`.
   tokenSecret: {name: "", key: token}
-  # In place of tokenSecret: each replica logs in with a key of its own. Needs persistence.
+  # If `true`, each replica is enrolled and logs in with its own key, instead of using `tokenSecret`. This needs
+  # persistence.
   enrolled: false
-  # A kubernetes.io/tls Secret, where the gateway asks for a client certificate.
+  # The name of a `kubernetes.io/tls` Secret. Set it if the control plane's gateway requires a client certificate.
   clientCertSecret: ""
 
-# The text of allowlist.toml. Empty allows nothing.
+# The text of `allowlist.toml`. An empty allowlist allows nothing.
 allowlist: ""
-# Or a ConfigMap that someone else owns.
+# An existing ConfigMap that holds the allowlist. Use it instead of `allowlist` when another team owns the file.
 allowlistConfigMap: {name: "", key: allowlist.toml}
 
-# NAME: the text of connections/NAME.toml.
+# Connections, as `NAME: TEXT`. Each text becomes the file `connections/NAME.toml`.
 connections: {}
-# ConfigMaps that others own, whose keys are NAME.toml.
+# The names of existing ConfigMaps that hold more connections. Each key in such a ConfigMap is `NAME.toml`.
 connectionConfigMaps: []
 
-# STORE: a Secret. Its keys become the references STORE:KEY.
+# Kubernetes Secrets to use as stores, as `STORE: SECRET`. A connection refers to the key `KEY` of the Secret as
+# `STORE:KEY`.
 secretStores: {}
-# [stores] of agent.toml, with the same keys: Vault, AWS and the environment.
+# Stores of the types `vault`, `aws` and `env`. Each store has the same keys as `[stores.NAME]` in `agent.toml`.
 stores: {}
-# NAME: {secret: …} or {configMap: …}, mounted at /run/legate/files/NAME/. For what a store logs in
-# with, and for the CA files of stores and connections. No reference reads them.
+# Extra files, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. They are mounted at
+# `/run/legate/files/NAME/`. Use them for a store's login, and for the CA files of stores and connections. A secret
+# reference cannot read these files.
 files: {}
 
 serviceAccount:
+  # Whether the chart creates the service account. The account's default token is never mounted.
   create: true
-  # Default: the release's full name.
+  # The service account's name. If it is empty, the release's full name is used.
   name: ""
+  # Annotations for the service account, such as the role for IRSA.
   annotations: {}
-  # NAME: {audience: …, expirationSeconds: 3600}, at /run/legate/tokens/NAME/token. For logging in to stores.
+  # Tokens for logging in to stores, as `NAME: {audience: AUDIENCE, expirationSeconds: 3600}`. Each token is mounted
+  # at `/run/legate/tokens/NAME/token`.
   tokens: {}
-  # Gives connections the pod's own API token as kubernetes:token, and the cluster's CA as
-  # /run/legate/kubernetes/ca.crt.
+  # If `true`, connections can use the pod's Kubernetes API token as `kubernetes:token`. The cluster's CA is mounted
+  # at `/run/legate/kubernetes/ca.crt`.
   apiAccess: false
 
 network:
-  # http://[USER@]HOST:PORT, with no password.
+  # The proxy, as `http://[USER@]HOST:PORT`. The URL must not contain a password.
   proxy: ""
+  # The Secret that holds the proxy's password.
   proxyPasswordSecret: {name: "", key: password}
+  # Hosts and networks that the agent connects to without the proxy.
   noProxy: []
-  # A PEM bundle that every client trusts, besides the public roots.
+  # A ConfigMap with a PEM bundle of CAs. The agent trusts these CAs everywhere, in addition to the public roots.
   caConfigMap: {name: "", key: ca.crt}
 
 limits:
+  # How many jobs may call targets at the same time.
   concurrentJobs: 64
+  # How many jobs may wait in the queue. Further jobs are refused with `busy`.
   waitingJobs: 1024
+  # The agent's memory budget for jobs, in MiB. The minimum is 96.
   memoryMiB: 192
+  # The longest timeout that a job may have.
   jobTimeoutSeconds: 300
-  # The pod's grace period is this and 45 s more.
+  # How long running jobs have to finish when a pod stops. The pod's termination grace period is 45 s longer.
   drainSeconds: 60
 
 audit:
-  # Without persistence, this copy is all that outlasts a pod.
+  # Whether each audit line is also written to standard output. Without persistence, only this copy survives the pod.
   copyToStdout: true
+  # The size at which the agent starts a new audit file.
   fileSizeMiB: 32
+  # How many full audit files are kept.
   keepFiles: 16
-  # Lines about writes, approvals, pauses, pins and policy outlast those files for at least this long.
+  # The minimum time for which evidence is kept after its audit file is deleted. Evidence is the audit lines about
+  # writes, approvals, pauses, pins and policy.
   keepEvidenceDays: 400
-  # The space for them. While it is full, writes are refused. Raise persistence.size with it.
+  # The disk space for evidence. While this space is full, writes are refused. If you raise this value, raise
+  # `persistence.size` too.
   evidenceSizeMiB: 512
-  # While the record cannot be written, every job is refused. With serve_reads, only writes are.
+  # What the agent does while it cannot write the audit log. `refuse` refuses every job, and `serve_reads` refuses
+  # only writes.
   onFailure: refuse
 
 observe:
-  # "::" in an IPv6-only cluster.
+  # The listen address for health checks and metrics. Use `"::"` in an IPv6-only cluster.
   address: 0.0.0.0
+  # The port for health checks and metrics.
   port: 9464
+  # The format of the log: `json` or `text`.
   logFormat: json
+  # The URL of an OTLP/HTTP collector for traces. If it is empty, no traces are sent.
   otlpEndpoint: ""
+  # The Secret that holds HTTP headers for the collector, as `Name: value` lines.
   otlpHeadersSecret: {name: "", key: headers}
 
-# NAME: text.
+# Environment variables, as `NAME: TEXT`.
 env: {}
-# NAME: {name: SECRET, key: KEY}.
+# Environment variables that come from Secrets, as `NAME: {name: SECRET, key: KEY}`.
 secretEnv: {}
 
-# Each gets a share of every standing approval's limit. Scale with this value, not with kubectl.
+# The number of replicas. Each replica gets a share of every standing approval's limit, so scale with this value and
+# not with `kubectl scale`.
 replicas: 2
 
-# link: a pod is ready once the platform has accepted it, so a bad change stops at the first pod.
-# process: ready once it runs, to roll out while the platform is away.
+# When a pod counts as ready. With `link`, the control plane must have accepted the pod's link, so a bad change stops
+# at the first pod. With `process`, the agent only has to be running, so you can roll out while the control plane is
+# offline.
 readiness: link
 
 resources:
-  requests:
-    cpu: 50m
-    memory: 128Mi
-  # memory defaults to limits.memoryMiB and 128Mi more.
+  # The container's resource requests.
+  requests: {cpu: 50m, memory: 128Mi}
+  # The container's resource limits. If you set no `memory`, the memory limit is `limits.memoryMiB` plus 128Mi.
   limits: {}
 
-# A StatefulSet with a claim for each replica. Without it, a Deployment with emptyDir loses its audit record,
-# its pause and its counts with each pod, and a new pod takes every standing limit to be spent.
 persistence:
+  # If `true`, the chart creates a StatefulSet with a claim for each replica. If `false`, it creates a Deployment with
+  # an `emptyDir`. Each pod then loses its audit log, its `legate pause` and its write counts when it is replaced, and
+  # a new pod treats every standing limit as used up for one window.
   enabled: true
-  # A new claim starts with its share of each standing limit spent, except on the day of the install.
-  # Where the chart is only rendered, as by Argo CD, that is always today: set this once the first pods have run.
+  # A replica with a new claim treats its share of each standing limit as used up, except on the day of the first
+  # install. `true` removes that exception. If a tool such as Argo CD only renders the chart, every day looks like the
+  # first install, so set this value after the first pods have run.
   assumeLimitsSpent: false
+  # The size of each claim. An upgrade cannot change it.
   size: 2Gi
-  # Default: the cluster's.
+  # The storage class of the claims. If it is empty, the cluster's default class is used.
   storageClass: ""
 
-# Left out on OpenShift, which assigns both, and wherever fromCluster is true.
 runAs:
+  # The agent's user id. It can be any id except 0.
   user: 65532
+  # The agent's group id, which is also the pod's `fsGroup`.
   group: 65532
+  # If `true`, the chart ignores `user` and `group`, and the cluster assigns both. On OpenShift this is automatic.
   fromCluster: false
 
-# Made only for two replicas or more.
 disruptionBudget:
+  # Whether the chart creates a PodDisruptionBudget. It does so only for two or more replicas.
   enabled: true
+  # How many pods may be evicted at the same time.
   maxUnavailable: 1
 
 spread:
+  # The node labels over which the pods are spread. The default spreads them over nodes and zones.
   topologyKeys: [kubernetes.io/hostname, topology.kubernetes.io/zone]
+  # What the scheduler does if it cannot spread the pods: `ScheduleAnyway` or `DoNotSchedule`.
   whenUnsatisfiable: ScheduleAnyway
 
 networkPolicy:
+  # Whether the chart creates a NetworkPolicy. The policy allows only the traffic in `egress`, `dns` and `metricsFrom`.
   enabled: false
-  # Egress rules for the platform or its proxy, the stores and the targets.
+  # Egress rules for the control plane or its proxy, the stores and the targets.
   egress: []
-  # The egress rules for DNS.
+  # Egress rules for DNS. The default allows UDP and TCP port 53 of `kube-dns` in `kube-system`.
   dns:
     - to:
         - namespaceSelector:
@@ -153,19 +190,28 @@ networkPolicy:
       ports:
         - {protocol: UDP, port: 53}
         - {protocol: TCP, port: 53}
-  # The peers that may read the metrics. Empty is nobody.
+  # The peers that may read the metrics. If the list is empty, the policy allows no peer to read them.
   metricsFrom: []
 
-# Needs the Prometheus Operator.
 podMonitor:
+  # Whether the chart creates a PodMonitor. This needs the Prometheus Operator.
   enabled: false
+  # How often Prometheus scrapes the metrics.
   interval: 30s
+  # Extra labels for the PodMonitor.
   labels: {}
 
+# A name for the chart's objects. If it is empty, the name comes from the release's name.
 fullnameOverride: ""
+# Extra labels for the pods.
 podLabels: {}
+# Extra annotations for the pods.
 podAnnotations: {}
+# The pods' node selector. The chart adds `kubernetes.io/os: linux`.
 nodeSelector: {}
+# The pods' tolerations.
 tolerations: []
+# The pods' affinity rules.
 affinity: {}
+# The name of the pods' PriorityClass.
 priorityClassName: ""

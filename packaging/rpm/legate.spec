@@ -1,4 +1,4 @@
-# packaging/build stages the files, and defines `stage` and `package_version`.
+# packaging/build prepares the files, and defines the macros `stage` and `package_version`.
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
@@ -13,9 +13,9 @@ Requires: systemd >= 252
 Requires(post): systemd
 
 %description
-Legate dials out over one websocket, takes signed jobs, fetches the credential
-from the local secret store at the moment of the call, and calls only what the
-local allowlist admits.
+Legate opens one outbound websocket to a control plane and receives signed
+jobs. For each call, it fetches the credential from a local secret store. It
+calls only the targets that the local allowlist allows.
 
 %install
 cp -a %{stage}/. %{buildroot}
@@ -23,7 +23,7 @@ cp -a %{stage}/. %{buildroot}
 %post
 systemd-sysusers legate.conf
 systemd-tmpfiles --create legate.conf
-# The config does not belong to the package, so an upgrade or a removal leaves it alone.
+# The config does not belong to the package, so an upgrade or a removal does not change it.
 [ -e /etc/legate/agent.toml ] || legate --config-dir /etc/legate init
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload

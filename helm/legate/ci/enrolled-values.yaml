@@ -1,4 +1,4 @@
-# One replica that keeps its own key, its audit record and a first-use pin.
+# One enrolled replica, which keeps its key, its audit log and a first-use pin on a persistent volume.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

@@ -1,4 +1,4 @@
-# A service in the cluster, with its token in a Secret.
+# Calls a service in the cluster, with a token from a Secret.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

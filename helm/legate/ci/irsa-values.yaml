@@ -1,4 +1,4 @@
-# AWS Secrets Manager, by a role for the service account.
+# Reads secrets from AWS Secrets Manager, with an IAM role for the service account (IRSA).
 image:
   repository: registry.example.com/legate
 id: acme-dc1

@@ -1,4 +1,4 @@
-# The Kubernetes API, with the pod's own token.
+# Calls the Kubernetes API with the pod's own token.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

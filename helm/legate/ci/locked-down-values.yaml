@@ -1,4 +1,4 @@
-# Behind an inspecting proxy, with a NetworkPolicy and a PodMonitor.
+# Runs behind a proxy that inspects TLS, with a NetworkPolicy and a PodMonitor.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

@@ -1,4 +1,4 @@
-# The least that installs. It links, and may reach nothing.
+# Only the required values. The agent links to the control plane, but cannot reach any target.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

@@ -1,4 +1,4 @@
-# The allowlist and the connections, in ConfigMaps that other teams own.
+# Reads the allowlist and the connections from ConfigMaps that other teams own.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

@@ -1,4 +1,4 @@
-# The values that the other examples leave alone.
+# Sets the values that the other examples do not use.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

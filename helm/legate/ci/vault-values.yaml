@@ -1,4 +1,4 @@
-# Vault, by its Kubernetes login.
+# Reads secrets from Vault, with Vault's Kubernetes auth method.
 image:
   repository: registry.example.com/legate
 id: acme-dc1

@@ -1,8 +1,9 @@
 {{/*
-agent.toml. Takes the root, the plane's keys, and the line that says when a new claim starts as spent.
+Renders agent.toml. The argument is a list of three items: the root context, the control plane's keys, and
+the `assume_spent` or `assume_spent_after` line.
 
-Every value goes through toJson: a JSON string is a TOML string that no text can break out of, and
-a whole number stays whole, where toToml would write Helm's floats as 64.0.
+Values go through toJson instead of toToml, for two reasons. A JSON string is also a valid TOML string, so
+no text can escape from its value. And Helm holds numbers as floats, so toToml would write 64 as 64.0.
 */}}
 {{- define "legate.agentToml" -}}
 {{- $keys := index . 1 -}}
@@ -92,12 +93,18 @@ auth.{{ $key }} = {{ toJson $value }}
 {{ end -}}
 {{- end -}}
 
-{{/* Takes the values. `helm upgrade --reuse-values` leaves out those that an older chart did not have. */}}
+{{/*
+The space for evidence, in MiB. The argument is .Values. The default is repeated here, because
+`helm upgrade --reuse-values` omits values that the older chart did not have.
+*/}}
 {{- define "legate.evidenceMiB" -}}
 {{- .audit.evidenceSizeMiB | default 512 | int -}}
 {{- end -}}
 
-{{/* Takes the values. The audit files, and the evidence with as much again as they can add to it. */}}
+{{/*
+The most disk space that the audit log can use, in MiB. The argument is .Values. The audit files count
+twice, because all of their lines may still be copied to the evidence archive.
+*/}}
 {{- define "legate.auditMiB" -}}
 {{- add (mul 2 .audit.fileSizeMiB (add1 .audit.keepFiles)) (include "legate.evidenceMiB" . | atoi) -}}
 {{- end -}}

@@ -1,4 +1,4 @@
-{{/* What the schema cannot refuse, or cannot refuse with a remedy. */}}
+{{/* Checks that values.schema.json cannot express, or for which its error would not say how to fix the value. */}}
 {{- define "legate.check" -}}
 {{- include "legate.checkRequired" .Values -}}
 {{- include "legate.checkLogin" .Values -}}
@@ -11,7 +11,7 @@
 
 {{- define "legate.checkRequired" -}}
 {{- if not .image.repository -}}
-  {{- fail "image.repository is not set; build the image with packaging/image/build, push it to your registry, and name it here" -}}
+  {{- fail "image.repository is not set; build the image with packaging/image/build, push it to your registry, and set this value to its repository" -}}
 {{- end -}}
 {{- if not (and .id .controlPlane.url .controlPlane.keys) -}}
   {{- fail "set id, controlPlane.url and controlPlane.keys; the platform gives you all three" -}}
@@ -23,21 +23,21 @@
   {{- fail "choose one login: controlPlane.tokenSecret.name for a shared token, or controlPlane.enrolled with persistence" -}}
 {{- end -}}
 {{- if and .controlPlane.enrolled (not .persistence.enabled) -}}
-  {{- fail "an enrolled key would be lost with its pod; set persistence.enabled, or log in with controlPlane.tokenSecret" -}}
+  {{- fail "without persistence, an enrolled key would be lost when its pod is replaced; set persistence.enabled, or log in with controlPlane.tokenSecret" -}}
 {{- end -}}
 {{- end -}}
 
 {{- define "legate.checkStores" -}}
 {{- $names := concat (keys .stores .secretStores) (ternary (list "kubernetes") list .serviceAccount.apiAccess) -}}
 {{- if ne (len $names) (len (uniq $names)) -}}
-  {{- fail "two stores have one name; stores, secretStores and the store `kubernetes` of serviceAccount.apiAccess must all differ" -}}
+  {{- fail "two stores share one name; use different names in stores and secretStores, and do not use `kubernetes` when serviceAccount.apiAccess is set" -}}
 {{- end -}}
 {{- range $name, $store := .stores -}}
   {{- if and (eq (dig "auth" "method" "" $store) "kubernetes") (not (dig "auth" "token_file" "" $store)) -}}
-    {{- fail (printf "stores.%s has no token to log in with, since the pod's default one is not mounted; add serviceAccount.tokens.vault.audience, and set auth.token_file to /run/legate/tokens/vault/token" $name) -}}
+    {{- fail (printf "stores.%s has no token to log in with, because the pod's default token is not mounted; add serviceAccount.tokens.vault.audience, and set auth.token_file to /run/legate/tokens/vault/token" $name) -}}
   {{- end -}}
 {{- end -}}
-{{- /* The agent knows its login files by inode, so a second mount would get past that guard. */ -}}
+{{- /* The agent recognises its login files by inode, so it would not protect a second mount of the same Secret. */ -}}
 {{- $logins := list .controlPlane.tokenSecret.name .controlPlane.clientCertSecret .network.proxyPasswordSecret.name .observe.otlpHeadersSecret.name -}}
 {{- range .files -}}
   {{- $logins = append $logins .secret -}}
@@ -47,12 +47,12 @@
 {{- end -}}
 {{- range $name, $secret := .secretStores -}}
   {{- if has $secret $logins -}}
-    {{- fail (printf "secretStores.%s names the Secret %s, which is also a login, one of files or in secretEnv, so a connection could send that to a target; keep targets' credentials in a Secret of their own" $name $secret) -}}
+    {{- fail (printf "secretStores.%s names the Secret %s, which is also used as a login, in files or in secretEnv, so a connection could send its contents to a target; keep targets' credentials in a Secret of their own" $name $secret) -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}
 
-{{/* Not in the schema, whose errors quote the value. */}}
+{{/* These checks are not in the schema, because a schema error would print the value, which may be a secret. */}}
 {{- define "legate.checkPlainText" -}}
 {{- range append (values .env) .network.proxy -}}
   {{- if regexReplaceAll "^\\s*[A-Za-z]+://" . "" | regexMatch "^[^/@]*:[^@]*@" -}}
@@ -60,10 +60,10 @@
   {{- end -}}
 {{- end -}}
 {{- if list .controlPlane.url .observe .stores | toJson | regexMatch "://[^/\"]*@" -}}
-  {{- fail "a URL in controlPlane, observe or stores holds a login; take it out, and refer to a Secret" -}}
+  {{- fail "a URL in controlPlane, observe or stores holds a login; remove the login from the URL, and put it in a Secret" -}}
 {{- end -}}
 {{- if not (regexMatch "^(wss://|ws://(localhost|127\\.[0-9.]+|\\[::1\\])([:/]|$))" .controlPlane.url) -}}
-  {{- fail "controlPlane.url is the link's own address, such as wss://control.example.com/v1/link; ws:// is for loopback only" -}}
+  {{- fail "controlPlane.url must be the full URL of the link, such as wss://control.example.com/v1/link; ws:// is for loopback only" -}}
 {{- end -}}
 {{- $secret := list "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" "AWS_CONTAINER_AUTHORIZATION_TOKEN" -}}
 {{- range .stores -}}
@@ -73,7 +73,7 @@
 {{- end -}}
 {{- range $name, $_ := .env -}}
   {{- if has $name $secret -}}
-    {{- fail (printf "env.%s is a secret in plain text; put it in a Secret, and name that under secretEnv" $name) -}}
+    {{- fail (printf "env.%s is a secret in plain text; put it in a Secret, and name the Secret under secretEnv" $name) -}}
   {{- end -}}
 {{- end -}}
 {{- range concat (keys .env) (keys .secretEnv) -}}
@@ -87,18 +87,18 @@
 {{- $values := .Values -}}
 {{- range $name, $text := $values.connections -}}
   {{- with (fromToml ($text | default "")).Error -}}
-    {{- fail (printf "connections.%s is not TOML (%s); `legate check` shows the place" $name .) -}}
+    {{- fail (printf "connections.%s is not TOML (%s); run `legate check` on the file to find the line" $name .) -}}
   {{- end -}}
 {{- end -}}
 {{- $allowlist := fromToml $values.allowlist -}}
 {{- with $allowlist.Error -}}
-  {{- fail (printf "allowlist is not TOML (%s); `legate check` shows the place" .) -}}
+  {{- fail (printf "allowlist is not TOML (%s); run `legate check` on the file to find the line" .) -}}
 {{- end -}}
 {{- with $values.allowlistConfigMap.name -}}
   {{- if $values.allowlist -}}
-    {{- fail "there is one allowlist; set allowlist or allowlistConfigMap.name, not both" -}}
+    {{- fail "the agent has only one allowlist; set allowlist or allowlistConfigMap.name, not both" -}}
   {{- end -}}
-  {{- /* Empty where there is no cluster to ask, as in `helm template`. */ -}}
+  {{- /* `lookup` returns nothing when Helm has no cluster to query, as in `helm template`. */ -}}
   {{- $allowlist = lookup "v1" "ConfigMap" $.Release.Namespace . | dig "data" $values.allowlistConfigMap.key "" | fromToml -}}
 {{- end -}}
 {{- $devices := $allowlist.device | default list -}}
@@ -106,7 +106,7 @@
   {{- if and (kindIs "map" .) (contains "first-use" (toString .pin | lower)) -}}
     {{- $remedy := "Write the pin that `legate devices pair` prints, or set persistence.enabled=true and replicas=1" -}}
     {{- if not $values.persistence.enabled -}}
-      {{- fail (printf "the device %s has a first-use pin, which each new pod would take afresh from whoever answers. %s" (toJson .name) $remedy) -}}
+      {{- fail (printf "the device %s has a first-use pin, but without persistence each new pod would trust whichever certificate it sees first. %s" (toJson .name) $remedy) -}}
     {{- else if gt (int $values.replicas) 1 -}}
       {{- fail (printf "the device %s has a first-use pin, which each replica would take for itself. %s" (toJson .name) $remedy) -}}
     {{- end -}}
@@ -121,32 +121,32 @@
 {{- define "legate.checkPod" -}}
 {{- $limit := (.resources.limits | default dict).memory | default (printf "%dMi" (add .limits.memoryMiB 128)) | include "legate.mebibytes" | atoi -}}
 {{- if lt $limit (add .limits.memoryMiB 64) -}}
-  {{- fail (printf "the kernel would kill the agent before it answered `busy`; set resources.limits.memory to %dMi or more, or lower limits.memoryMiB" (add .limits.memoryMiB 64)) -}}
+  {{- fail (printf "the kernel would kill the agent before it could refuse jobs with `busy`; set resources.limits.memory to %dMi or more, or lower limits.memoryMiB" (add .limits.memoryMiB 64)) -}}
 {{- end -}}
 {{- $request := (.resources.requests | default dict).memory | toString | regexFind "^[0-9]+[MG]i$" -}}
 {{- if gt (include "legate.mebibytes" $request | atoi) $limit -}}
   {{- fail (printf "resources.requests.memory is over the limit of %dMi; lower it, or set resources.limits.memory" $limit) -}}
 {{- end -}}
 {{- if and .networkPolicy.enabled (not .networkPolicy.egress) -}}
-  {{- fail "networkPolicy.egress is empty, so the agent could not reach the platform; add rules for it or its proxy, the stores and the targets" -}}
+  {{- fail "networkPolicy.egress is empty, so the agent could not reach the platform; add rules for the control plane or its proxy, the stores and the targets" -}}
 {{- end -}}
 {{- if and .networkPolicy.enabled .podMonitor.enabled (not .networkPolicy.metricsFrom) -}}
-  {{- fail "the NetworkPolicy would shut Prometheus out; name it under networkPolicy.metricsFrom" -}}
+  {{- fail "the NetworkPolicy would block Prometheus; add Prometheus to networkPolicy.metricsFrom" -}}
 {{- end -}}
 {{- if not (or .serviceAccount.create .serviceAccount.name) -}}
   {{- fail "serviceAccount.create is false; name an existing one in serviceAccount.name" -}}
 {{- end -}}
 {{- end -}}
 
-{{/* Later, the claims may have been resized by hand. */}}
+{{/* Checks the claim's size on the first install only, because the operator may resize the claims later. */}}
 {{- define "legate.checkClaim" -}}
 {{- if and .Values.persistence.enabled (include "legate.isFirstInstall" .) -}}
   {{- $size := .Values.persistence.size -}}
   {{- $have := mul (include "legate.mebibytes" $size | atoi) (ternary 1048576 1 (hasSuffix "Ti" $size)) -}}
-  {{- /* The rest is for the journal. */ -}}
+  {{- /* The extra 256 MiB is for the journal. */ -}}
   {{- $need := add (include "legate.auditMiB" .Values | atoi) 256 -}}
   {{- if lt $have $need -}}
-    {{- fail (printf "the audit record could fill the claim, which stops every job; set persistence.size to %dMi or more, or lower the sizes under audit" $need) -}}
+    {{- fail (printf "the audit log could fill the claim, which would stop every job; set persistence.size to %dMi or more, or lower the sizes under audit" $need) -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -1,4 +1,4 @@
-{{/* At most 52 characters, since a StatefulSet adds 11 to make a label. */}}
+{{/* The name has at most 52 characters, because a StatefulSet adds 11 to it for a label, whose limit is 63. */}}
 {{- define "legate.name" -}}
 {{- $name := ternary .Release.Name (print .Release.Name "-legate") (contains "legate" .Release.Name) -}}
 {{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
@@ -24,7 +24,7 @@ app.kubernetes.io/managed-by: {{ toJson .Release.Service }}
 helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" | toJson }}
 {{- end -}}
 
-{{/* Takes the root and a name. */}}
+{{/* Renders an object's metadata. The argument is a list of the root context and the object's name. */}}
 {{- define "legate.metadata" -}}
 {{- $root := first . -}}
 name: {{ last . | toJson }}
@@ -33,7 +33,7 @@ labels:
   {{- include "legate.labels" $root | nindent 2 }}
 {{- end -}}
 
-{{/* Empty unless the release is being installed. */}}
+{{/* Returns "true" during an install, unless persistence.assumeLimitsSpent is set. Otherwise returns nothing. */}}
 {{- define "legate.isFirstInstall" -}}
 {{- if and .Release.IsInstall (not .Values.persistence.assumeLimitsSpent) }}true{{ end -}}
 {{- end -}}

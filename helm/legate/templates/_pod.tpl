@@ -1,8 +1,8 @@
-{{/* Values go through toJson, which keeps each on one line whatever it holds. */}}
+{{/* The pod template. Values go through toJson, which keeps any text on one line so that it cannot inject YAML. */}}
 {{- define "legate.pod" -}}
 {{- $mounts := include "legate.mounts" . | fromYamlArray -}}
 {{- $selector := include "legate.selector" . | fromYaml -}}
-{{- /* The keys, `paused` and `assume_spent` are left out, since a running agent needs no restart for them. */ -}}
+{{- /* The checksum omits the keys, `paused` and `assume_spent`, because changing them needs no restart. */ -}}
 {{- $checksum := include "legate.agentToml" (list . list "") | sha256sum -}}
 {{- with .Values -}}
 metadata:
@@ -12,7 +12,7 @@ spec:
   serviceAccountName: {{ include "legate.serviceAccount" $ | toJson }}
   automountServiceAccountToken: false
   enableServiceLinks: false
-  {{- /* After the drain, the agent still revokes its leases and flushes its records. */}}
+  {{- /* After the drain, the agent needs extra time to revoke its leases and flush its records. */}}
   terminationGracePeriodSeconds: {{ add .limits.drainSeconds 45 }}
   securityContext:
     runAsNonRoot: true
@@ -22,7 +22,7 @@ spec:
     runAsGroup: {{ int .runAs.group }}
     fsGroup: {{ int .runAs.group }}
     {{- end }}
-    {{- /* Otherwise each mount would open the identity's file to the group. */}}
+    {{- /* With the default policy, every mount would make the agent's private key readable by the group. */}}
     fsGroupChangePolicy: OnRootMismatch
   containers:
     - name: legate
@@ -31,13 +31,13 @@ spec:
       args: [run]
       env:
         - {name: LEGATE_CONFIG_DIR, value: /etc/legate}
-        {{- /* Below the volume's root, so that the agent makes it and owns it alone. */}}
+        {{- /* The agent creates this subdirectory of the volume itself, so that only the agent's user can access it. */}}
         - {name: LEGATE_STATE_DIR, value: /var/lib/legate/state}
         - {name: LEGATE_LOG_FORMAT, value: {{ .observe.logFormat }}}
         {{- if .persistence.enabled }}
         - {name: LEGATE_REPLICA, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         {{- end }}
-        {{- /* The node's role is not the pod's. */}}
+        {{- /* Disabling the instance metadata service keeps the agent from using the node's AWS role. */}}
         {{- range $name, $value := merge (deepCopy .env) (dict "AWS_EC2_METADATA_DISABLED" "true") }}
         - {name: {{ toJson $name }}, value: {{ toJson $value }}}
         {{- end }}
@@ -67,7 +67,7 @@ spec:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
-      {{- /* A broken file then shows in `kubectl describe`. */}}
+      {{- /* With this policy, `kubectl describe` shows the error when a config file is broken. */}}
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
         - {name: state, mountPath: /var/lib/legate}
@@ -76,7 +76,7 @@ spec:
         {{- end }}
   volumes:
     {{- if not .persistence.enabled }}
-    {{- /* The whole audit record, and 1 GiB for the journal. */}}
+    {{- /* The size limit covers the whole audit log, plus 1 GiB for the journal. */}}
     - name: state
       emptyDir: {sizeLimit: {{ add (include "legate.auditMiB" . | atoi) 1024 }}Mi}
     {{- end }}

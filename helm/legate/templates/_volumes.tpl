@@ -1,8 +1,10 @@
 {{/*
-What the pod reads, as a list of {name, path, sources}. None uses subPath, which the kubelet never updates.
+The pod's read-only volumes, as a list of {name, path, sources}. No volume uses subPath, because the kubelet
+never updates a subPath mount.
 
-Policy and targets' credentials are optional sources. When a required one is deleted, the kubelet keeps
-the whole volume as it was, so the old files would go on serving and later withdrawals would not arrive.
+The sources of policy and of targets' credentials are marked optional. If a required source is deleted, the
+kubelet stops updating the whole volume. The agent would then keep using the old files, and would miss later
+revocations.
 */}}
 {{- define "legate.mounts" -}}
 {{- $name := include "legate.name" . -}}
@@ -12,7 +14,7 @@ the whole volume as it was, so the old files would go on serving and later withd
   sources:
     - configMap: {name: {{ toJson $name }}}
     {{- if .allowlistConfigMap.name }}
-    {{- /* One key only, so that its owner cannot supply agent.toml. */}}
+    {{- /* Only one key is mounted, so that the ConfigMap's owner cannot replace agent.toml. */}}
     - configMap:
         name: {{ toJson .allowlistConfigMap.name }}
         optional: true
@@ -21,7 +23,7 @@ the whole volume as it was, so the old files would go on serving and later withd
 - name: connections
   path: /etc/legate/connections
   sources:
-    {{- /* Of two files with one name the later wins, so the release's own come last. */}}
+    {{- /* A later source overrides a file of the same name, so the release's own ConfigMap comes last. */}}
     {{- range append .connectionConfigMaps (print $name "-connections") }}
     - configMap: {name: {{ toJson . }}, optional: true}
     {{- end }}

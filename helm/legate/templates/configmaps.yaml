@@ -1,11 +1,14 @@
 {{- /*
-`data` is written by toYaml at the margin: indenting it afterwards would miss the line breaks that YAML
-has besides \n. It comes before `metadata`, since Helm trims the end of a document.
+toYaml writes `data` together with its key, so that the output needs no indenting. Helm's `indent` handles
+only \n, and YAML has other line breaks too.
+
+`data` comes before `metadata`, because Helm trims white space from the end of a document, which would change
+the last file.
 */ -}}
 {{- $paused := ternary "" (printf "paused = %s\n" (toJson .Values.paused)) (empty .Values.paused) -}}
 {{- $assumeSpent := "assume_spent = true" -}}
 {{- if include "legate.isFirstInstall" . -}}
-  {{- /* A date, not a time, so that rendering twice gives the same text. */ -}}
+  {{- /* This is a date without a time, so that two renders on the same day give the same text. */ -}}
   {{- $assumeSpent = print "assume_spent_after = " (dateInZone "2006-01-02" (dateModify "+25h" now) "UTC") -}}
 {{- end -}}
 {{- $files := dict "agent.toml" (print $paused (include "legate.agentToml" (list . .Values.controlPlane.keys $assumeSpent))) -}}

@@ -5,7 +5,7 @@ metadata:
   {{- include "legate.metadata" (list . (include "legate.name" .)) | nindent 2 }}
 spec:
   maxUnavailable: {{ int .Values.disruptionBudget.maxUnavailable }}
-  # No pod is ready while the platform is away, and that must not block the draining of a node.
+  # No pod is ready while the control plane is offline. Such pods must not block a node drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:

@@ -5,14 +5,14 @@ metadata:
   {{- include "legate.metadata" (list . (include "legate.name" .)) | nindent 2 }}
 spec:
   replicas: {{ int .Values.replicas }}
-  # A link that the platform accepts and then drops must not count as a good rollout.
+  # If the control plane accepts a link and then drops it, the rollout must not continue.
   minReadySeconds: 10
   selector:
     matchLabels:
       {{- include "legate.selector" . | nindent 6 }}
   {{- if .Values.persistence.enabled }}
   serviceName: {{ include "legate.name" . | toJson }}
-  # A replica that has no link yet must not hold the next one back.
+  # A replica that has no link yet must not delay the start of the next replica.
   podManagementPolicy: Parallel
   volumeClaimTemplates:
     - metadata:
