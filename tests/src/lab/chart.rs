@@ -11,18 +11,18 @@ use super::tool;
 use crate::Output;
 
 pub fn in_repository(path: &str) -> PathBuf {
-    // Read at run time: a cached build may have been made in another checkout.
+    // The variable is read at run time, because a cached build may come from another checkout.
     PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).with_file_name(path)
 }
 
-/// The chart with some values. The release is always `legate`.
+/// The chart together with its values. The Helm release is always named `legate`.
 pub struct Chart {
-    /// The text of each values file. Later ones win.
+    /// The text of each values file. A later file overrides an earlier file.
     layers: Vec<String>,
 }
 
 impl Chart {
-    /// The name of each example in `ci/`.
+    /// Returns the name of each example in `ci/`.
     pub fn examples() -> Vec<String> {
         let files = fs::read_dir(in_repository("helm/legate/ci")).unwrap();
         files.map(|file| file.unwrap().file_name().to_str().unwrap().replace("-values.yaml", "")).collect()
@@ -33,7 +33,7 @@ impl Chart {
         Self { layers: vec![fs::read_to_string(file).unwrap()] }
     }
 
-    /// Puts the lab's address in place of one in the example.
+    /// Replaces an address in the example with the lab's address.
     pub fn replace(mut self, old: &str, new: &str) -> Self {
         crate::assert_contains(&self.layers[0], old);
         self.layers[0] = self.layers[0].replace(old, new);
@@ -41,7 +41,7 @@ impl Chart {
     }
 
     pub fn with(&self, values: Value) -> Self {
-        // YAML would fold this line break, which JSON leaves bare.
+        // JSON does not escape these two line breaks, and YAML would fold them into spaces.
         let layer = values.to_string().replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028");
         Self { layers: [&self.layers[..], &[layer]].concat() }
     }
@@ -67,12 +67,12 @@ impl Chart {
     }
 }
 
-/// What is in a namespace.
+/// The Kubernetes objects in a namespace.
 #[derive(Clone, Debug, Default)]
 pub struct Objects(pub Vec<Value>);
 
 impl Objects {
-    /// By kubectl, so that the YAML is read as Kubernetes reads it.
+    /// Parses with kubectl, so that the YAML is read exactly as Kubernetes reads it.
     pub async fn parse(yaml: &str) -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, yaml).unwrap();
@@ -82,7 +82,7 @@ impl Objects {
         Self(serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect())
     }
 
-    /// Adds a ConfigMap or a Secret, whose `data` stays plain text.
+    /// Adds a ConfigMap or a Secret. The `data` is plain text, even for a Secret.
     pub fn and(mut self, kind: &str, name: &str, data: Value) -> Self {
         self.0.push(json!({ "kind": kind, "metadata": { "name": name }, "data": data }));
         self
@@ -92,7 +92,7 @@ impl Objects {
         self.0.iter().rfind(|object| object["kind"] == kind && object["metadata"]["name"] == name)
     }
 
-    /// The pod template.
+    /// Returns the pod template.
     pub fn pod(&self) -> &Value {
         let workload = self.find("Deployment", "legate").or_else(|| self.find("StatefulSet", "legate"));
         &workload.unwrap()["spec"]["template"]

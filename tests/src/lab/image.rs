@@ -5,20 +5,26 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{in_repository, tool};
-use crate::{Output, binary};
+use super::tool;
+use crate::{Output, binary, in_checkout};
 
 pub struct Image {
-    /// Its files.
+    /// The directory that contains the image's files.
     pub root: PathBuf,
-    /// Its OCI configuration: `User`, `Entrypoint`, `Env` and `Labels`.
+    /// The image's OCI configuration: `User`, `Entrypoint`, `Env` and `Labels`.
     pub config: Value,
     _storage: TempDir,
 }
 
 impl Image {
     pub async fn build() -> Self {
-        const TAG: &str = "registry.example.com/legate:lab";
+        Self::build_with(r#"packaging/image/build "$(command -v legate)" registry.example.com/legate:lab"#)
+            .await
+    }
+
+    /// Runs the shell command `build` in the checkout, with `legate` on PATH. Its last word is the image's tag.
+    pub async fn build_with(build: &str) -> Self {
+        let tag = build.rsplit(' ').next().unwrap();
         let storage = TempDir::new().unwrap();
         let (folder, settings) = (storage.path().display(), storage.path().join("storage.conf"));
         let text = format!(
@@ -30,9 +36,10 @@ impl Image {
             command.env("CONTAINERS_STORAGE_CONF", &settings).env("BUILDER", "buildah").args(arguments);
             Output::of(&mut command).await.ok().trim().to_owned()
         };
-        let (script, agent) = (in_repository("packaging/image/build"), binary("legate"));
-        run(script.to_str().unwrap(), &[agent.to_str().unwrap(), TAG]).await;
-        let container = run("buildah", &["from", "--pull-never", TAG]).await;
+        let (checkout, agent) = (in_checkout(""), binary("legate"));
+        let script = format!(r#"cd "$0" && PATH="${{1%/*}}:$PATH" && {build}"#);
+        run("sh", &["-c", &script, checkout.to_str().unwrap(), agent.to_str().unwrap()]).await;
+        let container = run("buildah", &["from", "--pull-never", tag]).await;
         let facts: Value = serde_json::from_str(&run("buildah", &["inspect", &container]).await).unwrap();
         let root = run("buildah", &["mount", &container]).await.into();
         Self { root, config: facts["OCIv1"]["config"].clone(), _storage: storage }

@@ -16,7 +16,7 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// It may do anything.
+    /// The token of a cluster administrator.
     pub const ADMIN_TOKEN: &str = "lab-admin-token";
 
     pub async fn start(rig: &Rig) -> Self {
@@ -80,7 +80,7 @@ impl Kubernetes {
         cluster
     }
 
-    /// `helm` or `kubectl`, as the admin.
+    /// Returns a command in whose environment `helm` and `kubectl` act as the cluster administrator.
     pub fn command(&self, program: &str) -> Command {
         let mut command = tool(program);
         command.env("HOME", &self.home);
@@ -92,7 +92,7 @@ impl Kubernetes {
         Output::of(self.command("kubectl").args(arguments.split(' '))).await
     }
 
-    /// Makes a service account in `default`, and returns a token of its for `audience`.
+    /// Creates a service account in the namespace `default`, and returns its token for `audience`.
     pub async fn service_account_token(&self, name: &str, audience: &str) -> String {
         self.create("serviceaccounts", json!({ "metadata": { "name": name } })).await;
         let made = self

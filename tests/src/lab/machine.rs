@@ -1,4 +1,4 @@
-//! A Debian with systemd really booted in it. It shares the lab's network, so it reaches a test's servers.
+//! A Debian container that boots systemd. It shares the lab's network, so it can reach a test's servers.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,8 @@ use tempfile::TempDir;
 use super::tool;
 use crate::{Output, Process, until};
 
-/// systemd-nspawn wants a cgroup to itself and a /run that it may write, and the host may have no systemd.
+/// systemd-nspawn needs its own cgroup and a writable /run. This script makes both, because the host may not
+/// run systemd.
 const BOOT: &str = r#"
     mount -t tmpfs tmpfs /run
     for hierarchy in /sys/fs/cgroup /sys/fs/cgroup/unified /sys/fs/cgroup/systemd; do
@@ -45,7 +46,7 @@ impl Machine {
         machine
     }
 
-    /// Where one of its files is, seen from outside.
+    /// Returns the path on the host of a file in the container.
     pub fn path(&self, inside: &str) -> PathBuf {
         self.folder.path().join("root").join(inside.trim_start_matches('/'))
     }
@@ -54,7 +55,7 @@ impl Machine {
         std::fs::copy(file, self.path(inside)).unwrap();
     }
 
-    /// Runs a shell script as a root whose umask is as strict as it gets.
+    /// Runs a shell script as root in /root, with the strictest umask.
     pub async fn try_run(&self, script: &str) -> Output {
         let mut command = tool("nsenter");
         command.args([
@@ -66,7 +67,8 @@ impl Machine {
             "/usr/bin/env",
             "PATH=/usr/sbin:/usr/bin",
         ]);
-        Output::of(command.args(["bash", "-eo", "pipefail", "-c", &format!("umask 077\n{script}")])).await
+        Output::of(command.args(["bash", "-eo", "pipefail", "-c", &format!("umask 077\ncd /root\n{script}")]))
+            .await
     }
 
     pub async fn run(&self, script: &str) -> String {
@@ -85,7 +87,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        // Its init takes every other process of it along.
+        // Killing the container's init process kills all of its other processes.
         if let Some(init) = self.init.parse().ok().and_then(rustix::process::Pid::from_raw) {
             rustix::process::kill_process(init, rustix::process::Signal::KILL).ok();
         }

@@ -1,7 +1,7 @@
-//! Runs the image as a pod template says, in place of a kubelet and a container runtime.
+//! A substitute for the kubelet and the container runtime. It runs the image as a pod template describes.
 //!
-//! The root, the mounts, the user, the environment and the arguments are real, and no capability or
-//! new privilege is left. There is no cgroup, seccomp profile or PID namespace.
+//! The root file system, mounts, user, environment and arguments are the same as in a real pod. The process
+//! has no capabilities and cannot gain privileges. There is no cgroup, seccomp profile or PID namespace.
 
 use std::fs;
 
@@ -32,7 +32,7 @@ impl Pod {
         Self { volumes: Volumes::default(), name: "legate-0".into(), image, dns, objects: Objects::default() }
     }
 
-    /// Takes up the pod template in `objects`, and writes its volumes.
+    /// Switches to the pod template in `objects`, and writes the pod's volumes.
     pub fn sync(&mut self, objects: Objects) {
         let group = objects.pod()["spec"]["securityContext"]["fsGroup"].as_u64().unwrap();
         self.volumes.group = Some(group as u32);
@@ -40,7 +40,7 @@ impl Pod {
         self.objects = objects;
     }
 
-    /// Becomes a new pod of the same name, which keeps its claims and loses an `emptyDir`.
+    /// Replaces the pod with a new pod of the same name. Claims are kept, but an `emptyDir` is lost.
     pub fn replace(&mut self, objects: Objects) {
         if each(&objects.pod()["spec"]["volumes"]).any(|volume| volume.get("emptyDir").is_some()) {
             self.volumes = Volumes::default();
@@ -53,7 +53,7 @@ impl Pod {
         Process::start(&mut self.command(&Vec::from_iter(arguments.map(text))))
     }
 
-    /// As `kubectl exec`, with the words of `line`.
+    /// Runs `line` in the pod, like `kubectl exec`. The line is split at spaces.
     pub async fn exec(&self, line: &str) -> Output {
         Output::of(&mut self.command(&Vec::from_iter(line.split(' ')))).await
     }
@@ -77,7 +77,7 @@ impl Pod {
         command
     }
 
-    /// The shell commands that make the container's file system.
+    /// Returns the shell commands that set up the container's file system.
     fn mounts(&self) -> Vec<String> {
         let (root, container) = (self.image.root.display(), self.objects.container());
         fs::write(self.image.root.join("etc/resolv.conf"), &self.dns.resolv_conf).unwrap();
@@ -98,7 +98,7 @@ impl Pod {
         script
     }
 
-    /// Whether the container's probe of that name passes.
+    /// Returns whether the named probe of the container passes.
     pub async fn probe(&self, name: &str, client: &reqwest::Client) -> bool {
         let container = self.objects.container();
         let get = &container[name]["httpGet"];

@@ -12,9 +12,9 @@ use super::Objects;
 
 pub struct Volumes {
     root: TempDir,
-    /// The pod's `fsGroup`. Only root can give files to one.
+    /// The pod's `fsGroup`. Setting it requires root, because the files are given to that group.
     pub group: Option<u32>,
-    /// The service account's, by audience. The API server's own is "".
+    /// The service account's tokens, by audience. The token for the API server has the audience "".
     pub tokens: HashMap<String, String>,
     generation: u32,
 }
@@ -26,12 +26,12 @@ impl Default for Volumes {
 }
 
 impl Volumes {
-    /// Where a path in the container is kept.
+    /// Returns the path on the host of a path in the container.
     pub fn path(&self, inside: &str) -> PathBuf {
         self.root.path().join(inside.trim_start_matches('/'))
     }
 
-    /// Makes each volume of the pod in `objects`, or brings it up to date.
+    /// Creates or updates each volume of the pod in `objects`.
     pub fn sync(&mut self, objects: &Objects) {
         self.generation += 1;
         let volumes = objects.pod()["spec"]["volumes"].as_array().unwrap();

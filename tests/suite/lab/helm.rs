@@ -1,16 +1,18 @@
-//! The chart, under a real Helm and a real API server.
+//! The chart, tested with the real Helm and a real API server.
 
 use futures_util::{StreamExt, stream};
 use legate_tests::lab::{Chart, Kubernetes, Objects, Volumes, in_repository, tool};
 use legate_tests::*;
 use serde_json::{Value, json};
 
+use super::installs::InstallGuide;
+
 const FIRST_USE: &str = "[[device]]\nname = \"hue\"\naddress = \"192.168.50.2\"\npin = \"first-use\"\n";
 const RULE: &str = "[[allow]]\nname = \"api\"\nhosts = [\"api.corp.example\"]\n";
 const CONNECTION: &str = "kind = \"none\"\norigins = [\"https://api.corp.example\"]\n";
 const OTHER_KEY: &str = "ed25519:11qYAYKxCrfVS/7TyWQHOg7hcvPapiMlrwIaaPcHURo=";
 
-/// Runs `legate check` on the pod's files, with all that the examples expect to find in the namespace.
+/// Runs `legate check` on the pod's files, with the Secrets and ConfigMaps that the examples refer to.
 async fn check(objects: Objects) -> Output {
     let pki = Pki::new("Corp");
     let (ca, client) = (json!({ "ca.crt": pki.pem() }), pki.issue(&["acme"]));
@@ -47,7 +49,7 @@ async fn each_example_lints_and_renders_files_that_check_accepts() {
         }
         let mut checked = check(objects).await.json();
         if name == "enrolled" {
-            // Its identity comes when the pod first starts.
+            // The replica has no identity until it is enrolled, after the pod's first start.
             let warning = checked["warnings"].as_array_mut().unwrap().pop().unwrap();
             assert!(warning["message"].as_str().unwrap().contains("legate enroll"), "{warning}");
         }
@@ -66,6 +68,75 @@ fn the_manual_shows_only_values_that_are_tested() {
     assert!(!blocks.is_empty());
     for block in blocks {
         assert!(examples.iter().any(|example| example.contains(block)), "no example in ci/ has:\n{block}");
+    }
+}
+
+/// A key of values.yaml that has a comment above it.
+struct DocumentedValue {
+    path: String,
+    default: String,
+    comment: String,
+}
+
+/// Reads the values from values.yaml. A key without a comment must be a group of other keys.
+fn documented_values() -> Vec<DocumentedValue> {
+    let text = std::fs::read_to_string(in_repository("helm/legate/values.yaml")).unwrap();
+    let (mut values, mut path, mut comment) = (Vec::new(), Vec::new(), Vec::new());
+    let mut lines = text.lines().peekable();
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    while let Some(line) = lines.next() {
+        if let Some(words) = line.trim_start().strip_prefix('#') {
+            comment.push(words.trim());
+            continue;
+        }
+        let comment = std::mem::take(&mut comment).join(" ");
+        let Some((key, default)) = line.trim_start().split_once(':') else { continue };
+        path.truncate(indent(line) / 2);
+        path.push(key);
+        if comment.is_empty() {
+            assert_eq!(default, "", "{} needs a comment in values.yaml", path.join("."));
+            continue;
+        }
+        while lines.next_if(|next| indent(next) > indent(line)).is_some() {}
+        let default =
+            if default.is_empty() { "see `values.yaml`".into() } else { format!("`{}`", default.trim()) };
+        values.push(DocumentedValue { path: path.join("."), default, comment });
+    }
+    values
+}
+
+#[test]
+fn the_table_of_values_is_generated_from_values_yaml() {
+    const HEADER: &str = "| Value | Default | Meaning |\n|---|---|---|\n";
+    let row =
+        |value: DocumentedValue| format!("| `{}` | {} | {} |", value.path, value.default, value.comment);
+    let rows = Vec::from_iter(documented_values().into_iter().map(row)).join("\n");
+    let file = in_repository("docs/reference/helm-chart.md");
+    let page = std::fs::read_to_string(&file).unwrap();
+    let (before, table) = page.split_once(HEADER).unwrap();
+    let (current, after) = table.split_once("\n\n").unwrap();
+    if std::env::var_os("LEGATE_UPDATE").is_some() {
+        std::fs::write(&file, format!("{before}{HEADER}{rows}\n\n{after}")).unwrap();
+    } else {
+        assert!(current == rows, "helm-chart.md is out of date; run this test with LEGATE_UPDATE=1");
+    }
+}
+
+#[test]
+fn values_yaml_documents_every_key_of_the_schema() {
+    let documented = Vec::from_iter(documented_values().into_iter().map(|value| value.path));
+    let schema = std::fs::read_to_string(in_repository("helm/legate/values.schema.json")).unwrap();
+    let schema: Value = serde_json::from_str(&schema).unwrap();
+    let mut groups = vec![(String::new(), &schema)];
+    while let Some((prefix, group)) = groups.pop() {
+        let keys = group["properties"].as_object().unwrap_or_else(|| panic!("values.yaml lacks {prefix}"));
+        for (key, inner) in keys {
+            let path = format!("{prefix}{key}");
+            // Helm adds `global` when the chart is a subchart.
+            if path != "global" && !documented.contains(&path) {
+                groups.push((path + ".", inner));
+            }
+        }
     }
 }
 
@@ -125,7 +196,7 @@ async fn unsafe_values_are_refused_with_the_remedy() {
         (json!({ "audit": { "evidenceSizeMiB": 8000 } }), "set persistence.size to 9344Mi or more"),
         (json!({ "networkPolicy": kept }), "could not reach the platform"),
         (json!({ "serviceAccount": { "create": false } }), "name an existing one"),
-        // By the schema, which names the key.
+        // The schema refuses the remaining cases, and its error names the key.
         (json!({ "replicaCount": 3 }), "replicaCount"),
         (json!({ "controlPlane": { "token": "hunter2" } }), "token"),
         (vault(json!({ "method": "approle", "secret_id": "hunter2" })), "secret_id"),
@@ -178,7 +249,8 @@ async fn no_text_breaks_out_of_its_value() {
     assert_ne!(pod["annotations"]["checksum/agent-toml"], "fixed");
     check(objects).await.ok();
 
-    // JSON leaves this one line break bare, so YAML must refuse what follows it or keep it in the value.
+    // JSON does not escape U+0085, which is a line break in YAML. The text after it must either be refused or
+    // stay inside the value.
     let output = plain.with(json!({ "env": { "NOTE": "x\u{85}---\u{85}kind: Secret" } })).template().await;
     assert!(output.status != 0 || Objects::parse(&output.stdout).await.0.len() == count, "{output:?}");
 }
@@ -231,7 +303,7 @@ async fn the_pod_follows_the_agents_limits_and_the_cluster() {
     );
 }
 
-/// A namespace that enforces "restricted".
+/// A namespace that enforces the Pod Security level "restricted".
 struct Namespace<'a> {
     rig: &'a Rig,
     cluster: &'a Kubernetes,
@@ -240,9 +312,11 @@ struct Namespace<'a> {
 
 impl Namespace<'_> {
     async fn create(&self) {
-        self.kubectl(&format!("create namespace {}", self.name)).await.ok();
-        let label = "pod-security.kubernetes.io/enforce=restricted";
-        self.kubectl(&format!("label namespace {} {label}", self.name)).await.ok();
+        let guide = InstallGuide::read("install-kubernetes")
+            .replace("namespace legate", &format!("namespace {}", self.name));
+        for command in ["create namespace", "label namespace"].map(|part| guide.command(part)) {
+            Output::of(self.cluster.command("sh").args(["-c", &command])).await.ok();
+        }
     }
 
     async fn kubectl(&self, arguments: &str) -> Output {
@@ -258,7 +332,8 @@ impl Namespace<'_> {
         Objects(list["items"].as_array().unwrap().clone())
     }
 
-    /// Helm only warns about Pod Security, and no controller runs here. So this asks as one would.
+    /// Submits the pod as a dry run. Helm only warns about Pod Security, and the lab has no controller that
+    /// would create the pod.
     async fn admit(&self, template: &Value) -> Output {
         let mut pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"], "spec": template["spec"] });
         pod["metadata"]["name"] = json!("legate-0");

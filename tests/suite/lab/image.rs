@@ -2,14 +2,21 @@
 
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use legate_tests::lab::{Chart, Dns, Image, Kubernetes, Objects, Pod, Vault, free_port};
 use legate_tests::*;
 use serde_json::{Value, json};
 
-/// As OpenShift gives a namespace. The image does not know it.
+use super::installs::{InstallGuide, Step, assert_prints};
+
+/// A user id like those that OpenShift assigns. The image's /etc/passwd has no entry for it.
 const USER: u32 = 1_000_710_000;
 const GRAFANA: &str = "grafana.monitoring.svc.cluster.local";
 const NAMES: &[&str] = &["control.corp.test", GRAFANA, "kubernetes.default.svc.cluster.local"];
+
+fn guide() -> InstallGuide {
+    InstallGuide::read("install-kubernetes")
+}
 
 struct Stage {
     rig: Rig,
@@ -63,7 +70,7 @@ impl Stage {
         until("a link with the new keys", check).await;
     }
 
-    /// The HTTP status, or the error's code.
+    /// Runs a job, and returns the HTTP status or the error code.
     async fn outcome(&self, connection: &str, url: &str) -> Value {
         let result = self.control.job(json!({ "connection": connection, "url": url })).await;
         result.pointer("/http/status").unwrap_or(&result["error"]["code"]).clone()
@@ -124,7 +131,7 @@ async fn as_root_the_image_serves_a_job_follows_its_volumes_and_drains() {
         stage.pod.exec(line).await.ok();
     }
 
-    // Another team adds a connection. Whatever else its ConfigMap holds is no part of the config.
+    // Another team adds a connection. Its ConfigMap cannot replace the allowlist or the chart's connection.
     let theirs = format!("kind = \"none\"\norigins = [\"http://{GRAFANA}:{port}\"]");
     let team = json!({ "theirs.toml": theirs, "grafana.toml": theirs, "allowlist.toml": theirs });
     stage.pod.sync(with_token(&objects, "second-token").and("ConfigMap", "team", team));
@@ -132,7 +139,7 @@ async fn as_root_the_image_serves_a_job_follows_its_volumes_and_drains() {
     assert_eq!(stage.outcome("grafana", "/api/health").await, 200);
     assert_eq!(grafana.last().headers("authorization"), ["Bearer second-token"]);
 
-    // Deleting a ConfigMap or a Secret withdraws what it held.
+    // When a ConfigMap or a Secret is deleted, the agent stops using its contents.
     stage.pod.sync(objects.clone());
     stage.wait_for_outcome("theirs", json!("not_approved")).await;
     assert_eq!(stage.outcome("grafana", "/api/health").await, "secret_unavailable");
@@ -201,11 +208,9 @@ async fn as_root_the_pods_own_tokens_reach_the_kubernetes_api_and_vault() {
     stage.wait_for_probe("readinessProbe").await;
     let pods = "/api/v1/namespaces/shop/pods";
     assert_eq!(stage.outcome("kubernetes", pods).await, 403, "the chart grants no rights");
-    cluster.kubectl("-n shop create role read-pods --verb=get,list --resource=pods").await.ok();
-    cluster
-        .kubectl("-n shop create rolebinding legate --role=read-pods --serviceaccount=legate:legate")
-        .await
-        .ok();
+    for command in ["create role ", "create rolebinding "].map(|part| guide().command(part)) {
+        Output::of(cluster.command("sh").args(["-c", &command])).await.ok();
+    }
     until("the role to hold", async || (stage.outcome("kubernetes", pods).await == 200).then_some(())).await;
     assert_contains(&stage.pod.exec(&format!("legate call kubernetes {pods}")).await.ok(), "PodList");
     assert_eq!(stage.outcome("kubernetes", "/api/v1/namespaces/shop/secrets").await, "outside_connection");
@@ -231,8 +236,11 @@ async fn as_root_a_replica_says_why_it_is_not_ready_is_enrolled_in_place_and_kee
     assert_contains(&stage.pod.exec("legate status").await.stdout, "run `legate enroll`");
 
     let token = fs::File::open(stage.control.invite("acme").await).unwrap();
-    let mut enroll =
-        stage.pod.command(&["legate", "enroll", "--url", &stage.link_url(), "--token-file", "-"]);
+    let command =
+        guide().replace("wss://control.example.com/v1/link", &stage.link_url()).command("legate enroll");
+    let command = command.strip_prefix("kubectl -n legate exec -i legate-0 -- ").unwrap();
+    let command = command.strip_suffix(" < replica-0.token").unwrap();
+    let mut enroll = stage.pod.command(&Vec::from_iter(command.split_whitespace()));
     Output::of(enroll.stdin(token)).await.ok();
     stage.wait_for_probe("readinessProbe").await;
 
@@ -252,7 +260,7 @@ async fn as_root_a_standing_limit_and_a_pause_hold_across_the_default_charts_rep
     let files =
         json!({ "allowlist": stage.rig.site.read("allowlist.toml"), "connections": { "api": connection } });
     let chart = stage.aim(Chart::example("minimal")).await.with(files);
-    // The lab's pods share one network, so each needs a port of its own.
+    // The lab's pods share one network, so each pod needs its own port.
     let objects = [
         stage.render(&chart).await,
         stage.render(&chart.with(json!({ "observe": { "port": free_port() } }))).await,
@@ -280,4 +288,95 @@ async fn as_root_a_standing_limit_and_a_pause_hold_across_the_default_charts_rep
         stage.control.wait_for_instances(0).await;
     }
     assert_contains(&warnings, "not stopped: legate-0.");
+}
+
+/// Returns the objects that the kubelet would read from the namespace `legate`, with Secrets decoded.
+async fn installed_objects(cluster: &Kubernetes) -> Objects {
+    let list = cluster.kubectl("-n legate get statefulsets,configmaps,secrets --output=json").await.json();
+    let mut objects = list["items"].as_array().unwrap().clone();
+    for secret in objects.iter_mut().filter(|object| object["kind"] == "Secret") {
+        for value in secret["data"].as_object_mut().unwrap().values_mut() {
+            let bytes = BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap();
+            *value = String::from_utf8(bytes).unwrap().into();
+        }
+    }
+    Objects(objects)
+}
+
+/// Makes the directory in which the guide's reader works, with the files that the guide expects there.
+fn readers_directory(rig: &Rig) -> tempfile::TempDir {
+    let directory = tempfile::TempDir::new().unwrap();
+    std::os::unix::fs::symlink(in_checkout("helm"), directory.path().join("helm")).unwrap();
+    fs::create_dir_all(directory.path().join("config/connections")).unwrap();
+    let lab =
+        json!({ "network": { "caConfigMap": { "name": "lab-ca" } }, "observe": { "port": free_port() } });
+    for (name, text) in [
+        ("lab.json", lab.to_string()),
+        ("acme-dc1.token", rig.site.read("link-token")),
+        ("grafana.token", "grafana-secret".into()),
+        ("proxy.password", "proxy-secret".into()),
+        ("ca.pem", rig.pki.pem()),
+        ("config/allowlist.toml", rig.site.read("allowlist.toml")),
+        ("config/connections/grafana.toml", format!("kind = 'none'\norigins = ['{}']", rig.origin.url())),
+    ] {
+        fs::write(directory.path().join(name), text).unwrap();
+    }
+    directory
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn as_root_the_kubernetes_guide_works_from_top_to_bottom() {
+    let mut stage = Stage::new(Image::build_with(&guide().command("packaging/image/build")).await).await;
+    let (cluster, grafana) = tokio::join!(Kubernetes::start(&stage.rig), Origin::start(None));
+    grafana.on("/api/health", |_| Reply::ok(r#"{"database":"ok"}"#));
+    let key = stage.control.command(&["key"]).await.ok();
+    let guide = guide()
+        .replace("wss://control.example.com/v1/link", &stage.link_url())
+        .replace("ed25519:A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg=", key.trim())
+        .replace("id: acme-dc1", "id: acme")
+        .replace("as acme-dc1", "as acme")
+        .replace("10.96.0.0/12", "127.0.0.1")
+        .replace("3000", &grafana.address.port().to_string())
+        .replace("-f values.yaml", "-f values.yaml -f lab.json")
+        // The lab's cluster has no controllers, so Helm would never see a ready pod.
+        .replace(" --wait", "");
+    let directory = readers_directory(&stage.rig);
+    let shell = async |command: &str| {
+        Output::of(cluster.command("sh").args(["-c", command]).current_dir(&directory)).await
+    };
+    shell("kubectl create namespace shop").await.ok();
+
+    let mut first_values = None;
+    for step in guide.steps() {
+        let (command, shown) = match step {
+            Step::Run { command, output } => (command, output),
+            // Each recipe is added to the first block of values.
+            Step::Values(values) => {
+                let text = format!("{}{values}", first_values.as_deref().unwrap_or_default());
+                fs::write(directory.path().join("values.yaml"), text).unwrap();
+                first_values.get_or_insert(values);
+                continue;
+            }
+        };
+        // The image was built above, the lab has no registry, and the enrolment has its own test.
+        if ["packaging/image/build", "buildah push", "legate enroll"]
+            .iter()
+            .any(|part| command.contains(part))
+        {
+            continue;
+        }
+        let output = match command.strip_prefix("kubectl -n legate exec legate-0 -- ") {
+            Some(in_pod) => {
+                let ca = json!({ "ca.crt": stage.rig.pki.pem() });
+                stage.pod.sync(installed_objects(&cluster).await.and("ConfigMap", "lab-ca", ca));
+                let _agent = stage.pod.start();
+                stage.wait_for_probe("readinessProbe").await;
+                stage.pod.exec(in_pod).await
+            }
+            None => shell(&command).await,
+        };
+        assert_prints(&command, &output, &shown);
+    }
+    assert_eq!(grafana.last().headers("authorization"), ["Bearer grafana-secret"]);
 }

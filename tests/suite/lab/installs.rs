@@ -1,9 +1,76 @@
-//! The agent as a strict container runs it.
+//! The agent in a restricted container and on a full disk, and the reader of the two install guides.
 
 use std::os::unix::fs::PermissionsExt;
 
 use legate_tests::lab::tool;
 use legate_tests::*;
+
+/// An install guide. The tests take their commands from the page, so the page cannot go out of date.
+pub(super) struct InstallGuide {
+    text: String,
+}
+
+/// One thing that a guide tells its reader to do.
+pub(super) enum Step {
+    /// A command from an `sh` block. The last command of a block has the output of the `text` block that
+    /// follows it, if there is one.
+    Run { command: String, output: String },
+    /// A `yaml` block, which the reader adds to `values.yaml`.
+    Values(String),
+}
+
+impl InstallGuide {
+    pub(super) fn read(name: &str) -> Self {
+        Self { text: std::fs::read_to_string(in_checkout(&format!("docs/guides/{name}.md"))).unwrap() }
+    }
+
+    /// Replaces an example, such as a host name, with the lab's equivalent.
+    #[track_caller]
+    pub(super) fn replace(self, example: &str, actual: &str) -> Self {
+        assert!(self.text.contains(example), "the guide no longer has {example:?}");
+        Self { text: self.text.replace(example, actual) }
+    }
+
+    pub(super) fn steps(&self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for block in self.text.split("```").skip(1).step_by(2) {
+            match (block.split_once('\n').unwrap(), steps.last_mut()) {
+                (("sh", script), _) => {
+                    let run = |command: &str| Step::Run { command: command.into(), output: String::new() };
+                    steps.extend(script.replace("\\\n", "").lines().map(run));
+                }
+                (("text", text), Some(Step::Run { output, .. })) => *output = text.into(),
+                (("yaml", values), _) => steps.push(Step::Values(values.into())),
+                _ => panic!("no test covers this block of the guide:\n{block}"),
+            }
+        }
+        steps
+    }
+
+    /// Returns the first command that contains `part`.
+    #[track_caller]
+    pub(super) fn command(&self, part: &str) -> String {
+        let found = self.steps().into_iter().find_map(|step| match step {
+            Step::Run { command, .. } if command.contains(part) => Some(command),
+            _ => None,
+        });
+        found.unwrap_or_else(|| panic!("the guide has no command with {part:?}"))
+    }
+}
+
+/// Checks that a command succeeded and printed what the guide shows. A guide writes `…` for text that varies
+/// or that it leaves out. The amount of white space does not matter.
+#[track_caller]
+pub(super) fn assert_prints(command: &str, output: &Output, shown: &str) {
+    let printed = format!("{}{}", output.stdout, output.stderr);
+    println!("$ {command}\n{printed}");
+    assert_eq!(output.status, 0, "`{command}` failed");
+    let squeeze = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    let printed = squeeze(&printed);
+    for part in shown.lines().flat_map(|line| line.split('…')).map(squeeze) {
+        assert!(printed.contains(&part), "the guide says that `{command}` prints {part:?}");
+    }
+}
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
@@ -45,7 +112,7 @@ async fn on_a_full_disk_an_admin_can_have_reads_go_on_and_the_gap_is_recorded() 
     assert_eq!(link.call(post("/before", "x").with("id", "before")).await.outcome(), "200");
 
     std::fs::write(state.join("ballast"), vec![0; 1 << 20]).unwrap_err();
-    // The record has some room set aside, and the journal has none.
+    // The audit log reserves some disk space in advance, but the journal does not.
     assert_eq!(link.call(post("/full", "x")).await.outcome(), "internal/journal no");
     for _ in 0..200 {
         assert_eq!(link.call(get("/a")).await.outcome(), "200");

@@ -1,17 +1,29 @@
-//! The .deb and the .rpm, under a systemd that has really booted (LEGATE-SEC-017).
+//! The .deb and the .rpm, installed in a Debian container that has booted systemd (LEGATE-SEC-017).
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use legate_tests::lab::{Machine, tool};
 use legate_tests::*;
 use serde_json::{Value, json};
 
-/// Returns the .deb and the .rpm.
+use super::installs::{InstallGuide, Step, assert_prints};
+
+fn guide() -> InstallGuide {
+    InstallGuide::read("install-systemd")
+}
+
+/// Returns the .deb and the .rpm. They contain the tests' own binary, because a release build takes minutes.
 async fn build(rig: &Rig, version: &str) -> [PathBuf; 2] {
-    let mut build = tool(in_checkout("packaging/build").to_str().unwrap());
+    let mut build = tool(in_checkout(&guide().command("packaging/build")).to_str().unwrap());
     build.env("HOME", std::env::var_os("HOME").unwrap()).arg("--binary").arg(binary("legate"));
     let listed = Output::of(build.args(["--version", version]).arg(rig.site.path("../dist"))).await.ok();
     [".deb", ".rpm"].map(|kind| listed.lines().find(|file| file.ends_with(kind)).unwrap().into())
+}
+
+/// Copies a package to where the guide's commands look for it, and removes any older package from there.
+async fn upload(machine: &Machine, package: &Path) {
+    machine.run("rm -rf /root/dist; mkdir /root/dist").await;
+    machine.copy_in(package, &format!("/root/dist/{}", package.file_name().unwrap().display()));
 }
 
 async fn status(machine: &Machine) -> Value {
@@ -22,20 +34,24 @@ async fn unit(machine: &Machine, property: &str) -> String {
     machine.run(&format!("systemctl show legate --value -p {property}")).await
 }
 
-/// As the manual has it, with a secret from `LoadCredential` and one from the default store.
+/// Sets up two connections. One takes its secret from `LoadCredential`, and the other from the default store.
 async fn enrol_and_start(machine: &Machine, rig: &Rig, control: &Control) {
-    machine.copy_in(control.invite("acme").await, "/root/acme.token");
+    machine.copy_in(control.invite("acme").await, "/root/acme-dc1.token");
     machine.copy_in(rig.site.path("ca.pem"), "/etc/legate/corp-ca.pem");
-    let (plane, origin) = (&control.url, rig.origin.url());
+    let origin = rig.origin.url();
+    let guide = guide().replace("https://control.example.com", &control.url);
+    let enroll = guide.command("legate enroll") + " --ca-file /etc/legate/corp-ca.pem";
+    let allow = guide.command("allowlist add").replace("https://grafana.corp.example", &origin);
+    let (add_store, start) = (guide.command("stores.systemd"), guide.command("systemctl enable"));
     let script = format!(
         r#"
-        sudo legate enroll --url {plane} --token-file /root/acme.token --ca-file /etc/legate/corp-ca.pem
-        sudo legate allowlist add {origin}/api/health --path '/api/**' --yes
+        {enroll}
+        {allow} --yes
         sudo legate allowlist add {origin}/ --any-path --yes
         chown root:legate /etc/legate && chmod 750 /etc/legate
         printf from-a-store | sudo legate secrets put file:api-token
         printf from-systemd >/etc/legate/credentials/api-token
-        sed -i '/^# \[stores.systemd\]/,/^$/s/^# //' /etc/legate/agent.toml
+        {add_store}
         connect() {{
             sed "s|https://grafana.corp.example|{origin}|; s|file:grafana-token|$2|; /^paths/d" \
                 /etc/legate/connections/grafana.toml.example | install -m 644 /dev/stdin /etc/legate/connections/$1.toml
@@ -43,7 +59,7 @@ async fn enrol_and_start(machine: &Machine, rig: &Rig, control: &Control) {
         connect stored file:api-token
         connect loaded systemd:secret_api-token
         sudo legate call stored /before-the-first-start
-        sudo systemctl enable --now legate"#
+        {start}"#
     );
     machine.run(&script).await;
     assert_serves(machine, rig, control).await;
@@ -65,8 +81,9 @@ async fn as_root_the_deb_enrols_serves_reloads_drains_restarts_upgrades_and_purg
     let control = Control::start(&rig).await;
     let [deb, _] = build(&rig, "1.0.0").await;
     Output::of(tool("lintian").args(["--allow-root", "--fail-on", "error"]).arg(&deb)).await.ok();
-    machine.copy_in(deb, "/root/legate.deb");
-    machine.run("dpkg -i /root/legate.deb").await;
+    let install = guide().command("dpkg -i");
+    upload(&machine, &deb).await;
+    machine.run(&install).await;
     assert_contains(&machine.try_run("legate check").await.stderr, "run `legate enroll`");
     enrol_and_start(&machine, &rig, &control).await;
 
@@ -114,8 +131,8 @@ async fn as_root_the_deb_enrols_serves_reloads_drains_restarts_upgrades_and_purg
     machine.run("printf '[audit]\\ncopy_to = \"journal\"\\n' >>/etc/legate/agent.toml").await;
     let kept = "cat /etc/legate/{agent,allowlist}.toml /var/lib/legate/{identity,pins}.json";
     let (before, started) = (machine.run(kept).await, status(&machine).await);
-    machine.copy_in(&build(&rig, "1.0.1").await[0], "/root/legate.deb");
-    machine.run("dpkg -i /root/legate.deb").await;
+    upload(&machine, &build(&rig, "1.0.1").await[0]).await;
+    machine.run(&install).await;
     assert_serves(&machine, &rig, &control).await;
     assert_eq!(machine.run("stat -c '%a %G' /etc/legate").await, "750 legate");
     let upgraded = status(&machine).await;
@@ -139,9 +156,9 @@ async fn as_root_the_deb_enrols_serves_reloads_drains_restarts_upgrades_and_purg
     drop(control);
     machine.run("systemctl start legate").await;
     machine.wait_until("systemctl show legate -p StatusText | grep 'No link'").await;
-    machine.run("dpkg -r legate; ! systemctl is-active legate").await;
+    machine.run(&(guide().command("dpkg -r") + "; ! systemctl is-active legate")).await;
     assert_eq!(machine.run(kept).await, before);
-    machine.run("dpkg -P legate; test ! -e /etc/legate -a ! -e /var/lib/legate").await;
+    machine.run(&(guide().command("dpkg -P") + "; test ! -e /etc/legate -a ! -e /var/lib/legate")).await;
 }
 
 #[tokio::test]
@@ -149,20 +166,76 @@ async fn as_root_the_deb_enrols_serves_reloads_drains_restarts_upgrades_and_purg
 async fn as_root_the_rpm_enrols_serves_upgrades_and_leaves_its_state_behind() {
     let (rig, machine) = tokio::join!(Rig::new(), Machine::boot());
     let control = Control::start(&rig).await;
-    // This Debian's rpm database knows none of its libraries.
-    let install = "rpm -U --nodeps /root/legate.rpm";
-    machine.copy_in(&build(&rig, "1.0.0-rc.1").await[1], "/root/legate.rpm");
+    // On Debian the rpm database is empty, so rpm would report every dependency as missing.
+    let install = &(guide().command("rpm -U") + " --nodeps");
+    upload(&machine, &build(&rig, "1.0.0-rc.1").await[1]).await;
     machine.run(install).await;
     enrol_and_start(&machine, &rig, &control).await;
 
     let kept = "cat /etc/legate/agent.toml /var/lib/legate/identity.json";
     let (before, pid) = (machine.run(kept).await, unit(&machine, "MainPID").await);
-    machine.copy_in(&build(&rig, "1.0.0").await[1], "/root/legate.rpm");
+    upload(&machine, &build(&rig, "1.0.0").await[1]).await;
     machine.run(install).await;
     assert_serves(&machine, &rig, &control).await;
     assert_ne!(unit(&machine, "MainPID").await, pid);
-    machine
-        .run("test -s /usr/share/man/man1/legate-enroll.1.gz; rpm -e legate; ! systemctl is-active legate")
-        .await;
+    machine.run("test -s /usr/share/man/man1/legate-enroll.1.gz").await;
+    machine.run(&(guide().command("rpm -e") + "; ! systemctl is-active legate")).await;
     assert_eq!(machine.run(kept).await, before);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn as_root_the_systemd_guide_works_from_top_to_bottom() {
+    // The guide's Grafana listens on port 443, so it needs a loopback address that no other test uses.
+    const GRAFANA: &str = "127.20.0.7";
+    let (rig, machine) = tokio::join!(Rig::new(), Machine::boot());
+    let control = Control::start(&rig).await;
+    let certificate = rig.pki.issue(&["grafana.corp.example"]);
+    let grafana = Origin::start_at(&format!("{GRAFANA}:443"), Some(certificate.server())).await;
+    grafana.on("/api/health", |_| Reply::ok(r#"{"database":"ok"}"#));
+    machine.copy_in(control.invite("acme-dc1").await, "/root/acme-dc1.token");
+    machine.copy_in(rig.site.path("ca.pem"), "/root/ca.pem");
+    let prepare = format!(
+        "cat ca.pem >>/etc/ssl/certs/ca-certificates.crt
+        printf '{GRAFANA} grafana.corp.example\\n127.0.0.1 %s\\n' $HOSTNAME >>/etc/hosts
+        chmod 644 /etc/hosts
+        echo grafana-secret >grafana-token.txt"
+    );
+    machine.run(&prepare).await;
+
+    let guide = guide()
+        .replace("control.example.com", control.url.trim_start_matches("https://"))
+        .replace("10.20.0.7", GRAFANA)
+        .replace("--path '/api/**'", "--path '/api/**' --yes");
+    for step in guide.steps() {
+        let Step::Run { command, output } = step else { panic!("this guide has no Helm values") };
+        if command == "packaging/build" {
+            upload(&machine, &build(&rig, env!("CARGO_PKG_VERSION")).await[0]).await;
+            continue;
+        }
+        // The test of the .rpm runs these commands.
+        if command.starts_with("sudo rpm ") {
+            continue;
+        }
+        if command.contains("legate status") {
+            machine.wait_until("legate status").await;
+        }
+        if command.contains("systemctl status") {
+            machine.wait_until("systemctl show legate -p StatusText | grep Linked").await;
+        }
+        if command.contains("LEGATE_JOB=") {
+            let job = json!({ "id": "job-42", "connection": "wiki", "url": "/" });
+            control.api(reqwest::Method::POST, "/v1/agents/acme-dc1/jobs", Some(job)).await;
+            machine.wait_until("journalctl -u legate | grep wiki").await;
+        }
+        assert_prints(&command, &machine.try_run(&command).await, &output);
+        if command.contains("dpkg -i") {
+            let pages =
+                "{guides/install-systemd.md,reference/systemd.md,reference/admin-page.png,architecture.md}";
+            machine.run(&format!("ls /usr/share/doc/legate/docs/{pages}")).await;
+        }
+    }
+    // One call used the file store, and the other used the systemd credential.
+    assert_eq!(grafana.count("/api/health"), 2);
+    assert!(grafana.seen().iter().all(|seen| seen.headers("authorization") == ["Bearer grafana-secret"]));
 }
