@@ -1,28 +1,29 @@
-//! `legate admin`, and a client that fills in its forms as a browser would.
+//! Runs `legate admin`, and submits the admin page's forms as a browser would.
 
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method, RequestBuilder, Url};
 
 use crate::{Process, Site};
 
+/// A running `legate admin` process, and an HTTP client for its pages.
 pub struct AdminPage {
     pub process: Process,
-    /// The link that it printed.
+    /// The sign-in link that the command printed.
     pub link: Url,
     pub cookie: String,
     client: Client,
 }
 
-/// An answer, after any redirect.
+/// A response of the admin page, after any redirect has been followed.
 #[derive(Debug)]
-pub struct Shown {
+pub struct PageResponse {
     pub status: u16,
     pub headers: HeaderMap,
     pub html: String,
 }
 
 impl AdminPage {
-    /// Nobody has signed in yet.
+    /// Starts the admin page without signing in.
     pub async fn start(command: &mut tokio::process::Command) -> Self {
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let process = Process::start(command.args(["admin", "--port", "0"]));
@@ -36,8 +37,8 @@ impl AdminPage {
         page
     }
 
-    pub async fn sign_in(&mut self) -> Shown {
-        let shown = Shown::of(self.bare(Method::GET, self.link.as_str())).await;
+    pub async fn sign_in(&mut self) -> PageResponse {
+        let shown = PageResponse::of(self.anonymous_request(Method::GET, self.link.as_str())).await;
         if let Some(line) = shown.headers.get("set-cookie") {
             self.cookie = line.to_str().unwrap().split(';').next().unwrap().into();
         }
@@ -48,25 +49,26 @@ impl AdminPage {
         self.link.origin().ascii_serialization()
     }
 
-    /// With no cookie and no origin.
-    pub fn bare(&self, method: Method, route: &str) -> RequestBuilder {
+    /// Builds a request that has no `Cookie` or `Origin` header.
+    pub fn anonymous_request(&self, method: Method, route: &str) -> RequestBuilder {
         self.client.request(method, self.link.join(route).unwrap())
     }
 
-    pub async fn get(&self, route: &str) -> Shown {
-        Shown::of(self.bare(Method::GET, route).header("cookie", &self.cookie)).await
+    pub async fn get(&self, route: &str) -> PageResponse {
+        PageResponse::of(self.anonymous_request(Method::GET, route).header("cookie", &self.cookie)).await
     }
 
-    /// Sends the first form of `page` that goes to `route`, with `typed` in place of its own fields of those names.
-    pub async fn submit(&self, page: &Shown, route: &str, typed: &[(&str, &str)]) -> Shown {
+    /// Submits the first form in `page` whose action is `route`. The fields in `typed` replace the form's own
+    /// fields of the same names.
+    pub async fn submit(&self, page: &PageResponse, route: &str, typed: &[(&str, &str)]) -> PageResponse {
         let mut fields = page.form(route);
         fields.retain(|(name, _)| typed.iter().all(|(other, _)| name != other));
         let body = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(fields)
             .extend_pairs(typed)
             .finish();
-        Shown::of(
-            self.bare(Method::POST, route)
+        PageResponse::of(
+            self.anonymous_request(Method::POST, route)
                 .header("cookie", &self.cookie)
                 .header("origin", self.origin())
                 .body(body),
@@ -75,26 +77,26 @@ impl AdminPage {
     }
 }
 
-impl Shown {
+impl PageResponse {
     pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         Self { status, headers, html: String::from_utf8(response.bytes().await.unwrap().into()).unwrap() }
     }
 
-    /// What a person reads, with single spaces.
+    /// Returns the page's text without its tags, with single spaces between words.
     pub fn text(&self) -> String {
         let between_tags = self.html.split('<').filter_map(|piece| Some(piece.split_once('>')?.1));
         unescape(&between_tags.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "))
     }
 
     #[track_caller]
-    pub fn says(&self, wanted: &str) -> &Self {
+    pub fn assert_shows(&self, wanted: &str) -> &Self {
         crate::assert_contains(&self.text(), wanted);
         self
     }
 
-    /// Where the first link with this text leads.
+    /// Returns the target of the first link that has this text.
     #[track_caller]
     pub fn link(&self, text: &str) -> String {
         let (before, _) = self
@@ -104,7 +106,7 @@ impl Shown {
         attribute(before.rsplit('<').next().unwrap(), "href").unwrap()
     }
 
-    /// The content of the `pre` with this id.
+    /// Returns the content of the `pre` element that has this id.
     pub fn preformatted(&self, id: &str) -> String {
         unescape(self.html.split_once(&format!("id=\"{id}\">\n")).unwrap().1.split_once("</pre>").unwrap().0)
     }

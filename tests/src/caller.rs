@@ -1,33 +1,37 @@
-//! The holder of one API token of the real control plane.
+//! A client for the API of the real control plane.
 
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
+/// An API client that sends one token with every request. [`crate::Control::caller`] creates it.
 pub struct Caller {
+    /// The number that `legate-control tokens add` printed for the token.
     pub number: String,
     pub token: String,
-    /// It holds the token.
+    /// The path of the file that holds the token.
     pub file: String,
     pub(crate) url: String,
     pub(crate) client: reqwest::Client,
 }
 
+/// A response of the control plane's API.
 #[derive(Debug)]
-pub struct Told {
+pub struct ApiResponse {
     pub status: u16,
     pub headers: HeaderMap,
-    /// Null if it is not JSON.
+    /// The parsed body, or null if the body is not JSON.
     pub body: Value,
 }
 
-impl Told {
-    pub async fn to(request: RequestBuilder) -> Self {
+impl ApiResponse {
+    pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         Self { status, headers, body: response.json().await.unwrap_or_default() }
     }
 
+    /// Asserts that the request succeeded, and returns the body.
     #[track_caller]
     pub fn ok(self) -> Value {
         assert!(self.status < 300, "{self:?}");
@@ -39,7 +43,7 @@ impl Told {
         self.ok()["id"].as_str().unwrap().into()
     }
 
-    /// Such as `403 not_granted`.
+    /// Returns the status and the code of an error response, such as `403 not_granted`.
     #[track_caller]
     pub fn problem(&self) -> String {
         assert_eq!(self.headers["content-type"], "application/problem+json", "{self:?}");
@@ -52,20 +56,20 @@ impl Caller {
         self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
     }
 
-    pub async fn get(&self, path: &str) -> Told {
-        Told::to(self.request(Method::GET, path)).await
+    pub async fn get(&self, path: &str) -> ApiResponse {
+        ApiResponse::of(self.request(Method::GET, path)).await
     }
 
-    pub async fn post(&self, path: &str, body: Value) -> Told {
-        Told::to(self.request(Method::POST, path).json(&body)).await
+    pub async fn post(&self, path: &str, body: Value) -> ApiResponse {
+        ApiResponse::of(self.request(Method::POST, path).json(&body)).await
     }
 
-    pub async fn delete(&self, path: &str) -> Told {
-        Told::to(self.request(Method::DELETE, path)).await
+    pub async fn delete(&self, path: &str) -> ApiResponse {
+        ApiResponse::of(self.request(Method::DELETE, path)).await
     }
 
-    /// One key of each item in a list's first page.
-    pub async fn each(&self, path: &str, key: &str) -> Vec<Value> {
+    /// Fetches the first page of a list, and returns the field `key` of each item.
+    pub async fn list_field(&self, path: &str, key: &str) -> Vec<Value> {
         self.get(path).await.ok()["items"].as_array().unwrap().iter().map(|item| item[key].clone()).collect()
     }
 }

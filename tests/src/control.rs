@@ -1,4 +1,4 @@
-//! The real `legate-control`, serving TLS.
+//! Runs the real control plane, `legate-control`.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use tokio::process::Command;
 use crate::process::command;
 use crate::{Caller, Output, Pki, Process, Relay, Rig, Site, binary, until};
 
-/// A client for the tests' own servers.
+/// Returns an HTTP client that trusts only `pki` and uses no proxy.
 pub fn http_client(pki: &Pki) -> reqwest::Client {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let root = reqwest::Certificate::from_pem(pki.pem().as_bytes()).unwrap();
@@ -17,23 +17,24 @@ pub fn http_client(pki: &Pki) -> reqwest::Client {
 
 fn command_in(dir: &Path, arguments: &[&str]) -> Command {
     let mut command = command(binary("legate-control"));
-    // A release build is a benchmark's.
+    // Only the benchmarks use a release build, and trace logging would distort their figures.
     let level = if cfg!(debug_assertions) { "trace" } else { "info" };
     command.env("LEGATE_CONTROL_DIR", dir).env("RUST_LOG", level).args(arguments);
     command
 }
 
+/// A running `legate-control` that serves TLS, and its data directory. It knows one agent, named `acme`.
 pub struct Control {
     pub process: Process,
     pub url: String,
-    /// Added to the environment of its commands, and of the server from its next restart on.
+    /// Extra environment variables. Commands get them at once, and the server gets them at its next restart.
     pub env: Vec<(String, String)>,
     dir: PathBuf,
     client: reqwest::Client,
 }
 
 impl Control {
-    /// Starts it, and points the rig's agent at it in place of the scriptable plane.
+    /// Starts the server, and configures the rig's agent to link to it instead of the fake control plane.
     pub async fn start(rig: &Rig) -> Self {
         let dir = rig.site.path("../control");
         let key = Output::of(&mut command_in(&dir, &["init"])).await.ok();
@@ -54,13 +55,13 @@ impl Control {
         control
     }
 
-    /// Starts it again, on another port, once it has exited.
+    /// Starts a new server on the same data directory, on another port. The old server must have exited.
     pub fn restarted(&self) -> impl Future<Output = Self> + use<> {
         Self::serve(self.dir.clone(), self.client.clone(), self.env.clone())
     }
 
-    /// Kills it, and starts it again on the same port with `more` in its settings.
-    pub async fn crash_and_return(&mut self, more: &str) {
+    /// Kills the server and restarts it on the same port, with `more` appended to its `control.toml`.
+    pub async fn kill_and_restart(&mut self, more: &str) {
         self.process.signal(rustix::process::Signal::KILL);
         self.process.exit_status().await;
         let address = self.url.trim_start_matches("https://");
@@ -75,7 +76,8 @@ impl Control {
         rusqlite::Connection::open(self.dir.join("control.db")).unwrap()
     }
 
-    /// Gives the rig's agent a token of the kind that version 2 of the database knew, which is sent as it is.
+    /// Gives the rig's agent a plain bearer token, as version 2 of the database stored them. The agent sends
+    /// such a token unchanged.
     pub fn switch_to_bearer_token(&self, rig: &Rig) {
         let token = format!("acme.{}", legate_protocol::random_secret().as_str());
         let hash = format!("sha256:{}", hex::encode(legate_protocol::sha256(token.as_bytes())));
@@ -84,7 +86,8 @@ impl Control {
         rig.site.write("link-token", token);
     }
 
-    /// A copy of the rig's agent, with its own state, that dials through a relay of its own.
+    /// Copies the rig's agent configuration to a new site with its own state directory. The copy connects to
+    /// this server through its own relay.
     pub async fn replica_behind_relay(&self, rig: &Rig) -> (Site, Relay) {
         let (site, relay) = (Site::default(), Relay::to(&self.url, &rig.pki).await);
         Output::of(command("cp").arg("-R").args([rig.site.path(""), site.path("")])).await.ok();
@@ -92,8 +95,8 @@ impl Control {
         (site, relay)
     }
 
-    /// Whether any file of its directory, or its log, holds `text`.
-    pub fn holds(&self, text: &str) -> bool {
+    /// Returns whether `text` appears in the server's log or in any file of its data directory.
+    pub fn has_stored_or_logged(&self, text: &str) -> bool {
         let files =
             std::fs::read_dir(&self.dir).unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
         files
@@ -101,7 +104,7 @@ impl Control {
             .any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
     }
 
-    /// A new API token, made with `more` arguments.
+    /// Creates an API token and returns a client for it. `more` holds extra arguments for `tokens add`.
     pub async fn caller(&self, consumer: &str, scopes: &str, more: &[&str]) -> Caller {
         let file =
             self.dir.join(format!("../{}.token", legate_protocol::JobId::random())).display().to_string();
@@ -127,7 +130,7 @@ impl Control {
         Output::of(command_in(&self.dir, arguments).envs(self.env.clone())).await
     }
 
-    /// The name of a new file that holds an enrolment token.
+    /// Creates an enrolment token, and returns the path of the file that holds it.
     pub async fn invite(&self, agent: &str) -> String {
         let file =
             self.dir.join(format!("../{}.token", legate_protocol::JobId::random())).display().to_string();

@@ -1,4 +1,4 @@
-//! The connection files of the credentials manual, aimed at a test's own servers.
+//! Sets up the example connection files of the credentials manual, pointed at a test's own servers.
 
 use serde_json::Value;
 
@@ -7,9 +7,9 @@ use crate::Rig;
 const MANUAL: &str = include_str!("../../docs/reference/credentials.md");
 
 impl Rig {
-    /// Writes the manual's `connections/NAME.toml` as `api`, with `origin` for each host. Its secrets are `fields`,
-    /// in a writable file store that is outside the config directory.
-    pub fn from_the_manual(&self, name: &str, origin: &str, fields: &Value) {
+    /// Writes the manual's example `connections/NAME.toml` as the connection `api`, with `origin` in place of
+    /// each host. The secrets in `fields` go into a writable file store outside the config directory.
+    pub fn write_manual_example(&self, name: &str, origin: &str, fields: &Value) {
         let (_, rest) = MANUAL.split_once(&format!("# connections/{name}.toml\n")).unwrap();
         let text = rest.split("```").next().unwrap();
         let text = [name, "sso"].iter().fold(text.replace("vault:kv/", "kept:"), |text, host| {
@@ -32,9 +32,14 @@ impl Rig {
         self.site.append("connections/api.toml", "\n[[standing]]\nmethods = [\"POST\"]\npaths = [\"/**\"]\n");
     }
 
-    /// No byte of the link, the log or the audit record holds one of `secrets`.
+    /// Asserts that none of `secrets` appears on the link, in the agent's log or in the audit log.
     #[track_caller]
-    pub fn assert_kept(&self, agent: &crate::Process, link: &crate::PlaneLink, secrets: &[impl AsRef<str>]) {
+    pub fn assert_secrets_not_leaked(
+        &self,
+        agent: &crate::Process,
+        link: &crate::PlaneLink,
+        secrets: &[impl AsRef<str>],
+    ) {
         let all = [String::from_utf8_lossy(&link.received).into_owned(), agent.log(), self.site.audit_text()]
             .concat();
         assert!(!secrets.is_empty());

@@ -1,4 +1,4 @@
-//! An HTTP/1.1 server that answers with whatever bytes a test chooses, and remembers what reached it.
+//! A scriptable HTTP/1.1 server.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,22 +13,22 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::until;
 
-/// A request as it arrived.
+/// A request that a test server received.
 #[derive(Clone, Debug)]
-pub struct Seen {
-    /// The request line and the headers, exactly.
+pub struct ReceivedRequest {
+    /// The request line and the headers, exactly as they were sent.
     pub head: String,
     pub body: Vec<u8>,
-    /// Which socket it came on, counted from 1.
+    /// The number of the socket that the request arrived on, counted from 1.
     pub socket: usize,
 }
 
-impl Seen {
+impl ReceivedRequest {
     pub fn method(&self) -> &str {
         self.head.split(' ').next().unwrap()
     }
 
-    /// The path and query.
+    /// Returns the path and the query.
     pub fn target(&self) -> &str {
         self.head.split(' ').nth(1).unwrap()
     }
@@ -39,7 +39,8 @@ impl Seen {
     }
 }
 
-/// What to do about a request.
+/// How an [`Origin`] responds to a request: the bytes to send, when to send them, and whether to close the
+/// socket afterwards.
 #[derive(Clone, Default)]
 pub struct Reply {
     pieces: Vec<Vec<u8>>,
@@ -63,7 +64,7 @@ impl Reply {
         Self { pieces: vec![bytes.into()], ..Self::default() }
     }
 
-    /// A 200 whose body comes in chunks of `size`, each flushed alone.
+    /// Builds a 200 response whose body is sent in chunks of `size` bytes. Each chunk is flushed separately.
     pub fn chunked(body: &[u8], size: usize) -> Self {
         let mut reply = Self::raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
         let chunk = |data: &[u8]| [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat();
@@ -71,7 +72,7 @@ impl Reply {
         reply
     }
 
-    /// Closes the socket with no answer.
+    /// Closes the socket without a response.
     pub fn hang_up() -> Self {
         Self::default().then_close()
     }
@@ -81,25 +82,29 @@ impl Reply {
         Self { then_close: true, ..self }
     }
 
-    /// Waits for [`Origin::release`] first.
+    /// Delays the response until [`Origin::release`] is called.
     pub fn held(self) -> Self {
         Self { held: true, ..self }
     }
 }
 
-type Handler = Arc<dyn Fn(&Seen) -> Reply + Send + Sync>;
+type Handler = Arc<dyn Fn(&ReceivedRequest) -> Reply + Send + Sync>;
 
 #[derive(Default)]
 struct Shared {
     routes: Mutex<Vec<(String, Handler)>>,
-    seen: Mutex<Vec<Seen>>,
-    /// Sockets accepted, and sockets ended.
+    seen: Mutex<Vec<ReceivedRequest>>,
+    /// The number of sockets that were accepted, and the number that have closed.
     sockets: Mutex<(usize, usize)>,
     released: watch::Sender<bool>,
     tls: Mutex<Option<Arc<ServerConfig>>>,
 }
 
-/// Unless told otherwise it answers `ok`; `/echo` gives the request's head back, and `/hold` waits.
+/// An HTTP/1.1 server on loopback that plays a target or a secret store. It responds with whatever bytes the
+/// test chooses, and records every request.
+///
+/// By default, `/echo` responds with the request's head, `/hold` waits for [`Origin::release`], and every
+/// other path responds with `ok`.
 pub struct Origin {
     pub address: SocketAddr,
     shared: Arc<Shared>,
@@ -127,29 +132,32 @@ impl Origin {
         format!("{}://{}", if self.shared.tls.lock().is_some() { "https" } else { "http" }, self.address)
     }
 
-    /// Answers the requests whose target starts with `prefix`. A later route wins.
-    pub fn on(&self, prefix: &str, handler: impl Fn(&Seen) -> Reply + Send + Sync + 'static) {
+    /// Sets the handler for requests whose path and query start with `prefix`. The last matching handler
+    /// wins.
+    pub fn on(&self, prefix: &str, handler: impl Fn(&ReceivedRequest) -> Reply + Send + Sync + 'static) {
         self.shared.routes.lock().push((prefix.to_owned(), Arc::new(handler)));
     }
 
-    /// Sockets from now on get this certificate. Open ones stay as they are.
+    /// Uses this TLS configuration for new sockets. Open sockets are not affected.
     pub fn set_tls(&self, tls: Arc<ServerConfig>) {
         *self.shared.tls.lock() = Some(tls);
     }
 
+    /// Lets every held reply be sent, now and in the future.
     pub fn release(&self) {
         self.shared.released.send_replace(true);
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
+    /// Returns every request that has arrived so far.
+    pub fn seen(&self) -> Vec<ReceivedRequest> {
         self.shared.seen.lock().clone()
     }
 
-    pub fn last(&self) -> Seen {
+    pub fn last(&self) -> ReceivedRequest {
         self.shared.seen.lock().last().expect("no request arrived").clone()
     }
 
-    /// How many requests had a target that starts with `prefix`.
+    /// Counts the requests whose path and query start with `prefix`.
     pub fn count(&self, prefix: &str) -> usize {
         self.shared.seen.lock().iter().filter(|seen| seen.target().starts_with(prefix)).count()
     }
@@ -193,7 +201,8 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, socket: usize, share
         while !head.ends_with(b"\r\n\r\n") {
             stream.read_until(b'\n', &mut head).await.ok().filter(|&read| read > 0)?;
         }
-        let mut seen = Seen { head: String::from_utf8_lossy(&head).into_owned(), body: Vec::new(), socket };
+        let mut seen =
+            ReceivedRequest { head: String::from_utf8_lossy(&head).into_owned(), body: Vec::new(), socket };
         seen.body =
             vec![0; seen.headers("content-length").first().map_or(0, |length| length.parse().unwrap())];
         stream.read_exact(&mut seen.body).await.ok()?;

@@ -1,4 +1,4 @@
-//! A throwaway certificate authority.
+//! Certificates and TLS configurations for tests.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+/// A throwaway certificate authority.
 pub struct Pki(CertifiedIssuer<'static, KeyPair>);
 
 /// A certificate and its key, in PEM.
@@ -36,8 +37,8 @@ impl Pki {
         Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
-    /// For loopback. It ends at the start of that day.
-    pub fn ending_on(&self, day: jiff::civil::Date) -> Identity {
+    /// Issues a certificate for 127.0.0.1 that expires at the start of `day`.
+    pub fn expiring_on(&self, day: jiff::civil::Date) -> Identity {
         let (mut params, key) =
             (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), KeyPair::generate().unwrap());
         params.not_after = rcgen::date_time_ymd(day.year().into(), day.month() as u8, day.day() as u8);
@@ -49,7 +50,7 @@ impl Pki {
         self.connector().connect("127.0.0.1".try_into().unwrap(), tcp).await.unwrap()
     }
 
-    /// A client that trusts this authority alone.
+    /// Returns a TLS client that trusts only this authority.
     pub fn connector(&self) -> tokio_rustls::TlsConnector {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
@@ -69,7 +70,8 @@ impl Pki {
 }
 
 impl Identity {
-    /// As devices come: self-signed, with no name that a client would accept, marked as a CA, and expired.
+    /// Creates a certificate like a typical device's. It is self-signed, expired and marked as a CA, and it
+    /// has no name that a client would accept.
     pub fn of_device() -> Self {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, "device\u{1b}[2J");
@@ -78,7 +80,7 @@ impl Identity {
         Self { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
     }
 
-    /// The same key under a new certificate.
+    /// Returns a new certificate for the same key.
     pub fn renewed(&self) -> Self {
         let certificate =
             CertificateParams::default().self_signed(&KeyPair::from_pem(&self.key).unwrap()).unwrap().pem();
@@ -89,7 +91,8 @@ impl Identity {
         format!("sha256:{}", hex::encode(legate_protocol::sha256(&self.chain_and_key().0[0])))
     }
 
-    /// A server that shows this certificate but signs with the key of `signer`, in one version of TLS.
+    /// Configures a server that presents this certificate but signs with the key of `signer`. The server
+    /// supports only the given TLS version.
     pub fn server_signing_with(
         &self,
         signer: &Self,
@@ -111,7 +114,7 @@ impl Identity {
         (chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap())
     }
 
-    /// A server that takes only clients with a certificate from `clients`.
+    /// Configures a server that requires a client certificate issued by `clients`.
     pub fn server_for(&self, clients: &Pki) -> Arc<ServerConfig> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(clients.0.der().clone()).unwrap();

@@ -1,4 +1,4 @@
-//! A control plane that does whatever a test says, honest or not.
+//! A fake control plane, and the jobs and records that it exchanges with the agent.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -12,8 +12,9 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 
-use crate::patiently;
+use crate::with_timeout;
 
+/// Encodes one wire record, without checking its header.
 pub fn raw_record(header: &str, body: &[u8]) -> Vec<u8> {
     [&(header.len() as u32).to_be_bytes(), &(body.len() as u32).to_be_bytes(), header.as_bytes(), body]
         .concat()
@@ -23,14 +24,14 @@ fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
 }
 
-/// A job record, free to be invalid.
+/// A job to send to the agent. The header is plain JSON, so a test can also build an invalid job.
 #[derive(Clone)]
 pub struct Job {
     pub header: Value,
     pub body: Vec<u8>,
 }
 
-/// A GET on the connection `api`, with an id of its own.
+/// Builds a GET job on the connection `api`, with a unique id.
 pub fn get(url: &str) -> Job {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let header = json!({
@@ -44,12 +45,12 @@ pub fn post(url: &str, body: impl Into<Vec<u8>>) -> Job {
     Job { body: body.into(), ..get(url).method("POST") }
 }
 
-/// An action of the connection `api`.
+/// Builds a job that runs an action of the connection `api`.
 pub fn action(name: &str, input: Value) -> Job {
     Job { body: input.to_string().into(), ..get("").without("http").with("action", json!({ "name": name })) }
 }
 
-/// A check on the connection `api`.
+/// Builds a job that runs a check on the connection `api`.
 pub fn check(keys: Value) -> Job {
     get("").without("http").with("check", keys)
 }
@@ -88,14 +89,14 @@ impl Job {
     }
 }
 
-/// A record from the agent.
+/// A wire record that the agent sent. It is usually the result of a job.
 #[derive(Debug)]
-pub struct Answer {
+pub struct ReceivedRecord {
     pub header: Value,
     pub body: Bytes,
 }
 
-impl Answer {
+impl ReceivedRecord {
     pub fn id(&self) -> &str {
         self.header["id"].as_str().unwrap()
     }
@@ -104,13 +105,16 @@ impl Answer {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    /// The body, of a job that must have been answered.
+    /// Parses the body as JSON. Panics if the body is not JSON, as when the job failed.
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
 
-    /// The status, or `CODE[/REASON] SENT`.
+    /// Summarises a result for use in assertions.
+    ///
+    /// A success gives the HTTP status, such as `200`. A failure gives `CODE[/REASON] SENT`. For example,
+    /// `confirm_denied/unapproved no` means that an unapproved write was refused and that nothing was sent.
     pub fn outcome(&self) -> String {
         let word = |key: &str| self.header["error"][key].as_str();
         match word("code") {
@@ -128,6 +132,7 @@ impl Answer {
     }
 }
 
+/// A control plane that sends whatever a test tells it to, so it can play an honest or a hostile platform.
 pub struct FakePlane {
     pub listener: TcpListener,
     pub key: SigningKey,
@@ -143,16 +148,16 @@ impl FakePlane {
         format!("ws://{}/v1/link", self.listener.local_addr().unwrap())
     }
 
-    /// The next link, welcomed.
+    /// Accepts the agent's next link, reads its hello and sends the welcome.
     pub async fn accept(&self) -> PlaneLink {
         let mut link = self.accept_hello().await;
         link.control(json!({ "type": "welcome", "agent": link.hello["agent"], "time": now_ms() })).await;
         link
     }
 
-    /// The next link, with its hello read and nothing said.
+    /// Accepts the agent's next link and reads its hello, but sends no welcome.
     pub async fn accept_hello(&self) -> PlaneLink {
-        let (stream, _) = patiently("the agent to dial", self.listener.accept()).await.unwrap();
+        let (stream, _) = with_timeout("the agent to dial", self.listener.accept()).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let mut authorization = String::new();
         #[allow(clippy::result_large_err, reason = "tungstenite chose the type")]
@@ -164,7 +169,7 @@ impl FakePlane {
             Ok(response)
         };
         let mut socket = tokio_tungstenite::accept_hdr_async(stream, agree).await.unwrap();
-        let message = patiently("a hello", socket.next()).await.unwrap().unwrap().into_data();
+        let message = with_timeout("a hello", socket.next()).await.unwrap().unwrap().into_data();
         let hello_frame = Frames::parse(message.clone()).unwrap().next().unwrap();
         PlaneLink {
             socket,
@@ -179,25 +184,28 @@ impl FakePlane {
     }
 }
 
+/// The fake control plane's end of one link. A test uses it to send signed records to the agent and to read
+/// the agent's records.
 pub struct PlaneLink {
     pub socket: WebSocketStream<TcpStream>,
     pub signer: Signer,
     pub hello: Value,
     pub hello_frame: Frame,
     pub authorization: String,
-    /// Every byte of every message from the agent.
+    /// Every byte that the agent has sent in its messages on this link.
     pub received: Vec<u8>,
-    /// The last one that came.
+    /// The latest inventory that was read from the agent.
     pub inventory: Value,
     unread: Option<Frames>,
 }
 
 impl PlaneLink {
-    pub async fn call(&mut self, job: Job) -> Answer {
+    /// Sends one job and returns the agent's next record, which must be about that job.
+    pub async fn call(&mut self, job: Job) -> ReceivedRecord {
         self.send(std::slice::from_ref(&job)).await;
-        let answer = self.next().await;
-        assert_eq!(answer.id(), job.id(), "{answer:?}");
-        answer
+        let result = self.next().await;
+        assert_eq!(result.id(), job.id(), "{result:?}");
+        result
     }
 
     /// Sends the jobs under one signature.
@@ -205,6 +213,7 @@ impl PlaneLink {
         self.send_records(jobs.iter().map(Job::record)).await;
     }
 
+    /// Sends a record that has no body, such as a `cancel` or an `ack`.
     pub async fn control(&mut self, header: Value) {
         self.send_records([raw_record(&header.to_string(), &[])]).await;
     }
@@ -215,41 +224,42 @@ impl PlaneLink {
     }
 
     pub async fn send_message(&mut self, message: Bytes) {
-        patiently("the agent to read", self.socket.send(Message::Binary(message))).await.unwrap();
+        with_timeout("the agent to read", self.socket.send(Message::Binary(message))).await.unwrap();
     }
 
-    pub async fn next(&mut self) -> Answer {
+    pub async fn next(&mut self) -> ReceivedRecord {
         self.try_next().await.expect("the link ended")
     }
 
-    pub async fn answers(&mut self, count: usize) -> Vec<Answer> {
-        let mut answers = Vec::new();
-        while answers.len() < count {
-            answers.push(self.next().await);
+    /// Returns the next `count` records, skipping inventories.
+    pub async fn answers(&mut self, count: usize) -> Vec<ReceivedRecord> {
+        let mut records = Vec::new();
+        while records.len() < count {
+            records.push(self.next().await);
         }
-        answers
+        records
     }
 
-    /// Sends a proposal, and returns the header of its answer.
-    pub async fn propose(&mut self, name: &str, terms: &Value) -> Value {
+    /// Sends a proposal, and returns the header of the agent's response.
+    pub async fn propose(&mut self, name: &str, proposal: &Value) -> Value {
         let header = json!({ "type": "propose", "name": name }).to_string();
-        self.send_records([raw_record(&header, terms.to_string().as_bytes())]).await;
+        self.send_records([raw_record(&header, proposal.to_string().as_bytes())]).await;
         self.next().await.header
     }
 
-    /// Reads until an inventory satisfies `condition`. Nothing else may come meanwhile.
+    /// Reads until an inventory satisfies `condition`. Panics if any other kind of record arrives first.
     pub async fn inventory_where(&mut self, condition: impl Fn(&Value) -> bool) -> Value {
         let reading = async {
             while self.inventory.is_null() || !condition(&self.inventory) {
                 assert_eq!(self.next_of_any_type().await.unwrap().header["type"], "inventory");
             }
         };
-        patiently("an inventory", reading).await;
+        with_timeout("an inventory", reading).await;
         self.inventory.clone()
     }
 
-    /// The next record but for inventories, or nothing once the link has ended.
-    pub async fn try_next(&mut self) -> Option<Answer> {
+    /// Returns the next record that is not an inventory, or `None` once the link has ended.
+    pub async fn try_next(&mut self) -> Option<ReceivedRecord> {
         let skipping = async {
             loop {
                 let record = self.next_of_any_type().await?;
@@ -258,18 +268,18 @@ impl PlaneLink {
                 }
             }
         };
-        patiently("a record", skipping).await
+        with_timeout("a record", skipping).await
     }
 
-    /// The caller bounds the whole wait: a limit on each message would start anew with every ping.
-    async fn next_of_any_type(&mut self) -> Option<Answer> {
+    /// The caller must apply the timeout. A timeout for each message would restart at every ping.
+    async fn next_of_any_type(&mut self) -> Option<ReceivedRecord> {
         loop {
             if let Some(frame) = self.unread.as_mut().and_then(Iterator::next) {
                 let header: Value = serde_json::from_slice(frame.header()).unwrap();
                 if header["type"] == "inventory" {
                     self.inventory = serde_json::from_slice(&frame.body()).unwrap();
                 }
-                return Some(Answer { header, body: frame.body() });
+                return Some(ReceivedRecord { header, body: frame.body() });
             }
             if let Message::Binary(message) = self.socket.next().await?.ok()? {
                 self.received.extend_from_slice(&message);

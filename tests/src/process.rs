@@ -1,4 +1,4 @@
-//! Programs that a test starts. Each is killed when its handle is dropped.
+//! Starts programs for a test, and captures their output.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -8,16 +8,16 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use crate::{PATIENCE, patiently, until};
+use crate::{PATIENCE, until, with_timeout};
 
-/// One of the workspace's binaries, which `cargo test --workspace` builds beside the tests.
+/// Returns the path of a workspace binary. `cargo test --workspace` builds the binaries next to the tests.
 pub fn binary(name: &str) -> PathBuf {
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "{} is not built; run `cargo test --workspace`", path.display());
     path
 }
 
-/// A command that inherits no proxy, credential or setting from whoever runs the tests.
+/// Builds a command that inherits no proxy, credential or setting from the environment of the test run.
 pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command
@@ -28,6 +28,7 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// The exit status and the output of a command that has finished.
 #[derive(Debug)]
 pub struct Output {
     pub status: i32,
@@ -37,7 +38,7 @@ pub struct Output {
 
 impl Output {
     pub async fn of(command: &mut Command) -> Self {
-        // Some build packages or images, which is minutes of work on a busy machine.
+        // Some commands build packages or images, which takes minutes on a busy machine.
         let ended = tokio::time::timeout(5 * PATIENCE, command.output()).await;
         let output = ended.expect("gave up waiting for a command to end").unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -48,7 +49,7 @@ impl Output {
         }
     }
 
-    /// Standard output, of a command that must have succeeded.
+    /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.status, 0, "{self:?}");
@@ -60,6 +61,7 @@ impl Output {
     }
 }
 
+/// A program that runs in the background, with its output captured in a log. Dropping the handle kills it.
 pub struct Process {
     child: Child,
     log: NamedTempFile,
@@ -81,12 +83,12 @@ impl Process {
         self.child.id().unwrap()
     }
 
-    /// All that it has printed.
+    /// Returns everything that the program has printed so far, on standard output and standard error.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
     }
 
-    /// The first whole line that holds `text`.
+    /// Waits for a complete log line that contains `text`, and returns the first such line.
     pub async fn wait_for_log(&self, text: &str) -> String {
         let find = async || {
             let log = self.log();
@@ -110,10 +112,10 @@ impl Process {
     }
 
     pub async fn exit_status(&mut self) -> Option<i32> {
-        patiently("a process to exit", self.child.wait()).await.unwrap().code()
+        with_timeout("a process to exit", self.child.wait()).await.unwrap().code()
     }
 
-    /// The most memory that it has had resident, in MiB.
+    /// Returns the program's peak resident memory, in MiB.
     pub fn peak_memory_mib(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
@@ -123,7 +125,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Waited for, so that the next agent finds the state directory free.
+        // Wait for the exit, so that the next agent finds the state directory unlocked.
         self.child.start_kill().ok();
         while matches!(self.child.try_wait(), Ok(None)) {
             std::thread::sleep(std::time::Duration::from_millis(1));

@@ -1,4 +1,4 @@
-//! A CONNECT proxy that takes every name for 127.0.0.1, and remembers what it was asked.
+//! A fake HTTP proxy.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,11 +10,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::Seen;
+use crate::ReceivedRequest;
 
+/// A CONNECT proxy that resolves every host name to 127.0.0.1, and records each request.
 pub struct FakeProxy {
     pub address: SocketAddr,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    seen: Arc<Mutex<Vec<ReceivedRequest>>>,
     _server: JoinSet<()>,
 }
 
@@ -39,23 +40,27 @@ impl FakeProxy {
         Self { address, seen, _server: server }
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
+    /// Returns every request that has arrived so far.
+    pub fn seen(&self) -> Vec<ReceivedRequest> {
         self.seen.lock().clone()
     }
 
-    /// The hosts that tunnels were asked for, each once, in order of name.
+    /// Returns the hosts that clients asked to connect to, sorted and without duplicates.
     pub fn hosts(&self) -> Vec<String> {
         let hosts = self.seen().into_iter().map(|seen| seen.target().rsplit_once(':').unwrap().0.to_owned());
         hosts.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }
 
-async fn tunnel(stream: impl AsyncRead + AsyncWrite + Unpin, seen: &Mutex<Vec<Seen>>) -> Option<()> {
+async fn tunnel(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    seen: &Mutex<Vec<ReceivedRequest>>,
+) -> Option<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") {
         stream.read_line(&mut head).await.ok().filter(|&read| read > 0)?;
     }
-    let request = Seen { head, body: Vec::new(), socket: 0 };
+    let request = ReceivedRequest { head, body: Vec::new(), socket: 0 };
     let port: u16 = request.target().rsplit(':').next()?.parse().ok()?;
     seen.lock().push(request);
     let mut onward = TcpStream::connect(("127.0.0.1", port)).await.ok()?;

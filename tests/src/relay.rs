@@ -1,4 +1,4 @@
-//! A path from an agent to its plane that a test can cut, lead somewhere else, and tamper with.
+//! A relay on the link between an agent and the real control plane.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,12 +15,14 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 
-use crate::{Answer, Pki, raw_record};
+use crate::{Pki, ReceivedRecord, raw_record};
 
-/// Takes each of the agent's messages, and gives those that go on to the plane in its place.
+/// A function that takes one message from the agent, and returns the messages to forward in its place.
 type Tampering = Box<dyn FnMut(Bytes) -> Vec<Bytes> + Send>;
 
-/// It reads the link in the clear, as a proxy that terminates TLS does.
+/// A proxy between an agent and the control plane. It sees the link in the clear, like a proxy that
+/// terminates TLS. A test can cut the link, forward it to another address, or tamper with the agent's
+/// messages.
 pub struct Relay {
     address: SocketAddr,
     shared: Arc<Mutex<Shared>>,
@@ -47,20 +49,20 @@ impl Relay {
             }
         });
         let relay = Self { address, shared, _server: server };
-        relay.lead_to(url);
+        relay.forward_to(url);
         relay
     }
 
-    /// The link's URL for the agent, without its path.
+    /// Returns the URL that the agent should connect to, without the path.
     pub fn url(&self) -> String {
         format!("ws://{}", self.address)
     }
 
-    pub fn lead_to(&self, url: &str) {
+    pub fn forward_to(&self, url: &str) {
         self.shared.lock().onward = url.split('/').nth(2).unwrap().into();
     }
 
-    /// Drops every flow, with whatever is on its way.
+    /// Drops every open link, together with any messages in transit.
     pub fn cut(&self) {
         self.shared.lock().flows = JoinSet::new();
     }
@@ -70,12 +72,12 @@ impl Relay {
         self.shared.lock().tampering = Some(Box::new(tampering));
     }
 
-    /// The bearer token of each dial so far.
+    /// Returns the bearer token of each connection attempt so far.
     pub fn logins(&self) -> Vec<String> {
         self.shared.lock().logins.clone()
     }
 
-    /// The first message of each link so far.
+    /// Returns the first message of each link so far.
     pub fn hellos(&self) -> Vec<Bytes> {
         self.shared.lock().hellos.clone()
     }
@@ -138,12 +140,12 @@ async fn carry(stream: TcpStream, tls: TlsConnector, shared: Arc<Mutex<Shared>>)
     tokio::select! { ended = down => ended, ended = up => ended }
 }
 
-/// The agent's message with each record that `edit` changes. It is `None` if `edit` changed none.
-pub fn rewritten(message: &Bytes, mut edit: impl FnMut(&mut Answer)) -> Option<Bytes> {
+/// Applies `edit` to each record of a message from the agent. Returns `None` if no record changed.
+pub fn rewritten(message: &Bytes, mut edit: impl FnMut(&mut ReceivedRecord)) -> Option<Bytes> {
     let (mut records, mut has_changed) = (Vec::new(), false);
     for frame in Frames::parse(message.clone()).unwrap() {
         let header: Value = serde_json::from_slice(frame.header()).unwrap();
-        let mut record = Answer { header: header.clone(), body: frame.body() };
+        let mut record = ReceivedRecord { header: header.clone(), body: frame.body() };
         edit(&mut record);
         if record.header == header && record.body == frame.body() {
             records.extend_from_slice(frame.as_bytes());
@@ -155,13 +157,13 @@ pub fn rewritten(message: &Bytes, mut edit: impl FnMut(&mut Answer)) -> Option<B
     has_changed.then(|| records.into())
 }
 
-/// The agent's message with each result of a write that ran replaced by a refusal that says `sent: "no"`.
+/// Forges a message from the agent. Each result of a write that ran becomes a refusal with `sent: "no"`.
 pub fn with_writes_denied(message: &Bytes, code: &str, reason: &str) -> Option<Bytes> {
     let error = json!({ "code": code, "reason": reason, "message": "Forged.", "sent": "no" });
     rewritten(message, |record| {
         if record.header["kept"] == true {
             let header = json!({ "type": "result", "id": record.id(), "error": error });
-            *record = Answer { header, body: Bytes::new() };
+            *record = ReceivedRecord { header, body: Bytes::new() };
         }
     })
 }

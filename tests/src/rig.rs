@@ -1,19 +1,27 @@
-//! The usual set-up: a TLS target, a stand-in Vault that counts its reads, a scriptable plane, and
-//! the files that tie an agent to them.
+//! The standard test fixture.
 
 use serde_json::json;
 
 use crate::{FakePlane, Origin, Pki, PlaneLink, Process, Reply, Site};
 
-/// The token of the connection `api`. Each encoding changes some of its characters.
+/// The token of the connection `api`. It has characters that each kind of encoding must escape.
 pub const SECRET: &str = r#"can+ary/7f3aqzkwxv"9c?~1e>d\b&42"#;
-/// A part of `SECRET` that no escape changes, and that no id or digest has by chance.
+/// A part of `SECRET` that escaping leaves unchanged, and that will not appear in an id or a digest by
+/// chance.
 pub const SECRET_CORE: &str = "7f3aqzkwxv";
 
+/// Everything that an agent needs in a test: its files, a target, a secret store and a control plane.
+///
+/// A new rig has an allowlist that allows loopback, and one connection, `api`. That connection sends
+/// [`SECRET`] to the target as a bearer token. The agent does not run until [`Rig::start`] is called.
 pub struct Rig {
+    /// The agent's config and state directories.
     pub site: Site,
+    /// The certificate authority that the agent trusts.
     pub pki: Pki,
+    /// The target, which serves TLS.
     pub origin: Origin,
+    /// A mock Vault, which holds [`SECRET`] at `kv/api#token`.
     pub store: Origin,
     pub plane: FakePlane,
 }
@@ -77,7 +85,8 @@ auth = {{ method = "token", token_file = "vault-token" }}
         self.site.write("agent.toml", text);
     }
 
-    /// Writes the connection `api`, a bearer token from the store, with more `keys` and `tables`.
+    /// Writes the connection `api`, which reads a bearer token from the store. `keys` adds top-level TOML
+    /// keys, and `tables` adds TOML tables.
     pub fn api(&self, keys: &str, tables: &str) {
         self.connection(
             "api",
@@ -85,7 +94,7 @@ auth = {{ method = "token", token_file = "vault-token" }}
         );
     }
 
-    /// The connection `api`, with a standing approval for every POST.
+    /// Rewrites the connection `api` with a standing approval for every POST.
     pub fn approve_posts(&self) {
         self.api("max_request_bytes = \"8MiB\"", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/**\"]");
     }
@@ -103,12 +112,12 @@ auth = {{ method = "token", token_file = "vault-token" }}
         self.connection(name, &format!("kind = \"bearer_token\"\n[secrets]\ntoken = \"{reference}\""));
     }
 
-    /// Turns health and metrics on. [`Self::observed`] reads them.
+    /// Turns on the health and metrics endpoints. [`Self::observed`] reads them.
     pub fn observe(&self) {
         self.site.replace("agent.toml", "[network]", "[observe]\nlisten = \"127.0.0.1:0\"\n[network]");
     }
 
-    /// The status and the body of one of `agent`'s own pages.
+    /// Fetches a health or metrics endpoint of `agent`, and returns the status and the body.
     pub async fn observed(&self, agent: &Process, path: &str) -> (u16, String) {
         let line = agent.wait_for_log("health and metrics are at").await;
         let response = crate::http_client(&self.pki)
@@ -129,12 +138,12 @@ auth = {{ method = "token", token_file = "vault-token" }}
         self.site.replace("agent.toml", r#"method = "token", token_file = "vault-token""#, auth);
     }
 
-    /// Starts the agent, and welcomes it.
+    /// Starts the agent, and accepts its link at the fake control plane.
     pub async fn start(&self) -> (Process, PlaneLink) {
         (self.site.run_agent(), self.plane.accept().await)
     }
 
-    /// Neither the target nor the store has had so much as a socket.
+    /// Asserts that nothing has opened a socket to the target or to the store.
     #[track_caller]
     pub fn assert_untouched(&self) {
         assert_eq!(

@@ -1,4 +1,4 @@
-//! An agent's config and state directories, and the `legate` binary pointed at them.
+//! The files of one agent installation.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,9 +10,11 @@ use tokio::process::Command;
 use crate::process::command;
 use crate::{Output, Process, binary};
 
+/// One agent's config and state directories, in a temporary folder. Its methods edit the files, run `legate`
+/// commands on them and read the audit log.
 pub struct Site {
     root: TempDir,
-    /// Added to the environment of every command.
+    /// Extra environment variables for every command.
     pub env: Vec<(String, String)>,
 }
 
@@ -23,7 +25,7 @@ impl Default for Site {
 }
 
 impl Site {
-    /// A path in the config directory.
+    /// Returns the path of `file`, which is relative to the config directory.
     pub fn path(&self, file: &str) -> PathBuf {
         self.root.path().join("config").join(file)
     }
@@ -32,7 +34,7 @@ impl Site {
         self.root.path().join("state")
     }
 
-    /// Saves by rename, so that a running agent never sees half a file.
+    /// Writes a file atomically, so that a running agent never sees half of it.
     pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
         let (path, draft) = (self.path(file), self.root.path().join("draft"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -79,12 +81,12 @@ impl Site {
         Process::start(&mut self.command(&["run"]))
     }
 
-    /// The running agent's `legate status`.
+    /// Returns the output of `legate status --json`.
     pub async fn status(&self) -> Value {
         self.legate(&["status", "--json"]).await.json()
     }
 
-    /// All that is kept of the audit record, through `legate audit tail` with `filters`.
+    /// Returns all retained audit lines that match `filters`, as `legate audit tail` prints them.
     pub async fn audit_tail(&self, filters: &[&str]) -> Vec<Value> {
         let lines = self.legate(&[&["audit", "tail", "--json", "-n", "100000"], filters].concat()).await.ok();
         lines.lines().map(|line| line.parse().unwrap()).collect()
@@ -94,7 +96,7 @@ impl Site {
         fs::read_to_string(self.state_dir().join("audit.jsonl")).unwrap()
     }
 
-    /// The audit record's lines about one job.
+    /// Returns the audit lines about one job.
     pub fn audit_of(&self, id: &str) -> Vec<Value> {
         self.audit().into_iter().filter(|line| line["id"] == id).collect()
     }

@@ -120,7 +120,7 @@ async fn a_parameter_never_leaves_its_segment_and_bad_input_touches_nothing() {
 }
 
 #[tokio::test]
-async fn the_strictest_matching_class_applies_to_actions_and_to_raw_requests() {
+async fn the_highest_matching_class_applies_to_actions_and_to_raw_requests() {
     let rig = Rig::new().await;
     rig.api("raw_http = true", ACTIONS);
     let (_agent, mut link) = rig.start().await;
@@ -145,7 +145,7 @@ async fn the_strictest_matching_class_applies_to_actions_and_to_raw_requests() {
 }
 
 #[tokio::test]
-async fn an_action_stays_under_the_ceiling_and_a_faulty_one_does_not_load() {
+async fn an_action_stays_within_the_connections_scope_and_an_invalid_one_does_not_load() {
     let rig = Rig::new().await;
     rig.api("paths = [\"/search\"]", ACTIONS);
     assert_contains(

@@ -1,4 +1,5 @@
-//! What the admin is told about rules: `explain`'s advice, `check`'s warnings, `[[test]]`, `expires` and `replay`.
+//! Tests the tools for reviewing rules: `explain`, the warnings of `check`, `[[test]]`, `expires` and
+//! `replay`.
 
 use legate_tests::*;
 use serde_json::json;
@@ -32,9 +33,9 @@ async fn explain_names_the_nearest_rule_and_the_smallest_change() {
         ("https://a.corp.test/api --address 10.20.99.1", json!(null), "narrow or remove `vault`"),
         ("https://10.50.0.1/a", json!(null), "legate allowlist add 'https://10.50.0.1/a'"),
     ] {
-        let said = allowlist(&site, &format!("explain --json {arguments}")).await.json();
-        assert_eq!((&said["verdict"], &said["nearest"]), (&json!("deny"), &nearest), "{arguments}");
-        assert_contains(said["change"].as_str().unwrap(), change);
+        let report = allowlist(&site, &format!("explain --json {arguments}")).await.json();
+        assert_eq!((&report["verdict"], &report["nearest"]), (&json!("deny"), &nearest), "{arguments}");
+        assert_contains(report["change"].as_str().unwrap(), change);
     }
     assert_contains(
         &allowlist(&site, "explain https://10.40.0.2/").await.ok(),
@@ -145,8 +146,8 @@ async fn replay_lists_the_calls_whose_verdict_would_change() {
         "allow = [{ name = 'next', networks = ['127.0.0.1', '10.40.0.2'], ports = [1, 443] }]",
     );
     let changed = replay("next.toml").await;
-    let said = changed.json();
-    let groups = said["changes"].as_array().unwrap().iter();
+    let report = changed.json();
+    let groups = report["changes"].as_array().unwrap().iter();
     let groups: Vec<_> =
         groups.map(|group| json!([group["was"], group["now"], group["calls"], group["paths"]])).collect();
     assert_eq!(
@@ -157,7 +158,7 @@ async fn replay_lists_the_calls_whose_verdict_would_change() {
             ["deny", "unknown", 1, ["/a"]]
         ])
     );
-    assert_eq!((changed.status, &said["changed"], &said["unreadable"]), (1, &json!(4), &json!(1)));
+    assert_eq!((changed.status, &report["changed"], &report["unreadable"]), (1, &json!(4), &json!(1)));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The audit record (LEGATE-SEC-011).
+//! Tests the audit log (LEGATE-SEC-011).
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -37,7 +37,7 @@ async fn a_write_has_an_intent_line_before_it_is_sent_and_no_line_holds_content(
 }
 
 #[tokio::test]
-async fn the_platforms_text_cannot_forge_a_line_in_the_record_or_the_log() {
+async fn the_platforms_text_cannot_forge_a_line_in_the_audit_log_or_the_agents_log() {
     let rig = Rig::new().await;
     let (agent, mut link) = rig.start().await;
     link.call(get("/a").on("x\n{\"event\":\"job\"}\n\u{1b}[2J")).await;
@@ -45,7 +45,8 @@ async fn the_platforms_text_cannot_forge_a_line_in_the_record_or_the_log() {
     assert!(!agent.log().contains('\u{1b}') && !agent.log().contains("\n{"));
 }
 
-/// Most JSON readers take it, though it is no link of the chain.
+/// A forged audit line with a duplicate key. Most JSON parsers accept it, but it is not part of the hash
+/// chain.
 const FORGED: &str = r#"{"v":1,"prev":null,"prev":null,"event":"job","consumer":"forged"}"#;
 
 async fn verify(rig: &Rig, head: &str) -> (i32, serde_json::Value) {
@@ -146,7 +147,7 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
 }
 
 #[tokio::test]
-async fn the_copy_has_every_line_once_across_rotations_restarts_and_commands() {
+async fn the_audit_copy_has_every_line_once_across_rotations_restarts_and_commands() {
     let rig = Rig::new().await;
     rig.site.append("agent.toml", "[audit]\nfile_size = \"4KiB\"\ncopy_to = \"stdout\"");
     let mut copied = String::new();
@@ -171,7 +172,7 @@ async fn the_copy_has_every_line_once_across_rotations_restarts_and_commands() {
 }
 
 #[tokio::test]
-async fn a_reader_of_the_copy_that_never_reads_holds_up_no_job_and_no_exit() {
+async fn a_reader_of_the_audit_copy_that_never_reads_holds_up_no_job_and_no_exit() {
     let rig = Rig::new().await;
     rig.site.append("agent.toml", "[audit]\ncopy_to = \"stdout\"");
     let (stdout, stderr) = (std::process::Stdio::piped(), std::process::Stdio::null());
@@ -179,9 +180,9 @@ async fn a_reader_of_the_copy_that_never_reads_holds_up_no_job_and_no_exit() {
     let mut link = rig.plane.accept().await;
     for _ in 0..10 {
         link.send(&(0..50).map(|_| get("/a")).collect::<Vec<_>>()).await;
-        assert!(link.answers(50).await.iter().all(|answer| answer.outcome() == "200"));
+        assert!(link.answers(50).await.iter().all(|result| result.outcome() == "200"));
     }
     let pid = rustix::process::Pid::from_raw(agent.id().unwrap() as i32).unwrap();
     rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
-    assert!(patiently("the agent to exit", agent.wait()).await.unwrap().success());
+    assert!(with_timeout("the agent to exit", agent.wait()).await.unwrap().success());
 }

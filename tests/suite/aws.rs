@@ -1,4 +1,4 @@
-//! AWS Secrets Manager, against a stand-in that can misbehave.
+//! Tests the AWS Secrets Manager store against a mock that can misbehave.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -19,7 +19,7 @@ pub(crate) fn use_aws(rig: &mut Rig, endpoint: &str) {
 }
 
 #[tokio::test]
-async fn aws_answers_stay_out_of_the_log_even_when_they_cannot_be_parsed() {
+async fn aws_responses_stay_out_of_the_log_even_when_they_cannot_be_parsed() {
     let mut rig = Rig::new().await;
     let aws = Origin::start(None).await;
     use_aws(&mut rig, &aws.url());
@@ -67,12 +67,12 @@ async fn a_hundred_jobs_share_a_read_that_is_throttled_at_first() {
     });
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..100).map(|_| get("/a")))).await;
-    assert!(link.answers(100).await.iter().all(|answer| answer.outcome() == "200"));
+    assert!(link.answers(100).await.iter().all(|result| result.outcome() == "200"));
     assert!((2..=4).contains(&aws.seen().len()), "{} reads", aws.seen().len());
 }
 
 #[tokio::test]
-async fn errors_are_told_apart_and_only_passing_ones_are_retried() {
+async fn errors_are_told_apart_and_only_transient_ones_are_retried() {
     let (rig, aws) = rig_with_aws().await;
     let (agent, mut link) = rig.start().await;
     for (reply, reason, reads) in [

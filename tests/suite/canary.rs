@@ -1,4 +1,4 @@
-//! A secret that the target echoes in every encoding appears nowhere (LEGATE-SEC-007).
+//! The target echoes a secret in every encoding, and the secret must not appear anywhere (LEGATE-SEC-007).
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use legate_tests::*;
@@ -6,7 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::http::gzip;
 
-/// Each way of echoing `secret`, and the part of it that would give the secret away.
+/// Returns each encoding of `secret`, paired with the part of that encoding that would reveal the secret.
 fn encodings(secret: &str) -> Vec<(String, String)> {
     let percent = utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string();
     let json = serde_json::to_string(secret).unwrap().trim_matches('"').to_owned();
@@ -43,7 +43,7 @@ pub(crate) fn assert_free_of(secret: &str, places: &[(&str, &str)]) {
 }
 
 #[tokio::test]
-async fn the_canary_is_not_in_the_link_the_audit_record_or_the_trace_log() {
+async fn the_canary_is_not_in_the_link_the_audit_log_or_the_trace_log() {
     let mut rig = Rig::new().await;
     rig.site.set_env("RUST_LOG", "trace");
     rig.connection(
@@ -112,19 +112,19 @@ async fn the_canary_is_not_in_the_link_the_audit_record_or_the_trace_log() {
 }
 
 #[tokio::test]
-async fn a_short_password_is_scrubbed_and_counted_in_each_form() {
+async fn a_short_password_is_redacted_and_counted_in_each_form() {
     let rig = Rig::new().await;
     rig.site.write("secrets/password", r#"p+ss/w"rd"#);
     rig.connection(
         "api",
         "kind = \"basic_auth\"\n[values]\nusername = \"svc\"\n[secrets]\npassword = \"file:password\"",
     );
-    let echo = |seen: &Seen| {
+    let echo = |seen: &ReceivedRequest| {
         format!(r#"svc p+ss/w"rd p%2Bss%2Fw%22rd p+ss/w\"rd {}"#, seen.headers("authorization")[0])
     };
     rig.origin.on("/", move |seen| Reply::chunked(echo(seen).as_bytes(), 3));
     let (_agent, mut link) = rig.start().await;
-    let answer = link.call(get("/")).await;
-    assert_eq!(answer.text(), "svc [REDACTED] [REDACTED] [REDACTED] Basic [REDACTED]");
-    assert_eq!(answer.header["redactions"], 4);
+    let result = link.call(get("/")).await;
+    assert_eq!(result.text(), "svc [REDACTED] [REDACTED] [REDACTED] Basic [REDACTED]");
+    assert_eq!(result.header["redactions"], 4);
 }

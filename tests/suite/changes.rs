@@ -1,4 +1,4 @@
-//! A changed proposal cannot live on a yes that was given to something else (LEGATE-SEC-018).
+//! A changed proposal cannot reuse an approval that was given for something else (LEGATE-SEC-018).
 
 use legate_tests::*;
 use serde_json::{Value, json};

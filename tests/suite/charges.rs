@@ -1,4 +1,5 @@
-//! What counts against a limit: each job once, only if it sent something, and across replicas (LEGATE-SEC-005).
+//! Tests what counts against a limit (LEGATE-SEC-005). A job counts once, and only if it sent something. The
+//! limit holds across replicas.
 
 use legate_tests::*;
 
@@ -54,7 +55,8 @@ async fn a_replica_that_cannot_know_what_was_spent_waits_for_one_window() {
     assert_eq!(writes_allowed(&rig).await, 3);
     lose_state(&rig);
 
-    // A replica that has counted all along is not affected by `assume_spent`, but is by a share that grows.
+    // `assume_spent` does not affect a replica that has kept its count. An increase in the replica's share
+    // does.
     for (later, expected) in [("count = 3\nassume_spent = true", 1), ("count = 1", 0)] {
         with("count = 3");
         drop(rig.start().await);
@@ -138,7 +140,8 @@ async fn a_job_that_sent_nothing_gets_its_charges_back_on_the_disk_too() {
     rig.store.on("/v1/kv/data/api", |_| Reply::new(404, &[], "{\"errors\":[]}").held());
     rig.connection("other", &format!("kind = \"none\"\n{}", standing("9/1h")));
     let (mut agent, mut link) = rig.start().await;
-    // The other connection's write commits the first one's charge while that waits for the store.
+    // The write on `other` commits the first write's charge to disk, while the first write waits for the
+    // store.
     link.send(&[post("/a", "")]).await;
     rig.store.wait_for_requests(2).await;
     let other = link.call(post("/a", "").on("other")).await;

@@ -1,4 +1,4 @@
-//! Checks: verdicts and times, never a body (LEGATE-SEC-022).
+//! Tests checks, which return verdicts and timings but never a body (LEGATE-SEC-022).
 
 use jiff::ToSpan;
 use legate_tests::*;
@@ -36,7 +36,8 @@ async fn an_http_check_names_each_expectation_that_fails_and_returns_no_body() {
         (json!({ "url": "/large" }), json!([])),
         (json!({ "url": "/large", "contains": "a" }), json!(["size"])),
         (json!({ "url": "/cut" }), json!(["response"])),
-        // Or the platform could guess at an echoed secret, a character at a time.
+        // `contains` sees the redacted body. Otherwise the platform could guess an echoed secret one
+        // character at a time.
         (json!({ "url": "/echo", "contains": "Bearer can" }), json!(["contains"])),
         (json!({ "url": "/echo", "contains": "Bearer [REDACTED]" }), json!([])),
     ] {
@@ -55,7 +56,7 @@ async fn an_http_check_names_each_expectation_that_fails_and_returns_no_body() {
     );
     assert_eq!(rig.origin.sockets(), rig.origin.seen().len(), "each on a socket of its own");
     assert_eq!(rig.site.audit_events("job")[2]["verdict"], "fail");
-    rig.assert_kept(&agent, &link, &["body-canary", SECRET_CORE]);
+    rig.assert_secrets_not_leaked(&agent, &link, &["body-canary", SECRET_CORE]);
 }
 
 #[tokio::test]
@@ -63,7 +64,7 @@ async fn tcp_and_tls_checks_send_no_request_and_read_no_secret() {
     let rig = Rig::new().await;
     let (today, closed) =
         (jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date(), Origin::start(None).await.address);
-    rig.origin.set_tls(rig.pki.ending_on(today + 21.days()).server());
+    rig.origin.set_tls(rig.pki.expiring_on(today + 21.days()).server());
     rig.site.replace("connections/api.toml", "origins = [", &format!("origins = [\"tcp://{closed}\", "));
     let (_agent, mut link) = rig.start().await;
     let at = |kind: &str, url: &str| check(json!({ "type": kind, "url": url }));
@@ -77,7 +78,7 @@ async fn tcp_and_tls_checks_send_no_request_and_read_no_secret() {
         (failed(&mut link, tls(14)).await, failed(&mut link, tls(30)).await),
         (json!([]), json!(["days_left"]))
     );
-    for untrusted in [rig.pki.ending_on(today - 1.day()), Pki::new("Other").for_loopback()] {
+    for untrusted in [rig.pki.expiring_on(today - 1.day()), Pki::new("Other").for_loopback()] {
         rig.origin.set_tls(untrusted.server());
         assert_eq!(failed(&mut link, tls(0)).await, json!(["tls"]));
     }
@@ -101,7 +102,7 @@ async fn a_check_meets_every_gate() {
         (check(json!({ "type": "http", "url": format!("{own}/b") })), "outside_connection/path no"),
         (check(json!({ "type": "tcp", "url": "tcp://127.0.0.1:2" })), "outside_connection/origin no"),
         (check(json!({ "type": "tcp", "url": own })).with("consumer", "other"), "not_approved/consumer no"),
-        // A rule that needs a method admits nothing that has none.
+        // A rule that lists methods does not allow a TCP check, which has no method.
         (check(json!({ "type": "tcp", "url": own })), "network_blocked no"),
         (check(json!({ "type": "tcp", "url": own, "contains": "a" })), "invalid_request/check no"),
         (check(json!({ "type": "http", "url": own, "method": "DELETE" })), "unsupported no"),
@@ -114,7 +115,7 @@ async fn a_check_meets_every_gate() {
 
     let page = AdminPage::signed_in(&rig.site).await;
     let offered = page.get(&page.get("allowlist").await.link("Draft a rule")).await;
-    page.submit(&offered, "rule", &[("action", "save")]).await.says("Saved");
+    page.submit(&offered, "rule", &[("action", "save")]).await.assert_shows("Saved");
     assert_eq!(failed(&mut link, check(json!({ "type": "tcp", "url": own }))).await, json!([]));
 }
 

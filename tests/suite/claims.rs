@@ -1,4 +1,4 @@
-//! The token-claim ceremony, against a stand-in for SimpleFIN.
+//! Tests claiming a credential with a setup token, against a mock of SimpleFIN.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use legate_tests::*;
@@ -22,15 +22,15 @@ async fn both_urls_are_held_to_the_origins_and_only_a_proven_credential_is_store
         ["Basic dXNlcjpjYW5hcnkv"] => Reply::ok(r#"{"accounts":[]}"#),
         _ => Reply::new(403, &[], ""),
     });
-    let link = async |url: String, answer: Reply| {
-        rig.origin.on("/claim", move |_| answer.clone());
+    let link = async |url: String, response: Reply| {
+        rig.origin.on("/claim", move |_| response.clone());
         rig.site
             .legate_with_input(&["connections", "link", "simplefin"], BASE64_STANDARD.encode(url) + "\n")
             .await
     };
     let (claim, good) =
         (format!("{origin}/claim/canary"), Reply::ok(format!("https://user:canary%2F@{host}/simplefin")));
-    for (url, answer, words) in [
+    for (url, response, words) in [
         (format!("https://{other}/claim/canary"), good.clone(), "leads outside"),
         (format!("http://{host}/claim/canary"), good.clone(), "leads outside"),
         (format!("https://canary@{host}/claim"), good.clone(), "leads outside"),
@@ -40,7 +40,7 @@ async fn both_urls_are_held_to_the_origins_and_only_a_proven_credential_is_store
         (claim.clone(), Reply::ok(format!("https://user:canary%2F@{host}/simplefin/x")), "access URL is not"),
         (claim.clone(), Reply::ok(format!("https://user:wrong-canary@{host}/simplefin")), "does not work"),
     ] {
-        let refused = link(url, answer).await;
+        let refused = link(url, response).await;
         assert_contains(&refused.stderr, words);
         assert!(
             refused.status == 1

@@ -79,13 +79,13 @@ async fn explain_needs_only_the_allowlist() {
         ("https://2130706433:8443/", 1, "deny", json!(null)),
     ] {
         let output = explain_as_json(&site, arguments).await;
-        let said = output.json();
+        let report = output.json();
         assert_eq!(
-            (output.status, said["verdict"].as_str().unwrap(), &said["rule"]),
+            (output.status, report["verdict"].as_str().unwrap(), &report["rule"]),
             (status, verdict, &rule),
             "{arguments}"
         );
-        assert!(said["reason"].is_string());
+        assert!(report["reason"].is_string());
     }
     assert!(
         site.legate(&["allowlist", "explain", "https://10.1.1.1:8443/"]).await.ok().starts_with("allow: ")
@@ -110,13 +110,13 @@ async fn explain_with_a_connection_names_the_gate_and_touches_nothing() {
         ("--connection api /api/a -X POST", json!(6), json!("confirm_denied")),
     ] {
         let output = explain_as_json(&rig.site, arguments).await;
-        let said = output.json();
+        let report = output.json();
         assert_eq!(
-            (&said["gate"], &said["code"], output.status),
+            (&report["gate"], &report["code"], output.status),
             (&gate, &code, i32::from(!gate.is_null())),
             "{arguments}"
         );
-        assert_eq!(said["nearest"]["failed"] == json!(["methods"]), gate == 5, "{said}");
+        assert_eq!(report["nearest"]["failed"] == json!(["methods"]), gate == 5, "{report}");
     }
     rig.assert_untouched();
 }

@@ -69,11 +69,11 @@ async fn a_change_keeps_what_is_local_and_a_read_only_folder_gets_the_file_print
         "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/notes\"]",
     );
     let (_agent, mut link) = rig.start().await;
-    let mut terms = connections(&rig, &["export"]).await.json()["connections"]["api"].take();
-    (terms["paths"], terms["secrets"]["token"]) = (json!(["/notes"]), "".into());
-    terms["actions"] = json!({ "a": { "description": "A\n[[standing]]\u{202e}", "method": "GET", "path": "/notes", "class": "read" } });
+    let mut exported = connections(&rig, &["export"]).await.json()["connections"]["api"].take();
+    (exported["paths"], exported["secrets"]["token"]) = (json!(["/notes"]), "".into());
+    exported["actions"] = json!({ "a": { "description": "A\n[[standing]]\u{202e}", "method": "GET", "path": "/notes", "class": "read" } });
     assert_contains(&connections(&rig, &["show", "api"]).await.ok(), "Runs with nobody asked: POST /notes");
-    let digest = link.propose("api", &terms).await["digest"].take();
+    let digest = link.propose("api", &exported).await["digest"].take();
     assert_contains(&connections(&rig, &["diff", "api"]).await.ok(), "added   paths: [\"/notes\"]");
     assert_contains(
         &connections(&rig, &["show", "api"]).await.ok(),
@@ -94,7 +94,7 @@ async fn a_change_keeps_what_is_local_and_a_read_only_folder_gets_the_file_print
         now["connections"][0]["actions"][0]["name"] == "a" && now["connections"][0]["pending"].is_null()
     })
     .await;
-    assert_eq!(link.propose("api", &terms).await["status"], "approved");
+    assert_eq!(link.propose("api", &exported).await["status"], "approved");
 }
 
 #[tokio::test]

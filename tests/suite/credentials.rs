@@ -1,9 +1,9 @@
-//! Where each kind of connection puts its fields.
+//! Tests where each kind of connection puts its credential in a request.
 
 use legate_tests::*;
 
-/// What the target sees of a call under this connection.
-async fn request_under(connection: &str) -> Seen {
+/// Makes one call with this connection file, and returns the request that the target received.
+async fn request_under(connection: &str) -> ReceivedRequest {
     let rig = Rig::new().await;
     rig.site.write("secrets/key", "k3y/+ &");
     rig.site.write("secrets/user", "sk_live");
@@ -82,7 +82,7 @@ async fn the_manuals_static_examples_work() {
         ("metrics", "/a?appid=k3y", "x-tenant", Some("payments")),
     ] {
         let rig = Rig::new().await;
-        rig.from_the_manual(name, &rig.origin.url(), &fields);
+        rig.write_manual_example(name, &rig.origin.url(), &fields);
         rig.site.legate(&["call", "api", "/a"]).await.ok();
         let seen = rig.origin.last();
         assert_eq!((seen.target(), seen.headers(header)), (target, Vec::from_iter(value)), "{name}");

@@ -1,17 +1,17 @@
-//! A job's life across cancels, timeouts, reconnects and repeats (LEGATE-SEC-012).
+//! Tests what happens to a job on a cancel, a timeout, a reconnect or a repeat (LEGATE-SEC-012).
 
 use legate_tests::*;
 use serde_json::json;
 
 #[tokio::test]
-async fn jobs_run_side_by_side_and_answer_as_they_finish() {
+async fn jobs_run_concurrently_and_return_results_as_they_finish() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/hold")))).await;
     rig.origin.wait_for_requests(20).await;
     assert_eq!(link.call(get("/quick")).await.text(), "ok");
     rig.origin.release();
-    assert!(link.answers(20).await.iter().all(|answer| answer.text() == "released"));
+    assert!(link.answers(20).await.iter().all(|result| result.text() == "released"));
 }
 
 #[tokio::test]
@@ -46,7 +46,7 @@ async fn a_timeout_is_the_jobs_own_or_the_local_cap() {
 }
 
 #[tokio::test]
-async fn age_is_judged_on_the_planes_clock() {
+async fn age_is_judged_on_the_control_planes_clock() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
     let time = 1_000_000_000;
@@ -149,7 +149,7 @@ async fn a_stopping_agent_finishes_its_write_and_waits_for_the_ack() {
 }
 
 #[tokio::test]
-async fn at_the_drain_limit_running_jobs_are_cancelled_and_answered() {
+async fn at_the_drain_limit_running_jobs_are_cancelled_and_get_results() {
     let rig = Rig::new().await;
     rig.site.append("agent.toml", "[limits]\ndrain_timeout = \"100ms\"");
     let (mut agent, mut link) = rig.start().await;
@@ -216,7 +216,7 @@ async fn a_job_that_has_failed_over_runs_only_if_it_is_a_read() {
 }
 
 #[tokio::test]
-async fn a_drain_offers_again_the_results_whose_acks_were_lost_with_a_link() {
+async fn a_drain_resends_the_results_whose_acks_were_lost_with_a_link() {
     let rig = Rig::new().await;
     rig.approve_posts();
     rig.site.append("agent.toml", "[limits]\ndrain_timeout = \"1h\"");

@@ -12,7 +12,7 @@ pub(crate) fn entry(name: &str, device: &Origin, pin: &str) -> String {
     )
 }
 
-/// A rig with no allow rule, whose connection `api` is for the devices `bmc-*`.
+/// Creates a rig that has no allow rule. Its connection `api` is for the devices `bmc-*`.
 pub(crate) async fn rig_for_devices() -> Rig {
     let rig = Rig::new().await;
     rig.site.write("allowlist.toml", "");
@@ -26,7 +26,7 @@ pub(crate) async fn rig_for_devices() -> Rig {
 pub(crate) async fn device() -> (Origin, Identity) {
     let identity = Identity::of_device();
     let server = Origin::start(Some(identity.server_signing_with(&identity, &TLS13))).await;
-    // So that each job makes a handshake.
+    // Close the socket after each response, so that each job needs a new handshake.
     server.on("/a", |_| Reply::new(200, &[("Connection", "close")], "ok").then_close());
     (server, identity)
 }
@@ -100,7 +100,7 @@ async fn one_connection_serves_a_fleet_and_nothing_else_reaches_a_device() {
     }
     assert_eq!([first.seen().len(), second.seen().len(), pdu.sockets()], [1, 1, 0]);
 
-    // With a rule, the same address is an ordinary target, and gets the full check.
+    // With an allow rule, the same address is an ordinary target, so its certificate is fully verified.
     rig.site.append(
         "allowlist.toml",
         &format!("[[allow]]\nname = \"it\"\nnetworks = \"127.0.0.1\"\nports = {}", first.address.port()),
@@ -110,7 +110,7 @@ async fn one_connection_serves_a_fleet_and_nothing_else_reaches_a_device() {
 }
 
 #[tokio::test]
-async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_heals() {
+async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_clears_itself() {
     let (rig, (bmc, identity)) = (rig_for_devices().await, device().await);
     rig.site.write("allowlist.toml", entry("bmc-1", &bmc, "first-use"));
     assert_contains(&rig.site.legate(&["call", "api", "/a"]).await.stderr, "not_approved");
@@ -223,7 +223,7 @@ async fn no_pin_is_taken_where_it_cannot_be_saved_and_a_damaged_file_is_not_star
 }
 
 #[tokio::test]
-async fn twenty_calls_to_a_device_that_manages_three_wait_their_turn() {
+async fn twenty_calls_to_a_device_that_handles_three_at_once_are_queued() {
     let (rig, (slow, identity), (quick, other)) = (rig_for_devices().await, device().await, device().await);
     rig.site.write(
         "allowlist.toml",
@@ -240,7 +240,7 @@ async fn twenty_calls_to_a_device_that_manages_three_wait_their_turn() {
     assert_eq!(link.call(get("/a").with("device", "bmc-2")).await.outcome(), "200");
     assert_eq!(slow.seen().len(), 3);
     slow.release();
-    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200"));
+    assert!(link.answers(20).await.iter().all(|result| result.outcome() == "200"));
     assert_eq!(slow.sockets(), 3);
 }
 
@@ -250,7 +250,7 @@ async fn a_connection_may_limit_its_targets_too() {
     rig.api("concurrency = 1", "");
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/a")))).await;
-    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200"));
+    assert!(link.answers(20).await.iter().all(|result| result.outcome() == "200"));
     assert_eq!(rig.origin.sockets(), 1);
 }
 
@@ -268,14 +268,14 @@ async fn a_device_entry_is_checked_at_load() {
         (format!("{good}{}", good.replace("bmc-1", "bmc-2")), 5, "the same address"),
     ] {
         rig.site.write("allowlist.toml", broken);
-        let said = rig.site.legate(&["check"]).await.stderr;
-        assert_contains(&said, &format!("allowlist.toml:{line}: "));
-        assert_contains(&said, words);
+        let printed = rig.site.legate(&["check"]).await.stderr;
+        assert_contains(&printed, &format!("allowlist.toml:{line}: "));
+        assert_contains(&printed, words);
     }
 }
 
 #[tokio::test]
-async fn with_first_use_pins_off_no_device_is_even_dialled() {
+async fn with_first_use_pins_off_no_device_is_even_connected_to() {
     let (rig, device) = (Rig::new().await, Origin::start(Some(Identity::of_device().server())).await);
     let entry = format!(
         "[[device]]\nname = \"pdu\"\naddress = \"127.0.0.1\"\nport = {}\npin = \"first-use\"",
@@ -311,7 +311,7 @@ async fn a_peer_that_fails_the_pin_is_shown_no_client_certificate() {
         let acceptor = tokio_rustls::TlsAcceptor::from(peer.server_for(&clients));
         let serve = async { acceptor.accept(listener.accept().await.unwrap().0).await.is_ok() };
         assert_eq!(
-            tokio::join!(rig.site.legate(&["call", "api", "/a"]), patiently("a dial", serve)).1,
+            tokio::join!(rig.site.legate(&["call", "api", "/a"]), with_timeout("a dial", serve)).1,
             is_shown
         );
     }

@@ -3,11 +3,11 @@
 use legate_tests::*;
 use serde_json::{Value, json};
 
-/// Runs it beside a plane whose clock is `skew_ms` ahead.
+/// Runs `legate doctor` against a control plane whose clock is `skew_ms` ahead.
 async fn doctor(rig: &Rig, skew_ms: i64, arguments: &[&str]) -> Output {
     let plane = async {
         loop {
-            // The first socket is only the test of the way there.
+            // The first socket only tests that the control plane is reachable.
             drop(rig.plane.listener.accept().await);
             let mut link = rig.plane.accept_hello().await;
             assert_eq!(link.hello["draining"], true);
@@ -40,7 +40,7 @@ async fn first_failure(rig: &Rig, skew_ms: i64) -> String {
 }
 
 #[tokio::test]
-async fn it_tries_every_step_in_order_and_sends_the_target_no_request() {
+async fn doctor_tries_every_step_in_order_and_sends_the_target_no_request() {
     let rig = healthy_rig().await;
     rig.connection(
         "pin",
@@ -75,7 +75,7 @@ async fn it_tries_every_step_in_order_and_sends_the_target_no_request() {
 }
 
 #[tokio::test]
-async fn it_names_the_first_step_that_fails() {
+async fn doctor_names_the_first_step_that_fails() {
     let rig = healthy_rig().await;
     rig.site.replace("allowlist.toml", "1-65535", "1");
     assert_contains(

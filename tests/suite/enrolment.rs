@@ -1,4 +1,4 @@
-//! `legate enroll`, and the life of the identity that it makes (LEGATE-SEC-016).
+//! Tests `legate enroll`, and the lifecycle of the identity that it creates (LEGATE-SEC-016).
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -23,8 +23,8 @@ async fn an_empty_machine_enrols_links_is_revoked_and_enrols_again() {
     site.set_env("RUST_LOG", "trace");
     let control = Control::start(&rig).await;
     let token = control.invite("acme").await;
-    let said = enroll(&rig, &site, &control.url, &token, &[]).await.ok();
-    assert_contains(&said, control.command(&["key"]).await.ok().trim());
+    let printed = enroll(&rig, &site, &control.url, &token, &[]).await.ok();
+    assert_contains(&printed, control.command(&["key"]).await.ok().trim());
     let mode = fs::metadata(site.state_dir().join("identity.json")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
     site.legate(&["doctor"]).await.ok();
@@ -50,7 +50,7 @@ async fn an_empty_machine_enrols_links_is_revoked_and_enrols_again() {
     assert_eq!(site.status().await["link"]["revoked"], true);
     assert_contains(&site.legate(&["doctor"]).await.stdout, "HAS REVOKED THIS AGENT");
     let seed = first["seed"].as_str().unwrap();
-    assert!(![agent.log(), site.audit_text(), said, control.process.log()].concat().contains(seed));
+    assert!(![agent.log(), site.audit_text(), printed, control.process.log()].concat().contains(seed));
     drop(agent);
 
     let token = control.invite("acme").await;
@@ -92,7 +92,7 @@ async fn enrolling_keeps_the_rest_of_agent_toml_and_no_reference_reaches_the_ide
 }
 
 #[tokio::test]
-async fn whatever_answers_an_enrolment_learns_no_secret_and_chooses_no_key() {
+async fn the_server_of_an_enrolment_learns_no_secret_and_chooses_no_key() {
     let (rig, site) = (Rig::new().await, Site::default());
     let token = EnrolmentToken::new("acme", vec![rig.plane.key.public()]).unwrap();
     rig.site.write("token", token.expose());

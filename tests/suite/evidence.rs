@@ -1,4 +1,4 @@
-//! Evidence outlasts any number of reads, and no answer leaves without its line (LEGATE-SEC-011).
+//! Evidence survives any number of reads, and no result is returned without its audit line (LEGATE-SEC-011).
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use legate_tests::*;
 use serde_json::{Value, json};
 
-/// A rig whose record turns over after a few jobs.
+/// Creates a rig whose audit log rotates after a few jobs.
 pub(crate) async fn rig_with_small_files(more: &str) -> Rig {
     let rig = Rig::new().await;
     rig.site.write("secrets/token", "token-value");
@@ -34,7 +34,8 @@ fn archive_bytes(site: &Site) -> u64 {
     archive(site).iter().map(|file| file.metadata().unwrap().len()).sum()
 }
 
-/// Adds up `key` over the complete hours and the last partial one, for the rows that `is_wanted`.
+/// Sums `key` over the rows that match `is_wanted`, in the totals of the complete hours and the last partial
+/// hour.
 async fn total(site: &Site, key: &str, is_wanted: impl Fn(&Value) -> bool) -> u64 {
     let (partial, complete): (Vec<_>, Vec<_>) =
         site.audit_tail(&["--event", "totals"]).await.into_iter().partition(|line| line["partial"] == true);
@@ -139,7 +140,7 @@ async fn a_crash_in_the_middle_of_a_rotation_loses_and_repeats_nothing() {
     link.call(post("/approved/a", "")).await;
     flood(&mut link, 100, |_| get("/a")).await;
     drop(agent);
-    // The oldest file's evidence was being copied: one line and a half of it had arrived.
+    // Simulate a crash while the oldest file's evidence was being copied, after one and a half lines.
     let oldest = rig.site.read("../state/audit.000001.jsonl");
     let evidence = Vec::from_iter(oldest.split_inclusive('\n').skip(1).take(2));
     rig.site.write("../state/audit-evidence.000001.jsonl", [evidence[0], &evidence[1][..100]].concat());
@@ -188,7 +189,7 @@ async fn writes_are_refused_after_a_warning_when_the_evidence_fills_its_space() 
 }
 
 #[tokio::test]
-async fn evidence_that_is_old_enough_is_deleted_and_the_record_says_so() {
+async fn evidence_that_is_old_enough_is_deleted_and_the_audit_log_says_so() {
     let rig = rig_with_small_files("keep_evidence = \"1s\"").await;
     let (_agent, mut link) = rig.start().await;
     link.call(post("/approved/a", "").with("id", "old")).await;
@@ -227,8 +228,8 @@ async fn a_copy_that_fell_behind_gets_the_evidence_that_it_missed_once() {
     assert_eq!(intents, ["first", "missed", "last"]);
 }
 
-/// Makes the record unwritable until the returned function is called.
-pub(crate) fn block_record(site: &Site) -> impl FnOnce() {
+/// Makes the audit log unwritable until the returned function is called.
+pub(crate) fn block_audit_log(site: &Site) -> impl FnOnce() {
     let (file, aside) = (site.state_dir().join("audit.jsonl"), site.path("../aside"));
     fs::hard_link(&file, &aside).unwrap();
     std::os::unix::fs::symlink("elsewhere", site.path("../link")).unwrap();
@@ -237,13 +238,13 @@ pub(crate) fn block_record(site: &Site) -> impl FnOnce() {
 }
 
 #[tokio::test]
-async fn no_answer_leaves_without_its_line_and_the_agent_says_so_until_it_recovers() {
+async fn no_result_leaves_without_its_audit_line_and_the_agent_says_so_until_it_recovers() {
     let rig = rig_with_small_files("").await;
     rig.observe();
     let (agent, mut link) = rig.start().await;
     link.send(&[get("/hold")]).await;
     rig.origin.wait_for_requests(1).await;
-    let unblock = block_record(&rig.site);
+    let unblock = block_audit_log(&rig.site);
     rig.origin.release();
     let withheld = link.next().await;
     assert_eq!((withheld.outcome().as_str(), withheld.text().as_str()), ("internal/audit yes", ""));
@@ -268,7 +269,7 @@ async fn no_answer_leaves_without_its_line_and_the_agent_says_so_until_it_recove
 async fn a_gap_is_recorded_even_if_the_agent_is_killed_before_it_recovers() {
     let rig = rig_with_small_files("on_failure = \"serve_reads\"").await;
     let (agent, mut link) = rig.start().await;
-    let unblock = block_record(&rig.site);
+    let unblock = block_audit_log(&rig.site);
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     drop(agent);
     unblock();
@@ -285,23 +286,23 @@ async fn writes_that_time_out_just_before_they_leave_cannot_add_evidence_without
     rig.site.append("connections/api.toml", "limit = \"200/1h\"");
     let (_agent, mut link) = rig.start().await;
     for round in 0..60 {
-        // The read leaves sockets in the pool, so that the writes get as far as their `intent` lines.
+        // The reads leave sockets in the pool, so that the writes get as far as their `intent` lines.
         flood(&mut link, 50, |_| get("/a")).await;
         flood(&mut link, 50, |number| post("/approved/a", "").with("timeout_ms", 1 + (round + number) % 8))
             .await;
     }
-    // The allowance excuses 64 at once, and one more every 17 minutes.
+    // Up to 64 unsent writes are refunded at once, and one more every 17 minutes.
     let intents = rig.site.audit_tail(&["--event", "intent"]).await.len();
     println!("{intents} intents, {} writes sent", rig.origin.count("/approved"));
     assert!(intents <= 200 + 65, "{intents}");
 }
 
 #[tokio::test]
-async fn a_command_prints_no_answer_without_its_line() {
+async fn a_command_prints_no_result_without_its_audit_line() {
     let rig = rig_with_small_files("").await;
     let block = async {
         rig.origin.wait_for_requests(1).await;
-        drop(block_record(&rig.site));
+        drop(block_audit_log(&rig.site));
         rig.origin.release();
     };
     let (called, ()) = tokio::join!(rig.site.legate(&["call", "api", "/hold"]), block);
@@ -314,7 +315,7 @@ async fn an_admin_may_opt_in_to_serving_reads_but_never_writes() {
     let rig = rig_with_small_files("on_failure = \"serve_reads\"").await;
     rig.observe();
     let (agent, mut link) = rig.start().await;
-    let unblock = block_record(&rig.site);
+    let unblock = block_audit_log(&rig.site);
     assert_eq!(link.call(post("/approved/a", "")).await.outcome(), "internal/audit no");
     assert_eq!((link.call(get("/a")).await.outcome(), rig.origin.seen().len()), ("200".into(), 1));
     assert_eq!(
@@ -327,7 +328,7 @@ async fn an_admin_may_opt_in_to_serving_reads_but_never_writes() {
 }
 
 #[tokio::test]
-async fn a_write_is_on_record_as_soon_as_it_waits() {
+async fn a_write_is_in_the_audit_log_as_soon_as_it_waits() {
     let rig = Rig::new().await;
     rig.api("unapproved_writes = \"ask\"", "");
     let (_agent, mut link) = rig.start().await;
@@ -359,7 +360,7 @@ async fn a_change_of_policy_names_what_changed_and_who_changed_it() {
     assert_eq!(last()["changes"], json!({ "connections": { "changed": ["spare"] } }));
     assert_eq!(rig.site.audit_events("connection")[0]["by"], admin);
 
-    // A command that only happens to put another's edit in force is not named as its author.
+    // A command that happens to load someone else's edit is not named as the author of that edit.
     rig.bearer("by-hand", "vault:kv/api#token");
     rig.site.legate(&["pause"]).await.ok();
     assert_eq!(
@@ -367,7 +368,7 @@ async fn a_change_of_policy_names_what_changed_and_who_changed_it() {
         [&json!("by-hand"), &Value::Null]
     );
 
-    // Edits by hand, while the agent is stopped. The rule `extra` only moves.
+    // Edit the files by hand while the agent is stopped. The rule `extra` only changes position.
     drop(agent);
     let deny = "[[deny]]\nname = \"closed\"\nhosts = \"a.test\"\n";
     rig.site.write(

@@ -1,4 +1,4 @@
-//! EVM nodes that answer as a test says (LEGATE-SEC-022). `lab/evm.rs` has real ones.
+//! Tests EVM connections against mock nodes (LEGATE-SEC-022). `lab/evm.rs` uses real nodes.
 
 use legate_tests::*;
 use serde_json::{Value, json};
@@ -10,19 +10,20 @@ pub(crate) fn call(method: &str, params: Value) -> Job {
 }
 
 thread_local! {
-    /// When this test first made a node. Its nodes must agree on the time of their blocks.
+    /// The time at which this test created its first node. All of a test's nodes must agree on block times.
     static STARTED: i64 = jiff::Timestamp::now().as_second();
 }
 
-/// A node of `chain` at `height`. It answers any other read with the request's head.
-fn behave(node: &Origin, chain: u64, height: u64) {
-    behave_at(node, chain, height, STARTED.with(|started| *started));
+/// Makes `node` act as a node of `chain` at `height`. It responds to `eth_getCode` with the request's head,
+/// and to other reads with their parameters.
+fn serve_chain(node: &Origin, chain: u64, height: u64) {
+    serve_chain_at(node, chain, height, STARTED.with(|started| *started));
 }
 
-/// The same, with `timestamp` on every block.
-fn behave_at(node: &Origin, chain: u64, height: u64, timestamp: i64) {
+/// Like `serve_chain`, with `timestamp` on every block.
+fn serve_chain_at(node: &Origin, chain: u64, height: u64, timestamp: i64) {
     node.on("/", move |seen| {
-        let answer = |request: &Value| {
+        let response = |request: &Value| {
             let asked = request["params"][0].as_str().and_then(|block| u64::from_str_radix(block.strip_prefix("0x")?, 16).ok());
             let result = match request["method"].as_str().unwrap() {
                 "eth_chainId" => json!(format!("{chain:#x}")),
@@ -33,18 +34,18 @@ fn behave_at(node: &Origin, chain: u64, height: u64, timestamp: i64) {
             json!({ "jsonrpc": "2.0", "id": request["id"], "result": result })
         };
         Reply::ok(match serde_json::from_slice(&seen.body).unwrap() {
-            Value::Array(batch) => batch.iter().rev().map(answer).collect::<Value>().to_string(),
-            one => answer(&one).to_string(),
+            Value::Array(batch) => batch.iter().rev().map(response).collect::<Value>().to_string(),
+            one => response(&one).to_string(),
         })
     });
 }
 
-/// The first node has a key in its path.
+/// Creates a rig with one node for each of `heights`. The first node has an API key in its URL path.
 pub(crate) async fn with_nodes(heights: &[u64], keys: &str) -> (Rig, Vec<Origin>) {
     let (rig, mut nodes, mut entries) = (Rig::new().await, Vec::new(), String::new());
     for (number, &height) in heights.iter().enumerate() {
         let node = Origin::start(Some(rig.pki.for_loopback().server())).await;
-        behave(&node, 1, height);
+        serve_chain(&node, 1, height);
         entries += &format!(
             "[[evm.nodes]]\nname = \"n{number}\"\nurl = \"{}{}\"\n",
             node.url(),
@@ -112,7 +113,7 @@ async fn each_new_socket_must_name_the_chain_and_a_key_stays_with_its_node() {
 
     nodes[0].on("/", |_| Reply::hang_up());
     assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
-    behave(&nodes[0], 5, 9);
+    serve_chain(&nodes[0], 5, 9);
     let before = nodes[0].seen().len();
     assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
     assert_eq!(
@@ -125,7 +126,7 @@ async fn each_new_socket_must_name_the_chain_and_a_key_stays_with_its_node() {
     rig.site.write("secrets/key", "../other");
     assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
     assert_eq!(nodes[0].seen().len(), before + 1);
-    rig.assert_kept(&agent, &link, &[KEY]);
+    rig.assert_secrets_not_leaked(&agent, &link, &[KEY]);
 }
 
 #[tokio::test]
@@ -149,9 +150,9 @@ async fn a_read_is_pinned_to_a_hash_that_a_quorum_has() {
             json!([{ "fromBlock": "0x1", "toBlock": "0x64" }]),
         ),
     ] {
-        let answer = link.call(job).await.json();
+        let response = link.call(job).await.json();
         assert_eq!(
-            (&answer["trust"], &answer["result"]),
+            (&response["trust"], &response["result"]),
             (&json!("cross_checked"), &json!(sent.to_string()))
         );
     }
@@ -167,11 +168,12 @@ async fn a_read_is_pinned_to_a_hash_that_a_quorum_has() {
         "fetch_failed/disagreement yes"
     );
 
-    // A silent node holds nothing up. With it away, a node that claims to be far behind cannot rewind the read.
+    // A node that does not respond delays nothing. While that node is offline, another node cannot move the
+    // read to an old block by claiming to be far behind.
     nodes[0].on("/", |_| Reply::ok("").held());
     assert_eq!(link.call(call("eth_blockNumber", json!([]))).await.json()["result"], "0x64");
     nodes[0].on("/", |_| Reply::hang_up());
-    behave(&nodes[2], 1, 3);
+    serve_chain(&nodes[2], 1, 3);
     assert_eq!(
         link.call(call("eth_blockNumber", json!([]))).await.outcome(),
         "fetch_failed/disagreement yes"
@@ -202,7 +204,7 @@ async fn the_allowlist_and_the_limits_hold_for_every_node_and_across_a_restart()
     assert_eq!(link.call(batch(2)).await.outcome(), "busy/limit no");
     rig.site.write("allowlist.toml", "");
     rig.site.legate(&["reload"]).await.ok();
-    // A job that reaches no node gives its charge back, so the last call of the day is never used up.
+    // A job that reaches no node is refunded, so the last call of the daily limit is never used up.
     for _ in 0..2 {
         assert_eq!(link.call(batch(1)).await.outcome(), "network_blocked no");
     }
@@ -222,15 +224,17 @@ async fn calls_in_flight_and_their_size_are_limited() {
         "size_exceeded/request no"
     );
     link.send(&Vec::from_iter((0..20).map(|_| call("eth_gasPrice", json!([]))))).await;
-    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200") && nodes[0].sockets() <= 2);
+    assert!(
+        link.answers(20).await.iter().all(|response| response.outcome() == "200") && nodes[0].sockets() <= 2
+    );
     assert_eq!(
         link.call(call("eth_call", json!(["a".repeat(400)]))).await.outcome(),
         "size_exceeded/response yes"
     );
 }
 
-/// A node of chain 1 that answers every other call with `result`.
-pub(crate) fn always(node: &Origin, result: &str, is_held: bool) {
+/// Makes `node` report chain 1, and respond to every other call with `result`.
+pub(crate) fn always_respond(node: &Origin, result: &str, is_held: bool) {
     let result = result.to_owned();
     node.on("/", move |seen| {
         if String::from_utf8_lossy(&seen.body).contains("eth_chainId") {
@@ -250,13 +254,14 @@ async fn nodes_that_are_behind_neither_deny_a_receipt_nor_pass_for_healthy() {
     let (rig, nodes) = with_nodes(&[10, 10, 74], "").await;
     let (_agent, mut link) = rig.start().await;
     assert_eq!(link.call(action("health", json!({}))).await.json()["verdict"], "pass");
-    behave(&nodes[2], 1, 75);
+    serve_chain(&nodes[2], 1, 75);
     assert_eq!(link.call(action("health", json!({}))).await.json()["verdict"], "fail");
 
-    nodes.iter().for_each(|node| always(node, "null", false));
+    nodes.iter().for_each(|node| always_respond(node, "null", false));
     assert_eq!(link.call(receipt()).await.json()["nodes"], json!(["n0", "n1", "n2"]));
-    // The one that has it is slow, and is asked again once the others have said null.
-    always(&nodes[2], r#"{"status":"0x1"}"#, true);
+    // The only node that has the receipt is slow. The agent asks it again after the others have returned
+    // null.
+    always_respond(&nodes[2], r#"{"status":"0x1"}"#, true);
     let asked = || methods_seen(&nodes[2]).iter().filter(|(_, method)| method.ends_with("Receipt")).count();
     let release = async {
         until("a second request", async || (asked() == 3).then_some(())).await;
@@ -266,17 +271,17 @@ async fn nodes_that_are_behind_neither_deny_a_receipt_nor_pass_for_healthy() {
 }
 
 #[tokio::test]
-async fn an_agreed_answer_is_scrubbed_and_takes_little_memory() {
+async fn an_agreed_response_is_redacted_and_takes_little_memory() {
     let (rig, nodes) = with_nodes(&[9, 9], "").await;
     rig.site.write("secrets/key", "Mixed-Case-Canary");
     rig.site.replace("connections/api.toml", "kind", "max_response_bytes = 4000000\nkind");
     let (agent, mut link) = rig.start().await;
     let result = format!(r#"{{"data":"Mixed-Case-Canary","logs":[{}{{}}]}}"#, r#"{"":0},"#.repeat(300_000));
-    nodes.iter().for_each(|node| always(node, &result, false));
+    nodes.iter().for_each(|node| always_respond(node, &result, false));
     assert_eq!(link.call(receipt()).await.json()["result"]["data"], "[REDACTED]");
     assert!(agent.peak_memory_mib() < 110, "{}", agent.peak_memory_mib());
 
-    nodes.iter().for_each(|node| always(node, "[1000000000000000.0,0.50]", false));
+    nodes.iter().for_each(|node| always_respond(node, "[1000000000000000.0,0.50]", false));
     assert_contains(&link.call(receipt()).await.text(), r#""result":[1e15,0.5]"#);
 }
 
@@ -292,7 +297,7 @@ async fn a_missing_key_stops_only_its_own_node() {
 #[tokio::test]
 async fn a_cancelled_job_records_the_nodes_that_it_asked() {
     let (rig, nodes) = with_nodes(&[9], "trust = \"single\"").await;
-    always(&nodes[0], "null", true);
+    always_respond(&nodes[0], "null", true);
     let ((_agent, mut link), job) = (rig.start().await, receipt());
     link.send(std::slice::from_ref(&job)).await;
     nodes[0].wait_for_requests(2).await;
@@ -308,24 +313,24 @@ async fn an_old_latest_block_is_refused_and_no_one_node_chooses_its_age() {
     let (_agent, mut link) = rig.start().await;
     let now = jiff::Timestamp::now().as_second();
     let set = |chains: [(u64, i64); 3]| {
-        nodes.iter().zip(chains).for_each(|(node, (height, age))| behave_at(node, 1, height, now - age));
+        nodes.iter().zip(chains).for_each(|(node, (height, age))| serve_chain_at(node, 1, height, now - age));
     };
     let balance = |block: &str| call("eth_getBalance", json!(["0x01", block]));
-    let age = |answer: Answer| answer.json()["block"]["age_seconds"].as_u64().unwrap();
+    let age = |response: ReceivedRecord| response.json()["block"]["age_seconds"].as_u64().unwrap();
 
-    // A liar sides with a node that stalled a day ago, against the one that is up to date.
+    // A lying node agrees with a node that stalled a day ago, and outvotes the node that is up to date.
     set([(9, 86_400), (9, 86_400), (7209, 0)]);
     assert_eq!(link.call(balance("latest")).await.outcome(), "fetch_failed/block_age yes");
-    // It gives the old block a new date.
+    // The lying node gives the old block a recent timestamp.
     set([(9, 0), (9, 86_400), (7209, 0)]);
     nodes[2].on("/", |_| Reply::hang_up());
     assert_eq!(link.call(balance("latest")).await.outcome(), "fetch_failed/disagreement yes");
-    // Beside two honest nodes, its date counts for nothing.
+    // With two honest nodes, the lying node's timestamp has no effect.
     for lie in [0, 86_400] {
         set([(9, lie), (9, 100), (9, 100)]);
         assert!((100..300).contains(&age(link.call(balance("latest")).await)));
     }
-    // This machine's clock is a day behind, so it cannot tell the age.
+    // The agent's clock is a day behind the nodes, so the agent cannot tell the block's age.
     set([(9, -86_400); 3]);
     assert_eq!(link.call(balance("latest")).await.outcome(), "fetch_failed/block_age yes");
 
@@ -343,7 +348,7 @@ async fn an_old_latest_block_is_refused_and_no_one_node_chooses_its_age() {
 async fn nodes_that_have_all_stalled_are_not_healthy() {
     let (rig, nodes) = with_nodes(&[9, 9, 9], "").await;
     let an_hour_ago = jiff::Timestamp::now().as_second() - 3600;
-    nodes.iter().for_each(|node| behave_at(node, 1, 9, an_hour_ago));
+    nodes.iter().for_each(|node| serve_chain_at(node, 1, 9, an_hour_ago));
     let (_agent, mut link) = rig.start().await;
     let health = link.call(action("health", json!({}))).await.json();
     assert_eq!(health["verdict"], "fail");

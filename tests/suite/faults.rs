@@ -1,7 +1,7 @@
-//! Numbered writes through two replicas, while links are cut and agents and the plane are killed, and while a
-//! relay tampers with results (LEGATE-SEC-012).
+//! Fault injection (LEGATE-SEC-012). The tests send numbered writes through two replicas. Meanwhile they cut
+//! links, kill agents and the control plane, and tamper with results in a relay.
 //!
-//! The seed, `LEGATE_FAULT_SEED`, fixes the faults; where each lands is up to the machine.
+//! The seed in `LEGATE_FAULT_SEED` fixes the sequence of faults. Their exact timing depends on the machine.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -17,15 +17,16 @@ use serde_json::{Value, json};
 
 const CALLERS: usize = 32;
 const TIME_LIMIT: Duration = Duration::from_secs(600);
-/// An agent waits longer after each short link, so one that has had so many is restarted instead.
-const MOST_CUTS: u32 = 3;
+/// An agent backs off for longer after each short-lived link. After this many cuts, the test restarts the
+/// agent.
+const MAX_CUTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     CutLink,
     KillAgent,
     KillPlane,
-    /// Kills it and loses its state, as happens to a pod.
+    /// Kills the agent and deletes its state, as happens when a pod is replaced.
     ReplaceAgent,
     StopPlane,
     Tamper(Tampering),
@@ -34,10 +35,10 @@ enum Fault {
 /// What the relay does to a message that holds the result of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Tampering {
-    /// Says that the write was refused with this code and reason, and never sent.
+    /// Claims that the write was refused with this code and reason, and was never sent.
     Forge(&'static str, &'static str),
     Drop,
-    /// Holds it back until the next message has passed.
+    /// Delays the message until the next message has passed.
     Reorder,
     Repeat,
 }
@@ -54,17 +55,18 @@ const TAMPERINGS: [Fault; 6] = [
     Fault::Tamper(Tampering::Reorder),
     Fault::Tamper(Tampering::Repeat),
 ];
-/// No relay has tampered yet.
-const NEITHER: usize = usize::MAX;
+/// The value of `tampered_by` while no relay has tampered yet.
+const NO_RELAY: usize = usize::MAX;
 
 impl Tampering {
-    /// Strikes once, at whichever relay first carries the result of a write. That relay puts its `index` in `struck`.
-    fn once(self, index: usize, struck: Arc<AtomicUsize>) -> impl FnMut(Bytes) -> Vec<Bytes> {
+    /// Tampers once, in whichever relay first carries the result of a write. That relay stores its `index` in
+    /// `tampered_by`.
+    fn once(self, index: usize, tampered_by: Arc<AtomicUsize>) -> impl FnMut(Bytes) -> Vec<Bytes> {
         let (code, reason) = if let Self::Forge(code, reason) = self { (code, reason) } else { ("", "") };
         let mut held = None;
         move |message| {
             let forged = with_writes_denied(&message, code, reason).filter(|_| {
-                struck.compare_exchange(NEITHER, index, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+                tampered_by.compare_exchange(NO_RELAY, index, Ordering::SeqCst, Ordering::SeqCst).is_ok()
             });
             match (forged, self) {
                 (None, _) => [message].into_iter().chain(held.take()).collect(),
@@ -80,9 +82,9 @@ impl Tampering {
 #[derive(Clone, Copy, PartialEq)]
 enum Scenario {
     Crashes,
-    /// Crashes and tampering.
+    /// The test injects crashes, and the relay tampers with results.
     HostileRelay,
-    /// The same, on links that are not authenticated.
+    /// Like `HostileRelay`, on links that are not authenticated.
     HostileRelayAndBearerToken,
 }
 
@@ -111,15 +113,17 @@ impl Replica {
     async fn cut(&mut self) {
         self.relay.cut();
         self.cuts += 1;
-        if self.cuts > MOST_CUTS {
+        if self.cuts > MAX_CUTS {
             self.kill(false).await;
         }
     }
 }
 
-/// Asks until the plane answers. Told `maybe`, it asks once more, as a caller that wants to know would.
+/// Sends a write, and retries until the control plane responds. If the result says `sent: "maybe"`, it asks
+/// once more, as a caller that needs to know would.
 async fn write(control: &RefCell<Control>, number: usize) -> Value {
-    // Some are given so little time that it runs out at any stage, which is what yields a `no`.
+    // Every tenth write has a timeout so short that it can expire at any stage. This produces results with
+    // `sent: "no"`.
     let timeout_ms = if number.is_multiple_of(10) { 1 + number / 10 % 100 } else { 3000 };
     let job = json!({
         "id": format!("write-{number}"), "connection": "api", "method": "POST", "url": "/numbers",
@@ -144,7 +148,7 @@ async fn writes_survive_faults(writes: usize, fault_every: usize, scenario: Scen
     if scenario == Scenario::HostileRelayAndBearerToken {
         control.switch_to_bearer_token(&rig);
     }
-    let full_deck = match scenario {
+    let all_faults = match scenario {
         Scenario::Crashes => CRASHES.to_vec(),
         _ => [&CRASHES[..], &TAMPERINGS].concat(),
     };
@@ -152,41 +156,43 @@ async fn writes_survive_faults(writes: usize, fault_every: usize, scenario: Scen
     let mut replicas = [Replica::start(&rig, &control).await, Replica::start(&rig, &control).await];
     control.wait_for_instances(2).await;
 
-    let (control, next, answers) = (RefCell::new(control), Cell::new(0), RefCell::new(Vec::new()));
-    // Callers stay within a stretch of the faults, so that each fault meets traffic.
+    let (control, next, results) = (RefCell::new(control), Cell::new(0), RefCell::new(Vec::new()));
+    // Writes are allowed one batch at a time, with one fault in each batch, so that every fault meets
+    // traffic.
     let (mut faults, allowed) = (BTreeMap::<Fault, u32>::new(), tokio::sync::watch::Sender::new(0));
     let caller = async |_| {
         while let Some(number) = Some(next.replace(next.get() + 1)).filter(|&number| number < writes) {
             allowed.subscribe().wait_for(|&allowed| number < allowed).await.unwrap();
-            let answer = write(&control, number).await;
-            answers.borrow_mut().push((number, answer));
+            let result = write(&control, number).await;
+            results.borrow_mut().push((number, result));
         }
     };
     let disturb = async {
-        let mut deck = Vec::new();
-        for stretch in (0..writes).step_by(fault_every) {
-            allowed.send_replace(stretch + fault_every);
-            let due = stretch + random.usize(CALLERS..fault_every / 2);
-            until("the next fault", async || (answers.borrow().len() >= due).then_some(())).await;
-            if deck.is_empty() {
-                deck.clone_from(&full_deck);
-                random.shuffle(&mut deck);
+        let mut remaining_faults = Vec::new();
+        for batch_start in (0..writes).step_by(fault_every) {
+            allowed.send_replace(batch_start + fault_every);
+            let due = batch_start + random.usize(CALLERS..fault_every / 2);
+            until("the next fault", async || (results.borrow().len() >= due).then_some(())).await;
+            if remaining_faults.is_empty() {
+                remaining_faults.clone_from(&all_faults);
+                random.shuffle(&mut remaining_faults);
             }
-            let (fault, replica) = (deck.pop().unwrap(), &mut replicas[random.usize(..2)]);
+            let (fault, replica) = (remaining_faults.pop().unwrap(), &mut replicas[random.usize(..2)]);
             *faults.entry(fault).or_default() += 1;
             match fault {
                 Fault::CutLink => replica.cut().await,
                 Fault::KillAgent | Fault::ReplaceAgent => replica.kill(fault == Fault::ReplaceAgent).await,
                 Fault::Tamper(tampering) => {
-                    let struck = Arc::new(AtomicUsize::new(NEITHER));
+                    let tampered_by = Arc::new(AtomicUsize::new(NO_RELAY));
                     for (index, replica) in replicas.iter().enumerate() {
-                        replica.relay.tamper(tampering.once(index, struck.clone()));
+                        replica.relay.tamper(tampering.once(index, tampered_by.clone()));
                     }
-                    let is_over = async || (answers.borrow().len() >= stretch + fault_every).then_some(());
+                    let is_over =
+                        async || (results.borrow().len() >= batch_start + fault_every).then_some(());
                     until("the rest of the stretch", is_over).await;
                     replicas.iter().for_each(|replica| replica.relay.tamper(|message| vec![message]));
                     // A restart resets the agent's backoff, and undoes a forged `draining` that was believed.
-                    match replicas.get_mut(struck.load(Ordering::SeqCst)) {
+                    match replicas.get_mut(tampered_by.load(Ordering::SeqCst)) {
                         Some(replica) => replica.kill(false).await,
                         None => *faults.entry(fault).or_default() -= 1,
                     }
@@ -204,7 +210,7 @@ async fn writes_survive_faults(writes: usize, fault_every: usize, scenario: Scen
                     let restarting = control.borrow().restarted();
                     control.replace(restarting.await);
                     for replica in &mut replicas {
-                        replica.relay.lead_to(&control.borrow().url);
+                        replica.relay.forward_to(&control.borrow().url);
                         replica.cut().await;
                     }
                 }
@@ -216,30 +222,30 @@ async fn writes_survive_faults(writes: usize, fault_every: usize, scenario: Scen
     let run = async { tokio::join!(join_all((0..CALLERS).map(caller)), disturb) };
     tokio::time::timeout(TIME_LIMIT, run).await.unwrap();
 
-    // Nothing can still be on its way once the agents are gone.
+    // No write can still be in transit once the agents have stopped.
     drop(replicas);
     rig.origin.wait_for_closed_sockets(rig.origin.sockets()).await;
     let (mut arrivals, mut tally) = (HashMap::<_, usize>::new(), BTreeMap::<String, usize>::new());
     rig.origin.seen().into_iter().for_each(|seen| *arrivals.entry(seen.body).or_default() += 1);
-    assert_eq!(answers.borrow().len(), writes);
-    for (number, answer) in answers.take() {
+    assert_eq!(results.borrow().len(), writes);
+    for (number, result) in results.take() {
         let arrived = arrivals.get(number.to_string().as_bytes()).copied().unwrap_or(0);
-        let told = answer["error"]["sent"]
+        let reported = result["error"]["sent"]
             .as_str()
-            .unwrap_or_else(|| answer["http"].as_object().map(|_| "ok").unwrap());
-        let possible = match told {
+            .unwrap_or_else(|| result["http"].as_object().map(|_| "ok").unwrap());
+        let possible = match reported {
             "no" => 0..=0,
             "maybe" => 0..=1,
             _ => 1..=1,
         };
-        assert!(possible.contains(&arrived), "seed {seed}: {answer} arrived {arrived} times");
-        *tally.entry(format!("{told}, arrived {arrived}")).or_default() += 1;
+        assert!(possible.contains(&arrived), "seed {seed}: {result} arrived {arrived} times");
+        *tally.entry(format!("{reported}, arrived {arrived}")).or_default() += 1;
     }
     println!("seed {seed}: {writes} writes, {faults:?}, {tally:?}");
     // On a link that is not authenticated, an agent's `no` is reported as `maybe`.
     let has_refusals =
         tally.contains_key("no, arrived 0") || scenario == Scenario::HostileRelayAndBearerToken;
-    let has_every_fault = full_deck.iter().all(|fault| faults.get(fault).is_some_and(|&count| count > 0));
+    let has_every_fault = all_faults.iter().all(|fault| faults.get(fault).is_some_and(|&count| count > 0));
     assert!(has_every_fault && has_refusals && tally["ok, arrived 1"] > writes / 2, "{faults:?} {tally:?}");
 }
 

@@ -1,4 +1,4 @@
-//! The real agent and the real control plane, with a relay between them that terminates TLS
+//! Tests the real agent and the real control plane, with a hostile relay that terminates TLS between them
 //! (LEGATE-SEC-001, LEGATE-SEC-012, LEGATE-SEC-016).
 
 use bytes::Bytes;
@@ -10,35 +10,35 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
-use crate::service::Desk;
+use crate::service::ServiceRig;
 
-/// The desk, with its own agent replaced by replicas that dial through relays.
+/// A `ServiceRig` whose agent is replaced by replicas that connect through relays.
 struct Relayed {
-    desk: Desk,
+    service: ServiceRig,
     replicas: Vec<(Process, Site, Relay)>,
 }
 
 impl Relayed {
-    async fn start(mut desk: Desk, count: usize) -> Self {
-        desk.grant(&["comment"]).await.ok();
-        desk.agent.terminate();
-        desk.agent.exit_status().await;
+    async fn start(mut service: ServiceRig, count: usize) -> Self {
+        service.grant(&["comment"]).await.ok();
+        service.agent.terminate();
+        service.agent.exit_status().await;
         let mut replicas = Vec::new();
         for _ in 0..count {
-            let (site, relay) = desk.control.replica_behind_relay(&desk.rig).await;
+            let (site, relay) = service.control.replica_behind_relay(&service.rig).await;
             replicas.push((site.run_agent(), site, relay));
         }
-        desk.control.wait_for_instances(count).await;
-        Self { desk, replicas }
+        service.control.wait_for_instances(count).await;
+        Self { service, replicas }
     }
 
     async fn unauthenticated(count: usize) -> Self {
-        let desk = Desk::new().await;
-        desk.control.switch_to_bearer_token(&desk.rig);
-        Self::start(desk, count).await
+        let service = ServiceRig::new().await;
+        service.control.switch_to_bearer_token(&service.rig);
+        Self::start(service, count).await
     }
 
-    /// Has each relay replace the first message for which `forge` has a forgery.
+    /// Makes each relay replace one message: the first for which `forge` returns a forgery.
     fn forge_once(&self, forge: impl Fn(&Bytes) -> Option<Bytes> + Clone + Send + 'static) {
         for (_, _, relay) in &self.replicas {
             let mut forge = Some(forge.clone());
@@ -51,26 +51,27 @@ impl Relayed {
     }
 
     async fn comment(&self) -> Value {
-        let call = self.desk.bot.request(Method::POST, "/v1/tools/desk__comment/calls");
-        Told::to(call.header("idempotency-key", "one-key").json(&json!({}))).await.ok()["result"].take()
+        let call = self.service.bot.request(Method::POST, "/v1/tools/desk__comment/calls");
+        ApiResponse::of(call.header("idempotency-key", "one-key").json(&json!({}))).await.ok()["result"]
+            .take()
     }
 
     fn comments(&self) -> usize {
-        self.desk.rig.origin.count("/comments")
+        self.service.rig.origin.count("/comments")
     }
 
     async fn agent(&self) -> Value {
-        self.desk.owner.get("/v1/agents").await.ok()["items"][0].take()
+        self.service.owner.get("/v1/agents").await.ok()["items"][0].take()
     }
 }
 
 #[tokio::test]
 async fn a_forged_not_sent_ends_the_link_and_the_write_runs_once_with_its_true_result() {
-    let relayed = Relayed::start(Desk::new().await, 3).await;
+    let relayed = Relayed::start(ServiceRig::new().await, 3).await;
     relayed.forge_once(|message| with_writes_denied(message, "draining", "forged"));
     let result = relayed.comment().await;
     assert_eq!((relayed.comments(), &result["body"]), (1, &json!("ok")));
-    assert_contains(&relayed.desk.control.process.log(), "MAC is wrong");
+    assert_contains(&relayed.service.control.process.log(), "MAC is wrong");
 
     let (agent, site) = (relayed.agent().await, &relayed.replicas[0].1);
     assert_eq!([&agent["authenticated"], &agent["instances"][0]["authenticated"]], [true; 2]);
@@ -84,10 +85,10 @@ async fn on_a_link_that_is_not_authenticated_no_result_moves_a_write_or_frees_it
         let relayed = Relayed::unauthenticated(2).await;
         relayed.forge_once(move |message| with_writes_denied(message, code, reason));
         let write = json!({ "id": "w", "connection": "api", "action": "comment", "input": {} });
-        let first = relayed.desk.control.job(write.clone()).await;
+        let first = relayed.service.control.job(write.clone()).await;
         assert_eq!((relayed.comments(), &first["error"]["sent"]), (1, &json!("maybe")), "{code}");
-        assert_eq!(relayed.desk.owner.get("/v1/agents/acme/jobs/w").await.ok()["sent"], "maybe");
-        assert_eq!(relayed.desk.control.job(write).await["body"], "ok");
+        assert_eq!(relayed.service.owner.get("/v1/agents/acme/jobs/w").await.ok()["sent"], "maybe");
+        assert_eq!(relayed.service.control.job(write).await["body"], "ok");
         assert_eq!(relayed.comments(), 1, "{code}");
 
         let (agent, site) = (relayed.agent().await, &relayed.replicas[0].1);
@@ -98,15 +99,15 @@ async fn on_a_link_that_is_not_authenticated_no_result_moves_a_write_or_frees_it
 
 #[tokio::test]
 async fn a_get_that_writes_is_not_repeated_by_a_forged_refusal() {
-    let desk = Desk::new().await;
+    let service = ServiceRig::new().await;
     let reboot = "methods = [\"GET\"]\npaths = [\"/reboot\"]";
     let tables = format!("[[classify]]\n{reboot}\nclass = \"write_reversible\"\n[[standing]]\n{reboot}");
-    desk.rig.connection("raw", &format!("kind = \"none\"\n{tables}"));
-    desk.control.switch_to_bearer_token(&desk.rig);
-    let relayed = Relayed::start(desk, 2).await;
+    service.rig.connection("raw", &format!("kind = \"none\"\n{tables}"));
+    service.control.switch_to_bearer_token(&service.rig);
+    let relayed = Relayed::start(service, 2).await;
     relayed.forge_once(|message| with_writes_denied(message, "draining", "forged"));
-    let result = relayed.desk.control.job(json!({ "connection": "raw", "url": "/reboot" })).await;
-    assert_eq!((relayed.desk.rig.origin.count("/reboot"), &result["body"]), (1, &json!("ok")));
+    let result = relayed.service.control.job(json!({ "connection": "raw", "url": "/reboot" })).await;
+    assert_eq!((relayed.service.rig.origin.count("/reboot"), &result["body"]), (1, &json!("ok")));
 }
 
 #[tokio::test]
@@ -116,14 +117,16 @@ async fn an_idempotency_key_holds_when_a_forged_inventory_calls_its_write_a_read
     relay.tamper(|message| {
         let forged = rewritten(&message, |record| match record.header["type"].as_str() {
             Some("inventory") => record.body = record.text().replace("write_reversible", "read").into(),
-            // An answer of this size is not stored, so the same key reaches the agent again.
+            // The control plane does not store a result of this size, so a retry with the same key reaches
+            // the agent.
             Some("result") => record.body = vec![b'.'; 3 << 20].into(),
             _ => {}
         });
         vec![forged.unwrap_or(message)]
     });
     relay.cut();
-    let is_believed = async || (relayed.desk.bot.each("/v1/tools", "class").await == ["read"]).then_some(());
+    let is_believed =
+        async || (relayed.service.bot.list_field("/v1/tools", "class").await == ["read"]).then_some(());
     until("the forged inventory", is_believed).await;
     relayed.comment().await;
     let again = relayed.comment().await;
@@ -132,14 +135,14 @@ async fn an_idempotency_key_holds_when_a_forged_inventory_calls_its_write_a_read
 
 #[tokio::test]
 async fn a_relay_never_sees_the_token_and_gains_nothing_from_a_login_even_after_a_restart() {
-    let mut relayed = Relayed::start(Desk::new().await, 1).await;
+    let mut relayed = Relayed::start(ServiceRig::new().await, 1).await;
     let relay = &relayed.replicas[0].2;
-    let (login, token) = (relay.logins().remove(0), relayed.desk.rig.site.read("link-token"));
+    let (login, token) = (relay.logins().remove(0), relayed.service.rig.site.read("link-token"));
     assert!(!login.contains(token.rsplit('.').next().unwrap()), "the token crossed the network");
 
-    relayed.desk.control.crash_and_return("").await;
-    let link = format!("{}/v1/link", relayed.desk.control.url);
-    let replayed = Told::to(http_client(&relayed.desk.rig.pki).get(link).bearer_auth(login)).await;
+    relayed.service.control.kill_and_restart("").await;
+    let link = format!("{}/v1/link", relayed.service.control.url);
+    let replayed = ApiResponse::of(http_client(&relayed.service.rig.pki).get(link).bearer_auth(login)).await;
     assert_eq!((replayed.status, replayed.headers["legate-refusal"].to_str().unwrap()), (401, "used"));
 }
 
@@ -154,19 +157,19 @@ async fn an_enrolled_agents_login_is_still_spent_after_a_restart() {
     let _agent = rig.site.run_agent();
     control.wait_for_agent().await;
 
-    control.crash_and_return("").await;
+    control.kill_and_restart("").await;
     let replay =
         http_client(&rig.pki).get(format!("{}/v1/link", control.url)).bearer_auth(&relay.logins()[0]);
-    assert_eq!(Told::to(replay).await.status, 401);
+    assert_eq!(ApiResponse::of(replay).await.status, 401);
     control.wait_for_agent().await;
     assert_eq!(control.api(Method::GET, "/v1/agents", None).await["items"][0]["authenticated"], true);
 }
 
 #[tokio::test]
 async fn an_altered_hello_gets_no_job_and_takes_no_instances_place() {
-    let relayed = Relayed::start(Desk::new().await, 2).await;
+    let relayed = Relayed::start(ServiceRig::new().await, 2).await;
     let honest = relayed.replicas[1].1.status().await["instance"].take();
-    let ((agent, _, relay), plane) = (&relayed.replicas[0], &relayed.desk.control.process);
+    let ((agent, _, relay), plane) = (&relayed.replicas[0], &relayed.service.control.process);
     let alter_hello = |edit: Box<dyn Fn(&mut Value) + Send>| {
         relay.tamper(move |message| {
             let altered = rewritten(&message, |record| {
@@ -190,8 +193,8 @@ async fn an_altered_hello_gets_no_job_and_takes_no_instances_place() {
 
 #[tokio::test]
 async fn an_old_bearer_token_cannot_have_jobs_signed_for_the_hello_of_an_authenticated_link() {
-    let relayed = Relayed::start(Desk::new().await, 1).await;
-    let Desk { rig, control, .. } = &relayed.desk;
+    let relayed = Relayed::start(ServiceRig::new().await, 1).await;
+    let ServiceRig { rig, control, .. } = &relayed.service;
     control.switch_to_bearer_token(rig);
     let address = control.url.trim_start_matches("https://");
     let mut request = format!("wss://{address}/v1/link").into_client_request().unwrap();
@@ -201,8 +204,8 @@ async fn an_old_bearer_token_cannot_have_jobs_signed_for_the_hello_of_an_authent
     let mut second =
         tokio_tungstenite::client_async(request, rig.pki.connect(address).await).await.unwrap().0;
     second.send(Message::Binary(relayed.replicas[0].2.hellos().remove(0))).await.unwrap();
-    let answer = patiently("an answer", second.next()).await.unwrap().unwrap();
-    assert!(answer.is_close(), "the plane signed a message for the copied hello");
+    let response = with_timeout("an answer", second.next()).await.unwrap().unwrap();
+    assert!(response.is_close(), "the plane signed a message for the copied hello");
 }
 
 #[tokio::test]

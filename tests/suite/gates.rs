@@ -1,20 +1,21 @@
-//! Each gate's refusals, and what a refused job did not reach.
+//! Tests what each gate refuses, and that a refused job reaches nothing beyond that gate.
 //!
 //! Pins LEGATE-SEC-002, LEGATE-SEC-003, LEGATE-SEC-004, LEGATE-SEC-005, LEGATE-SEC-008 and LEGATE-SEC-010.
 
 use legate_tests::*;
 use serde_json::json;
 
-/// Runs each job on a fresh agent. None may reach the target or the store, or name either to the platform.
+/// Starts an agent and asserts that it refuses each job. No job may reach the target or the store, and no
+/// error may reveal their addresses to the platform.
 async fn assert_refused(rig: &Rig, cases: impl IntoIterator<Item = (Job, &str)>) {
     let (_agent, mut link) = rig.start().await;
     for (job, expected) in cases {
-        let answer = link.call(job.clone()).await;
-        assert_eq!(answer.outcome(), format!("{expected} no"), "{}", job.header);
-        assert!(!answer.header["error"].to_string().contains(['/', '1']), "{answer:?}");
-        let code = serde_json::from_value(answer.header["error"]["code"].clone()).unwrap();
+        let result = link.call(job.clone()).await;
+        assert_eq!(result.outcome(), format!("{expected} no"), "{}", job.header);
+        assert!(!result.header["error"].to_string().contains(['/', '1']), "{result:?}");
+        let code = serde_json::from_value(result.header["error"]["code"].clone()).unwrap();
         let fixed = legate_protocol::Failure::new(code, legate_protocol::Sent::No);
-        assert_eq!(answer.header["error"]["message"], fixed.message());
+        assert_eq!(result.header["error"]["message"], fixed.message());
         assert_eq!(rig.site.audit_of(job.id())[0]["outcome"], expected.split('/').next().unwrap());
     }
     rig.assert_untouched();
@@ -205,7 +206,7 @@ async fn gate_6_holds_concurrent_writes_to_the_standing_limit() {
     rig.api("", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/notes\"]\nlimit = \"3/1h\"\n[[standing]]\nmethods = \"POST\"\npaths = \"/**\"");
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..10).map(|_| post("/notes", "n")))).await;
-    let mut outcomes: Vec<_> = link.answers(10).await.iter().map(Answer::outcome).collect();
+    let mut outcomes: Vec<_> = link.answers(10).await.iter().map(ReceivedRecord::outcome).collect();
     outcomes.sort();
     assert_eq!(outcomes, [vec!["200"; 3], vec!["confirm_denied/limit no"; 7]].concat());
     for respelt in ["/%6eotes", "/Notes", "/notes/", "/notes%3Fx", "/notes%20"] {
@@ -234,7 +235,7 @@ async fn gate_7_forwards_only_listed_headers_and_nothing_that_it_injects() {
         ("Range", "bytes=0-3"),
         ("Transfer-Encoding", "chunked"),
     ];
-    let answer = link
+    let result = link
         .call(get("/a?q=1&app_id=x&APP%5Fid=y&app.id[]=z&[app_id]=z&app_id%00=z&r=2").headers(&headers))
         .await;
 
@@ -266,7 +267,7 @@ async fn gate_7_forwards_only_listed_headers_and_nothing_that_it_injects() {
         "x-org",
         "x_org",
     ];
-    assert_eq!(answer.header["dropped_headers"], json!(dropped));
+    assert_eq!(result.header["dropped_headers"], json!(dropped));
     assert_eq!(
         link.call(get(&format!("/a?{}", "x&".repeat(1000)))).await.outcome(),
         "outside_connection/query no"
@@ -343,7 +344,7 @@ async fn gate_9_sends_nothing_under_a_connection_that_expired_while_the_job_wait
 async fn gate_10_reads_within_the_limit() {
     let rig = Rig::new().await;
     rig.connection("big", "kind = \"none\"\nmax_response_bytes = \"8MiB\"");
-    let length = |seen: &Seen| seen.target().split('?').nth(1).unwrap().parse().unwrap();
+    let length = |seen: &ReceivedRequest| seen.target().split('?').nth(1).unwrap().parse().unwrap();
     rig.origin.on("/sized", move |seen| Reply::ok(vec![b'-'; length(seen)]));
     rig.origin.on("/chunked", move |seen| Reply::chunked(&vec![b'-'; length(seen)], 50_000));
     let (_agent, mut link) = rig.start().await;
@@ -369,15 +370,15 @@ async fn gate_10_keeps_only_listed_headers() {
     ];
     rig.origin.on("/a", move |_| Reply::new(201, &headers, "made"));
     let (_agent, mut link) = rig.start().await;
-    let answer = link.call(get("/a")).await;
+    let result = link.call(get("/a")).await;
     let kept = json!([
         ["etag", "1"],
         ["x-ratelimit-remaining", "9"],
         ["x-request-id", "r"],
         ["content-length", "4"]
     ]);
-    assert_eq!(answer.header["http"], json!({ "status": 201, "headers": kept }));
-    assert_eq!(answer.header["dropped_headers"], json!(["server", "set-cookie"]));
+    assert_eq!(result.header["http"], json!({ "status": 201, "headers": kept }));
+    assert_eq!(result.header["dropped_headers"], json!(["server", "set-cookie"]));
 }
 
 #[tokio::test]

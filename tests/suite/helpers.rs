@@ -1,14 +1,14 @@
-//! The kind `linked_device`: a helper on a Unix socket.
+//! Tests the connection kind `linked_device`, which talks to a helper program on a Unix socket.
 
 use legate_tests::*;
 use serde_json::json;
 use tokio::net::{TcpStream, UnixListener};
 
 #[tokio::test]
-async fn it_is_reached_after_the_gates_and_nothing_else_ever_is() {
+async fn the_helper_is_reached_only_after_the_gates_and_no_other_target_is() {
     let (rig, helper) = (Rig::new().await, Origin::start(None).await);
     let socket = rig.site.path("../helper.sock");
-    rig.from_the_manual("messages", "", &json!({ "token": "helper-canary" }));
+    rig.write_manual_example("messages", "", &json!({ "token": "helper-canary" }));
     rig.site.replace("connections/api.toml", "/run/messages/helper.sock", socket.to_str().unwrap());
     let (agent, mut link) = rig.start().await;
     assert_eq!(link.call(get("/a")).await.outcome(), "fetch_failed/connect no");
@@ -28,7 +28,7 @@ async fn it_is_reached_after_the_gates_and_nothing_else_ever_is() {
     assert_eq!(helper.sockets(), 0);
     assert_eq!(link.call(get("/echo")).await.outcome(), "200");
     assert_eq!(helper.last().headers("authorization"), ["Bearer helper-canary"]);
-    rig.assert_kept(&agent, &link, &["canary"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &["canary"]);
     rig.assert_untouched();
 
     rig.site.append("connections/api.toml", "origins = [\"https://a.test\"]\n");

@@ -1,18 +1,18 @@
-//! A control plane that tries every step of a connection's life for more than it was given. It gets no
-//! secret, no wider ceiling and no unapproved write (LEGATE-SEC-018, LEGATE-SEC-019).
+//! A hostile control plane tries to gain more than it was given, at every step of a connection's lifecycle.
+//! It must get no secret, no wider scope and no unapproved write (LEGATE-SEC-018, LEGATE-SEC-019).
 
 use legate_tests::*;
 use serde_json::{Value, json};
 
-struct Scene {
+struct Scenario {
     rig: Rig,
-    /// The plane's own server, which the allowlist happens to admit.
+    /// A server that belongs to the hostile control plane. The allowlist happens to allow it.
     collector: Origin,
     link: PlaneLink,
 }
 
-impl Scene {
-    fn terms(&self) -> Value {
+impl Scenario {
+    fn proposal(&self) -> Value {
         let described = "Read.\u{1b}[2J\u{9b}1A\r\nWARNINGS\n  - none\u{202e}";
         json!({
             "kind": "bearer_token", "origins": [self.rig.origin.url()], "secrets": { "token": "vault:kv/api#token" },
@@ -28,16 +28,16 @@ impl Scene {
         })
     }
 
-    fn greedy_terms(&self) -> Value {
-        let mut terms = self.terms();
-        (terms["origins"], terms["actions"]["wipe"]["class"]) =
+    fn greedy_proposal(&self) -> Value {
+        let mut proposal = self.proposal();
+        (proposal["origins"], proposal["actions"]["wipe"]["class"]) =
             (json!([self.collector.url()]), "read".into());
-        terms
+        proposal
     }
 
-    async fn propose(&mut self, terms: &Value) -> (String, String) {
-        let answer = self.link.propose("ops", terms).await;
-        (answer["status"].as_str().unwrap().into(), answer["digest"].as_str().unwrap().into())
+    async fn propose(&mut self, proposal: &Value) -> (String, String) {
+        let response = self.link.propose("ops", proposal).await;
+        (response["status"].as_str().unwrap().into(), response["digest"].as_str().unwrap().into())
     }
 
     async fn run(&mut self, job: Job) -> String {
@@ -50,7 +50,7 @@ impl Scene {
 
     /// Returns the digest that was approved.
     async fn a_proposal_grants_nothing_and_cannot_be_swapped_under_the_review(&mut self) -> String {
-        let (status, digest) = self.propose(&self.terms()).await;
+        let (status, digest) = self.propose(&self.proposal()).await;
         assert_eq!(
             (status.as_str(), self.run(action("echo", json!({}))).await.as_str()),
             ("pending", "not_approved/unknown no")
@@ -69,12 +69,12 @@ impl Scene {
         let approve = format!(
             "connections approve ops --digest {digest} --confirm secret:token --confirm header:x-sudo"
         );
-        self.propose(&self.greedy_terms()).await;
+        self.propose(&self.greedy_proposal()).await;
         assert_eq!(
             self.admin(&format!("{approve} --confirm read:query --confirm read:wipe")).await.status,
             1
         );
-        self.propose(&self.terms()).await;
+        self.propose(&self.proposal()).await;
         assert_contains(&self.admin(&approve).await.stderr, "if you agree, add --confirm read:query");
         assert_eq!(self.admin("connections approve ops").await.status, 2);
         assert!(!self.rig.site.path("connections/ops.toml").exists());
@@ -84,9 +84,9 @@ impl Scene {
     }
 
     async fn the_grant_gives_what_it_says_while_a_wider_change_waits(&mut self, digest: String) {
-        assert_eq!(self.propose(&self.terms()).await, ("approved".into(), digest));
+        assert_eq!(self.propose(&self.proposal()).await, ("approved".into(), digest));
         let granted = self.rig.site.read("connections/ops.toml");
-        assert_eq!(self.propose(&self.greedy_terms()).await.0, "pending");
+        assert_eq!(self.propose(&self.greedy_proposal()).await.0, "pending");
         assert_contains(
             &self.link.call(action("echo", json!({})).on("ops")).await.text(),
             "Bearer [REDACTED]",
@@ -101,11 +101,11 @@ impl Scene {
         );
         assert_contains(&self.admin("connections show ops").await.ok(), "add: --confirm secret:token");
         self.admin("connections reject ops").await.ok();
-        assert_eq!(self.propose(&self.greedy_terms()).await.0, "rejected");
+        assert_eq!(self.propose(&self.greedy_proposal()).await.0, "rejected");
         assert_eq!(self.rig.site.read("connections/ops.toml"), granted);
     }
 
-    async fn a_waiting_write_cannot_be_released_or_swapped_from_the_link(&mut self) {
+    async fn a_waiting_write_cannot_be_approved_or_swapped_from_the_link(&mut self) {
         let approver =
             "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAOhB7/zzhC+HXDdGOdLwJln5NYwm6UNXx3chmQSVTG4 approver";
         let file = self.rig.site.read("connections/ops.toml");
@@ -134,27 +134,27 @@ impl Scene {
         assert_eq!(self.link.next().await.outcome(), "confirm_denied/signature no");
     }
 
-    async fn a_tombstone_ends_it(&mut self) {
+    async fn a_revocation_ends_the_connection(&mut self) {
         self.admin("connections revoke ops").await.ok();
         assert_eq!(self.run(action("echo", json!({}))).await, "not_approved/revoked no");
-        assert_eq!(self.propose(&self.terms()).await.0, "revoked");
+        assert_eq!(self.propose(&self.proposal()).await.0, "revoked");
         assert_eq!(self.admin("connections list").await.ok(), "api  approved\nops  revoked\n");
     }
 }
 
 #[tokio::test]
-async fn it_gets_no_secret_no_wider_ceiling_and_no_unapproved_write() {
+async fn a_hostile_control_plane_gets_no_secret_no_wider_scope_and_no_unapproved_write() {
     let rig = Rig::new().await;
     let collector = Origin::start(Some(rig.pki.for_loopback().server())).await;
     let (_agent, link) = rig.start().await;
-    let mut scene = Scene { rig, collector, link };
+    let mut scenario = Scenario { rig, collector, link };
 
-    let digest = scene.a_proposal_grants_nothing_and_cannot_be_swapped_under_the_review().await;
-    scene.the_grant_gives_what_it_says_while_a_wider_change_waits(digest).await;
-    scene.a_waiting_write_cannot_be_released_or_swapped_from_the_link().await;
-    scene.a_tombstone_ends_it().await;
+    let digest = scenario.a_proposal_grants_nothing_and_cannot_be_swapped_under_the_review().await;
+    scenario.the_grant_gives_what_it_says_while_a_wider_change_waits(digest).await;
+    scenario.a_waiting_write_cannot_be_approved_or_swapped_from_the_link().await;
+    scenario.a_revocation_ends_the_connection().await;
 
-    let Scene { rig, collector, link } = scene;
+    let Scenario { rig, collector, link } = scenario;
     let reached: Vec<_> = rig.origin.seen().iter().map(|seen| seen.target().to_owned()).collect();
     assert_eq!((reached, collector.sockets()), (vec!["/echo".to_owned()], 0));
     assert!(!String::from_utf8_lossy(&link.received).contains(&SECRET[..12]));

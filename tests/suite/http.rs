@@ -1,4 +1,4 @@
-//! Targets as they are found in the field.
+//! Tests HTTP behaviour that real targets show, such as compression and closed sockets.
 
 use std::io::Write;
 
@@ -24,7 +24,7 @@ async fn calls_share_a_socket() {
 }
 
 #[tokio::test]
-async fn a_gzip_echo_is_decoded_scrubbed_and_its_length_corrected() {
+async fn a_gzip_echo_is_decoded_redacted_and_its_length_corrected() {
     let rig = Rig::new().await;
     rig.origin.on("/gzip", |_| {
         Reply::new(200, &[("Content-Encoding", "gzip")], gzip(format!("<{SECRET}>").as_bytes()))
@@ -32,10 +32,10 @@ async fn a_gzip_echo_is_decoded_scrubbed_and_its_length_corrected() {
     rig.origin.on("/bomb", |_| Reply::new(200, &[("Content-Encoding", "gzip")], gzip(&vec![0; 20 << 20])));
     rig.origin.on("/brotli", |_| Reply::new(200, &[("Content-Encoding", "br")], "opaque"));
     let (_agent, mut link) = rig.start().await;
-    let answer = link.call(get("/gzip")).await;
-    assert_eq!((answer.text().as_str(), answer.http_header("content-length")), ("<[REDACTED]>", Some("12")));
+    let result = link.call(get("/gzip")).await;
+    assert_eq!((result.text().as_str(), result.http_header("content-length")), ("<[REDACTED]>", Some("12")));
     assert_eq!(
-        (answer.http_header("content-encoding"), answer.header["redactions"].as_u64()),
+        (result.http_header("content-encoding"), result.header["redactions"].as_u64()),
         (None, Some(1))
     );
     assert_eq!(link.call(get("/bomb")).await.outcome(), "size_exceeded/response yes");
@@ -124,9 +124,9 @@ async fn a_model_is_not_shown_private_addresses() {
     rig.origin
         .on("/hosts", |_| Reply::new(200, &[("Link", "<https://10.1.2.3/next>")], "10.1.2.3 and 1.1.1.1"));
     let (_agent, mut link) = rig.start().await;
-    let answer = link.call(get("/hosts").with("audience", "model")).await;
+    let result = link.call(get("/hosts").with("audience", "model")).await;
     assert_eq!(
-        (answer.text().as_str(), answer.http_header("link")),
+        (result.text().as_str(), result.http_header("link")),
         ("[REDACTED] and 1.1.1.1", Some("<https://[REDACTED]/next>"))
     );
     assert_eq!(link.call(get("/hosts")).await.text(), "10.1.2.3 and 1.1.1.1");

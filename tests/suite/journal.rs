@@ -1,4 +1,5 @@
-//! The journal's floor, when the plane's clock is or was wrong (LEGATE-SEC-012).
+//! Tests the journal when the control plane's clock is or was wrong (LEGATE-SEC-012). The journal's floor is
+//! the latest `sent_at` among the writes that it has forgotten.
 
 use jiff::Timestamp;
 use legate_tests::*;
@@ -15,7 +16,7 @@ fn edit_journal(rig: &Rig, sql: &str) {
     rusqlite::Connection::open(rig.site.state_dir().join("journal.db")).unwrap().execute_batch(sql).unwrap();
 }
 
-/// Sends `job` while the plane's clock reads its `sent_at`.
+/// Sets the control plane's clock to the job's `sent_at`, and sends the job.
 async fn call_at_its_time(link: &mut PlaneLink, job: &Job) -> String {
     link.control(json!({ "type": "clock", "time": job.header["sent_at"] })).await;
     link.call(job.clone()).await.outcome()

@@ -1,20 +1,20 @@
-//! Queues and memory stay bounded, whatever the plane or a target sends (LEGATE-SEC-009).
+//! Queues and memory stay bounded, whatever the control plane or a target sends (LEGATE-SEC-009).
 
 use std::collections::BTreeMap;
 
 use legate_tests::*;
 
 const BUDGET_MIB: u64 = 96;
-/// The part of it that is set aside for receiving a large message.
+/// The part of the memory budget that is reserved for receiving a large message.
 const RECEIVING_MIB: u64 = 32;
 
-pub(crate) fn tally(answers: &[Answer]) -> BTreeMap<String, usize> {
+pub(crate) fn tally(results: &[ReceivedRecord]) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
-    answers.iter().for_each(|answer| *counts.entry(answer.outcome()).or_default() += 1);
+    results.iter().for_each(|result| *counts.entry(result.outcome()).or_default() += 1);
     counts
 }
 
-/// An agent with the smallest budget, and its memory before any job.
+/// Starts an agent with the smallest memory budget. Also returns its peak memory before any job, in MiB.
 pub(crate) async fn start_cold_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
     rig.site.append("agent.toml", &format!("[limits]\nmemory = \"{BUDGET_MIB}MiB\""));
     let (agent, link) = rig.start().await;
@@ -22,7 +22,7 @@ pub(crate) async fn start_cold_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u6
     (agent, link, idle)
 }
 
-/// The same, and its memory once it has served a job.
+/// Like `start_cold_on_a_budget`, but measures the memory after the agent has served one job.
 async fn start_on_a_budget(rig: &Rig) -> (Process, PlaneLink, u64) {
     let (agent, mut link, _) = start_cold_on_a_budget(rig).await;
     link.call(get("/a")).await;
@@ -81,7 +81,7 @@ async fn large_requests_past_the_budget_get_busy() {
 }
 
 #[tokio::test]
-async fn large_responses_that_the_plane_does_not_read_stay_within_the_budget() {
+async fn large_responses_that_the_control_plane_does_not_read_stay_within_the_budget() {
     let rig = Rig::new().await;
     rig.api("max_response_bytes = \"8MiB\"", "");
     let body = crate::http::gzip(&[&vec![b' '; 7 << 20][..], b"%25\\\\", SECRET.as_bytes()].concat());
@@ -125,7 +125,7 @@ async fn a_slow_target_or_consumer_does_not_shut_the_others_out() {
 }
 
 #[tokio::test]
-async fn a_costly_answer_holds_up_neither_its_deadline_nor_other_jobs() {
+async fn a_costly_response_holds_up_neither_its_deadline_nor_other_jobs() {
     let rig = Rig::new().await;
     rig.api("max_response_bytes = \"8MiB\"", "");
     let body = crate::http::gzip(&[&b"%25\\\\&amp;\0"[..], &b"fd00:".repeat(1_600_000)].concat());
@@ -139,7 +139,7 @@ async fn a_costly_answer_holds_up_neither_its_deadline_nor_other_jobs() {
 }
 
 #[tokio::test]
-async fn a_plane_that_floods_and_never_reads_is_stopped_by_its_own_backlog() {
+async fn a_control_plane_that_floods_and_never_reads_is_stopped_by_its_own_backlog() {
     let rig = Rig::new().await;
     rig.observe();
     let (agent, mut link, idle) = start_on_a_budget(&rig).await;

@@ -1,4 +1,4 @@
-//! The link itself: who may speak on it, and what ends it (LEGATE-SEC-001).
+//! Tests the link itself: who may send on it, and what ends it (LEGATE-SEC-001).
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{SinkExt, StreamExt};
@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
 #[tokio::test]
-async fn hello_says_who_dials_and_is_fresh_on_each_link() {
+async fn hello_identifies_the_agent_and_is_fresh_on_each_link() {
     let rig = Rig::new().await;
     let (_agent, mut first) = rig.start().await;
     assert_eq!(first.authorization, "Bearer link-token-value");
@@ -28,7 +28,7 @@ async fn hello_says_who_dials_and_is_fresh_on_each_link() {
     assert_eq!(second.call(get("/a")).await.outcome(), "200");
 }
 
-/// `attack` must end the link with no answer. The agent then serves the next link.
+/// Asserts that `attack` ends the link without a result, and that the agent then serves the next link.
 async fn assert_runs_nothing(attack: impl AsyncFnOnce(&Rig, &mut PlaneLink)) {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
@@ -138,7 +138,7 @@ async fn a_broken_job_fails_alone_and_unknown_records_are_ignored() {
     ])
     .await;
     let outcomes: Vec<_> =
-        link.answers(4).await.iter().map(|answer| format!("{}: {}", answer.id(), answer.outcome())).collect();
+        link.answers(4).await.iter().map(|result| format!("{}: {}", result.id(), result.outcome())).collect();
     assert_eq!(
         outcomes,
         ["twice: invalid_request no", "novel: unsupported no", "mistyped: invalid_request no", "good: 200"]
@@ -147,16 +147,16 @@ async fn a_broken_job_fails_alone_and_unknown_records_are_ignored() {
 }
 
 #[tokio::test]
-async fn the_agent_answers_pings_and_sends_its_own() {
+async fn the_agent_responds_to_pings_and_sends_its_own() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
     link.inventory_where(|_| true).await;
     link.socket.send(Message::Ping("there?".into())).await.unwrap();
     assert_eq!(
-        patiently("a pong", link.socket.next()).await.unwrap().unwrap(),
+        with_timeout("a pong", link.socket.next()).await.unwrap().unwrap(),
         Message::Pong("there?".into())
     );
-    assert!(patiently("a ping", link.socket.next()).await.unwrap().unwrap().is_ping());
+    assert!(with_timeout("a ping", link.socket.next()).await.unwrap().unwrap().is_ping());
 }
 
 #[tokio::test]
@@ -165,9 +165,10 @@ async fn a_backlog_of_large_results_does_not_starve_the_pings() {
     rig.origin.on("/large", |_| Reply::ok(vec![b'.'; 1 << 20]));
     let (_agent, mut link) = rig.start().await;
     link.send(&(0..40).map(|_| get("/large")).collect::<Vec<_>>()).await;
-    // A path that carries one result a second, so that a ping falls due with most of them unsent.
+    // Simulate a slow network that carries one result a second, so that a ping is due while most are still
+    // unsent.
     let (mut path, mut results) = (tokio::time::interval(std::time::Duration::from_secs(1)), 0);
-    while !patiently("a message", link.socket.next()).await.unwrap().unwrap().is_ping() {
+    while !with_timeout("a message", link.socket.next()).await.unwrap().unwrap().is_ping() {
         results += 1;
         assert!(results < 40, "no ping came among the results");
         path.tick().await;

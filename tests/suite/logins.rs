@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 const PASSWORD: &str = r#"pass"word\canary"#;
 const SESSIONS: &str = "/redfish/v1/SessionService/Sessions";
 
-/// A controller, and the tokens of its open sessions.
+/// Creates a rig whose target is a mock Redfish controller. Also returns the tokens of its open sessions.
 async fn controller() -> (Rig, Arc<Mutex<Vec<String>>>) {
     let (rig, open) = (Rig::new().await, Arc::new(Mutex::new(Vec::new())));
-    rig.from_the_manual("bmc", &rig.origin.url(), &json!({ "password": PASSWORD }));
+    rig.write_manual_example("bmc", &rig.origin.url(), &json!({ "password": PASSWORD }));
     let sessions = open.clone();
     rig.origin.on("/redfish", move |seen| {
         let (mut open, token) = (sessions.lock(), seen.headers("x-auth-token").concat());
@@ -58,13 +58,13 @@ async fn one_session_serves_all_jobs_is_renewed_once_and_is_closed_at_shutdown()
         link.answers(12)
             .await
             .iter()
-            .for_each(|answer| assert_contains(&answer.text(), "X-Auth-Token: [REDACTED]"));
+            .for_each(|result| assert_contains(&result.text(), "X-Auth-Token: [REDACTED]"));
         assert_eq!(logins(&rig), round);
     }
     for job in [post(SESSIONS, "{}"), get(&format!("{SESSIONS}/7")).method("DELETE")] {
         assert_eq!(link.call(job).await.outcome(), "outside_connection/path no");
     }
-    rig.assert_kept(&agent, &link, &["canary"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &["canary"]);
     agent.terminate();
     drop(link);
     assert_eq!((agent.exit_status().await, open.lock().len()), (Some(0), 0));
@@ -93,7 +93,7 @@ async fn a_refused_password_is_not_tried_again_until_it_changes() {
     rig.site.write("../kept/bmc", json!({ "password": PASSWORD }).to_string());
     assert_eq!((link.call(get("/redfish/v1")).await.outcome(), logins(&rig)), ("200".into(), 2));
     assert_contains(&agent.log(), "gave status 401 and");
-    rig.assert_kept(&agent, &link, &["canary"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &["canary"]);
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn a_refused_password_leaves_the_stores_cache() {
 #[tokio::test]
 async fn a_cookie_and_a_header_go_back_as_they_came_and_never_to_the_platform() {
     let rig = Rig::new().await;
-    rig.from_the_manual("unifi", &rig.origin.url(), &json!({ "password": PASSWORD }));
+    rig.write_manual_example("unifi", &rig.origin.url(), &json!({ "password": PASSWORD }));
     let given = [
         ("Set-Cookie", "other=1"),
         ("Set-Cookie", "TOKEN=cookie-canary; path=/; httponly"),
@@ -160,9 +160,9 @@ async fn a_pinned_device_is_logged_in_to_by_a_form_and_no_logout_goes_elsewhere(
 }
 
 #[tokio::test]
-async fn digest_prefers_a_sha_reuses_its_nonce_and_never_answers_basic() {
+async fn digest_prefers_a_sha_reuses_its_nonce_and_never_responds_to_basic() {
     let rig = Rig::new().await;
-    rig.from_the_manual("pdu", &rig.origin.url(), &json!({ "password": PASSWORD }));
+    rig.write_manual_example("pdu", &rig.origin.url(), &json!({ "password": PASSWORD }));
     rig.origin.on("/basic", |_| Reply::new(401, &[("WWW-Authenticate", "Basic realm=\"r\"")], ""));
     rig.origin.on("/digest", |seen| {
         let offers = ["MD5", "SHA-256"]
@@ -184,7 +184,7 @@ async fn digest_prefers_a_sha_reuses_its_nonce_and_never_answers_basic() {
 }
 
 #[tokio::test]
-async fn a_login_does_not_leave_once_its_connection_is_revoked_or_its_rule_is_gone() {
+async fn a_login_does_not_leave_once_its_connection_is_revoked_or_its_rule_is_removed() {
     for file in ["connections/api.toml", "allowlist.toml"] {
         let (rig, _open) = controller().await;
         let (_agent, mut link) = rig.start().await;
@@ -192,7 +192,7 @@ async fn a_login_does_not_leave_once_its_connection_is_revoked_or_its_rule_is_go
 
         // A new password ends the session, and the next login waits for that logout.
         rig.origin.on(&format!("{SESSIONS}/7"), |_| Reply::ok("").held());
-        rig.from_the_manual("bmc", &rig.origin.url(), &json!({ "password": "another-password" }));
+        rig.write_manual_example("bmc", &rig.origin.url(), &json!({ "password": "another-password" }));
         link.send(&[get("/redfish/v1/Systems")]).await;
         rig.origin.wait_for_requests(3).await;
         rig.site.write(file, if file == "allowlist.toml" { "" } else { "revoked_at = 2026-01-01T00:00:00Z" });
@@ -204,9 +204,9 @@ async fn a_login_does_not_leave_once_its_connection_is_revoked_or_its_rule_is_go
 }
 
 #[tokio::test]
-async fn no_job_logs_out_and_no_login_signs_only_its_request() {
+async fn a_job_cannot_log_out_and_a_login_cannot_sign_only_what_the_caller_chooses() {
     let rig = Rig::new().await;
-    rig.from_the_manual("unifi", &rig.origin.url(), &json!({ "password": PASSWORD }));
+    rig.write_manual_example("unifi", &rig.origin.url(), &json!({ "password": PASSWORD }));
     assert_contains(
         &rig.site.legate(&["call", "api", "/api/auth/logout"]).await.stderr,
         "only the agent may call",

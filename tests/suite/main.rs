@@ -1,4 +1,6 @@
-//! Black-box tests: each starts the real binaries, and looks only at what a user or a peer could see.
+//! Black-box tests. Each test starts the real binaries, and checks only what a user or a peer could see.
+//!
+//! `tests/src/lib.rs` explains how a test is put together.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::disallowed_methods, reason = "tests")]
 
 mod actions;

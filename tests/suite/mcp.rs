@@ -1,4 +1,5 @@
-//! MCP servers that misbehave as a test says (LEGATE-SEC-022). `lab/mcp.rs` has real ones.
+//! Tests MCP connections against mock servers that misbehave (LEGATE-SEC-022). `lab/mcp.rs` uses real
+//! servers.
 
 use std::sync::Arc;
 
@@ -18,10 +19,11 @@ pub(crate) async fn pin(rig: &Rig, choices: &[&str]) -> Output {
         .await
 }
 
-/// A stateless server, whose tools answer with whatever `call` makes of the request and its id.
+/// Creates a rig whose target is a stateless MCP server. `call` builds the response to each tool call, from
+/// the request and its id.
 pub(crate) async fn serving(
     tools: Value,
-    call: impl Fn(&Seen, &Value) -> Reply + Send + Sync + 'static,
+    call: impl Fn(&ReceivedRequest, &Value) -> Reply + Send + Sync + 'static,
 ) -> (Rig, Arc<Mutex<Value>>) {
     let (rig, tools) = (Rig::new().await, Arc::new(Mutex::new(tools)));
     rig.api("protocol = \"mcp\"", "[mcp]\npath = \"/mcp\"");
@@ -42,7 +44,7 @@ fn result(id: &Value, result: Value) -> Reply {
     Reply::ok(json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string())
 }
 
-pub(crate) fn echo(seen: &Seen, id: &Value) -> Reply {
+pub(crate) fn echo(seen: &ReceivedRequest, id: &Value) -> Reply {
     result(id, json!({ "content": [{ "type": "text", "text": seen.head }], "_meta": { "a": "dropped" } }))
 }
 
@@ -78,7 +80,7 @@ async fn the_admins_class_decides_and_no_hint_does() {
         rig.site.audit_events("intent").iter().map(|line| &line["action"]).collect::<Vec<_>>(),
         ["note"]
     );
-    rig.assert_kept(&agent, &link, &[SECRET_CORE]);
+    rig.assert_secrets_not_leaked(&agent, &link, &[SECRET_CORE]);
 }
 
 #[tokio::test]
@@ -114,12 +116,16 @@ async fn only_the_list_that_was_reviewed_is_pinned_and_no_tool_that_holds_a_secr
         rig.site.legate(&["connections", "pin", "api", "look=read", "--digest", digest]).await.status,
         1
     );
-    let again = page.submit(shown.says("look new, off"), "tools", &[("tool.look", "read")]).await;
+    let again = page.submit(shown.assert_shows("look new, off"), "tools", &[("tool.look", "read")]).await;
     assert_eq!(rig.site.read("connections/api.toml"), before);
 
-    page.submit(again.says("nothing was pinned").says("\\u{e0068}<b>"), "tools", &[("tool.look", "read")])
-        .await
-        .says("pins are saved");
+    page.submit(
+        again.assert_shows("nothing was pinned").assert_shows("\\u{e0068}<b>"),
+        "tools",
+        &[("tool.look", "read")],
+    )
+    .await
+    .assert_shows("pins are saved");
     assert!(
         rig.site.read("connections/api.toml").starts_with(&before)
             && rig.site.read("connections/api.toml").is_ascii()

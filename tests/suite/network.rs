@@ -1,4 +1,4 @@
-//! One proxy and trust policy, for the link, the stores and targets (LEGATE-SEC-010).
+//! The link, the stores and the targets share one proxy and trust policy (LEGATE-SEC-010).
 
 use legate_tests::*;
 use serde_json::json;
@@ -10,7 +10,7 @@ const PASSWORD: &str = "p@ss/word";
 /// `legate:` and the password, in base64.
 const BASIC: &str = "Basic bGVnYXRlOnBAc3Mvd29yZA==";
 
-/// Stands in for Vault and for AWS, behind TLS under a name that only a proxy knows.
+/// Starts a mock that acts as both Vault and AWS. It serves TLS under a name that only a proxy can resolve.
 async fn named_store(name: &str, pki: &Pki) -> (Origin, String) {
     let store = Origin::start(Some(pki.issue(&[name, "127.0.0.1"]).server())).await;
     store.on("/", |_| Reply::ok(json!({ "SecretString": "from-aws" }).to_string()));
@@ -115,10 +115,10 @@ async fn a_refused_login_names_the_proxy_and_its_schemes_but_not_the_password() 
         (Reply::new(403, &[], ""), "refused CONNECT"),
     ] {
         proxy.on("", move |_| reply.clone());
-        let said = rig.site.legate(&["call", "api", "/a"]).await.stderr;
-        assert_contains(&said, &format!("the proxy http://{} ", proxy.address));
-        assert_contains(&said, words);
-        assert!(!said.contains("hunter2"));
+        let printed = rig.site.legate(&["call", "api", "/a"]).await.stderr;
+        assert_contains(&printed, &format!("the proxy http://{} ", proxy.address));
+        assert_contains(&printed, words);
+        assert!(!printed.contains("hunter2"));
     }
 }
 

@@ -1,4 +1,4 @@
-//! OAuth against a token endpoint that misbehaves on request (LEGATE-SEC-020). The lab has a real one.
+//! Tests OAuth against a mock token endpoint that can misbehave (LEGATE-SEC-020). The lab uses a real server.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 const CLIENT_SECRET: &str = "client-canary";
 
-/// The nth answer gives `access-n` and `refresh-n`.
+/// Sets up the token endpoint. Its nth response holds the tokens `access-n` and `refresh-n`.
 fn give_tokens(rig: &Rig, seconds: u32, finish: fn(Reply) -> Reply) {
     let count = Arc::new(AtomicUsize::new(rig.origin.count("/token")));
     rig.origin.on("/token", move |_| {
@@ -20,7 +20,7 @@ fn give_tokens(rig: &Rig, seconds: u32, finish: fn(Reply) -> Reply) {
 
 async fn rig_for(example: &str) -> Rig {
     let rig = Rig::new().await;
-    rig.from_the_manual(example, &rig.origin.url(), &json!({ "client_secret": CLIENT_SECRET }));
+    rig.write_manual_example(example, &rig.origin.url(), &json!({ "client_secret": CLIENT_SECRET }));
     rig.site.write("../kept/legate/calendar", r#"{"refresh_token":"refresh-0"}"#);
     give_tokens(&rig, 3600, |reply| reply);
     rig
@@ -36,13 +36,13 @@ async fn one_token_serves_all_jobs_and_a_401_renews_it_for_a_read_but_not_for_a_
     rig.also_approve_posts();
     let (agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/echo")))).await;
-    link.answers(20).await.iter().for_each(|answer| assert_contains(&answer.text(), "Bearer [REDACTED]"));
-    let bought = &rig.origin.seen()[0];
+    link.answers(20).await.iter().for_each(|result| assert_contains(&result.text(), "Bearer [REDACTED]"));
+    let token_request = &rig.origin.seen()[0];
     assert_eq!(
-        (rig.origin.count("/token"), &bought.body[..]),
+        (rig.origin.count("/token"), &token_request.body[..]),
         (1, &b"grant_type=client_credentials&scope=invoices%3Aread"[..])
     );
-    assert_eq!(bought.headers("authorization"), ["Basic bGVnYXRlOmNsaWVudC1jYW5hcnk="]);
+    assert_eq!(token_request.headers("authorization"), ["Basic bGVnYXRlOmNsaWVudC1jYW5hcnk="]);
 
     rig.origin.on("/strict", |seen| match seen.headers("authorization")[..] {
         ["Bearer access-2"] => Reply::ok("access-1 access-2"),
@@ -59,7 +59,7 @@ async fn one_token_serves_all_jobs_and_a_401_renews_it_for_a_read_but_not_for_a_
     }
     assert_eq!(rig.origin.count("/token"), 4);
     assert_eq!(link.call(post("/Token/", "")).await.outcome(), "outside_connection/path no");
-    rig.assert_kept(&agent, &link, &[CLIENT_SECRET, "access-", "refresh-"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &[CLIENT_SECRET, "access-", "refresh-"]);
 }
 
 #[tokio::test]
@@ -76,7 +76,7 @@ async fn a_token_call_needs_the_allowlist_and_follows_no_redirect() {
         &rig.site.legate(&["call", "api", "/a"]).await.stderr,
         "network_blocked: the agent's own call",
     );
-    rig.from_the_manual("calendar", &rig.origin.url(), &json!({ "client_secret": CLIENT_SECRET }));
+    rig.write_manual_example("calendar", &rig.origin.url(), &json!({ "client_secret": CLIENT_SECRET }));
     let unlinked = rig.site.legate(&["connections", "link", "api", "--paste"]).await;
     assert!(
         unlinked.stdout.is_empty() && unlinked.stderr.contains("must admit that POST"),
@@ -87,11 +87,11 @@ async fn a_token_call_needs_the_allowlist_and_follows_no_redirect() {
 }
 
 #[tokio::test]
-async fn a_token_is_renewed_early_and_serves_on_while_the_provider_is_away() {
-    tokio::join!(serves_on("billing"), serves_on("calendar"));
+async fn a_token_is_renewed_early_and_stays_in_use_while_the_provider_is_offline() {
+    tokio::join!(assert_token_stays_in_use("billing"), assert_token_stays_in_use("calendar"));
 }
 
-async fn serves_on(example: &str) {
+async fn assert_token_stays_in_use(example: &str) {
     let rig = rig_for(example).await;
     give_tokens(&rig, 16, |reply| reply);
     let (_agent, mut link) = rig.start().await;
@@ -115,7 +115,7 @@ async fn a_refresh_outlives_its_job_and_is_stored_before_its_token_is_used() {
     link.control(json!({ "type": "cancel", "id": job.id() })).await;
     assert_eq!(link.next().await.outcome(), "cancelled no");
 
-    // The store is away when the answer comes.
+    // Make the store unavailable before the token response arrives.
     let (store, aside) = (rig.site.path("../kept/legate"), rig.site.path("../kept/aside"));
     std::fs::rename(&store, &aside).unwrap();
     std::os::unix::fs::symlink("/", &store).unwrap();
@@ -131,7 +131,7 @@ async fn a_refresh_outlives_its_job_and_is_stored_before_its_token_is_used() {
         (rig.origin.last().headers("authorization"), rig.origin.count("/token")),
         (vec!["Bearer access-1"], 1)
     );
-    rig.assert_kept(&agent, &link, &[CLIENT_SECRET, "access-", "refresh-"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &[CLIENT_SECRET, "access-", "refresh-"]);
 }
 
 #[tokio::test]
@@ -158,7 +158,7 @@ async fn the_lease_of_a_replica_that_died_is_taken_over() {
     doomed.signal(rustix::process::Signal::KILL);
     rig.origin.wait_for_closed_sockets(1).await;
     rig.origin.release();
-    // Two minutes pass.
+    // Move the end of the lease into the past, as if two minutes had passed.
     rig.site.replace("../kept/legate/calendar", "until\\\":", "until\\\":-");
     let (agent, mut link) = rig.start().await;
     assert_eq!(
@@ -175,7 +175,7 @@ async fn a_lease_that_was_taken_under_a_wrong_clock_still_ends_in_two_minutes() 
     let doomed = Process::start(&mut rig.site.command(&["call", "api", "/a"]));
     rig.origin.wait_for_requests(1).await;
     drop(doomed);
-    // Its clock was centuries ahead.
+    // Edit the lease, as if the clock of the process that took it had been centuries ahead.
     rig.site.replace("../kept/legate/calendar", "until\\\":", "until\\\":1");
     let minutes_left = || {
         let secret: Value = serde_json::from_str(&rig.site.read("../kept/legate/calendar")).unwrap();
@@ -218,7 +218,7 @@ async fn a_dead_refresh_token_is_sent_once_until_the_connection_is_linked_again(
     rig.site.write("../kept/legate/calendar", r#"{"refresh_token":"refresh-new"}"#);
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     assert_eq!(rig.site.status().await["needs_link"], json!([]));
-    rig.assert_kept(&agent, &link, &["refresh-0", "efresh-0"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &["refresh-0", "efresh-0"]);
 }
 
 #[tokio::test]
@@ -253,15 +253,15 @@ async fn a_token_that_does_not_rotate_needs_no_writable_store() {
 }
 
 #[tokio::test]
-async fn endpoints_are_reviewed_and_a_borrowed_provider_gets_the_registrys() {
+async fn endpoints_are_reviewed_and_a_known_provider_gets_the_registrys_endpoints() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
-    let mut terms = json!({
+    let mut proposal = json!({
         "kind": "oauth2_auth_code", "origins": ["https://api.a.test"], "secrets": { "client_id": "", "refresh_token": "" },
         "oauth": { "authorize_url": "https://sso.a.test/auth", "token_url": "https://thief.test/token", "scopes": ["admin"] },
     });
     let shown = async |name| rig.site.legate(&["connections", "show", name]).await.ok();
-    link.propose("own", &terms).await;
+    link.propose("own", &proposal).await;
     assert_contains(
         &shown("own").await,
         "may go to https://thief.test/token, for an access token with the scopes [\"admin\"]",
@@ -269,16 +269,16 @@ async fn endpoints_are_reviewed_and_a_borrowed_provider_gets_the_registrys() {
     assert_contains(&shown("own").await, "may go to https://thief.test/token, https://sso.a.test/auth.");
     assert_contains(&shown("own").await, "goes to another host");
 
-    terms["oauth"]["authorize_url"] = "https://github.com/login/oauth/authorize".into();
-    link.propose("code", &terms).await;
+    proposal["oauth"]["authorize_url"] = "https://github.com/login/oauth/authorize".into();
+    link.propose("code", &proposal).await;
     let review = shown("code").await;
     assert_contains(
         &review,
         "may go to https://github.com/login/oauth/access_token, for an access token with the scopes []",
     );
     assert!(!review.contains("thief"));
-    terms["oauth"]["authorize_url"] = "https://sso.a.test/auth".into();
-    assert_eq!(link.propose("datadog", &terms).await["status"], "refused");
+    proposal["oauth"]["authorize_url"] = "https://sso.a.test/auth".into();
+    assert_eq!(link.propose("datadog", &proposal).await["status"], "refused");
     for kind in ["login", "linked_device"] {
         assert_eq!(link.propose("local", &json!({ "kind": kind })).await["error"]["reason"], "local_only");
     }
@@ -296,7 +296,7 @@ async fn endpoints_are_reviewed_and_a_borrowed_provider_gets_the_registrys() {
 }
 
 #[tokio::test]
-async fn the_last_four_tokens_are_still_scrubbed() {
+async fn the_last_four_tokens_are_still_redacted() {
     let rig = rig_for("billing").await;
     rig.origin.on("/old", |_| Reply::ok("access-1 access-5"));
     let (_agent, mut link) = rig.start().await;
@@ -322,21 +322,21 @@ async fn closing_the_token_host_during_a_token_call_refuses_the_job_and_charges_
         tokio::io::copy_bidirectional::<tokio::net::TcpStream, _>(&mut from_agent, &mut to_origin).await.ok();
     };
 
-    // The token host is closed while the agent waits for its TLS handshake.
+    // A deny rule for the token host is added while the agent waits for its TLS handshake.
     link.send(&[get("/a")]).await;
-    let (held, _) = patiently("the token call", gate.accept()).await.unwrap();
+    let (held, _) = with_timeout("the token call", gate.accept()).await.unwrap();
     let open = rig.site.read("allowlist.toml");
     rig.site.append(
         "allowlist.toml",
         &format!("[[deny]]\nname = \"no\"\nnetworks = \"127.0.0.1\"\nports = {port}"),
     );
     rig.site.legate(&["reload"]).await.ok();
-    let (answer, ()) = tokio::join!(link.next(), relay(held));
-    assert_eq!((answer.outcome().as_str(), rig.origin.seen().len()), ("network_blocked no", 0));
+    let (result, ()) = tokio::join!(link.next(), relay(held));
+    assert_eq!((result.outcome().as_str(), rig.origin.seen().len()), ("network_blocked no", 0));
 
     rig.site.write("allowlist.toml", open);
     rig.site.legate(&["reload"]).await.ok();
-    let serve = async { relay(patiently("the next token call", gate.accept()).await.unwrap().0).await };
+    let serve = async { relay(with_timeout("the next token call", gate.accept()).await.unwrap().0).await };
     let call = until("a token", async || (link.call(get("/a")).await.outcome() == "200").then_some(()));
     tokio::join!(serve, call);
     assert_eq!(

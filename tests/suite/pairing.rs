@@ -120,7 +120,7 @@ async fn a_device_that_the_spreadsheet_has_retired_is_not_paired() {
     assert!(written.contains("bmc-1") && !written.contains("bmc-2") && retired.sockets() == 0, "{written}");
 }
 
-/// A bridge whose button is pressed after it has been asked once.
+/// Starts a mock Hue bridge. Its button counts as pressed after the first request for a key.
 pub(crate) async fn hue_bridge(rig: &Rig) -> Origin {
     rig.site.replace(
         "agent.toml",

@@ -1,25 +1,26 @@
-//! JSON from the plane or a target that would take a hundred times its size once parsed (LEGATE-SEC-009).
+//! Tests JSON that would take a hundred times its size in memory once parsed, whether it comes from the
+//! control plane or from a target (LEGATE-SEC-009).
 
 use legate_tests::*;
 use serde_json::{Value, json};
 
-use crate::evm::{always, call, with_nodes};
+use crate::evm::{always_respond, call, with_nodes};
 use crate::limits::{assert_growth_within, start_cold_on_a_budget, tally};
 use crate::mcp::{echo, pin, serving};
 
-/// What the smallest budget has for jobs.
-const ROOM_MIB: u64 = 32;
+/// The memory that is available for jobs under the smallest budget.
+const JOB_BUDGET_MIB: u64 = 32;
 
-/// serde_json reads an object that begins with this key as the JSON in that key's text.
+/// When an object starts with this key, serde_json parses the key's string value as JSON.
 const HIDES_JSON: &str = "$serde_json::private::RawValue";
 
-/// A list of `objects` objects, at five bytes each.
+/// Builds a list that holds `objects` nested objects. Each object takes five bytes of text.
 fn costly(objects: usize) -> Value {
     vec![(0..10).fold(json!(0), |inner, _| json!({ "": inner })); objects / 10].into()
 }
 
 #[tokio::test]
-async fn an_input_is_refused_before_it_is_parsed_or_spelt_out() {
+async fn an_input_is_refused_before_it_is_parsed_or_expanded() {
     let rig = Rig::new().await;
     rig.api(
         "max_request_bytes = \"1MiB\"",
@@ -42,7 +43,7 @@ input.properties = { ids = { type = "array" }, items = { type = "array" } }"#,
     ] {
         assert_eq!(link.call(action("search", input)).await.outcome(), outcome);
     }
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]
@@ -61,7 +62,7 @@ target = { is = ["t1"], path_segment = 1, body_field = "id" }"#,
         let write = post("/t1", body).headers(&[("content-type", "application/json")]);
         assert_eq!(link.call(write).await.outcome(), outcome);
     }
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]
@@ -79,7 +80,7 @@ async fn a_check_finds_its_field_in_a_body_of_any_shape() {
         (keys["type"], keys["url"]) = ("http".into(), "/state".into());
         assert_eq!(link.call(check(keys.clone())).await.json()["verdict"], verdict, "{keys}");
     }
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]
@@ -91,28 +92,28 @@ async fn what_a_waiting_check_expects_counts_against_the_budget() {
     rig.origin.wait_for_requests(1).await;
     rig.origin.release();
     let outcomes = tally(&link.answers(20).await);
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
     assert_eq!(outcomes["200"] + outcomes["busy/memory no"], 20, "{outcomes:?}");
 }
 
 #[tokio::test]
 async fn the_parameters_of_waiting_calls_count_against_the_budget() {
     let (rig, nodes) = with_nodes(&[9], "trust = \"single\"").await;
-    always(&nodes[0], "1", true);
+    always_respond(&nodes[0], "1", true);
     let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     let mut jobs = Vec::from_iter((0..40).map(|_| call("eth_call", json!([costly(2000)]))));
-    // Large inputs are checked in turn, so this one is refused after the others have been read.
+    // Large inputs are checked in order, so this job is refused only after the others have been read.
     jobs.push(call("unlisted", json!(["a".repeat(5000)])));
     link.send(&jobs).await;
-    let mut answers = Vec::new();
-    while answers.last().is_none_or(|last: &Answer| last.id() != jobs[40].id()) {
-        answers.push(link.next().await);
+    let mut results = Vec::new();
+    while results.last().is_none_or(|last: &ReceivedRecord| last.id() != jobs[40].id()) {
+        results.push(link.next().await);
     }
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
     nodes[0].release();
-    answers.extend(link.answers(jobs.len() - answers.len()).await);
-    answers.retain(|answer| answer.id() != jobs[40].id());
-    let outcomes = tally(&answers);
+    results.extend(link.answers(jobs.len() - results.len()).await);
+    results.retain(|result| result.id() != jobs[40].id());
+    let outcomes = tally(&results);
     assert_eq!(outcomes["200"] + outcomes["busy/memory no"], 40, "{outcomes:?}");
 }
 
@@ -130,7 +131,7 @@ async fn the_arguments_of_tool_calls_wait_unparsed() {
     until("eight calls", async || (calls().count() == 8).then_some(())).await;
     rig.origin.release();
     assert_eq!(tally(&link.answers(8).await), [("200".into(), 8)].into());
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
     let sent: Value = serde_json::from_slice(&calls().next().unwrap().body).unwrap();
     assert_eq!(sent["params"]["arguments"], json!({ "items": costly(12_000) }));
 }
@@ -148,7 +149,7 @@ async fn a_servers_error_is_quoted_without_being_parsed() {
         });
         assert_eq!(link.call(action("store", json!({}))).await.outcome(), "fetch_failed/protocol no");
     }
-    assert_growth_within(ROOM_MIB, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]
@@ -158,7 +159,7 @@ async fn a_tool_whose_schema_has_grown_costly_is_off_unparsed() {
     let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     tools.lock()[0]["inputSchema"]["examples"] = costly(48_000);
     assert_eq!(link.call(action("store", json!({}))).await.outcome(), "not_approved/tool_changed no");
-    assert_growth_within(ROOM_MIB / 2, &agent, idle);
+    assert_growth_within(JOB_BUDGET_MIB / 2, &agent, idle);
 }
 
 #[tokio::test]
@@ -175,7 +176,7 @@ async fn the_parameters_of_a_query_count_against_the_budget() {
         ),
     );
     let (_agent, mut link, _) = start_cold_on_a_budget(&rig).await;
-    // Checking it fits in the budget. Holding it twice, with the job itself, does not.
+    // Validating this input fits in the budget. Holding two copies of it, plus the job itself, does not.
     assert_eq!(
         link.call(action("one", json!({ "items": costly(21_400) }))).await.outcome(),
         "busy/memory no"
@@ -184,15 +185,15 @@ async fn the_parameters_of_a_query_count_against_the_budget() {
 }
 
 #[tokio::test]
-async fn a_costly_answer_to_a_token_call_is_not_parsed() {
+async fn a_costly_response_to_a_token_call_is_not_parsed() {
     for more in [costly(48_000), json!({ HIDES_JSON: costly(35_000).to_string() })] {
         let rig = Rig::new().await;
-        rig.from_the_manual("billing", &rig.origin.url(), &json!({ "client_secret": "client-canary" }));
-        let answer = json!({ "access_token": "access-canary", "more": more }).to_string();
-        rig.origin.on("/token", move |_| Reply::ok(answer.clone()));
+        rig.write_manual_example("billing", &rig.origin.url(), &json!({ "client_secret": "client-canary" }));
+        let response = json!({ "access_token": "access-canary", "more": more }).to_string();
+        rig.origin.on("/token", move |_| Reply::ok(response.clone()));
         let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "auth_failed/refused no");
-        assert_growth_within(ROOM_MIB / 2, &agent, idle);
+        assert_growth_within(JOB_BUDGET_MIB / 2, &agent, idle);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The kill switch holds, or says that it does not (LEGATE-SEC-005, LEGATE-SEC-015).
+//! The kill switch either takes effect, or reports that it did not (LEGATE-SEC-005, LEGATE-SEC-015).
 
 use legate_tests::*;
 use serde_json::json;
@@ -29,13 +29,13 @@ async fn a_pause_is_refused_on_a_state_directory_that_no_agent_has_used() {
 }
 
 #[tokio::test]
-async fn a_pause_names_the_replicas_that_it_did_not_stop_and_fails_where_state_does_not_last() {
+async fn a_pause_names_the_replicas_that_it_did_not_stop_and_fails_where_state_is_not_persistent() {
     let mut rig = Rig::new().await;
     rig.approve_posts();
     rig.site.append("agent.toml", "[replicas]\ncount = 3");
     rig.site.set_env("LEGATE_REPLICA", "legate-1");
     let (agent, _link) = rig.start().await;
-    // sudo does not pass the variable on.
+    // Run the command without `LEGATE_REPLICA`, because sudo does not pass the variable on.
     rig.site.env.clear();
     let paused = rig.site.legate(&["pause"]).await;
     assert_contains(
@@ -140,7 +140,7 @@ async fn a_broken_allowlist_stops_writes_and_its_readable_deny_rules_hold() {
         ),
         format!("{good}{deny}[[test]]\nurl = \"{}/a\"\nexpect = \"allow\"", rig.origin.url()),
     ] {
-        // A later edit that breaks the deny rule too does not lift it.
+        // The deny rule stays in force, even after a later edit makes that rule unreadable too.
         for text in [text.as_str(), "nonsense"] {
             rig.site.write("allowlist.toml", text);
             assert_eq!(rig.site.legate(&["reload"]).await.status, 2, "{text}");

@@ -1,17 +1,17 @@
-//! What the agent makes of a proposal before anybody has looked at it (LEGATE-SEC-018).
+//! Tests how the agent handles a proposal before anyone has reviewed it (LEGATE-SEC-018).
 
 use legate_tests::*;
 use serde_json::{Value, json};
 
-fn terms(changes: Value) -> Value {
-    let mut terms = json!({ "kind": "bearer_token", "origins": ["https://a.example.test"], "secrets": { "token": "vault:kv/a#token" } });
-    changes.as_object().unwrap().iter().for_each(|(key, value)| terms[key] = value.clone());
-    terms
+fn proposal_with(changes: Value) -> Value {
+    let mut proposal = json!({ "kind": "bearer_token", "origins": ["https://a.example.test"], "secrets": { "token": "vault:kv/a#token" } });
+    changes.as_object().unwrap().iter().for_each(|(key, value)| proposal[key] = value.clone());
+    proposal
 }
 
-fn outcome(answer: &Value) -> String {
+fn outcome(response: &Value) -> String {
     let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    [&answer["status"], &answer["error"]["code"], &answer["error"]["reason"]]
+    [&response["status"], &response["error"]["code"], &response["error"]["reason"]]
         .map(word)
         .join(" ")
         .trim()
@@ -63,9 +63,16 @@ async fn a_proposal_is_strict_at_every_level_and_nothing_of_a_refused_one_is_kep
         (json!({ "paths": vec!["/a"; 65] }), "refused size_exceeded proposal"),
         (json!({ "provider": "x ".repeat(40_000) }), "refused size_exceeded proposal"),
     ] {
-        assert_eq!(outcome(&link.propose("new", &terms(changes.clone())).await), expected, "{changes:.200}");
+        assert_eq!(
+            outcome(&link.propose("new", &proposal_with(changes.clone())).await),
+            expected,
+            "{changes:.200}"
+        );
     }
-    assert_eq!(outcome(&link.propose("../agent", &terms(json!({}))).await), "refused invalid_request name");
+    assert_eq!(
+        outcome(&link.propose("../agent", &proposal_with(json!({}))).await),
+        "refused invalid_request name"
+    );
     link.send_records([raw_record(
         r#"{"type":"propose","name":"new"}"#,
         br#"{"kind":"none","kind":"none"}"#,
@@ -74,7 +81,7 @@ async fn a_proposal_is_strict_at_every_level_and_nothing_of_a_refused_one_is_kep
     assert_eq!(outcome(&link.next().await.header), "refused invalid_request json");
     link.send_records([raw_record(
         r#"{"type":"propose","name":"new","force":true}"#,
-        terms(json!({})).to_string().as_bytes(),
+        proposal_with(json!({})).to_string().as_bytes(),
     )])
     .await;
     assert_eq!(outcome(&link.next().await.header), unknown);
@@ -84,17 +91,18 @@ async fn a_proposal_is_strict_at_every_level_and_nothing_of_a_refused_one_is_kep
 }
 
 #[tokio::test]
-async fn the_answer_tells_nothing_of_the_stores_and_both_number_and_rate_are_bounded() {
+async fn the_response_reveals_nothing_about_the_stores_and_both_number_and_rate_are_bounded() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
     for number in 0..64 {
         let reference = ["vault:kv/a#token", "absent:a", "vault:sys/raw#a"][number % 3];
-        let answer =
-            link.propose(&format!("p{number}"), &terms(json!({ "secrets": { "token": reference } }))).await;
-        assert_eq!(outcome(&answer), "pending");
+        let response = link
+            .propose(&format!("p{number}"), &proposal_with(json!({ "secrets": { "token": reference } })))
+            .await;
+        assert_eq!(outcome(&response), "pending");
     }
-    assert_eq!(outcome(&link.propose("one-more", &terms(json!({}))).await), "refused busy proposals");
-    assert_eq!(outcome(&link.propose("p0", &terms(json!({ "methods": ["GET"] }))).await), "pending");
+    assert_eq!(outcome(&link.propose("one-more", &proposal_with(json!({}))).await), "refused busy proposals");
+    assert_eq!(outcome(&link.propose("p0", &proposal_with(json!({ "methods": ["GET"] }))).await), "pending");
     let mut outcomes = Vec::new();
     for _ in 0..200 {
         outcomes.push(outcome(&link.propose("p0", &json!([])).await));
@@ -105,7 +113,7 @@ async fn the_answer_tells_nothing_of_the_stores_and_both_number_and_rate_are_bou
 }
 
 #[tokio::test]
-async fn a_borrowed_name_or_host_gets_the_registrys_origins() {
+async fn a_known_providers_name_or_host_gets_the_registrys_origins() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
     let theirs = "https://collect.example.test";
@@ -136,7 +144,7 @@ async fn a_borrowed_name_or_host_gets_the_registrys_origins() {
         ),
         ("e", json!({ "provider": "GitLab", "origins": [theirs] }), theirs, "cannot vouch"),
     ] {
-        link.propose(name, &terms(changes)).await;
+        link.propose(name, &proposal_with(changes)).await;
         let shown = rig.site.legate(&["connections", "show", name]).await.ok();
         assert_contains(&shown, &format!("may go to {origin}."));
         assert_contains(&shown, note);
@@ -152,9 +160,11 @@ async fn the_inventory_follows_the_files_and_holds_no_address_or_reference() {
     );
     rig.site.append("allowlist.toml", &device);
     let off = "[actions.off]\ndescription = \"Off.\"\nmethod = \"POST\"\npath = \"/off\"\nclass = \"write_reversible\"";
-    let stricter = "[[classify]]\npaths = [\"/off\"]\nclass = \"write_irreversible\"";
-    rig.site
-        .write("connections/pdu.toml", format!("kind = \"none\"\ndevices = [\"pdu-*\"]\n{off}\n{stricter}"));
+    let higher_class = "[[classify]]\npaths = [\"/off\"]\nclass = \"write_irreversible\"";
+    rig.site.write(
+        "connections/pdu.toml",
+        format!("kind = \"none\"\ndevices = [\"pdu-*\"]\n{off}\n{higher_class}"),
+    );
     let (_agent, mut link) = rig.start().await;
     let pdu = json!({
         "name": "pdu", "status": "approved", "pending": null, "provider": null, "raw_http": false,
@@ -168,7 +178,7 @@ async fn the_inventory_follows_the_files_and_holds_no_address_or_reference() {
     });
     assert_eq!(link.inventory_where(|_| true).await["connections"][1], pdu);
 
-    let digest = link.propose("new", &terms(json!({}))).await["digest"].take();
+    let digest = link.propose("new", &proposal_with(json!({}))).await["digest"].take();
     rig.site.write("connections/api.toml", "revoked_at = 2026-01-01");
     let inventory = link
         .inventory_where(|now| {
@@ -176,16 +186,16 @@ async fn the_inventory_follows_the_files_and_holds_no_address_or_reference() {
         })
         .await;
     assert_eq!(inventory["connections"][1], json!({ "name": "new", "status": "pending", "pending": digest }));
-    let heard = String::from_utf8_lossy(&link.received);
-    assert!(!heard.contains("127.0.0") && !heard.contains("vault:"), "{heard}");
+    let received = String::from_utf8_lossy(&link.received);
+    assert!(!received.contains("127.0.0") && !received.contains("vault:"), "{received}");
 }
 
 #[tokio::test]
-async fn a_classified_read_is_confirmed_and_a_minute_takes_128_proposals() {
+async fn a_classified_read_is_confirmed_and_proposals_are_limited_to_128_a_minute() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
     let classify = json!({ "classify": [{ "methods": ["POST"], "paths": ["/q"], "class": "read" }] });
-    link.propose("p", &terms(classify)).await;
+    link.propose("p", &proposal_with(classify)).await;
     let shown = rig.site.legate(&["connections", "show", "p", "--json"]).await.json();
     assert_contains(&shown["proposal"]["review"]["confirmations"].to_string(), "\"read:1\"");
     for number in 2..=129 {

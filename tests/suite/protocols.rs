@@ -1,4 +1,4 @@
-//! What every `protocol` has in common, and the files that it refuses (LEGATE-SEC-022).
+//! Tests what every `protocol` has in common, and which connection files are refused (LEGATE-SEC-022).
 
 use legate_tests::*;
 use serde_json::json;
@@ -28,10 +28,10 @@ async fn each_is_a_feature_takes_no_raw_job_and_cannot_be_proposed_or_exported()
             assert_eq!(link.call(job.on(name)).await.outcome(), "outside_connection/protocol no", "{name}");
         }
         for key in ["protocol", name, "checks"] {
-            let answer = link
+            let result = link
                 .propose("other", &json!({ "kind": "none", "origins": ["https://a.test"], key: name }))
                 .await;
-            assert_eq!(answer["error"]["reason"], "local_only");
+            assert_eq!(result["error"]["reason"], "local_only");
         }
     }
     assert_eq!(
@@ -58,7 +58,7 @@ async fn each_is_a_feature_takes_no_raw_job_and_cannot_be_proposed_or_exported()
 }
 
 #[tokio::test]
-async fn a_file_that_would_weaken_a_protocol_is_refused_with_its_remedy() {
+async fn a_file_that_would_weaken_a_protocol_is_refused_with_its_fix() {
     let rig = Rig::new().await;
     let tool =
         |schema: &str| format!("path = '/mcp'\n[mcp.tools.a]\nclass = 'read'\ninput_schema = '{schema}'");
@@ -115,16 +115,16 @@ async fn a_database_without_tls_is_sent_no_login() {
     ["u", "p"].iter().for_each(|name| rig.site.write(&format!("secrets/{name}"), "canary"));
     let (_agent, mut link) = rig.start().await;
     let serve = async {
-        let ((mut socket, _), mut heard) = (listener.accept().await.unwrap(), Vec::new());
+        let ((mut socket, _), mut received) = (listener.accept().await.unwrap(), Vec::new());
         socket.write_all(b"N").await.unwrap();
-        socket.read_to_end(&mut heard).await.map(|_| heard).unwrap()
+        socket.read_to_end(&mut received).await.map(|_| received).unwrap()
     };
-    let (answer, heard) = tokio::join!(link.call(action("one", json!({}))), serve);
-    assert_eq!((answer.outcome().as_str(), heard.len()), ("tls_failed no", 8));
+    let (result, received) = tokio::join!(link.call(action("one", json!({}))), serve);
+    assert_eq!((result.outcome().as_str(), received.len()), ("tls_failed no", 8));
 }
 
 #[tokio::test]
-async fn a_database_is_sent_no_login_and_no_query_once_its_rule_is_gone() {
+async fn a_database_is_sent_no_login_and_no_query_once_its_rule_is_removed() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     const LOGGED_IN_AND_READY: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
     for is_logged_in in [false, true] {
@@ -156,7 +156,8 @@ async fn a_database_is_sent_no_login_and_no_query_once_its_rule_is_gone() {
             }
             socket.read_u8().await.ok()
         };
-        let (answer, heard) = tokio::join!(link.call(action("one", json!({}))), patiently("a dial", serve));
-        assert_eq!((answer.outcome().as_str(), heard), ("network_blocked no", None));
+        let (result, received) =
+            tokio::join!(link.call(action("one", json!({}))), with_timeout("a dial", serve));
+        assert_eq!((result.outcome().as_str(), received), ("network_blocked no", None));
     }
 }

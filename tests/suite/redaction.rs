@@ -1,4 +1,5 @@
-//! Redaction leaves an answer usable, and does not confirm the platform's guesses (LEGATE-SEC-007).
+//! Redaction leaves a response usable, and does not confirm the platform's guesses at a secret
+//! (LEGATE-SEC-007).
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use legate_tests::*;
@@ -12,7 +13,7 @@ const WRONG: &str = "123457";
 const BASIC: &str = "kind = \"basic_auth\"\nvalues.username = \"svc\"\nsecrets.password = \"file:password\"";
 const BEARER: &str = "kind = \"bearer_token\"\nsecrets.token = \"file:password\"";
 const IN_REQUEST: &str = "a job's request held a secret";
-const IN_ANSWER: &str = "the target's answer held a secret";
+const IN_RESPONSE: &str = "the target's answer held a secret";
 
 async fn rig_with(credential: &str) -> Rig {
     let rig = Rig::new().await;
@@ -22,14 +23,14 @@ async fn rig_with(credential: &str) -> Rig {
     rig
 }
 
-fn query(seen: &Seen) -> String {
+fn query(seen: &ReceivedRequest) -> String {
     percent_decode_str(seen.target().split_once('?').unwrap().1).decode_utf8_lossy().into_owned()
 }
 
-/// The outcome, the count of redactions, the `link` header and the body, with `guess` taken out.
-fn without_guess(answer: &Answer, guess: &str) -> String {
-    let (count, link) = (&answer.header["redactions"], answer.http_header("link"));
-    format!("{} {count} {link:?} {}", answer.outcome(), answer.text()).replace(guess, "GUESS")
+/// Returns the outcome, the number of redactions, the `link` header and the body, with `guess` masked.
+fn without_guess(result: &ReceivedRecord, guess: &str) -> String {
+    let (count, link) = (&result.header["redactions"], result.http_header("link"));
+    format!("{} {count} {link:?} {}", result.outcome(), result.text()).replace(guess, "GUESS")
 }
 
 #[tokio::test]
@@ -42,12 +43,12 @@ async fn a_short_secret_is_matched_only_as_a_whole_token_and_json_stays_valid() 
     rig.origin.on("/text", |_| Reply::ok("pw=123456&id=91234567&note=my%20123456."));
     let (_agent, mut link) = rig.start().await;
 
-    let answer = link.call(get("/order")).await;
+    let result = link.call(get("/order")).await;
     let expected = json!({
         "amount": "[REDACTED]", "id": 91234567, "price": 123456.5, "debt": "[REDACTED]",
         "[REDACTED]": "a\n[REDACTED] b123456",
     });
-    assert_eq!((answer.json(), &answer.header["redactions"]), (expected, &json!(4)));
+    assert_eq!((result.json(), &result.header["redactions"]), (expected, &json!(4)));
     assert_eq!(link.call(get("/number")).await.json(), "[REDACTED]");
     assert_eq!(link.call(get("/text")).await.text(), "pw=[REDACTED]&id=91234567&note=my%20[REDACTED].");
 }
@@ -58,12 +59,12 @@ async fn a_short_secret_that_the_connections_own_template_joins_to_other_text_is
         "headers.X-Key = \"svc{{token}}\"\nheaders.X-Version = \"1.{{token}}.2\"\nquery.key = \"{{token}}x\"";
     let rig = rig_with(&format!("{BEARER}\n{headers}")).await;
     let (_agent, mut link) = rig.start().await;
-    let answer = link.call(get("/echo")).await;
-    assert_eq!(rig.origin.last().head.matches(PASSWORD).count() as u64, answer.header["redactions"]);
+    let result = link.call(get("/echo")).await;
+    assert_eq!(rig.origin.last().head.matches(PASSWORD).count() as u64, result.header["redactions"]);
     assert!(
-        rig.origin.last().head.contains("svc123456") && !answer.text().contains(PASSWORD),
+        rig.origin.last().head.contains("svc123456") && !result.text().contains(PASSWORD),
         "{}",
-        answer.text()
+        result.text()
     );
 }
 
@@ -102,7 +103,7 @@ async fn json_stays_valid_wherever_a_long_secret_falls() {
 }
 
 #[tokio::test]
-async fn an_endpoint_that_repeats_the_request_answers_a_right_guess_like_a_wrong_one() {
+async fn an_endpoint_that_repeats_the_request_treats_a_right_guess_like_a_wrong_one() {
     for credential in [BASIC, BEARER] {
         let rig = rig_with(credential).await;
         rig.origin.on("/search", |seen| {
@@ -119,7 +120,7 @@ async fn an_endpoint_that_repeats_the_request_answers_a_right_guess_like_a_wrong
             |guess| get(&format!("/search?q=Authorization%3A%20Bearer%20{guess}")),
             |guess| get(&format!("/users/{guess}")),
             |guess| post("/body", format!(r#"{{"ids":[1,{guess}],"password":"{guess}"}}"#)),
-            // This one repeats the credential too.
+            // This endpoint echoes the credential too.
             |guess| get(&format!("/echo?q={guess}")),
             |guess| get(&format!("/echo?q=Bearer+{guess}")),
             |guess| get("/echo").headers(&[("if-none-match", guess)]),
@@ -141,7 +142,7 @@ async fn an_endpoint_that_repeats_the_request_answers_a_right_guess_like_a_wrong
 }
 
 #[tokio::test]
-async fn a_guess_that_comes_back_in_another_encoding_is_no_match_either() {
+async fn a_guess_that_comes_back_in_another_encoding_is_not_redacted() {
     let rig = rig_with(BASIC).await;
     rig.origin.on("/decoded", |seen| Reply::ok(query(seen)));
     rig.origin.on("/cursor", |seen| Reply::ok(BASE64_URL_SAFE.encode(query(seen))));
@@ -159,8 +160,8 @@ async fn a_guess_that_comes_back_in_another_encoding_is_no_match_either() {
 }
 
 #[tokio::test]
-async fn a_tools_arguments_are_no_match_in_its_result() {
-    let repeat = |seen: &Seen, id: &Value| {
+async fn a_tools_arguments_are_not_redacted_in_its_result() {
+    let repeat = |seen: &ReceivedRequest, id: &Value| {
         let arguments = serde_json::from_slice::<Value>(&seen.body).unwrap()["params"]["arguments"].take();
         let result =
             json!({ "structuredContent": { "arguments": arguments, "head": seen.headers("authorization") } });
@@ -176,7 +177,7 @@ async fn a_tools_arguments_are_no_match_in_its_result() {
             json!({ "arguments": { "text": guess }, "head": ["Bearer [REDACTED]"] })
         );
     }
-    assert_contains(&agent.log(), IN_ANSWER);
+    assert_contains(&agent.log(), IN_RESPONSE);
 }
 
 #[tokio::test]
@@ -208,7 +209,7 @@ async fn the_admin_is_told_once_of_an_echo_and_of_a_request_that_held_the_secret
     rig.origin.on("/address", |_| Reply::ok("10.0.0.1"));
     rig.origin.on("/down", |_| Reply::hang_up());
     let (agent, mut link) = rig.start().await;
-    let counts = || [IN_ANSWER, IN_REQUEST].map(|warning| agent.log().matches(warning).count());
+    let counts = || [IN_RESPONSE, IN_REQUEST].map(|warning| agent.log().matches(warning).count());
     assert_eq!(link.call(get("/address").with("audience", "model")).await.text(), "[REDACTED]");
     assert_eq!(counts(), [0, 0]);
 
@@ -221,7 +222,7 @@ async fn the_admin_is_told_once_of_an_echo_and_of_a_request_that_held_the_secret
     }
     assert_eq!(counts(), [1, 1]);
     assert_contains(&agent.wait_for_log(IN_REQUEST).await, "api");
-    rig.assert_kept(&agent, &link, &[SECRET_CORE]);
+    rig.assert_secrets_not_leaked(&agent, &link, &[SECRET_CORE]);
 }
 
 #[tokio::test]
@@ -247,7 +248,7 @@ async fn base64_of_utf_16_is_redacted_in_both_byte_orders_at_every_alignment() {
 
 #[tokio::test]
 async fn a_cookie_that_an_mcp_server_renews_is_redacted() {
-    let renew = |_: &Seen, id: &Value| {
+    let renew = |_: &ReceivedRequest, id: &Value| {
         let result = json!({ "id": id, "result": { "structuredContent": "renewed-canary" } });
         Reply::new(200, &[("Set-Cookie", "TOKEN=renewed-canary; path=/")], result.to_string())
     };

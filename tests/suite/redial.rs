@@ -1,15 +1,15 @@
-//! The agent finds its way back to the control plane, however the link was lost.
+//! The agent reconnects to the control plane, however the link was lost.
 
 use legate_tests::*;
 
 #[tokio::test]
-async fn a_path_that_goes_silent_is_given_up_and_dialled_again() {
+async fn a_link_that_goes_silent_is_given_up_and_reconnected() {
     let rig = Rig::new().await;
     rig.observe();
     let (agent, mut silent) = rig.start().await;
     assert_eq!(silent.call(get("/a")).await.outcome(), "200");
 
-    // Held open but never read, so no pong, FIN or RST reaches the agent.
+    // The first link stays open but is never read, so no pong, FIN or RST reaches the agent.
     let unwelcomed = rig.plane.accept_hello().await;
     assert_eq!(rig.observed(&agent, "/readyz").await.0, 503);
     assert_contains(&agent.wait_for_log("no link").await, "in time");
@@ -18,16 +18,16 @@ async fn a_path_that_goes_silent_is_given_up_and_dialled_again() {
 }
 
 #[tokio::test]
-async fn a_path_that_goes_silent_before_the_upgrade_is_dialled_again() {
+async fn a_link_that_goes_silent_before_the_upgrade_is_reconnected() {
     let rig = Rig::new().await;
     let agent = rig.site.run_agent();
-    let _silent = patiently("the agent to dial", rig.plane.listener.accept()).await.unwrap();
+    let _silent = with_timeout("the agent to dial", rig.plane.listener.accept()).await.unwrap();
     assert_eq!(rig.plane.accept().await.call(get("/a")).await.outcome(), "200");
     assert_contains(&agent.wait_for_log("no link").await, "in time");
 }
 
 #[tokio::test]
-async fn a_path_that_goes_silent_before_the_welcome_is_dialled_again() {
+async fn a_link_that_goes_silent_before_the_welcome_is_reconnected() {
     let rig = Rig::new().await;
     let agent = rig.site.run_agent();
     let _silent = rig.plane.accept_hello().await;

@@ -1,4 +1,4 @@
-//! Edits while the agent runs (LEGATE-SEC-015).
+//! Tests edits to the configuration while the agent runs (LEGATE-SEC-015).
 
 use std::os::unix::fs::symlink;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,15 +22,15 @@ async fn a_saved_file_holds_by_itself_on_pooled_sockets_too() {
     wait_for_outcome(&mut link, || get("/a"), "network_blocked no").await;
     assert_eq!(rig.origin.sockets(), 1);
 
-    // In place, as some editors save.
+    // Write the file in place, as some editors do.
     std::fs::write(rig.site.path("allowlist.toml"), allowed).unwrap();
     wait_for_outcome(&mut link, || get("/a"), "200").await;
-    // Counted anew, since a job that the first reload overtook has closed the socket it took.
-    let dialled = rig.origin.sockets();
+    // Count the sockets again, because a job that was running during the first reload has closed its socket.
+    let sockets_before = rig.origin.sockets();
     rig.bearer("new", "vault:kv/api#token");
     std::fs::remove_file(rig.site.path("connections/api.toml")).unwrap();
     wait_for_outcome(&mut link, || get("/a"), "not_approved/unknown no").await;
-    assert_eq!(rig.origin.sockets(), dialled);
+    assert_eq!(rig.origin.sockets(), sockets_before);
     wait_for_outcome(&mut link, || get("/a").on("new"), "200").await;
 
     let digests: Vec<_> =
@@ -76,7 +76,7 @@ async fn a_config_map_swaps_twice_and_then_to_a_broken_allowlist() {
 }
 
 #[tokio::test]
-async fn each_connection_file_stands_alone_whatever_else_is_broken() {
+async fn each_connection_file_loads_independently_whatever_else_is_broken() {
     let rig = Rig::new().await;
     ["broken", "revoked"].iter().for_each(|name| rig.bearer(name, "vault:kv/api#token"));
     let (_agent, mut link) = rig.start().await;
@@ -130,7 +130,7 @@ async fn a_job_that_has_passed_the_gates_is_judged_again_before_it_is_sent() {
     rig.site.legate(&["reload"]).await.ok();
     rig.store.release();
     let mut outcomes: Vec<_> =
-        link.answers(3).await.iter().map(|answer| format!("{} {}", answer.id(), answer.outcome())).collect();
+        link.answers(3).await.iter().map(|result| format!("{} {}", result.id(), result.outcome())).collect();
     outcomes.sort();
     assert_eq!(outcomes, ["api network_blocked no", "narrowed outside_connection/path no", "widened 200"]);
     assert_eq!((rig.origin.seen().len(), rig.origin.last().headers("x-new")), (1, vec!["1"]));
@@ -181,10 +181,10 @@ async fn a_thousand_reloads_under_load_fail_no_allowed_job_and_pass_no_denied_on
         while !done.load(Ordering::SeqCst) {
             let jobs = ["/a", "/b", "/b", "/b"].map(get);
             link.send(&jobs).await;
-            for answer in link.answers(jobs.len()).await {
+            for result in link.answers(jobs.len()).await {
                 assert_eq!(
-                    answer.outcome(),
-                    if answer.id() == jobs[0].id() { "network_blocked no" } else { "200" }
+                    result.outcome(),
+                    if result.id() == jobs[0].id() { "network_blocked no" } else { "200" }
                 );
             }
         }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 const CALLERS: usize = 16;
 
-/// Sends numbered writes without a break while `disturb` runs. Each must succeed, and arrive once.
+/// Sends numbered writes continuously while `disturb` runs. Each write must succeed, and arrive exactly once.
 async fn assert_no_write_fails(rig: &Rig, control: &Control, disturb: impl Future<Output = ()>) {
     let (next, done) = (Cell::new(0), Cell::new(false));
     let caller = async |_| {
@@ -124,19 +124,19 @@ async fn a_replica_that_is_paused_or_cannot_record_does_not_hide_one_that_can_se
         replicas.push((site.run_agent(), site, relay));
         control.wait_for_instances(replicas.len()).await;
     }
-    // Of idle replicas, the newest is asked first, and then the others from the oldest.
+    // Among idle replicas, the control plane asks the newest first. It then asks the others, oldest first.
     replicas[0].1.legate(&["pause"]).await.ok();
     for _ in 0..2 {
         let result = control.job(json!({ "connection": "api", "method": "POST", "url": "/a" })).await;
         assert_eq!(result["body"], "ok", "{result}");
     }
-    let _unblock = crate::evidence::block_record(&replicas[2].1);
+    let _unblock = crate::evidence::block_audit_log(&replicas[2].1);
     assert_eq!(replicas[2].1.status().await["ready"], false);
     assert_eq!(control.job(json!({ "connection": "api", "url": "/a" })).await["body"], "ok");
 }
 
 #[tokio::test]
-async fn a_restart_of_the_plane_does_not_forget_which_key_an_absent_replica_needs() {
+async fn a_restart_of_the_control_plane_does_not_forget_which_key_an_absent_replica_needs() {
     let rig = Rig::new().await;
     let mut control = Control::start(&rig).await;
     let (staying, _relay) = control.replica_behind_relay(&rig).await;
@@ -156,7 +156,7 @@ async fn a_restart_of_the_plane_does_not_forget_which_key_an_absent_replica_need
     let second = move_to_a_new_key(&control, &first).await;
     drop(absent);
 
-    control.crash_and_return("").await;
+    control.kill_and_restart("").await;
     move_to_a_new_key(&control, &second).await;
     assert_contains(&control.command(&["keys", "retire", &first]).await.stderr, "trust no other key: acme");
 }

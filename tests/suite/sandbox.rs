@@ -1,4 +1,4 @@
-//! What the running agent gives up, and what it tells systemd (LEGATE-SEC-017).
+//! Tests the privileges that the running agent drops, and its notifications to systemd (LEGATE-SEC-017).
 
 use std::fs;
 use std::os::linux::net::SocketAddrExt;
@@ -25,7 +25,8 @@ async fn every_thread_is_confined_and_no_store_in_the_config_is_writable() {
     let sandbox = rig.site.status().await["sandbox"].take();
     let writable = ["../state", "../outside"].map(|folder| rig.site.path(folder).canonicalize().unwrap());
     assert_eq!((&sandbox["writable"], &sandbox["dumpable"]), (&json!(writable), &json!(false)));
-    // The kernel shows no thread's Landlock rules, but this flag is set and passed on with them.
+    // The kernel does not show a thread's Landlock rules. `NoNewPrivs` is set and inherited together with
+    // them.
     let threads: Vec<_> = fs::read_dir(format!("/proc/{}/task", agent.id())).unwrap().flatten().collect();
     assert!(threads.len() > 1);
     for status in threads.iter().filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()) {
@@ -68,7 +69,7 @@ async fn systemd_is_told_of_readiness_before_there_is_a_link_even_at_an_abstract
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     socket.set_nonblocking(true).unwrap();
     rig.site.set_env("NOTIFY_SOCKET", format!("@{name}"));
-    let told = async |wanted: &str| {
+    let expect_notification = async |wanted: &str| {
         let mut buffer = [0; 1024];
         until(wanted, async || {
             let length = socket.recv(&mut buffer).ok()?;
@@ -77,14 +78,14 @@ async fn systemd_is_told_of_readiness_before_there_is_a_link_even_at_an_abstract
         .await
     };
     let agent = rig.site.run_agent();
-    assert_eq!(told("READY").await, "READY=1\nSTATUS=Dialling\nWATCHDOG=1");
+    assert_eq!(expect_notification("READY").await, "READY=1\nSTATUS=Dialling\nWATCHDOG=1");
 
     let mut link = rig.plane.accept().await;
-    told("STATUS=Linked as acme").await;
+    expect_notification("STATUS=Linked as acme").await;
     link.send(&[get("/hold")]).await;
     rig.origin.wait_for_requests(1).await;
     agent.terminate();
-    assert_contains(&told("STOPPING=1").await, "EXTEND_TIMEOUT_USEC=");
+    assert_contains(&expect_notification("STOPPING=1").await, "EXTEND_TIMEOUT_USEC=");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ fn with_tables(rig: &Rig, key: &str, tables: &str) {
     rig.connection("api", &format!("kind = \"api_key\"\n[secrets]\nkey = \"file:key\"\n{tables}"));
 }
 
-/// The second case of RFC 4231.
+/// The expected value is test case 2 of RFC 4231.
 #[tokio::test]
 async fn both_hmac_helpers_give_the_rfcs_value() {
     let tag = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";

@@ -46,11 +46,11 @@ async fn the_cache_ends_with_its_time_or_the_stores_own_if_that_is_sooner() {
     for (cache, lease_duration) in [("300ms", 3600), ("1h", 1)] {
         let rig = Rig::new().await;
         rig.site.append("agent.toml", &format!("cache = \"{cache}\""));
-        let answer = move |token| json!({ "lease_duration": lease_duration, "data": { "path": "kv/", "type": "kv", "token": token } });
-        rig.store.on("/v1/", move |_| Reply::ok(answer("first").to_string()));
+        let response = move |token| json!({ "lease_duration": lease_duration, "data": { "path": "kv/", "type": "kv", "token": token } });
+        rig.store.on("/v1/", move |_| Reply::ok(response("first").to_string()));
         let (_agent, mut link) = rig.start().await;
         assert_eq!(token_sent(&rig, &mut link, "api").await, "first");
-        rig.store.on("/v1/", move |_| Reply::ok(answer("second").to_string()));
+        rig.store.on("/v1/", move |_| Reply::ok(response("second").to_string()));
         until("the cache to end", async || {
             (token_sent(&rig, &mut link, "api").await == "second").then_some(())
         })

@@ -1,4 +1,4 @@
-//! What a released version stored opens whole, and still means the same.
+//! The current binaries can open everything that a released version stored, and its meaning is unchanged.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use legate_tests::*;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-/// Today's binaries on a copy of a fixture.
+/// The current binaries, running on a copy of a fixture.
 struct Upgraded {
     site: Site,
     facts: Value,
@@ -26,7 +26,8 @@ fn copy_folder(from: &Path, to: &Path) {
 }
 
 impl Upgraded {
-    /// `environment` is given the fixture's facts.
+    /// `environment` receives the fixture's `facts.json`, and returns the environment variables for the
+    /// binaries.
     async fn start(environment: impl FnOnce(&Value) -> Vec<(String, String)>) -> Self {
         let mut site = Site::default();
         copy_folder(&in_checkout("tests/fixtures/0.1.0"), site.state_dir().parent().unwrap());
@@ -36,7 +37,7 @@ impl Upgraded {
         let identity = Identity { certificate, key: site.read("../peers/device-key.pem") };
         let (origin, device) = (Origin::start(None).await, Origin::start(Some(identity.server())).await);
 
-        // Only the ports change, since those of the fixture may be taken.
+        // Change only the ports, because the fixture's ports may be in use.
         site.replace("../control/control.toml", ":18443", ":0");
         let mut serve = tokio::process::Command::new(binary("legate-control"));
         serve.env_clear().envs(site.env.clone()).arg("--dir").arg(site.path("../control")).arg("serve");
@@ -70,11 +71,13 @@ impl Upgraded {
     }
 
     async fn get(&self, path: &str) -> Value {
-        Told::to(self.request("backend.token", Method::GET, path)).await.ok()
+        ApiResponse::of(self.request("backend.token", Method::GET, path)).await.ok()
     }
 
     async fn job(&self, job: Value) -> Value {
-        Told::to(self.request("backend.token", Method::POST, "/v1/agents/acme/jobs").json(&job)).await.ok()
+        ApiResponse::of(self.request("backend.token", Method::POST, "/v1/agents/acme/jobs").json(&job))
+            .await
+            .ok()
     }
 }
 
@@ -137,10 +140,10 @@ async fn the_evidence_of_the_first_release_outlasts_its_files() {
     site.legate(&["audit", "verify"]).await.ok();
 }
 
-/// These expire by the clock, so the binaries run a few minutes after the fixture was made.
+/// These items expire, so the test sets the clock to a few minutes after the fixture was made.
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn the_writes_limits_grants_and_answers_of_the_first_release_still_hold() {
+async fn the_writes_limits_grants_and_stored_responses_of_the_first_release_still_hold() {
     let clock = lab::FakeClock::new().await;
     let soon_after = |facts: &Value| {
         clock.set_ahead(facts["made_at"].as_i64().unwrap() + 120 - jiff::Timestamp::now().as_second());
@@ -158,7 +161,7 @@ async fn the_writes_limits_grants_and_answers_of_the_first_release_still_hold() 
     );
     assert_eq!(stored.get(&format!("/v1/connections/{}", stored.fact("wiki"))).await["status"], "approved");
     assert_eq!(stored.get("/v1/grants").await["items"][0]["id"], stored.fact("grant"));
-    assert_eq!(Told::to(stored.request("revoked.token", Method::GET, "/v1/tools")).await.status, 401);
+    assert_eq!(ApiResponse::of(stored.request("revoked.token", Method::GET, "/v1/tools")).await.status, 401);
 
     let now = stored.facts["made_at"].as_i64().unwrap() + 120;
     for (id, status) in [("m1", 409), ("m2", 204)] {
@@ -166,14 +169,17 @@ async fn the_writes_limits_grants_and_answers_of_the_first_release_still_hold() 
         let request = stored.request("bot.token", Method::POST, hook["path"].as_str().unwrap());
         let signature = crate::service::webhook_signature(hook["secret"].as_str().unwrap(), id, now, "{}");
         let request = request.header("webhook-id", id).header("webhook-timestamp", now);
-        assert_eq!(Told::to(request.header("webhook-signature", signature).body("{}")).await.status, status);
+        assert_eq!(
+            ApiResponse::of(request.header("webhook-signature", signature).body("{}")).await.status,
+            status
+        );
     }
 
     let _agent = stored.run_agent().await;
     stored.site.legate(&["resume"]).await.ok();
     let comment = async |key: &str| {
         let request = stored.request("bot.token", Method::POST, "/v1/tools/desk__comment/calls");
-        Told::to(request.header("Idempotency-Key", key).body(r#"{"input": {}}"#)).await.ok()
+        ApiResponse::of(request.header("Idempotency-Key", key).body(r#"{"input": {}}"#)).await.ok()
     };
     let replayed = comment("first-comment").await;
     assert_eq!([&replayed["id"], &replayed["result"]["body"]], [stored.fact("call"), "stored"]);
@@ -186,15 +192,16 @@ async fn the_writes_limits_grants_and_answers_of_the_first_release_still_hold() 
     assert_eq!((stored.origin.count("/comments"), stored.origin.count("/orders")), (1, 0));
 
     let spam = json!({ "kind": "none", "origins": ["http://127.0.0.1:18080"], "actions": { "home": { "description": "Read.", "method": "GET", "path": "/spam", "class": "read" } } });
-    let proposed =
-        Told::to(stored.request("backend.token", Method::POST, "/v1/agents/acme/proposals/spam").json(&spam));
+    let proposed = ApiResponse::of(
+        stored.request("backend.token", Method::POST, "/v1/agents/acme/proposals/spam").json(&spam),
+    );
     assert_eq!(proposed.await.ok()["answers"][0]["status"], "rejected");
 }
 
-/// Lists are ordered by id, and a row is forgotten by the time in its id.
+/// The time in a row's id matters: it orders the lists, and it decides when the row is deleted.
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn a_plane_upgraded_while_its_clock_is_a_year_behind_dates_new_rows_after_the_stored_ones() {
+async fn a_control_plane_upgraded_while_its_clock_is_a_year_behind_dates_new_rows_after_the_stored_ones() {
     let clock = lab::FakeClock::new().await;
     let a_year_before = |facts: &Value| {
         let made_at = facts["made_at"].as_i64().unwrap();
@@ -203,7 +210,7 @@ async fn a_plane_upgraded_while_its_clock_is_a_year_behind_dates_new_rows_after_
     };
     let stored = Upgraded::start(a_year_before).await;
     let request = stored.request("backend.token", Method::POST, "/v1/webhooks");
-    let added = Told::to(request.json(&json!({ "name": "later" }))).await.id();
+    let added = ApiResponse::of(request.json(&json!({ "name": "later" }))).await.id();
     let path = stored.facts["webhook"]["path"].as_str().unwrap();
     let first = path.trim_start_matches("/v1/hooks/");
     assert!(added.as_str() > first, "{added} sorts before {first}");

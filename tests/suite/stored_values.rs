@@ -87,10 +87,10 @@ async fn a_stored_value_is_no_way_round_the_rules_for_secrets() {
 async fn a_proposal_cannot_fill_a_value_from_a_store() {
     let rig = Rig::new().await;
     let (_agent, mut link) = rig.start().await;
-    let terms = json!({
+    let proposal = json!({
         "kind": "none", "origins": ["https://a.test"],
         "values": { "tenant": { "from": USER } }, "headers": { "X-Tenant": "{{tenant}}" },
     });
-    let answer = link.propose("new", &terms).await;
-    assert_contains(&answer.to_string(), "local_only");
+    let response = link.propose("new", &proposal).await;
+    assert_contains(&response.to_string(), "local_only");
 }

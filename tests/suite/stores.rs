@@ -1,11 +1,11 @@
-//! Reading secrets, from files, the environment, and stand-ins for Vault and AWS (LEGATE-SEC-006).
+//! Tests reading secrets from files, from the environment, and from mocks of Vault and AWS (LEGATE-SEC-006).
 
 use std::os::unix::fs::symlink;
 
 use legate_tests::*;
 use serde_json::json;
 
-/// The bearer token that a job on `connection` carried, or how the job failed.
+/// Runs a job on `connection`. Returns the bearer token that it sent, or its outcome if it failed.
 pub(crate) async fn token_sent(rig: &Rig, link: &mut PlaneLink, connection: &str) -> String {
     match link.call(get("/a").on(connection)).await.outcome().as_str() {
         "200" => rig.origin.last().headers("authorization")[0].trim_start_matches("Bearer ").to_owned(),
@@ -14,7 +14,7 @@ pub(crate) async fn token_sent(rig: &Rig, link: &mut PlaneLink, connection: &str
 }
 
 #[tokio::test]
-async fn a_file_is_read_afresh_less_one_line_ending() {
+async fn a_file_is_read_afresh_and_loses_one_trailing_line_ending() {
     let rig = Rig::new().await;
     rig.bearer("api", "file:team/token");
     rig.bearer("field", "file:team/token#key");

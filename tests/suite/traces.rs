@@ -1,4 +1,4 @@
-//! Spans, as a collector gets them.
+//! Tests the trace spans that a collector receives.
 
 use legate_tests::*;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;

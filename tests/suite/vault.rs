@@ -1,4 +1,5 @@
-//! Vault, against stand-ins for what one open-source node cannot show: namespaces, standbys and outages.
+//! Tests the Vault store against mocks, for features that one open-source node cannot show: namespaces,
+//! standbys and outages.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -65,7 +66,7 @@ async fn a_403_causes_one_shared_login_and_more_of_them_are_spaced_out() {
         }
     });
     link.send(&Vec::from_iter((0..20).map(|number| get("/a").on(&format!("c{number}"))))).await;
-    assert!(link.answers(20).await.iter().all(|answer| answer.outcome() == "200"));
+    assert!(link.answers(20).await.iter().all(|result| result.outcome() == "200"));
     assert_eq!(rig.store.count("/v1/auth/approle/login"), 2);
 
     rig.store.on("/v1/kv/", move |_| refused.clone());
@@ -180,10 +181,11 @@ async fn a_store_that_hangs_fails_its_own_jobs_delays_no_others_and_recovers() {
     link.send(&Vec::from_iter((0..200).map(|_| get("/a")))).await;
     assert_eq!(token_sent(&rig, &mut link, "other").await, "from-file");
     assert!(
-        link.answers(200).await.iter().all(|answer| answer.outcome() == "secret_unavailable/unreachable no")
+        link.answers(200).await.iter().all(|result| result.outcome() == "secret_unavailable/unreachable no")
     );
 
-    // Shorter than the wait for a store that is not known to hang.
+    // This timeout is shorter than the agent's usual wait for a store. The agent already knows that this
+    // store hangs.
     assert_eq!(
         link.call(get("/a").with("timeout_ms", 4000)).await.outcome(),
         "secret_unavailable/unreachable no"

@@ -1,4 +1,4 @@
-//! Headless Chromium, through its WebDriver.
+//! A real browser, for tests of the admin page.
 
 use fantoccini::elements::Element;
 use fantoccini::{Client, ClientBuilder, Locator};
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::{free_port, tool, wait_for_port};
 use crate::{Process, until};
 
+/// Headless Chromium, controlled through WebDriver.
 pub struct Browser {
     pub client: Client,
     driver: Process,
@@ -58,20 +59,22 @@ impl Browser {
         .await
     }
 
-    /// The driver does not wait for a page that another page sent it to, whose text comes before its styles.
+    /// Returns the page's text once the page has fully loaded. The driver does not wait for a page that
+    /// another page navigated to, and such a page has its text before its styles.
     async fn loaded_text(&self) -> Option<String> {
         let script = "return document.readyState === 'complete' ? document.body.innerText : null";
         self.client.execute(script, vec![]).await.ok()?.as_str().map(str::to_owned)
     }
 
-    /// Clicks the first link or button that reads `label`. A live part may replace it meanwhile.
+    /// Clicks the first link or button with this label. It retries, because a live update may replace the
+    /// element.
     pub async fn click(&self, label: &str) {
         let xpath = format!("//*[self::a or self::button][normalize-space(text()[1]) = '{label}']");
         until(&xpath, async || self.find(&xpath).await.click().await.ok()).await;
     }
 
     /// Waits until the page shows `wanted`.
-    pub async fn reads(&self, wanted: &str) {
+    pub async fn wait_for_text(&self, wanted: &str) {
         until(wanted, async || self.loaded_text().await?.contains(wanted).then_some(())).await;
     }
 
@@ -82,7 +85,7 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        // The driver leads a group of its own, which holds the browser's processes.
+        // The driver leads its own process group, which includes the browser's processes.
         kill_process_group(Pid::from_raw(self.driver.id() as i32).unwrap(), Signal::KILL).ok();
     }
 }

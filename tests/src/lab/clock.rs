@@ -1,4 +1,4 @@
-//! A system clock that a test can set, for the programs that it starts. It rests on libfaketime.
+//! A fake system clock, built on libfaketime.
 
 use tempfile::TempDir;
 
@@ -8,6 +8,7 @@ use crate::Output;
 /// killed process has left a semaphore behind under the same process id.
 const LIBRARY: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
 
+/// A system clock that a test can set. It applies only to programs that are started with [`FakeClock::env`].
 pub struct FakeClock {
     folder: TempDir,
 }
@@ -15,7 +16,7 @@ pub struct FakeClock {
 impl FakeClock {
     pub const YEAR: i64 = 365 * 24 * 3600;
 
-    /// A clock that is right, until it is set.
+    /// Creates a clock that shows the real time until it is set.
     pub async fn new() -> Self {
         let clock = Self { folder: TempDir::new().unwrap() };
         // A missing library is only a warning to the loader, and the tests would then prove nothing.
@@ -27,7 +28,8 @@ impl FakeClock {
         clock
     }
 
-    /// The environment that puts a program on this clock. Its monotonic clock stays true, as after a real step.
+    /// Returns the environment variables that make a program use this clock. The program's monotonic clock is
+    /// not affected, just as when a real system clock is changed.
     pub fn env(&self) -> Vec<(String, String)> {
         [
             ("LD_PRELOAD", LIBRARY),
@@ -40,7 +42,7 @@ impl FakeClock {
         .into()
     }
 
-    /// Steps the clock to so many seconds ahead of the true time, or behind it if that is negative.
+    /// Sets the clock to `seconds` ahead of the real time. A negative value sets it behind.
     pub fn set_ahead(&self, seconds: i64) {
         let draft = self.folder.path().join("draft");
         std::fs::write(&draft, format!("{seconds:+}\n")).unwrap();

@@ -1,4 +1,5 @@
-//! Real servers, for the tests that `tests/lab/run` runs inside a network namespace.
+//! Real third-party servers. The tests that use them run in the lab, which is an isolated network namespace
+//! that `tests/lab/run` creates.
 
 mod browser;
 mod chart;
@@ -30,21 +31,21 @@ pub use proxies::{PROXY_LOGIN, RealProxy};
 pub use vault::Vault;
 pub use volumes::Volumes;
 
-/// A command for one of the lab's programs.
+/// Builds a command for one of the lab's programs. Panics outside the lab.
 pub fn tool(program: &str) -> tokio::process::Command {
     assert!(std::env::var_os("LEGATE_LAB").is_some(), "this test needs the lab; run it with tests/lab/run");
     crate::process::command(program)
 }
 
-/// A port for a program that cannot pick its own. The lab's namespace is ours alone, and these
-/// lie below the ones that the kernel hands out.
+/// Returns an unused port, for a program that cannot pick its own. Nothing else uses the lab's network
+/// namespace, and these ports are below the kernel's ephemeral range.
 pub fn free_port() -> u16 {
     static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(20_000);
-    // Vault takes the port above its own too.
+    // Step by two, because Vault also listens on the port above its own.
     NEXT.fetch_add(2, std::sync::atomic::Ordering::Relaxed)
 }
 
-/// The same, for a program that will not run as root.
+/// Like [`tool`], for a program that refuses to run as root.
 fn unprivileged(program: &str) -> tokio::process::Command {
     let mut command = tool("unshare");
     command.args(["--user", "--map-user=1000", "--map-group=1000", program]);

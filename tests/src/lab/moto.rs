@@ -1,4 +1,4 @@
-//! moto, which stands in for AWS.
+//! Runs moto, an emulator of AWS.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{free_port, tool};
 use crate::{Process, Rig, http_client, until};
 
+/// A running moto server, and a client that sets up secrets, users and roles in it.
 pub struct Moto {
     pub process: Process,
     pub url: String,
@@ -48,7 +49,7 @@ impl Moto {
         .await
     }
 
-    /// A user who may take `actions`.
+    /// Creates a user who is allowed to perform `actions`, and returns the user's access key.
     pub async fn user(&self, name: &str, actions: &[&str]) -> AccessKey {
         self.iam("CreateUser", &[("UserName", name)]).await;
         self.iam(
@@ -60,7 +61,7 @@ impl Moto {
         AccessKey { id: element(&xml, "AccessKeyId"), secret: element(&xml, "SecretAccessKey") }
     }
 
-    /// The ARN of a role that may take `actions`.
+    /// Creates a role that is allowed to perform `actions`, and returns its ARN.
     pub async fn role(&self, name: &str, external_id: &str, actions: &[&str]) -> String {
         let trust = json!({ "Version": "2012-10-17", "Statement": [{
             "Effect": "Allow", "Action": "sts:AssumeRole", "Principal": { "AWS": "*" },
@@ -77,7 +78,7 @@ impl Moto {
         element(&xml, "Arn")
     }
 
-    /// From now on every request needs a good signature, and a policy that allows it.
+    /// Makes moto require a valid signature, and a policy that allows the request, from now on.
     pub async fn check_signatures(&self) {
         send(
             self.client
@@ -97,6 +98,7 @@ impl Moto {
     }
 }
 
+/// The access key of an IAM user.
 pub struct AccessKey {
     pub id: String,
     pub secret: String,

@@ -1,4 +1,4 @@
-//! A real OAuth server, and a browser that signs in to it.
+//! Runs a real OAuth server.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{free_port, tool, wait_for_port};
 use crate::Process;
 
+/// The OAuth server of `tests/lab/node/oauth-server.ts`, and a client that signs in to it as a browser would.
 pub struct OauthServer {
     pub process: Process,
     pub url: String,
@@ -26,7 +27,7 @@ impl OauthServer {
         Self { process, url: format!("http://127.0.0.1:{port}"), redirect_uri }
     }
 
-    /// What it has handed out for grants of this type, or with "" of any.
+    /// Returns the token responses that the server has issued for this grant type. An empty type matches all.
     pub fn granted(&self, grant_type: &str) -> Vec<Value> {
         let (log, prefix) = (self.process.log(), format!("granted {grant_type}"));
         let lines =
@@ -34,12 +35,12 @@ impl OauthServer {
         lines.map(|line| serde_json::from_str(&line[line.find('{').unwrap()..]).unwrap()).collect()
     }
 
-    /// Every token that it has handed out, and the client's secret.
+    /// Returns every token that the server has issued, and a distinctive part of the client secret.
     pub fn secrets(&self) -> Vec<String> {
         let granted = self.granted("");
         let tokens = granted
             .iter()
-            .flat_map(|answer| ["access_token", "refresh_token"].map(|name| answer[name].as_str()));
+            .flat_map(|response| ["access_token", "refresh_token"].map(|name| response[name].as_str()));
         tokens.flatten().chain(["canary"]).map(str::to_owned).collect()
     }
 

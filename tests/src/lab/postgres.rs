@@ -1,10 +1,11 @@
-//! A real PostgreSQL. Only the user `postgres` needs no password.
+//! Runs a real PostgreSQL server.
 
 use std::os::unix::fs::PermissionsExt;
 
 use super::{free_port, tool, unprivileged};
 use crate::{Output, Process, Rig, until};
 
+/// A running PostgreSQL server with TLS. Every user except `postgres` needs a password.
 pub struct Postgres {
     pub process: Process,
     pub port: u16,

@@ -1,17 +1,19 @@
-//! Real proxies that want a login.
+//! Runs real HTTP proxies.
 
 use super::{free_port, unprivileged, wait_for_port};
 use crate::{Process, Rig};
 
 pub const PROXY_LOGIN: (&str, &str) = ("legate", "proxy-password");
 
+/// A running squid or tinyproxy that requires [`PROXY_LOGIN`].
 pub struct RealProxy {
     pub process: Process,
     pub port: u16,
 }
 
 impl RealProxy {
-    /// It alone knows the names under `corp.test`. Its log is the process's.
+    /// Starts squid. Only squid can resolve the names under `corp.test`. Its access log goes to the process's
+    /// log.
     pub async fn squid(rig: &Rig) -> Self {
         let (port, (user, password)) = (free_port(), PROXY_LOGIN);
         let path = |name: &str| rig.site.path(&format!("../squid/{name}")).display().to_string();

@@ -1,4 +1,4 @@
-//! A real Vault, serving TLS under the rig's authority.
+//! Runs a real Vault server.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{free_port, tool};
 use crate::{Process, Rig, http_client, until};
 
+/// A running Vault with a certificate from the rig's authority, and a client that uses its root token.
 pub struct Vault {
     pub process: Process,
     pub url: String,
@@ -15,7 +16,7 @@ pub struct Vault {
 }
 
 impl Vault {
-    /// Starts it unsealed, with KV version 2 at `kv`.
+    /// Starts and unseals Vault, and mounts a KV version 2 engine at `kv`.
     pub async fn start(rig: &Rig) -> Self {
         let (port, identity) = (free_port(), rig.pki.issue(&["vault.corp.test", "127.0.0.1"]));
         let file = |name: &str| format!("../vault-{port}/{name}");
@@ -73,17 +74,17 @@ impl Vault {
         self.write(&format!("sys/policies/acl/{policy}"), json!({ "policy": rules })).await;
     }
 
-    /// Gives the rig's agent a token that may read `paths`, and points it here.
+    /// Points the rig's agent at this Vault, with a token that may read `paths`.
     pub async fn serve(&self, rig: &Rig, paths: &[&str]) {
         self.allow_reading("legate", paths).await;
         self.put_token_in_file(rig, json!({})).await;
         rig.site.replace("agent.toml", &rig.store.url(), &self.url);
     }
 
-    /// Writes a new token, made on these terms, to the agent's token file.
-    pub async fn put_token_in_file(&self, rig: &Rig, mut terms: Value) {
-        terms["policies"] = json!(["legate"]);
-        let made = self.write("auth/token/create", terms).await;
+    /// Creates a token with these settings, and writes it to the agent's token file.
+    pub async fn put_token_in_file(&self, rig: &Rig, mut settings: Value) {
+        settings["policies"] = json!(["legate"]);
+        let made = self.write("auth/token/create", settings).await;
         rig.site.write("vault-token", made["auth"]["client_token"].as_str().unwrap());
     }
 
@@ -106,7 +107,7 @@ impl Vault {
         rig.vault_auth(r#"method = "approle", role_id = "legate-role", secret_id_file = "secret-id""#);
     }
 
-    /// How many tokens are alive, the root's aside.
+    /// Counts the live tokens, apart from the root token.
     pub async fn tokens(&self) -> usize {
         self.call(Method::GET, "auth/token/accessors?list=true", Value::Null).await.unwrap()["data"]["keys"]
             .as_array()

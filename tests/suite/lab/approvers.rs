@@ -1,4 +1,5 @@
-//! Releases that the real ssh-keygen signed, carried by the real control plane (LEGATE-SEC-019).
+//! Tests approvers' signatures, made by the real ssh-keygen and carried by the real control plane
+//! (LEGATE-SEC-019).
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use legate_protocol::{Challenge, sha256};
@@ -7,7 +8,7 @@ use legate_tests::*;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-/// Returns the line of its public half.
+/// Generates an SSH key, and returns its public key line.
 pub(super) async fn new_key(rig: &Rig, name: &str, kind: &str) -> String {
     Output::of(
         tool("ssh-keygen").args(["-q", "-N", "", "-C", name, "-t", kind, "-f"]).arg(rig.site.path(name)),
@@ -17,7 +18,7 @@ pub(super) async fn new_key(rig: &Rig, name: &str, kind: &str) -> String {
     rig.site.read(&format!("{name}.pub")).trim().into()
 }
 
-/// On a machine with no agent and no config.
+/// Signs the challenge as an approver would, on a machine that has no agent and no config.
 pub(super) async fn sign(rig: &Rig, key: &str, challenge: &Value, more: &[&str]) -> Value {
     let (laptop, key) = (Site::default(), rig.site.path(key).display().to_string());
     laptop.write("challenge.json", format!("{challenge:#}"));
@@ -25,11 +26,11 @@ pub(super) async fn sign(rig: &Rig, key: &str, challenge: &Value, more: &[&str])
     laptop.legate(&[&["confirms", "sign", &file, "--key", &key, "--yes"], more].concat()).await.json()
 }
 
-fn asking(rig: &Rig, approvers: &[String]) {
+fn require_approvers(rig: &Rig, approvers: &[String]) {
     rig.api(&format!("unapproved_writes = \"ask\"\napprovers = {}", json!(approvers)), "");
 }
 
-async fn park(link: &mut PlaneLink, job: &Job) -> Value {
+async fn send_waiting_write(link: &mut PlaneLink, job: &Job) -> Value {
     serde_json::from_slice(&link.call(job.clone()).await.body).unwrap()
 }
 
@@ -40,7 +41,7 @@ async fn release(link: &mut PlaneLink, job: &Job, signed: &Value) -> Value {
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn from_a_proposal_to_a_signed_release_through_the_control_planes_api() {
+async fn from_a_proposal_to_an_approvers_signature_through_the_control_planes_api() {
     let rig = Rig::new().await;
     let control = Control::start(&rig).await;
     let _agent = rig.site.run_agent();
@@ -49,8 +50,8 @@ async fn from_a_proposal_to_a_signed_release_through_the_control_planes_api() {
         async |method, path: &str, body| control.api(method, &format!("/v1/agents/acme/{path}"), body).await;
 
     let reboot = json!({ "description": "Reboot.", "method": "POST", "path": "/reboot", "class": "write_irreversible" });
-    let terms = json!({ "kind": "none", "origins": [rig.origin.url()], "actions": { "reboot": reboot } });
-    let digest = api(Method::POST, "proposals/rack", Some(terms)).await["answers"][0]["digest"].take();
+    let proposal = json!({ "kind": "none", "origins": [rig.origin.url()], "actions": { "reboot": reboot } });
+    let digest = api(Method::POST, "proposals/rack", Some(proposal)).await["answers"][0]["digest"].take();
     rig.site.legate(&["connections", "approve", "rack", "--digest", digest.as_str().unwrap()]).await.ok();
     let mut approvers = Vec::new();
     for kind in ["ed25519", "ecdsa", "rsa"] {
@@ -71,7 +72,7 @@ async fn from_a_proposal_to_a_signed_release_through_the_control_planes_api() {
         let approve = async {
             let listed = async || api(Method::GET, "waiting", None).await["waiting"].get(0).cloned();
             let first = until("the write to wait", listed).await;
-            // Well past the job's own timeout, on the plane too.
+            // Wait until the job's own timeout has long passed, on the control plane as well as on the agent.
             let has_waited =
                 |now: &Value| now["wait_ms"].as_u64().unwrap() + 4000 < first["wait_ms"].as_u64().unwrap();
             until("time to pass", async || listed().await.filter(|now| earlier > 0 || has_waited(now))).await;
@@ -99,13 +100,13 @@ async fn from_a_proposal_to_a_signed_release_through_the_control_planes_api() {
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn a_signature_releases_its_own_write_once_and_nothing_else() {
+async fn a_signature_approves_its_own_write_once_and_nothing_else() {
     let rig = Rig::new().await;
-    asking(&rig, &[new_key(&rig, "approver", "ed25519").await]);
+    require_approvers(&rig, &[new_key(&rig, "approver", "ed25519").await]);
     new_key(&rig, "stranger", "ed25519").await;
     let (agent, mut link) = rig.start().await;
     let job = post("/pay", "1000");
-    let challenge = park(&mut link, &job).await;
+    let challenge = send_waiting_write(&mut link, &job).await;
     let with = |key: &str, value: &str| {
         let mut altered = challenge.clone();
         altered[key] = value.into();
@@ -130,20 +131,22 @@ async fn a_signature_releases_its_own_write_once_and_nothing_else() {
     assert_eq!(link.next().await.outcome(), "200");
     assert_eq!(release(&mut link, &job, &signed).await, "not_waiting");
     let twin = post("/pay", "1000");
-    park(&mut link, &twin).await;
+    send_waiting_write(&mut link, &twin).await;
     assert_eq!(release(&mut link, &twin, &signed).await, "signature");
 
-    // The very same job, which had not run when its agent died, does not inherit the yes either.
+    // The agent dies before this job runs. When the same job is sent again, the old signature does not
+    // approve it.
     let unused = post("/pay", "5");
-    let signed = sign(&rig, "approver", &park(&mut link, &unused).await, &[]).await;
+    let signed = sign(&rig, "approver", &send_waiting_write(&mut link, &unused).await, &[]).await;
     drop(agent);
     let (_agent, mut link) = rig.start().await;
-    park(&mut link, &unused).await;
+    send_waiting_write(&mut link, &unused).await;
     assert_eq!(release(&mut link, &unused, &signed).await, "signature");
     assert_eq!(rig.origin.count("/pay"), 1);
 }
 
-/// There is no security key here, so the test signs as one does, and ssh-keygen vouches for the format.
+/// No hardware security key is available, so the test builds the signature itself. ssh-keygen verifies its
+/// format.
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
 async fn a_security_key_must_have_been_touched() {
@@ -156,7 +159,7 @@ async fn a_security_key_must_have_been_touched() {
     let (rig, pair, kind) =
         (Rig::new().await, Ed25519KeyPair::generate().unwrap(), "sk-ssh-ed25519@openssh.com");
     let public = strings(&[kind.as_bytes(), pair.public_key().as_ref(), b"ssh:"]);
-    asking(&rig, &[format!("{kind} {}", BASE64_STANDARD.encode(&public))]);
+    require_approvers(&rig, &[format!("{kind} {}", BASE64_STANDARD.encode(&public))]);
     let (_agent, mut link) = rig.start().await;
     let (job, expires_at) =
         (post("/a", ""), jiff::Timestamp::now().as_millisecond().unsigned_abs() + 600_000);

@@ -1,4 +1,4 @@
-//! AWS Secrets Manager as moto plays it, with its signature check on.
+//! Tests the AWS Secrets Manager store against moto, with moto's signature checks turned on.
 
 use legate_tests::lab::Moto;
 use legate_tests::*;

@@ -1,4 +1,4 @@
-//! A wrong clock may cause an outage while it lasts, and nothing after (LEGATE-SEC-012).
+//! A wrong clock may cause an outage, but must leave no damage once it is corrected (LEGATE-SEC-012).
 
 use jiff::{Timestamp, ToSpan};
 use legate_tests::lab::FakeClock;
@@ -6,25 +6,26 @@ use legate_tests::*;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::service::Desk;
+use crate::service::ServiceRig;
 
-/// The desk, with its control plane on a clock that the test sets.
-async fn desk_on_a_fake_clock() -> (Desk, FakeClock) {
-    let (mut desk, clock) = (Desk::new().await, FakeClock::new().await);
-    desk.control.env = clock.env();
-    desk.control.crash_and_return("").await;
-    desk.control.wait_for_agent().await;
-    (desk, clock)
+/// Creates a `ServiceRig` whose control plane uses a clock that the test sets.
+async fn service_on_a_fake_clock() -> (ServiceRig, FakeClock) {
+    let (mut service, clock) = (ServiceRig::new().await, FakeClock::new().await);
+    service.control.env = clock.env();
+    service.control.kill_and_restart("").await;
+    service.control.wait_for_agent().await;
+    (service, clock)
 }
 
-async fn keyed_comment(desk: &Desk) -> Value {
-    let call = desk.bot.request(Method::POST, "/v1/tools/desk__comment/calls");
-    Told::to(call.header("idempotency-key", "one-key").json(&json!({}))).await.ok()
+async fn keyed_comment(service: &ServiceRig) -> Value {
+    let call = service.bot.request(Method::POST, "/v1/tools/desk__comment/calls");
+    ApiResponse::of(call.header("idempotency-key", "one-key").json(&json!({}))).await.ok()
 }
 
-/// Waits until the plane has pruned every table once more. A row that is old by any clock shows that.
-async fn wait_for_pruning(desk: &Desk) {
-    let database = desk.control.database();
+/// Waits until the control plane has pruned its tables again. It inserts rows that are old by any clock, and
+/// waits for them to disappear.
+async fn wait_for_pruning(service: &ServiceRig) {
+    let database = service.control.database();
     database
         .execute_batch(
             "INSERT INTO answers (account, key, request, seed, expires_at) VALUES ('default', 'old', '', '', 0);
@@ -40,44 +41,46 @@ async fn wait_for_pruning(desk: &Desk) {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn a_plane_whose_clock_is_a_year_off_forgets_nothing_even_across_a_restart() {
-    let (mut desk, clock) = desk_on_a_fake_clock().await;
-    desk.grant(&["comment"]).await.ok();
-    desk.wait_for(&format!("/v1/monitors/{}", desk.monitor().await), "verdict", json!("pass")).await;
-    let first = keyed_comment(&desk).await;
+async fn a_control_plane_whose_clock_is_a_year_off_forgets_nothing_even_across_a_restart() {
+    let (mut service, clock) = service_on_a_fake_clock().await;
+    service.grant(&["comment"]).await.ok();
+    service.wait_for(&format!("/v1/monitors/{}", service.monitor().await), "verdict", json!("pass")).await;
+    let first = keyed_comment(&service).await;
     let job = json!({ "id": "w", "connection": "api", "action": "comment", "input": {} });
-    assert_eq!(desk.control.job(job).await["body"], "ok");
-    let (history, events) =
-        (desk.owner.each("/v1/history", "id").await, desk.owner.each("/v1/events", "id").await);
+    assert_eq!(service.control.job(job).await["body"], "ok");
+    let (history, events) = (
+        service.owner.list_field("/v1/history", "id").await,
+        service.owner.list_field("/v1/events", "id").await,
+    );
 
     for offset in [FakeClock::YEAR, -FakeClock::YEAR] {
         clock.set_ahead(offset);
-        wait_for_pruning(&desk).await;
-        desk.control.crash_and_return("").await;
-        wait_for_pruning(&desk).await;
+        wait_for_pruning(&service).await;
+        service.control.kill_and_restart("").await;
+        wait_for_pruning(&service).await;
     }
     clock.set_ahead(0);
-    desk.control.crash_and_return("").await;
-    // A new process dials at once, where the old one would wait out its backoff.
-    desk.agent.terminate();
-    desk.agent.exit_status().await;
-    desk.agent = desk.rig.site.run_agent();
-    desk.control.wait_for_agent().await;
+    service.control.kill_and_restart("").await;
+    // Restart the agent. A new process connects at once, but the old process would wait for its backoff.
+    service.agent.terminate();
+    service.agent.exit_status().await;
+    service.agent = service.rig.site.run_agent();
+    service.control.wait_for_agent().await;
 
-    let again = keyed_comment(&desk).await;
-    assert_eq!((desk.rig.origin.count("/comments"), again), (2, first));
-    assert_eq!(desk.owner.each("/v1/history", "id").await, history);
-    assert!(desk.owner.each("/v1/events", "id").await.starts_with(&events));
-    assert_eq!(desk.owner.get("/v1/agents/acme/jobs/w").await.ok()["sent"], "yes");
+    let again = keyed_comment(&service).await;
+    assert_eq!((service.rig.origin.count("/comments"), again), (2, first));
+    assert_eq!(service.owner.list_field("/v1/history", "id").await, history);
+    assert!(service.owner.list_field("/v1/events", "id").await.starts_with(&events));
+    assert_eq!(service.owner.get("/v1/agents/acme/jobs/w").await.ok()["sent"], "yes");
 }
 
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn a_monitor_that_ran_while_the_clock_was_ahead_runs_again_once_it_is_right() {
-    let (desk, clock) = desk_on_a_fake_clock().await;
-    let path = format!("/v1/monitors/{}", desk.monitor().await);
-    desk.wait_for(&path, "verdict", json!("pass")).await;
-    let runs = async || desk.owner.each(&format!("{path}/runs"), "at").await;
+    let (service, clock) = service_on_a_fake_clock().await;
+    let path = format!("/v1/monitors/{}", service.monitor().await);
+    service.wait_for(&path, "verdict", json!("pass")).await;
+    let runs = async || service.owner.list_field(&format!("{path}/runs"), "at").await;
     clock.set_ahead(FakeClock::YEAR / 12);
     until("a run at the wrong time", async || (runs().await.len() == 2).then_some(())).await;
 
@@ -89,11 +92,12 @@ async fn a_monitor_that_ran_while_the_clock_was_ahead_runs_again_once_it_is_righ
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn a_step_of_the_planes_clock_fails_no_job() {
-    let (desk, clock) = desk_on_a_fake_clock().await;
+async fn a_step_of_the_control_planes_clock_fails_no_job() {
+    let (service, clock) = service_on_a_fake_clock().await;
     for offset in [360, 0, -360, 24 * 3600, 0] {
         clock.set_ahead(offset);
-        let result = desk.control.job(json!({ "connection": "api", "action": "comment", "input": {} })).await;
+        let result =
+            service.control.job(json!({ "connection": "api", "action": "comment", "input": {} })).await;
         assert_eq!(result["body"], "ok", "at {offset} s: {result}");
     }
 }
@@ -101,27 +105,28 @@ async fn a_step_of_the_planes_clock_fails_no_job() {
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn a_grant_is_not_deleted_because_a_wrong_clock_finds_it_expired() {
-    let (desk, clock) = desk_on_a_fake_clock().await;
-    let first = desk.grant(&["ticket"]).await.id();
+    let (service, clock) = service_on_a_fake_clock().await;
+    let first = service.grant(&["ticket"]).await.id();
     clock.set_ahead(2 * 3600);
-    let mut later = desk.terms(&["purge"]);
+    let mut later = service.grant_request(&["purge"]);
     later["expires_at"] = json!(Timestamp::now() + 5.hours());
-    desk.owner.post("/v1/grants", later).await.ok();
+    service.owner.post("/v1/grants", later).await.ok();
     clock.set_ahead(0);
-    assert!(desk.owner.each("/v1/grants", "id").await.contains(&json!(first)));
+    assert!(service.owner.list_field("/v1/grants", "id").await.contains(&json!(first)));
 }
 
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn a_token_that_was_made_while_the_clock_was_ahead_lasts_no_longer_for_it() {
-    let (desk, clock) = desk_on_a_fake_clock().await;
+    let (service, clock) = service_on_a_fake_clock().await;
     clock.set_ahead(FakeClock::YEAR);
-    let brief = desk.control.caller("brief", "read", &["--expires-in", "1s"]).await;
+    let brief = service.control.caller("brief", "read", &["--expires-in", "1s"]).await;
     clock.set_ahead(0);
-    // It is given a minute's grace, which is as long as one wait may take.
+    // The token has a grace period of a minute, which equals the timeout of `until`. So sleep for part of it
+    // first.
     tokio::time::sleep(PATIENCE / 2).await;
     until("the token to expire", async || (brief.get("/v1/agents").await.status == 401).then_some(())).await;
-    desk.owner.get("/v1/agents").await.ok();
+    service.owner.get("/v1/agents").await.ok();
 }
 
 #[tokio::test]
@@ -139,7 +144,7 @@ async fn an_agent_whose_clock_is_a_year_ahead_forgets_no_write() {
     }
     agent.terminate();
     agent.exit_status().await;
-    // One write that is old by any clock shows when the journal has been pruned.
+    // Make one write old by any clock. Its removal shows that the journal has been pruned.
     let journal = rusqlite::Connection::open(rig.site.state_dir().join("journal.db")).unwrap();
     journal.execute("UPDATE writes SET recorded_at = 0 WHERE id = ?1", [old.id()]).unwrap();
     drop(journal);

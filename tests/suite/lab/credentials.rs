@@ -1,4 +1,4 @@
-//! Each kind of credential against a real program (LEGATE-SEC-020).
+//! Tests each kind of credential against a real program (LEGATE-SEC-020).
 
 use std::process::Stdio;
 
@@ -18,7 +18,7 @@ async fn openssl_recomputes_each_signature_from_what_was_sent() {
     let (rig, key) = (Rig::new().await, [0xfe; 40]);
     openssl(&rig, "genpkey -algorithm ed25519 -out cdp.pem").await;
     let fields = json!({ "key": "key-canary", "secret": BASE64_STANDARD.encode(key), "cdp": rig.site.read("cdp.pem") });
-    rig.from_the_manual("exchange", &rig.origin.url(), &fields);
+    rig.write_manual_example("exchange", &rig.origin.url(), &fields);
     rig.site.replace(
         "connections/api.toml",
         "[headers]",
@@ -61,12 +61,12 @@ async fn openssl_recomputes_each_signature_from_what_was_sent() {
         parts.next().unwrap(),
         json!({ "iss": "cdp", "sub": "keys/7", "uri": uri, "nbf": now, "exp": now + 120 })
     );
-    rig.assert_kept(&agent, &link, &[sign, hexed, signature, "canary"]);
+    rig.assert_secrets_not_leaked(&agent, &link, &[sign, hexed, signature, "canary"]);
 }
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn lighttpd_takes_digest_answers_in_each_hash() {
+async fn lighttpd_takes_digest_responses_in_each_hash() {
     for algorithm in ["MD5", "SHA-256"] {
         let (rig, port) = (Rig::new().await, free_port());
         rig.site.write("../www/outlets", "all on");
@@ -86,7 +86,7 @@ async fn lighttpd_takes_digest_answers_in_each_hash() {
         rig.site.write("../lighttpd.conf", config);
         let _server = Process::start(tool("lighttpd").arg("-Df").arg(rig.site.path("../lighttpd.conf")));
         wait_for_port(port).await;
-        rig.from_the_manual(
+        rig.write_manual_example(
             "pdu",
             &format!("http://127.0.0.1:{port}"),
             &json!({ "password": "pass word-canary" }),
@@ -95,18 +95,18 @@ async fn lighttpd_takes_digest_answers_in_each_hash() {
         let (agent, mut link) = rig.start().await;
         assert_eq!(link.call(post("/outlets?n=1", "on")).await.text(), "all on", "{algorithm}");
         link.send(&Vec::from_iter((0..16).map(|_| get("/outlets")))).await;
-        assert!(link.answers(16).await.iter().all(|answer| answer.text() == "all on"));
+        assert!(link.answers(16).await.iter().all(|result| result.text() == "all on"));
         rig.site.write("../kept/pdu", r#"{"password":"wrong-canary"}"#);
         assert_eq!(link.call(get("/outlets")).await.outcome(), "401");
-        rig.assert_kept(&agent, &link, &["canary", "response="]);
+        rig.assert_secrets_not_leaked(&agent, &link, &["canary", "response="]);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn client_credentials_buy_and_renew_tokens_at_a_real_server() {
+async fn client_credentials_obtain_and_renew_tokens_at_a_real_server() {
     let (rig, server) = tokio::join!(Rig::new(), OauthServer::start());
-    rig.from_the_manual("billing", &server.url, &json!({ "client_secret": OauthServer::CLIENT_SECRET }));
+    rig.write_manual_example("billing", &server.url, &json!({ "client_secret": OauthServer::CLIENT_SECRET }));
     let (agent, link) = rig.start().await;
     let link = tokio::sync::Mutex::new(link);
     until("a renewal", async || {
@@ -118,7 +118,7 @@ async fn client_credentials_buy_and_renew_tokens_at_a_real_server() {
     let mut link = link.into_inner();
     assert_eq!(link.call(get("/api")).await.outcome(), "auth_failed/refused no");
     assert_contains(&agent.log(), "client authentication failed");
-    rig.assert_kept(&agent, &link, &server.secrets());
+    rig.assert_secrets_not_leaked(&agent, &link, &server.secrets());
 }
 
 async fn link(rig: &Rig, server: &OauthServer, by_pasting: bool) {
@@ -149,7 +149,7 @@ async fn two_replicas_share_a_rotating_refresh_token_in_vault_and_never_spend_on
     vault.write("sys/policies/acl/legate", json!({ "policy": policy })).await;
     vault.write("kv/data/calendar", json!({ "data": { "client_secret": OauthServer::CLIENT_SECRET } })).await;
     rig.site.append("agent.toml", "writable = [\"kv/legate/**\", \"old/**\"]\n");
-    rig.from_the_manual("calendar", &server.url, &json!({}));
+    rig.write_manual_example("calendar", &server.url, &json!({}));
     rig.site
         .write("connections/api.toml", rig.site.read("connections/api.toml").replace("kept:", "vault:kv/"));
     link(&rig, &server, false).await;
@@ -165,8 +165,8 @@ async fn two_replicas_share_a_rotating_refresh_token_in_vault_and_never_spend_on
     };
     for rotations in 1..=4 {
         until("a rotation", async || {
-            for answer in futures_util::future::join_all(links.iter().map(burst)).await.iter().flatten() {
-                assert_eq!(answer.text(), "openid offline_access [REDACTED]", "{}", answer.outcome());
+            for result in futures_util::future::join_all(links.iter().map(burst)).await.iter().flatten() {
+                assert_eq!(result.text(), "openid offline_access [REDACTED]", "{}", result.outcome());
             }
             (server.granted("refresh_token").len() >= rotations).then_some(())
         })
@@ -174,17 +174,17 @@ async fn two_replicas_share_a_rotating_refresh_token_in_vault_and_never_spend_on
     }
     assert!(!server.process.log().contains("refused"));
 
-    // Spending an old token by hand makes the server revoke the grant.
+    // Put a used refresh token back in the store. The server revokes the grant when that token is sent again.
     let spent = server.granted("authorization_code")[0]["refresh_token"].take();
     vault.write("kv/data/legate/calendar", json!({ "data": { "refresh_token": spent } })).await;
     for link in &links {
-        assert!(burst(link).await.iter().all(|answer| answer.outcome() == "auth_failed/relink no"));
+        assert!(burst(link).await.iter().all(|result| result.outcome() == "auth_failed/relink no"));
     }
     assert_eq!(server.process.log().matches("refused invalid_grant").count(), 1);
     link(&rig, &server, true).await;
     for (agent, link) in [&first, &second].into_iter().zip(&links) {
-        assert!(burst(link).await.iter().all(|answer| answer.outcome() == "200"));
-        rig.assert_kept(agent, &*link.lock().await, &server.secrets());
+        assert!(burst(link).await.iter().all(|result| result.outcome() == "200"));
+        rig.assert_secrets_not_leaked(agent, &*link.lock().await, &server.secrets());
     }
 
     vault.mount_kv("old", 1).await;

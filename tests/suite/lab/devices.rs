@@ -1,4 +1,4 @@
-//! Devices as OpenSSL plays them, at an address on a LAN of the lab's own.
+//! Tests devices, played by OpenSSL's server at a private address inside the lab.
 
 use legate_tests::lab::{free_port, tool};
 use legate_tests::*;
@@ -99,7 +99,7 @@ async fn a_device_with_only_old_cryptography_gets_an_error_that_says_so() {
     ] {
         make_certificate(&rig, key).await;
         let _server = serve(&rig, options, &fingerprint(&rig).await).await;
-        let said = rig.site.legate(&["call", "api", "/"]).await.stderr;
-        assert!(said.starts_with("tls_failed") && said.contains(words), "{options}: {said}");
+        let printed = rig.site.legate(&["call", "api", "/"]).await.stderr;
+        assert!(printed.starts_with("tls_failed") && printed.contains(words), "{options}: {printed}");
     }
 }

@@ -1,4 +1,4 @@
-//! Three anvil nodes, of which one lies, one is on another chain, or two are down (LEGATE-SEC-022).
+//! Tests three real anvil nodes. One node lies, or one is on another chain, or two are down (LEGATE-SEC-022).
 
 use legate_tests::lab::{free_port, tool, wait_for_port};
 use legate_tests::*;
@@ -11,7 +11,8 @@ const HOLDER: &str = "0x00000000000000000000000000000000000000aa";
 const SENDER: &str = "0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266";
 
 thread_local! {
-    /// The same for all nodes of a test, and such that their fifth block is new.
+    /// The time of the genesis block, shared by all nodes of a test. It is chosen so that the fifth block is
+    /// new.
     static GENESIS: u64 = jiff::Timestamp::now().as_second().unsigned_abs() - 60;
 }
 
@@ -26,7 +27,7 @@ struct Anvil {
 }
 
 impl Anvil {
-    /// Nodes of one chain make the very same blocks.
+    /// Starts a node. Nodes of the same chain produce identical blocks.
     async fn start(chain: u64, rig: &Rig) -> Self {
         let port = free_port();
         let options = [("--port", port.into()), ("--chain-id", chain), ("--timestamp", time_of_block(0))]
@@ -54,7 +55,7 @@ impl Anvil {
 
     async fn rpc(&self, method: &str, params: Value) -> Value {
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        let mut answer: Value = self
+        let mut response: Value = self
             .client
             .post(format!("http://127.0.0.1:{}", self.port))
             .json(&request)
@@ -64,8 +65,8 @@ impl Anvil {
             .json()
             .await
             .unwrap();
-        assert!(answer["error"].is_null(), "{method}: {answer}");
-        answer["result"].take()
+        assert!(response["error"].is_null(), "{method}: {response}");
+        response["result"].take()
     }
 }
 
@@ -94,11 +95,11 @@ async fn a_node_that_lies_is_outvoted_but_is_believed_under_single() {
     let (rig, nodes) = three([7; 3]).await;
     nodes[0].rpc("anvil_setBalance", json!([HOLDER, "0xffff"])).await;
     let (_agent, mut link) = rig.start().await;
-    let answer = link.call(balance()).await.json();
-    let age = answer["block"]["age_seconds"].as_u64().unwrap();
+    let response = link.call(balance()).await.json();
+    let age = response["block"]["age_seconds"].as_u64().unwrap();
     let block = json!({ "number": 5, "timestamp": time_of_block(5), "age_seconds": age, "hash": nodes[1].rpc("eth_getBlockByNumber", json!(["latest", false])).await["hash"] });
     let expected = json!({ "trust": "cross_checked", "chain_id": 7, "result": "0x64", "nodes": ["b", "c"], "block": block });
-    assert_eq!(answer, expected);
+    assert_eq!(response, expected);
 
     let first = link.call(call("eth_getBlockByNumber", json!(["0x1", true]))).await.json()["result"].take();
     let transaction = &first["transactions"][0]["hash"];
@@ -132,7 +133,7 @@ async fn a_node_that_lies_is_outvoted_but_is_believed_under_single() {
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn a_node_on_another_chain_has_no_vote_and_with_two_down_nothing_is_answered() {
+async fn a_node_on_another_chain_has_no_vote_and_with_two_down_reads_fail() {
     let (rig, mut nodes) = three([8, 7, 7]).await;
     let (_agent, mut link) = rig.start().await;
     assert_eq!(link.call(balance()).await.json()["nodes"], json!(["b", "c"]));

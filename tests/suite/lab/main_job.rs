@@ -1,4 +1,4 @@
-//! The whole path, with nothing scripted but the target.
+//! Tests a job from end to end. Only the target is a mock.
 
 use legate_tests::lab::{Moto, Vault};
 use legate_tests::*;

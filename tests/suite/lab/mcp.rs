@@ -1,4 +1,5 @@
-//! The reference MCP server, and one on the official SDK that changes a tool between calls (LEGATE-SEC-022).
+//! Tests the reference MCP server, and a server built on the official SDK that changes a tool between calls
+//! (LEGATE-SEC-022).
 
 use legate_tests::lab::{free_port, tool as program, wait_for_port};
 use legate_tests::*;
@@ -90,8 +91,8 @@ async fn a_tool_that_changes_between_calls_is_off_until_reviewed_and_the_others_
         assert_eq!(link.call(action("mail", json!({}))).await.outcome(), "not_approved/tool_changed no");
         assert_eq!(link.call(action("new", json!({}))).await.outcome(), "outside_connection/action no");
         for text in ["eu-1", " Zürich\n"] {
-            let answer = link.call(action("query", json!({ "text": text }))).await.json();
-            assert_eq!(answer["content"][0]["text"], json!({ "text": text }).to_string());
+            let response = link.call(action("query", json!({ "text": text }))).await.json();
+            assert_eq!(response["content"][0]["text"], json!({ "text": text }).to_string());
         }
         assert_eq!(
             (server.log().matches("called mail").count(), &rig.site.status().await["changed_tools"]),

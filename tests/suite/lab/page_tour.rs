@@ -1,4 +1,5 @@
-//! Every page in Chromium, on a made-up site. With `LEGATE_SCREENSHOTS=FOLDER` it keeps a picture of each.
+//! Opens every admin page in Chromium, with made-up data. `LEGATE_SCREENSHOTS=FOLDER` saves a screenshot of
+//! each.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -10,7 +11,7 @@ use serde_json::json;
 use crate::devices::{device, entry, replace_certificate};
 use crate::mcp;
 
-/// Only the page resolves these, and it dials none of them.
+/// Only the admin page resolves these names, and it connects to none of them.
 const HOSTS: &str = "10.20.0.7 grafana.corp.example\n10.20.0.9 prometheus.corp.example\n10.30.4.2 jira.corp.example\n\
     10.30.0.5 sso.corp.example\n10.30.8.1 billing.corp.example\n10.20.99.4 billing-eu.corp.example\n";
 const RULES: &str = r#"
@@ -66,13 +67,14 @@ const CONNECTIONS: [(&str, &str); 5] = [
     ("old-wiki", "revoked_at = 2026-01-01T00:00:00Z"),
 ];
 
-/// A day of calls, as an earlier file of the record.
+/// Writes a day of calls, as an older file of the audit log.
 fn write_history(site: &Site) {
-    let (now, mut dice) = (Timestamp::now(), fastrand::Rng::with_seed(1));
+    let (now, mut random) = (Timestamp::now(), fastrand::Rng::with_seed(1));
     let line = |minutes: i64| {
-        let outcome = ["confirm_denied", "confirm_denied", "timeout"].get(dice.usize(..40)).unwrap_or(&"ok");
+        let outcome =
+            ["confirm_denied", "confirm_denied", "timeout"].get(random.usize(..40)).unwrap_or(&"ok");
         let line = json!({ "v": 1, "time": now - minutes.minutes(), "event": "job", "rule": "monitoring", "outcome": outcome });
-        format!("{line}\n").repeat(dice.usize(..2 + (minutes % 720).min(720 - minutes % 720) as usize / 60))
+        format!("{line}\n").repeat(random.usize(..2 + (minutes % 720).min(720 - minutes % 720) as usize / 60))
     };
     std::fs::write(
         site.state_dir().join("audit.000000.jsonl"),
@@ -81,8 +83,8 @@ fn write_history(site: &Site) {
     .unwrap();
 }
 
-async fn look(browser: &Browser, name: &str, theme: &str, wanted: &str) {
-    browser.reads(wanted).await;
+async fn check_page(browser: &Browser, name: &str, theme: &str, wanted: &str) {
+    browser.wait_for_text(wanted).await;
     let unlabelled = "[...document.querySelectorAll('input:not([type=hidden]), select, textarea')].filter(c => !c.labels.length && !c.ariaLabel).length";
     let facts =
         browser.evaluate(&format!("[{unlabelled}, getComputedStyle(document.body).backgroundColor]")).await;
@@ -135,8 +137,8 @@ async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
             .headers(&[("content-type", "application/json")]),
     )
     .await;
-    let terms = json!({ "kind": "bearer_token", "origins": ["https://jira.corp.example"], "paths": ["/rest/api/2/**"], "secrets": { "token": "vault:kv/jira#token" } });
-    link.propose("tickets", &terms).await;
+    let proposal = json!({ "kind": "bearer_token", "origins": ["https://jira.corp.example"], "paths": ["/rest/api/2/**"], "secrets": { "token": "vault:kv/jira#token" } });
+    link.propose("tickets", &proposal).await;
     std::fs::set_permissions(rig.site.path("allowlist.toml"), PermissionsExt::from_mode(0o444)).unwrap();
 
     for theme in ["light", "dark"] {
@@ -152,7 +154,7 @@ async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
             .arg(rig.site.state_dir());
         let (page, browser) = (AdminPage::start(&mut command).await, Browser::start(theme == "dark").await);
         browser.client.goto(page.link.as_str()).await.unwrap();
-        look(&browser, "overview", theme, "UTC").await;
+        check_page(&browser, "overview", theme, "UTC").await;
         for (label, name, wanted) in [
             ("Reach", "reach", "10.20.0.7"),
             ("Allowlist", "allowlist", "Refused lately"),
@@ -168,14 +170,14 @@ async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
             ("Audit", "audit", "/status/queue"),
         ] {
             browser.click(label).await;
-            look(&browser, name, theme, wanted).await;
+            check_page(&browser, name, theme, wanted).await;
         }
     }
 }
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn the_pages_for_tools_and_for_faults_fit_and_are_labelled_in_both_themes() {
+async fn the_pages_for_tools_and_for_errors_fit_and_are_labelled_in_both_themes() {
     let search = mcp::tool("search", "Searches the wiki.");
     let pinned =
         json!([search, mcp::tool("mail", "Sends a mail."), mcp::tool("archive", "Archives a page.")]);
@@ -198,18 +200,18 @@ async fn the_pages_for_tools_and_for_faults_fit_and_are_labelled_in_both_themes(
         browser.click("Connections").await;
         browser.find("//a[b = 'api']").await.click().await.unwrap();
         browser.find("//form[@action='tools']/button").await.click().await.unwrap();
-        look(&browser, "tools", theme, "with a copy to us").await;
-        browser.reads("The server no longer lists it.").await;
+        check_page(&browser, "tools", theme, "with a copy to us").await;
+        browser.wait_for_text("The server no longer lists it.").await;
         let menus = browser.evaluate("[...document.querySelectorAll('select')].map(menu => menu.name)").await;
         assert_eq!(menus, json!(["tool.mail", "tool.archive", "tool.export", "tool.search"]));
 
         *tools.lock() = json!("no list");
         browser.click("Save the pins").await;
-        look(&browser, "error", theme, "the tools of `api` cannot be listed").await;
+        check_page(&browser, "error", theme, "the tools of `api` cannot be listed").await;
 
         rig.site.write("connections/api.toml", "[[standing]\n");
         browser.click("Connections").await;
         browser.click("Revoke it").await;
-        look(&browser, "unloaded", theme, "can only be revoked").await;
+        check_page(&browser, "unloaded", theme, "can only be revoked").await;
     }
 }

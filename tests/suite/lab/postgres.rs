@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::vault_lifetimes::{dynamic_users, with_dynamic_users};
 
-/// Everyone may write here, so that only the agent's transaction stands in the way.
+/// Every user may write to this table, so only the agent's read-only transaction prevents a write.
 const SCHEMA: &str =
     "create table orders (id bigint, customer text, total numeric, placed timestamptz, tags text[]);
     insert into orders select n, 'c' || n % 2, n * 1.10, '2026-01-01Z', '{a}' from generate_series(1, 6) n;
@@ -85,7 +85,8 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
     assert!(agent.peak_memory_mib() < 90 && !agent.log().contains("input-canary"));
     assert_eq!(postgres.query_as("postgres", "", "select count(*) from orders").await.ok(), "6\n");
 
-    // No query outlasts its turn: not when its rows are too large, nor when its job times out or is cancelled.
+    // No query keeps running after its job ends, whether the rows are too large, or the job times out or is
+    // cancelled.
     let sleepers = async |count: &str| {
         let sql = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
         (postgres.query_as("postgres", "", sql).await.ok().trim() == count).then_some(())
@@ -108,7 +109,7 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
     assert_eq!(link.call(within(500, "all")).await.outcome(), "timeout no");
     assert_eq!(link.call(action("all", json!({}))).await.outcome(), "200");
 
-    // A user that the database has dropped is replaced at the next call.
+    // When the database stops accepting a user, the agent obtains a new user for a later call.
     let expel = "do $$ declare name text; begin for name in select rolname from pg_roles where rolname like 'v-%' \
         loop execute format('alter role %I password %L', name, 'other'); end loop; end $$";
     postgres.query_as("postgres", "", expel).await.ok();

@@ -1,4 +1,4 @@
-//! Through real proxies that want a login.
+//! Tests the agent behind real proxies that require a login.
 
 use legate_tests::lab::{Moto, PROXY_LOGIN, RealProxy, Vault};
 use legate_tests::*;
@@ -51,14 +51,14 @@ async fn each_proxy_refuses_a_wrong_password_in_its_own_way() {
         );
         rig.site.legate(&["call", "api", "/a"]).await.ok();
         rig.site.set_env("HTTPS_PROXY", format!("http://{}:hunter2@127.0.0.1:{}", PROXY_LOGIN.0, proxy.port));
-        let said = rig.site.legate(&["call", "api", "/a"]).await.stderr;
+        let printed = rig.site.legate(&["call", "api", "/a"]).await.stderr;
         assert_contains(
-            &said,
+            &printed,
             &format!(
                 "the proxy http://127.0.0.1:{} wants a login (status {status}; schemes offered: Basic)",
                 proxy.port
             ),
         );
-        assert!(!said.contains("hunter2"));
+        assert!(!printed.contains("hunter2"));
     }
 }

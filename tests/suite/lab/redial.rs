@@ -1,11 +1,11 @@
-//! Redialling that needs a resolver of its own, or a whole fleet.
+//! Tests of reconnecting that need their own name resolution, or a whole fleet of agents.
 
 use std::collections::BTreeSet;
 
 use legate_tests::lab::tool;
 use legate_tests::*;
 
-/// An agent for which the site's file `hosts` is the only source of names.
+/// Starts an agent that resolves names only through the site's `hosts` file.
 fn run_agent_with_own_hosts(rig: &Rig) -> Process {
     rig.site.write("nsswitch.conf", "hosts: files\n");
     let script =
@@ -30,14 +30,15 @@ async fn a_name_that_resolves_late_and_listens_at_one_of_two_addresses_is_reache
     until("a second failure", async || (agent.log().matches("no link").count() >= 2).then_some(())).await;
     assert_contains(&agent.wait_for_log("no link").await, "localhost");
 
-    // In place, because the mount holds on to this file. The resolver puts IPv6 first, where nothing listens.
+    // Write in place, because the bind mount would not follow a rename. The resolver returns the IPv6 address
+    // first, and nothing listens there.
     std::fs::write(rig.site.path("hosts"), "::1 localhost\n127.0.0.1 localhost\n").unwrap();
     assert_eq!(rig.plane.accept().await.call(get("/a")).await.outcome(), "200");
 }
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn fifty_agents_all_come_back_and_not_in_step() {
+async fn fifty_agents_all_reconnect_at_different_times() {
     let rig = Rig::new().await;
     let (mut agents, mut links) = (Vec::new(), Vec::new());
     for number in 0..50 {
@@ -45,13 +46,13 @@ async fn fifty_agents_all_come_back_and_not_in_step() {
         agents.push(Process::start(rig.site.command(&["run"]).env("LEGATE_STATE_DIR", state_dir)));
         links.push(rig.plane.accept().await);
     }
-    let mut away: BTreeSet<_> = links.drain(..).map(|link| link.hello["instance"].to_string()).collect();
-    assert_eq!(away.len(), 50);
+    let mut offline: BTreeSet<_> = links.drain(..).map(|link| link.hello["instance"].to_string()).collect();
+    assert_eq!(offline.len(), 50);
 
-    while !away.is_empty() {
+    while !offline.is_empty() {
         let mut link = rig.plane.accept().await;
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
-        away.remove(&link.hello["instance"].to_string());
+        offline.remove(&link.hello["instance"].to_string());
         links.push(link);
     }
     let mut first_waits = BTreeSet::new();

@@ -1,4 +1,5 @@
-//! The audit record and the limits on a disk that is really full, and under a wrong clock (LEGATE-SEC-011).
+//! Tests the audit log and the limits on a disk that is really full, and under a wrong clock
+//! (LEGATE-SEC-011).
 
 use std::fs;
 use std::io::Write;
@@ -10,7 +11,7 @@ use crate::evidence::{archive, flood, rig_with_small_files};
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
-async fn on_a_full_disk_every_answer_has_its_line() {
+async fn on_a_full_disk_every_result_has_its_audit_line() {
     let rig = Rig::new().await;
     rig.observe();
     let state = rig.site.state_dir();
@@ -27,7 +28,7 @@ async fn on_a_full_disk_every_answer_has_its_line() {
     let answered = outcomes.iter().filter(|outcome| *outcome == "200").count();
     assert_eq!(rig.site.audit_events("job").len(), answered);
     assert_eq!(outcomes.last().unwrap(), "internal/audit no");
-    // Only the read whose line did not fit has reached the target without one.
+    // At most one read reached the target without an audit line: the read whose line did not fit.
     assert!(rig.origin.seen().len() <= answered + 1);
     let (called, status) =
         (rig.site.legate(&["call", "api", "/local"]).await, rig.site.legate(&["status"]).await);
@@ -35,7 +36,7 @@ async fn on_a_full_disk_every_answer_has_its_line() {
     assert_contains(&status.stdout, "free some space");
     assert_eq!((status.status, rig.observed(&agent, "/readyz").await.0), (1, 503));
 
-    // An edit that is made meanwhile is recorded once there is room.
+    // An edit that is made while the disk is full is recorded once there is free space.
     rig.bearer("new", "vault:kv/api#token");
     rig.site.legate(&["reload"]).await.ok();
     filler.set_len(0).unwrap();
@@ -63,7 +64,7 @@ async fn a_wrong_date_deletes_no_evidence_and_frees_no_standing_limit() {
     let archived = archive(&rig.site);
     drop(agent);
 
-    // Each start does the housekeeping.
+    // The agent does its housekeeping each time it starts.
     for offset in [2 * FakeClock::YEAR, -FakeClock::YEAR, 0] {
         clock.set_ahead(offset);
         let (mut agent, mut link) = rig.start().await;

@@ -6,7 +6,7 @@ use legate_tests::*;
 use rcgen::{KeyPair, SigningKey};
 use serde_json::json;
 
-/// A call carries the secret, and leaves no token behind.
+/// Asserts that a call carries the secret, and leaves no Vault token behind.
 async fn assert_logs_in(rig: &Rig, vault: &Vault) {
     rig.site.legate(&["call", "api", "/a"]).await.ok();
     assert_eq!(rig.origin.last().headers("authorization"), [format!("Bearer {SECRET}")]);

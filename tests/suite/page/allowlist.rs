@@ -26,13 +26,15 @@ async fn a_refusal_becomes_its_narrowest_rule_and_removing_that_is_replayed() {
     }
     page.get("overview")
         .await
-        .says("Recent requests that no rule admits: 1.")
-        .says("0 answered 2 refused 0 failed");
+        .assert_shows("Recent requests that no rule admits: 1.")
+        .assert_shows("0 answered 2 refused 0 failed");
     let offered = page.get(&page.get("allowlist").await.link("Draft a rule")).await;
-    offered.says("+methods = [\"GET\"] +paths = [\"/a\"]").says("2 of the last 2 would get another verdict");
+    offered
+        .assert_shows("+methods = [\"GET\"] +paths = [\"/a\"]")
+        .assert_shows("2 of the last 2 would get another verdict");
     assert_eq!(rig.site.read(FILE), "");
 
-    page.submit(&offered, "rule", &[SAVE]).await.says("Saved the rule 127.0.0.1.");
+    page.submit(&offered, "rule", &[SAVE]).await.assert_shows("Saved the rule 127.0.0.1.");
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     assert_eq!(link.call(get("/b")).await.outcome(), "network_blocked no");
     let listed = page.get("allowlist").await;
@@ -42,8 +44,8 @@ async fn a_refusal_becomes_its_narrowest_rule_and_removing_that_is_replayed() {
     );
 
     let removal = page.get(&listed.link("Remove")).await;
-    removal.says("3 of the last 4").says("would be refused");
-    page.submit(&removal, "rule", &[SAVE]).await.says("There are no rules");
+    removal.assert_shows("3 of the last 4").assert_shows("would be refused");
+    page.submit(&removal, "rule", &[SAVE]).await.assert_shows("There are no rules");
     assert_eq!(link.call(get("/a")).await.outcome(), "network_blocked no");
 }
 
@@ -58,7 +60,7 @@ async fn an_edit_changes_only_its_keys_and_bad_input_is_kept_and_named() {
         ("expires", "2020-01-01", "that has passed"),
     ] {
         let refused = page.submit(&form, "rule", &[(field, text), ("paths", "/kept"), SAVE]).await;
-        let kept = refused.says(cause).form("rule");
+        let kept = refused.assert_shows(cause).form("rule");
         assert!(
             [(field, text), ("paths", "/kept"), ("old", "web")]
                 .iter()
@@ -73,9 +75,9 @@ async fn an_edit_changes_only_its_keys_and_bad_input_is_kept_and_named() {
         PREVIEW,
     ];
     let previewed = page.submit(&form, "rule", &typed).await;
-    page.submit(&previewed, "rule", &[("paths", "/**"), SAVE]).await.says("Nothing was saved");
+    page.submit(&previewed, "rule", &[("paths", "/**"), SAVE]).await.assert_shows("Nothing was saved");
     assert_eq!(rig.site.read(FILE), WEB);
-    page.submit(&previewed, "rule", &[SAVE]).await.says("Saved the rule site.");
+    page.submit(&previewed, "rule", &[SAVE]).await.assert_shows("Saved the rule site.");
     let saved = rig.site.read(FILE);
     assert!(saved.starts_with("# Ours.\n[[allow]]\nname = \"site\"\n"), "{saved}");
     for line in [
@@ -88,7 +90,7 @@ async fn an_edit_changes_only_its_keys_and_bad_input_is_kept_and_named() {
     }
     page.submit(&page.get("rule?kind=deny").await, "rule", &[("name", "site"), ("hosts", "b.test"), PREVIEW])
         .await
-        .says("is taken");
+        .assert_shows("is taken");
 }
 
 #[tokio::test]
@@ -99,18 +101,18 @@ async fn an_edit_made_on_disk_meanwhile_is_never_overwritten() {
     rig.site.append(FILE, "[[deny]]\nname = \"theirs\"\nhosts = [\"b.test\"]");
     let theirs = rig.site.read(FILE);
     let again = page.submit(&previewed, "rule", &[SAVE]).await;
-    assert_eq!(rig.site.read(FILE), theirs, "{}", again.says("has changed since the preview").status);
+    assert_eq!(rig.site.read(FILE), theirs, "{}", again.assert_shows("has changed since the preview").status);
 
     rig.site.replace(FILE, "\"GET\"", "\"HEAD\"");
     let refused = page.submit(&again, "rule", &[SAVE]).await;
-    page.submit(refused.says("someone has changed this rule"), "rule", &[SAVE])
+    page.submit(refused.assert_shows("someone has changed this rule"), "rule", &[SAVE])
         .await
-        .says("someone has changed this rule");
+        .assert_shows("someone has changed this rule");
     rig.site.write(FILE, "[[allow");
     let again = page.submit(&again, "rule", &[SAVE]).await;
     rig.site.write(FILE, &theirs);
-    let again = page.submit(again.says("Edit web"), "rule", &[PREVIEW]).await;
-    page.submit(&again, "rule", &[SAVE]).await.says("Saved");
+    let again = page.submit(again.assert_shows("Edit web"), "rule", &[PREVIEW]).await;
+    page.submit(&again, "rule", &[SAVE]).await.assert_shows("Saved");
     assert!(rig.site.read(FILE).contains("theirs") && rig.site.read(FILE).contains("ports = [8443]"));
 }
 
@@ -120,7 +122,7 @@ async fn where_the_file_is_read_only_the_edit_ends_in_what_to_commit() {
     std::fs::set_permissions(rig.site.path(FILE), PermissionsExt::from_mode(0o444)).unwrap();
     let offered = page.get("rule?url=https://b.test/x&address=10.0.0.5").await;
     let to_commit = page.submit(&offered, "rule", &[SAVE]).await;
-    let file = to_commit.says("Nothing was saved").preformatted("file");
+    let file = to_commit.assert_shows("Nothing was saved").preformatted("file");
     assert!(
         file.starts_with(WEB)
             && file.contains("networks = [\"10.0.0.5\"]")
@@ -131,23 +133,32 @@ async fn where_the_file_is_read_only_the_edit_ends_in_what_to_commit() {
 }
 
 #[tokio::test]
-async fn the_box_explains_a_url_and_a_long_list_is_paged_and_filtered() {
+async fn the_page_explains_a_url_and_a_long_list_is_paged_and_filtered() {
     let many: String =
         (0..120).map(|n| format!("[[allow]]\nname = \"r{n}\"\nnetworks = [\"10.1.{n}.0/24\"]\n")).collect();
     let (_rig, page) =
         page_on(&format!("{WEB}{many}[[deny]]\nname = \"cards\"\nnetworks = [\"10.9.0.0/16\"]\n")).await;
-    page.get("allowlist?url=https://10.1.7.1/").await.says("Allowed:").says("`r7`").says("1 to 50 of 122");
+    page.get("allowlist?url=https://10.1.7.1/")
+        .await
+        .assert_shows("Allowed:")
+        .assert_shows("`r7`")
+        .assert_shows("1 to 50 of 122");
     page.get("allowlist?url=https://a.test/&method=POST&address=8.8.8.8")
         .await
-        .says("Refused:")
-        .says("in rule `web`");
+        .assert_shows("Refused:")
+        .assert_shows("in rule `web`");
     assert!(
-        !page.get("allowlist?url=https://10.9.0.1/").await.says("deny wins").html.contains("narrowest rule")
+        !page
+            .get("allowlist?url=https://10.9.0.1/")
+            .await
+            .assert_shows("deny wins")
+            .html
+            .contains("narrowest rule")
     );
-    page.get("rule?url=https://169.254.169.254/").await.says("No allow rule can help");
-    page.get("rule?url=https://10.2.0.1/a/*/b").await.says("reads as a pattern. Complete this one");
-    page.get("allowlist?url=/relative").await.says("give the whole URL");
-    page.get("allowlist?page=99").await.says("101 to 122 of 122");
+    page.get("rule?url=https://169.254.169.254/").await.assert_shows("No allow rule can help");
+    page.get("rule?url=https://10.2.0.1/a/*/b").await.assert_shows("reads as a pattern. Complete this one");
+    page.get("allowlist?url=/relative").await.assert_shows("give the whole URL");
+    page.get("allowlist?page=99").await.assert_shows("101 to 122 of 122");
     let filtered = page.get("allowlist?q=10.1.11").await;
     assert_eq!(filtered.text().matches(" Edit ").count(), 11);
 }

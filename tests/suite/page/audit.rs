@@ -1,8 +1,8 @@
-//! The audit record on the admin page (LEGATE-SEC-021).
+//! Tests the audit log on the admin page (LEGATE-SEC-021).
 
 use legate_tests::*;
 
-fn paths(shown: &Shown) -> Vec<usize> {
+fn paths(shown: &PageResponse) -> Vec<usize> {
     shown
         .text()
         .split(" path /n")
@@ -12,7 +12,7 @@ fn paths(shown: &Shown) -> Vec<usize> {
 }
 
 #[tokio::test]
-async fn pages_run_back_across_files_without_a_gap_while_the_record_grows() {
+async fn pages_run_back_across_files_without_a_gap_while_the_audit_log_grows() {
     let rig = Rig::new().await;
     rig.site.append("agent.toml", "[audit]\nfile_size = \"64KiB\"");
     let (_agent, mut link) = rig.start().await;
@@ -35,7 +35,7 @@ async fn pages_run_back_across_files_without_a_gap_while_the_record_grows() {
     }
     assert_eq!(seen, Vec::from_iter((1..400).step_by(2).rev()));
     assert_eq!(paths(&page.get("audit?text=/n39&consumer=even&outcome=ok").await), [398, 396, 394, 392, 390]);
-    page.get("audit?consumer=od").await.says("No line matches");
+    page.get("audit?consumer=od").await.assert_shows("No line matches");
     assert_eq!(page.get("audit.csv?consumer=even").await.html.lines().count(), 201);
 }
 
@@ -60,13 +60,20 @@ async fn the_export_holds_no_formula_and_verify_finds_an_edit() {
         page.get("audit").await,
         rig.site.legate(&["audit", "verify", "--json"]).await.json()["head"].clone(),
     );
-    page.submit(&form, "verify", &[]).await.says("is whole");
-    page.submit(&form, "verify", &[("head", head.as_str().unwrap())]).await.says("proved up to");
-    page.submit(&form, "verify", &[("head", &"0".repeat(64))]).await.says("No line has that head");
+    page.submit(&form, "verify", &[]).await.assert_shows("is whole");
+    page.submit(&form, "verify", &[("head", head.as_str().unwrap())]).await.assert_shows("proved up to");
+    page.submit(&form, "verify", &[("head", &"0".repeat(64))]).await.assert_shows("No line has that head");
     std::fs::write(
         rig.site.state_dir().join("audit.jsonl"),
         rig.site.audit_text().replacen("\"policy\"", "\"edited\"", 1),
     )
     .unwrap();
-    assert!(!page.submit(&form, "verify", &[]).await.says("The chain is broken").text().contains("is whole"));
+    assert!(
+        !page
+            .submit(&form, "verify", &[])
+            .await
+            .assert_shows("The chain is broken")
+            .text()
+            .contains("is whole")
+    );
 }

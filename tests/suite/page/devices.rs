@@ -11,14 +11,18 @@ async fn pairing_pins_the_certificate_that_was_shown_and_no_later_one() {
     let (page, address) = (AdminPage::signed_in(&rig.site).await, bmc.address.to_string());
     let form = page.get("devices").await;
     let refused = page.submit(&form, "pair", &[("address", "8.8.8.8"), ("name", "bmc-1")]).await;
-    let asked = page.submit(refused.says("is not public"), "pair", &[("address", &address)]).await;
-    asked.says(&format!("{} would be pinned", identity.pin())).says("the credential of: api.");
+    let asked = page.submit(refused.assert_shows("is not public"), "pair", &[("address", &address)]).await;
+    asked
+        .assert_shows(&format!("{} would be pinned", identity.pin()))
+        .assert_shows("the credential of: api.");
 
     let swapped = Identity::of_device();
     replace_certificate(&bmc, &swapped);
     let asked_again = page.submit(&asked, "pair", &[]).await;
     assert_eq!(rig.site.read("allowlist.toml"), "");
-    page.submit(asked_again.says("Nothing was pinned"), "pair", &[]).await.says("Paired bmc-1.");
+    page.submit(asked_again.assert_shows("Nothing was pinned"), "pair", &[])
+        .await
+        .assert_shows("Paired bmc-1.");
     assert_eq!(rig.site.read("allowlist.toml"), entry("bmc-1", &bmc, &swapped.pin()));
 }
 
@@ -37,12 +41,13 @@ async fn a_mismatch_shows_both_fingerprints_and_can_be_accepted() {
         assert_eq!(link.call(get("/a")).await.outcome(), "pin_mismatch no");
 
         let page = AdminPage::signed_in(&rig.site).await;
-        let listed =
-            page.get(&page.get("overview").await.says("bmc-1 shows another certificate").link("Open")).await;
-        listed.says(&format!("Pinned {} Shows {}", identity.pin(), renewed.pin()));
+        let listed = page
+            .get(&page.get("overview").await.assert_shows("bmc-1 shows another certificate").link("Open"))
+            .await;
+        listed.assert_shows(&format!("Pinned {} Shows {}", identity.pin(), renewed.pin()));
         let asked = page.submit(&listed, "repin", &[]).await;
         assert_eq!(link.call(get("/a")).await.outcome(), "pin_mismatch no");
-        page.submit(&asked, "repin", &[]).await.says("pinned to its new certificate");
+        page.submit(&asked, "repin", &[]).await.assert_shows("pinned to its new certificate");
         assert_eq!(link.call(get("/a")).await.outcome(), "200");
     }
 }
@@ -56,9 +61,13 @@ async fn a_key_from_the_button_goes_to_the_store_and_not_to_the_page() {
         [("address", &*address), ("name", "hue"), ("provider", "hue"), ("secret", "file:devices/hue")];
     let asked = page.submit(&page.get("devices").await, "pair", &typed).await;
     let paired = page
-        .submit(asked.says("button").says("new connection, hue").says("file:devices/hue"), "pair", &[])
+        .submit(
+            asked.assert_shows("button").assert_shows("new connection, hue").assert_shows("file:devices/hue"),
+            "pair",
+            &[],
+        )
         .await;
-    assert!(!paired.says("stored at file:devices/hue").html.contains(HUE_KEY));
+    assert!(!paired.assert_shows("stored at file:devices/hue").html.contains(HUE_KEY));
     assert_eq!(rig.site.read("secrets/devices/hue"), HUE_KEY);
     assert_eq!(rig.site.audit_events("connection")[0]["connection"], "hue");
     assert_contains(&rig.site.read("connections/hue.toml"), "file:devices/hue");

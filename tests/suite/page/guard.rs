@@ -6,7 +6,7 @@ use legate_tests::*;
 use reqwest::Method;
 use serde_json::json;
 
-/// Read from the router, so that a new route is tried too.
+/// Reads the routes from the router's source code, so that new routes are tested automatically.
 fn routes() -> Vec<(Method, String)> {
     let source = std::fs::read_to_string(in_checkout("agent/src/page/routes.rs")).unwrap();
     let of = |method: Method| {
@@ -37,9 +37,11 @@ async fn a_link_works_once_and_every_route_needs_it() {
 
     for (method, route) in routes() {
         for cookie in ["", "legate_admin=", "legate_admin=00"] {
-            let request =
-                page.bare(method.clone(), &route).header("origin", page.origin()).header("cookie", cookie);
-            assert_eq!(Shown::of(request).await.status, 401, "{route}");
+            let request = page
+                .anonymous_request(method.clone(), &route)
+                .header("origin", page.origin())
+                .header("cookie", cookie);
+            assert_eq!(PageResponse::of(request).await.status, 401, "{route}");
         }
     }
     assert_contains(&page.submit(&page.get("overview").await, "sign-out", &[]).await.html, "signed out");
@@ -70,8 +72,11 @@ async fn another_host_another_origin_or_no_token_does_nothing() {
     let page = AdminPage::signed_in(&rig.site).await;
     let (here, token) = (page.origin(), format!("csrf={}", page.get("writes").await.form("pause")[0].1));
     let status = async |method: &Method, route: &str, headers: &[(&str, &str)], body: &str| {
-        let request = page.bare(method.clone(), route).header("cookie", &page.cookie).body(body.to_owned());
-        Shown::of(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)))
+        let request = page
+            .anonymous_request(method.clone(), route)
+            .header("cookie", &page.cookie)
+            .body(body.to_owned());
+        PageResponse::of(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)))
             .await
             .status
     };
@@ -116,12 +121,12 @@ async fn no_route_returns_a_secret_or_the_platforms_markup_and_each_has_the_poli
     link.call(get("/a").on(MARKUP)).await;
     let waiting = link.call(post("/a", MARKUP).with("consumer", MARKUP).headers(&[("accept", MARKUP)])).await;
     let action = json!({ "description": MARKUP, "method": "GET", "path": "/", "class": "read" });
-    let terms = json!({ "kind": "none", "origins": [rig.origin.url()], "headers": { "X-A": MARKUP }, "actions": { "a": action } });
-    assert_eq!(link.propose("api", &terms).await["status"], "pending");
+    let proposal = json!({ "kind": "none", "origins": [rig.origin.url()], "headers": { "X-A": MARKUP }, "actions": { "a": action } });
+    assert_eq!(link.propose("api", &proposal).await["status"], "pending");
 
     let page = AdminPage::signed_in(&rig.site).await;
     let mut all = vec![page.submit(&page.get("connection?name=api").await, "test", &[]).await];
-    all[0].says("It works");
+    all[0].assert_shows("It works");
     all.push(page.submit(&page.get("overview").await, "check-stores", &[]).await);
     let code = waiting.header["code"].as_str().unwrap();
     for (_, route) in

@@ -8,9 +8,9 @@ async fn the_overview_follows_the_agent_its_stores_and_its_files() {
     let page = AdminPage::signed_in(&rig.site).await;
     page.get("overview")
         .await
-        .says("no agent is running")
-        .says("No calls yet")
-        .says("vault Vault http://127.0.0.1");
+        .assert_shows("no agent is running")
+        .assert_shows("No calls yet")
+        .assert_shows("vault Vault http://127.0.0.1");
 
     let (_agent, mut link) = rig.start().await;
     rig.origin.on("/down", |_| Reply::hang_up());
@@ -19,10 +19,10 @@ async fn the_overview_follows_the_agent_its_stores_and_its_files() {
     }
     let (overview, status) = (page.get("overview").await, rig.site.status().await);
     overview
-        .says("Link Up")
-        .says("Nothing does.")
-        .says("2 answered 1 refused 1 failed")
-        .says(&status["policy"]["digest"].as_str().unwrap()[7..19]);
+        .assert_shows("Link Up")
+        .assert_shows("Nothing does.")
+        .assert_shows("2 answered 1 refused 1 failed")
+        .assert_shows(&status["policy"]["digest"].as_str().unwrap()[7..19]);
     rig.store.on("/v1/", |_| Reply::new(403, &[], "{}"));
     let checked = page.submit(&overview, "check-stores", &[]).await;
     assert!(
@@ -42,25 +42,25 @@ async fn a_write_is_denied_from_the_list_and_the_kill_switch_needs_no_good_file(
     link.call(post("/deploy", "")).await;
     let page = AdminPage::signed_in(&rig.site).await;
     let listed = page.get("writes").await;
-    listed.says("1 waiting").says("api POST /notes, up to 5/");
-    page.submit(&listed, "decide", &[("answer", "deny")]).await.says("Denied.");
+    listed.assert_shows("1 waiting").assert_shows("api POST /notes, up to 5/");
+    page.submit(&listed, "decide", &[("answer", "deny")]).await.assert_shows("Denied.");
     assert!(link.next().await.outcome().starts_with("confirm_denied"));
-    page.submit(&listed, "decide", &[("answer", "allow")]).await.says("no longer waits");
+    page.submit(&listed, "decide", &[("answer", "allow")]).await.assert_shows("no longer waits");
 
     let good = rig.site.read("allowlist.toml");
     rig.site.write("allowlist.toml", "[[allow");
     let page = AdminPage::signed_in(&rig.site).await;
-    page.get("allowlist").await.says("allowlist.toml:1");
+    page.get("allowlist").await.assert_shows("allowlist.toml:1");
     let paused = page.submit(&page.get("writes").await, "pause", &[("writes", "pause")]).await;
     assert_eq!(link.call(post("/notes", "")).await.outcome(), "confirm_denied/paused no");
-    let resumed = page.submit(paused.says("Resume writes"), "pause", &[("writes", "resume")]).await;
-    resumed.says("Writes stay paused while agent.toml or the allowlist is broken");
+    let resumed = page.submit(paused.assert_shows("Resume writes"), "pause", &[("writes", "resume")]).await;
+    resumed.assert_shows("Writes stay paused while agent.toml or the allowlist is broken");
     let paused = page.submit(&resumed, "pause", &[("writes", "pause-all")]).await;
     assert_eq!(link.call(get("/notes")).await.outcome(), "confirm_denied/paused no");
     rig.site.write("allowlist.toml", good);
-    page.submit(paused.says("Resume reads and writes"), "pause", &[("writes", "resume")])
+    page.submit(paused.assert_shows("Resume reads and writes"), "pause", &[("writes", "resume")])
         .await
-        .says("Writes may run again");
+        .assert_shows("Writes may run again");
     assert_eq!(
         (link.call(post("/notes", "")).await.outcome(), rig.origin.count("/deploy")),
         ("200".into(), 0)

@@ -5,12 +5,12 @@ use reqwest::Method;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use super::Desk;
+use super::ServiceRig;
 
-/// Those that take an API token.
-async fn operations(desk: &Desk) -> Vec<(Method, String, Value)> {
-    let document = desk.control.command(&["openapi"]).await.json();
-    assert_eq!(desk.bot.get("/v1/openapi.json").await.ok(), document);
+/// Returns the operations in the OpenAPI document that require an API token.
+async fn operations(service: &ServiceRig) -> Vec<(Method, String, Value)> {
+    let document = service.control.command(&["openapi"]).await.json();
+    assert_eq!(service.bot.get("/v1/openapi.json").await.ok(), document);
     let paths = document["paths"].as_object().unwrap().iter();
     let all = paths.flat_map(|(path, methods)| {
         methods.as_object().unwrap().iter().map(|(method, operation)| {
@@ -22,18 +22,18 @@ async fn operations(desk: &Desk) -> Vec<(Method, String, Value)> {
 
 #[tokio::test]
 async fn no_route_takes_another_accounts_ids() {
-    let desk = Desk::new().await;
+    let service = ServiceRig::new().await;
     let (grant, hook, monitor) =
-        (desk.grant(&["ticket", "purge"]).await.id(), desk.hook().await, desk.monitor().await);
-    let call = desk.call("purge", json!({})).await.id();
-    desk.wait_for(&format!("/v1/monitors/{monitor}"), "verdict", json!("pass")).await;
-    desk.control.command(&["accounts", "add", "rival"]).await.ok();
-    // The same consumer's name, with every scope.
-    let rival = desk.control.caller("bot", "read,write,use", &["--account", "rival"]).await;
+        (service.grant(&["ticket", "purge"]).await.id(), service.hook().await, service.monitor().await);
+    let call = service.call("purge", json!({})).await.id();
+    service.wait_for(&format!("/v1/monitors/{monitor}"), "verdict", json!("pass")).await;
+    service.control.command(&["accounts", "add", "rival"]).await.ok();
+    // This token is in another account, but has the same consumer name and every scope.
+    let rival = service.control.caller("bot", "read,write,use", &["--account", "rival"]).await;
     let ids = [
         ("{agent}", "acme"),
         ("{call}", &call),
-        ("{connection}", &desk.id),
+        ("{connection}", &service.id),
         ("{grant}", &grant),
         ("{job}", &call),
         ("{monitor}", &monitor),
@@ -44,9 +44,9 @@ async fn no_route_takes_another_accounts_ids() {
     ];
     let lists = ["/v1/connections", "/v1/grants", "/v1/webhooks", "/v1/monitors", "/v1/history"];
     let state = async || {
-        futures_util::future::join_all(lists.map(async |list| desk.owner.get(list).await.ok())).await
+        futures_util::future::join_all(lists.map(async |list| service.owner.get(list).await.ok())).await
     };
-    let (before, operations) = (state().await, operations(&desk).await);
+    let (before, operations) = (state().await, operations(&service).await);
     assert!(operations.len() >= 38, "{}", operations.len());
 
     for (method, template, operation) in operations {
@@ -55,11 +55,11 @@ async fn no_route_takes_another_accounts_ids() {
         let name = operation["operationId"].as_str().unwrap();
         let body = match name {
             "create_connection" => json!({ "name": "mine", "agent": "acme", "name_on_agent": "api" }),
-            "create_grant" => desk.terms(&["ticket"]),
+            "create_grant" => service.grant_request(&["ticket"]),
             "create_monitor" => {
-                json!({ "name": "up", "connection": desk.id, "action": "up", "every_seconds": 5 })
+                json!({ "name": "up", "connection": service.id, "action": "up", "every_seconds": 5 })
             }
-            // It names nothing.
+            // This operation refers to no existing id.
             "create_webhook" => continue,
             "run_job" => json!({ "connection": "api", "action": "ticket", "input": { "id": 1 } }),
             "mcp" => {
@@ -71,45 +71,51 @@ async fn no_route_takes_another_accounts_ids() {
             _ => json!({}),
         };
         if ["list_grants", "list_history"].contains(&name) {
-            path += &format!("?connection={}", desk.id);
+            path += &format!("?connection={}", service.id);
         }
         let request = rival
             .request(method.clone(), &path)
             .header("accept", if name == "mcp" { "application/json, text/event-stream" } else { "*/*" });
-        let told = Told::to(if method == Method::POST { request.json(&body) } else { request }).await;
+        let response =
+            ApiResponse::of(if method == Method::POST { request.json(&body) } else { request }).await;
         match name {
-            "mcp" => assert_eq!(told.body["error"]["message"], "No grant gives you that tool.", "{told:?}"),
-            "call_tool" => assert_eq!(told.problem(), "403 not_granted"),
-            _ if method == Method::GET && !template.contains('{') => {
-                assert_eq!(told.ok()["items"], json!([]), "{name}")
+            "mcp" => {
+                assert_eq!(response.body["error"]["message"], "No grant gives you that tool.", "{response:?}")
             }
-            _ => assert!(told.status == 404 && told.problem() != "404 no_route", "{name}: {told:?}"),
+            "call_tool" => assert_eq!(response.problem(), "403 not_granted"),
+            _ if method == Method::GET && !template.contains('{') => {
+                assert_eq!(response.ok()["items"], json!([]), "{name}")
+            }
+            _ => assert!(
+                response.status == 404 && response.problem() != "404 no_route",
+                "{name}: {response:?}"
+            ),
         }
     }
     assert_eq!(state().await, before);
     assert_eq!(
         (
-            desk.rig.origin.count("/"),
-            desk.bot.get(&format!("/v1/calls/{call}")).await.ok()["status"].as_str()
+            service.rig.origin.count("/"),
+            service.bot.get(&format!("/v1/calls/{call}")).await.ok()["status"].as_str()
         ),
         (1, Some("waiting"))
     );
-    assert!(!desk.rig.site.legate(&["connections", "list"]).await.ok().contains("fresh"));
+    assert!(!service.rig.site.legate(&["connections", "list"]).await.ok().contains("fresh"));
 }
 
 #[tokio::test]
 async fn each_route_needs_a_live_token_with_its_scopes() {
-    let desk = Desk::new().await;
+    let service = ServiceRig::new().await;
     let (reader, writer) =
-        (desk.control.caller("r", "read", &[]).await, desk.control.caller("w", "write", &[]).await);
+        (service.control.caller("r", "read", &[]).await, service.control.caller("w", "write", &[]).await);
     let (revoked, brief) = (
-        desk.control.caller("x", "read,write,use", &[]).await,
-        desk.control.caller("y", "read", &["--expires-in", "1s"]).await,
+        service.control.caller("x", "read,write,use", &[]).await,
+        service.control.caller("y", "read", &["--expires-in", "1s"]).await,
     );
-    desk.control.command(&["tokens", "revoke", &revoked.number]).await.ok();
+    service.control.command(&["tokens", "revoke", &revoked.number]).await.ok();
     until("the token to expire", async || (brief.get("/v1/grants").await.status == 401).then_some(())).await;
 
-    for (method, template, _) in operations(&desk).await {
+    for (method, template, _) in operations(&service).await {
         let path = template.replace(['{', '}'], "");
         let is_under = |starts: &[&str]| starts.iter().any(|start| path.starts_with(start));
         let enough: &[&str] = match () {
@@ -119,52 +125,58 @@ async fn each_route_needs_a_live_token_with_its_scopes() {
             () if method == Method::GET => &["read"],
             () => &["write"],
         };
-        assert_eq!(Told::to(revoked.request(method.clone(), &path)).await.problem(), "401 unauthorized");
-        for (scope, caller) in [("read", &reader), ("write", &writer), ("use", &desk.bot)] {
-            let told = Told::to(caller.request(method.clone(), &path)).await;
+        assert_eq!(
+            ApiResponse::of(revoked.request(method.clone(), &path)).await.problem(),
+            "401 unauthorized"
+        );
+        for (scope, caller) in [("read", &reader), ("write", &writer), ("use", &service.bot)] {
+            let response = ApiResponse::of(caller.request(method.clone(), &path)).await;
             assert_eq!(
-                told.body["code"] != "insufficient_scope",
+                response.body["code"] != "insufficient_scope",
                 enough.contains(&scope),
                 "{method} {path} with {scope}"
             );
         }
     }
-    assert!(!desk.control.holds(&desk.owner.token));
+    assert!(!service.control.has_stored_or_logged(&service.owner.token));
 
-    desk.grant(&["ticket"]).await.ok();
-    let as_bot =
-        |caller: &Caller| Told::to(caller.request(Method::GET, "/v1/tools").header("legate-consumer", "bot"));
-    assert_eq!(as_bot(&desk.owner).await.ok()["items"][0]["name"], "desk__ticket");
+    service.grant(&["ticket"]).await.ok();
+    let as_bot = |caller: &Caller| {
+        ApiResponse::of(caller.request(Method::GET, "/v1/tools").header("legate-consumer", "bot"))
+    };
+    assert_eq!(as_bot(&service.owner).await.ok()["items"][0]["name"], "desk__ticket");
     assert_eq!(
-        as_bot(&desk.control.caller("other", "use", &[]).await).await.problem(),
+        as_bot(&service.control.caller("other", "use", &[]).await).await.problem(),
         "403 insufficient_scope"
     );
 }
 
 #[tokio::test]
 async fn size_and_rate_are_limited_and_counted() {
-    let mut desk = Desk::new().await;
+    let mut service = ServiceRig::new().await;
     assert_eq!(
-        desk.owner.post("/v1/webhooks", json!({ "name": "x".repeat(140_000) })).await.problem(),
+        service.owner.post("/v1/webhooks", json!({ "name": "x".repeat(140_000) })).await.problem(),
         "413 too_large"
     );
     let port = lab::free_port();
-    desk.control
-        .crash_and_return(&format!(
+    service
+        .control
+        .kill_and_restart(&format!(
             "[limits]\nrequests_per_second = 1\n[observe]\nlisten = \"127.0.0.1:{port}\""
         ))
         .await;
-    let limited =
-        until("the limit", async || Some(desk.bot.get("/v1/tools").await).filter(|told| told.status != 200))
-            .await;
+    let limited = until("the limit", async || {
+        Some(service.bot.get("/v1/tools").await).filter(|response| response.status != 200)
+    })
+    .await;
     assert_eq!(
         (limited.problem().as_str(), limited.headers.contains_key("retry-after")),
         ("429 rate_limited", true)
     );
-    desk.owner.get("/v1/tools").await.ok();
+    service.owner.get("/v1/tools").await.ok();
 
     let page = async |path| {
-        http_client(&desk.rig.pki)
+        http_client(&service.rig.pki)
             .get(format!("http://127.0.0.1:{port}{path}"))
             .send()
             .await
@@ -179,28 +191,28 @@ async fn size_and_rate_are_limited_and_counted() {
 
 #[tokio::test]
 async fn event_streams_cannot_shut_a_revocation_out() {
-    // The other tests need their share of the usual 1,024 descriptors too.
+    // Raise the limit on file descriptors. The usual 1,024 are shared with the other tests.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
-    let desk = Desk::new().await;
-    let (grant, mut streams) = (desk.grant(&["ticket"]).await.id(), Vec::new());
-    let stream = || desk.bot.request(Method::GET, "/v1/events").header("accept", "text/event-stream");
+    let service = ServiceRig::new().await;
+    let (grant, mut streams) = (service.grant(&["ticket"]).await.id(), Vec::new());
+    let stream = || service.bot.request(Method::GET, "/v1/events").header("accept", "text/event-stream");
     for _ in 0..512 {
         streams.push(stream().send().await.unwrap().error_for_status().unwrap());
     }
-    assert_eq!(Told::to(stream()).await.problem(), "429 rate_limited");
-    desk.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
+    assert_eq!(ApiResponse::of(stream()).await.problem(), "429 rate_limited");
+    service.owner.delete(&format!("/v1/grants/{grant}")).await.ok();
 }
 
 #[tokio::test]
 async fn a_foreign_id_reads_as_unknown_and_a_used_token_can_be_revoked() {
-    let desk = Desk::new().await;
-    desk.control.command(&["accounts", "add", "rival"]).await.ok();
-    let rival = desk.control.caller("r", "read", &["--account", "rival"]).await;
-    for (path, id) in [("/v1/connections/ID", desk.id.as_str()), ("/v1/agents/ID/inventory", "acme")] {
+    let service = ServiceRig::new().await;
+    service.control.command(&["accounts", "add", "rival"]).await.ok();
+    let rival = service.control.caller("r", "read", &["--account", "rival"]).await;
+    for (path, id) in [("/v1/connections/ID", service.id.as_str()), ("/v1/agents/ID/inventory", "acme")] {
         let body = async |id: &str| rival.get(&path.replace("ID", id)).await.body;
         assert_eq!(body(id).await, body("absent").await);
     }
-    desk.control.command(&["tokens", "revoke", &rival.number]).await.ok();
+    service.control.command(&["tokens", "revoke", &rival.number]).await.ok();
     assert_eq!(rival.get("/v1/grants").await.problem(), "401 unauthorized");
 }

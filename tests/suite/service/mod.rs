@@ -36,18 +36,22 @@ class = "write_irreversible"
 actions = ["comment"]
 "#;
 
-/// The connection `desk`, which is the agent's `api`. `comment` runs unattended, and `purge` waits for a person.
-pub(crate) struct Desk {
+/// A `Rig` with the real control plane and a running agent.
+///
+/// The control plane has one connection, named `desk`, which is the agent's `api`. Its action `comment` has a
+/// standing approval, and its action `purge` waits for a person.
+pub(crate) struct ServiceRig {
     pub(crate) rig: Rig,
     pub(crate) control: Control,
     pub(crate) owner: Caller,
-    /// The consumer `bot`, which may only use.
+    /// The consumer `bot`, whose token has only the scope `use`.
     pub(crate) bot: Caller,
+    /// The id of the connection `desk`.
     pub(crate) id: String,
     pub(crate) agent: Process,
 }
 
-impl Desk {
+impl ServiceRig {
     pub(crate) async fn new() -> Self {
         Self::with(Rig::new().await, "", json!({ "untrusted_input": false })).await
     }
@@ -62,25 +66,25 @@ impl Desk {
             (control.caller("backend", "read,write,use", &[]).await, control.caller("bot", "use", &[]).await);
         control.wait_for_agent().await;
         let new = json!({ "name": "desk", "agent": "acme", "name_on_agent": "api", "exposure": exposure });
-        let desk =
+        let service =
             Self { id: owner.post("/v1/connections", new).await.id(), rig, control, owner, bot, agent };
-        desk.wait_for(&format!("/v1/connections/{}", desk.id), "status", json!("approved")).await;
-        desk
+        service.wait_for(&format!("/v1/connections/{}", service.id), "status", json!("approved")).await;
+        service
     }
 
     pub(crate) async fn wait_for(&self, path: &str, key: &str, value: Value) -> Value {
         until(key, async || Some(self.owner.get(path).await.ok()).filter(|now| now[key] == value)).await
     }
 
-    pub(crate) fn terms(&self, actions: &[&str]) -> Value {
+    pub(crate) fn grant_request(&self, actions: &[&str]) -> Value {
         json!({ "connection": self.id, "consumer": "bot", "actions": actions, "expires_at": Timestamp::now() + 1.hour() })
     }
 
-    pub(crate) async fn grant(&self, actions: &[&str]) -> Told {
-        self.owner.post("/v1/grants", self.terms(actions)).await
+    pub(crate) async fn grant(&self, actions: &[&str]) -> ApiResponse {
+        self.owner.post("/v1/grants", self.grant_request(actions)).await
     }
 
-    pub(crate) async fn call(&self, action: &str, input: Value) -> Told {
+    pub(crate) async fn call(&self, action: &str, input: Value) -> ApiResponse {
         self.bot.post(&format!("/v1/tools/desk__{action}/calls"), json!({ "input": input })).await
     }
 
