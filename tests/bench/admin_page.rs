@@ -1,4 +1,4 @@
-//! How long each admin page takes, with 10,000 rules and a million audit lines.
+//! Measures how long each admin page takes to load, with 10,000 rules and a million audit lines.
 #![allow(clippy::unwrap_used, reason = "a benchmark")]
 
 use std::fs::File;
@@ -37,8 +37,8 @@ fn write_policy(site: &Site) {
     }
 }
 
-/// One call in fifty is a refusal.
-fn write_record(site: &Site) {
+/// Writes the audit log. One call in fifty is a refusal.
+fn write_audit_log(site: &Site) {
     std::fs::create_dir_all(site.state_dir()).unwrap();
     let (start, mut prev) = (Timestamp::now() - 20.hours(), None);
     for file in 0..FILES {
@@ -62,7 +62,7 @@ fn write_record(site: &Site) {
     }
 }
 
-async fn report(what: &str, rounds: usize, expected: &str, mut ask: impl AsyncFnMut() -> Shown) {
+async fn report(what: &str, rounds: usize, expected: &str, mut ask: impl AsyncFnMut() -> PageResponse) {
     let mut times = Vec::new();
     for _ in 0..rounds {
         let start = Instant::now();
@@ -71,22 +71,26 @@ async fn report(what: &str, rounds: usize, expected: &str, mut ask: impl AsyncFn
         assert!(shown.status == 200 && shown.html.contains(expected), "{what}: {:.2000}", shown.text());
     }
     times.sort();
-    println!("{what:<44}{:>8.0} ms", times[rounds / 2].as_secs_f64() * 1000.0);
+    println!("{what:<50}{:>8.0} ms", times[rounds / 2].as_secs_f64() * 1000.0);
 }
 
 #[tokio::main]
 async fn main() {
     let rig = Rig::new().await;
     write_policy(&rig.site);
-    write_record(&rig.site);
+    write_audit_log(&rig.site);
     let (_agent, _link) = rig.start().await;
     let (start, page) = (Instant::now(), AdminPage::signed_in(&rig.site).await);
-    report("The first page", 1, "Overview", async || page.get("overview").await).await;
+    report("Loading the first page after startup", 1, "Overview", async || page.get("overview").await).await;
     while page.get("overview").await.html.contains("still being read") {
         assert!(start.elapsed() < PATIENCE);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    println!("{:<44}{:>8} ms", "Until the hits and the chart are counted", start.elapsed().as_millis());
+    println!(
+        "{:<50}{:>8} ms",
+        "Counting the rules' hits and building the chart",
+        start.elapsed().as_millis()
+    );
 
     for (route, expected) in [
         ("overview", "answered"),
@@ -106,13 +110,13 @@ async fn main() {
     }
     let form = page.get("rule?name=r5000").await;
     let preview = async || page.submit(&form, "rule", &[("ports", "8443")]).await;
-    report("Previewing an edit", ROUNDS, "Save the rule", preview).await;
+    report("Previewing a rule", ROUNDS, "Save the rule", preview).await;
     let (previewed, audit) = (preview().await, page.get("audit").await);
-    report("Saving it, until it is in force", 1, "Saved", async || {
+    report("Saving a rule, until the rule is in force", 1, "Saved", async || {
         page.submit(&previewed, "rule", &[("action", "save")]).await
     })
     .await;
-    report("Verifying the record", 1, "is whole", async || page.submit(&audit, "verify", &[]).await).await;
-    report("Exporting the record", 1, "job-999999", async || page.get("audit.csv").await).await;
-    println!("{:<44}{:>8} MiB", "Peak memory", page.process.peak_memory_mib());
+    report("Verifying the audit log", 1, "is whole", async || page.submit(&audit, "verify", &[]).await).await;
+    report("Exporting the whole audit log", 1, "job-999999", async || page.get("audit.csv").await).await;
+    println!("{:<50}{:>8} MiB", "Peak memory", page.process.peak_memory_mib());
 }

@@ -1,4 +1,5 @@
-//! What idle agents cost the control plane. Each is a link over TLS that says hello and answers pings.
+//! Measures the control plane's memory with many idle agents. Each simulated agent opens a link over TLS,
+//! sends a hello and responds to pings.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use crate::load::memory_mib;
 
 const AGENTS: usize = 1000;
-/// Longer than the time between two pings.
+/// How long the agents stay linked. This is longer than the interval between two pings.
 const IDLE: Duration = Duration::from_secs(20);
 
 pub(crate) async fn idle_agents() {

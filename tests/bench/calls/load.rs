@@ -1,4 +1,4 @@
-//! Load from wrk, and what it costs the process on the company's side.
+//! Generates load with wrk, and measures the process that would run inside the company's network.
 
 use std::fs;
 
@@ -7,23 +7,26 @@ use legate_tests::lab::tool;
 
 /// The unit of the CPU times in /proc.
 const TICK_MICROS: f64 = 10_000.0;
+/// The width of the first column, which fits the longest row label.
+const LABEL_WIDTH: usize = 80;
 
-/// One way of getting the origin's answer.
+/// One way to reach the origin, such as through nginx or through Legate.
 pub(crate) struct Path {
     pub(crate) name: String,
     pub(crate) url: String,
     pub(crate) token: Option<String>,
-    /// With one, the request is a POST.
+    /// If a body is set, the request is a POST.
     pub(crate) body: Option<String>,
     /// The process that is measured.
     pub(crate) pid: u32,
-    /// A job that fails has status 200 too, but its answer is shorter than this.
-    pub(crate) least_bytes: u32,
+    /// The minimum size of a successful response. A failed job also has status 200, but its response is
+    /// shorter.
+    pub(crate) min_bytes: u32,
 }
 
 pub(crate) struct Figures {
     pub(crate) calls: f64,
-    /// Calls a second, p50, p99, CPU per call, and peak memory.
+    /// The columns are calls per second, p50, p99, CPU per call, and peak memory.
     columns: [f64; 5],
 }
 
@@ -41,7 +44,7 @@ pub(crate) fn memory_mib(pid: u32, key: &str) -> f64 {
 
 impl Path {
     pub(crate) fn get(name: &str, url: String, pid: u32) -> Self {
-        Self { name: name.into(), url, token: None, body: None, pid, least_bytes: 1024 }
+        Self { name: name.into(), url, token: None, body: None, pid, min_bytes: 1024 }
     }
 
     pub(crate) async fn load(&self, callers: usize, seconds: u32) -> Figures {
@@ -72,7 +75,7 @@ impl Path {
         );
         let [calls, micros, bytes, errors, p50, p99] = numbers.try_into().unwrap();
         assert!(
-            errors == 0.0 && bytes / calls > self.least_bytes.into(),
+            errors == 0.0 && bytes / calls > self.min_bytes.into(),
             "{}: calls failed\n{printed}",
             self.name
         );
@@ -84,7 +87,7 @@ impl Path {
 }
 
 impl Figures {
-    /// Of each column.
+    /// Takes the median of each column.
     pub(crate) fn median(rounds: Vec<Self>) -> Self {
         let middle = |column: usize| {
             let mut values = Vec::from_iter(rounds.iter().map(|round| round.columns[column]));
@@ -96,13 +99,13 @@ impl Figures {
 
     pub(crate) fn print_head(title: &str) {
         println!(
-            "\n{title:<38}{:>9}{:>9}{:>9}{:>13}{:>10}",
+            "\n{title:<LABEL_WIDTH$}{:>9}{:>9}{:>9}{:>13}{:>10}",
             "calls/s", "p50 µs", "p99 µs", "CPU µs/call", "peak MiB"
         );
     }
 
     pub(crate) fn print(&self, name: &str) {
         let [rate, p50, p99, cpu, memory] = self.columns;
-        println!("{name:<38}{rate:>9.0}{p50:>9.0}{p99:>9.0}{cpu:>13.1}{memory:>10.1}");
+        println!("{name:<LABEL_WIDTH$}{rate:>9.0}{p50:>9.0}{p99:>9.0}{cpu:>13.1}{memory:>10.1}");
     }
 }

@@ -1,4 +1,5 @@
-//! What a call costs, beside an nginx hop and Snyk Broker. Arguments choose among the parts.
+//! Measures the cost of a call, and compares it with nginx and Snyk Broker. Arguments select the parts to
+//! run.
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "a benchmark")]
 
 mod fleet;
@@ -30,7 +31,7 @@ async fn main() {
         ten_times(&peers).await;
     }
     if wants("large") {
-        large_answers(&peers).await;
+        large_responses(&peers).await;
     }
     if wants("variants") {
         variants(&peers).await;
@@ -46,7 +47,8 @@ async fn main() {
     }
 }
 
-/// Each path with its number of callers. They take turns, so that a busy moment of the machine falls on all.
+/// Measures each path with its number of callers. The paths alternate in each round, so that a busy moment on
+/// the machine affects all of them.
 async fn compare(loads: &[(&Path, usize)], seconds: u32) {
     let mut rounds = Vec::from_iter(loads.iter().map(|_| Vec::new()));
     for _ in 0..ROUNDS {
@@ -65,10 +67,10 @@ async fn side_by_side(peers: &Peers) {
         [peers.origin_alone(), peers.nginx_chain(), snyk.path(), legate.job("Legate", "GET", "/data")];
     for (callers, seconds) in [(64, 5), (1, 2)] {
         let before = legate.signed().await;
-        Figures::print_head(&format!("{callers} at once"));
+        Figures::print_head(&format!("Path, {callers} caller(s)"));
         compare(&paths.each_ref().map(|path| (path, callers)), seconds).await;
         let after = legate.signed().await;
-        println!("Jobs under one signature: {:.1}", (after.1 - before.1) / (after.0 - before.0));
+        println!("Jobs covered by one signature: {:.1}", (after.1 - before.1) / (after.0 - before.0));
     }
 }
 
@@ -79,25 +81,25 @@ async fn ten_times(peers: &Peers) {
     let many = Legate::start(peers, &peers.plain, many).await;
     let wide = Legate::start(peers, &peers.plain, wide).await;
     let loads = [
-        (&usual.job("As above", "GET", "/data"), 64),
-        (&many.job("Ten times the rules and connections", "GET", "/data"), 64),
-        (&wide.job("Ten times the callers", "GET", "/data"), 640),
+        (&usual.job("The baseline setup, 64 callers", "GET", "/data"), 64),
+        (&many.job("1,000 rules and 1,000 connections", "GET", "/data"), 64),
+        (&wide.job("640 callers", "GET", "/data"), 640),
     ];
-    Figures::print_head("Legate, 64 at once");
+    Figures::print_head("Legate");
     // wrk takes seconds to open hundreds of TLS connections.
     compare(&loads, 10).await;
 }
 
-async fn large_answers(peers: &Peers) {
+async fn large_responses(peers: &Peers) {
     let legate = Legate::start(peers, &peers.plain, async |_| ()).await;
-    let scrubbed = Path { least_bytes: 1 << 20, ..legate.job("1 MiB answers", "GET", "/large") };
-    let unscrubbed = Path {
-        least_bytes: 1 << 20,
+    let redacted = Path { min_bytes: 1 << 20, ..legate.job("1 MiB responses", "GET", "/large") };
+    let unredacted = Path {
+        min_bytes: 1 << 20,
         body: Some(json!({ "connection": "open", "url": "/large" }).to_string()),
-        ..legate.job("The same, with no secret to scrub", "", "")
+        ..legate.job("1 MiB responses, with no secret to redact", "", "")
     };
-    Figures::print_head("Legate, 8 at once");
-    compare(&[(&scrubbed, 8), (&unscrubbed, 8)], 2).await;
+    Figures::print_head("Legate, 8 callers");
+    compare(&[(&redacted, 8), (&unredacted, 8)], 2).await;
 }
 
 async fn variants(peers: &Peers) {
@@ -111,15 +113,15 @@ async fn variants(peers: &Peers) {
     let (uncached, _vault) = with_vault(peers, "").await;
     let (cached, _vault) = with_vault(peers, "cache = \"30s\"").await;
     let paths = [
-        usual.job("As above", "GET", "/data"),
+        usual.job("The baseline setup", "GET", "/data"),
         tools.tool_call().await,
-        writes.job("Journalled writes", "POST", "/data"),
-        tls.job("A TLS origin", "GET", "/data"),
-        by_name.job("An origin by name", "GET", "/data"),
-        uncached.job("Vault, read for each call", "GET", "/data"),
-        cached.job("Vault, with the cache", "GET", "/data"),
+        writes.job("Writes, which the agent saves in its journal", "POST", "/data"),
+        tls.job("An origin that uses TLS", "GET", "/data"),
+        by_name.job("An origin given by host name", "GET", "/data"),
+        uncached.job("The token comes from a real Vault over TLS, with no cache", "GET", "/data"),
+        cached.job("The token comes from the same Vault, with the cache", "GET", "/data"),
     ];
-    Figures::print_head("Legate, 64 at once");
+    Figures::print_head("Legate, 64 callers");
     compare(&paths.each_ref().map(|path| (path, 64)), 3).await;
 }
 
@@ -147,7 +149,7 @@ async fn a_million_calls(peers: &Peers) {
     }
 }
 
-/// From the start of the process to the answer of its first job.
+/// Measures the time from starting the agent to the result of its first job.
 async fn start_to_ready(peers: &Peers) {
     let Legate { rig, control, agent, .. } = Legate::start(peers, &peers.plain, async |_| ()).await;
     drop(agent);
@@ -161,5 +163,5 @@ async fn start_to_ready(peers: &Peers) {
         times.push(start.elapsed());
     }
     times.sort();
-    println!("From the start to the first answer: {} ms", times[times.len() / 2].as_millis());
+    println!("Time from starting the agent to its first result: {} ms", times[times.len() / 2].as_millis());
 }

@@ -1,4 +1,4 @@
-//! The origin, and the other ways of reaching it from outside.
+//! The origin, and the alternatives to Legate that the benchmark compares it with.
 
 use legate_tests::lab::{free_port, tool, wait_for_port};
 use legate_tests::*;
@@ -13,7 +13,7 @@ pub(crate) struct Peers {
     pub(crate) plain: String,
     pub(crate) tls: String,
     outer_port: u16,
-    /// The origin, the inner proxy and the outer.
+    /// The processes of the origin, the inner proxy and the outer proxy, in that order.
     nginx: [Process; 3],
 }
 
@@ -23,8 +23,8 @@ pub(crate) struct SnykBroker {
     _server: Process,
 }
 
-/// JSON of exactly `bytes`, with the escapes and links that real answers have.
-fn answer(bytes: usize) -> String {
+/// Builds JSON of exactly `bytes` bytes, with escapes and links like those in real responses.
+fn response_body(bytes: usize) -> String {
     let mut text = String::from("{\"items\":[");
     for id in 0.. {
         let item = json!({ "id": id, "name": format!("host-{:x}", id * 2_654_435_761_u64), "note": "Disk \"data\" is at 71% of 2 TB.\nChecked", "url": format!("https://cmdb.example/hosts?id={id}&view=full") }).to_string();
@@ -69,13 +69,13 @@ impl Peers {
             ("ca.pem", pki.pem()),
             ("cert.pem", identity.certificate),
             ("key.pem", identity.key),
-            ("www/data", answer(1024)),
-            ("www/large", answer(1 << 20)),
+            ("www/data", response_body(1024)),
+            ("www/large", response_body(1 << 20)),
         ] {
             files.write(file, text);
         }
         let [plain, tls, inner, outer_port] = [(); 4].map(|()| free_port());
-        // nginx answers a POST to a file with 405.
+        // nginx responds to a POST to a file with 405, so `error_page` turns that status into 200.
         let origin = format!(
             "server {{ listen 127.0.0.1:{plain}; listen 127.0.0.1:{tls} ssl; root www; default_type application/json; error_page 405 =200 $uri; }}"
         );

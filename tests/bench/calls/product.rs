@@ -1,4 +1,4 @@
-//! An agent behind `legate-control`, with every gate on.
+//! Runs an agent behind `legate-control`, with every gate enabled.
 
 use jiff::{Timestamp, ToSpan};
 use legate_tests::lab::free_port;
@@ -9,7 +9,7 @@ use crate::load::Path;
 use crate::peers::Peers;
 
 pub(crate) const TOKEN: &str = "bench_8Jq2vXr5LmT0cYw7NpZ4sKd9HbF3uGe6";
-/// As many connections too.
+/// The number of allowlist rules, which is also the number of connections.
 pub(crate) const RULES: usize = 100;
 
 pub(crate) struct Legate {
@@ -20,7 +20,7 @@ pub(crate) struct Legate {
     metrics: String,
 }
 
-/// The rule that admits the origin comes last.
+/// Writes the rules and connections. The rule that allows the origin comes last.
 pub(crate) fn write_policy(rig: &Rig, origin: &str, count: usize) {
     let mut rules = String::new();
     for n in 1..count {
@@ -43,7 +43,7 @@ impl Legate {
         let (rig, port) = (Rig::new().await, free_port());
         let mut control = Control::start(&rig).await;
         control
-            .crash_and_return(&format!(
+            .kill_and_restart(&format!(
                 "[limits]\nrequests_per_second = 1000000\n[observe]\nlisten = \"127.0.0.1:{port}\""
             ))
             .await;
@@ -89,10 +89,14 @@ impl Legate {
             (self.owner.post("/v1/grants", grant.clone()).await.status == 201).then_some(())
         })
         .await;
-        self.post("Tool calls, with grant and history", "/v1/tools/api__data/calls", "{}".into())
+        self.post(
+            "Tool calls, for which the control plane checks a grant and adds to the history",
+            "/v1/tools/api__data/calls",
+            "{}".into(),
+        )
     }
 
-    /// How many messages the plane has signed, and how many records they held.
+    /// Returns how many messages the control plane has signed, and how many records those messages held.
     pub(crate) async fn signed(&self) -> (f64, f64) {
         let text = http_client(&self.rig.pki).get(&self.metrics).send().await.unwrap().text().await.unwrap();
         let count = |what| {
