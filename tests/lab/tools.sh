@@ -14,6 +14,10 @@ need_lab_tools() {
     need_build_tools
     have unshare || from_apt util-linux
     have ip || from_apt iproute2
+    # The commands in the guides use these three.
+    have curl || from_apt curl
+    have jq || from_apt jq
+    have python3 || from_apt python3
     need_from_conda vault
     have openssl || from_apt openssl
     have ssh-keygen || from_apt openssh-client
@@ -43,7 +47,7 @@ need_from_conda() {
         stop "$1 is missing. Put it on PATH, or micromamba so that it can be installed."
 }
 
-# Takes the program, a name for its environment, and the requirement.
+# Usage: need_from_pypi PROGRAM VIRTUAL_ENV_NAME PIP_REQUIREMENT
 need_from_pypi() {
     cached "$1" && return
     local venv="$LEGATE_CACHE/tools/$2"
@@ -53,7 +57,7 @@ need_from_pypi() {
     expose "$venv/bin/$1"
 }
 
-# The scripts are copied beside their packages, so that none lands in the checkout.
+# The scripts are copied beside their packages, so that no package is installed in the checkout.
 need_node_programs() {
     export LEGATE_NODE="$LEGATE_CACHE/tools/node-programs"
     need_from_conda node nodejs=24
@@ -100,7 +104,7 @@ need_packaging_tools() {
     have rpmbuild || from_apt rpm
 }
 
-# A small Debian to boot. Making one takes root.
+# Builds a small Debian system that the tests can boot. This needs root.
 need_bootable_debian() {
     export LEGATE_DEBIAN="$LEGATE_CACHE/tools/debian"
     need_packaging_tools
@@ -125,7 +129,7 @@ need_shellcheck() {
     have shellcheck || from_conda shellcheck || from_apt shellcheck
 }
 
-# Becomes the command, in a network namespace that has only loopback.
+# Replaces this shell with the command, in a network namespace that has only loopback.
 in_the_lab() {
     local isolated
     if unshare -nm true 2>/dev/null; then
@@ -140,7 +144,7 @@ in_the_lab() {
     exec "${isolated[@]}" sh -c 'ip link set lo up && mount -t tmpfs lab /dev/shm && exec "$@"' lab "$@"
 }
 
-# Installs a program from the conda-forge package of the same name, or the one named second.
+# Installs a program from the conda-forge package of the same name. A second argument names another package.
 # Fails without micromamba.
 from_conda() {
     local prefix="$LEGATE_CACHE/tools/$1"
@@ -160,7 +164,7 @@ from_apt() {
     fi
 }
 
-# The link comes last, so an interrupted install is done again and never used.
+# Links a program onto PATH. Call it last, so that an interrupted install is repeated and never used.
 expose() {
     ln -sf "$1" "$LEGATE_CACHE/bin/"
 }

@@ -1,4 +1,4 @@
-// An MCP server of the 2026-07-28 revision only. It reads its tools from a file at each request, and lists one on a page.
+// An MCP server of the 2026-07-28 revision only. It reads its tools from a file at each request, and lists one tool on each page.
 //
 // Usage: node mcp-server.ts PORT TOOLS.json json|sse
 

@@ -1,5 +1,5 @@
 // A real OAuth server with rotating refresh tokens, and an API that takes its access tokens.
-// Usage: node server.ts PORT REDIRECT_URI
+// Usage: node oauth-server.ts PORT REDIRECT_URI
 import Provider from "oidc-provider";
 
 const [port, redirectUri] = process.argv.slice(2);
@@ -15,7 +15,7 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
   features: { clientCredentials: { enabled: true } },
   scopes: ["openid", "offline_access", "invoices:read"],
   pkce: { required: (): boolean => true },
-  // It revokes the whole grant when a spent token comes again.
+  // The server revokes the whole grant when a used refresh token is sent again.
   rotateRefreshToken: true,
   ttl: { AccessToken: 6, ClientCredentials: 6 },
 });
