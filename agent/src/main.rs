@@ -1,5 +1,10 @@
-//! The `legate` binary.
+//! The `legate` binary: argument parsing and printing.
+//!
+//! The running agent is in `legate-daemon`, and the logic of the other commands is in `legate-admin`.
+
+mod cli;
+mod logging;
 
 fn main() -> std::process::ExitCode {
-    legate_agent::main()
+    cli::main()
 }

@@ -1,4 +1,4 @@
-//! Stands for a service inside the company's network.
+//! A stand-in for a service inside the company's network.
 
 use std::net::SocketAddr;
 

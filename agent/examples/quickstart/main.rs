@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use legate_agent::Controls;
 use legate_control::{Plane, Request, Server};
+use legate_daemon::Controls;
 use legate_protocol::{Code, Outcome};
 
 use crate::site::{AGENT, Site};
@@ -35,7 +35,7 @@ async fn main() -> anyhow::Result<()> {
 
     let controls = Controls::default();
     let (config_dir, state_dir) = (site.config_dir(), site.state_dir());
-    let agent = legate_agent::run(&config_dir, &state_dir, &controls);
+    let agent = legate_daemon::run_unconfined(&config_dir, &state_dir, &controls);
     let visit = async {
         let _stop_on_return = controls.drain.drop_guard_ref();
         println!(

@@ -1,4 +1,4 @@
-//! The files of both ends, in a temporary folder that goes when the quickstart does.
+//! The files of the agent and of the control plane, in a temporary folder that is removed on exit.
 
 use std::fs;
 use std::net::SocketAddr;

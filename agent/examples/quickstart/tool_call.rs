@@ -1,4 +1,4 @@
-//! The tour's last stop, through the control plane's HTTP API: a connection, a grant and a tool call.
+//! The last step of the tour, which uses the control plane's HTTP API: a connection, a grant and a tool call.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub(crate) async fn show(control: SocketAddr, token: &str) -> anyhow::Result<()>
     let connection = post("/v1/connections", json!({ "name": "inventory", "agent": AGENT })).await?;
     let before = post(CALLS, json!({})).await?;
     let grant = json!({ "connection": connection["id"], "consumer": CONSUMER, "actions": ["status"], "expires_at": Timestamp::now() + 24.hours() });
-    // The agent's list of its actions may still be on its way.
+    // The agent's inventory may not have arrived yet.
     for _ in 0..100 {
         if post("/v1/grants", grant.clone()).await?["code"] != "not_approved" {
             break;

@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use legate_admin::Page;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Directories, output};
-use crate::page::Page;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -27,14 +27,14 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     let (address, page) = (listener.local_addr()?, Page::new(directories)?);
     let mut terminated = signal(SignalKind::terminate())?;
 
-    let inviting = page.clone();
-    let invite = move || {
-        output::line(format!("http://{address}{}", inviting.new_link()));
-        output::aside(
+    let link_source = page.clone();
+    let print_link = move || {
+        output::line(format!("http://{address}{}", link_source.new_link()));
+        output::message(
             "This link signs one browser in, within ten minutes. Enter prints a new one, and Ctrl-C stops the page.",
         );
     };
-    invite();
+    print_link();
     std::thread::Builder::new().name("keyboard".into()).spawn(move || {
         while std::io::stdin()
             .lock()
@@ -42,7 +42,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
             .read_until(b'\n', &mut Vec::new())
             .is_ok_and(|bytes| bytes > 0)
         {
-            invite();
+            print_link();
         }
     })?;
     tokio::select! {

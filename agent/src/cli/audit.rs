@@ -1,14 +1,13 @@
 //! `legate audit`.
 
-use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::PossibleValuesParser;
+use legate_admin::audit::{self, outcomes, parse_head};
 use serde_json::{Value, json};
 
 use super::{Directories, REFUSED, output};
-use crate::manage::record::{outcomes, parse_head};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -64,31 +63,14 @@ impl Command {
 impl Tail {
     fn run(&self, directories: &Directories) -> std::io::Result<ExitCode> {
         let filters = [
-            ("id", &self.id),
-            ("connection", &self.connection),
-            ("consumer", &self.consumer),
-            ("outcome", &self.outcome),
-            ("event", &self.event),
+            ("id", self.id.as_deref()),
+            ("connection", self.connection.as_deref()),
+            ("consumer", self.consumer.as_deref()),
+            ("outcome", self.outcome.as_deref()),
+            ("event", self.event.as_deref()),
         ];
-        let is_wanted = |line: &Value| {
-            filters.iter().all(|(key, wanted)| wanted.as_ref().is_none_or(|wanted| line[key] == **wanted))
-        };
-        // Only lines that hold these bytes are parsed, so that a long record is searched quickly.
-        let needles: Vec<_> = filters
-            .iter()
-            .filter_map(|(key, wanted)| Some(format!("\"{key}\":{}", json!(wanted.as_ref()?))))
-            .collect();
-        let mut last = Vec::new();
-        legate_state::rewind_audit(&directories.state_dir, None, |_, line| {
-            if needles.iter().all(|needle| memchr::memmem::find(line, needle.as_bytes()).is_some())
-                && legate_state::is_audit_line(line)
-            {
-                last.extend(serde_json::from_slice(line).ok().filter(is_wanted));
-            }
-            if last.len() < self.lines as usize { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        let last = audit::tail(&filters, self.lines as usize, directories)?;
         last.iter()
-            .rev()
             .for_each(|line| if self.json { output::json(line) } else { output::line(describe(line)) });
         Ok(ExitCode::SUCCESS)
     }

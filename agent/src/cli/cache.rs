@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
+use legate_daemon::{AdminRequest, send_request};
+
 use super::{Directories, output};
-use crate::admin::{Request, ask};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -17,7 +18,8 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let Self::Clear { store } = self;
-        let cleared: usize = ask(&directories.state_dir, &Request::ClearCache { store }).await?;
+        let cleared: usize =
+            send_request(&directories.state_dir, &AdminRequest::ClearCache { store }).await?;
         output::line(format!("cleared: {cleared}"));
         Ok(ExitCode::SUCCESS)
     }

@@ -4,14 +4,13 @@ use std::io::Read;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use legate_admin::audit::admin_name;
+use legate_admin::local_job::{self, local_call};
 use legate_executor::{Call, Finished};
 use legate_policy::Period;
 use legate_protocol::{Audience, HttpRequest, MAX_MESSAGE_BYTES, Outcome, Sent, Task};
 
 use super::{Directories, REFUSED, output};
-use crate::manage::record::admin_name;
-use crate::manage::trial::{execute, local_call};
-use crate::setup::Setup;
 
 #[derive(clap::Args)]
 #[command(
@@ -64,8 +63,7 @@ fn parse_header(text: &str) -> Result<(String, String), &'static str> {
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let include = arguments.include;
     let call = arguments.into_call()?;
-    let finished =
-        execute(&call, Setup::load(&directories.config(), &directories.caller())?, directories).await?;
+    let finished = local_job::run(&call, directories).await?;
     Ok(report(finished, call.job.task.http().map_or(&[], |http| &http.headers), include))
 }
 
@@ -126,7 +124,8 @@ fn report(finished: Finished, asked: &[(String, String)], include: bool) -> Exit
                 http.headers.iter().for_each(|(name, value)| output::line(format!("{name}: {value}")));
                 output::line("");
             }
-            // The target's own are worth a line only beside those that were kept.
+            // Dropped response headers are mentioned only with --include. Dropped request headers are always
+            // mentioned.
             dropped_headers.retain(|dropped| {
                 include || asked.iter().any(|(name, _)| name.eq_ignore_ascii_case(dropped))
             });
@@ -140,14 +139,14 @@ fn report(finished: Finished, asked: &[(String, String)], include: bool) -> Exit
             ExitCode::SUCCESS
         }
         Outcome::Failed { error } => {
-            let fate = match error.sent {
+            let sent = match error.sent {
                 Sent::No => "nothing was sent",
                 Sent::Maybe => "the request may have been sent",
                 Sent::Yes => "the request was sent",
             };
             output::note(
                 error.code.as_str(),
-                format!("{} ({fate})", finished.detail.as_deref().unwrap_or(error.message())),
+                format!("{} ({sent})", finished.detail.as_deref().unwrap_or(error.message())),
             );
             REFUSED.into()
         }

@@ -2,18 +2,18 @@
 
 use std::process::ExitCode;
 
+use legate_admin::reload;
 use legate_authoring::{AllowlistEdit, SaveError};
 
 use super::{Directories, REFUSED, output};
-use crate::manage::record;
 
-/// Validates and saves the change or, where the file is read-only, prints it as a diff to commit.
+/// Validates and saves the change. If the file is read-only, this prints the change as a diff to commit.
 pub(super) async fn apply(edit: AllowlistEdit, directories: &Directories) -> anyhow::Result<ExitCode> {
     let file = edit.file().display();
     match edit.save() {
         Ok(()) => {
             output::line(format!("saved {file}"));
-            record::allowlist_saved(directories).await?;
+            reload::allowlist_saved(directories).await?;
             Ok(ExitCode::SUCCESS)
         }
         Err(SaveError::ReadOnly) => {

@@ -1,4 +1,4 @@
-//! `legate generate`: what is made from the program's own definitions.
+//! `legate generate`: schemas, completions and man pages, made from the program's own definitions.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

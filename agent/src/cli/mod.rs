@@ -12,7 +12,6 @@ mod devices;
 mod doctor;
 mod edit;
 mod enroll;
-mod explain;
 mod generate;
 mod init;
 mod output;
@@ -23,18 +22,19 @@ mod run;
 mod secrets;
 mod status;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use legate_admin::Directories;
 use legate_policy::Paused;
 use tracing::level_filters::LevelFilter;
 
 use crate::logging::Format;
-use crate::manage::Directories;
 
-/// The answer is no: a denial, or a job that failed.
+/// The exit status for a refusal, or for a job that failed.
 const REFUSED: u8 = 1;
-/// The files or the arguments are wrong. clap uses the same status.
+/// The exit status for bad files or arguments. clap uses the same status.
 const BAD_INPUT: u8 = 2;
 
 /// Lets a platform act inside this network, within what the local files allow.
@@ -46,12 +46,29 @@ const BAD_INPUT: u8 = 2;
 )]
 struct Cli {
     #[command(flatten)]
-    directories: Directories,
+    directories: DirectoryArguments,
     /// How the log is written
     #[arg(long, global = true, env = "LEGATE_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
     log_format: Format,
     #[command(subcommand)]
     command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Directories")]
+struct DirectoryArguments {
+    /// The directory with agent.toml, allowlist.toml and connections/
+    #[arg(long, global = true, env = "LEGATE_CONFIG_DIR", default_value = "/etc/legate", value_name = "DIR")]
+    config_dir: PathBuf,
+    /// The directory with the files that the agent writes, such as its identity and the audit log
+    #[arg(
+        long,
+        global = true,
+        env = "LEGATE_STATE_DIR",
+        default_value = "/var/lib/legate",
+        value_name = "DIR"
+    )]
+    state_dir: PathBuf,
 }
 
 #[derive(Subcommand)]
@@ -108,54 +125,53 @@ enum Command {
     Generate(generate::Command),
 }
 
-/// The whole of the `legate` program.
-pub fn main() -> ExitCode {
-    crate::sandbox::hide_memory();
-    let Cli { directories, log_format, command } = Cli::parse();
+/// Parses the command line and runs the command.
+pub(crate) fn main() -> ExitCode {
+    legate_daemon::hide_memory();
+    let Cli { directories: DirectoryArguments { config_dir, state_dir }, log_format, command } = Cli::parse();
     crate::logging::start(
         if matches!(command, Command::Run) { LevelFilter::INFO } else { LevelFilter::WARN },
         log_format,
     );
-    // One thread: jobs spend their time waiting, and handing work between threads costs more than it saves.
-    let ended =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
-            |runtime| {
-                let ended = runtime.block_on(command.run(&directories));
-                // A look-up or a read that hangs must not hold the exit up.
-                runtime.shutdown_background();
-                ended
-            },
-        );
-    ended.unwrap_or_else(|error| {
+    command.run(&Directories { config_dir, state_dir }).unwrap_or_else(|error| {
         output::errors(&error);
         ExitCode::from(BAD_INPUT)
     })
 }
 
 impl Command {
-    async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+    fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Enroll(arguments) => enroll::run(arguments, directories).await,
-            Self::Admin(arguments) => admin::run(&arguments, directories).await,
             Self::Init => init::run(directories),
-            Self::Generate(command) => command.run(),
-            Self::Connections(command) => command.run(directories).await,
-            Self::Confirms(command) => command.run(directories).await,
-            Self::Pause { all } => {
-                pause::set(if all { Paused::All } else { Paused::Writes }, directories).await
-            }
-            Self::Resume => pause::set(Paused::Nothing, directories).await,
-            Self::Run => run::run(directories).await,
-            Self::Check(arguments) => check::run(&arguments, directories).await,
-            Self::Status(arguments) => status::status(&arguments, directories).await,
-            Self::Reload(arguments) => status::reload(&arguments, directories).await,
-            Self::Devices(command) => command.run(directories).await,
+            Self::Enroll(arguments) => block_on(enroll::run(arguments, directories)),
+            Self::Run => run::run(directories),
+            Self::Status(arguments) => block_on(status::status(&arguments, directories)),
+            Self::Admin(arguments) => block_on(admin::run(&arguments, directories)),
+            Self::Reload(arguments) => block_on(status::reload(&arguments, directories)),
+            Self::Check(arguments) => block_on(async { Ok(check::run(&arguments, directories)) }),
+            Self::Doctor(arguments) => block_on(doctor::run(&arguments, directories)),
+            Self::Call(arguments) => block_on(call::run(arguments, directories)),
+            Self::Connections(command) => block_on(command.run(directories)),
+            Self::Confirms(command) => block_on(command.run(directories)),
+            Self::Pause { all: true } => block_on(pause::set(Paused::All, directories)),
+            Self::Pause { all: false } => block_on(pause::set(Paused::Writes, directories)),
+            Self::Resume => block_on(pause::set(Paused::Nothing, directories)),
+            Self::Allowlist(command) => block_on(command.run(directories)),
             Self::Audit(command) => command.run(directories),
-            Self::Doctor(arguments) => doctor::run(&arguments, directories).await,
-            Self::Secrets(command) => command.run(directories).await,
-            Self::Cache(command) => command.run(directories).await,
-            Self::Call(arguments) => call::run(arguments, directories).await,
-            Self::Allowlist(command) => command.run(directories).await,
+            Self::Devices(command) => block_on(command.run(directories)),
+            Self::Secrets(command) => block_on(command.run(directories)),
+            Self::Cache(command) => block_on(command.run(directories)),
+            Self::Generate(command) => command.run(),
         }
     }
+}
+
+/// Builds the Tokio runtime, and runs `command` on it.
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    // One thread is enough. Jobs mostly wait, and passing work between threads costs more than it saves.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A DNS lookup or a file read that hangs must not delay the exit.
+    runtime.shutdown_background();
+    result
 }

@@ -1,11 +1,11 @@
-//! Printing. Text from outside stays text, and a closed pipe is no crash.
+//! Printing. Control characters in untrusted text are escaped, and a closed pipe does not cause a panic.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use legate_policy::Inert;
 
-/// One line on standard output.
+/// Prints one line on standard output.
 pub(super) fn line(text: impl Display) {
     writeln!(io::stdout(), "{}", Inert(text)).ok();
 }
@@ -14,13 +14,13 @@ pub(super) fn json(value: &serde_json::Value) {
     writeln!(io::stdout(), "{value}").ok();
 }
 
-/// One line on standard error, after a label such as `error`.
+/// Prints one line on standard error, after a label such as `error`.
 pub(super) fn note(label: &str, text: impl Display) {
     writeln!(io::stderr(), "{label}: {}", Inert(text)).ok();
 }
 
-/// One line for the person, where standard output is for a program.
-pub(super) fn aside(text: impl Display) {
+/// Prints one line on standard error, for commands whose standard output is meant for a program.
+pub(super) fn message(text: impl Display) {
     writeln!(io::stderr(), "{}", Inert(text)).ok();
 }
 
@@ -28,7 +28,7 @@ pub(super) fn errors(error: &anyhow::Error) {
     format!("{error:#}").lines().for_each(|text| note("error", text));
 }
 
-/// A target's bytes: exact into a pipe or a file, and inert on a terminal.
+/// Prints a body. A pipe or a file gets the exact bytes, and a terminal gets escaped text.
 pub(super) fn body(bytes: &[u8]) {
     if io::stdout().is_terminal() {
         String::from_utf8_lossy(bytes).lines().for_each(|text| line(text.replace('\t', "    ")));

@@ -4,7 +4,8 @@ use std::io::{self, BufRead, IsTerminal, Read, Write};
 
 use anyhow::ensure;
 
-/// Whether to go ahead. `yes` is the command's `--yes`. With no terminal to ask on, it takes that flag.
+/// Asks whether to go ahead, unless `yes` (the command's `--yes`) is set. Without a terminal, `yes` is
+/// required.
 pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     if yes {
         return Ok(true);

@@ -9,9 +9,8 @@ use legate_resolvers::Secret;
 use zeroize::Zeroizing;
 
 use super::{Directories, REFUSED, output};
-use crate::setup::ways_out;
 
-/// The most that AWS takes.
+/// This is the largest secret that AWS Secrets Manager accepts.
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Subcommand)]
@@ -26,15 +25,10 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let Self::Put { reference } = self;
-        // Parsed here, since clap would quote what may be the secret itself.
-        let reference: SecretRef = reference.parse().map_err(|why: &str| anyhow!(why))?;
-        let config = directories.config().agent()?;
-        config.check_reference(&reference).map_err(|why| anyhow!(why))?;
-        let (_, stores) = ways_out(&directories.config(), &config, &directories.caller())?;
-
-        let written = stores.write(&reference, &read_value()?).await;
-        stores.shut_down().await;
-        match written {
+        // The reference is parsed here and not by clap, because clap's error would print text that may be the
+        // secret itself.
+        let reference: SecretRef = reference.parse().map_err(|error: &str| anyhow!(error))?;
+        match legate_admin::secrets::put(&reference, read_value, directories).await? {
             Ok(()) => output::line(format!("stored at {reference}")),
             Err(error) => {
                 output::note("error", error);
@@ -45,7 +39,8 @@ impl Command {
     }
 }
 
-/// Text loses one final line ending, as a secret's file does. Other bytes stay exact.
+/// Reads a secret from standard input. One final line ending is removed from text, as for a secret's file.
+/// Binary data is not changed.
 pub(super) fn read_value() -> anyhow::Result<Secret> {
     ensure!(!std::io::stdin().is_terminal(), "typing the value would show it; pipe it in, or add `< FILE`");
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_VALUE_BYTES + 2));

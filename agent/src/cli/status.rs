@@ -3,13 +3,11 @@
 use std::process::ExitCode;
 
 use indicatif::BinaryBytes;
+use legate_admin::audit::admin_name;
+use legate_daemon::{AdminRequest, ReloadReport, Requester, Status, send_request};
 use serde_json::json;
 
 use super::{BAD_INPUT, Directories, REFUSED, output};
-use crate::admin::{Request, ask};
-use crate::manage::record::admin_name;
-use crate::observe::Status;
-use crate::reload::{Report, Requester};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -19,25 +17,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let status: Status = ask(&directories.state_dir, &Request::Status).await?;
-    let of_devices = status.devices.iter().filter_map(|device| {
-        Some(format!("device {}: {}", device.name, device.trouble(status.first_use_pins)?))
-    });
-    let attention: Vec<_> = status
-        .policy
-        .attention()
-        .chain(status.audit.attention())
-        .chain(status.replica.attention())
-        .chain(of_devices)
-        .chain(status.changed_tools.iter().map(|(name, tools)| {
-            format!(
-                "tools have changed, and are off: {}; see `legate connections tools {name}`",
-                tools.join(", ")
-            )
-        }))
-        .chain(status.pause_in_words().map(Into::into))
-        .chain(status.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")))
-        .collect();
+    let status: Status = send_request(&directories.state_dir, &AdminRequest::Status).await?;
+    let attention = status.attention();
     if arguments.json {
         output::json(&json!(status));
     } else {
@@ -93,9 +74,9 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
 }
 
 pub(super) async fn reload(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let report: Report = ask(
+    let report: ReloadReport = send_request(
         &directories.state_dir,
-        &Request::Reload { requester: Requester { admin: admin_name(), saved: None } },
+        &AdminRequest::Reload { requester: Requester { admin: admin_name(), saved: None } },
     )
     .await?;
     if arguments.json {

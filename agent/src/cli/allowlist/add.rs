@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::process::ExitCode;
 
+use legate_admin::new_rule::{RuleRequest, Suggestion};
 use legate_allowlist::{Method, PathPattern};
 use legate_authoring::{AllowlistEdit, EntryKind};
 
-use super::offer;
+use super::new_rule;
 use crate::cli::{Directories, REFUSED, output};
-use crate::manage::narrowest::{Offer, Wish};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -30,12 +30,12 @@ pub(in crate::cli) struct Arguments {
     #[arg(long, conflicts_with = "address")]
     via_proxy: bool,
     #[command(flatten)]
-    options: offer::Options,
+    options: new_rule::Options,
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let Arguments { url, address, method, path, any_path, via_proxy, options } = arguments;
-    let wish = Wish {
+    let rule_request = RuleRequest {
         url,
         addresses: address,
         methods: method,
@@ -45,16 +45,16 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     };
     let mut edit = AllowlistEdit::open(&directories.config())?;
     let rules = edit.validate()?;
-    match wish.narrowest(&rules, |host| options.rule(&rules, host), output::note).await? {
-        Offer::Rule(rule) => {
-            let changed = offer::with_rule(&mut edit, EntryKind::Allow, &rule)?;
-            options.offer(edit, &changed, EntryKind::Allow, &rule, directories).await
+    match rule_request.suggest(&rules, |host| options.rule(&rules, host), output::note).await? {
+        Suggestion::Rule(rule) => {
+            let changed = new_rule::with_rule(&mut edit, EntryKind::Allow, &rule)?;
+            options.confirm_and_save(edit, &changed, EntryKind::Allow, &rule, directories).await
         }
-        Offer::Needless(reason) => {
+        Suggestion::AlreadyAllowed(reason) => {
             output::line(format!("already {reason}; nothing to add"));
             Ok(ExitCode::SUCCESS)
         }
-        Offer::Hopeless(reason) => {
+        Suggestion::Impossible(reason) => {
             output::note("no allow rule can help", reason);
             Ok(REFUSED.into())
         }

@@ -10,7 +10,7 @@ use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
 use legate_authoring::{AllowlistEdit, EntryKind, Import, Selection};
 use legate_policy::{Inert, MAX_FILE_BYTES};
 
-use super::offer;
+use super::new_rule;
 use crate::cli::rows::RowArguments;
 use crate::cli::{Directories, output};
 
@@ -42,7 +42,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long)]
     plain_http: bool,
     #[command(flatten)]
-    options: offer::Options,
+    options: new_rule::Options,
 }
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
@@ -52,7 +52,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
     let selection = Selection { ignores_comments: arguments.ignore_comments, ..arguments.rows.selection() };
     let import = Import::read(&bytes, arguments.column.as_deref(), &selection, kind)
-        .map_err(|why| anyhow!("{origin}: {}\nnothing was written", Inert(why)))?;
+        .map_err(|error| anyhow!("{origin}: {}\nnothing was written", Inert(error)))?;
     anyhow::ensure!(
         !import.has_ports || !arguments.port.is_empty(),
         "the file has a column of ports, but one rule has the same ports for all of its addresses; give them with --port"
@@ -70,8 +70,8 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         plain_http: arguments.plain_http,
         ..arguments.options.rule(&edit.validate()?, stem)?
     };
-    let changed = offer::with_rule(&mut edit, kind, &rule)?;
-    arguments.options.offer(edit, &changed, kind, &rule, directories).await
+    let changed = new_rule::with_rule(&mut edit, kind, &rule)?;
+    arguments.options.confirm_and_save(edit, &changed, kind, &rule, directories).await
 }
 
 fn given<T>(values: Vec<T>) -> Option<Vec<T>> {

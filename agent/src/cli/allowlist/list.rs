@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use legate_admin::rule_parts::{expires, lists};
 use legate_allowlist::RuleSpec;
 use legate_authoring::EntryKind;
 use legate_policy::{Device, PinSource};
 use serde_json::{Value, json};
 
 use crate::cli::{Directories, output};
-use crate::manage::rule_parts::{expires, lists};
 
 /// How many entries of a list a line shows.
 const SHOWN_ENTRIES: usize = 4;

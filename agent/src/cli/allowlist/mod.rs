@@ -1,15 +1,16 @@
 //! `legate allowlist`.
 
 mod add;
+mod explain;
 mod import;
 mod list;
-mod offer;
+mod new_rule;
 mod remove;
 mod replay;
 
 use std::process::ExitCode;
 
-use super::{Directories, explain};
+use super::Directories;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

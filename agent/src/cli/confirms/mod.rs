@@ -5,14 +5,14 @@ mod sign;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use legate_daemon::{AdminRequest, send_request};
 use legate_executor::WaitingWrite;
 use legate_protocol::Challenge;
 use serde_json::{Value, json};
 
 use super::{Directories, REFUSED, output, prompt};
-use crate::admin::{Request, ask};
 
-const BODY_IN_A_LIST: usize = 1024;
+const MAX_LISTED_BODY_BYTES: usize = 1024;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -41,8 +41,9 @@ pub(super) enum Command {
 
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
-        let waiting =
-            async || ask::<Vec<WaitingWrite>>(&directories.state_dir, &Request::WaitingWrites).await;
+        let waiting = async || {
+            send_request::<Vec<WaitingWrite>>(&directories.state_dir, &AdminRequest::WaitingWrites).await
+        };
         let (code, is_allowed) = match self {
             Self::Sign(arguments) => return sign::run(&arguments),
             Self::List { json } => return Ok(list(&waiting().await?, json)),
@@ -57,9 +58,9 @@ impl Command {
                 (code, true)
             }
         };
-        ask::<Value>(
+        send_request::<Value>(
             &directories.state_dir,
-            &Request::Decide { code, is_allowed, admin: crate::manage::record::admin_name() },
+            &AdminRequest::Decide { code, is_allowed, admin: legate_admin::audit::admin_name() },
         )
         .await?;
         output::line(if is_allowed { "allowed" } else { "denied" });
@@ -73,7 +74,7 @@ fn list(writes: &[WaitingWrite], as_json: bool) -> ExitCode {
     } else if writes.is_empty() {
         output::line("no write is waiting");
     } else {
-        writes.iter().for_each(|write| show(write, BODY_IN_A_LIST));
+        writes.iter().for_each(|write| show(write, MAX_LISTED_BODY_BYTES));
     }
     ExitCode::SUCCESS
 }
@@ -85,8 +86,8 @@ fn show(write: &WaitingWrite, body_bytes: usize) {
     output::line("");
 }
 
-/// The body comes first, so that no length of it can push the rest off the screen. Each of its lines is
-/// marked, so that none can pass for one of the others.
+/// Describes a write. The body comes first, so that a long body cannot push the other fields off the screen.
+/// Each line of the body is marked, so that it cannot be mistaken for another field.
 fn describe(request: &Challenge, origin: &str, body_bytes: usize) -> Vec<String> {
     let Challenge { id, consumer, connection, device, action, class, method, url, headers, .. } = request;
     let body = request.body().unwrap_or_default();

@@ -1,14 +1,15 @@
-//! `legate connections approve` and `add`: a review, the admin's yes, and then the file (LEGATE-SEC-018).
+//! `legate connections approve` and `add`. Each shows a review, asks for approval, and then writes the file
+//! (LEGATE-SEC-018).
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use legate_admin::decisions;
 use legate_authoring::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
 
-use super::{Books, show};
+use super::{Catalog, show};
 use crate::cli::{Directories, REFUSED, output, prompt};
-use crate::manage::decide;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Approve {
@@ -61,7 +62,7 @@ struct AnswerArguments {
 }
 
 impl AnswerArguments {
-    /// Split here, since clap would quote what may be a secret.
+    /// The pairs are split here and not by clap, because clap's error would print text that may be a secret.
     fn parse(self) -> anyhow::Result<Answers> {
         let pairs = |given: Vec<String>, shape: &str| {
             let split =
@@ -75,10 +76,11 @@ impl AnswerArguments {
 }
 
 pub(super) async fn approve(arguments: Approve, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let (books, name) = (Books::open(directories)?, &arguments.name);
-    // Read once. Whatever the platform sends from here on, this is what is shown and what is written.
-    let staged = books.waiting(name)?;
-    let digest = staged.proposal.digest();
+    let (catalog, name) = (Catalog::open(directories)?, &arguments.name);
+    // The proposal is read only once. This copy is shown and written, even if the platform sends another
+    // proposal in the meantime.
+    let pending = catalog.waiting(name)?;
+    let digest = pending.proposal.digest();
     match arguments.digest.as_deref().map(|given| given.trim().trim_start_matches("sha256:")) {
         Some(given) if digest.strip_prefix("sha256:") != Some(given) => {
             output::note(
@@ -96,10 +98,10 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
     }
     let edit = ConnectionEdit::open(&directories.config(), name)?;
     let answers = Answers { take: arguments.take, ..arguments.answers.parse()? };
-    let draft = edit.draft_proposal(&staged.proposal, staged.imported, &answers)?;
-    check(&edit, &draft, &books)?;
-    let review = books.review_of(&draft);
-    show::proposal_lines(staged, &review, &draft, edit.exists()).into_iter().for_each(output::aside);
+    let draft = edit.draft_proposal(&pending.proposal, pending.imported, &answers)?;
+    check(&edit, &draft, &catalog)?;
+    let review = catalog.review_of(&draft);
+    show::proposal_lines(pending, &review, &draft, edit.exists()).into_iter().for_each(output::message);
     if !confirm_each(&review, &arguments.confirm)?
         || !prompt::confirm("Approve it?", !std::io::stdin().is_terminal())?
     {
@@ -128,7 +130,8 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
                 known.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ")
             )
         })?;
-    let (books, terms, answers) = (Books::open(directories)?, provider.terms(), arguments.answers.parse()?);
+    let (catalog, terms, answers) =
+        (Catalog::open(directories)?, provider.terms(), arguments.answers.parse()?);
     let edit =
         ConnectionEdit::open(&directories.config(), arguments.name.as_deref().unwrap_or(provider.name))?;
     ensure!(
@@ -146,25 +149,25 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
             "--origin https://HOST"
         }
     );
-    output::aside(format!("Credential: {}", provider.credential));
-    output::aside(format!("Reference: {}", provider.docs));
+    output::message(format!("Credential: {}", provider.credential));
+    output::message(format!("Reference: {}", provider.docs));
     let draft = edit.draft(&terms, &answers)?;
-    check(&edit, &draft, &books)?;
-    show::lines(&books.review_of(&draft)).into_iter().for_each(output::aside);
+    check(&edit, &draft, &catalog)?;
+    show::lines(&catalog.review_of(&draft)).into_iter().for_each(output::message);
     if !prompt::confirm("Add it?", arguments.yes)? {
         return Ok(REFUSED.into());
     }
     write(&edit, &draft, None, directories).await
 }
 
-fn check(edit: &ConnectionEdit, draft: &Draft, books: &Books) -> anyhow::Result<()> {
+fn check(edit: &ConnectionEdit, draft: &Draft, catalog: &Catalog) -> anyhow::Result<()> {
     let [secrets, values] = &draft.blanks;
     let flags = show::blank_flags(secrets, values);
     ensure!(flags.is_empty(), "some fields are blank; add{flags}");
-    Ok(edit.check(draft, &books.config, &books.policy)?)
+    Ok(edit.check(draft, &catalog.config, &catalog.policy)?)
 }
 
-/// No flag agrees to them all at once.
+/// Asks about each item that `--confirm` has not named. By design, no flag confirms all items at once.
 fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
     let open: Vec<_> =
         review.confirmations.iter().filter(|confirmation| !given.contains(&confirmation.id)).collect();
@@ -174,8 +177,8 @@ fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
         show::confirm_flags(open.iter().copied())
     );
     for confirmation in open {
-        output::aside("");
-        output::aside(&confirmation.statement);
+        output::message("");
+        output::message(&confirmation.statement);
         if !prompt::confirm("Agree?", false)? {
             return Ok(false);
         }
@@ -189,9 +192,9 @@ async fn write(
     digest: Option<&str>,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let status = super::report(&decide::grant(edit, draft, digest, directories).await?);
+    let status = super::report(&decisions::grant(edit, draft, digest, directories).await?);
     if status == ExitCode::SUCCESS {
-        output::aside(format!(
+        output::message(format!(
             "the allowlist must admit it too; try it with `legate connections test {}`",
             draft.connection.name
         ));

@@ -1,7 +1,6 @@
 //! `legate connections`.
 
 mod approve;
-mod callback;
 mod link;
 mod show;
 mod test;
@@ -11,9 +10,10 @@ mod withdraw;
 
 use std::process::ExitCode;
 
+use legate_admin::Catalog;
+use legate_admin::decisions::SaveOutcome;
+
 use super::{Directories, REFUSED, output};
-use crate::manage::books::Books;
-use crate::manage::decide::Written;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -69,7 +69,7 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         match self {
-            Self::List { json } => Ok(show::list(&Books::open(directories)?, json)),
+            Self::List { json } => Ok(show::list(&Catalog::open(directories)?, json)),
             Self::Show(arguments) => show::show(&arguments, directories),
             Self::Diff(arguments) => show::diff(&arguments, directories),
             Self::Approve(arguments) => approve::approve(arguments, directories).await,
@@ -87,11 +87,11 @@ impl Command {
     }
 }
 
-/// Where the folder is read-only, it prints the file to commit.
-fn report(written: &Written) -> ExitCode {
+/// Reports a save. If the file is read-only, this prints the text to commit.
+fn report(written: &SaveOutcome) -> ExitCode {
     let file = written.file.display();
     let Some(text) = &written.to_commit else {
-        output::aside(format!("saved {file}"));
+        output::message(format!("saved {file}"));
         return ExitCode::SUCCESS;
     };
     output::note("not saved", format!("{file} is read-only here; commit this text where it is kept"));

@@ -2,12 +2,11 @@
 
 use std::process::ExitCode;
 
-use crate::catalogue::Staged;
 use legate_authoring::{Answers, Change, Confirmation, ConnectionEdit, Draft, Review};
+use legate_daemon::{PendingProposal, connection_statuses};
 use serde_json::json;
 
-use super::Books;
-use crate::catalogue::standings;
+use super::Catalog;
 use crate::cli::{Directories, output};
 
 #[derive(clap::Args)]
@@ -22,76 +21,80 @@ pub(in crate::cli) struct Arguments {
     json: bool,
 }
 
-pub(super) fn list(books: &Books, as_json: bool) -> ExitCode {
-    let standings = standings(&books.policy, &books.proposals);
-    books.broken.iter().for_each(|problem| output::note("not in force", problem));
-    let rows = standings.iter().map(|(name, standing)| {
-        let approvals = standing.connection().map_or(0, |connection| connection.standing().len());
-        (name, standing.status(), standing.waiting, approvals)
+pub(super) fn list(catalog: &Catalog, as_json: bool) -> ExitCode {
+    let statuses = connection_statuses(&catalog.policy, &catalog.proposals);
+    catalog.broken.iter().for_each(|problem| output::note("not in force", problem));
+    let rows = statuses.iter().map(|(name, status)| {
+        let approvals = status.connection().map_or(0, |connection| connection.standing().len());
+        (name, status.label(), status.waiting, approvals)
     });
     if as_json {
-        let row = |(name, status, waiting, approvals): (_, _, Option<&Staged>, _)| json!({ "name": name, "status": status, "pending": waiting.map(|staged| staged.proposal.digest()), "standing_approvals": approvals });
+        let row = |(name, status, waiting, approvals): (_, _, Option<&PendingProposal>, _)| json!({ "name": name, "status": status, "pending": waiting.map(|pending| pending.proposal.digest()), "standing_approvals": approvals });
         output::json(&json!({ "connections": rows.map(row).collect::<Vec<_>>() }));
-    } else if standings.is_empty() {
+    } else if statuses.is_empty() {
         output::line("there is no connection yet; see `legate connections add`");
     } else {
-        let width = standings.keys().map(|name| name.len()).max().unwrap_or(0);
+        let width = statuses.keys().map(|name| name.len()).max().unwrap_or(0);
         for (name, status, waiting, approvals) in rows {
-            let review = waiting.map(|staged| format!("  {} waits for review", source_of(staged)));
-            let armed = (approvals > 0).then(|| format!("  standing approvals: {approvals}"));
-            let remarks: String = armed.into_iter().chain(review).collect();
+            let review = waiting.map(|pending| format!("  {} waits for review", source_of(pending)));
+            let approvals_note = (approvals > 0).then(|| format!("  standing approvals: {approvals}"));
+            let remarks: String = approvals_note.into_iter().chain(review).collect();
             output::line(format!("{name:<width$}  {status:<8}{remarks}").trim_end());
         }
     }
     ExitCode::SUCCESS
 }
 
-fn source_of(staged: &Staged) -> &'static str {
-    if staged.imported { "an import" } else { "a proposal from the platform" }
+fn source_of(pending: &PendingProposal) -> &'static str {
+    if pending.imported { "an import" } else { "a proposal from the platform" }
 }
 
-fn draft(staged: &Staged, arguments: &Arguments, directories: &Directories) -> anyhow::Result<Draft> {
-    let edit = ConnectionEdit::open(&directories.config(), staged.proposal.name())?;
+fn draft(
+    pending: &PendingProposal,
+    arguments: &Arguments,
+    directories: &Directories,
+) -> anyhow::Result<Draft> {
+    let edit = ConnectionEdit::open(&directories.config(), pending.proposal.name())?;
     let answers = Answers { take: arguments.take.clone(), ..Answers::default() };
-    Ok(edit.draft_proposal(&staged.proposal, staged.imported, &answers)?)
+    Ok(edit.draft_proposal(&pending.proposal, pending.imported, &answers)?)
 }
 
 pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let (books, name) = (Books::open(directories)?, &arguments.name);
-    let standing = books.standing(name)?;
-    let granted = standing.connection().map(|connection| Review::of(connection, &books.policy));
-    let proposed = standing
+    let (catalog, name) = (Catalog::open(directories)?, &arguments.name);
+    let status = catalog.status_of(name)?;
+    let granted = status.connection().map(|connection| Review::of(connection, &catalog.policy));
+    let proposed = status
         .waiting
-        .map(|staged| draft(staged, arguments, directories).map(|draft| (staged, draft)))
+        .map(|pending| draft(pending, arguments, directories).map(|draft| (pending, draft)))
         .transpose()?;
-    let proposed = proposed.map(|(staged, draft)| (staged, books.review_of(&draft), draft));
+    let proposed = proposed.map(|(pending, draft)| (pending, catalog.review_of(&draft), draft));
     if arguments.json {
-        let proposal = proposed.map(|(staged, review, draft)| {
-            let (digest, [secrets, values]) = (staged.proposal.digest(), draft.blanks);
+        let proposal = proposed.map(|(pending, review, draft)| {
+            let (digest, [secrets, values]) = (pending.proposal.digest(), draft.blanks);
             json!({
-                "digest": digest, "imported": staged.imported, "since": staged.since, "terms": staged.proposal.terms(),
-                "registry": staged.proposal.notes(), "review": review, "changes": draft.changes, "kept": draft.kept,
+                "digest": digest, "imported": pending.imported, "since": pending.since, "terms": pending.proposal.terms(),
+                "registry": pending.proposal.notes(), "review": review, "changes": draft.changes, "kept": draft.kept,
                 "blank_secrets": secrets, "blank_values": values,
             })
         });
         output::json(
-            &json!({ "name": name, "status": standing.status(), "review": granted, "proposal": proposal }),
+            &json!({ "name": name, "status": status.label(), "review": granted, "proposal": proposal }),
         );
         return Ok(ExitCode::SUCCESS);
     }
-    let Some((staged, review, draft)) = proposed else {
-        output::line(format!("{name}: {}", standing.status()));
+    let Some((pending, review, draft)) = proposed else {
+        output::line(format!("{name}: {}", status.label()));
         granted.iter().flat_map(lines).for_each(output::line);
         return Ok(ExitCode::SUCCESS);
     };
-    proposal_lines(staged, &review, &draft, granted.is_some()).into_iter().for_each(output::line);
+    proposal_lines(pending, &review, &draft, granted.is_some()).into_iter().for_each(output::line);
     let [secrets, values] = &draft.blanks;
     let takes = arguments.take.iter().map(|field| format!(" --take {field}"));
     let flags = blank_flags(secrets, values) + &takes.collect::<String>();
     output::line("");
     output::line(format!(
         "To approve: legate connections approve {name} --digest {}{flags}",
-        staged.proposal.digest()
+        pending.proposal.digest()
     ));
     if !review.confirmations.is_empty() {
         review
@@ -113,13 +116,13 @@ pub(super) fn confirm_flags<'a>(confirmations: impl IntoIterator<Item = &'a Conf
 }
 
 pub(super) fn proposal_lines(
-    staged: &Staged,
+    pending: &PendingProposal,
     review: &Review,
     draft: &Draft,
     is_a_change: bool,
 ) -> Vec<String> {
     let mut all =
-        vec![format!("{}: {}, since {:.0}", staged.proposal.name(), source_of(staged), staged.since)];
+        vec![format!("{}: {}, since {:.0}", pending.proposal.name(), source_of(pending), pending.since)];
     all.extend(
         draft
             .connection
@@ -127,7 +130,7 @@ pub(super) fn proposal_lines(
             .as_ref()
             .map(|name| format!("It calls itself {name:?}. A name proves nothing; go by the addresses.")),
     );
-    all.extend(section("Registry", staged.proposal.notes()));
+    all.extend(section("Registry", pending.proposal.notes()));
     if is_a_change {
         let changes: Vec<_> = draft.changes.iter().map(Change::to_string).collect();
         all.extend(section("Changes to the grant, which serves until you approve", &changes));
@@ -138,7 +141,7 @@ pub(super) fn proposal_lines(
     all
 }
 
-/// Warnings come last, where no length of the platform's text can push them off the screen.
+/// Warnings come last, so that long text from the platform cannot push them off the screen.
 pub(super) fn lines(review: &Review) -> Vec<String> {
     let Review { sends, reads, writes, warnings, .. } = review;
     [("Can read", reads), ("Can write", writes), ("Sends", sends), ("WARNINGS", warnings)]
@@ -153,10 +156,10 @@ fn section(title: &str, items: &[String]) -> Vec<String> {
 }
 
 pub(super) fn diff(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let books = Books::open(directories)?;
-    let staged = books.waiting(&arguments.name)?;
+    let catalog = Catalog::open(directories)?;
+    let pending = catalog.waiting(&arguments.name)?;
     let (digest, Draft { changes, kept, .. }) =
-        (staged.proposal.digest(), draft(staged, arguments, directories)?);
+        (pending.proposal.digest(), draft(pending, arguments, directories)?);
     if arguments.json {
         output::json(&json!({ "digest": digest, "changes": changes, "kept": kept }));
     } else {

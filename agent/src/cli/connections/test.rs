@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
+use legate_admin::local_job;
+
 use crate::cli::{Directories, REFUSED, output};
-use crate::manage::trial;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -18,9 +19,9 @@ pub(super) async fn run(
     Arguments { name, device }: Arguments,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let (test, verdict) = trial::test(name, device, directories).await?;
+    let (test, verdict) = local_job::test(name, device, directories).await?;
     output::line(verdict.as_ref().map_or_else(
-        |why| format!("failed: {test}: {why}"),
+        |error| format!("failed: {test}: {error}"),
         |status| format!("ok: {test} answered {status}"),
     ));
     Ok(if verdict.is_ok() { ExitCode::SUCCESS } else { REFUSED.into() })

@@ -4,13 +4,13 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use legate_admin::tools::{self, ListedTool, State, ToolListing, parse_class};
 use legate_authoring::ConnectionEdit;
 use legate_policy::Class;
 use serde_json::json;
 
-use super::Books;
+use super::Catalog;
 use crate::cli::{Directories, REFUSED, output, prompt};
-use crate::manage::tools::{self, State, Survey, Surveyed, class_named};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Server {
@@ -54,31 +54,31 @@ pub(in crate::cli) struct Unpin {
 fn parse_choice(text: &str) -> Result<(String, Class), &'static str> {
     let (tool, class) =
         text.rsplit_once('=').ok_or("write TOOL=CLASS; only you can say what a tool risks")?;
-    Ok((tool.into(), class_named(class)?))
+    Ok((tool.into(), parse_class(class)?))
 }
 
 pub(super) async fn list(
     Tools { server, json }: Tools,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let survey = Survey::take(&server.name, server.device, directories).await?;
+    let listing = ToolListing::fetch(&server.name, server.device, directories).await?;
     if json {
-        output::json(&json!({ "digest": survey.digest(), "tools": survey.tools }));
+        output::json(&json!({ "digest": listing.digest(), "tools": listing.tools }));
     } else {
-        survey.tools.iter().flat_map(|(name, tool)| describe(name, tool)).for_each(output::line);
+        listing.tools.iter().flat_map(|(name, tool)| describe(name, tool)).for_each(output::line);
         output::line("");
         output::line(format!(
             "To approve some: legate connections pin {} TOOL=CLASS... --digest {}",
             server.name,
-            survey.digest()
+            listing.digest()
         ));
     }
-    let is_off = |tool: &Surveyed| matches!(tool.state, State::Changed | State::Gone);
-    Ok(if survey.tools.values().any(is_off) { REFUSED.into() } else { ExitCode::SUCCESS })
+    let is_off = |tool: &ListedTool| matches!(tool.state, State::Changed | State::Gone);
+    Ok(if listing.tools.values().any(is_off) { REFUSED.into() } else { ExitCode::SUCCESS })
 }
 
-/// The server's words stand in JSON, so that none can pass for a line of ours.
-fn describe(name: &str, tool: &Surveyed) -> Vec<String> {
+/// The server's text is printed as JSON, so that it cannot be mistaken for Legate's own output.
+fn describe(name: &str, tool: &ListedTool) -> Vec<String> {
     let (class, definition) =
         (tool.class.unwrap_or_default(), tool.definition.iter().filter_map(|all| all.as_object()).flatten());
     let (state, details) = match tool.state {
@@ -93,7 +93,7 @@ fn describe(name: &str, tool: &Surveyed) -> Vec<String> {
         }
     };
     let details =
-        details.into_iter().chain(tool.objection.iter().map(|why| format!("it cannot be pinned: {why}")));
+        details.into_iter().chain(tool.objection.iter().map(|error| format!("it cannot be pinned: {error}")));
     [format!("{:.130}: {state}", format!("{name:?}"))]
         .into_iter()
         .chain(details.map(|line| format!("    {line}")))
@@ -109,9 +109,9 @@ pub(super) async fn pin(
         digest.is_some() || std::io::stdin().is_terminal(),
         "give the --digest that `legate connections tools {name}` prints"
     );
-    let survey = Survey::take(name, server.device, directories).await?;
+    let listing = ToolListing::fetch(name, server.device, directories).await?;
     if digest.as_ref().is_some_and(|given| {
-        survey.digest().strip_prefix("sha256:") != Some(given.trim().trim_start_matches("sha256:"))
+        listing.digest().strip_prefix("sha256:") != Some(given.trim().trim_start_matches("sha256:"))
     }) {
         output::note(
             "error",
@@ -123,14 +123,14 @@ pub(super) async fn pin(
     }
     let mut pins = Vec::new();
     for (tool, class) in &tools {
-        pins.push((tool.as_str(), Some((survey.pinnable(tool)?, *class))));
-        survey
+        pins.push((tool.as_str(), Some((listing.pinnable(tool)?, *class))));
+        listing
             .tools
             .get(tool)
             .into_iter()
-            .flat_map(|surveyed| describe(tool, surveyed))
-            .for_each(output::aside);
-        output::aside(format!(
+            .flat_map(|listed| describe(tool, listed))
+            .for_each(output::message);
+        output::message(format!(
             "    it would be {}{}",
             class.as_str(),
             if *class == Class::Read { ", and run with no approval" } else { "" }
@@ -139,16 +139,16 @@ pub(super) async fn pin(
     if !prompt::confirm("Pin these?", digest.is_some())? {
         return Ok(REFUSED.into());
     }
-    Ok(super::report(&tools::write(&survey.edit, &pins, directories).await?))
+    Ok(super::report(&tools::write(&listing.edit, &pins, directories).await?))
 }
 
 pub(super) async fn unpin(
     Unpin { name, tools }: Unpin,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let (edit, books) = (ConnectionEdit::open(&directories.config(), &name)?, Books::open(directories)?);
+    let (edit, catalog) = (ConnectionEdit::open(&directories.config(), &name)?, Catalog::open(directories)?);
     let connection =
-        books.standing(&name)?.connection().with_context(|| format!("`{name}` is not approved"))?;
+        catalog.status_of(&name)?.connection().with_context(|| format!("`{name}` is not approved"))?;
     tools.iter().try_for_each(|tool| {
         connection
             .actions

@@ -2,15 +2,16 @@
 
 use std::process::ExitCode;
 
+use legate_admin::decisions;
+
 use crate::cli::{Directories, REFUSED, output};
-use crate::manage::decide;
 
 pub(super) async fn reject(
     name: &str,
     digest: Option<&str>,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    decide::reject(name, digest, directories).await?;
+    decisions::reject(name, digest, directories).await?;
     output::line(format!(
         "rejected; the platform can still propose something else for `{name}`, unless you revoke the name"
     ));
@@ -18,7 +19,7 @@ pub(super) async fn reject(
 }
 
 pub(super) async fn revoke(name: &str, directories: &Directories) -> anyhow::Result<ExitCode> {
-    if decide::revoke(name, directories)
+    if decisions::revoke(name, directories)
         .await?
         .is_some_and(|written| super::report(&written) != ExitCode::SUCCESS)
     {

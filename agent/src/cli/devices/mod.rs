@@ -1,6 +1,5 @@
 //! `legate devices`.
 
-mod fleet;
 mod pair;
 mod repin;
 
@@ -40,7 +39,7 @@ impl Command {
 
 async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCode> {
     let first_use_pins = !directories.config().agent().is_ok_and(|config| !config.first_use_pins);
-    let devices = crate::manage::devices::statuses(directories).await?;
+    let devices = legate_admin::devices::statuses(directories).await?;
     if as_json {
         output::json(&json!({ "devices": devices }));
     } else if devices.is_empty() {
@@ -50,7 +49,7 @@ async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCo
         for device in &devices {
             let (kind, state) = (
                 if device.first_use { "first-use" } else { "explicit" },
-                device.trouble(first_use_pins).or(device.pin.clone()),
+                device.problem(first_use_pins).or(device.pin.clone()),
             );
             output::line(format!(
                 "{:<width$}  {:<21}  {kind:<9}  {}",
@@ -76,7 +75,7 @@ fn declined() -> anyhow::Result<ExitCode> {
     Ok(super::REFUSED.into())
 }
 
-fn refused(why: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
-    output::note("error", why);
+fn refused(error: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
+    output::note("error", error);
     Ok(super::REFUSED.into())
 }

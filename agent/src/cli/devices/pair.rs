@@ -3,22 +3,20 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{anyhow, ensure};
-use futures_util::{StreamExt, stream};
+use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressFinish};
+use legate_admin::devices::{
+    ButtonPairing, NewDevice, fetch_certificates, find_provider, pin_to_add, read_csv, reject_duplicates,
+};
 use legate_authoring::AllowlistEdit;
 use legate_dial::{Pin, Shown};
 use legate_executor::Provider;
 use legate_policy::{DeviceName, Period, Rules};
 
-use super::{declined, fleet, refused, show};
+use super::{declined, refused, show};
 use crate::cli::prompt::confirm;
 use crate::cli::rows::RowArguments;
 use crate::cli::{Directories, REFUSED, edit, output};
-use crate::manage::ceremony::{Ceremony, provider};
-use crate::manage::devices::{Wanted, judge};
-
-const AT_ONCE: usize = 16;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -43,7 +41,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long, short)]
     yes: bool,
     /// Also get a key from the device by its button, and write a connection: hue
-    #[arg(long, value_parser = provider, requires = "secret")]
+    #[arg(long, value_parser = find_provider, requires = "secret")]
     provider: Option<&'static Provider>,
     /// Where that key is stored, such as file:devices/hue
     #[arg(long, value_name = "REFERENCE", requires = "provider")]
@@ -54,33 +52,36 @@ pub(in crate::cli) struct Arguments {
 }
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let wanted = match (&arguments.from, &arguments.address) {
-        (Some(file), _) => fleet::read(file, &arguments.rows.selection())?,
+    let devices = match (&arguments.from, &arguments.address) {
+        (Some(file), _) => read_csv(file, &arguments.rows.selection(), |note| output::note("note", note))?,
         (None, address) => {
-            let one = Wanted::new(
+            let one = NewDevice::new(
                 address.as_deref().unwrap_or_default(),
                 None,
                 arguments.name.clone(),
                 arguments.fingerprint,
             );
-            vec![one.map_err(|why| anyhow!(why))?]
+            vec![one.map_err(|error| anyhow!(error))?]
         }
     };
-    let ceremony = arguments.provider.zip(arguments.secret.as_deref()).zip(wanted.first());
-    let ceremony = ceremony
-        .map(|((provider, secret), device)| Ceremony::prepare(provider, secret, &device.name, directories))
+    let pairing = arguments.provider.zip(arguments.secret.as_deref()).zip(devices.first());
+    let pairing = pairing
+        .map(|((provider, secret), device)| {
+            ButtonPairing::prepare(provider, secret, &device.name, directories)
+        })
         .transpose()?;
     let mut allowlist = AllowlistEdit::open(&directories.config())?;
     let rules = allowlist.validate()?;
-    refuse_repeats(&wanted)?;
+    reject_duplicates(&devices)?;
 
     let (mut new, mut failed, mut all_verified) = (0, 0, true);
-    for (device, contact) in wanted.iter().zip(contact_all(&wanted, &rules).await) {
+    for (device, contact) in devices.iter().zip(contact_all(&devices, &rules).await) {
         let label = format!("{} at {}", device.name.as_str(), device.origin.authority());
-        match contact.and_then(|shown| Ok((judge(device, &shown, &rules, arguments.public_key)?, shown))) {
+        match contact.and_then(|shown| Ok((pin_to_add(device, &shown, &rules, arguments.public_key)?, shown)))
+        {
             Ok((None, _)) => output::line(format!("{label}: already paired")),
             Ok((Some(pin), shown)) => {
-                if wanted.len() == 1 {
+                if devices.len() == 1 {
                     output::line(format!("{label} shows:"));
                     show(&shown);
                 } else {
@@ -90,43 +91,43 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
                 allowlist.add_device(&device.name, &device.origin, pin);
                 (new, all_verified) = (new + 1, all_verified && device.fingerprint.is_some());
             }
-            Err(why) => {
-                output::note("error", format!("{label}: {why}"));
+            Err(error) => {
+                output::note("error", format!("{label}: {error}"));
                 failed += 1;
             }
         }
     }
     let rules = allowlist.validate()?;
     if new > 0 {
-        name_the_credentials(&wanted, directories);
+        warn_about_credentials(&devices, directories);
     }
     let question =
-        format!("Compare with what each device's own console shows. Pin {new} of {}?", wanted.len());
+        format!("Compare with what each device's own console shows. Pin {new} of {}?", devices.len());
     if new > 0 && !confirm(&question, arguments.yes || all_verified)? {
         return declined();
     }
     let saved = if new > 0 { edit::apply(allowlist, directories).await? } else { ExitCode::SUCCESS };
-    match ceremony {
+    match pairing {
         _ if failed > 0 => Ok(REFUSED.into()),
-        Some(ceremony) => hold(ceremony, &rules, arguments.wait, directories)
+        Some(pairing) => pair_by_button(pairing, &rules, arguments.wait, directories)
             .await
-            .map(|held| if held == ExitCode::SUCCESS { saved } else { held }),
+            .map(|status| if status == ExitCode::SUCCESS { saved } else { status }),
         None => Ok(saved),
     }
 }
 
-async fn hold(
-    ceremony: Ceremony,
+async fn pair_by_button(
+    pairing: ButtonPairing,
     rules: &Rules,
-    patience: Period,
+    timeout: Period,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    if let Err(why) = ceremony.store_key(rules, patience.0, |instruction| output::line(instruction)).await {
-        return refused(why);
+    if let Err(error) = pairing.store_key(rules, timeout.0, |instruction| output::line(instruction)).await {
+        return refused(error);
     }
-    output::line(format!("The key works, and is stored at {}", ceremony.reference));
-    let Some(written) = ceremony.write_connection(directories).await? else {
-        output::line(format!("{} exists, and is left as it is", ceremony.edit.file().display()));
+    output::line(format!("The key works, and is stored at {}", pairing.reference));
+    let Some(written) = pairing.write_connection(directories).await? else {
+        output::line(format!("{} exists, and is left as it is", pairing.edit.file().display()));
         return Ok(ExitCode::SUCCESS);
     };
     let file = written.file.display();
@@ -141,11 +142,12 @@ async fn hold(
     Ok(REFUSED.into())
 }
 
-/// A connection with `devices = ["bmc-*"]` takes a new device in without being edited.
-fn name_the_credentials(wanted: &[Wanted], directories: &Directories) {
+/// Names the connections that will send a credential to the new devices. For example, a connection with
+/// `devices = ["bmc-*"]` covers a new device without any edit.
+fn warn_about_credentials(devices: &[NewDevice], directories: &Directories) {
     let Ok((_, policy)) = directories.config().load() else { return };
     for connection in policy.connections() {
-        let named = wanted.iter().filter(|device| connection.names_device(device.name.as_str())).count();
+        let named = devices.iter().filter(|device| connection.names_device(device.name.as_str())).count();
         if named > 0 {
             output::line(format!(
                 "The connection `{}` will send its credential to {named} of them.",
@@ -155,31 +157,9 @@ fn name_the_credentials(wanted: &[Wanted], directories: &Directories) {
     }
 }
 
-fn refuse_repeats(wanted: &[Wanted]) -> anyhow::Result<()> {
-    let (mut names, mut origins) = (std::collections::HashSet::new(), std::collections::HashSet::new());
-    for device in wanted {
-        let is_new = names.insert(device.name.as_str()) && origins.insert(&device.origin);
-        ensure!(
-            is_new,
-            "{} at {} repeats an earlier row's name or address; take one out",
-            device.name.as_str(),
-            device.origin.authority()
-        );
-    }
-    Ok(())
-}
-
-async fn contact_all(wanted: &[Wanted], rules: &Rules) -> Vec<Result<Shown, String>> {
+async fn contact_all(devices: &[NewDevice], rules: &Rules) -> Vec<Result<Shown, String>> {
     let progress =
-        if wanted.len() > 1 { ProgressBar::new(wanted.len() as u64) } else { ProgressBar::hidden() };
+        if devices.len() > 1 { ProgressBar::new(devices.len() as u64) } else { ProgressBar::hidden() };
     let progress = progress.with_finish(ProgressFinish::AndClear);
-    let contact = async |(index, device): (usize, &Wanted)| {
-        let shown = legate_executor::first_contact(&rules.allowlist, &device.origin).await;
-        progress.inc(1);
-        (index, shown)
-    };
-    let mut contacts: Vec<_> =
-        stream::iter(wanted.iter().enumerate()).map(contact).buffer_unordered(AT_ONCE).collect().await;
-    contacts.sort_by_key(|(index, _)| *index);
-    contacts.into_iter().map(|(_, shown)| shown).collect()
+    fetch_certificates(devices, rules, || progress.inc(1)).await
 }

@@ -1,9 +1,11 @@
-//! `legate devices repin` and `forget`: the only ways in which a pin changes.
+//! `legate devices repin` and `forget`, which are the only commands that change a pin.
 
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use legate_admin::devices::{change_first_use_pin, pin_of};
 use legate_authoring::AllowlistEdit;
+use legate_daemon::PinChange;
 use legate_dial::Pin;
 use legate_policy::{DeviceName, PinSource};
 use legate_state::Pins;
@@ -11,8 +13,6 @@ use legate_state::Pins;
 use super::{declined, refused, show};
 use crate::cli::prompt::confirm;
 use crate::cli::{Directories, edit, output};
-use crate::manage::devices::{change_first_use_pin, pin_of};
-use crate::pinning::PinChange;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Repin {
@@ -37,7 +37,7 @@ impl Repin {
         let old = pin_of(device, directories)?;
         let shown = match legate_executor::first_contact(&rules.allowlist, &device.origin).await {
             Ok(shown) => shown,
-            Err(why) => return refused(why),
+            Err(error) => return refused(error),
         };
         output::line(format!("{} shows:", device.origin));
         show(&shown);

@@ -1,0 +1,73 @@
+//! Offline validation of every config file, for `legate check`.
+
+use legate_daemon::{Setup, check_config_is_outside, writable_folders};
+use legate_policy::Problem;
+use legate_state::Identity;
+
+use crate::Directories;
+
+/// The result of [`run`].
+pub struct Report {
+    /// The problems that would stop the agent from starting.
+    pub errors: Vec<Problem>,
+    /// Likely mistakes in a config that loads.
+    pub warnings: Vec<Problem>,
+    /// What the config contains. This is `None` if there are errors.
+    pub counts: Option<Counts>,
+}
+
+/// How many entries of each kind a valid config has.
+pub struct Counts {
+    /// The number of `[[allow]]` rules.
+    pub allow_rules: usize,
+    /// The number of `[[deny]]` rules.
+    pub deny_rules: usize,
+    /// The number of approved connections.
+    pub connections: usize,
+    /// The number of secret stores.
+    pub stores: usize,
+}
+
+/// Loads and validates every file. It makes no network request.
+pub fn run(directories: &Directories) -> Report {
+    let loaded = Setup::load(&directories.config(), &directories.caller()).and_then(|setup| {
+        let writable = writable_folders(&directories.config(), &setup.config, &directories.state_dir);
+        check_config_is_outside(&directories.config(), &writable)?;
+        Ok(setup)
+    });
+    let (errors, warnings) = match &loaded {
+        Ok(setup) => (Vec::new(), warnings(setup, directories)),
+        Err(problems) => (problems.0.clone(), Vec::new()),
+    };
+    let counts = loaded.ok().map(|Setup { policy, config, .. }| {
+        let (allow_rules, deny_rules) = policy.allowlist().rule_counts();
+        Counts {
+            allow_rules,
+            deny_rules,
+            connections: policy.connections().count(),
+            stores: config.stores.len(),
+        }
+    });
+    Report { errors, warnings, counts }
+}
+
+fn warnings(setup: &Setup, directories: &Directories) -> Vec<Problem> {
+    let (directory, mut warnings) = (&directories.config(), missing_login_files(setup));
+    if setup.config.control_plane.token_file.is_none()
+        && matches!(Identity::read(&directories.state_dir), Ok(None))
+    {
+        let message =
+            "there is no `token_file`, and no identity in the state directory; run `legate enroll`".into();
+        warnings.push(Problem { file: directory.agent_file(), line: None, message });
+    }
+    warnings.extend(legate_authoring::warnings(&setup.policy, directory, setup.dialer.proxy().is_some()));
+    warnings
+}
+
+/// A missing login file is only a warning. Login files are read at each use, and a machine that only reviews
+/// the config should not have them.
+fn missing_login_files(setup: &Setup) -> Vec<Problem> {
+    let missing = setup.config.login_files().into_iter().filter(|file| !file.is_file());
+    let message = "agent.toml names this file, but it is not there; the agent cannot log in until it is";
+    missing.map(|file| Problem { file: file.to_owned(), line: None, message: message.into() }).collect()
+}

@@ -1,0 +1,153 @@
+//! Pairing devices, and changing their pins (LEGATE-SEC-014).
+
+mod button;
+mod csv_file;
+
+use std::net::SocketAddr;
+
+use anyhow::ensure;
+use futures_util::{StreamExt, stream};
+use legate_allowlist::Origin;
+use legate_daemon::{AdminRequest, DeviceStatus, PinChange, Status, send_request};
+use legate_dial::{Pin, Shown};
+use legate_policy::{Device, DeviceAddress, DeviceName, PinSource, Rules};
+use legate_state::{Pins, StateDir};
+
+pub use self::button::{ButtonPairing, find_provider};
+pub use self::csv_file::read_csv;
+use crate::Directories;
+
+const MAX_CONCURRENT_HANDSHAKES: usize = 16;
+
+/// A device that the admin wants to pair.
+pub struct NewDevice {
+    /// The device's name in the allowlist.
+    pub name: DeviceName,
+    /// The device's address and port.
+    pub origin: Origin,
+    /// The fingerprint that the admin expects, for example from the device's console.
+    pub fingerprint: Option<Pin>,
+}
+
+impl NewDevice {
+    /// Parses a device. `address` may include a port, and may be written as a URL. The default name is made
+    /// from the address.
+    pub fn new(
+        address: &str,
+        port: Option<u16>,
+        name: Option<DeviceName>,
+        fingerprint: Option<Pin>,
+    ) -> Result<Self, &'static str> {
+        let address = address.trim_start_matches("https://").trim_end_matches('/');
+        let (ip, own_port) = address.parse::<SocketAddr>().map_or_else(
+            |_| (address.trim_matches(['[', ']']).to_owned(), None),
+            |socket| (socket.ip().to_string(), Some(socket.port())),
+        );
+        if own_port.zip(port).is_some_and(|(own, column)| own != column) {
+            return Err("the address has another port than the `port` column; keep one");
+        }
+        let origin = ip.parse::<DeviceAddress>()?.origin(own_port.or(port).unwrap_or(443))?;
+        let by_address = || {
+            format!("device-{}", origin.authority().replace(['[', ']'], "").replace(['.', ':'], "-")).parse()
+        };
+        Ok(Self { name: name.map_or_else(by_address, Ok)?, origin, fingerprint })
+    }
+}
+
+/// Returns the pin to write, or `None` if the allowlist already has this pin. Pairing never replaces a pin.
+pub fn pin_to_add(
+    device: &NewDevice,
+    shown: &Shown,
+    rules: &Rules,
+    public_key: bool,
+) -> Result<Option<Pin>, String> {
+    if let Some(expected) = device.fingerprint.filter(|&expected| shown.like(expected) != expected) {
+        return Err(format!("it shows {}, not the {expected} that was given", shown.like(expected)));
+    }
+    let known = rules
+        .devices
+        .iter()
+        .find(|known| known.name == device.name.as_str() || known.origin == device.origin);
+    let Some(known) = known else {
+        let as_given = device.fingerprint.unwrap_or(shown.certificate);
+        return Ok(Some(if public_key { shown.public_key } else { as_given }));
+    };
+    let is_same = known.name == device.name.as_str() && known.origin == device.origin;
+    match known.pin {
+        PinSource::Explicit(pin) if is_same && shown.like(pin) == pin => Ok(None),
+        _ if is_same => Err(format!(
+            "it has another pin, or a first-use one; to change that, run `legate devices repin {}`",
+            known.name
+        )),
+        _ => Err(format!(
+            "line {} of the allowlist has `{}` at {}; edit that entry, or remove it",
+            known.line,
+            known.name,
+            known.origin.authority()
+        )),
+    }
+}
+
+/// Returns the device's current pin, from the allowlist or from the saved first-use pins.
+pub fn pin_of(device: &Device, directories: &Directories) -> anyhow::Result<Option<Pin>> {
+    Ok(match device.pin {
+        PinSource::Explicit(pin) => Some(pin),
+        PinSource::FirstUse => Pins::open(&directories.state_dir)?.saved(&device.name),
+    })
+}
+
+/// Returns the status of each device. The running agent is asked first, and the files are the fallback.
+pub async fn statuses(directories: &Directories) -> anyhow::Result<Vec<DeviceStatus>> {
+    if let Ok(status) = send_request::<Status>(&directories.state_dir, &AdminRequest::Status).await {
+        return Ok(status.devices);
+    }
+    let (rules, pins) = (directories.config().rules()?, Pins::open(&directories.state_dir)?);
+    Ok(rules.devices.iter().map(|device| DeviceStatus::of(device, &pins)).collect())
+}
+
+/// Changes a first-use pin, and writes the change to the audit log.
+pub async fn change_first_use_pin(change: PinChange<'_>, directories: &Directories) -> anyhow::Result<()> {
+    let state = StateDir::create(&directories.state_dir)?;
+    change.apply(&state, &Pins::open(state.path())?.into(), &crate::audit::open(directories)?).await?;
+    // A running agent would notice the change by itself. This request puts the change in force before the
+    // command ends.
+    send_request::<()>(state.path(), &AdminRequest::RefreshPins).await.ok();
+    Ok(())
+}
+
+/// Fails if two devices have the same name or the same address.
+pub fn reject_duplicates(devices: &[NewDevice]) -> anyhow::Result<()> {
+    let (mut names, mut origins) = (std::collections::HashSet::new(), std::collections::HashSet::new());
+    for device in devices {
+        let is_new = names.insert(device.name.as_str()) && origins.insert(&device.origin);
+        ensure!(
+            is_new,
+            "{} at {} repeats an earlier row's name or address; take one out",
+            device.name.as_str(),
+            device.origin.authority()
+        );
+    }
+    Ok(())
+}
+
+/// Connects to each device, and returns the certificate that each one shows, in the order of `devices`.
+///
+/// `on_progress` is called each time that a handshake ends.
+pub async fn fetch_certificates(
+    devices: &[NewDevice],
+    rules: &Rules,
+    on_progress: impl Fn(),
+) -> Vec<Result<Shown, String>> {
+    let contact = async |(index, device): (usize, &NewDevice)| {
+        let shown = legate_executor::first_contact(&rules.allowlist, &device.origin).await;
+        on_progress();
+        (index, shown)
+    };
+    let mut contacts: Vec<_> = stream::iter(devices.iter().enumerate())
+        .map(contact)
+        .buffer_unordered(MAX_CONCURRENT_HANDSHAKES)
+        .collect()
+        .await;
+    contacts.sort_by_key(|(index, _)| *index);
+    contacts.into_iter().map(|(_, shown)| shown).collect()
+}

@@ -1,0 +1,29 @@
+//! Where the agent's files are.
+
+use std::path::PathBuf;
+
+use legate_policy::ConfigDir;
+use legate_resolvers::Caller;
+use legate_state::Identity;
+
+/// The two directories that every command works on.
+#[derive(Clone)]
+pub struct Directories {
+    /// The directory with `agent.toml`, `allowlist.toml` and `connections/`.
+    pub config_dir: PathBuf,
+    /// The directory with the files that the agent writes, such as the audit log.
+    pub state_dir: PathBuf,
+}
+
+impl Directories {
+    /// Returns the reader for the config directory.
+    pub fn config(&self) -> ConfigDir {
+        ConfigDir::new(&self.config_dir)
+    }
+
+    /// Describes a command to the secret stores. Unlike the running agent, a command may write in the config
+    /// directory.
+    pub(crate) fn caller(&self) -> Caller {
+        Caller { read_only: None, identity_files: Identity::files_in(&self.state_dir).into() }
+    }
+}

@@ -1,0 +1,145 @@
+//! Signing in. A link works once, and opens the only session (LEGATE-SEC-021).
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+const LINK_LIFETIME: Duration = Duration::from_secs(10 * 60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+const MAX_NOTICES: usize = 64;
+
+/// A secret of 256 random bits. It has no `Debug`, and is compared in constant time.
+pub(super) struct Token(String);
+
+impl Token {
+    fn random() -> Self {
+        Self(hex::encode(legate_protocol::random_bytes::<32>()))
+    }
+
+    pub(super) fn is(&self, given: &str) -> bool {
+        verify_slices_are_equal(self.0.as_bytes(), given.as_bytes()).is_ok()
+    }
+
+    pub(super) fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Severity {
+    Good,
+    Warn,
+    Bad,
+}
+
+/// A message for the top of the next page.
+#[derive(Serialize)]
+pub(super) struct Notice {
+    tone: Severity,
+    text: String,
+}
+
+pub(super) struct Session {
+    pub(super) cookie: Token,
+    pub(super) csrf: Token,
+    last_used: Mutex<Instant>,
+    notices: Mutex<Vec<Notice>>,
+    /// The name and the exact text of the last file that could not be saved here.
+    pub(super) to_commit: Mutex<Option<(String, String)>>,
+}
+
+impl Session {
+    pub(super) fn add_notice(&self, tone: Severity, text: impl ToString) {
+        let mut notices = self.notices.lock();
+        if notices.len() < MAX_NOTICES {
+            notices.push(Notice { tone, text: text.to_string() });
+        }
+    }
+
+    pub(super) fn take_notices(&self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices.lock())
+    }
+
+    pub(super) fn touch(&self, now: Instant) {
+        *self.last_used.lock() = now;
+    }
+}
+
+pub(super) struct Sessions {
+    /// The random path prefix of every route, and the path of the cookie. Browsers send a cookie to every
+    /// port of a host, and the prefix keeps the cookie away from other users' servers on loopback.
+    pub(super) prefix: String,
+    link: Mutex<Option<(Token, Instant)>>,
+    session: Mutex<Option<Arc<Session>>>,
+}
+
+impl Sessions {
+    pub(super) fn new() -> Self {
+        let prefix = format!("/{}/", hex::encode(legate_protocol::random_bytes::<12>()));
+        Self { prefix, link: Mutex::default(), session: Mutex::default() }
+    }
+
+    pub(super) fn new_link(&self) -> String {
+        let mut link = self.link.lock();
+        let (token, _) = link.insert((Token::random(), Instant::now() + LINK_LIFETIME));
+        format!("{}sign-in?token={}", self.prefix, token.reveal())
+    }
+
+    /// Uses up the link and opens a session. The previous session ends.
+    pub(super) fn sign_in(&self, given: &str, now: Instant) -> Option<Arc<Session>> {
+        self.link.lock().take_if(|(token, _)| token.is(given)).filter(|(_, end)| now < *end)?;
+        let session = Session {
+            cookie: Token::random(),
+            csrf: Token::random(),
+            last_used: now.into(),
+            notices: Mutex::default(),
+            to_commit: Mutex::default(),
+        };
+        Some(self.session.lock().insert(session.into()).clone())
+    }
+
+    pub(super) fn session(&self, cookie: &str, now: Instant) -> Option<Arc<Session>> {
+        let is_alive = |session: &Arc<Session>| now < *session.last_used.lock() + IDLE_TIMEOUT;
+        self.session.lock().clone().filter(|session| session.cookie.is(cookie)).filter(is_alive)
+    }
+
+    pub(super) fn sign_out(&self) {
+        *self.session.lock() = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn token(sessions: &Sessions) -> String {
+        sessions.new_link().rsplit('=').next().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_link_ends_after_ten_minutes_or_with_the_next_one() {
+        let sessions = Sessions::new();
+        assert!(
+            sessions
+                .sign_in(&token(&sessions), Instant::now() + LINK_LIFETIME + Duration::from_secs(1))
+                .is_none()
+        );
+        let (first, second) = (token(&sessions), token(&sessions));
+        assert!(sessions.sign_in(&first, Instant::now()).is_none());
+        assert!(sessions.sign_in(&second, Instant::now()).is_some());
+    }
+
+    #[test]
+    fn a_session_ends_an_hour_after_its_last_use() {
+        let (sessions, start) = (Sessions::new(), Instant::now());
+        let session = sessions.sign_in(&token(&sessions), start).unwrap();
+        let is_alive_after = |wait| sessions.session(session.cookie.reveal(), start + wait).is_some();
+        assert!(is_alive_after(IDLE_TIMEOUT / 2) && !is_alive_after(IDLE_TIMEOUT));
+        session.touch(start + IDLE_TIMEOUT / 2);
+        assert!(is_alive_after(IDLE_TIMEOUT) && !is_alive_after(IDLE_TIMEOUT * 2));
+    }
+}

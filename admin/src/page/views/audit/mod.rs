@@ -1,0 +1,118 @@
+//! The Audit page: the audit log, newest line first, and its verification.
+
+mod export;
+mod filter;
+
+use std::io::ErrorKind;
+use std::ops::ControlFlow;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+pub(in crate::page) use self::export::export;
+use self::filter::{FIELDS, Filter};
+use crate::audit::{outcomes, parse_head};
+use crate::page::audit_stats::OutcomeKind;
+use crate::page::reply::Reply;
+use crate::page::request::PageRequest;
+use crate::page::session::Severity;
+
+const PER_PAGE: usize = 50;
+const EVENTS: [&str; 18] = [
+    "job",
+    "intent",
+    "waiting",
+    "proposal",
+    "connection",
+    "credential",
+    "tools",
+    "confirm",
+    "pause",
+    "enrolment",
+    "policy",
+    "edit",
+    "pin",
+    "summary",
+    "totals",
+    "gap",
+    "expiry",
+    "start",
+];
+/// The keys that are left out of a row's details. Each has its own column, or appears only in the export.
+const OWN_COLUMNS: [&str; 9] =
+    ["v", "prev", "prev_evidence", "agent", "instance", "time", "event", "connection", "outcome"];
+const UNREADABLE: &str = "the audit record cannot be read; run `legate admin` as root or as the agent's user";
+
+pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply> {
+    let (filter, before) = (Filter::new(&request.fields), request.fields.get("before").parse().ok());
+    let (mut rows, mut last, mut older) = (Vec::new(), None, None);
+    let read = legate_state::rewind_audit(&request.directories().state_dir, before, |mark, line| {
+        let Some(line) = filter.pass(line) else { return ControlFlow::Continue(()) };
+        if rows.len() == PER_PAGE {
+            older = last;
+            return ControlFlow::Break(());
+        }
+        rows.push(row(line));
+        last = Some(mark);
+        ControlFlow::Continue(())
+    });
+    read.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        .context(UNREADABLE)?;
+    let context = json!({
+        "rows": rows, "form": request.fields.echo(&FIELDS), "is_filtered": FIELDS.iter().any(|name| request.fields.given(name).is_some()),
+        "events": EVENTS, "outcomes": outcomes().collect::<Vec<_>>(),
+        "is_following": request.fields.given("follow").is_some() && before.is_none(),
+        "older": older.map(|mark| request.link_with("audit", "before", &mark.to_string())),
+        "newest": before.map(|_| request.link_with("audit", "before", "")),
+        "export": request.link_with("audit.csv", "before", ""),
+    });
+    request.show("audit.html", context).await
+}
+
+fn row(line: Value) -> Value {
+    let text = |key: &str| line[key].as_str();
+    let facts = line
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, value)| !value.is_null() && !OWN_COLUMNS.contains(&key.as_str()));
+    let facts: Vec<_> = facts
+        .map(|(key, value)| (key, value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+        .collect();
+    let request_line = text("method")
+        .zip(text("path"))
+        .map(|(method, path)| format!("{method} {}{path}", text("origin").unwrap_or_default()));
+    json!({
+        "time": text("time").unwrap_or_default(), "event": text("event"), "connection": text("connection"), "consumer": text("consumer"),
+        "outcome": text("outcome"), "ending": text("outcome").map(OutcomeKind::of), "status": line["status"], "reason": text("reason"),
+        "request": request_line, "facts": facts,
+    })
+}
+
+pub(in crate::page) fn verify(request: &PageRequest) -> anyhow::Result<Reply> {
+    let held = match request.fields.given("head").map(parse_head).transpose() {
+        Ok(held) => held,
+        Err(error) => return request.done("audit", Severity::Bad, error),
+    };
+    let found =
+        legate_state::verify_audit(&request.directories().state_dir, held.as_deref()).context(UNREADABLE)?;
+    let add_notice = |tone, places: &[String], what: &str| {
+        if !places.is_empty() {
+            request.session.add_notice(tone, format!("{what}: {}", places.join(", ")));
+        }
+    };
+    add_notice(
+        Severity::Bad,
+        &found.breaks,
+        "The chain is broken. A line was edited, added, removed or moved at or just before",
+    );
+    add_notice(Severity::Warn, &found.torn, "A crash left part of a line, which the chain passes over, at");
+    let head = found.head.as_deref().unwrap_or_default();
+    match &found.head_found_at {
+        None if held.is_some() => request.session.add_notice(Severity::Bad, "No line has that head: the record was cut short or rewritten, or that line has been rotated away."),
+        _ if !found.is_whole(held.as_deref()) => {}
+        Some(place) => request.session.add_notice(Severity::Good, format!("The record is proved up to {place}. Its head is now {head}")),
+        None => request.session.add_notice(Severity::Good, format!("The chain of {} lines is whole. Only a head that was kept elsewhere proves that it was not rewritten. Its head is now {head}", found.lines)),
+    }
+    Ok(Reply::SeeOther("audit".into()))
+}

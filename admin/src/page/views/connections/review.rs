@@ -1,0 +1,196 @@
+//! The page of one connection, with the review of its proposal. Only the content that was shown can be
+//! approved (LEGATE-SEC-018).
+
+use legate_authoring::{Answers, ConnectionEdit, Draft, Review};
+use legate_daemon::PendingProposal;
+use legate_policy::Protocol;
+use serde_json::{Value, json};
+
+use crate::page::reply::Reply;
+use crate::page::request::{Fields, PageRequest, link};
+use crate::page::session::Severity;
+use crate::page::views::{commit, content_digest, is_reference};
+use crate::{Catalog, decisions};
+
+const MAX_DEVICES_TO_TEST: usize = 200;
+
+/// A proposal as it would be written, with the admin's answers so far.
+struct ProposalReview<'a> {
+    pending: &'a PendingProposal,
+    edit: ConnectionEdit,
+    draft: Draft,
+    review: Review,
+    /// Why the draft cannot be saved as it is.
+    error_message: Option<String>,
+}
+
+pub(in crate::page) async fn review(request: &PageRequest) -> anyhow::Result<Reply> {
+    let (name, is_post) = (request.fields.get("name"), request.method == http::Method::POST);
+    let catalog =
+        match request.catalog().and_then(|catalog| catalog.status_of(name).map(drop).map(|()| catalog)) {
+            Ok(catalog) => catalog,
+            Err(error) => return super::unloaded(request, &error).await,
+        };
+    let status = catalog.status_of(name)?;
+    // Answers are read only from a POST. Answers in a link could have been written by someone else.
+    let answers = if is_post { answers(&request.fields) } else { Answers::default() };
+    let proposed =
+        status.waiting.map(|pending| ProposalReview::new(pending, &answers, &catalog, request)).transpose();
+    let (proposed, mut error) =
+        proposed.map_or_else(|error| (None, Some(error.to_string())), |proposed| (proposed, None));
+
+    match &proposed {
+        Some(proposed) if is_post => match proposed.objection(&request.fields) {
+            None if request.fields.get("action") == "approve" => return proposed.approve(request).await,
+            objection => error = objection,
+        },
+        None if is_post => {
+            error =
+                error.or(Some("No proposal waits under this name any more, so nothing was approved.".into()))
+        }
+        _ => {}
+    }
+    let granted = status.connection().map(|connection| {
+        let devices = catalog.policy.devices_of(connection).take(MAX_DEVICES_TO_TEST).map(|device| &device.name);
+        json!({ "review": Review::of(connection, &catalog.policy), "test": connection.test, "has_tools": matches!(connection.protocol, Some(Protocol::Mcp(_))), "devices": devices.collect::<Vec<_>>() })
+    });
+    let context = json!({
+        "name": name, "status": status.label(), "granted": granted, "error": error,
+        "digest": status.waiting.map(|pending| pending.proposal.digest()),
+        "agreed": proposed.as_ref().map(|proposed| proposed.agreed(&request.fields)).filter(|_| is_post),
+        "proposal": proposed.map(|proposed| proposed.describe(&answers, &catalog)),
+    });
+    request.show("connection.html", context).await
+}
+
+fn answers(fields: &Fields) -> Answers {
+    let under = |prefix: &str| {
+        let given = fields.iter().filter(|(_, text)| !text.is_empty());
+        given
+            .filter_map(|(key, text)| Some((key.strip_prefix(prefix)?.to_owned(), text.to_owned())))
+            .collect()
+    };
+    let list = |name| fields.get(name).replace(',', " ").split_whitespace().map(str::to_owned).collect();
+    let take: Vec<_> =
+        fields.iter().filter(|(key, _)| *key == "take").map(|(_, field)| field.to_owned()).collect();
+    // If the admin takes the proposed reference for a secret, the form still holds the admin's own reference.
+    // That reference is dropped here.
+    let mut secrets: Vec<(String, String)> = under("secret.");
+    secrets.retain(|(field, _)| !take.contains(&format!("secrets.{field}")));
+    Answers { secrets, values: under("value."), origins: list("origins"), devices: list("devices"), take }
+}
+
+impl<'a> ProposalReview<'a> {
+    fn new(
+        pending: &'a PendingProposal,
+        answers: &Answers,
+        catalog: &Catalog,
+        request: &PageRequest,
+    ) -> anyhow::Result<Self> {
+        let edit = ConnectionEdit::open(&request.directories().config(), pending.proposal.name())?;
+        let draft = |answers: &Answers| edit.draft_proposal(&pending.proposal, pending.imported, answers);
+        let mut usable = answers.clone();
+        let mistaken: Vec<_> = usable
+            .secrets
+            .extract_if(.., |(_, text)| !is_reference(text, &catalog.config))
+            .map(|(field, _)| field)
+            .collect();
+        let mistake = mistaken.first().map(|field| {
+            let stores = Vec::from_iter(catalog.config.stores.keys().map(String::as_str)).join(", ");
+            format!("`{field}` needs a reference that a store admits, such as vault:kv/grafana#token, never the secret itself. The stores are: {stores}.")
+        });
+        let (draft, draft_error) = match draft(&usable) {
+            Ok(draft) => (draft, None),
+            Err(problem) => (draft(&Answers::default())?, Some(problem.message)),
+        };
+        let is_filled = draft.blanks.iter().all(Vec::is_empty);
+        let unloadable = || {
+            is_filled
+                .then(|| edit.check(&draft, &catalog.config, &catalog.policy).err())
+                .flatten()
+                .map(|problem| problem.message)
+        };
+        let error_message = mistake.or(draft_error).or_else(unloadable);
+        Ok(Self { pending, review: catalog.review_of(&draft), edit, draft, error_message })
+    }
+
+    fn is_ready(&self) -> bool {
+        self.error_message.is_none() && self.draft.blanks.iter().all(Vec::is_empty)
+    }
+
+    /// Returns a digest of the diff, the new file and the whole review.
+    fn content_digest(&self) -> String {
+        content_digest(&json!([self.edit.diff(&self.draft.text), self.draft.text, self.review]).to_string())
+    }
+
+    /// Returns the confirmations that the admin has ticked. They count only if the review has not changed.
+    fn agreed<'f>(&self, fields: &'f Fields) -> Vec<&'f str> {
+        let is_same = fields.get("seal") == self.content_digest();
+        fields.iter().filter(|(key, _)| is_same && *key == "confirm").map(|(_, id)| id).collect()
+    }
+
+    fn objection(&self, fields: &Fields) -> Option<String> {
+        let is_agreed = |id: &str| fields.iter().any(|field| field == ("confirm", id));
+        let objection = match fields.get("action") {
+            _ if fields.get("digest") != self.pending.proposal.digest() => {
+                "The proposal has changed since you opened it, so nothing was approved. Review it again."
+            }
+            _ if self.error_message.is_some() => return self.error_message.clone(),
+            _ if !self.is_ready() => "Some fields are still blank.",
+            "approve" if fields.get("seal") != self.content_digest() => {
+                "Your answers or the files have changed since this review was drawn up, so nothing was approved. Read it again."
+            }
+            "approve" if !self.review.confirmations.iter().all(|item| is_agreed(&item.id)) => {
+                "Each item needs a yes of its own, so nothing was approved."
+            }
+            _ => return None,
+        };
+        Some(objection.into())
+    }
+
+    async fn approve(&self, request: &PageRequest) -> anyhow::Result<Reply> {
+        let (name, digest) = (self.pending.proposal.name(), self.pending.proposal.digest());
+        match decisions::grant(&self.edit, &self.draft, Some(&digest), request.directories()).await?.to_commit
+        {
+            Some(text) => {
+                commit::show(request, Some(name), self.edit.file(), &self.edit.diff(&text), &text).await
+            }
+            None => request.done(
+                link("connection", [("name", name)]),
+                Severity::Good,
+                format!("Approved {name}. The allowlist must admit it too; Reach shows whether it does."),
+            ),
+        }
+    }
+
+    fn describe(&self, answers: &Answers, catalog: &Catalog) -> Value {
+        let (Self { pending, draft, review, .. }, credential) = (self, &self.draft.connection.credential);
+        let [blank_secrets, blank_values] = &draft.blanks;
+        let typed = |given: &[(String, String)], field: &str| {
+            given.iter().find(|(name, _)| name == field).map(|(_, text)| text.clone())
+        };
+        // A value from a store is not an entry of `[secrets]`, so the form must not send it back as a secret.
+        let secrets = credential.secrets.iter().filter(|(field, _)| draft.secrets.contains(field));
+        let secrets = secrets.map(|(field, reference)| {
+            let drafted = (!blank_secrets.contains(field)).then(|| reference.to_string());
+            json!({ "field": field, "text": typed(&answers.secrets, field).filter(|text| is_reference(text, &catalog.config)).or(drafted) })
+        });
+        // A form drops characters that it cannot hold, so only the admin's own values go through the form.
+        let values = credential.values.keys().map(|field| (field, typed(&answers.values, field)));
+        let values = values.filter(|(field, text)| text.is_some() || blank_values.contains(field));
+        let changes = draft.changes.iter().map(|change| {
+            let show = |value: &Option<Value>| value.as_ref().map(Value::to_string);
+            json!({ "field": change.field, "old": show(&change.old), "new": show(&change.new) })
+        });
+        let kept = draft.kept.iter().map(|kept| json!({ "field": kept.field, "words": kept.as_kept() }));
+        json!({
+            "kept": kept.collect::<Vec<_>>(), "taken": answers.take,
+            "imported": pending.imported, "since": pending.since, "notes": pending.proposal.notes(),
+            "provider": draft.connection.provider, "is_change": self.edit.exists(), "changes": changes.collect::<Vec<_>>(),
+            "secrets": secrets.collect::<Vec<_>>(),
+            "values": values.map(|(field, text)| json!({ "field": field, "text": text })).collect::<Vec<_>>(),
+            "origins": answers.origins.join(", "), "devices": answers.devices.join(", "),
+            "review": review, "obstacle": self.error_message, "seal": self.is_ready().then(|| self.content_digest()),
+        })
+    }
+}

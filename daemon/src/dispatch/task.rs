@@ -1,0 +1,73 @@
+//! The task of one job. It runs the job, and sends the result on the link that last delivered the job.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use legate_control_client::Outgoing;
+use legate_executor::{Call, Finished, Notice};
+use legate_protocol::{AgentRecord, Code, Failure, Frame, JobId, JobResult, Lease, Outcome, Sent, Waiting};
+use tokio_util::sync::CancellationToken;
+
+use super::{Running, Shared, unacked};
+
+impl Shared {
+    pub(super) fn announce_wait(&self, id: &JobId, running: &Running) {
+        let Some(Notice { code, until, challenge }) = &running.notice else { return };
+        if !self.executor.waiting().has(code) {
+            return;
+        }
+        let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u64;
+        let record = AgentRecord::Waiting(Waiting { id: id.clone(), code: code.clone(), wait_ms });
+        // If the challenge does not fit in the memory budget, it is left out. A local admin can still decide.
+        let memory = self.budget.lease(challenge.len());
+        if let Ok(frame) = record.encode(if memory.is_some() { challenge } else { &[] }) {
+            running.link.send(Outgoing { frame, memory: memory.map(Arc::new) });
+        }
+    }
+
+    pub(super) async fn run(self: Arc<Self>, call: Call, mut memory: Lease, cancel: CancellationToken) {
+        let on_wait = |notice| {
+            if let Some(running) = self.jobs.lock().running.get_mut(&call.job.id) {
+                running.notice = Some(notice);
+                self.announce_wait(&call.job.id, running);
+            }
+        };
+        // Even after a panic, the platform must get a result, the audit log must get a line, and the job's id
+        // must be freed.
+        let finished =
+            AssertUnwindSafe(self.executor.run(&call, &mut memory, cancel.cancelled(), Some(&on_wait)))
+                .catch_unwind()
+                .await;
+        let (id, internal) = (call.job.id.clone(), || Failure::new(Code::Internal, Sent::Maybe));
+        let (frame, wrote) = match finished {
+            Ok(Finished { outcome, body, wrote, .. }) => (encode(id.clone(), wrote, outcome, &body), wrote),
+            Err(_) => {
+                self.executor.record_panic(&call.job, &internal());
+                (None, false)
+            }
+        };
+        let result = frame.or_else(|| encode(id.clone(), wrote, internal().into(), &[])).map(|frame| {
+            memory.shrink_to(unacked::memory_cost(&frame));
+            Outgoing { frame, memory: Some(memory.into()) }
+        });
+
+        let mut jobs = self.jobs.lock();
+        if let (Some(running), Some(result)) = (jobs.running.remove(&id), result) {
+            if wrote {
+                jobs.unacked.insert(id, result.clone(), running.link.clone());
+            }
+            running.link.send(result);
+            if jobs.draining && !running.link.is_open() {
+                jobs.resend_orphaned_results();
+            }
+        }
+        self.job_settled.notify_one();
+    }
+}
+
+pub(super) fn encode(id: JobId, kept: bool, outcome: Outcome, body: &[u8]) -> Option<Frame> {
+    let result = AgentRecord::Result(JobResult { id, kept, outcome });
+    result.encode(body).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
+}

@@ -1,0 +1,81 @@
+//! Builds the parts that run jobs from the admin's files.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use legate_dial::{Dialer, Trust};
+use legate_executor::{Executor, Observer, Services};
+use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
+use legate_resolvers::{Caller, Stores};
+use legate_state::{Audit, Author, Journal, Pause, Pins, Share, StateDir};
+
+/// The parts that can be built without the network or the state directory.
+pub struct Setup {
+    /// The content of `agent.toml`.
+    pub config: AgentConfig,
+    /// The allowlist and the connections.
+    pub policy: Policy,
+    /// The dialer for outbound connections.
+    pub dialer: Dialer,
+    /// The secret stores.
+    pub stores: Arc<Stores>,
+}
+
+impl Setup {
+    /// Loads every file, and builds the dialer and the stores.
+    pub fn load(directory: &ConfigDir, caller: &Caller) -> Result<Self, Problems> {
+        let (config, policy) = directory.load()?;
+        let (dialer, stores) = build_dialer_and_stores(directory, &config, caller)?;
+        Ok(Self { config, policy, dialer, stores: stores.into() })
+    }
+
+    /// Opens the audit log and the pins in `state`, and builds the executor.
+    pub fn into_executor(
+        self,
+        state: &StateDir,
+        journal: Arc<Journal>,
+        share: Share,
+        own_listener: Option<SocketAddr>,
+        observer: Observer,
+    ) -> anyhow::Result<Executor> {
+        let author = Author {
+            agent: Some(self.config.id.clone()),
+            instance: journal.saved_instance().map(Into::into),
+        };
+        let (audit, pins) =
+            (Audit::open(state, self.config.audit, author)?, Pins::open(state.path())?.into());
+        let services = Services {
+            stores: self.stores,
+            dialer: self.dialer,
+            audit,
+            journal,
+            pins,
+            own_listener,
+            observer,
+        };
+        Ok(Executor::new(self.policy, &self.config, services, Pause::of(state), share)?)
+    }
+}
+
+/// Builds the dialer and the secret stores, which need only `agent.toml`.
+pub fn build_dialer_and_stores(
+    directory: &ConfigDir,
+    config: &AgentConfig,
+    caller: &Caller,
+) -> Result<(Dialer, Stores), Problem> {
+    let dialer = build_dialer(directory, config)?;
+    let stores = Stores::new(config, &dialer, caller).map_err(|error| problem(directory, error))?;
+    Ok((dialer, stores))
+}
+
+/// Builds the dialer from the `[network]` table and the proxy variables of the environment.
+pub fn build_dialer(directory: &ConfigDir, config: &AgentConfig) -> Result<Dialer, Problem> {
+    let proxy =
+        config.network.proxy(|name| std::env::var(name).ok()).map_err(|error| problem(directory, error))?;
+    Dialer::new(Trust::system().with_bundles(&config.network.ca_files), proxy)
+        .map_err(|error| problem(directory, error))
+}
+
+fn problem(directory: &ConfigDir, message: impl ToString) -> Problem {
+    Problem { file: directory.agent_file(), line: None, message: message.to_string() }
+}

@@ -1,0 +1,94 @@
+//! The requests that commands can send to the running agent, and how the agent handles them.
+
+use legate_allowlist::RequestUrl;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::agent::Agent;
+use crate::reload::Requester;
+
+/// A request to the running agent. Each variant names the type of its response.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub enum AdminRequest {
+    /// Reports the agent's status. The response is a [`Status`](crate::Status).
+    Status,
+    /// Reloads the files now. The response is a [`ReloadReport`](crate::ReloadReport).
+    Reload {
+        /// The admin who asks, for the audit log.
+        requester: Requester,
+    },
+    /// Reads the first-use pins again. The response is `()`.
+    RefreshPins,
+    /// Tries each store's login. The response maps each store's name to a `Result<String, String>`.
+    CheckStores,
+    /// Lists the writes that wait for approval. The response is a `Vec<WaitingWrite>`.
+    WaitingWrites,
+    /// Allows or denies a waiting write. The response is `()`.
+    Decide {
+        /// The code of the waiting write.
+        code: String,
+        /// Whether the write may run.
+        is_allowed: bool,
+        /// The admin who decides, for the audit log.
+        admin: String,
+    },
+    /// Clears the cache of secrets. The response is the number of cleared entries.
+    ClearCache {
+        /// The store to clear, or `None` for every store.
+        store: Option<String>,
+    },
+}
+
+/// Carries out one request. An error is a message for the admin.
+pub(super) async fn handle(agent: &Agent, request: AdminRequest) -> Result<Value, String> {
+    match request {
+        AdminRequest::Status => Ok(json!(agent.status())),
+        AdminRequest::Reload { requester } => Ok(json!(agent.reloader.reload_now(Some(requester)).await)),
+        AdminRequest::CheckStores => {
+            let stores = &agent.executor.services().stores;
+            let check =
+                async |name| (name, json!(stores.check_login(name).await.map_err(|error| error.to_string())));
+            Ok(futures_util::future::join_all(agent.config.stores.keys().map(String::as_str).map(check))
+                .await
+                .into_iter()
+                .collect())
+        }
+        AdminRequest::WaitingWrites => Ok(json!(agent.executor.waiting().list())),
+        AdminRequest::Decide { code, is_allowed, admin } => {
+            let write = agent.executor.waiting().decide(&code, is_allowed, &admin);
+            let write = write.ok_or("that write no longer waits; see `legate confirms list`")?;
+            let request = write.request;
+            // This audit line describes the write itself, because the write's own lines may be deleted
+            // sooner.
+            let url = request.url.parse::<RequestUrl>().ok();
+            let facts = json!({
+                "id": request.id, "consumer": request.consumer, "connection": request.connection,
+                "action": request.action, "class": request.class, "method": request.method, "origin": write.origin,
+                "path": url.map(|url| legate_state::cut_path(url.path().as_str()).to_owned()),
+                "allowed": is_allowed, "by": admin,
+            });
+            agent
+                .executor
+                .services()
+                .audit
+                .note("confirm", &facts)
+                .await
+                .map_err(|error| error.to_string())?;
+            Ok(Value::Null)
+        }
+        AdminRequest::RefreshPins => {
+            agent.executor.services().pins.refresh().map(|()| Value::Null).map_err(|error| error.to_string())
+        }
+        AdminRequest::ClearCache { store } => {
+            let cleared = agent
+                .executor
+                .services()
+                .stores
+                .clear(store.as_deref())
+                .map_err(|error| error.to_string())?;
+            tracing::info!(cleared, "the cache was cleared by command");
+            Ok(json!(cleared))
+        }
+    }
+}
