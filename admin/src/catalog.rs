@@ -47,7 +47,7 @@ impl Catalog {
     pub fn waiting(&self, name: &str) -> anyhow::Result<&PendingProposal> {
         self.status_of(name)?
             .waiting
-            .with_context(|| format!("no proposal for `{name}` waits; see `legate connections list`"))
+            .with_context(|| format!("no proposal for `{name}` is waiting; see `legate connections list`"))
     }
 
     /// Reads the files and the proposals again. An unchanged allowlist is not parsed again, and a broken

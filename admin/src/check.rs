@@ -68,6 +68,7 @@ fn warnings(setup: &Setup, directories: &Directories) -> Vec<Problem> {
 /// the config should not have them.
 fn missing_login_files(setup: &Setup) -> Vec<Problem> {
     let missing = setup.config.login_files().into_iter().filter(|file| !file.is_file());
-    let message = "agent.toml names this file, but it is not there; the agent cannot log in until it is";
+    let message =
+        "agent.toml names this file, but it does not exist; the agent cannot log in without this file";
     missing.map(|file| Problem { file: file.to_owned(), line: None, message: message.into() }).collect()
 }

@@ -64,8 +64,9 @@ pub async fn grant(
 pub async fn reject(name: &str, digest: Option<&str>, directories: &Directories) -> anyhow::Result<()> {
     let rejected =
         Proposals::update(&StateDir::create(&directories.state_dir)?, |all| all.reject(name, digest))?;
-    let rejected = rejected
-        .with_context(|| format!("no such proposal for `{name}` waits; see `legate connections list`"))?;
+    let rejected = rejected.with_context(|| {
+        format!("no such proposal for `{name}` is waiting; see `legate connections list`")
+    })?;
     reload::apply_changes(directories).await;
     let facts = json!({ "connection": name, "decision": "rejected", "digest": rejected.proposal.digest() });
     audit::write(directories, "connection", facts).await

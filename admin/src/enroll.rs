@@ -142,7 +142,9 @@ fn refuse_to_replace(edit: &EnrolmentEdit, identity: Option<&Identity>) -> anyho
         (None, Some(key)) => format!("{} has another `{key}`", edit.file().display()),
         (None, None) => return Ok(()),
     };
-    Err(anyhow!("{conflict}; nothing was changed, and the token is unspent. To go ahead, add --replace"))
+    Err(anyhow!(
+        "{conflict}; nothing was changed, and the token has not been used. To go ahead, add --replace"
+    ))
 }
 
 /// Registers `key`. Nothing in the response is trusted, because the control plane's keys came in the token.
@@ -174,10 +176,12 @@ async fn register(
         (_, Some(LoginRefusal::Revoked)) =>
             "the token has been revoked; ask the platform for a new one".into(),
         (_, Some(LoginRefusal::Clock)) => {
-            "this machine's clock is over five minutes off the control plane's; set it by NTP".into()
+            "this machine's clock differs from the control plane's clock by over five minutes; set it by NTP"
+                .into()
         }
         (_, Some(LoginRefusal::Unknown)) => format!("{url} does not know this token; check --url"),
-        (status, None) => format!("{url} answered HTTP {}, not an enrolment; check --url", status.as_u16()),
+        (status, None) =>
+            format!("{url} responded with HTTP {}, which is not an enrolment; check --url", status.as_u16()),
     }))
 }
 

@@ -102,7 +102,7 @@ fn test_result(finished: Finished) -> Result<u16, String> {
     match finished.outcome {
         Outcome::Answered { http, .. } => match http.status {
             200..300 if reports_failure => {
-                Err("the answer says `\"ok\": false`; check the credential and its scopes".into())
+                Err("the response says `\"ok\": false`; check the credential and its scopes".into())
             }
             200..300 if body["verdict"] == "fail" || body["isError"] == true => {
                 Err(format!("{:.500}", body.to_string()))
@@ -112,7 +112,7 @@ fn test_result(finished: Finished) -> Result<u16, String> {
             status => Err(format!("HTTP {status}")),
         },
         Outcome::Failed { error } if error.reason() == Some("failover") => {
-            Err("the files class it as a write; name a read".into())
+            Err("the connection classes this call as a write; set `test` to a read".into())
         }
         Outcome::Failed { error } => Err(format!("{}: {}", error.code, finished.detail.unwrap_or_default())),
     }

@@ -111,7 +111,7 @@ impl RuleRequest<'_> {
         if self.paths.is_empty() {
             let own = PathPattern::only(path);
             return Ok(Some(vec![
-                own.context("this path reads as a pattern; give the one that is meant with --path")?,
+                own.context("this path reads as a pattern; give the pattern that you mean with --path")?,
             ]));
         }
         ensure!(

@@ -27,7 +27,7 @@ pub async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<Ou
     };
     // A missing directory is not created. With a mistyped path, that would look like success and stop
     // nothing.
-    ensure!(folder.is_dir(), "{} is not there; give the agent's --state-dir, or {fix}", folder.display());
+    ensure!(folder.is_dir(), "{} does not exist; give the agent's --state-dir, or {fix}", folder.display());
     let state = StateDir::create(folder)?;
     if wanted != Paused::Nothing && !Journal::exists_in(&state)? {
         let message = format!(
@@ -68,7 +68,7 @@ pub async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<Ou
     };
     let facts = json!({ "paused": wanted != Paused::Nothing, "reads_paused": pause.get() == Paused::All });
     let audited = audit::write(directories, "pause", facts).await;
-    audited.with_context(|| format!("{}; but the audit record does not say so", outcome.message))?;
+    audited.with_context(|| format!("{}; but the audit log has no line for this", outcome.message))?;
     Ok(outcome)
 }
 
@@ -76,10 +76,10 @@ fn paused(now: Paused, state_lasts: bool, fix: &str) -> Outcome {
     let jobs = if now == Paused::All { "reads and writes" } else { "writes" };
     let message = match (state_lasts, now) {
         (false, _) => format!(
-            "this pause will not hold: {jobs} stop here only until the pod is replaced, since its state does not last; {fix}"
+            "this pause will not hold: {jobs} stop here only until the pod is replaced, because its state directory is not persistent; {fix}"
         ),
         (true, Paused::All) => format!("{jobs} are paused on this instance, until `legate resume`"),
-        (true, _) => format!("{jobs} are paused on this instance, until `legate resume`; reads go on"),
+        (true, _) => format!("{jobs} are paused on this instance, until `legate resume`; reads still run"),
     };
     Outcome { is_effective: state_lasts, message, warnings: Vec::new() }
 }
@@ -92,7 +92,7 @@ fn resumed(is_paused_by_file: bool, is_still_paused: bool, others: Option<String
         }
         (false, false) => "writes may run again",
     };
-    let warnings = others.map(|others| format!("a pause that was made on {others} still holds there"));
+    let warnings = others.map(|others| format!("a pause that was made on {others} is still in force there"));
     Outcome {
         is_effective: !is_paused_by_file && !is_still_paused,
         message: message.into(),

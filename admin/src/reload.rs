@@ -18,7 +18,7 @@ pub async fn allowlist_saved(directories: &Directories) -> anyhow::Result<()> {
     reload(directories, Some(Saved::Allowlist)).await;
     let file = std::path::absolute(directories.config().allowlist_file())?;
     let noted = audit::write(directories, "edit", json!({ "file": file.to_string_lossy() })).await;
-    noted.context("the allowlist is saved, but the audit record does not say by whom")
+    noted.context("the allowlist is saved, but the audit log has no line that says who saved it")
 }
 
 /// Makes the running agent reload, and waits for the reload. Does nothing if no agent is running.

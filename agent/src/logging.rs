@@ -9,10 +9,11 @@ use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
+    /// Plain text
     Text,
-    /// One object a line
+    /// One JSON object on each line
     Json,
-    /// To the systemd journal, with fields; as text where there is none
+    /// The systemd journal, with fields. Falls back to text if there is no journal
     Journal,
 }
 

@@ -41,7 +41,7 @@ fn respond<B>(request: &Request<B>, agent: &Agent) -> Response<String> {
         "/readyz" => match agent.dispatcher.status() {
             (_, load) if load.draining => plain(StatusCode::SERVICE_UNAVAILABLE, "draining"),
             _ if agent.executor.services().audit.status().stops_jobs() => {
-                plain(StatusCode::SERVICE_UNAVAILABLE, "the audit record cannot be written")
+                plain(StatusCode::SERVICE_UNAVAILABLE, "the audit log cannot be written")
             }
             (link, _) if link.connected => plain(StatusCode::OK, "ready"),
             _ => plain(StatusCode::SERVICE_UNAVAILABLE, "no link"),

@@ -17,7 +17,7 @@ pub(crate) async fn run(executor: &Arc<Executor>) {
         if let Ok(Err(error)) =
             tokio::task::spawn_blocking(move || executor.services().audit.maintain()).await
         {
-            tracing::error!("old evidence cannot be deleted from the audit record: {error}");
+            tracing::error!("old evidence cannot be deleted from the audit log: {error}");
         }
         tokio::time::sleep(INTERVAL).await;
         commit_journal(services).await;

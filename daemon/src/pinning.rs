@@ -38,7 +38,7 @@ impl PinChange<'_> {
         audit.note("pin", &json!({ "device": device, "old": text(old), "new": text(new), "by": by })).await?;
         let (state, pins, name) = (state.clone(), pins.clone(), device.to_owned());
         let replaced = tokio::task::spawn_blocking(move || pins.replace(&state, &name, old, new)).await??;
-        ensure!(replaced, "the pin of `{device}` was changed meanwhile; look at `legate devices list`");
+        ensure!(replaced, "the pin of `{device}` was changed by another process; see `legate devices list`");
         Ok(())
     }
 }
@@ -87,7 +87,7 @@ async fn retire_first_use_pin(device: &Device, executor: &Executor, state: &Stat
     let Some(old) = services.pins.saved(&device.name) else { return };
     let change = PinChange { device: &device.name, old: Some(old), new: None, by: "explicit-pin" };
     if let Err(error) = change.apply(state, &services.pins, &services.audit).await {
-        tracing::warn!(device = device.name, "its old first-use pin cannot be dropped: {error}");
+        tracing::warn!(device = device.name, "the device's old first-use pin cannot be removed: {error}");
         tokio::time::sleep(MAX_BACKOFF).await;
     }
 }
@@ -98,7 +98,7 @@ async fn pin(device: &Device, executor: &Executor, state: &StateDir) -> anyhow::
         .map_err(anyhow::Error::msg)?;
     let still_there =
         executor.policy().devices().get(&device.name).is_some_and(|now| now.origin == device.origin);
-    ensure!(still_there, "its entry changed during the handshake");
+    ensure!(still_there, "the device's entry in the allowlist changed during the handshake");
     let services = executor.services();
     PinChange { device: &device.name, old: None, new: Some(shown.certificate), by: "first-use" }
         .apply(state, &services.pins, &services.audit)

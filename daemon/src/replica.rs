@@ -52,7 +52,7 @@ impl Replica {
         let unknown = self.share.unknown_window(state, journal.instance(), replicas, stopped_for);
         if unknown == Duration::MAX {
             tracing::info!(
-                "what was spent before this start is unknown, so each standing approval with a `limit` waits for one window"
+                "the number of writes before this start is unknown, so each standing approval with a `limit` waits for one window"
             );
         }
         executor.assume_standing_limits_spent(unknown);

@@ -121,7 +121,9 @@ impl DeviceStatus {
             (None, _) if !first_use_pins => {
                 Some("no pin, and `first_use_pins` is off; write its pin in allowlist.toml".into())
             }
-            (None, _) => Some("no pin yet; the running agent takes it once the device answers".into()),
+            (None, _) => Some(
+                "no pin yet; the running agent pins the device as soon as the device is reachable".into(),
+            ),
             (Some(pin), Some(shown)) => Some(format!(
                 "pinned to {pin} but shows {shown}; if its certificate was replaced, run `legate devices repin {}`",
                 self.name

@@ -91,7 +91,7 @@ fn parse_row(row: &Row, columns: &[Option<Column>]) -> Result<NewDevice, &'stati
         .filter(|(index, cell)| !cell.is_empty() && columns.get(*index).is_none_or(Option::is_none));
     if unread.any(|(index, cell)| index >= columns.len() || cell.parse::<Pin>().is_ok()) {
         return Err(
-            "a cell has no heading, or holds a fingerprint that would go unchecked; head its column `fingerprint`, or take it out",
+            "a cell has no heading, or holds a fingerprint that would go unchecked; name its column `fingerprint`, or remove the cell",
         );
     }
     let cell = |column| {

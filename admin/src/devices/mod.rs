@@ -44,7 +44,7 @@ impl NewDevice {
             |socket| (socket.ip().to_string(), Some(socket.port())),
         );
         if own_port.zip(port).is_some_and(|(own, column)| own != column) {
-            return Err("the address has another port than the `port` column; keep one");
+            return Err("the address has a different port from the `port` column; remove one of them");
         }
         let origin = ip.parse::<DeviceAddress>()?.origin(own_port.or(port).unwrap_or(443))?;
         let by_address = || {
@@ -62,7 +62,7 @@ pub fn pin_to_add(
     public_key: bool,
 ) -> Result<Option<Pin>, String> {
     if let Some(expected) = device.fingerprint.filter(|&expected| shown.like(expected) != expected) {
-        return Err(format!("it shows {}, not the {expected} that was given", shown.like(expected)));
+        return Err(format!("the device shows {}, not the {expected} that was given", shown.like(expected)));
     }
     let known = rules
         .devices
@@ -76,7 +76,7 @@ pub fn pin_to_add(
     match known.pin {
         PinSource::Explicit(pin) if is_same && shown.like(pin) == pin => Ok(None),
         _ if is_same => Err(format!(
-            "it has another pin, or a first-use one; to change that, run `legate devices repin {}`",
+            "the device has another pin, or a first-use pin; to change the pin, run `legate devices repin {}`",
             known.name
         )),
         _ => Err(format!(
@@ -122,7 +122,7 @@ pub fn reject_duplicates(devices: &[NewDevice]) -> anyhow::Result<()> {
         let is_new = names.insert(device.name.as_str()) && origins.insert(&device.origin);
         ensure!(
             is_new,
-            "{} at {} repeats an earlier row's name or address; take one out",
+            "{} at {} repeats an earlier row's name or address; remove one of the rows",
             device.name.as_str(),
             device.origin.authority()
         );

@@ -95,7 +95,12 @@ async fn check_connectivity(subject: &str, uri: &Uri, dialer: &Dialer) -> Vec<Fi
         (Step::Proxy, format!("reached {route}")),
         (
             Step::Tls,
-            if is_plain { "not used, on this machine" } else { "its certificate is trusted" }.to_owned(),
+            if is_plain {
+                "not used, because the address is on this machine"
+            } else {
+                "its certificate is trusted"
+            }
+            .to_owned(),
         ),
     ];
     let passed = successes
@@ -108,7 +113,8 @@ async fn check_connectivity(subject: &str, uri: &Uri, dialer: &Dialer) -> Vec<Fi
 }
 
 async fn link_and_clock(setup: &Setup, state_dir: &Path, is_reachable: bool) -> [Finding; 2] {
-    let skipped = |step| Finding::new(step, CONTROL_PLANE, Status::Skip, "there is no link to try it on");
+    let skipped =
+        |step| Finding::new(step, CONTROL_PLANE, Status::Skip, "not tried, because there is no link");
     if !is_reachable {
         return [skipped(Step::Link), skipped(Step::Clock)];
     }
@@ -170,19 +176,19 @@ async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding
         .collect();
     let check = async |(name, reference): (String, legate_policy::SecretRef)| {
         if failed_stores.contains(reference.location().store()) {
-            return Finding::new(Step::Secret, name, Status::Skip, "its store has failed");
+            return Finding::new(Step::Secret, name, Status::Skip, "not tried, because its store has failed");
         }
         let is_value = values.contains(&&reference);
         match setup.stores.resolve(&[(String::new(), reference)].into(), Instant::now()).await {
             Ok(_) if is_value => {
-                Finding::new(Step::Secret, name, Status::Ok, "present; it is a value, so it is not scrubbed")
+                Finding::new(Step::Secret, name, Status::Ok, "present; it is a value, so it is not redacted")
             }
             Ok(found) if found.iter().any(|(_, secret)| secret.expose().len() < MIN_SECRET_BYTES) => {
                 Finding::new(
                     Step::Secret,
                     name,
                     Status::Warn,
-                    "present, but under eight bytes, so it is easy to guess and is scrubbed only as a whole word; if it is no secret, move it to [values]",
+                    "present, but under eight bytes, so it is easy to guess and is redacted only as a whole word; if it is not a secret, move it to [values]",
                 )
             }
             Ok(_) => Finding::new(Step::Secret, name, Status::Ok, "present"),

@@ -67,7 +67,7 @@ pub async fn run(
             .await
             .map(ToString::to_string),
         _ => bail!(
-            "`{name}` has nothing to link: that is for the kind `oauth2_auth_code`, and for the provider SimpleFIN"
+            "`{name}` has nothing to link: this command is only for the kind `oauth2_auth_code` and the provider SimpleFIN"
         ),
     };
     stores.shut_down().await;
@@ -107,5 +107,5 @@ fn pasted_code(authorization: &Authorization<'_>, prompts: &impl Prompts) -> Res
         address.trim().split('#').next().and_then(|address| address.split_once('?')).map(|(_, query)| query);
     query
         .and_then(|query| authorization.code_in(query))
-        .ok_or("that address is not of this sign-in; run this again")?
+        .ok_or("that address does not belong to this sign-in; run this again")?
 }

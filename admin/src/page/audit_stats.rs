@@ -159,7 +159,7 @@ impl StatsFollower {
         // There is no audit log before the agent's first start.
         stats.problem = read.err().filter(|error| error.kind() != io::ErrorKind::NotFound).map(|error| {
             format!(
-                "the audit record cannot be read ({error}); run `legate admin` as root or as the agent's user"
+                "the audit log cannot be read ({error}); run `legate admin` as root or as the agent's user"
             )
         });
     }

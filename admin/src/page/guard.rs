@@ -72,14 +72,14 @@ pub(super) fn admit(sessions: &Sessions, head: &Parts) -> Result<Admitted, Reply
 fn signed_out() -> Reply {
     Reply::Plain(
         StatusCode::UNAUTHORIZED,
-        "You are not signed in. A link works once, for ten minutes. Press Enter where `legate admin` runs to get a new one.",
+        "You are not signed in. A link works once, for ten minutes. To get a new link, press Enter in the terminal that runs `legate admin`.",
     )
 }
 
 pub(super) fn forged() -> Reply {
     Reply::Plain(
         StatusCode::FORBIDDEN,
-        "This did not come from the admin page as it is signed in now, so nothing was done. Load the page again.",
+        "This request did not come from the current session of the admin page, so nothing was done. Load the page again.",
     )
 }
 

@@ -94,7 +94,7 @@ impl PageRequest {
         .await
         {
             Ok(response) => response.map_err(|error| error.to_string()),
-            Err(_) => Err("the agent does not answer; see its log".into()),
+            Err(_) => Err("the agent does not respond; see its log".into()),
         };
         self.status.get_or_init(fetch).await.as_ref()
     }

@@ -75,7 +75,7 @@ impl Page {
         viewing.await.map_err(|_| {
             Reply::Plain(
                 StatusCode::INTERNAL_SERVER_ERROR,
-                "That failed; see the terminal of `legate admin`.",
+                "The request failed. See the terminal of `legate admin`.",
             )
         })
     }
@@ -86,7 +86,7 @@ async fn read_form(body: Incoming) -> Result<Fields, Reply> {
         Ok(Ok(form)) => Ok(Fields::parse(&form.to_bytes())),
         _ => Err(Reply::Plain(
             StatusCode::PAYLOAD_TOO_LARGE,
-            "A form has at most 8 MiB, and 10 seconds to arrive. Edit so large a rule in its file.",
+            "A form must be at most 8 MiB and arrive within 10 seconds. Edit a rule of this size in allowlist.toml.",
         )),
     }
 }

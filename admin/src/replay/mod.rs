@@ -101,7 +101,9 @@ impl Report {
             (true, true) => {
                 ("allow", format!("{} if its address, which was never recorded, is public", judged.reason))
             }
-            (true, false) => ("unknown", "it depends on the address, which was never recorded".into()),
+            (true, false) => {
+                ("unknown", "the verdict depends on the address, which was never recorded".into())
+            }
         };
         let change = Change {
             was: word(call.was_allowed),

@@ -39,7 +39,7 @@ async fn main() -> anyhow::Result<()> {
     let visit = async {
         let _stop_on_return = controls.drain.drop_guard_ref();
         println!(
-            "Control plane  http://{control}\nInternal API   http://{api}, which wants a token that only the agent can read"
+            "Control plane  http://{control}\nInternal API   http://{api}, which requires a token that only the agent can read"
         );
         wait_for_link(&plane).await?;
         tour(&plane, site.api_token()).await?;
@@ -73,7 +73,7 @@ async fn tour(plane: &Plane, token: &str) -> anyhow::Result<()> {
             "/api/status",
             None,
         ),
-        ("The API echoes the token. The agent scrubs it from the answer.", "GET", "/api/echo", None),
+        ("The API echoes the token. The agent redacts it from the response.", "GET", "/api/echo", None),
         ("A call that the allowlist refuses.", "GET", "/admin/users", Some(Code::NetworkBlocked)),
         ("A write that nobody on this side approved.", "POST", "/api/restart", Some(Code::ConfirmDenied)),
     ];

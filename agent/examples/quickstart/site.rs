@@ -134,14 +134,14 @@ class = "read"
         println!(
             r#"
 Config folder  {}
-Audit record   {}
+Audit log      {}
 
-Be the platform, from another terminal:
+Send jobs as the platform would, from another terminal:
 
   curl -H @{header} http://{control}/v1/tools/inventory__status/calls -d '{{}}'
   curl -H @{header} http://{control}/v1/agents/{AGENT}/jobs -d '{{"connection":"inventory","url":"/api/echo"}}'
 
-See what it can reach, and change that, in a browser:
+See and change what the platform can reach, in a browser:
 
   cargo run --bin legate -- admin --config-dir {} --state-dir {}
 

@@ -13,14 +13,14 @@ use super::{Directories, output};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The port on 127.0.0.1; 0 takes any that is free
+    /// The port to listen on, at 127.0.0.1. Use 0 for any free port
     #[arg(long, default_value_t = 9465)]
     port: u16,
 }
 
 pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let folder = &directories.config_dir;
-    ensure!(folder.is_dir(), "{} is not there; give the agent's --config-dir", folder.display());
+    ensure!(folder.is_dir(), "{} does not exist; give the agent's --config-dir", folder.display());
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).await;
     let listener =
         listener.with_context(|| format!("cannot listen on port {}; give another --port", arguments.port))?;
@@ -31,7 +31,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     let print_link = move || {
         output::line(format!("http://{address}{}", link_source.new_link()));
         output::message(
-            "This link signs one browser in, within ten minutes. Enter prints a new one, and Ctrl-C stops the page.",
+            "This link signs one browser in, and works for ten minutes. Press Enter for a new link, or Ctrl-C to stop the page.",
         );
     };
     print_link();

@@ -11,11 +11,19 @@ use super::{Directories, REFUSED, output};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show the last lines of the record
+    /// Show the last lines of the audit log.
+    ///
+    /// If you give several filters, a line must match all of them.
     Tail(Tail),
-    /// Check that no line was edited, removed or reordered; exits 1 if one was
+    /// Check that no audit line was edited, removed or reordered.
+    ///
+    /// The command prints the head, which is the hash of the last line. Keep the head somewhere else, and
+    /// give it as --head later.
+    ///
+    /// Exit status: 0, or 1 if the log was altered.
     Verify {
-        /// A head that was noted earlier and kept elsewhere. Only this proves that the record was not rewritten
+        /// A head that you saved earlier on another system. Only a saved head proves that the log was not
+        /// rewritten
         #[arg(long, value_name = "HASH", value_parser = parse_head)]
         head: Option<String>,
         /// Print the findings as JSON
@@ -26,22 +34,22 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Tail {
-    /// How many
+    /// The number of lines to show, from 1 to 100000
     #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     lines: u32,
-    /// Only this job
+    /// Show only lines about the job with this id
     #[arg(long)]
     id: Option<String>,
-    /// Only this connection
+    /// Show only lines about this connection
     #[arg(long)]
     connection: Option<String>,
-    /// Only this consumer
+    /// Show only lines about this consumer
     #[arg(long)]
     consumer: Option<String>,
-    /// Only this outcome: ok, or an error's code
+    /// Show only lines with this outcome: `ok`, or an error code such as `network_blocked`
     #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(outcomes()))]
     outcome: Option<String>,
-    /// Only this event, such as job, intent, policy or pin
+    /// Show only lines of this event, such as `job`, `intent`, `policy` or `pin`
     #[arg(long)]
     event: Option<String>,
     /// Print each line as JSON
@@ -56,7 +64,7 @@ impl Command {
             Self::Verify { head, json } => verify(head.as_deref(), json, directories),
         };
         let folder = directories.state_dir.display();
-        status.with_context(|| format!("the audit record in {folder} cannot be read; check --state-dir, and run this as the agent's user"))
+        status.with_context(|| format!("the audit log in {folder} cannot be read; check --state-dir, and run this as the agent's user"))
     }
 }
 
@@ -107,7 +115,7 @@ fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::
         found.torn.iter().for_each(|place| {
             output::note(
                 "warning",
-                format!("{place}: not a whole line, as a crash leaves one; the chain passes over it"),
+                format!("{place}: not a whole line, which can happen after a crash; the chain skips it"),
             )
         });
         found.breaks.iter().for_each(|place| {
@@ -119,7 +127,7 @@ fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::
         if lacks_head {
             output::note(
                 "error",
-                "no line has that head: the record was cut short or rewritten, or that line was a read and has been rotated away",
+                "no line has that head: the audit log was cut short or rewritten, or that line was for a read and was deleted by rotation",
             );
         }
         found

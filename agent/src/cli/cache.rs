@@ -8,9 +8,11 @@ use super::{Directories, output};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Make the running agent forget its cached secrets and replace its leases
+    /// Make the running agent forget its cached secrets and replace its leases.
+    ///
+    /// Exit status: 0.
     Clear {
-        /// Only this entry of [stores]
+        /// Clear only this store, by its name under `[stores]` in agent.toml [default: every store]
         store: Option<String>,
     },
 }

@@ -17,40 +17,44 @@ use super::{Directories, REFUSED, output};
     override_usage = "legate call [OPTIONS] [CONNECTION] <URL>\n       legate call [OPTIONS] <CONNECTION> --action <NAME>"
 )]
 pub(super) struct Arguments {
-    /// The connection to use; left out, it is the one that lists the URL's origin
+    /// The connection to use. If you give only a whole URL, the connection that lists the URL's origin is
+    /// used
     #[arg(value_name = "CONNECTION")]
     first: String,
-    /// A whole URL, or after a connection a path such as /api/health
+    /// A whole URL, or a path such as /api/health. A path needs a connection before it
     #[arg(value_name = "URL")]
     second: Option<String>,
-    /// The method [default: GET, or POST with --data]
+    /// The HTTP method [default: GET, or POST with --data]
     #[arg(short = 'X', long = "method", visible_alias = "request", value_name = "METHOD")]
     method: Option<String>,
-    /// A request header; may be repeated
+    /// A request header. May be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = parse_header)]
     headers: Vec<(String, String)>,
-    /// The request's body, byte for byte; @FILE reads a file, and @- standard input
+    /// The request body. Use @FILE to send a file byte for byte, or @- for standard input.
+    ///
+    /// As with curl, repeated values are joined with `&`, and the default content type is
+    /// application/x-www-form-urlencoded.
     #[arg(short, long, allow_hyphen_values = true)]
     data: Vec<String>,
-    /// Print the status and the kept headers before the body
+    /// Print the response's status and its returned headers before the body
     #[arg(short, long)]
     include: bool,
-    /// The device, of a connection that has several
+    /// The device to call, if the connection has several devices
     #[arg(long)]
     device: Option<String>,
-    /// Who the job is for, as `consumers` lists them
+    /// The job's consumer, as listed in the connection's `consumers`
     #[arg(long, default_value = "local")]
     consumer: String,
-    /// Scrub as for a language model: private addresses go too
+    /// Redact the response as for a language model, which also removes private addresses
     #[arg(long)]
     for_model: bool,
     /// Run this action of the connection, with --data as its JSON input
     #[arg(long, conflicts_with_all = ["second", "method", "headers"], value_name = "NAME")]
     action: Option<String>,
-    /// Be the person whom a connection with `unapproved_writes = "ask"` would wait for
+    /// Approve this write yourself, on a connection with `unapproved_writes = "ask"`
     #[arg(long)]
     approve: bool,
-    /// How long the job may take
+    /// How long the job may take, such as 30s or 2m
     #[arg(long, default_value = "30s")]
     timeout: Period,
 }
@@ -133,7 +137,7 @@ fn report(finished: Finished, asked: &[(String, String)], include: bool) -> Exit
                 output::note("headers left out", dropped_headers.join(", "));
             }
             if redactions > 0 {
-                output::note("places scrubbed", redactions);
+                output::note("redactions", redactions);
             }
             output::body(&finished.body);
             ExitCode::SUCCESS

@@ -19,7 +19,7 @@ pub(super) async fn apply(edit: AllowlistEdit, directories: &Directories) -> any
         Err(SaveError::ReadOnly) => {
             output::note(
                 "not saved",
-                format!("{file} is read-only here; commit this change where it is kept"),
+                format!("{file} is read-only here; commit this change to the file's source"),
             );
             output::body(edit.diff().as_bytes());
             Ok(REFUSED.into())

@@ -16,19 +16,24 @@ const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The control plane, as https://HOST or as the whole URL of its link
+    /// The control plane: its origin, such as `https://control.example.com`, or the whole URL of its link
     #[arg(long)]
     url: String,
-    /// Holds the enrolment token; - is standard input
+    /// The file that holds the enrolment token. Use - for standard input
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
-    /// A PEM bundle to trust besides the system's roots; it is named in agent.toml, so leave it in place
+    /// A PEM bundle to trust in addition to the system's root certificates. May be repeated.
+    ///
+    /// The file's path is written to agent.toml, so leave the file in place.
     #[arg(long, value_name = "FILE")]
     ca_file: Vec<PathBuf>,
-    /// The proxy to get out through, also noted in agent.toml [default: HTTPS_PROXY]
+    /// The proxy to connect through. It is also written to agent.toml [default: the proxy in agent.toml, or
+    /// HTTPS_PROXY]
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
-    /// Give up the identity, the control plane or the static token that this agent has now
+    /// Replace this agent's current identity, control plane or `token_file`.
+    ///
+    /// Afterwards, ask the platform to revoke the old login.
     #[arg(long)]
     replace: bool,
 }
@@ -60,7 +65,10 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
 fn save_config(enrolled: &Enrolled) -> anyhow::Result<ExitCode> {
     let (edit, file) = (&enrolled.edit, enrolled.edit.file().display());
     let ConfigOutcome::Saved { created_allowlist } = enrolled.save_config()? else {
-        output::note("not saved", format!("{file} is read-only here; commit this change where it is kept"));
+        output::note(
+            "not saved",
+            format!("{file} is read-only here; commit this change to the file's source"),
+        );
         output::body(edit.diff().as_bytes());
         return Ok(REFUSED.into());
     };

@@ -11,27 +11,33 @@ use super::{Cli, output};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Print the JSON Schema of one kind of file
+    /// Print the JSON Schema of one kind of config file.
+    ///
+    /// An editor with TOML support can use the schema to check keys and types. Only `legate check` validates
+    /// the values.
     Schema {
-        /// The kind of file
+        /// The kind of config file
         file: File,
     },
-    /// Print a shell's completions
+    /// Print the completion script for a shell
     Completions {
-        /// The shell
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
     /// Write a man page for each command
     Man {
-        /// The folder to write them in
+        /// The folder to write the pages in. It is created if it does not exist
         folder: PathBuf,
     },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum File {
+    /// agent.toml
     Agent,
+    /// allowlist.toml
     Allowlist,
+    /// A file in connections/
     Connection,
 }
 

@@ -38,16 +38,22 @@ const REFUSED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 
 /// Lets a platform act inside this network, within what the local files allow.
+///
+/// Start with `legate init` and `legate enroll`, then start the agent with `legate run`. The other commands
+/// inspect the agent and edit what it allows. Use `legate help COMMAND` for details.
 #[derive(Parser)]
 #[command(
     name = "legate",
     version,
-    after_help = "Exit status: 0 yes, 1 refused or failed, 2 bad files or arguments."
+    after_help = "Exit status: 0 for success, 1 if the request was refused or failed, and 2 for bad files or arguments. A command that needs the running agent also exits 2 if no agent is running."
 )]
 struct Cli {
     #[command(flatten)]
     directories: DirectoryArguments,
-    /// How the log is written
+    /// The format of the log.
+    ///
+    /// The log goes to standard error, unless the format is `journal`. Set RUST_LOG=debug to add a line for
+    /// each job. Libraries never log, at any level.
     #[arg(long, global = true, env = "LEGATE_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
     log_format: Format,
     #[command(subcommand)]
@@ -73,54 +79,133 @@ struct DirectoryArguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a commented starter config; files that exist are kept
+    /// Write a commented starter config.
+    ///
+    /// This creates agent.toml, allowlist.toml, connections/ and secrets/ in the config directory. A file
+    /// that already exists is not changed.
+    ///
+    /// Exit status: 0.
     Init,
-    /// Register this agent with a control plane, and write agent.toml
+    /// Register this agent with a control plane, and write agent.toml.
+    ///
+    /// The enrolment token comes from the platform and works once. The command creates a key in the state
+    /// directory and registers the public key. It then writes `id`, `url` and `keys` to agent.toml, and
+    /// creates an empty allowlist if there is no allowlist. It is safe to run the command again with the same
+    /// token.
+    ///
+    /// Exit status: 0, or 1 if the control plane refuses the token or is unreachable. If agent.toml is
+    /// read-only, the command prints the change and exits 1.
     Enroll(enroll::Arguments),
-    /// Run the agent: dial the control plane and serve its jobs
+    /// Run the agent: connect to the control plane and serve its jobs.
+    ///
+    /// If the control plane is unreachable, the agent retries forever. Only bad files are fatal.
+    ///
+    /// On SIGTERM or SIGINT the agent drains. It takes no new jobs, and exits when the running jobs have
+    /// ended and the results of writes are acknowledged. After `drain_timeout`, or after a second signal, it
+    /// cancels the remaining jobs. SIGHUP reloads the files.
+    ///
+    /// Exit status: 0 after a stop.
     Run,
-    /// Show how the running agent stands; exits 1 if it is not ready or something needs attention
+    /// Show the status of the running agent.
+    ///
+    /// The status covers the link, the jobs, the policy, the audit log, the sandbox, and anything that needs
+    /// attention.
+    ///
+    /// Exit status: 0, or 1 if the agent is not ready or something needs attention.
     Status(status::Arguments),
-    /// Serve the admin page on loopback, and print a link that signs in once
+    /// Serve the admin page on loopback, until Ctrl-C.
+    ///
+    /// The command prints a link that signs one browser in. The link works once, within ten minutes. Press
+    /// Enter to get a new link.
+    ///
+    /// Exit status: 0.
     Admin(admin::Arguments),
-    /// Make the running agent read the allowlist and the connections now
+    /// Make the running agent read its files now.
+    ///
+    /// The agent also notices saved changes by itself. This command waits for the reload and reports the
+    /// result.
+    ///
+    /// Exit status: 0, or 2 if a file is broken.
     Reload(status::Arguments),
-    /// Validate every file, offline
+    /// Validate every file, offline.
+    ///
+    /// A missing login file, such as a `token_file`, is only a warning. So you can run this command on a
+    /// machine that has no credentials.
+    ///
+    /// Exit status: 0, or 2 if a file is broken.
     Check(check::Arguments),
-    /// Try every step from config to target, and name the first that fails
+    /// Try every step from the files to the targets, and name the first step that fails.
+    ///
+    /// The steps are config, dns, proxy, tls, link, clock, store, secret and route. No request is sent to a
+    /// target, and no secret is shown. Run the command as the agent's user and with the agent's environment.
+    /// It is safe to run beside a running agent.
+    ///
+    /// Exit status: 0, or 1 if a step fails. A broken file gives 2.
     Doctor(doctor::Arguments),
-    /// Run one job here, through the same gates as the platform's
+    /// Run one job locally, through the same gates as the platform's jobs.
+    ///
+    /// The job is written to the audit log. The redacted response body goes to standard output. A refusal
+    /// goes to standard error, with details that the platform is never told. The job runs in this process, so
+    /// it does not count against a running agent's limits.
+    ///
+    /// Example: `legate call grafana /api/health`
+    ///
+    /// Exit status: 0 for any HTTP status, or 1 if the job is refused or fails.
     Call(call::Arguments),
-    /// Review, approve and revoke connections
+    /// Review, approve, test and revoke connections, and pin MCP tools.
+    ///
+    /// Exit status: 0, or 1 if you decline, or if the operation is refused or fails. If a connection's file
+    /// is read-only, the command prints the text to commit and exits 1.
     #[command(subcommand)]
     Connections(connections::Command),
-    /// Answer the writes that wait for a person
+    /// List, allow, deny and sign the writes that wait for a person.
+    ///
+    /// Exit status: 0, or 1 if you decline at the prompt.
     #[command(subcommand)]
     Confirms(confirms::Command),
-    /// Stop every write on this instance, until `resume`
+    /// Stop every write on this instance, until `legate resume`.
+    ///
+    /// This is the kill switch. To stop every replica, set `paused` in agent.toml instead.
+    ///
+    /// Exit status: 0, or 1 if no running agent confirms a persistent pause. For example, a pause is not
+    /// persistent if the state directory is lost when a pod is replaced.
     Pause {
-        /// Stop reads too
+        /// Stop every job, including reads
         #[arg(long)]
         all: bool,
     },
-    /// End the pause on this instance
+    /// End the pause on this instance, so that jobs can run again.
+    ///
+    /// Exit status: 0, or 1 if the files keep writes paused. That happens if agent.toml sets `paused`, or if
+    /// agent.toml or the allowlist is broken.
     Resume,
-    /// Work with allowlist.toml
+    /// Explain, list, edit and replay the rules of the allowlist.
+    ///
+    /// Exit status: 0, or 1 if you decline or the verdict is negative. If allowlist.toml is read-only, a
+    /// command that edits it prints a diff to commit and exits 1.
     #[command(subcommand)]
     Allowlist(allowlist::Command),
-    /// Read and verify the audit record
+    /// Read and verify the audit log.
+    ///
+    /// Exit status: 0, or 1 if `verify` finds that the log was altered.
     #[command(subcommand)]
     Audit(audit::Command),
-    /// Pin devices on the LAN
+    /// Pair, list and re-pin devices on the LAN.
+    ///
+    /// A device is trusted by a pinned certificate or public key, instead of by a certificate authority.
+    ///
+    /// Exit status: 0, or 1 if you decline, or if a device is unreachable or does not match its fingerprint.
     #[command(subcommand)]
     Devices(devices::Command),
-    /// Work with the secret stores
+    /// Store secrets in the secret stores
     #[command(subcommand)]
     Secrets(secrets::Command),
-    /// Work with the running agent's cache of secrets
+    /// Clear the running agent's cache of secrets
     #[command(subcommand)]
     Cache(cache::Command),
-    /// Print JSON Schemas and shell completions, or write man pages
+    /// Print a JSON Schema or shell completions, or write man pages.
+    ///
+    /// Exit status: 0.
     #[command(subcommand)]
     Generate(generate::Command),
 }

@@ -12,7 +12,7 @@ pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     }
     ensure!(
         io::stdin().is_terminal(),
-        "there is no terminal to ask on; check the above, then run this again with --yes"
+        "there is no terminal to ask on; check the output above, then run this again with --yes"
     );
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = String::new();

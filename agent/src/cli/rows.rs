@@ -5,10 +5,10 @@ use legate_authoring::{Condition, Selection};
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct RowArguments {
-    /// Take only the rows with this value, such as Allowed=Yes; may be repeated, also for one column
+    /// Use only the rows that have this value, such as Allowed=Yes. May be repeated, even for the same column
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
-    /// Take rows whatever this column says, though it looks like a verdict, a status or an expiry; may be repeated
+    /// Ignore this column, even though it looks like a verdict, a status or an expiry. May be repeated
     #[arg(long, value_name = "COLUMN")]
     ignore_column: Vec<String>,
 }

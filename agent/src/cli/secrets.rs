@@ -15,9 +15,14 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Store a secret from standard input, under its store's `writable` list
+    /// Store a secret from standard input.
+    ///
+    /// The reference must match its store's `writable` list in agent.toml. The value must be piped in, and
+    /// can have up to 64 KiB. One final line ending is removed from text.
+    ///
+    /// Exit status: 0, or 1 if the store refuses.
     Put {
-        /// Where, such as vault:kv/legate/grafana#token
+        /// Where to store the secret, such as vault:kv/legate/grafana#token
         reference: String,
     },
 }

@@ -11,7 +11,7 @@ use super::{BAD_INPUT, Directories, REFUSED, output};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Print it as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
@@ -37,7 +37,7 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
         _ if link.authenticated => format!("up since {:.0}, authenticated", link.since),
         _ if link.connected => format!("up since {:.0}, not authenticated", link.since),
         Some(error) => format!("down since {:.0}: {error}", link.since),
-        None => "dialling".into(),
+        None => "connecting".into(),
     };
     let draining = if jobs.draining { ", draining" } else { "" };
     [

@@ -51,13 +51,22 @@ impl Shared {
             Admission::Refuse(Failure::new(Code::Expired, Sent::Maybe).because(reason), detail)
         };
         if job.instance.as_ref().is_some_and(|instance| instance != self.journal.instance()) {
-            return expired("instance", "it names another instance, which alone can know whether it ran");
+            return expired(
+                "instance",
+                "the job names another instance, and only that instance can know whether the job ran",
+            );
         }
         if job.sent_at.abs_diff(link.plane_time()) > CLOCK_TOLERANCE_MS {
-            return expired("clock", "its `sent_at` is over five minutes off the control plane's own clock");
+            return expired(
+                "clock",
+                "the job's `sent_at` differs from the control plane's own clock by over five minutes",
+            );
         }
         if self.journal.may_have_forgotten(job.sent_at, link.plane_time()) {
-            return expired("forgotten", "it is as old as writes that the journal no longer holds");
+            return expired(
+                "forgotten",
+                "the job is so old that the journal may no longer show whether it ran",
+            );
         }
         if jobs.draining {
             return Admission::Refuse(Failure::new(Code::Draining, Sent::No), "the agent is shutting down");
@@ -71,7 +80,7 @@ impl Shared {
                 let busy = Failure::new(Code::Busy, Sent::No).because("memory").retry_after(RETRY_AFTER);
                 return Admission::Refuse(
                     busy,
-                    "the byte budget is spent; raise `memory` under [limits] if this recurs",
+                    "the memory budget is used up; raise `memory` under [limits] if this recurs",
                 );
             }
         }
@@ -107,7 +116,9 @@ impl Shared {
         let duplicate = |sent, reason, detail| {
             Admission::Refuse(Failure::new(Code::Duplicate, sent).because(reason), detail)
         };
-        let other_content = |sent| duplicate(sent, "content", "its id belongs to a job with other content");
+        let other_content = |sent| {
+            duplicate(sent, "content", "the job's id belongs to an earlier job with different content")
+        };
         if let Some(running) = jobs.running.get_mut(id) {
             if digest != Some(running.digest) {
                 return Some(other_content(Sent::Maybe));

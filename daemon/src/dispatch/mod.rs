@@ -221,7 +221,7 @@ impl Handler for Dispatcher {
     fn release(&self, release: &Release, link: &Link) {
         let reason = self.0.executor.waiting().release(release).err();
         if reason == Some("signature") {
-            tracing::warn!(job = %release.id, "a release came that no approver signed for this write");
+            tracing::warn!(job = %release.id, "a signature was refused, because no approver made it for this write");
         }
         let released =
             Released { id: release.id.clone(), accepted: reason.is_none(), reason: reason.map(Into::into) };

@@ -58,7 +58,7 @@ fn copy(mut follower: AuditFollower, write: impl Fn(&[u8]) -> io::Result<()>, st
         }
         if let (Err(error), false) = (&outcome, was_failing) {
             tracing::error!(
-                "the audit record is not being copied ({error}); check `copy_to` under [audit]. It catches up by itself"
+                "the audit log is not being copied ({error}); check `copy_to` under [audit]. The copy catches up when the problem is fixed"
             );
         }
         was_failing = outcome.is_err();

@@ -53,11 +53,11 @@ impl Metrics {
         registry.register("jobs", "Jobs that have ended", self.jobs.clone());
         registry.register(
             "job_duration_seconds",
-            "From a job's arrival to its result",
+            "The time from a job's arrival to its result",
             self.durations.clone(),
         );
-        registry.register("redactions", "Places scrubbed from answers", self.redactions.clone());
-        registry.register("spans_dropped", "Spans that no collector took", self.spans_dropped.clone());
+        registry.register("redactions", "Redactions made in responses", self.redactions.clone());
+        registry.register("spans_dropped", "Spans that could not be exported", self.spans_dropped.clone());
         registry.register(
             "link_failures",
             "Links that ended or could not be made",
@@ -65,7 +65,7 @@ impl Metrics {
         );
         registry.register(
             "build",
-            "The release, and the digest of the policy",
+            "The version, and the digest of the policy",
             Info::new([("version", status.version.clone()), ("policy", status.policy.digest.clone())]),
         );
 
@@ -82,7 +82,7 @@ impl Metrics {
             ("reads_paused", "Whether reads are paused too", status.reads_paused.into()),
             (
                 "audit_failing",
-                "Whether the audit record cannot be written",
+                "Whether the audit log cannot be written",
                 status.audit.failure.is_some().into(),
             ),
             (
@@ -99,10 +99,10 @@ impl Metrics {
             ("draining", "Whether the agent is stopping", status.jobs.draining.into()),
             ("jobs_running", "Jobs that have no result yet", status.jobs.running),
             ("results_unacknowledged", "Results of writes that wait for an ack", status.jobs.unacknowledged),
-            ("memory_free_bytes", "What is left of the byte budget", status.jobs.memory_free),
+            ("memory_free_bytes", "The free part of the memory budget", status.jobs.memory_free),
             (
                 "policy_problems",
-                "Faults in files that are on the disk but not in force",
+                "Problems that keep edits on the disk from taking effect",
                 status.policy.problems.len(),
             ),
             (
@@ -118,7 +118,7 @@ impl Metrics {
             ),
             (
                 "devices_mismatched",
-                "Devices that last showed another certificate than their pin",
+                "Devices that last showed a certificate that does not match their pin",
                 devices(|device| device.shown.is_some()),
             ),
         ] {

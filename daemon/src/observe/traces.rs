@@ -122,7 +122,7 @@ impl Traces {
             Request::post(&self.url).header(CONTENT_TYPE, "application/x-protobuf").body(body.into())?;
         request.headers_mut().extend(self.headers().await?);
         let status = self.client.send(request, TIMEOUT).await?.status();
-        ensure!(status.is_success(), "the collector answered HTTP {}", status.as_u16());
+        ensure!(status.is_success(), "the collector responded with HTTP {}", status.as_u16());
         Ok(())
     }
 

@@ -79,7 +79,7 @@ impl ProposalInbox {
                 if let Err(error) =
                     executor.services().audit.note_as(Retention::Attempt, "proposal", &facts).await
                 {
-                    tracing::error!("a proposal is missing from the audit record: {error}");
+                    tracing::error!("a proposal is missing from the audit log: {error}");
                 }
             }
             inventory_changed.notify_one();
@@ -115,7 +115,7 @@ fn process(propose: Propose, json: &[u8], policy: &Policy, state: &StateDir) -> 
         }
         Ok((status, is_new)) => (Proposed { name, digest, status, error: None, detail: None }, is_new),
         Err(error) => {
-            tracing::error!("a proposal cannot be kept: {error}");
+            tracing::error!("a proposal cannot be saved: {error}");
             (refused(name, Failure::new(Code::Internal, Sent::No)), false)
         }
     }

@@ -54,7 +54,7 @@ impl ReloadReport {
         }
         if self.needs_restart && !before.needs_restart {
             tracing::warn!(
-                "agent.toml has changed, and all of it but `keys` and `paused` is read only at the start; restart the agent"
+                "agent.toml has changed, but only `keys` and `paused` are reloaded; restart the agent"
             );
         }
     }
@@ -258,7 +258,7 @@ impl Reloader {
         let keys = self.keys.borrow().clone();
         match policy_line::write(&self.executor, &self.state, &self.report(), keys, requester.clone()).await {
             Ok(()) => progress.unrecorded = None,
-            Err(error) => tracing::error!("the change of policy is not in the audit record yet: {error}"),
+            Err(error) => tracing::error!("the change of policy is not in the audit log yet: {error}"),
         }
     }
 }

@@ -79,7 +79,7 @@ pub(super) async fn write(
     if let Some((outline, state)) = outline.zip(Some(state.clone())) {
         let saved = tokio::task::spawn_blocking(move || legate_state::save_recorded_policy(&state, &outline));
         if let Err(error) = saved.await? {
-            tracing::warn!("the next `policy` line of the audit record will repeat these changes: {error}");
+            tracing::warn!("the next `policy` line of the audit log will repeat these changes: {error}");
         }
     }
     Ok(())

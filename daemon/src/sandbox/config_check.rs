@@ -31,7 +31,7 @@ pub fn check_config_is_outside(directory: &ConfigDir, writable: &[PathBuf]) -> R
 
     let problem = |file: PathBuf| {
         let message = format!(
-            "it is inside {}, which the agent may write, so a bug could change the policy; move the config out, or the state directory or the writable store",
+            "it is inside {}, which the agent may write, so a bug could change the policy; move the config out of that folder, or move the state directory or the writable store",
             writable_folder_on_path(&file, writable)?.display()
         );
         Some(Problem { file, line: None, message })

@@ -71,7 +71,7 @@ async fn serve_client(mut stream: UnixStream, agent: &Agent) -> io::Result<()> {
     let response = match request {
         _ if !is_authorized(caller, rustix::process::geteuid().as_raw()) => Err("only root and the agent's own user may ask; use sudo".into()),
         Ok(request) => request::handle(agent, request).await,
-        Err(_) => Err("the running agent does not know this request; restart it, so that it is the same release as this command".into()),
+        Err(_) => Err("the running agent does not know this request; restart it, so that it has the same version as this command".into()),
     };
     stream.write_all(&serde_json::to_vec(&response)?).await
 }
@@ -103,11 +103,11 @@ pub async fn send_request<T: DeserializeOwned>(
         }
         io::ErrorKind::InvalidData => {
             anyhow!(
-                "the agent on {} is of another release than this command; restart it",
+                "the agent on {} has a different version from this command; restart the agent",
                 state_dir.display()
             )
         }
-        _ => anyhow!("the agent on {} did not answer: {error}", state_dir.display()),
+        _ => anyhow!("the agent on {} did not respond: {error}", state_dir.display()),
     });
     response?.map_err(|refusal| anyhow!(refusal))
 }

@@ -45,8 +45,12 @@ pub(super) async fn show(
 }
 
 pub(in crate::page) fn download(request: &PageRequest) -> anyhow::Result<Reply> {
-    let (name, text) =
-        request.session.to_commit.lock().clone().context("no edit waits to be committed; make it again")?;
+    let (name, text) = request
+        .session
+        .to_commit
+        .lock()
+        .clone()
+        .context("no edit is waiting to be committed; make the edit again")?;
     anyhow::ensure!(
         name == request.fields.get("name"),
         "another file has been edited since; make this edit again"

@@ -23,8 +23,7 @@ use crate::page::session::Severity;
 const PER_PAGE: usize = 50;
 const BUTTON_TIMEOUT: Duration = Duration::from_secs(60);
 const PAIRING_FIELDS: [&str; 5] = ["address", "name", "fingerprint", "public_key", "provider"];
-const CHANGED_SINCE_SHOWN: &str =
-    "Nothing was pinned: the device or the files have changed since you looked. This is how they stand now.";
+const CHANGED_SINCE_SHOWN: &str = "Nothing was pinned: the device or the files have changed since you looked. Review the current details below.";
 
 pub(in crate::page) async fn list(request: &PageRequest, error: Option<String>) -> anyhow::Result<Reply> {
     let (mut devices, wanted) =

@@ -82,9 +82,9 @@ impl Attention {
         self.add(
             Severity::Bad,
             Some("devices"),
-            changed
-                .iter()
-                .map(|device| format!("The device {} shows another certificate than its pin.", device.name)),
+            changed.iter().map(|device| {
+                format!("The device {} shows another certificate, which does not match its pin.", device.name)
+            }),
         );
         self.add(
             Severity::Warn,

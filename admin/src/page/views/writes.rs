@@ -83,7 +83,7 @@ pub(in crate::page) async fn decide(request: &PageRequest) -> anyhow::Result<Rep
         Ok(_) => request.done(
             "writes",
             Severity::Good,
-            if is_allowed { "Allowed. Audit shows how it ended." } else { "Denied." },
+            if is_allowed { "Allowed. The Audit page shows the write's result." } else { "Denied." },
         ),
         Err(error) => request.done("writes", Severity::Bad, error),
     }

@@ -12,21 +12,21 @@ use crate::cli::{Directories, REFUSED, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// A whole URL, such as https://grafana.corp.example/api/health
+    /// The whole URL to allow, such as `https://grafana.corp.example/api/health`
     url: String,
-    /// Take the name to resolve to this, with no DNS query; may be repeated
+    /// Use this address for the host, instead of a DNS lookup. May be repeated
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     address: Vec<IpAddr>,
-    /// A method to allow; may be repeated
+    /// An HTTP method to allow. May be repeated
     #[arg(long, short = 'X', default_value = "GET", value_delimiter = ',')]
     method: Vec<Method>,
-    /// A pattern to allow in place of the URL's own path, such as '/api/**'; may be repeated
+    /// A path pattern to allow instead of the URL's own path, such as '/api/**'. May be repeated
     #[arg(long, value_name = "PATTERN")]
     path: Vec<PathPattern>,
     /// Allow every path
     #[arg(long, conflicts_with = "path")]
     any_path: bool,
-    /// Reach the name through the proxy, which resolves it
+    /// Reach the host through the proxy, which resolves the host's name
     #[arg(long, conflicts_with = "address")]
     via_proxy: bool,
     #[command(flatten)]

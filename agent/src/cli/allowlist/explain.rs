@@ -14,21 +14,24 @@ use crate::cli::{Directories, REFUSED, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// A whole URL, such as https://grafana.corp.example/api/health, or with --connection a path
+    /// The whole URL, such as `https://grafana.corp.example/api/health`. With --connection, a path is enough
     url: String,
-    /// The request's method
+    /// The request's HTTP method
     #[arg(long, short = 'X', default_value = "GET")]
     method: Method,
-    /// Judge the name as if it resolved to this, with no DNS query; may be repeated
+    /// Use this address for the host, instead of a DNS lookup. May be repeated
     #[arg(long, value_name = "IP")]
     address: Vec<IpAddr>,
-    /// Judge a job on this connection by every gate up to the approval of writes; it needs all the files
+    /// Check the request as a job on this connection.
+    ///
+    /// This checks every gate up to the approval of writes, not only the allowlist. All the config files must
+    /// load.
     #[arg(long, value_name = "NAME")]
     connection: Option<String>,
-    /// That job's consumer
+    /// The job's consumer
     #[arg(long, default_value = "local", requires = "connection")]
     consumer: String,
-    /// That job's device
+    /// The job's device, if the connection has several devices
     #[arg(long, requires = "connection")]
     device: Option<String>,
     /// Print {"verdict", "rule", "line", "reason", "device", "nearest", "change", "gate", "code"} as JSON

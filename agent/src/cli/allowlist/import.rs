@@ -16,29 +16,29 @@ use crate::cli::{Directories, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// A list of addresses or a CSV export; - is standard input
+    /// The file with the list of addresses or the CSV export. Use - for standard input
     file: PathBuf,
-    /// Close these networks, in place of opening them
+    /// Add a deny rule instead of an allow rule
     #[arg(long, conflicts_with_all = ["plain_http", "expires"])]
     deny: bool,
-    /// The column with the addresses: its header, its number from 1, or `all`
+    /// The column that holds the addresses: its heading, its number (counted from 1), or `all`
     #[arg(long)]
     column: Option<String>,
     #[command(flatten)]
     rows: RowArguments,
-    /// Take entries whatever their comments say, such as `# expired`
+    /// Import an entry even if it has a comment such as `# expired`
     #[arg(long)]
     ignore_comments: bool,
-    /// A port or a range; may be repeated [default: 443, or all with --deny]
+    /// A port or a port range for the rule. May be repeated [default: 443, or all with --deny]
     #[arg(long, value_delimiter = ',')]
     port: Vec<PortRange>,
-    /// A method; may be repeated [default: all]
+    /// An HTTP method for the rule. May be repeated [default: all]
     #[arg(long, short = 'X', value_delimiter = ',')]
     method: Vec<Method>,
-    /// A path pattern; may be repeated [default: all]
+    /// A path pattern for the rule. May be repeated [default: all]
     #[arg(long, value_name = "PATTERN")]
     path: Vec<PathPattern>,
-    /// Allow http:// too, to addresses that are not public
+    /// Also allow plain HTTP, to addresses that are not public
     #[arg(long)]
     plain_http: bool,
     #[command(flatten)]

@@ -16,7 +16,7 @@ const SHOWN_ENTRIES: usize = 4;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// Print {"allow", "deny", "devices"} as JSON, with every entry of every list
+    /// Print {"allow", "deny", "devices"} as JSON. Long lists are not shortened
     #[arg(long)]
     json: bool,
 }

@@ -14,17 +14,34 @@ use super::Directories;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show the rules and devices
+    /// List the rules and the devices
     List(list::Arguments),
-    /// Offer the narrowest rule that admits a URL, and add it
+    /// Add the narrowest rule that admits a URL.
+    ///
+    /// The command shows the rule and asks before saving it. By default, the rule allows only GET, only the
+    /// URL's own path, and only the addresses that the host resolves to now.
+    ///
+    /// Exit status: 0 if the rule is saved or the URL is already allowed. It is 1 if you decline, or if no
+    /// allow rule can admit the URL.
     Add(add::Arguments),
-    /// Remove a rule or a device
+    /// Remove a rule or a device.
+    ///
+    /// Removing a deny rule widens the allowlist, so the command asks first.
     Remove(remove::Arguments),
-    /// Add a list of addresses, or a CSV export, as one rule
+    /// Add a list of addresses, or a CSV export, as one rule.
+    ///
+    /// The command shows the rule and asks before saving it.
     Import(import::Arguments),
-    /// Say whether the allowlist admits a URL, and why; no target is dialled
+    /// Show whether the allowlist admits a URL, and why.
+    ///
+    /// The command may look the host up in DNS, but it does not connect to the target. For a refused URL, it
+    /// suggests the smallest change that would allow the URL.
+    ///
+    /// Exit status: 0 if the request is allowed, or 1 if it is refused.
     Explain(explain::Arguments),
-    /// List the recorded calls that another allowlist would judge differently
+    /// List the calls in the audit log that another allowlist would judge differently.
+    ///
+    /// Exit status: 0 if no verdict would change, or 1 otherwise.
     Replay(replay::Arguments),
 }
 

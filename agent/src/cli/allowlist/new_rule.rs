@@ -16,13 +16,14 @@ const SHOWN_LINES: usize = 12;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The rule's name
+    /// The rule's name [default: the URL's host, or the name of the imported file]
     #[arg(long)]
     name: Option<String>,
-    /// When the rule stops matching: 2027-01-31, 2027-01-31T18:00:00Z, or a time from now, such as 12h
+    /// When the rule expires: a date (2027-01-31), a timestamp (2027-01-31T18:00:00Z) or a time from now
+    /// (12h)
     #[arg(long, value_name = "WHEN", value_parser = parse_expiry)]
     expires: Option<SystemTime>,
-    /// Do not ask
+    /// Save the rule without asking. Required if there is no terminal
     #[arg(long, short)]
     yes: bool,
 }
@@ -48,7 +49,7 @@ impl Options {
             .take(SHOWN_LINES)
             .for_each(|warning| output::note("warning", warning));
         if !prompt::confirm("Add this rule?", self.yes)? {
-            output::note("not saved", "the allowlist is as it was");
+            output::note("not saved", "the allowlist is unchanged");
             return Ok(REFUSED.into());
         }
         edit::apply(edit, directories).await

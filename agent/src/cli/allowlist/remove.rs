@@ -9,12 +9,12 @@ use crate::cli::{Directories, REFUSED, edit, output, prompt};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// The name of a rule or a device
+    /// The name of the rule or the device to remove
     name: String,
-    /// Remove the rule, where a device has the same name
+    /// Remove the rule, if a device has the same name
     #[arg(long)]
     rule: bool,
-    /// Remove the device, where a rule has the same name
+    /// Remove the device, if a rule has the same name
     #[arg(long, conflicts_with = "rule")]
     device: bool,
     /// Do not ask before removing a deny rule
@@ -39,10 +39,10 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     if kind == EntryKind::Deny {
         output::note(
             "warning",
-            "removing a deny rule widens the allowlist: allow rules now open what it closed",
+            "removing a deny rule widens the allowlist: allow rules can now admit the requests that it blocked",
         );
-        if !prompt::confirm("Remove it?", arguments.yes)? {
-            output::note("not saved", "the allowlist is as it was");
+        if !prompt::confirm("Remove this deny rule?", arguments.yes)? {
+            output::note("not saved", "the allowlist is unchanged");
             return Ok(REFUSED.into());
         }
     }

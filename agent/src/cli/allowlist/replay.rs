@@ -12,7 +12,7 @@ use crate::cli::{Directories, REFUSED, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// The allowlist to try
+    /// The allowlist file to test
     candidate: PathBuf,
     /// Print the counts and the changes as JSON
     #[arg(long)]
@@ -24,7 +24,7 @@ pub(super) fn run(arguments: &Arguments, directories: &Directories) -> anyhow::R
     let report = Report::of_audit_log(&candidate, directories).with_context(|| {
         let folder = directories.state_dir.display();
         format!(
-            "the audit record in {folder} cannot be read; check --state-dir, and run this as the agent's user"
+            "the audit log in {folder} cannot be read; check --state-dir, and run this as the agent's user"
         )
     })?;
     print(&report, arguments.json);
@@ -50,7 +50,7 @@ fn print(report: &Report, as_json: bool) {
         output::line(format!("and {unlisted} more calls, beyond the first {MAX_GROUPS} groups"));
     }
     if *unreadable > 0 {
-        output::note("warning", format!("lines of the record that cannot be read: {unreadable}"));
+        output::note("warning", format!("audit lines that cannot be read: {unreadable}"));
     }
     output::line(format!("{changed} of {replayed} recorded calls would change"));
 }

@@ -16,26 +16,31 @@ const MAX_LISTED_BODY_BYTES: usize = 1024;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show each waiting write
+    /// List the writes that wait for a person.
+    ///
+    /// The list shows the first 1024 bytes of each body.
     List {
-        /// Print them as JSON, with whole bodies
+        /// Print the writes as JSON, with their whole bodies
         #[arg(long)]
         json: bool,
     },
-    /// Show one write whole, and let it run
+    /// Show one write in full, and let it run
     Allow {
-        /// Its code, from the list
+        /// The write's code, from `legate confirms list`
         code: String,
-        /// Do not ask
+        /// Allow the write without asking. Required if there is no terminal
         #[arg(short, long)]
         yes: bool,
     },
     /// Refuse one write
     Deny {
-        /// Its code, from the list
+        /// The write's code, from `legate confirms list`
         code: String,
     },
-    /// Sign a write's challenge with an SSH key, on any machine, for the platform to carry
+    /// Sign a write's challenge with an approver's SSH key.
+    ///
+    /// This works on any machine that has ssh-keygen, and needs no agent. The command shows the write, asks,
+    /// and prints the signature as JSON. Give that JSON to the platform, which delivers it to the agent.
     Sign(sign::Arguments),
 }
 
@@ -50,7 +55,8 @@ impl Command {
             Self::Deny { code } => (code, false),
             Self::Allow { code, yes } => {
                 let write = waiting().await?.into_iter().find(|write| write.code == code);
-                let write = write.context("no write with that code waits; see `legate confirms list`")?;
+                let write =
+                    write.context("no write with that code is waiting; see `legate confirms list`")?;
                 show(&write, usize::MAX);
                 if !prompt::confirm("Let this write run?", yes)? {
                     return Ok(REFUSED.into());

@@ -16,15 +16,15 @@ const MAX_VALIDITY: Duration = Duration::from_secs(55 * 60);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// The challenge in JSON, as the platform shows it
+    /// The JSON file with the write's challenge, saved from the platform
     challenge: PathBuf,
-    /// Your private key or, if ssh-agent holds that, its .pub file
+    /// Your private key file. If ssh-agent holds the key, give the .pub file
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
-    /// How long the signature holds
+    /// How long the signature is valid, up to 55m
     #[arg(long, default_value = "5m", value_name = "TIME")]
     expires_in: Period,
-    /// Do not ask
+    /// Sign without asking. Required if there is no terminal
     #[arg(short, long)]
     yes: bool,
 }
@@ -32,7 +32,7 @@ pub(in crate::cli) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     ensure!(
         arguments.expires_in.0 <= MAX_VALIDITY,
-        "a signature may hold for 55m at most; lower --expires-in"
+        "a signature may be valid for 55m at most; lower --expires-in"
     );
     let challenge = signing::read_challenge(&arguments.challenge)?;
     let place = format!("  agent       {}, instance {}", challenge.agent, challenge.instance);

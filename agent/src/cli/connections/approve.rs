@@ -13,15 +13,17 @@ use crate::cli::{Directories, REFUSED, output, prompt};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Approve {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// The digest that `show` printed; any other proposal is refused. Needed without a terminal
+    /// The digest that `show` printed. A proposal with any other digest is refused. Required if there is no
+    /// terminal
     #[arg(long)]
     digest: Option<String>,
-    /// Agree to one item of the review, as `show` names it; may be repeated
+    /// Agree to one item of the review, by the name that `show` printed. May be repeated
     #[arg(long, value_name = "ITEM")]
     confirm: Vec<String>,
-    /// Let the proposal replace your edit of this field, as `show` names it; may be repeated
+    /// Use the proposal's value for this field instead of your own edit. `show` prints the field names. May
+    /// be repeated
     #[arg(long, value_name = "FIELD")]
     take: Vec<String>,
     #[command(flatten)]
@@ -30,33 +32,35 @@ pub(in crate::cli) struct Approve {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Add {
-    /// The provider; leave it out to see which there are
+    /// The provider's name. Leave it out to list the known providers
     provider: Option<String>,
     /// List the providers as JSON
     #[arg(long, conflicts_with = "provider")]
     json: bool,
-    /// The connection's name [default: the provider's]
+    /// The name of the new connection [default: the provider's name]
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
     answers: AnswerArguments,
-    /// Do not ask
+    /// Add the connection without asking. Required if there is no terminal
     #[arg(short, long)]
     yes: bool,
 }
 
 #[derive(clap::Args)]
 struct AnswerArguments {
-    /// Where a field's secret is kept, never the secret itself; may be repeated
+    /// The secret reference for a field, such as token=vault:kv/grafana#token. Never give the secret itself.
+    /// May be repeated
     #[arg(long, value_name = "FIELD=REFERENCE")]
     secret: Vec<String>,
-    /// A plain field, such as a user name; may be repeated
+    /// The value of a field that is not secret, such as a user name. May be repeated
     #[arg(long, value_name = "FIELD=TEXT")]
     value: Vec<String>,
-    /// The origin to use, in place of any other
+    /// An origin for the connection, which replaces the proposed or default origins. May be repeated
     #[arg(long, value_name = "URL", conflicts_with = "device")]
     origin: Vec<String>,
-    /// The devices to use, in place of any other, such as 'idrac-*'; may be repeated
+    /// A device name or a pattern such as 'idrac-*', which replaces the proposed or default targets. May be
+    /// repeated
     #[arg(long, value_name = "NAME")]
     device: Vec<String>,
 }
@@ -86,7 +90,7 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
             output::note(
                 "error",
                 format!(
-                    "that is not the whole digest of the proposal that waits now, which may have changed; review it with `legate connections show {name}`"
+                    "--digest is not the whole digest of the pending proposal, so the proposal may have changed; review it with `legate connections show {name}`"
                 ),
             );
             return Ok(REFUSED.into());
@@ -103,7 +107,7 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
     let review = catalog.review_of(&draft);
     show::proposal_lines(pending, &review, &draft, edit.exists()).into_iter().for_each(output::message);
     if !confirm_each(&review, &arguments.confirm)?
-        || !prompt::confirm("Approve it?", !std::io::stdin().is_terminal())?
+        || !prompt::confirm("Approve this connection?", !std::io::stdin().is_terminal())?
     {
         return Ok(REFUSED.into());
     }
@@ -126,7 +130,7 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     let provider =
         known.iter().find(|provider| provider.name.eq_ignore_ascii_case(wanted.trim())).ok_or_else(|| {
             anyhow!(
-                "that is none of {}",
+                "unknown provider; choose one of {}",
                 known.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ")
             )
         })?;
@@ -142,7 +146,7 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     );
     ensure!(
         terms.contains_key("origins") || !answers.origins.is_empty() || !answers.devices.is_empty(),
-        "say where it is, with {}",
+        "this provider has no default address; give {}",
         if provider.is_device() {
             "--device NAME; `legate devices pair` adds one"
         } else {
@@ -154,7 +158,7 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     let draft = edit.draft(&terms, &answers)?;
     check(&edit, &draft, &catalog)?;
     show::lines(&catalog.review_of(&draft)).into_iter().for_each(output::message);
-    if !prompt::confirm("Add it?", arguments.yes)? {
+    if !prompt::confirm("Add this connection?", arguments.yes)? {
         return Ok(REFUSED.into());
     }
     write(&edit, &draft, None, directories).await
@@ -173,7 +177,7 @@ fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
         review.confirmations.iter().filter(|confirmation| !given.contains(&confirmation.id)).collect();
     ensure!(
         open.is_empty() || std::io::stdin().is_terminal(),
-        "each secret, extra header, unusual read, unattended write and widening needs a yes of its own; if you agree, add{}",
+        "each secret, extra header, unusual read, unattended write and widening needs its own confirmation; if you agree, add{}",
         show::confirm_flags(open.iter().copied())
     );
     for confirmation in open {
@@ -195,7 +199,7 @@ async fn write(
     let status = super::report(&decisions::grant(edit, draft, digest, directories).await?);
     if status == ExitCode::SUCCESS {
         output::message(format!(
-            "the allowlist must admit it too; try it with `legate connections test {}`",
+            "the allowlist must also admit the connection's requests; test the connection with `legate connections test {}`",
             draft.connection.name
         ));
     }

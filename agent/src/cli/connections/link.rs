@@ -14,15 +14,17 @@ const MAX_ADDRESS_BYTES: u64 = 16 << 10;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// Where the provider sends the browser back to; register it there
+    /// The URL that the provider sends the browser back to. Register this URL with the provider
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:8976/callback")]
     redirect_uri: String,
-    /// Listen nowhere, and take the address that the browser ends at from standard input
+    /// Do not listen for the browser. Paste the address that the browser ends at instead.
+    ///
+    /// Use this if the browser runs on another machine.
     #[arg(long)]
     paste: bool,
-    /// How long to listen
+    /// How long to wait for the browser
     #[arg(long, default_value = "10m")]
     timeout: Period,
 }

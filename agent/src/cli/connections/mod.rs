@@ -17,51 +17,80 @@ use super::{Directories, REFUSED, output};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show every connection and proposal
+    /// List every connection and proposal, with its status
     List {
-        /// Print them as JSON
+        /// Print the list as JSON
         #[arg(long)]
         json: bool,
     },
-    /// Say in plain words what a connection, or the proposal for it, allows
+    /// Describe what a connection, or its pending proposal, allows.
+    ///
+    /// For a proposal, the output ends with the command that approves it.
     Show(show::Arguments),
     /// Show what a proposal would change, field by field
     Diff(show::Arguments),
-    /// Review a proposal, and write it as a grant
+    /// Review a proposal, approve it, and write the connection's file.
+    ///
+    /// The command asks about each sensitive item of the review separately. Without a terminal, give --digest
+    /// and a --confirm for each item. `legate connections show` prints these flags.
     Approve(approve::Approve),
-    /// Write a connection to one of the providers that Legate knows
+    /// Add a connection to a provider that Legate knows.
+    ///
+    /// Without a provider, the command lists the known providers.
     Add(approve::Add),
-    /// Turn a proposal down; a grant of that name goes on serving
+    /// Reject a proposal.
+    ///
+    /// An approved connection of the same name stays in use. The platform cannot send the same proposal
+    /// again, but it can propose something else under that name.
     Reject {
-        /// The connection
+        /// The connection's name
         name: String,
-        /// Only if this is still the proposal that waits
+        /// Reject the proposal only if it still has this digest
         #[arg(long)]
         digest: Option<String>,
     },
-    /// Stop a connection, and refuse any further proposal under its name
+    /// Stop a connection, and refuse any further proposal under its name.
+    ///
+    /// The connection's secrets stay in their store.
     Revoke {
-        /// The connection
+        /// The connection's name
         name: String,
     },
-    /// Sign in to the provider, or claim a setup token, and store what that gives
+    /// Sign in to the provider, or claim a setup token, and store the resulting credential.
+    ///
+    /// For the kind `oauth2_auth_code`, the command prints a URL to open in a browser. For the provider
+    /// SimpleFIN, it reads a setup token from standard input. The credential is never shown.
     Link(link::Arguments),
-    /// Make a connection's test call
+    /// Make a connection's test call.
+    ///
+    /// The `test` key of the connection's file names the read action or the path to call.
+    ///
+    /// Exit status: 0, or 1 if the call fails.
     Test(test::Arguments),
-    /// Show an MCP server's tools beside their pins; exits 1 if a pinned one has changed
+    /// List an MCP server's tools, and compare them with their pins.
+    ///
+    /// Exit status: 0, or 1 if a pinned tool has changed or is no longer listed.
     Tools(tools::Tools),
-    /// Approve tools of an MCP server, as it describes them now
+    /// Approve tools of an MCP server, with their current definitions.
+    ///
+    /// If the server later changes a tool's definition, the tool is turned off until you pin it again.
     Pin(tools::Pin),
-    /// Withdraw tools of an MCP server
+    /// Remove the pins of MCP tools, so that jobs can no longer call them
     Unpin(tools::Unpin),
-    /// Print connections as JSON, without their local keys
+    /// Print approved connections as JSON, without their local keys.
+    ///
+    /// The output holds secret references, but no secrets. A connection with a `protocol` is left out.
     Export {
-        /// Only these
+        /// The connections to export [default: all]
         names: Vec<String>,
     },
-    /// Take in an export or connection requirements, as proposals
+    /// Import an export, or a file of connection requirements, as proposals.
+    ///
+    /// An import grants nothing until you approve each proposal.
+    ///
+    /// Exit status: 0, or 1 if an entry was left out.
     Import {
-        /// The JSON file
+        /// The JSON file to import
         file: std::path::PathBuf,
     },
 }
@@ -94,7 +123,7 @@ fn report(written: &SaveOutcome) -> ExitCode {
         output::message(format!("saved {file}"));
         return ExitCode::SUCCESS;
     };
-    output::note("not saved", format!("{file} is read-only here; commit this text where it is kept"));
+    output::note("not saved", format!("{file} is read-only here; commit this text to the file's source"));
     output::body(text.as_bytes());
     REFUSED.into()
 }

@@ -11,12 +11,12 @@ use crate::cli::{Directories, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// Show it as if the proposal replaced your edit of this field; may be repeated
+    /// Show the result of using the proposal's value for this field instead of your own edit. May be repeated
     #[arg(long, value_name = "FIELD")]
     take: Vec<String>,
-    /// Print it as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
@@ -97,11 +97,10 @@ pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::
         pending.proposal.digest()
     ));
     if !review.confirmations.is_empty() {
-        review
-            .confirmations
-            .iter()
-            .for_each(|item| output::line(format!("It will ask, as {}: {}", item.id, item.statement)));
-        output::line(format!("With no terminal to ask on, add:{}", confirm_flags(&review.confirmations)));
+        review.confirmations.iter().for_each(|item| {
+            output::line(format!("You will be asked to confirm {}: {}", item.id, item.statement))
+        });
+        output::line(format!("If there is no terminal, add:{}", confirm_flags(&review.confirmations)));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -123,17 +122,18 @@ pub(super) fn proposal_lines(
 ) -> Vec<String> {
     let mut all =
         vec![format!("{}: {}, since {:.0}", pending.proposal.name(), source_of(pending), pending.since)];
-    all.extend(
-        draft
-            .connection
-            .provider
-            .as_ref()
-            .map(|name| format!("It calls itself {name:?}. A name proves nothing; go by the addresses.")),
-    );
+    all.extend(draft.connection.provider.as_ref().map(|name| {
+        format!(
+            "The proposal names its provider as {name:?}. That name is not verified, so check the addresses."
+        )
+    }));
     all.extend(section("Registry", pending.proposal.notes()));
     if is_a_change {
         let changes: Vec<_> = draft.changes.iter().map(Change::to_string).collect();
-        all.extend(section("Changes to the grant, which serves until you approve", &changes));
+        all.extend(section(
+            "Changes to the approved connection, which stays in use until you approve them",
+            &changes,
+        ));
         let kept: Vec<_> = draft.kept.iter().map(Change::as_kept).collect();
         all.extend(section("Your edits stay, unless you give --take FIELD", &kept));
     }

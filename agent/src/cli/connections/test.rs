@@ -8,9 +8,9 @@ use crate::cli::{Directories, REFUSED, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// The device, of a connection that has several
+    /// The device to test, if the connection has several devices
     #[arg(long)]
     device: Option<String>,
 }

@@ -14,9 +14,9 @@ use crate::cli::{Directories, REFUSED, output, prompt};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Server {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// The device, of a connection that has several
+    /// The device to ask, if the connection has several devices
     #[arg(long)]
     device: Option<String>,
 }
@@ -25,7 +25,7 @@ pub(in crate::cli) struct Server {
 pub(in crate::cli) struct Tools {
     #[command(flatten)]
     server: Server,
-    /// Print them as JSON
+    /// Print the tools and their digest as JSON
     #[arg(long)]
     json: bool,
 }
@@ -34,26 +34,29 @@ pub(in crate::cli) struct Tools {
 pub(in crate::cli) struct Pin {
     #[command(flatten)]
     server: Server,
-    /// Each tool, with read, write_reversible or write_irreversible
+    /// Each tool to pin, with its class: read, write_reversible or write_irreversible. For example,
+    /// search=read
     #[arg(required = true, value_name = "TOOL=CLASS", value_parser = parse_choice)]
     tools: Vec<(String, Class)>,
-    /// The digest that `tools` printed; any other list is refused. Needed without a terminal
+    /// The digest that `tools` printed. If the tools have changed since, nothing is pinned. Required if there
+    /// is no terminal
     #[arg(long)]
     digest: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Unpin {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// The tools
+    /// The tools to unpin
     #[arg(required = true, value_name = "TOOL")]
     tools: Vec<String>,
 }
 
 fn parse_choice(text: &str) -> Result<(String, Class), &'static str> {
-    let (tool, class) =
-        text.rsplit_once('=').ok_or("write TOOL=CLASS; only you can say what a tool risks")?;
+    let (tool, class) = text
+        .rsplit_once('=')
+        .ok_or("write TOOL=CLASS, such as search=read; you must choose each tool's class")?;
     Ok((tool.into(), parse_class(class)?))
 }
 
@@ -116,7 +119,7 @@ pub(super) async fn pin(
         output::note(
             "error",
             format!(
-                "that is not the digest of the server's tools, which may have changed; review them with `legate connections tools {name}`"
+                "--digest does not match the server's tools, so the tools may have changed; review them with `legate connections tools {name}`"
             ),
         );
         return Ok(REFUSED.into());
@@ -136,7 +139,7 @@ pub(super) async fn pin(
             if *class == Class::Read { ", and run with no approval" } else { "" }
         ));
     }
-    if !prompt::confirm("Pin these?", digest.is_some())? {
+    if !prompt::confirm("Pin these tools?", digest.is_some())? {
         return Ok(REFUSED.into());
     }
     Ok(super::report(&tools::write(&listing.edit, &pins, directories).await?))

@@ -23,7 +23,10 @@ pub(super) async fn revoke(name: &str, directories: &Directories) -> anyhow::Res
         .await?
         .is_some_and(|written| super::report(&written) != ExitCode::SUCCESS)
     {
-        output::note("warning", "it serves until then; `legate pause` stops writes meanwhile");
+        output::note(
+            "warning",
+            "the connection stays in use until you commit this; `legate pause` stops writes in the meantime",
+        );
         return Ok(REFUSED.into());
     }
     output::line(format!("`{name}` is revoked; its secrets are still in their store"));

@@ -12,17 +12,24 @@ use super::{Directories, output};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show each device, its pin, and any mismatch that the running agent has seen
+    /// List each device, its pin, and any mismatch that the running agent has seen
     List {
         /// Print {"devices"} as JSON
         #[arg(long)]
         json: bool,
     },
-    /// Show a device's certificate, ask, and write its pin into the allowlist
+    /// Show a device's certificate, ask, and write the device and its pin to the allowlist.
+    ///
+    /// Compare the fingerprint with the fingerprint on the device's own console. Use --from to pair many
+    /// devices from a CSV file.
     Pair(pair::Arguments),
-    /// Trust the certificate that a device shows now, in place of its pin
+    /// Replace a device's pin with the certificate that the device shows now.
+    ///
+    /// Use this after the device's certificate has been replaced.
     Repin(repin::Repin),
-    /// Drop a first-use pin, so that the agent takes a new one
+    /// Remove a first-use pin, so that the agent pins the device again.
+    ///
+    /// The agent then trusts the next certificate that it sees at the device's address.
     Forget(repin::Forget),
 }
 

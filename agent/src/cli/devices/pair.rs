@@ -20,33 +20,36 @@ use crate::cli::{Directories, REFUSED, edit, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// An IP address, with `:PORT` unless that is 443
+    /// The device's IP address. Add `:PORT` if the port is not 443
     #[arg(required_unless_present = "from", conflicts_with_all = ["conditions", "ignore_column"])]
     address: Option<String>,
-    /// A CSV file with the column `address`, and optionally `name`, `port` and `fingerprint`
+    /// Pair the devices in this CSV file. It needs the column `address`, and may have `name`, `port` and
+    /// `fingerprint`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["address", "name", "fingerprint", "provider"])]
     from: Option<PathBuf>,
     #[command(flatten)]
     rows: RowArguments,
-    /// What to call it [default: made from its address]
+    /// The device's name in the allowlist [default: made from the address]
     #[arg(long)]
     name: Option<DeviceName>,
-    /// What the device's own console shows. If it matches, nothing is asked
+    /// The fingerprint that the device's own console shows. If it matches, the command does not ask
     #[arg(long, value_name = "SHA-256")]
     fingerprint: Option<Pin>,
-    /// Pin the public key, which outlasts a renewal that keeps it, and not the whole certificate
+    /// Pin the public key instead of the whole certificate. The pin then survives a renewal that keeps the
+    /// key
     #[arg(long)]
     public_key: bool,
-    /// Trust whatever answers, without asking
+    /// Trust the certificate that the device shows, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Also get a key from the device by its button, and write a connection: hue
+    /// Also obtain an API key by pressing the device's button, and write a connection. The only provider is
+    /// `hue`
     #[arg(long, value_parser = find_provider, requires = "secret")]
     provider: Option<&'static Provider>,
-    /// Where that key is stored, such as file:devices/hue
+    /// The secret reference to store that API key at, such as file:devices/hue
     #[arg(long, value_name = "REFERENCE", requires = "provider")]
     secret: Option<String>,
-    /// How long to wait for the button
+    /// How long to wait for the button to be pressed
     #[arg(long, default_value = "60s")]
     wait: Period,
 }
@@ -127,7 +130,7 @@ async fn pair_by_button(
     }
     output::line(format!("The key works, and is stored at {}", pairing.reference));
     let Some(written) = pairing.write_connection(directories).await? else {
-        output::line(format!("{} exists, and is left as it is", pairing.edit.file().display()));
+        output::line(format!("{} already exists, and was not changed", pairing.edit.file().display()));
         return Ok(ExitCode::SUCCESS);
     };
     let file = written.file.display();
@@ -137,7 +140,7 @@ async fn pair_by_button(
         ));
         return Ok(ExitCode::SUCCESS);
     };
-    output::note("not saved", format!("{file} is read-only here; commit this in its place"));
+    output::note("not saved", format!("{file} is read-only here; commit this text to the file's source"));
     text.lines().for_each(output::line);
     Ok(REFUSED.into())
 }

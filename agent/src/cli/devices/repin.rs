@@ -18,10 +18,10 @@ use crate::cli::{Directories, edit, output};
 pub(in crate::cli) struct Repin {
     /// The device's name
     name: DeviceName,
-    /// What the device's own console shows. If it matches, nothing is asked
+    /// The fingerprint that the device's own console shows. If it matches, the command does not ask
     #[arg(long, value_name = "SHA-256")]
     fingerprint: Option<Pin>,
-    /// Trust whatever answers, without asking
+    /// Trust the certificate that the device shows, without asking
     #[arg(long, short)]
     yes: bool,
 }
@@ -47,14 +47,14 @@ impl Repin {
             old.map_or("nothing yet".into(), |old| old.to_string())
         ));
         if self.fingerprint.is_some_and(|expected| shown.like(expected) != expected) {
-            return refused("that is not the fingerprint that was given; nothing was changed");
+            return refused("the device's certificate does not match --fingerprint; nothing was changed");
         }
         if old == Some(new) {
-            output::line("That is the same; nothing needs to change.");
+            output::line("The certificate matches the pin, so nothing needs to change.");
             return Ok(ExitCode::SUCCESS);
         }
         if !confirm(
-            "Its credential will go to whoever holds this certificate. Trust it?",
+            "The device's credential will go to whoever holds this certificate. Trust the certificate?",
             self.yes || self.fingerprint.is_some(),
         )? {
             return declined();
@@ -71,7 +71,7 @@ impl Repin {
 pub(in crate::cli) struct Forget {
     /// The device's name
     name: DeviceName,
-    /// Do not ask
+    /// Remove the pin without asking. Required if there is no terminal
     #[arg(long, short)]
     yes: bool,
 }
@@ -82,11 +82,11 @@ impl Forget {
         let old = Pins::open(&directories.state_dir)?.saved(name);
         ensure!(
             old.is_some(),
-            "`{name}` has no first-use pin; an explicit one changes with `devices repin`, and goes with `allowlist remove`"
+            "`{name}` has no first-use pin; change an explicit pin with `devices repin`, or remove the device with `allowlist remove`"
         );
         if !confirm(
             &format!(
-                "If `{name}` is still in the allowlist, whatever answers there next is trusted. Forget its pin?"
+                "If `{name}` is still in the allowlist, the next certificate at its address will be trusted. Forget its pin?"
             ),
             self.yes,
         )? {

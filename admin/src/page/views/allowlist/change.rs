@@ -31,7 +31,7 @@ impl OpenAllowlist {
     fn read(request: &PageRequest) -> anyhow::Result<Self> {
         let edit = AllowlistEdit::open(&request.directories().config())?;
         let rules = edit.rules_before(request.catalog().ok().as_deref().map(|catalog| &catalog.policy));
-        Ok(Self { rules: rules.context("mend allowlist.toml first, in an editor")?, edit })
+        Ok(Self { rules: rules.context("fix allowlist.toml in an editor first")?, edit })
     }
 
     fn find(&self, name: &str) -> Option<(EntryKind, RuleSpec)> {
@@ -74,7 +74,7 @@ pub(in crate::page) async fn open(request: &PageRequest) -> anyhow::Result<Reply
             // Only the cause is shown, because the rest of the message names a command-line flag.
             let cause = error.to_string().split([';', ',']).next().unwrap_or_default().to_owned();
             let error = anyhow::anyhow!(
-                "No rule could be drafted for {url:.200}: {cause}. Complete this one; blank paths would mean all."
+                "No rule could be drafted for {url:.200}: {cause}. Complete this one yourself. If Paths is blank, the rule allows every path."
             );
             return Change { kind: EntryKind::Allow, old: None, new: Some(rule) }
                 .show(request, None, Some(Err(error)))
@@ -113,7 +113,7 @@ pub(in crate::page) async fn submit(request: &PageRequest) -> anyhow::Result<Rep
         return change.show(request, None, Some(preview)).await;
     }
     if content_digest(allowlist.edit.text()) != fields.get("seal") {
-        request.session.add_notice(Severity::Warn, "Nothing was saved: the form or the file has changed since the preview. This is the change as it stands now.");
+        request.session.add_notice(Severity::Warn, "Nothing was saved: the form or the file has changed since the preview. Review the updated preview below.");
         return change.show(request, None, Some(preview)).await;
     }
     match commit::save_allowlist(&allowlist.edit, request).await {

@@ -41,7 +41,7 @@ const EVENTS: [&str; 18] = [
 /// The keys that are left out of a row's details. Each has its own column, or appears only in the export.
 const OWN_COLUMNS: [&str; 9] =
     ["v", "prev", "prev_evidence", "agent", "instance", "time", "event", "connection", "outcome"];
-const UNREADABLE: &str = "the audit record cannot be read; run `legate admin` as root or as the agent's user";
+const UNREADABLE: &str = "the audit log cannot be read; run `legate admin` as root or as the agent's user";
 
 pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply> {
     let (filter, before) = (Filter::new(&request.fields), request.fields.get("before").parse().ok());
@@ -106,13 +106,13 @@ pub(in crate::page) fn verify(request: &PageRequest) -> anyhow::Result<Reply> {
         &found.breaks,
         "The chain is broken. A line was edited, added, removed or moved at or just before",
     );
-    add_notice(Severity::Warn, &found.torn, "A crash left part of a line, which the chain passes over, at");
+    add_notice(Severity::Warn, &found.torn, "The chain skips a partial line, left by a crash, at");
     let head = found.head.as_deref().unwrap_or_default();
     match &found.head_found_at {
-        None if held.is_some() => request.session.add_notice(Severity::Bad, "No line has that head: the record was cut short or rewritten, or that line has been rotated away."),
+        None if held.is_some() => request.session.add_notice(Severity::Bad, "No line has that head: the audit log was cut short or rewritten, or that line was deleted by rotation."),
         _ if !found.is_whole(held.as_deref()) => {}
-        Some(place) => request.session.add_notice(Severity::Good, format!("The record is proved up to {place}. Its head is now {head}")),
-        None => request.session.add_notice(Severity::Good, format!("The chain of {} lines is whole. Only a head that was kept elsewhere proves that it was not rewritten. Its head is now {head}", found.lines)),
+        Some(place) => request.session.add_notice(Severity::Good, format!("The audit log is proved up to {place}. Its head is now {head}")),
+        None => request.session.add_notice(Severity::Good, format!("The chain of {} lines is whole. Only a head that was kept elsewhere proves that the log was not rewritten. The head is now {head}", found.lines)),
     }
     Ok(Reply::SeeOther("audit".into()))
 }

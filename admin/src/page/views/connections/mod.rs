@@ -87,7 +87,7 @@ pub(in crate::page) async fn revoke(request: &PageRequest) -> anyhow::Result<Rep
         Some(text) => {
             request.session.add_notice(
                 Severity::Bad,
-                format!("{name} serves until this is committed. The kill switch stops its writes meanwhile."),
+                format!("{name} stays in use until this is committed. The kill switch can stop its writes in the meantime."),
             );
             commit::show(request, Some(name), edit.file(), &edit.diff(&text), &text).await
         }

@@ -45,8 +45,8 @@ pub(in crate::page) async fn review(request: &PageRequest) -> anyhow::Result<Rep
             objection => error = objection,
         },
         None if is_post => {
-            error =
-                error.or(Some("No proposal waits under this name any more, so nothing was approved.".into()))
+            error = error
+                .or(Some("No proposal with this name is waiting any more, so nothing was approved.".into()))
         }
         _ => {}
     }
@@ -138,10 +138,10 @@ impl<'a> ProposalReview<'a> {
             _ if self.error_message.is_some() => return self.error_message.clone(),
             _ if !self.is_ready() => "Some fields are still blank.",
             "approve" if fields.get("seal") != self.content_digest() => {
-                "Your answers or the files have changed since this review was drawn up, so nothing was approved. Read it again."
+                "Your answers or the files have changed since this review was shown, so nothing was approved. Read the review again."
             }
             "approve" if !self.review.confirmations.iter().all(|item| is_agreed(&item.id)) => {
-                "Each item needs a yes of its own, so nothing was approved."
+                "Each item needs its own confirmation, so nothing was approved."
             }
             _ => return None,
         };
@@ -158,7 +158,7 @@ impl<'a> ProposalReview<'a> {
             None => request.done(
                 link("connection", [("name", name)]),
                 Severity::Good,
-                format!("Approved {name}. The allowlist must admit it too; Reach shows whether it does."),
+                format!("Approved {name}. The allowlist must also admit its requests. Check that on the Reach page."),
             ),
         }
     }
