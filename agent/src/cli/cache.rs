@@ -2,14 +2,17 @@
 
 use std::process::ExitCode;
 
+use legate_daemon::{AdminRequest, send_request};
+
 use super::{Directories, output};
-use crate::admin::{Request, ask};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Make the running agent forget its cached secrets and replace its leases
+    /// Make the running agent forget its cached secrets and replace its leases.
+    ///
+    /// Exit status: 0.
     Clear {
-        /// Only this entry of [stores]
+        /// Clear only this store, by its name under `[stores]` in agent.toml [default: every store]
         store: Option<String>,
     },
 }
@@ -17,7 +20,8 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let Self::Clear { store } = self;
-        let cleared: usize = ask(&directories.state_dir, &Request::ClearCache { store }).await?;
+        let cleared: usize =
+            send_request(&directories.state_dir, &AdminRequest::ClearCache { store }).await?;
         output::line(format!("cleared: {cleared}"));
         Ok(ExitCode::SUCCESS)
     }

@@ -4,14 +4,15 @@ use std::io::{self, BufRead, IsTerminal, Read, Write};
 
 use anyhow::ensure;
 
-/// Whether to go ahead. `yes` is the command's `--yes`. With no terminal to ask on, it takes that flag.
+/// Asks whether to go ahead, unless `yes` (the command's `--yes`) is set. Without a terminal, `yes` is
+/// required.
 pub(super) fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     if yes {
         return Ok(true);
     }
     ensure!(
         io::stdin().is_terminal(),
-        "there is no terminal to ask on; check the above, then run this again with --yes"
+        "there is no terminal to ask on; check the output above, then run this again with --yes"
     );
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = String::new();

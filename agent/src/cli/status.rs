@@ -3,41 +3,22 @@
 use std::process::ExitCode;
 
 use indicatif::BinaryBytes;
+use legate_admin::audit::admin_name;
+use legate_daemon::{AdminRequest, ReloadReport, Requester, Status, send_request};
 use serde_json::json;
 
 use super::{BAD_INPUT, Directories, REFUSED, output};
-use crate::admin::{Request, ask};
-use crate::manage::record::admin_name;
-use crate::observe::Status;
-use crate::reload::{Report, Requester};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Print it as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub(super) async fn status(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let status: Status = ask(&directories.state_dir, &Request::Status).await?;
-    let of_devices = status.devices.iter().filter_map(|device| {
-        Some(format!("device {}: {}", device.name, device.trouble(status.first_use_pins)?))
-    });
-    let attention: Vec<_> = status
-        .policy
-        .attention()
-        .chain(status.audit.attention())
-        .chain(status.replica.attention())
-        .chain(of_devices)
-        .chain(status.changed_tools.iter().map(|(name, tools)| {
-            format!(
-                "tools have changed, and are off: {}; see `legate connections tools {name}`",
-                tools.join(", ")
-            )
-        }))
-        .chain(status.pause_in_words().map(Into::into))
-        .chain(status.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")))
-        .collect();
+    let status: Status = send_request(&directories.state_dir, &AdminRequest::Status).await?;
+    let attention = status.attention();
     if arguments.json {
         output::json(&json!(status));
     } else {
@@ -56,7 +37,7 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
         _ if link.authenticated => format!("up since {:.0}, authenticated", link.since),
         _ if link.connected => format!("up since {:.0}, not authenticated", link.since),
         Some(error) => format!("down since {:.0}: {error}", link.since),
-        None => "dialling".into(),
+        None => "connecting".into(),
     };
     let draining = if jobs.draining { ", draining" } else { "" };
     [
@@ -93,9 +74,9 @@ fn describe(status: &Status) -> [(&'static str, String); 6] {
 }
 
 pub(super) async fn reload(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let report: Report = ask(
+    let report: ReloadReport = send_request(
         &directories.state_dir,
-        &Request::Reload { requester: Requester { admin: admin_name(), saved: None } },
+        &AdminRequest::Reload { requester: Requester { admin: admin_name(), saved: None } },
     )
     .await?;
     if arguments.json {

@@ -10,39 +10,39 @@ use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
 use legate_authoring::{AllowlistEdit, EntryKind, Import, Selection};
 use legate_policy::{Inert, MAX_FILE_BYTES};
 
-use super::offer;
+use super::new_rule;
 use crate::cli::rows::RowArguments;
 use crate::cli::{Directories, output};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// A list of addresses or a CSV export; - is standard input
+    /// The file with the list of addresses or the CSV export. Use - for standard input
     file: PathBuf,
-    /// Close these networks, in place of opening them
+    /// Add a deny rule instead of an allow rule
     #[arg(long, conflicts_with_all = ["plain_http", "expires"])]
     deny: bool,
-    /// The column with the addresses: its header, its number from 1, or `all`
+    /// The column that holds the addresses: its heading, its number (counted from 1), or `all`
     #[arg(long)]
     column: Option<String>,
     #[command(flatten)]
     rows: RowArguments,
-    /// Take entries whatever their comments say, such as `# expired`
+    /// Import an entry even if it has a comment such as `# expired`
     #[arg(long)]
     ignore_comments: bool,
-    /// A port or a range; may be repeated [default: 443, or all with --deny]
+    /// A port or a port range for the rule. May be repeated [default: 443, or all with --deny]
     #[arg(long, value_delimiter = ',')]
     port: Vec<PortRange>,
-    /// A method; may be repeated [default: all]
+    /// An HTTP method for the rule. May be repeated [default: all]
     #[arg(long, short = 'X', value_delimiter = ',')]
     method: Vec<Method>,
-    /// A path pattern; may be repeated [default: all]
+    /// A path pattern for the rule. May be repeated [default: all]
     #[arg(long, value_name = "PATTERN")]
     path: Vec<PathPattern>,
-    /// Allow http:// too, to addresses that are not public
+    /// Also allow plain HTTP, to addresses that are not public
     #[arg(long)]
     plain_http: bool,
     #[command(flatten)]
-    options: offer::Options,
+    options: new_rule::Options,
 }
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
@@ -52,7 +52,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
     let selection = Selection { ignores_comments: arguments.ignore_comments, ..arguments.rows.selection() };
     let import = Import::read(&bytes, arguments.column.as_deref(), &selection, kind)
-        .map_err(|why| anyhow!("{origin}: {}\nnothing was written", Inert(why)))?;
+        .map_err(|error| anyhow!("{origin}: {}\nnothing was written", Inert(error)))?;
     anyhow::ensure!(
         !import.has_ports || !arguments.port.is_empty(),
         "the file has a column of ports, but one rule has the same ports for all of its addresses; give them with --port"
@@ -70,8 +70,8 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         plain_http: arguments.plain_http,
         ..arguments.options.rule(&edit.validate()?, stem)?
     };
-    let changed = offer::with_rule(&mut edit, kind, &rule)?;
-    arguments.options.offer(edit, &changed, kind, &rule, directories).await
+    let changed = new_rule::with_rule(&mut edit, kind, &rule)?;
+    arguments.options.confirm_and_save(edit, &changed, kind, &rule, directories).await
 }
 
 fn given<T>(values: Vec<T>) -> Option<Vec<T>> {

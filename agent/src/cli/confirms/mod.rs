@@ -5,51 +5,58 @@ mod sign;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use legate_daemon::{AdminRequest, send_request};
 use legate_executor::WaitingWrite;
 use legate_protocol::Challenge;
 use serde_json::{Value, json};
 
 use super::{Directories, REFUSED, output, prompt};
-use crate::admin::{Request, ask};
 
-const BODY_IN_A_LIST: usize = 1024;
+const MAX_LISTED_BODY_BYTES: usize = 1024;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show each waiting write
+    /// List the writes that wait for a person.
+    ///
+    /// The list shows the first 1024 bytes of each body.
     List {
-        /// Print them as JSON, with whole bodies
+        /// Print the writes as JSON, with their whole bodies
         #[arg(long)]
         json: bool,
     },
-    /// Show one write whole, and let it run
+    /// Show one write in full, and let it run
     Allow {
-        /// Its code, from the list
+        /// The write's code, from `legate confirms list`
         code: String,
-        /// Do not ask
+        /// Allow the write without asking. Required if there is no terminal
         #[arg(short, long)]
         yes: bool,
     },
     /// Refuse one write
     Deny {
-        /// Its code, from the list
+        /// The write's code, from `legate confirms list`
         code: String,
     },
-    /// Sign a write's challenge with an SSH key, on any machine, for the platform to carry
+    /// Sign a write's challenge with an approver's SSH key.
+    ///
+    /// This works on any machine that has ssh-keygen, and needs no agent. The command shows the write, asks,
+    /// and prints the signature as JSON. Give that JSON to the platform, which delivers it to the agent.
     Sign(sign::Arguments),
 }
 
 impl Command {
     pub(super) async fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
-        let waiting =
-            async || ask::<Vec<WaitingWrite>>(&directories.state_dir, &Request::WaitingWrites).await;
+        let waiting = async || {
+            send_request::<Vec<WaitingWrite>>(&directories.state_dir, &AdminRequest::WaitingWrites).await
+        };
         let (code, is_allowed) = match self {
             Self::Sign(arguments) => return sign::run(&arguments),
             Self::List { json } => return Ok(list(&waiting().await?, json)),
             Self::Deny { code } => (code, false),
             Self::Allow { code, yes } => {
                 let write = waiting().await?.into_iter().find(|write| write.code == code);
-                let write = write.context("no write with that code waits; see `legate confirms list`")?;
+                let write =
+                    write.context("no write with that code is waiting; see `legate confirms list`")?;
                 show(&write, usize::MAX);
                 if !prompt::confirm("Let this write run?", yes)? {
                     return Ok(REFUSED.into());
@@ -57,9 +64,9 @@ impl Command {
                 (code, true)
             }
         };
-        ask::<Value>(
+        send_request::<Value>(
             &directories.state_dir,
-            &Request::Decide { code, is_allowed, admin: crate::manage::record::admin_name() },
+            &AdminRequest::Decide { code, is_allowed, admin: legate_admin::audit::admin_name() },
         )
         .await?;
         output::line(if is_allowed { "allowed" } else { "denied" });
@@ -73,7 +80,7 @@ fn list(writes: &[WaitingWrite], as_json: bool) -> ExitCode {
     } else if writes.is_empty() {
         output::line("no write is waiting");
     } else {
-        writes.iter().for_each(|write| show(write, BODY_IN_A_LIST));
+        writes.iter().for_each(|write| show(write, MAX_LISTED_BODY_BYTES));
     }
     ExitCode::SUCCESS
 }
@@ -85,8 +92,8 @@ fn show(write: &WaitingWrite, body_bytes: usize) {
     output::line("");
 }
 
-/// The body comes first, so that no length of it can push the rest off the screen. Each of its lines is
-/// marked, so that none can pass for one of the others.
+/// Describes a write. The body comes first, so that a long body cannot push the other fields off the screen.
+/// Each line of the body is marked, so that it cannot be mistaken for another field.
 fn describe(request: &Challenge, origin: &str, body_bytes: usize) -> Vec<String> {
     let Challenge { id, consumer, connection, device, action, class, method, url, headers, .. } = request;
     let body = request.body().unwrap_or_default();

@@ -1,26 +1,29 @@
-//! `legate connections approve` and `add`: a review, the admin's yes, and then the file (LEGATE-SEC-018).
+//! `legate connections approve` and `add`. Each shows a review, asks for approval, and then writes the file
+//! (LEGATE-SEC-018).
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use legate_admin::decisions;
 use legate_authoring::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
 
-use super::{Books, show};
+use super::{Catalog, show};
 use crate::cli::{Directories, REFUSED, output, prompt};
-use crate::manage::decide;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Approve {
-    /// The connection
+    /// The connection's name
     name: String,
-    /// The digest that `show` printed; any other proposal is refused. Needed without a terminal
+    /// The digest that `show` printed. A proposal with any other digest is refused. Required if there is no
+    /// terminal
     #[arg(long)]
     digest: Option<String>,
-    /// Agree to one item of the review, as `show` names it; may be repeated
+    /// Agree to one item of the review, by the name that `show` printed. May be repeated
     #[arg(long, value_name = "ITEM")]
     confirm: Vec<String>,
-    /// Let the proposal replace your edit of this field, as `show` names it; may be repeated
+    /// Use the proposal's value for this field instead of your own edit. `show` prints the field names. May
+    /// be repeated
     #[arg(long, value_name = "FIELD")]
     take: Vec<String>,
     #[command(flatten)]
@@ -29,39 +32,41 @@ pub(in crate::cli) struct Approve {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Add {
-    /// The provider; leave it out to see which there are
+    /// The provider's name. Leave it out to list the known providers
     provider: Option<String>,
     /// List the providers as JSON
     #[arg(long, conflicts_with = "provider")]
     json: bool,
-    /// The connection's name [default: the provider's]
+    /// The name of the new connection [default: the provider's name]
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
     answers: AnswerArguments,
-    /// Do not ask
+    /// Add the connection without asking. Required if there is no terminal
     #[arg(short, long)]
     yes: bool,
 }
 
 #[derive(clap::Args)]
 struct AnswerArguments {
-    /// Where a field's secret is kept, never the secret itself; may be repeated
+    /// The secret reference for a field, such as token=vault:kv/grafana#token. Never give the secret itself.
+    /// May be repeated
     #[arg(long, value_name = "FIELD=REFERENCE")]
     secret: Vec<String>,
-    /// A plain field, such as a user name; may be repeated
+    /// The value of a field that is not secret, such as a user name. May be repeated
     #[arg(long, value_name = "FIELD=TEXT")]
     value: Vec<String>,
-    /// The origin to use, in place of any other
+    /// An origin for the connection, which replaces the proposed or default origins. May be repeated
     #[arg(long, value_name = "URL", conflicts_with = "device")]
     origin: Vec<String>,
-    /// The devices to use, in place of any other, such as 'idrac-*'; may be repeated
+    /// A device name or a pattern such as 'idrac-*', which replaces the proposed or default targets. May be
+    /// repeated
     #[arg(long, value_name = "NAME")]
     device: Vec<String>,
 }
 
 impl AnswerArguments {
-    /// Split here, since clap would quote what may be a secret.
+    /// The pairs are split here and not by clap, because clap's error would print text that may be a secret.
     fn parse(self) -> anyhow::Result<Answers> {
         let pairs = |given: Vec<String>, shape: &str| {
             let split =
@@ -75,16 +80,17 @@ impl AnswerArguments {
 }
 
 pub(super) async fn approve(arguments: Approve, directories: &Directories) -> anyhow::Result<ExitCode> {
-    let (books, name) = (Books::open(directories)?, &arguments.name);
-    // Read once. Whatever the platform sends from here on, this is what is shown and what is written.
-    let staged = books.waiting(name)?;
-    let digest = staged.proposal.digest();
+    let (catalog, name) = (Catalog::open(directories)?, &arguments.name);
+    // The proposal is read only once. This copy is shown and written, even if the platform sends another
+    // proposal in the meantime.
+    let pending = catalog.waiting(name)?;
+    let digest = pending.proposal.digest();
     match arguments.digest.as_deref().map(|given| given.trim().trim_start_matches("sha256:")) {
         Some(given) if digest.strip_prefix("sha256:") != Some(given) => {
             output::note(
                 "error",
                 format!(
-                    "that is not the whole digest of the proposal that waits now, which may have changed; review it with `legate connections show {name}`"
+                    "--digest is not the whole digest of the pending proposal, so the proposal may have changed; review it with `legate connections show {name}`"
                 ),
             );
             return Ok(REFUSED.into());
@@ -96,12 +102,12 @@ pub(super) async fn approve(arguments: Approve, directories: &Directories) -> an
     }
     let edit = ConnectionEdit::open(&directories.config(), name)?;
     let answers = Answers { take: arguments.take, ..arguments.answers.parse()? };
-    let draft = edit.draft_proposal(&staged.proposal, staged.imported, &answers)?;
-    check(&edit, &draft, &books)?;
-    let review = books.review_of(&draft);
-    show::proposal_lines(staged, &review, &draft, edit.exists()).into_iter().for_each(output::aside);
+    let draft = edit.draft_proposal(&pending.proposal, pending.imported, &answers)?;
+    check(&edit, &draft, &catalog)?;
+    let review = catalog.review_of(&draft);
+    show::proposal_lines(pending, &review, &draft, edit.exists()).into_iter().for_each(output::message);
     if !confirm_each(&review, &arguments.confirm)?
-        || !prompt::confirm("Approve it?", !std::io::stdin().is_terminal())?
+        || !prompt::confirm("Approve this connection?", !std::io::stdin().is_terminal())?
     {
         return Ok(REFUSED.into());
     }
@@ -124,11 +130,12 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     let provider =
         known.iter().find(|provider| provider.name.eq_ignore_ascii_case(wanted.trim())).ok_or_else(|| {
             anyhow!(
-                "that is none of {}",
+                "unknown provider; choose one of {}",
                 known.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ")
             )
         })?;
-    let (books, terms, answers) = (Books::open(directories)?, provider.terms(), arguments.answers.parse()?);
+    let (catalog, terms, answers) =
+        (Catalog::open(directories)?, provider.terms(), arguments.answers.parse()?);
     let edit =
         ConnectionEdit::open(&directories.config(), arguments.name.as_deref().unwrap_or(provider.name))?;
     ensure!(
@@ -139,43 +146,43 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     );
     ensure!(
         terms.contains_key("origins") || !answers.origins.is_empty() || !answers.devices.is_empty(),
-        "say where it is, with {}",
+        "this provider has no default address; give {}",
         if provider.is_device() {
             "--device NAME; `legate devices pair` adds one"
         } else {
             "--origin https://HOST"
         }
     );
-    output::aside(format!("Credential: {}", provider.credential));
-    output::aside(format!("Reference: {}", provider.docs));
+    output::message(format!("Credential: {}", provider.credential));
+    output::message(format!("Reference: {}", provider.docs));
     let draft = edit.draft(&terms, &answers)?;
-    check(&edit, &draft, &books)?;
-    show::lines(&books.review_of(&draft)).into_iter().for_each(output::aside);
-    if !prompt::confirm("Add it?", arguments.yes)? {
+    check(&edit, &draft, &catalog)?;
+    show::lines(&catalog.review_of(&draft)).into_iter().for_each(output::message);
+    if !prompt::confirm("Add this connection?", arguments.yes)? {
         return Ok(REFUSED.into());
     }
     write(&edit, &draft, None, directories).await
 }
 
-fn check(edit: &ConnectionEdit, draft: &Draft, books: &Books) -> anyhow::Result<()> {
+fn check(edit: &ConnectionEdit, draft: &Draft, catalog: &Catalog) -> anyhow::Result<()> {
     let [secrets, values] = &draft.blanks;
     let flags = show::blank_flags(secrets, values);
     ensure!(flags.is_empty(), "some fields are blank; add{flags}");
-    Ok(edit.check(draft, &books.config, &books.policy)?)
+    Ok(edit.check(draft, &catalog.config, &catalog.policy)?)
 }
 
-/// No flag agrees to them all at once.
+/// Asks about each item that `--confirm` has not named. By design, no flag confirms all items at once.
 fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
     let open: Vec<_> =
         review.confirmations.iter().filter(|confirmation| !given.contains(&confirmation.id)).collect();
     ensure!(
         open.is_empty() || std::io::stdin().is_terminal(),
-        "each secret, extra header, unusual read, unattended write and widening needs a yes of its own; if you agree, add{}",
+        "each secret, extra header, unusual read, unattended write and widening needs its own confirmation; if you agree, add{}",
         show::confirm_flags(open.iter().copied())
     );
     for confirmation in open {
-        output::aside("");
-        output::aside(&confirmation.statement);
+        output::message("");
+        output::message(&confirmation.statement);
         if !prompt::confirm("Agree?", false)? {
             return Ok(false);
         }
@@ -189,10 +196,10 @@ async fn write(
     digest: Option<&str>,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let status = super::report(&decide::grant(edit, draft, digest, directories).await?);
+    let status = super::report(&decisions::grant(edit, draft, digest, directories).await?);
     if status == ExitCode::SUCCESS {
-        output::aside(format!(
-            "the allowlist must admit it too; try it with `legate connections test {}`",
+        output::message(format!(
+            "the allowlist must also admit the connection's requests; test the connection with `legate connections test {}`",
             draft.connection.name
         ));
     }

@@ -1,6 +1,5 @@
 //! `legate devices`.
 
-mod fleet;
 mod pair;
 mod repin;
 
@@ -13,17 +12,24 @@ use super::{Directories, output};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show each device, its pin, and any mismatch that the running agent has seen
+    /// List each device, its pin, and any mismatch that the running agent has seen
     List {
         /// Print {"devices"} as JSON
         #[arg(long)]
         json: bool,
     },
-    /// Show a device's certificate, ask, and write its pin into the allowlist
+    /// Show a device's certificate, ask, and write the device and its pin to the allowlist.
+    ///
+    /// Compare the fingerprint with the fingerprint on the device's own console. Use --from to pair many
+    /// devices from a CSV file.
     Pair(pair::Arguments),
-    /// Trust the certificate that a device shows now, in place of its pin
+    /// Replace a device's pin with the certificate that the device shows now.
+    ///
+    /// Use this after the device's certificate has been replaced.
     Repin(repin::Repin),
-    /// Drop a first-use pin, so that the agent takes a new one
+    /// Remove a first-use pin, so that the agent pins the device again.
+    ///
+    /// The agent then trusts the next certificate that it sees at the device's address.
     Forget(repin::Forget),
 }
 
@@ -40,7 +46,7 @@ impl Command {
 
 async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCode> {
     let first_use_pins = !directories.config().agent().is_ok_and(|config| !config.first_use_pins);
-    let devices = crate::manage::devices::statuses(directories).await?;
+    let devices = legate_admin::devices::statuses(directories).await?;
     if as_json {
         output::json(&json!({ "devices": devices }));
     } else if devices.is_empty() {
@@ -50,7 +56,7 @@ async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCo
         for device in &devices {
             let (kind, state) = (
                 if device.first_use { "first-use" } else { "explicit" },
-                device.trouble(first_use_pins).or(device.pin.clone()),
+                device.problem(first_use_pins).or(device.pin.clone()),
             );
             output::line(format!(
                 "{:<width$}  {:<21}  {kind:<9}  {}",
@@ -76,7 +82,7 @@ fn declined() -> anyhow::Result<ExitCode> {
     Ok(super::REFUSED.into())
 }
 
-fn refused(why: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
-    output::note("error", why);
+fn refused(error: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
+    output::note("error", error);
     Ok(super::REFUSED.into())
 }
