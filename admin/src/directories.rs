@@ -1,5 +1,6 @@
 //! Where the agent's files are.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use legate_policy::ConfigDir;
@@ -19,6 +20,13 @@ impl Directories {
     /// Returns the reader for the config directory.
     pub fn config(&self) -> ConfigDir {
         ConfigDir::new(&self.config_dir)
+    }
+
+    /// Returns the agent's port for health and metrics, which no request may reach.
+    ///
+    /// Some commands work before `agent.toml` is complete. No agent can be running from such a file.
+    pub(crate) fn own_listener(&self) -> Option<SocketAddr> {
+        self.config().agent().ok()?.observe.listen()
     }
 
     /// Describes a command to the secret stores. Unlike the running agent, a command may write in the config

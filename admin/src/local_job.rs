@@ -97,7 +97,7 @@ pub(super) async fn read(
 
 fn test_result(finished: Finished) -> Result<u16, String> {
     // Some APIs, Slack's among them, report a bad credential with status 200.
-    let body = serde_json::from_slice::<Value>(&finished.body).unwrap_or_default();
+    let body = serde_json::from_slice::<Value>(finished.body.as_bytes()).unwrap_or_default();
     let reports_failure = body["ok"] == false;
     match finished.outcome {
         Outcome::Answered { http, .. } => match http.status {

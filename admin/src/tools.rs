@@ -93,7 +93,7 @@ impl ToolListing {
                 finished.detail.unwrap_or_default()
             );
         }
-        let listed: Vec<Value> = serde_json::from_slice(&finished.body)
+        let listed: Vec<Value> = serde_json::from_slice(finished.body.as_bytes())
             .with_context(|| format!("the list of tools of `{name}` holds a secret, or cannot be read"))?;
 
         let class = |name: &str| connection.actions.get(name).map(|action| action.class.as_str());

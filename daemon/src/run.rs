@@ -75,11 +75,12 @@ async fn run_agent(
     let socket = socket::Listener::bind(state_dir)?;
     let port = listen(&setup.config).await?;
     let stopped_for = Journal::unused_for(&state);
+    let dialer = setup.dialer.clone();
     let agent = Agent::new(setup, watch, &state, port.as_ref(), sandbox)?;
     agent.replica.claim_share(agent.config.replicas, stopped_for, &agent.executor, &state).await;
     let services = agent.executor.services();
     let client =
-        link_client(&agent.config, &services.dialer, services.journal.instance(), agent.reloader.keys());
+        link_client(&agent.config, &dialer, services.journal.instance(), agent.reloader.keys());
     let copier = agent
         .config
         .audit

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use legate_dial::{Dialer, Trust};
+use legate_egress::Egress;
 use legate_executor::{Executor, Observer, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
 use legate_resolvers::{Caller, Stores};
@@ -43,14 +44,13 @@ impl Setup {
             instance: journal.saved_instance().map(Into::into),
         };
         let (audit, pins) =
-            (Audit::open(state, self.config.audit, author)?, Pins::open(state.path())?.into());
+            (Audit::open(state, self.config.audit, author)?, Arc::new(Pins::open(state.path())?));
         let services = Services {
             stores: self.stores,
-            dialer: self.dialer,
+            egress: Egress::new(self.dialer, pins.clone(), own_listener),
             audit,
             journal,
             pins,
-            own_listener,
             observer,
         };
         Ok(Executor::new(self.policy, &self.config, services, Pause::of(state), share)?)

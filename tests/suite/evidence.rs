@@ -253,7 +253,7 @@ async fn no_result_leaves_without_its_audit_line_and_the_agent_says_so_until_it_
     }
     assert_eq!(rig.origin.seen().len(), 1);
     let status = rig.site.legate(&["status"]).await;
-    assert_contains(&status.stdout, "every job is refused, because the audit record cannot be written");
+    assert_contains(&status.stdout, "every job is refused, because the audit log cannot be written");
     assert_eq!((status.status, rig.observed(&agent, "/readyz").await.0), (1, 503));
     assert_contains(&rig.observed(&agent, "/metrics").await.1, "\nlegate_audit_failing 1\n");
 
@@ -307,7 +307,7 @@ async fn a_command_prints_no_result_without_its_audit_line() {
     };
     let (called, ()) = tokio::join!(rig.site.legate(&["call", "api", "/hold"]), block);
     assert_eq!((called.status, called.stdout.as_str()), (1, ""));
-    assert_contains(&called.stderr, "the audit record cannot be written");
+    assert_contains(&called.stderr, "the audit log cannot be written");
 }
 
 #[tokio::test]

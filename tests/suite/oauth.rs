@@ -214,7 +214,7 @@ async fn a_dead_refresh_token_is_sent_once_until_the_connection_is_linked_again(
     give_tokens(&rig, 3600, |reply| reply);
     let foreign = "http://127.0.0.1/callback?code=c&state=other\n";
     let refused = rig.site.legate_with_input(&["connections", "link", "api", "--paste"], foreign).await;
-    assert_contains(&refused.stderr, "not of this sign-in");
+    assert_contains(&refused.stderr, "does not belong to this sign-in");
     rig.site.write("../kept/legate/calendar", r#"{"refresh_token":"refresh-new"}"#);
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
     assert_eq!(rig.site.status().await["needs_link"], json!([]));
@@ -228,7 +228,7 @@ async fn a_set_up_that_could_lose_or_misplace_a_secret_does_not_load() {
         ("kept:legate/calendar#refresh_token", "kept:legate/calendar", "name a field"),
         ("kept:legate/calendar#refresh_token", "env:REFRESH", "no check-and-set"),
         ("[oauth]", "[headers]\nX = \"{{refresh_token}}\"\n[oauth]", "never sends `refresh_token`"),
-        ("prompt =", "redirect_uri =", "the agent's own to set"),
+        ("prompt =", "redirect_uri =", "set by the agent itself"),
         ("token_url = \"https://127.0.0.1", "token_url = \"http://sso.test", "loopback only"),
         ("oauth2_auth_code", "bearer_token", "another kind"),
     ] {

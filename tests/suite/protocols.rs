@@ -65,7 +65,7 @@ async fn a_file_that_would_weaken_a_protocol_is_refused_with_its_fix() {
     for (text, old, new, expected) in [
         (MCP, "kind", "raw_http = true\nkind", "`raw_http` is for plain HTTP"),
         (MCP, "protocol = 'mcp'", "", "needs the line protocol = \"mcp\""),
-        (MCP, "'mcp'", "'mpc'", "`mpc` is no protocol"),
+        (MCP, "'mcp'", "'mpc'", "`mpc` is not a known protocol"),
         (MCP, "[mcp]\npath = '/mcp'", "", "add [mcp]"),
         (MCP, "path =", "pth =", "api.toml:5: unknown key `pth`"),
         (MCP, "'/mcp'", "'/mcp/**'", "a plain path"),

@@ -33,7 +33,7 @@ async fn a_stored_user_name_is_sent_and_not_redacted() {
 async fn doctor_the_review_the_schema_and_export_know_a_stored_value() {
     let rig = rig().await;
     let review = rig.site.legate(&["connections", "show", "api"]).await.ok();
-    assert_contains(&review, &format!("The unscrubbed value `username`, from {USER}"));
+    assert_contains(&review, &format!("The unredacted value `username`, from {USER}"));
     let exported = rig.site.legate(&["connections", "export"]).await.json();
     assert_eq!(exported["connections"]["api"]["values"], json!({ "username": "" }));
 
@@ -43,7 +43,7 @@ async fn doctor_the_review_the_schema_and_export_know_a_stored_value() {
 
     rig.store.on("/v1/auth/token/lookup-self", |_| Reply::ok(r#"{"data":{"ttl":0}}"#));
     drop(rig.plane);
-    assert_contains(&rig.site.legate(&["doctor"]).await.stdout, "it is a value, so it is not scrubbed");
+    assert_contains(&rig.site.legate(&["doctor"]).await.stdout, "it is a value, so it is not redacted");
     rig.site.replace(FILE, "#user", "#missing");
     assert_contains(&rig.site.legate(&["doctor"]).await.stdout, "no such field");
 }

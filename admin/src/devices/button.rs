@@ -3,12 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use legate_authoring::ConnectionEdit;
 use legate_daemon::build_dialer_and_stores;
+use legate_egress::Egress;
 use legate_executor::Provider;
 use legate_policy::{DeviceName, PinSource, Rules, SecretRef};
 use legate_resolvers::Stores;
+use legate_state::Pins;
 use serde_json::json;
 
 use crate::Directories;
@@ -30,6 +32,7 @@ pub struct ButtonPairing {
     /// Where the key will be stored.
     pub reference: SecretRef,
     stores: Stores,
+    egress: Egress,
     /// The connection file that will use the key.
     pub edit: ConnectionEdit,
 }
@@ -58,12 +61,13 @@ impl ButtonPairing {
             connection.len() <= 40,
             "the connection is named after the device, so give a --name of at most 40 characters"
         );
-        let (_, stores) = build_dialer_and_stores(&directory, &config, &directories.caller())?;
+        let (dialer, stores) = build_dialer_and_stores(&directory, &config, &directories.caller())?;
+        let egress = Egress::new(dialer, Pins::open(&directories.state_dir)?.into(), config.observe.listen());
         let edit = ConnectionEdit::open(&directory, &connection)?;
         let is_another =
             std::fs::read_to_string(edit.file()).is_ok_and(|text| !text.contains(&reference.to_string()));
         ensure!(!is_another, "{} exists and uses another secret; give another --name", edit.file().display());
-        Ok(Self { provider, device: device.clone(), reference, stores, edit })
+        Ok(Self { provider, device: device.clone(), reference, stores, egress, edit })
     }
 
     /// Waits for the button, obtains the key and stores it.
@@ -77,7 +81,7 @@ impl ButtonPairing {
         instruct: impl FnOnce(&str),
     ) -> anyhow::Result<()> {
         let device = rules.devices.get(self.device.as_str()).context("the device is not in the allowlist")?;
-        let PinSource::Explicit(pin) = device.pin else { bail!("the device has no explicit pin") };
+        ensure!(matches!(device.pin, PinSource::Explicit(_)), "the device has no explicit pin");
         let stored = async {
             self.stores
                 .check_login(self.reference.location().store())
@@ -90,7 +94,7 @@ impl ButtonPairing {
             }
             instruct(self.provider.instruction);
             let key =
-                legate_executor::exchange(self.provider, &rules.allowlist, device, pin, timeout).await?;
+                legate_executor::exchange(self.provider, &self.egress, rules, device, timeout).await?;
             self.stores.write(&self.reference, &key).await.map_err(|error| error.to_string())
         };
         let stored = stored.await;

@@ -21,7 +21,8 @@ enum Column {
 
 impl Column {
     fn from_heading(heading: &str) -> Option<Self> {
-        match heading.to_lowercase().replace([' ', '_', '-'], "").as_str() {
+        // A no-break space in a Windows code page is decoded as U+FFFD.
+        match heading.to_lowercase().replace([' ', '_', '-', char::REPLACEMENT_CHARACTER], "").as_str() {
             "address" | "ip" | "ipaddress" => Some(Self::Address),
             "name" | "device" | "devicename" | "hostname" => Some(Self::Name),
             "port" | "httpsport" | "tlsport" | "sslport" | "tcpport" => Some(Self::Port),

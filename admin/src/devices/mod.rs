@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream};
 use legate_allowlist::Origin;
 use legate_daemon::{AdminRequest, DeviceStatus, PinChange, Status, send_request};
 use legate_dial::{Pin, Shown};
+use legate_egress::first_contact;
 use legate_policy::{Device, DeviceAddress, DeviceName, PinSource, Rules};
 use legate_state::{Pins, StateDir};
 
@@ -130,18 +131,25 @@ pub fn reject_duplicates(devices: &[NewDevice]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Connects to the device at `origin`, and returns the certificate that it presents.
+pub async fn fetch_certificate(origin: &Origin, rules: &Rules, directories: &Directories) -> Result<Shown, String> {
+    first_contact(&rules.allowlist, origin, directories.own_listener()).await.map_err(|error| error.to_string())
+}
+
 /// Connects to each device, and returns the certificate that each one shows, in the order of `devices`.
 ///
 /// `on_progress` is called each time that a handshake ends.
 pub async fn fetch_certificates(
     devices: &[NewDevice],
     rules: &Rules,
+    directories: &Directories,
     on_progress: impl Fn(),
 ) -> Vec<Result<Shown, String>> {
+    let own_listener = directories.own_listener();
     let contact = async |(index, device): (usize, &NewDevice)| {
-        let shown = legate_executor::first_contact(&rules.allowlist, &device.origin).await;
+        let shown = first_contact(&rules.allowlist, &device.origin, own_listener).await;
         on_progress();
-        (index, shown)
+        (index, shown.map_err(|error| error.to_string()))
     };
     let mut contacts: Vec<_> = stream::iter(devices.iter().enumerate())
         .map(contact)

@@ -12,6 +12,7 @@ use futures_util::{StreamExt, stream};
 use http::Uri;
 use legate_daemon::{Login, Setup, control_plane_keys, link_client, link_dialer};
 use legate_dial::{DialError, Dialer, Route};
+use legate_egress::Egress;
 use legate_executor::Prober;
 use legate_protocol::JobId;
 use legate_state::Pins;
@@ -208,7 +209,8 @@ async fn routes(setup: &Setup, state_dir: &Path) -> Vec<Finding> {
         Ok(pins) => pins,
         Err(error) => return vec![Finding::new(Step::Route, "pins", Status::Fail, error)],
     };
-    let prober = &Prober { policy: &setup.policy, dialer: &setup.dialer, stores: &setup.stores, pins: &pins };
+    let egress = Egress::new(setup.dialer.clone(), pins.into(), setup.config.observe.listen());
+    let prober = &Prober { policy: &setup.policy, egress: &egress, stores: &setup.stores };
     let targets = setup.policy.connections().flat_map(|connection| {
         let devices = setup.policy.devices_of(connection).map(|device| (&device.origin, Some(device)));
         connection

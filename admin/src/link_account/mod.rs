@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use legate_authoring::KnownProvider;
 use legate_daemon::build_dialer_and_stores;
-use legate_executor::{Authorization, Courier};
+use legate_egress::Egress;
+use legate_executor::{Authorization, AuthClient};
 use legate_policy::Flow;
 use legate_resolvers::Secret;
 use legate_state::Pins;
@@ -53,17 +54,17 @@ pub async fn run(
     let redirect = Url::parse(&options.redirect_uri).context("--redirect-uri is not a whole URL")?;
     let (dialer, stores) =
         build_dialer_and_stores(&directories.config(), &catalog.config, &directories.caller())?;
-    let pins = Pins::open(&directories.state_dir)?;
-    let courier = Courier::new(connection, &catalog.policy, &dialer, &stores, &pins);
+    let egress = Egress::new(dialer, Pins::open(&directories.state_dir)?.into(), catalog.config.observe.listen());
+    let client = AuthClient::new(connection, &catalog.policy, &egress, &stores);
 
     let stored = match (
         &connection.credential.flow,
         KnownProvider::of(connection).and_then(|known| known.claim.as_ref()),
     ) {
         (Flow::Oauth(oauth), _) if oauth.authorize_url.is_some() => {
-            sign_in(&courier, options, prompts, &redirect).await
+            sign_in(&client, options, prompts, &redirect).await
         }
-        (_, Some(terms)) => legate_executor::claim(&courier, terms, &prompts.read_setup_token()?)
+        (_, Some(terms)) => legate_executor::claim(&client, terms, &prompts.read_setup_token()?)
             .await
             .map(ToString::to_string),
         _ => bail!(
@@ -79,12 +80,12 @@ pub async fn run(
 }
 
 async fn sign_in(
-    courier: &Courier<'_>,
+    client: &AuthClient<'_>,
     options: &Options,
     prompts: &impl Prompts,
     redirect: &Url,
 ) -> Result<String, String> {
-    let authorization = Authorization::begin(courier, &options.redirect_uri).await?;
+    let authorization = Authorization::begin(client, &options.redirect_uri).await?;
     let listener = if options.paste { None } else { callback::listen(redirect).await? };
     prompts.show_sign_in_url(authorization.url()?.as_ref());
     let code = match listener {

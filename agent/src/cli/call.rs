@@ -139,7 +139,7 @@ fn report(finished: Finished, asked: &[(String, String)], include: bool) -> Exit
             if redactions > 0 {
                 output::note("redactions", redactions);
             }
-            output::body(&finished.body);
+            output::body(finished.body.as_bytes());
             ExitCode::SUCCESS
         }
         Outcome::Failed { error } => {

@@ -17,6 +17,7 @@ use legate_protocol::{
     AgentRecord, BrokenJob, Budget, Failure, Frame, Job, JobId, MAX_MESSAGE_BYTES, Propose, Release, Released,
 };
 use legate_state::Journal;
+use legate_redact::Redacted;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -139,7 +140,7 @@ impl Dispatcher {
 
     fn refuse(&self, id: JobId, job: Option<&Job>, failure: Failure, detail: &str, link: &Link) {
         self.0.executor.record_refusal(&id, job, &failure, detail);
-        if let Some(frame) = encode(id, false, failure.into(), &[]) {
+        if let Some(frame) = encode(id, false, failure.into(), &Redacted::default()) {
             link.send(Outgoing { frame, memory: None });
         }
     }

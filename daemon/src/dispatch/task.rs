@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use legate_control_client::Outgoing;
 use legate_executor::{Call, Finished, Notice};
 use legate_protocol::{AgentRecord, Code, Failure, Frame, JobId, JobResult, Lease, Outcome, Sent, Waiting};
+use legate_redact::Redacted;
 use tokio_util::sync::CancellationToken;
 
 use super::{Running, Shared, unacked};
@@ -48,7 +49,7 @@ impl Shared {
                 (None, false)
             }
         };
-        let result = frame.or_else(|| encode(id.clone(), wrote, internal().into(), &[])).map(|frame| {
+        let result = frame.or_else(|| encode(id.clone(), wrote, internal().into(), &Redacted::default())).map(|frame| {
             memory.shrink_to(unacked::memory_cost(&frame));
             Outgoing { frame, memory: Some(memory.into()) }
         });
@@ -67,7 +68,8 @@ impl Shared {
     }
 }
 
-pub(super) fn encode(id: JobId, kept: bool, outcome: Outcome, body: &[u8]) -> Option<Frame> {
+/// Every result is put on the link through this function, which accepts only a redacted body.
+pub(super) fn encode(id: JobId, kept: bool, outcome: Outcome, body: &Redacted) -> Option<Frame> {
     let result = AgentRecord::Result(JobResult { id, kept, outcome });
-    result.encode(body).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
+    result.encode(body.as_bytes()).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use legate_authoring::{Objection, Proposal};
 use legate_control_client::{Link, Outgoing};
-use legate_executor::{Executor, Lane};
+use legate_executor::{Executor, SerialWorker};
 use legate_policy::{Grant, Inert, Policy};
 use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
 use legate_state::{Counters, Retention, StateDir, StateError};
@@ -64,7 +64,7 @@ impl ProposalInbox {
     /// Processes queued proposals one at a time. The work runs off the jobs' thread, because each proposal
     /// compiles schemas and writes a file.
     pub(crate) async fn serve(&self, executor: &Executor, state: &StateDir, inventory_changed: &Notify) {
-        static PROPOSALS: Lane = Lane::new("proposals");
+        static PROPOSALS: SerialWorker = SerialWorker::new("proposals");
         let mut receiver = self.receiver.lock().await;
         while let Some(QueuedProposal { propose, json, link }) = receiver.recv().await {
             let (policy, state) = (executor.policy(), state.clone());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use landlock::{
-    ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
+    ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
 };
 use legate_policy::ConfigDir;
 use legate_state::StateDir;
@@ -74,14 +74,20 @@ impl Sandbox {
     }
 }
 
-/// The check passes where `/proc` cannot be read, because the threads cannot be counted there.
+/// Without Landlock, as under an emulator, other threads do no harm: the status then claims no confinement.
+/// The check also passes where `/proc` cannot be read, because the threads cannot be counted there.
 fn ensure_single_thread() -> anyhow::Result<()> {
     let threads = std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
     ensure!(
-        threads <= 1,
-        "cannot enter the sandbox: this process already has {threads} threads, and Landlock would confine only one of them; check for a preloaded library or an emulator that starts threads"
+        threads <= 1 || !kernel_has_landlock(),
+        "cannot enter the sandbox: this process already has {threads} threads, and Landlock would confine only one of them; check for a preloaded library that starts threads"
     );
     Ok(())
+}
+
+fn kernel_has_landlock() -> bool {
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    required.handle_access(AccessFs::Execute).and_then(Ruleset::create).is_ok()
 }
 
 impl SandboxStatus {
@@ -146,7 +152,9 @@ mod tests {
         // The test's own thread is alive while the new thread tries to enter.
         let enter = || Sandbox::enter(&ConfigDir::new(root.path()), &state).err().unwrap().to_string();
         let error = std::thread::scope(|scope| scope.spawn(enter).join().unwrap());
-        assert!(error.starts_with("cannot enter the sandbox: this process already has"), "{error}");
+        // Without Landlock it gets as far as the missing agent.toml.
+        let is_refused = error.starts_with("cannot enter the sandbox: this process already has");
+        assert_eq!(is_refused, kernel_has_landlock(), "{error}");
         assert!(!state.exists());
     }
 

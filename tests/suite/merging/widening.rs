@@ -90,7 +90,7 @@ async fn the_page_keeps_edits_and_asks_for_each_widening() {
     ];
     page.submit(taken.assert_shows("`limit` is dropped"), "approve", &approve[..3])
         .await
-        .assert_shows("a yes of its own");
+        .assert_shows("its own confirmation");
     page.submit(&taken, "approve", &approve).await.assert_shows("Approved tickets.");
     assert!(source.file().starts_with(&ADMINS_KEYS.replace("limit = \"100/1h\"\n", "")), "{}", source.file());
 }

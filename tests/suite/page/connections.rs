@@ -26,7 +26,7 @@ async fn only_the_reviewed_proposal_is_approved_and_only_item_by_item() {
     assert!(!pasted.assert_shows("never the secret itself").html.contains("canary"));
 
     let reviewed = page.submit(&blank, "approve", &[TOKEN_REFERENCE, REVIEW]).await;
-    page.submit(&reviewed, "approve", &APPROVE[..1]).await.assert_shows("a yes of its own");
+    page.submit(&reviewed, "approve", &APPROVE[..1]).await.assert_shows("its own confirmation");
     page.submit(&reviewed, "approve", &[APPROVE[0], APPROVE[1], ("secret.token", "vault:kv/other#token")])
         .await
         .assert_shows("nothing was approved");
@@ -73,7 +73,7 @@ async fn on_a_read_only_folder_approving_and_revoking_end_in_what_to_commit() {
     let revoked = page.submit(&page.get("connection?name=api").await, "revoke", &[("sure", "on")]).await;
     assert!(
         revoked
-            .assert_shows("api serves until this is committed")
+            .assert_shows("api stays in use until this is committed")
             .preformatted("file")
             .starts_with("revoked_at = ")
     );

@@ -8,7 +8,7 @@ use serde_json::json;
 
 /// Reads the routes from the router's source code, so that new routes are tested automatically.
 fn routes() -> Vec<(Method, String)> {
-    let source = std::fs::read_to_string(in_checkout("agent/src/page/routes.rs")).unwrap();
+    let source = std::fs::read_to_string(in_checkout("admin/src/page/routes.rs")).unwrap();
     let of = |method: Method| {
         let start = format!("(\"{method}\", \"");
         let pieces = source.split(&start).skip(1);

@@ -20,7 +20,7 @@ async fn the_overview_follows_the_agent_its_stores_and_its_files() {
     let (overview, status) = (page.get("overview").await, rig.site.status().await);
     overview
         .assert_shows("Link Up")
-        .assert_shows("Nothing does.")
+        .assert_shows("Nothing needs attention.")
         .assert_shows("2 answered 1 refused 1 failed")
         .assert_shows(&status["policy"]["digest"].as_str().unwrap()[7..19]);
     rig.store.on("/v1/", |_| Reply::new(403, &[], "{}"));

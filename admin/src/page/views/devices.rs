@@ -7,12 +7,12 @@ use anyhow::{Context, anyhow, ensure};
 use legate_authoring::AllowlistEdit;
 use legate_daemon::{DeviceStatus, PinChange};
 use legate_dial::{Pin, Shown};
-use legate_executor::{Provider, first_contact};
+use legate_executor::Provider;
 use legate_policy::{PinSource, Rules};
 use serde_json::{Value, json};
 
 use super::{commit, is_reference};
-use crate::devices::{
+use crate::devices::{fetch_certificate, 
     ButtonPairing, NewDevice, change_first_use_pin, find_provider, pin_of, pin_to_add, statuses,
 };
 use crate::page::paging::page_of;
@@ -68,7 +68,7 @@ async fn try_to_pair(request: &PageRequest) -> anyhow::Result<Reply> {
 
     let mut allowlist = AllowlistEdit::open(&directories.config())?;
     let (rules, name) = (allowlist.validate()?, wanted.name.as_str());
-    let shown = first_contact(&rules.allowlist, &wanted.origin).await.map_err(anyhow::Error::msg)?;
+    let shown = fetch_certificate(&wanted.origin, &rules, directories).await.map_err(anyhow::Error::msg)?;
     let new = pin_to_add(&wanted, &shown, &rules, fields.given("public_key").is_some())
         .map_err(anyhow::Error::msg)?;
     if new.is_none() && pairing.is_none() {
@@ -129,7 +129,7 @@ pub(in crate::page) async fn repin(request: &PageRequest) -> anyhow::Result<Repl
     let device = rules.devices.get(name).with_context(|| format!("there is no device `{name}` any more"))?;
     let old = pin_of(device, directories)?;
     let shown =
-        first_contact(&rules.allowlist, &device.origin).await.map_err(|error| anyhow!("{name}: {error}"))?;
+        fetch_certificate(&device.origin, &rules, directories).await.map_err(|error| anyhow!("{name}: {error}"))?;
     let new = old.map_or(shown.certificate, |old| shown.like(old));
     if old == Some(new) {
         return request.done(

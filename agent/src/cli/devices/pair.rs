@@ -78,7 +78,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     reject_duplicates(&devices)?;
 
     let (mut new, mut failed, mut all_verified) = (0, 0, true);
-    for (device, contact) in devices.iter().zip(contact_all(&devices, &rules).await) {
+    for (device, contact) in devices.iter().zip(contact_all(&devices, &rules, directories).await) {
         let label = format!("{} at {}", device.name.as_str(), device.origin.authority());
         match contact.and_then(|shown| Ok((pin_to_add(device, &shown, &rules, arguments.public_key)?, shown)))
         {
@@ -160,9 +160,9 @@ fn warn_about_credentials(devices: &[NewDevice], directories: &Directories) {
     }
 }
 
-async fn contact_all(devices: &[NewDevice], rules: &Rules) -> Vec<Result<Shown, String>> {
+async fn contact_all(devices: &[NewDevice], rules: &Rules, directories: &Directories) -> Vec<Result<Shown, String>> {
     let progress =
         if devices.len() > 1 { ProgressBar::new(devices.len() as u64) } else { ProgressBar::hidden() };
     let progress = progress.with_finish(ProgressFinish::AndClear);
-    fetch_certificates(devices, rules, || progress.inc(1)).await
+    fetch_certificates(devices, rules, directories, || progress.inc(1)).await
 }

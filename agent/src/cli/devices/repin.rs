@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use legate_admin::devices::{change_first_use_pin, pin_of};
+use legate_admin::devices::{fetch_certificate, change_first_use_pin, pin_of};
 use legate_authoring::AllowlistEdit;
 use legate_daemon::PinChange;
 use legate_dial::Pin;
@@ -35,7 +35,7 @@ impl Repin {
             .get(name)
             .with_context(|| format!("there is no device `{name}`; see `legate devices list`"))?;
         let old = pin_of(device, directories)?;
-        let shown = match legate_executor::first_contact(&rules.allowlist, &device.origin).await {
+        let shown = match fetch_certificate(&device.origin, &rules, directories).await {
             Ok(shown) => shown,
             Err(error) => return refused(error),
         };
