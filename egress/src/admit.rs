@@ -10,7 +10,7 @@ use legate_state::Pins;
 
 use crate::error::{Denial, EgressError};
 
-/// Where a request wants to go.
+/// The destination of a request.
 #[derive(Clone, Copy)]
 pub struct Target<'t> {
     /// The origin and, for HTTP, the method and the path.
@@ -31,7 +31,7 @@ pub struct Route {
 }
 
 pub(crate) enum Via {
-    /// The name was resolved once, when it was admitted. Only those addresses are dialled.
+    /// The name was resolved once, when it was admitted. Sockets go only to those addresses.
     Network(Admitted, Option<PinnedDevice>),
     /// The connection's own Unix socket.
     Helper(std::path::PathBuf),
@@ -69,7 +69,7 @@ impl Hop {
     }
 }
 
-/// Proof that the allowlist in force still admits a route. It is good for sending one request.
+/// Proof that the allowlist in force still admits a route. Sending one request uses it up.
 #[must_use]
 pub struct Rechecked(());
 
@@ -120,12 +120,14 @@ pub(crate) async fn admit_addresses(
     let addresses = match literal {
         _ if !given.is_empty() => given.to_vec(),
         Some(address) => vec![address],
+        // A device must have a literal address, so the allowlist refuses a name without a lookup.
+        None if device.is_some() => Vec::new(),
         // The proxy resolves the name.
         None if allowlist.goes_via_proxy(request) => Vec::new(),
         None => legate_dial::resolve(&request.origin.host().to_string()).await?,
     };
     let is_own = |&address: &SocketAddr| own_listener.is_some_and(|own| reaches_listener(address, own));
-    match ask_allowlist(allowlist, request, device, &addresses) {
+    match apply_allowlist(allowlist, request, device, &addresses) {
         Err(verdict) => Err(denied(&verdict, addresses)),
         Ok(admitted) if admitted.addresses().iter().any(is_own) => Err(EgressError::Denied(Denial {
             reason: "no rule can open the agent's own listener".into(),
@@ -137,7 +139,7 @@ pub(crate) async fn admit_addresses(
     }
 }
 
-fn ask_allowlist<'a>(
+fn apply_allowlist<'a>(
     allowlist: &'a Allowlist,
     request: Request<'_>,
     device: Option<&str>,
@@ -155,7 +157,7 @@ fn denied(verdict: &Verdict<'_>, addresses: Vec<IpAddr>) -> EgressError {
 }
 
 fn reaches_listener(address: SocketAddr, listener: SocketAddr) -> bool {
-    // Only an address of this machine can be bound.
+    // Binding succeeds only for an address of this machine.
     let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
     listener.port() == address.port()
         && (listener.ip().to_canonical() == address.ip() || (listener.ip().is_unspecified() && is_local()))
@@ -202,10 +204,10 @@ impl Route {
         let is_still_admitted = || {
             let request = Request { origin: &self.origin, method, path: self.path.as_ref() };
             let device = self.device().map(|pinned| pinned.name.as_str());
-            ask_allowlist(&rules.allowlist, request, device, hop.address().as_slice())
+            apply_allowlist(&rules.allowlist, request, device, hop.address().as_slice())
                 .is_ok_and(|admitted| hop.rule_in(&admitted).is_some())
         };
-        // The allowlist does not cover a helper's socket. Its connection file names it.
+        // The allowlist does not cover a helper's socket. The connection file alone allows that socket.
         let holds = self.includes(hop) && (hop == Hop::Helper || (is_same_device && is_still_admitted()));
         holds.then_some(Rechecked(())).ok_or(EgressError::Stale)
     }

@@ -58,7 +58,7 @@ impl Egress {
         self.dialer.proxy().map(ToString::to_string)
     }
 
-    /// Calls [`admit`](crate::admit) with this agent's pins and listener.
+    /// Calls [`admit()`](crate::admit()) with this agent's pins and listener.
     pub async fn admit(&self, allowlist: &Allowlist, target: Target<'_>) -> Result<Route, EgressError> {
         admit::admit(allowlist, target, &self.pins, self.own_listener).await
     }
@@ -137,7 +137,7 @@ impl Egress {
 
 /// Returns the certificate of the device at `origin`, which has no pin yet or is getting a new one.
 ///
-/// Only a TLS handshake is sent. An address that a deny rule covers is not dialled.
+/// Only a TLS handshake is sent. The agent does not connect to an address that a deny rule covers.
 pub async fn first_contact(
     allowlist: &Allowlist,
     origin: &Origin,

@@ -17,7 +17,7 @@ pub enum EgressError {
     #[error("the allowlist changed while the request waited; try again")]
     Stale,
     /// The device is waiting for its first-use pin.
-    #[error("the device `{device}` has no pin yet; the running agent takes it once the device answers")]
+    #[error("the device `{device}` has no pin yet; the running agent takes the pin once the device responds")]
     Unpinned {
         /// The device's name.
         device: String,

@@ -1,6 +1,7 @@
 //! HTTP/1.1 on a socket to a target.
 //!
-//! No background task owns the socket: whoever holds it drives it, and dropping it closes it at once.
+//! No background task owns the socket. The code that holds the socket drives it, and dropping the socket closes it at
+//! once.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};

@@ -2,7 +2,7 @@
 //!
 //! Jobs, checks, protocols, token requests, pairing and `legate doctor` all take the same three steps:
 //!
-//! 1. [`admit`] checks a request against the allowlist, and returns a [`Route`].
+//! 1. [`admit()`] checks a request against the allowlist, and returns a [`Route`].
 //! 2. [`Egress::connect`] opens a [`Socket`] along that route. `connect.rs` is the one file that dials a target.
 //! 3. [`Egress::recheck`] checks the route against the allowlist that is in force now, and returns [`Rechecked`].
 //!    A socket carries a request only in exchange for that value.

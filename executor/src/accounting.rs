@@ -1,4 +1,4 @@
-//! However a job ends, it is journalled, counted and audited here (LEGATE-SEC-011).
+//! Every job ends here, whatever its outcome: it is journalled, counted and audited (LEGATE-SEC-011).
 
 use legate_policy::{Class, Inert};
 use legate_protocol::{Failure, Job, JobId, Outcome, Sent};
@@ -11,7 +11,7 @@ use crate::gates::JobResponse;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
 
-/// Accounts for a job that was never run. `job` is absent if it was unreadable.
+/// Audits and counts a job that was never run. `job` is `None` if the job could not be parsed.
 pub(crate) fn record_refusal(
     resources: &Resources,
     id: &JobId,
@@ -25,7 +25,8 @@ pub(crate) fn record_refusal(
     report(resources, id, job, &facts, is_recorded.then_some(detail));
 }
 
-/// Accounts for a job whose `run` panicked. It may have been a write, so its line is kept as evidence.
+/// Audits and counts a job whose `run` panicked. The job may have been a write, so its audit line is kept as
+/// evidence.
 pub(crate) fn record_panic(resources: &Resources, job: &Job, failure: &Failure) {
     let mut facts = first_facts(job);
     note_failure(&mut facts, failure);
@@ -33,21 +34,22 @@ pub(crate) fn record_panic(resources: &Resources, job: &Job, failure: &Failure) 
     report(resources, &job.id, Some(job), &facts, Some("the agent has a bug; report it"));
 }
 
-/// An answer is returned only once its line is in the record.
+/// Audits and counts a job that ran. A response is returned only after its line is in the audit log.
 pub(crate) async fn finish(
     resources: &Resources,
     call: &Call,
     context: JobContext<'_>,
-    mut ended: Result<JobResponse, Refusal>,
+    mut outcome: Result<JobResponse, Refusal>,
 ) -> Finished {
     let JobContext { mut facts, sent, journalled, has_called_target, mut charges, .. } = context;
     let id = &call.job.id;
     if journalled {
         resources.services.journal.record(id, Write { digest: call.digest, sent_at: call.job.sent_at, sent });
     }
-    // A check that could not connect has sent nothing, but its verdict is an answer.
-    let had_effect = sent != Sent::No || has_called_target || ended.is_ok();
-    // Otherwise the platform could fill the space for evidence with writes that it cancels just in time.
+    // A check that could not connect has sent nothing, but its verdict still counts as an effect.
+    let had_effect = sent != Sent::No || has_called_target || outcome.is_ok();
+    // Refunds for unsent writes are limited. Otherwise the platform could fill the space for evidence with writes
+    // that it cancels just before they are sent.
     let is_refundable = sent == Sent::No && (!journalled || resources.services.audit.excuse_unsent_write());
     if is_refundable {
         resources.rate_limits.refund_standing(&mut charges);
@@ -64,20 +66,20 @@ pub(crate) async fn finish(
         (false, false, false) => JobKind::Refusal,
     };
     facts.duration_ms = Some(call.arrived.elapsed().as_micros() as f64 / 1000.0);
-    note_ending(&mut facts, &mut ended, sent);
+    note_outcome(&mut facts, &mut outcome, sent);
     let line = resources.services.audit.job(id, &facts, kind);
     let is_recorded = line.is_some();
-    // The other jobs that are ready end meanwhile, and one write records them all.
+    // Yielding lets other jobs that are ready stage their lines too, so that one disk write covers them all.
     tokio::task::yield_now().await;
-    if let (Some(Err(fault)), Ok(_)) = (line.map(StagedLine::write), &ended) {
-        ended = Err(fault.into());
-        note_ending(&mut facts, &mut ended, sent);
+    if let (Some(Err(error)), Ok(_)) = (line.map(StagedLine::write), &outcome) {
+        outcome = Err(error.into());
+        note_outcome(&mut facts, &mut outcome, sent);
     }
 
     let wrote = journalled && sent != Sent::No;
-    let finished = match ended {
+    let finished = match outcome {
         Ok(JobResponse { http, body, redactions, dropped_headers }) => {
-            tracing::debug!(job = %id, status = http.status, "job answered");
+            tracing::debug!(job = %id, status = http.status, "job succeeded");
             Finished {
                 outcome: Outcome::Answered { http, redactions, dropped_headers },
                 body,
@@ -93,7 +95,10 @@ pub(crate) async fn finish(
     finished
 }
 
-/// Tells the metrics and the log. A flood that the record only counts has no `failure`, to keep it out of the log.
+/// Reports a job to the metrics and, if it has a `failure`, to the log.
+///
+/// During a flood of refusals, the audit log only counts them. Callers then pass no `failure`, so that the flood
+/// stays out of the log too.
 fn report(resources: &Resources, id: &JobId, job: Option<&Job>, facts: &JobFacts, failure: Option<&str>) {
     let known = facts.connection.as_deref().filter(|name| resources.policy.borrow().grant(name).is_some());
     (resources.services.observer)(known.unwrap_or_default(), job, facts);
@@ -102,11 +107,12 @@ fn report(resources: &Resources, id: &JobId, job: Option<&Job>, facts: &JobFacts
     }
 }
 
-fn note_ending(facts: &mut JobFacts, ended: &mut Result<JobResponse, Refusal>, sent: Sent) {
-    match ended {
-        Ok(answer) => {
-            (facts.outcome, facts.sent, facts.redactions) = (Some("ok"), Some(sent), Some(answer.redactions));
-            facts.response_bytes = Some(answer.body.as_bytes().len() as u64);
+fn note_outcome(facts: &mut JobFacts, outcome: &mut Result<JobResponse, Refusal>, sent: Sent) {
+    match outcome {
+        Ok(response) => {
+            (facts.outcome, facts.sent, facts.redactions) =
+                (Some("ok"), Some(sent), Some(response.redactions));
+            facts.response_bytes = Some(response.body.as_bytes().len() as u64);
         }
         Err(Refusal { failure, .. }) => {
             failure.sent = failure.sent.max(sent);

@@ -1,5 +1,6 @@
-//! The writes that wait for a person (LEGATE-SEC-019). Nothing on the link can say yes here, short of
-//! an approver's signature.
+//! The queue of writes that wait for a person's approval (LEGATE-SEC-019).
+//!
+//! The only thing from the link that can approve a write is an approver's signature.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,28 +15,28 @@ use tokio::sync::oneshot;
 
 use crate::refusal::Refusal;
 
-const MOST_WRITES: usize = 128;
-const MOST_OF_ONE_CONNECTION: usize = 32;
-/// Room for the largest write, and little of the byte budget besides.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_WRITES: usize = 128;
+const MAX_WRITES_PER_CONNECTION: usize = 32;
+/// The largest write fits in this, and the queue still takes only a small part of the memory budget.
+const MAX_BYTES: usize = 16 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(30);
-const LONGEST_VALIDITY_MS: u64 = 3_600_000;
-/// Each try hashes the whole request.
-const MOST_BAD_SIGNATURES: u8 = 5;
+const MAX_SIGNATURE_VALIDITY_MS: u64 = 3_600_000;
+/// Attempts are limited because each one hashes the whole request.
+const MAX_BAD_SIGNATURES: u8 = 5;
 const CODE_LENGTH: usize = 12;
 
-/// A waiting write, as its admin sees it.
+/// A write that waits for approval, as an admin sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WaitingWrite {
-    /// Names this one wait. The platform chooses a job's id, and could give it to another write meanwhile.
+    /// Identifies this wait. The job's id cannot do that, because the platform could reuse the id for another write.
     pub code: String,
-    /// Where it would go.
+    /// The origin that the write would go to.
     pub origin: String,
-    /// What the connection would add, with each secret by its name.
+    /// What the connection would add to the request. Each secret appears by its name, not its value.
     pub additions: Vec<String>,
-    /// When it is denied, if nobody has answered.
+    /// The time at which the write is denied, if nobody has decided by then.
     pub until: Timestamp,
-    /// The request.
+    /// The request to approve.
     pub request: Challenge,
 }
 
@@ -44,16 +45,17 @@ pub struct WaitingWrite {
 pub struct Notice {
     /// See [`WaitingWrite::code`].
     pub code: String,
-    /// When it is denied, if nobody has answered.
+    /// The time at which the write is denied, if nobody has decided by then.
     pub until: Instant,
-    /// What an approver may sign. It is empty if the connection has none.
+    /// The challenge that an approver may sign. It is empty if the connection has no approvers.
     pub challenge: Bytes,
 }
 
-/// Who said yes, or why the answer is no.
+/// The name of whoever approved a write, or the refusal.
 pub(crate) type Decision = Result<String, Refusal>;
 
-/// A yes, kept for when the job is judged again. It holds only for the same request on the same grant.
+/// An approval that is kept in case the job goes through the gates again. It remains valid only for the same version
+/// of the connection and the same origin.
 pub(crate) struct Approval {
     pub(crate) by: String,
     pub(crate) connection: Arc<Connection>,
@@ -67,7 +69,7 @@ struct Entry {
     decided: oneshot::Sender<Decision>,
 }
 
-/// The queue, oldest first.
+/// The writes that wait for approval, oldest first.
 #[derive(Default)]
 pub struct ApprovalQueue(Mutex<Queue>);
 
@@ -77,66 +79,71 @@ struct Queue {
     is_closed: bool,
 }
 
-/// A write's place in the queue, given up on drop.
+/// A write's slot in the queue. Dropping this value removes the write from the queue.
 pub(crate) struct QueueEntry<'a> {
-    room: &'a ApprovalQueue,
+    queue: &'a ApprovalQueue,
     pub(crate) notice: Notice,
     pub(crate) decision: oneshot::Receiver<Decision>,
 }
 
 impl ApprovalQueue {
-    /// Every waiting write.
+    /// Returns every waiting write.
     pub fn list(&self) -> Vec<WaitingWrite> {
         self.0.lock().entries.iter().map(|entry| entry.write.clone()).collect()
     }
 
-    /// Whether the write with that code still waits.
+    /// Whether the write with this code is still waiting.
     pub fn has(&self, code: &str) -> bool {
         self.0.lock().entries.iter().any(|entry| entry.write.code == code)
     }
 
-    /// How many there are.
+    /// The number of waiting writes.
     pub fn count(&self) -> usize {
         self.0.lock().entries.len()
     }
 
-    /// Answers the write with that code in the name of `admin`, and returns it if it still waited.
+    /// Approves or denies the write with this code, in the name of `admin`. Returns the write if it was still
+    /// waiting.
     pub fn decide(&self, code: &str, is_allowed: bool, admin: &str) -> Option<WaitingWrite> {
         let entry = self.take(code)?;
-        let denial = || Refusal::new(Code::ConfirmDenied, "denied", format!("{admin} said no"));
+        let denial = || Refusal::new(Code::ConfirmDenied, "denied", format!("{admin} denied the write"));
         entry.decided.send(is_allowed.then(|| admin.to_owned()).ok_or_else(denial)).ok().map(|()| entry.write)
     }
 
-    /// Lets a write go if an approver has signed exactly that. The error is a word for the platform.
+    /// Approves a write if an approver has signed exactly that write. The error is the reason that the platform gets.
     pub fn release(&self, release: &Release) -> Result<(), &'static str> {
         let entries = &mut self.0.lock().entries;
         let index =
             entries.iter().position(|entry| entry.write.request.id == release.id).ok_or("not_waiting")?;
         let now = Timestamp::now().as_millisecond().unsigned_abs();
-        if !(now..=now + LONGEST_VALIDITY_MS).contains(&release.expires_at) {
+        if !(now..=now + MAX_SIGNATURE_VALIDITY_MS).contains(&release.expires_at) {
             return Err("expired");
         }
         let entry = &mut entries[index];
-        let approvers = entry.connection.asking.as_ref().map_or(&[][..], |asking| &asking.approvers);
+        let approvers = entry.connection.asking.as_ref().map_or(&[][..], |settings| &settings.approvers);
         let message = Challenge::message(&entry.write.request.to_json(), release.expires_at);
         let signer = Approver::who_signed(approvers, &message, &release.signature).map(Approver::name);
         entry.bad_signatures += u8::from(signer.is_none());
         let (decision, outcome) = match signer {
             Some(name) => (Ok(format!("approver {name}")), Ok(())),
-            None if entry.bad_signatures < MOST_BAD_SIGNATURES => return Err("signature"),
+            None if entry.bad_signatures < MAX_BAD_SIGNATURES => return Err("signature"),
             None => (
-                Err(Refusal::new(Code::ConfirmDenied, "signature", "too many bad signatures came for it")),
+                Err(Refusal::new(
+                    Code::ConfirmDenied,
+                    "signature",
+                    "the write received too many bad signatures",
+                )),
                 Err("signature"),
             ),
         };
         entries.remove(index).decided.send(decision).map_err(|_| "not_waiting").and(outcome)
     }
 
-    pub(crate) fn deny_all(&self, why: &Refusal) {
-        self.0.lock().entries.drain(..).for_each(|entry| drop(entry.decided.send(Err(why.clone()))));
+    pub(crate) fn deny_all(&self, refusal: &Refusal) {
+        self.0.lock().entries.drain(..).for_each(|entry| drop(entry.decided.send(Err(refusal.clone()))));
     }
 
-    /// Hands them all back, and any that come later, so that another replica can take them.
+    /// Refuses all waiting writes, and any that come later, with `draining`. Another replica can then take them.
     pub fn close(&self) {
         let mut queue = self.0.lock();
         queue.is_closed = true;
@@ -158,25 +165,27 @@ impl ApprovalQueue {
             queue.entries.iter().filter(|entry| entry.connection.name == connection.name).count();
         let requests = queue.entries.iter().map(|entry| &entry.write.request).chain([&request]);
         let bytes: usize = requests.map(|request| request.body_base64.len()).sum();
-        if queue.entries.len() >= MOST_WRITES || of_connection >= MOST_OF_ONE_CONNECTION || bytes > MOST_BYTES
+        if queue.entries.len() >= MAX_WRITES
+            || of_connection >= MAX_WRITES_PER_CONNECTION
+            || bytes > MAX_BYTES
         {
-            let detail = "too many writes wait for a person; answer them with `legate confirms`";
+            let detail = "too many writes wait for a person; approve or deny them with `legate confirms`";
             return Err(Refusal::new(Code::Busy, "confirms", detail).retry_after(RETRY_AFTER));
         }
-        let has_approvers = connection.asking.as_ref().is_some_and(|asking| !asking.approvers.is_empty());
+        let has_approvers = connection.asking.as_ref().is_some_and(|settings| !settings.approvers.is_empty());
         let challenge = if has_approvers { request.to_json().into() } else { Bytes::new() };
         let (code, (decided, decision)) =
             (request.nonce.chars().take(CODE_LENGTH).collect::<String>(), oneshot::channel());
         let left = until.saturating_duration_since(Instant::now());
         let write = WaitingWrite {
-            additions: connection.credential.additions().map(|(words, _)| words).collect(),
+            additions: connection.credential.additions().map(|(text, _)| text).collect(),
             code: code.clone(),
             origin,
             until: Timestamp::now() + left,
             request,
         };
         queue.entries.push(Entry { write, connection: connection.clone(), bad_signatures: 0, decided });
-        Ok(QueueEntry { room: self, notice: Notice { code, until, challenge }, decision })
+        Ok(QueueEntry { queue: self, notice: Notice { code, until, challenge }, decision })
     }
 
     fn take(&self, code: &str) -> Option<Entry> {
@@ -187,10 +196,10 @@ impl ApprovalQueue {
 
 impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
-        self.room.take(&self.notice.code);
+        self.queue.take(&self.notice.code);
     }
 }
 
 fn draining() -> Refusal {
-    Refusal::plain(Code::Draining, "the agent is shutting down, so nobody can be asked")
+    Refusal::plain(Code::Draining, "the agent is shutting down, so no write can wait for approval")
 }

@@ -3,26 +3,34 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use legate_protocol::{Job, Outcome};
-use legate_redact::Redacted;
+use legate_protocol::{Audience, Job, Outcome};
+use legate_redact::{Redact, Redacted, Redactor};
 
 use crate::approvals::Notice;
 
-/// Is told each time that the job begins to wait for a person.
+/// A callback that runs each time the job starts to wait for a person's approval.
 pub type OnWait<'a> = &'a (dyn Fn(Notice) + Sync);
 
 /// A job as it arrived.
 pub struct Call {
-    /// Its header.
+    /// The header of the job's record.
     pub job: Job,
     /// The request's body.
     pub body: Bytes,
-    /// SHA-256 of its record.
+    /// The SHA-256 of the job's record.
     pub digest: [u8; 32],
-    /// When it first arrived.
+    /// When the job first arrived.
     pub arrived: Instant,
-    /// The admin who makes this call, and has said yes to it. Never set for a job from the link.
+    /// The local admin who makes this call and has approved it. This is never set for a job from the link.
     pub approved_by: Option<String>,
+}
+
+impl Call {
+    /// Makes an empty redactor for this job. If a language model reads the result, it also removes private addresses.
+    pub(crate) fn new_redactor(&self) -> Redactor {
+        let is_for_model = self.job.audience == Some(Audience::Model);
+        Redactor::new(if is_for_model { Redact::SecretsAndPrivateAddresses } else { Redact::Secrets })
+    }
 }
 
 /// How a job ended.
@@ -51,8 +59,8 @@ pub struct Finished {
     pub outcome: Outcome,
     /// The redacted body of the response.
     pub body: Redacted,
-    /// It was a write that may have been sent, so its result must not be lost.
+    /// Whether the job was a write that may have been sent. The result of such a job must not be lost.
     pub wrote: bool,
-    /// The cause and remedy of a failure. It is for this machine, never for the platform.
+    /// The cause of a failure, and its fix. This text stays on the agent's machine, and never goes to the platform.
     pub detail: Option<String>,
 }

@@ -1,7 +1,7 @@
-//! How many jobs are taken in, and how many talk to targets at once (LEGATE-SEC-009).
+//! Limits how many jobs the agent accepts, and how many talk to targets at once (LEGATE-SEC-009).
 //!
-//! Both limits have a small reserve on top, open only to a destination or a consumer that holds next to
-//! nothing. So one that is slow can fill the limit and still not shut the others out.
+//! Each limit has a small reserve on top. Only a destination or a consumer that holds very few permits may use the
+//! reserve. So a slow destination can fill the limit, and jobs for other destinations still run.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -18,52 +18,55 @@ use crate::refusal::Refusal;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 pub(crate) struct ConcurrencyLimits {
-    names: RandomState,
-    /// Every job past the ceiling, whatever it is waiting for.
-    places: Mutex<Tally>,
-    turns: Arc<Mutex<Turns>>,
+    hasher: RandomState,
+    /// Counts every job that has passed gate 4, whether it is running or waiting.
+    queue_slots: Mutex<PermitCounts>,
+    scheduler: Arc<Mutex<Scheduler>>,
 }
 
-/// The jobs of one consumer to one destination. Both are hashes, under a key that the plane cannot know.
+/// Identifies the jobs of one consumer to one destination. Both are hashed with a random key, so the control plane
+/// cannot choose names that collide.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Flow {
+struct JobGroup {
     destination: u64,
     consumer: u64,
-    /// The most that the destination may hold, however much room there is.
+    /// The most permits that the destination may hold, even if more are free.
     cap: Option<u32>,
 }
 
-struct Tally {
+struct PermitCounts {
     limit: usize,
     total: usize,
     by_destination: HashMap<u64, usize>,
     by_consumer: HashMap<u64, usize>,
 }
 
-struct Turns {
-    running: Tally,
-    waiting: HashMap<Flow, VecDeque<(u64, oneshot::Sender<()>)>>,
+struct Scheduler {
+    running: PermitCounts,
+    waiting: HashMap<JobGroup, VecDeque<(u64, oneshot::Sender<()>)>>,
     tickets: u64,
 }
 
-/// A job's place among those taken in.
-pub(crate) struct QueuePermit<'a>(&'a ConcurrencyLimits, Flow);
+/// A job's queue slot. The job holds it from gate 4 until it ends.
+pub(crate) struct QueuePermit<'a>(&'a ConcurrencyLimits, JobGroup);
 
-/// A job's turn to talk to its target, or its wait for one.
+/// A job's permit to talk to its target. Until the permit is granted, this value holds the job's position in the wait
+/// list.
 pub(crate) struct ConcurrencyPermit {
-    turns: Arc<Mutex<Turns>>,
-    flow: Flow,
+    scheduler: Arc<Mutex<Scheduler>>,
+    group: JobGroup,
     ticket: u64,
 }
 
 impl ConcurrencyLimits {
     pub(crate) fn new(limits: &Limits) -> Self {
         let (running, waiting) = (limits.concurrent_jobs as usize, limits.waiting_jobs as usize);
-        let turns = Turns { running: Tally::new(running), waiting: HashMap::new(), tickets: 0 };
+        let scheduler =
+            Scheduler { running: PermitCounts::new(running), waiting: HashMap::new(), tickets: 0 };
         Self {
-            names: RandomState::new(),
-            places: Tally::new(running + waiting).into(),
-            turns: Arc::new(turns.into()),
+            hasher: RandomState::new(),
+            queue_slots: PermitCounts::new(running + waiting).into(),
+            scheduler: Arc::new(scheduler.into()),
         }
     }
 
@@ -72,118 +75,124 @@ impl ConcurrencyLimits {
         destination: impl Hash,
         consumer: &str,
     ) -> Result<QueuePermit<'_>, Refusal> {
-        let (flow, mut places) = (self.flow(destination, None, consumer), self.places.lock());
-        if !places.has_room(flow) {
+        let (group, mut queue_slots) = (self.group(destination, None, consumer), self.queue_slots.lock());
+        if !queue_slots.has_capacity(group) {
             let detail = "too many jobs are waiting; raise the [limits] if this recurs";
             return Err(Refusal::new(Code::Busy, "queue", detail).retry_after(RETRY_AFTER));
         }
-        places.add(flow);
-        Ok(QueuePermit(self, flow))
+        queue_slots.add(group);
+        Ok(QueuePermit(self, group))
     }
 
     pub(crate) async fn acquire(
         &self,
-        target: impl Hash,
+        destination: impl Hash,
         cap: Option<u32>,
         consumer: &str,
     ) -> ConcurrencyPermit {
-        let flow = self.flow(target, cap, consumer);
-        let (turn, called) = {
-            let mut turns = self.turns.lock();
-            turns.tickets += 1;
-            let turn = ConcurrencyPermit { turns: self.turns.clone(), flow, ticket: turns.tickets };
-            // Nobody who waits has room, or they would have been called. So this passes nobody over.
-            if turns.running.has_room(flow) {
-                turns.running.add(flow);
-                return turn;
+        let group = self.group(destination, cap, consumer);
+        let (permit, woken) = {
+            let mut scheduler = self.scheduler.lock();
+            scheduler.tickets += 1;
+            let permit =
+                ConcurrencyPermit { scheduler: self.scheduler.clone(), group, ticket: scheduler.tickets };
+            // Every waiting job that fits has already been woken, so starting this job now overtakes nobody.
+            if scheduler.running.has_capacity(group) {
+                scheduler.running.add(group);
+                return permit;
             }
-            let (call, called) = oneshot::channel();
-            turns.waiting.entry(flow).or_default().push_back((turn.ticket, call));
-            (turn, called)
+            let (waker, woken) = oneshot::channel();
+            scheduler.waiting.entry(group).or_default().push_back((permit.ticket, waker));
+            (permit, woken)
         };
-        called.await.ok();
-        turn
+        woken.await.ok();
+        permit
     }
 
-    fn flow(&self, destination: impl Hash, cap: Option<u32>, consumer: &str) -> Flow {
-        Flow { destination: self.names.hash_one(destination), consumer: self.names.hash_one(consumer), cap }
+    fn group(&self, destination: impl Hash, cap: Option<u32>, consumer: &str) -> JobGroup {
+        JobGroup {
+            destination: self.hasher.hash_one(destination),
+            consumer: self.hasher.hash_one(consumer),
+            cap,
+        }
     }
 }
 
 impl Drop for QueuePermit<'_> {
     fn drop(&mut self) {
-        self.0.places.lock().remove(self.1);
+        self.0.queue_slots.lock().remove(self.1);
     }
 }
 
 impl Drop for ConcurrencyPermit {
     fn drop(&mut self) {
-        let mut turns = self.turns.lock();
-        if turns.leave_queue(self.flow, self.ticket).is_none() {
-            turns.running.remove(self.flow);
-            turns.call_next();
+        let mut scheduler = self.scheduler.lock();
+        if scheduler.leave_queue(self.group, self.ticket).is_none() {
+            scheduler.running.remove(self.group);
+            scheduler.wake_next();
         }
     }
 }
 
-impl Turns {
-    fn leave_queue(&mut self, flow: Flow, ticket: u64) -> Option<oneshot::Sender<()>> {
-        let queue = self.waiting.get_mut(&flow)?;
-        let (_, call) = queue.remove(queue.binary_search_by_key(&ticket, |(waiting, _)| *waiting).ok()?)?;
+impl Scheduler {
+    fn leave_queue(&mut self, group: JobGroup, ticket: u64) -> Option<oneshot::Sender<()>> {
+        let queue = self.waiting.get_mut(&group)?;
+        let (_, waker) = queue.remove(queue.binary_search_by_key(&ticket, |(waiting, _)| *waiting).ok()?)?;
         if queue.is_empty() {
-            self.waiting.remove(&flow);
+            self.waiting.remove(&group);
         }
-        Some(call)
+        Some(waker)
     }
 
-    /// Those who hold least go first, and among equals those who came first.
-    fn call_next(&mut self) {
+    /// Grants permits to waiting jobs. The destination and consumer that hold the fewest permits go first. Among
+    /// equals, the oldest job goes first.
+    fn wake_next(&mut self) {
         loop {
-            let with_room = self.waiting.iter().filter(|(flow, _)| self.running.has_room(**flow));
-            let first_in_line = with_room
-                .filter_map(|(&flow, queue)| Some((self.running.held_by(flow), queue.front()?.0, flow)));
-            let Some((_, ticket, flow)) =
-                first_in_line.min_by_key(|&(held, ticket, _)| (held.0 + held.1, ticket))
+            let eligible = self.waiting.iter().filter(|(group, _)| self.running.has_capacity(**group));
+            let oldest_of_each = eligible
+                .filter_map(|(&group, queue)| Some((self.running.held_by(group), queue.front()?.0, group)));
+            let Some((_, ticket, group)) =
+                oldest_of_each.min_by_key(|&(held, ticket, _)| (held.0 + held.1, ticket))
             else {
                 return;
             };
-            self.running.add(flow);
-            self.leave_queue(flow, ticket).and_then(|call| call.send(()).ok());
+            self.running.add(group);
+            self.leave_queue(group, ticket).and_then(|waker| waker.send(()).ok());
         }
     }
 }
 
-impl Tally {
+impl PermitCounts {
     fn new(limit: usize) -> Self {
         Self { limit, total: 0, by_destination: HashMap::new(), by_consumer: HashMap::new() }
     }
 
-    fn held_by(&self, flow: Flow) -> (usize, usize) {
+    fn held_by(&self, group: JobGroup) -> (usize, usize) {
         let held = |counts: &HashMap<u64, usize>, key| counts.get(&key).copied().unwrap_or(0);
-        (held(&self.by_destination, flow.destination), held(&self.by_consumer, flow.consumer))
+        (held(&self.by_destination, group.destination), held(&self.by_consumer, group.consumer))
     }
 
-    /// The plane can make up consumers, so they get only the first half of the reserve.
-    fn has_room(&self, flow: Flow) -> bool {
-        let (few, (by_destination, by_consumer)) = (self.limit.div_ceil(8), self.held_by(flow));
-        if flow.cap.is_some_and(|cap| by_destination >= cap as usize) {
+    /// The control plane can invent consumers, so a consumer's low count opens only the first half of the reserve.
+    fn has_capacity(&self, group: JobGroup) -> bool {
+        let (small_share, (by_destination, by_consumer)) = (self.limit.div_ceil(8), self.held_by(group));
+        if group.cap.is_some_and(|cap| by_destination >= cap as usize) {
             return false;
         }
         self.total < self.limit
-            || (by_consumer < few && self.total < self.limit + 2 * few)
-            || (by_destination < few && self.total < self.limit + 4 * few)
+            || (by_consumer < small_share && self.total < self.limit + 2 * small_share)
+            || (by_destination < small_share && self.total < self.limit + 4 * small_share)
     }
 
-    fn add(&mut self, flow: Flow) {
+    fn add(&mut self, group: JobGroup) {
         self.total += 1;
-        *self.by_destination.entry(flow.destination).or_default() += 1;
-        *self.by_consumer.entry(flow.consumer).or_default() += 1;
+        *self.by_destination.entry(group.destination).or_default() += 1;
+        *self.by_consumer.entry(group.consumer).or_default() += 1;
     }
 
-    fn remove(&mut self, flow: Flow) {
+    fn remove(&mut self, group: JobGroup) {
         self.total -= 1;
         for (counts, key) in
-            [(&mut self.by_destination, flow.destination), (&mut self.by_consumer, flow.consumer)]
+            [(&mut self.by_destination, group.destination), (&mut self.by_consumer, group.consumer)]
         {
             match counts.get_mut(&key) {
                 Some(count) if *count > 1 => *count -= 1,

@@ -11,21 +11,22 @@ use crate::call::OnWait;
 use crate::deadline::Deadline;
 use crate::rate_limits::Charges;
 
-/// How much of a name from the platform goes into the audit record.
+/// A name that the platform chose is cut to this many characters in the audit log.
 const NAME_CHARS: usize = 128;
 
-/// What a job has done so far. It outlives the pipeline, which a timeout can cut at any wait.
+/// What a job has done so far. This outlives the pipeline, because a timeout can stop the pipeline at any `await`.
 pub(crate) struct JobContext<'a> {
     pub(crate) facts: JobFacts,
     pub(crate) sent: Sent,
-    /// A request that does not count as the job's own has reached the target, such as a protocol's handshake.
+    /// Whether the target has received a request that does not count as the job's own, such as an MCP handshake.
     pub(crate) has_called_target: bool,
     pub(crate) charges: Charges,
-    /// It is a write, and the journal knows of it.
+    /// Whether the job is a write that is in the journal.
     pub(crate) journalled: bool,
     pub(crate) deadline: &'a Deadline,
     pub(crate) on_wait: Option<OnWait<'a>>,
-    /// Set at its first wait for a person, so that being judged again buys it no time.
+    /// When the wait for approval ends. It is set only once, so going through the gates again does not extend the
+    /// wait.
     pub(crate) waits_until: Option<Instant>,
     pub(crate) approval: Option<Approval>,
     pub(crate) timings: Timings,

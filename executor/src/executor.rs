@@ -26,8 +26,8 @@ use crate::resources::Resources;
 use crate::services::Services;
 use crate::{accounting, pipeline};
 
-/// How often a job is judged, if the policy keeps changing under it. Then it gets `busy`.
-const MOST_ATTEMPTS: usize = 16;
+/// How many times a job goes through the gates if the policy keeps changing. After that, the job fails with `busy`.
+const MAX_ATTEMPTS: usize = 16;
 
 /// Runs jobs through the gates.
 pub struct Executor {
@@ -37,7 +37,7 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// An executor under `policy`. It must be made inside a Tokio runtime.
+    /// Makes an executor that enforces `policy`. Call this inside a Tokio runtime.
     pub fn new(
         policy: Policy,
         config: &AgentConfig,
@@ -65,17 +65,18 @@ impl Executor {
         })
     }
 
-    /// The writes that wait for a person.
+    /// The queue of writes that wait for a person's approval.
     pub fn waiting(&self) -> &ApprovalQueue {
         &self.resources.approvals
     }
 
-    /// What is paused.
+    /// The kill switch, which says what is paused.
     pub fn kill_switch(&self) -> &KillSwitch {
         &self.resources.kill_switch
     }
 
-    /// Takes up a reload of the files and of `legate pause`. A pause denies the writes that wait for a person.
+    /// Updates the kill switch after a reload of the config or a `legate pause`. A pause also denies every write that
+    /// waits for approval.
     pub fn update_kill_switch(&self, files: PausedByFiles) {
         self.resources.kill_switch.update(files);
         if let Err(paused) = self.resources.kill_switch.check_write() {
@@ -83,13 +84,13 @@ impl Executor {
         }
     }
 
-    /// Refuses what each standing approval with a `limit` covers, for one of its windows from now. Limits
-    /// whose window is over `longest` are not affected.
-    pub fn assume_standing_limits_spent(&self, longest: Duration) {
-        self.resources.rate_limits.assume_spent(longest);
+    /// Treats the `limit` of each standing approval as used up, for one of its windows from now. A limit whose window
+    /// is longer than `max_window` is not affected.
+    pub fn assume_standing_limits_spent(&self, max_window: Duration) {
+        self.resources.rate_limits.assume_spent(max_window);
     }
 
-    /// What it works with.
+    /// The services that the executor was given.
     pub fn services(&self) -> &Services {
         &self.resources.services
     }
@@ -99,17 +100,18 @@ impl Executor {
         self.resources.policy()
     }
 
-    /// Puts `policy` in force, also for jobs that have passed the gates and are not yet sent.
-    /// What is cached for a connection that has changed or gone is dropped.
+    /// Puts `policy` in force. It also applies to jobs that have passed the gates but are not yet sent.
+    ///
+    /// Everything that is cached for a changed or removed connection is dropped.
     pub fn replace_policy(&self, policy: Policy) {
         let old = self.resources.policy.send_replace(policy.into());
         let new = self.policy();
-        let is_withdrawn = |name: &str| old.grant(name) != new.grant(name);
-        for connection in old.connections().filter(|connection| is_withdrawn(&connection.name)) {
+        let has_changed = |name: &str| old.grant(name) != new.grant(name);
+        for connection in old.connections().filter(|connection| has_changed(&connection.name)) {
             self.resources.services.stores.rejected(&connection.credential.secrets);
         }
-        self.resources.tokens.drop_withdrawn();
-        self.protocol_state.drop_withdrawn(&new);
+        self.resources.tokens.drop_outdated();
+        self.protocol_state.drop_outdated(&new);
     }
 
     /// The connections whose refresh token the provider has refused.
@@ -117,20 +119,21 @@ impl Executor {
         self.resources.tokens.needing_a_link()
     }
 
-    /// Each connection's pinned MCP tools that its server last described otherwise.
+    /// For each connection, the pinned MCP tools that differed from their pins when the server last listed them.
     pub fn changed_tools(&self) -> BTreeMap<String, Vec<String>> {
         self.protocol_state.changed_tools()
     }
 
-    /// Closes the sessions with targets, and then those with the stores.
+    /// Closes the sessions with targets, and then the sessions with stores.
     pub async fn shut_down(&self) {
         self.resources.tokens.shut_down().await;
         self.resources.services.stores.shut_down().await;
     }
 
-    /// Runs one job until it ends, its time is up, or `cancelled` resolves. By the time that this
-    /// returns, an unfinished request's socket is closed. `memory` grows to cover the response.
-    /// Without `on_wait`, no write waits for a person.
+    /// Runs one job until it ends, its deadline passes, or `cancelled` resolves.
+    ///
+    /// When this returns, the socket of an unfinished request is already closed. `memory` grows to cover the
+    /// response. If `on_wait` is `None`, a write that needs a person's approval is refused and does not wait.
     pub async fn run(
         &self,
         call: &Call,
@@ -138,19 +141,19 @@ impl Executor {
         cancelled: impl Future<Output = ()>,
         on_wait: Option<OnWait<'_>>,
     ) -> Finished {
-        let allowed = Duration::from_millis(call.job.timeout_ms).min(self.max_timeout);
-        let deadline = Deadline::new(call.arrived + allowed);
+        let timeout = Duration::from_millis(call.job.timeout_ms).min(self.max_timeout);
+        let deadline = Deadline::new((call.arrived + timeout).into());
         let mut context = JobContext::new(&call.job, &deadline, on_wait);
         context.facts.request_bytes = Some(call.body.len() as u64);
-        let ended = tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled it, or the agent is stopping")),
-            () = deadline.passed() => {
-                Err(Refusal::plain(Code::Timeout, format!("it was not done within {allowed:?}")))
+            () = cancelled => Err(Refusal::plain(Code::Cancelled, "the platform cancelled the job, or the agent is stopping")),
+            () = deadline.expired() => {
+                Err(Refusal::plain(Code::Timeout, format!("the job did not finish within {timeout:?}")))
             }
-            ended = self.under_current_policy(call, &mut context, memory) => ended,
+            outcome = self.under_current_policy(call, &mut context, memory) => outcome,
         };
-        accounting::finish(&self.resources, call, context, ended).await
+        accounting::finish(&self.resources, call, context, outcome).await
     }
 
     /// Audits and counts a job that was never run. `job` is `None` if the job could not be parsed.
@@ -174,10 +177,10 @@ impl Executor {
         loop {
             attempts += 1;
             match pipeline::run(call, &self.resources, &self.protocol_state, context, memory).await {
-                Err(refusal) if refusal.is_stale() && attempts < MOST_ATTEMPTS => {
+                Err(refusal) if refusal.is_stale() && attempts < MAX_ATTEMPTS => {
                     memory.shrink_to(admitted_with)
                 }
-                ended => return ended,
+                outcome => return outcome,
             }
         }
     }

@@ -7,35 +7,36 @@ use parking_lot::Mutex;
 
 use crate::refusal::Refusal;
 
-/// What the config directory says.
+/// What the files in the config directory pause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PausedByFiles {
-    /// `paused` in `agent.toml`.
+    /// The `paused` setting in `agent.toml`.
     pub setting: Paused,
-    /// `agent.toml` or the allowlist does not load, so a restriction in it may have been missed.
+    /// Whether `agent.toml` or the allowlist fails to load. The agent may then have missed a new restriction.
     pub is_broken: bool,
 }
 
-/// Says whether a job may go on.
+/// Decides whether a job may proceed or is paused.
 pub struct KillSwitch {
     command: Pause,
-    seen: Mutex<Seen>,
+    snapshot: Mutex<Snapshot>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Seen {
+struct Snapshot {
     files: PausedByFiles,
-    /// Reads go by this, so that they cost no look at the state directory.
+    /// The last known state of `legate pause`. Reads use this copy, so that they do not touch the state directory.
     command: Paused,
 }
 
 impl KillSwitch {
     pub(crate) fn new(command: Pause, setting: Paused) -> Self {
-        let seen = Seen { files: PausedByFiles { setting, is_broken: false }, command: command.get() };
-        Self { command, seen: seen.into() }
+        let snapshot =
+            Snapshot { files: PausedByFiles { setting, is_broken: false }, command: command.get() };
+        Self { command, snapshot: snapshot.into() }
     }
 
-    /// What is stopped now.
+    /// What is paused now.
     pub fn paused(&self) -> Paused {
         let PausedByFiles { setting, is_broken } = self.by_files();
         self.command.get().max(setting).max(if is_broken { Paused::Writes } else { Paused::Nothing })
@@ -43,17 +44,17 @@ impl KillSwitch {
 
     /// What the config directory said at the last reload.
     pub fn by_files(&self) -> PausedByFiles {
-        self.seen.lock().files
+        self.snapshot.lock().files
     }
 
-    /// Takes up a reload.
+    /// Records the state after a reload.
     pub fn update(&self, files: PausedByFiles) {
-        *self.seen.lock() = Seen { files, command: self.command.get() };
+        *self.snapshot.lock() = Snapshot { files, command: self.command.get() };
     }
 
-    /// Any job passes this, at its start and just before it leaves.
+    /// Refuses if all jobs are paused. Every job is checked when it starts, and again just before it is sent.
     pub(crate) fn check_job(&self) -> Result<(), Refusal> {
-        let Seen { files, command } = *self.seen.lock();
+        let Snapshot { files, command } = *self.snapshot.lock();
         if files.setting.max(command) < Paused::All {
             return Ok(());
         }

@@ -1,6 +1,7 @@
-//! Warns the admin when a secret is seen in a request or an answer (LEGATE-SEC-007).
+//! Warns the admin when a secret appears in a request or a response (LEGATE-SEC-007).
 //!
-//! No line quotes either. The platform can cause a sighting with every job, so the lines are rate-limited.
+//! A warning never quotes the request or the response. The platform can cause a warning with every job, so the
+//! warnings are rate-limited.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ const INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Leak {
     InRequest,
-    InAnswer,
+    InResponse,
 }
 
 /// When each kind of warning was last logged, by the connection's name.
@@ -22,25 +23,25 @@ pub(crate) enum Leak {
 pub(crate) struct LeakWarnings(Mutex<HashMap<(String, Leak), Instant>>);
 
 impl LeakWarnings {
-    pub(crate) fn report(&self, connection: &Connection, sighting: Leak) {
-        if !self.is_due(&connection.name, sighting, Instant::now()) {
+    pub(crate) fn report(&self, connection: &Connection, leak: Leak) {
+        if !self.is_due(&connection.name, leak, Instant::now()) {
             return;
         }
-        let warning = match sighting {
+        let warning = match leak {
             Leak::InRequest => {
                 "a job's request held a secret of this connection. The platform knows it, is guessing at it, \
                  or used a common word that is also the secret; replace it with a long random one"
             }
-            Leak::InAnswer => {
-                "the target's answer held a secret of this connection, which was redacted. Find the job by \
-                 `redactions` in the audit record, and keep that route out of the connection"
+            Leak::InResponse => {
+                "the target's response held a secret of this connection, which was redacted. Find the job by \
+                 `redactions` in the audit log, and keep that route out of the connection"
             }
         };
         tracing::warn!(connection = %connection.name, "{warning} (logged at most once a minute)");
     }
 
-    fn is_due(&self, connection: &str, sighting: Leak, now: Instant) -> bool {
-        let (mut logged, key) = (self.0.lock(), (connection.to_owned(), sighting));
+    fn is_due(&self, connection: &str, leak: Leak, now: Instant) -> bool {
+        let (mut logged, key) = (self.0.lock(), (connection.to_owned(), leak));
         let is_recent = |at: &Instant| now.duration_since(*at) < INTERVAL;
         if logged.get(&key).is_some_and(is_recent) {
             return false;
@@ -57,11 +58,10 @@ mod tests {
 
     #[test]
     fn each_connection_gets_each_warning_once_a_minute() {
-        let (sightings, start) = (LeakWarnings::default(), Instant::now());
-        let is_due =
-            |name, sighting, seconds| sightings.is_due(name, sighting, start + Duration::from_secs(seconds));
-        assert!(is_due("a", Leak::InAnswer, 0) && !is_due("a", Leak::InAnswer, 59));
-        assert!(is_due("a", Leak::InRequest, 59) && is_due("b", Leak::InAnswer, 59));
-        assert!(is_due("a", Leak::InAnswer, 60) && !is_due("b", Leak::InAnswer, 60));
+        let (warnings, start) = (LeakWarnings::default(), Instant::now());
+        let is_due = |name, leak, seconds| warnings.is_due(name, leak, start + Duration::from_secs(seconds));
+        assert!(is_due("a", Leak::InResponse, 0) && !is_due("a", Leak::InResponse, 59));
+        assert!(is_due("a", Leak::InRequest, 59) && is_due("b", Leak::InResponse, 59));
+        assert!(is_due("a", Leak::InResponse, 60) && !is_due("b", Leak::InResponse, 60));
     }
 }

@@ -1,4 +1,4 @@
-//! Room in the memory budget, or the refusal that there is none (LEGATE-SEC-009).
+//! Reserves memory from the memory budget, or refuses the job if the budget is used up (LEGATE-SEC-009).
 
 use legate_protocol::Lease;
 
@@ -7,13 +7,13 @@ use crate::refusal::Refusal;
 /// What a running job holds besides bodies: the buffers of its socket, of TLS and of HTTP.
 pub(crate) const SOCKET_BYTES: usize = 128 << 10;
 
-/// For as long as `memory` is held.
+/// Adds `bytes` to the reservation `memory`. They stay reserved until `memory` is dropped.
 pub(crate) fn reserve_memory(bytes: usize, memory: &mut Lease) -> Result<(), Refusal> {
     memory.grow_by(bytes).then_some(()).ok_or_else(Refusal::out_of_memory)
 }
 
-/// Apart from `memory`, for what is held for only a part of the job.
+/// Reserves `bytes` in a new reservation, for data that is held during only a part of the job.
 pub(crate) fn reserve_separately(bytes: usize, memory: &Lease) -> Result<Lease, Refusal> {
-    let mut room = memory.sibling();
-    reserve_memory(bytes, &mut room).map(|()| room)
+    let mut reservation = memory.sibling();
+    reserve_memory(bytes, &mut reservation).map(|()| reservation)
 }

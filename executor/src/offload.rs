@@ -1,4 +1,6 @@
-//! Work whose cost a target or the plane chooses. It must not stall pings, deadlines and other jobs.
+//! Moves costly work to other threads, so that it cannot stall pings, deadlines and other jobs.
+//!
+//! This is for work whose cost is chosen by a target or by the control plane.
 
 use std::io;
 use std::sync::OnceLock;
@@ -10,20 +12,23 @@ use tokio::sync::Semaphore;
 
 use crate::refusal::Refusal;
 
-/// Up to here, even the costliest text is redacted or parsed in a moment.
+/// Up to this size, even the costliest text is redacted or parsed quickly enough for the current thread.
 pub(crate) const LIGHT_BYTES: usize = 32 << 10;
 
-/// Runs `work` on an answer here if it `is_light`, and otherwise on another thread: one piece at a time,
-/// because the byte budget sets working room aside for one.
+/// Runs `work` on a response. If `is_light`, the work runs on the current thread.
+///
+/// Otherwise it runs on a worker thread. The worker does one piece of work at a time, because the memory budget sets
+/// aside working memory for only one.
 pub(crate) async fn run<T: Send + 'static>(
     is_light: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Refusal> {
-    static ANSWERS: SerialWorker = SerialWorker::new("answers");
-    ANSWERS.run_unless_light(is_light, work).await
+    static RESPONSES: SerialWorker = SerialWorker::new("responses");
+    RESPONSES.run_unless_light(is_light, work).await
 }
 
-/// The same for checking a request's body. The plane chooses that cost, so it must not hold up answers.
+/// Like [`run`], for inspecting a request's body. The control plane chooses that cost, so this work has its own
+/// thread and cannot delay responses.
 pub(crate) async fn run_on_request<T: Send + 'static>(
     is_light: bool,
     work: impl FnOnce() -> T + Send + 'static,
@@ -34,22 +39,24 @@ pub(crate) async fn run_on_request<T: Send + 'static>(
 
 /// Does one piece of work at a time, always on the same thread.
 ///
-/// The allocator keeps what a thread frees for that thread. Work that went round the shared pool
-/// would leave its working room resident once for each thread there.
+/// The allocator keeps freed memory for the thread that freed it. If the work moved between the threads of a shared
+/// pool, each of those threads would keep a copy of the working memory resident.
 pub struct SerialWorker {
     name: &'static str,
-    turn: Semaphore,
-    /// Never driven: it is here for its pool of one thread, which starts at first use and outlives a panic.
+    permit: Semaphore,
+    /// This runtime is never driven. Only its blocking pool of one thread is used, which starts on first use and
+    /// survives a panic.
     runtime: OnceLock<io::Result<Runtime>>,
 }
 
 impl SerialWorker {
-    /// Its thread will have this name.
+    /// Makes a worker whose thread is called `name`.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, turn: Semaphore::const_new(1), runtime: OnceLock::new() }
+        Self { name, permit: Semaphore::const_new(1), runtime: OnceLock::new() }
     }
 
-    /// Work that has begun cannot be stopped, so it keeps the turn even if its job has ended.
+    /// Runs `work` on the worker's thread. Work that has started cannot be stopped, so it keeps the worker busy even
+    /// if its job has ended.
     pub async fn run<T: Send + 'static>(
         &'static self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -62,8 +69,8 @@ impl SerialWorker {
                 .build()
         };
         let runtime = self.runtime.get_or_init(build).as_ref().map_err(io::Error::kind)?;
-        let turn = self.turn.acquire().await;
-        Ok(runtime.spawn_blocking(move || (work(), turn)).await?.0)
+        let permit = self.permit.acquire().await;
+        Ok(runtime.spawn_blocking(move || (work(), permit)).await?.0)
     }
 
     async fn run_unless_light<T: Send + 'static>(
@@ -105,28 +112,28 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn work_keeps_the_turn_when_its_job_has_ended() {
-        static LANE: SerialWorker = SerialWorker::new("test");
+    async fn work_keeps_the_permit_when_its_job_has_ended() {
+        static WORKER: SerialWorker = SerialWorker::new("test");
         let (release, held) = std::sync::mpsc::channel::<()>();
-        assert!(LANE.run(move || held.recv()).now_or_never().is_none());
-        assert_eq!(LANE.turn.available_permits(), 0);
+        assert!(WORKER.run(move || held.recv()).now_or_never().is_none());
+        assert_eq!(WORKER.permit.available_permits(), 0);
         drop(release);
-        assert_eq!(LANE.run(|| 7).await.unwrap(), 7);
+        assert_eq!(WORKER.run(|| 7).await.unwrap(), 7);
     }
 
     #[tokio::test]
-    async fn an_answer_does_not_wait_for_a_request_body() {
+    async fn a_response_does_not_wait_for_a_request_body() {
         let (release, held) = std::sync::mpsc::channel::<()>();
         assert!(run_on_request(false, move || held.recv()).now_or_never().is_none());
-        let answer = tokio::time::timeout(Duration::from_secs(60), run(false, || 7)).await;
-        assert_eq!(answer.unwrap().ok(), Some(7));
+        let response = tokio::time::timeout(Duration::from_secs(60), run(false, || 7)).await;
+        assert_eq!(response.unwrap().ok(), Some(7));
         drop(release);
     }
 
     #[tokio::test]
     async fn a_panic_fails_only_its_own_work() {
-        static LANE: SerialWorker = SerialWorker::new("test");
-        assert!(LANE.run::<()>(|| panic!("on purpose")).await.is_err());
-        assert_eq!(LANE.run(|| 7).await.unwrap(), 7);
+        static WORKER: SerialWorker = SerialWorker::new("test");
+        assert!(WORKER.run::<()>(|| panic!("on purpose")).await.is_err());
+        assert_eq!(WORKER.run(|| 7).await.unwrap(), 7);
     }
 }

@@ -1,4 +1,5 @@
-//! Trying a route, a device or a job's first gates for an admin, with no request sent.
+//! Dry runs for an admin: testing the route to a target, and taking a job through the first gates. No request is
+//! sent.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -35,8 +36,8 @@ impl Prober<'_> {
     ) -> Result<String, String> {
         let route = self.admit_any(connection, origin, device).await?;
         let connect = async {
-            let client = ClientCertificate::read(connection, self.stores).await?;
-            let tls = TlsOptions { connection: Some(connection), client: client.as_ref() };
+            let certificate = ClientCertificate::read(connection, self.stores).await?;
+            let tls = TlsOptions { connection: Some(connection), client: certificate.as_ref() };
             self.egress.connect(&route, tls, &mut Timings::default()).await
         };
         let hop = connect.await.map_err(|error| error.to_string())?.hop();
@@ -83,8 +84,9 @@ impl Prober<'_> {
     }
 }
 
-/// Takes `call` through gates 1 to 6, with `addresses` in place of DNS if any are given. No store or
-/// target is touched, and no limit is counted. On a refusal it also gives the local detail.
+/// Takes `call` through gates 1 to 6. No store or target is contacted, and no rate limit is charged.
+///
+/// If `addresses` is not empty, those addresses are used in place of DNS. A refusal comes with its local detail.
 pub async fn rehearse(
     policy: &Arc<Policy>,
     pins: &Pins,

@@ -1,4 +1,4 @@
-//! Charging jobs to rate limits: once for each job, and only if it sends something (LEGATE-SEC-005).
+//! Charges jobs to rate limits. Each job is charged once, and is refunded if it sends nothing (LEGATE-SEC-005).
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,23 +10,25 @@ use parking_lot::Mutex;
 
 use crate::refusal::Refusal;
 
-/// The journal notes under this name, followed by a number of seconds, that the counts of windows up to that
-/// long are unknown.
+/// The prefix of a marker in the journal. For example, `(counts unknown) 3600` says that the earlier counts are
+/// unknown for every limit whose window is at most 3600 seconds.
 const COUNTS_UNKNOWN: &str = "(counts unknown) ";
 /// No limit has a longer window.
-const LONGEST_WINDOW: Duration = Duration::from_hours(366 * 24);
-/// A count over a shorter window is not worth saving, since a restart takes a part of that window anyway.
-const SHORTEST_SAVED_WINDOW: Duration = Duration::from_mins(10);
+const MAX_WINDOW: Duration = Duration::from_hours(366 * 24);
+/// A count over a shorter window is not worth saving, because a restart uses up much of such a window anyway.
+const MIN_SAVED_WINDOW: Duration = Duration::from_mins(10);
 
 pub(crate) struct RateLimits {
     counters: Counters,
     journal: Arc<Journal>,
     share: Share,
-    /// For windows up to each length, since when the counts are known.
+    /// Each entry is a window length and a time. For windows up to that length, counts are known only since that
+    /// time.
     known_since: Mutex<Vec<(Duration, Instant)>>,
 }
 
-/// What one job has been charged. A job that is judged again keeps its charges, and is not charged twice.
+/// What one job has been charged. A job that goes through the gates again keeps its charges, and is not charged
+/// twice.
 #[derive(Default)]
 pub(crate) struct Charges(Vec<Charge>);
 
@@ -42,23 +44,24 @@ impl RateLimits {
     pub(crate) fn new(journal: Arc<Journal>, share: Share) -> Result<Self, StateError> {
         let uses = journal.uses()?;
         let known_since = uses.iter().filter_map(|(name, age)| {
-            let longest = Duration::from_secs(name.strip_prefix(COUNTS_UNKNOWN)?.parse().ok()?);
-            Some((longest, Instant::now().checked_sub(*age).unwrap_or_else(Instant::now)))
+            let max_window = Duration::from_secs(name.strip_prefix(COUNTS_UNKNOWN)?.parse().ok()?);
+            Some((max_window, Instant::now().checked_sub(*age).unwrap_or_else(Instant::now)))
         });
         let known_since = Mutex::new(known_since.collect());
         Ok(Self { counters: Counters::resume(uses), journal, share, known_since })
     }
 
-    /// Takes the share of each standing limit whose window is at most `longest` to be spent, for one window from now.
-    pub(crate) fn assume_spent(&self, longest: Duration) {
-        let longest = longest.min(LONGEST_WINDOW);
-        if !longest.is_zero() {
-            self.known_since.lock().push((longest, Instant::now()));
-            self.journal.record_uses(&format!("{COUNTS_UNKNOWN}{}", longest.as_secs()), 1, longest);
+    /// Treats this replica's share of each standing limit as used up, for one window from now. A limit whose window
+    /// is longer than `max_window` is not affected.
+    pub(crate) fn assume_spent(&self, max_window: Duration) {
+        let max_window = max_window.min(MAX_WINDOW);
+        if !max_window.is_zero() {
+            self.known_since.lock().push((max_window, Instant::now()));
+            self.journal.record_uses(&format!("{COUNTS_UNKNOWN}{}", max_window.as_secs()), 1, max_window);
         }
     }
 
-    /// The connection's own `limit`.
+    /// Charges a job to the connection's own `limit`.
     pub(crate) fn charge_connection(
         &self,
         connection: &Connection,
@@ -71,7 +74,7 @@ impl RateLimits {
         })
     }
 
-    /// Any limit on calls. The error is how long it will take until there is room.
+    /// Charges `calls` to the limit named `counter`. The error is how long to wait until the limit allows them.
     pub(crate) fn charge(
         &self,
         counter: String,
@@ -82,8 +85,8 @@ impl RateLimits {
         self.take(counter, calls, rate, false, charges)
     }
 
-    /// Charges a write to all of `approvals`, or to none. It is charged before it is sent, or concurrent
-    /// writes could pass a limit together.
+    /// Charges a write to all of `approvals`, or to none of them. The charge comes before the write is sent, because
+    /// concurrent writes could otherwise exceed a limit together.
     pub(crate) fn charge_standing(
         &self,
         connection: &str,
@@ -102,12 +105,12 @@ impl RateLimits {
         charged.inspect_err(|_| self.refund_standing(charges))
     }
 
-    /// For a write that was not sent, or not under a standing approval.
+    /// Refunds the charges to standing approvals, for a write that was not sent or that no standing approval covers.
     pub(crate) fn refund_standing(&self, charges: &mut Charges) {
         charges.0.extract_if(.., |charge| charge.is_standing).for_each(|charge| self.give_back(charge));
     }
 
-    /// For a job that sent nothing at all.
+    /// Refunds every charge, for a job that sent nothing at all.
     pub(crate) fn refund(&self, charges: Charges) {
         charges.0.into_iter().for_each(|charge| self.give_back(charge));
     }
@@ -118,8 +121,8 @@ impl RateLimits {
         rate: Rate,
         charges: &mut Charges,
     ) -> Result<(), (String, Duration)> {
-        let wait = |&(longest, since): &(Duration, Instant)| {
-            rate.window.0.checked_sub(since.elapsed()).filter(|_| rate.window.0 <= longest)
+        let wait = |&(max_window, since): &(Duration, Instant)| {
+            rate.window.0.checked_sub(since.elapsed()).filter(|_| rate.window.0 <= max_window)
         };
         if let Some(wait) = self.known_since.lock().iter().filter_map(wait).max() {
             let why = format!(
@@ -131,7 +134,7 @@ impl RateLimits {
         let share = self.share.of(rate.calls);
         self.take(counter, 1, Rate { calls: share, ..rate }, true, charges).map_err(|wait| {
             let why = match share == rate.calls {
-                true => "has reached it".into(),
+                true => "that limit is used up".into(),
                 false => format!("this replica has used its share of {share}"),
             };
             (why, wait)
@@ -151,7 +154,7 @@ impl RateLimits {
         }
         let (at, window) = (Instant::now(), rate.window.0);
         self.counters.take_several(calls, counter.clone(), rate.calls, window, at)?;
-        let is_saved = is_standing || window >= SHORTEST_SAVED_WINDOW;
+        let is_saved = is_standing || window >= MIN_SAVED_WINDOW;
         let saved = is_saved.then(|| self.journal.record_uses(&counter, calls, window));
         charges.0.push(Charge { counter, calls, at, is_standing, saved });
         Ok(())

@@ -1,4 +1,4 @@
-//! A gate's no: one half for the platform, and one for the local log (LEGATE-SEC-008).
+//! Why a job failed. One part goes to the platform, and the other part only to the local log (LEGATE-SEC-008).
 
 use std::error::Error;
 use std::fmt::Display;
@@ -11,20 +11,20 @@ use legate_state::AuditFault;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
-    /// Its `sent` is raised at the end, to what the job is known to have done.
+    /// What the platform is told. When the job ends, `sent` is raised to match what the job really sent.
     pub(crate) failure: Failure,
-    /// The cause and the remedy. It may name hosts and paths, so it stays on this machine.
+    /// The cause and the fix. This text may name hosts and paths, so it stays on the agent's machine.
     pub(crate) detail: String,
-    /// Set if this is no verdict, and the job must be judged again.
+    /// If this is set, the refusal is not final, and the job must go through the gates again.
     pub(crate) stale: Option<Stale>,
 }
 
-/// The policy that a job was judged by has changed while it waited. That is true of one job at one moment,
-/// so it is never cached.
+/// The policy changed while a job waited, so the gates' decision is out of date. This applies to one job at one
+/// moment, so it is never cached.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stale;
 
-/// A refusal that is not [`Stale`], and so may be given to later jobs too.
+/// A refusal that is not [`Stale`], so it may also be returned to later jobs.
 #[derive(Clone, Debug)]
 pub(crate) struct Cacheable(Refusal);
 
@@ -42,7 +42,7 @@ impl Cacheable {
     }
 }
 
-/// The platform sees this only if the policy changed under each attempt.
+/// The platform sees this refusal only if the policy changed during every attempt.
 impl From<Stale> for Refusal {
     fn from(stale: Stale) -> Self {
         let busy = Self::new(Code::Busy, "policy", "the policy changed while the job waited");
@@ -51,8 +51,8 @@ impl From<Stale> for Refusal {
 }
 
 impl From<AuditFault> for Refusal {
-    fn from(fault: AuditFault) -> Self {
-        Self::new(Code::Internal, "audit", fault)
+    fn from(error: AuditFault) -> Self {
+        Self::new(Code::Internal, "audit", error)
     }
 }
 
@@ -110,15 +110,18 @@ impl Refusal {
         Self::new(
             Code::Busy,
             "memory",
-            "the byte budget is spent; raise `memory` under [limits] if this recurs",
+            "the memory budget is used up; raise `memory` under [limits] if this recurs",
         )
     }
 
-    /// The platform took it for a read, and another instance may have run it.
+    /// The refusal of a write that failed over to this instance. The platform treated the job as a read, and another
+    /// instance may already have run it.
     pub(crate) fn no_failover() -> Self {
         Self {
             failure: Failure::new(Code::Duplicate, Sent::Maybe).because("failover"),
-            detail: "it was moved here from another instance, but it is a write".into(),
+            detail:
+                "the job failed over from another instance, but it is a write, so it may already have run"
+                    .into(),
             stale: None,
         }
     }
@@ -127,8 +130,8 @@ impl Refusal {
         self.stale.is_some()
     }
 
-    /// The target could not be reached or understood, as against a gate saying no.
-    pub(crate) fn is_of_the_target(&self) -> bool {
+    /// Whether the target could not be reached or understood. This is false if a gate refused the job.
+    pub(crate) fn is_target_error(&self) -> bool {
         matches!(
             self.failure.code,
             Code::FetchFailed
@@ -145,7 +148,7 @@ impl Refusal {
     }
 }
 
-/// For commands, which have no platform to answer.
+/// A local command has no platform to report to, so it uses only the detail.
 impl From<Refusal> for String {
     fn from(refusal: Refusal) -> Self {
         refusal.detail

@@ -1,4 +1,4 @@
-//! A request as it leaves.
+//! An HTTP request in the form that is sent to a target.
 
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, USER_AGENT};
@@ -10,12 +10,13 @@ use zeroize::Zeroizing;
 
 use crate::refusal::Refusal;
 
-const AGENT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
+const LEGATE_USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
 
 pub(crate) struct OutgoingRequest {
     pub(crate) method: Method,
-    /// The path and query.
-    pub(crate) target: Zeroizing<String>,
+    /// This may hold a secret, if the connection puts one in the URL.
+    pub(crate) path_and_query: Zeroizing<String>,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
 }
@@ -28,12 +29,12 @@ impl OutgoingRequest {
         query: Option<&str>,
     ) -> Result<Self, Refusal> {
         let mut headers = HeaderMap::with_capacity(8);
-        headers.insert(HOST, HeaderValue::try_from(origin.authority()).map_err(unsendable)?);
-        headers.insert(USER_AGENT, AGENT);
+        headers.insert(HOST, HeaderValue::try_from(origin.authority()).map_err(invalid_url)?);
+        headers.insert(USER_AGENT, LEGATE_USER_AGENT);
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let mut target = Zeroizing::new(path.as_str().to_owned());
-        target.extend(query.into_iter().flat_map(|query| ["?", query]));
-        Ok(Self { method, target, headers, body: Bytes::new() }.with_body(Bytes::new()))
+        let mut path_and_query = Zeroizing::new(path.as_str().to_owned());
+        path_and_query.extend(query.into_iter().flat_map(|query| ["?", query]));
+        Ok(Self { method, path_and_query, headers, body: Bytes::new() }.with_body(Bytes::new()))
     }
 
     pub(crate) fn with_body(mut self, body: Bytes) -> Self {
@@ -49,7 +50,7 @@ impl OutgoingRequest {
         value: Zeroizing<Vec<u8>>,
     ) -> Result<(), Refusal> {
         let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).map_err(|_| {
-            let detail = format!("what goes in `{name}` holds a line break or another byte that no header may; if that is a secret, store it again without");
+            let detail = format!("the value for `{name}` holds a line break or another byte that a header cannot hold; if the value is a secret, store it again without that byte");
             Refusal::new(Code::AuthFailed, "invalid", detail)
         })?;
         value.set_sensitive(true);
@@ -59,14 +60,14 @@ impl OutgoingRequest {
 
     pub(crate) fn to_http(&self) -> Result<Request<Full<Bytes>>, Refusal> {
         let mut request = Request::new(Full::new(self.body.clone()));
-        *request.method_mut() = self.method.as_str().parse().map_err(unsendable)?;
-        let target = http::uri::PathAndQuery::from_maybe_shared(Bytes::from_owner(self.target.clone()));
-        *request.uri_mut() = target.map_err(unsendable)?.into();
+        *request.method_mut() = self.method.as_str().parse().map_err(invalid_url)?;
+        let uri = http::uri::PathAndQuery::from_maybe_shared(Bytes::from_owner(self.path_and_query.clone()));
+        *request.uri_mut() = uri.map_err(invalid_url)?.into();
         *request.headers_mut() = self.headers.clone();
         Ok(request)
     }
 }
 
-fn unsendable<E>(_: E) -> Refusal {
-    Refusal::new(Code::InvalidRequest, "url", "the URL cannot stand in a request line")
+fn invalid_url<E>(_: E) -> Refusal {
+    Refusal::new(Code::InvalidRequest, "url", "the URL is not valid in an HTTP request line")
 }

@@ -13,16 +13,19 @@ pub struct Services {
     pub stores: Arc<Stores>,
     /// Opens the sockets to targets.
     pub egress: Egress,
-    /// Gets a line for every job.
+    /// The audit log, which gets a line for every job.
     pub audit: Audit,
-    /// Learns of every write before it is sent.
+    /// The journal, which records every write before it is sent.
     pub journal: Arc<Journal>,
     /// The devices' first-use pins.
     pub pins: Arc<Pins>,
-    /// Learns how each job ended.
+    /// A callback that is told how each job ended.
     pub observer: Observer,
 }
 
-/// Is given the job's connection if a file has that name and otherwise "", the job if it was readable,
-/// and its facts.
+/// A callback for a job that has ended. Its arguments are:
+///
+/// 1. the name of the job's connection, or `""` if no connection file has that name
+/// 2. the job, if it could be parsed
+/// 3. the facts of the job's audit line
 pub type Observer = Box<dyn Fn(&str, Option<&Job>, &JobFacts) + Send + Sync>;

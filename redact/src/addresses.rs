@@ -1,11 +1,11 @@
-//! Private addresses in a text, which a model's provider has no business learning.
+//! Finds private IP addresses in a text, so that a model's provider does not learn them.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 
 use legate_allowlist::AddressClass;
 
-/// What an address is written with.
+/// The bytes that can appear in an address.
 pub(crate) const BYTES: &[u8] = b"0123456789abcdefABCDEF.:";
 
 pub(crate) fn private_in(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
@@ -41,7 +41,7 @@ fn ipv4_around(text: &[u8], dot: usize) -> Option<Range<usize>> {
 
 /// The unique-local or link-local address whose first colon is at `colon`.
 fn ipv6_around(text: &[u8], colon: usize) -> Option<Range<usize>> {
-    const LONGEST: usize = 39;
+    const MAX_LENGTH: usize = 39;
     let start = colon.checked_sub(4)?;
     // fc00::/7 and fe80::/10.
     let first_group = u16::from_str_radix(std::str::from_utf8(&text[start..colon]).ok()?, 16).ok()?;
@@ -50,10 +50,10 @@ fn ipv6_around(text: &[u8], colon: usize) -> Option<Range<usize>> {
     }
     let longest = text[start..]
         .iter()
-        .take(LONGEST)
+        .take(MAX_LENGTH)
         .take_while(|&&byte| byte.is_ascii_hexdigit() || byte == b':')
         .count();
-    // A port or a colon of the sentence may follow it.
+    // A port, or a colon that belongs to the sentence, may follow the address.
     let before_last_colon = text[start..start + longest].iter().rposition(|&byte| byte == b':')?;
     let is_address = |&length: &usize| {
         std::str::from_utf8(&text[start..start + length]).is_ok_and(|text| text.parse::<Ipv6Addr>().is_ok())

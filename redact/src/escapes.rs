@@ -1,4 +1,4 @@
-//! The ways that text hides a byte behind others, how to undo each, and how to find the way back.
+//! The kinds of escape in a text, how to decode each kind, and how to map a match back to the original text.
 
 use std::ops::Range;
 
@@ -8,16 +8,17 @@ use zeroize::Zeroizing;
 /// Two layers cover JSON inside JSON, and a URL inside JSON or inside another URL.
 pub(crate) const ESCAPE_LAYERS: u8 = 2;
 /// MIME and PEM break base64 after 76 and 64 characters, and Ruby after 60.
-const SHORTEST_WRAPPED_LINE: usize = 60;
-const LONGEST_ENTITY: usize = "&DiacriticalGrave;".len();
+const MIN_WRAPPED_LINE: usize = 60;
+const MAX_ENTITY_BYTES: usize = "&DiacriticalGrave;".len();
 
-/// Whether an escape is written with it, beside letters and digits. Another layer may have hidden it in turn.
-pub(crate) const fn is_of_an_escape(byte: u8) -> bool {
+/// Whether `byte` is one of the symbols that escapes are written with. A second layer of escapes may hide such a
+/// symbol.
+pub(crate) const fn is_escape_byte(byte: u8) -> bool {
     matches!(byte, b'%' | b'\\' | b'&' | b'#' | b';' | 0)
 }
 
-/// Whether hex or base64 is written with it.
-pub(crate) const fn is_of_an_encoding(byte: u8) -> bool {
+/// Whether `byte` can appear in hex or base64.
+pub(crate) const fn is_encoding_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_')
 }
 
@@ -35,7 +36,7 @@ pub(crate) enum Escaping {
     Wide,
 }
 
-/// A stretch of the text, and the up to four bytes that it stands for.
+/// A range of the text, and the one to four bytes that it decodes to. Some escapes decode to nothing.
 struct Escape {
     at: Range<usize>,
     bytes: [u8; 4],
@@ -57,7 +58,7 @@ impl Escape {
         Some(Self { at, bytes, length })
     }
 
-    fn meaning(&self) -> &[u8] {
+    fn decoded(&self) -> &[u8] {
         &self.bytes[..self.length]
     }
 }
@@ -66,11 +67,15 @@ impl Escaping {
     pub(crate) const ALL: [Self; 5] =
         [Self::Percent, Self::Backslash, Self::Entity, Self::Wrapped, Self::Wide];
 
-    /// Whether undoing this could bring one of `bytes` to light, or the end of a wrapped line, or join two stretches.
+    /// Whether decoding this kind of escape could reveal a match. That is so if an escape:
+    ///
+    /// - decodes to one of `bytes`
+    /// - decodes to the line break of a wrapped line
+    /// - decodes to nothing, and so joins the text on its two sides
     pub(crate) fn hides_any(self, text: &[u8], bytes: &[bool; 256]) -> bool {
-        self.escapes(text).any(|escape| match escape.meaning() {
+        self.escapes(text).any(|escape| match escape.decoded() {
             [] => true,
-            meaning if meaning.iter().any(|&byte| bytes[usize::from(byte)]) => true,
+            decoded if decoded.iter().any(|&byte| bytes[usize::from(byte)]) => true,
             [b'\r' | b'\n'] => {
                 let before = &text[..escape.at.start];
                 ends_in_an_encoded_line(before.strip_suffix(b"\r").unwrap_or(before))
@@ -79,26 +84,26 @@ impl Escaping {
         })
     }
 
-    pub(crate) fn undo(self, text: &[u8]) -> Zeroizing<Vec<u8>> {
+    pub(crate) fn decode(self, text: &[u8]) -> Zeroizing<Vec<u8>> {
         let mut plain = Zeroizing::new(Vec::with_capacity(text.len()));
         let mut copied = 0;
         for escape in self.escapes(text) {
             plain.extend_from_slice(&text[copied..escape.at.start]);
-            plain.extend_from_slice(escape.meaning());
+            plain.extend_from_slice(escape.decoded());
             copied = escape.at.end;
         }
         plain.extend_from_slice(&text[copied..]);
         plain
     }
 
-    /// The stretches of `text` that became `runs`, which are in order, when this was undone.
+    /// Maps `runs`, which are ordered ranges of the decoded text, back to ranges of the original `text`.
     pub(crate) fn trace_back(
         self,
         text: &[u8],
         runs: impl Iterator<Item = Range<usize>>,
     ) -> impl Iterator<Item = Range<usize>> {
         let mut escapes = self.escapes(text).peekable();
-        // The same place in both texts: just past the last escape that was stepped over.
+        // These are the same position in the original and in the decoded text: just after the last escape so far.
         let (mut in_text, mut in_plain) = (0, 0);
         let mut source_of = move |index: usize| loop {
             let unescaped = in_text + (index - in_plain);
@@ -156,17 +161,17 @@ impl Escaping {
     }
 }
 
-/// `text` with every kind of escape undone, for each layer. It keeps no way back to `text`.
-pub(crate) fn undo_all(text: &[u8]) -> Zeroizing<Vec<u8>> {
+/// Decodes every kind of escape in `text`, in each layer. The result cannot be mapped back to `text`.
+pub(crate) fn decode_all(text: &[u8]) -> Zeroizing<Vec<u8>> {
     let escapings = (0..ESCAPE_LAYERS).flat_map(|_| Escaping::ALL);
     escapings.fold(Zeroizing::new(text.to_vec()), |text, escaping| {
-        if escaping.next_opener(&text).is_some() { escaping.undo(&text) } else { text }
+        if escaping.next_opener(&text).is_some() { escaping.decode(&text) } else { text }
     })
 }
 
 fn ends_in_an_encoded_line(text: &[u8]) -> bool {
-    text.last_chunk::<SHORTEST_WRAPPED_LINE>()
-        .is_some_and(|line| line.iter().rev().all(|&byte| is_of_an_encoding(byte)))
+    text.last_chunk::<MIN_WRAPPED_LINE>()
+        .is_some_and(|line| line.iter().rev().all(|&byte| is_encoding_byte(byte)))
 }
 
 /// Where the backslash escape that begins at `start` ends.
@@ -204,7 +209,7 @@ fn backslash_at(text: &[u8], start: usize) -> Option<Escape> {
 }
 
 fn entity_at(text: &[u8], start: usize) -> Option<Escape> {
-    let end = start + text[start..].iter().take(LONGEST_ENTITY).position(|&byte| byte == b';')?;
+    let end = start + text[start..].iter().take(MAX_ENTITY_BYTES).position(|&byte| byte == b';')?;
     let at = start..end + 1;
     match &text[start + 1..end] {
         [b'#', b'x' | b'X', digits @ ..] => Escape::of_code_point(at, number(digits, 16)?),
@@ -214,7 +219,7 @@ fn entity_at(text: &[u8], start: usize) -> Option<Escape> {
     }
 }
 
-/// Every name that HTML has for an ASCII character.
+/// The ASCII character that an HTML entity names. Every such name is listed.
 fn ascii_named(name: &[u8]) -> Option<u8> {
     Some(match name {
         b"Tab" => b'\t',

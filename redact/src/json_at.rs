@@ -1,11 +1,11 @@
-//! One field of a target's JSON, found without parsing the rest into memory (LEGATE-SEC-009).
+//! Finds one field of a target's JSON, without parsing the rest into memory (LEGATE-SEC-009).
 
 use std::fmt;
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// What the JSON Pointer `pointer` names, as it was written. Of a repeated key, the last counts.
+/// Returns the raw value that the JSON Pointer `pointer` names. If a key is repeated, the last one counts.
 pub fn json_at<'a>(json: &'a [u8], pointer: &str) -> Option<&'a RawValue> {
     let mut reader = serde_json::Deserializer::from_slice(json);
     let found = At(pointer).deserialize(&mut reader).ok()?;

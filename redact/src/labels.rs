@@ -1,11 +1,11 @@
 //! The words that introduce a credential, such as `Bearer` or `X-Api-Key`.
 //!
-//! When a job's request holds a secret, the secret in the answer may be either the job's own text or the
-//! credential. It is the credential if it follows one of these labels, unless the job supplied that label too.
+//! If a job's request holds a secret, a match in the response may be the job's own text or the injected credential. A
+//! match counts as the credential if it follows one of these labels, unless the job supplied that label too.
 
-use crate::escapes::undo_all;
+use crate::escapes::decode_all;
 
-/// How far before a find its label may begin. It leaves room for a long header name with some escapes.
+/// How far before a match its label may begin. This allows for a long header name with some escapes.
 pub(crate) const LOOK_BACK_BYTES: usize = 128;
 
 #[derive(Clone, Default)]
@@ -17,7 +17,7 @@ struct Word {
     is_in_request: bool,
 }
 
-/// Only letters and digits count, so `X-Api-Key: ` also stands for `"HTTP_X_API_KEY":"`.
+/// Splits `text` into words of letters and digits. So the label `X-Api-Key: ` also matches `"HTTP_X_API_KEY":"`.
 fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     text.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty())
 }
@@ -33,7 +33,8 @@ impl Labels {
         self.0.extend_from_slice(&other.0);
     }
 
-    /// The order of the words is ignored, since a target may rearrange what it repeats.
+    /// Marks the words of each label that appear in the request's `text`. Their order is ignored, because a target
+    /// may rearrange what it echoes.
     pub(crate) fn note_words_in_request(&mut self, text: &[u8]) {
         for supplied in words(text) {
             for word in self.0.iter_mut().flatten() {
@@ -43,8 +44,8 @@ impl Labels {
     }
 
     /// Whether `text` ends in a label that the request did not supply.
-    pub(crate) fn any_ends(&self, text: &[u8]) -> bool {
-        let text = undo_all(text);
+    pub(crate) fn ends_with_label(&self, text: &[u8]) -> bool {
+        let text = decode_all(text);
         self.0.iter().filter(|label| label.iter().any(|word| !word.is_in_request)).any(|label| {
             let mut before = words(&text).rev();
             label

@@ -1,31 +1,33 @@
 //! Takes secrets out of what a target sends back (LEGATE-SEC-007).
 //!
-//! Hex and base64 have few spellings, so each is searched for. Escapes can be mixed in endless ways,
-//! so the text is unescaped instead, searched again, and the finds are traced back to it.
-//! This is the second line of defence. The wall is that a secret goes only to its own origins.
+//! Redaction is the second line of defence. The first is that a secret is sent only to its connection's origins.
 //!
-//! The job's request is searched too. Redacting text that the job itself supplied would tell the platform
-//! that it had guessed a secret. Whether a find counts depends only on the request, and on a bounded
-//! stretch of text around the find.
+//! A secret has only a few encodings in hex and base64, so each of them is searched for. Escapes can be mixed in
+//! endless ways, so they are handled differently: the text is unescaped and searched again, and each match is mapped
+//! back to the original text.
+//!
+//! The job's request is searched too. Redacting text that the job itself supplied would tell the platform that it
+//! had guessed a secret. Whether a match counts depends only on the request, and on a bounded range of text around
+//! the match.
 //!
 //! Only a [`Redactor`] can put bytes in a [`Redacted`]:
 //!
 //! ```
-//! # use legate_redact::{Redacted, Redactor};
-//! let mut redactor = Redactor::new(false);
+//! # use legate_redact::{Redact, Redacted, Redactor};
+//! let mut redactor = Redactor::new(Redact::Secrets);
 //! redactor.add(b"open-sesame");
 //! let body: Redacted = redactor.redact(b"key=open-sesame".to_vec(), 100).unwrap();
 //! assert_eq!(body.as_bytes(), b"key=[REDACTED]");
 //! ```
 //!
-//! Other code can neither build one from bytes:
+//! Other code cannot build a `Redacted` from bytes:
 //!
 //! ```compile_fail,E0451
 //! # use legate_redact::Redacted;
 //! let body = Redacted { bytes: b"key=open-sesame".to_vec(), ..Redacted::default() };
 //! ```
 //!
-//! nor convert bytes to one:
+//! It cannot convert bytes to a `Redacted` either:
 //!
 //! ```compile_fail,E0277
 //! # use legate_redact::Redacted;
@@ -48,4 +50,4 @@ pub mod testing;
 mod tests;
 
 pub use json_at::json_at;
-pub use redactor::{Redacted, Redactor};
+pub use redactor::{Redact, Redacted, Redactor};

@@ -1,4 +1,4 @@
-//! Which bytes of a text were found, at one bit each however many finds there are.
+//! Marks the bytes of a text that matched. This takes one bit for each byte, however many matches there are.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ const WORD: usize = u64::BITS as usize;
 
 pub(crate) struct Marks {
     length: usize,
-    /// Empty until the first find, which most texts never have.
+    /// This stays empty until the first match. Most texts have none.
     words: Vec<u64>,
 }
 
@@ -27,7 +27,7 @@ impl Marks {
         }
     }
 
-    /// The marked stretches in order. Finds that touch or overlap make one.
+    /// Returns the marked ranges in order. Matches that touch or overlap form one range.
     pub(crate) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         let mut from = 0;
         std::iter::from_fn(move || {
@@ -37,7 +37,7 @@ impl Marks {
         })
     }
 
-    /// The first set bit from `from` on, with each word flipped by `flip`.
+    /// Returns the first set bit at or after `from`, after each word is XORed with `flip`.
     fn next(&self, from: usize, flip: u64) -> Option<usize> {
         let mut mask = u64::MAX << (from % WORD);
         self.words.iter().enumerate().skip(from / WORD).find_map(|(index, word)| {

@@ -1,8 +1,10 @@
-//! Searches a text for several secrets, in a time that says next to nothing of them (LEGATE-SEC-007).
+//! Searches a text for several secrets, in a way whose timing reveals almost nothing about them (LEGATE-SEC-007).
 //!
-//! The platform can often choose what a target echoes, and time the answer. A plain search slows down as
-//! a guess comes closer. Here each word of four bytes has a weight under a fresh key, and a stretch of text
-//! is compared with a needle only if their weights add up alike. That also needs no table to be built.
+//! The platform can often choose what a target echoes, and can time the response. A plain search gets slower as a
+//! guess gets closer to the secret.
+//!
+//! This search hashes each word of four bytes to a weight, under a random key. A range of text is compared with a
+//! needle only if their weights have the same sum. This also needs no lookup table.
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -14,23 +16,24 @@ use zeroize::{Zeroize, Zeroizing};
 const WORD: usize = 4;
 /// The sums of this much text stay in the first-level cache while each needle is tried.
 const BLOCK_BYTES: usize = 8192;
-/// So many words are tried without a branch, which lets the compiler try eight at once.
+/// This many words are tested without a branch, which lets the compiler test eight at once.
 const STRIDE: usize = 128;
-/// A text that has a needle's sum and this much of its start is past guessing.
+/// Only this much of a needle's start is compared in constant time. A text that also has the needle's sum cannot be a
+/// guess.
 const HEAD_BYTES: usize = 32;
-/// Enough for every spelling of a usual token.
+/// This is enough for every encoding of a typical token.
 const FIRST_CAPACITY: usize = 512;
 
-/// Each needle has a tag, which says what it stands for.
+/// A set of needles. Each needle has a tag, which says what it stands for.
 #[derive(Clone)]
 pub(crate) struct Needles<T> {
     key: [u64; 2],
     bytes: Zeroizing<Vec<u8>>,
-    /// Each needle's place in `bytes`, its sums and its tag.
+    /// Each needle's range in `bytes`, its sums and its tag.
     spans: Vec<(Range<usize>, Sums, T)>,
 }
 
-/// The weight of a needle's words, for each number of its bytes that may stand before a word of the text begins.
+/// The total weight of a needle's words, for each of the four ways in which the needle can align with a text's words.
 type Sums = [u16; WORD];
 
 impl<T: Copy + PartialEq> Needles<T> {
@@ -43,13 +46,13 @@ impl<T: Copy + PartialEq> Needles<T> {
         self.spans.iter().map(|(span, _, tag)| (&self.bytes[span.clone()], *tag))
     }
 
-    /// Says whether it is new.
+    /// Adds a needle, and returns whether it is new.
     pub(crate) fn add(&mut self, needle: &[u8], tag: T) -> bool {
         if needle.is_empty() || self.iter().any(|known| known == (needle, tag)) {
             return false;
         }
         let span = self.bytes.len()..self.bytes.len() + needle.len();
-        // A vector that grew by itself would leave its old copy unwiped.
+        // The vector is grown by hand, because a reallocation would leave the old copy unwiped.
         if span.end > self.bytes.capacity() {
             let mut larger = Zeroizing::new(Vec::with_capacity(FIRST_CAPACITY.max(2 * span.end)));
             larger.extend_from_slice(&self.bytes);
@@ -69,7 +72,7 @@ impl<T: Copy + PartialEq> Needles<T> {
         self.spans.iter().any(|(span, ..)| span.len() <= text.len())
     }
 
-    /// Every place where a needle stands is offered to `accept`, or overlaps one that it has accepted.
+    /// Calls `accept` for each match. A match is skipped only if it overlaps one that `accept` has accepted.
     pub(crate) fn find(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, T) -> bool) {
         let fitting = self.spans.iter().filter(|(span, ..)| span.len() <= text.len());
         let Some(longest) = fitting.clone().map(|(span, ..)| span.len()).max() else { return };
@@ -77,12 +80,12 @@ impl<T: Copy + PartialEq> Needles<T> {
         let mut totals = Vec::with_capacity(text.len().min(step + longest) / WORD + 1);
         for start in (0..text.len()).step_by(step) {
             let block = &text[start..text.len().min(start + step + longest - 1)];
-            self.add_up(block, &mut totals);
-            let mut is_telling = false;
+            self.prefix_sums(block, &mut totals);
+            let mut has_candidate = false;
             for (span, sums, tag) in fitting.clone() {
                 let needle = &self.bytes[span.clone()];
                 if may_hold(block, &totals, needle, *sums) {
-                    is_telling = true;
+                    has_candidate = true;
                     let (finder, mut from) = (memmem::Finder::new(needle), 0);
                     while let Some(at) = finder.find(&block[from..]).map(|at| from + at) {
                         let is_accepted = accept(start + at..start + at + needle.len(), *tag);
@@ -90,7 +93,7 @@ impl<T: Copy + PartialEq> Needles<T> {
                     }
                 }
             }
-            if is_telling {
+            if has_candidate {
                 totals.iter_mut().zeroize();
             }
         }
@@ -104,8 +107,8 @@ impl<T: Copy + PartialEq> Needles<T> {
         })
     }
 
-    /// For each word of `block`, and for its end, the weight of all before it.
-    fn add_up(&self, block: &[u8], totals: &mut Vec<u16>) {
+    /// Fills `totals` with prefix sums: the total weight before each word of `block`, and before the block's end.
+    fn prefix_sums(&self, block: &[u8], totals: &mut Vec<u16>) {
         let mut total = 0u16;
         totals.clear();
         totals.push(total);
@@ -116,7 +119,7 @@ impl<T: Copy + PartialEq> Needles<T> {
     }
 }
 
-/// How many words of a text lie inside `needle`, wherever it stands.
+/// How many whole words of a text lie inside `needle`, at any alignment.
 fn whole_words(needle: &[u8]) -> usize {
     needle.len().saturating_sub(WORD - 1) / WORD
 }
@@ -133,7 +136,7 @@ fn may_hold(block: &[u8], totals: &[u16], needle: &[u8], sums: Sums) -> bool {
     let mut strides = totals.chunks(STRIDE).zip(at_ends.chunks(STRIDE)).zip((0..).step_by(STRIDE));
     strides.any(|((starts, ends), first)| {
         let weights = starts.iter().zip(ends).map(|(start, end)| end.wrapping_sub(*start));
-        // Counted, since the compiler does not vectorise `any`.
+        // The hits are counted, because the compiler does not vectorise `any`.
         let hits =
             |count, weight| sums.iter().fold(count, |count: u16, &sum| count + u16::from(sum == weight));
         weights.clone().fold(0, hits) > 0
@@ -144,12 +147,12 @@ fn may_hold(block: &[u8], totals: &[u16], needle: &[u8], sums: Sums) -> bool {
     })
 }
 
-/// For a needle that is too short to have a sum. Each of its bytes is compared at every place.
+/// Searches for a needle that is too short to have a sum. Each of its bytes is compared at every position.
 fn holds_short(block: &[u8], needle: &[u8]) -> bool {
-    let places = (block.len() + 1).saturating_sub(needle.len());
-    (0..places).step_by(STRIDE).fold(false, |is_found, first| {
+    let positions = (block.len() + 1).saturating_sub(needle.len());
+    (0..positions).step_by(STRIDE).fold(false, |is_found, first| {
         let mut differences = [0; STRIDE];
-        let differences = &mut differences[..STRIDE.min(places - first)];
+        let differences = &mut differences[..STRIDE.min(positions - first)];
         for (offset, byte) in needle.iter().enumerate() {
             let pairs = differences.iter_mut().zip(&block[first + offset..]);
             pairs.for_each(|(difference, there)| *difference |= there ^ byte);
@@ -165,7 +168,7 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    fn finds(needles: &[Vec<u8>], text: &[u8]) -> Vec<Range<usize>> {
+    fn matches(needles: &[Vec<u8>], text: &[u8]) -> Vec<Range<usize>> {
         let (mut set, mut found) = (Needles::new(), Vec::new());
         needles.iter().for_each(|needle| _ = set.add(needle, ()));
         set.find(text, |range, ()| {
@@ -178,15 +181,17 @@ mod tests {
     }
 
     #[test]
-    fn a_needle_is_found_across_every_seam() {
+    fn a_needle_is_found_across_every_boundary() {
         for length in (1..=12).chain([HEAD_BYTES + 1, STRIDE * WORD + 1, BLOCK_BYTES + 1]) {
             let needle = Vec::from_iter((0..length).map(|n| b'a' + (n % 23) as u8));
             let step = BLOCK_BYTES.max(4 * length);
-            let near = |seam: usize| (seam - 2..seam + 2).flat_map(move |at| [at, at.saturating_sub(length)]);
+            let near = |boundary: usize| {
+                (boundary - 2..boundary + 2).flat_map(move |at| [at, at.saturating_sub(length)])
+            };
             for at in [2, STRIDE * WORD, step].into_iter().flat_map(near) {
                 for after in [0, 1, step] {
                     let text = [&vec![b'-'; at][..], &needle, &vec![b'-'; after]].concat();
-                    let found = finds(std::slice::from_ref(&needle), &text);
+                    let found = matches(std::slice::from_ref(&needle), &text);
                     assert_eq!(found, Vec::from_iter(Some(at..at + length)), "{length} bytes at {at}");
                 }
             }
@@ -201,7 +206,7 @@ mod tests {
             needles in prop::collection::vec(prop::collection::vec(0..2u8, 1..12), 1..5),
             text in prop::collection::vec(0..2u8, 0..300),
         ) {
-            let found = finds(&needles, &text);
+            let found = matches(&needles, &text);
             prop_assert!(found.iter().all(|range| needles.iter().any(|needle| *needle == text[range.clone()])));
             for needle in &needles {
                 for at in (0..text.len()).filter(|&at| text[at..].starts_with(needle)) {

@@ -13,36 +13,45 @@ use crate::marks::Marks;
 use crate::needles::Needles;
 use crate::replace::Syntax;
 
-/// A target undoes one layer as it reads a request.
+/// A request is searched one layer deeper, because a target decodes one layer as it reads the request.
 const REQUEST_ESCAPE_LAYERS: u8 = ESCAPE_LAYERS + 1;
 const ALL_BYTES: [bool; 256] = [true; 256];
-/// Escapes of these are always undone, so that the time taken does not show which of them a secret has.
-const USUAL_BYTES: [bool; 256] = {
-    let (mut usual, mut byte) = ([false; 256], 0u8);
+/// Escapes of these bytes are always decoded, so that the timing does not reveal which of them a secret has.
+const ALWAYS_RELEVANT_BYTES: [bool; 256] = {
+    let (mut common, mut byte) = ([false; 256], 0u8);
     while byte < 128 {
-        usual[byte as usize] = escapes::is_of_an_encoding(byte) || escapes::is_of_an_escape(byte);
+        common[byte as usize] = escapes::is_encoding_byte(byte) || escapes::is_escape_byte(byte);
         byte += 1;
     }
-    usual
+    common
 };
+
+/// What a [`Redactor`] removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Redact {
+    /// Only the secrets that are added to the redactor.
+    Secrets,
+    /// Those secrets, and also private IP addresses. This is for a result that a language model reads.
+    SecretsAndPrivateAddresses,
+}
 
 /// Knows the secrets of one job, and removes them from text.
 #[derive(Clone)]
 pub struct Redactor {
-    needles: Needles<Spelling>,
-    /// Hex and base64 of UTF-16. They are made when a text first looks as if it could hold them.
-    utf16_needles: OnceLock<Needles<Spelling>>,
-    /// One entry for each secret.
+    needles: Needles<NeedleTag>,
+    /// The needles for hex and base64 of UTF-16. They are made only when a text first looks as if it could hold them.
+    utf16_needles: OnceLock<Needles<NeedleTag>>,
+    /// This has one entry for each secret.
     in_request: Vec<InRequest>,
     labels: Labels,
-    /// The bytes that could be part of a find. Escapes of any other byte are not worth undoing.
-    telling_bytes: [bool; 256],
+    /// The bytes that could be part of a match. Escapes of any other byte are not worth decoding.
+    relevant_bytes: [bool; 256],
     private_addresses: bool,
 }
 
 /// What a needle stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Spelling {
+struct NeedleTag {
     /// An index into `in_request`.
     secret: usize,
     form: Form,
@@ -52,7 +61,7 @@ struct Spelling {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum InRequest {
     No,
-    /// It is short, and stood inside a longer word. Only the hex or base64 of that word would be a find.
+    /// The secret is short, and was inside a longer word. Only the hex or base64 of that word would match.
     InsideAWord,
     Yes,
 }
@@ -85,14 +94,15 @@ impl Redacted {
 }
 
 impl Redactor {
-    /// Makes a redactor that knows no secret yet. With `private_addresses`, it also removes private IP addresses.
-    pub fn new(private_addresses: bool) -> Self {
+    /// Makes a redactor that knows no secret yet.
+    pub fn new(what: Redact) -> Self {
+        let private_addresses = what == Redact::SecretsAndPrivateAddresses;
         let mut redactor = Self {
             needles: Needles::new(),
             utf16_needles: OnceLock::new(),
             in_request: Vec::new(),
             labels: Labels::default(),
-            telling_bytes: USUAL_BYTES,
+            relevant_bytes: ALWAYS_RELEVANT_BYTES,
             private_addresses,
         };
         if private_addresses {
@@ -101,7 +111,7 @@ impl Redactor {
         redactor
     }
 
-    /// Adds a secret, in every spelling that is searched for.
+    /// Adds a secret, in every encoding that is searched for.
     pub fn add(&mut self, secret: &[u8]) {
         self.add_as(secret, secret);
     }
@@ -109,11 +119,12 @@ impl Redactor {
     /// Adds `written`, which is `secret` as it is put in a request. The two count as one secret.
     pub fn add_as(&mut self, secret: &[u8], written: &[u8]) {
         let secret = self.index_of(secret);
-        encodings::usual(written, |needle, form| self.add_needle(needle, Spelling { secret, form }));
+        encodings::common(written, |needle, form| self.add_needle(needle, NeedleTag { secret, form }));
     }
 
-    /// Adds the word around the secret `at` that place of a filled template. A short secret is not found
-    /// inside a word, and the template may have joined it to other text.
+    /// Adds the word that contains a secret. `text` is a filled template, and `at` is the secret's range in it.
+    ///
+    /// A short secret does not match inside a word, and the template may have joined the secret to other text.
     pub fn add_word_around(&mut self, text: &[u8], at: Range<usize>) {
         let word = encodings::word_around(text, &at);
         if word != at && Form::of_text(&text[at.clone()]) == Form::Token {
@@ -125,21 +136,21 @@ impl Redactor {
     pub fn add_encoding_of(&mut self, source: &[u8], secret: &[u8]) {
         self.add(secret);
         let secret = self.index_of(secret);
-        self.add_needle(source, Spelling { secret, form: Form::Source });
+        self.add_needle(source, NeedleTag { secret, form: Form::Source });
     }
 
-    /// Adds words that stand before a credential, such as `Bearer`.
+    /// Adds words that come before a credential, such as `Bearer`.
     pub fn add_label(&mut self, label: &str) {
         self.labels.add(label);
     }
 
-    /// Takes over the secrets and labels of another redactor of the same job.
-    pub fn learn_from(&mut self, other: &Self) {
+    /// Adds the secrets and labels of another redactor of the same job.
+    pub fn merge(&mut self, other: &Self) {
         let first = self.in_request.len();
         self.in_request.extend_from_slice(&other.in_request);
         self.labels.extend(&other.labels);
-        for (needle, spelling) in other.needles.iter() {
-            self.add_needle(needle, Spelling { secret: first + spelling.secret, ..spelling });
+        for (needle, tag) in other.needles.iter() {
+            self.add_needle(needle, NeedleTag { secret: first + tag.secret, ..tag });
         }
     }
 
@@ -149,23 +160,22 @@ impl Redactor {
     }
 
     fn index_of(&mut self, secret: &[u8]) -> usize {
-        let known =
-            self.needles.iter().find(|(needle, spelling)| spelling.form.is_text() && *needle == secret);
-        known.map(|(_, spelling)| spelling.secret).unwrap_or_else(|| {
+        let known = self.needles.iter().find(|(needle, tag)| tag.form.is_text() && *needle == secret);
+        known.map(|(_, tag)| tag.secret).unwrap_or_else(|| {
             self.in_request.push(InRequest::No);
             self.in_request.len() - 1
         })
     }
 
-    fn add_needle(&mut self, needle: &[u8], spelling: Spelling) {
-        if self.needles.add(needle, spelling) {
+    fn add_needle(&mut self, needle: &[u8], tag: NeedleTag) {
+        if self.needles.add(needle, tag) {
             self.utf16_needles.take();
             self.note_bytes(needle);
         }
     }
 
     fn note_bytes(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.telling_bytes[usize::from(byte)] = true);
+        bytes.iter().for_each(|&byte| self.relevant_bytes[usize::from(byte)] = true);
     }
 
     /// Notes which secrets and labels are in `text`, which the job supplied and the target will get.
@@ -175,22 +185,22 @@ impl Redactor {
         self.in_request = in_request;
     }
 
-    /// No step depends on an earlier find, so that one right guess among many adds next to no time.
+    /// No step depends on an earlier match, so that one right guess among many adds almost no time.
     fn search_request(&mut self, text: &[u8], layers: u8, in_request: &mut [InRequest]) {
         self.labels.note_words_in_request(text);
-        self.search(text, |at, Spelling { secret, form }| {
-            let fits = form.fits(text, &at);
+        self.search(text, |at, NeedleTag { secret, form }| {
+            let is_real = form.is_real_match(text, &at);
             let found = match form {
-                _ if fits => InRequest::Yes,
+                _ if is_real => InRequest::Yes,
                 Form::Token => InRequest::InsideAWord,
                 _ => InRequest::No,
             };
             in_request[secret] = in_request[secret].max(found);
-            fits
+            is_real
         });
         for escaping in Escaping::ALL {
             if layers > 0 && escaping.hides_any(text, &ALL_BYTES) {
-                self.search_request(&escaping.undo(text), layers - 1, in_request);
+                self.search_request(&escaping.decode(text), layers - 1, in_request);
             }
         }
     }
@@ -200,20 +210,23 @@ impl Redactor {
         self.in_request.contains(&InRequest::Yes)
     }
 
-    /// `text` with `[REDACTED]` for each find, unless that is longer than `limit`. JSON stays valid.
+    /// Replaces each match in `text` with `[REDACTED]`. Valid JSON stays valid.
+    ///
+    /// Returns `None` if the result is longer than `limit`.
     pub fn redact(&self, text: Vec<u8>, limit: usize) -> Option<Redacted> {
         self.redact_body(text, limit, false)
     }
 
-    /// The same, for a text whose content type may say that it is JSON.
+    /// Like [`Self::redact`], for a body. `is_declared_json` says whether the body's content type is JSON.
     pub fn redact_body(&self, text: Vec<u8>, limit: usize, is_declared_json: bool) -> Option<Redacted> {
         let mut had_secret = false;
-        let marks = self.find(&text, ESCAPE_LAYERS, &mut had_secret);
+        let marks = self.find_matches(&text, ESCAPE_LAYERS, &mut had_secret);
         if marks.is_empty() {
             return (text.len() <= limit).then_some(Redacted { bytes: text, redactions: 0, had_secret });
         }
         let text = Zeroizing::new(text);
-        // Measured first, since spare room in a large answer would be outside the byte budget.
+        // The length is measured first, because spare capacity in a large response would be outside the memory
+        // budget.
         let (syntax, mut length) = (Syntax::of(&text, is_declared_json), 0);
         syntax.rewrite(&text, &marks, |piece| length += piece.len());
         let mut bytes = Vec::with_capacity((length <= limit).then_some(length)?);
@@ -222,15 +235,15 @@ impl Redactor {
     }
 
     /// Whether a header's name, which arrives in lower case, holds a secret.
-    pub fn finds_in_name(&self, name: &str) -> bool {
+    pub fn matches_header_name(&self, name: &str) -> bool {
         let holds = |text: &[u8]| {
-            self.needles.iter().any(|(needle, spelling)| {
-                // The characters beside base64 have lost their case too, so they rule nothing out.
-                let fits = |at: &Range<usize>| !spelling.form.is_text() || spelling.form.fits(text, at);
+            self.needles.iter().any(|(needle, tag)| {
+                // The characters beside base64 have lost their case too, so they cannot rule a match out.
+                let is_real = |at: &Range<usize>| !tag.form.is_text() || tag.form.is_real_match(text, at);
                 text.windows(needle.len()).zip(0..).any(|(window, start)| {
                     window.eq_ignore_ascii_case(needle)
-                        && fits(&(start..start + needle.len()))
-                        && self.is_from_target(text, &(start..start + needle.len()), spelling)
+                        && is_real(&(start..start + needle.len()))
+                        && self.is_from_target(text, &(start..start + needle.len()), tag)
                 })
             })
         };
@@ -238,14 +251,14 @@ impl Redactor {
             || (name.contains('%') && holds(&percent_encoding::percent_decode_str(name).collect::<Vec<_>>()))
     }
 
-    fn find(&self, text: &[u8], layers: u8, had_secret: &mut bool) -> Marks {
+    fn find_matches(&self, text: &[u8], layers: u8, had_secret: &mut bool) -> Marks {
         let mut marks = Marks::over(text.len());
-        // Undoing an escape never makes a text longer, and most headers are shorter than every needle.
+        // Decoding an escape never makes a text longer, and most headers are shorter than every needle.
         if !self.needles.any_fits(text) && !self.private_addresses {
             return marks;
         }
-        self.search(text, |at, spelling| {
-            let counts = spelling.form.fits(text, &at) && self.is_from_target(text, &at, spelling);
+        self.search(text, |at, tag| {
+            let counts = tag.form.is_real_match(text, &at) && self.is_from_target(text, &at, tag);
             if counts {
                 marks.add(at);
                 *had_secret = true;
@@ -256,37 +269,40 @@ impl Redactor {
             addresses::private_in(text).for_each(|range| marks.add(range));
         }
         for escaping in Escaping::ALL {
-            if layers > 0 && escaping.hides_any(text, &self.telling_bytes) {
-                let found = self.find(&escaping.undo(text), layers - 1, had_secret);
+            if layers > 0 && escaping.hides_any(text, &self.relevant_bytes) {
+                let found = self.find_matches(&escaping.decode(text), layers - 1, had_secret);
                 escaping.trace_back(text, found.runs()).for_each(|range| marks.add(range));
             }
         }
         marks
     }
 
-    /// Whether the find `at` that place is the target's doing, and not the job's own text coming back.
-    fn is_from_target(&self, text: &[u8], at: &Range<usize>, Spelling { secret, form }: Spelling) -> bool {
+    /// Whether the match in the range `at` comes from the target, and is not an echo of the job's own text.
+    fn is_from_target(&self, text: &[u8], at: &Range<usize>, NeedleTag { secret, form }: NeedleTag) -> bool {
         match self.in_request[secret] {
             _ if form == Form::Source => false,
             InRequest::No => true,
             InRequest::InsideAWord if form.is_text() || !form.encodes_part_of_a_word(text, at) => true,
             InRequest::InsideAWord | InRequest::Yes => {
-                self.labels.any_ends(&form.text_before(text, at.start, LOOK_BACK_BYTES))
+                self.labels.ends_with_label(&form.text_before(text, at.start, LOOK_BACK_BYTES))
             }
         }
     }
 
-    fn search(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, Spelling) -> bool) {
+    fn search(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, NeedleTag) -> bool) {
         self.needles.find(text, &mut accept);
         if self.needles.any_fits(text) && encodings::may_hold_encoded_utf16(text) {
             self.utf16_needles.get_or_init(|| self.make_utf16_needles()).find(text, accept);
         }
     }
 
-    fn make_utf16_needles(&self) -> Needles<Spelling> {
+    fn make_utf16_needles(&self) -> Needles<NeedleTag> {
         let mut needles = Needles::new();
-        for (text, Spelling { secret, .. }) in self.needles.iter().filter(|(_, known)| known.form.is_text()) {
-            encodings::encoded_utf16(text, |needle, form| _ = needles.add(needle, Spelling { secret, form }));
+        for (text, NeedleTag { secret, .. }) in self.needles.iter().filter(|(_, known)| known.form.is_text())
+        {
+            encodings::encoded_utf16(text, |needle, form| {
+                _ = needles.add(needle, NeedleTag { secret, form })
+            });
         }
         needles
     }

@@ -1,4 +1,4 @@
-//! What is put in place of each find, so that a JSON text is still JSON afterwards.
+//! Replaces each match in such a way that valid JSON stays valid.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ const REDACTED: &[u8] = b"[REDACTED]";
 const REDACTED_STRING: &[u8] = b"\"[REDACTED]\"";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// What a text is written in.
+/// The syntax of a text.
 #[derive(Clone, Copy)]
 pub(crate) enum Syntax {
     Plain,
@@ -21,7 +21,7 @@ pub(crate) enum Syntax {
 }
 
 impl Syntax {
-    /// A bare number is also plain text, so it is JSON only if it `is_declared_json`.
+    /// Detects the syntax. A bare number could also be plain text, so it is JSON only if `is_declared_json`.
     pub(crate) fn of(text: &[u8], is_declared_json: bool) -> Self {
         let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
         let may_be_json = is_declared_json || matches!(text.trim_ascii_start(), [b'{' | b'[' | b'"', ..]);
@@ -29,11 +29,11 @@ impl Syntax {
         if may_be_json && values.all(|value| value.is_ok()) { Self::Json } else { Self::Plain }
     }
 
-    /// Gives `write` the pieces of the redacted text in order, and returns how many are replacements.
+    /// Calls `write` with the pieces of the redacted text in order. Returns the number of replacements.
     pub(crate) fn rewrite(self, text: &[u8], marks: &Marks, mut write: impl FnMut(&[u8])) -> u64 {
         let (mut copied, mut count) = (0, 0);
         let mut replace = |range: Range<usize>, replacement| {
-            // Stretches that touch share one replacement.
+            // Ranges that touch share one replacement.
             if count == 0 || range.start > copied {
                 write(&text[copied..range.start]);
                 write(replacement);
@@ -77,7 +77,7 @@ fn replace_in_json(text: &[u8], marks: &Marks, mut replace: impl FnMut(Range<usi
     }
 }
 
-/// `range`, widened within `bounds` so that it cuts no character of UTF-8 in two.
+/// Widens `range` within `bounds`, so that it does not split a UTF-8 character.
 fn whole_characters(text: &[u8], range: Range<usize>, bounds: &Range<usize>) -> Range<usize> {
     let is_inside_one = |&at: &usize| text[at] & 0xc0 == 0x80;
     let before = (bounds.start + 1..=range.start).rev().take(3).take_while(is_inside_one).count();
@@ -96,7 +96,7 @@ enum Part {
     Punctuation,
 }
 
-/// Cuts valid JSON into parts. It keeps no stack, so it can go on from any part's end.
+/// Splits valid JSON into parts. It keeps no stack, so it can resume at the end of any part.
 struct Lexer<'t> {
     text: &'t [u8],
     at: usize,
@@ -104,10 +104,10 @@ struct Lexer<'t> {
 }
 
 impl Lexer<'_> {
-    /// Goes on to just after the last quote before `place`, which is far quicker than reading each part.
-    fn skip_towards(&mut self, place: usize) {
+    /// Skips to just after the last quote before `position`. This is far quicker than reading each part.
+    fn skip_towards(&mut self, position: usize) {
         let (from, mut is_escaped) = (self.at, false);
-        for (byte, at) in self.text.get(from..place).unwrap_or_default().iter().zip(from..) {
+        for (byte, at) in self.text.get(from..position).unwrap_or_default().iter().zip(from..) {
             let is_quote = (*byte == b'"') & !is_escaped;
             is_escaped = (*byte == b'\\') & !is_escaped;
             self.is_in_string ^= is_quote;
@@ -121,7 +121,7 @@ impl Iterator for Lexer<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (start, rest) = (self.at, self.text.get(self.at..)?);
-        let is_of_a_scalar = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+        let is_scalar_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
         let (end, part) = match rest.first()? {
             b'"' => {
                 self.is_in_string = !self.is_in_string;
@@ -130,8 +130,8 @@ impl Iterator for Lexer<'_> {
             // Half a surrogate pair stands for no character, but is valid JSON.
             b'\\' => (backslash_end(self.text, start).unwrap_or(start + "\\ud800".len()), Part::Escape),
             _ if self.is_in_string => (start + memchr2(b'"', b'\\', rest)?, Part::Characters),
-            byte if is_of_a_scalar(byte) => {
-                (start + rest.iter().take_while(|byte| is_of_a_scalar(byte)).count(), Part::Scalar)
+            byte if is_scalar_byte(byte) => {
+                (start + rest.iter().take_while(|byte| is_scalar_byte(byte)).count(), Part::Scalar)
             }
             _ => (start + 1, Part::Punctuation),
         };

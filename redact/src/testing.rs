@@ -8,10 +8,10 @@ pub fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
 }
 
-/// Escapes what the scheme must, and any other character whose bit in `whim` is set.
-pub(crate) fn escape(scheme: u8, text: &str, whim: u64) -> String {
+/// Escapes the characters that the scheme requires, and any other character whose bit in `choices` is set.
+pub(crate) fn escape(scheme: u8, text: &str, choices: u64) -> String {
     let each = |(index, character): (usize, char)| {
-        let chosen = whim >> (index % 64) & 1 == 1;
+        let chosen = choices >> (index % 64) & 1 == 1;
         match scheme {
             0 if chosen => character.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect(),
             0 if character == '%' => "%25".to_owned(),
@@ -31,8 +31,8 @@ pub(crate) fn secret() -> impl Strategy<Value = String> {
     "[a-zA-Z0-9+/\"\\\\%&é😀=]{8,24}"
 }
 
-/// A secret, and how a server might spell it back.
+/// Generates a secret, and one encoding in which a server might echo it.
 pub fn echo() -> impl Strategy<Value = (String, String)> {
     (secret(), 0..5u8, any::<u64>())
-        .prop_map(|(secret, scheme, whim)| (secret.clone(), escape(scheme, &secret, whim)))
+        .prop_map(|(secret, scheme, choices)| (secret.clone(), escape(scheme, &secret, choices)))
 }

@@ -1,13 +1,13 @@
-//! The redactor against encoders written the other way round (LEGATE-SEC-007).
+//! Tests the redactor against independently written encoders (LEGATE-SEC-007).
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use proptest::prelude::*;
 
-use crate::Redactor;
 use crate::testing::{echo, escape, secret, seeded};
+use crate::{Redact, Redactor};
 
 fn redact(secret: &str, text: impl Into<Vec<u8>>) -> String {
-    let mut redactor = Redactor::new(false);
+    let mut redactor = Redactor::new(Redact::Secrets);
     redactor.add(secret.as_bytes());
     String::from_utf8_lossy(redactor.redact(text.into(), usize::MAX).unwrap().as_bytes()).into_owned()
 }
@@ -16,8 +16,8 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn two_layers_of_any_escapes_are_seen_through(secret in secret(), schemes in [0..2u8, 0..2u8], whims: [u64; 2]) {
-        let echoed = escape(schemes[1], &escape(schemes[0], &secret, whims[0]), whims[1]);
+    fn two_layers_of_any_escapes_are_seen_through(secret in secret(), schemes in [0..2u8, 0..2u8], choices: [u64; 2]) {
+        let echoed = escape(schemes[1], &escape(schemes[0], &secret, choices[0]), choices[1]);
         prop_assert_eq!(redact(&secret, format!("%20\\n< {echoed} >\\t")), "%20\\n< [REDACTED] >\\t");
     }
 
@@ -43,19 +43,19 @@ proptest! {
         }
     }
 
-    /// The secret is any stretch of the text, so it falls across keys, numbers, escapes and characters.
+    /// The secret is any range of the text, so it can span keys, numbers, escapes and characters.
     #[test]
     fn json_stays_valid_whatever_the_secret(
         words in prop::collection::vec("[a1\"\\\\\né😀]{0,6}", 3),
         number: i32,
-        whim: u64,
+        choices: u64,
         (start, length) in (any::<prop::sample::Index>(), 1..24usize),
     ) {
-        let escaped = escape(1, &words[2].replace('\n', ""), whim);
+        let escaped = escape(1, &words[2].replace('\n', ""), choices);
         let value = serde_json::json!({ &words[0]: [number, f64::from(number) * 1e20, true, null, words[1]] });
         let text = format!("[{value}, \"{escaped}\"]").into_bytes();
         let start = start.index(text.len());
-        let mut redactor = Redactor::new(false);
+        let mut redactor = Redactor::new(Redact::Secrets);
         redactor.add(&text[start..text.len().min(start + length)]);
         let redacted = redactor.redact(text, usize::MAX).unwrap().as_bytes().to_vec();
         let parsed = serde_json::from_slice::<serde_json::Value>(&redacted);
@@ -63,11 +63,11 @@ proptest! {
     }
 
     #[test]
-    fn text_that_the_request_held_comes_back_whole((secret, echoed) in echo(), whim: u64) {
-        let mut redactor = Redactor::new(false);
+    fn text_that_the_request_held_comes_back_whole((secret, echoed) in echo(), choices: u64) {
+        let mut redactor = Redactor::new(Redact::Secrets);
         redactor.add(secret.as_bytes());
         redactor.add_label("Bearer");
-        redactor.note_request(format!("/?q={}", escape(0, &secret, whim)).as_bytes());
+        redactor.note_request(format!("/?q={}", escape(0, &secret, choices)).as_bytes());
         let redacted = redactor.redact(format!("<{echoed}> bearer%20{secret}").into(), usize::MAX).unwrap();
         prop_assert_eq!(String::from_utf8(redacted.as_bytes().to_vec()).unwrap(), format!("<{echoed}> bearer%20[REDACTED]"));
     }
@@ -93,8 +93,8 @@ fn the_shortest_and_the_longest_secrets_are_found_encoded() {
 }
 
 #[test]
-fn finds_are_counted() {
-    let mut redactor = Redactor::new(false);
+fn matches_are_counted() {
+    let mut redactor = Redactor::new(Redact::Secrets);
     redactor.add(br#"p+ss/w"rd"#);
     let redacted =
         redactor.redact(br#"p+ss/w"rd p%2Bss%2Fw%22rd p+ss\/w\"rd p+ss/w&quot;rd"#.to_vec(), 100).unwrap();
@@ -150,7 +150,7 @@ fn no_byte_can_be_escaped_to_hide_an_echo() {
         for character in echo.chars() {
             let byte = u32::from(character);
             for escaped in [format!("%{byte:02x}"), format!("\\u{byte:04x}"), format!("&#{byte};")] {
-                // An escape's opener is escaped too, when that same kind of escape is put over it.
+                // A second layer of the same kind of escape would also escape the first layer's opening symbol.
                 let opener = escaped.chars().next().unwrap();
                 if character == opener || !echo.contains(opener) {
                     let text = echo.replace(character, &escaped);
@@ -163,20 +163,19 @@ fn no_byte_can_be_escaped_to_hide_an_echo() {
 
 #[test]
 fn header_names_are_searched_without_case() {
-    let mut redactor = Redactor::new(false);
+    let mut redactor = Redactor::new(Redact::Secrets);
     redactor.add(b"ToKen/42");
-    assert!(redactor.finds_in_name("x-token%2f42") && !redactor.finds_in_name("x-token-42"));
+    assert!(redactor.matches_header_name("x-token%2f42") && !redactor.matches_header_name("x-token-42"));
 }
 
 #[test]
 fn a_model_sees_no_private_address() {
     let text = "10.0.0.1:80, 8.8.8.8, ip=192.168.001.020. 1.2.3 [fd12:3456::1]:443 fe80::1: up 2606:4700::1 172.16%2E0.9 face:b00c";
     let expected = "[REDACTED]:80, 8.8.8.8, ip=[REDACTED]. 1.2.3 [[REDACTED]]:443 [REDACTED]: up 2606:4700::1 [REDACTED] face:b00c";
-    let redacted = |model| {
-        String::from_utf8(Redactor::new(model).redact(text.into(), 1000).unwrap().as_bytes().to_vec())
-            .unwrap()
+    let redacted = |what| {
+        String::from_utf8(Redactor::new(what).redact(text.into(), 1000).unwrap().as_bytes().to_vec()).unwrap()
     };
-    assert_eq!([redacted(true), redacted(false)], [expected, text]);
+    assert_eq!([redacted(Redact::SecretsAndPrivateAddresses), redacted(Redact::Secrets)], [expected, text]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Linking by authorization code, with PKCE (RFC 7636).
+//! Links an OAuth connection by the authorization code flow, with PKCE (RFC 7636).
 
 use std::time::Instant;
 
@@ -12,11 +12,11 @@ use super::client::AuthClient;
 use super::render::append_pair;
 use super::{Fields, oauth, rotation};
 
-/// One sign-in that has yet to come back.
+/// A sign-in that has started, and whose browser redirect has not come back yet.
 pub struct Authorization<'a> {
-    client: &'a AuthClient<'a>,
+    auth_client: &'a AuthClient<'a>,
     oauth: &'a Oauth,
-    shelf: &'a SecretRef,
+    reference: &'a SecretRef,
     secrets: Vec<(&'a str, Secret)>,
     redirect_uri: &'a str,
     state: Zeroizing<String>,
@@ -24,35 +24,42 @@ pub struct Authorization<'a> {
 }
 
 impl<'a> Authorization<'a> {
-    /// Checks all that can be checked before a person signs in.
-    pub async fn begin(client: &'a AuthClient<'a>, redirect_uri: &'a str) -> Result<Self, String> {
-        let credential = &client.connection.credential;
-        let (Flow::Oauth(oauth), Some(shelf)) =
+    /// Starts a sign-in. Everything that can be checked without a person is checked first.
+    pub async fn begin(auth_client: &'a AuthClient<'a>, redirect_uri: &'a str) -> Result<Self, String> {
+        let credential = &auth_client.connection.credential;
+        let (Flow::Oauth(oauth), Some(reference)) =
             (&credential.flow, credential.secrets.get(Oauth::REFRESH_TOKEN))
         else {
-            return Err("it has no refresh token to get".into());
+            return Err("the connection does not use a refresh token, so there is nothing to link".into());
         };
-        client.stores.check_writable(shelf.location()).await.map_err(|error| error.to_string())?;
+        auth_client.stores.check_writable(reference.location()).await.map_err(|error| error.to_string())?;
         if oauth.is_rotating {
-            let nothing = Edit::exclusive(|_| Vec::new());
-            client.stores.update(shelf.location(), &nothing).await.map_err(|error| error.to_string())?;
+            let no_change = Edit::exclusive(|_| Vec::new());
+            auth_client
+                .stores
+                .update(reference.location(), &no_change)
+                .await
+                .map_err(|error| error.to_string())?;
         }
-        client.check(&oauth::token_request(oauth)?).await?;
+        auth_client.check(&oauth::token_request(oauth)?).await?;
         let mut secrets = Vec::new();
         for (name, reference) in credential
             .secrets
             .iter()
             .filter(|(name, _)| [Oauth::CLIENT_ID, Oauth::CLIENT_SECRET].contains(&name.as_str()))
         {
-            let alone = [(String::new(), reference.clone())].into();
-            let found =
-                client.stores.resolve(&alone, Instant::now()).await.map_err(|error| error.to_string())?;
+            let single = [(String::new(), reference.clone())].into();
+            let found = auth_client
+                .stores
+                .resolve(&single, Instant::now())
+                .await
+                .map_err(|error| error.to_string())?;
             secrets.extend(found.into_iter().map(|(_, secret)| (name.as_str(), secret)));
         }
         Ok(Self {
-            client,
+            auth_client,
             oauth,
-            shelf,
+            reference,
             secrets,
             redirect_uri,
             state: random_secret(),
@@ -61,12 +68,12 @@ impl<'a> Authorization<'a> {
     }
 
     fn fields(&self) -> Fields<'_> {
-        Fields { credential: &self.client.connection.credential, secrets: &self.secrets, minted: None }
+        Fields { credential: &self.auth_client.connection.credential, secrets: &self.secrets, token: None }
     }
 
-    /// Where the person signs in.
+    /// The URL at which the person signs in.
     pub fn url(&self) -> Result<String, String> {
-        let page = self.oauth.authorize_url.as_ref().ok_or("it has no `authorize_url`")?;
+        let page = self.oauth.authorize_url.as_ref().ok_or("the connection has no `authorize_url`")?;
         let (mut query, challenge) =
             (String::new(), BASE64_URL_SAFE_NO_PAD.encode(sha256(self.verifier.as_bytes())));
         append_pair(&mut query, "client_id", self.fields().get(Oauth::CLIENT_ID)?);
@@ -83,21 +90,22 @@ impl<'a> Authorization<'a> {
         Ok(format!("{page}?{query}"))
     }
 
-    /// The code in the query that the browser came back with. None, if that is not of this sign-in.
+    /// Extracts the code from the query of the browser's redirect. Returns `None` if the query's `state` does not
+    /// belong to this sign-in.
     pub fn code_in(&self, query: &str) -> Option<Result<Secret, String>> {
         let value = |name: &str| {
             url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value)
         };
-        // By their hashes, so that the time taken says nothing of the state.
+        // The hashes are compared, so that the timing reveals nothing about the state.
         value("state").filter(|state| sha256(state.as_bytes()) == sha256(self.state.as_bytes()))?;
         Some(value("code").map(|code| Secret::new(code.as_bytes())).ok_or_else(|| {
-            let said = serde_json::json!({ "error": value("error"), "error_description": value("error_description") });
-            let said = self.fields().redactor().excerpt(said.to_string().as_bytes(), false);
-            format!("the provider gave no code, but {:?}", said.unwrap_or_default())
+            let message = serde_json::json!({ "error": value("error"), "error_description": value("error_description") });
+            let message = self.fields().redactor().excerpt(message.to_string().as_bytes(), false);
+            format!("the provider returned no code; its message was {:?}", message.unwrap_or_default())
         }))
     }
 
-    /// Exchanges the code, stores the refresh token, and says where.
+    /// Exchanges the code for tokens, stores the refresh token, and returns where it is stored.
     pub async fn finish(self, code: &Secret) -> Result<&'a SecretRef, String> {
         let (mut form, mut redactor) =
             (Zeroizing::new("grant_type=authorization_code".to_owned()), self.fields().redactor());
@@ -106,16 +114,17 @@ impl<'a> Authorization<'a> {
             append_pair(&mut form, name, secret);
             redactor.add(secret);
         }
-        let bought = oauth::buy(self.client, self.oauth, self.fields(), form, redactor).await?;
-        let access = bought.access?;
-        let token = bought.refresh_token.ok_or(
+        let response =
+            oauth::request_token(self.auth_client, self.oauth, self.fields(), form, redactor).await?;
+        let access = response.access?;
+        let token = response.refresh_token.ok_or(
             "the provider gave no refresh token; ask for one, often by the scope `offline_access`, or use the kind `bearer_token`",
         )?;
         if self.oauth.is_rotating {
-            rotation::begin(self.client, self.oauth, self.fields(), token, &access).await?;
+            rotation::store_linked(self.auth_client, self.oauth, self.fields(), token, &access).await?;
         } else {
-            self.client.stores.write(self.shelf, &token).await.map_err(|error| error.to_string())?;
+            self.auth_client.stores.write(self.reference, &token).await.map_err(|error| error.to_string())?;
         }
-        Ok(self.shelf)
+        Ok(self.reference)
     }
 }

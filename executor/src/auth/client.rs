@@ -1,5 +1,7 @@
-//! The agent's own calls for a connection: to buy a token, log in or log out. Each passes the allowlist,
-//! is checked by the connection's roots or its device's pin, and follows no redirect (LEGATE-SEC-020).
+//! Sends auth requests: the agent's own requests to obtain a token, log in or log out (LEGATE-SEC-020).
+//!
+//! Each request must pass the allowlist. The server is verified by the connection's CAs or by the device's pin. No
+//! redirect is followed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +13,7 @@ use legate_allowlist::{Method, Path, Query, Request, RequestUrl};
 use legate_egress::{ClientCertificate, Egress, EgressError, Route, Target, Timings, TlsOptions};
 use legate_policy::{Connection, Policy};
 use legate_protocol::Code;
+use legate_redact::Redactor;
 use legate_resolvers::Stores;
 use serde_json::Value;
 use zeroize::Zeroizing;
@@ -18,15 +21,14 @@ use zeroize::Zeroizing;
 use super::Peer;
 use crate::refusal::{Refusal, Stale};
 use crate::request::OutgoingRequest;
-use legate_redact::Redactor;
 
-const CALL_LIMIT: Duration = Duration::from_secs(20);
-const MAX_ANSWER_BYTES: usize = 256 << 10;
-const MAX_PARSED_ANSWER_BYTES: usize = 16 * MAX_ANSWER_BYTES;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
+const MAX_PARSED_RESPONSE_BYTES: usize = 16 * MAX_RESPONSE_BYTES;
 pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 pub(super) const JSON: &str = "application/json";
 
-/// Makes the calls that get a connection its credential.
+/// Sends the requests that obtain a connection's credential.
 pub struct AuthClient<'a> {
     pub(super) connection: &'a Connection,
     pub(super) policy: &'a Policy,
@@ -35,16 +37,16 @@ pub struct AuthClient<'a> {
     pub(super) current_policy: Option<&'a CurrentPolicy<'a>>,
 }
 
-/// The files in force just before a call leaves, or none if the call is no longer wanted.
+/// Returns the policy in force just before a request is sent, or `None` if the request is no longer wanted.
 pub(super) type CurrentPolicy<'a> = dyn Fn() -> Option<Arc<Policy>> + Sync + 'a;
 
 pub(super) struct AuthRequest {
     peer: Peer,
     path: Path,
-    pub(super) request: OutgoingRequest,
+    pub(super) outgoing: OutgoingRequest,
 }
 
-pub(super) struct Reply {
+pub(super) struct AuthResponse {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) body: Zeroizing<Vec<u8>>,
@@ -55,43 +57,44 @@ impl AuthRequest {
         let mut request =
             OutgoingRequest::new(method, &peer.origin, url.path(), url.query().map(Query::as_str))?;
         request.headers.insert(ACCEPT, HeaderValue::from_static(JSON));
-        Ok(Self { peer, path: url.path().clone(), request })
+        Ok(Self { peer, path: url.path().clone(), outgoing: request })
     }
 
     pub(super) fn with_body(mut self, content_type: &'static str, body: Zeroizing<String>) -> Self {
-        self.request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        Self { request: self.request.with_body(Bytes::from_owner(body)), ..self }
+        self.outgoing.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        Self { outgoing: self.outgoing.with_body(Bytes::from_owner(body)), ..self }
     }
 }
 
-impl Reply {
-    /// Null if it is no JSON, or far too intricate for an answer that holds a token.
+impl AuthResponse {
+    /// Parses the body. Returns `Null` if the body is not JSON, or is far too complex for a token response.
     pub(super) fn json(&self) -> Value {
-        if legate_protocol::parsed_size(&self.body) > MAX_PARSED_ANSWER_BYTES {
+        if legate_protocol::parsed_size(&self.body) > MAX_PARSED_RESPONSE_BYTES {
             return Value::Null;
         }
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
 
-    /// Whether asking again later may help.
-    pub(super) fn is_passing_trouble(&self) -> bool {
+    /// Whether a later retry may succeed.
+    pub(super) fn is_temporary_error(&self) -> bool {
         self.status.is_server_error()
             || matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
     }
 
-    /// The status, and what the provider has to say. A success may hold a credential that is not yet known.
+    /// Describes the status and the provider's message. Unstructured text is quoted only from an error response,
+    /// because a success may hold a credential that the redactor does not know yet.
     pub(super) fn describe(&self, redactor: &Redactor) -> String {
-        let said = redactor.excerpt(&self.body, self.status.as_u16() >= 400);
+        let message = redactor.excerpt(&self.body, self.status.as_u16() >= 400);
         format!(
             "status {}{}",
             self.status.as_u16(),
-            said.map(|said| format!(" and {said:?}")).unwrap_or_default()
+            message.map(|message| format!(" and {message:?}")).unwrap_or_default()
         )
     }
 }
 
 impl<'a> AuthClient<'a> {
-    /// For a command, whose files do not change under it.
+    /// Makes a client for a local command, whose policy does not change while it runs.
     pub fn new(
         connection: &'a Connection,
         policy: &'a Policy,
@@ -101,33 +104,40 @@ impl<'a> AuthClient<'a> {
         Self { connection, policy, egress, stores, current_policy: None }
     }
 
-    pub(super) async fn run(&self, auth_request: &AuthRequest) -> Result<Reply, Refusal> {
-        let late =
-            || Refusal::new(Code::AuthFailed, "unreachable", format!("no answer within {CALL_LIMIT:?}"));
-        let reply = tokio::time::timeout(CALL_LIMIT, self.exchange(auth_request))
+    pub(super) async fn run(&self, auth_request: &AuthRequest) -> Result<AuthResponse, Refusal> {
+        let timed_out = || {
+            Refusal::new(Code::AuthFailed, "unreachable", format!("no response within {REQUEST_TIMEOUT:?}"))
+        };
+        let response = tokio::time::timeout(REQUEST_TIMEOUT, self.round_trip(auth_request))
             .await
-            .unwrap_or_else(|_| Err(late()));
-        reply.map_err(|refusal| about(&auth_request.peer, refusal))
+            .unwrap_or_else(|_| Err(timed_out()));
+        response.map_err(|refusal| with_origin(&auth_request.peer, refusal))
     }
 
-    /// Whether the allowlist would admit it, for a ceremony that cannot be repeated for free.
+    /// Checks that the allowlist would admit the request. Call this before a step that is costly to repeat, such as a
+    /// sign-in.
     pub(super) async fn check(&self, auth_request: &AuthRequest) -> Result<(), Refusal> {
-        self.admit(auth_request).await.map(drop).map_err(|refusal| about(&auth_request.peer, refusal))
+        self.admit(auth_request).await.map(drop).map_err(|refusal| with_origin(&auth_request.peer, refusal))
     }
 
-    async fn admit(&self, AuthRequest { peer, path, request }: &AuthRequest) -> Result<Route, Refusal> {
-        let gone = || Refusal::new(Code::OutsideConnection, "device", "the device has left the allowlist");
+    async fn admit(
+        &self,
+        AuthRequest { peer, path, outgoing: request }: &AuthRequest,
+    ) -> Result<Route, Refusal> {
+        let removed =
+            || Refusal::new(Code::OutsideConnection, "device", "the device is no longer in the allowlist");
         let find = |name| self.policy.devices().get(name).filter(|device| device.origin == peer.origin);
         let target = Target {
             request: Request::new(&peer.origin, request.method, path),
-            connection: Some(self.connection),
-            device: peer.device.as_deref().map(|name| find(name).ok_or_else(gone)).transpose()?,
+            // An auth request always goes through the allowlist, and never to a connection's helper.
+            connection: None,
+            device: peer.device.as_deref().map(|name| find(name).ok_or_else(removed)).transpose()?,
             addresses: &[],
         };
         self.egress.admit(self.policy.allowlist(), target).await.map_err(|error| match error {
             EgressError::Denied(denial) if !denial.is_own_listener => {
                 let detail = format!(
-                    "{}; the allowlist must admit that {} too, as `legate allowlist add` can",
+                    "{}; the allowlist must admit that {} too, so add a rule with `legate allowlist add`",
                     denial.reason, request.method
                 );
                 Refusal::plain(Code::NetworkBlocked, detail)
@@ -136,10 +146,10 @@ impl<'a> AuthClient<'a> {
         })
     }
 
-    async fn exchange(&self, auth_request: &AuthRequest) -> Result<Reply, Refusal> {
-        let (route, request) = (self.admit(auth_request).await?, &auth_request.request);
-        let client = ClientCertificate::read(self.connection, self.stores).await?;
-        let tls = TlsOptions { connection: Some(self.connection), client: client.as_ref() };
+    async fn round_trip(&self, auth_request: &AuthRequest) -> Result<AuthResponse, Refusal> {
+        let (route, request) = (self.admit(auth_request).await?, &auth_request.outgoing);
+        let certificate = ClientCertificate::read(self.connection, self.stores).await?;
+        let tls = TlsOptions { connection: Some(self.connection), client: certificate.as_ref() };
         let mut socket = self.egress.connect(&route, tls, &mut Timings::default()).await?.into_http().await?;
 
         let current = self.current_policy.map(|current| current().ok_or(Stale)).transpose()?;
@@ -147,16 +157,16 @@ impl<'a> AuthClient<'a> {
         let rechecked = self.egress.recheck(rules, &route, Some(request.method), socket.hop())?;
         let response = socket.send(request.to_http()?, rechecked).await.map_err(|failure| failure.cause)?;
 
-        let (head, incoming) = response.into_parts();
-        let body = socket.whole_body(incoming, MAX_ANSWER_BYTES).await?;
-        let body =
-            body.ok_or_else(|| Refusal::new(Code::AuthFailed, "unreachable", "the answer is over 256 KiB"))?;
-        Ok(Reply { status: head.status, headers: head.headers, body })
+        let (parts, incoming) = response.into_parts();
+        let body = socket.whole_body(incoming, MAX_RESPONSE_BYTES).await?;
+        let body = body
+            .ok_or_else(|| Refusal::new(Code::AuthFailed, "unreachable", "the response is over 256 KiB"))?;
+        Ok(AuthResponse { status: parts.status, headers: parts.headers, body })
     }
 }
 
-/// The path is left out, since it may be a session's id or a setup token.
-fn about(peer: &Peer, refusal: Refusal) -> Refusal {
+/// Adds the origin to the refusal's detail. The path is left out, because it may be a session id or a setup token.
+fn with_origin(peer: &Peer, refusal: Refusal) -> Refusal {
     Refusal {
         detail: format!("the agent's own call to {} for the credential: {}", peer.origin, refusal.detail),
         ..refusal

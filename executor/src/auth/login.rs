@@ -1,4 +1,4 @@
-//! Opening a session, and closing it.
+//! Logs in to a target to open a session, and logs out to close it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,26 +8,25 @@ use http::header::{LOCATION, SET_COOKIE};
 use legate_allowlist::{Method, Path, PathPattern, RequestUrl};
 use legate_policy::{Capture, JsonTemplate, Login, LoginBody};
 use legate_protocol::Code;
+use legate_redact::{Redactor, json_at};
 use legate_resolvers::Secret;
 use serde_json::Value;
 
-use super::client::{AuthClient, AuthRequest, FORM, JSON, Reply};
+use super::client::{AuthClient, AuthRequest, AuthResponse, FORM, JSON};
 use super::render::Renderer;
 use super::{Fields, Peer, REFUSED, Token, text};
 use crate::refusal::Refusal;
 use crate::request::OutgoingRequest;
-use legate_redact::Redactor;
-use legate_redact::json_at;
 
-/// Where a session is closed.
+/// The request that closes a session.
 pub(super) struct Logout {
     pub(super) peer: Peer,
     method: Method,
     url: RequestUrl,
 }
 
-pub(super) async fn mint(
-    client: &AuthClient<'_>,
+pub(super) async fn obtain_token(
+    auth_client: &AuthClient<'_>,
     login: &Login,
     fields: Fields<'_>,
     peer: &Peer,
@@ -37,58 +36,58 @@ pub(super) async fn mint(
     let mut renderer = Renderer::new(fields, &peer.origin, &mut redactor);
     let body = match &login.body {
         Some(LoginBody::Json(json)) => {
-            Some((JSON, fill(json, &mut renderer, &auth_request.request)?.to_string().into()))
+            Some((JSON, fill(json, &mut renderer, &auth_request.outgoing)?.to_string().into()))
         }
-        Some(LoginBody::Form(form)) => Some((FORM, renderer.form(form, &auth_request.request)?)),
+        Some(LoginBody::Form(form)) => Some((FORM, renderer.form(form, &auth_request.outgoing)?)),
         None => None,
     };
     if let Some((content_type, body)) = body {
         auth_request = auth_request.with_body(content_type, body);
     }
-    renderer.add_headers(&login.headers, &mut auth_request.request)?;
-    let reply = client.run(&auth_request).await?;
+    renderer.add_headers(&login.headers, &mut auth_request.outgoing)?;
+    let response = auth_client.run(&auth_request).await?;
 
     let found: Vec<_> = login
         .capture
         .iter()
-        .map(|(name, place)| (name, capture(place, &reply.headers, &reply.body)))
+        .map(|(name, source)| (name, capture(source, &response.headers, &response.body)))
         .collect();
     found.iter().filter_map(|(_, secret)| secret.as_ref()).for_each(|secret| redactor.add(secret.expose()));
-    let failed = |reason, remedy: &str| {
+    let failed = |reason, fix: &str| {
         let detail = format!(
-            "the login at {}{} gave {}; {remedy}",
+            "the login at {}{} gave {}; {fix}",
             peer.origin,
             login.url.path(),
-            reply.describe(&redactor)
+            response.describe(&redactor)
         );
         Refusal::new(Code::AuthFailed, reason, detail)
     };
-    // A form's login often answers with a redirect, which is not followed.
-    if reply.is_passing_trouble() {
+    // A form login often responds with a redirect. That counts as a success, and is not followed.
+    if response.is_temporary_error() {
         return Err(failed("unreachable", "it will be tried again"));
-    } else if reply.status.as_u16() >= 400 {
+    } else if response.status.as_u16() >= 400 {
         return Err(failed(REFUSED, "check the user, the password and [login]"));
     }
     let captured = found.into_iter().map(|(name, secret)| {
         Ok((
             name.clone(),
             secret.ok_or_else(|| {
-                failed(REFUSED, &format!("that has no `{name}`, so check the password and `capture`"))
+                failed(REFUSED, &format!("the response has no `{name}`, so check the password and `capture`"))
             })?,
         ))
     });
-    let minted = Token {
+    let token = Token {
         fields: captured.collect::<Result<_, Refusal>>()?,
-        term: None,
-        logout: logout(login, &reply, peer),
+        lifetime: None,
+        logout: logout(login, &response, peer),
     };
-    if login.logout.is_some() && minted.logout.is_none() {
+    if login.logout.is_some() && token.logout.is_none() {
         tracing::warn!(
             "the session at {} cannot be closed, since its login gave no `Location` on that origin; give `logout` a `path`",
             peer.origin
         );
     }
-    Ok(minted)
+    Ok(token)
 }
 
 fn fill(
@@ -106,15 +105,16 @@ fn fill(
     }
 }
 
-/// A target may renew a cookie or a header in any answer, and repeat it in the body.
-pub(crate) fn note_renewed(login: &Login, headers: &HeaderMap, redactor: &mut Arc<Redactor>) {
-    for secret in login.capture.values().filter_map(|place| capture(place, headers, b"")) {
+/// Adds a renewed session cookie or header to the redactor. A target may renew one in any response, and may repeat
+/// the new value in the body.
+pub(crate) fn redact_renewed_session(login: &Login, headers: &HeaderMap, redactor: &mut Arc<Redactor>) {
+    for secret in login.capture.values().filter_map(|source| capture(source, headers, b"")) {
         Arc::make_mut(redactor).add(secret.expose());
     }
 }
 
-fn capture(place: &Capture, headers: &HeaderMap, body: &[u8]) -> Option<Secret> {
-    let found = match place {
+fn capture(source: &Capture, headers: &HeaderMap, body: &[u8]) -> Option<Secret> {
+    let found = match source {
         Capture::Header(name) => Secret::new(headers.get(name)?.as_bytes()),
         Capture::Cookie(wanted) => {
             let cookies = headers.get_all(SET_COOKIE).iter().filter_map(|line| line.to_str().ok());
@@ -133,9 +133,9 @@ fn capture(place: &Capture, headers: &HeaderMap, body: &[u8]) -> Option<Secret> 
     (!found.expose().is_empty()).then_some(found)
 }
 
-fn logout(login: &Login, reply: &Reply, peer: &Peer) -> Option<Logout> {
+fn logout(login: &Login, response: &AuthResponse, peer: &Peer) -> Option<Logout> {
     let (method, url) = login.logout.as_ref()?;
-    let location = || RequestUrl::parse(reply.headers.get(LOCATION)?.to_str().ok()?).ok();
+    let location = || RequestUrl::parse(response.headers.get(LOCATION)?.to_str().ok()?).ok();
     let url = url
         .clone()
         .or_else(location)
@@ -153,22 +153,22 @@ impl Token {
 }
 
 impl Logout {
-    pub(super) async fn run(&self, client: &AuthClient<'_>, session: &Token) -> Result<(), Refusal> {
-        let credential = &client.connection.credential;
+    pub(super) async fn run(&self, auth_client: &AuthClient<'_>, session: &Token) -> Result<(), Refusal> {
+        let credential = &auth_client.connection.credential;
         let prepare = |secrets: &[(&str, Secret)]| {
-            let fields = Fields { credential, secrets, minted: Some(session) };
+            let fields = Fields { credential, secrets, token: Some(session) };
             let mut auth_request = AuthRequest::new(self.peer.clone(), self.method, &self.url)?;
             Renderer::new(fields, &self.peer.origin, &mut fields.redactor())
-                .place(&mut auth_request.request)?;
+                .inject(&mut auth_request.outgoing)?;
             Ok::<_, Refusal>(auth_request)
         };
-        // The store is read only if a template needs more than the session.
+        // The store is read only if a template needs more than the session's own values.
         let auth_request = match prepare(&[]) {
             Ok(auth_request) => auth_request,
-            Err(_) => prepare(&client.stores.resolve(&credential.secrets, Instant::now()).await?)?,
+            Err(_) => prepare(&auth_client.stores.resolve(&credential.secrets, Instant::now()).await?)?,
         };
-        match client.run(&auth_request).await?.status.as_u16() {
-            // The last two are for a session that has ended by itself.
+        match auth_client.run(&auth_request).await?.status.as_u16() {
+            // A 401 or a 404 means that the session has already ended.
             200..=399 | 401 | 404 => Ok(()),
             status => Err(Refusal::new(
                 Code::AuthFailed,

@@ -1,7 +1,7 @@
-//! From a connection's fields to what its target accepts (LEGATE-SEC-020).
+//! Turns a connection's fields into the credential that its target accepts (LEGATE-SEC-020).
 //!
-//! A kind that buys a token or opens a session is one module with a `mint` function, and one line of
-//! [`mint`] here. The keeper shares, renews and ends what it makes.
+//! Each kind of credential that needs a token or a session has one module with an `obtain_token` function, and one
+//! line in [`obtain_token`] here. [`TokenCache`] shares, renews and ends the tokens.
 
 mod authorization;
 mod claim;
@@ -15,12 +15,12 @@ mod signing;
 mod token_cache;
 mod token_state;
 
-use std::time::Instant;
-
 use legate_allowlist::Origin;
 use legate_policy::{Credential, Flow};
 use legate_protocol::Code;
+use legate_redact::{Redact, Redactor};
 use legate_resolvers::Secret;
+use tokio::time::Instant;
 
 pub use self::authorization::Authorization;
 pub use self::claim::claim;
@@ -29,23 +29,22 @@ use self::login::Logout;
 pub(crate) use self::token_cache::TokenCache;
 pub(crate) use self::token_state::CachedToken;
 use crate::refusal::Refusal;
-use legate_redact::Redactor;
 
-/// The reason when the provider said no to the credential.
+/// The failure reason when the provider has refused the credential.
 const REFUSED: &str = "refused";
-/// The reason when only linking again can help.
+/// The failure reason when the only fix is to link the connection again.
 const RELINK: &str = "relink";
 
-/// What a login or a token endpoint gave.
+/// An access token from a token endpoint, or the session from a login.
 pub(crate) struct Token {
     fields: Vec<(String, Secret)>,
-    /// When to get the next one, and when this one stops working.
-    term: Option<(Instant, Instant)>,
-    /// Ends the session.
+    /// When to renew the token, and when it expires. A session has no known lifetime.
+    lifetime: Option<(Instant, Instant)>,
+    /// The request that ends the session, if there is one.
     logout: Option<Logout>,
 }
 
-/// Whom a session is with.
+/// The origin and the device that a session is with.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Peer {
     pub(crate) origin: Origin,
@@ -57,13 +56,13 @@ pub(crate) struct Peer {
 pub(crate) struct Fields<'a> {
     pub(crate) credential: &'a Credential,
     pub(crate) secrets: &'a [(&'a str, Secret)],
-    pub(crate) minted: Option<&'a Token>,
+    pub(crate) token: Option<&'a Token>,
 }
 
 impl<'a> Fields<'a> {
     fn find(self, name: &str) -> Option<&'a [u8]> {
         let found =
-            self.read_or_minted().find(|(field, _)| *field == name).map(|(_, secret)| secret.expose());
+            self.stored_and_obtained().find(|(field, _)| *field == name).map(|(_, secret)| secret.expose());
         found.or_else(|| self.credential.values.get(name).map(String::as_bytes))
     }
 
@@ -73,42 +72,42 @@ impl<'a> Fields<'a> {
     }
 
     fn all_secret(self) -> impl Iterator<Item = (&'a str, &'a Secret)> {
-        self.read_or_minted().filter(move |(name, _)| !self.credential.stored_values.contains(*name))
+        self.stored_and_obtained().filter(move |(name, _)| !self.credential.stored_values.contains(*name))
     }
 
-    fn read_or_minted(self) -> impl Iterator<Item = (&'a str, &'a Secret)> {
-        let minted = self.minted.into_iter().flat_map(|minted| &minted.fields);
-        let minted = minted.map(|(name, secret)| (name.as_str(), secret));
-        self.secrets.iter().map(|(name, secret)| (*name, secret)).chain(minted)
+    fn stored_and_obtained(self) -> impl Iterator<Item = (&'a str, &'a Secret)> {
+        let token = self.token.into_iter().flat_map(|token| &token.fields);
+        let token = token.map(|(name, secret)| (name.as_str(), secret));
+        self.secrets.iter().map(|(name, secret)| (*name, secret)).chain(token)
     }
 
-    pub(crate) fn teach(self, redactor: &mut Redactor) {
+    pub(crate) fn add_secrets_to(self, redactor: &mut Redactor) {
         self.all_secret().for_each(|(_, secret)| redactor.add(secret.expose()));
     }
 
     fn redactor(self) -> Redactor {
-        let mut redactor = Redactor::new(false);
-        self.teach(&mut redactor);
+        let mut redactor = Redactor::new(Redact::Secrets);
+        self.add_secrets_to(&mut redactor);
         redactor
     }
 }
 
-pub(crate) fn needs_minting(flow: &Flow) -> bool {
+pub(crate) fn needs_token(flow: &Flow) -> bool {
     matches!(flow, Flow::Oauth(_) | Flow::Login(_))
 }
 
-/// `rejected` is the one that the target has just turned down.
-async fn mint(
-    client: &AuthClient<'_>,
+/// Obtains a new token or session. `rejected` is the token that the target has just rejected, if any.
+async fn obtain_token(
+    auth_client: &AuthClient<'_>,
     fields: Fields<'_>,
     peer: &Peer,
     rejected: Option<&Token>,
 ) -> Result<Token, Refusal> {
     match &fields.credential.flow {
-        Flow::Oauth(oauth) => oauth::mint(client, oauth, fields, rejected).await,
-        Flow::Login(login) => login::mint(client, login, fields, peer).await,
+        Flow::Oauth(oauth) => oauth::obtain_token(auth_client, oauth, fields, rejected).await,
+        Flow::Login(login) => login::obtain_token(auth_client, login, fields, peer).await,
         Flow::Static | Flow::Digest | Flow::Helper(_) => {
-            Err(Refusal::plain(Code::Internal, "this kind mints nothing"))
+            Err(Refusal::plain(Code::Internal, "this kind of credential uses no token"))
         }
     }
 }

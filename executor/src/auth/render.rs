@@ -1,30 +1,30 @@
-//! Filling templates in. The redactor is told of each new form that a secret takes on the way (LEGATE-SEC-007).
+//! Fills in templates. The redactor is told about each new encoding of a secret that this produces (LEGATE-SEC-007).
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderName;
 use legate_allowlist::Origin;
 use legate_policy::{Fact, Helper, Operand, Part, Template};
 use legate_protocol::Code;
+use legate_redact::Redactor;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use zeroize::Zeroizing;
 
 use super::{Fields, invalid, signing, text};
 use crate::refusal::Refusal;
 use crate::request::OutgoingRequest;
-use legate_redact::Redactor;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// A template can copy the caller's body, many times over.
-const LONGEST_RENDERED: usize = 16 << 10;
+/// A filled template needs a limit, because it can copy the caller's body many times.
+const MAX_RENDERED_BYTES: usize = 16 << 10;
 
 type Rendered = Zeroizing<Vec<u8>>;
 
-/// One pass over one request.
+/// Fills in the templates of one request.
 pub(crate) struct Renderer<'a> {
     fields: Fields<'a>,
     origin: &'a Origin,
     redactor: &'a mut Redactor,
-    /// Read once, so that the time that is signed is the time that is sent.
+    /// The clock is read only once, so that the timestamp that is signed is also the one that is sent.
     now: i64,
 }
 
@@ -33,17 +33,18 @@ impl<'a> Renderer<'a> {
         Self { fields, origin, redactor, now: jiff::Timestamp::now().as_second() }
     }
 
-    /// Adds the connection's `[query]` and then its `[headers]`, so that a header signs the query as it is sent.
-    pub(crate) fn place(&mut self, request: &mut OutgoingRequest) -> Result<(), Refusal> {
+    /// Adds the connection's `[query]` and then its `[headers]`. In this order, a signature in a header covers the
+    /// query as it is sent.
+    pub(crate) fn inject(&mut self, request: &mut OutgoingRequest) -> Result<(), Refusal> {
         let credential = self.fields.credential;
         if !credential.query.is_empty() {
             let added = self.form(&credential.query, request)?;
-            let separator = match request.target.split_once('?') {
+            let separator = match request.path_and_query.split_once('?') {
                 None => "?",
                 Some((_, "")) => "",
                 Some(_) => "&",
             };
-            request.target.extend([separator, &added]);
+            request.path_and_query.extend([separator, &added]);
         }
         self.add_headers(&credential.headers, request)
     }
@@ -58,12 +59,13 @@ impl<'a> Renderer<'a> {
             .try_for_each(|(name, template)| request.set_secret_header(name, self.render(template, request)?))
     }
 
-    /// A path and query. A secret in it must need no escaping, so that it cannot change their shape.
-    pub(crate) fn target(&mut self, template: &Template) -> Result<Zeroizing<String>, Refusal> {
-        let (mut target, mut secrets) = (Zeroizing::new(String::with_capacity(256)), Vec::new());
+    /// Fills in a path and query. A field may hold only characters that need no escaping, so that it cannot change
+    /// the structure of the URL.
+    pub(crate) fn path_and_query(&mut self, template: &Template) -> Result<Zeroizing<String>, Refusal> {
+        let (mut path_and_query, mut secrets) = (Zeroizing::new(String::with_capacity(256)), Vec::new());
         for part in template.parts() {
-            let start = target.len();
-            target.push_str(match part {
+            let start = path_and_query.len();
+            path_and_query.push_str(match part {
                 Part::Plain(Operand::Literal(text)) => text,
                 Part::Plain(Operand::Field(name)) => match text(self.fields.get(name)?)? {
                     key if *encode(key.as_bytes()) == key && key.contains(|c: char| c != '.') => key,
@@ -75,10 +77,10 @@ impl<'a> Renderer<'a> {
                 },
                 _ => return Err(Refusal::plain(Code::Internal, "a URL takes only plain fields")),
             });
-            secrets.extend(self.is_secret(part).then_some(start..target.len()));
+            secrets.extend(self.is_secret(part).then_some(start..path_and_query.len()));
         }
-        secrets.into_iter().for_each(|at| self.redactor.add_word_around(target.as_bytes(), at));
-        Ok(target)
+        secrets.into_iter().for_each(|at| self.redactor.add_word_around(path_and_query.as_bytes(), at));
+        Ok(path_and_query)
     }
 
     pub(super) fn form(
@@ -90,7 +92,7 @@ impl<'a> Renderer<'a> {
         for (key, template) in entries {
             append_pair(&mut form, key, &self.render(template, request)?);
         }
-        // A server may hand the request back in base64 or hex, with this spelling inside.
+        // A server may echo the request in base64 or hex, with the percent-encoded secret inside.
         self.fields.all_secret().for_each(|(_, secret)| {
             self.redactor.add_as(secret.expose(), encode(secret.expose()).as_bytes())
         });
@@ -110,8 +112,12 @@ impl<'a> Renderer<'a> {
                 Part::Call(helper, arguments) => self.call(*helper, arguments, request)?,
                 Part::BasicCredentials => self.basic_credentials()?,
             });
-            if rendered.len() > LONGEST_RENDERED {
-                return Err(Refusal::new(Code::SizeExceeded, "request", "a template comes to over 16 KiB"));
+            if rendered.len() > MAX_RENDERED_BYTES {
+                return Err(Refusal::new(
+                    Code::SizeExceeded,
+                    "request",
+                    "a template is over 16 KiB when it is filled in",
+                ));
             }
             secrets.extend(self.is_secret(part).then_some(start..rendered.len()));
         }
@@ -123,8 +129,9 @@ impl<'a> Renderer<'a> {
         matches!(part, Part::Plain(Operand::Field(name)) if self.fields.all_secret().any(|(field, _)| field == name))
     }
 
-    /// Tells the redactor of the Basic credentials, if a header has them. Placing them reports any fault.
-    pub(crate) fn teach_basic_credentials(&mut self) {
+    /// Adds the Basic credentials to the redactor, if a header uses them. Errors are ignored here, because
+    /// [`Self::inject`] reports them later.
+    pub(crate) fn register_basic_credentials(&mut self) {
         let mut parts = self.fields.credential.headers.iter().flat_map(|(_, template)| template.parts());
         if parts.any(|part| *part == Part::BasicCredentials) {
             self.basic_credentials().ok();
@@ -143,8 +150,8 @@ impl<'a> Renderer<'a> {
             Operand::Literal(text) => text.as_bytes().into(),
             Operand::Field(name) => self.fields.get(name)?.into(),
             Operand::Request(Fact::Method) => request.method.as_str().into(),
-            Operand::Request(Fact::Url) => format!("{}{}", self.origin, *request.target).into(),
-            Operand::Request(Fact::PathAndQuery) => request.target.as_bytes().into(),
+            Operand::Request(Fact::Url) => format!("{}{}", self.origin, *request.path_and_query).into(),
+            Operand::Request(Fact::PathAndQuery) => request.path_and_query.as_bytes().into(),
             Operand::Request(Fact::Body) => request.body.to_vec(),
             Operand::Request(Fact::Timestamp) => self.now.to_string().into(),
         }))
@@ -160,7 +167,7 @@ impl<'a> Renderer<'a> {
             arguments.iter().map(|operand| self.bytes_of(operand, request)).collect::<Result<Vec<_>, _>>()?;
         let signature = match (helper, &arguments[..]) {
             (Helper::Timestamp, []) => return Ok(self.now.to_string().into_bytes().into()),
-            // The redactor knows a secret in base64 already.
+            // The redactor already knows the base64 of each secret.
             (Helper::Base64, [bytes]) => return Ok(BASE64_STANDARD.encode(bytes).into_bytes().into()),
             (Helper::HmacSha256, [key, message @ ..]) => {
                 let tag = signing::hmac_sha256(key, message);
@@ -173,7 +180,7 @@ impl<'a> Renderer<'a> {
                 BASE64_STANDARD.encode(tag)
             }
             (Helper::CdpJwt, [name, key]) => {
-                let path = request.target.split('?').next().unwrap_or_default();
+                let path = request.path_and_query.split('?').next().unwrap_or_default();
                 let uri = format!("{} {}{path}", request.method, self.origin.authority());
                 let jwt = signing::cdp_jwt(text(name)?, key, &uri, self.now)?;
                 jwt.rsplit('.').take(1).for_each(|signature| self.redactor.add(signature.as_bytes()));
@@ -196,7 +203,7 @@ pub(super) fn append_pair(form: &mut String, key: &str, value: &[u8]) {
     form.extend([separator, &encode(key.as_bytes()), "=", &encode(value)]);
 }
 
-/// What follows `Basic `.
+/// Returns the text that follows `Basic ` in an `Authorization` header.
 pub(super) fn basic_credentials(username: &[u8], password: &[u8]) -> Result<Rendered, Refusal> {
     if username.contains(&b':') {
         return Err(invalid("Basic authentication allows no colon in the user name"));

@@ -1,79 +1,141 @@
-//! A refresh token that can be spent only once, among replicas and commands (LEGATE-SEC-020).
+//! Shares a single-use refresh token among replicas and commands (LEGATE-SEC-020).
 //!
-//! Beside the token, in the same secret, is a note. Whoever sets its lease by check-and-set may spend the
-//! token. It then writes the new token and the access token in one step, and the others take the latter.
+//! A [`RefreshState`] is stored beside the refresh token, in the same secret. It holds a lock:
+//!
+//! 1. A replica takes the lock with a check-and-set write. Only the lock's holder may use the refresh token.
+//! 2. The holder stores the new refresh token and the access token in one write, which also releases the lock.
+//! 3. The other replicas read the access token from the secret.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use legate_policy::{Inert, Location, Oauth};
 use legate_protocol::Code;
 use legate_resolvers::{Document, Edit, Secret};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use zeroize::Zeroizing;
 
 use super::client::AuthClient;
-use super::oauth::{self, Access, link_again, now_ms};
+use super::oauth::{self, AccessToken, now_ms, relink_hint};
 use super::{Fields, REFUSED, RELINK, invalid, text};
 use crate::refusal::Refusal;
 
-const NOTE_VERSION: u32 = 1;
-/// Well over a token call and the write after it, with room for clocks that differ.
-const LEASE_MS: i64 = 120_000;
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
-/// A lease that ran out may be that of a replica which the store's outage kept from writing. It gets this
-/// long, once the store is seen to be back, and tries more often than that.
-const LAST_CHANCE: Duration = Duration::from_secs(10);
-const LONGEST_WRITE_PAUSE: Duration = Duration::from_secs(2);
-/// How soon a refresh is tried again while the old access token serves.
+const STATE_VERSION: u32 = 1;
+/// How long the lock lasts. This is far longer than a token request and the write after it, to allow for clock skew.
+const LOCK_MS: i64 = 120_000;
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(15);
+/// An expired lock may belong to a replica that could not write because the store was down. Once the store is back,
+/// that replica gets this long before another takes over. It retries more often than this.
+const TAKEOVER_DELAY: Duration = Duration::from_secs(10);
+const MAX_WRITE_DELAY: Duration = Duration::from_secs(2);
+/// How soon a failed refresh is retried while the old access token stays in use.
 const RETRY_MS: i64 = 5000;
-const LOOK_EVERY: Duration = Duration::from_millis(150);
-/// The new token exists only in memory until it is written, so a store's outage is sat out.
-const KEEP_WRITING: Duration = Duration::from_secs(3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(150);
+/// How long the write of a new refresh token is retried. Until that write succeeds the token exists only in memory,
+/// so the agent waits out an outage of the store.
+const WRITE_RETRY_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// The JSON that is stored beside the refresh token. This is a released format that replicas of different versions
+/// share, so its field names must not change.
 #[derive(Default, Serialize, Deserialize)]
-struct Note {
+struct RefreshState {
     version: u32,
-    /// Names the refresh token and the client that the rest is about.
-    about: String,
-    lease: Option<Lease>,
-    access: Option<SharedAccess>,
-    /// The provider has called the token dead.
+    /// A hash of the client and the refresh token that the other fields apply to.
+    #[serde(rename = "about")]
+    token_hash: String,
+    #[serde(rename = "lease")]
+    lock: Option<RefreshLock>,
+    access: Option<SharedAccessToken>,
+    /// Whether the provider has said that the refresh token is no longer valid.
     #[serde(default)]
     refused: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Lease {
+struct RefreshLock {
     holder: String,
+    /// When the lock expires, in Unix milliseconds.
     until: i64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct SharedAccess {
+struct SharedAccessToken {
     token: Zeroizing<String>,
     renew_at: i64,
     expires_at: i64,
 }
 
-/// Where the token and its note are.
+/// Where the refresh token and its state are stored.
 #[derive(Clone)]
-struct Shelf {
+struct TokenLocation {
     location: Location,
     field: String,
-    client: String,
+    oauth_client: String,
 }
 
-enum Finding {
+enum RefreshStatus {
     Missing,
     Refused,
-    Shared(SharedAccess),
+    Shared(SharedAccessToken),
     HeldBy(String, Secret),
-    /// Its lease has run out, and was never given back.
+    /// The lock has expired, and was never released.
     Abandoned(Secret),
     Free(Secret),
 }
 
-impl Shelf {
+/// Times one replica's wait for the lock.
+struct LockWait {
+    began: Instant,
+    abandoned_since: Option<Instant>,
+}
+
+impl LockWait {
+    fn start() -> Self {
+        Self { began: Instant::now(), abandoned_since: None }
+    }
+
+    fn observe(&mut self, status: &RefreshStatus) {
+        let is_abandoned = matches!(status, RefreshStatus::Abandoned(_));
+        self.abandoned_since = is_abandoned.then(|| self.abandoned_since.unwrap_or_else(Instant::now));
+    }
+
+    fn may_take_over(&self) -> bool {
+        self.abandoned_since.is_some_and(|since| since.elapsed() > TAKEOVER_DELAY)
+    }
+
+    fn has_timed_out(&self) -> bool {
+        self.began.elapsed() >= MAX_LOCK_WAIT
+    }
+}
+
+impl RefreshState {
+    /// The status of the refresh token `token` at `now`, in Unix milliseconds.
+    fn status(&self, token: Secret, now: i64) -> RefreshStatus {
+        match (self.access.as_ref().filter(|access| now < access.renew_at), &self.lock) {
+            _ if self.refused => RefreshStatus::Refused,
+            (Some(access), _) => RefreshStatus::Shared(access.clone()),
+            (None, Some(lock)) if now < lock.until => RefreshStatus::HeldBy(lock.holder.clone(), token),
+            (None, Some(_)) => RefreshStatus::Abandoned(token),
+            (None, None) => RefreshStatus::Free(token),
+        }
+    }
+}
+
+impl RefreshLock {
+    /// Shortens a lock that expires far in the future, and returns whether it did so.
+    ///
+    /// Such a lock was taken under a clock that was ahead, and would block every refresh until that date. Its holder
+    /// may still be working, so the lock lasts for one more `LOCK_MS`.
+    fn shorten(&mut self, now: i64) -> bool {
+        let is_too_long = self.until > now + 2 * LOCK_MS;
+        if is_too_long {
+            self.until = now + LOCK_MS;
+        }
+        is_too_long
+    }
+}
+
+impl TokenLocation {
     fn of(oauth: &Oauth, fields: Fields<'_>) -> Result<Self, Refusal> {
         let reference = fields.credential.secrets.get(Oauth::REFRESH_TOKEN);
         let (location, field) = reference
@@ -82,188 +144,264 @@ impl Shelf {
         Ok(Self {
             location,
             field,
-            client: format!("{} {}", oauth.token_url, text(fields.get(Oauth::CLIENT_ID)?)?),
+            oauth_client: format!("{} {}", oauth.token_url, text(fields.get(Oauth::CLIENT_ID)?)?),
         })
     }
 
-    fn note_field(&self) -> String {
+    fn state_field(&self) -> String {
         format!("{}_legate", self.field)
     }
 
-    fn about(&self, token: &Secret) -> String {
+    fn token_hash(&self, token: &Secret) -> String {
         hex::encode(legate_protocol::sha256(&Zeroizing::new(
-            [self.client.as_bytes(), b" ", token.expose()].concat(),
+            [self.oauth_client.as_bytes(), b" ", token.expose()].concat(),
         )))
     }
 
-    fn note_entry(&self, token: &Secret, note: Note) -> (String, Secret) {
-        let note = Note { version: NOTE_VERSION, about: self.about(token), ..note };
-        (self.note_field(), Secret::new(serde_json::to_vec(&note).unwrap_or_default()))
+    fn state_entry(&self, token: &Secret, state: RefreshState) -> (String, Secret) {
+        let state = RefreshState { version: STATE_VERSION, token_hash: self.token_hash(token), ..state };
+        (self.state_field(), Secret::new(serde_json::to_vec(&state).unwrap_or_default()))
     }
 
-    fn read(&self, document: &Document, rejected: Option<&Secret>) -> Option<(Secret, Note)> {
+    fn read(&self, document: &Document, rejected: Option<&Secret>) -> Option<(Secret, RefreshState)> {
         let token = document.field(&self.field)?;
-        let note = document
-            .field(&self.note_field())
-            .and_then(|note| serde_json::from_slice::<Note>(note.expose()).ok());
-        let mut note = note.filter(|note| note.about == self.about(&token)).unwrap_or_default();
-        note.access.take_if(|access| {
+        let state = document
+            .field(&self.state_field())
+            .and_then(|state| serde_json::from_slice::<RefreshState>(state.expose()).ok());
+        let mut state = state.filter(|state| state.token_hash == self.token_hash(&token)).unwrap_or_default();
+        state.access.take_if(|access| {
             now_ms() >= access.expires_at
                 || rejected.is_some_and(|rejected| rejected.expose() == access.token.as_bytes())
         });
-        Some((token, note))
+        Some((token, state))
     }
 
-    /// A lease that was taken under a clock far ahead would otherwise stop every refresh until that date.
-    /// Its holder may still be at work, so it gets one more term.
-    fn cut_lease_short(&self, document: &Document) -> Option<(String, Secret)> {
-        let (token, mut note) = self.read(document, None)?;
-        note.lease.as_mut().filter(|lease| lease.until > now_ms() + 2 * LEASE_MS)?.until =
-            now_ms() + LEASE_MS;
-        Some(self.note_entry(&token, note))
+    /// Returns the field to write, if the stored lock must be shortened.
+    fn shorten_lock(&self, document: &Document) -> Option<(String, Secret)> {
+        let (token, mut state) = self.read(document, None)?;
+        state.lock.as_mut()?.shorten(now_ms()).then(|| self.state_entry(&token, state))
     }
 
-    /// With the access token that still works, even if it is due for renewal.
-    fn look(&self, document: &Document, rejected: Option<&Secret>) -> (Finding, Option<SharedAccess>) {
-        let Some((token, note)) = self.read(document, rejected) else { return (Finding::Missing, None) };
-        let finding = match (note.access.clone().filter(|access| now_ms() < access.renew_at), note.lease) {
-            _ if note.refused => Finding::Refused,
-            (Some(access), _) => Finding::Shared(access),
-            (None, Some(lease)) if now_ms() < lease.until => Finding::HeldBy(lease.holder, token),
-            (None, Some(_)) => Finding::Abandoned(token),
-            (None, None) => Finding::Free(token),
+    /// Returns the status of the refresh token, and the access token if that still works, even if it is due for
+    /// renewal.
+    fn status(
+        &self,
+        document: &Document,
+        rejected: Option<&Secret>,
+    ) -> (RefreshStatus, Option<SharedAccessToken>) {
+        let Some((token, state)) = self.read(document, rejected) else {
+            return (RefreshStatus::Missing, None);
         };
-        (finding, note.access)
+        (state.status(token, now_ms()), state.access)
     }
 }
 
-impl SharedAccess {
-    fn into_access(self) -> Access {
-        Access {
+impl SharedAccessToken {
+    fn into_access(self) -> AccessToken {
+        AccessToken {
             token: Secret::new(self.token.as_bytes()),
             renew_at: self.renew_at,
             expires_at: self.expires_at,
         }
     }
 
-    fn of(access: &Access) -> Self {
+    fn of(access: &AccessToken) -> Self {
         let token = String::from_utf8_lossy(access.token.expose()).into_owned().into();
         Self { token, renew_at: access.renew_at, expires_at: access.expires_at }
     }
 }
 
-/// An access token other than `rejected`, which another replica bought or this one buys.
+/// Returns an access token other than `rejected`. It is either one that another replica obtained, or a new one.
 pub(super) async fn access(
-    client: &AuthClient<'_>,
+    auth_client: &AuthClient<'_>,
     oauth: &Oauth,
     fields: Fields<'_>,
     rejected: Option<&Secret>,
-) -> Result<Access, Refusal> {
-    let (shelf, us) = (Shelf::of(oauth, fields)?, hex::encode(legate_protocol::random_bytes::<16>()));
-    let (began, mut abandoned_since) = (Instant::now(), None);
+) -> Result<AccessToken, Refusal> {
+    let (stored, our_id) =
+        (TokenLocation::of(oauth, fields)?, hex::encode(legate_protocol::random_bytes::<16>()));
+    let mut wait = LockWait::start();
     loop {
-        let may_take_over = abandoned_since.is_some_and(|since: Instant| since.elapsed() > LAST_CHANCE);
-        let take_lease = take_lease(shelf.clone(), us.clone(), rejected.map(Secret::copy), may_take_over);
-        let document = client.stores.update(&shelf.location, &take_lease).await?;
-        let (finding, old) = shelf.look(&document, rejected);
-        abandoned_since =
-            matches!(finding, Finding::Abandoned(_)).then(|| abandoned_since.unwrap_or_else(Instant::now));
-        match finding {
-            Finding::Missing | Finding::Refused => {
-                let detail =
-                    format!("the refresh token is missing, or has been refused; {}", link_again(client));
+        let may_take_over = wait.may_take_over();
+        let take_lock = take_lock(stored.clone(), our_id.clone(), rejected.map(Secret::copy), may_take_over);
+        let document = auth_client.stores.update(&stored.location, &take_lock).await?;
+        let (status, old) = stored.status(&document, rejected);
+        wait.observe(&status);
+        match status {
+            RefreshStatus::Missing | RefreshStatus::Refused => {
+                let detail = format!(
+                    "the refresh token is missing, or has been refused; {}",
+                    relink_hint(auth_client)
+                );
                 return Err(Refusal::new(Code::AuthFailed, RELINK, detail));
             }
-            Finding::Shared(access) => return Ok(access.into_access()),
-            Finding::HeldBy(holder, token) if holder == us => {
+            RefreshStatus::Shared(access) => return Ok(access.into_access()),
+            RefreshStatus::HeldBy(holder, token) if holder == our_id => {
                 if may_take_over {
                     tracing::warn!(
                         "a refresh at {} never ended, so its token may be spent; trying it once",
-                        shelf.location
+                        stored.location
                     );
                 }
-                let bought = spend(client, oauth, fields, shelf, token, old.clone()).await;
-                return bought.or_else(|refusal| serve_on(old, refusal));
+                let refreshed =
+                    refresh_and_store(auth_client, oauth, fields, stored, token, old.clone()).await;
+                return refreshed.or_else(|refusal| fall_back_to_old(old, refusal));
             }
-            _ if began.elapsed() < LONGEST_WAIT => tokio::time::sleep(LOOK_EVERY).await,
+            _ if !wait.has_timed_out() => tokio::time::sleep(POLL_INTERVAL).await,
             _ => {
-                let detail = "another replica or command has begun to refresh the token; its lease ends within two minutes";
-                return serve_on(old, Refusal::new(Code::AuthFailed, "pending", detail));
+                let detail = "another replica or command has begun to refresh the token; its lock expires within two minutes";
+                return fall_back_to_old(old, Refusal::new(Code::AuthFailed, "pending", detail));
             }
         }
     }
 }
 
-/// While the provider is away, the old access token serves to its end.
-fn serve_on(old: Option<SharedAccess>, refusal: Refusal) -> Result<Access, Refusal> {
-    let is_passing = ![Some(RELINK), Some(REFUSED)].contains(&refusal.failure.reason());
-    let Some(old) = old.filter(|old| is_passing && now_ms() < old.expires_at) else { return Err(refusal) };
-    tracing::warn!("the old access token serves on: {}", Inert(&refusal.detail));
-    Ok(SharedAccess { renew_at: old.expires_at.min(now_ms() + RETRY_MS), ..old }.into_access())
+/// Returns the old access token if `refusal` is temporary. That token stays in use until it expires.
+fn fall_back_to_old(old: Option<SharedAccessToken>, refusal: Refusal) -> Result<AccessToken, Refusal> {
+    let is_temporary = ![Some(RELINK), Some(REFUSED)].contains(&refusal.failure.reason());
+    let Some(old) = old.filter(|old| is_temporary && now_ms() < old.expires_at) else { return Err(refusal) };
+    tracing::warn!("the old access token stays in use: {}", Inert(&refusal.detail));
+    Ok(SharedAccessToken { renew_at: old.expires_at.min(now_ms() + RETRY_MS), ..old }.into_access())
 }
 
-fn take_lease(shelf: Shelf, us: String, rejected: Option<Secret>, may_take_over: bool) -> Edit {
+fn take_lock(stored: TokenLocation, our_id: String, rejected: Option<Secret>, may_take_over: bool) -> Edit {
     Edit::exclusive(move |document| {
-        let (token, access) = match shelf.look(document, rejected.as_ref()) {
-            (Finding::Free(token), access) => (token, access),
-            (Finding::Abandoned(token), access) if may_take_over => (token, access),
-            _ => return shelf.cut_lease_short(document).into_iter().collect(),
+        let (token, access) = match stored.status(document, rejected.as_ref()) {
+            (RefreshStatus::Free(token), access) => (token, access),
+            (RefreshStatus::Abandoned(token), access) if may_take_over => (token, access),
+            _ => return stored.shorten_lock(document).into_iter().collect(),
         };
-        let lease = Lease { holder: us.clone(), until: now_ms() + LEASE_MS };
-        vec![shelf.note_entry(&token, Note { lease: Some(lease), access, ..Note::default() })]
+        let lock = RefreshLock { holder: our_id.clone(), until: now_ms() + LOCK_MS };
+        vec![stored.state_entry(&token, RefreshState { lock: Some(lock), access, ..RefreshState::default() })]
     })
 }
 
-async fn spend(
-    client: &AuthClient<'_>,
+async fn refresh_and_store(
+    auth_client: &AuthClient<'_>,
     oauth: &Oauth,
     fields: Fields<'_>,
-    shelf: Shelf,
-    spent: Secret,
-    old: Option<SharedAccess>,
-) -> Result<Access, Refusal> {
-    let (access, next) = match oauth::refresh(client, oauth, fields, spent.expose()).await {
-        Ok(bought) => (bought.access, bought.refresh_token),
+    stored: TokenLocation,
+    used: Secret,
+    old: Option<SharedAccessToken>,
+) -> Result<AccessToken, Refusal> {
+    let (access, next) = match oauth::refresh(auth_client, oauth, fields, used.expose()).await {
+        Ok(response) => (response.access, response.refresh_token),
         Err(refusal) => (Err(refusal), None),
     };
-    let patience = if next.is_some() { KEEP_WRITING } else { Duration::ZERO };
+    let timeout = if next.is_some() { WRITE_RETRY_TIMEOUT } else { Duration::ZERO };
     let refused = access.as_ref().is_err_and(|refusal| refusal.failure.reason() == Some(RELINK));
-    let (location, shared) = (shelf.location.clone(), access.as_ref().ok().map(SharedAccess::of).or(old));
-    let hand_on = Edit::exclusive(move |document| {
-        // Somebody has linked it again meanwhile, or an earlier try did go through.
-        if document.field(&shelf.field).is_none_or(|now| now.expose() != spent.expose()) {
+    let (location, shared) =
+        (stored.location.clone(), access.as_ref().ok().map(SharedAccessToken::of).or(old));
+    let store_result = Edit::exclusive(move |document| {
+        // The token has changed: someone has linked the connection again, or an earlier attempt did succeed.
+        if document.field(&stored.field).is_none_or(|now| now.expose() != used.expose()) {
             return Vec::new();
         }
-        let token = next.as_ref().unwrap_or(&spent);
-        let note = shelf.note_entry(token, Note { access: shared.clone(), refused, ..Note::default() });
-        vec![(shelf.field.clone(), token.copy()), note]
+        let token = next.as_ref().unwrap_or(&used);
+        let state = stored
+            .state_entry(token, RefreshState { access: shared.clone(), refused, ..RefreshState::default() });
+        vec![(stored.field.clone(), token.copy()), state]
     });
 
-    let (give_up, mut pause) = (Instant::now() + patience, LOOK_EVERY);
-    while let Err(error) = client.stores.update(&location, &hand_on).await {
-        if Instant::now() >= give_up {
-            return if patience.is_zero() { access } else { Err(error.into()) };
+    let (deadline, mut delay) = (Instant::now() + timeout, POLL_INTERVAL);
+    while let Err(error) = auth_client.stores.update(&location, &store_result).await {
+        if Instant::now() >= deadline {
+            return if timeout.is_zero() { access } else { Err(error.into()) };
         }
         tracing::error!("a new refresh token is not yet stored, and is lost if the agent stops: {error}");
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_WRITE_PAUSE);
+        tokio::time::sleep(delay).await;
+        delay = (delay * 2).min(MAX_WRITE_DELAY);
     }
     access
 }
 
-/// Stores what linking gave, in place of whatever was there.
-pub(super) async fn begin(
-    client: &AuthClient<'_>,
+/// Stores the tokens of a newly linked connection, and replaces any earlier ones.
+pub(super) async fn store_linked(
+    auth_client: &AuthClient<'_>,
     oauth: &Oauth,
     fields: Fields<'_>,
     token: Secret,
-    access: &Access,
+    access: &AccessToken,
 ) -> Result<(), Refusal> {
-    let shelf = Shelf::of(oauth, fields)?;
-    let (location, shared) = (shelf.location.clone(), SharedAccess::of(access));
+    let stored = TokenLocation::of(oauth, fields)?;
+    let (location, shared) = (stored.location.clone(), SharedAccessToken::of(access));
     let edit = Edit::exclusive(move |_| {
-        let note = shelf.note_entry(&token, Note { access: Some(shared.clone()), ..Note::default() });
-        vec![(shelf.field.clone(), token.copy()), note]
+        let state = stored
+            .state_entry(&token, RefreshState { access: Some(shared.clone()), ..RefreshState::default() });
+        vec![(stored.field.clone(), token.copy()), state]
     });
-    client.stores.update(&location, &edit).await.map(drop).map_err(Refusal::from)
+    auth_client.stores.update(&location, &edit).await.map(drop).map_err(Refusal::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    const TICK: Duration = Duration::from_millis(1);
+    const STORED: &str = r#"{"version":1,"about":"ab","lease":{"holder":"one","until":5000},"access":{"token":"t","renew_at":1000,"expires_at":9000},"refused":false}"#;
+
+    fn token() -> Secret {
+        Secret::new("refresh")
+    }
+
+    #[test]
+    fn the_stored_format_keeps_its_field_names() {
+        let state: RefreshState = serde_json::from_str(STORED).unwrap();
+        assert_eq!(serde_json::to_string(&state).unwrap(), STORED);
+    }
+
+    #[test]
+    fn a_lock_is_held_until_it_expires() {
+        let state: RefreshState = serde_json::from_str(STORED).unwrap();
+        assert!(matches!(state.status(token(), 999), RefreshStatus::Shared(_)));
+        for now in [1000, 4999] {
+            assert!(
+                matches!(state.status(token(), now), RefreshStatus::HeldBy(holder, _) if holder == "one")
+            );
+        }
+        assert!(matches!(state.status(token(), 5000), RefreshStatus::Abandoned(_)));
+
+        let unlocked = RefreshState { lock: None, ..state };
+        assert!(matches!(unlocked.status(token(), 1000), RefreshStatus::Free(_)));
+        let refused = RefreshState { refused: true, ..unlocked };
+        assert!(matches!(refused.status(token(), 0), RefreshStatus::Refused));
+    }
+
+    #[test]
+    fn only_a_lock_that_expires_far_in_the_future_is_shortened() {
+        let shortened = |until| {
+            let mut lock = RefreshLock { holder: String::new(), until };
+            (lock.shorten(1000), lock.until)
+        };
+        assert_eq!(shortened(241_000), (false, 241_000));
+        assert_eq!(shortened(241_001), (true, 121_000));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lock_is_taken_over_only_after_ten_seconds_of_being_abandoned() {
+        let mut wait = LockWait::start();
+        wait.observe(&RefreshStatus::Abandoned(token()));
+        advance(Duration::from_secs(4)).await;
+        // Another replica took the lock, so the ten seconds start again.
+        wait.observe(&RefreshStatus::HeldBy("other".into(), token()));
+        for _ in 0..10 {
+            wait.observe(&RefreshStatus::Abandoned(token()));
+            advance(Duration::from_secs(1)).await;
+            assert!(!wait.may_take_over());
+        }
+        advance(TICK).await;
+        assert!(wait.may_take_over() && !wait.has_timed_out());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_a_held_lock_ends_after_fifteen_seconds() {
+        let mut wait = LockWait::start();
+        wait.observe(&RefreshStatus::HeldBy("other".into(), token()));
+        advance(Duration::from_secs(15) - TICK).await;
+        assert!(!wait.has_timed_out());
+        advance(TICK).await;
+        assert!(wait.has_timed_out() && !wait.may_take_over());
+    }
 }

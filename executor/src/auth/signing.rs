@@ -17,7 +17,7 @@ pub(super) fn hmac_sha256(key: &[u8], message: &[Zeroizing<Vec<u8>>]) -> hmac::T
     context.sign()
 }
 
-/// Base64 in either alphabet, bare or as PEM.
+/// Decodes a key in standard or URL-safe base64, with or without PEM's header lines.
 pub(super) fn decode_key(written: &[u8]) -> Result<Zeroizing<Vec<u8>>, Refusal> {
     let lines = written
         .split(|&byte| byte == b'\n')

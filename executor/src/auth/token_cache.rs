@@ -1,13 +1,14 @@
 //! Shares tokens and sessions between jobs, renews them, and ends them (LEGATE-SEC-020).
 //!
-//! Minting runs on a task of its own, which holds the slot's lock. So there is one at a time, and it
-//! outlives the job that began it.
+//! A renewal runs on a task of its own, which holds the cache entry's lock. So only one renewal of a token runs at a
+//! time, and it finishes even if the job that started it has ended.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use legate_egress::ConnectionKey;
 use legate_policy::{Connection, Flow, Inert, Policy};
 use legate_protocol::Code;
 use legate_resolvers::Secret;
@@ -24,117 +25,122 @@ use super::{AuthClient, Fields, Peer, REFUSED, RELINK, Token};
 use crate::current::is_current;
 use crate::refusal::{Refusal, Stale};
 use crate::services::Services;
-use legate_egress::ConnectionKey;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(40);
-/// Enough for a lease, a token call and the write after it.
-const LONGEST_CLOSING: Duration = Duration::from_secs(30);
-/// An access token serves all of a connection's origins, and a session only one.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(40);
+/// This is long enough to take the refresh lock, request a token and store it.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+/// An access token is valid for all of a connection's origins, so its key has no peer. A session is valid for only
+/// one.
 type Key = (ConnectionKey, Option<Peer>);
 
 pub(crate) struct TokenCache {
-    outside: Outside,
-    slots: Mutex<HashMap<Key, Arc<Slot>>>,
+    renewer: Renewer,
+    entries: Mutex<HashMap<Key, Arc<CacheEntry>>>,
     closing: Mutex<JoinSet<()>>,
 }
 
 #[derive(Clone)]
-struct Outside {
+struct Renewer {
     services: Arc<Services>,
     policy: watch::Receiver<Arc<Policy>>,
 }
 
 #[derive(Default)]
-struct Slot {
-    minting: Arc<tokio::sync::Mutex<()>>,
+struct CacheEntry {
+    renewal_lock: Arc<tokio::sync::Mutex<()>>,
     state: Mutex<TokenState>,
 }
 
 impl TokenCache {
     pub(crate) fn new(services: Arc<Services>, policy: watch::Receiver<Arc<Policy>>) -> Self {
-        Self { outside: Outside { services, policy }, slots: Mutex::default(), closing: Mutex::default() }
+        Self { renewer: Renewer { services, policy }, entries: Mutex::default(), closing: Mutex::default() }
     }
 
-    fn slot(&self, connection: &Arc<Connection>, peer: &Peer) -> Arc<Slot> {
+    fn entry_for(&self, connection: &Arc<Connection>, peer: &Peer) -> Arc<CacheEntry> {
         let peer = (!matches!(connection.credential.flow, Flow::Oauth(_))).then(|| peer.clone());
-        self.slots.lock().entry((ConnectionKey(connection.clone()), peer)).or_default().clone()
+        self.entries.lock().entry((ConnectionKey(connection.clone()), peer)).or_default().clone()
     }
 
-    /// The token or session for a job that has just read `secrets`.
-    pub(crate) async fn lend(
+    /// Returns the token or session for a job that has just read `secrets`. A new one is obtained if necessary.
+    pub(crate) async fn get_or_obtain(
         &self,
         connection: &Arc<Connection>,
         peer: Peer,
         secrets: &[(&str, Secret)],
     ) -> Result<CachedToken, Refusal> {
-        let (slot, made_from) = (self.slot(connection, &peer), fingerprint(secrets));
-        if let Some(answer) = slot.state.lock().answer(made_from) {
-            return answer;
+        let (entry, source_hash) = (self.entry_for(connection, &peer), fingerprint(secrets));
+        if let Some(cached) = entry.state.lock().cached(source_hash) {
+            return cached;
         }
-        let minted = async {
-            let alone = slot.minting.clone().lock_owned().await;
-            if let Some(answer) = slot.state.lock().answer(made_from) {
-                return answer;
+        let renewal = async {
+            let guard = entry.renewal_lock.clone().lock_owned().await;
+            if let Some(cached) = entry.state.lock().cached(source_hash) {
+                return cached;
             }
-            let (outside, slot, connection) = (self.outside.clone(), slot.clone(), connection.clone());
+            let (renewer, entry, connection) = (self.renewer.clone(), entry.clone(), connection.clone());
             let task = tokio::spawn(async move {
-                let _alone = alone;
-                outside.renew(&slot, &connection, &peer).await
+                let _guard = guard;
+                renewer.renew(&entry, &connection, &peer).await
             });
-            task.await.unwrap_or_else(|_| Err(Refusal::plain(Code::Internal, "minting was abandoned")))
+            task.await.unwrap_or_else(|_| {
+                Err(Refusal::plain(
+                    Code::Internal,
+                    "the task that renews the credential stopped unexpectedly",
+                ))
+            })
         };
         let pending = || {
             Refusal::new(Code::AuthFailed, "pending", "the credential is still being renewed; see the log")
         };
-        tokio::time::timeout(LONGEST_WAIT, minted).await.unwrap_or_else(|_| Err(pending()))
+        tokio::time::timeout(RENEWAL_TIMEOUT, renewal).await.unwrap_or_else(|_| Err(pending()))
     }
 
-    /// The target has answered 401 to `used`. Says whether the next job gets another.
+    /// Records that the target responded with 401 to `used`. Returns whether the next job gets a different token.
     pub(crate) fn rejected(&self, connection: &Arc<Connection>, peer: &Peer, used: &Arc<Token>) -> bool {
-        self.slot(connection, peer).state.lock().reject(used)
+        self.entry_for(connection, peer).state.lock().reject(used)
     }
 
     pub(crate) fn take_nonce(&self, connection: &Arc<Connection>, peer: &Peer) -> Option<Nonce> {
-        self.slot(connection, peer).state.lock().take_nonce()
+        self.entry_for(connection, peer).state.lock().take_nonce()
     }
 
     pub(crate) fn keep_nonce(&self, connection: &Arc<Connection>, peer: &Peer, nonce: Nonce) {
-        self.slot(connection, peer).state.lock().keep_nonce(nonce);
+        self.entry_for(connection, peer).state.lock().keep_nonce(nonce);
     }
 
     /// The connections whose refresh token has been refused.
     pub(crate) fn needing_a_link(&self) -> Vec<String> {
-        let slots = self.slots.lock();
-        let mut names: Vec<_> = slots
+        let entries = self.entries.lock();
+        let mut names: Vec<_> = entries
             .iter()
-            .filter(|(_, slot)| slot.state.lock().needs_a_link())
+            .filter(|(_, entry)| entry.state.lock().needs_relink())
             .map(|((connection, _), _)| connection.0.name.clone())
             .collect();
         names.sort();
         names
     }
 
-    /// Drops the tokens, and closes the sessions, of connections that have changed or gone.
-    pub(crate) fn drop_withdrawn(&self) {
-        self.close(|connection| !self.outside.is_current(connection));
+    /// Drops the tokens and closes the sessions of connections that have changed or been removed.
+    pub(crate) fn drop_outdated(&self) {
+        self.close(|connection| !self.renewer.is_current(connection));
     }
 
-    /// Lets a refresh end, and closes every session.
+    /// Waits for running renewals to finish, and closes every session.
     pub(crate) async fn shut_down(&self) {
         let open: Vec<_> = self
-            .slots
+            .entries
             .lock()
             .iter()
-            .map(|((connection, _), slot)| (connection.0.clone(), slot.clone()))
+            .map(|((connection, _), entry)| (connection.0.clone(), entry.clone()))
             .collect();
         self.close(|_| true);
         let mut closing = std::mem::take(&mut *self.closing.lock());
-        if tokio::time::timeout(LONGEST_CLOSING, async { while closing.join_next().await.is_some() {} })
+        if tokio::time::timeout(SHUTDOWN_TIMEOUT, async { while closing.join_next().await.is_some() {} })
             .await
             .is_err()
         {
-            tracing::warn!("a renewal or a logout did not end within {LONGEST_CLOSING:?}");
-            for (connection, _) in open.iter().filter(|(_, slot)| slot.minting.try_lock().is_err()) {
+            tracing::warn!("a renewal or a logout did not end within {SHUTDOWN_TIMEOUT:?}");
+            for (connection, _) in open.iter().filter(|(_, entry)| entry.renewal_lock.try_lock().is_err()) {
                 if matches!(&connection.credential.flow, Flow::Oauth(oauth) if oauth.is_rotating) {
                     tracing::error!(
                         "a refresh token may be lost; if so, run `legate connections link {}`",
@@ -145,31 +151,31 @@ impl TokenCache {
         }
     }
 
-    fn close(&self, is_meant: impl Fn(&Arc<Connection>) -> bool) {
-        let slots: Vec<_> =
-            self.slots.lock().extract_if(|(connection, _), _| is_meant(&connection.0)).collect();
-        let (outside, mut closing) = (self.outside.clone(), self.closing.lock());
+    fn close(&self, should_close: impl Fn(&Arc<Connection>) -> bool) {
+        let entries: Vec<_> =
+            self.entries.lock().extract_if(|(connection, _), _| should_close(&connection.0)).collect();
+        let (renewer, mut closing) = (self.renewer.clone(), self.closing.lock());
         while closing.try_join_next().is_some() {}
         closing.spawn(async move {
-            let close = |((connection, _), slot): (Key, Arc<Slot>)| {
-                let outside = &outside;
+            let close = |((connection, _), entry): (Key, Arc<CacheEntry>)| {
+                let renewer = &renewer;
                 async move {
-                    let _alone = slot.minting.lock().await;
-                    let session = slot.state.lock().end();
-                    outside.log_out(&connection.0, session).await;
+                    let _guard = entry.renewal_lock.lock().await;
+                    let session = entry.state.lock().end();
+                    renewer.log_out(&connection.0, session).await;
                 }
             };
-            join_all(slots.into_iter().map(close)).await;
+            join_all(entries.into_iter().map(close)).await;
         });
     }
 }
 
-impl Outside {
+impl Renewer {
     fn is_current(&self, connection: &Arc<Connection>) -> bool {
         is_current(connection, &self.policy.borrow())
     }
 
-    fn client<'a>(
+    fn auth_client<'a>(
         &'a self,
         connection: &'a Connection,
         policy: &'a Policy,
@@ -181,39 +187,43 @@ impl Outside {
 
     async fn renew(
         &self,
-        slot: &Slot,
+        entry: &CacheEntry,
         connection: &Arc<Connection>,
         peer: &Peer,
     ) -> Result<CachedToken, Refusal> {
-        // Read again, since the job's own may be from before a rotation.
+        // The secrets are read again, because the job may have read them before a rotation.
         let secrets = self.services.stores.resolve(&connection.credential.secrets, Instant::now()).await?;
-        let (made_from, policy) = (fingerprint(&secrets), self.policy.borrow().clone());
+        let (source_hash, policy) = (fingerprint(&secrets), self.policy.borrow().clone());
         if !self.is_current(connection) {
             return Err(Stale.into());
         }
         let (ended, rejected) = {
-            let mut state = slot.state.lock();
-            if let Some(answer) = state.answer(made_from) {
-                return answer;
+            let mut state = entry.state.lock();
+            if let Some(cached) = state.cached(source_hash) {
+                return cached;
             }
-            state.make_way(made_from)
+            state.begin_renewal(source_hash)
         };
         self.log_out(connection, ended).await;
 
-        let fields = Fields { credential: &connection.credential, secrets: &secrets, minted: None };
+        let fields = Fields { credential: &connection.credential, secrets: &secrets, token: None };
         let while_current = || Some(self.policy.borrow().clone()).filter(|now| is_current(connection, now));
-        let minted =
-            super::mint(&self.client(connection, &policy, &while_current), fields, peer, rejected.as_deref())
-                .await;
-        let refusal = minted.as_ref().err().cloned();
+        let token = super::obtain_token(
+            &self.auth_client(connection, &policy, &while_current),
+            fields,
+            peer,
+            rejected.as_deref(),
+        )
+        .await;
+        let refusal = token.as_ref().err().cloned();
         if refusal.as_ref().is_some_and(|refusal| matches!(refusal.failure.reason(), Some(REFUSED | RELINK)))
         {
-            // So that a corrected secret is not hidden by the store's cache.
+            // This clears the store's cache, which would otherwise hide a corrected secret.
             self.services.stores.rejected(&connection.credential.secrets);
         }
-        let lent = slot.state.lock().settle(minted);
-        self.record(connection, "renewal", peer, refusal.as_ref()).await;
-        lent
+        let outcome = entry.state.lock().finish_renewal(token);
+        self.audit(connection, "renewal", peer, refusal.as_ref()).await;
+        outcome
     }
 
     async fn log_out(&self, connection: &Connection, session: Option<Arc<Token>>) {
@@ -223,13 +233,13 @@ impl Outside {
             return;
         };
         let policy = self.policy.borrow().clone();
-        // A session is ended even where its connection has been revoked.
+        // A session is closed even if its connection has been revoked.
         let in_force = || Some(self.policy.borrow().clone());
-        let ended = logout.run(&self.client(connection, &policy, &in_force), session).await;
-        self.record(connection, "logout", &logout.peer, ended.as_ref().err()).await;
+        let ended = logout.run(&self.auth_client(connection, &policy, &in_force), session).await;
+        self.audit(connection, "logout", &logout.peer, ended.as_ref().err()).await;
     }
 
-    async fn record(&self, connection: &Connection, step: &str, peer: &Peer, refusal: Option<&Refusal>) {
+    async fn audit(&self, connection: &Connection, step: &str, peer: &Peer, refusal: Option<&Refusal>) {
         let (name, failure) = (&connection.name, refusal.map(|refusal| &refusal.failure));
         if let Some(refusal) = refusal {
             tracing::warn!(connection = %name, "the credential's {step} failed: {}", Inert(&refusal.detail));
@@ -244,7 +254,7 @@ impl Outside {
             "outcome": failure.map_or("ok", |failure| failure.code.as_str()), "reason": failure.and_then(|failure| failure.reason()),
         });
         if let Err(error) = self.services.audit.note_as(Retention::Routine, "credential", &facts).await {
-            tracing::error!(connection = %name, "the credential's {step} is missing from the audit record: {error}");
+            tracing::error!(connection = %name, "the credential's {step} is missing from the audit log: {error}");
         }
     }
 }

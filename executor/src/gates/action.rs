@@ -1,4 +1,5 @@
-//! Before gate 1: an action becomes a request, which then meets every gate as a raw one would (LEGATE-SEC-004).
+//! Before gate 1: turns an action into a request. That request then goes through every gate, as a raw request does
+//! (LEGATE-SEC-004).
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,12 +16,12 @@ use crate::memory::reserve_memory;
 use crate::offload::SerialWorker;
 use crate::refusal::Refusal;
 
-const LARGEST_INPUT: usize = 1 << 20;
-const LARGEST_MATCHED_INPUT: usize = 32 << 10;
-/// Up to this, and with no pattern, checking is quicker than handing it to another thread.
-const QUICK_INPUT: usize = 4 << 10;
+const MAX_INPUT_BYTES: usize = 1 << 20;
+const MAX_PATTERN_INPUT_BYTES: usize = 32 << 10;
+/// For an input up to this size with no pattern to match, validating it is quicker than handing it to another thread.
+const LIGHT_INPUT_BYTES: usize = 4 << 10;
 
-/// The request that a job stands for.
+/// The request that a job wants to make.
 #[derive(Clone)]
 pub(crate) struct JobRequest<'a> {
     pub(crate) call: &'a Call,
@@ -28,11 +29,16 @@ pub(crate) struct JobRequest<'a> {
     pub(crate) body: Bytes,
     pub(crate) action: Option<(&'a str, &'a Action)>,
     pub(crate) check: Option<&'a Check>,
-    /// Otherwise only the origin of `http` counts: the allowlist is told no method and no path.
+    /// Whether the request is HTTP. If not, only the origin in `http` counts, and the allowlist sees no method or
+    /// path.
     pub(crate) is_http: bool,
 }
 
 impl<'a> JobRequest<'a> {
+    pub(crate) fn consumer(&self) -> &'a str {
+        &self.call.job.consumer
+    }
+
     fn of_check(call: &'a Call, check: &'a Check, action: Option<(&'a str, &'a Action)>) -> Self {
         let http =
             Cow::Owned(HttpRequest { method: "GET".into(), url: check.url().into(), headers: Vec::new() });
@@ -71,9 +77,10 @@ pub(crate) async fn build_request<'a>(
         Task::Action { name } => name,
     };
     facts.action = Some(format!("{name:.128}"));
-    let unnamed = || Refusal::new(Code::InvalidRequest, "connection", "an action needs its connection named");
+    let unnamed =
+        || Refusal::new(Code::InvalidRequest, "connection", "a job for an action must name its connection");
     let connection = super::connection::by_name(call.job.connection.as_deref().ok_or_else(unnamed)?, policy)?;
-    // So that a stranger to the connection learns nothing of its actions.
+    // The consumer is checked first, so that one that may not use the connection learns nothing about its actions.
     consumer::check_consumer(connection, &call.job.consumer)?;
     let is_admin = call.approved_by.is_some();
     let admin_action = connection.protocol.as_ref().and_then(|protocol| protocol.admin_action(name));
@@ -81,27 +88,28 @@ pub(crate) async fn build_request<'a>(
         let detail = format!("connections/{}.toml has no action `{name:.64}`", connection.name);
         Refusal::new(Code::OutsideConnection, "action", detail)
     })?;
-    let largest = if action.patterns() > 0 { LARGEST_MATCHED_INPUT } else { LARGEST_INPUT };
-    let largest = largest.min(connection.max_request_bytes);
-    if call.body.len() > largest {
+    let max_bytes = if action.patterns() > 0 { MAX_PATTERN_INPUT_BYTES } else { MAX_INPUT_BYTES };
+    let max_bytes = max_bytes.min(connection.max_request_bytes);
+    if call.body.len() > max_bytes {
         return Err(Refusal::new(
             Code::SizeExceeded,
             "request",
-            format!("`{name}` takes {largest} bytes of input"),
+            format!("`{name}` takes at most {max_bytes} bytes of input"),
         ));
     }
 
-    let Filled { url, body } = if !action.is_costly_to_check() && call.body.len() <= QUICK_INPUT {
+    let Filled { url, body } = if !action.is_costly_to_check() && call.body.len() <= LIGHT_INPUT_BYTES {
         fill(action, &call.body).map_err(|why| bad_input(name, &why))?
     } else {
-        fill_aside(connection.clone(), name, call.body.clone(), memory.sibling()).await?
+        fill_on_worker(connection.clone(), name, call.body.clone(), memory.sibling()).await?
     };
     if let Some(check) = &action.check {
         return Ok(JobRequest::of_check(call, check, Some((name, action))));
     }
     let names = ["accept"].into_iter().chain((!body.is_empty()).then_some("content-type"));
-    let is_left_to_us = |name: &&str| connection.credential.headers.iter().all(|(set, _)| set != name);
-    let headers = names.filter(is_left_to_us).map(|name| (name.into(), "application/json".into())).collect();
+    let is_not_injected = |name: &&str| connection.credential.headers.iter().all(|(set, _)| set != name);
+    let headers =
+        names.filter(is_not_injected).map(|name| (name.into(), "application/json".into())).collect();
     let http = Cow::Owned(HttpRequest { method: action.method.to_string(), url, headers });
     let is_http = connection.protocol.is_none()
         || connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp);
@@ -117,12 +125,12 @@ fn fill(action: &Action, body: &[u8]) -> Result<Filled, String> {
     action.fill(input)
 }
 
-/// Apart from the work on answers, which a costly input must not hold up.
-async fn fill_aside(
+/// Validates the input on a thread of its own, so that a costly input cannot delay the work on responses.
+async fn fill_on_worker(
     connection: Arc<Connection>,
     name: &str,
     body: Bytes,
-    mut room: Lease,
+    mut memory: Lease,
 ) -> Result<Filled, Refusal> {
     const UNCHECKED: &str = "its input could not be checked";
     static INPUTS: SerialWorker = SerialWorker::new("inputs");
@@ -135,7 +143,7 @@ async fn fill_aside(
                     format!("`{name}`: its input has too many objects and items to be checked; send less");
                 return Err(Refusal::new(Code::SizeExceeded, "structure", detail));
             }
-            reserve_memory(size, &mut room)?;
+            reserve_memory(size, &mut memory)?;
             let action = connection.actions.get(&name).ok_or_else(|| bad_input(&name, UNCHECKED))?;
             fill(action, &body).map_err(|why| bad_input(&name, &why))
         }

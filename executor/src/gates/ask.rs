@@ -1,4 +1,4 @@
-//! The part of gate 6 that waits for a person (LEGATE-SEC-019).
+//! The part of gate 6 that waits for a person's approval (LEGATE-SEC-019).
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,73 +13,77 @@ use crate::current::is_current;
 use crate::refusal::{Refusal, Stale};
 use crate::resources::Resources;
 
-/// Returns who said yes.
-pub(super) async fn a_person(
-    routed: &Routed<'_>,
+/// Waits until a person approves the write, and returns that person's name.
+pub(super) async fn wait_for_approval(
+    job: &Routed<'_>,
     class: Class,
-    asking: &Asking,
+    settings: &Asking,
     resources: &Resources,
     context: &mut JobContext<'_>,
 ) -> Result<String, Refusal> {
-    let (connection, origin) = (routed.connection, routed.origin.to_string());
-    let given = context
+    let (connection, origin) = (job.connection, job.origin.to_string());
+    let approval = context
         .approval
         .as_ref()
-        .filter(|given| Arc::ptr_eq(&given.connection, connection) && given.origin == origin);
-    if let Some(by) = given.map(|given| &given.by).or(routed.call.approved_by.as_ref()) {
+        .filter(|approval| Arc::ptr_eq(&approval.connection, connection) && approval.origin == origin);
+    if let Some(by) = approval.map(|approval| &approval.by).or(job.call.approved_by.as_ref()) {
         return Ok(by.clone());
     }
     let unattended = || {
         Refusal::new(
             Code::ConfirmDenied,
             "unapproved",
-            "this write needs a person's yes; to give yours, add --approve",
+            "this write needs a person's approval; to approve it yourself, add --approve",
         )
     };
-    let tell = context.on_wait.ok_or_else(unattended)?;
-    let until = *context.waits_until.get_or_insert_with(|| Instant::now() + asking.timeout);
+    let on_wait = context.on_wait.ok_or_else(unattended)?;
+    let until = *context.waits_until.get_or_insert_with(|| Instant::now() + settings.timeout);
     let mut entry =
-        resources.approvals.enter(challenge(routed, class, resources), origin.clone(), connection, until)?;
-    resources.services.audit.waiting(&routed.call.job.id, &context.facts).await?;
-    // A pause that came since this job was checked has found no wait to deny.
+        resources.approvals.enter(challenge(job, class, resources), origin.clone(), connection, until)?;
+    resources.services.audit.waiting(&job.call.job.id, &context.facts).await?;
+    // A pause denies only the writes that are in the queue. It may have come just before this write entered.
     resources.kill_switch.check_write()?;
-    tell(entry.notice.clone());
-    tracing::info!(job = %routed.call.job.id, "a write waits for a person; see `legate confirms list`");
+    on_wait(entry.notice.clone());
+    tracing::info!(job = %job.call.job.id, "a write waits for a person; see `legate confirms list`");
 
-    let unanswered =
-        || Refusal::new(Code::ConfirmDenied, "timeout", "nobody answered within `confirm_timeout`");
+    let timed_out = || {
+        Refusal::new(
+            Code::ConfirmDenied,
+            "timeout",
+            "nobody approved or denied the write within `confirm_timeout`",
+        )
+    };
     let has_changed = |policy: &Arc<Policy>| !is_current(connection, policy);
     let mut policies = resources.policy.subscribe();
-    let answer = async {
+    let decided = async {
         tokio::select! {
             biased;
             _ = policies.wait_for(has_changed) => Err(Stale.into()),
-            decision = &mut entry.decision => decision.unwrap_or_else(|_| Err(unanswered())),
-            () = tokio::time::sleep_until(until.into()) => Err(unanswered()),
+            decision = &mut entry.decision => decision.unwrap_or_else(|_| Err(timed_out())),
+            () = tokio::time::sleep_until(until.into()) => Err(timed_out()),
         }
     };
-    let by = context.deadline.suspended(answer).await?;
+    let by = context.deadline.suspended(decided).await?;
     context.approval = Some(Approval { by: by.clone(), connection: connection.clone(), origin });
-    // No store is touched on the word of an allowlist that has been replaced meanwhile.
-    let still_holds = Arc::ptr_eq(routed.policy, &resources.policy()) && !connection.has_expired();
-    if still_holds { Ok(by) } else { Err(Stale.into()) }
+    // If the policy was replaced during the wait, the job goes through the gates again before any store is read.
+    let is_unchanged = Arc::ptr_eq(job.policy, &resources.policy()) && !connection.has_expired();
+    if is_unchanged { Ok(by) } else { Err(Stale.into()) }
 }
 
-fn challenge(routed: &Routed<'_>, class: Class, resources: &Resources) -> Challenge {
-    let job = &routed.call.job;
+fn challenge(job: &Routed<'_>, class: Class, resources: &Resources) -> Challenge {
     Challenge {
         agent: resources.agent.clone(),
         instance: resources.services.journal.instance().into(),
         nonce: JobId::random().to_string(),
-        id: job.id.clone(),
-        consumer: job.consumer.clone(),
-        connection: routed.connection.name.clone(),
-        device: routed.device.map(|device| device.name.clone()),
-        action: routed.action.map(|(name, _)| name.into()),
+        id: job.call.job.id.clone(),
+        consumer: job.consumer().into(),
+        connection: job.connection.name.clone(),
+        device: job.device.map(|device| device.name.clone()),
+        action: job.action.map(|(name, _)| name.into()),
         class: class.as_str().into(),
-        method: routed.method.to_string(),
-        url: routed.url.to_string(),
-        headers: routed.http.headers.clone(),
-        body_base64: Challenge::encode_body(&routed.body),
+        method: job.method.to_string(),
+        url: job.url.to_string(),
+        headers: job.http.headers.clone(),
+        body_base64: Challenge::encode_body(&job.body),
     }
 }

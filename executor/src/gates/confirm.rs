@@ -1,4 +1,4 @@
-//! Gate 6: a write has a yes from this side (LEGATE-SEC-005).
+//! Gate 6: a write must be approved on the agent's side (LEGATE-SEC-005).
 
 use http::header::CONTENT_TYPE;
 use legate_policy::{Class, Opinion, Standing, Write};
@@ -11,13 +11,13 @@ use crate::context::JobContext;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
 
-/// The job may be given a credential. Nothing before this touches a store.
+/// Proof that the job may be given a credential. No store is read before a job has this value.
 pub(crate) struct Permit<'a> {
-    routed: Routed<'a>,
+    job: Routed<'a>,
     class: Class,
 }
 
-reads_as!(Permit.routed: Routed);
+reads_as!(Permit.job: Routed);
 
 impl Permit<'_> {
     pub(crate) fn is_write(&self) -> bool {
@@ -25,59 +25,61 @@ impl Permit<'_> {
     }
 }
 
-/// What the files say of a request.
+/// What the connection file says about a request.
 pub(crate) enum Verdict<'a> {
     Read,
-    /// These standing approvals cover it, if their limits have room.
+    /// These standing approvals cover the write, if their limits are not used up.
     Standing(Vec<&'a Standing>),
-    /// Only a person can say yes. This is the answer if none is asked.
+    /// Only a person can approve the write. The refusal applies if nobody is asked.
     Unapproved(Refusal),
 }
 
 pub(crate) async fn check<'a>(
-    routed: Routed<'a>,
+    job: Routed<'a>,
     resources: &Resources,
     context: &mut JobContext<'_>,
 ) -> Result<Permit<'a>, Refusal> {
-    let class = classify(&routed, &mut context.facts);
-    if class != Class::Read && routed.call.job.failover {
+    let class = classify(&job, &mut context.facts);
+    if class != Class::Read && job.call.job.failover {
         return Err(Refusal::no_failover());
     }
     if class != Class::Read {
         resources.kill_switch.check_write()?;
         resources.services.audit.admit(true)?;
     }
-    let standing = match verdict(&routed, class)? {
-        Verdict::Read => return Ok(Permit { routed, class }),
+    let standing = match verdict(&job, class)? {
+        Verdict::Read => return Ok(Permit { job, class }),
         Verdict::Standing(approvals) => {
-            resources.rate_limits.charge_standing(&routed.connection.name, &approvals, &mut context.charges)
+            resources.rate_limits.charge_standing(&job.connection.name, &approvals, &mut context.charges)
         }
         Verdict::Unapproved(refusal) => {
             resources.rate_limits.refund_standing(&mut context.charges);
             Err(refusal)
         }
     };
-    context.facts.approval = Some(match (standing, &routed.connection.asking) {
+    context.facts.approval = Some(match (standing, &job.connection.asking) {
         (Ok(()), _) => "standing".into(),
-        (Err(_), Some(asking)) => Box::pin(ask::a_person(&routed, class, asking, resources, context)).await?,
+        (Err(_), Some(settings)) => {
+            Box::pin(ask::wait_for_approval(&job, class, settings, resources, context)).await?
+        }
         (Err(refusal), None) => return Err(refusal),
     });
-    Ok(Permit { routed, class })
+    Ok(Permit { job, class })
 }
 
-pub(crate) fn classify(routed: &Routed<'_>, facts: &mut JobFacts) -> Class {
-    let action = routed.action.map(|(_, action)| action);
-    let class = match routed.is_http {
-        true => routed.connection.class_of(action, routed.method, routed.url.path()),
+pub(crate) fn classify(job: &Routed<'_>, facts: &mut JobFacts) -> Class {
+    let action = job.action.map(|(_, action)| action);
+    let class = match job.is_http {
+        true => job.connection.class_of(action, job.method, job.url.path()),
         false => action.map_or(Class::Read, |action| action.class),
     };
-    let class = class.max(routed.least_class());
+    let class = class.max(job.min_class());
     facts.class = Some(class.as_str());
     class
 }
 
-pub(crate) fn verdict<'a>(routed: &Routed<'a>, class: Class) -> Result<Verdict<'a>, Refusal> {
-    let name = &routed.connection.name;
+pub(crate) fn verdict<'a>(job: &Routed<'a>, class: Class) -> Result<Verdict<'a>, Refusal> {
+    let name = &job.connection.name;
     let unapproved =
         |reason, detail: String| Ok(Verdict::Unapproved(Refusal::new(Code::ConfirmDenied, reason, detail)));
     match class {
@@ -85,30 +87,30 @@ pub(crate) fn verdict<'a>(routed: &Routed<'a>, class: Class) -> Result<Verdict<'
         Class::WriteReversible => {}
         Class::WriteIrreversible => {
             let detail = format!(
-                "the write is irreversible, so it needs a person; connections/{name}.toml asks one with `unapproved_writes = \"ask\"`"
+                "the write is irreversible, so it needs a person to approve it; to ask for approval, set `unapproved_writes = \"ask\"` in connections/{name}.toml"
             );
             return unapproved("irreversible", detail);
         }
     }
-    let content_types = routed.asked_headers().iter().filter(|(name, _)| name == CONTENT_TYPE);
-    let fixed = routed.connection.credential.content_type();
+    let content_types = job.supplied_headers().iter().filter(|(name, _)| name == CONTENT_TYPE);
+    let fixed = job.connection.credential.content_type();
     let write = Write {
-        consumer: &routed.call.job.consumer,
-        action: routed.action.map(|(name, _)| name),
-        method: routed.method,
-        url: &routed.url,
+        consumer: job.consumer(),
+        action: job.action.map(|(name, _)| name),
+        method: job.method,
+        url: &job.url,
         content_types: match &fixed {
             Some(fixed) => vec![fixed],
             None => content_types.map(|(_, value)| value.to_str().unwrap_or_default()).collect(),
         },
-        body: &routed.body,
+        body: &job.body,
         now: jiff::Timestamp::now(),
     };
-    match routed.connection.opinion_on(&write) {
+    match job.connection.opinion_on(&write) {
         Opinion::Approved(approvals) => Ok(Verdict::Standing(approvals)),
         Opinion::Contradictory => {
             let detail = format!(
-                "its path and its JSON body do not name one `target`, as a standing approval in `{name}` requires"
+                "the write's path and its JSON body do not name the same `target`, which a standing approval in `{name}` requires"
             );
             Err(Refusal::new(Code::ConfirmDenied, "target", detail))
         }
@@ -116,7 +118,7 @@ pub(crate) fn verdict<'a>(routed: &Routed<'a>, class: Class) -> Result<Verdict<'
             "unapproved",
             format!(
                 "no [[standing]] entry in connections/{name}.toml covers this write; add one if it should run{}",
-                routed.write_note()
+                job.write_note()
             ),
         ),
     }

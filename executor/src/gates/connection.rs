@@ -15,27 +15,27 @@ use crate::auth::Peer;
 use crate::refusal::Refusal;
 
 pub(crate) struct WithConnection<'a> {
-    well_formed: WellFormed<'a>,
+    job: WellFormed<'a>,
     pub(crate) policy: &'a Arc<Policy>,
     pub(crate) connection: &'a Arc<Connection>,
-    /// What the job asks for. Only gate 4 shows that it is one of the connection's.
+    /// The origin that the job requests. Gate 4 checks later that the connection lists this origin.
     pub(crate) origin: Origin,
     pub(crate) device: Option<&'a Device>,
 }
 
-reads_as!(WithConnection.well_formed: WellFormed);
+reads_as!(WithConnection.job: WellFormed);
 
 impl WithConnection<'_> {
     pub(crate) fn peer(&self) -> Peer {
         Peer { origin: self.origin.clone(), device: self.device.map(|device| device.name.clone()) }
     }
 
-    /// How many calls the target may have at once, if the device or the connection says.
+    /// The most calls that the target may get at once, if the device or the connection sets a limit.
     pub(crate) fn concurrency(&self) -> Option<u32> {
         self.device.map(|device| device.concurrency).into_iter().chain(self.connection.concurrency).min()
     }
 
-    /// The request as the allowlist sees it. If `addresses` has any, they are used in place of DNS.
+    /// The request as the allowlist sees it. If `addresses` is not empty, those addresses are used in place of DNS.
     pub(super) fn target<'t>(&'t self, addresses: &'t [IpAddr]) -> Target<'t> {
         let request = Request {
             origin: &self.origin,
@@ -47,21 +47,20 @@ impl WithConnection<'_> {
 }
 
 pub(crate) fn find<'a>(
-    well_formed: WellFormed<'a>,
+    job: WellFormed<'a>,
     policy: &'a Arc<Policy>,
     pins: &Pins,
     facts: &mut JobFacts,
 ) -> Result<WithConnection<'a>, Refusal> {
-    let connection = match &well_formed.call.job.connection {
+    let connection = match &job.call.job.connection {
         Some(name) => by_name(name, policy)?,
-        None => by_origin(well_formed.url.origin(), policy)?,
+        None => by_origin(job.url.origin(), policy)?,
     };
     facts.connection = Some(connection.name.clone());
-    let device =
-        connection.is_for_devices().then(|| choose_device(&well_formed, policy, connection)).transpose()?;
+    let device = connection.is_for_devices().then(|| choose_device(&job, policy, connection)).transpose()?;
     facts.device = device.map(|device| device.name.clone());
     let origins = device.map_or(connection.origins.as_slice(), |device| std::slice::from_ref(&device.origin));
-    let origin = match (well_formed.url.origin(), origins) {
+    let origin = match (job.url.origin(), origins) {
         (Some(origin), _) | (None, [origin]) => origin.clone(),
         (None, _) => {
             let detail =
@@ -71,11 +70,11 @@ pub(crate) fn find<'a>(
     };
     facts.origin.get_or_insert_with(|| origin.to_string());
     device.map(|device| legate_egress::pin_of(device, pins)).transpose()?;
-    Ok(WithConnection { well_formed, policy, connection, origin, device })
+    Ok(WithConnection { job, policy, connection, origin, device })
 }
 
 fn choose_device<'a>(
-    well_formed: &WellFormed<'_>,
+    job: &WellFormed<'_>,
     policy: &'a Policy,
     connection: &Connection,
 ) -> Result<&'a Device, Refusal> {
@@ -87,16 +86,16 @@ fn choose_device<'a>(
             format!("`{name}` names no such device of the allowlist"),
         )
     };
-    if let Some(asked) = &well_formed.call.job.device {
+    if let Some(requested) = &job.call.job.device {
         return policy
             .devices()
-            .get(asked)
+            .get(requested)
             .filter(|device| connection.names_device(&device.name))
             .ok_or_else(outside);
     }
     let mut possible = policy
         .devices_of(connection)
-        .filter(|device| well_formed.url.origin().is_none_or(|origin| *origin == device.origin));
+        .filter(|device| job.url.origin().is_none_or(|origin| *origin == device.origin));
     match (possible.next(), possible.next()) {
         (Some(only), None) => Ok(only),
         (Some(_), Some(_)) => Err(Refusal::new(

@@ -1,12 +1,13 @@
-//! Gate 8: the secrets are read, made into what the target accepts, and placed where the connection
-//! says (LEGATE-SEC-007).
+//! Gate 8: reads the secrets, builds the credential from them, and injects it where the connection says
+//! (LEGATE-SEC-007).
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use legate_egress::{ClientCertificate, TlsOptions};
 use legate_policy::{Flow, Oauth};
-use legate_protocol::{Audience, Code};
+use legate_protocol::Code;
+use legate_redact::Redactor;
 use legate_resolvers::{Cause, Secret, StoreError};
 
 use super::reads_as;
@@ -19,19 +20,18 @@ use crate::offload;
 use crate::refusal::Refusal;
 use crate::request::OutgoingRequest;
 use crate::resources::Resources;
-use legate_redact::Redactor;
 
-/// A request is searched under one more layer of escapes than an answer, which can cost five times as much.
+/// A request is searched under one more layer of escapes than a response, which can cost five times as much.
 const LIGHT_REQUEST_BYTES: usize = offload::LIGHT_BYTES / 5;
 
 pub(crate) struct Authenticated<'a> {
     stripped: Stripped<'a>,
     pub(super) outgoing: OutgoingRequest,
     secrets: Vec<(&'a str, Secret)>,
-    /// Knows everything secret that the request holds.
+    /// The redactor knows every secret that the request holds.
     pub(crate) redactor: Arc<Redactor>,
-    pub(crate) client: Option<ClientCertificate>,
-    pub(crate) minted: Option<Arc<Token>>,
+    pub(crate) certificate: Option<ClientCertificate>,
+    pub(crate) token: Option<Arc<Token>>,
     pub(super) nonce: Option<Nonce>,
 }
 
@@ -39,25 +39,25 @@ reads_as!(Authenticated.stripped: Stripped);
 
 impl Authenticated<'_> {
     pub(crate) fn tls_options(&self) -> TlsOptions<'_> {
-        TlsOptions { connection: Some(self.connection), client: self.client.as_ref() }
+        TlsOptions { connection: Some(self.connection), client: self.certificate.as_ref() }
     }
 
     pub(crate) fn fields(&self) -> Fields<'_> {
         Fields {
             credential: &self.connection.credential,
             secrets: &self.secrets,
-            minted: self.minted.as_deref(),
+            token: self.token.as_deref(),
         }
     }
 
-    /// Lets `place` put the credential in a further request of the same job.
-    pub(crate) fn render<T>(&mut self, place: impl FnOnce(&mut Renderer<'_>) -> T) -> T {
+    /// Calls `inject` with a renderer, so that it can add the credential to another request of the same job.
+    pub(crate) fn render<T>(&mut self, inject: impl FnOnce(&mut Renderer<'_>) -> T) -> T {
         let fields = Fields {
             credential: &self.stripped.connection.credential,
             secrets: &self.secrets,
-            minted: self.minted.as_deref(),
+            token: self.token.as_deref(),
         };
-        place(&mut Renderer::new(fields, &self.stripped.origin, Arc::make_mut(&mut self.redactor)))
+        inject(&mut Renderer::new(fields, &self.stripped.origin, Arc::make_mut(&mut self.redactor)))
     }
 }
 
@@ -65,12 +65,12 @@ pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
-    let mut redactor = Redactor::new(stripped.call.job.audience == Some(Audience::Model));
+    let mut redactor = stripped.call.new_redactor();
     stripped.connection.credential.labels().iter().for_each(|label| redactor.add_label(label));
     let is_digest = stripped.connection.credential.flow == Flow::Digest;
     let nonce =
         is_digest.then(|| resources.tokens.take_nonce(stripped.connection, &stripped.peer())).flatten();
-    let mut request = place(stripped, redactor, nonce, resources).await?;
+    let mut request = authenticate(stripped, redactor, nonce, resources).await?;
     if request.redactor.has_secrets() {
         let supplied = supplied_text(&request);
         let is_light = supplied.iter().map(Bytes::len).sum::<usize>() <= LIGHT_REQUEST_BYTES;
@@ -87,12 +87,13 @@ pub(crate) async fn credential<'a>(
     Ok(request)
 }
 
-/// What the platform wrote and the target gets. An action's own path and a dropped header are no part of it.
+/// Returns the text that the platform wrote and the target will get. An action's own path and the dropped headers are
+/// left out.
 fn supplied_text(request: &Stripped<'_>) -> [Bytes; 2] {
     let mut head = Vec::new();
     if request.action.is_none() {
-        let target = [request.url.path().as_str(), "?", request.query.as_deref().unwrap_or_default()];
-        target.iter().for_each(|text| head.extend_from_slice(text.as_bytes()));
+        let url = [request.url.path().as_str(), "?", request.query.as_deref().unwrap_or_default()];
+        url.iter().for_each(|text| head.extend_from_slice(text.as_bytes()));
         for (name, value) in &request.headers {
             head.extend([b" ", name.as_str().as_bytes(), b": ", value.as_bytes()].into_iter().flatten());
         }
@@ -101,16 +102,16 @@ fn supplied_text(request: &Stripped<'_>) -> [Bytes; 2] {
     [head.into(), if is_check { Bytes::new() } else { request.call.body.clone() }]
 }
 
-/// The same request with a new token, session or `nonce`. What the first one held is still redacted.
+/// Rebuilds the request with a new token, session or `nonce`. The secrets of the first attempt are still redacted.
 pub(crate) async fn with_new_credential<'a>(
     first: Authenticated<'a>,
     nonce: Option<Nonce>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
-    place(first.stripped, Arc::unwrap_or_clone(first.redactor), nonce, resources).await
+    authenticate(first.stripped, Arc::unwrap_or_clone(first.redactor), nonce, resources).await
 }
 
-async fn place<'a>(
+async fn authenticate<'a>(
     stripped: Stripped<'a>,
     mut redactor: Redactor,
     mut nonce: Option<Nonce>,
@@ -118,15 +119,15 @@ async fn place<'a>(
 ) -> Result<Authenticated<'a>, Refusal> {
     let (connection, credential) = (stripped.connection, &stripped.connection.credential);
     let mut secrets = resolve(&stripped, resources).await.map_err(|error| unavailable(error, &stripped))?;
-    let client = ClientCertificate::take(&mut secrets, &connection.tls).await?;
+    let certificate = ClientCertificate::take(&mut secrets, &connection.tls).await?;
 
-    let mut fields = Fields { credential, secrets: &secrets, minted: None };
-    let mut minted = None;
-    if auth::needs_minting(&credential.flow) {
+    let mut fields = Fields { credential, secrets: &secrets, token: None };
+    let mut token = None;
+    if auth::needs_token(&credential.flow) {
         let CachedToken { current, former } =
-            Box::pin(resources.tokens.lend(connection, stripped.peer(), &secrets)).await?;
+            Box::pin(resources.tokens.get_or_obtain(connection, stripped.peer(), &secrets)).await?;
         former.iter().for_each(|former| {
-            Fields { secrets: &[], minted: Some(former), credential }.teach(&mut redactor)
+            Fields { secrets: &[], token: Some(former), credential }.add_secrets_to(&mut redactor)
         });
         if current.is_ended_by(stripped.method, stripped.url.path()) {
             return Err(Refusal::new(
@@ -135,10 +136,10 @@ async fn place<'a>(
                 "only the agent may close its session",
             ));
         }
-        minted = Some(current);
+        token = Some(current);
     }
-    fields.minted = minted.as_deref();
-    fields.teach(&mut redactor);
+    fields.token = token.as_deref();
+    fields.add_secrets_to(&mut redactor);
 
     let outgoing = OutgoingRequest::new(
         stripped.method,
@@ -150,22 +151,23 @@ async fn place<'a>(
     outgoing.headers.extend(stripped.headers.clone());
     let mut renderer = Renderer::new(fields, &stripped.origin, &mut redactor);
     match connection.protocol {
-        None => renderer.place(&mut outgoing)?,
-        // A protocol places the credential later, but the job's input is searched for it now.
-        Some(_) => renderer.teach_basic_credentials(),
+        None => renderer.inject(&mut outgoing)?,
+        // A protocol injects the credential later, but the job's input is searched for the credential now.
+        Some(_) => renderer.register_basic_credentials(),
     }
-    nonce.iter_mut().try_for_each(|nonce| nonce.answer(&mut outgoing, fields, &mut redactor))?;
-    Ok(Authenticated { stripped, outgoing, secrets, redactor: redactor.into(), client, minted, nonce })
+    nonce.iter_mut().try_for_each(|nonce| nonce.authorize(&mut outgoing, fields, &mut redactor))?;
+    Ok(Authenticated { stripped, outgoing, secrets, redactor: redactor.into(), certificate, token, nonce })
 }
 
-/// A secret that only the connection's other origins need is not read, so that one missing key stops no other origin.
+/// Reads the connection's secrets. A secret that only other origins need is skipped, so that a missing key for one
+/// origin does not block the others.
 async fn resolve<'a>(
     stripped: &Stripped<'a>,
     resources: &Resources,
 ) -> Result<Vec<(&'a str, Secret)>, StoreError> {
     let (connection, stores) = (stripped.connection, &resources.services.stores);
     let all = &connection.credential.secrets;
-    let protocol = connection.protocol.as_ref().filter(|_| !auth::needs_minting(&connection.credential.flow));
+    let protocol = connection.protocol.as_ref().filter(|_| !auth::needs_token(&connection.credential.flow));
     let Some(protocol) = protocol else { return stores.resolve(all, stripped.call.arrived).await };
     let mut own = all.clone();
     own.retain(|field, _| protocol.needs_secret_at(field, &stripped.origin));

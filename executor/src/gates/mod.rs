@@ -31,7 +31,7 @@ use self::confirm::Verdict;
 pub(crate) use self::inject::{Authenticated, with_new_credential};
 pub(crate) use self::read::{BodyReader, JobResponse, too_large};
 pub(crate) use self::scope::WithinLimits;
-pub(crate) use self::send::{Greeting, ResponseHead, Step, recheck, send_step};
+pub(crate) use self::send::{Preflight, ResponseHead, Step, recheck, send_step};
 use crate::context::JobContext;
 use crate::memory::{SOCKET_BYTES, reserve_memory};
 use crate::refusal::Refusal;
@@ -63,9 +63,9 @@ pub(crate) async fn authorize<'a>(
     confirm::check(job, resources, context).await
 }
 
-/// Gives the answer that [`authorize`] would give, without counting a limit or asking a person.
+/// Returns the decision that [`authorize`] would make, without charging a rate limit or asking a person.
 ///
-/// If `addresses` has any, they are used in place of DNS.
+/// If `addresses` is not empty, those addresses are used in place of DNS.
 pub(crate) async fn dry_run(
     job: WithinLimits<'_>,
     addresses: &[IpAddr],
@@ -78,9 +78,10 @@ pub(crate) async fn dry_run(
     let job = network::check(job, route, facts)?;
     match confirm::verdict(&job, confirm::classify(&job, facts))? {
         Verdict::Read | Verdict::Standing(_) => Ok(()),
-        Verdict::Unapproved(refusal) if job.connection.asking.is_some() => {
-            Err(Refusal { detail: "it would wait for a person, and be denied without one".into(), ..refusal })
-        }
+        Verdict::Unapproved(refusal) if job.connection.asking.is_some() => Err(Refusal {
+            detail: "the write would wait for a person, and be denied if nobody approves it".into(),
+            ..refusal
+        }),
         Verdict::Unapproved(refusal) => Err(refusal),
     }
 }
@@ -104,7 +105,7 @@ pub(crate) async fn deliver(
     let response_bytes = if request.is_write() { request.connection.max_response_bytes } else { 0 };
     reserve_memory(SOCKET_BYTES + response_bytes, memory)?;
     let in_flight = send::request(request, resources, context).await?;
-    let in_flight = renew::once(in_flight, resources, context).await?;
+    let in_flight = renew::retry_after_401(in_flight, resources, context).await?;
     read::response(in_flight, resources, memory, response_bytes).await
 }
 

@@ -22,8 +22,13 @@ pub(super) fn check<'a>(
     route: Result<Route, EgressError>,
     facts: &mut JobFacts,
 ) -> Result<Routed<'a>, Refusal> {
-    if let Err(EgressError::Denied(denial)) = &route {
-        (facts.address, facts.rule) = (denial.addresses.first().copied(), denial.rule.clone());
+    match &route {
+        Ok(_) => {}
+        Err(EgressError::Denied(denial)) => {
+            (facts.address, facts.rule) = (denial.addresses.first().copied(), denial.rule.clone());
+        }
+        // An earlier attempt of the same job may have recorded a resolved address.
+        Err(_) => facts.address = job.origin.host().address(),
     }
     let route = route?;
     note_hop(facts, &route, route.first_hop());

@@ -1,4 +1,5 @@
-//! Between gates 9 and 10: a 401 gets one more try, where the credential can be made anew (LEGATE-SEC-020).
+//! Between gates 9 and 10: after a 401, the request is retried once if the credential can be renewed
+//! (LEGATE-SEC-020).
 
 use http::StatusCode;
 use legate_policy::Flow;
@@ -11,7 +12,7 @@ use crate::context::JobContext;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
 
-pub(crate) async fn once<'a>(
+pub(crate) async fn retry_after_401<'a>(
     mut in_flight: InFlight<'a>,
     resources: &Resources,
     context: &mut JobContext<'_>,
@@ -19,21 +20,26 @@ pub(crate) async fn once<'a>(
     if in_flight.head.response.status() == StatusCode::UNAUTHORIZED {
         let request = &in_flight.request;
         let is_digest = request.connection.credential.flow == Flow::Digest;
-        let nonce = is_digest.then(|| Nonce::offered_in(in_flight.head.response.headers())).flatten();
+        let nonce = is_digest.then(|| Nonce::from_challenge(in_flight.head.response.headers())).flatten();
         let is_renewed = request
-            .minted
+            .token
             .as_ref()
             .is_some_and(|used| resources.tokens.rejected(request.connection, &request.peer(), used));
-        // A challenge says that the request was not run. Any other 401 does not promise that of a write.
+        // A Digest challenge means that the request was not run. Any other 401 makes no such promise, so a write is
+        // not retried after one.
         if nonce.is_some() || (is_renewed && !request.is_write()) {
             drop(in_flight.head);
-            let again = Box::pin(inject::with_new_credential(in_flight.request, nonce, resources)).await?;
-            in_flight = Box::pin(send::request(again, resources, context)).await?;
+            let retry = Box::pin(inject::with_new_credential(in_flight.request, nonce, resources)).await?;
+            in_flight = Box::pin(send::request(retry, resources, context)).await?;
         }
     }
     let connection = in_flight.request.connection;
     if let Flow::Login(login) = &connection.credential.flow {
-        login::note_renewed(login, in_flight.head.response.headers(), &mut in_flight.request.redactor);
+        login::redact_renewed_session(
+            login,
+            in_flight.head.response.headers(),
+            &mut in_flight.request.redactor,
+        );
     }
     let (nonce, request) = (in_flight.request.nonce.take(), &in_flight.request);
     if in_flight.head.response.status() == StatusCode::UNAUTHORIZED {

@@ -1,7 +1,7 @@
-//! Gate 9: the request leaves, if the policy that allowed it still stands. No redirect is followed.
+//! Gate 9: sends the request, if the policy that allowed it is still in force. No redirect is followed.
 //!
-//! A write is on record before its first byte leaves (LEGATE-SEC-011, LEGATE-SEC-012).
-//! It is judged again if the policy has changed under it (LEGATE-SEC-015).
+//! A write is in the audit log and the journal before its first byte is sent (LEGATE-SEC-011, LEGATE-SEC-012). If the
+//! policy has changed, the job goes through the gates again (LEGATE-SEC-015).
 
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
@@ -19,9 +19,9 @@ use crate::request::OutgoingRequest;
 use crate::resources::Resources;
 use crate::services::Services;
 
-const MAX_GREETING_BYTES: usize = 4 << 10;
+const MAX_PREFLIGHT_BYTES: usize = 4 << 10;
 
-/// The target has sent a status and headers that are no redirect.
+/// The status and headers of a response that is not a redirect. The body has not been read yet.
 pub(crate) struct ResponseHead {
     pub(crate) response: Response<Incoming>,
     pub(crate) socket: HttpSocket,
@@ -37,18 +37,19 @@ pub(crate) struct InFlight<'a> {
 pub(crate) struct Step<'a> {
     pub(crate) outgoing: &'a OutgoingRequest,
     pub(crate) writes: bool,
-    /// Running it twice does no harm.
+    /// Whether sending the request twice is harmless.
     pub(crate) is_repeatable: bool,
-    pub(crate) greeting: Option<&'a Greeting>,
+    pub(crate) preflight: Option<&'a Preflight>,
 }
 
-/// What each new socket is asked first. It is used, or pooled, only if the answer is accepted.
-pub(crate) struct Greeting {
+/// A request that is sent first on each new socket. The socket is used or pooled only if `accept` accepts the
+/// response. For example, an EVM node is asked for its chain id.
+pub(crate) struct Preflight {
     pub(crate) outgoing: OutgoingRequest,
-    pub(crate) accept: Box<Judge>,
+    pub(crate) accept: Box<ResponseCheck>,
 }
 
-type Judge = dyn Fn(StatusCode, &[u8]) -> Result<(), Refusal> + Send + Sync;
+type ResponseCheck = dyn Fn(StatusCode, &[u8]) -> Result<(), Refusal> + Send + Sync;
 
 pub(crate) async fn request<'a>(
     request: Authenticated<'a>,
@@ -59,7 +60,7 @@ pub(crate) async fn request<'a>(
     let is_repeatable = !writes && matches!(request.method, Method::Get | Method::Head);
     let head = send_step(
         &request,
-        Step { outgoing: &request.outgoing, writes, is_repeatable, greeting: None },
+        Step { outgoing: &request.outgoing, writes, is_repeatable, preflight: None },
         resources,
         context,
     )
@@ -73,36 +74,36 @@ pub(crate) async fn send_step(
     resources: &Resources,
     context: &mut JobContext<'_>,
 ) -> Result<ResponseHead, Refusal> {
-    let pool_key = resources.pool.key(request.connection, &request.route, request.client.as_ref());
-    // A check times every phase, so it takes no idle socket.
+    let pool_key = resources.pool.key(request.connection, &request.route, request.certificate.as_ref());
+    // A check times every step of connecting, so it never takes an idle socket.
     let mut pooled =
         request.check.is_none().then(|| resources.pool.take(&pool_key, &request.route)).flatten();
     let (response, socket) = loop {
         let was_pooled = pooled.is_some();
         let mut socket = match pooled.take() {
             Some(socket) => socket,
-            None => Box::pin(dial(request, step.greeting, resources, context)).await?,
+            None => Box::pin(open_socket(request, step.preflight, resources, context)).await?,
         };
         note_hop(&mut context.facts, &request.route, socket.hop());
         let outgoing = step.outgoing.to_http()?;
         if step.writes {
-            announce_write(request, &resources.services, context).await?;
+            record_write_intent(request, &resources.services, context).await?;
             resources.kill_switch.check_write()?;
         }
         let rechecked = recheck(request, Some(step.outgoing.method), resources, socket.hop())?;
 
         let before = std::mem::replace(&mut context.sent, Sent::Maybe);
-        let unanswered = match socket.send(outgoing, rechecked).await {
+        let failure = match socket.send(outgoing, rechecked).await {
             Ok(response) => break (response, socket),
-            Err(unanswered) => unanswered,
+            Err(failure) => failure,
         };
-        if unanswered.unsent {
+        if failure.unsent {
             context.sent = before;
         }
-        // A server may close an idle socket just as it is reused. One more try is safe only for a
-        // request that did not leave, or that changes nothing.
-        if !(was_pooled && (unanswered.unsent || (step.is_repeatable && !unanswered.cause.is_parse()))) {
-            return Err(unanswered.cause.into());
+        // A server may close an idle socket just as it is reused. A retry is safe only if the request was not sent,
+        // or if it changes nothing.
+        if !(was_pooled && (failure.unsent || (step.is_repeatable && !failure.cause.is_parse()))) {
+            return Err(failure.cause.into());
         }
     };
     context.sent = Sent::Yes;
@@ -111,35 +112,40 @@ pub(crate) async fn send_step(
     Ok(ResponseHead { response, socket, pool_key })
 }
 
-async fn dial(
+async fn open_socket(
     request: &Authenticated<'_>,
-    greeting: Option<&Greeting>,
+    preflight: Option<&Preflight>,
     resources: &Resources,
     context: &mut JobContext<'_>,
 ) -> Result<HttpSocket, Refusal> {
     let socket =
         resources.services.egress.connect(&request.route, request.tls_options(), &mut context.timings);
     let mut socket = socket.await?.into_http().await?;
-    let Some(Greeting { outgoing, accept }) = greeting else { return Ok(socket) };
+    let Some(Preflight { outgoing, accept }) = preflight else { return Ok(socket) };
     let rechecked = recheck(request, Some(outgoing.method), resources, socket.hop())?;
     let response = socket.send(outgoing.to_http()?, rechecked).await.map_err(|failure| failure.cause)?;
     refuse_redirect(response.status())?;
-    let (head, incoming) = response.into_parts();
-    let body = socket.whole_body(incoming, MAX_GREETING_BYTES).await?;
-    let body =
-        body.ok_or_else(|| Refusal::new(Code::FetchFailed, "protocol", "its first answer is far too long"))?;
-    accept(head.status, &body)?;
+    let (parts, incoming) = response.into_parts();
+    let body = socket.whole_body(incoming, MAX_PREFLIGHT_BYTES).await?;
+    let body = body.ok_or_else(|| {
+        Refusal::new(
+            Code::FetchFailed,
+            "protocol",
+            "the target's first response on a new socket is over 4 KiB",
+        )
+    })?;
+    accept(parts.status, &body)?;
     let closed = || {
         Refusal::new(
             Code::FetchFailed,
             "closed",
-            "it closes each socket after one answer, so the one that was checked cannot be used; turn keep-alive on",
+            "the target closes each socket after one response, so the socket that was checked cannot be used; turn keep-alive on at the target",
         )
     };
     socket.is_reusable().then_some(socket).ok_or_else(closed)
 }
 
-async fn announce_write(
+async fn record_write_intent(
     request: &Authenticated<'_>,
     services: &Services,
     context: &mut JobContext<'_>,
@@ -173,8 +179,9 @@ pub(crate) fn recheck(
 
 fn refuse_redirect(status: StatusCode) -> Result<(), Refusal> {
     if status.is_redirection() && status != StatusCode::NOT_MODIFIED {
-        let detail =
-            format!("the target answered {status}; ask for the final URL, which the connection must allow");
+        let detail = format!(
+            "the target responded with {status}; request the final URL, which the connection must allow"
+        );
         return Err(Refusal::plain(Code::RedirectBlocked, detail));
     }
     if status.is_informational() {

@@ -13,40 +13,40 @@ const MAX_HEADERS: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 
 pub(crate) struct WellFormed<'a> {
-    asked: JobRequest<'a>,
+    request: JobRequest<'a>,
     pub(crate) method: Method,
     pub(crate) url: RequestUrl,
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
-reads_as!(WellFormed.asked: JobRequest);
+reads_as!(WellFormed.request: JobRequest);
 
 impl<'a> WellFormed<'a> {
-    /// The same job, for another URL. It has passed no gate.
-    pub(crate) fn aimed_at(&self, url: &str) -> JobRequest<'a> {
-        let mut asked = self.asked.clone();
-        asked.http.to_mut().url = url.into();
-        asked
+    /// Returns the same job with another URL. The new request has not passed any gate.
+    pub(crate) fn with_url(&self, url: &str) -> JobRequest<'a> {
+        let mut request = self.request.clone();
+        request.http.to_mut().url = url.into();
+        request
     }
 
-    /// Every header that the job asked for, before any is stripped.
-    pub(crate) fn asked_headers(&self) -> &[(HeaderName, HeaderValue)] {
+    /// Every header that the job supplied, including the ones that gate 7 drops.
+    pub(crate) fn supplied_headers(&self) -> &[(HeaderName, HeaderValue)] {
         &self.headers
     }
 }
 
-pub(crate) fn check<'a>(asked: JobRequest<'a>, facts: &mut JobFacts) -> Result<WellFormed<'a>, Refusal> {
+pub(crate) fn check<'a>(request: JobRequest<'a>, facts: &mut JobFacts) -> Result<WellFormed<'a>, Refusal> {
     let invalid = |reason, detail| Refusal::new(Code::InvalidRequest, reason, detail);
-    let (job, http) = (&asked.call.job, &asked.http);
+    let (job, http) = (&request.call.job, &request.http);
 
     let method = Method::from_wire(&http.method).ok_or_else(|| {
         invalid("method", "the method must be GET, HEAD, POST, PUT, PATCH or DELETE, in capitals")
     })?;
-    facts.method = asked.is_http.then(|| method.as_str());
+    facts.method = request.is_http.then(|| method.as_str());
     let url = RequestUrl::parse(&http.url)
         .map_err(|error| Refusal::new(Code::InvalidRequest, error.reason(), error))?;
     facts.origin = url.origin().map(ToString::to_string);
-    facts.path = asked.is_http.then(|| url.path().as_str().to_owned());
+    facts.path = request.is_http.then(|| url.path().as_str().to_owned());
 
     if !(1..=128).contains(&job.consumer.chars().count()) || job.consumer.chars().any(char::is_control) {
         return Err(invalid(
@@ -57,7 +57,7 @@ pub(crate) fn check<'a>(asked: JobRequest<'a>, facts: &mut JobFacts) -> Result<W
     if job.timeout_ms == 0 {
         return Err(invalid("timeout", "the timeout must be above zero"));
     }
-    if matches!(method, Method::Get | Method::Head) && asked.is_http && !asked.body.is_empty() {
+    if matches!(method, Method::Get | Method::Head) && request.is_http && !request.body.is_empty() {
         return Err(invalid("body", "GET and HEAD take no body"));
     }
     if url.origin().is_none() && job.connection.is_none() {
@@ -73,9 +73,9 @@ pub(crate) fn check<'a>(asked: JobRequest<'a>, facts: &mut JobFacts) -> Result<W
         .collect::<Option<Vec<_>>>()
         .filter(|headers| headers.len() <= MAX_HEADERS);
     let headers = headers.ok_or_else(|| {
-        invalid("header", "there may be 64 headers, with valid names and no control characters")
+        invalid("header", "a job may have at most 64 headers, with valid names and no control characters")
     })?;
-    Ok(WellFormed { asked, method, url, headers })
+    Ok(WellFormed { request, method, url, headers })
 }
 
 fn parse_header((name, value): &(String, String)) -> Option<(HeaderName, HeaderValue)> {

@@ -1,5 +1,5 @@
-//! Gate 7: of the job's headers only the listed ones go on, and it cannot set what the connection
-//! injects (LEGATE-SEC-002).
+//! Gate 7: drops the job's headers unless they are listed as allowed. It also drops any header or query key that the
+//! connection injects (LEGATE-SEC-002).
 
 use http::{HeaderMap, HeaderName};
 use legate_allowlist::Query;
@@ -19,7 +19,7 @@ const FORWARDED: &[&str] = &[
 ];
 
 pub(crate) struct Stripped<'a> {
-    /// Boxed, since each later gate moves it again.
+    /// The permit is boxed, because each later gate moves it again.
     permit: Box<Permit<'a>>,
     pub(crate) headers: HeaderMap,
     pub(crate) query: Option<String>,
@@ -32,7 +32,7 @@ reads_as!(Stripped.permit: Permit);
 pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
     let (connection, credential) = (permit.connection, &permit.connection.credential);
     let (mut headers, mut dropped) = (HeaderMap::new(), Vec::new());
-    for (name, value) in permit.asked_headers() {
+    for (name, value) in permit.supplied_headers() {
         let is_injected =
             credential.headers.iter().any(|(injected, _)| is_same_name(injected.as_str(), name.as_str()));
         if is_listed(connection, name) && !is_injected {
@@ -52,7 +52,7 @@ pub(super) fn is_listed(connection: &Connection, name: &HeaderName) -> bool {
 }
 
 /// Many servers read `_` in a header's name as `-`.
-pub(super) fn is_same_name(injected: &str, asked: &str) -> bool {
+pub(super) fn is_same_name(injected: &str, supplied: &str) -> bool {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte };
-    injected.bytes().map(fold).eq(asked.bytes().map(fold))
+    injected.bytes().map(fold).eq(supplied.bytes().map(fold))
 }

@@ -1,6 +1,6 @@
-//! The exchange ceremony: ask a pinned device for a key until its button is pressed, then prove the key.
+//! Pairs with a pinned device: requests a key until someone presses the device's button, and then verifies the key.
 //!
-//! No message here holds text from the device, which may be the key itself.
+//! No error message quotes text from the device, because that text may be the key.
 
 mod providers;
 
@@ -15,65 +15,65 @@ use legate_allowlist::{Method, Request};
 use legate_egress::{Egress, HttpSocket, Target, Timings, TlsOptions};
 use legate_policy::{Device, Rules};
 use legate_resolvers::Secret;
-pub use providers::Provider;
 use serde_json::Value;
 
+pub use self::providers::Provider;
 use crate::refusal::Refusal;
 
-const ASK_EVERY: Duration = Duration::from_secs(1);
-const CALL_LIMIT: Duration = Duration::from_secs(15);
-const MAX_ANSWER_BYTES: usize = 256 << 10;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
 
-/// The key that `device` hands out within `patience`, once it has been seen to work.
+/// Returns the key that `device` issues within `timeout`, after verifying that the key works.
 pub async fn exchange(
     provider: &Provider,
     egress: &Egress,
     rules: &Rules,
     device: &Device,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Secret, String> {
-    let ceremony = Ceremony { provider, egress, rules, device };
-    let deadline = Instant::now() + patience;
+    let pairing = Pairing { provider, egress, rules, device };
+    let deadline = Instant::now() + timeout;
     let key = loop {
-        match ceremony.ask().await? {
+        match pairing.request_key().await? {
             Some(key) => break key,
             None if Instant::now() >= deadline => {
                 return Err("the button was not pressed in time; run this again, then press it".into());
             }
-            None => tokio::time::sleep(ASK_EVERY).await,
+            None => tokio::time::sleep(POLL_INTERVAL).await,
         }
     };
     let (path, proof) = provider.verify;
-    let answer = ceremony
+    let response = pairing
         .call(Method::Get, path, "", Some(&key))
         .await
         .map_err(|why| format!("the key could not be verified: {why}"))?;
-    answer
+    response
         .pointer(proof)
         .map(|_| key)
-        .ok_or_else(|| format!("the key could not be verified: this is no {} device", provider.name))
+        .ok_or_else(|| format!("the key could not be verified: this is not a {} device", provider.name))
 }
 
-struct Ceremony<'a> {
+struct Pairing<'a> {
     provider: &'a Provider,
     egress: &'a Egress,
     rules: &'a Rules,
     device: &'a Device,
 }
 
-impl Ceremony<'_> {
-    async fn ask(&self) -> Result<Option<Secret>, String> {
-        let ((path, body), (error, not_pressed)) = (self.provider.exchange, self.provider.waiting);
-        let mut answer = self.call(Method::Post, path, body, None).await?;
+impl Pairing<'_> {
+    async fn request_key(&self) -> Result<Option<Secret>, String> {
+        let ((path, body), (error, not_pressed)) = (self.provider.key_request, self.provider.not_pressed);
+        let mut response = self.call(Method::Post, path, body, None).await?;
         match (
-            answer.pointer(error).and_then(Value::as_u64),
-            answer.pointer_mut(self.provider.key).map(Value::take),
+            response.pointer(error).and_then(Value::as_u64),
+            response.pointer_mut(self.provider.key).map(Value::take),
         ) {
             (Some(number), _) if number == not_pressed => Ok(None),
-            (Some(number), _) => Err(format!("the device refused the exchange with error {number}")),
+            (Some(number), _) => Err(format!("the device refused to issue a key, with error {number}")),
             (None, Some(Value::String(key))) if !key.is_empty() => Ok(Some(Secret::new(key))),
             _ => Err(format!(
-                "the device does not answer as a {} device does; check the address",
+                "the device does not respond like a {} device; check the address",
                 self.provider.name
             )),
         }
@@ -97,7 +97,8 @@ impl Ceremony<'_> {
         request = match key {
             Some(key) => request.header(
                 self.provider.header,
-                HeaderValue::from_bytes(key.expose()).map_err(|_| "it cannot stand in a header")?,
+                HeaderValue::from_bytes(key.expose())
+                    .map_err(|_| "the key holds a byte that a header cannot hold")?,
             ),
             None => request.header(CONTENT_TYPE, "application/json"),
         };
@@ -115,15 +116,17 @@ impl Ceremony<'_> {
             let (socket, response) = send.await?;
             read_json(socket, response).await
         };
-        tokio::time::timeout(CALL_LIMIT, round_trip).await.map_err(|_| "the device gave no answer in time")?
+        tokio::time::timeout(REQUEST_TIMEOUT, round_trip)
+            .await
+            .map_err(|_| "the device did not respond in time")?
     }
 }
 
 async fn read_json(mut socket: HttpSocket, response: Response<Incoming>) -> Result<Value, String> {
     if response.status() != StatusCode::OK {
-        return Err(format!("the device answered with status {}", response.status().as_u16()));
+        return Err(format!("the device responded with status {}", response.status().as_u16()));
     }
-    let bytes = socket.whole_body(response.into_body(), MAX_ANSWER_BYTES).await.map_err(Refusal::from)?;
-    let bytes = bytes.ok_or("the device's answer is over 256 KiB")?;
-    serde_json::from_slice(&bytes).map_err(|_| "the device's answer is not JSON; check the address".into())
+    let bytes = socket.whole_body(response.into_body(), MAX_RESPONSE_BYTES).await.map_err(Refusal::from)?;
+    let bytes = bytes.ok_or("the device's response is over 256 KiB")?;
+    serde_json::from_slice(&bytes).map_err(|_| "the device's response is not JSON; check the address".into())
 }

@@ -1,4 +1,5 @@
-//! A job's way to one target, for several requests. Each is checked again as it leaves, and read within a limit.
+//! Lets one job send several requests to one target. Each request is rechecked before it is sent, and each response
+//! is read within a size limit.
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -8,7 +9,7 @@ use legate_protocol::{Code, Lease};
 
 use crate::context::JobContext;
 use crate::gates::{
-    self, Authenticated, BodyReader, Greeting, JobResponse, ResponseHead, Step, WithinLimits,
+    self, Authenticated, BodyReader, JobResponse, Preflight, ResponseHead, Step, WithinLimits,
 };
 use crate::memory::{SOCKET_BYTES, reserve_memory};
 use crate::refusal::Refusal;
@@ -18,10 +19,10 @@ use crate::resources::Resources;
 pub(super) struct TargetSession<'a> {
     pub(super) job: Authenticated<'a>,
     pub(super) resources: &'a Resources,
-    pub(super) greeting: Option<Greeting>,
-    /// For its socket, and for all that has been read on it.
+    pub(super) preflight: Option<Preflight>,
+    /// The memory for the socket, and for everything that has been read from it.
     memory: Lease,
-    /// How much of that the next answer may use.
+    /// How many bytes of `memory` are already reserved for the next response.
     reserved: usize,
 }
 
@@ -36,17 +37,18 @@ impl<'a> TargetSession<'a> {
         let permit = gates::authorize(job, resources, context).await?;
         let job = gates::add_credential(permit, resources).await?;
         reserve_memory(SOCKET_BYTES, &mut memory)?;
-        Ok(Self { job, resources, greeting: None, memory, reserved: 0 })
+        Ok(Self { job, resources, preflight: None, memory, reserved: 0 })
     }
 
-    /// Sets room aside for the next answer, so that a write never runs only to lose it.
+    /// Reserves memory for the next response, so that a write never runs and then loses its result.
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.reserved = bytes;
         reserve_memory(bytes, &mut self.memory)
     }
 
-    /// A request with the credential in place, to the job's own path or to that of `node`.
-    pub(super) fn compose(
+    /// Builds a request that has the credential. It goes to the path of `node` if one is given, and otherwise to the
+    /// job's own path.
+    pub(super) fn build_request(
         &mut self,
         method: Method,
         headers: HeaderMap,
@@ -59,9 +61,9 @@ impl<'a> TargetSession<'a> {
         outgoing.headers.extend(headers);
         self.job.render(|renderer| {
             if let Some(node) = node {
-                outgoing.target = renderer.target(&node.target)?;
+                outgoing.path_and_query = renderer.path_and_query(&node.target)?;
             }
-            renderer.place(&mut outgoing)?;
+            renderer.inject(&mut outgoing)?;
             node.iter().try_for_each(|node| renderer.add_headers(&node.headers, &mut outgoing))
         })?;
         Ok(outgoing)
@@ -73,50 +75,51 @@ impl<'a> TargetSession<'a> {
         writes: bool,
         context: &mut JobContext<'_>,
     ) -> Result<ResponseHead, Refusal> {
-        let step = Step { outgoing, writes, is_repeatable: !writes, greeting: self.greeting.as_ref() };
+        let step = Step { outgoing, writes, is_repeatable: !writes, preflight: self.preflight.as_ref() };
         gates::send_step(&self.job, step, self.resources, context).await
     }
 
-    /// The whole body, decoded. It is not redacted, so it may reach the platform only through [`Self::answer`].
+    /// Reads and decodes the whole body. It is not redacted, so it may reach the platform only through
+    /// [`Self::finish`].
     pub(super) async fn read(&mut self, head: ResponseHead, limit: usize) -> Result<Vec<u8>, Refusal> {
         let ResponseHead { response, mut socket, pool_key } = head;
-        let (head, mut incoming) = response.into_parts();
+        let (parts, mut incoming) = response.into_parts();
         let mut reader = BodyReader::new(limit, &mut self.memory, std::mem::take(&mut self.reserved));
         while let Some(chunk) = socket.next_chunk(&mut incoming).await? {
             reader.push(&chunk)?;
         }
         self.resources.pool.give_back(pool_key, socket);
-        reader.unredacted(&head.headers).await
+        reader.unredacted(&parts.headers).await
     }
 
-    /// Counts bytes that are read in another way.
-    pub(super) fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
+    /// Reserves memory for bytes that the caller reads by itself, such as a stream of events.
+    pub(super) fn reserve_for_read(&mut self, bytes: usize) -> Result<(), Refusal> {
         let beyond = bytes.saturating_sub(self.reserved);
         self.reserved = self.reserved.saturating_sub(bytes);
         reserve_memory(beyond, &mut self.memory)
     }
 
-    /// After a 401: the same line with a new token, if the kind can make one.
-    pub(super) async fn renewed(self) -> Result<Self, Refusal> {
+    /// After a 401, returns this session with a new token. Fails if the credential cannot be renewed.
+    pub(super) async fn with_new_token(self) -> Result<Self, Refusal> {
         let Self { job, resources, .. } = &self;
         if !job
-            .minted
+            .token
             .as_ref()
             .is_some_and(|used| resources.tokens.rejected(job.connection, &job.peer(), used))
         {
-            return Err(self.refused());
+            return Err(self.on_rejected());
         }
         Ok(Self { job: Box::pin(gates::with_new_credential(self.job, None, self.resources)).await?, ..self })
     }
 
-    /// The target has turned the credential down, so the next job reads it afresh.
-    pub(super) fn refused(&self) -> Refusal {
+    /// Records that the target rejected the credential, so that the next job reads it from the store again.
+    pub(super) fn on_rejected(&self) -> Refusal {
         self.resources.services.stores.rejected(&self.job.connection.credential.secrets);
-        credential_refused()
+        credential_rejected()
     }
 
-    /// Gate 10, for what the protocol has made of the target's answers.
-    pub(super) async fn answer(
+    /// Runs gate 10 on the JSON that the protocol built from the target's responses.
+    pub(super) async fn finish(
         self,
         json: Vec<u8>,
         limit: usize,
@@ -128,23 +131,23 @@ impl<'a> TargetSession<'a> {
     }
 }
 
-fn credential_refused() -> Refusal {
+fn credential_rejected() -> Refusal {
     Refusal::new(
         Code::AuthFailed,
         "refused",
-        "the target turned the credential down; check it, and its rights",
+        "the target rejected the credential; check the credential and its permissions",
     )
 }
 
-/// For a status that came with no answer of the protocol's own.
-pub(super) fn unusable(status: StatusCode) -> Refusal {
+/// The refusal for an HTTP response that holds no JSON-RPC response.
+pub(super) fn status_error(status: StatusCode) -> Refusal {
     match status.as_u16() {
-        401 | 403 => credential_refused(),
-        200..300 => super::garbled("its answer is not the JSON-RPC response that was due"),
+        401 | 403 => credential_rejected(),
+        200..300 => super::protocol_error("the target did not send the expected JSON-RPC response"),
         other => Refusal::new(
             Code::FetchFailed,
             "status",
-            format!("it answered with status {other}; check the path, and the server's log"),
+            format!("the target responded with status {other}; check the path, and the server's log"),
         ),
     }
 }

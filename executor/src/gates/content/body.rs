@@ -1,22 +1,27 @@
 //! Chooses the ways in which a body is read.
 
 use super::media_type::MediaType;
-use super::scan::{Fault, Scan};
+use super::scan::{ContentError, Scan};
 use super::{form, json, lenient_json, multipart, text, xml};
 use crate::gates::read;
 
-/// As much as the largest body that is sent uncompressed.
+/// This equals the size of the largest body that can be sent uncompressed.
 const MAX_DECOMPRESSED_BYTES: usize = 8 << 20;
 
-/// `coding` is the request's `Content-Encoding`, or empty.
-pub(super) fn read(body: &[u8], media_type: &MediaType, coding: &str, scan: &mut Scan) -> Result<(), Fault> {
+/// Reads a request's body. `coding` is the request's `Content-Encoding`, or is empty.
+pub(super) fn read(
+    body: &[u8],
+    media_type: &MediaType,
+    coding: &str,
+    scan: &mut Scan,
+) -> Result<(), ContentError> {
     if matches!(coding, "" | "identity") {
         read_plain(body, media_type, scan)?;
         return check_charset(body, media_type);
     }
 
-    // A server that ignores `Content-Encoding` reads the bytes as they are. Even among compressed bytes it can
-    // find a form's fields, but it takes them for JSON or GraphQL only if they start like text.
+    // A server that ignores `Content-Encoding` reads the compressed bytes as they are. It can find form fields
+    // anywhere in them, but it parses them as JSON or GraphQL only if they start like text.
     let decoded = read::decode(coding, body, MAX_DECOMPRESSED_BYTES);
     if decoded.is_err()
         || body.first().is_some_and(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
@@ -33,14 +38,14 @@ pub(super) fn read(body: &[u8], media_type: &MediaType, coding: &str, scan: &mut
             check_charset(&decoded, media_type)
         }
         Err(_) if media_type.may_hold_fields() => {
-            Err(Fault::Unreadable("compress it once, with gzip or deflate, from at most 8 MiB"))
+            Err(ContentError::Unreadable("compress it once, with gzip or deflate, from at most 8 MiB"))
         }
         // No framework takes fields from a type such as an image or protobuf, so those need not be readable.
         Err(_) => Ok(()),
     }
 }
 
-fn read_plain(body: &[u8], media_type: &MediaType, scan: &mut Scan) -> Result<(), Fault> {
+fn read_plain(body: &[u8], media_type: &MediaType, scan: &mut Scan) -> Result<(), ContentError> {
     // Many servers parse JSON or GraphQL whatever the type says.
     let is_json = json::read_body(body, media_type, scan) == json::Syntax::Json;
     scan.check()?;
@@ -64,7 +69,7 @@ fn read_form_or_parts(
     media_type: &MediaType,
     is_form: bool,
     scan: &mut Scan,
-) -> Result<(), Fault> {
+) -> Result<(), ContentError> {
     if is_form {
         form::read(body, scan);
         scan.check()?;
@@ -76,16 +81,16 @@ fn read_form_or_parts(
     Ok(())
 }
 
-fn check_charset(body: &[u8], media_type: &MediaType) -> Result<(), Fault> {
+fn check_charset(body: &[u8], media_type: &MediaType) -> Result<(), ContentError> {
     let is_unreadable = if media_type.may_hold_fields() {
         is_wide_json(body) || text::has_foreign_charset(media_type.as_bytes(), media_type.is_only_xml())
     } else {
         lenient_json::starts_with_object(body) && text::has_foreign_charset(media_type.as_bytes(), true)
     };
-    if is_unreadable { Err(Fault::Unreadable("send it in UTF-8")) } else { Ok(()) }
+    if is_unreadable { Err(ContentError::Unreadable("send it in UTF-8")) } else { Ok(()) }
 }
 
-/// A server may be set to read every type as a form. Prose and binary data are left alone.
+/// Whether the body could be a form, for a server that reads every type as one. Prose and binary data do not count.
 fn looks_like_a_form(body: &[u8]) -> bool {
     body.trim_ascii().iter().all(u8::is_ascii_graphic)
 }

@@ -13,7 +13,7 @@ pub(super) fn read(form: &[u8], scan: &mut Scan) {
         let pieces = pair.contains(&b';').then(|| pair.split(|&byte| byte == b';'));
         for pair in pieces.into_iter().flatten().chain([pair]) {
             read_pair(pair, scan);
-            if scan.fault.is_some() {
+            if scan.error.is_some() {
                 return;
             }
         }
@@ -55,7 +55,7 @@ pub(super) fn read_field(key: &str, value: &[u8], scan: &mut Scan) {
     }
 }
 
-/// Notes each name in a key such as `batch[0][query]`, and says what a GraphQL server may find in its value.
+/// Notes each name in a key such as `batch[0][query]`. Returns what a GraphQL server may find in the key's value.
 pub(super) fn note_names(key: &str, scan: &mut Scan) -> Field {
     let names = key.split(['[', ']', '\0']).map(str::trim);
     let mut field = Field::Other;
@@ -85,7 +85,7 @@ pub(super) fn decode(encoded: &[u8]) -> Cow<'_, [u8]> {
     decoded.into()
 }
 
-/// The byte that two hex digits at the start stand for, and the rest.
+/// Decodes the two hex digits at the start of `digits`. Returns that byte and the remaining input.
 pub(super) fn hex_byte(digits: &[u8]) -> Option<(u8, &[u8])> {
     let ((pair, rest), mut byte) = (digits.split_at_checked(2)?, [0]);
     hex::decode_to_slice(pair, &mut byte).ok().map(|()| (byte[0], rest))

@@ -1,8 +1,9 @@
 //! Tells whether text is a GraphQL document with a mutation in it.
 //!
-//! The text may as well be PromQL, SQL or a search, so a syntax error alone proves nothing. While the tokens
-//! are ones that every server reads alike, only a definition that starts with `mutation` counts. At the first
-//! token that is in doubt, anything that looks like the start of a mutation counts, in strings and comments too.
+//! The text may also be PromQL, SQL or a search, so a syntax error alone proves nothing. There are two modes:
+//!
+//! - While every server would read the tokens in the same way, only a definition that starts with `mutation` counts.
+//! - If a token is ambiguous, anything that looks like the start of a mutation counts, even in a string or a comment.
 
 use apollo_parser::{Lexer, Token, TokenKind};
 
@@ -14,13 +15,13 @@ const SCHEMA_KEYWORDS: [&str; 9] =
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Document {
-    /// It is GraphQL, and none of its operations is a mutation.
+    /// The text is GraphQL, and none of its operations is a mutation.
     Queries,
-    /// Some server may run a mutation for it, whichever operation the request names.
+    /// Some server may run a mutation for the text, whichever operation the request names.
     Mutation,
-    /// It starts like GraphQL and breaks its syntax, but nothing in it could start a mutation.
+    /// The text starts like GraphQL and has a syntax error, but nothing in it could start a mutation.
     Malformed,
-    /// It is another language. Every server gives up on it before any mutation.
+    /// The text is in another language. Every GraphQL server rejects it before reaching any mutation.
     Other,
 }
 
@@ -76,7 +77,7 @@ fn read_definitions(text: &str) -> Option<Document> {
                 braces = braces.checked_sub(1)?;
                 is_open = braces > 0 || parentheses > 0;
             }
-            // Values stand only among arguments and variables, so this is JSON or another language.
+            // GraphQL has values only in arguments and variables, so this is JSON or another language.
             TokenKind::StringValue | TokenKind::Eq if parentheses == 0 => return Some(Document::Other),
             // A lenient server may take a number for part of a name.
             TokenKind::Int | TokenKind::Float if parentheses == 0 => return None,
@@ -94,7 +95,7 @@ fn is_keyword(token: &Token<'_>, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| token.data().eq_ignore_ascii_case(keyword))
 }
 
-/// Whether some server may end this comment or string in another place.
+/// Whether some server may end this comment or string at a different position.
 fn is_ambiguous(token: &Token<'_>, rest: &[u8]) -> bool {
     let may_end_a_line = |c: char| c.is_control() && c != '\t' || matches!(c, '\u{2028}' | '\u{2029}');
     match (token.kind(), token.data().strip_prefix(r#"""""#)) {
@@ -108,7 +109,7 @@ fn is_ambiguous(token: &Token<'_>, rest: &[u8]) -> bool {
     }
 }
 
-/// Whether `mutation` stands anywhere in `text` as it would at the start of an operation.
+/// Whether `mutation` appears anywhere in `text` in the way that it would at the start of an operation.
 pub(super) fn may_hold_mutation(text: &[u8]) -> bool {
     let after_last_brace = memchr::memrchr(b'{', text).map(|brace| text.len() - brace);
     text::after_each_whole(text, "mutation")
@@ -147,7 +148,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mutation_is_found_in_every_spelling() {
+    fn a_mutation_is_found_in_every_variant() {
         for text in [
             "mutation{a}",
             "\u{feff} , mutation , Name ($a: Int = 1) @b { a }",

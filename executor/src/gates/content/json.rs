@@ -22,8 +22,8 @@ pub(super) enum Syntax {
 
 /// Reads a body that may be JSON, a GraphQL document, or both.
 pub(super) fn read_body(bytes: &[u8], media_type: &MediaType, scan: &mut Scan) -> Syntax {
-    let outcome = read_values(bytes, QueuePermit::Top, scan);
-    if scan.fault.is_some() {
+    let outcome = read_values(bytes, Position::Top, scan);
+    if scan.error.is_some() {
         return Syntax::Malformed;
     }
     read_as_other_languages(bytes, outcome, scan, |document| {
@@ -35,20 +35,22 @@ pub(super) fn read_body(bytes: &[u8], media_type: &MediaType, scan: &mut Scan) -
     })
 }
 
-/// The same for the value of a field. Its keys are not the request's own, so none of them is a fault.
+/// Like [`read_body`], for the value of a field. Keys inside the value are not the request's own fields, so they
+/// never cause a refusal.
 pub(super) fn read_value(bytes: &[u8], field: Field, scan: &mut Scan) -> Syntax {
     scan.has_unseen_document |= field == Field::Extensions && lenient_json::names_persisted_query(bytes);
-    let outcome = read_values(bytes, QueuePermit::Field(Field::Other), scan);
+    let outcome = read_values(bytes, Position::Field(Field::Other), scan);
     read_as_other_languages(bytes, outcome, scan, |document| keys_of_value(field, document))
 }
 
-/// No server gives `query` to a lenient parser, and it often holds a language with braces, such as LogQL.
+/// Chooses the keys to look for in a field's value. `query` is not searched: no server parses it as lenient JSON, and
+/// it often holds another language with braces, such as LogQL.
 fn keys_of_value(field: Field, document: Document) -> Option<Keys> {
     (field != Field::Query)
         .then_some(Keys { method_override: false, document_id: document != Document::Queries })
 }
 
-/// Reads `bytes` as GraphQL, and as lenient JSON if they were not strict JSON and `keys` returns some.
+/// Reads `bytes` as GraphQL. If they were not strict JSON and `keys` returns `Some`, also reads them as lenient JSON.
 fn read_as_other_languages(
     bytes: &[u8],
     outcome: Outcome,
@@ -78,13 +80,13 @@ enum Outcome {
 }
 
 /// Reads one JSON value, or several in a row as in NDJSON.
-fn read_values(bytes: &[u8], first: QueuePermit, scan: &mut Scan) -> Outcome {
+fn read_values(bytes: &[u8], first: Position, scan: &mut Scan) -> Outcome {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>().enumerate();
     let broken = values.position(|(index, value)| {
         // The values after the first are records, which no framework takes for the request's fields.
-        let place = if index == 0 { first } else { QueuePermit::Field(Field::Other) };
-        value.and_then(|value| Reader { scan: &mut *scan, place }.deserialize(value)).is_err()
+        let position = if index == 0 { first } else { Position::Field(Field::Other) };
+        value.and_then(|value| Reader { scan: &mut *scan, position }.deserialize(value)).is_err()
     });
     match broken {
         None => Outcome::WellFormed,
@@ -93,27 +95,27 @@ fn read_values(bytes: &[u8], first: QueuePermit, scan: &mut Scan) -> Outcome {
     }
 }
 
-/// Where a value stands.
+/// Where a value is in the JSON.
 #[derive(Clone, Copy, PartialEq)]
-enum QueuePermit {
-    /// It is the body. Frameworks take a method override only from the keys here.
+enum Position {
+    /// The value is the whole body. Frameworks take a method override only from the keys at this level.
     Top,
-    /// It belongs to `variables`, which are data whatever they say.
+    /// The value belongs to GraphQL's `variables`, which are always data.
     Variables,
     Field(Field),
 }
 
 struct Reader<'s> {
     scan: &'s mut Scan,
-    place: QueuePermit,
+    position: Position,
 }
 
 impl<'de> DeserializeSeed<'de> for Reader<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        match self.place {
-            QueuePermit::Variables => json.deserialize_ignored_any(IgnoredAny).map(drop),
+        match self.position {
+            Position::Variables => json.deserialize_ignored_any(IgnoredAny).map(drop),
             _ => json.deserialize_any(self),
         }
     }
@@ -128,33 +130,30 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(key) = map.next_key::<String>()? {
-            if self.place == QueuePermit::Top {
+            if self.position == Position::Top {
                 self.scan.note_key(&key);
                 self.scan.check().map_err(|_| A::Error::custom("the request is refused"))?;
             }
-            // Go matches the long s with an s.
+            // Go's JSON decoder treats the long s (`ſ`) as an `s`.
             let key = if key.is_ascii() { key } else { key.replace('ſ', "s") };
-            self.scan.note_name(&key, self.place == QueuePermit::Field(Field::Extensions));
-            let place = if key == "variables" {
-                QueuePermit::Variables
-            } else {
-                QueuePermit::Field(Field::named(&key))
-            };
-            map.next_value_seed(Reader { scan: &mut *self.scan, place })?;
+            self.scan.note_name(&key, self.position == Position::Field(Field::Extensions));
+            let position =
+                if key == "variables" { Position::Variables } else { Position::Field(Field::named(&key)) };
+            map.next_value_seed(Reader { scan: &mut *self.scan, position })?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let place =
-            if self.place == QueuePermit::Top { QueuePermit::Field(Field::Other) } else { self.place };
-        while items.next_element_seed(Reader { scan: &mut *self.scan, place })?.is_some() {}
+        let position =
+            if self.position == Position::Top { Position::Field(Field::Other) } else { self.position };
+        while items.next_element_seed(Reader { scan: &mut *self.scan, position })?.is_some() {}
         Ok(())
     }
 
     fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
-        match self.place {
-            QueuePermit::Field(field @ (Field::Query | Field::Request)) => {
+        match self.position {
+            Position::Field(field @ (Field::Query | Field::Request)) => {
                 let document = self.scan.note_document(value);
                 // JSON inside a string is only searched, since parsing every layer would not take linear time.
                 if let Some(keys) = keys_of_value(field, document)
@@ -163,10 +162,10 @@ impl<'de> Visitor<'de> for Reader<'_> {
                     lenient_json::read(value.as_bytes(), keys, self.scan);
                 }
             }
-            QueuePermit::Field(Field::Extensions) => {
+            Position::Field(Field::Extensions) => {
                 self.scan.has_unseen_document |= lenient_json::names_persisted_query(value.as_bytes());
             }
-            QueuePermit::Top | QueuePermit::Variables | QueuePermit::Field(Field::Other) => {}
+            Position::Top | Position::Variables | Position::Field(Field::Other) => {}
         }
         Ok(())
     }

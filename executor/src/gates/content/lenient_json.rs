@@ -1,7 +1,7 @@
-//! Reads text that is not strict JSON, but that a lenient parser may take for JSON.
+//! Reads text that is not strict JSON, but that a lenient parser may accept as JSON.
 //!
-//! Such parsers take comments, single quotes, bare keys and unknown escapes. The structure that they would
-//! find is unknown, so a word counts wherever it stands.
+//! Such parsers accept comments, single quotes, bare keys and unknown escapes. The structure that they would find is
+//! unknown, so a word counts wherever it appears.
 
 use memchr::memmem;
 
@@ -10,7 +10,7 @@ use super::graphql;
 use super::scan::{Field, Scan};
 use super::text;
 
-/// Which keys count, beside those that hold a GraphQL document.
+/// Which keys to look for, besides the keys that hold a GraphQL document.
 #[derive(Clone, Copy)]
 pub(super) struct Keys {
     pub(super) method_override: bool,
@@ -24,7 +24,7 @@ pub(super) fn read(bytes: &[u8], wanted: Keys, scan: &mut Scan) {
         if wanted.method_override {
             scan.note_key(key);
         }
-        if scan.fault.is_some() {
+        if scan.error.is_some() {
             return;
         }
         if wanted.document_id {
@@ -40,7 +40,7 @@ pub(super) fn read(bytes: &[u8], wanted: Keys, scan: &mut Scan) {
     scan.has_unseen_document |= has_extensions && text::contains(&plain, "persistedquery");
 }
 
-/// Each word that is followed by a colon, an equals sign or a comment.
+/// Returns each word that is followed by a colon, an equals sign or a comment.
 fn keys(plain: &[u8]) -> impl Iterator<Item = &str> {
     // With `?` and `&` as part of a word, the parameters of a URL are not taken for keys.
     let is_word_byte = |byte: &u8| text::is_name_byte(byte) || b".-$?&".contains(byte);
@@ -64,7 +64,7 @@ pub(super) fn names_persisted_query(extensions: &[u8]) -> bool {
     text::contains(&unescape(extensions), "persistedquery")
 }
 
-/// An object or an array, perhaps after a comment or after the prefix that Gson skips.
+/// Whether the text starts with an object or an array, perhaps after a comment or after the prefix that Gson skips.
 pub(super) fn may_be_json(bytes: &[u8]) -> bool {
     match text::first_character(bytes) {
         Some(b'{' | b'[') => true,
@@ -73,7 +73,8 @@ pub(super) fn may_be_json(bytes: &[u8]) -> bool {
     }
 }
 
-/// A narrower test than [`may_be_json`], which source code that starts with a comment does not pass.
+/// Whether the text starts with an object, after any comments. Unlike [`may_be_json`], this is false for source code
+/// that starts with a comment.
 pub(super) fn starts_with_object(bytes: &[u8]) -> bool {
     // Parsers differ on what ends a line. The last two bytes end U+2028 and U+2029.
     [&b"\n"[..], b"\n\r", b"\n\r\xa8\xa9"].iter().any(|line_ends| {
@@ -102,7 +103,7 @@ pub(super) fn unescape(escaped: &[u8]) -> Vec<u8> {
                 rest = tail;
                 continue;
             }
-            // Go matches the long s with an s.
+            // Go's JSON decoder treats the long s (`ſ`) as an `s`.
             [b'\\', b'u', b'0', b'1', b'7', b'f' | b'F', tail @ ..] | [0xc5, 0xbf, tail @ ..] => (b's', tail),
             [b'\\', b'u', b'0', b'0', digits @ ..] | [b'\\', b'x', digits @ ..] => {
                 hex_byte(digits).unwrap_or((b' ', digits))

@@ -1,11 +1,11 @@
 //! What a server may take a request's `Content-Type` to mean.
 //!
-//! Servers differ on which of several values counts and on where a type ends, and some only search for a
-//! word. So this searches too, and one header can mean several types.
+//! Servers differ on which of several values counts, and on where a type ends. Some only search the header for a
+//! word. So this module searches too, and one header can mean several types.
 
 use super::text;
 
-/// RFC 2046 allows no more, and some servers cut a longer boundary short.
+/// This is the limit in RFC 2046. Some servers truncate a longer boundary.
 const MAX_BOUNDARY_BYTES: usize = 70;
 
 pub(super) struct MediaType {
@@ -40,7 +40,8 @@ impl MediaType {
         let parameters: Option<Vec<_>> = parameters.split(';').map(plain_parameter).collect();
         let (_, boundary) = parameters?.into_iter().find(|(name, _)| *name == "boundary")?;
 
-        // Some servers only search for the word. It may stand again inside the value, as browsers write it.
+        // Some servers only search for the word `boundary`. Browsers repeat that word inside the value, which is
+        // allowed.
         let mut mentions = text::after_each(self.as_bytes(), "boundary");
         let is_parameter = |rest: &[u8]| rest.starts_with(b"=");
         let is_named_once = mentions.next().is_some_and(is_parameter) && !mentions.any(is_parameter);

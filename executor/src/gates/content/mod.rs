@@ -1,9 +1,11 @@
-//! After gate 4: the query and the body do not make the request into another one (LEGATE-SEC-004).
+//! After gate 4: checks that the query and the body do not turn the request into a different one (LEGATE-SEC-004).
 //!
-//! The agent does not know the target's framework, so it reads a body in each way that some framework would.
-//! A field that replaces the method is refused. A GraphQL mutation makes the request a write (LEGATE-SEC-005).
-//! One reading never rules out another, since the same bytes can be valid in two languages.
-//! No reader builds a tree, and each takes time in proportion to the body.
+//! - A field that overrides the method, such as `_method`, is refused.
+//! - A GraphQL mutation makes the request a write (LEGATE-SEC-005).
+//!
+//! The agent does not know the target's framework, so it reads a body in every way that some framework would. One
+//! reading never rules out another, because the same bytes can be valid in two languages. No reader builds a tree,
+//! and each takes time in proportion to the size of the body.
 
 mod body;
 mod form;
@@ -31,19 +33,19 @@ use crate::refusal::Refusal;
 
 pub(crate) struct Inspected<'a> {
     job: WithinLimits<'a>,
-    /// Why its content makes it a write, whatever the connection's file says.
+    /// Why the content makes the request a write, whatever the connection file says.
     write_reason: Option<&'static str>,
 }
 
 reads_as!(Inspected.job: WithinLimits);
 
 impl Inspected<'_> {
-    /// The mildest class that the request can have.
-    pub(crate) fn least_class(&self) -> Class {
+    /// The lowest class that the request can have.
+    pub(crate) fn min_class(&self) -> Class {
         self.write_reason.map_or(Class::Read, |_| Class::WriteReversible)
     }
 
-    /// A sentence to add to a refusal, for an admin who took the request for a read.
+    /// A sentence to add to a refusal, for an admin who expected the request to be a read.
     pub(crate) fn write_note(&self) -> String {
         self.write_reason.map(|why| format!(". It cannot be a read, because {why}")).unwrap_or_default()
     }
@@ -98,8 +100,8 @@ fn header_as_sent(job: &WithinLimits<'_>, wanted: &HeaderName) -> String {
     let injected = credential.headers.iter().filter(|(name, _)| is_wanted(name));
     let mut values: Vec<_> = injected.map(|(_, template)| credential.spell(template)).collect();
     if values.is_empty() {
-        let asked = job.asked_headers().iter();
-        let sent = asked.filter(|(name, _)| is_wanted(name) && super::strip::is_listed(connection, name));
+        let supplied = job.supplied_headers().iter();
+        let sent = supplied.filter(|(name, _)| is_wanted(name) && super::strip::is_listed(connection, name));
         values.extend(sent.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned()));
     }
     values.join(",").trim().to_owned()

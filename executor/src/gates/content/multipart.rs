@@ -1,15 +1,16 @@
 //! Reads the fields of a multipart body.
 //!
-//! If every server would split the body at the same places, only the parts' own headers count, so an uploaded
-//! file may hold anything. Otherwise every header that could name a part is read, wherever it stands.
+//! If every server would split the body at the same positions, only the parts' own headers count. An uploaded file
+//! may then hold anything. Otherwise every header that could name a part is read, wherever it appears.
 
 use memchr::memmem;
 
 use super::lenient_json::{self, Keys};
-use super::scan::{Fault, Field, Scan};
+use super::scan::{ContentError, Field, Scan};
 use super::{form, graphql, json, text};
 
-const ODD_NAME: Fault = Fault::Unreadable("give each part a plain `name`, which is not encoded");
+const ENCODED_NAME: ContentError =
+    ContentError::Unreadable("give each part a plain `name`, which is not encoded");
 
 struct Part<'a> {
     headers: &'a [u8],
@@ -35,7 +36,7 @@ pub(super) fn read(body: &[u8], boundary: Option<&str>, scan: &mut Scan) {
         if text::contains(headers, "multipart/") {
             read_anywhere(value, scan);
         }
-        if scan.fault.is_some() {
+        if scan.error.is_some() {
             return;
         }
     }
@@ -64,7 +65,8 @@ fn split<'a>(body: &'a [u8], boundary: &str) -> Option<impl Iterator<Item = Part
 }
 
 impl<'a> Part<'a> {
-    /// `bytes` is all that stands between two delimiters. Its line breaks must be ones that servers agree on.
+    /// Parses `bytes`, which is everything between two delimiters. Returns `None` if servers may disagree on its line
+    /// breaks.
     fn new(bytes: &'a [u8]) -> Option<Self> {
         let (headers, rest) = split_before(bytes.strip_prefix(b"\r\n")?, b"\r\n\r\n");
         let value = rest.strip_prefix(b"\r\n\r\n")?.strip_suffix(b"\r\n")?;
@@ -76,7 +78,7 @@ impl<'a> Part<'a> {
     }
 }
 
-/// Reads a body whose parts are in doubt.
+/// Reads a body that servers may split into different parts.
 fn read_anywhere(body: &[u8], scan: &mut Scan) {
     let (mut headers_end, mut value_end) = (0, 0);
     let (mut has_document_field, mut is_irregular) = (false, false);
@@ -91,7 +93,7 @@ fn read_anywhere(body: &[u8], scan: &mut Scan) {
         let (headers, rest) = split_before(rest, b"\r\n\r\n");
         headers_end = start + headers.len();
         let field = read_names(headers, scan);
-        if scan.fault.is_some() {
+        if scan.error.is_some() {
             return;
         }
         if field == Field::Other {
@@ -120,7 +122,7 @@ fn read_anywhere(body: &[u8], scan: &mut Scan) {
         has_document_field && (names_an_encoding(body) || text::contains(body, "_charset_"));
 }
 
-/// Notes every name that these headers could give their part, and says what a GraphQL server may find in it.
+/// Notes every name that these headers could give their part. Returns what a GraphQL server may find in the part.
 fn read_names(headers: &[u8], scan: &mut Scan) -> Field {
     let mut field = Field::Other;
     // A backslash quotes the next character, and PHP joins a line that has no colon to the one before it.
@@ -128,7 +130,7 @@ fn read_names(headers: &[u8], scan: &mut Scan) -> Field {
         let headers: Vec<_> = headers.iter().copied().filter(|byte| !dropped.contains(byte)).collect();
         let ids = text::after_each(&headers, "content-id:").map(<[u8]>::trim_ascii_start);
         let names = text::after_each_whole(&headers, "name").filter_map(|rest| {
-            // `name*=` is encoded, or in pieces. It is passed on, to be refused with the other odd names.
+            // A `name*=` is encoded or split into pieces. It is passed on, so that it is refused below.
             if rest.starts_with(b"*") { Some(rest) } else { text::parameter_value(rest) }
         });
         for value in names.chain(ids) {
@@ -140,12 +142,12 @@ fn read_names(headers: &[u8], scan: &mut Scan) -> Field {
                     || byte.is_ascii_control() && !byte.is_ascii_whitespace()
             };
             if rest.starts_with(b"=?") || rest.first().is_some_and(is_odd) {
-                scan.refuse(ODD_NAME);
+                scan.refuse(ENCODED_NAME);
             }
             let name = form::decode(name);
             let name = text::lossy(&name);
             scan.note_form_key(&name);
-            if scan.fault.is_some() {
+            if scan.error.is_some() {
                 return field;
             }
             field = field.max(form::note_names(&name, scan));
@@ -168,7 +170,7 @@ fn has_bare_line_feed(headers: &[u8]) -> bool {
     memchr::memchr_iter(b'\n', headers).any(|end| !headers[..end].ends_with(b"\r"))
 }
 
-/// With no `marker`, all of `bytes` comes before it.
+/// Splits `bytes` before the first `marker`. If there is no marker, the second half is empty.
 fn split_before<'a>(bytes: &'a [u8], marker: &[u8]) -> (&'a [u8], &'a [u8]) {
     bytes.split_at(memmem::find(bytes, marker).unwrap_or(bytes.len()))
 }

@@ -6,7 +6,7 @@ use legate_protocol::Code;
 use super::graphql::{self, Document};
 use crate::refusal::Refusal;
 
-/// Beside `query`, the fields from which GraphQL servers take a document.
+/// The fields, besides `query`, from which GraphQL servers take a document.
 const REQUEST_FIELDS: [&str; 4] = ["mutation", "document", "operations", "graphql"];
 /// The fields that name a document which the server has stored. Other APIs use these names too.
 const ID_FIELDS: [&str; 7] = ["id", "doc_id", "docid", "documentid", "queryid", "query_id", "operationid"];
@@ -15,11 +15,11 @@ const ID_FIELDS: [&str; 7] = ["id", "doc_id", "docid", "documentid", "queryid", 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Field {
     Other,
-    /// A document.
+    /// The field holds a GraphQL document.
     Query,
-    /// A document, or a whole request as JSON.
+    /// The field holds a GraphQL document, or a whole request as JSON.
     Request,
-    /// The place where a request names a `persistedQuery`.
+    /// The field is `extensions`, where a request can name a `persistedQuery`.
     Extensions,
 }
 
@@ -37,29 +37,29 @@ impl Field {
     }
 }
 
-/// Why a body is not sent. None of these quotes the body.
+/// Why a request's content is refused. No variant quotes the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum ContentError {
     MethodOverride,
     FixedKey,
-    /// It holds the cause and the remedy.
+    /// The body cannot be checked. The text says how to fix that.
     Unreadable(&'static str),
 }
 
-impl From<Fault> for Refusal {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::MethodOverride => Self::new(
+impl From<ContentError> for Refusal {
+    fn from(error: ContentError) -> Self {
+        match error {
+            ContentError::MethodOverride => Self::new(
                 Code::InvalidRequest,
                 "method_override",
                 "the request holds a field such as `_method`, which may replace the method; send the request with the method that is meant",
             ),
-            Fault::FixedKey => Self::new(
+            ContentError::FixedKey => Self::new(
                 Code::OutsideConnection,
                 "query",
                 "the form holds a key that the connection's [query] sets, and the target may prefer it; leave it out",
             ),
-            Fault::Unreadable(why) => Self::new(
+            ContentError::Unreadable(why) => Self::new(
                 Code::InvalidRequest,
                 "body",
                 format!("the body cannot be checked for a method override: {why}"),
@@ -75,27 +75,27 @@ pub(super) struct Scan {
     /// The keys of the connection's `[query]`, which a form in the body may not set.
     pub(super) fixed_keys: Vec<String>,
     /// The first reason to refuse the request. The readers stop once there is one.
-    pub(super) fault: Option<Fault>,
+    pub(super) error: Option<ContentError>,
     pub(super) has_mutation: bool,
-    /// It runs a GraphQL document that the agent cannot read.
+    /// Whether the request runs a GraphQL document that the agent cannot read.
     pub(super) has_unseen_document: bool,
-    /// The body holds a GraphQL document, or a field for one.
+    /// Whether the body holds a GraphQL document, or a field for one.
     pub(super) has_document: bool,
 }
 
 impl Scan {
-    pub(super) fn refuse(&mut self, fault: Fault) {
-        self.fault.get_or_insert(fault);
+    pub(super) fn refuse(&mut self, error: ContentError) {
+        self.error.get_or_insert(error);
     }
 
-    pub(super) fn check(&self) -> Result<(), Fault> {
-        self.fault.map_or(Ok(()), Err)
+    pub(super) fn check(&self) -> Result<(), ContentError> {
+        self.error.map_or(Ok(()), Err)
     }
 
     /// Notes a key at the top of a JSON object.
     pub(super) fn note_key(&mut self, key: &str) {
         if QueryKey::new(key).overrides_method() {
-            self.refuse(Fault::MethodOverride);
+            self.refuse(ContentError::MethodOverride);
         }
     }
 
@@ -103,15 +103,16 @@ impl Scan {
     pub(super) fn note_form_key(&mut self, key: &str) {
         let key = QueryKey::new(key);
         if key.overrides_method() {
-            self.refuse(Fault::MethodOverride);
+            self.refuse(ContentError::MethodOverride);
         } else if self.fixed_keys.iter().any(|fixed| key.may_read_as(fixed)) {
-            self.refuse(Fault::FixedKey);
+            self.refuse(ContentError::FixedKey);
         }
     }
 
     /// Notes the name of a field that has a value, at any depth outside of `variables`.
     ///
-    /// An id counts even beside a query's text. Hot Chocolate and Relay's middleware run the stored document then.
+    /// An id counts even if the request also has a query's text. In that case Hot Chocolate and Relay's middleware
+    /// run the stored document.
     pub(super) fn note_name(&mut self, name: &str, is_in_extensions: bool) {
         self.has_unseen_document |= is_in_extensions && name.eq_ignore_ascii_case("persistedQuery")
             || self.is_graphql_path && is_among(name, &ID_FIELDS);

@@ -1,8 +1,8 @@
-//! Searching bytes that may not be well-formed text.
+//! Searches bytes that may not be well-formed text.
 
 use std::borrow::Cow;
 
-/// Stands for a byte that is not UTF-8. Unlike U+FFFD, it does not make the text longer.
+/// This replaces a byte that is not UTF-8. Unlike U+FFFD, it does not make the text longer.
 const SUBSTITUTE: char = '\u{1a}';
 
 pub(super) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
@@ -17,7 +17,7 @@ pub(super) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
-/// Decodes UTF-16 or UTF-32, if a byte order mark or the zeros of an ASCII character show one at the start.
+/// Decodes UTF-16 or UTF-32, if the text starts with a byte order mark or with the zero bytes of an ASCII character.
 pub(super) fn decode_wide(bytes: &[u8]) -> Option<String> {
     const UNKNOWN: char = char::REPLACEMENT_CHARACTER;
     let utf16 = |unit: fn([u8; 2]) -> u16| {
@@ -65,7 +65,7 @@ pub(super) fn starts_with(bytes: &[u8], word: &str) -> bool {
     bytes.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
 }
 
-/// The longest start of `bytes` in which every byte is `wanted`, and the rest.
+/// Splits `bytes` before the first byte that is not `wanted`.
 pub(super) fn split_while(bytes: &[u8], wanted: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
     bytes.split_at(bytes.iter().take_while(|byte| wanted(byte)).count())
 }
@@ -74,12 +74,12 @@ pub(super) fn is_name_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
-/// The first visible ASCII character. This passes over a byte order mark, and the zeros of UTF-16.
+/// The first visible ASCII character. This skips a byte order mark, and the zero bytes of UTF-16.
 pub(super) fn first_character(bytes: &[u8]) -> Option<u8> {
     bytes.iter().copied().find(u8::is_ascii_graphic)
 }
 
-/// The value of a parameter whose name `rest` follows, without its opening quote.
+/// Returns a parameter's value without its opening quote. `rest` is the text after the parameter's name.
 pub(super) fn parameter_value(rest: &[u8]) -> Option<&[u8]> {
     let value = rest.trim_ascii_start().strip_prefix(b"=")?;
     Some(split_while(value, |byte| byte.is_ascii_whitespace() || b"\"'".contains(byte)).1)
@@ -94,7 +94,7 @@ pub(super) fn has_foreign_charset(header: &[u8], allows_utf16: bool) -> bool {
     })
 }
 
-/// `name` may go on past the charset's name.
+/// Whether `name` starts with the name of a charset that the agent can read.
 pub(super) fn is_readable_charset(name: &[u8], allows_utf16: bool) -> bool {
     const STARTS: [&str; 8] =
         ["utf-8", "utf8", "us-ascii", "ascii", "iso-8859-", "iso8859", "latin", "windows-125"];

@@ -1,6 +1,7 @@
-//! A response's body, held to one limit as it is read, once decoded and once redacted (LEGATE-SEC-009).
+//! Reads a response's body. One size limit applies three times: as it is read, after decoding, and after redaction
+//! (LEGATE-SEC-009).
 //!
-//! It is redacted whole, so how it was cut into chunks cannot matter.
+//! The body is redacted as a whole, so a secret that is split across chunks is still found.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -9,29 +10,29 @@ use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use legate_protocol::{Code, Lease};
+use legate_redact::{Redacted, Redactor};
 
 use crate::memory::reserve_memory;
 use crate::offload::{self, LIGHT_BYTES};
 use crate::refusal::Refusal;
-use legate_redact::{Redacted, Redactor};
 
-/// A second layer would let a few bytes on the wire stand for a full-sized input to decode.
+/// With a second layer of compression, a few bytes on the wire could expand to a full-sized input for the decoder.
 const MAX_CODINGS: usize = 1;
 
 pub(crate) struct BodyReader<'m> {
     bytes: Vec<u8>,
     limit: usize,
     memory: &'m mut Lease,
-    /// How much of `memory` is for this body.
-    covered: usize,
+    /// How many bytes of `memory` are reserved for this body.
+    reserved: usize,
 }
 
 impl<'m> BodyReader<'m> {
-    pub(crate) fn new(limit: usize, memory: &'m mut Lease, covered: usize) -> Self {
-        Self { bytes: Vec::new(), limit, memory, covered }
+    pub(crate) fn new(limit: usize, memory: &'m mut Lease, reserved: usize) -> Self {
+        Self { bytes: Vec::new(), limit, memory, reserved }
     }
 
-    /// Makes room for a body of at least `length`.
+    /// Reserves memory for a body of at least `length` bytes.
     pub(crate) fn expect(&mut self, length: u64) -> Result<(), Refusal> {
         let length = usize::try_from(length)
             .ok()
@@ -39,7 +40,7 @@ impl<'m> BodyReader<'m> {
             .ok_or_else(|| too_large(self.limit))?;
         if length > self.bytes.capacity() {
             let capacity = length.max(self.bytes.capacity() * 2).min(self.limit);
-            self.cover(capacity)?;
+            self.reserve_up_to(capacity)?;
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
         Ok(())
@@ -62,18 +63,19 @@ impl<'m> BodyReader<'m> {
         let is_declared_json = content_type.is_some_and(|kind| kind.to_ascii_lowercase().contains("json"));
         let redact = move |bytes| redactor.redact_body(bytes, limit, is_declared_json);
         let body = self.decode_then(headers, redact).await?.ok_or_else(|| too_large(limit))?;
-        self.cover(body.as_bytes().len())?;
+        self.reserve_up_to(body.as_bytes().len())?;
         Ok(body)
     }
 
     /// Decodes the body, for a protocol to parse. The bytes may hold a secret, so no result accepts them.
     pub(crate) async fn unredacted(mut self, headers: &HeaderMap) -> Result<Vec<u8>, Refusal> {
         let bytes = self.decode_then(headers, |bytes| bytes).await?;
-        self.cover(bytes.len())?;
+        self.reserve_up_to(bytes.len())?;
         Ok(bytes)
     }
 
-    /// Both steps are one piece of work, because the byte budget covers only one decoded body at a time.
+    /// Decodes the body and then calls `then`. Both steps run as one piece of work, because the memory budget covers
+    /// only one decoded body at a time.
     async fn decode_then<T: Send + 'static>(
         &mut self,
         headers: &HeaderMap,
@@ -91,14 +93,15 @@ impl<'m> BodyReader<'m> {
         offload::run(is_light, work).await?
     }
 
-    fn cover(&mut self, bytes: usize) -> Result<(), Refusal> {
-        reserve_memory(bytes.saturating_sub(self.covered), self.memory)?;
-        self.covered = self.covered.max(bytes);
+    fn reserve_up_to(&mut self, bytes: usize) -> Result<(), Refusal> {
+        reserve_memory(bytes.saturating_sub(self.reserved), self.memory)?;
+        self.reserved = self.reserved.max(bytes);
         Ok(())
     }
 }
 
-/// The codings in the order that they were applied, less the final `chunked`, which hyper has undone.
+/// Returns the codings in the order that they were applied. A final `chunked` is left out, because hyper has already
+/// decoded it.
 fn codings(headers: &HeaderMap) -> Result<Vec<String>, Refusal> {
     let listed = |name| {
         let words =
@@ -134,9 +137,9 @@ pub(crate) fn too_large(limit: usize) -> Refusal {
     Refusal::new(Code::SizeExceeded, "response", detail)
 }
 
-/// The coding is not named: the target chose that text, and it has seen the secret.
+/// The message does not name the coding. The target chose that text, so it could hold the secret.
 fn unreadable() -> Refusal {
-    let detail = "the response is withheld: it cannot be redacted, being damaged or coded otherwise than once with gzip or deflate";
+    let detail = "the response is not returned, because it cannot be decoded for redaction: it is damaged, is compressed more than once, or uses a coding other than gzip or deflate";
     Refusal::new(Code::FetchFailed, "encoding", detail)
 }
 
@@ -145,16 +148,17 @@ mod tests {
     use std::io::Write;
 
     use legate_protocol::Budget;
+    use legate_redact::Redact;
+    use legate_redact::testing::{echo, seeded};
     use proptest::prelude::*;
     use proptest::sample::Index;
 
     use super::*;
-    use legate_redact::testing::{echo, seeded};
 
     fn read(wire: &[u8], cuts: &[Index], coding: &str, secret: &[u8]) -> Result<Vec<u8>, Code> {
         let mut memory = Budget::new(1 << 20).empty_lease();
         let mut reader = BodyReader::new(4096, &mut memory, 0);
-        let mut redactor = Redactor::new(false);
+        let mut redactor = Redactor::new(Redact::Secrets);
         redactor.add(secret);
         let mut rest = wire;
         for cut in cuts {
@@ -181,7 +185,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn any_chunking_scrubs_alike((secret, echoed) in echo(), cuts in any::<Vec<Index>>(), compressed: bool) {
+        fn any_chunking_is_redacted_alike((secret, echoed) in echo(), cuts in any::<Vec<Index>>(), compressed: bool) {
             let body = format!("<<< {echoed} >>>").into_bytes();
             let (wire, coding) = if compressed { (gzip(&body), "gzip") } else { (body, "identity") };
             prop_assert_eq!(read(&wire, &cuts, coding, secret.as_bytes()), Ok(b"<<< [REDACTED] >>>".to_vec()));
@@ -189,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_holds_as_read_decoded_and_scrubbed() {
+    fn the_limit_holds_as_read_decoded_and_redacted() {
         assert_eq!(read(&[b'a'; 4096], &[], "", b"x").map(|body| body.len()), Ok(4096));
         assert_eq!(read(&[b'a'; 4097], &[], "", b"x"), Err(Code::SizeExceeded));
         assert_eq!(read(&gzip(&[b'a'; 4097]), &[], "gzip", b"x"), Err(Code::SizeExceeded));
@@ -197,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_be_decoded_is_withheld() {
+    fn what_cannot_be_decoded_is_not_returned() {
         let whole = gzip(b"the secret");
         assert_eq!(read(&whole, &[], "identity, GZIP", b"secret"), Ok(b"the [REDACTED]".to_vec()));
         assert_eq!(read(&gzip(&whole), &[], "gzip, gzip", b"secret"), Err(Code::FetchFailed));
@@ -206,15 +210,15 @@ mod tests {
     }
 
     #[test]
-    fn a_large_plain_body_is_scrubbed_on_another_thread() {
+    fn a_large_plain_body_is_redacted_on_another_thread() {
         let (_release, held) = std::sync::mpsc::channel::<()>();
-        let mut in_the_way = Box::pin(offload::run(false, move || held.recv()));
-        assert!(futures_util::FutureExt::now_or_never(&mut in_the_way).is_none());
+        let mut blocker = Box::pin(offload::run(false, move || held.recv()));
+        assert!(futures_util::FutureExt::now_or_never(&mut blocker).is_none());
         let mut memory = Budget::new(1 << 20).empty_lease();
         let mut is_done_here = |length| {
             let mut reader = BodyReader::new(1 << 20, &mut memory, 0);
             reader.push(&vec![b'a'; length]).unwrap();
-            let (headers, redactor) = (HeaderMap::new(), Arc::new(Redactor::new(false)));
+            let (headers, redactor) = (HeaderMap::new(), Arc::new(Redactor::new(Redact::Secrets)));
             futures_util::FutureExt::now_or_never(reader.redact(&headers, &redactor)).is_some()
         };
         assert_eq!([is_done_here(LIGHT_BYTES), is_done_here(LIGHT_BYTES + 1)], [true, false]);

@@ -4,9 +4,9 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName};
 use legate_policy::Connection;
 use legate_protocol::Code;
+use legate_redact::Redactor;
 
 use crate::refusal::Refusal;
-use legate_redact::Redactor;
 
 const KEPT: &[&str] = &[
     "content-type",
@@ -30,10 +30,10 @@ const KEPT: &[&str] = &[
     "x-continuation-token",
     "x-ms-continuationtoken",
 ];
-/// They describe the hop, not the answer, so leaving them out is no news.
-const OF_THE_HOP: &[&str] = &["connection", "keep-alive", "transfer-encoding", "content-encoding"];
+/// These headers describe the transport and not the response, so they are dropped without being reported.
+const HOP_BY_HOP: &[&str] = &["connection", "keep-alive", "transfer-encoding", "content-encoding"];
 
-/// Even with every byte escaped, this and the dropped names of both directions fit a record's header.
+/// Even with every byte escaped, the kept headers and the names of all dropped headers fit in a record's header.
 const MAX_KEPT_BYTES: usize = 16 << 10;
 const MAX_NAME_BYTES: usize = 128;
 
@@ -45,7 +45,8 @@ pub(super) struct Kept {
     pub(super) had_secret: bool,
 }
 
-/// `length` replaces the target's own, which decoding and redaction may have made wrong.
+/// Selects and redacts the headers. `length` replaces the target's `Content-Length`, which decoding and redaction may
+/// have made wrong.
 pub(super) fn keep(
     received: &HeaderMap,
     length: Option<usize>,
@@ -54,21 +55,21 @@ pub(super) fn keep(
 ) -> Result<Kept, Refusal> {
     let too_large =
         || Refusal::new(Code::SizeExceeded, "headers", "the response's kept headers are over 16 KiB");
-    let (mut kept, mut room) = (Kept::default(), MAX_KEPT_BYTES);
+    let (mut kept, mut bytes_left) = (Kept::default(), MAX_KEPT_BYTES);
     for (name, value) in received {
-        if OF_THE_HOP.contains(&name.as_str()) || (name == CONTENT_LENGTH && length.is_some()) {
+        if HOP_BY_HOP.contains(&name.as_str()) || (name == CONTENT_LENGTH && length.is_some()) {
             continue;
         }
         let is_known = KEPT.contains(&name.as_str());
         if !is_known && name.as_str().len() > MAX_NAME_BYTES {
             kept.redactions += 1;
-        } else if !is_known && redactor.finds_in_name(name.as_str()) {
+        } else if !is_known && redactor.matches_header_name(name.as_str()) {
             kept.redactions += 1;
             kept.had_secret = true;
         } else if is_known || is_also_kept(name, connection) {
-            let redacted = redactor.redact(value.as_bytes().to_vec(), room).ok_or_else(too_large)?;
+            let redacted = redactor.redact(value.as_bytes().to_vec(), bytes_left).ok_or_else(too_large)?;
             let text = String::from_utf8_lossy(redacted.as_bytes()).into_owned();
-            room = room.checked_sub(name.as_str().len() + text.len()).ok_or_else(too_large)?;
+            bytes_left = bytes_left.checked_sub(name.as_str().len() + text.len()).ok_or_else(too_large)?;
             kept.redactions += redacted.redactions();
             kept.had_secret |= redacted.had_secret();
             kept.headers.push((name.to_string(), text));

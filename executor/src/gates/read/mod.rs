@@ -1,4 +1,4 @@
-//! Gate 10: the answer is read within its limit, decoded and redacted (LEGATE-SEC-007).
+//! Gate 10: reads the response within its size limit, decodes it and redacts it (LEGATE-SEC-007).
 
 mod body;
 mod headers;
@@ -9,15 +9,15 @@ use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::Connection;
 use legate_protocol::{HttpResponse, Lease};
+use legate_redact::{Redacted, Redactor};
 
 pub(crate) use self::body::{BodyReader, decode, too_large};
 use super::send::{InFlight, ResponseHead};
 use crate::leak_warnings::Leak;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
-use legate_redact::{Redacted, Redactor};
 
-/// All that the platform gets of a target's response.
+/// The part of a target's response that the platform gets.
 pub(crate) struct JobResponse {
     pub(crate) http: HttpResponse,
     pub(crate) body: Redacted,
@@ -25,7 +25,7 @@ pub(crate) struct JobResponse {
     pub(crate) dropped_headers: Vec<String>,
 }
 
-/// `reserved` is how much of `memory` is already set aside for the body.
+/// Reads the response. `reserved` is how many bytes of `memory` are already reserved for the body.
 pub(crate) async fn response(
     in_flight: InFlight<'_>,
     resources: &Resources,
@@ -33,7 +33,7 @@ pub(crate) async fn response(
     reserved: usize,
 ) -> Result<JobResponse, Refusal> {
     let InFlight { request, head: ResponseHead { response, mut socket, pool_key } } = in_flight;
-    let (head, mut incoming) = response.into_parts();
+    let (parts, mut incoming) = response.into_parts();
 
     let mut reader = BodyReader::new(request.connection.max_response_bytes, memory, reserved);
     reader.expect(hyper::body::Body::size_hint(&incoming).lower())?;
@@ -41,22 +41,22 @@ pub(crate) async fn response(
         reader.push(&chunk)?;
     }
     resources.pool.give_back(pool_key, socket);
-    let body = reader.redact(&head.headers, &request.redactor).await?;
+    let body = reader.redact(&parts.headers, &request.redactor).await?;
 
-    // These describe a body that was not sent, so their length is the target's to state.
+    // In these responses, `Content-Length` describes a body that was not sent, so the target's value is kept.
     let has_no_body = request.method == Method::Head
-        || matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT);
+        || matches!(parts.status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT);
     let length = (!has_no_body).then_some(body.as_bytes().len());
-    let mut kept = headers::keep(&head.headers, length, request.connection, &request.redactor)?;
+    let mut kept = headers::keep(&parts.headers, length, request.connection, &request.redactor)?;
     if body.had_secret() || kept.had_secret {
-        resources.leak_warnings.report(request.connection, Leak::InAnswer);
+        resources.leak_warnings.report(request.connection, Leak::InResponse);
     }
 
     kept.dropped.extend_from_slice(&request.dropped);
     kept.dropped.sort();
     kept.dropped.dedup();
     Ok(JobResponse {
-        http: HttpResponse { status: head.status.as_u16(), headers: kept.headers },
+        http: HttpResponse { status: parts.status.as_u16(), headers: kept.headers },
         redactions: body.redactions() + kept.redactions,
         body,
         dropped_headers: kept.dropped,
@@ -64,7 +64,7 @@ pub(crate) async fn response(
 }
 
 impl JobResponse {
-    /// JSON that the agent has put together from what a target said. It is redacted like any body.
+    /// Wraps JSON that the agent built from a target's responses. The JSON is redacted like any other body.
     pub(crate) async fn of_json(
         json: Vec<u8>,
         redactor: &Arc<Redactor>,
@@ -78,7 +78,7 @@ impl JobResponse {
         drop(json);
         let body = reader.redact(&HeaderMap::new(), redactor).await?;
         if body.had_secret() {
-            resources.leak_warnings.report(connection, Leak::InAnswer);
+            resources.leak_warnings.report(connection, Leak::InResponse);
         }
         Ok(Self::of_redacted_json(body))
     }

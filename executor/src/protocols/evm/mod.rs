@@ -1,6 +1,9 @@
-//! EVM nodes: reads from a fixed list, on the right chain, with the level of trust stated (LEGATE-SEC-022).
+//! Reads from EVM nodes (LEGATE-SEC-022).
+//!
+//! Only a fixed list of read methods is allowed. Each node must be on the right chain, and each result states its
+//! level of trust.
 
-mod agreed;
+mod compare;
 mod health;
 mod node;
 mod node_set;
@@ -19,14 +22,12 @@ use serde_json::{Value, json};
 pub(super) use self::health::History;
 use self::node::{Call, NodeClient, Response};
 use self::node_set::NodeSet;
-use super::{ProtocolState, action_of, garbled};
+use super::{ProtocolState, action_of, protocol_error};
 use crate::context::JobContext;
-use crate::gates::JobResponse;
-use crate::gates::WithinLimits;
+use crate::gates::{JobResponse, WithinLimits};
 use crate::memory::reserve_separately;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
-use legate_redact::Redactor;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -35,21 +36,21 @@ struct Batch {
     calls: Vec<Call>,
 }
 
-/// The answer to one call.
+/// The result of one call.
 #[derive(Serialize)]
-struct Read {
+struct CallResult {
     #[serde(flatten)]
     response: Response,
-    /// The nodes that gave it.
+    /// The nodes that gave this response.
     nodes: Vec<String>,
-    /// The block that it was pinned to.
+    /// The block that the call was pinned to.
     #[serde(skip_serializing_if = "Option::is_none")]
     block: Option<Value>,
 }
 
-/// Every answer says how far it can be believed.
+/// A result, together with how far it can be trusted.
 #[derive(Serialize)]
-struct Stated<T> {
+struct WithTrust<T> {
     trust: Trust,
     chain_id: u64,
     #[serde(flatten)]
@@ -57,21 +58,22 @@ struct Stated<T> {
 }
 
 #[derive(Serialize)]
-struct Reads {
-    results: Vec<Read>,
+struct BatchResults {
+    results: Vec<CallResult>,
 }
 
 pub(super) async fn run<'a>(
     evm: &'a Evm,
     job: WithinLimits<'a>,
     resources: &'a Resources,
-    state: &ProtocolState,
+    protocol_state: &ProtocolState,
     context: &mut JobContext<'_>,
     memory: &mut Lease,
 ) -> Result<JobResponse, Refusal> {
-    // The calls as they came, as they are pinned and as they are written, and then a request to each node.
-    let _room = reserve_separately(3 * parsed_size(&job.body) + evm.nodes.len() * job.body.len(), memory)?;
-    // The schemas admit only the listed methods, and each request is written anew from what they admitted.
+    // This covers three copies of the calls (as received, as pinned and as encoded), and a request to each node.
+    let _reservation =
+        reserve_separately(3 * parsed_size(&job.body) + evm.nodes.len() * job.body.len(), memory)?;
+    // The schemas accept only the listed methods. Each request is encoded again from the validated input.
     let (action, calls) = match action_of::<Box<RawValue>>(&job)?.0 {
         "call" => ("call", vec![action_of(&job)?.1]),
         "batch" => ("batch", action_of::<Batch>(&job)?.1.calls),
@@ -82,34 +84,34 @@ pub(super) async fn run<'a>(
         .filter(|_| evm.trust == Trust::CrossChecked)
         .map(pinning::Plan::of)
         .collect::<Result<Vec<_>, _>>()?;
-    spend(calls.len().max(1), evm, &job, resources, context)?;
-    let _permit =
-        resources.concurrency.acquire(&job.connection.name, job.concurrency(), &job.call.job.consumer).await;
+    charge_calls(calls.len().max(1), evm, &job, resources, context)?;
+    let _running =
+        resources.concurrency.acquire(&job.connection.name, job.concurrency(), job.consumer()).await;
 
-    let peers = evm
+    let clients = evm
         .nodes
         .iter()
         .map(|node| NodeClient::new(node, evm, &job, resources, context.deadline, memory.sibling()));
-    let mut asking = AuditOnDrop { nodes: NodeSet::new(peers.collect()), context };
-    let nodes = &mut asking.nodes;
+    let mut guard = AuditOnDrop { node_set: NodeSet::new(clients.collect()), context };
+    let node_set = &mut guard.node_set;
     let json = async {
         if action == "health" {
-            return encode(Trust::Single, evm, health::report(nodes, evm, &job, state).await?);
+            return encode(Trust::Single, evm, health::report(node_set, evm, &job, protocol_state).await?);
         }
         let mut results = match evm.trust {
-            Trust::Single => nodes.first_to_answer(&calls).await?,
-            Trust::CrossChecked => quorum::cross_check(nodes, evm, &plans).await?,
+            Trust::Single => node_set.first_response(&calls).await?,
+            Trust::CrossChecked => quorum::cross_check(node_set, evm, &plans).await?,
         };
         match results.pop_if(|_| action == "call") {
             Some(only) => encode(evm.trust, evm, only),
-            None => encode(evm.trust, evm, Reads { results }),
+            None => encode(evm.trust, evm, BatchResults { results }),
         }
     };
     let json = json.await;
 
-    let mut redactor = Redactor::new(job.call.job.audience == Some(legate_protocol::Audience::Model));
-    asking.nodes.peers.iter().for_each(|peer| peer.teach(&mut redactor));
-    drop(asking);
+    let mut redactor = job.call.new_redactor();
+    guard.node_set.clients.iter().for_each(|client| client.add_secrets_to(&mut redactor));
+    drop(guard);
     JobResponse::of_json(
         json?,
         &Arc::new(redactor),
@@ -121,16 +123,17 @@ pub(super) async fn run<'a>(
     .await
 }
 
-/// Puts the nodes' facts on the job's trail when it is dropped, since a cancel or a timeout can cut the job at any wait.
+/// Copies the nodes' audit facts to the job's context when it is dropped. This also covers a job that is cancelled or
+/// times out at any `await`.
 struct AuditOnDrop<'a, 'j, 't, 'd> {
-    nodes: NodeSet<'a, 'j>,
+    node_set: NodeSet<'a, 'j>,
     context: &'t mut JobContext<'d>,
 }
 
 impl Drop for AuditOnDrop<'_, '_, '_, '_> {
     fn drop(&mut self) {
         let context = &mut *self.context;
-        for facts in self.nodes.peers.drain(..).filter_map(NodeClient::end) {
+        for facts in self.node_set.clients.drain(..).filter_map(NodeClient::into_facts) {
             context.facts.nodes.push(json!({ "origin": facts.origin, "address": facts.address, "rule": facts.rule, "outcome": facts.outcome, "reason": facts.reason }));
             let sent = facts.sent.unwrap_or_default();
             if sent != Sent::No && context.sent == Sent::No || context.facts.nodes.len() == 1 {
@@ -144,11 +147,11 @@ impl Drop for AuditOnDrop<'_, '_, '_, '_> {
 }
 
 fn encode(trust: Trust, evm: &Evm, rest: impl Serialize) -> Result<Vec<u8>, Refusal> {
-    serde_json::to_vec(&Stated { trust, chain_id: evm.chain_id, rest }).map_err(garbled)
+    serde_json::to_vec(&WithTrust { trust, chain_id: evm.chain_id, rest }).map_err(protocol_error)
 }
 
-/// Each call of a batch counts.
-fn spend(
+/// Charges the connection's `calls_per_day`. Each call of a batch counts.
+fn charge_calls(
     calls: usize,
     evm: &Evm,
     job: &WithinLimits<'_>,
@@ -164,7 +167,7 @@ fn spend(
     )
 }
 
-/// A number as JSON-RPC writes one.
+/// Parses a JSON-RPC quantity, such as `"0x1a"`.
 fn quantity(value: &Value) -> Option<u64> {
     u64::from_str_radix(value.as_str()?.strip_prefix("0x").filter(|digits| !digits.starts_with('+'))?, 16)
         .ok()

@@ -1,4 +1,5 @@
-//! One node, as one job asks it. It passes the gates by itself, and each new socket must name the right chain.
+//! One node, as one job uses it. Each node goes through the gates separately. On each new socket, the node must first
+//! report the right chain id.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::{Evm, Node};
 use legate_protocol::{Code, Lease};
+use legate_redact::Redactor;
 use legate_state::JobFacts;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -15,19 +17,16 @@ use serde_json::{Value, json};
 use super::quantity;
 use crate::context::JobContext;
 use crate::deadline::Deadline;
-use crate::gates;
-use crate::gates::Greeting;
-use crate::gates::WithinLimits;
+use crate::gates::{self, Preflight, WithinLimits};
 use crate::protocols::bounded_vec::BoundedVec;
-use crate::protocols::target_session::unusable;
-use crate::protocols::{TargetSession, garbled};
+use crate::protocols::target_session::status_error;
+use crate::protocols::{TargetSession, protocol_error};
 use crate::refusal::Refusal;
 use crate::resources::Resources;
-use legate_redact::Redactor;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// More than any batch that is sent.
-const MOST_MESSAGES: usize = 128;
+const NODE_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is larger than any batch that the agent sends.
+const MAX_MESSAGES: usize = 128;
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Call {
@@ -41,7 +40,7 @@ impl Call {
         Self { method: method.into(), params: params.into() }
     }
 
-    /// `block` is a tag or a number.
+    /// Makes a call for a block's header. `block` is a tag or a number.
     pub(super) fn header(block: &str) -> Self {
         Self::new("eth_getBlockByNumber", [block.into(), false.into()])
     }
@@ -54,22 +53,24 @@ pub(super) enum Response {
     Error(Box<RawValue>),
 }
 
-/// Nodes agree on a block only if all of this is equal, so no one node can choose the block's time.
+/// A block's header. Nodes agree on a block only if all of these fields are equal, so that no single node can choose
+/// the block's timestamp.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Header {
     pub(super) number: u64,
     pub(super) hash: String,
-    /// In Unix seconds.
+    /// The block's time, in Unix seconds.
     pub(super) timestamp: u64,
 }
 
 impl Header {
-    /// By this machine's clock. It is zero for a block that is dated ahead of that.
+    /// The block's age by the agent's clock. It is zero for a block that is dated in the future.
     pub(super) fn age_seconds(&self) -> u64 {
         now_seconds().saturating_sub(self.timestamp)
     }
 
-    /// A block that is dated far ahead is not recent: this machine's clock is wrong, so the age is unknown.
+    /// Whether the block's timestamp is within `max_age` of now. A block that is dated far in the future is not
+    /// recent: the agent's clock must be wrong, so the age is unknown.
     pub(super) fn is_recent(&self, evm: &Evm) -> bool {
         now_seconds().abs_diff(self.timestamp) <= evm.max_age.0.as_secs()
     }
@@ -84,7 +85,7 @@ impl Response {
         matches!(self, Self::Result(result) if result.get() == "null")
     }
 
-    /// For results that are small, or of which little is wanted.
+    /// Parses the result. Use this only if the result is small, or if `T` keeps only a small part of it.
     pub(super) fn read<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
         if let Self::Result(result) = self { serde_json::from_str(result.get()).ok() } else { None }
     }
@@ -110,25 +111,25 @@ impl Response {
 #[derive(Deserialize)]
 struct Message {
     id: Option<usize>,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "keep_null")]
     result: Option<Box<RawValue>>,
     error: Option<Box<RawValue>>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<RawValue>>, D::Error> {
+fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<RawValue>>, D::Error> {
     Box::deserialize(deserializer).map(Some)
 }
 
 pub(super) struct NodeClient<'a, 'j> {
     pub(super) node: &'a Node,
-    /// Once it has one, it is asked no more.
+    /// Once a node has failed, the job sends it nothing more.
     pub(super) failure: Option<Refusal>,
-    /// It was last asked something that it has not answered.
-    is_awaited: bool,
+    /// Whether the last request to the node is still without a response.
+    is_pending: bool,
     chain_id: u64,
     job: &'j WithinLimits<'a>,
     resources: &'a Resources,
-    target: Option<TargetSession<'a>>,
+    session: Option<TargetSession<'a>>,
     context: JobContext<'j>,
     pub(super) memory: Lease,
 }
@@ -145,61 +146,63 @@ impl<'a, 'j> NodeClient<'a, 'j> {
         Self {
             node,
             failure: None,
-            is_awaited: false,
+            is_pending: false,
             chain_id: evm.chain_id,
             job,
             resources,
-            target: None,
+            session: None,
             context: JobContext::new(&job.call.job, deadline, None),
             memory,
         }
     }
 
-    /// Where its socket led, unless only a proxy knows.
+    /// The address and port of the node's socket. This is `None` if only a proxy knows the address.
     pub(super) fn socket(&self) -> Option<(IpAddr, u16)> {
         Some((self.context.facts.address?, self.node.origin.port()))
     }
 
-    /// One response for each call, or none and a `failure`.
-    pub(super) async fn ask(&mut self, calls: &[Call]) -> Option<Vec<Response>> {
+    /// Returns one response for each call. If the node fails, this returns `None` and sets `failure`.
+    pub(super) async fn send(&mut self, calls: &[Call]) -> Option<Vec<Response>> {
         if self.failure.is_some() {
             return None;
         }
-        // Half of what is left, so that a silent node leaves time for the others.
-        let patience = PATIENCE.min(self.context.deadline.left() / 2);
-        let late = |_| Err(Refusal::plain(Code::Timeout, format!("it did not answer within {patience:.1?}")));
-        self.is_awaited = true;
-        let answered = tokio::time::timeout(patience, self.exchange(calls)).await.unwrap_or_else(late);
-        self.is_awaited = false;
-        answered.map_err(|refusal| self.failure = Some(refusal)).ok()
+        // A node gets at most half of the remaining time, so that a silent node leaves time for the others.
+        let timeout = NODE_TIMEOUT.min(self.context.deadline.left() / 2);
+        let timed_out =
+            |_| Err(Refusal::plain(Code::Timeout, format!("the node did not respond within {timeout:.1?}")));
+        self.is_pending = true;
+        let outcome = tokio::time::timeout(timeout, self.round_trip(calls)).await.unwrap_or_else(timed_out);
+        self.is_pending = false;
+        outcome.map_err(|refusal| self.failure = Some(refusal)).ok()
     }
 
-    async fn exchange(&mut self, calls: &[Call]) -> Result<Vec<Response>, Refusal> {
-        let target = match &mut self.target {
-            Some(target) => target,
+    async fn round_trip(&mut self, calls: &[Call]) -> Result<Vec<Response>, Refusal> {
+        let session = match &mut self.session {
+            Some(session) => session,
             None => {
-                let target = self.open().await?;
-                self.target.insert(target)
+                let session = self.open().await?;
+                self.session.insert(session)
             }
         };
-        let outgoing = target.compose(Method::Post, HeaderMap::new(), encode(calls), Some(self.node))?;
-        let head = target.send(&outgoing, false, &mut self.context).await?;
-        let (status, limit) = (head.response.status(), target.job.connection.max_response_bytes);
+        let outgoing =
+            session.build_request(Method::Post, HeaderMap::new(), encode(calls), Some(self.node))?;
+        let head = session.send(&outgoing, false, &mut self.context).await?;
+        let (status, limit) = (head.response.status(), session.job.connection.max_response_bytes);
         if status == StatusCode::UNAUTHORIZED {
-            return Err(target.refused());
+            return Err(session.on_rejected());
         }
-        let responses = decode(&target.read(head, limit).await?, calls.len());
-        responses.filter(|_| status.is_success()).ok_or_else(|| unusable(status))
+        let responses = decode(&session.read(head, limit).await?, calls.len());
+        responses.filter(|_| status.is_success()).ok_or_else(|| status_error(status))
     }
 
     async fn open(&mut self) -> Result<TargetSession<'a>, Refusal> {
         let (job, facts, resources) = (self.job, &mut self.context.facts, self.resources);
         let job =
-            gates::check_request(job.aimed_at(&self.node.url), job.policy, &resources.services.pins, facts)?;
-        let mut target =
+            gates::check_request(job.with_url(&self.node.url), job.policy, &resources.services.pins, facts)?;
+        let mut session =
             TargetSession::open(job, resources, &mut self.context, self.memory.sibling()).await?;
 
-        let outgoing = target.compose(
+        let outgoing = session.build_request(
             Method::Post,
             HeaderMap::new(),
             encode(&[Call::new("eth_chainId", [])]),
@@ -208,36 +211,42 @@ impl<'a, 'j> NodeClient<'a, 'j> {
         let (wanted, stores, connection) =
             (self.chain_id, resources.services.stores.clone(), self.job.connection.clone());
         let accept = move |status: StatusCode, body: &[u8]| match decode(body, 1)
-            .and_then(|answers| quantity(&answers.first()?.read()?))
+            .and_then(|responses| quantity(&responses.first()?.read()?))
         {
             Some(chain) if chain == wanted => Ok(()),
             Some(chain) => Err(Refusal::new(
                 Code::FetchFailed,
                 "chain_id",
-                format!("it is on chain {chain}, not {wanted}"),
+                format!("the node is on chain {chain}, not {wanted}"),
             )),
             None => {
                 if status == StatusCode::UNAUTHORIZED {
                     stores.rejected(&connection.credential.secrets);
                 }
-                Err(unusable(status))
+                Err(status_error(status))
             }
         };
-        target.greeting = Some(Greeting { outgoing, accept: Box::new(accept) });
-        Ok(target)
+        session.preflight = Some(Preflight { outgoing, accept: Box::new(accept) });
+        Ok(session)
     }
 
-    /// `redactor` learns all that its requests held.
-    pub(super) fn teach(&self, redactor: &mut Redactor) {
-        self.target.iter().for_each(|target| redactor.learn_from(&target.job.redactor));
+    /// Marks the node as failed, because its response is unusable.
+    pub(super) fn mark_unusable(&mut self, why: &str) {
+        self.failure = Some(protocol_error(why));
     }
 
-    /// Its facts, if it was asked.
-    pub(super) fn end(self) -> Option<JobFacts> {
+    /// Adds every secret that was in the requests to this node to `redactor`.
+    pub(super) fn add_secrets_to(&self, redactor: &mut Redactor) {
+        self.session.iter().for_each(|session| redactor.merge(&session.job.redactor));
+    }
+
+    /// Returns the audit facts for this node, if the job tried to use it.
+    pub(super) fn into_facts(self) -> Option<JobFacts> {
         let mut facts = self.context.facts;
         facts.sent = Some(self.context.sent);
-        let unfailed = if self.is_awaited { Code::Cancelled.as_str() } else { "ok" };
-        facts.outcome = Some(self.failure.as_ref().map_or(unfailed, |refusal| refusal.failure.code.as_str()));
+        let default_outcome = if self.is_pending { Code::Cancelled.as_str() } else { "ok" };
+        facts.outcome =
+            Some(self.failure.as_ref().map_or(default_outcome, |refusal| refusal.failure.code.as_str()));
         facts.reason = self.failure.and_then(|refusal| refusal.failure.reason().map(str::to_owned));
         facts.origin.is_some().then_some(facts)
     }
@@ -249,12 +258,12 @@ fn encode(calls: &[Call]) -> Vec<u8> {
     if requests.len() == 1 { requests.swap_remove(0) } else { requests.into() }.to_string().into()
 }
 
-/// A batch may be answered in any order, but each call exactly once.
+/// Parses the responses to a batch. They may come in any order, but each call must have exactly one.
 fn decode(body: &[u8], calls: usize) -> Option<Vec<Response>> {
     let mut messages: Vec<Message> = if calls == 1 {
         vec![serde_json::from_slice(body).ok()?]
     } else {
-        serde_json::from_slice::<BoundedVec<_, MOST_MESSAGES>>(body).ok()?.0
+        serde_json::from_slice::<BoundedVec<_, MAX_MESSAGES>>(body).ok()?.0
     };
     messages.sort_by_key(|message| message.id);
     let response = |(id, message): (usize, Message)| {
@@ -270,11 +279,4 @@ fn decode(body: &[u8], calls: usize) -> Option<Vec<Response>> {
         .map(response)
         .collect::<Option<Vec<_>>>()
         .filter(|responses| responses.len() == calls)
-}
-
-impl NodeClient<'_, '_> {
-    /// For a node whose answer came, but is of no use.
-    pub(super) fn dismiss(&mut self, why: &str) {
-        self.failure = Some(garbled(why));
-    }
 }

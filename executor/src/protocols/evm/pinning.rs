@@ -1,4 +1,4 @@
-//! Rewriting a call so that it reads one block, named by its hash.
+//! Rewrites a call so that it reads one specific block, which is named by its hash.
 
 use legate_policy::{EvmMethod, Pinning};
 use legate_protocol::Code;
@@ -10,11 +10,11 @@ use crate::refusal::Refusal;
 
 const TAGS: [&str; 4] = ["latest", "safe", "finalized", "earliest"];
 
-/// A call, and the block that must be agreed on first.
+/// A call, and the block that the nodes must agree on before the call is sent.
 pub(super) struct Plan<'c> {
     call: &'c Call,
     pinning: Pinning,
-    /// A tag or a number. There is none where the call names a hash itself.
+    /// A tag or a number. This is `None` if the call names a hash itself, or needs no block.
     pub(super) block: Option<String>,
 }
 
@@ -46,10 +46,10 @@ impl<'c> Plan<'c> {
             .find(|method| method.name == call.method)
             .map_or(Pinning::Impossible, |method| method.pinning);
         let block = match pinning {
-            Pinning::State(place) if call.params.len() < place => {
+            Pinning::State(index) if call.params.len() < index => {
                 return Err(invalid("a parameter is missing"));
             }
-            Pinning::State(place) => block_named(call.params.get(place))?,
+            Pinning::State(index) => block_named(call.params.get(index))?,
             Pinning::Block(_) => block_named(call.params.first())?,
             Pinning::Height => block_named(None)?,
             Pinning::Logs => range_end(call.params.first().unwrap_or(&Value::Null))?,
@@ -59,23 +59,23 @@ impl<'c> Plan<'c> {
         Ok(Self { call, pinning, block })
     }
 
-    /// The answer, where the block itself is that.
-    pub(super) fn answer_from(&self, block: &Header) -> Option<Value> {
+    /// Returns the result of a call that only asks for the block's height.
+    pub(super) fn result_from(&self, block: &Header) -> Option<Value> {
         (self.pinning == Pinning::Height).then(|| format!("{:#x}", block.number).into())
     }
 
     pub(super) fn pinned_to(&self, block: Option<&Header>) -> Call {
         let mut call = self.call.clone();
-        let mut set = |place: usize, value: Value| {
-            call.params.resize(call.params.len().max(place + 1), Value::Null);
-            call.params[place] = value;
+        let mut set = |index: usize, value: Value| {
+            call.params.resize(call.params.len().max(index + 1), Value::Null);
+            call.params[index] = value;
         };
         let canonical = |hash: &Value| json!({ "blockHash": hash, "requireCanonical": true });
         match (self.pinning, block) {
-            (Pinning::State(place), Some(block)) => set(place, canonical(&json!(block.hash))),
-            (Pinning::State(place), None) => set(
-                place,
-                canonical(self.call.params[place].get("blockHash").unwrap_or(&self.call.params[place])),
+            (Pinning::State(index), Some(block)) => set(index, canonical(&json!(block.hash))),
+            (Pinning::State(index), None) => set(
+                index,
+                canonical(self.call.params[index].get("blockHash").unwrap_or(&self.call.params[index])),
             ),
             (Pinning::Block(by_hash), block) => {
                 block.iter().for_each(|block| set(0, json!(block.hash)));
@@ -91,7 +91,7 @@ impl<'c> Plan<'c> {
     }
 }
 
-/// A range ends at the pinned block, and starts there or at a fixed one.
+/// Returns the block at which a log filter's range ends. The range must start at that same block or at a fixed one.
 fn range_end(filter: &Value) -> Result<Option<String>, Refusal> {
     const KEYS: [&str; 5] = ["address", "topics", "blockHash", "fromBlock", "toBlock"];
     if !filter.as_object().is_some_and(|keys| keys.keys().all(|key| KEYS.contains(&key.as_str()))) {

@@ -1,4 +1,4 @@
-//! Cross-checking: a quorum agrees on a block's hash, and then on each answer for that block.
+//! Cross-checks reads. A quorum of nodes must agree on a block's hash, and then on each response for that block.
 
 use std::collections::BTreeMap;
 
@@ -9,121 +9,128 @@ use serde_json::value::to_raw_value;
 use super::node::{Call, Header, Response};
 use super::node_set::NodeSet;
 use super::pinning::Plan;
-use super::{Read, agreed};
+use super::{CallResult, compare};
 use crate::memory::reserve_separately;
 use crate::offload;
-use crate::protocols::garbled;
+use crate::protocols::protocol_error;
 use crate::refusal::Refusal;
 
-/// Each takes a round or more of its own.
-const MOST_BLOCKS: usize = 8;
+/// The blocks in a batch are limited, because agreeing on each block takes at least one more round of requests.
+const MAX_BLOCKS: usize = 8;
 
 pub(super) async fn cross_check(
-    nodes: &mut NodeSet<'_, '_>,
+    node_set: &mut NodeSet<'_, '_>,
     evm: &Evm,
     plans: &[Plan<'_>],
-) -> Result<Vec<Read>, Refusal> {
-    nodes.hurry_at = Some(evm.quorum);
-    match attempt(nodes, evm, plans).await {
-        // The quick ones disagreed, so the slow ones are needed after all.
-        Err(_) if !nodes.left_behind.is_empty() => {
-            (nodes.hurry_at, nodes.left_behind) = Default::default();
-            attempt(nodes, evm, plans).await
+) -> Result<Vec<CallResult>, Refusal> {
+    node_set.enough_responses = Some(evm.quorum);
+    match attempt(node_set, evm, plans).await {
+        // The fast nodes reached no agreement, so the slow nodes are needed after all.
+        Err(_) if !node_set.skipped.is_empty() => {
+            (node_set.enough_responses, node_set.skipped) = Default::default();
+            attempt(node_set, evm, plans).await
         }
         outcome => outcome,
     }
 }
 
-async fn attempt(nodes: &mut NodeSet<'_, '_>, evm: &Evm, plans: &[Plan<'_>]) -> Result<Vec<Read>, Refusal> {
-    let (mut blocks, mut voters) = (BTreeMap::new(), nodes.everyone());
+async fn attempt(
+    node_set: &mut NodeSet<'_, '_>,
+    evm: &Evm,
+    plans: &[Plan<'_>],
+) -> Result<Vec<CallResult>, Refusal> {
+    let (mut blocks, mut voters) = (BTreeMap::new(), node_set.all_indices());
     let mut named: Vec<_> = plans.iter().filter_map(|plan| plan.block.as_deref()).collect();
     named.sort_unstable();
     named.dedup();
-    if named.len() > MOST_BLOCKS {
+    if named.len() > MAX_BLOCKS {
         return Err(Refusal::new(
             legate_protocol::Code::InvalidRequest,
             "input",
-            format!("a batch may name {MOST_BLOCKS} blocks"),
+            format!("a batch may name at most {MAX_BLOCKS} blocks"),
         ));
     }
     for name in named {
-        // A node without that block could agree with another on logs that both lack.
-        let (block, holders) = agree_on_block(nodes, evm, name, &voters).await?;
+        // Only nodes that have the block may vote. Two nodes without it could agree that it has no logs.
+        let (block, holders) = agree_on_block(node_set, evm, name, &voters).await?;
         if name == "latest" && !block.is_recent(evm) {
             let detail = format!(
                 "the latest block that a quorum has, {}, has the timestamp {}, which is over `max_age` ({}) from now; \
                  check the nodes with `health`, and this machine's clock",
                 block.number, block.timestamp, evm.max_age
             );
-            return Err(nodes.refusal("block_age", &detail));
+            return Err(node_set.refusal("block_age", &detail));
         }
         blocks.insert(name, block);
         voters = holders;
     }
     let block_of = |plan: &Plan<'_>| blocks.get(plan.block.as_deref()?);
     let calls: Vec<_> = plans.iter().map(|plan| plan.pinned_to(block_of(plan))).collect();
-    let answers = nodes.gather(&voters, &calls).await;
-    if answers.len() < evm.quorum {
-        return Err(nodes.too_few());
+    let node_responses = node_set.gather(&voters, &calls).await;
+    if node_responses.len() < evm.quorum {
+        return Err(node_set.too_few_nodes());
     }
-    let bytes = answers
+    let bytes = node_responses
         .iter()
         .flat_map(|(_, responses)| responses)
         .map(|(Response::Result(json) | Response::Error(json))| json.get().len());
     let (bytes, quorum) = (bytes.sum::<usize>(), evm.quorum);
-    // Each answer is written anew, in its standard form.
-    let _room = nodes.peers.first().map(|peer| reserve_separately(bytes, &peer.memory)).transpose()?;
+    // This covers the copy of each response in its normalized form.
+    let _reservation =
+        node_set.clients.first().map(|client| reserve_separately(bytes, &client.memory)).transpose()?;
     let winners =
-        offload::run(bytes <= offload::LIGHT_BYTES, move || agreed::winners(&answers, quorum)).await?;
-    // A node that was left behind may have what the others lack.
-    let is_settled = |winners: &Vec<(Response, _)>| {
-        nodes.left_behind.is_empty() || !winners.iter().any(|(response, _)| response.is_null())
+        offload::run(bytes <= offload::LIGHT_BYTES, move || compare::winners(&node_responses, quorum))
+            .await?;
+    // A null is not final while a node was skipped, because that node may have the value.
+    let is_final = |winners: &Vec<(Response, _)>| {
+        node_set.skipped.is_empty() || !winners.iter().any(|(response, _)| response.is_null())
     };
-    let winners = winners.filter(is_settled).ok_or_else(|| {
-        nodes.refusal(
+    let winners = winners.filter(is_final).ok_or_else(|| {
+        node_set.refusal(
             "disagreement",
-            "no quorum of nodes gave the same answer, or one has what the others lack",
+            "no quorum of nodes gave the same response, or one node has a value where the others have null",
         )
     })?;
 
-    let mut reads = Vec::new();
+    let mut results = Vec::new();
     for (plan, (mut response, voters)) in plans.iter().zip(winners) {
         let block = block_of(plan);
-        if let Some(own) = block.and_then(|block| plan.answer_from(block)) {
-            response = Response::Result(to_raw_value(&own).map_err(garbled)?);
+        if let Some(own) = block.and_then(|block| plan.result_from(block)) {
+            response = Response::Result(to_raw_value(&own).map_err(protocol_error)?);
         }
         let block = block.map(|block| json!({ "number": block.number, "hash": block.hash, "timestamp": block.timestamp, "age_seconds": block.age_seconds() }));
-        reads.push(Read { response, nodes: nodes.names(&voters), block });
+        results.push(CallResult { response, nodes: node_set.names(&voters), block });
     }
-    Ok(reads)
+    Ok(results)
 }
 
-/// The block that `name` stands for, and the nodes that have it.
+/// Returns the block that `name` refers to, and the nodes that have that block.
 async fn agree_on_block(
-    nodes: &mut NodeSet<'_, '_>,
+    node_set: &mut NodeSet<'_, '_>,
     evm: &Evm,
     name: &str,
     among: &[usize],
 ) -> Result<(Header, Vec<usize>), Refusal> {
-    let heads = headers(nodes, among, name).await;
+    let heads = headers(node_set, among, name).await;
     if heads.len() < evm.quorum {
-        let is_future = nodes.peers.iter().filter(|peer| peer.failure.is_none()).count() >= evm.quorum
+        let is_future = node_set.clients.iter().filter(|client| client.failure.is_none()).count()
+            >= evm.quorum
             && name.starts_with("0x");
         return Err(if is_future {
-            nodes.refusal("block", "too few nodes have that block")
+            node_set.refusal("block", "too few nodes have that block")
         } else {
-            nodes.too_few()
+            node_set.too_few_nodes()
         });
     }
     let heights: Vec<_> = heads.iter().map(|(_, head)| head.number).collect();
-    let asked_for = super::quantity(&name.into()).or((name == "earliest").then_some(0));
+    let requested = super::quantity(&name.into()).or((name == "earliest").then_some(0));
     for height in
-        asked_for.map_or_else(|| candidates(&heights, evm.quorum, evm.max_lag), |number| vec![number])
+        requested.map_or_else(|| candidates(&heights, evm.quorum, evm.max_lag), |number| vec![number])
     {
         let ahead: Vec<_> =
             heads.iter().filter(|(_, head)| head.number > height).map(|(index, _)| *index).collect();
         let mut votes: Vec<_> =
-            heads.iter().cloned().chain(headers(nodes, &ahead, &format!("{height:#x}")).await).collect();
+            heads.iter().cloned().chain(headers(node_set, &ahead, &format!("{height:#x}")).await).collect();
         votes.retain(|(_, block)| block.number == height);
         for (_, block) in &votes {
             let holders: Vec<_> =
@@ -133,16 +140,20 @@ async fn agree_on_block(
             }
         }
     }
-    Err(nodes.refusal("disagreement", "no quorum of nodes agrees on the block, within `max_lag`"))
+    Err(node_set.refusal("disagreement", "no quorum of nodes agrees on the block, within `max_lag`"))
 }
 
-async fn headers(nodes: &mut NodeSet<'_, '_>, among: &[usize], block: &str) -> Vec<(usize, Header)> {
-    let answers = nodes.gather(among, &[Call::header(block)]).await;
-    answers.into_iter().filter_map(|(index, responses)| Some((index, responses.first()?.header()?))).collect()
+async fn headers(node_set: &mut NodeSet<'_, '_>, among: &[usize], block: &str) -> Vec<(usize, Header)> {
+    let node_responses = node_set.gather(among, &[Call::header(block)]).await;
+    node_responses
+        .into_iter()
+        .filter_map(|(index, responses)| Some((index, responses.first()?.header()?)))
+        .collect()
 }
 
-/// The heights at which a quorum stands within `max_lag` blocks, highest first. So one node can neither
-/// stop the others by claiming to be far ahead, nor drag a read into the past.
+/// Returns the heights for which a quorum of nodes is at most `max_lag` blocks ahead, highest first.
+///
+/// So one node cannot block the others by claiming to be far ahead. It also cannot pull a read far into the past.
 fn candidates(heights: &[u64], quorum: usize, max_lag: u64) -> Vec<u64> {
     let has_quorum = |low: &u64| {
         heights.iter().filter(|height| height.checked_sub(*low).is_some_and(|ahead| ahead <= max_lag)).count()

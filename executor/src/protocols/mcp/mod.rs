@@ -1,4 +1,5 @@
-//! MCP over streamable HTTP. A tool is called only while the server describes it as it was pinned (LEGATE-SEC-022).
+//! MCP over streamable HTTP. A tool is called only if the server still describes it as it was pinned
+//! (LEGATE-SEC-022).
 
 mod reply;
 mod session;
@@ -11,22 +12,22 @@ use serde_json::value::RawValue;
 
 use self::reply::Reply;
 use self::session::{MAX_LIST_BYTES, Session};
-use super::{ProtocolState, TargetSession, action_of, garbled};
+use super::{ProtocolState, TargetSession, action_of, protocol_error};
 use crate::context::JobContext;
-use crate::gates::JobResponse;
-use crate::gates::WithinLimits;
+use crate::gates::{JobResponse, WithinLimits};
 use crate::memory::reserve_separately;
 use crate::offload;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
 
-/// Four times the most that can be pinned, which leaves room for spaces and escapes.
-const LARGEST_DEFINITION: usize = 256 << 10;
+/// This is four times the largest definition that can be pinned, to allow for whitespace and escapes.
+const MAX_DEFINITION_BYTES: usize = 256 << 10;
 
-/// A listed tool, with its schemas unparsed: parsed, they can take a hundred times their size.
+/// A listed tool. Its schemas are left unparsed, because a parsed schema can take a hundred times the size of its
+/// text.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Outline<'a> {
+struct ListedTool<'a> {
     name: String,
     #[serde(borrow)]
     input_schema: Option<&'a RawValue>,
@@ -34,15 +35,15 @@ struct Outline<'a> {
     output_schema: Option<&'a RawValue>,
 }
 
-impl Outline<'_> {
+impl ListedTool<'_> {
     fn is_small(&self) -> bool {
         let schemas = || self.input_schema.iter().chain(&self.output_schema).map(|schema| schema.get());
-        schemas().map(str::len).sum::<usize>() <= LARGEST_DEFINITION
+        schemas().map(str::len).sum::<usize>() <= MAX_DEFINITION_BYTES
             && schemas().map(|schema| parsed_size(schema.as_bytes())).sum::<usize>() <= MAX_PARSED_BYTES
     }
 }
 
-/// All of a result that the platform gets.
+/// The fields of a tool's result that the platform gets.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ToolResult<'a> {
@@ -60,28 +61,33 @@ pub(super) async fn run<'a>(
     mcp: &'a Mcp,
     job: WithinLimits<'a>,
     resources: &'a Resources,
-    state: &ProtocolState,
+    protocol_state: &ProtocolState,
     context: &mut JobContext<'_>,
     memory: &mut Lease,
 ) -> Result<JobResponse, Refusal> {
-    // The arguments, and the request that carries them.
-    let _room = reserve_separately(2 * job.body.len(), memory)?;
+    // This covers the arguments, and the request that carries them.
+    let _reservation = reserve_separately(2 * job.body.len(), memory)?;
     let (name, arguments) = action_of::<Box<RawValue>>(&job)?;
-    let (connection, consumer) = (job.connection, &job.call.job.consumer);
-    let target = TargetSession::open(job, resources, context, memory.sibling()).await?;
-    let _permit = resources.concurrency.acquire(&target.job.origin, target.job.concurrency(), consumer).await;
+    let (connection, consumer) = (job.connection, job.consumer());
+    let transport = TargetSession::open(job, resources, context, memory.sibling()).await?;
+    let _running =
+        resources.concurrency.acquire(&transport.job.origin, transport.job.concurrency(), consumer).await;
 
-    // Only the tool's own call counts as the job being sent.
-    let mut aside = JobContext::new(&target.job.call.job, context.deadline, None);
-    let opened = Session::open(target, &mut aside).await;
-    context.has_called_target |= aside.sent != Sent::No;
+    // Only the tool call counts as sending the job, so the session's other requests get a context of their own.
+    let mut session_context = JobContext::new(&transport.job.call.job, context.deadline, None);
+    let opened = Session::open(transport, &mut session_context).await;
+    context.has_called_target |= session_context.sent != Sent::No;
     let mut session = opened?;
-    let answered = async {
-        let listed = session.list_tools(&mut aside).await?;
+    let outcome = async {
+        let listed = session.list_tools(&mut session_context).await?;
         let Some(pinned) = mcp.tools.get(name) else {
-            return Ok((serde_json::to_vec(&listed).map_err(garbled)?, MAX_LIST_BYTES));
+            return Ok((serde_json::to_vec(&listed).map_err(protocol_error)?, MAX_LIST_BYTES));
         };
-        if changed_tools(mcp, listed, &session.target, state).await?.iter().any(|changed| changed == name) {
+        if changed_tools(mcp, listed, &session.transport, protocol_state)
+            .await?
+            .iter()
+            .any(|changed| changed == name)
+        {
             let detail = format!(
                 "the server no longer describes `{name}` as it was pinned; review that with `legate connections tools {}`",
                 connection.name
@@ -90,46 +96,50 @@ pub(super) async fn run<'a>(
         }
         Ok((result_of(session.call(pinned, &arguments, context).await?)?, connection.max_response_bytes))
     };
-    let answered = answered.await;
-    // An answer that has come is not lost to the time that this takes.
-    let target = context.deadline.suspended(session.close(&mut aside)).await;
-    let (json, limit) = answered?;
-    target.answer(json, limit, memory).await
+    let outcome = outcome.await;
+    // The deadline is suspended, so that a slow close cannot lose a result that has already arrived.
+    let transport = context.deadline.suspended(session.close(&mut session_context)).await;
+    let (json, limit) = outcome?;
+    transport.finish(json, limit, memory).await
 }
 
-/// The pinned tools that are gone, listed twice, or described otherwise. A change goes on record when it is first seen.
+/// Returns the pinned tools that are missing, listed twice, or described differently. A change is written to the
+/// audit log when it is first seen.
 async fn changed_tools(
     mcp: &Mcp,
     listed: Vec<Box<RawValue>>,
-    target: &TargetSession<'_>,
-    state: &ProtocolState,
+    transport: &TargetSession<'_>,
+    protocol_state: &ProtocolState,
 ) -> Result<Vec<String>, Refusal> {
-    let (connection, pinned) = (target.job.connection, mcp.tools.clone());
+    let (connection, pinned) = (transport.job.connection, mcp.tools.clone());
     let is_light = listed.iter().map(|tool| tool.get().len()).sum::<usize>() <= offload::LIGHT_BYTES;
     let compare = move || {
-        let listed: Vec<(Outline<'_>, _)> = listed
+        let listed: Vec<(ListedTool<'_>, _)> = listed
             .iter()
             .filter_map(|tool| Some((serde_json::from_str(tool.get()).ok()?, tool.get())))
             .collect();
         let is_as_pinned = |pinned: &Tool| {
-            let mut named = listed.iter().filter(|(outline, _)| outline.name == pinned.name);
+            let mut named = listed.iter().filter(|(listed_tool, _)| listed_tool.name == pinned.name);
             match (named.next(), named.next()) {
-                (Some((outline, json)), None) if outline.is_small() => serde_json::from_str::<Tool>(json)
-                    .is_ok_and(|live| live.definition() == pinned.definition()),
+                (Some((listed_tool, json)), None) if listed_tool.is_small() => {
+                    serde_json::from_str::<Tool>(json)
+                        .is_ok_and(|live| live.definition() == pinned.definition())
+                }
                 _ => false,
             }
         };
         pinned.into_values().filter(|tool| !is_as_pinned(tool)).map(|tool| tool.name).collect::<Vec<_>>()
     };
     let changed = offload::run(is_light, compare).await?;
-    let before = state.with(connection, |state| std::mem::replace(&mut state.changed_tools, changed.clone()));
+    let before =
+        protocol_state.with(connection, |state| std::mem::replace(&mut state.changed_tools, changed.clone()));
     if before != changed {
         tracing::warn!(
             connection = connection.name,
-            "the tools that differ from their pins, and are off, are now: {changed:?}"
+            "these tools now differ from their pins, and are disabled: {changed:?}"
         );
         let facts = json!({ "connection": connection.name, "changed": changed });
-        target.resources.services.audit.note("tools", &facts).await?;
+        transport.resources.services.audit.note("tools", &facts).await?;
     }
     Ok(changed)
 }
@@ -143,10 +153,10 @@ fn result_of(reply: Reply) -> Result<Vec<u8>, Refusal> {
                 .to_string()
                 .into());
         }
-        None => return Err(super::target_session::unusable(reply.status)),
+        None => return Err(super::target_session::status_error(reply.status)),
     };
-    let result: ToolResult<'_> =
-        serde_json::from_str(result.get()).map_err(|_| garbled("its answer is no tool's result"))?;
+    let result: ToolResult<'_> = serde_json::from_str(result.get())
+        .map_err(|_| protocol_error("the server's response is not a tool result"))?;
     if result.result_type.as_ref().is_some_and(|kind| kind != "complete") {
         return Err(Refusal::new(
             Code::FetchFailed,
@@ -154,5 +164,5 @@ fn result_of(reply: Reply) -> Result<Vec<u8>, Refusal> {
             "the tool asks for further input, which the agent never gives",
         ));
     }
-    serde_json::to_vec(&result).map_err(garbled)
+    serde_json::to_vec(&result).map_err(protocol_error)
 }

@@ -1,4 +1,4 @@
-//! One job's dealings with a server, in whichever revision that speaks. No job sees another's session.
+//! One job's session with an MCP server, in whichever revision the server supports. Jobs never share a session.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::Tool;
 use legate_protocol::Code;
+use legate_redact::json_at;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -15,32 +16,31 @@ use serde_json::{Value, json};
 use super::reply::{self, Reply};
 use crate::context::JobContext;
 use crate::protocols::bounded_vec::BoundedVec;
-use crate::protocols::target_session::unusable;
-use crate::protocols::{TargetSession, garbled};
+use crate::protocols::target_session::status_error;
+use crate::protocols::{TargetSession, protocol_error};
 use crate::refusal::Refusal;
-use legate_redact::json_at;
 
 pub(super) const MAX_LIST_BYTES: usize = 4 << 20;
-const MOST_PAGES: usize = 64;
-const MOST_TOOLS: usize = 4096;
+const MAX_PAGES: usize = 64;
+const MAX_TOOLS: usize = 4096;
 const STATELESS: &str = "2026-07-28";
-/// Newest first.
+/// The revisions that start with `initialize`, newest first.
 const WITH_INITIALIZE: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
-const CLOSING_LIMIT: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session<'a> {
-    pub(super) target: TargetSession<'a>,
+    pub(super) transport: TargetSession<'a>,
     revision: &'static str,
     id: Option<HeaderValue>,
     requests: u64,
-    /// The first page of tools, where asking for it was what showed the revision.
+    /// The first page of tools, if it was already fetched to detect the revision.
     first_page: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    tools: BoundedVec<Box<RawValue>, MOST_TOOLS>,
+    tools: BoundedVec<Box<RawValue>, MAX_TOOLS>,
     next_cursor: Option<String>,
 }
 
@@ -54,7 +54,7 @@ struct Request<'a> {
 
 #[derive(Serialize)]
 struct Params<'a> {
-    /// Kept as text, since they are held for as long as the tool runs.
+    /// The arguments stay unparsed to save memory, because they are held for as long as the tool runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     arguments: Option<&'a RawValue>,
     #[serde(flatten)]
@@ -63,20 +63,20 @@ struct Params<'a> {
 
 impl<'a> Session<'a> {
     pub(super) async fn open(
-        target: TargetSession<'a>,
+        transport: TargetSession<'a>,
         context: &mut JobContext<'_>,
     ) -> Result<Self, Refusal> {
-        let mut session = Self { target, revision: STATELESS, id: None, requests: 0, first_page: None };
-        let mut reply = session.ask("tools/list", json!({}), context).await?;
+        let mut session = Self { transport, revision: STATELESS, id: None, requests: 0, first_page: None };
+        let mut reply = session.control_request("tools/list", json!({}), context).await?;
         if reply.status == StatusCode::UNAUTHORIZED {
-            session.target = session.target.renewed().await?;
-            reply = session.ask("tools/list", json!({}), context).await?;
+            session.transport = session.transport.with_new_token().await?;
+            reply = session.control_request("tools/list", json!({}), context).await?;
         }
         match (reply.outcome, reply.status.as_u16()) {
-            // An earlier server with no sessions may answer too, and says no `resultType`.
+            // An older server without sessions may respond too, but its result has no `resultType`.
             (Some(Ok(page)), _) if page.get().contains("\"resultType\"") => session.first_page = Some(page),
-            (_, 401 | 403) => return Err(session.target.refused()),
-            (_, 429 | 502..) => return Err(unusable(reply.status)),
+            (_, 401 | 403) => return Err(session.transport.on_rejected()),
+            (_, 429 | 502..) => return Err(status_error(reply.status)),
             _ => session.initialize(context).await?,
         }
         Ok(session)
@@ -90,9 +90,9 @@ impl<'a> Session<'a> {
         }
         self.revision = WITH_INITIALIZE[0];
         let reply = self
-            .ask(
+            .control_request(
                 "initialize",
-                json!({ "protocolVersion": self.revision, "capabilities": {}, "clientInfo": client() }),
+                json!({ "protocolVersion": self.revision, "capabilities": {}, "clientInfo": client_info() }),
                 context,
             )
             .await?;
@@ -102,34 +102,46 @@ impl<'a> Session<'a> {
             .into_iter()
             .find(|known| chosen.as_ref().is_some_and(|chosen| chosen.protocol_version == *known));
         self.revision = known.ok_or_else(|| {
-            garbled(format!("it speaks no revision from {} to {STATELESS}", WITH_INITIALIZE[2]))
+            protocol_error(format!(
+                "the server supports no MCP revision from {} to {STATELESS}",
+                WITH_INITIALIZE[2]
+            ))
         })?;
 
         let notification = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
-        let outgoing =
-            self.target.compose(Method::Post, self.headers(), notification.to_string().into(), None)?;
-        let head = self.target.send(&outgoing, false, context).await?;
-        self.target.read(head, MAX_LIST_BYTES).await.map(drop)
+        let outgoing = self.transport.build_request(
+            Method::Post,
+            self.headers(),
+            notification.to_string().into(),
+            None,
+        )?;
+        let head = self.transport.send(&outgoing, false, context).await?;
+        self.transport.read(head, MAX_LIST_BYTES).await.map(drop)
     }
 
-    /// Every page, since a later one could describe a tool again.
+    /// Fetches every page of tools, because a later page could describe the same tool again.
     pub(super) async fn list_tools(
         &mut self,
         context: &mut JobContext<'_>,
     ) -> Result<Vec<Box<RawValue>>, Refusal> {
         let (mut tools, mut params, mut bytes) = (Vec::new(), json!({}), 0);
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let page = match self.first_page.take() {
                 Some(page) => page,
-                None => self.ask("tools/list", params, context).await.and_then(|reply| self.result(reply))?,
+                None => self
+                    .control_request("tools/list", params, context)
+                    .await
+                    .and_then(|reply| self.result(reply))?,
             };
             bytes += page.get().len();
             let page: Page = serde_json::from_str(page.get()).map_err(|_| {
-                garbled(format!("its list of tools cannot be read, or has over {MOST_TOOLS}"))
+                protocol_error(format!(
+                    "the server's list of tools cannot be read, or has over {MAX_TOOLS} tools"
+                ))
             })?;
             tools.extend(page.tools.0);
             match page.next_cursor {
-                _ if bytes > MAX_LIST_BYTES || tools.len() > MOST_TOOLS => break,
+                _ if bytes > MAX_LIST_BYTES || tools.len() > MAX_TOOLS => break,
                 Some(cursor) if !cursor.is_empty() => params = json!({ "cursor": cursor }),
                 _ => return Ok(tools),
             }
@@ -137,7 +149,7 @@ impl<'a> Session<'a> {
         Err(Refusal::new(
             Code::SizeExceeded,
             "response",
-            format!("its list of tools is over 4 MiB, {MOST_TOOLS} tools or {MOST_PAGES} pages"),
+            format!("the server's list of tools is over 4 MiB, {MAX_TOOLS} tools or {MAX_PAGES} pages"),
         ))
     }
 
@@ -150,7 +162,7 @@ impl<'a> Session<'a> {
         let mut headers = HeaderMap::new();
         if self.revision == STATELESS {
             headers.insert("mcp-name", header_value(&tool.name)?);
-            for (header, pointer) in tool.mirrored().map_err(garbled)? {
+            for (header, pointer) in tool.mirrored().map_err(protocol_error)? {
                 let text = match json_at(arguments.get().as_bytes(), &pointer).map(RawValue::get) {
                     None | Some("null") => continue,
                     Some(json) => serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()),
@@ -158,8 +170,9 @@ impl<'a> Session<'a> {
                 headers.insert(header, header_value(&text)?);
             }
         }
-        let (writes, limit) = (self.target.job.is_write(), self.target.job.connection.max_response_bytes);
-        self.target.reserve(if writes { limit } else { 0 })?;
+        let (writes, limit) =
+            (self.transport.job.is_write(), self.transport.job.connection.max_response_bytes);
+        self.transport.reserve(if writes { limit } else { 0 })?;
         self.request(
             "tools/call",
             Params { arguments: Some(arguments), rest: json!({ "name": tool.name }) },
@@ -173,18 +186,19 @@ impl<'a> Session<'a> {
     /// Ends the server's session, if it made one and the allowlist admits that DELETE.
     pub(super) async fn close(mut self, context: &mut JobContext<'_>) -> TargetSession<'a> {
         if self.id.is_some()
-            && let Ok(outgoing) = self.target.compose(Method::Delete, self.headers(), Vec::new(), None)
+            && let Ok(outgoing) =
+                self.transport.build_request(Method::Delete, self.headers(), Vec::new(), None)
         {
             let closing = async {
-                let head = self.target.send(&outgoing, false, context).await?;
-                self.target.read(head, MAX_LIST_BYTES).await
+                let head = self.transport.send(&outgoing, false, context).await?;
+                self.transport.read(head, MAX_LIST_BYTES).await
             };
-            tokio::time::timeout(CLOSING_LIMIT, closing).await.ok();
+            tokio::time::timeout(CLOSE_TIMEOUT, closing).await.ok();
         }
-        self.target
+        self.transport
     }
 
-    async fn ask(
+    async fn control_request(
         &mut self,
         method: &'static str,
         params: Value,
@@ -211,16 +225,16 @@ impl<'a> Session<'a> {
             params.rest["_meta"] = json!({
                 "io.modelcontextprotocol/protocolVersion": STATELESS,
                 "io.modelcontextprotocol/clientCapabilities": {},
-                "io.modelcontextprotocol/clientInfo": client(),
+                "io.modelcontextprotocol/clientInfo": client_info(),
             });
         }
         self.requests += 1;
         let request = Request { jsonrpc: "2.0", id: self.requests, method, params };
-        let body = serde_json::to_vec(&request).map_err(garbled)?;
+        let body = serde_json::to_vec(&request).map_err(protocol_error)?;
         drop(request);
-        let outgoing = self.target.compose(Method::Post, headers, body, None)?;
-        let head = self.target.send(&outgoing, writes, context).await?;
-        reply::read(&mut self.target, head, self.requests, limit).await
+        let outgoing = self.transport.build_request(Method::Post, headers, body, None)?;
+        let head = self.transport.send(&outgoing, writes, context).await?;
+        reply::read(&mut self.transport, head, self.requests, limit).await
     }
 
     fn headers(&self) -> HeaderMap {
@@ -235,20 +249,20 @@ impl<'a> Session<'a> {
         match reply.outcome {
             Some(Ok(result)) => Ok(result),
             Some(Err(error)) => {
-                let said =
-                    self.target.job.redactor.excerpt(error.message.as_bytes(), true).unwrap_or_default();
-                Err(garbled(format!("it answered with the error {} {said:?}", error.code)))
+                let message =
+                    self.transport.job.redactor.excerpt(error.message.as_bytes(), true).unwrap_or_default();
+                Err(protocol_error(format!("the server responded with the error {} {message:?}", error.code)))
             }
-            None => Err(unusable(reply.status)),
+            None => Err(status_error(reply.status)),
         }
     }
 }
 
-fn client() -> Value {
+fn client_info() -> Value {
     json!({ "name": "legate", "version": env!("CARGO_PKG_VERSION") })
 }
 
-/// Text that a header could not carry unchanged goes in base64, between the marks that MCP gives it.
+/// Makes a header's value. Text that a header cannot carry unchanged is sent as `=?base64?...?=`, as MCP specifies.
 fn header_value(text: &str) -> Result<HeaderValue, Refusal> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
@@ -258,5 +272,5 @@ fn header_value(text: &str) -> Result<HeaderValue, Refusal> {
     } else {
         format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
     })
-    .map_err(garbled)
+    .map_err(protocol_error)
 }

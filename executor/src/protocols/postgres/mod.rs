@@ -16,24 +16,22 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
 
 use self::parameter::Parameter;
-use super::{TargetSession, action_of, garbled};
+use super::{TargetSession, action_of, protocol_error};
 use crate::auth::text;
 use crate::context::JobContext;
-use crate::gates;
-use crate::gates::WithinLimits;
-use crate::gates::{JobResponse, too_large};
+use crate::gates::{self, JobResponse, WithinLimits, too_large};
 use crate::memory::reserve_separately;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
 
-/// Room on the socket for logging in, and for the framing of a row.
+/// Extra bytes that may be read from the socket for the login, and for the framing of each row.
 const LOGIN_BYTES: usize = 64 << 10;
 const ROW_FRAME_BYTES: usize = 11;
-/// How long a server gets beyond its own timeouts, and to take a request to cancel.
+/// The extra time that a server gets beyond its own timeouts. It is also the timeout for cancelling a query.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// All that a session needs, so that it can outlast its job.
-struct Reading {
+/// Everything that is needed to run a query. It owns its data, so that the query can outlast its job.
+struct QueryRun {
     sql: String,
     parameters: Vec<Parameter>,
     timeout: Duration,
@@ -41,13 +39,13 @@ struct Reading {
     limit: usize,
 }
 
-enum Fault {
-    /// The server has seen no parameter and no row, so its words can quote none.
+enum QueryError {
+    /// The server has not yet seen a parameter or a row, so its message cannot quote any data.
     Preparing(Error),
     Running(Error),
     TooLarge,
-    HungUp,
-    Late,
+    Closed,
+    TimedOut,
 }
 
 pub(super) async fn run<'a>(
@@ -57,8 +55,8 @@ pub(super) async fn run<'a>(
     context: &mut JobContext<'_>,
     memory: &mut Lease,
 ) -> Result<JobResponse, Refusal> {
-    // The input, and the parameters that are copied from it.
-    let input_room = reserve_separately(2 * legate_protocol::parsed_size(&job.body), memory)?;
+    // This covers the input, and the parameters that are copied from it.
+    let input_memory = reserve_separately(2 * legate_protocol::parsed_size(&job.body), memory)?;
     let (name, input) = action_of::<Map<String, Value>>(&job)?;
     let query = postgres
         .queries
@@ -66,32 +64,33 @@ pub(super) async fn run<'a>(
         .ok_or_else(|| Refusal::plain(Code::Internal, "the action has no query"))?;
     let parameters: Vec<_> = query.parameters.iter().map(|name| Parameter::of(input.get(name))).collect();
     drop(input);
-    let target = TargetSession::open(job, resources, context, memory.sibling()).await?;
-    let (limit, job) = (target.job.connection.max_response_bytes, &target.job);
-    let turn = resources.concurrency.acquire(&job.origin, job.concurrency(), &job.call.job.consumer).await;
-    // The driver's buffer, and the answer.
-    let room = (input_room, reserve_separately(2 * limit, memory)?);
+    let session = TargetSession::open(job, resources, context, memory.sibling()).await?;
+    let (limit, job) = (session.job.connection.max_response_bytes, &session.job);
+    let running = resources.concurrency.acquire(&job.origin, job.concurrency(), job.consumer()).await;
+    // This covers the driver's buffer, and the result.
+    let reservations = (input_memory, reserve_separately(2 * limit, memory)?);
 
     let mut config = Config::new();
-    let fields = target.job.fields();
+    let fields = session.job.fields();
     config
         .user(text(fields.get("username")?)?)
         .password(fields.get("password")?)
         .dbname(&postgres.database)
         .application_name("legate");
-    // The socket has TLS already.
+    // The socket already has TLS.
     config.ssl_mode(SslMode::Disable);
-    let most_bytes = LOGIN_BYTES + limit + ROW_FRAME_BYTES * (postgres.max_rows as usize).min(limit);
-    let (stream, meter, hop) = socket::open(&target, most_bytes, context).await?;
-    let explain = |fault| if meter.is_spent() { too_large(limit) } else { explain(fault, &target) };
+    let max_bytes = LOGIN_BYTES + limit + ROW_FRAME_BYTES * (postgres.max_rows as usize).min(limit);
+    let (stream, meter, hop) = socket::open(&session, max_bytes, context).await?;
+    let to_refusal =
+        |failure| if meter.is_spent() { too_large(limit) } else { to_refusal(failure, &session) };
     let (client, driver) =
-        config.connect_raw(stream, NoTls).await.map_err(Fault::Preparing).map_err(explain)?;
-    // Logging in took time too.
+        config.connect_raw(stream, NoTls).await.map_err(QueryError::Preparing).map_err(to_refusal)?;
+    // The policy may have changed during the login.
     let _rechecked = gates::recheck(job, None, resources, hop)?;
 
-    // To the server, zero would mean no limit.
+    // The server would treat zero as no limit.
     let timeout = postgres.timeout.min(context.deadline.left()).max(Duration::from_millis(1));
-    let reading = Reading {
+    let query_run = QueryRun {
         sql: as_json_rows(query, postgres.max_rows),
         parameters,
         timeout,
@@ -100,39 +99,43 @@ pub(super) async fn run<'a>(
     };
     let (token, (done, outcome)) = (client.cancel_token(), oneshot::channel());
     context.sent = Sent::Maybe;
-    // A server goes on with a query whose client has left. So the session keeps the turn, also after its job has ended.
+    // A server keeps running a query after its client has left. So this task keeps the concurrency permit until the
+    // query ends, even if the job has already ended.
     tokio::spawn(async move {
         let mut driver = pin!(driver.fuse());
         let read = tokio::select! {
             biased;
-            read = read(client, reading, || done.is_closed()) => read,
-            ended = &mut driver => Err(ended.map_or_else(Fault::Running, |()| Fault::HungUp)),
+            read = read(client, query_run, || done.is_closed()) => read,
+            ended = &mut driver => Err(ended.map_or_else(QueryError::Running, |()| QueryError::Closed)),
             // Preparing and running each have the whole timeout.
-            () = tokio::time::sleep(2 * timeout + GRACE) => Err(Fault::Late),
+            () = tokio::time::sleep(2 * timeout + GRACE) => Err(QueryError::TimedOut),
         };
-        // With the client gone, one more turn says goodbye, which keeps the server's log clean.
+        // The client is dropped now. One more poll lets the driver end the session properly, which keeps the server's
+        // log clean.
         driver.now_or_never();
-        done.send((read, turn, room)).ok();
+        done.send((read, running, reservations)).ok();
     });
-    let (read, _permit, room) = outcome.await.map_err(|error| Refusal::plain(Code::Internal, error))?;
+    let (read, _running, reservations) =
+        outcome.await.map_err(|error| Refusal::plain(Code::Internal, error))?;
     context.sent = Sent::Yes;
-    if meter.is_spent() || matches!(read, Err(Fault::TooLarge)) {
-        tokio::time::timeout(GRACE, cancel(token, &target, context)).await.ok();
+    if meter.is_spent() || matches!(read, Err(QueryError::TooLarge)) {
+        tokio::time::timeout(GRACE, cancel(token, &session, context)).await.ok();
     }
-    let json = read.map_err(explain)?;
-    drop(room);
-    target.answer(json, limit, memory).await
+    let json = read.map_err(to_refusal)?;
+    drop(reservations);
+    session.finish(json, limit, memory).await
 }
 
-/// For a query whose rows are read no further. If this fails, its timeout still ends it.
-async fn cancel(token: CancelToken, target: &TargetSession<'_>, context: &mut JobContext<'_>) -> Option<()> {
-    let (mut stream, ..) = socket::open(target, LOGIN_BYTES, context).await.ok()?;
+/// Cancels a query whose remaining rows will not be read. If this fails, the query's timeout still ends it.
+async fn cancel(token: CancelToken, session: &TargetSession<'_>, context: &mut JobContext<'_>) -> Option<()> {
+    let (mut stream, ..) = socket::open(session, LOGIN_BYTES, context).await.ok()?;
     token.cancel_query_raw(&mut stream, NoTls).await.ok()?;
-    // The server hangs up once it has acted.
+    // The server closes the socket once it has cancelled the query.
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().map(drop)
 }
 
-/// The server spells every type, and one row more than the limit shows that there were more.
+/// Wraps the query so that the server converts each row to JSON. It requests one row more than `max_rows`, to find
+/// out whether the result is truncated.
 fn as_json_rows(query: &Query, max_rows: u32) -> String {
     format!(
         "SELECT pg_catalog.row_to_json(legate_row.*)::pg_catalog.text FROM (\n{}\n) AS legate_row LIMIT {}",
@@ -141,71 +144,80 @@ fn as_json_rows(query: &Query, max_rows: u32) -> String {
     )
 }
 
-async fn read(client: Client, reading: Reading, has_job_ended: impl Fn() -> bool) -> Result<Vec<u8>, Fault> {
-    let Reading { sql, parameters, timeout, max_rows, limit } = reading;
+async fn read(
+    client: Client,
+    query_run: QueryRun,
+    has_job_ended: impl Fn() -> bool,
+) -> Result<Vec<u8>, QueryError> {
+    let QueryRun { sql, parameters, timeout, max_rows, limit } = query_run;
     let begin = format!(
         "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL TimeZone = 'UTC'",
         timeout.as_millis()
     );
-    client.batch_execute(&begin).await.map_err(Fault::Preparing)?;
-    let statement = client.prepare(&sql).await.map_err(Fault::Preparing)?;
+    client.batch_execute(&begin).await.map_err(QueryError::Preparing)?;
+    let statement = client.prepare(&sql).await.map_err(QueryError::Preparing)?;
     if has_job_ended() {
-        return Err(Fault::Late);
+        return Err(QueryError::TimedOut);
     }
-    let mut rows = pin!(client.query_raw(&statement, parameters).await.map_err(Fault::Running)?);
+    let mut rows = pin!(client.query_raw(&statement, parameters).await.map_err(QueryError::Running)?);
     let (mut json, mut count, mut is_truncated) = (b"{\"rows\":[".to_vec(), 0, false);
-    while let Some(row) = rows.try_next().await.map_err(Fault::Running)? {
+    while let Some(row) = rows.try_next().await.map_err(QueryError::Running)? {
         if count == max_rows {
             is_truncated = true;
             continue;
         }
         json.extend((count > 0).then_some(b','));
-        json.extend(row.try_get::<_, &str>(0).map_err(Fault::Running)?.as_bytes());
+        json.extend(row.try_get::<_, &str>(0).map_err(QueryError::Running)?.as_bytes());
         count += 1;
         if json.len() > limit {
-            return Err(Fault::TooLarge);
+            return Err(QueryError::TooLarge);
         }
     }
-    client.batch_execute("ROLLBACK").await.map_err(Fault::Running)?;
+    client.batch_execute("ROLLBACK").await.map_err(QueryError::Running)?;
     json.extend(format!("],\"truncated\":{is_truncated}}}").as_bytes());
     Ok(json)
 }
 
-/// The server's words are logged only where they are about the SQL or the login. Others may quote data.
-fn explain(fault: Fault, target: &TargetSession<'_>) -> Refusal {
-    let (error, may_quote_data) = match fault {
-        Fault::Preparing(error) => (error, false),
-        Fault::Running(error) => (error, true),
-        Fault::TooLarge => return too_large(target.job.connection.max_response_bytes),
-        Fault::HungUp => return garbled("the server hung up"),
-        Fault::Late => {
-            return Refusal::new(Code::Timeout, "query", "the server was silent past the `timeout`");
+/// Turns a query error into a refusal. The server's message is logged only if it is about the SQL or the login,
+/// because other messages may quote data.
+fn to_refusal(failure: QueryError, session: &TargetSession<'_>) -> Refusal {
+    let (error, may_quote_data) = match failure {
+        QueryError::Preparing(error) => (error, false),
+        QueryError::Running(error) => (error, true),
+        QueryError::TooLarge => return too_large(session.job.connection.max_response_bytes),
+        QueryError::Closed => return protocol_error("the server closed the socket"),
+        QueryError::TimedOut => {
+            return Refusal::new(Code::Timeout, "query", "the server did not respond within the `timeout`");
         }
     };
-    let Some(said) = error.as_db_error() else {
+    let Some(db_error) = error.as_db_error() else {
         let hint = if error.to_string().contains("parameters") {
             "; check that `parameters` has one name for each $N"
         } else {
             ""
         };
-        return garbled(format!("{error}{hint}"));
+        return protocol_error(format!("{error}{hint}"));
     };
-    let state = said.code();
-    let words = target.job.redactor.excerpt(said.message().as_bytes(), true).filter(|_| !may_quote_data);
-    let detail =
-        format!("SQLSTATE {}: {}", state.code(), words.as_deref().unwrap_or("the server's log has more"));
-    match state.code().get(..2).unwrap_or_default() {
-        "28" if !may_quote_data => Refusal { detail, ..target.refused() },
+    let sql_state = db_error.code();
+    let excerpt =
+        session.job.redactor.excerpt(db_error.message().as_bytes(), true).filter(|_| !may_quote_data);
+    let detail = format!(
+        "SQLSTATE {}: {}",
+        sql_state.code(),
+        excerpt.as_deref().unwrap_or("the server's log has more")
+    );
+    match sql_state.code().get(..2).unwrap_or_default() {
+        "28" if !may_quote_data => Refusal { detail, ..session.on_rejected() },
         "22" => Refusal::new(
             Code::InvalidRequest,
             "input",
-            format!("SQLSTATE {}: a value does not fit its type or its use", state.code()),
+            format!("SQLSTATE {}: a value does not fit its type or its use", sql_state.code()),
         ),
         "53" => Refusal::new(Code::Busy, "target", detail),
-        _ if *state == SqlState::QUERY_CANCELED => {
+        _ if *sql_state == SqlState::QUERY_CANCELED => {
             Refusal::new(Code::Timeout, "query", "the query ran past its `timeout`")
         }
-        _ if *state == SqlState::READ_ONLY_SQL_TRANSACTION => {
+        _ if *sql_state == SqlState::READ_ONLY_SQL_TRANSACTION => {
             Refusal::new(Code::OutsideConnection, "read_only", detail)
         }
         _ => Refusal::new(Code::FetchFailed, "query", detail),

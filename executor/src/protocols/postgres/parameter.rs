@@ -1,4 +1,5 @@
-//! An input's value as a bound parameter. It travels apart from the SQL, as text that the server casts.
+//! Turns a value of the input into a bound parameter. It is sent separately from the SQL, as text that the server
+//! casts.
 
 use std::error::Error;
 
@@ -15,7 +16,7 @@ impl Parameter {
     }
 }
 
-/// The driver would print it, at a level of logging that nothing turns on.
+/// The value is hidden, because the driver would print it at a log level that the agent never enables.
 impl std::fmt::Debug for Parameter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Parameter")
@@ -30,7 +31,7 @@ impl ToSql for Parameter {
             (Value::Array(items), Kind::Array(_)) => {
                 format!("{{{}}}", items.iter().map(element).collect::<Vec<_>>().join(","))
             }
-            (scalar, _) => spell(scalar),
+            (scalar, _) => to_text(scalar),
         };
         out.extend_from_slice(text.as_bytes());
         Ok(IsNull::No)
@@ -47,12 +48,12 @@ impl ToSql for Parameter {
     to_sql_checked!();
 }
 
-fn spell(value: &Value) -> String {
+fn to_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         other => match other.as_f64() {
-            // JSON Schema takes 7.0 for an integer, and the server does not. Any other number keeps
-            // its exponent: spelt out, it could have 300 digits.
+            // JSON Schema accepts 7.0 as an integer, but the server does not. Any other number keeps its exponent,
+            // because it could have 300 digits when written in full.
             Some(whole) if other.is_f64() && whole.fract() == 0.0 && whole.abs() < 1e19 => whole.to_string(),
             _ => other.to_string(),
         },
@@ -63,17 +64,17 @@ fn element(value: &Value) -> String {
     if value.is_null() {
         "NULL".into()
     } else {
-        format!("\"{}\"", spell(value).replace('\\', "\\\\").replace('"', "\\\""))
+        format!("\"{}\"", to_text(value).replace('\\', "\\\\").replace('"', "\\\""))
     }
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_a_number_that_could_be_an_integer_is_spelt_out() {
-        let spell = |json| super::spell(&serde_json::from_str(json).unwrap());
+    fn only_a_number_that_could_be_an_integer_is_written_in_full() {
+        let to_text = |json| super::to_text(&serde_json::from_str(json).unwrap());
         assert_eq!(
-            ["7.0", "-1e18", "9007199254740993", "0.25", "1e300", "1e-300"].map(spell),
+            ["7.0", "-1e18", "9007199254740993", "0.25", "1e300", "1e-300"].map(to_text),
             ["7", "-1000000000000000000", "9007199254740993", "0.25", "1e+300", "1e-300"]
         );
     }

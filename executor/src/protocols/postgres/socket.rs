@@ -1,4 +1,4 @@
-//! A socket to the server: verified TLS before the first word of the login, and a limit on all that is read.
+//! Opens a socket to the server. TLS is verified before the login starts, and the number of bytes read is limited.
 
 use std::io;
 use std::pin::Pin;
@@ -12,12 +12,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::context::{JobContext, note_hop};
 use crate::gates;
-use crate::protocols::{TargetSession, garbled};
+use crate::protocols::{TargetSession, protocol_error};
 use crate::refusal::Refusal;
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
-/// How many more bytes may be read. The driver would buffer a row of any size.
+/// How many more bytes may be read. Without this limit, the driver would buffer a row of any size.
 #[derive(Clone)]
 pub(super) struct Meter(Arc<AtomicUsize>);
 
@@ -30,11 +30,11 @@ impl Meter {
 pub(super) struct Metered<S>(S, Meter);
 
 pub(super) async fn open(
-    target: &TargetSession<'_>,
-    most_bytes: usize,
+    session: &TargetSession<'_>,
+    max_bytes: usize,
     context: &mut JobContext<'_>,
 ) -> Result<(Metered<impl AsyncRead + AsyncWrite + Send + Unpin + use<>>, Meter, Hop), Refusal> {
-    let (job, egress) = (&target.job, &target.resources.services.egress);
+    let (job, egress) = (&session.job, &session.resources.services.egress);
     let handshake = egress.prepare_tls(&job.route, job.tls_options())?.offering(&[b"postgresql"]);
     let mut socket = egress.connect_without_tls(&job.route, &mut context.timings).await?;
     let hop = socket.hop();
@@ -47,11 +47,11 @@ pub(super) async fn open(
                 "the server offers no TLS, so no password is sent; set `ssl = on` there",
             ));
         }
-        _ => return Err(garbled("what listens there is not PostgreSQL; check the port")),
+        _ => return Err(protocol_error("the server at that address is not PostgreSQL; check the port")),
     }
     let socket = handshake.run(socket, &mut context.timings).await?;
-    let stream = socket.into_stream(gates::recheck(job, None, target.resources, hop)?);
-    let meter = Meter(Arc::new(most_bytes.into()));
+    let stream = socket.into_stream(gates::recheck(job, None, session.resources, hop)?);
+    let meter = Meter(Arc::new(max_bytes.into()));
     Ok((Metered(stream, meter.clone()), meter, hop))
 }
 

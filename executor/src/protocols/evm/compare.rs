@@ -1,4 +1,6 @@
-//! Comparing answers. Clients add fields of their own, so only the standard ones are compared, and only those are passed on.
+//! Compares the responses of several nodes.
+//!
+//! Node software often adds fields of its own. So only the standard fields are compared, and only those are returned.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,48 +13,51 @@ use serde_json::{Value, json};
 
 use super::node::Response;
 
-/// Of blocks, withdrawals, transactions, receipts, logs and proofs.
+/// The standard fields of blocks, withdrawals, transactions, receipts, logs and proofs.
 const STANDARD: &str = "accessList accountProof address amount balance baseFeePerGas blobGasUsed blobVersionedHashes blockHash \
     blockNumber codeHash contractAddress cumulativeGasUsed data difficulty effectiveGasPrice excessBlobGas extraData from gas gasLimit \
     gasUsed hash index input key logIndex logs logsBloom maxFeePerBlobGas maxFeePerGas maxPriorityFeePerGas miner mixHash nonce number \
     parentBeaconBlockRoot parentHash proof r receiptsRoot requestsHash s sha3Uncles stateRoot status storageHash storageKeys storageProof \
     timestamp to topics transactionHash transactionIndex transactions transactionsRoot type uncles validatorIndex value withdrawals \
     withdrawalsRoot gasPrice authorizationList chainId v yParity blobGasPrice";
-/// An answer can hold hundreds of thousands of keys, and each is looked up.
+/// This is a set because a response can hold hundreds of thousands of keys, and each one is looked up.
 static STANDARD_FIELDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| STANDARD.split_whitespace().collect());
 
-/// For each call, the answer that a quorum gave and who gave it. None if any call has no such answer.
+/// Returns, for each call, the response that a quorum gave and the nodes that gave it. Returns `None` if any call has
+/// no such response.
 pub(super) fn winners(
-    answers: &[(usize, Vec<Response>)],
+    node_responses: &[(usize, Vec<Response>)],
     quorum: usize,
 ) -> Option<Vec<(Response, Vec<usize>)>> {
     let winner = |call: usize| {
-        let mut votes: Vec<_> = answers
+        let mut votes: Vec<_> = node_responses
             .iter()
-            .filter_map(|(node, responses)| Some((*node, normal(responses.get(call)?)?)))
+            .filter_map(|(node, responses)| Some((*node, normalize(responses.get(call)?)?)))
             .collect();
         let voters_for = |own: &Response| {
             Vec::from_iter(votes.iter().filter(|(_, other)| is_same(own, other)).map(|(node, _)| *node))
         };
-        let (place, voters) = votes
+        let (index, voters) = votes
             .iter()
             .map(|(_, own)| voters_for(own))
             .enumerate()
             .find(|(_, voters)| voters.len() >= quorum)?;
-        // A node that is behind says null in good faith, and so would make up a liar's quorum.
-        let is_denied = votes[place].1.is_null()
+        // Null never wins over a value. A lagging node honestly returns null, and would complete a lying node's
+        // quorum.
+        let is_contradicted = votes[index].1.is_null()
             && votes.iter().any(|(_, other)| matches!(other, Response::Result(_)) && !other.is_null());
-        (!is_denied).then(|| (votes.swap_remove(place).1, voters))
+        (!is_contradicted).then(|| (votes.swap_remove(index).1, voters))
     };
-    (0..answers.first()?.1.len()).map(winner).collect()
+    (0..node_responses.first()?.1.len()).map(winner).collect()
 }
 
 fn is_same(one: &Response, other: &Response) -> bool {
     matches!((one, other), (Response::Result(one), Response::Result(other)) | (Response::Error(one), Response::Error(other)) if one.get() == other.get())
 }
 
-/// Of an error, only its code and a revert's data count. Its words are each client's own.
-fn normal(response: &Response) -> Option<Response> {
+/// Normalizes a response. An error keeps only its code and a revert's data, because its message depends on the node's
+/// software.
+fn normalize(response: &Response) -> Option<Response> {
     #[derive(Deserialize)]
     struct Error<'a> {
         code: i64,
@@ -62,7 +67,7 @@ fn normal(response: &Response) -> Option<Response> {
     Some(match response {
         Response::Result(result) => {
             let mut json = String::new();
-            Standard(&mut json).deserialize(&mut serde_json::Deserializer::from_str(result.get())).ok()?;
+            Normalizer(&mut json).deserialize(&mut serde_json::Deserializer::from_str(result.get())).ok()?;
             Response::Result(RawValue::from_string(json).ok()?)
         }
         Response::Error(error) => {
@@ -83,10 +88,10 @@ fn is_hex(text: &str) -> bool {
     text.strip_prefix("0x").is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// Writes the standard form as it reads. A parsed tree could take a hundred times the answer's size.
-struct Standard<'o>(&'o mut String);
+/// Writes the normalized JSON while it reads. A parsed tree could take a hundred times the size of the response.
+struct Normalizer<'o>(&'o mut String);
 
-impl Standard<'_> {
+impl Normalizer<'_> {
     fn scalar<E>(self, value: impl Into<Value>) -> Result<(), E> {
         self.0.push_str(&value.into().to_string());
         Ok(())
@@ -101,7 +106,7 @@ impl Standard<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Standard<'_> {
+impl<'de> DeserializeSeed<'de> for Normalizer<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -109,7 +114,7 @@ impl<'de> DeserializeSeed<'de> for Standard<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Standard<'_> {
+impl<'de> Visitor<'de> for Normalizer<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -132,21 +137,21 @@ impl<'de> Visitor<'de> for Standard<'_> {
         self.scalar(number)
     }
 
-    /// In the shorter of its forms, so that an answer does not outgrow the room taken for it.
+    /// Writes the shorter notation, so that a response does not outgrow the memory that is reserved for it.
     fn visit_f64<E>(self, number: f64) -> Result<(), E> {
         let (usual, scientific) = (Value::from(number).to_string(), format!("{number:e}"));
         self.0.push_str(if scientific.len() < usual.len() { &scientific } else { &usual });
         Ok(())
     }
 
-    /// Other text keeps its case, or the redactor would not know a secret in it.
+    /// Only hex is lowercased. Other text keeps its case, or the redactor would not recognize a secret in it.
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
         if is_hex(text) { self.scalar(text.to_lowercase()) } else { self.scalar(text) }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         self.0.push('[');
-        while items.next_element_seed(Standard(self.0))?.is_some() {
+        while items.next_element_seed(Normalizer(self.0))?.is_some() {
             self.0.push(',');
         }
         self.close(']')
@@ -157,7 +162,7 @@ impl<'de> Visitor<'de> for Standard<'_> {
         while let Some(key) = fields.next_key::<String>()? {
             if STANDARD_FIELDS.contains(key.as_str()) {
                 let mut json = String::new();
-                fields.next_value_seed(Standard(&mut json))?;
+                fields.next_value_seed(Normalizer(&mut json))?;
                 kept.insert(key, json);
             } else {
                 fields.next_value::<IgnoredAny>()?;
