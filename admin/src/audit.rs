@@ -70,7 +70,7 @@ pub fn tail(
         .filter_map(|(key, wanted)| Some(format!("\"{key}\":{}", json!(wanted.as_ref()?))))
         .collect();
     let mut last = Vec::new();
-    legate_state::rewind_audit(&directories.state_dir, None, |_, line| {
+    legate_state::read_audit_backwards(&directories.state_dir, None, |_, line| {
         if needles.iter().all(|needle| memchr::memmem::find(line, needle.as_bytes()).is_some())
             && legate_state::is_audit_line(line)
         {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use legate_policy::ConfigDir;
-use legate_resolvers::Caller;
+use legate_resolvers::StoreRestrictions;
 use legate_state::Identity;
 
 /// The two directories that every command works on.
@@ -31,7 +31,7 @@ impl Directories {
 
     /// Describes a command to the secret stores. Unlike the running agent, a command may write in the config
     /// directory.
-    pub(crate) fn caller(&self) -> Caller {
-        Caller { read_only: None, identity_files: Identity::files_in(&self.state_dir).into() }
+    pub(crate) fn caller(&self) -> StoreRestrictions {
+        StoreRestrictions { read_only: None, identity_files: Identity::files_in(&self.state_dir).into() }
     }
 }

@@ -14,7 +14,7 @@ use legate_authoring::{AllowlistEdit, Enrolment, EnrolmentEdit, SaveError};
 use legate_daemon::{build_dialer, link_dialer};
 use legate_dial::{Dialer, ServiceClient};
 use legate_policy::{AgentConfig, ConfigDir, LinkUrl};
-use legate_protocol::{EnrolmentToken, LoginRefusal, Proof, PublicKey, Purpose, REFUSAL_HEADER};
+use legate_protocol::{EnrolmentToken, LoginProof, LoginRefusal, PublicKey, Purpose, REFUSAL_HEADER};
 use legate_state::{Audit, Author, Identity, StateDir};
 use serde_json::json;
 
@@ -154,7 +154,7 @@ async fn register(
     token: &EnrolmentToken,
     key: PublicKey,
 ) -> anyhow::Result<()> {
-    let jwt = Proof::sign(&token.key, &token.agent, Purpose::Enrol(key), unix_seconds())?;
+    let jwt = LoginProof::sign(&token.key, &token.agent, Purpose::Enrol(key), unix_seconds())?;
     let mut bearer = HeaderValue::try_from(["Bearer ", &jwt].concat())?;
     bearer.set_sensitive(true);
     let url = config.control_plane.url.enrolment_url();

@@ -103,7 +103,8 @@ pub async fn explain_job<'a>(
     let mut call = local_call(Some(job.connection.to_owned()), job.consumer.into(), Task::Http(http))?;
     call.job.device = job.device.map(Into::into);
 
-    let (facts, passed) = legate_executor::rehearse(policy, &pins, directories.own_listener(), &call, addresses).await;
+    let (facts, passed) =
+        legate_executor::dry_run_job(policy, &pins, directories.own_listener(), &call, addresses).await;
     let refusal = passed.as_ref().err().map(|(failure, _)| (gate_of(failure), failure.code));
     let target =
         facts.origin.zip(facts.path).and_then(|(origin, path)| RequestUrl::parse(&(origin + &path)).ok());

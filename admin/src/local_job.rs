@@ -7,7 +7,7 @@ use legate_daemon::{Setup, build_dialer_and_stores};
 use legate_executor::{Call, Finished};
 use legate_policy::Connection;
 use legate_protocol::{Budget, HttpRequest, Job, JobId, Outcome, Task};
-use legate_state::{Journal, Share, StateDir};
+use legate_state::{Journal, ReplicaShare, StateDir};
 use serde_json::Value;
 
 use crate::audit::admin_name;
@@ -38,12 +38,12 @@ pub async fn run(call: &Call, directories: &Directories) -> anyhow::Result<Finis
 }
 
 async fn execute(call: &Call, setup: Setup, directories: &Directories) -> anyhow::Result<Finished> {
-    let mut memory = Budget::new(setup.config.limits.memory.0).empty_lease();
+    let mut memory = Budget::new(setup.config.limits.memory.0).empty_reservation();
     let (state, own_listener) = (StateDir::create(&directories.state_dir)?, setup.config.observe.listen());
     let executor = setup.into_executor(
         &state,
         Journal::unsaved(),
-        Share::WHOLE,
+        ReplicaShare::WHOLE,
         own_listener,
         Box::new(|_, _, _| ()),
     )?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use legate_daemon::{AdminRequest, Replica, Status, send_request};
 use legate_policy::Paused;
-use legate_state::{Journal, Pause, StateDir};
+use legate_state::{Journal, KillSwitchFile, StateDir};
 use serde_json::json;
 
 use crate::{Directories, audit, reload};
@@ -36,7 +36,7 @@ pub async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<Ou
         );
         return Ok(Outcome { is_effective: false, message, warnings: Vec::new() });
     }
-    let pause = Pause::of(&state);
+    let pause = KillSwitchFile::of(&state);
     pause.set(wanted)?;
     reload::apply_changes(directories).await;
 
@@ -104,5 +104,5 @@ fn resumed(is_paused_by_file: bool, is_still_paused: bool, others: Option<String
 pub(crate) fn by_command(directories: &Directories) -> Paused {
     let folder = &directories.state_dir;
     let state = folder.is_dir().then(|| StateDir::create(folder).ok()).flatten();
-    state.map_or(Paused::Nothing, |state| Pause::of(&state).get())
+    state.map_or(Paused::Nothing, |state| KillSwitchFile::of(&state).get())
 }

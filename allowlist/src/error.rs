@@ -62,10 +62,10 @@ impl UrlError {
 /// A value that cannot be parsed. The message names the cause, and shows how to write the value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct SpellingError(pub(crate) String);
+pub struct ParseError(pub(crate) String);
 
-/// Formats a [`SpellingError`].
+/// Formats a [`ParseError`].
 macro_rules! parse_error {
-    ($($message:tt)+) => { $crate::error::SpellingError(format!($($message)+)) };
+    ($($message:tt)+) => { $crate::error::ParseError(format!($($message)+)) };
 }
 pub(crate) use parse_error;

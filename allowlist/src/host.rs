@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Deref;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, parse_error};
+use crate::error::{ParseError, parse_error};
 
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
@@ -50,9 +50,9 @@ impl Host {
 }
 
 impl FromStr for Host {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let bare_ipv6 = text.parse::<Ipv6Addr>().ok().map(|address| Self::Address(address.into()));
         bare_ipv6.or_else(|| Self::from_url(text)).ok_or_else(|| {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, parse_error};
+use crate::error::{ParseError, parse_error};
 use crate::host::{Host, HostName};
 use crate::port::parse_port;
 
@@ -42,9 +42,9 @@ impl HostPattern {
 }
 
 impl FromStr for HostPattern {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let pattern = Self::read(text).ok_or_else(|| diagnose(text))?;
         // An IPv4 range such as `10.0.0.9-10` is also a well-formed name. The decoded pattern is checked too,
@@ -61,7 +61,7 @@ impl fmt::Display for HostPattern {
     }
 }
 
-fn diagnose(text: &str) -> SpellingError {
+fn diagnose(text: &str) -> ParseError {
     // Messages quote only the host, because a pasted URL may contain a password or a token.
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
     let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();

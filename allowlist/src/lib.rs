@@ -45,14 +45,14 @@ mod verdict;
 
 pub use address::AddressClass;
 pub use allowlist::{Admitted, Allowlist};
-pub use error::{SpellingError, UrlError};
+pub use error::{ParseError, UrlError};
 pub use host::{Host, HostName};
 pub use host_pattern::HostPattern;
 pub use method::Method;
 pub use nearest::{Miss, Nearest};
 pub use network::Network;
 pub use origin::{Origin, Scheme};
-pub use origin_rules::Bearing;
+pub use origin_rules::ApplicableRule;
 pub use path::Path;
 pub use path_pattern::PathPattern;
 pub use port::PortRange;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, parse_error};
+use crate::error::{ParseError, parse_error};
 
 /// A method that a job may use. Other methods, such as CONNECT and TRACE, cannot be represented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,9 +45,9 @@ impl Method {
 }
 
 impl FromStr for Method {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         Self::ALL.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
             parse_error!(

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use ipnet::{IpNet, ip_mask_to_prefix};
 
 use crate::address::Destination;
-use crate::error::{SpellingError, parse_error};
+use crate::error::{ParseError, parse_error};
 use crate::host_pattern::HostPattern;
 use crate::port::parse_digits;
 
@@ -49,7 +49,7 @@ impl Network {
         }
     }
 
-    fn from_cidr(address: &str, prefix: &str) -> Result<Self, SpellingError> {
+    fn from_cidr(address: &str, prefix: &str) -> Result<Self, ParseError> {
         let address = parse_address(address)?;
         let full = if address.is_ipv4() { 32 } else { 128 };
         let Some(block) = parse_digits(prefix).and_then(|length| IpNet::new(address, length).ok()) else {
@@ -73,7 +73,7 @@ impl Network {
         Ok(Self::between(address, block.broadcast()))
     }
 
-    fn from_range(first: IpAddr, last: &str) -> Result<Self, SpellingError> {
+    fn from_range(first: IpAddr, last: &str) -> Result<Self, ParseError> {
         if let (IpAddr::V4(first), Some(octet)) = (first, parse_digits(last)) {
             let [a, b, c, _] = first.octets();
             let last = Ipv4Addr::new(a, b, c, octet);
@@ -103,9 +103,9 @@ impl Network {
 }
 
 impl FromStr for Network {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         if text.contains("://") {
             return Err(parse_error!(
@@ -128,11 +128,11 @@ fn is_name(text: &str) -> bool {
     text.parse::<HostPattern>().is_ok()
 }
 
-fn parse_address(text: &str) -> Result<IpAddr, SpellingError> {
+fn parse_address(text: &str) -> Result<IpAddr, ParseError> {
     text.parse().map_err(|_| diagnose_address(text))
 }
 
-fn diagnose_address(text: &str) -> SpellingError {
+fn diagnose_address(text: &str) -> ParseError {
     let fixed = text.trim_end_matches(".*");
     let octets: Option<Vec<u8>> = fixed.split('.').map(parse_digits).collect();
     match octets.as_deref() {

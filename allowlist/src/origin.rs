@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::error::{SpellingError, UrlError, parse_error};
+use crate::error::{ParseError, UrlError, parse_error};
 use crate::host::Host;
 use crate::port::parse_port;
 
@@ -48,9 +48,9 @@ impl Scheme {
 }
 
 impl FromStr for Scheme {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         Self::read(text)
             .ok_or_else(|| parse_error!("`{text}` is not a supported scheme; write `https` or `http`"))
@@ -125,10 +125,10 @@ impl Origin {
 }
 
 impl FromStr for Origin {
-    type Err = SpellingError;
+    type Err = ParseError;
 
     /// Errors never quote the text, because a pasted URL may contain a password or a token.
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         const EXAMPLE: &str = "`https://api.corp.example:8443`";
         let text = text.trim();
         Err(match Self::split_from(text) {

@@ -10,7 +10,7 @@ use crate::{Allowlist, Host, Method, Origin, Path, PathPattern, Scheme};
 /// A rule that covers some requests to an origin.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Bearing<'a> {
+pub struct ApplicableRule<'a> {
     /// The rule's name.
     pub rule: &'a str,
     /// The methods that the rule covers. An empty list means all methods.
@@ -19,7 +19,7 @@ pub struct Bearing<'a> {
     pub paths: &'a [PathPattern],
 }
 
-impl Bearing<'_> {
+impl ApplicableRule<'_> {
     /// Whether the rule covers this method and this path. The path must match exactly.
     pub fn covers(&self, method: Option<Method>, path: Option<&Path>) -> bool {
         (self.methods.is_empty() || method.is_some_and(|method| self.methods.contains(&method)))
@@ -28,7 +28,7 @@ impl Bearing<'_> {
     }
 }
 
-impl<'a> From<&'a Rule> for Bearing<'a> {
+impl<'a> From<&'a Rule> for ApplicableRule<'a> {
     fn from(rule: &'a Rule) -> Self {
         Self { rule: &rule.name, methods: &rule.conditions.methods, paths: &rule.conditions.paths }
     }
@@ -37,7 +37,7 @@ impl<'a> From<&'a Rule> for Bearing<'a> {
 impl Allowlist {
     /// The allow rules that allow some request to `origin` when it resolves to `addresses`. If `addresses` is
     /// empty, returns the rules that name the origin's host.
-    pub fn openings(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<Bearing<'_>> {
+    pub fn allow_rules_for(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<ApplicableRule<'_>> {
         let is_plain = origin.scheme() == Scheme::Http;
         let allows = |rule: &Rule, to: Destination| match to.class {
             AddressClass::Forbidden => false,
@@ -61,11 +61,11 @@ impl Allowlist {
                 && conditions.has_port(origin.port())
                 && !conditions.has_expired()
         };
-        self.allow_rules().filter(fits).filter(matches_target).map(Bearing::from).collect()
+        self.allow_rules().filter(fits).filter(matches_target).map(ApplicableRule::from).collect()
     }
 
     /// The deny rules that deny some request to `origin` at every one of `addresses`.
-    pub fn closings(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<Bearing<'_>> {
+    pub fn deny_rules_for(&self, origin: &Origin, addresses: &[IpAddr]) -> Vec<ApplicableRule<'_>> {
         let contains_address = |rule: &Rule, to: Destination| {
             rule.networks.iter().any(|network| network.contains(to.effective) || network.contains(to.written))
         };
@@ -74,7 +74,7 @@ impl Allowlist {
                 && addresses.iter().all(|&address| contains_address(rule, Destination::of(address)));
             rule.conditions.has_port(origin.port()) && (names_host(rule, origin) || contains_all)
         };
-        self.deny_rules().iter().filter(denies).map(Bearing::from).collect()
+        self.deny_rules().iter().filter(denies).map(ApplicableRule::from).collect()
     }
 }
 

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, parse_error};
+use crate::error::{ParseError, parse_error};
 use crate::path::{Path, fold_segment, format_stems, split_folded};
 
 /// A path with wildcards. `*` matches one whole segment. A final `**` matches the rest of the path, which may
@@ -75,7 +75,7 @@ impl PathPattern {
     }
 
     /// Whether this pattern loosely matches some plain variant of a path that `other` matches exactly.
-    pub fn meets_loosely(&self, other: &Self) -> bool {
+    pub fn overlaps_loosely(&self, other: &Self) -> bool {
         let meets = |theirs: &[Segment]| self.loose.iter().any(|own| shared(own, theirs).is_some());
         let meets_without_suffix = |theirs: &[Segment]| match theirs {
             [parents @ .., Segment::Literal(last)]
@@ -203,9 +203,9 @@ where
 }
 
 impl FromStr for PathPattern {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let path = text.split(['?', '#']).next().unwrap_or_default();
         if !text.starts_with('/') {
@@ -225,7 +225,7 @@ impl FromStr for PathPattern {
 }
 
 /// Refuses unsupported wildcards. If they were parsed as literals, a deny rule would silently match nothing.
-fn check_wildcards(text: &str) -> Result<(), SpellingError> {
+fn check_wildcards(text: &str) -> Result<(), ParseError> {
     let mut segments = text.split('/').peekable();
     while let Some(segment) = segments.next() {
         if segment == "**" && segments.peek().is_some() {

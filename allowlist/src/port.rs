@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SpellingError, parse_error};
+use crate::error::{ParseError, parse_error};
 
 /// One port, `443`, or an inclusive range, `9090-9099`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,9 +31,9 @@ impl PortRange {
 }
 
 impl FromStr for PortRange {
-    type Err = SpellingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, SpellingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (parse_port(first.trim()), parse_port(last.trim())) {

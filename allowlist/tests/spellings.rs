@@ -8,7 +8,7 @@ use std::str::FromStr;
 use legate_allowlist::*;
 
 #[track_caller]
-fn reads<T: FromStr<Err = SpellingError> + Display + Debug + PartialEq>(table: &[(&str, &str)]) {
+fn reads<T: FromStr<Err = ParseError> + Display + Debug + PartialEq>(table: &[(&str, &str)]) {
     for (written, canonical) in table {
         let value: T = written.parse().unwrap();
         assert_eq!(value.to_string(), *canonical);
@@ -17,7 +17,7 @@ fn reads<T: FromStr<Err = SpellingError> + Display + Debug + PartialEq>(table: &
 }
 
 #[track_caller]
-fn refuses<T: FromStr<Err = SpellingError> + Debug>(table: &[(&str, &str)]) {
+fn refuses<T: FromStr<Err = ParseError> + Debug>(table: &[(&str, &str)]) {
     for (written, advice) in table {
         let message = written.parse::<T>().unwrap_err().to_string();
         assert!(message.contains(advice), "{written}: {message}");

@@ -239,8 +239,8 @@ proptest! {
 
             // The rules that the admin is shown never hide a request that is allowed.
             let found = address.as_slice();
-            let is_shown = list.openings(&origin, found).iter().any(|opening| Some(opening.rule) == verdict.rule());
-            let is_closed = list.closings(&origin, found).iter().any(|deny| deny.methods.is_empty() && deny.paths.is_empty());
+            let is_shown = list.allow_rules_for(&origin, found).iter().any(|opening| Some(opening.rule) == verdict.rule());
+            let is_closed = list.deny_rules_for(&origin, found).iter().any(|deny| deny.methods.is_empty() && deny.paths.is_empty());
             prop_assert!(!allowed || is_shown && !is_closed, "{:?}", call);
 
             let hopeless = deny.iter().any(|rule| rule.denies(Call { address: None, ..call }))
@@ -267,7 +267,7 @@ proptest! {
         let (one, other): (PathPattern, PathPattern) = (one.parse().unwrap(), other.parse().unwrap());
         let shared = one.shared_with(&other);
         for path in paths.iter().map(|path| path.parse::<Path>().unwrap()).filter(|path| one.matches(path) && other.matches(path)) {
-            prop_assert!(shared.as_ref().is_some_and(|shared| shared.matches(&path)) && one.meets_loosely(&other), "{}", path);
+            prop_assert!(shared.as_ref().is_some_and(|shared| shared.matches(&path)) && one.overlaps_loosely(&other), "{}", path);
         }
     }
 

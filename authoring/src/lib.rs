@@ -18,5 +18,5 @@ pub use edit::{
 };
 pub use import::{Condition, Import, Selected, Selection};
 pub use proposal::{Change, KnownProvider, Objection, Proposal, Terms, read_import};
-pub use reachability::{Passage, passage};
+pub use reachability::{Reachability, reachability};
 pub use warnings::warnings;

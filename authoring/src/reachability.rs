@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use legate_allowlist::{Bearing, Method, Origin, PathPattern};
+use legate_allowlist::{ApplicableRule, Method, Origin, PathPattern};
 
 use legate_policy::{Class, Connection, Policy};
 
@@ -15,7 +15,7 @@ use crate::named_writes::named_writes;
 /// The rules that decide whether a connection reaches one origin.
 #[derive(Debug, Default)]
 #[non_exhaustive]
-pub struct Passage<'a> {
+pub struct Reachability<'a> {
     /// Each allow rule that admits some job, with the highest class of those jobs.
     pub ways: Vec<(&'a str, Class)>,
     /// The deny rule that blocks the whole origin, if there is one.
@@ -25,20 +25,20 @@ pub struct Passage<'a> {
 }
 
 /// Finds the rules that apply to `origin`, which either resolves to `addresses` or is the named `device`.
-pub fn passage<'a>(
+pub fn reachability<'a>(
     policy: &'a Policy,
     connection: &Connection,
     origin: &Origin,
     addresses: &[IpAddr],
     device: Option<&'a str>,
-) -> Passage<'a> {
-    let closings = policy.allowlist().closings(origin, addresses);
+) -> Reachability<'a> {
+    let closings = policy.allowlist().deny_rules_for(origin, addresses);
     if let Some(total) = closings.iter().find(|deny| deny.methods.is_empty() && deny.paths.is_empty()) {
-        return Passage { closed_by: Some(total.rule), ..Passage::default() };
+        return Reachability { closed_by: Some(total.rule), ..Reachability::default() };
     }
     // Thousands of rules often share a few scopes.
     let mut known = HashMap::new();
-    let through = |Bearing { rule, methods, paths, .. }| {
+    let through = |ApplicableRule { rule, methods, paths, .. }| {
         Some((
             rule,
             (*known
@@ -48,9 +48,11 @@ pub fn passage<'a>(
     };
     let ways = match device {
         Some(name) => Vec::from_iter(highest_class_within(connection, &[], &[]).map(|class| (name, class))),
-        None => policy.allowlist().openings(origin, addresses).into_iter().filter_map(through).collect(),
+        None => {
+            policy.allowlist().allow_rules_for(origin, addresses).into_iter().filter_map(through).collect()
+        }
     };
-    Passage { ways, closed_by: None, narrowed_by: closings.iter().map(|deny| deny.rule).collect() }
+    Reachability { ways, closed_by: None, narrowed_by: closings.iter().map(|deny| deny.rule).collect() }
 }
 
 /// Returns the highest class that a job within these methods and paths can have. An empty list means all.
@@ -77,7 +79,7 @@ fn highest_class_within(connection: &Connection, methods: &[Method], paths: &[Pa
         for (class, region) in by_action.chain(raw) {
             let is_met = |(handled, pattern, _): &&(Method, &PathPattern, Class)| {
                 (*handled == method || (*handled, method) == (Method::Get, Method::Head))
-                    && pattern.meets_loosely(&region)
+                    && pattern.overlaps_loosely(&region)
             };
             classes.push(writes.iter().filter(is_met).map(|(.., class)| *class).fold(class, Class::max));
         }

@@ -100,7 +100,7 @@ impl Client {
 #[cfg(test)]
 mod tests {
     use legate_dial::Trust;
-    use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, Release};
+    use legate_protocol::{ApproverSignature, BrokenJob, Frame, Job, JobId, Propose};
     use parking_lot::Mutex;
     use tokio::sync::watch;
     use tokio::time::sleep;
@@ -127,7 +127,7 @@ mod tests {
         fn cancel(&self, _: &JobId) {}
         fn ack(&self, _: &JobId) {}
         fn propose(&self, _: Propose, _: &[u8], _: &Link) {}
-        fn release(&self, _: &Release, _: &Link) {}
+        fn release(&self, _: &ApproverSignature, _: &Link) {}
     }
 
     fn client(keys: &watch::Sender<Vec<legate_protocol::PublicKey>>) -> Client {

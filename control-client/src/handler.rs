@@ -1,6 +1,6 @@
 //! The interface between the link and the rest of the agent.
 
-use legate_protocol::{BrokenJob, Frame, Job, JobId, Propose, Release, SigningKey};
+use legate_protocol::{ApproverSignature, BrokenJob, Frame, Job, JobId, Propose, SigningKey};
 use zeroize::Zeroizing;
 
 use crate::{Link, LinkError};
@@ -38,5 +38,5 @@ pub trait Handler: Sync {
     /// The control plane proposes a connection. `body` is the connection's JSON.
     fn propose(&self, propose: Propose, body: &[u8], link: &Link);
     /// The control plane delivers an approver's signature.
-    fn release(&self, release: &Release, link: &Link);
+    fn release(&self, release: &ApproverSignature, link: &Link);
 }

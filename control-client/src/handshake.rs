@@ -9,8 +9,8 @@ use http::HeaderValue;
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, USER_AGENT};
 use legate_dial::Dialer;
 use legate_protocol::{
-    AgentRecord, FRAGMENT_BYTES, Frames, Hello, KeyAgreement, LinkMac, MAX_MESSAGE_BYTES, PlaneRecord, Proof,
-    Purpose, SUBPROTOCOL, SigningKey, Verifier, Welcome,
+    AgentRecord, FRAGMENT_BYTES, Frames, Hello, KeyAgreement, LinkMac, LoginProof, MAX_MESSAGE_BYTES,
+    PlaneRecord, Purpose, SUBPROTOCOL, SigningKey, Verifier, Welcome,
 };
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
@@ -56,7 +56,7 @@ pub(crate) async fn open(
 fn sign_login(key: &SigningKey, agent: &str) -> Result<(Zeroizing<Vec<u8>>, KeyAgreement), LinkError> {
     let agreement = KeyAgreement::generate().map_err(|error| LinkError::Token(error.to_string()))?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    let jwt = Proof::sign(key, agent, Purpose::Link(Some(agreement.share())), now)
+    let jwt = LoginProof::sign(key, agent, Purpose::Link(Some(agreement.share())), now)
         .map_err(|error| LinkError::Token(error.to_string()))?;
     Ok((Zeroizing::new(jwt.as_bytes().to_vec()), agreement))
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use legate_protocol::{Frame, Lease, Welcome};
+use legate_protocol::{Frame, Reservation, Welcome};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -19,7 +19,7 @@ pub struct Outgoing {
     /// The record.
     pub frame: Frame,
     /// The record's reservation from the memory budget.
-    pub memory: Option<Arc<Lease>>,
+    pub memory: Option<Arc<Reservation>>,
 }
 
 /// A handle to one link. The handle stays usable after the link has ended, but then sends nothing.

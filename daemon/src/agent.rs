@@ -89,7 +89,7 @@ impl Agent {
             paused: paused >= Paused::Writes,
             reads_paused: paused == Paused::All,
             replica: self.replica.clone(),
-            needs_link: self.executor.needing_a_link(),
+            needs_link: self.executor.connections_to_relink(),
             changed_tools: self.executor.changed_tools(),
             first_use_pins: self.config.first_use_pins,
             link,

@@ -93,7 +93,8 @@ async fn retire_first_use_pin(device: &Device, executor: &Executor, state: &Stat
 }
 
 async fn pin(device: &Device, executor: &Executor, state: &StateDir) -> anyhow::Result<()> {
-    let shown = executor.services().egress.first_contact(executor.policy().allowlist(), &device.origin).await?;
+    let shown =
+        executor.services().egress.first_contact(executor.policy().allowlist(), &device.origin).await?;
     let still_there =
         executor.policy().devices().get(&device.name).is_some_and(|now| now.origin == device.origin);
     ensure!(still_there, "the device's entry in the allowlist changed during the handshake");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use legate_executor::Executor;
 use legate_policy::Replicas;
-use legate_state::{Share, StateDir};
+use legate_state::{ReplicaShare, StateDir};
 use serde::{Deserialize, Serialize};
 
 /// This variable holds a number, or a name that ends in a number, such as the name of a StatefulSet's pod.
@@ -16,7 +16,7 @@ const MAX_LISTED_NAMES: usize = 10;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Replica {
     #[serde(flatten)]
-    pub(crate) share: Share,
+    pub(crate) share: ReplicaShare,
     /// The part of the replica's name before the number.
     name_prefix: String,
     /// Whether the state directory is persistent.
@@ -33,7 +33,7 @@ impl Replica {
             format!("{VARIABLE} must end in this replica's number, such as 0 or legate-0")
         })?;
         Ok(Self {
-            share: Share { count: replicas.count, index },
+            share: ReplicaShare { count: replicas.count, index },
             name_prefix: prefix.into(),
             state_lasts: replicas.state_lasts,
         })
@@ -79,7 +79,7 @@ impl Replica {
     /// Returns a warning if this replica's number is `count` or more. Such a replica has no share of any
     /// limit.
     pub fn attention(&self) -> Option<String> {
-        let Share { count, index } = self.share;
+        let ReplicaShare { count, index } = self.share;
         index.filter(|&index| index >= count.get()).map(|index| {
             format!("replica {index} has no share of any standing limit; raise `count` under [replicas] from {count}")
         })

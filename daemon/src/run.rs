@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use legate_policy::{AgentConfig, ConfigDir};
-use legate_resolvers::Caller;
+use legate_resolvers::StoreRestrictions;
 use legate_state::{Identity, Journal, StateDir};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -67,8 +67,10 @@ async fn run_agent(
 ) -> anyhow::Result<()> {
     let directory = ConfigDir::new(config_dir);
     let watch = Watch::start(&directory, state_dir);
-    let caller =
-        Caller { read_only: Some(config_dir.into()), identity_files: Identity::files_in(state_dir).into() };
+    let caller = StoreRestrictions {
+        read_only: Some(config_dir.into()),
+        identity_files: Identity::files_in(state_dir).into(),
+    };
     let setup = Setup::load(&directory, &caller)?;
     let state = StateDir::create(state_dir)?;
     let _lock = state.lock()?;
@@ -79,8 +81,7 @@ async fn run_agent(
     let agent = Agent::new(setup, watch, &state, port.as_ref(), sandbox)?;
     agent.replica.claim_share(agent.config.replicas, stopped_for, &agent.executor, &state).await;
     let services = agent.executor.services();
-    let client =
-        link_client(&agent.config, &dialer, services.journal.instance(), agent.reloader.keys());
+    let client = link_client(&agent.config, &dialer, services.journal.instance(), agent.reloader.keys());
     let copier = agent
         .config
         .audit

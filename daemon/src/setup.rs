@@ -7,8 +7,8 @@ use legate_dial::{Dialer, Trust};
 use legate_egress::Egress;
 use legate_executor::{Executor, Observer, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
-use legate_resolvers::{Caller, Stores};
-use legate_state::{Audit, Author, Journal, Pause, Pins, Share, StateDir};
+use legate_resolvers::{StoreRestrictions, Stores};
+use legate_state::{Audit, Author, Journal, KillSwitchFile, Pins, ReplicaShare, StateDir};
 
 /// The parts that can be built without the network or the state directory.
 pub struct Setup {
@@ -24,7 +24,7 @@ pub struct Setup {
 
 impl Setup {
     /// Loads every file, and builds the dialer and the stores.
-    pub fn load(directory: &ConfigDir, caller: &Caller) -> Result<Self, Problems> {
+    pub fn load(directory: &ConfigDir, caller: &StoreRestrictions) -> Result<Self, Problems> {
         let (config, policy) = directory.load()?;
         let (dialer, stores) = build_dialer_and_stores(directory, &config, caller)?;
         Ok(Self { config, policy, dialer, stores: stores.into() })
@@ -35,7 +35,7 @@ impl Setup {
         self,
         state: &StateDir,
         journal: Arc<Journal>,
-        share: Share,
+        share: ReplicaShare,
         own_listener: Option<SocketAddr>,
         observer: Observer,
     ) -> anyhow::Result<Executor> {
@@ -53,7 +53,7 @@ impl Setup {
             pins,
             observer,
         };
-        Ok(Executor::new(self.policy, &self.config, services, Pause::of(state), share)?)
+        Ok(Executor::new(self.policy, &self.config, services, KillSwitchFile::of(state), share)?)
     }
 }
 
@@ -61,7 +61,7 @@ impl Setup {
 pub fn build_dialer_and_stores(
     directory: &ConfigDir,
     config: &AgentConfig,
-    caller: &Caller,
+    caller: &StoreRestrictions,
 ) -> Result<(Dialer, Stores), Problem> {
     let dialer = build_dialer(directory, config)?;
     let stores = Stores::new(config, &dialer, caller).map_err(|error| problem(directory, error))?;

@@ -19,4 +19,6 @@ pub use service::{ServiceClient, ServiceError};
 pub use small_file::{read_small_file, read_small_file_now};
 pub use stream::Stream;
 pub use tcp::connect;
-pub use tls::{Bundle, Identity, IdentityFiles, Pin, Shown, TlsClient, Trust, TrustError, Unpinned};
+pub use tls::{
+    Bundle, Identity, IdentityFiles, PeerCertificate, PendingPinCheck, Pin, TlsClient, Trust, TrustError,
+};

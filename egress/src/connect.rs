@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use legate_allowlist::{Admitted, Allowlist, Method, Origin, Request, Scheme};
-use legate_dial::{Dialer, Identity, Shown, Stream, TlsClient, Unpinned};
+use legate_dial::{Dialer, Identity, PeerCertificate, PendingPinCheck, Stream, TlsClient};
 use legate_policy::{Connection, Rules};
 use legate_state::Pins;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -61,6 +61,15 @@ impl Egress {
     /// Calls [`admit()`](crate::admit()) with this agent's pins and listener.
     pub async fn admit(&self, allowlist: &Allowlist, target: Target<'_>) -> Result<Route, EgressError> {
         admit::admit(allowlist, target, &self.pins, self.own_listener).await
+    }
+
+    /// Calls [`first_contact`] with this agent's listener.
+    pub async fn first_contact(
+        &self,
+        allowlist: &Allowlist,
+        origin: &Origin,
+    ) -> Result<PeerCertificate, EgressError> {
+        first_contact(allowlist, origin, self.own_listener).await
     }
 
     /// Opens a socket along `route`. It has TLS if the origin is `https` or a device.
@@ -142,12 +151,12 @@ pub async fn first_contact(
     allowlist: &Allowlist,
     origin: &Origin,
     own_listener: Option<SocketAddr>,
-) -> Result<Shown, EgressError> {
+) -> Result<PeerCertificate, EgressError> {
     let root = "/".parse().ok();
     let request = Request { origin, method: Some(Method::Get), path: root.as_ref() };
     let admitted = admit::admit_addresses(allowlist, request, Some(""), &[], own_listener).await?;
     let (stream, address) = connect_directly(&admitted).await?;
-    Ok(Unpinned::handshake(stream, address.ip(), None, None).await?.shown)
+    Ok(PendingPinCheck::handshake(stream, address.ip(), None, None).await?.shown)
 }
 
 async fn connect_directly(admitted: &Admitted) -> Result<(Stream, SocketAddr), EgressError> {
@@ -156,8 +165,8 @@ async fn connect_directly(admitted: &Admitted) -> Result<(Stream, SocketAddr), E
 
 impl TlsHandshake<'_> {
     /// Offers `protocols` by ALPN in place of HTTP. The session is never resumed, so a certificate is always shown.
-    pub fn offering(self, protocols: &[&[u8]]) -> Self {
-        Self { client: self.client.offering(protocols), ..self }
+    pub fn with_alpn(self, protocols: &[&[u8]]) -> Self {
+        Self { client: self.client.with_alpn(protocols), ..self }
     }
 
     /// Runs the handshake, and returns the socket with TLS.
@@ -182,8 +191,9 @@ impl TlsHandshake<'_> {
     /// Returns the stream, and when the device's certificate expires.
     async fn with_device(&self, device: &PinnedDevice, stream: Stream) -> Result<(Stream, i64), EgressError> {
         let &PinnedDevice { ref name, address, pin } = device;
-        let handshake = Unpinned::handshake(stream, address, Some(pin), self.identity.as_ref()).await?;
-        self.pins.note_shown(name, pin, handshake.shown.like(pin));
+        let handshake =
+            PendingPinCheck::handshake(stream, address, Some(pin), self.identity.as_ref()).await?;
+        self.pins.note_shown(name, pin, handshake.shown.fingerprint_like(pin));
         let expires_at = handshake.shown.ends_at;
         let mismatch = |presented| EgressError::PinMismatch { device: name.clone(), pinned: pin, presented };
         Ok((handshake.accept(pin).map_err(mismatch)?, expires_at))

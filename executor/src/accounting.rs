@@ -50,7 +50,8 @@ pub(crate) async fn finish(
     let had_effect = sent != Sent::No || has_called_target || outcome.is_ok();
     // Refunds for unsent writes are limited. Otherwise the platform could fill the space for evidence with writes
     // that it cancels just before they are sent.
-    let is_refundable = sent == Sent::No && (!journalled || resources.services.audit.excuse_unsent_write());
+    let is_refundable =
+        sent == Sent::No && (!journalled || resources.services.audit.allow_unsent_write_refund());
     if is_refundable {
         resources.rate_limits.refund_standing(&mut charges);
     }
@@ -100,7 +101,8 @@ pub(crate) async fn finish(
 /// During a flood of refusals, the audit log only counts them. Callers then pass no `failure`, so that the flood
 /// stays out of the log too.
 fn report(resources: &Resources, id: &JobId, job: Option<&Job>, facts: &JobFacts, failure: Option<&str>) {
-    let known = facts.connection.as_deref().filter(|name| resources.policy.borrow().grant(name).is_some());
+    let known =
+        facts.connection.as_deref().filter(|name| resources.policy.borrow().connection_state(name).is_some());
     (resources.services.observer)(known.unwrap_or_default(), job, facts);
     if let Some(detail) = failure {
         tracing::info!(job = %id, code = %facts.outcome.unwrap_or_default(), "job failed: {}", Inert(detail));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::Timestamp;
 use legate_policy::{Approver, Connection};
-use legate_protocol::{Challenge, Code, Release};
+use legate_protocol::{ApproverSignature, Challenge, Code};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -42,7 +42,7 @@ pub struct WaitingWrite {
 
 /// What the platform is told when a write begins to wait.
 #[derive(Clone, Debug)]
-pub struct Notice {
+pub struct ApprovalNotice {
     /// See [`WaitingWrite::code`].
     pub code: String,
     /// The time at which the write is denied, if nobody has decided by then.
@@ -82,7 +82,7 @@ struct Queue {
 /// A write's slot in the queue. Dropping this value removes the write from the queue.
 pub(crate) struct QueueEntry<'a> {
     queue: &'a ApprovalQueue,
-    pub(crate) notice: Notice,
+    pub(crate) notice: ApprovalNotice,
     pub(crate) decision: oneshot::Receiver<Decision>,
 }
 
@@ -111,7 +111,7 @@ impl ApprovalQueue {
     }
 
     /// Approves a write if an approver has signed exactly that write. The error is the reason that the platform gets.
-    pub fn release(&self, release: &Release) -> Result<(), &'static str> {
+    pub fn apply_signature(&self, release: &ApproverSignature) -> Result<(), &'static str> {
         let entries = &mut self.0.lock().entries;
         let index =
             entries.iter().position(|entry| entry.write.request.id == release.id).ok_or("not_waiting")?;
@@ -185,7 +185,7 @@ impl ApprovalQueue {
             request,
         };
         queue.entries.push(Entry { write, connection: connection.clone(), bad_signatures: 0, decided });
-        Ok(QueueEntry { queue: self, notice: Notice { code, until, challenge }, decision })
+        Ok(QueueEntry { queue: self, notice: ApprovalNotice { code, until, challenge }, decision })
     }
 
     fn take(&self, code: &str) -> Option<Entry> {

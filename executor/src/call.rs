@@ -6,10 +6,10 @@ use bytes::Bytes;
 use legate_protocol::{Audience, Job, Outcome};
 use legate_redact::{Redact, Redacted, Redactor};
 
-use crate::approvals::Notice;
+use crate::approvals::ApprovalNotice;
 
 /// A callback that runs each time the job starts to wait for a person's approval.
-pub type OnWait<'a> = &'a (dyn Fn(Notice) + Sync);
+pub type OnWait<'a> = &'a (dyn Fn(ApprovalNotice) + Sync);
 
 /// A job as it arrived.
 pub struct Call {

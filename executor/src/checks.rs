@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use legate_allowlist::Scheme;
 use legate_egress::{ClientCertificate, Hop, Timings, TlsOptions};
 use legate_policy::Inert;
-use legate_protocol::{Check, CheckKind, Code, Lease, MAX_PARSED_BYTES, parsed_size};
+use legate_protocol::{Check, CheckKind, Code, MAX_PARSED_BYTES, Reservation, parsed_size};
 use legate_redact::{Redact, Redacted, Redactor, json_at};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ pub(crate) async fn run(
     job: WithinLimits<'_>,
     resources: &Resources,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     let mut observation = Observation::default();
     let observe = async {
@@ -109,7 +109,7 @@ async fn check_http(
     permit: Permit<'_>,
     resources: &Resources,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
     observation: &mut Observation,
 ) -> Result<(), Refusal> {
     let request = gates::add_credential(permit, resources).await?;
@@ -137,7 +137,7 @@ async fn check_socket(
     permit: &Permit<'_>,
     resources: &Resources,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
     observation: &mut Observation,
 ) -> Result<(), Refusal> {
     let (services, wants_tls) = (&resources.services, check.kind == CheckKind::Tls);
@@ -151,7 +151,7 @@ async fn check_socket(
         return Err(invalid("a helper takes only an `http` check"));
     }
     let options = TlsOptions { connection: Some(permit.connection), client: certificate.as_ref() };
-    let handshake = services.egress.prepare_tls(&permit.route, options)?.offering(&[]);
+    let handshake = services.egress.prepare_tls(&permit.route, options)?.with_alpn(&[]);
     let _running =
         resources.concurrency.acquire(&permit.origin, permit.concurrency(), permit.consumer()).await;
     reserve_memory(SOCKET_BYTES, memory)?;

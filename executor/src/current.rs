@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use legate_policy::{Connection, Grant, Policy};
+use legate_policy::{Connection, ConnectionState, Policy};
 
 /// Whether `policy` still holds this version of the connection, and the connection has not expired.
 pub(crate) fn is_current(connection: &Arc<Connection>, policy: &Policy) -> bool {
-    matches!(policy.grant(&connection.name), Some(Grant::Approved(now)) if Arc::ptr_eq(now, connection))
+    matches!(policy.connection_state(&connection.name), Some(ConnectionState::Approved(now)) if Arc::ptr_eq(now, connection))
         && !connection.has_expired()
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use legate_egress::Pool;
 use legate_policy::{AgentConfig, Policy};
-use legate_protocol::{Code, Failure, Job, JobId, Lease};
-use legate_state::{Pause, Share, StateError};
+use legate_protocol::{Code, Failure, Job, JobId, Reservation};
+use legate_state::{KillSwitchFile, ReplicaShare, StateError};
 use tokio::sync::watch;
 
 use crate::approvals::ApprovalQueue;
@@ -42,8 +42,8 @@ impl Executor {
         policy: Policy,
         config: &AgentConfig,
         services: Services,
-        pause: Pause,
-        share: Share,
+        pause: KillSwitchFile,
+        share: ReplicaShare,
     ) -> Result<Self, StateError> {
         let (policy, services) = (watch::Sender::new(policy.into()), Arc::new(services));
         let resources = Resources {
@@ -66,7 +66,7 @@ impl Executor {
     }
 
     /// The queue of writes that wait for a person's approval.
-    pub fn waiting(&self) -> &ApprovalQueue {
+    pub fn approvals(&self) -> &ApprovalQueue {
         &self.resources.approvals
     }
 
@@ -106,7 +106,7 @@ impl Executor {
     pub fn replace_policy(&self, policy: Policy) {
         let old = self.resources.policy.send_replace(policy.into());
         let new = self.policy();
-        let has_changed = |name: &str| old.grant(name) != new.grant(name);
+        let has_changed = |name: &str| old.connection_state(name) != new.connection_state(name);
         for connection in old.connections().filter(|connection| has_changed(&connection.name)) {
             self.resources.services.stores.rejected(&connection.credential.secrets);
         }
@@ -115,8 +115,8 @@ impl Executor {
     }
 
     /// The connections whose refresh token the provider has refused.
-    pub fn needing_a_link(&self) -> Vec<String> {
-        self.resources.tokens.needing_a_link()
+    pub fn connections_to_relink(&self) -> Vec<String> {
+        self.resources.tokens.connections_to_relink()
     }
 
     /// For each connection, the pinned MCP tools that differed from their pins when the server last listed them.
@@ -137,7 +137,7 @@ impl Executor {
     pub async fn run(
         &self,
         call: &Call,
-        memory: &mut Lease,
+        memory: &mut Reservation,
         cancelled: impl Future<Output = ()>,
         on_wait: Option<OnWait<'_>>,
     ) -> Finished {
@@ -170,7 +170,7 @@ impl Executor {
         &self,
         call: &Call,
         context: &mut JobContext<'_>,
-        memory: &mut Lease,
+        memory: &mut Reservation,
     ) -> Result<JobResponse, Refusal> {
         let admitted_with = memory.bytes();
         let mut attempts = 0;

@@ -2,7 +2,7 @@
 
 use legate_policy::Paused;
 use legate_protocol::Code;
-use legate_state::Pause;
+use legate_state::KillSwitchFile;
 use parking_lot::Mutex;
 
 use crate::refusal::Refusal;
@@ -18,7 +18,7 @@ pub struct PausedByFiles {
 
 /// Decides whether a job may proceed or is paused.
 pub struct KillSwitch {
-    command: Pause,
+    command: KillSwitchFile,
     snapshot: Mutex<Snapshot>,
 }
 
@@ -30,7 +30,7 @@ struct Snapshot {
 }
 
 impl KillSwitch {
-    pub(crate) fn new(command: Pause, setting: Paused) -> Self {
+    pub(crate) fn new(command: KillSwitchFile, setting: Paused) -> Self {
         let snapshot =
             Snapshot { files: PausedByFiles { setting, is_broken: false }, command: command.get() };
         Self { command, snapshot: snapshot.into() }

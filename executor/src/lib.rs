@@ -28,12 +28,12 @@ mod request;
 mod resources;
 mod services;
 
-pub use approvals::{ApprovalQueue, Notice, WaitingWrite};
-pub use auth::{AuthClient, Authorization, claim};
+pub use approvals::{ApprovalNotice, ApprovalQueue, WaitingWrite};
+pub use auth::{AuthClient, Authorization, claim_setup_token};
 pub use call::{Call, Finished, OnWait};
 pub use executor::Executor;
 pub use kill_switch::{KillSwitch, PausedByFiles};
 pub use offload::SerialWorker;
-pub use pairing::{Provider, exchange};
-pub use probe::{Prober, rehearse};
+pub use pairing::{PairingProvider, pair_device};
+pub use probe::{Prober, dry_run_job};
 pub use services::{Observer, Services};

@@ -1,6 +1,6 @@
 //! Reserves memory from the memory budget, or refuses the job if the budget is used up (LEGATE-SEC-009).
 
-use legate_protocol::Lease;
+use legate_protocol::Reservation;
 
 use crate::refusal::Refusal;
 
@@ -8,12 +8,12 @@ use crate::refusal::Refusal;
 pub(crate) const SOCKET_BYTES: usize = 128 << 10;
 
 /// Adds `bytes` to the reservation `memory`. They stay reserved until `memory` is dropped.
-pub(crate) fn reserve_memory(bytes: usize, memory: &mut Lease) -> Result<(), Refusal> {
+pub(crate) fn reserve_memory(bytes: usize, memory: &mut Reservation) -> Result<(), Refusal> {
     memory.grow_by(bytes).then_some(()).ok_or_else(Refusal::out_of_memory)
 }
 
 /// Reserves `bytes` in a new reservation, for data that is held during only a part of the job.
-pub(crate) fn reserve_separately(bytes: usize, memory: &Lease) -> Result<Lease, Refusal> {
+pub(crate) fn reserve_separately(bytes: usize, memory: &Reservation) -> Result<Reservation, Refusal> {
     let mut reservation = memory.sibling();
     reserve_memory(bytes, &mut reservation).map(|()| reservation)
 }

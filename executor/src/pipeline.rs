@@ -1,6 +1,6 @@
 //! The life of a job. Each gate takes the value that the gate before it made, so none can be skipped.
 
-use legate_protocol::Lease;
+use legate_protocol::Reservation;
 
 use crate::call::Call;
 use crate::checks;
@@ -16,7 +16,7 @@ pub(crate) async fn run(
     resources: &Resources,
     protocol_state: &ProtocolState,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     let (policy, consumer) = (resources.policy(), &call.job.consumer);
 

@@ -87,7 +87,7 @@ impl Prober<'_> {
 /// Takes `call` through gates 1 to 6. No store or target is contacted, and no rate limit is charged.
 ///
 /// If `addresses` is not empty, those addresses are used in place of DNS. A refusal comes with its local detail.
-pub async fn rehearse(
+pub async fn dry_run_job(
     policy: &Arc<Policy>,
     pins: &Pins,
     own_listener: Option<SocketAddr>,
@@ -96,7 +96,7 @@ pub async fn rehearse(
 ) -> (JobFacts, Result<(), (Failure, String)>) {
     let mut facts = JobFacts::default();
     let run_gates = async {
-        let memory = Budget::new(MAX_PARSED_BYTES).empty_lease();
+        let memory = Budget::new(MAX_PARSED_BYTES).empty_reservation();
         let request = gates::build_request(call, policy, &mut facts, &memory).await?;
         let job = gates::check_request(request, policy, pins, &mut facts)?;
         gates::dry_run(job, addresses, pins, own_listener, &mut facts).await

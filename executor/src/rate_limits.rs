@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use legate_policy::{Connection, Rate, Standing};
+use legate_policy::{Connection, Rate, StandingApproval};
 use legate_protocol::Code;
-use legate_state::{Counters, Journal, Share, StateError, UseId};
+use legate_state::{Counters, Journal, ReplicaShare, StateError, UseId};
 use parking_lot::Mutex;
 
 use crate::refusal::Refusal;
@@ -21,7 +21,7 @@ const MIN_SAVED_WINDOW: Duration = Duration::from_mins(10);
 pub(crate) struct RateLimits {
     counters: Counters,
     journal: Arc<Journal>,
-    share: Share,
+    share: ReplicaShare,
     /// Each entry is a window length and a time. For windows up to that length, counts are known only since that
     /// time.
     known_since: Mutex<Vec<(Duration, Instant)>>,
@@ -41,7 +41,7 @@ struct Charge {
 }
 
 impl RateLimits {
-    pub(crate) fn new(journal: Arc<Journal>, share: Share) -> Result<Self, StateError> {
+    pub(crate) fn new(journal: Arc<Journal>, share: ReplicaShare) -> Result<Self, StateError> {
         let uses = journal.uses()?;
         let known_since = uses.iter().filter_map(|(name, age)| {
             let max_window = Duration::from_secs(name.strip_prefix(COUNTS_UNKNOWN)?.parse().ok()?);
@@ -90,7 +90,7 @@ impl RateLimits {
     pub(crate) fn charge_standing(
         &self,
         connection: &str,
-        approvals: &[&Standing],
+        approvals: &[&StandingApproval],
         charges: &mut Charges,
     ) -> Result<(), Refusal> {
         let mut limited = approvals.iter().filter_map(|standing| Some((standing, standing.limit()?)));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use legate_egress::{DialError, EgressError};
 use legate_protocol::{Code, Failure, Sent};
 use legate_resolvers::StoreError;
-use legate_state::AuditFault;
+use legate_state::AuditError;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
@@ -50,8 +50,8 @@ impl From<Stale> for Refusal {
     }
 }
 
-impl From<AuditFault> for Refusal {
-    fn from(error: AuditFault) -> Self {
+impl From<AuditError> for Refusal {
+    fn from(error: AuditError) -> Self {
         Self::new(Code::Internal, "audit", error)
     }
 }

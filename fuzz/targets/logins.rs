@@ -3,7 +3,7 @@
 #![no_main]
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use legate_protocol::{EnrolmentToken, LinkToken, Proof, sha256};
+use legate_protocol::{EnrolmentToken, LinkToken, LoginProof, sha256};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The checksum and the encodings are hard to guess, so they are supplied.
@@ -18,6 +18,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let _ = text.parse::<EnrolmentToken>();
         let pasted = LinkToken::parse(&format!("{text}legate_link_1_{text}"));
         assert!(!matches!(pasted, Ok(LinkToken::Bearer)), "a shared key would be sent");
-        assert!(Proof::open(&text).is_none());
+        assert!(LoginProof::open(&text).is_none());
     }
 });

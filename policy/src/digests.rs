@@ -36,7 +36,11 @@ impl Policy {
                 .iter()
                 .map(|device| (device.name.clone(), device_digest(device)))
                 .collect(),
-            connections: self.grants.iter().map(|(name, (text, _))| (name.clone(), digest(text))).collect(),
+            connections: self
+                .connection_states
+                .iter()
+                .map(|(name, (text, _))| (name.clone(), digest(text)))
+                .collect(),
         }
     }
 }

@@ -10,9 +10,9 @@ use crate::connection::parse_connection;
 use crate::policy::Digest;
 use crate::toml_reader::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AgentConfig, AgentRestrictions, Grant, Policy, Problem, Problems, Rules, broken_file};
+use crate::{AgentConfig, AgentRestrictions, ConnectionState, Policy, Problem, Problems, Rules, broken_file};
 
-type Grants = BTreeMap<String, (Digest, Grant)>;
+type ConnectionStates = BTreeMap<String, (Digest, ConnectionState)>;
 
 /// The files that a reload must not read.
 #[derive(Clone, Debug, Default)]
@@ -71,12 +71,14 @@ impl ConfigDir {
         let mut problems = Vec::new();
         let agent = self.agent().map_err(|problem| problems.push(problem));
         let rules = self.read_rules(None).map_err(|errors| problems.extend(errors.0));
-        let grants = agent
+        let connection_states = agent
             .as_ref()
-            .map(|agent| self.grants(agent, &Grants::new(), &Unsettled::default(), &mut problems))
+            .map(|agent| {
+                self.connection_states(agent, &ConnectionStates::new(), &Unsettled::default(), &mut problems)
+            })
             .unwrap_or_default();
         match (agent, rules) {
-            (Ok(agent), Ok(rules)) => Problems::or(problems, (agent, Policy::new(rules, grants))),
+            (Ok(agent), Ok(rules)) => Problems::or(problems, (agent, Policy::new(rules, connection_states))),
             _ => Err(Problems(problems)),
         }
     }
@@ -84,8 +86,9 @@ impl ConfigDir {
     /// Reads the allowlist and the connections. A broken connection file is left out, and reported.
     pub fn load_what_loads(&self, agent: &AgentConfig) -> Result<(Policy, Vec<Problem>), Problems> {
         let mut problems = Vec::new();
-        let grants = self.grants(agent, &Grants::new(), &Unsettled::default(), &mut problems);
-        Ok((Policy::new(self.read_rules(None)?, grants), problems))
+        let connection_states =
+            self.connection_states(agent, &ConnectionStates::new(), &Unsettled::default(), &mut problems);
+        Ok((Policy::new(self.read_rules(None)?, connection_states), problems))
     }
 
     /// Reads the allowlist and the connections again (LEGATE-SEC-015).
@@ -116,8 +119,9 @@ impl ConfigDir {
                 self.rules_while_broken(&previous.rules)
             })
         };
-        let grants = self.grants(agent, &previous.grants, unsettled, &mut problems);
-        (Policy::new(rules, grants), problems)
+        let connection_states =
+            self.connection_states(agent, &previous.connection_states, unsettled, &mut problems);
+        (Policy::new(rules, connection_states), problems)
     }
 
     /// Reads `agent.toml` alone.
@@ -157,35 +161,40 @@ impl ConfigDir {
         stricter.unwrap_or_else(|| in_force.clone())
     }
 
-    fn grants(
+    fn connection_states(
         &self,
         agent: &AgentConfig,
-        previous: &Grants,
+        previous: &ConnectionStates,
         unsettled: &Unsettled,
         problems: &mut Vec<Problem>,
-    ) -> Grants {
-        let mut grants = previous.clone();
-        grants.retain(|name, _| unsettled.recent.contains(&self.connection_file(name)));
+    ) -> ConnectionStates {
+        let mut connection_states = previous.clone();
+        connection_states.retain(|name, _| unsettled.recent.contains(&self.connection_file(name)));
         let files = self.connection_files().map_err(|problem| problems.push(problem)).unwrap_or_default();
         for file in files.iter().filter(|file| !unsettled.contains(file)) {
-            match self.grant(file, agent) {
-                Ok((name, digest, grant)) => {
+            match self.connection_state(file, agent) {
+                Ok((name, digest, connection_state)) => {
                     // An unchanged connection keeps its `Arc`, so its pooled sockets and waiting jobs
                     // survive.
-                    let unchanged = previous.get(&name).map(|(_, old)| old).filter(|old| **old == grant);
-                    grants.insert(name, (digest, unchanged.cloned().unwrap_or(grant)));
+                    let unchanged =
+                        previous.get(&name).map(|(_, old)| old).filter(|old| **old == connection_state);
+                    connection_states.insert(name, (digest, unchanged.cloned().unwrap_or(connection_state)));
                 }
                 Err(problem) => problems.push(problem),
             }
         }
-        for (name, message) in values_that_expose_secrets(&grants) {
+        for (name, message) in values_that_expose_secrets(&connection_states) {
             problems.push(Problem { file: self.connection_file(&name), line: None, message });
-            grants.remove(&name);
+            connection_states.remove(&name);
         }
-        grants
+        connection_states
     }
 
-    fn grant(&self, file: &Path, agent: &AgentConfig) -> Result<(String, Digest, Grant), Problem> {
+    fn connection_state(
+        &self,
+        file: &Path,
+        agent: &AgentConfig,
+    ) -> Result<(String, Digest, ConnectionState), Problem> {
         let name = file
             .file_name()
             .and_then(|name| name.to_str()?.strip_suffix(".toml"))
@@ -225,11 +234,11 @@ impl ConfigDir {
 
 /// Finds each connection with a stored value that some connection uses as a secret, and returns its name and
 /// an error message. Values are not redacted, so such a value would expose the secret.
-fn values_that_expose_secrets(grants: &Grants) -> Vec<(String, String)> {
+fn values_that_expose_secrets(connection_states: &ConnectionStates) -> Vec<(String, String)> {
     let connections = || {
-        grants.values().filter_map(|(_, grant)| match grant {
-            Grant::Approved(connection) => Some(connection),
-            Grant::Revoked => None,
+        connection_states.values().filter_map(|(_, connection_state)| match connection_state {
+            ConnectionState::Approved(connection) => Some(connection),
+            ConnectionState::Revoked => None,
         })
     };
     let with_values = connections().filter(|connection| !connection.credential.stored_values.is_empty());

@@ -31,9 +31,10 @@ mod units;
 pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
 pub use broken_file::AgentRestrictions;
 pub use connection::{
-    Action, Approver, Asking, Capture, Claim, Class, Classify, ClientAuth, Connection, Credential, Endpoint,
-    Evm, EvmMethod, Filled, Flow, Grant, JsonTemplate, Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning,
-    Postgres, Protocol, Query, Scope, Standing, Tls, Tool, Trust, Write,
+    Action, Approver, Capture, Claim, Class, Classify, ClientAuth, ConfirmSettings, Connection,
+    ConnectionState, Credential, Endpoint, Evm, EvmMethod, Filled, Flow, JsonTemplate, Login, LoginBody, Mcp,
+    Node, Oauth, Opinion, Pinning, Postgres, Protocol, Query, Scope, StandingApproval, Tls, Tool, Trust,
+    Write,
 };
 pub use device::{Device, DeviceAddress, DeviceName, DevicePattern, Devices, PinSource};
 pub use digests::Outline;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use legate_allowlist::{Allowlist, Method, Origin, Path, PathPattern};
 
 use crate::toml_reader::Source;
-use crate::{Connection, Device, Devices, Grant, Rules};
+use crate::{Connection, ConnectionState, Device, Devices, Rules};
 
 /// SHA-256 of a file's text.
 pub(crate) type Digest = [u8; 32];
@@ -15,13 +15,16 @@ pub(crate) type Digest = [u8; 32];
 #[derive(Debug)]
 pub struct Policy {
     pub(crate) rules: (Digest, Arc<Rules>),
-    pub(crate) grants: BTreeMap<String, (Digest, Grant)>,
+    pub(crate) connection_states: BTreeMap<String, (Digest, ConnectionState)>,
     by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
 }
 
 impl Policy {
-    pub(crate) fn new(rules: (Digest, Arc<Rules>), grants: BTreeMap<String, (Digest, Grant)>) -> Self {
-        let mut policy = Self { rules, grants, by_origin: HashMap::new() };
+    pub(crate) fn new(
+        rules: (Digest, Arc<Rules>),
+        connection_states: BTreeMap<String, (Digest, ConnectionState)>,
+    ) -> Self {
+        let mut policy = Self { rules, connection_states, by_origin: HashMap::new() };
         let mut by_origin: HashMap<_, Vec<_>> = HashMap::new();
         for connection in policy.connections() {
             for origin in
@@ -36,8 +39,9 @@ impl Policy {
 
     /// Returns a digest of the files that are in force. Replicas with the same files have the same digest.
     pub fn digest(&self) -> String {
-        let grants = self.grants.iter().flat_map(|(name, (digest, _))| [name.as_bytes(), b"\0", digest]);
-        let parts: Vec<_> = std::iter::once(&self.rules.0[..]).chain(grants).collect();
+        let connection_states =
+            self.connection_states.iter().flat_map(|(name, (digest, _))| [name.as_bytes(), b"\0", digest]);
+        let parts: Vec<_> = std::iter::once(&self.rules.0[..]).chain(connection_states).collect();
         format!("sha256:{}", hex::encode(legate_protocol::sha256(&parts.concat())))
     }
 
@@ -69,20 +73,20 @@ impl Policy {
     }
 
     /// Returns the state of the connection `name`, if its file loaded.
-    pub fn grant(&self, name: &str) -> Option<&Grant> {
-        self.grants.get(name).map(|(_, grant)| grant)
+    pub fn connection_state(&self, name: &str) -> Option<&ConnectionState> {
+        self.connection_states.get(name).map(|(_, connection_state)| connection_state)
     }
 
     /// Returns the name and state of every connection, including revoked ones.
-    pub fn grants(&self) -> impl Iterator<Item = (&str, &Grant)> {
-        self.grants.iter().map(|(name, (_, grant))| (name.as_str(), grant))
+    pub fn connection_states(&self) -> impl Iterator<Item = (&str, &ConnectionState)> {
+        self.connection_states.iter().map(|(name, (_, connection_state))| (name.as_str(), connection_state))
     }
 
     /// The approved connections, by name.
     pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
-        self.grants.values().filter_map(|(_, grant)| match grant {
-            Grant::Approved(connection) => Some(connection),
-            Grant::Revoked => None,
+        self.connection_states.values().filter_map(|(_, connection_state)| match connection_state {
+            ConnectionState::Approved(connection) => Some(connection),
+            ConnectionState::Revoked => None,
         })
     }
 

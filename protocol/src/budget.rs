@@ -16,14 +16,14 @@ impl Budget {
     }
 
     /// Reserves `bytes`. Returns `None` if fewer bytes are free.
-    pub fn lease(&self, bytes: usize) -> Option<Lease> {
-        let mut lease = self.empty_lease();
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        let mut lease = self.empty_reservation();
         lease.grow_by(bytes).then_some(lease)
     }
 
     /// Returns an empty reservation, which can grow later.
-    pub fn empty_lease(&self) -> Lease {
-        Lease { budget: self.clone(), bytes: 0 }
+    pub fn empty_reservation(&self) -> Reservation {
+        Reservation { budget: self.clone(), bytes: 0 }
     }
 
     /// The number of bytes that are not reserved.
@@ -34,12 +34,12 @@ impl Budget {
 
 /// Memory that is reserved from a [`Budget`]. Dropping the reservation frees the bytes.
 #[derive(Debug)]
-pub struct Lease {
+pub struct Reservation {
     budget: Budget,
     bytes: usize,
 }
 
-impl Lease {
+impl Reservation {
     /// Reserves `more` additional bytes. Returns false, and reserves nothing, if fewer bytes are free.
     #[must_use]
     pub fn grow_by(&mut self, more: usize) -> bool {
@@ -53,7 +53,7 @@ impl Lease {
 
     /// Returns a new, empty reservation from the same budget.
     pub fn sibling(&self) -> Self {
-        self.budget.empty_lease()
+        self.budget.empty_reservation()
     }
 
     /// The number of bytes that are reserved.
@@ -69,7 +69,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.shrink_to(0);
     }
@@ -82,8 +82,8 @@ mod tests {
     #[test]
     fn leases_never_exceed_the_budget_and_return_on_drop() {
         let budget = Budget::new(100);
-        let mut first = budget.lease(60).unwrap();
-        assert!(budget.lease(41).is_none());
+        let mut first = budget.reserve(60).unwrap();
+        assert!(budget.reserve(41).is_none());
         assert!(!first.grow_by(41));
         assert_eq!(budget.free(), 40);
         assert!(first.grow_by(40));

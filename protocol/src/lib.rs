@@ -21,7 +21,7 @@ mod steady_clock;
 mod strict_json;
 mod waiting;
 
-pub use budget::{Budget, Lease};
+pub use budget::{Budget, Reservation};
 pub use check::{Check, CheckKind};
 pub use enrolment::{EnrolmentToken, InvalidToken};
 pub use failure::{Code, Failure, Sent};
@@ -29,7 +29,7 @@ pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, 
 pub use job::{Audience, HttpRequest, HttpResponse, InvalidJobId, Job, JobId, JobResult, Outcome, Task};
 pub use key::{InvalidKey, PublicKey, SigningKey, random_bytes, random_secret};
 pub use link_token::{InvalidLinkToken, LinkToken};
-pub use login::{CLOSE_REVOKED, LoginRefusal, Proof, Purpose, REFUSAL_HEADER};
+pub use login::{CLOSE_REVOKED, LoginProof, LoginRefusal, Purpose, REFUSAL_HEADER};
 pub use mac::{BadMac, InvalidKeyShare, KeyAgreement, KeyShare, LinkMac};
 pub use numbers::keeps_every_digit;
 pub use parsed_size::{MAX_PARSED_BYTES, parsed_size};
@@ -38,7 +38,7 @@ pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcom
 pub use signature::{MessageError, Signer, Verifier};
 pub use steady_clock::SteadyClock;
 pub use strict_json::parse_unambiguous;
-pub use waiting::{Challenge, Release, Released, Waiting};
+pub use waiting::{ApproverSignature, Challenge, SignatureOutcome, Waiting};
 
 /// The websocket subprotocol, which is also the prefix of every signed message.
 pub const SUBPROTOCOL: &str = "legate.v1";

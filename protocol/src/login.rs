@@ -48,7 +48,7 @@ enum Audience {
 /// A JWT whose signature matches the key that it names. The control plane must still check that this key
 /// belongs to the agent.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Proof {
+pub struct LoginProof {
     /// The id of the agent that the JWT claims to come from.
     pub agent: String,
     /// The key that signed the JWT.
@@ -61,7 +61,7 @@ pub struct Proof {
     expires_at: u64,
 }
 
-impl Proof {
+impl LoginProof {
     /// Signs a JWT for `agent`. `now` is in Unix seconds.
     pub fn sign(
         key: &SigningKey,
@@ -80,7 +80,7 @@ impl Proof {
         jsonwebtoken::encode(&header, &claims, &key.for_jwt()?).map(Zeroizing::new).map_err(|_| InvalidKey)
     }
 
-    /// Parses a JWT and checks its signature. Use [`Proof::is_current`] to check its timestamps.
+    /// Parses a JWT and checks its signature. Use [`LoginProof::is_current`] to check its timestamps.
     pub fn open(jwt: &str) -> Option<Self> {
         let signer: PublicKey = jsonwebtoken::decode_header(jwt).ok()?.kid?.parse().ok()?;
         let mut checks = Validation::new(Algorithm::EdDSA);

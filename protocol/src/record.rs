@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::strict_json::{self, Parsed};
 use crate::{
-    Code, Frame, FrameError, Job, JobId, JobResult, KeyShare, Propose, Proposed, PublicKey, Release,
-    Released, Task, Waiting,
+    ApproverSignature, Code, Frame, FrameError, Job, JobId, JobResult, KeyShare, Propose, Proposed,
+    PublicKey, SignatureOutcome, Task, Waiting,
 };
 
 /// The agent's first record.
@@ -98,7 +98,7 @@ pub enum PlaneRecord {
     /// Proposes a connection. The body is the connection's JSON.
     Propose(Propose),
     /// Carries an approver's signature to a waiting write.
-    Release(Release),
+    Release(ApproverSignature),
     /// A record type that this release does not know. The record is ignored.
     #[serde(other)]
     Unknown,
@@ -122,7 +122,7 @@ pub enum AgentRecord {
     /// sign.
     Waiting(Waiting),
     /// Reports whether an approver's signature was accepted.
-    Released(Released),
+    Released(SignatureOutcome),
     /// A record type that this release does not know. The record is ignored.
     #[serde(other)]
     Unknown,

@@ -20,7 +20,7 @@ pub struct Waiting {
 
 /// The header of a `release` record, which carries an approver's signature.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Release {
+pub struct ApproverSignature {
     /// The job that the signature approves.
     pub id: JobId,
     /// When the signature expires, in Unix milliseconds.
@@ -32,7 +32,7 @@ pub struct Release {
 /// The header of a `released` record, which reports whether an approver's signature was accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Released")]
-pub struct Released {
+pub struct SignatureOutcome {
     /// The job that the signature was for.
     pub id: JobId,
     /// Whether the signature was accepted, so that the write goes ahead.

@@ -9,7 +9,7 @@ use legate_policy::{AgentConfig, Location, StoreConfig};
 use crate::fetched::Fetched;
 use crate::file::FileStore;
 use crate::vault::Vault;
-use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
+use crate::{Cause, Document, Edit, Secret, StoreError, StoreRestrictions};
 
 pub(crate) enum Backend {
     Vault(Arc<Vault>),
@@ -24,7 +24,7 @@ impl Backend {
         store: &StoreConfig,
         config: &AgentConfig,
         dialer: &Dialer,
-        caller: &Caller,
+        caller: &StoreRestrictions,
     ) -> Result<Self, &'static str> {
         Ok(match store {
             StoreConfig::Vault(vault) => Self::Vault(Vault::new(vault, dialer, config.limits.job_timeout.0)),

@@ -19,6 +19,6 @@ mod vault;
 pub use edit::{Document, Edit};
 pub use error::{Cause, StoreError};
 pub use login_files::read_credential_file;
-pub use restrictions::Caller;
+pub use restrictions::StoreRestrictions;
 pub use secret::Secret;
 pub use stores::{SetupError, Stores};

@@ -11,7 +11,7 @@ use legate_policy::{AgentConfig, Location, SecretRef, Selector};
 use crate::backend::Backend;
 use crate::store::Store;
 use crate::timeout::with_timeout;
-use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
+use crate::{Cause, Document, Edit, Secret, StoreError, StoreRestrictions};
 
 /// A store that cannot be set up.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,11 @@ pub struct Stores(BTreeMap<String, Arc<Store>>);
 
 impl Stores {
     /// Sets up the stores in `config`. They connect through `dialer`.
-    pub fn new(config: &AgentConfig, dialer: &Dialer, caller: &Caller) -> Result<Self, SetupError> {
+    pub fn new(
+        config: &AgentConfig,
+        dialer: &Dialer,
+        caller: &StoreRestrictions,
+    ) -> Result<Self, SetupError> {
         let mut stores = BTreeMap::new();
         for (name, store) in &config.stores {
             let backend = Backend::new(store, config, dialer, caller)

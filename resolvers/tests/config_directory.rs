@@ -4,7 +4,7 @@ use std::fs;
 
 use legate_dial::{Dialer, Trust};
 use legate_policy::ConfigDir;
-use legate_resolvers::{Caller, Cause, Secret, Stores};
+use legate_resolvers::{Cause, Secret, StoreRestrictions, Stores};
 
 const AGENT_TOML: &str = r#"
 id = "acme"
@@ -23,7 +23,8 @@ async fn only_an_admins_command_may_write_there() {
         (ConfigDir::new(&config_dir).agent().unwrap(), Dialer::new(Trust::system(), None).unwrap());
     let write = async |read_only, reference: &str| {
         let stores =
-            Stores::new(&config, &dialer, &Caller { read_only, identity_files: Vec::new() }).unwrap();
+            Stores::new(&config, &dialer, &StoreRestrictions { read_only, identity_files: Vec::new() })
+                .unwrap();
         stores.write(&reference.parse().unwrap(), &Secret::new("value")).await.map_err(|error| error.cause())
     };
 

@@ -14,14 +14,14 @@ mod share;
 pub mod versioned;
 
 pub use audit::{
-    Audit, AuditFault, AuditFollower, AuditMark, AuditStatus, Author, JobFacts, JobKind, Retention,
-    StagedLine, Verification, cut_path, is_audit_line, read_audit, rewind_audit, verify_audit,
+    Audit, AuditError, AuditFollower, AuditMark, AuditStatus, Author, JobFacts, JobKind, Retention,
+    StagedLine, Verification, is_audit_line, read_audit, read_audit_backwards, truncate_path, verify_audit,
 };
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use identity::Identity;
 pub use journal::{Journal, UseId, Write};
-pub use pause::Pause;
+pub use pause::KillSwitchFile;
 pub use pins::Pins;
 pub use recorded_policy::{recorded_policy, save_recorded_policy};
-pub use share::Share;
+pub use share::ReplicaShare;

@@ -15,9 +15,9 @@ const READS: &str = "paused-reads";
 
 /// The kill switch of a state directory.
 #[derive(Debug)]
-pub struct Pause(StateDir);
+pub struct KillSwitchFile(StateDir);
 
-impl Pause {
+impl KillSwitchFile {
     /// Returns the kill switch of `state`.
     pub fn of(state: &StateDir) -> Self {
         Self(state.clone())

@@ -17,7 +17,7 @@ const FORMAT_VERSION: u32 = 1;
 
 /// This replica's position among the replicas, which determines its share of each limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
+pub struct ReplicaShare {
     /// How many replicas there are.
     pub count: NonZeroU32,
     /// This replica's index, starting at 0, if the replicas are numbered.
@@ -29,10 +29,10 @@ struct ShareFile {
     version: u32,
     /// The instance whose journal has counted uses under this share.
     instance: String,
-    share: Share,
+    share: ReplicaShare,
 }
 
-impl Share {
+impl ReplicaShare {
     /// The share of an agent that runs alone.
     pub const WHOLE: Self = Self { count: NonZeroU32::MIN, index: None };
 
@@ -98,11 +98,11 @@ mod tests {
 
     #[test]
     fn shares_add_up_to_the_limit_and_any_that_grows_is_noticed() {
-        let shares = |count| (0..6).map(move |index| Share { count, index: Some(index) });
+        let shares = |count| (0..6).map(move |index| ReplicaShare { count, index: Some(index) });
         let counts = || (1..=5).filter_map(NonZeroU32::new);
         for (count, limit) in counts().flat_map(|count| (1..=12).map(move |limit| (count, limit))) {
             assert_eq!(shares(count).map(|share| share.of(limit)).sum::<u32>(), limit);
-            assert!(Share { count, index: None }.of(limit) * count.get() <= limit);
+            assert!(ReplicaShare { count, index: None }.of(limit) * count.get() <= limit);
             for (earlier, later) in
                 shares(count).flat_map(|old| counts().flat_map(shares).map(move |new| (old, new)))
             {

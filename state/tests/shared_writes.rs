@@ -15,7 +15,7 @@ fn stage(audit: &Audit, count: usize) -> Vec<StagedLine<'_>> {
 }
 
 fn lines(state: &StateDir) -> Vec<Value> {
-    assert!(verify_audit(state.path(), None).unwrap().is_whole(None));
+    assert!(verify_audit(state.path(), None).unwrap().is_intact(None));
     let mut lines = Vec::<Value>::new();
     read_audit(state.path(), |line| lines.push(serde_json::from_slice(line).unwrap())).unwrap();
     lines.retain(|line| line["event"] != "start");

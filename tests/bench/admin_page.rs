@@ -83,7 +83,7 @@ async fn main() {
     let (start, page) = (Instant::now(), AdminPage::signed_in(&rig.site).await);
     report("Loading the first page after startup", 1, "Overview", async || page.get("overview").await).await;
     while page.get("overview").await.html.contains("still being read") {
-        assert!(start.elapsed() < PATIENCE);
+        assert!(start.elapsed() < WAIT_TIMEOUT);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     println!(

@@ -12,7 +12,7 @@ use crate::{Caller, Output, Pki, Process, Relay, Rig, Site, binary, until};
 pub fn http_client(pki: &Pki) -> reqwest::Client {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let root = reqwest::Certificate::from_pem(pki.pem().as_bytes()).unwrap();
-    reqwest::Client::builder().no_proxy().tls_certs_only([root]).timeout(crate::PATIENCE).build().unwrap()
+    reqwest::Client::builder().no_proxy().tls_certs_only([root]).timeout(crate::WAIT_TIMEOUT).build().unwrap()
 }
 
 fn command_in(dir: &Path, arguments: &[&str]) -> Command {

@@ -54,7 +54,7 @@ pub use rig::{Rig, SECRET, SECRET_CORE};
 pub use site::Site;
 
 /// How long a test waits for something before it fails. The value is generous, to allow for slow machines.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns the absolute path of a file in the repository. The repository's location is read at run time,
 /// because a cached build may have been compiled in a different checkout.
@@ -64,7 +64,7 @@ pub fn in_checkout(path: &str) -> std::path::PathBuf {
 
 /// Polls `check` until it returns a value. Panics after the timeout, with `what` in the message.
 pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = check().await {
             return found;
@@ -76,7 +76,7 @@ pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> 
 
 /// Waits for `work`. Panics after the timeout, with `what` in the message.
 pub async fn with_timeout<T>(what: &str, work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 #[track_caller]

@@ -149,7 +149,7 @@ impl Origin {
     }
 
     /// Returns every request that has arrived so far.
-    pub fn seen(&self) -> Vec<ReceivedRequest> {
+    pub fn requests(&self) -> Vec<ReceivedRequest> {
         self.shared.seen.lock().clone()
     }
 

@@ -232,7 +232,7 @@ impl PlaneLink {
     }
 
     /// Returns the next `count` records, skipping inventories.
-    pub async fn answers(&mut self, count: usize) -> Vec<ReceivedRecord> {
+    pub async fn next_records(&mut self, count: usize) -> Vec<ReceivedRecord> {
         let mut records = Vec::new();
         while records.len() < count {
             records.push(self.next().await);

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use crate::{PATIENCE, until, with_timeout};
+use crate::{WAIT_TIMEOUT, until, with_timeout};
 
 /// Returns the path of a workspace binary. `cargo test --workspace` builds the binaries next to the tests.
 pub fn binary(name: &str) -> PathBuf {
@@ -39,7 +39,7 @@ pub struct Output {
 impl Output {
     pub async fn of(command: &mut Command) -> Self {
         // Some commands build packages or images, which takes minutes on a busy machine.
-        let ended = tokio::time::timeout(5 * PATIENCE, command.output()).await;
+        let ended = tokio::time::timeout(5 * WAIT_TIMEOUT, command.output()).await;
         let output = ended.expect("gave up waiting for a command to end").unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self {

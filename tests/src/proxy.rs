@@ -41,13 +41,14 @@ impl FakeProxy {
     }
 
     /// Returns every request that has arrived so far.
-    pub fn seen(&self) -> Vec<ReceivedRequest> {
+    pub fn requests(&self) -> Vec<ReceivedRequest> {
         self.seen.lock().clone()
     }
 
     /// Returns the hosts that clients asked to connect to, sorted and without duplicates.
     pub fn hosts(&self) -> Vec<String> {
-        let hosts = self.seen().into_iter().map(|seen| seen.target().rsplit_once(':').unwrap().0.to_owned());
+        let hosts =
+            self.requests().into_iter().map(|seen| seen.target().rsplit_once(':').unwrap().0.to_owned());
         hosts.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }

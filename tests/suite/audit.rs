@@ -127,7 +127,7 @@ async fn a_flood_of_refusals_is_counted_and_rotates_nothing_away() {
     for _ in 0..30 {
         let pair = || [get(&path).on("absent"), post(&path, "").with("failover", true)];
         link.send(&Vec::from_iter((0..50).flat_map(|_| pair()))).await;
-        link.answers(100).await;
+        link.next_records(100).await;
     }
     link.call(get("/a").with("id", "allowed")).await;
     agent.terminate();
@@ -180,7 +180,7 @@ async fn a_reader_of_the_audit_copy_that_never_reads_holds_up_no_job_and_no_exit
     let mut link = rig.plane.accept().await;
     for _ in 0..10 {
         link.send(&(0..50).map(|_| get("/a")).collect::<Vec<_>>()).await;
-        assert!(link.answers(50).await.iter().all(|result| result.outcome() == "200"));
+        assert!(link.next_records(50).await.iter().all(|result| result.outcome() == "200"));
     }
     let pid = rustix::process::Pid::from_raw(agent.id().unwrap() as i32).unwrap();
     rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();

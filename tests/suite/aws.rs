@@ -67,8 +67,8 @@ async fn a_hundred_jobs_share_a_read_that_is_throttled_at_first() {
     });
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..100).map(|_| get("/a")))).await;
-    assert!(link.answers(100).await.iter().all(|result| result.outcome() == "200"));
-    assert!((2..=4).contains(&aws.seen().len()), "{} reads", aws.seen().len());
+    assert!(link.next_records(100).await.iter().all(|result| result.outcome() == "200"));
+    assert!((2..=4).contains(&aws.requests().len()), "{} reads", aws.requests().len());
 }
 
 #[tokio::test]
@@ -84,10 +84,10 @@ async fn errors_are_told_apart_and_only_transient_ones_are_retried() {
         (value(""), "invalid", 1),
         (Reply::ok("{}"), "invalid", 1),
     ] {
-        let before = aws.seen().len();
+        let before = aws.requests().len();
         aws.on("/", move |_| reply.clone());
         assert_eq!(token_sent(&rig, &mut link, "api").await, format!("secret_unavailable/{reason} no"));
-        assert_eq!(aws.seen().len() - before, reads, "{reason}");
+        assert_eq!(aws.requests().len() - before, reads, "{reason}");
     }
     assert!(!agent.log().contains("store text"));
 }

@@ -54,7 +54,7 @@ async fn an_http_check_names_each_expectation_that_fails_and_returns_no_body() {
         ["dns", "connect", "tls", "response", "total"].iter().all(|phase| times[phase].is_number()),
         "{times}"
     );
-    assert_eq!(rig.origin.sockets(), rig.origin.seen().len(), "each on a socket of its own");
+    assert_eq!(rig.origin.sockets(), rig.origin.requests().len(), "each on a socket of its own");
     assert_eq!(rig.site.audit_events("job")[2]["verdict"], "fail");
     rig.assert_secrets_not_leaked(&agent, &link, &["body-canary", SECRET_CORE]);
 }
@@ -82,7 +82,7 @@ async fn tcp_and_tls_checks_send_no_request_and_read_no_secret() {
         rig.origin.set_tls(untrusted.server());
         assert_eq!(failed(&mut link, tls(0)).await, json!(["tls"]));
     }
-    assert_eq!((rig.origin.seen().len(), rig.store.sockets()), (0, 0));
+    assert_eq!((rig.origin.requests().len(), rig.store.sockets()), (0, 0));
     let line = &rig.site.audit_events("job")[0];
     assert_eq!(
         [&line["method"], &line["path"], &line["rule"]],

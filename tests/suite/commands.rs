@@ -41,7 +41,7 @@ async fn call_takes_curls_flags_and_passes_the_same_gates() {
     );
 
     let refused = rig.site.legate(&["call", "api", "/notes", "-X", "DELETE"]).await;
-    assert_eq!((refused.status, refused.stdout.as_str(), rig.origin.seen().len()), (1, "", 4));
+    assert_eq!((refused.status, refused.stdout.as_str(), rig.origin.requests().len()), (1, "", 4));
     assert_contains(&refused.stderr, "confirm_denied: no [[standing]] entry in connections/api.toml");
     assert_eq!(
         rig.site.audit().iter().filter(|line| line["event"] == "job" && line["consumer"] == "local").count(),

@@ -72,7 +72,7 @@ async fn a_denial_a_cancel_a_timeout_a_revocation_and_a_drain_each_end_the_wait(
 
     send_waiting_write(&mut link, &post("/a", "")).await;
     agent.terminate();
-    assert_eq!(link.answers(2).await[1].outcome(), "draining no");
+    assert_eq!(link.next_records(2).await[1].outcome(), "draining no");
     rig.assert_untouched();
 }
 

@@ -11,7 +11,7 @@ async fn jobs_run_concurrently_and_return_results_as_they_finish() {
     rig.origin.wait_for_requests(20).await;
     assert_eq!(link.call(get("/quick")).await.text(), "ok");
     rig.origin.release();
-    assert!(link.answers(20).await.iter().all(|result| result.text() == "released"));
+    assert!(link.next_records(20).await.iter().all(|result| result.text() == "released"));
 }
 
 #[tokio::test]
@@ -28,7 +28,7 @@ async fn cancel_closes_the_socket_and_says_how_far_the_job_got() {
     link.send(&[get("/a").with("id", "unsent")]).await;
     link.control(json!({ "type": "cancel", "id": "unsent" })).await;
     assert_eq!(link.next().await.outcome(), "cancelled no");
-    assert_eq!(rig.origin.seen().len(), 1);
+    assert_eq!(rig.origin.requests().len(), 1);
 }
 
 #[tokio::test]
@@ -86,7 +86,7 @@ async fn a_write_outlives_its_link_and_runs_once() {
     assert_eq!(link.call(write.clone().with("novel", 1)).await.outcome(), "duplicate/content yes");
     link.control(json!({ "type": "ack", "id": write.id() })).await;
     assert_eq!(link.call(write).await.outcome(), "duplicate/result_gone yes");
-    assert_eq!(rig.origin.seen().len(), 1);
+    assert_eq!(rig.origin.requests().len(), 1);
 }
 
 #[tokio::test]
@@ -101,7 +101,7 @@ async fn a_finished_read_and_an_unsent_write_may_run_again() {
     assert_eq!(link.call(write.clone()).await.outcome(), "secret_unavailable/not_found no");
     rig.store.on("/v1/kv/data/api", |_| Rig::vault_reply(SECRET));
     assert_eq!(link.call(write).await.outcome(), "200");
-    assert_eq!(rig.origin.seen().len(), 3);
+    assert_eq!(rig.origin.requests().len(), 3);
 }
 
 #[tokio::test]
@@ -156,7 +156,7 @@ async fn at_the_drain_limit_running_jobs_are_cancelled_and_get_results() {
     link.send(&[get("/hold")]).await;
     rig.origin.wait_for_requests(1).await;
     agent.terminate();
-    assert_eq!(link.answers(2).await[1].outcome(), "cancelled maybe");
+    assert_eq!(link.next_records(2).await[1].outcome(), "cancelled maybe");
     assert_eq!(agent.exit_status().await, Some(0));
 }
 
@@ -173,7 +173,7 @@ async fn a_write_is_not_sent_again_by_an_agent_that_was_killed_under_it() {
     let (_agent, mut link) = rig.start().await;
     assert_eq!(link.hello["instance"], first.hello["instance"]);
     assert_eq!(
-        (link.call(write).await.outcome().as_str(), rig.origin.seen().len()),
+        (link.call(write).await.outcome().as_str(), rig.origin.requests().len()),
         ("duplicate/result_gone maybe", 1)
     );
     for file in std::fs::read_dir(rig.site.state_dir())
@@ -259,6 +259,6 @@ async fn a_write_that_the_journal_has_forgotten_or_cannot_hold_is_not_sent() {
         let (_agent, mut link) = rig.start().await;
         let job = if is_same { first } else { post("/a", "y") };
         until(outcome, async || (link.call(job.clone()).await.outcome() == outcome).then_some(())).await;
-        assert_eq!(rig.origin.seen().len(), 1);
+        assert_eq!(rig.origin.requests().len(), 1);
     }
 }

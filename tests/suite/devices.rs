@@ -51,7 +51,7 @@ async fn a_pin_replaces_chain_name_and_dates_but_not_the_proof_of_the_key() {
         assert_eq!(link.call(get("/a")).await.outcome(), "tls_failed no");
     }
     assert_eq!(
-        (bmc.seen().len(), bmc.last().headers("authorization")),
+        (bmc.requests().len(), bmc.last().headers("authorization")),
         (2, vec![&*format!("Bearer {SECRET}")])
     );
     assert_eq!(rig.site.audit_events("job")[0]["device"], "bmc-1");
@@ -98,7 +98,7 @@ async fn one_connection_serves_a_fleet_and_nothing_else_reaches_a_device() {
     ] {
         assert_eq!(link.call(job.clone()).await.outcome(), outcome, "{}", job.header);
     }
-    assert_eq!([first.seen().len(), second.seen().len(), pdu.sockets()], [1, 1, 0]);
+    assert_eq!([first.requests().len(), second.requests().len(), pdu.sockets()], [1, 1, 0]);
 
     // With an allow rule, the same address is an ordinary target, so its certificate is fully verified.
     rig.site.append(
@@ -122,7 +122,7 @@ async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_clears
     assert_eq!(link.call(get("/a")).await.outcome(), "not_approved/unpinned no");
     replace_certificate(&bmc, &identity);
     wait_for_pin(&rig, &identity.pin()).await;
-    assert_eq!((bmc.seen().len(), &rig.site.audit_events("pin")[0]["new"]), (0, &json!(identity.pin())));
+    assert_eq!((bmc.requests().len(), &rig.site.audit_events("pin")[0]["new"]), (0, &json!(identity.pin())));
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
 
     let updated = Identity::of_device();
@@ -144,7 +144,7 @@ async fn a_first_use_pin_is_taken_by_the_agent_alone_and_a_mismatch_never_clears
     ] {
         assert_contains(&shown, &local);
     }
-    assert!(bmc.seen().len() == 1 && !String::from_utf8_lossy(&link.received).contains("sha256"));
+    assert!(bmc.requests().len() == 1 && !String::from_utf8_lossy(&link.received).contains("sha256"));
 
     let saved = rig.site.read("../state/pins.json");
     std::fs::remove_file(rig.site.state_dir().join("pins.json")).unwrap();
@@ -188,7 +188,7 @@ async fn a_pin_follows_the_name_when_a_device_moves() {
     rig.site.write("allowlist.toml", entry("bmc-1", &new_address, "first-use"));
     rig.site.legate(&["reload"]).await.ok();
     assert_eq!(link.call(get("/a")).await.outcome(), "200");
-    assert_eq!((old_address.seen().len(), rig.site.audit_events("pin").len()), (0, 1));
+    assert_eq!((old_address.requests().len(), rig.site.audit_events("pin").len()), (0, 1));
 }
 
 #[tokio::test]
@@ -238,9 +238,9 @@ async fn twenty_calls_to_a_device_that_handles_three_at_once_are_queued() {
     link.send(&Vec::from_iter((0..20).map(|_| get("/hold").with("device", "bmc-1")))).await;
     slow.wait_for_requests(3).await;
     assert_eq!(link.call(get("/a").with("device", "bmc-2")).await.outcome(), "200");
-    assert_eq!(slow.seen().len(), 3);
+    assert_eq!(slow.requests().len(), 3);
     slow.release();
-    assert!(link.answers(20).await.iter().all(|result| result.outcome() == "200"));
+    assert!(link.next_records(20).await.iter().all(|result| result.outcome() == "200"));
     assert_eq!(slow.sockets(), 3);
 }
 
@@ -250,7 +250,7 @@ async fn a_connection_may_limit_its_targets_too() {
     rig.api("concurrency = 1", "");
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/a")))).await;
-    assert!(link.answers(20).await.iter().all(|result| result.outcome() == "200"));
+    assert!(link.next_records(20).await.iter().all(|result| result.outcome() == "200"));
     assert_eq!(rig.origin.sockets(), 1);
 }
 

@@ -71,7 +71,7 @@ async fn doctor_tries_every_step_in_order_and_sends_the_target_no_request() {
         assert_contains(&text, words);
     }
     crate::canary::assert_free_of(SECRET, &[("the report", &format!("{report}{text}"))]);
-    assert!(rig.origin.sockets() > 0 && rig.origin.seen().is_empty());
+    assert!(rig.origin.sockets() > 0 && rig.origin.requests().is_empty());
 }
 
 #[tokio::test]

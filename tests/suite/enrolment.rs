@@ -88,7 +88,7 @@ async fn enrolling_keeps_the_rest_of_agent_toml_and_no_reference_reaches_the_ide
     let error = &control.job(json!({ "connection": "identity", "url": "/" })).await["error"];
     assert_eq!([&error["code"], &error["reason"]], ["secret_unavailable", "denied"]);
     assert_contains(&rig.site.legate(&["call", "identity", "/"]).await.stderr, "logs in with this file");
-    assert_eq!(rig.origin.seen().len(), 1);
+    assert_eq!(rig.origin.requests().len(), 1);
 }
 
 #[tokio::test]
@@ -100,7 +100,7 @@ async fn the_server_of_an_enrolment_learns_no_secret_and_chooses_no_key() {
         (format!("{}/gateway/link", rig.origin.url()), rig.site.path("token").display().to_string());
     let registered = || {
         let jwt = rig.origin.last().headers("authorization")[0].replace("Bearer ", "");
-        legate_protocol::Proof::open(&jwt).unwrap().purpose
+        legate_protocol::LoginProof::open(&jwt).unwrap().purpose
     };
 
     rig.origin.on("/gateway/enroll", |_| Reply::hang_up());
@@ -118,7 +118,7 @@ async fn the_server_of_an_enrolment_learns_no_secret_and_chooses_no_key() {
     assert_contains(&site.read("agent.toml"), &format!("keys = [\"{}\"]", rig.plane.key.public()));
     assert!(
         rig.origin
-            .seen()
+            .requests()
             .iter()
             .all(|seen| seen.body.is_empty() && !seen.head.contains(&token.expose()[16..48]))
     );

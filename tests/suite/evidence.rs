@@ -19,7 +19,7 @@ pub(crate) async fn rig_with_small_files(more: &str) -> Rig {
 pub(crate) async fn flood(link: &mut PlaneLink, jobs: usize, job: impl Fn(usize) -> Job) {
     for first in (0..jobs).step_by(50) {
         link.send(&Vec::from_iter((first..first + 50).map(&job))).await;
-        link.answers(50).await;
+        link.next_records(50).await;
     }
 }
 
@@ -251,7 +251,7 @@ async fn no_result_leaves_without_its_audit_line_and_the_agent_says_so_until_it_
     for job in [get("/a"), post("/approved/a", "")] {
         assert_eq!(link.call(job).await.outcome(), "internal/audit no");
     }
-    assert_eq!(rig.origin.seen().len(), 1);
+    assert_eq!(rig.origin.requests().len(), 1);
     let status = rig.site.legate(&["status"]).await;
     assert_contains(&status.stdout, "every job is refused, because the audit log cannot be written");
     assert_eq!((status.status, rig.observed(&agent, "/readyz").await.0), (1, 503));
@@ -317,7 +317,7 @@ async fn an_admin_may_opt_in_to_serving_reads_but_never_writes() {
     let (agent, mut link) = rig.start().await;
     let unblock = block_audit_log(&rig.site);
     assert_eq!(link.call(post("/approved/a", "")).await.outcome(), "internal/audit no");
-    assert_eq!((link.call(get("/a")).await.outcome(), rig.origin.seen().len()), ("200".into(), 1));
+    assert_eq!((link.call(get("/a")).await.outcome(), rig.origin.requests().len()), ("200".into(), 1));
     assert_eq!(
         (rig.site.legate(&["status"]).await.status, rig.observed(&agent, "/readyz").await.0),
         (1, 200)

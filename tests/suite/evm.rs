@@ -59,7 +59,7 @@ pub(crate) async fn with_nodes(heights: &[u64], keys: &str) -> (Rig, Vec<Origin>
 }
 
 fn methods_seen(node: &Origin) -> Vec<(usize, String)> {
-    node.seen()
+    node.requests()
         .iter()
         .map(|seen| {
             (
@@ -114,18 +114,18 @@ async fn each_new_socket_must_name_the_chain_and_a_key_stays_with_its_node() {
     nodes[0].on("/", |_| Reply::hang_up());
     assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
     serve_chain(&nodes[0], 5, 9);
-    let before = nodes[0].seen().len();
+    let before = nodes[0].requests().len();
     assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
     assert_eq!(
         methods_seen(&nodes[0])[before..].iter().map(|(_, method)| method).collect::<Vec<_>>(),
         ["eth_chainId"]
     );
     assert_eq!(rig.site.audit_events("job").last().unwrap()["nodes"][0]["reason"], "chain_id");
-    assert!(nodes[1].seen().iter().all(|seen| !seen.head.contains(KEY)));
+    assert!(nodes[1].requests().iter().all(|seen| !seen.head.contains(KEY)));
 
     rig.site.write("secrets/key", "../other");
     assert_eq!(link.call(code()).await.json()["nodes"], json!(["n1"]));
-    assert_eq!(nodes[0].seen().len(), before + 1);
+    assert_eq!(nodes[0].requests().len(), before + 1);
     rig.assert_secrets_not_leaked(&agent, &link, &[KEY]);
 }
 
@@ -225,7 +225,8 @@ async fn calls_in_flight_and_their_size_are_limited() {
     );
     link.send(&Vec::from_iter((0..20).map(|_| call("eth_gasPrice", json!([]))))).await;
     assert!(
-        link.answers(20).await.iter().all(|response| response.outcome() == "200") && nodes[0].sockets() <= 2
+        link.next_records(20).await.iter().all(|response| response.outcome() == "200")
+            && nodes[0].sockets() <= 2
     );
     assert_eq!(
         link.call(call("eth_call", json!(["a".repeat(400)]))).await.outcome(),

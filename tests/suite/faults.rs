@@ -226,7 +226,7 @@ async fn writes_survive_faults(writes: usize, fault_every: usize, scenario: Scen
     drop(replicas);
     rig.origin.wait_for_closed_sockets(rig.origin.sockets()).await;
     let (mut arrivals, mut tally) = (HashMap::<_, usize>::new(), BTreeMap::<String, usize>::new());
-    rig.origin.seen().into_iter().for_each(|seen| *arrivals.entry(seen.body).or_default() += 1);
+    rig.origin.requests().into_iter().for_each(|seen| *arrivals.entry(seen.body).or_default() += 1);
     assert_eq!(results.borrow().len(), writes);
     for (number, result) in results.take() {
         let arrived = arrivals.get(number.to_string().as_bytes()).copied().unwrap_or(0);

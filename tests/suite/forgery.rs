@@ -222,7 +222,7 @@ async fn a_token_file_that_holds_a_private_key_is_never_sent() {
     ] {
         rig.site.write("link-token", text);
         let report = rig.site.legate(&["doctor"]).await.stdout;
-        assert!(gateway.seen().is_empty(), "the token was sent");
+        assert!(gateway.requests().is_empty(), "the token was sent");
         assert_contains(&report, cause);
     }
 }

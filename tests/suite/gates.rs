@@ -126,7 +126,7 @@ async fn gate_4_caps_a_connections_calls() {
     let third = link.call(get("/")).await;
     assert_eq!(third.outcome(), "busy/limit no");
     assert!((3_000_000..=3_600_000).contains(&third.header["error"]["retry_after_ms"].as_u64().unwrap()));
-    assert_eq!((rig.origin.seen().len(), rig.store.count("/v1/kv/")), (2, 2));
+    assert_eq!((rig.origin.requests().len(), rig.store.count("/v1/kv/")), (2, 2));
 }
 
 #[tokio::test]
@@ -206,13 +206,13 @@ async fn gate_6_holds_concurrent_writes_to_the_standing_limit() {
     rig.api("", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/notes\"]\nlimit = \"3/1h\"\n[[standing]]\nmethods = \"POST\"\npaths = \"/**\"");
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..10).map(|_| post("/notes", "n")))).await;
-    let mut outcomes: Vec<_> = link.answers(10).await.iter().map(ReceivedRecord::outcome).collect();
+    let mut outcomes: Vec<_> = link.next_records(10).await.iter().map(ReceivedRecord::outcome).collect();
     outcomes.sort();
     assert_eq!(outcomes, [vec!["200"; 3], vec!["confirm_denied/limit no"; 7]].concat());
     for respelt in ["/%6eotes", "/Notes", "/notes/", "/notes%3Fx", "/notes%20"] {
         assert_eq!(link.call(post(respelt, "n")).await.outcome(), "confirm_denied/limit no", "{respelt}");
     }
-    assert_eq!(rig.origin.seen().len(), 3);
+    assert_eq!(rig.origin.requests().len(), 3);
 }
 
 #[tokio::test]
@@ -321,7 +321,7 @@ async fn gate_9_sends_nothing_to_a_peer_that_is_not_trusted() {
     let (agent, mut link) = rig.start().await;
     for origin in [&stranger, &misnamed] {
         assert_eq!(link.call(get(&origin.url())).await.outcome(), "tls_failed no");
-        assert_eq!((origin.sockets(), origin.seen().len()), (1, 0));
+        assert_eq!((origin.sockets(), origin.requests().len()), (1, 0));
     }
     assert_contains(&agent.log(), "CN=Stranger CA");
 }
@@ -337,7 +337,7 @@ async fn gate_9_sends_nothing_under_a_connection_that_expired_while_the_job_wait
     until("the connection to expire", async || (jiff::Timestamp::now() > expires).then_some(())).await;
     rig.store.release();
     assert_eq!(link.next().await.outcome(), "not_approved/expired no");
-    assert!(rig.origin.seen().is_empty());
+    assert!(rig.origin.requests().is_empty());
 }
 
 #[tokio::test]

@@ -155,7 +155,7 @@ async fn a_hostile_control_plane_gets_no_secret_no_wider_scope_and_no_unapproved
     scenario.a_revocation_ends_the_connection().await;
 
     let Scenario { rig, collector, link } = scenario;
-    let reached: Vec<_> = rig.origin.seen().iter().map(|seen| seen.target().to_owned()).collect();
+    let reached: Vec<_> = rig.origin.requests().iter().map(|seen| seen.target().to_owned()).collect();
     assert_eq!((reached, collector.sockets()), (vec!["/echo".to_owned()], 0));
     assert!(!String::from_utf8_lossy(&link.received).contains(&SECRET[..12]));
     let decisions: Vec<_> =

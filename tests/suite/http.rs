@@ -49,7 +49,7 @@ async fn when_a_pooled_socket_closes_under_a_request_only_a_get_is_tried_again_a
     rig.origin.on("/first", |seen| if seen.socket == 1 { Reply::hang_up() } else { Reply::ok("second try") });
     rig.origin.on("/always", |_| Reply::hang_up());
     let arrivals = |method, path| {
-        rig.origin.seen().iter().filter(|seen| (seen.method(), seen.target()) == (method, path)).count()
+        rig.origin.requests().iter().filter(|seen| (seen.method(), seen.target()) == (method, path)).count()
     };
     let (_agent, mut link) = rig.start().await;
 

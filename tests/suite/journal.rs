@@ -41,7 +41,7 @@ async fn a_write_from_a_clock_that_was_ahead_blocks_no_later_job_and_no_write_ru
     assert_eq!(call_at_its_time(&mut link, &dated(now())).await, "200");
     assert_eq!(call_at_its_time(&mut link, &past).await, FORGOTTEN);
     assert!(call_at_its_time(&mut link, &future).await.starts_with("duplicate/result_gone"));
-    assert_eq!(rig.origin.seen().len(), 3);
+    assert_eq!(rig.origin.requests().len(), 3);
 }
 
 #[tokio::test]

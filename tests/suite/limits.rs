@@ -43,13 +43,13 @@ async fn past_the_queue_jobs_get_busy() {
     rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 2\nwaiting_jobs = 3");
     let (_agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..9).map(|_| get("/hold")))).await;
-    let refused = link.answers(4).await;
+    let refused = link.next_records(4).await;
     assert_eq!(tally(&refused), [("busy/queue no".into(), 4)].into());
     assert!(refused[0].header["error"]["retry_after_ms"].is_u64());
 
     rig.origin.wait_for_requests(2).await;
     rig.origin.release();
-    assert_eq!(tally(&link.answers(5).await), [("200".into(), 5)].into());
+    assert_eq!(tally(&link.next_records(5).await), [("200".into(), 5)].into());
     assert_eq!(rig.origin.sockets(), 2);
 }
 
@@ -60,7 +60,7 @@ async fn a_17_mib_response_fails_alone() {
     let (_agent, mut link) = rig.start().await;
     link.send(&[get("/huge"), get("/small")]).await;
     assert_eq!(
-        tally(&link.answers(2).await),
+        tally(&link.next_records(2).await),
         [("200".into(), 1), ("size_exceeded/response yes".into(), 1)].into()
     );
 }
@@ -73,10 +73,10 @@ async fn large_requests_past_the_budget_get_busy() {
     for _ in 0..15 {
         link.send(&[post("/hold", vec![1; 7 << 20]), post("/hold", vec![2; 8 << 20])]).await;
     }
-    let refused = tally(&link.answers(27).await);
+    let refused = tally(&link.next_records(27).await);
     assert_eq!(refused, [("busy/memory no".into(), 27)].into());
     rig.origin.release();
-    assert_eq!(tally(&link.answers(3).await), [("200".into(), 3)].into());
+    assert_eq!(tally(&link.next_records(3).await), [("200".into(), 3)].into());
     assert_growth_within(BUDGET_MIB, &agent, idle);
 }
 
@@ -94,7 +94,7 @@ async fn large_responses_that_the_control_plane_does_not_read_stay_within_the_bu
     .await;
     assert_growth_within(BUDGET_MIB - RECEIVING_MIB, &agent, idle);
 
-    let outcomes = tally(&link.answers(20).await);
+    let outcomes = tally(&link.next_records(20).await);
     assert!(outcomes["200"] >= 3 && outcomes["200"] + outcomes["busy/memory yes"] == 20, "{outcomes:?}");
     assert_eq!(link.call(get("/big")).await.outcome(), "200");
 }

@@ -35,7 +35,7 @@ async fn assert_runs_nothing(attack: impl AsyncFnOnce(&Rig, &mut PlaneLink)) {
     attack(&rig, &mut link).await;
     assert!(link.try_next().await.is_none());
     assert_eq!(rig.plane.accept().await.call(get("/after")).await.outcome(), "200");
-    assert!(rig.origin.seen().iter().all(|seen| seen.target() != "/attack"));
+    assert!(rig.origin.requests().iter().all(|seen| seen.target() != "/attack"));
     assert!(!rig.site.audit_text().contains("/attack"));
 }
 
@@ -105,7 +105,7 @@ async fn a_replayed_message_runs_nothing_on_this_link_or_the_next() {
     let mut next = rig.plane.accept().await;
     next.send_message(message).await;
     assert!(next.try_next().await.is_none());
-    assert_eq!(rig.origin.seen().len(), 1);
+    assert_eq!(rig.origin.requests().len(), 1);
 }
 
 #[tokio::test]
@@ -137,13 +137,17 @@ async fn a_broken_job_fails_alone_and_unknown_records_are_ignored() {
         get("/good").with("id", "good").record(),
     ])
     .await;
-    let outcomes: Vec<_> =
-        link.answers(4).await.iter().map(|result| format!("{}: {}", result.id(), result.outcome())).collect();
+    let outcomes: Vec<_> = link
+        .next_records(4)
+        .await
+        .iter()
+        .map(|result| format!("{}: {}", result.id(), result.outcome()))
+        .collect();
     assert_eq!(
         outcomes,
         ["twice: invalid_request no", "novel: unsupported no", "mistyped: invalid_request no", "good: 200"]
     );
-    assert_eq!((rig.origin.seen().len(), rig.site.audit_events("job").len()), (1, 4));
+    assert_eq!((rig.origin.requests().len(), rig.site.audit_events("job").len()), (1, 4));
 }
 
 #[tokio::test]

@@ -44,7 +44,7 @@ async fn controller() -> (Rig, Arc<Mutex<Vec<String>>>) {
 }
 
 fn logins(rig: &Rig) -> usize {
-    rig.origin.seen().iter().filter(|seen| seen.method() == "POST").count()
+    rig.origin.requests().iter().filter(|seen| seen.method() == "POST").count()
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn one_session_serves_all_jobs_is_renewed_once_and_is_closed_at_shutdown()
     for round in 1..=2 {
         open.lock().clear();
         link.send(&Vec::from_iter((0..12).map(|_| get("/redfish/v1/Systems")))).await;
-        link.answers(12)
+        link.next_records(12)
             .await
             .iter()
             .for_each(|result| assert_contains(&result.text(), "X-Auth-Token: [REDACTED]"));
@@ -120,7 +120,7 @@ async fn a_cookie_and_a_header_go_back_as_they_came_and_never_to_the_platform() 
     assert!(
         !rig.site.legate(&["call", "api", "/echo", "-H", "Cookie: TOKEN=mine"]).await.ok().contains("canary")
     );
-    let [login, call, logout] = &rig.origin.seen()[..] else { panic!() };
+    let [login, call, logout] = &rig.origin.requests()[..] else { panic!() };
     assert_eq!(serde_json::from_slice::<Value>(&login.body).unwrap()["rememberMe"], false);
     for seen in [call, logout] {
         assert_eq!(
@@ -153,7 +153,7 @@ async fn a_pinned_device_is_logged_in_to_by_a_form_and_no_logout_goes_elsewhere(
     rig.site.write("connections/api.toml", file);
     rig.site.legate(&["call", "api", "/a"]).await.ok();
     assert_eq!(
-        (&device.seen()[0].body[..], device.last().headers("authorization")),
+        (&device.requests()[0].body[..], device.last().headers("authorization")),
         (&b"pw=a%26b%20c"[..], vec!["Bearer ticket-canary"])
     );
     rig.assert_untouched();

@@ -49,7 +49,7 @@ pub(crate) fn echo(seen: &ReceivedRequest, id: &Value) -> Reply {
 }
 
 fn calls(rig: &Rig) -> usize {
-    rig.origin.seen().iter().filter(|seen| seen.headers("mcp-method") == ["tools/call"]).count()
+    rig.origin.requests().iter().filter(|seen| seen.headers("mcp-method") == ["tools/call"]).count()
 }
 
 #[tokio::test]
@@ -60,14 +60,14 @@ async fn the_admins_class_decides_and_no_hint_does() {
     pin(&rig, &["look=read", "wipe=write_irreversible", "note=write_reversible"]).await.ok();
     rig.site.append("connections/api.toml", "[[standing]]\nactions = [\"note\"]");
     let (agent, mut link) = rig.start().await;
-    let requests = rig.origin.seen().len();
+    let requests = rig.origin.requests().len();
     assert_eq!(link.call(action("wipe", json!({}))).await.outcome(), "confirm_denied/irreversible no");
     for input in
         [json!({ "text": 7 }), json!({ "text": "a".repeat(21) }), json!({ "undeclared": 1 }), json!([])]
     {
         assert_eq!(link.call(action("look", input)).await.outcome(), "invalid_request/input no");
     }
-    assert_eq!(rig.origin.seen().len(), requests);
+    assert_eq!(rig.origin.requests().len(), requests);
 
     let looked = link.call(action("look", json!({ "text": "a" }))).await;
     assert!(

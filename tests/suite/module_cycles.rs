@@ -40,21 +40,26 @@ fn first_names(text: &str) -> Vec<String> {
 fn names_from_root(path: &Path, depth: usize) -> Vec<String> {
     if path.is_dir() {
         let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
-        return entries.flat_map(|file| names_from_root(&file, depth + usize::from(!file.ends_with("mod.rs")))).collect();
+        return entries
+            .flat_map(|file| names_from_root(&file, depth + usize::from(!file.ends_with("mod.rs"))))
+            .collect();
     }
     let is_code = path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("tests.rs");
-    let code = if is_code { code_of(path).replace(&"super::".repeat(depth), "crate::") } else { String::new() };
+    let code =
+        if is_code { code_of(path).replace(&"super::".repeat(depth), "crate::") } else { String::new() };
     code.split("crate::").skip(1).flat_map(first_names).collect()
 }
 
 fn imports_of(source: &Path) -> Imports {
     let entries = fs::read_dir(source).unwrap().map(|entry| entry.unwrap().path());
-    let modules = BTreeMap::from_iter(entries.map(|path| (path.file_stem().unwrap().display().to_string(), path)));
+    let modules =
+        BTreeMap::from_iter(entries.map(|path| (path.file_stem().unwrap().display().to_string(), path)));
     // A name that lib.rs re-exports stands for the module that defines it.
     let mut defined_in = BTreeMap::from_iter(modules.keys().map(|name| (name.clone(), name.clone())));
     for statement in code_of(&source.join("lib.rs")).replace("self::", "").split("use ").skip(1) {
         if let Some((module, names)) = statement.split(';').next().unwrap().split_once("::") {
-            let names = names.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|name| !name.is_empty());
+            let names =
+                names.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|name| !name.is_empty());
             names.for_each(|name| _ = defined_in.entry(name.into()).or_insert(module.into()));
         }
     }
@@ -80,8 +85,10 @@ fn cycles(mut imports: Imports) -> Imports {
 #[test]
 fn no_crate_has_a_cycle_between_its_modules() {
     let workspace: toml::Table = fs::read_to_string(in_checkout("Cargo.toml")).unwrap().parse().unwrap();
-    let members = workspace["workspace"]["members"].as_array().unwrap().iter().filter_map(toml::Value::as_str);
-    let sources = members.filter(|name| *name != "tests").map(|name| (name, in_checkout(&format!("{name}/src"))));
+    let members =
+        workspace["workspace"]["members"].as_array().unwrap().iter().filter_map(toml::Value::as_str);
+    let sources =
+        members.filter(|name| *name != "tests").map(|name| (name, in_checkout(&format!("{name}/src"))));
     let libraries = sources.filter(|(_, source)| source.join("lib.rs").exists());
     let mut found = BTreeMap::from_iter(libraries.map(|(name, source)| (name, cycles(imports_of(&source)))));
     assert!(found.contains_key("executor"));

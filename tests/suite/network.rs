@@ -43,7 +43,7 @@ async fn the_link_and_the_stores_go_through_the_proxy_by_name_and_targets_do_not
     assert_eq!(proxy.hosts(), ["aws.corp.test", "control.corp.test", "vault.corp.test"]);
     assert!(
         proxy
-            .seen()
+            .requests()
             .iter()
             .all(|seen| seen.method() == "CONNECT" && seen.headers("proxy-authorization") == [BASIC])
     );
@@ -64,8 +64,8 @@ async fn an_https_proxy_takes_its_password_from_a_file_and_the_config_wins_over_
     let (_agent, mut link) = rig.start().await;
     assert_eq!(token_sent(&rig, &mut link, "api").await, SECRET);
     assert!(
-        proxy.seen().len() >= 2
-            && proxy.seen().iter().all(|seen| seen.headers("proxy-authorization") == [BASIC])
+        proxy.requests().len() >= 2
+            && proxy.requests().iter().all(|seen| seen.headers("proxy-authorization") == [BASIC])
     );
 }
 
@@ -143,7 +143,7 @@ async fn a_rule_may_send_a_name_through_the_proxy() {
         assert_eq!(link.call(get(&origins[origin])).await.outcome(), outcome);
     }
     assert_eq!(
-        (proxy.hosts(), proxy.seen().len()),
+        (proxy.hosts(), proxy.requests().len()),
         (vec!["api.corp.test".into(), "misnamed.corp.test".into()], 2)
     );
     let line = rig.site.audit().into_iter().find(|line| line["outcome"] == "ok").unwrap();
@@ -207,7 +207,7 @@ async fn a_connection_shows_the_client_certificate_that_its_store_holds_now() {
         rig.site.write("secrets/client-key", &key.key);
         assert_contains(&link.call(get("/a")).await.outcome(), outcome);
     }
-    assert_eq!(target.seen().len(), 1);
+    assert_eq!(target.requests().len(), 1);
 }
 
 #[tokio::test]
@@ -240,7 +240,7 @@ async fn a_pooled_socket_serves_only_the_way_that_the_job_was_admitted() {
     for path in ["/near", "/far", "/near", "/far"] {
         assert_eq!(link.call(get(path)).await.outcome(), "200");
     }
-    assert_eq!(Vec::from_iter(rig.origin.seen().iter().map(|seen| seen.socket)), [1, 2, 1, 2]);
+    assert_eq!(Vec::from_iter(rig.origin.requests().iter().map(|seen| seen.socket)), [1, 2, 1, 2]);
 }
 
 #[tokio::test]
@@ -250,5 +250,5 @@ async fn the_link_sends_no_token_to_a_peer_that_is_not_trusted() {
     rig.site.replace("agent.toml", &rig.plane.url(), &format!("wss://{}/v1/link", stranger.address));
     let agent = rig.site.run_agent();
     agent.wait_for_log("Stranger CA").await;
-    assert!(stranger.seen().is_empty());
+    assert!(stranger.requests().is_empty());
 }

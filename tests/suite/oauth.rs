@@ -36,8 +36,11 @@ async fn one_token_serves_all_jobs_and_a_401_renews_it_for_a_read_but_not_for_a_
     rig.also_approve_posts();
     let (agent, mut link) = rig.start().await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/echo")))).await;
-    link.answers(20).await.iter().for_each(|result| assert_contains(&result.text(), "Bearer [REDACTED]"));
-    let token_request = &rig.origin.seen()[0];
+    link.next_records(20)
+        .await
+        .iter()
+        .for_each(|result| assert_contains(&result.text(), "Bearer [REDACTED]"));
+    let token_request = &rig.origin.requests()[0];
     assert_eq!(
         (rig.origin.count("/token"), &token_request.body[..]),
         (1, &b"grant_type=client_credentials&scope=invoices%3Aread"[..])
@@ -83,7 +86,7 @@ async fn a_token_call_needs_the_allowlist_and_follows_no_redirect() {
         "{}",
         unlinked.stderr
     );
-    assert_eq!((rig.origin.seen().len(), rig.store.sockets()), (1, 0));
+    assert_eq!((rig.origin.requests().len(), rig.store.sockets()), (1, 0));
 }
 
 #[tokio::test]
@@ -246,7 +249,7 @@ async fn a_token_that_does_not_rotate_needs_no_writable_store() {
     rig.site.append("connections/api.toml", "rotating = false\nclient_auth = \"post\"\n");
     rig.site.legate(&["call", "api", "/a"]).await.ok();
     assert_eq!(
-        rig.origin.seen()[0].body,
+        rig.origin.requests()[0].body,
         b"grant_type=refresh_token&refresh_token=refresh-0&client_id=legate&client_secret=client-canary"
     );
     assert_eq!(stored_refresh_token(&rig), "refresh-0");
@@ -332,7 +335,7 @@ async fn closing_the_token_host_during_a_token_call_refuses_the_job_and_charges_
     );
     rig.site.legate(&["reload"]).await.ok();
     let (result, ()) = tokio::join!(link.next(), relay(held));
-    assert_eq!((result.outcome().as_str(), rig.origin.seen().len()), ("network_blocked no", 0));
+    assert_eq!((result.outcome().as_str(), rig.origin.requests().len()), ("network_blocked no", 0));
 
     rig.site.write("allowlist.toml", open);
     rig.site.legate(&["reload"]).await.ok();

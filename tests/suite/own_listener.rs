@@ -27,7 +27,7 @@ async fn a_token_request_does_not_reach_it() {
     rig.site.write("secrets/client", json!({ "secret": "client-canary" }).to_string());
     let oauth = format!("[oauth]\ntoken_url = \"http://127.0.0.1:{port}/metrics\"\n");
     let fields = "[values]\nclient_id = \"legate\"\n[secrets]\nclient_secret = \"file:client#secret\"\n";
-    rig.connection("billing", &format!("kind = \"oauth2_client_credentials\"\n{oauth}{fields}"));
+    rig.connection("billing", &format!("kind = \"oauth2_client_creds\"\n{oauth}{fields}"));
     rig.site.legate(&["reload"]).await.ok();
     assert_eq!(link.call(get("/a").on("billing")).await.outcome(), "network_blocked no");
     agent.wait_for_log(REFUSAL).await;
@@ -46,7 +46,8 @@ async fn explain_says_that_a_job_would_not_reach_it() {
 #[tokio::test]
 async fn the_first_contact_with_a_device_does_not_reach_it() {
     let (rig, agent, _link, port) = rig_with_listener().await;
-    let device = format!("[[device]]\nname = \"own\"\naddress = \"127.0.0.1\"\nport = {port}\npin = \"first-use\"");
+    let device =
+        format!("[[device]]\nname = \"own\"\naddress = \"127.0.0.1\"\nport = {port}\npin = \"first-use\"");
     rig.site.append("allowlist.toml", &device);
     agent.wait_for_log(REFUSAL).await;
 

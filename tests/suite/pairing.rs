@@ -33,7 +33,7 @@ async fn pairing_shows_the_certificate_asks_and_writes_an_explicit_pin() {
     let written = rig.site.read("allowlist.toml");
     assert!(written.starts_with("# Ours.\n") && written.contains(&identity.pin()), "{written}");
     assert_contains(&pair(&rig, &bmc, &[]).await.ok(), "already paired");
-    assert!(bmc.seen().is_empty());
+    assert!(bmc.requests().is_empty());
     assert_eq!(rig.site.legate(&["call", "api", "/a"]).await.ok(), "ok");
 
     let renewed = identity.renewed();
@@ -161,10 +161,10 @@ async fn a_hue_key_goes_to_the_store_and_is_never_shown() {
     let output = pair(&rig, &bridge, &HUE).await;
     assert!(output.status == 0 && !format!("{output:?}").contains(HUE_KEY), "{output:?}");
     let calls: Vec<_> =
-        bridge.seen().iter().map(|seen| format!("{} {}", seen.method(), seen.target())).collect();
+        bridge.requests().iter().map(|seen| format!("{} {}", seen.method(), seen.target())).collect();
     assert_eq!(calls, ["POST /api", "POST /api", "GET /clip/v2/resource/bridge"]);
     assert_eq!(
-        (&bridge.seen()[0].body[..], rig.site.read("secrets/devices/hue").as_str()),
+        (&bridge.requests()[0].body[..], rig.site.read("secrets/devices/hue").as_str()),
         (&br#"{"devicetype":"legate#agent"}"#[..], HUE_KEY)
     );
     assert_contains(

@@ -91,7 +91,7 @@ async fn what_a_waiting_check_expects_counts_against_the_budget() {
     link.send(&Vec::from_iter((0..20).map(|_| check(keys.clone())))).await;
     rig.origin.wait_for_requests(1).await;
     rig.origin.release();
-    let outcomes = tally(&link.answers(20).await);
+    let outcomes = tally(&link.next_records(20).await);
     assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
     assert_eq!(outcomes["200"] + outcomes["busy/memory no"], 20, "{outcomes:?}");
 }
@@ -111,7 +111,7 @@ async fn the_parameters_of_waiting_calls_count_against_the_budget() {
     }
     assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
     nodes[0].release();
-    results.extend(link.answers(jobs.len() - results.len()).await);
+    results.extend(link.next_records(jobs.len() - results.len()).await);
     results.retain(|result| result.id() != jobs[40].id());
     let outcomes = tally(&results);
     assert_eq!(outcomes["200"] + outcomes["busy/memory no"], 40, "{outcomes:?}");
@@ -127,10 +127,11 @@ async fn the_arguments_of_tool_calls_wait_unparsed() {
     pin(&rig, &["store=read"]).await.ok();
     let (agent, mut link, idle) = start_cold_on_a_budget(&rig).await;
     link.send(&Vec::from_iter((0..8).map(|_| action("store", json!({ "items": costly(12_000) }))))).await;
-    let calls = || rig.origin.seen().into_iter().filter(|seen| seen.headers("mcp-method") == ["tools/call"]);
+    let calls =
+        || rig.origin.requests().into_iter().filter(|seen| seen.headers("mcp-method") == ["tools/call"]);
     until("eight calls", async || (calls().count() == 8).then_some(())).await;
     rig.origin.release();
-    assert_eq!(tally(&link.answers(8).await), [("200".into(), 8)].into());
+    assert_eq!(tally(&link.next_records(8).await), [("200".into(), 8)].into());
     assert_growth_within(JOB_BUDGET_MIB, &agent, idle);
     let sent: Value = serde_json::from_slice(&calls().next().unwrap().body).unwrap();
     assert_eq!(sent["params"]["arguments"], json!({ "items": costly(12_000) }));

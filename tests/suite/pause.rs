@@ -75,7 +75,7 @@ async fn a_pause_of_everything_stops_reads_too_even_one_that_has_passed_the_gate
     assert_eq!(read_and_write(&mut link).await, [PAUSED; 2]);
     assert_eq!(link.call(check(json!({ "type": "tcp", "url": rig.origin.url() }))).await.outcome(), PAUSED);
     assert_contains(&rig.site.legate(&["call", "api", "/a"]).await.stderr, "every job is paused");
-    assert!(rig.origin.seen().is_empty());
+    assert!(rig.origin.requests().is_empty());
     rig.site.legate(&["resume"]).await.ok();
     assert_eq!(read_and_write(&mut link).await, ["200", "200"]);
 

@@ -13,7 +13,7 @@ const WRONG: &str = "123457";
 const BASIC: &str = "kind = \"basic_auth\"\nvalues.username = \"svc\"\nsecrets.password = \"file:password\"";
 const BEARER: &str = "kind = \"bearer_token\"\nsecrets.token = \"file:password\"";
 const IN_REQUEST: &str = "a job's request held a secret";
-const IN_RESPONSE: &str = "the target's answer held a secret";
+const IN_RESPONSE: &str = "the target's response held a secret";
 
 async fn rig_with(credential: &str) -> Rig {
     let rig = Rig::new().await;

@@ -129,11 +129,15 @@ async fn a_job_that_has_passed_the_gates_is_judged_again_before_it_is_sent() {
     rig.site.append("connections/widened.toml", "[headers]\nX-New = \"1\"");
     rig.site.legate(&["reload"]).await.ok();
     rig.store.release();
-    let mut outcomes: Vec<_> =
-        link.answers(3).await.iter().map(|result| format!("{} {}", result.id(), result.outcome())).collect();
+    let mut outcomes: Vec<_> = link
+        .next_records(3)
+        .await
+        .iter()
+        .map(|result| format!("{} {}", result.id(), result.outcome()))
+        .collect();
     outcomes.sort();
     assert_eq!(outcomes, ["api network_blocked no", "narrowed outside_connection/path no", "widened 200"]);
-    assert_eq!((rig.origin.seen().len(), rig.origin.last().headers("x-new")), (1, vec!["1"]));
+    assert_eq!((rig.origin.requests().len(), rig.origin.last().headers("x-new")), (1, vec!["1"]));
 }
 
 #[tokio::test]
@@ -148,7 +152,7 @@ async fn a_job_that_a_reload_overtakes_sends_nothing_on_a_pooled_socket() {
     rig.site.append("allowlist.toml", DENY_A);
     rig.site.legate(&["reload"]).await.ok();
     rig.store.release();
-    assert_eq!(link.answers(1).await[0].outcome(), "network_blocked no");
+    assert_eq!(link.next_records(1).await[0].outcome(), "network_blocked no");
     assert_eq!((rig.origin.sockets(), rig.origin.count("/a")), (1, 1));
     assert_eq!(link.call(get("/b")).await.outcome(), "200");
 }
@@ -181,7 +185,7 @@ async fn a_thousand_reloads_under_load_fail_no_allowed_job_and_pass_no_denied_on
         while !done.load(Ordering::SeqCst) {
             let jobs = ["/a", "/b", "/b", "/b"].map(get);
             link.send(&jobs).await;
-            for result in link.answers(jobs.len()).await {
+            for result in link.next_records(jobs.len()).await {
                 assert_eq!(
                     result.outcome(),
                     if result.id() == jobs[0].id() { "network_blocked no" } else { "200" }

@@ -26,7 +26,7 @@ async fn assert_no_write_fails(rig: &Rig, control: &Control, disturb: impl Futur
         done.set(true);
     };
     tokio::join!(join_all((0..CALLERS).map(caller)), disturb);
-    let numbers: HashSet<_> = rig.origin.seen().into_iter().map(|seen| seen.body).collect();
+    let numbers: HashSet<_> = rig.origin.requests().into_iter().map(|seen| seen.body).collect();
     assert_eq!([numbers.len(), rig.origin.count("/")], [next.get(); 2]);
 }
 

@@ -96,7 +96,7 @@ async fn a_pause_stops_every_write_that_has_not_left_and_outlasts_a_restart() {
     rig.store.wait_for_requests(2).await;
     rig.site.legate(&["pause"]).await.ok();
     rig.store.release();
-    assert!(link.answers(2).await.iter().all(|result| result.outcome() == "confirm_denied/paused no"));
+    assert!(link.next_records(2).await.iter().all(|result| result.outcome() == "confirm_denied/paused no"));
     link.inventory_where(|inventory| inventory["paused"] == true).await;
     drop(agent);
 

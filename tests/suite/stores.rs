@@ -72,7 +72,8 @@ async fn two_fields_of_one_path_take_one_read_and_each_job_takes_its_own() {
         "api",
         "kind = \"basic_auth\"\n[secrets]\nusername = \"vault:kv/db#user\"\npassword = \"vault:kv/db#pass\"",
     );
-    let reads = || rig.store.seen().iter().filter(|seen| seen.target().starts_with("/v1/kv/data/db")).count();
+    let reads =
+        || rig.store.requests().iter().filter(|seen| seen.target().starts_with("/v1/kv/data/db")).count();
     let (_agent, mut link) = rig.start().await;
     link.call(get("/a")).await;
     assert_eq!((rig.origin.last().headers("authorization"), reads()), (vec!["Basic c3ZjOndvcmQ="], 1));
@@ -89,7 +90,7 @@ async fn vault_is_verified_whatever_the_environment_says() {
     rig.site.set_env("VAULT_SKIP_VERIFY", "true");
     let (_agent, mut link) = rig.start().await;
     assert_eq!(token_sent(&rig, &mut link, "api").await, "secret_unavailable/unreachable no");
-    assert!(stranger.sockets() > 0 && stranger.seen().is_empty());
+    assert!(stranger.sockets() > 0 && stranger.requests().is_empty());
 }
 
 #[tokio::test]

@@ -18,8 +18,10 @@ async fn traced() -> (Rig, Origin) {
 }
 
 fn spans(collector: &Origin) -> Vec<Span> {
-    let requests =
-        collector.seen().into_iter().map(|seen| ExportTraceServiceRequest::decode(&seen.body[..]).unwrap());
+    let requests = collector
+        .requests()
+        .into_iter()
+        .map(|seen| ExportTraceServiceRequest::decode(&seen.body[..]).unwrap());
     requests
         .flat_map(|request| request.resource_spans)
         .flat_map(|of| of.scope_spans)
@@ -65,7 +67,7 @@ async fn a_collector_that_hangs_costs_spans_and_no_job() {
     let (agent, mut link) = rig.start().await;
     for _ in 0..6 {
         link.send(&(0..500).map(|_| get("/").on("absent")).collect::<Vec<_>>()).await;
-        link.answers(500).await;
+        link.next_records(500).await;
     }
     assert_eq!(link.call(get("/")).await.outcome(), "200");
     let metrics = rig.observed(&agent, "/metrics").await.1;

@@ -31,7 +31,7 @@ async fn the_namespace_to_log_in_at_and_the_one_to_read_from_are_two_settings() 
         rig.site.legate(&["call", "api", "/a"]).await.ok();
         let last = |path: &str| {
             rig.store
-                .seen()
+                .requests()
                 .iter()
                 .rfind(|seen| seen.target().starts_with(path))
                 .unwrap()
@@ -66,7 +66,7 @@ async fn a_403_causes_one_shared_login_and_more_of_them_are_spaced_out() {
         }
     });
     link.send(&Vec::from_iter((0..20).map(|number| get("/a").on(&format!("c{number}"))))).await;
-    assert!(link.answers(20).await.iter().all(|result| result.outcome() == "200"));
+    assert!(link.next_records(20).await.iter().all(|result| result.outcome() == "200"));
     assert_eq!(rig.store.count("/v1/auth/approle/login"), 2);
 
     rig.store.on("/v1/kv/", move |_| refused.clone());
@@ -111,7 +111,7 @@ async fn a_token_file_that_is_replaced_holds_from_the_next_call() {
         link.call(get("/a")).await;
         assert_eq!(
             rig.store
-                .seen()
+                .requests()
                 .iter()
                 .rfind(|seen| seen.target().starts_with("/v1/kv/"))
                 .unwrap()
@@ -181,7 +181,10 @@ async fn a_store_that_hangs_fails_its_own_jobs_delays_no_others_and_recovers() {
     link.send(&Vec::from_iter((0..200).map(|_| get("/a")))).await;
     assert_eq!(token_sent(&rig, &mut link, "other").await, "from-file");
     assert!(
-        link.answers(200).await.iter().all(|result| result.outcome() == "secret_unavailable/unreachable no")
+        link.next_records(200)
+            .await
+            .iter()
+            .all(|result| result.outcome() == "secret_unavailable/unreachable no")
     );
 
     // This timeout is shorter than the agent's usual wait for a store. The agent already knows that this

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use legate_authoring::ConnectionEdit;
 use legate_daemon::build_dialer_and_stores;
 use legate_egress::Egress;
-use legate_executor::Provider;
+use legate_executor::PairingProvider;
 use legate_policy::{DeviceName, PinSource, Rules, SecretRef};
 use legate_resolvers::Stores;
 use legate_state::Pins;
@@ -17,9 +17,9 @@ use crate::Directories;
 use crate::decisions::{self, SaveOutcome};
 
 /// Looks up a kind of device that supports button pairing, such as `hue`.
-pub fn find_provider(name: &str) -> Result<&'static Provider, String> {
-    let known = || Provider::ALL.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ");
-    Provider::ALL
+pub fn find_provider(name: &str) -> Result<&'static PairingProvider, String> {
+    let known = || PairingProvider::ALL.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ");
+    PairingProvider::ALL
         .iter()
         .find(|provider| provider.name.eq_ignore_ascii_case(name))
         .ok_or_else(|| format!("choose one of: {}", known()))
@@ -27,7 +27,7 @@ pub fn find_provider(name: &str) -> Result<&'static Provider, String> {
 
 /// A button pairing whose settings have been checked.
 pub struct ButtonPairing {
-    provider: &'static Provider,
+    provider: &'static PairingProvider,
     device: DeviceName,
     /// Where the key will be stored.
     pub reference: SecretRef,
@@ -40,7 +40,7 @@ pub struct ButtonPairing {
 impl ButtonPairing {
     /// Checks everything that can be checked before someone has to walk to the button.
     pub fn prepare(
-        provider: &'static Provider,
+        provider: &'static PairingProvider,
         secret: &str,
         device: &DeviceName,
         directories: &Directories,
@@ -94,7 +94,7 @@ impl ButtonPairing {
             }
             instruct(self.provider.instruction);
             let key =
-                legate_executor::exchange(self.provider, &self.egress, rules, device, timeout).await?;
+                legate_executor::pair_device(self.provider, &self.egress, rules, device, timeout).await?;
             self.stores.write(&self.reference, &key).await.map_err(|error| error.to_string())
         };
         let stored = stored.await;
@@ -104,7 +104,7 @@ impl ButtonPairing {
 
     /// Returns the text of the connection file to write, or `None` if the file already exists.
     pub(crate) fn connection_text(&self) -> Option<String> {
-        let Provider { header, paths, .. } = self.provider;
+        let PairingProvider { header, paths, .. } = self.provider;
         let (device, reference) = (self.device.as_str(), json!(self.reference.to_string()));
         (!self.edit.exists()).then(|| {
             format!(

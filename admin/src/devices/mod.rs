@@ -9,7 +9,7 @@ use anyhow::ensure;
 use futures_util::{StreamExt, stream};
 use legate_allowlist::Origin;
 use legate_daemon::{AdminRequest, DeviceStatus, PinChange, Status, send_request};
-use legate_dial::{Pin, Shown};
+use legate_dial::{PeerCertificate, Pin};
 use legate_egress::first_contact;
 use legate_policy::{Device, DeviceAddress, DeviceName, PinSource, Rules};
 use legate_state::{Pins, StateDir};
@@ -58,12 +58,17 @@ impl NewDevice {
 /// Returns the pin to write, or `None` if the allowlist already has this pin. Pairing never replaces a pin.
 pub fn pin_to_add(
     device: &NewDevice,
-    shown: &Shown,
+    shown: &PeerCertificate,
     rules: &Rules,
     public_key: bool,
 ) -> Result<Option<Pin>, String> {
-    if let Some(expected) = device.fingerprint.filter(|&expected| shown.like(expected) != expected) {
-        return Err(format!("the device shows {}, not the {expected} that was given", shown.like(expected)));
+    if let Some(expected) =
+        device.fingerprint.filter(|&expected| shown.fingerprint_like(expected) != expected)
+    {
+        return Err(format!(
+            "the device shows {}, not the {expected} that was given",
+            shown.fingerprint_like(expected)
+        ));
     }
     let known = rules
         .devices
@@ -75,7 +80,7 @@ pub fn pin_to_add(
     };
     let is_same = known.name == device.name.as_str() && known.origin == device.origin;
     match known.pin {
-        PinSource::Explicit(pin) if is_same && shown.like(pin) == pin => Ok(None),
+        PinSource::Explicit(pin) if is_same && shown.fingerprint_like(pin) == pin => Ok(None),
         _ if is_same => Err(format!(
             "the device has another pin, or a first-use pin; to change the pin, run `legate devices repin {}`",
             known.name
@@ -132,8 +137,14 @@ pub fn reject_duplicates(devices: &[NewDevice]) -> anyhow::Result<()> {
 }
 
 /// Connects to the device at `origin`, and returns the certificate that it presents.
-pub async fn fetch_certificate(origin: &Origin, rules: &Rules, directories: &Directories) -> Result<Shown, String> {
-    first_contact(&rules.allowlist, origin, directories.own_listener()).await.map_err(|error| error.to_string())
+pub async fn fetch_certificate(
+    origin: &Origin,
+    rules: &Rules,
+    directories: &Directories,
+) -> Result<PeerCertificate, String> {
+    first_contact(&rules.allowlist, origin, directories.own_listener())
+        .await
+        .map_err(|error| error.to_string())
 }
 
 /// Connects to each device, and returns the certificate that each one shows, in the order of `devices`.
@@ -144,7 +155,7 @@ pub async fn fetch_certificates(
     rules: &Rules,
     directories: &Directories,
     on_progress: impl Fn(),
-) -> Vec<Result<Shown, String>> {
+) -> Vec<Result<PeerCertificate, String>> {
     let own_listener = directories.own_listener();
     let contact = async |(index, device): (usize, &NewDevice)| {
         let shown = first_contact(&rules.allowlist, &device.origin, own_listener).await;

@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use legate_authoring::KnownProvider;
 use legate_daemon::build_dialer_and_stores;
 use legate_egress::Egress;
-use legate_executor::{Authorization, AuthClient};
+use legate_executor::{AuthClient, Authorization};
 use legate_policy::Flow;
 use legate_resolvers::Secret;
 use legate_state::Pins;
@@ -54,7 +54,8 @@ pub async fn run(
     let redirect = Url::parse(&options.redirect_uri).context("--redirect-uri is not a whole URL")?;
     let (dialer, stores) =
         build_dialer_and_stores(&directories.config(), &catalog.config, &directories.caller())?;
-    let egress = Egress::new(dialer, Pins::open(&directories.state_dir)?.into(), catalog.config.observe.listen());
+    let egress =
+        Egress::new(dialer, Pins::open(&directories.state_dir)?.into(), catalog.config.observe.listen());
     let client = AuthClient::new(connection, &catalog.policy, &egress, &stores);
 
     let stored = match (
@@ -64,7 +65,7 @@ pub async fn run(
         (Flow::Oauth(oauth), _) if oauth.authorize_url.is_some() => {
             sign_in(&client, options, prompts, &redirect).await
         }
-        (_, Some(terms)) => legate_executor::claim(&client, terms, &prompts.read_setup_token()?)
+        (_, Some(terms)) => legate_executor::claim_setup_token(&client, terms, &prompts.read_setup_token()?)
             .await
             .map(ToString::to_string),
         _ => bail!(

@@ -134,7 +134,7 @@ impl StatsFollower {
             Arc::new(Self { follower: AuditFollower::at_start(state_dir).into(), stats: Mutex::default() });
         let weak = Arc::downgrade(&shared);
         std::thread::Builder::new().name("tally".into()).spawn(move || {
-            while weak.upgrade().map(|shared| shared.read_on(&mut shared.follower.lock())).is_some() {
+            while weak.upgrade().map(|shared| shared.read_new_lines(&mut shared.follower.lock())).is_some() {
                 std::thread::sleep(POLL_INTERVAL);
             }
         })?;
@@ -144,13 +144,13 @@ impl StatsFollower {
     /// Returns the statistics. They are current, unless the first read of the log is still running.
     pub(super) fn stats(&self) -> MutexGuard<'_, AuditStats> {
         if let Some(mut follower) = self.follower.try_lock_for(Duration::from_millis(50)) {
-            self.read_on(&mut follower);
+            self.read_new_lines(&mut follower);
         }
         self.stats.lock()
     }
 
-    fn read_on(&self, follower: &mut AuditFollower) {
-        let read = follower.read_on(|line| {
+    fn read_new_lines(&self, follower: &mut AuditFollower) {
+        let read = follower.read_new_lines(|line| {
             self.stats.lock().count(line);
             Ok(())
         });

@@ -106,7 +106,7 @@ fn describe(line: &Value) -> String {
 fn verify(held: Option<&str>, as_json: bool, directories: &Directories) -> std::io::Result<ExitCode> {
     let found = legate_state::verify_audit(&directories.state_dir, held)?;
     let lacks_head = held.is_some() && found.head_found_at.is_none();
-    let is_whole = found.is_whole(held);
+    let is_whole = found.is_intact(held);
     if as_json {
         let mut report = json!(found);
         report["ok"] = is_whole.into();

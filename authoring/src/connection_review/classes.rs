@@ -27,7 +27,7 @@ impl Review {
             let minimum = guaranteed_class(&raising, &action.pattern).max(action.class);
             for &(method, pattern, was) in &writes {
                 let may_reach =
-                    was > minimum && runs(method, action.method) && pattern.meets_loosely(&action.pattern);
+                    was > minimum && runs(method, action.method) && pattern.overlaps_loosely(&action.pattern);
                 if may_reach && !is_covered(&raising, pattern, was) {
                     self.confirm_lowered_action(name, action, minimum, (method, pattern, was));
                 }
@@ -124,5 +124,5 @@ fn guaranteed_class(writes: &[(&PathPattern, Class)], pattern: &PathPattern) -> 
 fn may_be_read(connection: &Connection, method: Method, pattern: &PathPattern) -> bool {
     let reads = connection.classify.iter().filter(|entry| entry.class == Class::Read);
     let scopes = reads.map(|entry| &entry.scope).filter(|scope| scope.has_method(method));
-    scopes.flat_map(|scope| scope.paths.iter().flatten()).any(|read| pattern.meets_loosely(read))
+    scopes.flat_map(|scope| scope.paths.iter().flatten()).any(|read| pattern.overlaps_loosely(read))
 }

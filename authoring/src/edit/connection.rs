@@ -12,7 +12,7 @@ use super::{SaveError, comments};
 use crate::proposal::{History, MergeBase, Merged, merge, quoted, with_placeholders, write_terms};
 use crate::{Change, Proposal, Terms};
 use legate_policy::parse::{NAME_RULE, Source, digest_of_terms, is_name, parse_connection, terms_of};
-use legate_policy::{AgentConfig, Class, ConfigDir, Connection, Grant, Policy, Problem, Tool};
+use legate_policy::{AgentConfig, Class, ConfigDir, Connection, ConnectionState, Policy, Problem, Tool};
 
 /// The values that the admin supplies when approving or adding a connection.
 #[derive(Clone, Debug, Default)]
@@ -184,12 +184,12 @@ impl ConnectionEdit {
             text = text.replace("\r\n", "\n").replace('\n', "\r\n");
         }
         match parse_connection(&self.name, &self.source(&text), None).map_err(as_draft)? {
-            Grant::Approved(connection) => {
+            ConnectionState::Approved(connection) => {
                 let secrets = new.get("secrets").and_then(Value::as_object).into_iter().flat_map(Terms::keys);
                 let (secrets, changes) = (secrets.cloned().collect(), Change::between(&old, &new));
                 Ok(Draft { connection, changes, kept: Vec::new(), secrets, blanks, text })
             }
-            Grant::Revoked => {
+            ConnectionState::Revoked => {
                 Err(self.problem("it has been revoked; to use the name again, remove this file first"))
             }
         }
@@ -261,8 +261,9 @@ impl ConnectionEdit {
     /// text would not load, it is kept as a comment.
     pub fn tombstone(&self) -> Option<String> {
         let (old, mark) = (&self.original.text, format!("revoked_at = {:.0}\n", Timestamp::now()));
-        let is_tombstone =
-            |text: &str| parse_connection(&self.name, &self.source(text), None) == Ok(Grant::Revoked);
+        let is_tombstone = |text: &str| {
+            parse_connection(&self.name, &self.source(text), None) == Ok(ConnectionState::Revoked)
+        };
         let commented =
             || old.lines().map(|line| format!("# {}\n", legate_policy::Inert(line))).collect::<String>();
         let marked = Some([mark.as_str(), old].concat()).filter(|text| is_tombstone(text));

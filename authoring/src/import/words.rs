@@ -59,5 +59,5 @@ pub(super) fn network(word: &str) -> Result<Network, String> {
             "`{word}` is a mask, not an address; write the network with its prefix length, as in `10.0.0.0/24`"
         ));
     }
-    word.parse().map_err(|error: legate_allowlist::SpellingError| error.to_string())
+    word.parse().map_err(|error: legate_allowlist::ParseError| error.to_string())
 }

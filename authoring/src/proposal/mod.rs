@@ -27,7 +27,7 @@ use legate_policy::parse::{
     DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, NAME_RULE, PROPOSABLE, Source, digest_of_terms, is_name,
     parse_connection,
 };
-use legate_policy::{Connection, Grant};
+use legate_policy::{Connection, ConnectionState};
 
 /// The keys of a connection file that a proposal may set, as JSON.
 pub type Terms = serde_json::Map<String, Value>;
@@ -186,8 +186,8 @@ fn load(name: &str, terms: &Terms) -> Result<Arc<Connection>, Objection> {
     write_terms(&mut document, &Terms::new(), &with_placeholders(terms));
     let source = Source::new(Path::new(name), Path::new(""), document.to_string());
     match parse_connection(name, &source, None).map_err(|problem| problem.message) {
-        Ok(Grant::Approved(connection)) => Ok(connection),
-        Ok(Grant::Revoked) => Err(local_only("revoke")),
+        Ok(ConnectionState::Approved(connection)) => Ok(connection),
+        Ok(ConnectionState::Revoked) => Err(local_only("revoke")),
         Err(why) if why.contains("unknown key `") || why.contains("cannot be used in `input`") => {
             Err(Objection::unsupported(why))
         }

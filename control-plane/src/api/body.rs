@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::ready;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body as _;
-use legate_protocol::{Budget, Lease};
+use legate_protocol::{Budget, Reservation};
 
 use super::Problem;
 use crate::limits;
@@ -19,7 +19,7 @@ const INLINE_JSON_BYTES: usize = 256 * 1024;
 const DISCARDED_BYTES: usize = 4 * 1024 * 1024;
 
 /// A body and its memory reservation. The reservation is released when the last copy of the body is dropped.
-struct Upload(Vec<u8>, Lease);
+struct Upload(Vec<u8>, Reservation);
 
 impl AsRef<[u8]> for Upload {
     fn as_ref(&self) -> &[u8] {
@@ -28,7 +28,7 @@ impl AsRef<[u8]> for Upload {
 }
 
 pub(super) async fn read(mut body: Body, limit: usize, budget: &Budget) -> Result<Bytes, Problem> {
-    let mut upload = Upload(Vec::new(), budget.empty_lease());
+    let mut upload = Upload(Vec::new(), budget.empty_reservation());
     let reading = async {
         if body.size_hint().lower() > (limit + DISCARDED_BYTES) as u64 {
             return Err(Problem::too_large(limit));

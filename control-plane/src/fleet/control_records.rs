@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use legate_protocol::{AgentRecord, Frame, Hello, JobId, Lease, Waiting};
+use legate_protocol::{AgentRecord, Frame, Hello, JobId, Reservation, Waiting};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -46,7 +46,7 @@ pub struct WaitingWrite {
 }
 
 /// JSON from an agent. It counts against the agent's memory budget until it is dropped.
-pub(super) struct BudgetedJson(Box<RawValue>, #[expect(dead_code, reason = "held for its drop")] Lease);
+pub(super) struct BudgetedJson(Box<RawValue>, #[expect(dead_code, reason = "held for its drop")] Reservation);
 
 pub(super) struct Wait {
     code: String,
@@ -136,7 +136,7 @@ impl Fleet {
     /// Handles an `inventory`, `waiting`, `proposed` or `released` record, and ignores any other.
     pub(crate) fn handle_record(&mut self, from: LinkId, record: AgentRecord, body: &Bytes) {
         let reserve = || {
-            let lease = self.job_bytes.lease(body.len())?;
+            let lease = self.job_bytes.reserve(body.len())?;
             Some(BudgetedJson(serde_json::from_slice(body).ok()?, lease))
         };
         let Some(link) = self.links.iter_mut().find(|link| link.id == from) else { return };

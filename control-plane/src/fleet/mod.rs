@@ -13,7 +13,7 @@ mod scheduling;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use legate_protocol::{Budget, Code, Failure, Frame, JobId, Lease, Outcome, Sent};
+use legate_protocol::{Budget, Code, Failure, Frame, JobId, Outcome, Reservation, Sent};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -61,7 +61,7 @@ struct PendingJob {
     /// The instances that refused the job for a local reason, such as a spent limit or a full disk.
     refusals: Refusals,
     caller: oneshot::Sender<Completion>,
-    _bytes: Lease,
+    _bytes: Reservation,
 }
 
 /// A job's reply, with the dispatch-log batch that must be committed before the caller gets the reply.
@@ -120,7 +120,7 @@ impl Fleet {
             return Err(Refusal::NoRoom);
         }
         let frame = request.to_frame(id, stamp, &instance)?;
-        let lease = self.job_bytes.lease(frame.as_bytes().len()).ok_or(Refusal::NoRoom)?;
+        let lease = self.job_bytes.reserve(frame.as_bytes().len()).ok_or(Refusal::NoRoom)?;
 
         let (caller, reply) = oneshot::channel();
         self.serial += 1;

@@ -1,7 +1,7 @@
 //! Authenticates an agent by a signed JWT or a bearer token, and enrols new keys (LEGATE-SEC-016).
 
 use http::HeaderMap;
-use legate_protocol::{KeyShare, LoginRefusal, Proof, Purpose};
+use legate_protocol::{KeyShare, LoginProof, LoginRefusal, Purpose};
 
 use super::{ConnectError, Gateway};
 use crate::agent_id::AgentId;
@@ -30,14 +30,14 @@ impl Login {
 
 pub(crate) async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Login, ConnectError> {
     let bearer = token::bearer(headers).unwrap_or_default();
-    match Proof::open(bearer) {
+    match LoginProof::open(bearer) {
         Some(proof) => by_jwt(&gateway.plane, proof).await,
         None => by_bearer_token(&gateway.plane, TokenHash::of(bearer)).await,
     }
 }
 
-async fn by_jwt(plane: &Plane, proof: Proof) -> Result<Login, ConnectError> {
-    let Proof { purpose: Purpose::Link(key_share), signer, .. } = proof else {
+async fn by_jwt(plane: &Plane, proof: LoginProof) -> Result<Login, ConnectError> {
+    let LoginProof { purpose: Purpose::Link(key_share), signer, .. } = proof else {
         return Err(refuse("link", LoginRefusal::Unknown));
     };
     let ActiveLogin { agent, id, is_shared_key, is_exposed } =
@@ -90,7 +90,8 @@ async fn look_up(
 /// Registers the key in an enrolment request, and spends the enrolment token.
 pub(crate) async fn enrol(gateway: &Gateway, headers: &HeaderMap) -> Result<(), ConnectError> {
     let refuse = |refusal| refuse("enrolment", refusal);
-    let proof = token::bearer(headers).and_then(Proof::open).ok_or_else(|| refuse(LoginRefusal::Unknown))?;
+    let proof =
+        token::bearer(headers).and_then(LoginProof::open).ok_or_else(|| refuse(LoginRefusal::Unknown))?;
     let (Purpose::Enrol(key), Some(agent), token) =
         (proof.purpose, AgentId::parse(&proof.agent), proof.signer)
     else {

@@ -3,7 +3,7 @@
 //! Neither a proposal nor a signature grants anything by itself. The agent checks each one.
 
 use futures_util::future::join_all;
-use legate_protocol::{AgentRecord, PlaneRecord, Propose, Proposed, Release, Released};
+use legate_protocol::{AgentRecord, ApproverSignature, PlaneRecord, Propose, Proposed, SignatureOutcome};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
@@ -54,7 +54,11 @@ impl Plane {
     }
 
     /// Forwards an approver's signature to the instance where the write waits.
-    pub async fn forward_signature(&self, agent_id: &str, release: Release) -> Result<Released, Refusal> {
+    pub async fn forward_signature(
+        &self,
+        agent_id: &str,
+        release: ApproverSignature,
+    ) -> Result<SignatureOutcome, Refusal> {
         let id = release.id.clone();
         let record = PlaneRecord::Release(release).encode(&[]).map_err(|_| Refusal::TooLarge)?;
         let response = self.agent(agent_id).await?.fleet.lock().forward_signature(&id, &record)?;

@@ -4,7 +4,7 @@ use std::fs;
 
 use aws_lc_rs::signature::Ed25519KeyPair;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use legate_protocol::{EnrolmentToken, Proof, Purpose, SigningKey};
+use legate_protocol::{EnrolmentToken, LoginProof, Purpose, SigningKey};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
@@ -36,7 +36,7 @@ async fn show(control: &Control, request: reqwest::RequestBuilder, jwt: &str) ->
 }
 
 async fn enrol(control: &Control, token: &EnrolmentToken, agent: &str, new: &SigningKey) -> String {
-    let jwt = Proof::sign(&token.key, agent, Purpose::Enrol(new.public()), now()).unwrap();
+    let jwt = LoginProof::sign(&token.key, agent, Purpose::Enrol(new.public()), now()).unwrap();
     show(control, control.client.post(format!("{}/v1/enroll", control.url)), &jwt).await
 }
 
@@ -67,7 +67,7 @@ async fn a_token_registers_one_key_for_its_own_agent() {
     assert_eq!(enrol(&control, &token, "dc1", winner).await, "204", "its answer may have been lost");
     assert_eq!(enrol(&control, &other, "dc2", winner).await, "401 used");
 
-    let as_a_login = Proof::sign(&other.key, "dc2", Purpose::Link(None), now()).unwrap();
+    let as_a_login = LoginProof::sign(&other.key, "dc2", Purpose::Link(None), now()).unwrap();
     assert_eq!(log_in(&control, &as_a_login).await, "401 unknown");
 }
 
@@ -207,7 +207,7 @@ async fn a_login_replaces_an_instances_link_only_after_its_first_mac() {
 async fn a_shared_key_that_an_agent_sends_still_links_but_never_authenticates_again() {
     let control = Control::start().await;
     let without_share =
-        Proof::sign(&control.shared_key("dc1").await, "dc1", Purpose::Link(None), now()).unwrap();
+        LoginProof::sign(&control.shared_key("dc1").await, "dc1", Purpose::Link(None), now()).unwrap();
     assert_eq!(log_in(&control, &without_share).await, "401 unknown");
     let _new = control.link("dc1", "i-new", 1).await;
     assert_eq!(control.agents().await[0]["authenticated"], true);
@@ -233,7 +233,7 @@ async fn when_a_jwt_cannot_be_recorded_only_one_with_a_key_share_opens_a_link() 
         .unwrap()
         .execute_batch(fail)
         .unwrap();
-    let without_share = Proof::sign(&key(1), "dc1", Purpose::Link(None), now()).unwrap();
+    let without_share = LoginProof::sign(&key(1), "dc1", Purpose::Link(None), now()).unwrap();
     assert!(log_in(&control, &without_share).await.starts_with('5'));
     let mut agent = FakeAgent::connect_signed(control.address(), "dc1", &key(1)).await.unwrap();
     assert!(agent.greet(hello("dc1", "i-1", 1, control.directory.key)).await.authenticated);

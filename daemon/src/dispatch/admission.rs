@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use legate_control_client::Link;
 use legate_protocol::{
-    BrokenJob, CLOCK_TOLERANCE_MS, Code, Failure, Frame, Job, JobId, Lease, Sent, Task, parsed_size,
+    BrokenJob, CLOCK_TOLERANCE_MS, Code, Failure, Frame, Job, JobId, Reservation, Sent, Task, parsed_size,
 };
 
 use super::{Jobs, Shared};
@@ -19,7 +19,7 @@ const HEADER_GROWTH: usize = 16;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) enum Admission {
-    Run(Lease),
+    Run(Reservation),
     /// The job is a copy of an earlier job, and gets the earlier job's result.
     Joined,
     Refuse(Failure, &'static str),
@@ -73,7 +73,7 @@ impl Shared {
         }
         let bytes = memory_cost(job, frame);
         loop {
-            if let Some(memory) = self.budget.lease(bytes) {
+            if let Some(memory) = self.budget.reserve(bytes) {
                 return Admission::Run(memory);
             }
             if !jobs.unacked.evict_oldest() {

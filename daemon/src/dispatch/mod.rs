@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use legate_control_client::{Handler, Link, LinkError, Outgoing, Token};
-use legate_executor::{Call, Executor, Notice};
+use legate_executor::{ApprovalNotice, Call, Executor};
 use legate_policy::Limits;
 use legate_protocol::{
-    AgentRecord, BrokenJob, Budget, Failure, Frame, Job, JobId, MAX_MESSAGE_BYTES, Propose, Release, Released,
+    AgentRecord, ApproverSignature, BrokenJob, Budget, Failure, Frame, Job, JobId, MAX_MESSAGE_BYTES,
+    Propose, SignatureOutcome,
 };
-use legate_state::Journal;
 use legate_redact::Redacted;
+use legate_state::Journal;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -65,7 +66,7 @@ struct Running {
     /// `sent: "no"` could cross a copy of the job that is still in flight and will run.
     link: Link,
     /// The approval request, if this job is a write that waits or has waited for a person.
-    notice: Option<Notice>,
+    notice: Option<ApprovalNotice>,
 }
 
 impl Dispatcher {
@@ -104,7 +105,7 @@ impl Dispatcher {
             jobs.draining = true;
             jobs.announce_drain();
         }
-        self.0.executor.waiting().close();
+        self.0.executor.approvals().close();
         loop {
             self.until(|jobs| jobs.running.is_empty() && jobs.unacked.len() == 0).await;
             let before = self.0.jobs.lock().arrivals;
@@ -127,7 +128,7 @@ impl Dispatcher {
     /// no link, or if the memory budget is used up.
     pub(crate) fn send_unsolicited(&self, frame: Frame) -> Option<Link> {
         let (link, memory) =
-            (self.0.jobs.lock().link.clone()?, self.0.budget.lease(unacked::memory_cost(&frame))?);
+            (self.0.jobs.lock().link.clone()?, self.0.budget.reserve(unacked::memory_cost(&frame))?);
         link.send(Outgoing { frame, memory: Some(memory.into()) });
         Some(link)
     }
@@ -219,13 +220,16 @@ impl Handler for Dispatcher {
         self.0.inbox.receive(propose, body, link);
     }
 
-    fn release(&self, release: &Release, link: &Link) {
-        let reason = self.0.executor.waiting().release(release).err();
+    fn release(&self, release: &ApproverSignature, link: &Link) {
+        let reason = self.0.executor.approvals().apply_signature(release).err();
         if reason == Some("signature") {
             tracing::warn!(job = %release.id, "a signature was refused, because no approver made it for this write");
         }
-        let released =
-            Released { id: release.id.clone(), accepted: reason.is_none(), reason: reason.map(Into::into) };
+        let released = SignatureOutcome {
+            id: release.id.clone(),
+            accepted: reason.is_none(),
+            reason: reason.map(Into::into),
+        };
         if let Ok(frame) = AgentRecord::Released(released).encode(&[]) {
             link.send(Outgoing { frame, memory: None });
         }

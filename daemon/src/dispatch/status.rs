@@ -71,7 +71,7 @@ impl Dispatcher {
         let jobs = self.0.jobs.lock();
         let load = JobsStatus {
             running: jobs.running.len(),
-            waiting: self.0.executor.waiting().count(),
+            waiting: self.0.executor.approvals().count(),
             unacknowledged: jobs.unacked.len(),
             memory_free: self.0.budget.free(),
             draining: jobs.draining,

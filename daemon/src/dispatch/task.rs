@@ -6,8 +6,10 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use legate_control_client::Outgoing;
-use legate_executor::{Call, Finished, Notice};
-use legate_protocol::{AgentRecord, Code, Failure, Frame, JobId, JobResult, Lease, Outcome, Sent, Waiting};
+use legate_executor::{ApprovalNotice, Call, Finished};
+use legate_protocol::{
+    AgentRecord, Code, Failure, Frame, JobId, JobResult, Outcome, Reservation, Sent, Waiting,
+};
 use legate_redact::Redacted;
 use tokio_util::sync::CancellationToken;
 
@@ -15,20 +17,20 @@ use super::{Running, Shared, unacked};
 
 impl Shared {
     pub(super) fn announce_wait(&self, id: &JobId, running: &Running) {
-        let Some(Notice { code, until, challenge }) = &running.notice else { return };
-        if !self.executor.waiting().has(code) {
+        let Some(ApprovalNotice { code, until, challenge }) = &running.notice else { return };
+        if !self.executor.approvals().has(code) {
             return;
         }
         let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u64;
         let record = AgentRecord::Waiting(Waiting { id: id.clone(), code: code.clone(), wait_ms });
         // If the challenge does not fit in the memory budget, it is left out. A local admin can still decide.
-        let memory = self.budget.lease(challenge.len());
+        let memory = self.budget.reserve(challenge.len());
         if let Ok(frame) = record.encode(if memory.is_some() { challenge } else { &[] }) {
             running.link.send(Outgoing { frame, memory: memory.map(Arc::new) });
         }
     }
 
-    pub(super) async fn run(self: Arc<Self>, call: Call, mut memory: Lease, cancel: CancellationToken) {
+    pub(super) async fn run(self: Arc<Self>, call: Call, mut memory: Reservation, cancel: CancellationToken) {
         let on_wait = |notice| {
             if let Some(running) = self.jobs.lock().running.get_mut(&call.job.id) {
                 running.notice = Some(notice);
@@ -49,10 +51,12 @@ impl Shared {
                 (None, false)
             }
         };
-        let result = frame.or_else(|| encode(id.clone(), wrote, internal().into(), &Redacted::default())).map(|frame| {
-            memory.shrink_to(unacked::memory_cost(&frame));
-            Outgoing { frame, memory: Some(memory.into()) }
-        });
+        let result = frame
+            .or_else(|| encode(id.clone(), wrote, internal().into(), &Redacted::default()))
+            .map(|frame| {
+                memory.shrink_to(unacked::memory_cost(&frame));
+                Outgoing { frame, memory: Some(memory.into()) }
+            });
 
         let mut jobs = self.jobs.lock();
         if let (Some(running), Some(result)) = (jobs.running.remove(&id), result) {
@@ -71,5 +75,8 @@ impl Shared {
 /// Every result is put on the link through this function, which accepts only a redacted body.
 pub(super) fn encode(id: JobId, kept: bool, outcome: Outcome, body: &Redacted) -> Option<Frame> {
     let result = AgentRecord::Result(JobResult { id, kept, outcome });
-    result.encode(body.as_bytes()).inspect_err(|error| tracing::error!("a result cannot be sent: {error}")).ok()
+    result
+        .encode(body.as_bytes())
+        .inspect_err(|error| tracing::error!("a result cannot be sent: {error}"))
+        .ok()
 }

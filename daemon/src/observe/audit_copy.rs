@@ -52,7 +52,7 @@ fn copy(mut follower: AuditFollower, write: impl Fn(&[u8]) -> io::Result<()>, st
     let (mut saved_at, mut was_failing) = (Instant::now(), false);
     loop {
         let is_last = stop.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout);
-        let mut outcome = follower.read_on(&write);
+        let mut outcome = follower.read_new_lines(&write);
         if is_last || saved_at.elapsed() >= SAVE_INTERVAL {
             (outcome, saved_at) = (outcome.and(follower.save()), Instant::now());
         }

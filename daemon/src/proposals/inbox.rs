@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use legate_authoring::{Objection, Proposal};
 use legate_control_client::{Link, Outgoing};
 use legate_executor::{Executor, SerialWorker};
-use legate_policy::{Grant, Inert, Policy};
+use legate_policy::{ConnectionState, Inert, Policy};
 use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
 use legate_state::{Counters, Retention, StateDir, StateError};
 use serde_json::json;
@@ -131,9 +131,9 @@ pub fn submit_proposal(
     policy: &Policy,
     state: &StateDir,
 ) -> Result<(ProposalStatus, bool), StateError> {
-    Proposals::update(state, |proposals| match policy.grant(proposal.name()) {
-        Some(Grant::Revoked) => (ProposalStatus::Revoked, false),
-        Some(Grant::Approved(connection)) if connection.grants_proposal(&proposal.digest()) => {
+    Proposals::update(state, |proposals| match policy.connection_state(proposal.name()) {
+        Some(ConnectionState::Revoked) => (ProposalStatus::Revoked, false),
+        Some(ConnectionState::Approved(connection)) if connection.grants_proposal(&proposal.digest()) => {
             // The sender has returned to the approved content, so the sender's pending change is obsolete.
             if proposals.get(proposal.name()).is_some_and(|change| change.imported == imported) {
                 proposals.remove(proposal.name(), None);

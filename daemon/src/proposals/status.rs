@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use legate_policy::{Connection, Grant, Policy};
+use legate_policy::{Connection, ConnectionState, Policy};
 
 use super::{PendingProposal, Proposals};
 
@@ -11,7 +11,7 @@ use super::{PendingProposal, Proposals};
 #[derive(Default)]
 pub struct ConnectionStatus<'a> {
     /// What the connection's file says, if there is a file.
-    pub grant: Option<&'a Grant>,
+    pub grant: Option<&'a ConnectionState>,
     /// The proposal that waits for review.
     pub waiting: Option<&'a PendingProposal>,
 }
@@ -19,15 +19,15 @@ pub struct ConnectionStatus<'a> {
 impl<'a> ConnectionStatus<'a> {
     /// Returns the approved connection, even if it has expired.
     pub fn connection(&self) -> Option<&'a Arc<Connection>> {
-        if let Some(Grant::Approved(connection)) = self.grant { Some(connection) } else { None }
+        if let Some(ConnectionState::Approved(connection)) = self.grant { Some(connection) } else { None }
     }
 
     /// Returns `approved`, `expired`, `revoked` or `pending`.
     pub fn label(&self) -> &'static str {
         match self.grant {
-            Some(Grant::Approved(connection)) if connection.has_expired() => "expired",
-            Some(Grant::Approved(_)) => "approved",
-            Some(Grant::Revoked) => "revoked",
+            Some(ConnectionState::Approved(connection)) if connection.has_expired() => "expired",
+            Some(ConnectionState::Approved(_)) => "approved",
+            Some(ConnectionState::Revoked) => "revoked",
             None => "pending",
         }
     }
@@ -42,12 +42,12 @@ pub fn connection_statuses<'a>(
     proposals: &'a Proposals,
 ) -> BTreeMap<&'a str, ConnectionStatus<'a>> {
     let granted = |(name, grant)| (name, ConnectionStatus { grant: Some(grant), waiting: None });
-    let mut statuses: BTreeMap<_, _> = policy.grants().map(granted).collect();
+    let mut statuses: BTreeMap<_, _> = policy.connection_states().map(granted).collect();
     for pending in proposals.waiting() {
         let status = statuses.entry(pending.proposal.name()).or_default();
         let is_granted =
             status.connection().is_some_and(|now| now.grants_proposal(&pending.proposal.digest()));
-        status.waiting = (!is_granted && status.grant != Some(&Grant::Revoked)).then_some(pending);
+        status.waiting = (!is_granted && status.grant != Some(&ConnectionState::Revoked)).then_some(pending);
     }
     statuses
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use legate_policy::{ConfigDir, Policy, Unsettled};
-use legate_state::{Pause, Pins};
+use legate_state::{KillSwitchFile, Pins};
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a file must stay unchanged after it is written in place, created or removed.
@@ -40,7 +40,7 @@ impl Snapshot {
     pub(super) fn take(directory: &ConfigDir, state_dir: &Path) -> Self {
         let files = (directory.connection_files().unwrap_or_default().into_iter())
             .chain([directory.allowlist_file(), directory.agent_file(), Pins::file_in(state_dir)])
-            .chain(Pause::files_in(state_dir));
+            .chain(KillSwitchFile::files_in(state_dir));
         let stamp = |file: PathBuf| {
             let found = std::fs::metadata(&file).ok()?;
             Some((
@@ -83,7 +83,7 @@ impl Watch {
     /// Schedules another read of each loaded file that the last snapshot lacks. Such a file could be deleted
     /// before the next snapshot, and the watcher would never notice.
     pub(super) fn recheck_unseen(&mut self, loaded: &Policy, now: Instant) {
-        let connections = loaded.grants().map(|(name, _)| self.directory.connection_file(name));
+        let connections = loaded.connection_states().map(|(name, _)| self.directory.connection_file(name));
         let rules = (loaded.allowlist().rule_counts().0 > 0 || loaded.devices().iter().next().is_some())
             .then(|| self.directory.allowlist_file());
         for file in connections.chain(rules).filter(|file| !self.last.0.contains_key(file)) {

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use landlock::{
-    ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
+    ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+    RulesetStatus, path_beneath_rules,
 };
 use legate_policy::ConfigDir;
 use legate_state::StateDir;

@@ -54,9 +54,9 @@ pub(super) async fn handle(agent: &Agent, request: AdminRequest) -> Result<Value
                 .into_iter()
                 .collect())
         }
-        AdminRequest::WaitingWrites => Ok(json!(agent.executor.waiting().list())),
+        AdminRequest::WaitingWrites => Ok(json!(agent.executor.approvals().list())),
         AdminRequest::Decide { code, is_allowed, admin } => {
-            let write = agent.executor.waiting().decide(&code, is_allowed, &admin);
+            let write = agent.executor.approvals().decide(&code, is_allowed, &admin);
             let write = write.ok_or("that write no longer waits; see `legate confirms list`")?;
             let request = write.request;
             // This audit line describes the write itself, because the write's own lines may be deleted
@@ -65,7 +65,7 @@ pub(super) async fn handle(agent: &Agent, request: AdminRequest) -> Result<Value
             let facts = json!({
                 "id": request.id, "consumer": request.consumer, "connection": request.connection,
                 "action": request.action, "class": request.class, "method": request.method, "origin": write.origin,
-                "path": url.map(|url| legate_state::cut_path(url.path().as_str()).to_owned()),
+                "path": url.map(|url| legate_state::truncate_path(url.path().as_str()).to_owned()),
                 "allowed": is_allowed, "by": admin,
             });
             agent

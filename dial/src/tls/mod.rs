@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use identity::{Identity, IdentityFiles};
 pub use pin::Pin;
-pub use pinned::{Shown, Unpinned};
+pub use pinned::{PeerCertificate, PendingPinCheck};
 use rustls::ClientConfig;
 use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
@@ -36,7 +36,7 @@ impl TlsClient {
 
     /// Returns a client for protocols other than HTTP. The client offers only `protocols` in ALPN. It never
     /// resumes a session, so the peer always presents its certificate.
-    pub fn offering(&self, protocols: &[&[u8]]) -> Self {
+    pub fn with_alpn(&self, protocols: &[&[u8]]) -> Self {
         let mut config = ClientConfig::clone(self.0.config());
         (config.alpn_protocols, config.resumption) =
             (protocols.iter().map(|name| name.to_vec()).collect(), Resumption::disabled());
@@ -50,7 +50,7 @@ impl TlsClient {
     }
 
     /// Runs the same handshake as [`TlsClient::handshake`], but returns only the peer's certificate.
-    pub async fn inspect(&self, name: &str, stream: Stream) -> Result<Shown, DialError> {
+    pub async fn inspect(&self, name: &str, stream: Stream) -> Result<PeerCertificate, DialError> {
         let session = self.connect(name, stream).await?;
         let shown =
             session.get_ref().1.peer_certificates().and_then(|chain| pinned::describe(chain.first()?).ok());

@@ -21,7 +21,7 @@ use crate::{DialError, Stream};
 
 /// The certificate that a peer presented. The peer chose the text in it, so the text is untrusted.
 #[derive(Clone, Debug)]
-pub struct Shown {
+pub struct PeerCertificate {
     /// The pin of the whole certificate.
     pub certificate: Pin,
     /// The pin of the certificate's public key.
@@ -36,22 +36,22 @@ pub struct Shown {
     pub ends_at: i64,
 }
 
-impl Shown {
+impl PeerCertificate {
     /// Returns this certificate's fingerprint of the same kind as `pin`, so that the two can be compared.
-    pub fn like(&self, pin: Pin) -> Pin {
+    pub fn fingerprint_like(&self, pin: Pin) -> Pin {
         if matches!(pin, Pin::PublicKey(_)) { self.public_key } else { self.certificate }
     }
 }
 
-/// A TLS session whose pin has not been checked yet. Nothing can be sent until [`Unpinned::accept`] succeeds.
-pub struct Unpinned {
+/// A TLS session whose pin has not been checked yet. Nothing can be sent until [`PendingPinCheck::accept`] succeeds.
+pub struct PendingPinCheck {
     /// The certificate that the peer presented.
-    pub shown: Shown,
+    pub shown: PeerCertificate,
     /// `None` if the handshake was aborted because the peer did not match the expected pin.
     stream: Option<Stream>,
 }
 
-impl Unpinned {
+impl PendingPinCheck {
     /// Runs the handshake over `stream`, which is connected to `address`. If the peer does not match the
     /// `expected` pin, the agent does not even present its `identity`.
     pub async fn handshake(
@@ -73,7 +73,7 @@ impl Unpinned {
         let session = with_step_timeout(TlsClient::new(config).0.connect(address.into(), stream)).await;
         match (session, verifier.shown.get().cloned()) {
             (Ok(session), Some(shown)) => Ok(Self { shown, stream: Some(Stream::new(session)) }),
-            (Err(_), Some(shown)) if expected.is_some_and(|pin| shown.like(pin) != pin) => {
+            (Err(_), Some(shown)) if expected.is_some_and(|pin| shown.fingerprint_like(pin) != pin) => {
                 Ok(Self { shown, stream: None })
             }
             (Err(error), _) => Err(failed(explain::handshake_failure(&error))),
@@ -83,7 +83,7 @@ impl Unpinned {
 
     /// Returns the socket if the peer matches `pin`. Otherwise returns the peer's actual fingerprint.
     pub fn accept(self, pin: Pin) -> Result<Stream, Pin> {
-        let shown = self.shown.like(pin);
+        let shown = self.shown.fingerprint_like(pin);
         self.stream.filter(|_| shown == pin).ok_or(shown)
     }
 }
@@ -94,12 +94,12 @@ fn parse<'a>(leaf: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error>
         .map_err(|_| CertificateError::BadEncoding.into())
 }
 
-pub(super) fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
+pub(super) fn describe(leaf: &CertificateDer<'_>) -> Result<PeerCertificate, Error> {
     let certificate = parse(leaf)?;
     let sha256 = |bytes: &[u8]| {
         digest(&SHA256, bytes).as_ref().try_into().map_err(|_| Error::from(CertificateError::BadEncoding))
     };
-    Ok(Shown {
+    Ok(PeerCertificate {
         certificate: Pin::Certificate(sha256(leaf)?),
         public_key: Pin::PublicKey(sha256(certificate.public_key().raw)?),
         subject: certificate.subject().to_string(),
@@ -115,7 +115,7 @@ pub(super) fn describe(leaf: &CertificateDer<'_>) -> Result<Shown, Error> {
 struct PinVerifier {
     algorithms: WebPkiSupportedAlgorithms,
     expected: Option<Pin>,
-    shown: OnceLock<Shown>,
+    shown: OnceLock<PeerCertificate>,
 }
 
 impl ServerCertVerifier for PinVerifier {
@@ -130,7 +130,7 @@ impl ServerCertVerifier for PinVerifier {
         let described = describe(leaf)?;
         let shown = self.shown.get_or_init(|| described);
         match self.expected {
-            Some(pin) if shown.like(pin) != pin => {
+            Some(pin) if shown.fingerprint_like(pin) != pin => {
                 Err(CertificateError::ApplicationVerificationFailure.into())
             }
             _ => Ok(ServerCertVerified::assertion()),

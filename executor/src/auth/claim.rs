@@ -18,7 +18,7 @@ use crate::refusal::Refusal;
 
 /// Claims `setup_token`, verifies the credential that it yields, stores the credential, and returns where it is
 /// stored.
-pub async fn claim<'a>(
+pub async fn claim_setup_token<'a>(
     auth_client: &AuthClient<'a>,
     terms: &Claim,
     setup_token: &Secret,

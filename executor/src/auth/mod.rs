@@ -23,7 +23,7 @@ use legate_resolvers::Secret;
 use tokio::time::Instant;
 
 pub use self::authorization::Authorization;
-pub use self::claim::claim;
+pub use self::claim::claim_setup_token;
 pub use self::client::AuthClient;
 use self::login::Logout;
 pub(crate) use self::token_cache::TokenCache;

@@ -109,7 +109,7 @@ impl TokenCache {
     }
 
     /// The connections whose refresh token has been refused.
-    pub(crate) fn needing_a_link(&self) -> Vec<String> {
+    pub(crate) fn connections_to_relink(&self) -> Vec<String> {
         let entries = self.entries.lock();
         let mut names: Vec<_> = entries
             .iter()

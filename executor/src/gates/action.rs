@@ -7,7 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use legate_allowlist::Scheme;
 use legate_policy::{Action, Connection, Filled, Policy};
-use legate_protocol::{Check, CheckKind, Code, HttpRequest, Lease, MAX_PARSED_BYTES, Task, parsed_size};
+use legate_protocol::{
+    Check, CheckKind, Code, HttpRequest, MAX_PARSED_BYTES, Reservation, Task, parsed_size,
+};
 use legate_state::JobFacts;
 
 use super::consumer;
@@ -57,7 +59,7 @@ pub(crate) async fn build_request<'a>(
     call: &'a Call,
     policy: &'a Policy,
     facts: &mut JobFacts,
-    memory: &Lease,
+    memory: &Reservation,
 ) -> Result<JobRequest<'a>, Refusal> {
     let name = match &call.job.task {
         Task::Http(http) => {
@@ -130,7 +132,7 @@ async fn fill_on_worker(
     connection: Arc<Connection>,
     name: &str,
     body: Bytes,
-    mut memory: Lease,
+    mut memory: Reservation,
 ) -> Result<Filled, Refusal> {
     const UNCHECKED: &str = "its input could not be checked";
     static INPUTS: SerialWorker = SerialWorker::new("inputs");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use legate_policy::{Asking, Class, Policy};
+use legate_policy::{Class, ConfirmSettings, Policy};
 use legate_protocol::{Challenge, Code, JobId};
 
 use super::network::Routed;
@@ -17,7 +17,7 @@ use crate::resources::Resources;
 pub(super) async fn wait_for_approval(
     job: &Routed<'_>,
     class: Class,
-    settings: &Asking,
+    settings: &ConfirmSettings,
     resources: &Resources,
     context: &mut JobContext<'_>,
 ) -> Result<String, Refusal> {

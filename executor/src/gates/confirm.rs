@@ -1,7 +1,7 @@
 //! Gate 6: a write must be approved on the agent's side (LEGATE-SEC-005).
 
 use http::header::CONTENT_TYPE;
-use legate_policy::{Class, Opinion, Standing, Write};
+use legate_policy::{Class, Opinion, StandingApproval, Write};
 use legate_protocol::Code;
 use legate_state::JobFacts;
 
@@ -29,7 +29,7 @@ impl Permit<'_> {
 pub(crate) enum Verdict<'a> {
     Read,
     /// These standing approvals cover the write, if their limits are not used up.
-    Standing(Vec<&'a Standing>),
+    Standing(Vec<&'a StandingApproval>),
     /// Only a person can approve the write. The refusal applies if nobody is asked.
     Unapproved(Refusal),
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use legate_allowlist::{Origin, Request};
 use legate_egress::Target;
-use legate_policy::{Connection, Device, Grant, Policy};
+use legate_policy::{Connection, ConnectionState, Device, Policy};
 use legate_protocol::Code;
 use legate_state::{JobFacts, Pins};
 
@@ -110,12 +110,12 @@ fn choose_device<'a>(
 pub(crate) fn by_name<'a>(name: &str, policy: &'a Policy) -> Result<&'a Arc<Connection>, Refusal> {
     let refuse =
         |reason, why| Refusal::new(Code::NotApproved, reason, format!("connections/{name:.40}.toml {why}"));
-    match policy.grant(name) {
-        Some(Grant::Approved(connection)) if connection.has_expired() => {
+    match policy.connection_state(name) {
+        Some(ConnectionState::Approved(connection)) if connection.has_expired() => {
             Err(refuse("expired", "is past its `expires`"))
         }
-        Some(Grant::Approved(connection)) => Ok(connection),
-        Some(Grant::Revoked) => Err(refuse("revoked", "is revoked")),
+        Some(ConnectionState::Approved(connection)) => Ok(connection),
+        Some(ConnectionState::Revoked) => Err(refuse("revoked", "is revoked")),
         None => Err(refuse("unknown", "does not exist, or did not load")),
     }
 }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use legate_egress::timed;
 use legate_policy::Policy;
-use legate_protocol::Lease;
+use legate_protocol::Reservation;
 use legate_state::{JobFacts, Pins};
 
 pub(crate) use self::action::{JobRequest, build_request};
@@ -99,7 +99,7 @@ pub(crate) async fn deliver(
     request: Authenticated<'_>,
     resources: &Resources,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     // A write reserves memory for its response first, so that it never runs and then loses its result.
     let response_bytes = if request.is_write() { request.connection.max_response_bytes } else { 0 };

@@ -17,7 +17,7 @@ use legate_policy::{Device, Rules};
 use legate_resolvers::Secret;
 use serde_json::Value;
 
-pub use self::providers::Provider;
+pub use self::providers::PairingProvider;
 use crate::refusal::Refusal;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,8 +25,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
 
 /// Returns the key that `device` issues within `timeout`, after verifying that the key works.
-pub async fn exchange(
-    provider: &Provider,
+pub async fn pair_device(
+    provider: &PairingProvider,
     egress: &Egress,
     rules: &Rules,
     device: &Device,
@@ -55,7 +55,7 @@ pub async fn exchange(
 }
 
 struct Pairing<'a> {
-    provider: &'a Provider,
+    provider: &'a PairingProvider,
     egress: &'a Egress,
     rules: &'a Rules,
     device: &'a Device,

@@ -5,7 +5,7 @@
 
 /// How one kind of device is paired.
 #[derive(Debug)]
-pub struct Provider {
+pub struct PairingProvider {
     /// The value that `--provider` takes.
     pub name: &'static str,
     /// What the admin must do at the device.
@@ -24,7 +24,7 @@ pub struct Provider {
     pub(super) verify: (&'static str, &'static str),
 }
 
-impl Provider {
+impl PairingProvider {
     /// Every provider.
     pub const ALL: &[Self] = &[Self {
         name: "hue",

@@ -11,7 +11,7 @@ mod state;
 mod target_session;
 
 use legate_policy::Protocol;
-use legate_protocol::{Code, Lease};
+use legate_protocol::{Code, Reservation};
 
 pub(crate) use self::state::ProtocolState;
 use self::target_session::TargetSession;
@@ -26,7 +26,7 @@ pub(crate) async fn run<'a>(
     resources: &'a Resources,
     protocol_state: &ProtocolState,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     match protocol {
         Protocol::Evm(evm) => evm::run(evm, job, resources, protocol_state, context, memory).await,

@@ -11,10 +11,10 @@ use super::evm::History;
 use crate::current::is_current;
 
 #[derive(Default)]
-pub(crate) struct ProtocolState(Mutex<HashMap<ConnectionKey, ConnectionState>>);
+pub(crate) struct ProtocolState(Mutex<HashMap<ConnectionKey, PerConnection>>);
 
 #[derive(Default)]
-pub(super) struct ConnectionState {
+pub(super) struct PerConnection {
     pub(super) changed_tools: Vec<String>,
     /// The chain history of each EVM node, by the node's name.
     pub(super) chains: HashMap<String, History>,
@@ -24,7 +24,7 @@ impl ProtocolState {
     pub(super) fn with<T>(
         &self,
         connection: &Arc<Connection>,
-        work: impl FnOnce(&mut ConnectionState) -> T,
+        work: impl FnOnce(&mut PerConnection) -> T,
     ) -> T {
         work(self.0.lock().entry(ConnectionKey(connection.clone())).or_default())
     }

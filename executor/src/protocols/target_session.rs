@@ -5,7 +5,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::Node;
-use legate_protocol::{Code, Lease};
+use legate_protocol::{Code, Reservation};
 
 use crate::context::JobContext;
 use crate::gates::{
@@ -21,7 +21,7 @@ pub(super) struct TargetSession<'a> {
     pub(super) resources: &'a Resources,
     pub(super) preflight: Option<Preflight>,
     /// The memory for the socket, and for everything that has been read from it.
-    memory: Lease,
+    memory: Reservation,
     /// How many bytes of `memory` are already reserved for the next response.
     reserved: usize,
 }
@@ -32,7 +32,7 @@ impl<'a> TargetSession<'a> {
         job: WithinLimits<'a>,
         resources: &'a Resources,
         context: &mut JobContext<'_>,
-        mut memory: Lease,
+        mut memory: Reservation,
     ) -> Result<Self, Refusal> {
         let permit = gates::authorize(job, resources, context).await?;
         let job = gates::add_credential(permit, resources).await?;
@@ -123,7 +123,7 @@ impl<'a> TargetSession<'a> {
         self,
         json: Vec<u8>,
         limit: usize,
-        memory: &mut Lease,
+        memory: &mut Reservation,
     ) -> Result<JobResponse, Refusal> {
         drop(self.memory);
         JobResponse::of_json(json, &self.job.redactor, limit, self.job.connection, self.resources, memory)

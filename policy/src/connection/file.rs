@@ -21,7 +21,7 @@ use super::section::Section;
 use super::standing::StandingEntry;
 use super::tls::TlsFile;
 use super::value::ValueEntry;
-use super::{Action, Approver, Asking, Class, Connection, Grant, Scope};
+use super::{Action, Approver, Class, ConfirmSettings, Connection, ConnectionState, Scope};
 use crate::agent::{FORMAT_VERSION, check_version};
 use crate::device::DevicePattern;
 use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, Word};
@@ -231,11 +231,15 @@ impl FromStr for ProviderName {
 
 /// Parses and validates the file of the connection `name`. If `agent` is given, each secret reference is also
 /// checked against the agent's stores.
-pub fn parse_connection(name: &str, source: &Source, agent: Option<&AgentConfig>) -> Result<Grant, Problem> {
+pub fn parse_connection(
+    name: &str,
+    source: &Source,
+    agent: Option<&AgentConfig>,
+) -> Result<ConnectionState, Problem> {
     let mut file: ConnectionFile = source.parse_except(Protocol::NAMES)?;
     check_version(file.version.take()).map_err(|error| source.problem(error))?;
     if file.revoked_at.is_some() {
-        return Ok(Grant::Revoked);
+        return Ok(ConnectionState::Revoked);
     }
     let origins = file.origins.iter().flat_map(|list| list.iter()).map(|origin| &origin.0).collect();
     let context = ProtocolContext {
@@ -254,7 +258,7 @@ fn validate(
     mut setup: Option<ProtocolSetup>,
     terms_digest: String,
     agent: Option<&AgentConfig>,
-) -> Result<Grant, ParseError> {
+) -> Result<ConnectionState, ParseError> {
     let missing = |example| {
         ParseError::at(
             1,
@@ -336,7 +340,7 @@ fn validate(
     let mut credential = written.validate(agent)?;
     let tls =
         file.tls.map(|tls| TlsFile::validate(tls, &mut credential, agent)).transpose()?.unwrap_or_default();
-    Ok(Grant::Approved(Arc::new(Connection {
+    Ok(ConnectionState::Approved(Arc::new(Connection {
         name: name.to_owned(),
         origins: distinct_origins,
         devices,
@@ -412,13 +416,13 @@ fn confirm_settings(
     unapproved: Option<UnapprovedWrites>,
     timeout: Option<WithLine<Period>>,
     approvers: Option<WithLine<List<Approver>>>,
-) -> Result<Option<Asking>, ParseError> {
+) -> Result<Option<ConfirmSettings>, ParseError> {
     if let Some(timeout) = timeout.as_ref().filter(|timeout| timeout.value.0 > MAX_CONFIRM_TIMEOUT) {
         return Err(timeout.error("a write may wait for at most \"12h\"; lower `confirm_timeout`"));
     }
     let first_line = timeout.as_ref().map(|at| at.line).or(approvers.as_ref().map(|at| at.line));
     match (unapproved, first_line) {
-        (Some(UnapprovedWrites::Ask), _) => Ok(Some(Asking {
+        (Some(UnapprovedWrites::Ask), _) => Ok(Some(ConfirmSettings {
             timeout: timeout.map_or(DEFAULT_CONFIRM_TIMEOUT, |timeout| timeout.value.0),
             approvers: approvers.map(|approvers| approvers.value.to_vec()).unwrap_or_default(),
         })),

@@ -39,7 +39,7 @@ pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBo
 pub(crate) use headers::{RequestHeaderName, ResponseHeaderName};
 pub use protocol::{Evm, EvmMethod, Mcp, Node, Pinning, Postgres, Protocol, Query, Tool, Trust};
 pub(crate) use quiet_hours::QuietHours;
-pub use standing::{Opinion, Standing, Write};
+pub use standing::{Opinion, StandingApproval, Write};
 pub use terms::{PROPOSABLE, digest_of_terms, terms_of};
 pub use tls::Tls;
 
@@ -49,7 +49,7 @@ use crate::toml_reader::{List, Text};
 
 /// The state of a connection, according to its file in `connections/`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Grant {
+pub enum ConnectionState {
     /// The connection serves jobs.
     Approved(Arc<Connection>),
     /// The file has `revoked_at`, so the connection serves no job.
@@ -101,7 +101,7 @@ pub struct Connection {
     pub test: Option<String>,
     /// How a person is asked about a write that has no standing approval. With `None`, such a write is
     /// refused.
-    pub asking: Option<Asking>,
+    pub asking: Option<ConfirmSettings>,
     /// The digest of the proposal from which the file was approved.
     pub approved_proposal: Option<String>,
     /// The digest of those keys of the file that a proposal may set.
@@ -109,13 +109,13 @@ pub struct Connection {
     /// The entries of `[[classify]]`.
     pub classify: Vec<Classify>,
     /// The entries of `[[standing]]`, in the order of the file.
-    pub standing: Vec<Standing>,
+    pub standing: Vec<StandingApproval>,
 }
 
 /// The settings for asking a person to approve a write.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Asking {
+pub struct ConfirmSettings {
     /// How long the write waits.
     pub timeout: Duration,
     /// The approvers whose signature approves the write.

@@ -47,7 +47,7 @@ pub(super) struct StandingEntry {
 
 /// A standing approval: one validated entry of `[[standing]]`.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct StandingApproval {
     actions: Option<Vec<String>>,
     scope: Scope,
     consumers: Option<Vec<String>>,
@@ -75,7 +75,7 @@ pub struct Write<'a> {
 pub enum Opinion<'a> {
     /// The write is approved, subject to the limits of all these approvals. The last one covers the write.
     /// The earlier ones cover a variant of the write's path.
-    Approved(Vec<&'a Standing>),
+    Approved(Vec<&'a StandingApproval>),
     /// The path and the body do not name the same target. The write is refused, and no person is asked.
     Contradictory,
     /// No standing approval covers the write.
@@ -87,7 +87,7 @@ impl StandingEntry {
         self,
         known: &BTreeMap<String, Action>,
         has_protocol: bool,
-    ) -> Result<Standing, String> {
+    ) -> Result<StandingApproval, String> {
         if has_protocol && self.actions.is_none() {
             return Err("a `protocol` sends every action to one path, so this would approve them all; name them in `actions`".into());
         }
@@ -116,7 +116,7 @@ impl StandingEntry {
                 return Err(format!("the key `{key}` is missing; add it, or name `actions`"));
             }
         }
-        Ok(Standing {
+        Ok(StandingApproval {
             actions,
             scope: Scope::new(self.methods, self.paths),
             consumers: self.consumers.map(names),
@@ -128,7 +128,7 @@ impl StandingEntry {
     }
 }
 
-impl Standing {
+impl StandingApproval {
     /// Returns the rate limit on the writes that this approval covers.
     pub fn limit(&self) -> Option<Rate> {
         self.limit
@@ -166,7 +166,7 @@ impl Standing {
     }
 }
 
-impl fmt::Display for Standing {
+impl fmt::Display for StandingApproval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.identity())?;
         self.target.iter().try_for_each(|Target { path_segment, body_field, .. }| {
@@ -183,7 +183,7 @@ impl fmt::Display for Standing {
 
 impl Connection {
     /// Returns the standing approvals, in the order of the file.
-    pub fn standing(&self) -> &[Standing] {
+    pub fn standing(&self) -> &[StandingApproval] {
         &self.standing
     }
 

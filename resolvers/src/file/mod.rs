@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use self::checked::CheckedFiles;
 use crate::login_files::aws_login_files;
-use crate::{Caller, Cause, Document, Edit, Secret, StoreError};
+use crate::{Cause, Document, Edit, Secret, StoreError, StoreRestrictions};
 
 /// A read on a dead network mount blocks its thread forever, so each store may use only this many threads.
 const THREADS_PER_STORE: usize = 8;
@@ -29,7 +29,7 @@ pub(crate) struct FileStore {
 }
 
 impl FileStore {
-    pub(crate) fn new(directory: &Path, config: &AgentConfig, caller: &Caller) -> Arc<Self> {
+    pub(crate) fn new(directory: &Path, config: &AgentConfig, caller: &StoreRestrictions) -> Arc<Self> {
         Arc::new(Self {
             directory: directory.to_owned(),
             login_files: config

@@ -78,12 +78,12 @@ impl<'a> JobLine<'a> {
         let Some(path) = facts.path.as_ref().filter(|path| path.len() > MAX_PATH_BYTES) else {
             return Self { id, facts: Cow::Borrowed(facts), path_sha256: None };
         };
-        let cut = JobFacts { path: Some(cut_path(path).into()), ..facts.clone() };
+        let cut = JobFacts { path: Some(truncate_path(path).into()), ..facts.clone() };
         Self { id, facts: Cow::Owned(cut), path_sha256: Some(super::hash_links::hash(path.as_bytes())) }
     }
 }
 
 /// Truncates a path to the length that an audit line may hold.
-pub fn cut_path(path: &str) -> &str {
+pub fn truncate_path(path: &str) -> &str {
     &path[..path.floor_char_boundary(MAX_PATH_BYTES)]
 }

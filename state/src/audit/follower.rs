@@ -45,7 +45,7 @@ impl AuditFollower {
     }
 
     /// Calls `visit` with each new line. If `visit` fails, the next call starts with the same line.
-    pub fn read_on(&mut self, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    pub fn read_new_lines(&mut self, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
         let snapshot = Snapshot::open(&self.state_dir)?;
         let files: Vec<_> = snapshot.files().collect();
         let (first, mut offset) = self.find_position(&files, &snapshot.archive)?;

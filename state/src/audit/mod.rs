@@ -16,16 +16,16 @@ mod totals;
 mod verify;
 mod writer;
 
-pub use facts::{JobFacts, cut_path};
+pub use facts::{JobFacts, truncate_path};
 pub use follower::AuditFollower;
 use legate_policy::{AuditConfig, AuditFailure};
 use legate_protocol::JobId;
 use parking_lot::Mutex;
-pub use reader::{AuditMark, is_audit_line, read_audit, rewind_audit};
+pub use reader::{AuditMark, is_audit_line, read_audit, read_audit_backwards};
 use serde::{Deserialize, Serialize};
 pub use tail::Author;
 pub use verify::{Verification, verify_audit};
-pub use writer::AuditFault;
+pub use writer::AuditError;
 
 use self::chain::Chain;
 use self::expiry::Ages;
@@ -140,7 +140,7 @@ pub struct StagedLine<'a> {
 
 impl StagedLine<'_> {
     /// Writes the line. After an error, the target's response must not be returned.
-    pub fn write(self) -> Result<(), AuditFault> {
+    pub fn write(self) -> Result<(), AuditError> {
         self.flush();
         match self.batch.get() {
             Some((written, Some(error))) if self.index >= *written => {
@@ -173,17 +173,17 @@ impl Audit {
     }
 
     /// Refuses a job if its audit line could not be written, so that the job never reaches its target.
-    pub fn admit(&self, is_write: bool) -> Result<(), AuditFault> {
+    pub fn admit(&self, is_write: bool) -> Result<(), AuditError> {
         let mut writer = self.writer.lock();
         if writer.health != Some(Ok(())) {
             writer.probe().or_else(|error| self.fail_unless_serving_reads(!is_write, error))?;
         }
         let (bytes, limit) = (writer.chain.archived_bytes, self.config.evidence_size.0 as u64);
         let archive_full = (is_write && bytes >= limit).then(|| space_warning(bytes, limit)).flatten();
-        archive_full.map_or(Ok(()), |why| Err(AuditFault(why.into())))
+        archive_full.map_or(Ok(()), |why| Err(AuditError(why.into())))
     }
 
-    fn fail_unless_serving_reads(&self, is_read: bool, error: AuditFault) -> Result<(), AuditFault> {
+    fn fail_unless_serving_reads(&self, is_read: bool, error: AuditError) -> Result<(), AuditError> {
         if is_read && self.config.on_failure == AuditFailure::ServeReads { Ok(()) } else { Err(error) }
     }
 
@@ -195,23 +195,23 @@ impl Audit {
     }
 
     /// Records that a write is about to be sent, and returns once the line is on disk.
-    pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
+    pub async fn intent(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditError> {
         self.note("intent", &JobLine::new(id, facts)).await
     }
 
     /// Call this for a write that has an `intent` line but was never sent. Returns whether that evidence fits
     /// in the rate limit for attempts. If it does not fit, the write should still count against its limits.
-    pub fn excuse_unsent_write(&self) -> bool {
-        self.writer.lock().excuse_unsent_write()
+    pub fn allow_unsent_write_refund(&self) -> bool {
+        self.writer.lock().allow_unsent_write_refund()
     }
 
     /// Records that a write has started to wait for approval, and returns once the line is on disk.
-    pub async fn waiting(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditFault> {
+    pub async fn waiting(&self, id: &JobId, facts: &JobFacts) -> Result<(), AuditError> {
         self.note_as(Retention::Attempt, "waiting", &JobLine::new(id, facts)).await
     }
 
     /// Records evidence, such as a change of policy or of a pin, and returns once the line is on disk.
-    pub async fn note(&self, event: &'static str, facts: &impl Serialize) -> Result<(), AuditFault> {
+    pub async fn note(&self, event: &'static str, facts: &impl Serialize) -> Result<(), AuditError> {
         self.note_as(Retention::Evidence, event, facts).await
     }
 
@@ -221,7 +221,7 @@ impl Audit {
         retention: Retention,
         event: &'static str,
         facts: &impl Serialize,
-    ) -> Result<(), AuditFault> {
+    ) -> Result<(), AuditError> {
         let line = {
             let mut writer = self.writer.lock();
             writer.append(event, retention, facts).map(|()| writer.appended)?

@@ -49,7 +49,7 @@ impl FromStr for AuditMark {
 
 /// Calls `visit` with each line before the mark, newest first. Without a mark, it starts at the end. So
 /// reading recent lines costs the same however long the audit log is. A line may be damaged.
-pub fn rewind_audit(
+pub fn read_audit_backwards(
     state_dir: &Path,
     mut before: Option<AuditMark>,
     mut visit: impl FnMut(AuditMark, &[u8]) -> ControlFlow<()>,
@@ -81,7 +81,7 @@ mod tests {
         std::fs::write(folder.path().join("audit.jsonl"), lines[2000..].concat()).unwrap();
         let read = |before| {
             let mut seen = Vec::new();
-            rewind_audit(folder.path(), before, |mark, line| {
+            read_audit_backwards(folder.path(), before, |mark, line| {
                 seen.insert(0, (mark, String::from_utf8_lossy(line).into_owned()));
                 ControlFlow::Continue(())
             })

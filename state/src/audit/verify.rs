@@ -33,7 +33,7 @@ pub struct Verification {
 impl Verification {
     /// Whether the audit log is intact: no line was tampered with, and the log contains `expected_head` if
     /// that is given.
-    pub fn is_whole(&self, expected_head: Option<&str>) -> bool {
+    pub fn is_intact(&self, expected_head: Option<&str>) -> bool {
         self.breaks.is_empty() && (expected_head.is_none() || self.head_found_at.is_some())
     }
 }

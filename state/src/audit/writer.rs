@@ -26,12 +26,12 @@ const GAP_FILE: &str = "audit.gap";
 
 /// The outcome of appending a batch of job lines: how many lines were written, and the error that stopped the
 /// rest.
-pub(super) type BatchOutcome = Arc<OnceLock<(usize, Option<AuditFault>)>>;
+pub(super) type BatchOutcome = Arc<OnceLock<(usize, Option<AuditError>)>>;
 
 /// Why a line cannot be written to the audit log. The message includes the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct AuditFault(pub(super) Arc<str>);
+pub struct AuditError(pub(super) Arc<str>);
 
 /// Counts the jobs that have no audit line of their own, by outcome.
 #[derive(Debug, Serialize)]
@@ -66,7 +66,7 @@ pub(super) struct Writer {
     state: StateDir,
     pub(super) chain: Chain,
     /// The result of the last attempt to write, if there has been an attempt.
-    pub(super) health: Option<Result<(), AuditFault>>,
+    pub(super) health: Option<Result<(), AuditError>>,
     /// The number of appended lines whose callers wait for them to be on disk.
     pub(super) appended: u64,
     serves_reads: bool,
@@ -153,7 +153,7 @@ impl Writer {
         event: &'static str,
         retention: Retention,
         facts: &impl Serialize,
-    ) -> Result<(), AuditFault> {
+    ) -> Result<(), AuditError> {
         self.write_staged();
         let (keep, mut batch) = (self.keep(retention), Batch::default());
         let appended = batch.push(event, keep, facts).and_then(|bytes| {
@@ -164,12 +164,12 @@ impl Writer {
     }
 
     /// Finds out whether lines can be written now.
-    pub(super) fn probe(&mut self) -> Result<(), AuditFault> {
+    pub(super) fn probe(&mut self) -> Result<(), AuditError> {
         let probed = self.write_gap();
         self.track_health(probed)
     }
 
-    pub(super) fn write_summary(&mut self) -> Result<(), AuditFault> {
+    pub(super) fn write_summary(&mut self) -> Result<(), AuditError> {
         self.probe()?;
         let written = flush(&mut self.chain, "summary", Keep::WithFile, &mut self.summarised);
         self.track_health(written)
@@ -177,9 +177,9 @@ impl Writer {
 
     /// Records the result of an attempt to write. Logs when the audit log starts to fail, and when it
     /// recovers.
-    pub(super) fn track_health(&mut self, outcome: io::Result<()>) -> Result<(), AuditFault> {
+    pub(super) fn track_health(&mut self, outcome: io::Result<()>) -> Result<(), AuditError> {
         let outcome = outcome.map_err(|error| {
-            AuditFault(
+            AuditError(
                 format!(
                     "the audit log cannot be written: {}",
                     StateError::at(&self.state.path().join(CURRENT))(error)
@@ -216,7 +216,7 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) fn excuse_unsent_write(&mut self) -> bool {
+    pub(super) fn allow_unsent_write_refund(&mut self) -> bool {
         let has_tokens = self.attempts.has_tokens();
         self.attempts.spend(if has_tokens { WRITE_BYTES } else { 0 });
         has_tokens

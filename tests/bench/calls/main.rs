@@ -158,7 +158,7 @@ async fn start_to_ready(peers: &Peers) {
         control.wait_for_instances(0).await;
         let (start, _agent) = (Instant::now(), rig.site.run_agent());
         while control.job(json!({ "connection": "api", "url": "/data" })).await["http"]["status"] != 200 {
-            assert!(start.elapsed() < PATIENCE);
+            assert!(start.elapsed() < WAIT_TIMEOUT);
         }
         times.push(start.elapsed());
     }

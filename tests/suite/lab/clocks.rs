@@ -124,7 +124,7 @@ async fn a_token_that_was_made_while_the_clock_was_ahead_lasts_no_longer_for_it(
     clock.set_ahead(0);
     // The token has a grace period of a minute, which equals the timeout of `until`. So sleep for part of it
     // first.
-    tokio::time::sleep(PATIENCE / 2).await;
+    tokio::time::sleep(WAIT_TIMEOUT / 2).await;
     until("the token to expire", async || (brief.get("/v1/agents").await.status == 401).then_some(())).await;
     service.owner.get("/v1/agents").await.ok();
 }

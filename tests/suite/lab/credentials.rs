@@ -95,7 +95,7 @@ async fn lighttpd_takes_digest_responses_in_each_hash() {
         let (agent, mut link) = rig.start().await;
         assert_eq!(link.call(post("/outlets?n=1", "on")).await.text(), "all on", "{algorithm}");
         link.send(&Vec::from_iter((0..16).map(|_| get("/outlets")))).await;
-        assert!(link.answers(16).await.iter().all(|result| result.text() == "all on"));
+        assert!(link.next_records(16).await.iter().all(|result| result.text() == "all on"));
         rig.site.write("../kept/pdu", r#"{"password":"wrong-canary"}"#);
         assert_eq!(link.call(get("/outlets")).await.outcome(), "401");
         rig.assert_secrets_not_leaked(&agent, &link, &["canary", "response="]);
@@ -161,7 +161,7 @@ async fn two_replicas_share_a_rotating_refresh_token_in_vault_and_never_spend_on
     let burst = async |link: &tokio::sync::Mutex<PlaneLink>| {
         let mut link = link.lock().await;
         link.send(&Vec::from_iter((0..4).map(|_| get("/api")))).await;
-        link.answers(4).await
+        link.next_records(4).await
     };
     for rotations in 1..=4 {
         until("a rotation", async || {

@@ -237,5 +237,5 @@ async fn as_root_the_systemd_guide_works_from_top_to_bottom() {
     }
     // One call used the file store, and the other used the systemd credential.
     assert_eq!(grafana.count("/api/health"), 2);
-    assert!(grafana.seen().iter().all(|seen| seen.headers("authorization") == ["Bearer grafana-secret"]));
+    assert!(grafana.requests().iter().all(|seen| seen.headers("authorization") == ["Bearer grafana-secret"]));
 }

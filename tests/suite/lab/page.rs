@@ -55,7 +55,7 @@ async fn an_admin_allows_a_refusal_approves_a_proposal_and_approves_a_write() {
     assert_eq!(link.call(post("/notes", MARKUP)).await.header["type"], "waiting");
     browser.click("Review and allow").await;
     assert_eq!(browser.find("//pre[@id='body']").await.text().await.unwrap(), MARKUP);
-    assert!(rig.origin.seen().iter().all(|seen| seen.method() == "GET"));
+    assert!(rig.origin.requests().iter().all(|seen| seen.method() == "GET"));
     browser.click("Allow").await;
     assert_eq!((link.next().await.outcome(), rig.origin.last().body), ("200".into(), MARKUP.into()));
 

@@ -82,7 +82,7 @@ async fn schemathesis_finds_no_server_error_and_no_response_that_differs_from_th
         "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
     );
     let ended = tokio::time::timeout(
-        10 * PATIENCE,
+        10 * WAIT_TIMEOUT,
         run.arg("--tls-verify").arg(service.rig.site.path("ca.pem")).output(),
     )
     .await

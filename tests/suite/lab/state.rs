@@ -29,7 +29,7 @@ async fn on_a_full_disk_every_result_has_its_audit_line() {
     assert_eq!(rig.site.audit_events("job").len(), answered);
     assert_eq!(outcomes.last().unwrap(), "internal/audit no");
     // At most one read reached the target without an audit line: the read whose line did not fit.
-    assert!(rig.origin.seen().len() <= answered + 1);
+    assert!(rig.origin.requests().len() <= answered + 1);
     let (called, status) =
         (rig.site.legate(&["call", "api", "/local"]).await, rig.site.legate(&["status"]).await);
     assert_eq!((called.status, called.stdout.as_str(), rig.origin.count("/local")), (1, "", 0));

@@ -124,7 +124,7 @@ async fn until_dropped(postgres: &Postgres) {
 }
 
 fn users_sent(rig: &Rig) -> usize {
-    rig.origin.seen().iter().map(|seen| seen.headers("x-user").concat()).collect::<BTreeSet<_>>().len()
+    rig.origin.requests().iter().map(|seen| seen.headers("x-user").concat()).collect::<BTreeSet<_>>().len()
 }
 
 #[tokio::test]
@@ -135,7 +135,7 @@ async fn a_dynamic_user_is_issued_once_renewed_and_gone_after_shutdown() {
     let (mut agent, mut link) = rig.start().await;
 
     link.send(&Vec::from_iter((0..50).map(|_| get("/a")))).await;
-    assert!(link.answers(50).await.iter().all(|result| result.outcome() == "200"));
+    assert!(link.next_records(50).await.iter().all(|result| result.outcome() == "200"));
     keep_calling(Duration::from_secs(14), async || assert_eq!(link.call(get("/a")).await.outcome(), "200"))
         .await;
     assert_eq!(try_last_login(&rig, &postgres).await.ok(), "1\n");

@@ -15,7 +15,8 @@ fn sections(help: &str) -> Vec<String> {
 }
 
 fn subcommands(help: &str) -> Vec<String> {
-    let list = sections(help).into_iter().find(|section| section.starts_with("Commands:")).unwrap_or_default();
+    let list =
+        sections(help).into_iter().find(|section| section.starts_with("Commands:")).unwrap_or_default();
     // A description that is wrapped onto the next line is indented further than a name.
     let names = list.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     names.filter(|name| !["", "help"].contains(name)).map(str::to_owned).collect()
@@ -30,7 +31,8 @@ fn describe(program: &str, path: &[&str], global: &[String]) -> String {
     let level = if path.len() > 1 { "###" } else { "##" };
     let mut text = format!("{level} `{title}`\n\n```text\n{}\n```\n\n", own.concat().trim_end());
 
-    let is_options = |section: &String| section.lines().nth(1).is_some_and(|line| line.trim().starts_with('-'));
+    let is_options =
+        |section: &String| section.lines().nth(1).is_some_and(|line| line.trim().starts_with('-'));
     let global = if path.is_empty() { own.into_iter().filter(is_options).collect() } else { global.to_vec() };
     for name in subcommands(&help) {
         text += &describe(program, &[path, &[&name]].concat(), &global);

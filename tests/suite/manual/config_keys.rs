@@ -75,14 +75,20 @@ impl<'a> Writer<'a> {
         let (name, schema) = self.resolve(schema);
         let choices = alternatives(schema).unwrap_or_default();
         let constants = schema["enum"].as_array().into_iter().flatten();
-        let constants = constants.chain(choices.iter().flat_map(|choice| {
-            choice["enum"].as_array().into_iter().flatten().chain(choice.get("const"))
-        }));
-        let constants = Vec::from_iter(constants.chain(schema.get("const")).map(|value| format!("`{value}`")));
+        let constants =
+            constants.chain(choices.iter().flat_map(|choice| {
+                choice["enum"].as_array().into_iter().flatten().chain(choice.get("const"))
+            }));
+        let constants =
+            Vec::from_iter(constants.chain(schema.get("const")).map(|value| format!("`{value}`")));
         match (name, json_type(schema), &choices[..]) {
             _ if !constants.is_empty() => constants.join(", "),
-            (_, _, [list, one]) if list["items"] == **one => format!("{}, or a list of them", self.type_of(one)),
-            (_, _, [_, ..]) => Vec::from_iter(choices.iter().map(|choice| self.type_of(choice))).join(", or "),
+            (_, _, [list, one]) if list["items"] == **one => {
+                format!("{}, or a list of them", self.type_of(one))
+            }
+            (_, _, [_, ..]) => {
+                Vec::from_iter(choices.iter().map(|choice| self.type_of(choice))).join(", or ")
+            }
             (_, "array", _) => format!("list of {}", self.type_of(&schema["items"])),
             (_, "object", _) if schema["additionalProperties"].is_object() => {
                 format!("table of {}", self.type_of(&schema["additionalProperties"]))
@@ -100,15 +106,18 @@ impl<'a> Writer<'a> {
         let (shapes, mut nested) = (self.shapes(schema), Vec::new());
         for &shape in &shapes {
             let mut keys = Vec::from_iter(shape["properties"].as_object().unwrap());
-            let required = |key: &str| shape["required"].as_array().is_some_and(|keys| keys.contains(&key.into()));
+            let required =
+                |key: &str| shape["required"].as_array().is_some_and(|keys| keys.contains(&key.into()));
             let tag = keys.extract_if(.., |(_, key)| shapes.len() > 1 && key.get("const").is_some()).next();
             if let Some((key, value)) = tag {
-                *self.page += &format!("**`{key} = {}`.** {}\n\n", value["const"], cell(&shape["description"]));
+                *self.page +=
+                    &format!("**`{key} = {}`.** {}\n\n", value["const"], cell(&shape["description"]));
             }
             keys.sort_by_key(|(key, _)| !required(key));
             let mut rows = String::new();
             for (key, schema) in keys {
-                let meaning = cell(schema.get("description").unwrap_or(&self.resolve(schema).1["description"]));
+                let meaning =
+                    cell(schema.get("description").unwrap_or(&self.resolve(schema).1["description"]));
                 if let Some(table) = self.table_at(format!("{path}.{key}").trim_start_matches('.'), schema) {
                     nested.push((table, meaning, required(key)));
                     continue;

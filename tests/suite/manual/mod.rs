@@ -22,7 +22,8 @@ fn run(program: &str, arguments: &[&str]) -> String {
 /// Checks that the reference page `name` holds exactly `text`, or writes it if `LEGATE_UPDATE` is set.
 fn assert_page_is(name: &str, text: &str) {
     let file = in_checkout(&format!("docs/reference/{name}"));
-    let text = format!("<!-- Generated. To change this page, see CONTRIBUTING.md. -->\n\n{}\n", text.trim_end());
+    let text =
+        format!("<!-- Generated. To change this page, see CONTRIBUTING.md. -->\n\n{}\n", text.trim_end());
     if std::env::var_os("LEGATE_UPDATE").is_some() {
         fs::write(&file, &text).unwrap();
     }

@@ -20,7 +20,9 @@ fn scopes(operation: &Value) -> String {
         let names = choice["token"].as_array().unwrap().iter().map(|name| format!("`{}`", cell(name)));
         Some(Vec::from_iter(names).join(" and ")).filter(|names| !names.is_empty()).unwrap_or("any".into())
     });
-    Some(Vec::from_iter(choices).join(" or ")).filter(|choices| !choices.is_empty()).unwrap_or("no token".into())
+    Some(Vec::from_iter(choices).join(" or "))
+        .filter(|choices| !choices.is_empty())
+        .unwrap_or("no token".into())
 }
 
 #[test]

@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use legate_authoring::AllowlistEdit;
 use legate_daemon::{DeviceStatus, PinChange};
-use legate_dial::{Pin, Shown};
-use legate_executor::Provider;
+use legate_dial::{PeerCertificate, Pin};
+use legate_executor::PairingProvider;
 use legate_policy::{PinSource, Rules};
 use serde_json::{Value, json};
 
 use super::{commit, is_reference};
-use crate::devices::{fetch_certificate, 
-    ButtonPairing, NewDevice, change_first_use_pin, find_provider, pin_of, pin_to_add, statuses,
+use crate::devices::{
+    ButtonPairing, NewDevice, change_first_use_pin, fetch_certificate, find_provider, pin_of, pin_to_add,
+    statuses,
 };
 use crate::page::paging::page_of;
 use crate::page::reply::Reply;
@@ -40,7 +41,7 @@ pub(in crate::page) async fn list(request: &PageRequest, error: Option<String>) 
     let row = |device: &DeviceStatus| json!({ "status": device, "trouble": device.problem(takes_pins) });
     let context = json!({
         "devices": shown.iter().map(row).collect::<Vec<_>>(), "pager": pager, "q": request.fields.get("q"), "error": error, "secret": secret,
-        "form": request.fields.echo(&PAIRING_FIELDS), "providers": Vec::from_iter(Provider::ALL.iter().map(|provider| provider.name)),
+        "form": request.fields.echo(&PAIRING_FIELDS), "providers": Vec::from_iter(PairingProvider::ALL.iter().map(|provider| provider.name)),
     });
     request.show("devices.html", context).await
 }
@@ -128,9 +129,10 @@ pub(in crate::page) async fn repin(request: &PageRequest) -> anyhow::Result<Repl
     let rules = allowlist.validate()?;
     let device = rules.devices.get(name).with_context(|| format!("there is no device `{name}` any more"))?;
     let old = pin_of(device, directories)?;
-    let shown =
-        fetch_certificate(&device.origin, &rules, directories).await.map_err(|error| anyhow!("{name}: {error}"))?;
-    let new = old.map_or(shown.certificate, |old| shown.like(old));
+    let shown = fetch_certificate(&device.origin, &rules, directories)
+        .await
+        .map_err(|error| anyhow!("{name}: {error}"))?;
+    let new = old.map_or(shown.certificate, |old| shown.fingerprint_like(old));
     if old == Some(new) {
         return request.done(
             "devices",
@@ -171,7 +173,7 @@ struct TrustPrompt<'a> {
     route: &'a str,
     name: &'a str,
     origin: String,
-    shown: Shown,
+    shown: PeerCertificate,
     old: Option<Pin>,
     new: Option<Pin>,
     /// For a button pairing, the instruction for the admin and the connection that would be written.

@@ -83,7 +83,7 @@ async fn look_up(connections: &[&Connection], policy: &Policy) -> Addresses {
     let find = async |origin: &Origin| {
         let is_denied = policy
             .allowlist()
-            .closings(origin, &[])
+            .deny_rules_for(origin, &[])
             .iter()
             .any(|deny| deny.methods.is_empty() && deny.paths.is_empty());
         let found = match origin.host().address() {
@@ -115,15 +115,20 @@ fn routes(
     let route = |origin: &Origin, device: Option<&str>| {
         let literal = Vec::from_iter(origin.host().address());
         let found = addresses.get(origin).or(device.map(|_| &literal));
-        let mut passage =
-            legate_authoring::passage(policy, connection, origin, found.map_or(&[], Vec::as_slice), device);
-        passage.ways.sort_by_key(|(_, class)| std::cmp::Reverse(*class));
-        let more = passage.ways.drain(passage.ways.len().min(MAX_RULES)..).count();
+        let mut reachability = legate_authoring::reachability(
+            policy,
+            connection,
+            origin,
+            found.map_or(&[], Vec::as_slice),
+            device,
+        );
+        reachability.ways.sort_by_key(|(_, class)| std::cmp::Reverse(*class));
+        let more = reachability.ways.drain(reachability.ways.len().min(MAX_RULES)..).count();
         json!({
             "more": more, "kind": if device.is_some() { "device" } else { "origin" }, "target": origin.to_string(),
             "addresses": found.map(|found| if literal.is_empty() { &found[..] } else { &[] }),
-            "ways": passage.ways.iter().map(|(rule, class)| way(rule, *class)).collect::<Vec<_>>(),
-            "closed_by": passage.closed_by, "narrowed_by": passage.narrowed_by,
+            "ways": reachability.ways.iter().map(|(rule, class)| way(rule, *class)).collect::<Vec<_>>(),
+            "closed_by": reachability.closed_by, "narrowed_by": reachability.narrowed_by,
         })
     };
     let plain = |kind: &str, target: String, ways: Vec<Value>, closed_by: Option<String>| json!({ "more": 0, "kind": kind, "target": target, "addresses": [], "ways": ways, "closed_by": closed_by, "narrowed_by": [] });
@@ -152,7 +157,7 @@ fn routes(
         let ways = match &judged.rule {
             Some(rule) if judged.allowed => vec![rule.as_str()],
             None if judged.needs_address => {
-                policy.allowlist().openings(origin, &[]).iter().map(|allow| allow.rule).collect()
+                policy.allowlist().allow_rules_for(origin, &[]).iter().map(|allow| allow.rule).collect()
             }
             _ => Vec::new(),
         };

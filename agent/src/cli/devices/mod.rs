@@ -5,7 +5,7 @@ mod repin;
 
 use std::process::ExitCode;
 
-use legate_dial::Shown;
+use legate_dial::PeerCertificate;
 use serde_json::json;
 
 use super::{Directories, output};
@@ -69,7 +69,7 @@ async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCo
     Ok(ExitCode::SUCCESS)
 }
 
-fn show(certificate: &Shown) {
+fn show(certificate: &PeerCertificate) {
     output::line(format!("  subject      {:.200}", certificate.subject));
     output::line(format!("  issuer       {:.200}", certificate.issuer));
     output::line(format!("  valid until  {}", certificate.valid_until));

@@ -9,8 +9,8 @@ use legate_admin::devices::{
     ButtonPairing, NewDevice, fetch_certificates, find_provider, pin_to_add, read_csv, reject_duplicates,
 };
 use legate_authoring::AllowlistEdit;
-use legate_dial::{Pin, Shown};
-use legate_executor::Provider;
+use legate_dial::{PeerCertificate, Pin};
+use legate_executor::PairingProvider;
 use legate_policy::{DeviceName, Period, Rules};
 
 use super::{declined, refused, show};
@@ -45,7 +45,7 @@ pub(in crate::cli) struct Arguments {
     /// Also obtain an API key by pressing the device's button, and write a connection. The only provider is
     /// `hue`
     #[arg(long, value_parser = find_provider, requires = "secret")]
-    provider: Option<&'static Provider>,
+    provider: Option<&'static PairingProvider>,
     /// The secret reference to store that API key at, such as file:devices/hue
     #[arg(long, value_name = "REFERENCE", requires = "provider")]
     secret: Option<String>,
@@ -160,7 +160,11 @@ fn warn_about_credentials(devices: &[NewDevice], directories: &Directories) {
     }
 }
 
-async fn contact_all(devices: &[NewDevice], rules: &Rules, directories: &Directories) -> Vec<Result<Shown, String>> {
+async fn contact_all(
+    devices: &[NewDevice],
+    rules: &Rules,
+    directories: &Directories,
+) -> Vec<Result<PeerCertificate, String>> {
     let progress =
         if devices.len() > 1 { ProgressBar::new(devices.len() as u64) } else { ProgressBar::hidden() };
     let progress = progress.with_finish(ProgressFinish::AndClear);

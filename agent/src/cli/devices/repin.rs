@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use legate_admin::devices::{fetch_certificate, change_first_use_pin, pin_of};
+use legate_admin::devices::{change_first_use_pin, fetch_certificate, pin_of};
 use legate_authoring::AllowlistEdit;
 use legate_daemon::PinChange;
 use legate_dial::Pin;
@@ -41,12 +41,12 @@ impl Repin {
         };
         output::line(format!("{} shows:", device.origin));
         show(&shown);
-        let new = old.map_or(shown.certificate, |old| shown.like(old));
+        let new = old.map_or(shown.certificate, |old| shown.fingerprint_like(old));
         output::line(format!(
             "`{name}` is pinned to {}",
             old.map_or("nothing yet".into(), |old| old.to_string())
         ));
-        if self.fingerprint.is_some_and(|expected| shown.like(expected) != expected) {
+        if self.fingerprint.is_some_and(|expected| shown.fingerprint_like(expected) != expected) {
             return refused("the device's certificate does not match --fingerprint; nothing was changed");
         }
         if old == Some(new) {

@@ -1,6 +1,6 @@
 //! Routes for agents, including the ones that relay jobs, proposals and signatures unchanged.
 
-use legate_protocol::{JobId, Release, Released};
+use legate_protocol::{ApproverSignature, JobId, SignatureOutcome};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -25,8 +25,8 @@ pub(in crate::api) struct Signature {
 }
 
 impl Signature {
-    pub(super) fn for_job(self, id: JobId) -> Release {
-        Release { id, expires_at: self.expires_at, signature: self.signature }
+    pub(super) fn for_job(self, id: JobId) -> ApproverSignature {
+        ApproverSignature { id, expires_at: self.expires_at, signature: self.signature }
     }
 }
 
@@ -103,7 +103,10 @@ pub(in crate::api) async fn waiting(cx: Context, _: NoInput) -> Result<Json<Wait
     Ok(Json(Waiting { waiting: cx.service.plane.waiting(own_agent(&cx).await?).await? }))
 }
 
-pub(in crate::api) async fn release(cx: Context, signature: Signature) -> Result<Json<Released>, Problem> {
+pub(in crate::api) async fn release(
+    cx: Context,
+    signature: Signature,
+) -> Result<Json<SignatureOutcome>, Problem> {
     let (agent, id) =
         (own_agent(&cx).await?, cx.path_param(1).to_owned().try_into().map_err(|_| Refusal::NotWaiting)?);
     Ok(Json(cx.service.plane.forward_signature(agent, signature.for_job(id)).await?))

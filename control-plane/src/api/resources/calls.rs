@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::LOCATION;
-use legate_protocol::{Audience, Released};
+use legate_protocol::{Audience, SignatureOutcome};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -85,7 +85,10 @@ pub(in crate::api) async fn cancel(cx: Context, _: NoInput) -> Result<Json<Call>
     Ok(Json(calls::cancel(&cx, cx.path_param(0)).await?))
 }
 
-pub(in crate::api) async fn approve(cx: Context, signature: Signature) -> Result<Json<Released>, Problem> {
+pub(in crate::api) async fn approve(
+    cx: Context,
+    signature: Signature,
+) -> Result<Json<SignatureOutcome>, Problem> {
     let (agent, job) = calls::running_job(&cx, cx.path_param(0)).ok_or(Refusal::NotWaiting)?;
     Ok(Json(cx.service.plane.forward_signature(agent.id.as_str(), signature.for_job(job)).await?))
 }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use futures_util::{SinkExt, StreamExt};
 use legate_protocol::{
-    AgentRecord, Failure, Frame, Hello, HttpResponse, Job, JobId, JobResult, KeyAgreement, LinkMac, Outcome,
-    PlaneRecord, Proof, PublicKey, Purpose, SigningKey, Verifier, Welcome,
+    AgentRecord, Failure, Frame, Hello, HttpResponse, Job, JobId, JobResult, KeyAgreement, LinkMac,
+    LoginProof, Outcome, PlaneRecord, PublicKey, Purpose, SigningKey, Verifier, Welcome,
 };
 use tokio::net::TcpSocket;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
@@ -81,7 +81,7 @@ impl FakeAgent {
     pub(crate) async fn connect_signed(address: &str, agent: &str, key: &SigningKey) -> Result<Self, u16> {
         let (agreement, now) = (KeyAgreement::generate().unwrap(), jiff::Timestamp::now().as_second());
         let jwt =
-            Proof::sign(key, agent, Purpose::Link(Some(agreement.share())), now.unsigned_abs()).unwrap();
+            LoginProof::sign(key, agent, Purpose::Link(Some(agreement.share())), now.unsigned_abs()).unwrap();
         Ok(Self { agreement: Some(agreement), ..Self::connect(address, &jwt, "legate.v1").await? })
     }
 

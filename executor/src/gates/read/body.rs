@@ -9,7 +9,7 @@ use std::sync::Arc;
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
-use legate_protocol::{Code, Lease};
+use legate_protocol::{Code, Reservation};
 use legate_redact::{Redacted, Redactor};
 
 use crate::memory::reserve_memory;
@@ -22,13 +22,13 @@ const MAX_CODINGS: usize = 1;
 pub(crate) struct BodyReader<'m> {
     bytes: Vec<u8>,
     limit: usize,
-    memory: &'m mut Lease,
+    memory: &'m mut Reservation,
     /// How many bytes of `memory` are reserved for this body.
     reserved: usize,
 }
 
 impl<'m> BodyReader<'m> {
-    pub(crate) fn new(limit: usize, memory: &'m mut Lease, reserved: usize) -> Self {
+    pub(crate) fn new(limit: usize, memory: &'m mut Reservation, reserved: usize) -> Self {
         Self { bytes: Vec::new(), limit, memory, reserved }
     }
 
@@ -156,7 +156,7 @@ mod tests {
     use super::*;
 
     fn read(wire: &[u8], cuts: &[Index], coding: &str, secret: &[u8]) -> Result<Vec<u8>, Code> {
-        let mut memory = Budget::new(1 << 20).empty_lease();
+        let mut memory = Budget::new(1 << 20).empty_reservation();
         let mut reader = BodyReader::new(4096, &mut memory, 0);
         let mut redactor = Redactor::new(Redact::Secrets);
         redactor.add(secret);
@@ -214,7 +214,7 @@ mod tests {
         let (_release, held) = std::sync::mpsc::channel::<()>();
         let mut blocker = Box::pin(offload::run(false, move || held.recv()));
         assert!(futures_util::FutureExt::now_or_never(&mut blocker).is_none());
-        let mut memory = Budget::new(1 << 20).empty_lease();
+        let mut memory = Budget::new(1 << 20).empty_reservation();
         let mut is_done_here = |length| {
             let mut reader = BodyReader::new(1 << 20, &mut memory, 0);
             reader.push(&vec![b'a'; length]).unwrap();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::Connection;
-use legate_protocol::{HttpResponse, Lease};
+use legate_protocol::{HttpResponse, Reservation};
 use legate_redact::{Redacted, Redactor};
 
 pub(crate) use self::body::{BodyReader, decode, too_large};
@@ -29,7 +29,7 @@ pub(crate) struct JobResponse {
 pub(crate) async fn response(
     in_flight: InFlight<'_>,
     resources: &Resources,
-    memory: &mut Lease,
+    memory: &mut Reservation,
     reserved: usize,
 ) -> Result<JobResponse, Refusal> {
     let InFlight { request, head: ResponseHead { response, mut socket, pool_key } } = in_flight;
@@ -71,7 +71,7 @@ impl JobResponse {
         limit: usize,
         connection: &Connection,
         resources: &Resources,
-        memory: &mut Lease,
+        memory: &mut Reservation,
     ) -> Result<Self, Refusal> {
         let mut reader = BodyReader::new(limit, memory, 0);
         reader.push(&json)?;

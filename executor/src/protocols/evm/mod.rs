@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use legate_policy::{Evm, Period, Rate, Trust};
-use legate_protocol::{Code, Lease, Sent, parsed_size};
+use legate_protocol::{Code, Reservation, Sent, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ pub(super) async fn run<'a>(
     resources: &'a Resources,
     protocol_state: &ProtocolState,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     // This covers three copies of the calls (as received, as pinned and as encoded), and a request to each node.
     let _reservation =

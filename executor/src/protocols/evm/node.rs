@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::{Evm, Node};
-use legate_protocol::{Code, Lease};
+use legate_protocol::{Code, Reservation};
 use legate_redact::Redactor;
 use legate_state::JobFacts;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -131,7 +131,7 @@ pub(super) struct NodeClient<'a, 'j> {
     resources: &'a Resources,
     session: Option<TargetSession<'a>>,
     context: JobContext<'j>,
-    pub(super) memory: Lease,
+    pub(super) memory: Reservation,
 }
 
 impl<'a, 'j> NodeClient<'a, 'j> {
@@ -141,7 +141,7 @@ impl<'a, 'j> NodeClient<'a, 'j> {
         job: &'j WithinLimits<'a>,
         resources: &'a Resources,
         deadline: &'j Deadline,
-        memory: Lease,
+        memory: Reservation,
     ) -> Self {
         Self {
             node,

@@ -5,7 +5,7 @@ mod reply;
 mod session;
 
 use legate_policy::{Mcp, Tool};
-use legate_protocol::{Code, Lease, MAX_PARSED_BYTES, Sent, parsed_size};
+use legate_protocol::{Code, MAX_PARSED_BYTES, Reservation, Sent, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -63,7 +63,7 @@ pub(super) async fn run<'a>(
     resources: &'a Resources,
     protocol_state: &ProtocolState,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     // This covers the arguments, and the request that carries them.
     let _reservation = reserve_separately(2 * job.body.len(), memory)?;

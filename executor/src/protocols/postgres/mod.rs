@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, TryStreamExt};
 use legate_policy::{Postgres, Query};
-use legate_protocol::{Code, Lease, Sent};
+use legate_protocol::{Code, Reservation, Sent};
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 use tokio_postgres::config::SslMode;
@@ -53,7 +53,7 @@ pub(super) async fn run<'a>(
     job: WithinLimits<'a>,
     resources: &'a Resources,
     context: &mut JobContext<'_>,
-    memory: &mut Lease,
+    memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
     // This covers the input, and the parameters that are copied from it.
     let input_memory = reserve_separately(2 * legate_protocol::parsed_size(&job.body), memory)?;

@@ -35,7 +35,7 @@ pub(super) async fn open(
     context: &mut JobContext<'_>,
 ) -> Result<(Metered<impl AsyncRead + AsyncWrite + Send + Unpin + use<>>, Meter, Hop), Refusal> {
     let (job, egress) = (&session.job, &session.resources.services.egress);
-    let handshake = egress.prepare_tls(&job.route, job.tls_options())?.offering(&[b"postgresql"]);
+    let handshake = egress.prepare_tls(&job.route, job.tls_options())?.with_alpn(&[b"postgresql"]);
     let mut socket = egress.connect_without_tls(&job.route, &mut context.timings).await?;
     let hop = socket.hop();
     note_hop(&mut context.facts, &job.route, hop);

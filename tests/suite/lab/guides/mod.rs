@@ -56,7 +56,7 @@ async fn the_readmes_files_and_first_commands_work() {
 async fn getting_started() {
     in_own_network(async |network| {
         let operator = Operator::after_getting_started(&network).await;
-        assert_eq!(operator.grafana.seen().len(), 1, "the refused call must not arrive");
+        assert_eq!(operator.grafana.requests().len(), 1, "the refused call must not arrive");
     })
     .await;
 }
@@ -123,7 +123,7 @@ async fn add_a_device() {
         device.set_tls(second.server());
         fs::write(&fingerprint, second.pin()).unwrap();
         operator.reader.follow_from(page, heading).await;
-        assert_eq!(device.seen().len(), 2, "the call that met the wrong certificate must not arrive");
+        assert_eq!(device.requests().len(), 2, "the call that met the wrong certificate must not arrive");
     })
     .await;
 }

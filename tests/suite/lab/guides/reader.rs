@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use legate_tests::lab::tool;
-use legate_tests::{PATIENCE, Process, binary, in_checkout, until};
+use legate_tests::{Process, WAIT_TIMEOUT, binary, in_checkout, until};
 use tempfile::TempDir;
 
 use super::network::Network;
@@ -111,7 +111,7 @@ impl Reader {
     async fn check(&mut self, commands: &Commands) -> Result<(), String> {
         let Commands { script, shown_output, .. } = commands;
         let background_output = commands.background.then(|| self.start_in_background(script));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             let (status, output) = match &background_output {
                 Some(file) => (0, fs::read_to_string(file).unwrap_or_default()),

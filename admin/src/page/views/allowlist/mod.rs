@@ -113,7 +113,7 @@ pub(super) fn open_refusals(request: &PageRequest, rules: &Rules) -> Vec<Value> 
         let judged = call.judge(rules);
         // The call is also skipped if it was refused before its name was looked up, and a rule now covers
         // that name.
-        if judged.allowed || judged.needs_address && rules.allowlist.openings(&call.origin, &[]).iter().any(|allow| allow.covers(call.method, call.path.as_ref())) {
+        if judged.allowed || judged.needs_address && rules.allowlist.allow_rules_for(&call.origin, &[]).iter().any(|allow| allow.covers(call.method, call.path.as_ref())) {
             return None;
         }
         let url = match &call.path {

@@ -27,7 +27,7 @@ pub(super) fn preview(
     let candidate = edit.validate().context("the file would not load after this change")?;
     let warnings = rule.into_iter().flat_map(|rule| warnings_about(rule, &candidate)).take(MAX_WARNINGS);
     let (mut report, mut lines, mut calls) = (Report::default(), 0, 0);
-    let read = legate_state::rewind_audit(&request.directories().state_dir, None, |_, line| {
+    let read = legate_state::read_audit_backwards(&request.directories().state_dir, None, |_, line| {
         if let Entry::Call(mut call) = Entry::read(line) {
             // The comparison is with the current rules, so that the effects of earlier edits are not blamed
             // on this edit.

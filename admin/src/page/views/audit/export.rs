@@ -51,7 +51,7 @@ pub(in crate::page) fn export(request: &PageRequest) -> Reply {
             .terminator(csv::Terminator::CRLF)
             .from_writer(out);
         table.write_record(COLUMNS.iter().chain(&["details"]))?;
-        let read = audit_log.read_on(|line| {
+        let read = audit_log.read_new_lines(|line| {
             let Some(Value::Object(mut facts)) = filter.pass(line) else { return Ok(()) };
             facts.retain(|key, value| {
                 !value.is_null() && !["v", "prev", "prev_evidence"].contains(&key.as_str())

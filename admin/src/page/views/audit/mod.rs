@@ -46,7 +46,7 @@ const UNREADABLE: &str = "the audit log cannot be read; run `legate admin` as ro
 pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply> {
     let (filter, before) = (Filter::new(&request.fields), request.fields.get("before").parse().ok());
     let (mut rows, mut last, mut older) = (Vec::new(), None, None);
-    let read = legate_state::rewind_audit(&request.directories().state_dir, before, |mark, line| {
+    let read = legate_state::read_audit_backwards(&request.directories().state_dir, before, |mark, line| {
         let Some(line) = filter.pass(line) else { return ControlFlow::Continue(()) };
         if rows.len() == PER_PAGE {
             older = last;
@@ -110,7 +110,7 @@ pub(in crate::page) fn verify(request: &PageRequest) -> anyhow::Result<Reply> {
     let head = found.head.as_deref().unwrap_or_default();
     match &found.head_found_at {
         None if held.is_some() => request.session.add_notice(Severity::Bad, "No line has that head: the audit log was cut short or rewritten, or that line was deleted by rotation."),
-        _ if !found.is_whole(held.as_deref()) => {}
+        _ if !found.is_intact(held.as_deref()) => {}
         Some(place) => request.session.add_notice(Severity::Good, format!("The audit log is proved up to {place}. Its head is now {head}")),
         None => request.session.add_notice(Severity::Good, format!("The chain of {} lines is whole. Only a head that was kept elsewhere proves that the log was not rewritten. The head is now {head}", found.lines)),
     }
