@@ -62,7 +62,7 @@ fn status_line(agent: &Agent) -> (String, bool) {
         _ if jobs.draining => format!("Draining; jobs running: {}", jobs.running),
         _ if link.connected => format!("Linked as {}", agent.config.id),
         Some(error) => format!("No link: {error}"),
-        None => "Connecting".into(),
+        None => "Dialling".into(),
     };
     let is_behind = policy.needs_restart || !policy.problems.is_empty();
     let line =

@@ -1,6 +1,6 @@
 //! The manual's generated pages match the programs, and its links lead somewhere.
 //!
-//! To write the generated pages again, run `LEGATE_UPDATE=1 cargo test --workspace manual::`.
+//! To write the generated pages again, run `LEGATE_UPDATE=1 cargo test --workspace generated`.
 
 mod commands;
 mod config_keys;
@@ -28,7 +28,7 @@ fn assert_page_is(name: &str, text: &str) {
         fs::write(&file, &text).unwrap();
     }
     let is_current = fs::read_to_string(file).is_ok_and(|page| page == text);
-    assert!(is_current, "{name} is out of date; run `LEGATE_UPDATE=1 cargo test --workspace manual::`");
+    assert!(is_current, "{name} is out of date; run `LEGATE_UPDATE=1 cargo test --workspace generated`");
 }
 
 /// Turns a description into text that fits in one cell of a Markdown table.
