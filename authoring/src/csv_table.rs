@@ -95,6 +95,15 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<Row, String>> 
         if !quotes.is_multiple_of(2) && record.iter().any(|cell| cell.contains('\n')) {
             return Some(Err(format!("line {line}: a quote is never closed; close it, or remove it")));
         }
+        // The undecoded character may have been a no-break space, and the row a comment.
+        let may_be_space = |c: char| c.is_whitespace() || c == char::REPLACEMENT_CHARACTER;
+        let first = record.get(0).map(trimmed).unwrap_or_default();
+        if !first.starts_with('#') && first.trim_start_matches(may_be_space).starts_with('#') {
+            return Some(Err(format!(
+                "line {line}: a character that is not UTF-8 comes before the `#`, so the row may be a comment; remove \
+                 that character, or save the file as UTF-8"
+            )));
+        }
         Some(Ok(Row { line, cells: record.iter().map(trimmed).collect() }))
     });
     all.filter(|row| row.as_ref().map_or(true, has_content))

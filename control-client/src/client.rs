@@ -127,7 +127,7 @@ mod tests {
         fn cancel(&self, _: &JobId) {}
         fn ack(&self, _: &JobId) {}
         fn propose(&self, _: Propose, _: &[u8], _: &Link) {}
-        fn release(&self, _: &ApproverSignature, _: &Link) {}
+        fn approver_signature(&self, _: &ApproverSignature, _: &Link) {}
     }
 
     fn client(keys: &watch::Sender<Vec<legate_protocol::PublicKey>>) -> Client {

@@ -38,5 +38,5 @@ pub trait Handler: Sync {
     /// The control plane proposes a connection. `body` is the connection's JSON.
     fn propose(&self, propose: Propose, body: &[u8], link: &Link);
     /// The control plane delivers an approver's signature.
-    fn release(&self, release: &ApproverSignature, link: &Link);
+    fn approver_signature(&self, signature: &ApproverSignature, link: &Link);
 }

@@ -98,7 +98,7 @@ async fn deliver(frames: Frames, link: &Link, handler: &impl Handler) -> Result<
             Ok(PlaneRecord::Cancel { id }) => handler.cancel(&id),
             Ok(PlaneRecord::Ack { id }) => handler.ack(&id),
             Ok(PlaneRecord::Propose(propose)) => handler.propose(propose, &frame.body(), link),
-            Ok(PlaneRecord::Release(release)) => handler.release(&release, link),
+            Ok(PlaneRecord::Release(signature)) => handler.approver_signature(&signature, link),
             Ok(PlaneRecord::Clock { time }) => link.set_plane_time(time),
             Ok(PlaneRecord::Reconnect) => return Err(LinkError::Reconnect),
             Ok(PlaneRecord::Welcome(_) | PlaneRecord::Unknown) => {}

@@ -111,7 +111,7 @@ fn describe(connection: &Connection, policy: &Policy, executor: &Executor) -> Va
         "raw_http": connection.takes_raw_http,
         "classes": connection.classes().into_iter().map(Class::as_str).collect::<Vec<_>>(),
         "actions": actions.collect::<Vec<_>>(),
-        "unapproved_writes": if connection.asking.is_some() { "ask" } else { "refuse" },
+        "unapproved_writes": if connection.confirm.is_some() { "ask" } else { "refuse" },
         "standing_approvals": connection.standing().len(),
     })
 }

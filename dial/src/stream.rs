@@ -19,6 +19,7 @@ impl Stream {
     }
 
     /// Connects to a program on this machine.
+    #[allow(clippy::disallowed_methods, reason = "this is the one place that connects to a helper")]
     pub async fn to_unix_socket(path: &std::path::Path) -> io::Result<Self> {
         tokio::net::UnixStream::connect(path).await.map(Self::new)
     }

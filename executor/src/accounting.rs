@@ -1,7 +1,7 @@
 //! Every job ends here, whatever its outcome: it is journalled, counted and audited (LEGATE-SEC-011).
 
 use legate_policy::{Class, Inert};
-use legate_protocol::{Failure, Job, JobId, Outcome, Sent};
+use legate_protocol::{Failure, Job, JobId, Sent};
 use legate_redact::Redacted;
 use legate_state::{JobFacts, JobKind, StagedLine, Write};
 
@@ -79,14 +79,10 @@ pub(crate) async fn finish(
 
     let wrote = journalled && sent != Sent::No;
     let finished = match outcome {
-        Ok(JobResponse { http, body, redactions, dropped_headers }) => {
-            tracing::debug!(job = %id, status = http.status, "job succeeded");
-            Finished {
-                outcome: Outcome::Answered { http, redactions, dropped_headers },
-                body,
-                wrote,
-                detail: None,
-            }
+        Ok(response) => {
+            tracing::debug!(job = %id, status = response.status(), "job succeeded");
+            let (outcome, body) = response.into_result();
+            Finished { outcome, body, wrote, detail: None }
         }
         Err(Refusal { failure, detail, .. }) => {
             Finished { outcome: failure.into(), body: Redacted::default(), wrote, detail: Some(detail) }
@@ -113,8 +109,8 @@ fn note_outcome(facts: &mut JobFacts, outcome: &mut Result<JobResponse, Refusal>
     match outcome {
         Ok(response) => {
             (facts.outcome, facts.sent, facts.redactions) =
-                (Some("ok"), Some(sent), Some(response.redactions));
-            facts.response_bytes = Some(response.body.as_bytes().len() as u64);
+                (Some("ok"), Some(sent), Some(response.redactions()));
+            facts.response_bytes = Some(response.body_bytes() as u64);
         }
         Err(Refusal { failure, .. }) => {
             failure.sent = failure.sent.max(sent);

@@ -111,18 +111,18 @@ impl ApprovalQueue {
     }
 
     /// Approves a write if an approver has signed exactly that write. The error is the reason that the platform gets.
-    pub fn apply_signature(&self, release: &ApproverSignature) -> Result<(), &'static str> {
+    pub fn apply_signature(&self, signature: &ApproverSignature) -> Result<(), &'static str> {
         let entries = &mut self.0.lock().entries;
         let index =
-            entries.iter().position(|entry| entry.write.request.id == release.id).ok_or("not_waiting")?;
+            entries.iter().position(|entry| entry.write.request.id == signature.id).ok_or("not_waiting")?;
         let now = Timestamp::now().as_millisecond().unsigned_abs();
-        if !(now..=now + MAX_SIGNATURE_VALIDITY_MS).contains(&release.expires_at) {
+        if !(now..=now + MAX_SIGNATURE_VALIDITY_MS).contains(&signature.expires_at) {
             return Err("expired");
         }
         let entry = &mut entries[index];
-        let approvers = entry.connection.asking.as_ref().map_or(&[][..], |settings| &settings.approvers);
-        let message = Challenge::message(&entry.write.request.to_json(), release.expires_at);
-        let signer = Approver::who_signed(approvers, &message, &release.signature).map(Approver::name);
+        let approvers = entry.connection.confirm.as_ref().map_or(&[][..], |settings| &settings.approvers);
+        let message = Challenge::message(&entry.write.request.to_json(), signature.expires_at);
+        let signer = Approver::who_signed(approvers, &message, &signature.signature).map(Approver::name);
         entry.bad_signatures += u8::from(signer.is_none());
         let (decision, outcome) = match signer {
             Some(name) => (Ok(format!("approver {name}")), Ok(())),
@@ -172,7 +172,8 @@ impl ApprovalQueue {
             let detail = "too many writes wait for a person; approve or deny them with `legate confirms`";
             return Err(Refusal::new(Code::Busy, "confirms", detail).retry_after(RETRY_AFTER));
         }
-        let has_approvers = connection.asking.as_ref().is_some_and(|settings| !settings.approvers.is_empty());
+        let has_approvers =
+            connection.confirm.as_ref().is_some_and(|settings| !settings.approvers.is_empty());
         let challenge = if has_approvers { request.to_json().into() } else { Bytes::new() };
         let (code, (decided, decision)) =
             (request.nonce.chars().take(CODE_LENGTH).collect::<String>(), oneshot::channel());

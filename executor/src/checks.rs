@@ -10,11 +10,11 @@ use legate_allowlist::Scheme;
 use legate_egress::{ClientCertificate, Hop, Timings, TlsOptions};
 use legate_policy::Inert;
 use legate_protocol::{Check, CheckKind, Code, MAX_PARSED_BYTES, Reservation, parsed_size};
-use legate_redact::{Redact, Redacted, Redactor, json_at};
-use serde_json::{Value, json};
+use legate_redact::{Redacted, json_at};
+use serde_json::Value;
 
 use crate::context::{JobContext, note_hop};
-use crate::gates::{self, JobResponse, Permit, WithinLimits};
+use crate::gates::{self, CheckVerdict, JobResponse, Permit, WithinLimits};
 use crate::memory::{SOCKET_BYTES, reserve_memory};
 use crate::offload;
 use crate::refusal::Refusal;
@@ -55,7 +55,7 @@ pub(crate) async fn run(
         Ok(()) => None,
         Err(refusal) => Some(as_target_failure(refusal, observation.elapsed.is_some())?),
     };
-    let times = times(&context.timings, &observation, check.kind);
+    let ms = times(&context.timings, &observation, check.kind);
     let total = context.timings.dns.unwrap_or_default() + observation.elapsed.unwrap_or_default();
     let (status, days_left) = (observation.status, observation.days_left);
     let failed = match target_failure {
@@ -70,11 +70,7 @@ pub(crate) async fn run(
     };
     let verdict = if failed.is_empty() { "pass" } else { "fail" };
     (context.facts.verdict, context.facts.reason) = (Some(verdict), failed.first().map(ToString::to_string));
-    let result = json!({ "verdict": verdict, "failed": failed, "status": status, "days_left": days_left, "ms": times });
-    // The verdict holds only fixed words and measurements. Searching it for secrets could only damage it.
-    let body =
-        Redactor::new(Redact::Secrets).redact(result.to_string().into(), usize::MAX).unwrap_or_default();
-    Ok(JobResponse::of_redacted_json(body))
+    Ok(JobResponse::of_check(CheckVerdict { verdict, failed, status, days_left, ms }))
 }
 
 /// Turns a failure of the target into its entry in the verdict's `failed` list. A problem on the agent's side says
@@ -120,7 +116,7 @@ async fn check_http(
     (observation.elapsed, observation.status) = (Some(start.elapsed()), context.facts.status);
     match response {
         // The body is redacted. Otherwise `contains` could guess an echoed secret one character at a time.
-        Ok(response) => observation.body = response.body,
+        Ok(response) => observation.body = response.into_result().1,
         Err(refusal) if refusal.failure.code == Code::RedirectBlocked => {}
         Err(refusal)
             if refusal.failure.code == Code::SizeExceeded
@@ -203,13 +199,17 @@ fn is_same(found: &str, wanted: &Value) -> bool {
         })
 }
 
-fn times(Timings { dns, connect, tls }: &Timings, observation: &Observation, kind: CheckKind) -> Value {
-    let ms = |time: Option<Duration>| time.map(|time| time.as_micros() as f64 / 1000.0);
+fn times(
+    Timings { dns, connect, tls }: &Timings,
+    observation: &Observation,
+    kind: CheckKind,
+) -> [(&'static str, Option<f64>); 5] {
     let connecting = connect.unwrap_or_default() + tls.unwrap_or_default();
     let response = observation
         .elapsed
         .filter(|_| kind == CheckKind::Http && observation.status.is_some())
         .map(|elapsed| elapsed.saturating_sub(connecting));
     let total = dns.unwrap_or_default() + observation.elapsed.unwrap_or_default();
-    json!({ "dns": ms(*dns), "connect": ms(*connect), "tls": ms(*tls), "response": ms(response), "total": ms(Some(total)) })
+    [("dns", *dns), ("connect", *connect), ("tls", *tls), ("response", response), ("total", Some(total))]
+        .map(|(step, time)| (step, time.map(|time| time.as_micros() as f64 / 1000.0)))
 }

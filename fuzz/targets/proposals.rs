@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for proposal in [bytes, &completed].into_iter().filter_map(|json| Proposal::parse("a", json).ok()) {
         let edit = ConnectionEdit::open(&ConfigDir::new("/nonexistent"), "a").unwrap();
         let connection = edit.draft_proposal(&proposal, false, &Answers::default()).unwrap().connection;
-        assert!(connection.standing().is_empty() && connection.asking.is_none());
+        assert!(connection.standing().is_empty() && connection.confirm.is_none());
         assert_eq!(connection.takes_raw_http, connection.actions.is_empty());
     }
 });

@@ -63,15 +63,15 @@ impl Review {
             connection.standing().iter().map(|standing| format!("Runs with nobody asked: {standing}.")),
         );
         let rest = if connection.standing().is_empty() { "Each write" } else { "Each other write" };
-        self.writes.push(match &connection.asking {
+        self.writes.push(match &connection.confirm {
             None => format!(
                 "{rest} is refused, until you add a standing approval or `unapproved_writes = \"ask\"`."
             ),
-            Some(asking) if asking.approvers.is_empty() => format!("{rest} waits for an admin here."),
-            Some(asking) => {
+            Some(settings) if settings.approvers.is_empty() => format!("{rest} waits for an admin here."),
+            Some(settings) => {
                 format!(
                     "{rest} waits for an admin here, or for {}.",
-                    list(asking.approvers.iter().map(legate_policy::Approver::name))
+                    list(settings.approvers.iter().map(legate_policy::Approver::name))
                 )
             }
         });

@@ -83,7 +83,7 @@ fn wider_scope(new: &Connection, old: &Connection) -> Vec<(&'static str, Option<
         terms_digest: _,
         tls: _,
         protocol: _,
-        asking: _,
+        confirm: _,
         standing: _,
     } = new;
     let moved = || format!("Calls may go to {}. They went only to {}.", destinations(new), destinations(old));

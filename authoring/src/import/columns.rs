@@ -197,10 +197,11 @@ impl<'a> Table<'a> {
 
     fn mask_column(&self, addresses: usize, is_chosen: bool) -> Result<Option<usize>, String> {
         let next = addresses + 1;
+        let has_no_heading = |column| undecoded::trim(self.heading(column)).is_empty();
         let is_mask = |&column: &usize| {
             let is_named = mask::is_header(self.heading(column));
             // In other columns, `0.0.0.0` is how exports write an address that is not set.
-            let may_be_mask = is_named || column == next && self.heading(column).is_empty();
+            let may_be_mask = is_named || column == next && has_no_heading(column);
             self.values(column).any(|value| {
                 mask::is_dotted(value) && (may_be_mask || value != "0.0.0.0")
                     || value.trim_start_matches('/').parse::<f64>().is_ok()
@@ -211,7 +212,13 @@ impl<'a> Table<'a> {
         // With two address columns, a mask belongs to the one before it.
         let owner = |mask: usize| (0..mask).rev().find(|&column| self.holds_addresses(column));
         let own = masks.iter().copied().find(|&mask| owner(mask).is_none_or(|owner| owner == addresses));
-        let may_be_lengths = self.heading(next).is_empty()
+        // Under an unknown heading such as `Präfix`, the numbers count if each turns its address into a network.
+        let makes_networks = || {
+            let join = |row: &Row| mask::join(cell(row, addresses), undecoded::trim(cell(row, next)));
+            self.body.iter().all(|row| join(row).is_ok())
+                && self.body.iter().any(|row| join(row) != network(cell(row, addresses)))
+        };
+        let may_be_lengths = (has_no_heading(next) || makes_networks())
             && self.values(next).next().is_some()
             && self.values(next).all(|value| mask::written_length(value).is_some());
         if own.is_none() && may_be_lengths && !is_chosen {

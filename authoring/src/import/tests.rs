@@ -107,3 +107,21 @@ fn an_undecoded_character_beside_an_address_or_a_mask_is_refused() {
     }
     assert_eq!(import("\u{a0}10.0.0.1\n10.0.0.2\u{a0}\n".as_bytes(), &[]).unwrap(), "10.0.0.1 10.0.0.2");
 }
+
+#[test]
+fn a_row_that_may_be_a_comment_is_never_imported() {
+    let text = "Name,Network\nweb,10.1.0.0/24\n\u{a0}# old,10.2.0.0/24\n";
+    assert_eq!(import(text.as_bytes(), &[]).unwrap(), "10.1.0.0/24");
+    assert_refused(&cp1252(text), &[], "line 3: a character that is not UTF-8 comes before the `#`");
+}
+
+#[test]
+fn prefix_lengths_under_a_blank_or_foreign_heading_are_never_dropped() {
+    for heading in ["\u{a0}", "Präfix", "Máscara"] {
+        let text = format!("Network;{heading}\n10.1.0.0;24\n10.2.0.0;16\n");
+        for bytes in [cp1252(&text), text.into_bytes()] {
+            assert_refused(&bytes, &[], "column 2 may hold prefix lengths");
+        }
+    }
+    assert_eq!(import(b"IP;VLAN\n10.1.0.7;24\n10.2.0.9;16\n", &[]).unwrap(), "10.1.0.7 10.2.0.9");
+}

@@ -57,10 +57,10 @@ impl Plane {
     pub async fn forward_signature(
         &self,
         agent_id: &str,
-        release: ApproverSignature,
+        signature: ApproverSignature,
     ) -> Result<SignatureOutcome, Refusal> {
-        let id = release.id.clone();
-        let record = PlaneRecord::Release(release).encode(&[]).map_err(|_| Refusal::TooLarge)?;
+        let id = signature.id.clone();
+        let record = PlaneRecord::Release(signature).encode(&[]).map_err(|_| Refusal::TooLarge)?;
         let response = self.agent(agent_id).await?.fleet.lock().forward_signature(&id, &record)?;
         match timeout(limits::RPC_TIMEOUT, response).await {
             Ok(Ok(AgentRecord::Released(released))) => Ok(released),

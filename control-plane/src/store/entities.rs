@@ -69,11 +69,11 @@ impl Default for Exposure {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum SendsOut {
-    /// No action can.
+    /// No action can send data out.
     Never,
-    /// Only writes can.
+    /// Only writes can send data out.
     Writes,
-    /// Reads can too, for example when an outsider can see what was requested.
+    /// Reads can send data out too, for example when an outsider can see what was requested.
     All,
 }
 

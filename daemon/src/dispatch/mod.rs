@@ -220,13 +220,13 @@ impl Handler for Dispatcher {
         self.0.inbox.receive(propose, body, link);
     }
 
-    fn release(&self, release: &ApproverSignature, link: &Link) {
-        let reason = self.0.executor.approvals().apply_signature(release).err();
+    fn approver_signature(&self, signature: &ApproverSignature, link: &Link) {
+        let reason = self.0.executor.approvals().apply_signature(signature).err();
         if reason == Some("signature") {
-            tracing::warn!(job = %release.id, "a signature was refused, because no approver made it for this write");
+            tracing::warn!(job = %signature.id, "a signature was refused, because no approver made it for this write");
         }
         let released = SignatureOutcome {
-            id: release.id.clone(),
+            id: signature.id.clone(),
             accepted: reason.is_none(),
             reason: reason.map(Into::into),
         };

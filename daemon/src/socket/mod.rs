@@ -88,6 +88,7 @@ pub async fn send_request<T: DeserializeOwned>(
     request: &AdminRequest,
 ) -> anyhow::Result<T> {
     let exchange = async {
+        #[allow(clippy::disallowed_methods, reason = "the admin socket is not a target")]
         let mut stream = UnixStream::connect(short_path(&File::open(state_dir)?)).await?;
         stream.write_all(&serde_json::to_vec(request)?).await?;
         stream.shutdown().await?;

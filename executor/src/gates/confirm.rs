@@ -57,7 +57,7 @@ pub(crate) async fn check<'a>(
             Err(refusal)
         }
     };
-    context.facts.approval = Some(match (standing, &job.connection.asking) {
+    context.facts.approval = Some(match (standing, &job.connection.confirm) {
         (Ok(()), _) => "standing".into(),
         (Err(_), Some(settings)) => {
             Box::pin(ask::wait_for_approval(&job, class, settings, resources, context)).await?

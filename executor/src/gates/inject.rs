@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use legate_egress::{ClientCertificate, TlsOptions};
 use legate_policy::{Flow, Oauth};
 use legate_protocol::Code;
@@ -29,7 +30,7 @@ pub(crate) struct Authenticated<'a> {
     pub(super) outgoing: OutgoingRequest,
     secrets: Vec<(&'a str, Secret)>,
     /// The redactor knows every secret that the request holds.
-    pub(crate) redactor: Arc<Redactor>,
+    pub(super) redactor: Arc<Redactor>,
     pub(crate) certificate: Option<ClientCertificate>,
     pub(crate) token: Option<Arc<Token>>,
     pub(super) nonce: Option<Nonce>,
@@ -38,6 +39,18 @@ pub(crate) struct Authenticated<'a> {
 reads_as!(Authenticated.stripped: Stripped);
 
 impl Authenticated<'_> {
+    /// Returns a few redacted words of a target's error message, for the local log.
+    pub(crate) fn excerpt(&self, message: &str) -> Option<String> {
+        self.redactor.excerpt(message.as_bytes(), true)
+    }
+
+    /// Adds a session cookie or header that the target renewed in `headers` to the secrets that are redacted.
+    pub(crate) fn note_renewed_session(&mut self, headers: &HeaderMap) {
+        if let Flow::Login(login) = &self.stripped.connection.credential.flow {
+            auth::login::redact_renewed_session(login, headers, &mut self.redactor);
+        }
+    }
+
     pub(crate) fn tls_options(&self) -> TlsOptions<'_> {
         TlsOptions { connection: Some(self.connection), client: self.certificate.as_ref() }
     }

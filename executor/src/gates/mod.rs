@@ -29,7 +29,7 @@ pub(crate) use self::action::{JobRequest, build_request};
 pub(crate) use self::confirm::Permit;
 use self::confirm::Verdict;
 pub(crate) use self::inject::{Authenticated, with_new_credential};
-pub(crate) use self::read::{BodyReader, JobResponse, too_large};
+pub(crate) use self::read::{BodyReader, CheckVerdict, JobRedactor, JobResponse, too_large};
 pub(crate) use self::scope::WithinLimits;
 pub(crate) use self::send::{Preflight, ResponseHead, Step, recheck, send_step};
 use crate::context::JobContext;
@@ -78,7 +78,7 @@ pub(crate) async fn dry_run(
     let job = network::check(job, route, facts)?;
     match confirm::verdict(&job, confirm::classify(&job, facts))? {
         Verdict::Read | Verdict::Standing(_) => Ok(()),
-        Verdict::Unapproved(refusal) if job.connection.asking.is_some() => Err(Refusal {
+        Verdict::Unapproved(refusal) if job.connection.confirm.is_some() => Err(Refusal {
             detail: "the write would wait for a person, and be denied if nobody approves it".into(),
             ..refusal
         }),

@@ -7,7 +7,6 @@ use legate_policy::Flow;
 use super::inject;
 use super::send::{self, InFlight};
 use crate::auth::digest::Nonce;
-use crate::auth::login;
 use crate::context::JobContext;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
@@ -33,14 +32,7 @@ pub(crate) async fn retry_after_401<'a>(
             in_flight = Box::pin(send::request(retry, resources, context)).await?;
         }
     }
-    let connection = in_flight.request.connection;
-    if let Flow::Login(login) = &connection.credential.flow {
-        login::redact_renewed_session(
-            login,
-            in_flight.head.response.headers(),
-            &mut in_flight.request.redactor,
-        );
-    }
+    in_flight.request.note_renewed_session(in_flight.head.response.headers());
     let (nonce, request) = (in_flight.request.nonce.take(), &in_flight.request);
     if in_flight.head.response.status() == StatusCode::UNAUTHORIZED {
         resources.services.stores.rejected(&request.connection.credential.secrets);

@@ -9,7 +9,7 @@ use legate_protocol::{Code, Reservation};
 
 use crate::context::JobContext;
 use crate::gates::{
-    self, Authenticated, BodyReader, JobResponse, Preflight, ResponseHead, Step, WithinLimits,
+    self, Authenticated, BodyReader, JobRedactor, JobResponse, Preflight, ResponseHead, Step, WithinLimits,
 };
 use crate::memory::{SOCKET_BYTES, reserve_memory};
 use crate::refusal::Refusal;
@@ -126,8 +126,15 @@ impl<'a> TargetSession<'a> {
         memory: &mut Reservation,
     ) -> Result<JobResponse, Refusal> {
         drop(self.memory);
-        JobResponse::of_json(json, &self.job.redactor, limit, self.job.connection, self.resources, memory)
-            .await
+        JobResponse::of_json(
+            json,
+            JobRedactor::of(&self.job),
+            limit,
+            self.job.connection,
+            self.resources,
+            memory,
+        )
+        .await
     }
 }
 

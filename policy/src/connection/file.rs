@@ -320,7 +320,7 @@ fn validate(
         scope: Scope::new(entry.methods, Some(entry.paths)),
         class: entry.class,
     };
-    let asking = confirm_settings(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
+    let confirm = confirm_settings(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
     let mut actions = actions(file.actions, distinct_origins.len())?;
     for (name, WithLine { line, value }) in file.checks {
         let check = value
@@ -369,7 +369,7 @@ fn validate(
         takes_raw_http,
         test: test.or(setup.as_ref().and_then(|setup| Some(setup.test?.into()))),
         protocol: setup.map(|setup| setup.protocol),
-        asking,
+        confirm,
         approved_proposal: file.approved_proposal,
         terms_digest,
     })))

@@ -101,7 +101,7 @@ pub struct Connection {
     pub test: Option<String>,
     /// How a person is asked about a write that has no standing approval. With `None`, such a write is
     /// refused.
-    pub asking: Option<ConfirmSettings>,
+    pub confirm: Option<ConfirmSettings>,
     /// The digest of the proposal from which the file was approved.
     pub approved_proposal: Option<String>,
     /// The digest of those keys of the file that a proposal may set.

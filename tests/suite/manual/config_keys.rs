@@ -24,7 +24,11 @@ struct Writer<'a> {
     formats: &'a mut BTreeMap<String, String>,
 }
 
+/// The choices of a schema that is one of several. A table's own `anyOf` only says which keys it needs.
 fn alternatives(schema: &Value) -> Option<Vec<&Value>> {
+    if schema["properties"].is_object() {
+        return None;
+    }
     let listed = ["allOf", "anyOf", "oneOf"].iter().find_map(|key| schema[key].as_array())?;
     Some(listed.iter().filter(|choice| choice["type"] != "null").collect())
 }
@@ -150,6 +154,12 @@ fn the_keys_are_generated_from_the_schemas() {
         let root: Value = serde_json::from_str(&run("legate", &["generate", "schema", kind])).unwrap();
         page += &format!("## {file}\n\n");
         Writer { file, root: &root, page: &mut page, formats: &mut formats }.write_table("", &root);
+        for table in root["definitions"].as_object().unwrap().values() {
+            for key in table["properties"].as_object().into_iter().flatten().map(|(key, _)| key) {
+                let is_shown = page.contains(&format!("| `{key}` |")) || page.contains(&format!(".{key}"));
+                assert!(is_shown, "the page lacks the key `{key}` of {file}");
+            }
+        }
     }
     page += "## Value formats\n\n| Type | Format |\n|---|---|\n";
     page.extend(formats.iter().map(|(name, format)| format!("| {name} | {format} |\n")));

@@ -62,7 +62,7 @@ pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply
             routes(connection, policy, &addresses, if only.is_some() { usize::MAX } else { MAX_DEVICES });
         json!({
             "name": connection.name, "secrets": secrets.collect::<Vec<_>>(), "routes": routes, "more": more,
-            "consumers": connection.consumers, "standing": connection.standing().len(), "asks": connection.asking.is_some(),
+            "consumers": connection.consumers, "standing": connection.standing().len(), "asks": connection.confirm.is_some(),
         })
     };
     let context = json!({ "lanes": shown.iter().map(lane).collect::<Vec<_>>(), "pager": pager, "q": request.fields.get("q"), "only": only, "broken": texts(&catalog.broken) });

@@ -53,7 +53,7 @@ impl<'m> BodyReader<'m> {
     }
 
     /// Decodes and redacts the body.
-    pub(crate) async fn redact(
+    pub(super) async fn redact(
         mut self,
         headers: &HeaderMap,
         redactor: &Arc<Redactor>,

@@ -2,28 +2,18 @@
 
 mod body;
 mod headers;
+mod job_response;
 
-use std::sync::Arc;
-
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use legate_allowlist::Method;
-use legate_policy::Connection;
 use legate_protocol::{HttpResponse, Reservation};
-use legate_redact::{Redacted, Redactor};
 
 pub(crate) use self::body::{BodyReader, decode, too_large};
+pub(crate) use self::job_response::{CheckVerdict, JobRedactor, JobResponse};
 use super::send::{InFlight, ResponseHead};
 use crate::leak_warnings::Leak;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
-
-/// The part of a target's response that the platform gets.
-pub(crate) struct JobResponse {
-    pub(crate) http: HttpResponse,
-    pub(crate) body: Redacted,
-    pub(crate) redactions: u64,
-    pub(crate) dropped_headers: Vec<String>,
-}
 
 /// Reads the response. `reserved` is how many bytes of `memory` are already reserved for the body.
 pub(crate) async fn response(
@@ -61,35 +51,4 @@ pub(crate) async fn response(
         body,
         dropped_headers: kept.dropped,
     })
-}
-
-impl JobResponse {
-    /// Wraps JSON that the agent built from a target's responses. The JSON is redacted like any other body.
-    pub(crate) async fn of_json(
-        json: Vec<u8>,
-        redactor: &Arc<Redactor>,
-        limit: usize,
-        connection: &Connection,
-        resources: &Resources,
-        memory: &mut Reservation,
-    ) -> Result<Self, Refusal> {
-        let mut reader = BodyReader::new(limit, memory, 0);
-        reader.push(&json)?;
-        drop(json);
-        let body = reader.redact(&HeaderMap::new(), redactor).await?;
-        if body.had_secret() {
-            resources.leak_warnings.report(connection, Leak::InResponse);
-        }
-        Ok(Self::of_redacted_json(body))
-    }
-
-    /// Wraps JSON in the status and headers of a successful response.
-    pub(crate) fn of_redacted_json(body: Redacted) -> Self {
-        let headers = vec![
-            ("content-type".into(), "application/json".into()),
-            ("content-length".into(), body.as_bytes().len().to_string()),
-        ];
-        let redactions = body.redactions();
-        Self { http: HttpResponse { status: 200, headers }, body, redactions, dropped_headers: Vec::new() }
-    }
 }

@@ -10,7 +10,6 @@ mod node_set;
 mod pinning;
 mod quorum;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use legate_policy::{Evm, Period, Rate, Trust};
@@ -24,6 +23,7 @@ use self::node::{Call, NodeClient, Response};
 use self::node_set::NodeSet;
 use super::{ProtocolState, action_of, protocol_error};
 use crate::context::JobContext;
+use crate::gates::JobRedactor;
 use crate::gates::{JobResponse, WithinLimits};
 use crate::memory::reserve_separately;
 use crate::refusal::Refusal;
@@ -109,12 +109,11 @@ pub(super) async fn run<'a>(
     };
     let json = json.await;
 
-    let mut redactor = job.call.new_redactor();
-    guard.node_set.clients.iter().for_each(|client| client.add_secrets_to(&mut redactor));
+    let redactor = JobRedactor::of_all(&job, guard.node_set.clients.iter().filter_map(NodeClient::request));
     drop(guard);
     JobResponse::of_json(
         json?,
-        &Arc::new(redactor),
+        redactor,
         job.connection.max_response_bytes,
         job.connection,
         resources,

@@ -8,7 +8,6 @@ use http::{HeaderMap, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::{Evm, Node};
 use legate_protocol::{Code, Reservation};
-use legate_redact::Redactor;
 use legate_state::JobFacts;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -17,6 +16,7 @@ use serde_json::{Value, json};
 use super::quantity;
 use crate::context::JobContext;
 use crate::deadline::Deadline;
+use crate::gates::Authenticated;
 use crate::gates::{self, Preflight, WithinLimits};
 use crate::protocols::bounded_vec::BoundedVec;
 use crate::protocols::target_session::status_error;
@@ -235,9 +235,9 @@ impl<'a, 'j> NodeClient<'a, 'j> {
         self.failure = Some(protocol_error(why));
     }
 
-    /// Adds every secret that was in the requests to this node to `redactor`.
-    pub(super) fn add_secrets_to(&self, redactor: &mut Redactor) {
-        self.session.iter().for_each(|session| redactor.merge(&session.job.redactor));
+    /// The job with its credential for this node, if the node was asked anything.
+    pub(super) fn request(&self) -> Option<&Authenticated<'a>> {
+        self.session.as_ref().map(|session| &session.job)
     }
 
     /// Returns the audit facts for this node, if the job tried to use it.

@@ -10,12 +10,10 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use legate_egress::HttpSocket;
-use legate_policy::Flow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use sse_stream::SseByteStream;
 
-use crate::auth::login;
 use crate::gates::{ResponseHead, too_large};
 use crate::protocols::{TargetSession, protocol_error};
 use crate::refusal::Refusal;
@@ -58,9 +56,7 @@ pub(super) async fn read(
     limit: usize,
 ) -> Result<Reply, Refusal> {
     let (status, headers) = (head.response.status(), head.response.headers());
-    if let Flow::Login(login) = &transport.job.connection.credential.flow {
-        login::redact_renewed_session(login, headers, &mut transport.job.redactor);
-    }
+    transport.job.note_renewed_session(headers);
     let session = headers.get("mcp-session-id").cloned();
     let is_stream = headers
         .get(CONTENT_TYPE)

@@ -249,8 +249,7 @@ impl<'a> Session<'a> {
         match reply.outcome {
             Some(Ok(result)) => Ok(result),
             Some(Err(error)) => {
-                let message =
-                    self.transport.job.redactor.excerpt(error.message.as_bytes(), true).unwrap_or_default();
+                let message = self.transport.job.excerpt(&error.message).unwrap_or_default();
                 Err(protocol_error(format!("the server responded with the error {} {message:?}", error.code)))
             }
             None => Err(status_error(reply.status)),

@@ -199,8 +199,7 @@ fn to_refusal(failure: QueryError, session: &TargetSession<'_>) -> Refusal {
         return protocol_error(format!("{error}{hint}"));
     };
     let sql_state = db_error.code();
-    let excerpt =
-        session.job.redactor.excerpt(db_error.message().as_bytes(), true).filter(|_| !may_quote_data);
+    let excerpt = session.job.excerpt(db_error.message()).filter(|_| !may_quote_data);
     let detail = format!(
         "SQLSTATE {}: {}",
         sql_state.code(),

@@ -39,7 +39,7 @@ pub(in crate::page) async fn list(request: &PageRequest) -> anyhow::Result<Reply
                 "origins": texts(&connection.origins),
                 "devices": connection.is_for_devices().then(|| catalog.policy.devices_of(connection).count()),
                 "classes": connection.classes().into_iter().map(Class::as_str).collect::<Vec<_>>(),
-                "standing": connection.standing().len(), "asks": connection.asking.is_some(),
+                "standing": connection.standing().len(), "asks": connection.confirm.is_some(),
             })
         });
         json!({ "name": name, "status": status.label(), "grant": grant })

@@ -1,0 +1,114 @@
+//! What the platform gets from a job that reached its target (LEGATE-SEC-007).
+//!
+//! Only gate 10 can build a [`JobResponse`]. A protocol cannot supply a redactor of its own, because a
+//! [`JobRedactor`] comes only from the requests that the job sent.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use legate_policy::Connection;
+use legate_protocol::{HttpResponse, Outcome, Reservation};
+use legate_redact::{Redact, Redacted, Redactor};
+use serde_json::{Map, json};
+
+use super::BodyReader;
+use crate::gates::inject::Authenticated;
+use crate::gates::scope::WithinLimits;
+use crate::leak_warnings::Leak;
+use crate::refusal::Refusal;
+use crate::resources::Resources;
+
+/// The part of a target's response that the platform gets.
+pub(crate) struct JobResponse {
+    pub(super) http: HttpResponse,
+    pub(super) body: Redacted,
+    pub(super) redactions: u64,
+    pub(super) dropped_headers: Vec<String>,
+}
+
+/// Knows the secrets that were in a job's requests.
+pub(crate) struct JobRedactor(Arc<Redactor>);
+
+impl JobRedactor {
+    /// The redactor for a job that has one target.
+    pub(crate) fn of(request: &Authenticated<'_>) -> Self {
+        Self(request.redactor.clone())
+    }
+
+    /// The redactor for a job that sent `requests` to several targets.
+    pub(crate) fn of_all<'r, 'a: 'r>(
+        job: &WithinLimits<'_>,
+        requests: impl Iterator<Item = &'r Authenticated<'a>>,
+    ) -> Self {
+        let mut redactor = job.call.new_redactor();
+        requests.for_each(|request| redactor.merge(&request.redactor));
+        Self(redactor.into())
+    }
+}
+
+/// The outcome of a check. Its fields are fixed words and numbers, so none can hold text from the target.
+pub(crate) struct CheckVerdict {
+    pub(crate) verdict: &'static str,
+    pub(crate) failed: Vec<&'static str>,
+    pub(crate) status: Option<u16>,
+    pub(crate) days_left: Option<i64>,
+    /// How many milliseconds each step took.
+    pub(crate) ms: [(&'static str, Option<f64>); 5],
+}
+
+impl JobResponse {
+    /// Wraps JSON that the agent built from a target's responses. The JSON is redacted like any other body.
+    pub(crate) async fn of_json(
+        json: Vec<u8>,
+        redactor: JobRedactor,
+        limit: usize,
+        connection: &Connection,
+        resources: &Resources,
+        memory: &mut Reservation,
+    ) -> Result<Self, Refusal> {
+        let mut reader = BodyReader::new(limit, memory, 0);
+        reader.push(&json)?;
+        drop(json);
+        let body = reader.redact(&HeaderMap::new(), &redactor.0).await?;
+        if body.had_secret() {
+            resources.leak_warnings.report(connection, Leak::InResponse);
+        }
+        Ok(Self::of_redacted_json(body))
+    }
+
+    pub(crate) fn of_check(CheckVerdict { verdict, failed, status, days_left, ms }: CheckVerdict) -> Self {
+        let ms = Map::from_iter(ms.map(|(step, time)| (step.into(), time.into())));
+        let json = json!({ "verdict": verdict, "failed": failed, "status": status, "days_left": days_left, "ms": ms });
+        // The redactor is empty, because a secret such as `200` could otherwise only damage the verdict.
+        let body = Redactor::new(Redact::Secrets).redact(json.to_string().into(), usize::MAX);
+        Self::of_redacted_json(body.unwrap_or_default())
+    }
+
+    fn of_redacted_json(body: Redacted) -> Self {
+        let headers = vec![
+            ("content-type".into(), "application/json".into()),
+            ("content-length".into(), body.as_bytes().len().to_string()),
+        ];
+        let redactions = body.redactions();
+        Self { http: HttpResponse { status: 200, headers }, body, redactions, dropped_headers: Vec::new() }
+    }
+
+    pub(crate) fn status(&self) -> u16 {
+        self.http.status
+    }
+
+    pub(crate) fn body_bytes(&self) -> usize {
+        self.body.as_bytes().len()
+    }
+
+    /// How many secrets were removed from the body and the headers.
+    pub(crate) fn redactions(&self) -> u64 {
+        self.redactions
+    }
+
+    /// Splits the response into the header and the body of a result.
+    pub(crate) fn into_result(self) -> (Outcome, Redacted) {
+        let Self { http, body, redactions, dropped_headers } = self;
+        (Outcome::Answered { http, redactions, dropped_headers }, body)
+    }
+}
