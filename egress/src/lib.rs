@@ -1,14 +1,15 @@
 //! The only way out to a target (LEGATE-SEC-003).
 //!
-//! Jobs, checks, protocols, token requests, pairing and `legate doctor` all take the same three steps:
+//! Jobs, checks, protocols, token requests, pairing and `legate doctor` all get their sockets here. Sending a
+//! request takes three steps:
 //!
 //! 1. [`admit()`] checks a request against the allowlist, and returns a [`Route`].
 //! 2. [`Egress::connect`] opens a [`Socket`] along that route. `connect.rs` is the one file that dials a target.
 //! 3. [`Egress::recheck`] checks the route against the allowlist that is in force now, and returns [`Rechecked`].
 //!    A socket carries a request only in exchange for that value.
 //!
-//! Only this crate can make those three values, so a caller cannot skip a step. `legate-executor` does not
-//! depend on `legate-dial`, so it has no other way to open a socket.
+//! Only this crate can make those three values, so a request cannot skip a step. `legate-executor` does not
+//! depend on `legate-dial`, and `clippy.toml` bans the `connect` functions of std and Tokio.
 //!
 //! ```no_run
 //! # use legate_egress::*;

@@ -52,8 +52,8 @@ secretStores: {}
 # Stores of the types `vault`, `aws` and `env`. Each store has the same keys as `[stores.NAME]` in `agent.toml`.
 stores: {}
 # Extra files, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. They are mounted at
-# `/run/legate/files/NAME/`. Use them for a store's login, and for the CA files of stores and connections. A secret
-# reference cannot read these files.
+# `/run/legate/files/NAME/`. Use them for the credential that the agent logs in to a store with, and for the CA files of
+# stores and connections. A secret reference cannot read these files.
 files: {}
 
 serviceAccount:
@@ -130,9 +130,9 @@ secretEnv: {}
 # not with `kubectl scale`.
 replicas: 2
 
-# When a pod counts as ready. With `link`, the control plane must have accepted the pod's link, so a bad change stops
-# at the first pod. With `process`, the agent only has to be running, so you can roll out while the control plane is
-# offline.
+# When a pod counts as ready. With `link`, the control plane must have accepted the pod's link, so a rollout with bad
+# values stops at the first pod. With `process`, the agent only has to be running, so you can roll out while the control
+# plane is offline.
 readiness: link
 
 resources:
@@ -143,12 +143,14 @@ resources:
 
 persistence:
   # If `true`, the chart creates a StatefulSet with a claim for each replica. If `false`, it creates a Deployment with
-  # an `emptyDir`. Each pod then loses its audit log, its `legate pause` and its write counts when it is replaced, and
-  # a new pod treats every standing limit as used up for one window.
+  # an `emptyDir`. A replaced pod then loses its audit log, any pause from `legate pause`, and its counts of approved
+  # writes. A new pod treats the limit of every standing approval as used up for one window, such as one day for
+  # `"10/1d"`.
   enabled: true
-  # A replica with a new claim treats its share of each standing limit as used up, except on the day of the first
-  # install. `true` removes that exception. If a tool such as Argo CD only renders the chart, every day looks like the
-  # first install, so set this value after the first pods have run.
+  # A replica with a new claim treats its share of each standing approval's limit as used up for one window. The day of
+  # the first install is an exception, and `true` removes that exception. If a tool such as Argo CD only renders the
+  # chart, every day looks like the first install. With such a tool, set this value to `true` after the first pods have
+  # run.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi

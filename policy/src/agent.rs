@@ -101,12 +101,12 @@ pub struct ControlPlane {
     #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
     /// A file with the token that `legate-control agents add` printed. The agent reads the file each time it
-    /// connects. The agent signs its logins with that token and never sends the token itself. Any other text
-    /// in the file is sent as a bearer token, and the link is then not authenticated. Without this key, the
-    /// agent logs in with the key that `legate enroll` created.
+    /// connects. The agent signs its logins with that token and never sends the token itself. If the file
+    /// holds any other kind of token, the agent sends it as a bearer token, and the link is then not
+    /// authenticated. Without this key, the agent logs in with the key that `legate enroll` created.
     pub token_file: Option<ConfigPath>,
     /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
-    /// file for each new connection, so you can renew the certificate in place.
+    /// file each time it connects, so you can renew the certificate in place.
     client_cert_file: Option<ConfigPath>,
     /// A PEM file with the private key for `client_cert_file`. The key must have no passphrase.
     client_key_file: Option<ConfigPath>,
@@ -127,13 +127,13 @@ impl ControlPlane {
 pub struct Limits {
     /// How many jobs may talk to targets at the same time, from 1 to 10,000.
     pub concurrent_jobs: u32,
-    /// How many jobs may wait for a secret store or for a concurrency permit, up to 100,000. Further jobs are
-    /// refused with `busy`.
+    /// How many jobs may wait for a secret store or for their turn under a concurrency limit. The maximum is
+    /// 100,000. Further jobs are refused with `busy`.
     pub waiting_jobs: u32,
     /// The memory budget, which must be at least `"96MiB"`. It is an upper limit, and is not allocated in
-    /// advance. 64 MiB of it is set aside for the message that is being received and the body that is being
-    /// redacted. The rest covers request and response bodies, waiting jobs, and results that are unsent or
-    /// unacknowledged. When the budget is used up, jobs are refused with `busy`.
+    /// advance. 64 MiB of the budget is set aside for the message that is being received and the body that is
+    /// being redacted. The rest covers request and response bodies, waiting jobs, and results that the
+    /// control plane has not acknowledged yet. When the budget is used up, jobs are refused with `busy`.
     pub memory: ByteSize,
     /// The longest time that a job may take, even if the job asks for a longer timeout.
     pub job_timeout: Period,

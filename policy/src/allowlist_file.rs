@@ -50,39 +50,41 @@ pub(crate) struct AllowlistFile {
 pub(crate) struct RuleEntry {
     /// The rule's name, which must be unique among all allow and deny rules. The audit log shows the name.
     name: String,
-    /// The host names that the rule matches. A leading `*.` stands for one or more whole labels, so
+    /// The host names that the rule matches. A leading `*.` matches subdomains at any depth, so
     /// `*.corp.example` matches `a.b.corp.example` but not `corp.example`. An allow rule with `hosts` and no
     /// `networks` reaches only public addresses.
     hosts: Option<List<Text<HostPattern>>>,
     /// The addresses that the rule matches. Each entry is a CIDR block, one address, or a range such as
     /// `"10.0.0.5-10.0.0.9"`. In an allow rule with `hosts`, the names must resolve to these addresses.
-    /// Without `hosts`, the rule matches any name or literal address in these networks.
+    /// Without `hosts`, the rule matches any address in these networks, whether the URL has a name or an IP
+    /// address.
     networks: Option<List<Text<Network>>>,
     /// The ports that the rule matches, as numbers or as ranges such as `"9090-9099"`. By default an allow
     /// rule matches port 443, and also port 80 if `plain_http` is set. By default a deny rule matches every
     /// port.
     ports: Option<List<Text<PortRange>>>,
     /// The HTTP methods that the rule matches. By default the rule matches every method. In an allow rule,
-    /// GET does not include HEAD. In a deny rule, GET also matches HEAD. An allow rule with `methods` admits
-    /// no `tcp://` origin.
+    /// GET does not include HEAD. In a deny rule, GET also matches HEAD. An allow rule with `methods` does
+    /// not allow `tcp://` origins.
     methods: Option<List<Text<Method>>>,
     /// The paths that the rule matches. `*` stands for one whole segment, and a final `**` stands for the
     /// rest of the path, which may be empty. By default the rule matches every path. An allow rule must match
     /// the path exactly as written. A deny rule also matches variants, so `/admin` also denies `/Admin/` and
-    /// `/admin.json`. An allow rule with `paths` admits no `tcp://` origin.
+    /// `/admin.json`. An allow rule with `paths` does not allow `tcp://` origins.
     paths: Option<List<Text<PathPattern>>>,
-    /// Also allows `http://`. The rule must have `networks`, and plain HTTP never reaches a public address.
-    /// This key is only for allow rules.
+    /// Also allows `http://`. The rule must have `networks`. The agent never sends plain HTTP to a public
+    /// address. This key is only for allow rules.
     #[serde(default)]
     plain_http: bool,
     /// Sends requests for the rule's `hosts` through the proxy. The rule must have no `networks`, and covers
-    /// only `https://`. The proxy resolves the name, so the agent cannot enforce deny rules that have
-    /// `networks`, or its built-in list of forbidden addresses. This key is only for allow rules.
+    /// only `https://`. The proxy resolves the name, so the agent cannot check the address. Deny rules that
+    /// have `networks` therefore do not apply, and neither does the built-in list of forbidden addresses.
+    /// This key is only for allow rules.
     #[serde(default)]
     via_proxy: bool,
-    /// When the rule stops matching, which needs no reload. Write a date such as `2027-01-31`, which means
-    /// the start of that day in UTC, or a time such as `2027-01-31T18:00:00Z`. By default the rule never
-    /// expires. A deny rule cannot have this key.
+    /// The time at which the rule stops matching. No reload is needed at that time. Write a date such as
+    /// `2027-01-31`, which means the start of that day in UTC, or a time such as `2027-01-31T18:00:00Z`. By
+    /// default the rule never expires. A deny rule cannot have this key.
     expires: Option<Moment>,
 }
 

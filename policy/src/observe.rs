@@ -54,14 +54,14 @@ pub struct AuditConfig {
     /// How many rotated files are kept. Before the agent deletes the oldest file, it copies that file's
     /// evidence to an archive.
     pub keep_files: NonZeroU32,
-    /// The minimum time for which evidence stays in the archive. Evidence is the audit lines about writes,
+    /// The minimum time for which evidence stays in the archive. Evidence means the audit lines about writes,
     /// approvals, pauses, pins and policy changes. The time counts only while the agent runs.
     pub keep_evidence: LongPeriod,
     /// The disk space for the archive of evidence, which must be at least 2 KiB. While the archive is full,
     /// writes are refused.
     pub evidence_size: ByteSize,
-    /// What happens to reads while the audit log cannot be written. `refuse` refuses them, and `serve_reads`
-    /// serves them and only counts them. Writes are refused either way.
+    /// What happens to reads while the audit log cannot be written. `refuse` refuses them. `serve_reads` runs
+    /// them without an audit line, and records only how many there were. Writes are refused either way.
     pub on_failure: AuditFailure,
     /// Also writes each audit line to `stdout` or to systemd's `journal`, for a log shipper or a SIEM. By
     /// default there is no copy.

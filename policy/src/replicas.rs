@@ -17,15 +17,15 @@ pub struct Replicas {
     /// approval. Give each replica its own number, from 0, in the environment variable `LEGATE_REPLICA`.
     pub count: NonZeroU32,
     /// Whether the state directory is persistent. Set it to `false` if the directory is lost with its
-    /// container. A replica with a new state directory then treats its share of each standing approval's
-    /// `limit` as used, for one window of that limit.
+    /// container. A replica with a new state directory then assumes that its share of each standing
+    /// approval's `limit` is used up, until one window of that limit has passed.
     pub state_lasts: bool,
-    /// Makes a replica with a new state directory treat its share of each standing approval's `limit` as
-    /// used, for one window of that limit. Set it when you add a replica, because the other replicas may have
-    /// used that share already.
+    /// If `true`, a replica with a new state directory assumes that its share of each standing approval's
+    /// `limit` is used up, until one window of that limit has passed. Set it when you add a replica, because
+    /// the other replicas may have used that share already.
     assume_spent: bool,
-    /// Has the effect of `assume_spent = true`, but only from this date or time on. A first install before
-    /// that time can write at once. By default there is no such time.
+    /// Has the effect of `assume_spent = true`, but only from this date or time on. A replica that first
+    /// starts before that time gets its full share immediately. By default there is no such time.
     assume_spent_after: Option<Moment>,
 }
 

@@ -23,11 +23,12 @@ pub(crate) struct TestEntry {
     /// The HTTP method of the request.
     #[schemars(extend("default" = DEFAULT_METHOD.to_string()))]
     method: Option<Text<Method>>,
-    /// The addresses that the URL's host is taken to resolve to. Without this key, a name counts as public,
-    /// and a test whose verdict depends on `networks` is an error.
+    /// The addresses that the test uses for the URL's host, instead of a DNS lookup. Without this key, the
+    /// host name is assumed to have a public address. The key is required if the verdict depends on a rule's
+    /// `networks`.
     address: Option<List<Text<IpAddr>>>,
     /// The verdict that the allowlist must give: `allow` or `deny`. A test that expects `allow` still passes
-    /// after its rule has expired, so time alone never stops the file from loading.
+    /// after its rule has expired, so that an unchanged file never stops loading.
     expect: Expected,
 }
 

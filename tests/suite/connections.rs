@@ -104,7 +104,7 @@ async fn an_import_waits_unless_it_is_the_grant_and_one_bad_entry_spoils_no_othe
     rig.site.replace("connections/api.toml", "max_request_bytes = \"8MiB\"", "");
     let mut export = connections(&rig, &["export"]).await.json();
     assert!(export["connections"]["api"]["standing"].is_null());
-    assert_eq!(import(&rig, &export).await.ok(), "api: the same as the grant\n");
+    assert_eq!(import(&rig, &export).await.ok(), "api: the same as the approved connection\n");
 
     export["connections"]["copy"] = export["connections"]["api"].clone();
     export["connections"]["bad"] = json!({ "kind": "none", "origins": ["https://a.test"], "raw_http": true });

@@ -17,8 +17,8 @@ use super::{Directories, REFUSED, output};
     override_usage = "legate call [OPTIONS] [CONNECTION] <URL>\n       legate call [OPTIONS] <CONNECTION> --action <NAME>"
 )]
 pub(super) struct Arguments {
-    /// The connection to use. If you give only a whole URL, the connection that lists the URL's origin is
-    /// used
+    /// The connection to use. If you give only a whole URL, the command uses the connection that lists the
+    /// URL's origin
     #[arg(value_name = "CONNECTION")]
     first: String,
     /// A whole URL, or a path such as /api/health. A path needs a connection before it
@@ -36,7 +36,7 @@ pub(super) struct Arguments {
     /// application/x-www-form-urlencoded.
     #[arg(short, long, allow_hyphen_values = true)]
     data: Vec<String>,
-    /// Print the response's status and its returned headers before the body
+    /// Before the body, print the response's status and the headers that the platform would get
     #[arg(short, long)]
     include: bool,
     /// The device to call, if the connection has several devices
@@ -45,7 +45,7 @@ pub(super) struct Arguments {
     /// The job's consumer, as listed in the connection's `consumers`
     #[arg(long, default_value = "local")]
     consumer: String,
-    /// Redact the response as for a language model, which also removes private addresses
+    /// Also redact private addresses from the response, as the agent does in a job for a language model
     #[arg(long)]
     for_model: bool,
     /// Run this action of the connection, with --data as its JSON input

@@ -98,7 +98,8 @@ enum Command {
     Enroll(enroll::Arguments),
     /// Run the agent: connect to the control plane and serve its jobs.
     ///
-    /// If the control plane is unreachable, the agent retries forever. Only bad files are fatal.
+    /// If the control plane is unreachable, the agent retries forever. It refuses to start if its config
+    /// files are invalid.
     ///
     /// On SIGTERM or SIGINT the agent drains. It takes no new jobs, and exits when the running jobs have
     /// ended and the results of writes are acknowledged. After `drain_timeout`, or after a second signal, it
@@ -163,12 +164,12 @@ enum Command {
     /// Exit status: 0, or 1 if you decline at the prompt.
     #[command(subcommand)]
     Confirms(confirms::Command),
-    /// Stop every write on this instance, until `legate resume`.
+    /// Stop every write on this instance of the agent, until `legate resume`.
     ///
     /// This is the kill switch. To stop every replica, set `paused` in agent.toml instead.
     ///
-    /// Exit status: 0, or 1 if no running agent confirms a persistent pause. For example, a pause is not
-    /// persistent if the state directory is lost when a pod is replaced.
+    /// Exit status: 0, or 1 if no running agent confirms the pause. It is also 1 if the pause would not
+    /// persist, for example in a pod that loses its state directory when it is replaced.
     Pause {
         /// Stop every job, including reads
         #[arg(long)]
@@ -176,13 +177,14 @@ enum Command {
     },
     /// End the pause on this instance, so that jobs can run again.
     ///
-    /// Exit status: 0, or 1 if the files keep writes paused. That happens if agent.toml sets `paused`, or if
+    /// Exit status: 0, or 1 if writes are still paused. Writes stay paused if agent.toml sets `paused`, or if
     /// agent.toml or the allowlist is broken.
     Resume,
     /// Explain, list, edit and replay the rules of the allowlist.
     ///
-    /// Exit status: 0, or 1 if you decline or the verdict is negative. If allowlist.toml is read-only, a
-    /// command that edits it prints a diff to commit and exits 1.
+    /// Exit status: 0, or 1 if you decline, if `explain` finds that the URL is refused, or if `replay` finds
+    /// a difference. If allowlist.toml is read-only, a command that edits it prints a diff to commit and
+    /// exits 1.
     #[command(subcommand)]
     Allowlist(allowlist::Command),
     /// Read and verify the audit log.

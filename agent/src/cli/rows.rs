@@ -8,7 +8,7 @@ pub(super) struct RowArguments {
     /// Use only the rows that have this value, such as Allowed=Yes. May be repeated, even for the same column
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
-    /// Ignore this column, even though it looks like a verdict, a status or an expiry. May be repeated
+    /// Ignore this column, even though it looks like a decision, a status or an expiry date. May be repeated
     #[arg(long, value_name = "COLUMN")]
     ignore_column: Vec<String>,
 }

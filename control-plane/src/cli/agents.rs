@@ -35,8 +35,8 @@ pub(crate) enum AgentsCommand {
     /// List the agents and their logins
     ///
     /// A login is a link token, an enrolled key or an invitation. Each login has a number, which
-    /// `agents revoke --login` takes. A token is marked `exposed` if agents send it over the network. Its
-    /// links are not authenticated, so replace it.
+    /// `agents revoke --login` takes. A token is marked `exposed` if agents send it over the network. Links
+    /// that use an exposed token are not authenticated, so replace the token.
     List(Listing),
     /// Revoke all of an agent's logins, or one of them
     ///
@@ -67,7 +67,8 @@ pub(crate) struct TokenArguments {
     account: Option<String>,
     /// Add a login to an agent that already has an active one
     ///
-    /// Use this for each further enrolled replica, and to replace a link token before you revoke the old one.
+    /// Use this flag to invite each replica after the first. Also use it to create a new link token before
+    /// you revoke the old token.
     #[arg(long)]
     another: bool,
 }

@@ -11,15 +11,16 @@ use super::common::{Failure, Listing};
 
 #[derive(Subcommand)]
 pub(crate) enum KeysCommand {
-    /// Create a further signing key, and print its public key
+    /// Create another signing key, and print its public key
     ///
     /// Each link is signed with the newest key that its agent trusts. So an agent keeps using the old key
     /// until its admin adds the new key to `keys` in agent.toml.
     Add,
     /// List the signing keys, oldest first, with the agents that still need each key
     ///
-    /// An agent needs a key if one of its instances trusts no other key. This is based on the last links of
-    /// each login. When replicas share a link token, an offline replica still counts for 15 minutes.
+    /// An agent needs a key if one of its instances trusts no other key. Instances report the keys that they
+    /// trust each time that they link. When replicas share a link token, the report of an offline replica
+    /// still counts for 15 minutes.
     List(Listing),
     /// Delete a signing key that no agent needs any more
     ///

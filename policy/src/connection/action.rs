@@ -34,7 +34,8 @@ pub(super) struct ActionEntry {
     path: String,
     /// The class of the action: `read`, `write_reversible` or `write_irreversible`.
     class: Class,
-    /// The properties of the input that go in the URL's query. A list repeats its key for each item.
+    /// The properties of the input that go in the URL's query. If a property is a list, the query gets the
+    /// key once for each item.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     query: Vec<Text<Word>>,
@@ -42,11 +43,12 @@ pub(super) struct ActionEntry {
     /// in neither the path nor the query.
     body: Option<Vec<Text<Word>>>,
     /// A JSON Schema for the input, which is an object of up to 1 MiB. Undeclared properties are refused at
-    /// the top level unless `additionalProperties` allows them. You must close nested objects yourself. The
-    /// schema may use `type`, `properties`, `required`, `additionalProperties`, `items`, `enum`, `const`,
-    /// `anyOf`, `oneOf`, `pattern`, `title`, `description`, and the bounds on numbers, lengths and items. An
-    /// action may have 4 patterns and a connection 16, each of up to 200 bytes. An action with a pattern
-    /// accepts only 32 KiB of input. By default the action takes no input.
+    /// the top level unless `additionalProperties` allows them. A nested object accepts undeclared properties
+    /// unless you set `additionalProperties = false` on it. The schema may use `type`, `properties`,
+    /// `required`, `additionalProperties`, `items`, `enum`, `const`, `anyOf`, `oneOf`, `pattern`, `title`,
+    /// `description`, and the bounds on numbers, lengths and items. An action may have at most 4 patterns,
+    /// and a connection at most 16. A pattern may be up to 200 bytes long. An action with a pattern accepts
+    /// only 32 KiB of input. By default the action takes no input.
     #[schemars(with = "Option<Map<String, Value>>")]
     input: Option<Json>,
 }

@@ -21,7 +21,7 @@ pub(super) struct CheckEntry {
     /// handshake. `tcp` opens a socket and closes it.
     #[serde(rename = "type")]
     kind: CheckKind,
-    /// What the check shows, for people and for models. It has 1 to 500 characters. By default, the agent
+    /// What the check tests, for people and for models. It has 1 to 500 characters. By default, the agent
     /// writes a description from the check's type and name.
     description: Option<String>,
     /// A path, or a full URL at one of the connection's `origins`. A connection with several origins needs a
@@ -42,7 +42,7 @@ pub(super) struct CheckEntry {
     /// The longest time that the check may take and still pass, such as `"500ms"`. With or without this key,
     /// a check gives up after 10 seconds.
     max_time: Option<Period>,
-    /// For a `tls` check, how many whole days the server's certificate must still be valid.
+    /// For a `tls` check, the number of whole days for which the server's certificate must remain valid.
     min_days: Option<u32>,
 }
 

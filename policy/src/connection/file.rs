@@ -47,10 +47,10 @@ pub(crate) struct ConnectionFile {
     /// The version of the file format. Only version 1 exists.
     #[schemars(extend("default" = FORMAT_VERSION))]
     version: Option<WithLine<u32>>,
-    /// Marks the connection as revoked. The key takes effect at once, whatever date it holds. The connection
-    /// then serves no job, and the control plane is told `revoked`.
+    /// Marks the connection as revoked. The key takes effect immediately, even if its date is in the future.
+    /// The agent then runs no jobs for the connection, and the control plane is told `revoked`.
     revoked_at: Option<Moment>,
-    /// The kind of credential, which every connection that is not revoked must have. `none` sends no secret.
+    /// The kind of credential. The key is required, unless the connection is revoked. `none` sends no secret.
     /// `api_key` sends the field `api_key` in `X-Api-Key`. `bearer_token` sends the field `token` as a bearer
     /// token. `basic_auth` and `digest_auth` use `username` and `password`. `oauth2_client_creds` uses
     /// `client_id` and `client_secret`. `oauth2_auth_code` uses `client_id`, `refresh_token` and, unless the
@@ -58,8 +58,8 @@ pub(crate) struct ConnectionFile {
     /// `token` as a bearer token to the helper at `socket`.
     kind: Option<WithLine<Kind>>,
     /// The protocol that the connection speaks instead of plain HTTP: `evm`, `mcp` or `postgres`. The file
-    /// then needs the table of the same name. It cannot have `methods`, `paths`, `query_keys`,
-    /// `request_headers`, `response_headers`, `classify`, `actions`, `checks` or `raw_http`.
+    /// then needs the table of the same name, such as `[mcp]`. Such a file cannot have `methods`, `paths`,
+    /// `query_keys`, `request_headers`, `response_headers`, `classify`, `actions`, `checks` or `raw_http`.
     protocol: Option<WithLine<String>>,
     /// The only origins to which the connection sends requests and secrets. Each is an exact scheme, host and
     /// port, such as `https://grafana.corp.example:3000`. With several origins, a job must give a full URL.
@@ -75,8 +75,8 @@ pub(crate) struct ConnectionFile {
     /// 8 for `evm` and 4 for `postgres`. Other connections have no limit by default.
     concurrency: Option<NonZeroU32>,
     /// The consumers that may use the connection. By default, every consumer may. The control plane states
-    /// the consumer of each job, so this key guards against the platform's users and not against the platform
-    /// itself.
+    /// the consumer of each job, and the agent cannot verify that name. So this key restricts the platform's
+    /// users, but does not protect you from a hostile platform.
     consumers: Option<List<Text<Word>>>,
     /// The HTTP methods that a job may use, out of GET, HEAD, POST, PUT, PATCH and DELETE. By default, a job
     /// may use all of them.
@@ -85,8 +85,8 @@ pub(crate) struct ConnectionFile {
     /// of the path. By default, a job may use every path.
     paths: Option<List<Text<PathPattern>>>,
     /// The keys that a job may use in the URL's query. By default, a job may use any key, and `[]` allows
-    /// none. The list does not restrict a request's body. `;` counts as a separator, so inside a value it
-    /// must be written as `%3B`.
+    /// none. The list does not restrict a request's body. `;` separates keys, so a job must write a semicolon
+    /// inside a value as `%3B`.
     query_keys: Option<Vec<Text<Word>>>,
     /// Extra headers that a job may set. A job may always set `accept`, `accept-language`, `content-type`,
     /// `if-match`, `if-none-match`, `if-modified-since` and `idempotency-key`. You cannot list
@@ -109,8 +109,8 @@ pub(crate) struct ConnectionFile {
     #[schemars(extend("default" = ByteSize(DEFAULT_RESPONSE_BYTES)))]
     max_response_bytes: Option<WithLine<ByteSize>>,
     /// A rate limit on calls in a rolling window, such as `"600/1m"`. Each running agent counts separately.
-    /// Further calls are refused with `busy`. A job that sent nothing does not count. By default there is no
-    /// limit.
+    /// Further calls are refused with `busy`. A job that sent nothing to the target does not count. By
+    /// default there is no limit.
     limit: Option<Rate>,
     /// When the connection stops serving jobs. Write a date such as `2027-01-31`, which means the start of
     /// that day in UTC, or a time with its offset. By default the connection never expires.
@@ -122,18 +122,18 @@ pub(crate) struct ConnectionFile {
     secrets: Section<SecretRef>,
     /// The fields that are not secret, such as a user name. Each is plain text, or `{ from = "STORE:PATH" }`
     /// to read it from a store. Values are not redacted, so the platform can see them. `token`, `api_key`,
-    /// `password`, `client_secret` and `refresh_token` cannot be values, except for a fixed `password` beside
-    /// a secret `username`.
+    /// `password`, `client_secret` and `refresh_token` cannot be values. The one exception is that `password`
+    /// may be plain text if `username` is under `[secrets]`.
     #[serde(default)]
     values: Section<ValueEntry>,
     /// Headers that the agent adds to each request. Each value is a template, such as `"Bearer {{token}}"`.
-    /// If a template here or in `[query]` names a secret, the default header of the `kind` is not sent. A job
-    /// cannot set these headers.
+    /// If a template here or in `[query]` uses a secret, the agent does not send the `kind`'s default header,
+    /// such as `X-Api-Key`. A job cannot set these headers.
     #[serde(default)]
     headers: Section<Template>,
     /// Query keys that the agent adds to each request. Each value is a template, such as `"{{api_key}}"`. A
-    /// job cannot set these keys. If a key has the name of a top-level key, write `=` before it, as in
-    /// `"=limit" = "100"`.
+    /// job cannot set these keys. If a query key has the same name as a top-level key of the file, write `=`
+    /// before it, as in `"=limit" = "100"`.
     #[serde(default)]
     query: Section<Template>,
     /// The OAuth client. The kinds `oauth2_client_creds` and `oauth2_auth_code` require this table.
@@ -142,8 +142,8 @@ pub(crate) struct ConnectionFile {
     login: Option<WithLine<LoginFile>>,
     /// Extra certificate authorities and a client certificate, for this connection only.
     tls: Option<WithLine<TlsFile>>,
-    /// Entries that give some requests another class. Without an entry, GET and HEAD are reads, and every
-    /// other method is a reversible write.
+    /// Entries that override the default class of some requests. Without an entry, GET and HEAD are reads,
+    /// and every other method is a reversible write.
     #[serde(default)]
     classify: Vec<WithLine<ClassifyEntry>>,
     /// Standing approvals, which approve some reversible writes in advance.
@@ -161,8 +161,9 @@ pub(crate) struct ConnectionFile {
     /// Whether a job may send a raw request instead of calling an action. The default is `true`, unless the
     /// connection has actions, checks or a `protocol`.
     raw_http: Option<bool>,
-    /// What `legate connections test` tries. It is the name of a read action that needs no input. If the
-    /// connection takes raw requests, it may also be a path to GET. For `evm`, the default is `health`.
+    /// The call that `legate connections test` makes. Give the name of a read action that needs no input. If
+    /// the connection accepts raw requests, you can give a path to GET instead. For `evm`, the default is
+    /// `health`.
     test: Option<WithLine<String>>,
     /// What happens to a write that no standing approval covers. `refuse` refuses the write. `ask` makes the
     /// write wait for a person to approve it.
@@ -173,12 +174,13 @@ pub(crate) struct ConnectionFile {
     #[schemars(extend("default" = Period(DEFAULT_CONFIRM_TIMEOUT)))]
     confirm_timeout: Option<WithLine<Period>>,
     /// The SSH public keys of the approvers, each as the whole line of its `.pub` file. An approver's
-    /// signature approves a waiting write. A key is Ed25519, P-256, or RSA of at least 2,048 bits. The first
-    /// two types may be on a security key. SSH certificates are not accepted. It requires
-    /// `unapproved_writes = "ask"`.
+    /// signature approves a waiting write. A key is Ed25519, P-256, or RSA of at least 2,048 bits. An Ed25519
+    /// or P-256 key may be on a hardware security key. SSH certificates are not accepted. `approvers`
+    /// requires `unapproved_writes = "ask"`.
     approvers: Option<WithLine<List<Approver>>>,
-    /// The digest of the proposal from which this file was approved. It keeps that proposal from coming back
-    /// after you edit the file. `legate connections approve` writes this key, so leave it as it is.
+    /// The digest of the proposal from which this file was approved. The digest stops that proposal from
+    /// appearing as pending again after you edit the file. `legate connections approve` writes this key, so
+    /// leave it as it is.
     approved_proposal: Option<String>,
     /// A digest of each field that the control plane last proposed. The next approval uses the digests to
     /// tell your edits from proposed values. `legate connections approve` writes this key, so leave it as it

@@ -40,7 +40,7 @@ pub(super) struct StandingEntry {
     quiet_hours: Option<QuietHours>,
     /// Limits the approval to certain ids, which a write must name in both its path and its body.
     target: Option<Target>,
-    /// A rate limit on writes in a rolling window, such as `"20/1h"`. The limit holds for all replicas
+    /// A rate limit on writes in a rolling window, such as `"20/1h"`. The limit applies to all replicas
     /// together, and each replica gets a share. The count survives a restart. By default there is no limit.
     limit: Option<Rate>,
 }

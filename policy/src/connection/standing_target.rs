@@ -17,8 +17,8 @@ use crate::toml_reader::List;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// Limits a standing approval to certain ids. The path and the JSON body of a write must name the same id. If
-/// they do not clearly agree, the write is refused and no person is asked. For an action, list the path
-/// parameter in the action's `body` too.
+/// the ids differ, or the agent cannot be sure that they are the same, the write is refused and no person is
+/// asked. For an action, list the path parameter in the action's `body` too.
 #[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Target {

@@ -25,8 +25,8 @@ pub enum StoreConfig {
     /// AWS Secrets Manager. Credentials come from the standard AWS chain: the environment, a profile, a web
     /// identity, the container, and then the instance. SSO and `credential_process` are not supported.
     Aws(Box<AwsStore>),
-    /// A folder with one file for each secret, such as a mounted Kubernetes Secret or systemd's credentials
-    /// directory.
+    /// A directory with one file for each secret, such as a mounted Kubernetes Secret or systemd's
+    /// credentials directory.
     File(FileStore),
     /// The agent's environment variables.
     Env(EnvStore),
@@ -38,8 +38,8 @@ pub enum StoreConfig {
 pub struct AwsStore {
     /// The region of the secrets that are not named by an ARN, such as `"eu-west-1"`.
     pub region: String,
-    /// A URL that replaces the public endpoint of Secrets Manager, such as a VPC endpoint. It applies to
-    /// every region, so a VPC endpoint in another region needs its own store.
+    /// A URL that replaces the public endpoint of Secrets Manager, such as a VPC endpoint. The store uses
+    /// this URL for secrets in every region, so define a separate store for each region's VPC endpoint.
     pub endpoint: Option<ServiceUrl>,
     /// The AWS profile to take credentials from. The agent then uses only this profile, instead of the
     /// standard chain.
@@ -67,8 +67,9 @@ pub struct AwsStore {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileStore {
-    /// The folder that holds the secrets. Each file may have up to 256 KiB, and a link must not lead out of
-    /// the folder. The agent does not check the files' modes, so keep the folder closed to other users.
+    /// The directory that holds the secrets. Each file may have up to 256 KiB. A symbolic link must not lead
+    /// out of the directory. The agent does not check the files' permissions, so make sure that other users
+    /// cannot read the directory.
     pub directory: ConfigPath,
     /// The paths that a connection may refer to. A connection that refers to another path does not load. `*`
     /// stands for one whole segment, and a final `**` stands for the rest of the path. By default, every path
@@ -87,8 +88,8 @@ pub struct FileStore {
 #[serde(deny_unknown_fields)]
 pub struct EnvStore {
     /// The names of the environment variables that a connection may refer to. A connection that refers to
-    /// another variable does not load. `"*"` allows every variable, except those that the agent itself may
-    /// log in with.
+    /// another variable does not load. `"*"` allows every variable, except those that may hold the agent's
+    /// own credentials.
     allow: List<StorePattern>,
 }
 

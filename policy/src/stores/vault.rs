@@ -19,7 +19,8 @@ const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccou
 pub struct VaultStore {
     /// The URL of Vault, or a list of the nodes of one cluster, which the agent tries in order. Each URL is
     /// `https://`, or `http://` on loopback. The agent skips a node that is down, is sealed, or does not
-    /// respond within 2 seconds. The agent follows a standby's redirect only to a listed node.
+    /// respond within 2 seconds. If a standby node redirects a request, the agent follows the redirect only
+    /// to a node in this list.
     pub address: List<ServiceUrl>,
     /// How the agent logs in to Vault, such as `{ method = "kubernetes", role = "legate" }`.
     pub auth: VaultAuth,
@@ -35,7 +36,7 @@ pub struct VaultStore {
     #[serde(default)]
     pub ca_files: CaFiles,
     /// A PEM file with a client certificate for Vault. It requires `client_key_file`. The agent reads the
-    /// file for each new connection, so you can renew the certificate in place.
+    /// file each time it connects, so you can renew the certificate in place.
     client_cert_file: Option<ConfigPath>,
     /// A PEM file with the private key for `client_cert_file`. The key must have no passphrase.
     client_key_file: Option<ConfigPath>,

@@ -16,13 +16,13 @@ use super::Directories;
 pub(super) enum Command {
     /// List the rules and the devices
     List(list::Arguments),
-    /// Add the narrowest rule that admits a URL.
+    /// Add the narrowest rule that allows a URL.
     ///
     /// The command shows the rule and asks before saving it. By default, the rule allows only GET, only the
     /// URL's own path, and only the addresses that the host resolves to now.
     ///
     /// Exit status: 0 if the rule is saved or the URL is already allowed. It is 1 if you decline, or if no
-    /// allow rule can admit the URL.
+    /// rule is able to allow the URL.
     Add(add::Arguments),
     /// Remove a rule or a device.
     ///
@@ -32,16 +32,16 @@ pub(super) enum Command {
     ///
     /// The command shows the rule and asks before saving it.
     Import(import::Arguments),
-    /// Show whether the allowlist admits a URL, and why.
+    /// Show whether the allowlist allows a URL, and why.
     ///
     /// The command may look the host up in DNS, but it does not connect to the target. For a refused URL, it
     /// suggests the smallest change that would allow the URL.
     ///
     /// Exit status: 0 if the request is allowed, or 1 if it is refused.
     Explain(explain::Arguments),
-    /// List the calls in the audit log that another allowlist would judge differently.
+    /// List the calls in the audit log that another allowlist would allow or deny differently.
     ///
-    /// Exit status: 0 if no verdict would change, or 1 otherwise.
+    /// Exit status: 0 if there are no such calls, or 1 otherwise.
     Replay(replay::Arguments),
 }
 

@@ -39,8 +39,9 @@ pub(super) enum Command {
     },
     /// Sign a write's challenge with an approver's SSH key.
     ///
-    /// This works on any machine that has ssh-keygen, and needs no agent. The command shows the write, asks,
-    /// and prints the signature as JSON. Give that JSON to the platform, which delivers it to the agent.
+    /// A challenge is a JSON file from the platform that describes a waiting write. The command works on any
+    /// machine that has ssh-keygen, and needs no agent. It shows the write, asks you to confirm, and prints
+    /// the signature as JSON. Give that JSON to the platform, which delivers it to the agent.
     Sign(sign::Arguments),
 }
 

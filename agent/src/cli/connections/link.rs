@@ -19,7 +19,8 @@ pub(in crate::cli) struct Arguments {
     /// The URL that the provider sends the browser back to. Register this URL with the provider
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:8976/callback")]
     redirect_uri: String,
-    /// Do not listen for the browser. Paste the address that the browser ends at instead.
+    /// Do not wait for the browser's redirect. Instead, paste the URL that the browser shows after you sign
+    /// in.
     ///
     /// Use this if the browser runs on another machine.
     #[arg(long)]

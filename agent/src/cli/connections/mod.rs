@@ -31,8 +31,9 @@ pub(super) enum Command {
     Diff(show::Arguments),
     /// Review a proposal, approve it, and write the connection's file.
     ///
-    /// The command asks about each sensitive item of the review separately. Without a terminal, give --digest
-    /// and a --confirm for each item. `legate connections show` prints these flags.
+    /// The command asks you to confirm each sensitive item separately, such as where a secret may be sent.
+    /// Without a terminal, give --digest and a --confirm for each item. `legate connections show` prints
+    /// these flags.
     Approve(approve::Approve),
     /// Add a connection to a provider that Legate knows.
     ///
@@ -77,16 +78,19 @@ pub(super) enum Command {
     Pin(tools::Pin),
     /// Remove the pins of MCP tools, so that jobs can no longer call them
     Unpin(tools::Unpin),
-    /// Print approved connections as JSON, without their local keys.
+    /// Print approved connections as JSON, to import on another agent.
     ///
-    /// The output holds secret references, but no secrets. A connection with a `protocol` is left out.
+    /// The output holds secret references, but no secrets. It leaves out the keys that a proposal cannot set,
+    /// such as standing approvals. It also leaves out MCP, EVM and PostgreSQL connections.
     Export {
         /// The connections to export [default: all]
         names: Vec<String>,
     },
-    /// Import an export, or a file of connection requirements, as proposals.
+    /// Import connections from a JSON file, as proposals.
     ///
-    /// An import grants nothing until you approve each proposal.
+    /// The file is either the output of `legate connections export`, or in the "connection requirement"
+    /// format that the manual's Proposals page describes. An import grants nothing until you approve each
+    /// proposal.
     ///
     /// Exit status: 0, or 1 if an entry was left out.
     Import {

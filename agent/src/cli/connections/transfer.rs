@@ -16,7 +16,7 @@ pub(super) fn export(names: &[String], directories: &Directories) -> anyhow::Res
 pub(super) async fn import(file: &Path, directories: &Directories) -> anyhow::Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     let report = |name: &str, outcome| match outcome {
-        Imported::AlreadyApproved => output::line(format!("{name}: the same as the grant")),
+        Imported::AlreadyApproved => output::line(format!("{name}: the same as the approved connection")),
         Imported::Pending => {
             output::line(format!("{name}: waits for review: legate connections show {name}"))
         }

@@ -18,7 +18,7 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show a device's certificate, ask, and write the device and its pin to the allowlist.
+    /// Show a device's certificate and, if you confirm it, add the device and its pin to the allowlist.
     ///
     /// Compare the fingerprint with the fingerprint on the device's own console. Use --from to pair many
     /// devices from a CSV file.

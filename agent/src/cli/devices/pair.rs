@@ -42,8 +42,8 @@ pub(in crate::cli) struct Arguments {
     /// Trust the certificate that the device shows, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Also obtain an API key by pressing the device's button, and write a connection. The only provider is
-    /// `hue`
+    /// Also get an API key from the device when you press its button, and write a connection. The only
+    /// provider is `hue`
     #[arg(long, value_parser = find_provider, requires = "secret")]
     provider: Option<&'static PairingProvider>,
     /// The secret reference to store that API key at, such as file:devices/hue

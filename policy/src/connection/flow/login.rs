@@ -40,9 +40,10 @@ pub(in crate::connection) struct LoginFile {
     /// Headers for the login request only. Each value is a template.
     #[serde(default)]
     headers: Section<Template>,
-    /// The fields to take from the login's response, such as `{ session = "cookie:TOKEN" }`. In later
-    /// requests, `header:NAME` is sent in that header, `cookie:NAME` as that cookie, and `json:a.b` as a
-    /// bearer token. To send a field elsewhere, name it in the connection's `[headers]` or `[query]`.
+    /// The fields to take from the login's response, such as `{ session = "cookie:TOKEN" }`. `header:NAME`
+    /// takes a header, and later requests send it under the same name. `cookie:NAME` does the same for a
+    /// cookie. `json:a.b` takes a field of the JSON body, and later requests send it as a bearer token. To
+    /// send a field in another way, use it in the connection's `[headers]` or `[query]`.
     #[schemars(with = "BTreeMap<String, String>")]
     capture: BTreeMap<String, Text<Capture>>,
     /// The request that closes the session. Without it, the agent does not log out.

@@ -40,8 +40,8 @@ const RESERVED_PARAMETERS: &[&str] = &[
 #[serde(deny_unknown_fields)]
 pub(in crate::connection) struct OauthFile {
     /// The URL at which the agent requests tokens. It is `https://`, or `http://` on loopback, and has no
-    /// query. The allowlist must admit a POST to it. The client secret and the refresh token are sent only
-    /// there, and no job may call it.
+    /// query. The allowlist must allow a POST to this URL. The agent sends the client secret and the refresh
+    /// token only to this URL, and no job may call it.
     #[schemars(with = "String")]
     token_url: Text<Endpoint>,
     /// The URL at which a person signs in. It is `https://`, or `http://` on loopback, and has no query. The
@@ -63,8 +63,8 @@ pub(in crate::connection) struct OauthFile {
     params: Section<String>,
     /// Whether the provider replaces the refresh token each time it is used. A rotating token must be at a
     /// `writable` path, in Vault's KV version 2 or in a file store. Set `false` if refresh tokens remain
-    /// valid after use. Any store then works, and the agent writes nothing. This key is only for
-    /// `oauth2_auth_code`.
+    /// valid after use. Any store then works, and the running agent writes nothing to the store. This key is
+    /// only for `oauth2_auth_code`.
     #[schemars(extend("default" = DEFAULT_ROTATING))]
     rotating: Option<bool>,
 }

@@ -50,8 +50,8 @@ pub(super) struct PostgresTable {
 struct QueryEntry {
     /// What the query does, for people and for models. It has 1 to 500 characters.
     description: String,
-    /// One `SELECT`, `VALUES` or `WITH` query, with `$1`, `$2` and so on for its parameters. Parameters are
-    /// bound, and never spliced into the text.
+    /// One `SELECT`, `VALUES` or `WITH` query, with `$1`, `$2` and so on for its parameters. The agent sends
+    /// parameters as bound values, and never inserts them into the SQL text.
     sql: String,
     /// The properties of the input that supply `$1`, `$2` and so on, in that order. Each `$N` needs a name
     /// here, and each name needs a `$N`. A property that a job leaves out is `NULL`.

@@ -53,8 +53,8 @@ pub(super) struct EvmTable {
     /// this close. You can set this key only with `cross_checked`.
     #[schemars(extend("default" = DEFAULT_LAG))]
     max_lag: Option<u32>,
-    /// How old the block that stands for `latest` may be. Raise it for a chain that makes no blocks while it
-    /// is idle. This key is only for `cross_checked`.
+    /// The maximum age of the block that the agent uses for `latest`. Raise the limit for a chain that makes
+    /// no blocks while it is idle. This key is only for `cross_checked`.
     #[schemars(extend("default" = Period(DEFAULT_AGE)))]
     max_age: Option<Period>,
     /// How many calls may be made in any 24 hours, up to 1,000,000. Each instance counts separately, and

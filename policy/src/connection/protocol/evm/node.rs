@@ -23,11 +23,11 @@ pub(super) struct NodeEntry {
     /// The name of the node in results: 1 to 40 lower-case letters, digits and dashes. The platform learns
     /// only this name, and never the node's address.
     name: String,
-    /// The node's `https://` or `http://` URL. Its path or query may hold a `{{field}}` of `[secrets]`, whose
-    /// value may have only letters, digits and `-._~`. The allowlist, the log and the audit log see
-    /// `REDACTED` in place of that value.
+    /// The node's `https://` or `http://` URL. To put an API key in the path or query, write `{{field}}` with
+    /// the name of a field under `[secrets]`. That field's value may have only letters, digits and `-._~`.
+    /// The allowlist, the log and the audit log see `REDACTED` in place of that value.
     url: String,
-    /// Headers that are sent to this node only. Each value is a template that must name a field of
+    /// Headers that are sent to this node only. Each value is a template that must use a field under
     /// `[secrets]`.
     #[serde(default)]
     headers: BTreeMap<String, Template>,
