@@ -156,7 +156,10 @@ fn the_keys_are_generated_from_the_schemas() {
         Writer { file, root: &root, page: &mut page, formats: &mut formats }.write_table("", &root);
         for table in root["definitions"].as_object().unwrap().values() {
             for key in table["properties"].as_object().into_iter().flatten().map(|(key, _)| key) {
-                let is_shown = page.contains(&format!("| `{key}` |")) || page.contains(&format!(".{key}"));
+                // A key has a row, is a table in a heading, or is shown in an inline table.
+                let is_shown = [format!("| `{key}` |"), format!(".{key}"), format!("{{ {key} = ")]
+                    .iter()
+                    .any(|form| page.contains(form));
                 assert!(is_shown, "the page lacks the key `{key}` of {file}");
             }
         }
