@@ -52,8 +52,8 @@ secretStores: {}
 # Stores of the types `vault`, `aws` and `env`. Each store has the same keys as `[stores.NAME]` in `agent.toml`.
 stores: {}
 # Extra files, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. They are mounted at
-# `/run/legate/files/NAME/`. Use them for the credential that the agent logs in to a store with, and for the CA files of
-# stores and connections. A secret reference cannot read these files.
+# `/run/legate/files/NAME/`. Use them for a store's login credential, such as a Vault AppRole secret id, and for the CA
+# files of stores and connections. A secret reference cannot read these files.
 files: {}
 
 serviceAccount:
@@ -147,10 +147,10 @@ persistence:
   # writes. A new pod treats the limit of every standing approval as used up for one window, such as one day for
   # `"10/1d"`.
   enabled: true
-  # A replica with a new claim treats its share of each standing approval's limit as used up for one window. The day of
-  # the first install is an exception, and `true` removes that exception. If a tool such as Argo CD only renders the
-  # chart, every day looks like the first install. With such a tool, set this value to `true` after the first pods have
-  # run.
+  # If `true`, a replica with a new claim always treats its share of each standing approval's limit as used up for one
+  # window, such as one day for `"10/1d"`. If `false`, it does so too, unless the claim was created on the day of the
+  # first install. If you deploy with a tool that only renders the chart, such as Argo CD, every day looks like the
+  # first install. In that case, set this value to `true` after the first pods have run.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi

@@ -125,7 +125,8 @@ impl ControlPlane {
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// How many jobs may talk to targets at the same time, from 1 to 10,000.
+    /// How many jobs may talk to targets at the same time, from 1 to 10,000. A reserve of another 50% is open
+    /// to targets and consumers that have few running jobs.
     pub concurrent_jobs: u32,
     /// How many jobs may wait for a secret store or for their turn under a concurrency limit. The maximum is
     /// 100,000. Further jobs are refused with `busy`.

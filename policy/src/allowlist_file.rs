@@ -68,9 +68,10 @@ pub(crate) struct RuleEntry {
     /// not allow `tcp://` origins.
     methods: Option<List<Text<Method>>>,
     /// The paths that the rule matches. `*` stands for one whole segment, and a final `**` stands for the
-    /// rest of the path, which may be empty. By default the rule matches every path. An allow rule must match
-    /// the path exactly as written. A deny rule also matches variants, so `/admin` also denies `/Admin/` and
-    /// `/admin.json`. An allow rule with `paths` does not allow `tcp://` origins.
+    /// rest of the path, which may be empty. By default the rule matches every path. Apart from wildcards, an
+    /// allow rule needs an exact match, so `/admin` does not allow `/Admin`. A deny rule also matches
+    /// variants, so `/admin` also denies `/Admin/` and `/admin.json`. An allow rule with `paths` does not
+    /// allow `tcp://` origins.
     paths: Option<List<Text<PathPattern>>>,
     /// Also allows `http://`. The rule must have `networks`. The agent never sends plain HTTP to a public
     /// address. This key is only for allow rules.

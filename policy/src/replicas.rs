@@ -24,8 +24,9 @@ pub struct Replicas {
     /// `limit` is used up, until one window of that limit has passed. Set it when you add a replica, because
     /// the other replicas may have used that share already.
     assume_spent: bool,
-    /// Has the effect of `assume_spent = true`, but only from this date or time on. A replica that first
-    /// starts before that time gets its full share immediately. By default there is no such time.
+    /// Has the effect of `assume_spent = true`, but only from this date or time on. Use it for a first
+    /// installation: the original replicas start before that time and get their full shares immediately,
+    /// while a replica that you add afterwards waits for one window. By default there is no such time.
     assume_spent_after: Option<Moment>,
 }
 

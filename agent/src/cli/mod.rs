@@ -88,10 +88,10 @@ enum Command {
     Init,
     /// Register this agent with a control plane, and write agent.toml.
     ///
-    /// The enrolment token comes from the platform and works once. The command creates a key in the state
-    /// directory and registers the public key. It then writes `id`, `url` and `keys` to agent.toml, and
-    /// creates an empty allowlist if there is no allowlist. It is safe to run the command again with the same
-    /// token.
+    /// The enrolment token comes from the platform and can enrol only one agent. The command creates a key in
+    /// the state directory and registers the public key. It then writes `id`, `url` and `keys` to agent.toml,
+    /// and creates an empty allowlist if there is no allowlist. It is safe to run the command again with the
+    /// same token and the same state directory, for example after a failure.
     ///
     /// Exit status: 0, or 1 if the control plane refuses the token or is unreachable. If agent.toml is
     /// read-only, the command prints the change and exits 1.
@@ -168,8 +168,8 @@ enum Command {
     ///
     /// This is the kill switch. To stop every replica, set `paused` in agent.toml instead.
     ///
-    /// Exit status: 0, or 1 if no running agent confirms the pause. It is also 1 if the pause would not
-    /// persist, for example in a pod that loses its state directory when it is replaced.
+    /// Exit status: 0, or 1 if no running agent confirms the pause. It is also 1 if the state directory is
+    /// not persistent, as in some pods. The pause then takes effect, but ends when the pod is replaced.
     Pause {
         /// Stop every job, including reads
         #[arg(long)]

@@ -5,10 +5,12 @@ use legate_authoring::{Condition, Selection};
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct RowArguments {
-    /// Use only the rows that have this value, such as Allowed=Yes. May be repeated, even for the same column
+    /// Use only the rows that have this value, such as Allowed=Yes. May be repeated. A row must match in
+    /// every column that you name. If you give several values for one column, any of them matches
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
-    /// Ignore this column, even though it looks like a decision, a status or an expiry date. May be repeated
+    /// Use rows whatever this column says. Otherwise, a column that looks like a decision, a status or an
+    /// expiry date stops the command until you choose rows with --where. May be repeated
     #[arg(long, value_name = "COLUMN")]
     ignore_column: Vec<String>,
 }

@@ -18,7 +18,8 @@ pub(super) enum Command {
     /// Store a secret from standard input.
     ///
     /// The reference must match its store's `writable` list in agent.toml. The value must be piped in, and
-    /// can have up to 64 KiB. One final line ending is removed from text.
+    /// can have up to 64 KiB. If the value is text and ends with a line ending, as the output of `echo` does,
+    /// that one line ending is removed.
     ///
     /// Exit status: 0, or 1 if the store refuses.
     Put {

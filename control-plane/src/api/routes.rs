@@ -61,7 +61,7 @@ fn connection_routes() -> Vec<Operation> {
         ),
         get("/v1/connections/{connection}/export", Read, "export_connection", connections::export)
             .documented(
-                "Export a connection's terms",
+                "Export a connection as it was proposed",
                 "Returns the proposed terms, in the format that `legate connections import` reads.",
             ),
         get("/v1/history", Read, "list_history", history::list).documented(
@@ -114,7 +114,7 @@ fn tool_routes() -> Vec<Operation> {
              that has already reached its target is not undone.",
         ),
         post("/v1/calls/{call}/approval", Use, "approve_call", calls::approve).documented(
-            "Approve a call",
+            "Forward an approver's signature for a call",
             "Forwards an approver's signature to the instance where the write waits. The body is the output \
              of `legate confirms sign`. The agent verifies the signature.",
         ),
@@ -232,7 +232,7 @@ fn agent_routes() -> Vec<Operation> {
             "Returns every write that waits for approval on the agent, oldest first.",
         ),
         post("/v1/agents/{agent}/waiting/{job}/release", Owner, "release_job", agents::release).documented(
-            "Approve a waiting write",
+            "Forward an approver's signature for a waiting write",
             "Forwards an approver's signature to the instance where the write waits. The body is the output \
              of `legate confirms sign`. The agent verifies the signature.",
         ),

@@ -35,8 +35,9 @@ pub(crate) enum AgentsCommand {
     /// List the agents and their logins
     ///
     /// A login is a link token, an enrolled key or an invitation. Each login has a number, which
-    /// `agents revoke --login` takes. A token is marked `exposed` if agents send it over the network. Links
-    /// that use an exposed token are not authenticated, so replace the token.
+    /// `agents revoke --login` takes. A link token is marked `exposed` if an agent sends it over the network
+    /// instead of signing with it, as version 0.1.0 does. Links that use an exposed token are not
+    /// authenticated, so replace the token.
     List(Listing),
     /// Revoke all of an agent's logins, or one of them
     ///

@@ -13,14 +13,14 @@ use super::common::{Failure, Listing};
 pub(crate) enum KeysCommand {
     /// Create another signing key, and print its public key
     ///
-    /// Each link is signed with the newest key that its agent trusts. So an agent keeps using the old key
-    /// until its admin adds the new key to `keys` in agent.toml.
+    /// On each link, the control plane signs with the newest key that the agent trusts. So an agent's jobs
+    /// are still signed with the old key until the agent's admin adds the new key to `keys` in agent.toml.
     Add,
     /// List the signing keys, oldest first, with the agents that still need each key
     ///
     /// An agent needs a key if one of its instances trusts no other key. Instances report the keys that they
-    /// trust each time that they link. When replicas share a link token, the report of an offline replica
-    /// still counts for 15 minutes.
+    /// trust each time that they link. When replicas share a link token, a replica that goes offline can keep
+    /// the agent listed under a key for another 15 minutes.
     List(Listing),
     /// Delete a signing key that no agent needs any more
     ///

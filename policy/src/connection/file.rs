@@ -104,8 +104,8 @@ pub(crate) struct ConnectionFile {
     /// The largest request body, up to `"8MiB"`.
     #[schemars(extend("default" = ByteSize(DEFAULT_REQUEST_BYTES)))]
     max_request_bytes: Option<WithLine<ByteSize>>,
-    /// The largest response body, up to `"8MiB"`. The limit applies to the body as it is read, after it is
-    /// decompressed, and after it is redacted.
+    /// The largest response body, up to `"8MiB"`. The agent checks the size three times: as the body arrives,
+    /// after decompression, and after redaction.
     #[schemars(extend("default" = ByteSize(DEFAULT_RESPONSE_BYTES)))]
     max_response_bytes: Option<WithLine<ByteSize>>,
     /// A rate limit on calls in a rolling window, such as `"600/1m"`. Each running agent counts separately.
@@ -122,8 +122,9 @@ pub(crate) struct ConnectionFile {
     secrets: Section<SecretRef>,
     /// The fields that are not secret, such as a user name. Each is plain text, or `{ from = "STORE:PATH" }`
     /// to read it from a store. Values are not redacted, so the platform can see them. `token`, `api_key`,
-    /// `password`, `client_secret` and `refresh_token` cannot be values. The one exception is that `password`
-    /// may be plain text if `username` is under `[secrets]`.
+    /// `password`, `client_secret` and `refresh_token` cannot be values. The one exception is for APIs that
+    /// take a key as the user name, with a fixed password: if `username` is under `[secrets]`, `password` may
+    /// be plain text.
     #[serde(default)]
     values: Section<ValueEntry>,
     /// Headers that the agent adds to each request. Each value is a template, such as `"Bearer {{token}}"`.
@@ -132,8 +133,9 @@ pub(crate) struct ConnectionFile {
     #[serde(default)]
     headers: Section<Template>,
     /// Query keys that the agent adds to each request. Each value is a template, such as `"{{api_key}}"`. A
-    /// job cannot set these keys. If a query key has the same name as a top-level key of the file, write `=`
-    /// before it, as in `"=limit" = "100"`.
+    /// job cannot set these keys. The name of a top-level key, such as `limit` or `paths`, is an error here,
+    /// because it may be a setting that ended up in this table by mistake. To send a query key with that
+    /// name, write `=` before it: `"=limit" = "100"` sends `limit=100`.
     #[serde(default)]
     query: Section<Template>,
     /// The OAuth client. The kinds `oauth2_client_creds` and `oauth2_auth_code` require this table.

@@ -76,7 +76,8 @@ pub struct FileStore {
     /// is allowed.
     allow: Option<List<StorePattern>>,
     /// The paths that the agent and `legate secrets put` may write, with the same wildcards as `allow`. By
-    /// default, nothing may be written. The running agent never writes inside the config directory.
+    /// default, nothing may be written. The running agent never writes inside the config directory. So if it
+    /// must save a secret, such as a rotating refresh token, put `directory` somewhere else.
     writable: Option<List<StorePattern>>,
     /// How long the agent may reuse a value that it has read, such as `"30s"`. The cache is in memory only.
     /// By default there is no cache, and each job reads its secrets again.
@@ -89,7 +90,7 @@ pub struct FileStore {
 pub struct EnvStore {
     /// The names of the environment variables that a connection may refer to. A connection that refers to
     /// another variable does not load. `"*"` allows every variable, except those that may hold the agent's
-    /// own credentials.
+    /// own credentials, such as `VAULT_TOKEN`, `AWS_SECRET_ACCESS_KEY` and `HTTPS_PROXY`.
     allow: List<StorePattern>,
 }
 

@@ -24,8 +24,8 @@ pub(in crate::cli) struct Arguments {
     address: Vec<IpAddr>,
     /// Check the request as a job on this connection.
     ///
-    /// This checks every gate up to the approval of writes, not only the allowlist. All the config files must
-    /// load.
+    /// Besides the allowlist, this checks whether the connection allows the request, and whether a write is
+    /// approved. All the config files must load.
     #[arg(long, value_name = "NAME")]
     connection: Option<String>,
     /// The job's consumer

@@ -11,10 +11,10 @@ use crate::cli::{Directories, REFUSED, edit, output, prompt};
 pub(in crate::cli) struct Arguments {
     /// The name of the rule or the device to remove
     name: String,
-    /// Remove the rule, if a device has the same name
+    /// If a rule and a device both have this name, remove the rule
     #[arg(long)]
     rule: bool,
-    /// Remove the device, if a rule has the same name
+    /// If a rule and a device both have this name, remove the device
     #[arg(long, conflicts_with = "rule")]
     device: bool,
     /// Do not ask before removing a deny rule

@@ -13,7 +13,8 @@ use crate::cli::{Directories, output};
 pub(in crate::cli) struct Arguments {
     /// The connection's name
     name: String,
-    /// Show the result of using the proposal's value for this field instead of your own edit. May be repeated
+    /// Preview `approve --take FIELD`, which replaces your own edit of this field with the proposed value.
+    /// May be repeated
     #[arg(long, value_name = "FIELD")]
     take: Vec<String>,
     /// Print the result as JSON
