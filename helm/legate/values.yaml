@@ -99,8 +99,8 @@ audit:
   fileSizeMiB: 32
   # How many full audit files are kept.
   keepFiles: 16
-  # The minimum time for which evidence is kept after its audit file is deleted. Evidence is the audit lines about
-  # writes, approvals, pauses, pins and policy.
+  # The minimum time for which evidence stays in the archive. Evidence is the audit lines about writes, approvals,
+  # pauses, pins and policy. The agent copies these lines to the archive before it deletes an old audit file.
   keepEvidenceDays: 400
   # The disk space for evidence. While this space is full, writes are refused. If you raise this value, raise
   # `persistence.size` too.
@@ -144,13 +144,13 @@ resources:
 persistence:
   # If `true`, the chart creates a StatefulSet with a claim for each replica. If `false`, it creates a Deployment with
   # an `emptyDir`. A replaced pod then loses its audit log, any pause from `legate pause`, and its counts of approved
-  # writes. A new pod treats the limit of every standing approval as used up for one window, such as one day for
-  # `"10/1d"`.
+  # writes. Without those counts, each new pod treats the limit of every standing approval as used up for one window,
+  # such as one day for `"10/1d"`.
   enabled: true
-  # If `true`, a replica with a new claim always treats its share of each standing approval's limit as used up for one
-  # window, such as one day for `"10/1d"`. If `false`, it does so too, unless the claim was created on the day of the
-  # first install. If you deploy with a tool that only renders the chart, such as Argo CD, every day looks like the
-  # first install. In that case, set this value to `true` after the first pods have run.
+  # A replica with a new claim treats its share of each standing approval's limit as used up for one window, such as one
+  # day for `"10/1d"`. By default, claims created on the day of the first install are exempt. `true` removes that
+  # exemption. If you deploy with a tool that only renders the chart, such as Argo CD, every day looks like the first
+  # install. In that case, set this value to `true` after the first pods have run.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi

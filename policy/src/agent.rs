@@ -101,9 +101,10 @@ pub struct ControlPlane {
     #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
     /// A file with the token that `legate-control agents add` printed. The agent reads the file each time it
-    /// connects. The agent signs its logins with that token and never sends the token itself. If the file
-    /// holds any other kind of token, the agent sends it as a bearer token, and the link is then not
-    /// authenticated. Without this key, the agent logs in with the key that `legate enroll` created.
+    /// connects. The agent signs its logins with this link token and never sends it. If the file holds
+    /// another kind of token instead, the agent does send that token, as a bearer token. The link then counts
+    /// as not authenticated, because a proxy could forge the agent's results. Without `token_file`, the agent
+    /// logs in with the private key that `legate enroll` created.
     pub token_file: Option<ConfigPath>,
     /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
     /// file each time it connects, so you can renew the certificate in place.
@@ -125,8 +126,9 @@ impl ControlPlane {
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// How many jobs may talk to targets at the same time, from 1 to 10,000. A reserve of another 50% is open
-    /// to targets and consumers that have few running jobs.
+    /// How many jobs may talk to targets at the same time, from 1 to 10,000. When the limit is reached, up to
+    /// 50% more jobs may start from a reserve. The reserve is only for targets and consumers that have few
+    /// running jobs.
     pub concurrent_jobs: u32,
     /// How many jobs may wait for a secret store or for their turn under a concurrency limit. The maximum is
     /// 100,000. Further jobs are refused with `busy`.

@@ -31,8 +31,8 @@ pub(crate) struct AllowlistFile {
     /// needs `hosts`, `networks` or both.
     #[serde(default)]
     allow: Vec<WithLine<RuleEntry>>,
-    /// The deny rules. A deny rule wins over every allow rule and every device, wherever it is in the file. A
-    /// deny rule needs either `hosts` or `networks`, and cannot have both.
+    /// The deny rules. A deny rule wins over every allow rule and every device, whatever their order in the
+    /// file. A deny rule needs either `hosts` or `networks`, and cannot have both.
     #[serde(default)]
     deny: Vec<WithLine<RuleEntry>>,
     /// Devices on the local network, which the agent trusts by a pinned certificate.
@@ -55,8 +55,8 @@ pub(crate) struct RuleEntry {
     /// `networks` reaches only public addresses.
     hosts: Option<List<Text<HostPattern>>>,
     /// The addresses that the rule matches. Each entry is a CIDR block, one address, or a range such as
-    /// `"10.0.0.5-10.0.0.9"`. In an allow rule with `hosts`, the names must resolve to these addresses.
-    /// Without `hosts`, the rule matches any address in these networks, whether the URL has a name or an IP
+    /// `"10.0.0.5-10.0.0.9"`. In an allow rule with `hosts`, the names must resolve to these addresses. A
+    /// rule without `hosts` matches any address in these networks, whether the URL has a name or an IP
     /// address.
     networks: Option<List<Text<Network>>>,
     /// The ports that the rule matches, as numbers or as ranges such as `"9090-9099"`. By default an allow

@@ -44,18 +44,20 @@ pub(crate) struct NetworkFile {
     #[schemars(extend("default" = []))]
     #[serde(default)]
     ca_files: CaFiles,
-    /// An `http://` or `https://` proxy that supports CONNECT. The link, Vault and AWS use the proxy, and a
-    /// target uses it only if its rule has `via_proxy`. The URL may have a percent-encoded `USER:PASSWORD@`
-    /// before the host. The only login method is Basic. The default is the environment variable
-    /// `https_proxy`, or `HTTPS_PROXY` if that variable is not set.
+    /// An `http://` or `https://` proxy that supports CONNECT. The agent uses the proxy for the link, Vault
+    /// and AWS. A request to a target goes through the proxy only if the target's allowlist rule has
+    /// `via_proxy`. The URL may have a percent-encoded `USER:PASSWORD@` before the host. The only login
+    /// method is Basic. The default is the environment variable `https_proxy`, or `HTTPS_PROXY` if that
+    /// variable is not set.
     proxy: Option<Text<ProxyUrl>>,
     /// A file with the password for the user in the proxy's URL, which keeps the password out of the URL. The
     /// agent reads the file each time it connects through the proxy.
     proxy_password_file: Option<ConfigPath>,
     /// The hosts that the agent reaches without the proxy. An entry is `*`, a name (which includes its
     /// subdomains), an address, a CIDR block, or a host with a port. The agent compares names as text, and
-    /// does not look them up in DNS. The list does not apply to rules with `via_proxy`. The default is the
-    /// environment variable `no_proxy`, or `NO_PROXY` if that variable is not set.
+    /// does not look them up in DNS. An allowlist rule with `via_proxy` uses the proxy even for a host in
+    /// this list. The default is the environment variable `no_proxy`, or `NO_PROXY` if that variable is not
+    /// set.
     no_proxy: Option<Vec<Text<NoProxy>>>,
 }
 

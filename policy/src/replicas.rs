@@ -21,12 +21,13 @@ pub struct Replicas {
     /// approval's `limit` is used up, until one window of that limit has passed.
     pub state_lasts: bool,
     /// If `true`, a replica with a new state directory assumes that its share of each standing approval's
-    /// `limit` is used up, until one window of that limit has passed. Set it when you add a replica, because
-    /// the other replicas may have used that share already.
+    /// `limit` is used up, until one window of that limit has passed. Set this key when you add a replica,
+    /// because the other replicas may already have used the new replica's share.
     assume_spent: bool,
-    /// Has the effect of `assume_spent = true`, but only from this date or time on. Use it for a first
-    /// installation: the original replicas start before that time and get their full shares immediately,
-    /// while a replica that you add afterwards waits for one window. By default there is no such time.
+    /// Has the effect of `assume_spent = true`, but only from this date or time on. For a first installation,
+    /// choose a time after the original replicas will have started. They then get their full shares
+    /// immediately, but a replica that you add after that time waits one window for its share. By default
+    /// there is no such time.
     assume_spent_after: Option<Moment>,
 }
 

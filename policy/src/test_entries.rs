@@ -28,7 +28,8 @@ pub(crate) struct TestEntry {
     /// `networks`.
     address: Option<List<Text<IpAddr>>>,
     /// The verdict that the allowlist must give: `allow` or `deny`. A test that expects `allow` still passes
-    /// after its rule has expired, so that an unchanged file never stops loading.
+    /// after the matching allow rule has expired. An expiry therefore cannot make an unchanged file fail to
+    /// load.
     expect: Expected,
 }
 

@@ -17,8 +17,8 @@ pub(super) enum Command {
     Tail(Tail),
     /// Check that no audit line was edited, removed or reordered.
     ///
-    /// The command prints the head, which is the hash of the last line. Keep the head somewhere else, and
-    /// give it as --head later.
+    /// The command prints the head, which is the hash of the last line. Save the head on another system, and
+    /// give it as --head when you next verify the log.
     ///
     /// Exit status: 0, or 1 if the log was altered.
     Verify {

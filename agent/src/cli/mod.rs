@@ -102,8 +102,8 @@ enum Command {
     /// files are invalid.
     ///
     /// On SIGTERM or SIGINT the agent drains. It takes no new jobs, and exits when the running jobs have
-    /// ended and the results of writes are acknowledged. After `drain_timeout`, or after a second signal, it
-    /// cancels the remaining jobs. SIGHUP reloads the files.
+    /// ended and the control plane has acknowledged the results of writes. After `drain_timeout`, or after a
+    /// second signal, it cancels the remaining jobs. SIGHUP reloads the files.
     ///
     /// Exit status: 0 after a stop.
     Run,
@@ -156,7 +156,7 @@ enum Command {
     /// Review, approve, test and revoke connections, and pin MCP tools.
     ///
     /// Exit status: 0, or 1 if you decline, or if the operation is refused or fails. If a connection's file
-    /// is read-only, the command prints the text to commit and exits 1.
+    /// is read-only, the command prints the text for you to commit, and exits 1.
     #[command(subcommand)]
     Connections(connections::Command),
     /// List, allow, deny and sign the writes that wait for a person.
@@ -168,8 +168,9 @@ enum Command {
     ///
     /// This is the kill switch. To stop every replica, set `paused` in agent.toml instead.
     ///
-    /// Exit status: 0, or 1 if no running agent confirms the pause. It is also 1 if the state directory is
-    /// not persistent, as in some pods. The pause then takes effect, but ends when the pod is replaced.
+    /// Exit status: 0, or 1 if no running agent confirms the pause. If the state directory is not persistent,
+    /// as in some pods, the command pauses the agent but still exits 1, because the pause ends when the pod
+    /// is replaced.
     Pause {
         /// Stop every job, including reads
         #[arg(long)]
@@ -183,8 +184,8 @@ enum Command {
     /// Explain, list, edit and replay the rules of the allowlist.
     ///
     /// Exit status: 0, or 1 if you decline, if `explain` finds that the URL is refused, or if `replay` finds
-    /// a difference. If allowlist.toml is read-only, a command that edits it prints a diff to commit and
-    /// exits 1.
+    /// a difference. If allowlist.toml is read-only, a command that edits it prints a diff for you to commit,
+    /// and exits 1.
     #[command(subcommand)]
     Allowlist(allowlist::Command),
     /// Read and verify the audit log.

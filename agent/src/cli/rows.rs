@@ -9,8 +9,9 @@ pub(super) struct RowArguments {
     /// every column that you name. If you give several values for one column, any of them matches
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
-    /// Use rows whatever this column says. Otherwise, a column that looks like a decision, a status or an
-    /// expiry date stops the command until you choose rows with --where. May be repeated
+    /// Ignore what this column says about each row. The command stops if a column looks like a decision, a
+    /// status or an expiry date. To continue, either ignore that column or choose rows with --where. May be
+    /// repeated
     #[arg(long, value_name = "COLUMN")]
     ignore_column: Vec<String>,
 }

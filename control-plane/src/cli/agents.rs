@@ -26,8 +26,8 @@ pub(crate) enum AgentsCommand {
     },
     /// Create a link token, for replicas that keep no state
     ///
-    /// The command writes the token to a file, and creates the agent if it is new. The replicas share the
-    /// token as `token_file` in agent.toml, and sign their logins with it.
+    /// The command writes the token to a file, and creates the agent if it is new. All the replicas use
+    /// the same token, from `token_file` in agent.toml. Each replica signs with the token when it connects.
     ///
     /// Never give this token to an agent of version 0.1.0. That version sends the token over the network
     /// instead of signing with it.

@@ -62,8 +62,8 @@ enum Command {
     /// Serve the link and the API until SIGTERM or SIGINT
     ///
     /// When the server is ready, it prints one line on stdout: `listening on URL`. Logs go to stderr. Set
-    /// `RUST_LOG=debug` to add a line for each job. Dependencies never log below `warn`. Only one server
-    /// can run on a directory at a time.
+    /// `RUST_LOG=debug` to add a line for each job. Third-party libraries log only at `warn` and above.
+    /// Only one server can run on a directory at a time.
     ///
     /// On SIGTERM or SIGINT, the server takes no new work and gives running jobs 5 seconds to finish. It ends
     /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0.

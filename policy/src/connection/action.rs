@@ -42,13 +42,13 @@ pub(super) struct ActionEntry {
     /// The properties of the input that go in the JSON body. By default, the body gets every property that is
     /// in neither the path nor the query.
     body: Option<Vec<Text<Word>>>,
-    /// A JSON Schema for the input, which is an object of up to 1 MiB. Undeclared properties are refused at
-    /// the top level unless `additionalProperties` allows them. A nested object accepts undeclared properties
-    /// unless you set `additionalProperties = false` on it. The schema may use `type`, `properties`,
-    /// `required`, `additionalProperties`, `items`, `enum`, `const`, `anyOf`, `oneOf`, `pattern`, `title`,
-    /// `description`, and the bounds on numbers, lengths and items. An action may have at most 4 patterns,
-    /// and a connection at most 16. A pattern may be up to 200 bytes long. An action with a pattern accepts
-    /// only 32 KiB of input. By default the action takes no input.
+    /// A JSON Schema for the input. The input is an object of up to 1 MiB. At its top level, undeclared
+    /// properties are refused unless `additionalProperties` allows them. A nested object has the opposite
+    /// default: it accepts undeclared properties unless you set `additionalProperties = false` on it. The
+    /// schema may use `type`, `properties`, `required`, `additionalProperties`, `items`, `enum`, `const`,
+    /// `anyOf`, `oneOf`, `pattern`, `title`, `description`, and the bounds on numbers, lengths and items. An
+    /// action may have at most 4 patterns, and a connection at most 16. A pattern may be up to 200 bytes
+    /// long. An action with a pattern accepts only 32 KiB of input. By default the action takes no input.
     #[schemars(with = "Option<Map<String, Value>>")]
     input: Option<Json>,
 }

@@ -57,16 +57,18 @@ pub(crate) struct ConnectionFile {
     /// client is public, `client_secret`. `login` uses the fields that `[login]` names. `linked_device` sends
     /// `token` as a bearer token to the helper at `socket`.
     kind: Option<WithLine<Kind>>,
-    /// The protocol that the connection speaks instead of plain HTTP: `evm`, `mcp` or `postgres`. The file
-    /// then needs the table of the same name, such as `[mcp]`. Such a file cannot have `methods`, `paths`,
-    /// `query_keys`, `request_headers`, `response_headers`, `classify`, `actions`, `checks` or `raw_http`.
+    /// The protocol that the connection speaks instead of plain HTTP: `evm`, `mcp` or `postgres`. A file with
+    /// `protocol` needs the table that is named after the protocol, such as `[mcp]`. The file cannot have
+    /// `methods`, `paths`, `query_keys`, `request_headers`, `response_headers`, `classify`, `actions`,
+    /// `checks` or `raw_http`.
     protocol: Option<WithLine<String>>,
     /// The only origins to which the connection sends requests and secrets. Each is an exact scheme, host and
     /// port, such as `https://grafana.corp.example:3000`. With several origins, a job must give a full URL.
     /// The key is required unless the connection has `devices`, `socket` or EVM nodes.
     origins: Option<List<Text<Origin>>>,
     /// The pinned devices that the connection reaches, instead of `origins`. Each entry is the name of a
-    /// device in the allowlist, or the start of several names followed by `*`, such as `idrac-*`.
+    /// device in the allowlist, or a prefix followed by `*`, such as `idrac-*`, which matches every name with
+    /// that prefix.
     devices: Option<WithLine<List<DevicePattern>>>,
     /// For the kind `linked_device`, the Unix socket of the helper program. The agent speaks HTTP to this
     /// socket only, so the file cannot have `origins`, `devices` or `[tls]`. The allowlist does not apply.
@@ -84,15 +86,15 @@ pub(crate) struct ConnectionFile {
     /// The paths that a job may use. `*` stands for one whole segment, and a final `**` stands for the rest
     /// of the path. By default, a job may use every path.
     paths: Option<List<Text<PathPattern>>>,
-    /// The keys that a job may use in the URL's query. By default, a job may use any key, and `[]` allows
-    /// none. The list does not restrict a request's body. `;` separates keys, so a job must write a semicolon
-    /// inside a value as `%3B`.
+    /// The keys that a job may use in the URL's query. By default, a job may use any key. An empty list,
+    /// `[]`, allows no keys. The list does not restrict a request's body. The agent treats `;` as a separator
+    /// between keys, so a job must write a semicolon inside a value as `%3B`.
     query_keys: Option<Vec<Text<Word>>>,
     /// Extra headers that a job may set. A job may always set `accept`, `accept-language`, `content-type`,
     /// `if-match`, `if-none-match`, `if-modified-since` and `idempotency-key`. You cannot list
     /// `authorization`, `cookie`, `host`, the framing headers, or the well-known headers that override the
-    /// method, host or path. If you list `range`, a job can fetch an echoed secret in pieces that are too
-    /// small to redact.
+    /// method, host or path. Be careful about listing `range`: if the target echoes a secret, a job can then
+    /// fetch the secret in pieces that are too small to redact.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     request_headers: Vec<Text<RequestHeaderName>>,
@@ -108,9 +110,9 @@ pub(crate) struct ConnectionFile {
     /// after decompression, and after redaction.
     #[schemars(extend("default" = ByteSize(DEFAULT_RESPONSE_BYTES)))]
     max_response_bytes: Option<WithLine<ByteSize>>,
-    /// A rate limit on calls in a rolling window, such as `"600/1m"`. Each running agent counts separately.
-    /// Further calls are refused with `busy`. A job that sent nothing to the target does not count. By
-    /// default there is no limit.
+    /// A rate limit on calls in a rolling window, such as `"600/1m"`. Calls over the limit are refused with
+    /// `busy`. Each running agent counts its calls separately. A job that sent nothing to the target does not
+    /// count. By default there is no limit.
     limit: Option<Rate>,
     /// When the connection stops serving jobs. Write a date such as `2027-01-31`, which means the start of
     /// that day in UTC, or a time with its offset. By default the connection never expires.
@@ -122,20 +124,20 @@ pub(crate) struct ConnectionFile {
     secrets: Section<SecretRef>,
     /// The fields that are not secret, such as a user name. Each is plain text, or `{ from = "STORE:PATH" }`
     /// to read it from a store. Values are not redacted, so the platform can see them. `token`, `api_key`,
-    /// `password`, `client_secret` and `refresh_token` cannot be values. The one exception is for APIs that
-    /// take a key as the user name, with a fixed password: if `username` is under `[secrets]`, `password` may
-    /// be plain text.
+    /// `password`, `client_secret` and `refresh_token` must go under `[secrets]` instead. As the one
+    /// exception, `password` may be plain text here if `username` is under `[secrets]`. The exception is for
+    /// APIs that take an API key as the user name, with a fixed password.
     #[serde(default)]
     values: Section<ValueEntry>,
-    /// Headers that the agent adds to each request. Each value is a template, such as `"Bearer {{token}}"`.
-    /// If a template here or in `[query]` uses a secret, the agent does not send the `kind`'s default header,
-    /// such as `X-Api-Key`. A job cannot set these headers.
+    /// Headers that the agent adds to each request. Each value is a template, such as `"Bearer {{token}}"`. A
+    /// job cannot set these headers. If a template here or in `[query]` uses a secret, the agent leaves out
+    /// the default header of the connection's `kind`, such as `X-Api-Key`.
     #[serde(default)]
     headers: Section<Template>,
     /// Query keys that the agent adds to each request. Each value is a template, such as `"{{api_key}}"`. A
-    /// job cannot set these keys. The name of a top-level key, such as `limit` or `paths`, is an error here,
-    /// because it may be a setting that ended up in this table by mistake. To send a query key with that
-    /// name, write `=` before it: `"=limit" = "100"` sends `limit=100`.
+    /// job cannot set these keys. If a query key has the name of a top-level setting, such as `limit` or
+    /// `paths`, the agent reports an error, in case you put the setting in this table by mistake. To send
+    /// such a query key anyway, write `=` before its name: `"=limit" = "100"` sends `limit=100`.
     #[serde(default)]
     query: Section<Template>,
     /// The OAuth client. The kinds `oauth2_client_creds` and `oauth2_auth_code` require this table.
@@ -201,8 +203,8 @@ pub(crate) struct ConnectionFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ClassifyEntry {
-    /// The HTTP methods that the entry matches. The key is required if `class` is `read`. Otherwise the entry
-    /// matches every method by default.
+    /// The HTTP methods that the entry matches. By default, an entry for a write class matches every method.
+    /// An entry with the class `read` must list its methods.
     methods: Option<List<Text<Method>>>,
     /// The paths that the entry matches. `*` stands for one whole segment, and a final `**` stands for the
     /// rest of the path.

@@ -36,7 +36,8 @@ pub enum StoreConfig {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AwsStore {
-    /// The region of the secrets that are not named by an ARN, such as `"eu-west-1"`.
+    /// The region to read secrets from, such as `"eu-west-1"`. A secret that is named by an ARN uses the
+    /// region in its ARN instead.
     pub region: String,
     /// A URL that replaces the public endpoint of Secrets Manager, such as a VPC endpoint. The store uses
     /// this URL for secrets in every region, so define a separate store for each region's VPC endpoint.

@@ -32,8 +32,8 @@ pub(super) enum Command {
     /// Review a proposal, approve it, and write the connection's file.
     ///
     /// The command asks you to confirm each sensitive item separately, such as where a secret may be sent.
-    /// Without a terminal, give --digest and a --confirm for each item. `legate connections show` prints
-    /// these flags.
+    /// Without a terminal, give --digest once, and one --confirm for each item. `legate connections show`
+    /// prints these flags.
     Approve(approve::Approve),
     /// Add a connection to a provider that Legate knows.
     ///

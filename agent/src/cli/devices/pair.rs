@@ -42,11 +42,11 @@ pub(in crate::cli) struct Arguments {
     /// Trust the certificate that the device shows, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Also get an API key from the device when you press its button, and write a connection. The only
+    /// Also write a connection, with an API key that the device issues when you press its button. The only
     /// provider is `hue`
     #[arg(long, value_parser = find_provider, requires = "secret")]
     provider: Option<&'static PairingProvider>,
-    /// The secret reference to store that API key at, such as file:devices/hue
+    /// Where to store the API key that --provider obtains: a secret reference such as file:devices/hue
     #[arg(long, value_name = "REFERENCE", requires = "provider")]
     secret: Option<String>,
     /// How long to wait for the button to be pressed

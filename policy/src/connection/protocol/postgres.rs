@@ -30,8 +30,9 @@ const DEFAULT_CONCURRENCY: u32 = 4;
 pub(super) struct PostgresTable {
     /// The name of the database.
     database: Text<Word>,
-    /// How long a query may run, from `"1ms"` to `"5m"`. The server then cancels the query, and the job fails
-    /// with the code `timeout` and the reason `query`. If the job has less time left, that time is the limit.
+    /// How long a query may run, from `"1ms"` to `"5m"`. If a query runs longer, the server cancels it, and
+    /// the job fails with the code `timeout` and the reason `query`. A query never gets more time than its
+    /// job has left.
     #[schemars(extend("default" = Period(DEFAULT_TIMEOUT)))]
     timeout: Option<Period>,
     /// The most rows that a query returns. If there are more, the result has the first rows and
