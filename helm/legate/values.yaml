@@ -147,11 +147,11 @@ persistence:
   # writes. Without those counts, each new pod treats the limit of every standing approval as used up for one window,
   # such as one day for `"10/1d"`.
   enabled: true
-  # Whether replicas start with their standing limits used up even on the day of the first install. A replica with a new
-  # claim normally treats its share of each standing approval's limit as used up for one window, such as one day for
-  # `"10/1d"`. With `false`, claims created on the day of the first install are exempt. With `true`, no claim is exempt.
-  # If you deploy with a tool that only renders the chart, such as Argo CD, every day looks like the first install. In
-  # that case, set this value to `true` after the first pods have run.
+  # A replica with a new claim cannot know how many writes were already sent. So it treats its share of each standing
+  # approval's limit as used up for one window, such as one day for `"10/1d"`. With `false`, claims created on the day
+  # of the first install are exempt from this rule. With `true`, no claim is exempt. If you deploy with a tool that only
+  # renders the chart, such as Argo CD, every day looks like the first install. In that case, set this value to `true`
+  # after the first pods have run.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi

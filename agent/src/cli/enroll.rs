@@ -31,9 +31,10 @@ pub(super) struct Arguments {
     /// HTTPS_PROXY]
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
-    /// Replace this agent's current identity, control plane or `token_file`.
+    /// Enrol even though this agent already has a login.
     ///
-    /// Afterwards, ask the platform to revoke the old login.
+    /// You need this flag if the agent is already enrolled, or if agent.toml names another control plane or a
+    /// `token_file`. Afterwards, ask the platform to revoke the old login.
     #[arg(long)]
     replace: bool,
 }
