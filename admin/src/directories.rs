@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use legate_policy::ConfigDir;
 use legate_resolvers::StoreRestrictions;
-use legate_state::Identity;
 
 /// The two directories that every command works on.
 #[derive(Clone)]
@@ -32,6 +31,6 @@ impl Directories {
     /// Describes a command to the secret stores. Unlike the running agent, a command may write in the config
     /// directory.
     pub(crate) fn caller(&self) -> StoreRestrictions {
-        StoreRestrictions { read_only: None, identity_files: Identity::files_in(&self.state_dir).into() }
+        StoreRestrictions { read_only: None, identity_files: legate_state::key_files(&self.state_dir) }
     }
 }

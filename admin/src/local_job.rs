@@ -1,5 +1,6 @@
 //! Jobs that an admin runs in this process. They pass the same gates as the platform's jobs.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
@@ -38,6 +39,7 @@ pub fn local_call(connection: Option<String>, consumer: String, task: Task) -> a
         arrived: Instant::now(),
         approved_by: None,
         stream: None,
+        removals: None,
     })
 }
 
@@ -55,6 +57,7 @@ async fn execute(call: &Call, setup: Setup, directories: &Directories) -> anyhow
         ReplicaShare::WHOLE,
         own_listener,
         Box::new(|_, _, _| ()),
+        Arc::new(drop),
     )?;
     // A signal cancels the job, so that it is still audited, and its caller can remove a partial download.
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

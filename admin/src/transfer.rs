@@ -49,9 +49,15 @@ pub fn export(
             on_note("left out", format!("{name}: a `protocol` is local only; copy its file"));
             continue;
         }
-        // Without this local key, the imported connection would allow more than the exported one.
-        if !connection.deny_paths.is_empty() {
-            on_note("left out", format!("{name}: `deny_paths` is local only; copy its file"));
+        // Without one of these local keys, the imported connection would allow more than the exported one.
+        let restrictions = [
+            ("deny_paths", !connection.deny_paths.is_empty()),
+            ("[[filter]]", !connection.filters.is_empty()),
+            ("bytes_limit", connection.bytes_limit.is_some()),
+            ("[graphql]", connection.graphql.is_some()),
+        ];
+        if let Some((key, _)) = restrictions.iter().find(|(_, is_set)| *is_set) {
+            on_note("left out", format!("{name}: `{key}` is local only; copy its file"));
             continue;
         }
         let mut terms = ConnectionEdit::open(&directories.config(), name)?.terms()?;

@@ -88,6 +88,19 @@ impl PathPattern {
             || other.loose.iter().any(|theirs| meets(theirs) || meets_without_suffix(theirs))
     }
 
+    /// Whether this pattern may loosely match a path that `allowed` matches exactly. If in doubt, it is true. A
+    /// wildcard in `allowed` can stand for several segments, because it matches `a%2Fb`.
+    pub fn may_restrict(&self, allowed: &Self) -> bool {
+        let prefix = allowed.literal_prefix();
+        if prefix.len() == allowed.text.len() {
+            return prefix.parse().ok().is_none_or(|path| self.matches_loosely(&path));
+        }
+        let below = format!("{prefix}/**");
+        below.contains(['%', ';'])
+            || below.contains("//")
+            || below.parse().ok().is_none_or(|below| self.overlaps_loosely(&below))
+    }
+
     /// The pattern that matches this path and no other. Returns `None` if the path would be parsed as a
     /// wildcard.
     pub fn only(path: &Path) -> Option<Self> {
@@ -95,7 +108,8 @@ impl PathPattern {
         (!path.as_str().contains('*') && pattern.matches(path)).then_some(pattern)
     }
 
-    pub(crate) fn is_everything(&self) -> bool {
+    /// Whether the pattern is `/**`.
+    pub fn is_everything(&self) -> bool {
         self.exact == [Segment::Rest]
     }
 

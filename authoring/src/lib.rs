@@ -5,8 +5,12 @@
 mod connection_review;
 mod csv_table;
 mod edit;
+mod filter_coverage;
 mod import;
 mod named_writes;
+mod policy_diff;
+mod policy_files;
+mod policy_report;
 mod proposal;
 mod reachability;
 mod warnings;
@@ -17,6 +21,9 @@ pub use edit::{
     AllowlistEdit, Answers, ConnectionEdit, Draft, Enrolment, EnrolmentEdit, EntryKind, SaveError, rule_text,
 };
 pub use import::{Condition, Import, Selected, Selection};
+pub use policy_diff::{Ability, Area, PolicyDiff};
+pub use policy_files::PolicyFiles;
+pub use policy_report::{Fact, PolicyReport, Section};
 pub use proposal::{Change, KnownProvider, Objection, Proposal, Terms, read_import};
 pub use reachability::{Reachability, reachability};
 pub use warnings::warnings;

@@ -7,24 +7,79 @@ use legate_allowlist::{Method, Origin, PathPattern, Request};
 use legate_policy::parse::Source;
 use legate_policy::{ConfigDir, Connection, Flow, Policy, Problem};
 
-/// Returns warnings about doubtful rules, and then about connections that can reach nothing. `has_proxy` says
-/// whether a proxy is set.
+use crate::filter_coverage::bypassed_by;
+
+/// Returns warnings about doubtful rules, and then about doubtful connections. `has_proxy` says whether a proxy is
+/// set.
 pub fn warnings(policy: &Policy, directory: &ConfigDir, has_proxy: bool) -> Vec<Problem> {
-    let findings = policy.allowlist().review(has_proxy).into_iter();
-    let mut warnings: Vec<_> = findings
-        .map(|found| Problem {
-            file: directory.allowlist_file(),
-            line: Some(found.line),
-            message: found.message,
-        })
-        .collect();
+    let mut warnings = rule_warnings(policy, &directory.allowlist_file(), has_proxy);
     for connection in policy.connections() {
-        let file = directory.connection_file(&connection.name);
-        let key = if connection.is_for_devices() { "devices" } else { "origins" };
-        for message in unreachable_targets(policy, connection) {
-            warnings.push(Problem { line: line_of_key(&file, key), file: file.clone(), message });
-        }
+        let (file, found) =
+            (directory.connection_file(&connection.name), connection_warnings(connection, Some(policy)));
+        let source = (!found.is_empty()).then(|| Source::read(&file, Path::new("")).ok()).flatten();
+        warnings.extend(found.into_iter().map(|warning| warning.locate(&file, source.as_ref())));
     }
+    warnings
+}
+
+pub(crate) fn rule_warnings(policy: &Policy, file: &Path, has_proxy: bool) -> Vec<Problem> {
+    let findings = policy.allowlist().review(has_proxy).into_iter();
+    findings
+        .map(|found| Problem { file: file.into(), line: Some(found.line), message: found.message })
+        .collect()
+}
+
+/// A warning about one key of a connection file.
+pub(crate) struct Warning {
+    key: &'static str,
+    /// Which entry is meant, if the key is a list of tables.
+    entry: Option<usize>,
+    message: String,
+}
+
+impl Warning {
+    /// Finds the line in the file's text. A `Connection` stores no line numbers, so that moving a line does not count
+    /// as a change.
+    pub(crate) fn locate(self, file: &Path, source: Option<&Source>) -> Problem {
+        let line = source.and_then(|source| {
+            let table = source.table().ok()?;
+            let value = table.get(self.key)?;
+            let entry = self.entry.and_then(|entry| value.get_ref().as_array()?.get(entry));
+            Some(source.line_of(entry.unwrap_or(value).span().start))
+        });
+        Problem { file: file.into(), line, message: self.message }
+    }
+}
+
+/// `policy` is `None` if the allowlist that the connection will run under is not known.
+pub(crate) fn connection_warnings(connection: &Connection, policy: Option<&Policy>) -> Vec<Warning> {
+    let key = if connection.is_for_devices() { "devices" } else { "origins" };
+    let unreachable = policy.map(|policy| unreachable_targets(policy, connection)).unwrap_or_default();
+    let mut warnings =
+        Vec::from_iter(unreachable.into_iter().map(|message| Warning { key, entry: None, message }));
+
+    let bypassed = policy.map(|policy| bypassed_by(connection, policy)).unwrap_or_default();
+    warnings.extend(bypassed.into_iter().map(|(other, exposed)| Warning {
+        key,
+        entry: None,
+        message: format!("this connection may return what the filters of `{other}` hide at the same target ({exposed}); copy those filters here, or narrow `paths`"),
+    }));
+    let credential = &connection.credential;
+    let has_secret = credential.secrets.keys().any(|field| !credential.stored_values.contains(field));
+    if has_secret && connection.takes_raw_http && connection.paths().is_none() {
+        let message = "this connection has a secret and no `paths`, so the platform can use the secret on every path; list the paths that it needs";
+        warnings.push(Warning { key, entry: None, message: message.into() });
+    }
+    let unlimited =
+        connection.standing().iter().enumerate().filter(|(_, standing)| standing.limit().is_none());
+    warnings.extend(unlimited.map(|(entry, standing)| Warning {
+        key: "standing",
+        entry: Some(entry),
+        message: format!(
+            "the standing approval for {} has no `limit`, so the platform can make any number of these writes with nobody asked; add one, such as limit = \"20/1h\"",
+            standing.identity()
+        ),
+    }));
     warnings
 }
 
@@ -84,12 +139,4 @@ fn refuses_all<R>(
     let own = own_paths.flat_map(|path| methods().map(move |method| (method, path.clone())));
     let first = own.map(|sample| refusal(&sample)).collect::<Option<Vec<_>>>()?.into_iter().next();
     first.filter(|_| policy.sample_requests(connection).iter().all(|sample| refusal(sample).is_some()))
-}
-
-/// Finds the line of `key` by reading the file again. A `Connection` stores no line numbers, so that moving a
-/// line does not count as a change.
-fn line_of_key(file: &Path, key: &str) -> Option<usize> {
-    let source = Source::read(file, Path::new("")).ok()?;
-    let start = source.table().ok()?.get(key)?.span().start;
-    Some(source.line_of(start))
 }

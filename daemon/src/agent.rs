@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use legate_executor::{Executor, Observer};
+use legate_executor::{AlertSink, Executor, Observer};
 use legate_policy::{AgentConfig, Paused};
 use legate_state::{Journal, StateDir};
 use tokio::net::TcpListener;
 
 use crate::dispatch::Dispatcher;
 use crate::login::Login;
+use crate::notify::Notifier;
 use crate::observe::{Metrics, Traces};
 use crate::proposals::ProposalInbox;
 use crate::reload::{Reloader, Watch};
@@ -28,6 +29,7 @@ pub(crate) struct Agent {
     pub(crate) state: StateDir,
     pub(crate) inbox: Arc<ProposalInbox>,
     pub(crate) traces: Option<Arc<Traces>>,
+    pub(crate) notifier: Option<Arc<Notifier>>,
     pub(crate) sandbox: SandboxStatus,
     pub(crate) replica: Replica,
 }
@@ -48,10 +50,17 @@ impl Agent {
             job_metrics.count(connection, facts);
             tracing.iter().zip(job).for_each(|(traces, job)| traces.record(connection, job, facts));
         });
+        let notifier = Notifier::new(&config, &setup.dialer, journal.instance(), metrics.clone());
+        let listener = notifier.clone();
+        let alert: AlertSink = Arc::new(move |alert| {
+            if let Some(notifier) = &listener {
+                notifier.add(alert);
+            }
+        });
         let own_listener = port.map(TcpListener::local_addr).transpose()?;
         let replica = Replica::from_environment(config.replicas)?;
         let executor =
-            Arc::new(setup.into_executor(state, journal, replica.share, own_listener, observer)?);
+            Arc::new(setup.into_executor(state, journal, replica.share, own_listener, observer, alert)?);
         let reloader =
             Reloader::new(watch, state.clone(), sandbox.writable(), config.clone(), executor.clone());
         let (login, inbox) = (Login::new(&config, state.path()), ProposalInbox::new());
@@ -71,6 +80,7 @@ impl Agent {
             executor,
             metrics,
             traces,
+            notifier,
             sandbox,
             replica,
         })

@@ -11,8 +11,10 @@ mod agent;
 mod dispatch;
 mod health;
 mod inventory;
+mod label_keys;
 mod login;
 mod maintenance;
+mod notify;
 mod observe;
 mod pinning;
 mod proposals;
@@ -26,6 +28,7 @@ mod status;
 mod systemd;
 
 pub use dispatch::{JobsStatus, LinkStatus};
+pub use label_keys::read_label_key;
 pub use login::{Login, control_plane_keys, link_client, link_dialer};
 pub use pinning::PinChange;
 pub use proposals::{ConnectionStatus, PendingProposal, Proposals, connection_statuses, submit_proposal};

@@ -9,7 +9,7 @@ use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use legate_policy::{AgentConfig, ConfigDir};
 use legate_resolvers::StoreRestrictions;
-use legate_state::{Identity, Journal, StateDir};
+use legate_state::{Journal, StateDir};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -71,7 +71,7 @@ async fn run_agent(
     let watch = Watch::start(&directory, state_dir);
     let caller = StoreRestrictions {
         read_only: Some(config_dir.into()),
-        identity_files: Identity::files_in(state_dir).into(),
+        identity_files: legate_state::key_files(state_dir),
     };
     let setup = Setup::load(&directory, &caller)?;
     let state = StateDir::create(state_dir)?;
@@ -106,6 +106,9 @@ async fn run_agent(
             OptionFuture::from(port.as_ref().map(|port| health::serve(port, &agent))),
             agent.reloader.follow(&controls.reload),
             maintenance::run(&agent.executor),
+            OptionFuture::from(
+                agent.notifier.as_deref().map(|notifier| notifier.send_loop(&services.stores))
+            ),
             OptionFuture::from(agent.traces.as_deref().map(Traces::export_loop)),
             OptionFuture::from(
                 agent.config.first_use_pins.then(|| pinning::take_first_use_pins(&agent.executor, &state))

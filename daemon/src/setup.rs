@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use legate_dial::{Dialer, Trust};
 use legate_egress::Egress;
-use legate_executor::{Executor, Observer, Services};
+use legate_executor::{AlertSink, Executor, Observer, Services};
 use legate_policy::{AgentConfig, ConfigDir, Policy, Problem, Problems};
 use legate_resolvers::{StoreRestrictions, Stores};
 use legate_state::{Audit, Author, Journal, KillSwitchFile, Pins, ReplicaShare, StateDir};
@@ -38,6 +38,7 @@ impl Setup {
         share: ReplicaShare,
         own_listener: Option<SocketAddr>,
         observer: Observer,
+        alert: AlertSink,
     ) -> anyhow::Result<Executor> {
         let author = Author {
             agent: Some(self.config.id.clone()),
@@ -52,6 +53,8 @@ impl Setup {
             journal,
             pins,
             observer,
+            alert,
+            label_keys: crate::label_keys::load(&self.config, state),
         };
         Ok(Executor::new(self.policy, &self.config, services, KillSwitchFile::of(state), share)?)
     }

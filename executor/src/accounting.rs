@@ -1,7 +1,7 @@
 //! Every job ends here, whatever its outcome: it is journalled, counted and audited (LEGATE-SEC-011).
 
-use legate_policy::{Class, Inert};
-use legate_protocol::{Failure, Job, JobId, Sent};
+use legate_policy::{Class, Inert, NotifyEvent};
+use legate_protocol::{Code, Failure, Job, JobId, Sent};
 use legate_redact::Redacted;
 use legate_state::{JobFacts, JobKind, StagedLine, Write};
 
@@ -10,6 +10,7 @@ use crate::context::{JobContext, first_facts};
 use crate::gates::JobResponse;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
+use crate::services::Alert;
 
 /// Audits and counts a job that was never run. `job` is `None` if the job could not be parsed.
 pub(crate) fn record_refusal(
@@ -92,12 +93,30 @@ pub(crate) async fn finish(
             let (outcome, body) = response.into_result();
             Finished { outcome, body, wrote, detail: None }
         }
-        Err(Refusal { failure, detail, .. }) => {
+        Err(Refusal { failure, mut detail, .. }) => {
+            alert_if_needed(resources, &facts, &failure);
+            let (keys, policy) = (&resources.services.label_keys, resources.policy());
+            keys.mask_for_log(&mut detail, facts.connection.as_deref(), &policy);
             Finished { outcome: failure.into(), body: Redacted::default(), wrote, detail: Some(detail) }
         }
     };
     report(resources, id, Some(&call.job), &facts, finished.detail.as_deref().filter(|_| is_recorded));
     finished
+}
+
+/// Tells a person about a failure that only a person can mend.
+pub(crate) fn alert_if_needed(resources: &Resources, facts: &JobFacts, failure: &Failure) {
+    let (event, detail) = match (failure.code, failure.reason()) {
+        (Code::PinMismatch, _) => {
+            (NotifyEvent::PinMismatch, ("device", facts.device.as_deref().unwrap_or_default()))
+        }
+        (Code::ConfirmDenied, Some("limit")) => (NotifyEvent::LimitReached, ("limit", "standing")),
+        (_, Some(key @ ("limit" | "bytes_limit"))) => (NotifyEvent::LimitReached, ("limit", key)),
+        _ => return,
+    };
+    let (subject, details) =
+        (facts.connection.clone().unwrap_or_default(), vec![(detail.0, detail.1.to_owned())]);
+    (resources.services.alert)(Alert { event, subject, details });
 }
 
 /// Reports a job to the metrics and, if it has a `failure`, to the log.
@@ -119,6 +138,7 @@ fn note_outcome(facts: &mut JobFacts, outcome: &mut Result<JobResponse, Refusal>
             (facts.outcome, facts.sent, facts.redactions) =
                 (Some("ok"), Some(sent), Some(response.redactions()));
             facts.response_bytes = Some(response.body_bytes() as u64);
+            facts.filtered = response.filtered();
         }
         Err(Refusal { failure, .. }) => {
             failure.sent = failure.sent.max(sent);

@@ -32,6 +32,9 @@ pub struct WaitingWrite {
     pub code: String,
     /// The origin that the write would go to.
     pub origin: String,
+    /// The path as the audit log has it, with the connection's masks applied.
+    #[serde(skip)]
+    pub audit_path: Option<String>,
     /// What the connection would add to the request. Each secret appears by its name, not its value.
     pub additions: Vec<String>,
     /// The time at which the write is denied, if nobody has decided by then.
@@ -154,6 +157,7 @@ impl ApprovalQueue {
         &self,
         request: Challenge,
         origin: String,
+        audit_path: Option<&str>,
         connection: &Arc<Connection>,
         until: Instant,
     ) -> Result<QueueEntry<'_>, Refusal> {
@@ -182,6 +186,7 @@ impl ApprovalQueue {
             additions: connection.credential.additions().map(|(text, _)| text).collect(),
             code: code.clone(),
             origin,
+            audit_path: audit_path.map(str::to_owned),
             until: Timestamp::now() + left,
             request,
         };

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use legate_protocol::{Audience, Job, Outcome, StreamOptions};
-use legate_redact::{Redact, Redacted, Redactor};
+use legate_protocol::{Job, Outcome, StreamOptions};
+use legate_redact::{Redacted, Removals};
 
 use crate::approvals::ApprovalNotice;
 use crate::job_stream::JobStream;
@@ -27,6 +27,8 @@ pub struct Call {
     pub approved_by: Option<String>,
     /// Carries the pieces of the job's bodies. It is used only if the job has `stream`.
     pub stream: Option<Arc<dyn JobStream>>,
+    /// Collects what the filters remove, for a local admin. This is never set for a job from the link.
+    pub removals: Option<Arc<Removals>>,
 }
 
 /// The caller's end of a stream, and what the job asked for.
@@ -45,12 +47,6 @@ impl Call {
     /// Like [`Self::streaming`], but only if the request's body follows in pieces.
     pub(crate) fn uploading(&self) -> Option<Streaming<'_>> {
         self.streaming().filter(|streaming| streaming.options.upload)
-    }
-
-    /// Makes an empty redactor for this job. If a language model reads the result, it also removes private addresses.
-    pub(crate) fn new_redactor(&self) -> Redactor {
-        let is_for_model = self.job.audience == Some(Audience::Model);
-        Redactor::new(if is_for_model { Redact::SecretsAndPrivateAddresses } else { Redact::Secrets })
     }
 }
 

@@ -16,9 +16,9 @@ use serde_json::Value;
 use crate::context::{JobContext, note_hop};
 use crate::gates::{self, CheckVerdict, JobResponse, Permit, WithinLimits};
 use crate::memory::{SOCKET_BYTES, reserve_memory};
-use crate::offload;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
+use crate::{accounting, offload};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 /// A check times out this long before its job does, so that a silent target gets a verdict.
@@ -53,7 +53,12 @@ pub(crate) async fn run(
     };
     let target_failure = match observe.await {
         Ok(()) => None,
-        Err(refusal) => Some(as_target_failure(refusal, observation.elapsed.is_some())?),
+        Err(refusal) => {
+            let failure = refusal.failure.clone();
+            let name = as_target_failure(refusal, observation.elapsed.is_some())?;
+            accounting::alert_if_needed(resources, &context.facts, &failure);
+            Some(name)
+        }
     };
     let ms = times(&context.timings, &observation, check.kind);
     let total = context.timings.dns.unwrap_or_default() + observation.elapsed.unwrap_or_default();
@@ -115,11 +120,11 @@ async fn check_http(
     let response = with_timeout(left, gates::deliver(request, resources, context, memory)).await;
     (observation.elapsed, observation.status) = (Some(start.elapsed()), context.facts.status);
     match response {
-        // The body is redacted. Otherwise `contains` could guess an echoed secret one character at a time.
+        // The body is redacted and filtered. Otherwise `contains` could guess a hidden value one character at a time.
         Ok(response) => observation.body = response.into_result().1,
         Err(refusal) if refusal.failure.code == Code::RedirectBlocked => {}
         Err(refusal)
-            if refusal.failure.code == Code::SizeExceeded
+            if (refusal.failure.code == Code::SizeExceeded || refusal.is_withheld())
                 && observation.status.is_some()
                 && !check.reads_the_body() => {}
         Err(refusal) => return Err(refusal),

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::approvals::ApprovalQueue;
 use crate::auth::TokenCache;
+use crate::byte_limits::ByteLimits;
 use crate::call::{Call, Finished, OnWait};
 use crate::concurrency::ConcurrencyLimits;
 use crate::context::JobContext;
@@ -56,11 +57,12 @@ impl Executor {
             kill_switch: KillSwitch::new(pause, config.paused),
             approvals: ApprovalQueue::default(),
             rate_limits: RateLimits::new(services.journal.clone(), share)?,
+            byte_limits: ByteLimits::new(services.journal.clone(), share)?,
+            leak_warnings: LeakWarnings::new(services.alert.clone()),
             services,
             concurrency: ConcurrencyLimits::new(&config.limits),
             streams: StreamLimits::new(&config.limits),
             pool: Pool::new(config.limits.concurrent_jobs as usize),
-            leak_warnings: LeakWarnings::default(),
             header_hints: HeaderHints::default(),
         };
         Ok(Self {
@@ -89,7 +91,7 @@ impl Executor {
         }
     }
 
-    /// Treats the `limit` of each standing approval as used up, for one of its windows from now. A limit whose window
+    /// Treats the `limit` of each standing approval, and each `bytes_limit`, as used up, for one of its windows from now. A limit whose window
     /// is longer than `max_window` is not affected.
     pub fn assume_standing_limits_spent(&self, max_window: Duration) {
         self.resources.rate_limits.assume_spent(max_window);

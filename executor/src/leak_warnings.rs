@@ -5,9 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use legate_policy::Connection;
+use legate_policy::{Connection, NotifyEvent};
 
 use crate::log_throttle::LogThrottle;
+use crate::services::{Alert, AlertSink};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
@@ -18,12 +19,21 @@ pub(crate) enum Leak {
     InResponse,
 }
 
-#[derive(Default)]
-pub(crate) struct LeakWarnings(LogThrottle<Leak>);
+pub(crate) struct LeakWarnings {
+    throttle: LogThrottle<Leak>,
+    alert: AlertSink,
+}
 
 impl LeakWarnings {
+    pub(crate) fn new(alert: AlertSink) -> Self {
+        Self { throttle: LogThrottle::default(), alert }
+    }
+
     pub(crate) fn report(&self, connection: &Connection, leak: Leak) {
-        if !self.0.is_due(&connection.name, leak, INTERVAL, Instant::now()) {
+        let place = if leak == Leak::InRequest { "request" } else { "response" };
+        let details = vec![("found_in", place.into())];
+        (self.alert)(Alert { event: NotifyEvent::SecretEchoed, subject: connection.name.clone(), details });
+        if !self.throttle.is_due(&connection.name, leak, INTERVAL, Instant::now()) {
             return;
         }
         let warning = match leak {

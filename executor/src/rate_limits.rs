@@ -61,6 +61,14 @@ impl RateLimits {
         }
     }
 
+    /// Returns how much longer this replica cannot know what was spent in the last `window`.
+    pub(crate) fn unknown_for(&self, window: Duration) -> Option<Duration> {
+        let wait = |&(max_window, since): &(Duration, Instant)| {
+            window.checked_sub(since.elapsed()).filter(|_| window <= max_window)
+        };
+        self.known_since.lock().iter().filter_map(wait).max()
+    }
+
     /// Charges a job to the connection's own `limit`.
     pub(crate) fn charge_connection(
         &self,
@@ -85,18 +93,19 @@ impl RateLimits {
         self.take(counter, calls, rate, false, charges)
     }
 
-    /// Charges a write to all of `approvals`, or to none of them. The charge comes before the write is sent, because
+    /// Charges `writes` to all of `approvals`, or to none of them. The charge comes before the write is sent, because
     /// concurrent writes could otherwise exceed a limit together.
     pub(crate) fn charge_standing(
         &self,
         connection: &str,
         approvals: &[&StandingApproval],
+        writes: usize,
         charges: &mut Charges,
     ) -> Result<(), Refusal> {
         let mut limited = approvals.iter().filter_map(|standing| Some((standing, standing.limit()?)));
         let charged = limited.try_for_each(|(standing, rate)| {
             let counter = format!("{connection} {}", standing.identity());
-            self.take_share(counter, rate, charges).map_err(|(why, wait)| {
+            self.take_share(counter, writes, rate, charges).map_err(|(why, wait)| {
                 let detail =
                     format!("a standing approval in `{connection}` has a `limit` of {rate}, and {why}");
                 Refusal::new(Code::ConfirmDenied, "limit", detail).retry_after(wait)
@@ -118,13 +127,11 @@ impl RateLimits {
     fn take_share(
         &self,
         counter: String,
+        writes: usize,
         rate: Rate,
         charges: &mut Charges,
     ) -> Result<(), (String, Duration)> {
-        let wait = |&(max_window, since): &(Duration, Instant)| {
-            rate.window.0.checked_sub(since.elapsed()).filter(|_| rate.window.0 <= max_window)
-        };
-        if let Some(wait) = self.known_since.lock().iter().filter_map(wait).max() {
+        if let Some(wait) = self.unknown_for(rate.window.0) {
             let why = format!(
                 "this replica cannot know what was spent before it started, so it waits {} s more",
                 wait.as_secs()
@@ -132,7 +139,7 @@ impl RateLimits {
             return Err((why, wait));
         }
         let share = self.share.of(rate.calls);
-        self.take(counter, 1, Rate { calls: share, ..rate }, true, charges).map_err(|wait| {
+        self.take(counter, writes, Rate { calls: share, ..rate }, true, charges).map_err(|wait| {
             let why = match share == rate.calls {
                 true => "that limit is used up".into(),
                 false => format!("this replica has used its share of {share}"),

@@ -126,6 +126,11 @@ impl Refusal {
         }
     }
 
+    /// Whether a filter could not read the response's body.
+    pub(crate) fn is_withheld(&self) -> bool {
+        (self.failure.code, self.failure.reason()) == (Code::FetchFailed, Some("filter"))
+    }
+
     pub(crate) fn is_stale(&self) -> bool {
         self.stale.is_some()
     }

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::approvals::ApprovalQueue;
 use crate::auth::TokenCache;
+use crate::byte_limits::ByteLimits;
 use crate::concurrency::ConcurrencyLimits;
 use crate::header_hints::HeaderHints;
 use crate::kill_switch::KillSwitch;
@@ -25,6 +26,7 @@ pub(crate) struct Resources {
     pub(crate) services: Arc<Services>,
     pub(crate) tokens: TokenCache,
     pub(crate) rate_limits: RateLimits,
+    pub(crate) byte_limits: ByteLimits,
     pub(crate) concurrency: ConcurrencyLimits,
     pub(crate) streams: StreamLimits,
     pub(crate) pool: Arc<Pool>,

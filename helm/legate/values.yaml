@@ -46,6 +46,14 @@ connections: {}
 # The names of existing ConfigMaps that hold more connections. Each key in such a ConfigMap is `NAME.toml`.
 connectionConfigMaps: []
 
+# The Secret that holds the key for the labels of masked values, which is at least 32 random characters. A connection
+# with masks needs it, unless there is one replica with persistence. Never give this key to the platform.
+labelKeySecret: {name: "", key: key}
+
+# Where the agent reports events that need a person. It has the same keys as `[notify]` in `agent.toml`, such as
+# `{type: slack, url: "chat:slack-url"}`. `url` is a secret reference, and never the URL itself.
+notify: {}
+
 # Kubernetes Secrets to use as stores, as `STORE: SECRET`. A connection refers to the key `KEY` of the Secret as
 # `STORE:KEY`.
 secretStores: {}

@@ -16,7 +16,8 @@ use crate::service_url::parse_protected_url;
 use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, did_you_mean, from_text};
 use crate::units::{NAME_RULE, is_name};
 use crate::{
-    AuditConfig, ByteSize, NetworkConfig, Observe, Paused, Period, Problem, Replicas, SecretRef, StoreConfig,
+    AuditConfig, ByteSize, NetworkConfig, Notify, Observe, Paused, Period, Problem, Replicas, SecretRef,
+    StoreConfig,
 };
 
 from_text!(LinkUrl);
@@ -40,6 +41,10 @@ pub(crate) struct AgentFile {
     /// `false` if the state directory is not persistent, or if there are several replicas. The default is the
     /// value of `replicas.state_lasts`.
     first_use_pins: Option<bool>,
+    /// A file with at least 32 random characters, from which the labels of masked values are computed. Keep it
+    /// from the platform. By default, the agent creates a key in its state directory. If there are several
+    /// replicas, or the state directory is not persistent, a connection with masks requires this file.
+    label_key_file: Option<ConfigPath>,
     /// Where the agent connects to receive jobs, and how the two sides authenticate each other.
     control_plane: WithLine<ControlPlane>,
     /// How many replicas of this agent run, and whether their state directories are persistent.
@@ -54,6 +59,8 @@ pub(crate) struct AgentFile {
     observe: Observe,
     /// How much of the audit log is kept, and where a copy of the log goes.
     audit: Option<WithLine<AuditConfig>>,
+    /// Where the agent sends a message when something needs a person.
+    notify: Option<WithLine<Notify>>,
     /// The secret stores, with one `[stores.NAME]` table for each. You choose the name: 1 to 40 lower-case
     /// letters, digits, dashes and underscores, starting with a letter or a digit. There can be several
     /// stores of one type.
@@ -72,6 +79,10 @@ pub struct AgentConfig {
     pub replicas: Replicas,
     /// Whether a device may be pinned at its first contact.
     pub first_use_pins: bool,
+    /// The file with the key for labels, if the admin has supplied one.
+    pub label_key_file: Option<ConfigPath>,
+    /// `[notify]`.
+    pub notify: Option<Notify>,
     /// `[control_plane]`.
     pub control_plane: ControlPlane,
     /// `[network]`.
@@ -224,8 +235,10 @@ impl AgentConfig {
         let link = &file.control_plane;
         identity_files(&link.value.client_cert_file, &link.value.client_key_file)
             .map_err(|why| link.error(why))?;
-        Ok(Self {
+        let mut config = Self {
             id: file.id.0.0,
+            label_key_file: file.label_key_file,
+            notify: None,
             control_plane: file.control_plane.value,
             network: file.network.map(NetworkFile::validate).transpose()?.unwrap_or_default(),
             limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
@@ -236,7 +249,24 @@ impl AgentConfig {
             paused: file.paused,
             replicas: file.replicas,
             first_use_pins: file.first_use_pins.unwrap_or(file.replicas.state_lasts),
-        })
+        };
+        if let Some(notify) = file.notify {
+            notify.value.validate().map_err(|why| notify.error(why))?;
+            let checked =
+                notify.value.references().try_for_each(|reference| config.check_reference(reference));
+            checked.map_err(|why| notify.error(why))?;
+            config.notify = Some(notify.value);
+        }
+        Ok(config)
+    }
+
+    /// Says why masks cannot be used, if a key in the state directory would not give one value one label.
+    pub fn missing_label_key(&self) -> Option<&'static str> {
+        let keeps_one_key = self.replicas.count.get() == 1 && self.replicas.state_lasts;
+        (self.label_key_file.is_none() && !keeps_one_key).then_some(
+            "masks need a key that all replicas share and that outlasts a pod, or one value would get several labels; \
+             set `label_key_file` in agent.toml, or `labelKeySecret` in the Helm chart, and restart the agent",
+        )
     }
 
     /// Returns the files that hold the agent's own credentials. No secret reference may resolve to one of
@@ -245,6 +275,7 @@ impl AgentConfig {
         let of_stores = self.stores.values().flat_map(StoreConfig::login_files);
         let (link, network) = (&self.control_plane, &self.network);
         let own = [
+            &self.label_key_file,
             &link.token_file,
             &link.client_key_file,
             &network.proxy_password_file,
@@ -268,6 +299,16 @@ impl AgentConfig {
         {
             return Err(
                 "the agent itself logs in with this file, so it is never sent to a target; use another"
+                    .into(),
+            );
+        }
+        let is_same = |own: &SecretRef| {
+            (own.location().store(), own.location().path()) == (location.store(), location.path())
+                && own.field().zip(reference.field()).is_none_or(|(own, field)| own == field)
+        };
+        if self.notify.iter().flat_map(Notify::references).any(is_same) {
+            return Err(
+                "[notify] in agent.toml uses this secret, so it is never sent to a target; use another"
                     .into(),
             );
         }

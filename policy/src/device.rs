@@ -63,6 +63,15 @@ impl FromStr for PinSource {
     }
 }
 
+impl std::fmt::Display for PinSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::FirstUse => f.write_str("first-use"),
+            Self::Explicit(pin) => write!(f, "{pin}"),
+        }
+    }
+}
+
 /// One entry of `[[device]]`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -209,17 +209,21 @@ impl ConfigDir {
     }
 
     /// Lists the files in `connections/`.
+    pub fn connection_files(&self) -> Result<Vec<PathBuf>, Problem> {
+        Self::toml_files_in(&self.0.join("connections"))
+    }
+
+    /// Lists the TOML files in `folder`.
     ///
     /// Hidden files are skipped, because editors and Kubernetes keep their own files there.
-    pub fn connection_files(&self) -> Result<Vec<PathBuf>, Problem> {
-        let folder = self.0.join("connections");
-        let listing = std::fs::read_dir(&folder).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
+    pub fn toml_files_in(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
+        let listing = std::fs::read_dir(folder).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
         let entries = match listing {
             Ok(entries) => entries,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             Err(error) => {
                 let message = format!("cannot be listed ({error}); make it a folder that legate may read");
-                return Err(Problem { file: folder, line: None, message });
+                return Err(Problem { file: folder.into(), line: None, message });
             }
         };
         let is_connection = |entry: &&std::fs::DirEntry| {
@@ -229,6 +233,29 @@ impl ConfigDir {
         let mut files: Vec<_> = entries.iter().filter(is_connection).map(std::fs::DirEntry::path).collect();
         files.sort();
         Ok(files)
+    }
+}
+
+/// Parses an allowlist and some named connections, without the `agent.toml` that they will run under.
+pub fn parse_policy(allowlist: &Source, connections: &BTreeMap<String, Source>) -> Result<Policy, Problems> {
+    let (mut problems, mut states) = (Vec::new(), ConnectionStates::new());
+    let rules = parse_allowlist(allowlist).map_err(|errors| problems.extend(errors.0));
+    let about = |source: &Source, message| Problem { file: source.file().into(), line: None, message };
+    for (name, source) in connections {
+        let state = match is_name(name) {
+            true => parse_connection(name, source, None),
+            false => Err(about(source, format!("a connection's name is {NAME_RULE}; rename it"))),
+        };
+        match state {
+            Ok(state) => drop(states.insert(name.clone(), (source.digest(), state))),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    let exposing = values_that_expose_secrets(&states).into_iter();
+    problems.extend(exposing.filter_map(|(name, message)| Some(about(connections.get(&name)?, message))));
+    match rules {
+        Ok(rules) => Problems::or(problems, Policy::new((allowlist.digest(), rules.into()), states)),
+        Err(()) => Err(Problems(problems)),
     }
 }
 

@@ -12,6 +12,7 @@ mod device;
 mod digests;
 mod directory;
 mod network;
+mod notify;
 mod observe;
 pub mod parse;
 mod paused;
@@ -32,14 +33,15 @@ pub use agent::{AgentConfig, ControlPlane, Limits, LinkUrl};
 pub use broken_file::AgentRestrictions;
 pub use connection::{
     Action, Approver, Capture, Claim, Class, Classify, ClientAuth, ConfirmSettings, Connection,
-    ConnectionState, Credential, Endpoint, Evm, EvmMethod, Filled, Flow, JsonTemplate, Login, LoginBody, Mcp,
-    Node, Oauth, Opinion, Pinning, Postgres, Protocol, Query, Scope, StandingApproval, Tls, Tool, Trust,
-    Write,
+    ConnectionState, Credential, Endpoint, Evm, EvmMethod, Filled, Filter, Flow, Graphql, JsonTemplate,
+    Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning, Postgres, Protocol, Query, QuietHours, Scope,
+    StandingApproval, StandingTarget, Tls, Tool, Trust, Write,
 };
 pub use device::{Device, DeviceAddress, DeviceName, DevicePattern, Devices, PinSource};
 pub use digests::Outline;
 pub use directory::{ConfigDir, Unsettled};
 pub use network::{CaFiles, NetworkConfig};
+pub use notify::{Notify, NotifyEvent, NotifyFormat};
 pub use observe::{AuditConfig, AuditCopy, AuditFailure, Observe};
 pub use paused::Paused;
 pub use policy::Policy;
@@ -48,8 +50,8 @@ pub use replicas::Replicas;
 pub use rules::{Judgement, Rules};
 pub use schema::FileKind;
 pub use secret_ref::{Location, SecretRef, Selector};
-pub use service_url::ServiceUrl;
+pub use service_url::{ServiceUrl, is_protected_url};
 pub use stores::{AwsStore, EnvStore, FileStore, StoreConfig, VaultAuth, VaultStore};
 pub use template::{Fact, Helper, Operand, Part, Template};
 pub use toml_reader::{ConfigPath, List, MAX_FILE_BYTES};
-pub use units::{ByteSize, LongPeriod, Moment, Period, Rate};
+pub use units::{ByteRate, ByteSize, LongPeriod, Moment, Period, Rate};

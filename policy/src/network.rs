@@ -23,7 +23,11 @@ impl Deref for CaFiles {
 
 impl<'de> Deserialize<'de> for CaFiles {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let files = Vec::<ConfigPath>::deserialize(deserializer)?;
+        #[derive(Deserialize)]
+        #[serde(rename = "$files_to_open")]
+        struct FilesToOpen(Vec<ConfigPath>);
+
+        let FilesToOpen(files) = FilesToOpen::deserialize(deserializer)?;
         files
             .iter()
             .map(|file| Bundle::read(file))

@@ -8,5 +8,6 @@ pub use crate::connection::{
     ALWAYS_SECRET, DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, PROPOSABLE, digest_of_terms,
     parse_connection, terms_of,
 };
+pub use crate::directory::parse_policy;
 pub use crate::toml_reader::{Source, check_size, decode_text, read_bounded, unreadable};
 pub use crate::units::{NAME_RULE, is_name};

@@ -14,11 +14,12 @@ use crate::Moment;
 #[serde(default, deny_unknown_fields)]
 pub struct Replicas {
     /// How many replicas run at the same time. Each replica gets a share of the `limit` of every standing
-    /// approval. Give each replica its own number, from 0, in the environment variable `LEGATE_REPLICA`.
+    /// approval, and of every `bytes_limit`. Give each replica its own number, from 0, in the environment variable `LEGATE_REPLICA`.
     pub count: NonZeroU32,
     /// Whether the state directory is persistent. Set it to `false` if the directory is lost with its
     /// container. A replica with a new state directory then assumes that its share of each standing
-    /// approval's `limit` is used up, until one window of that limit has passed.
+    /// approval's `limit` is used up, until one window of that limit has passed. The same holds for each
+    /// `bytes_limit`.
     pub state_lasts: bool,
     /// If `true`, a replica with a new state directory assumes that its share of each standing approval's
     /// `limit` is used up, until one window of that limit has passed. Set this key when you add a replica,

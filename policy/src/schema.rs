@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use legate_allowlist::{HostPattern, Method, Network, Origin, PathPattern, PortRange, RequestUrl};
+use legate_redact::{FieldPath, Mask};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
@@ -20,8 +21,8 @@ use crate::observe::Listen;
 use crate::stores::StorePattern;
 use crate::toml_reader::{Text, WithLine, Word, same_as};
 use crate::{
-    Approver, AuditCopy, AuditFailure, ByteSize, CaFiles, ConfigPath, DeviceAddress, DeviceName, LinkUrl,
-    List, LongPeriod, Moment, Period, PinSource, Rate, SecretRef, ServiceUrl, Template,
+    Approver, AuditCopy, AuditFailure, ByteRate, ByteSize, CaFiles, ConfigPath, DeviceAddress, DeviceName,
+    LinkUrl, List, LongPeriod, Moment, Period, PinSource, Rate, SecretRef, ServiceUrl, Template,
 };
 
 /// One of the three kinds of file.
@@ -140,6 +141,8 @@ text_schemas! {
     Text<AgentId> => "AgentId", "string", "An id of letters, digits, dashes, dots and underscores.";
     Text<DeviceName> => "DeviceName", "string", "A device's name, such as `idrac-7`.";
     Text<RequestHeaderName> => "RequestHeader", "string", "The name of a request header.";
+    Text<FieldPath> => "FieldPath", "string", "A JSONPath query (RFC 9535), such as `$.items[*].id` or `$..date_of_birth`.";
+    Text<Mask> => "Mask", "string", "One of `email`, `card`, `iban`, `phone`, `us_ssn` and `credential`.";
     Text<HostPattern> => "Host", "string", "A host name, such as `grafana.corp.example` or `*.corp.example`.";
     Text<IpAddr> => "Address", "string", "An IP address.";
     Text<legate_dial::NoProxy> => "NoProxy", "string", "A host name, a network or `*`.";
@@ -158,6 +161,7 @@ text_schemas! {
     QuietHours => "QuietHours", "string", "Two times and a time zone, such as `22:00-07:00 Europe/Berlin`.";
     AuditCopy => "AuditCopy", "string", "Either `stdout` or `journal`.";
     AuditFailure => "AuditFailure", "string", "Either `refuse` or `serve_reads`.";
+    ByteRate => "ByteRate", "string", "A size in a time window, such as `1GiB/1d`.";
     ByteSize => "Size", ["integer", "string"], "A number of bytes, or a size such as `\"256KiB\"` or `\"8MiB\"`.";
     ConfigPath => "File", "string", "A path on disk. A relative path starts at the config directory.";
     DeviceAddress => "DeviceAddress", "string", "An IP address that is not public.";

@@ -39,6 +39,21 @@ impl fmt::Display for ServiceUrl {
     }
 }
 
+/// Whether `text` is an `https://` URL, or an `http://` URL on loopback.
+pub fn is_protected_url(text: &str) -> bool {
+    Url::parse(text)
+        .is_ok_and(|url| url.scheme() == "https" || url.scheme() == "http" && is_on_loopback(&url))
+}
+
+fn is_on_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        Some(url::Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}
+
 /// Parses a URL that receives the agent's own credentials. Such a URL needs TLS unless it is on loopback.
 pub(crate) fn parse_protected_url(text: &str, secure: &str, plain: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| [secure, plain].contains(&url.scheme()));
@@ -53,13 +68,7 @@ pub(crate) fn parse_protected_url(text: &str, secure: &str, plain: &str) -> Resu
                 .into(),
         );
     }
-    let on_loopback = match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        Some(url::Host::Domain(name)) => name == "localhost",
-        None => false,
-    };
-    if url.scheme() == plain && !on_loopback {
+    if url.scheme() == plain && !is_on_loopback(&url) {
         return Err(format!(
             "{plain}:// would send credentials in the clear, so it is for loopback only; use {secure}://"
         ));

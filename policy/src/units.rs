@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use crate::toml_reader::from_text;
 
-from_text!(ByteSize, Period, LongPeriod, Rate, Moment);
+from_text!(ByteRate, ByteSize, Period, LongPeriod, Rate, Moment);
 
 /// Serializes each named type as it is written in a file. The schemas get their defaults this way.
 macro_rules! to_text {
@@ -138,10 +138,7 @@ impl FromStr for Rate {
         let parse = || {
             let (calls, window) = text.split_once('/')?;
             let calls = calls.trim().parse().ok().filter(|calls| (1..=100_000).contains(calls))?;
-            let window = window.trim();
-            let bare_unit =
-                || format!("1{window}").parse().ok().filter(|_| window.starts_with(char::is_alphabetic));
-            Some(Self { calls, window: window.parse().ok().or_else(bare_unit)? })
+            Some(Self { calls, window: parse_window(window)? })
         };
         parse().ok_or("write 1 to 100000 calls, a slash and a time, such as \"60/1m\"")
     }
@@ -150,6 +147,40 @@ impl FromStr for Rate {
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.calls, self.window)
+    }
+}
+
+/// Parses the window of a rate. A bare unit, as in `"60/m"`, stands for one of that unit.
+fn parse_window(window: &str) -> Option<Period> {
+    let window = window.trim();
+    let bare_unit = || format!("1{window}").parse().ok().filter(|_| window.starts_with(char::is_alphabetic));
+    window.parse().ok().or_else(bare_unit)
+}
+
+/// A limit on bytes, such as `"1GiB/1d"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ByteRate {
+    /// The most bytes that one window may hold.
+    pub bytes: ByteSize,
+    /// The length of the rolling window.
+    pub window: Period,
+}
+
+impl FromStr for ByteRate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let (bytes, window) = text.split_once('/')?;
+            Some(Self { bytes: bytes.trim().parse().ok()?, window: parse_window(window)? })
+        };
+        parse().ok_or("write a whole number of B, KiB, MiB or GiB, a slash and a time, such as \"1GiB/1d\"")
+    }
+}
+
+impl fmt::Display for ByteRate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.bytes, self.window)
     }
 }
 

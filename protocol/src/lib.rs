@@ -23,6 +23,7 @@ mod steady_clock;
 mod stream;
 mod strict_json;
 mod waiting;
+pub mod webhook;
 
 pub use budget::{Budget, Reservation};
 pub use check::{Check, CheckKind};

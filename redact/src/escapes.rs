@@ -90,8 +90,14 @@ impl Escaping {
         })
     }
 
+    /// Decodes text that may hold a secret.
     pub(crate) fn decode(self, text: &[u8]) -> Zeroizing<Vec<u8>> {
-        let mut plain = Zeroizing::new(Vec::with_capacity(text.len()));
+        self.decode_redacted(text).into()
+    }
+
+    /// Decodes text that holds no secret, and so need not be wiped.
+    pub(crate) fn decode_redacted(self, text: &[u8]) -> Vec<u8> {
+        let mut plain = Vec::with_capacity(text.len());
         let mut copied = 0;
         for escape in self.escapes(text) {
             plain.extend_from_slice(&text[copied..escape.at.start]);
@@ -189,7 +195,7 @@ pub(crate) fn decode_all(text: &[u8]) -> Zeroizing<Vec<u8>> {
     })
 }
 
-fn ends_in_an_encoded_line(text: &[u8]) -> bool {
+pub(crate) fn ends_in_an_encoded_line(text: &[u8]) -> bool {
     text.last_chunk::<MIN_WRAPPED_LINE>()
         .is_some_and(|line| line.iter().rev().all(|&byte| is_encoding_byte(byte)))
 }

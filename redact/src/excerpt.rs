@@ -48,11 +48,10 @@ impl Redactor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Redact;
 
     #[test]
     fn an_excerpt_is_short_plain_and_holds_no_part_of_a_secret() {
-        let mut redactor = Redactor::new(Redact::Secrets);
+        let mut redactor = Redactor::default();
         redactor.add(b"open sesame");
         let message = |body: &str, is_an_error| redactor.excerpt(body.as_bytes(), is_an_error);
         assert_eq!(

@@ -78,6 +78,10 @@ impl JsonState {
         self.0 == PLAIN_TEXT
     }
 
+    pub(crate) fn is_outside_string(self) -> bool {
+        self.0 == OUTSIDE_STRING
+    }
+
     pub(crate) fn is_in_string(self) -> bool {
         self.0 == IN_STRING
     }

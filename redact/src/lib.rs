@@ -1,4 +1,5 @@
-//! Takes secrets out of what a target sends back (LEGATE-SEC-007).
+//! Takes secrets out of what a target sends back (LEGATE-SEC-007). A [`ResponseFilter`] also removes the fields and
+//! masks the values that the admin has named.
 //!
 //! Redaction is the second line of defence. The first is that a secret is sent only to its connection's origins.
 //!
@@ -13,8 +14,8 @@
 //! Only a [`Redactor`] can put bytes in a [`Redacted`]:
 //!
 //! ```
-//! # use legate_redact::{Redact, Redacted, Redactor};
-//! let mut redactor = Redactor::new(Redact::Secrets);
+//! # use legate_redact::{Redacted, Redactor};
+//! let mut redactor = Redactor::default();
 //! redactor.add(b"open-sesame");
 //! let body: Redacted = redactor.redact(b"key=open-sesame".to_vec(), 100).unwrap();
 //! assert_eq!(body.as_bytes(), b"key=[REDACTED]");
@@ -34,15 +35,17 @@
 //! let body: Redacted = b"key=open-sesame".to_vec().into();
 //! ```
 
-mod addresses;
 mod encodings;
 mod escapes;
 mod excerpt;
+mod filter;
 mod json_at;
 mod json_state;
 mod labels;
 mod marks;
+mod mask;
 mod needles;
+mod redacted;
 mod redactor;
 mod replace;
 mod runs;
@@ -52,6 +55,9 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
+pub use filter::{FieldPath, FilterRule, FilteredStream, Format, Removals, ResponseFilter, Withheld};
 pub use json_at::json_at;
-pub use redactor::{Redact, Redacted, Redactor};
-pub use stream::{BodyType, MatchInBinary, StreamRedactor};
+pub use mask::{LabelKey, Mask, Masker, Pattern};
+pub use redacted::Redacted;
+pub use redactor::Redactor;
+pub use stream::BodyType;

@@ -10,14 +10,15 @@ use crate::escapes::{self, ESCAPE_LAYERS, Escaping};
 use crate::labels::{LOOK_BACK_BYTES, Labels};
 use crate::marks::Marks;
 use crate::needles::Needles;
+use crate::redacted::Redacted;
 use crate::replace::Rewriter;
-use crate::{addresses, runs};
+use crate::runs;
 
 /// A request is searched one layer deeper, because a target decodes one layer as it reads the request.
 const REQUEST_ESCAPE_LAYERS: u8 = ESCAPE_LAYERS + 1;
 /// The length of the shortest needle is rounded down to a multiple of this, so that the timing does not reveal it.
 const RUN_LENGTH_STEP: usize = 8;
-const ALL_BYTES: [bool; 256] = [true; 256];
+pub(crate) const ALL_BYTES: [bool; 256] = [true; 256];
 /// Escapes of these bytes are always decoded, so that the timing does not reveal which of them a secret has.
 pub(crate) const ALWAYS_RELEVANT_BYTES: [bool; 256] = {
     let (mut common, mut byte) = ([false; 256], 0u8);
@@ -27,15 +28,6 @@ pub(crate) const ALWAYS_RELEVANT_BYTES: [bool; 256] = {
     }
     common
 };
-
-/// What a [`Redactor`] removes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Redact {
-    /// Only the secrets that are added to the redactor.
-    Secrets,
-    /// Those secrets, and also private IP addresses. This is for a result that a language model reads.
-    SecretsAndPrivateAddresses,
-}
 
 /// Knows the secrets of one job, and removes them from text.
 #[derive(Clone)]
@@ -50,7 +42,6 @@ pub struct Redactor {
     labels: Labels,
     /// The bytes that could be part of a match. Escapes of any other byte are not worth decoding.
     relevant_bytes: [bool; 256],
-    private_addresses: bool,
 }
 
 /// What a needle stands for.
@@ -70,67 +61,21 @@ enum InRequest {
     Yes,
 }
 
-/// Bytes that have been through a [`Redactor`]. This is the only type that a job's result accepts as its body.
-///
-/// The default value is empty, and is the body of a job that failed.
-#[derive(Default)]
-pub struct Redacted {
-    bytes: Vec<u8>,
-    redactions: u64,
-    had_secret: bool,
-}
-
-impl Redacted {
-    /// The text, with `[REDACTED]` in place of each match.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    /// How many matches were replaced.
-    pub fn redactions(&self) -> u64 {
-        self.redactions
-    }
-
-    /// Whether a secret was among the matches, and not only private addresses.
-    pub fn had_secret(&self) -> bool {
-        self.had_secret
-    }
-
-    /// Appends the next part of the same body.
-    pub fn append(&mut self, next: Self) {
-        if self.bytes.is_empty() {
-            self.bytes = next.bytes;
-        } else {
-            self.bytes.extend_from_slice(&next.bytes);
-        }
-        self.redactions += next.redactions;
-        self.had_secret |= next.had_secret;
-    }
-
-    pub(crate) fn new(bytes: Vec<u8>, redactions: u64, had_secret: bool) -> Self {
-        Self { bytes, redactions, had_secret }
-    }
-}
-
-impl Redactor {
+impl Default for Redactor {
     /// Makes a redactor that knows no secret yet.
-    pub fn new(what: Redact) -> Self {
-        let private_addresses = what == Redact::SecretsAndPrivateAddresses;
-        let mut redactor = Self {
+    fn default() -> Self {
+        Self {
             needles: Needles::new(),
             utf16_needles: OnceLock::new(),
             in_request: Vec::new(),
             longest_secret: 0,
             labels: Labels::default(),
             relevant_bytes: ALWAYS_RELEVANT_BYTES,
-            private_addresses,
-        };
-        if private_addresses {
-            redactor.note_bytes(addresses::BYTES);
         }
-        redactor
     }
+}
 
+impl Redactor {
     /// Adds a secret, in every encoding that is searched for.
     pub fn add(&mut self, secret: &[u8]) {
         self.add_as(secret, secret);
@@ -193,12 +138,8 @@ impl Redactor {
     fn add_needle(&mut self, needle: &[u8], tag: NeedleTag) {
         if self.needles.add(needle, tag) {
             self.utf16_needles.take();
-            self.note_bytes(needle);
+            needle.iter().for_each(|&byte| self.relevant_bytes[usize::from(byte)] = true);
         }
-    }
-
-    fn note_bytes(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.relevant_bytes[usize::from(byte)] = true);
     }
 
     /// Notes which secrets and labels are in `text`, which the job supplied and the target will get.
@@ -259,7 +200,7 @@ impl Redactor {
     pub fn redact_body(&self, text: Vec<u8>, limit: usize, is_declared_json: bool) -> Option<Redacted> {
         let (marks, had_secret) = self.find_all(&text);
         if marks.is_empty() {
-            return (text.len() <= limit).then_some(Redacted { bytes: text, redactions: 0, had_secret });
+            return (text.len() <= limit).then_some(Redacted::new(text, 0, had_secret));
         }
         let text = Zeroizing::new(text);
         // The length is measured first, because spare capacity in a large response would be outside the memory
@@ -268,7 +209,7 @@ impl Redactor {
         part.rewrite(marks.runs(), |piece| length += piece.len());
         let mut bytes = Vec::with_capacity((length <= limit).then_some(length)?);
         let redactions = part.rewrite(marks.runs(), |piece| bytes.extend_from_slice(piece)).count;
-        Some(Redacted { bytes, redactions, had_secret })
+        Some(Redacted::new(bytes, redactions, had_secret))
     }
 
     /// Whether a header's name, which arrives in lower case, holds a secret.
@@ -319,7 +260,7 @@ impl Redactor {
     fn searchable_ranges(&self, text: &[u8]) -> Vec<Range<usize>> {
         let shortest = self.needles.iter().map(|(needle, _)| needle.len()).min().unwrap_or(usize::MAX / 2);
         let min_length = shortest / RUN_LENGTH_STEP * RUN_LENGTH_STEP;
-        if min_length == 0 || self.private_addresses {
+        if min_length == 0 {
             return Vec::from_iter(Some(0..text.len()));
         }
         runs::long_runs(text, min_length, |byte| self.separates_matches(byte))
@@ -328,7 +269,7 @@ impl Redactor {
     fn find_matches(&self, text: &[u8], layers: u8, had_secret: &mut bool) -> Marks {
         let mut marks = Marks::over(text.len());
         // Decoding an escape never makes a text longer, and most headers are shorter than every needle.
-        if !self.needles.any_fits(text) && !self.private_addresses {
+        if !self.needles.any_fits(text) {
             return marks;
         }
         self.search(text, |at, tag| {
@@ -339,13 +280,8 @@ impl Redactor {
             }
             counts
         });
-        if self.private_addresses {
-            addresses::private_in(text).for_each(|range| marks.add(range));
-        }
-        // Any escape can hide the start of an address, as `%20` does in `%2010.0.0.1`.
-        let relevant_bytes = if self.private_addresses { &ALL_BYTES } else { &self.relevant_bytes };
         for escaping in Escaping::ALL {
-            if layers > 0 && escaping.hides_any(text, relevant_bytes) {
+            if layers > 0 && escaping.hides_any(text, &self.relevant_bytes) {
                 let found = self.find_matches(&escaping.decode(text), layers - 1, had_secret);
                 escaping.trace_back(text, found.runs()).for_each(|range| marks.add(range));
             }

@@ -118,7 +118,10 @@ impl BodyPart<'_> {
             (copied, has_replaced) = (range.end, true);
         };
         let lexer = Lexer { text: &text[..json_bytes], at: 0, is_in_string: self.starts_in_string };
-        replace_in_json(lexer, runs.clone().take_while(|run| run.start < json_bytes), &mut replace);
+        let in_json = runs.clone().take_while(|run| run.start < json_bytes).map(|run| (run, ()));
+        replace_in_json(lexer, in_json, |range, (), is_scalar| {
+            replace(range, if is_scalar { REDACTED_STRING } else { REDACTED });
+        });
         for run in runs.filter(|run| run.end > json_bytes) {
             replace(run.start.max(json_bytes)..run.end, REDACTED);
         }
@@ -127,14 +130,16 @@ impl BodyPart<'_> {
     }
 }
 
-fn replace_in_json(
+/// Calls `replace` with each range that must be replaced for `runs` to be hidden, and with the tag of that run. The
+/// last argument is true for a number or a word, whose replacement needs quotes.
+pub(crate) fn replace_in_json<T: Copy>(
     mut lexer: Lexer<'_>,
-    runs: impl Iterator<Item = Range<usize>>,
-    mut replace: impl FnMut(Range<usize>, &'static [u8]),
+    runs: impl Iterator<Item = (Range<usize>, T)>,
+    mut replace: impl FnMut(Range<usize>, T, bool),
 ) {
     let text = lexer.text;
     let mut current = lexer.next();
-    for run in runs {
+    for (run, tag) in runs {
         if current.as_ref().is_some_and(|(span, _)| span.end <= run.start) {
             lexer.skip_towards(run.start);
             current = lexer.next();
@@ -143,9 +148,9 @@ fn replace_in_json(
             let overlap = run.start.max(span.start)..run.end.min(span.end);
             match part {
                 _ if overlap.is_empty() => {}
-                Part::Characters => replace(whole_characters(text, overlap, span), REDACTED),
-                Part::Escape => replace(span.clone(), REDACTED),
-                Part::Scalar => replace(span.clone(), REDACTED_STRING),
+                Part::Characters => replace(whole_characters(text, overlap, span), tag, false),
+                Part::Escape => replace(span.clone(), tag, false),
+                Part::Scalar => replace(span.clone(), tag, true),
                 Part::Punctuation => {}
             }
             // The next run may begin in the same span.
@@ -165,7 +170,7 @@ fn whole_characters(text: &[u8], range: Range<usize>, bounds: &Range<usize>) -> 
     range.start - before..range.end + after
 }
 
-enum Part {
+pub(crate) enum Part {
     /// Text inside a string, with no escape in it.
     Characters,
     /// One escape inside a string, or a surrogate pair.
@@ -177,13 +182,18 @@ enum Part {
 }
 
 /// Splits JSON into parts. It keeps no stack, so it can resume at the end of any part.
-struct Lexer<'t> {
+pub(crate) struct Lexer<'t> {
     text: &'t [u8],
     at: usize,
     is_in_string: bool,
 }
 
-impl Lexer<'_> {
+impl<'t> Lexer<'t> {
+    /// `text` must start outside a string.
+    pub(crate) fn new(text: &'t [u8]) -> Self {
+        Self { text, at: 0, is_in_string: false }
+    }
+
     /// Skips to just after the last quote before `position`. This is far quicker than reading each part.
     fn skip_towards(&mut self, position: usize) {
         let (from, mut is_escaped) = (self.at, false);

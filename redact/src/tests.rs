@@ -3,11 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use proptest::prelude::*;
 
+use crate::Redactor;
 use crate::testing::{echo, escape, secret, seeded};
-use crate::{Redact, Redactor};
 
 fn redact(secret: &str, text: impl Into<Vec<u8>>) -> String {
-    let mut redactor = Redactor::new(Redact::Secrets);
+    let mut redactor = Redactor::default();
     redactor.add(secret.as_bytes());
     String::from_utf8_lossy(redactor.redact(text.into(), usize::MAX).unwrap().as_bytes()).into_owned()
 }
@@ -55,7 +55,7 @@ proptest! {
         let value = serde_json::json!({ &words[0]: [number, f64::from(number) * 1e20, true, null, words[1]] });
         let text = format!("[{value}, \"{escaped}\"]").into_bytes();
         let start = start.index(text.len());
-        let mut redactor = Redactor::new(Redact::Secrets);
+        let mut redactor = Redactor::default();
         redactor.add(&text[start..text.len().min(start + length)]);
         let redacted = redactor.redact(text, usize::MAX).unwrap().as_bytes().to_vec();
         let parsed = serde_json::from_slice::<serde_json::Value>(&redacted);
@@ -64,7 +64,7 @@ proptest! {
 
     #[test]
     fn text_that_the_request_held_comes_back_whole((secret, echoed) in echo(), choices: u64) {
-        let mut redactor = Redactor::new(Redact::Secrets);
+        let mut redactor = Redactor::default();
         redactor.add(secret.as_bytes());
         redactor.add_label("Bearer");
         redactor.note_request(format!("/?q={}", escape(0, &secret, choices)).as_bytes());
@@ -94,7 +94,7 @@ fn the_shortest_and_the_longest_secrets_are_found_encoded() {
 
 #[test]
 fn matches_are_counted() {
-    let mut redactor = Redactor::new(Redact::Secrets);
+    let mut redactor = Redactor::default();
     redactor.add(br#"p+ss/w"rd"#);
     let redacted =
         redactor.redact(br#"p+ss/w"rd p%2Bss%2Fw%22rd p+ss\/w\"rd p+ss/w&quot;rd"#.to_vec(), 100).unwrap();
@@ -163,19 +163,9 @@ fn no_byte_can_be_escaped_to_hide_an_echo() {
 
 #[test]
 fn header_names_are_searched_without_case() {
-    let mut redactor = Redactor::new(Redact::Secrets);
+    let mut redactor = Redactor::default();
     redactor.add(b"ToKen/42");
     assert!(redactor.matches_header_name("x-token%2f42") && !redactor.matches_header_name("x-token-42"));
-}
-
-#[test]
-fn a_model_sees_no_private_address() {
-    let text = "10.0.0.1:80, 8.8.8.8, ip=192.168.001.020. 1.2.3 [fd12:3456::1]:443 fe80::1: up 2606:4700::1 172.16%2E0.9 face:b00c";
-    let expected = "[REDACTED]:80, 8.8.8.8, ip=[REDACTED]. 1.2.3 [[REDACTED]]:443 [REDACTED]: up 2606:4700::1 [REDACTED] face:b00c";
-    let redacted = |what| {
-        String::from_utf8(Redactor::new(what).redact(text.into(), 1000).unwrap().as_bytes().to_vec()).unwrap()
-    };
-    assert_eq!([redacted(Redact::SecretsAndPrivateAddresses), redacted(Redact::Secrets)], [expected, text]);
 }
 
 #[test]

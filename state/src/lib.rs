@@ -7,6 +7,7 @@ mod counters;
 mod directory;
 mod identity;
 mod journal;
+mod label_key;
 mod pause;
 mod pins;
 mod recorded_policy;
@@ -14,13 +15,15 @@ mod share;
 pub mod versioned;
 
 pub use audit::{
-    Audit, AuditError, AuditFollower, AuditMark, AuditStatus, Author, JobFacts, JobKind, Retention,
-    StagedLine, Verification, is_audit_line, read_audit, read_audit_backwards, truncate_path, verify_audit,
+    Audit, AuditError, AuditFollower, AuditMark, AuditStatus, AuditSummary, Author, InstanceLines, JobFacts,
+    JobKind, MergedVerification, Retention, StagedLine, Summary, SummaryRow, Verification, is_audit_line,
+    read_audit, read_audit_backwards, read_merged, truncate_path, verify_audit, verify_merged,
 };
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};
 pub use identity::Identity;
 pub use journal::{Journal, UseId, Write};
+pub use label_key::{key_files, label_secret};
 pub use pause::KillSwitchFile;
 pub use pins::Pins;
 pub use recorded_policy::{recorded_policy, save_recorded_policy};

@@ -39,10 +39,16 @@ impl ReplicaShare {
     /// This replica's part of `limit`. The remainder goes to the replicas with the lowest indexes. For
     /// example, three replicas split a limit of 10 into 4, 3 and 3.
     pub fn of(self, limit: u32) -> u32 {
-        match self.index {
-            Some(index) if index >= self.count.get() => 0,
-            Some(index) => limit / self.count + u32::from(index < limit % self.count),
-            None => limit / self.count,
+        self.of_bytes(limit.into()) as u32
+    }
+
+    /// Like [`Self::of`], for a `bytes_limit`.
+    pub fn of_bytes(self, limit: u64) -> u64 {
+        let count = u64::from(self.count.get());
+        match self.index.map(u64::from) {
+            Some(index) if index >= count => 0,
+            Some(index) => limit / count + u64::from(index < limit % count),
+            None => limit / count,
         }
     }
 

@@ -46,6 +46,7 @@ async fn explain_names_the_nearest_rule_and_the_smallest_change() {
 #[tokio::test]
 async fn check_warns_with_file_and_line() {
     let rig = Rig::new().await;
+    rig.api("paths = [\"/api/**\"]", "");
     assert_eq!(rig.site.legate(&["check", "--json"]).await.json()["warnings"], json!([]));
     rig.site.write(
         "allowlist.toml",

@@ -125,9 +125,8 @@ async fn a_model_is_not_shown_private_addresses() {
         .on("/hosts", |_| Reply::new(200, &[("Link", "<https://10.1.2.3/next>")], "10.1.2.3 and 1.1.1.1"));
     let (_agent, mut link) = rig.start().await;
     let result = link.call(get("/hosts").with("audience", "model")).await;
-    assert_eq!(
-        (result.text().as_str(), result.http_header("link")),
-        ("[REDACTED] and 1.1.1.1", Some("<https://[REDACTED]/next>"))
-    );
+    let label = result.text().strip_suffix(" and 1.1.1.1").unwrap().to_owned();
+    assert!(label.starts_with("[IP:") && label.len() == "[IP:01234567]".len(), "{label}");
+    assert_eq!(result.http_header("link"), Some(format!("<https://{label}/next>").as_str()));
     assert_eq!(link.call(get("/hosts")).await.text(), "10.1.2.3 and 1.1.1.1");
 }

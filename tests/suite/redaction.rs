@@ -210,7 +210,7 @@ async fn the_admin_is_told_once_of_an_echo_and_of_a_request_that_held_the_secret
     rig.origin.on("/down", |_| Reply::hang_up());
     let (agent, mut link) = rig.start().await;
     let counts = || [IN_RESPONSE, IN_REQUEST].map(|warning| agent.log().matches(warning).count());
-    assert_eq!(link.call(get("/address").with("audience", "model")).await.text(), "[REDACTED]");
+    assert_contains(&link.call(get("/address").with("audience", "model")).await.text(), "[IP:");
     assert_eq!(counts(), [0, 0]);
 
     for _ in 0..5 {

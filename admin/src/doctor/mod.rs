@@ -167,6 +167,7 @@ async fn store_logins(setup: &Setup) -> Vec<Finding> {
 
 async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding> {
     let references = setup.policy.connections().flat_map(|connection| connection.credential.secrets.values());
+    let references = references.chain(setup.config.notify.iter().flat_map(|notify| notify.references()));
     let distinct: BTreeMap<_, _> =
         references.map(|reference| (reference.to_string(), reference.clone())).collect();
     let credentials = setup.policy.connections().map(|connection| &connection.credential);

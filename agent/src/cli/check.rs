@@ -1,5 +1,6 @@
 //! `legate check`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use legate_admin::check::{self, Counts, Report};
@@ -10,13 +11,17 @@ use super::{BAD_INPUT, Directories, output};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
+    /// Check only the allowlist and the connections here: a folder, a Helm values file, or one .toml file. No
+    /// agent.toml or CA file is needed
+    path: Option<PathBuf>,
     /// Print {"ok", "errors", "warnings"} as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub(super) fn run(arguments: &Arguments, directories: &Directories) -> ExitCode {
-    let Report { errors, warnings, counts } = check::run(directories);
+    let Report { errors, warnings, counts } =
+        arguments.path.as_deref().map_or_else(|| check::run(directories), check::policy_only);
     if arguments.json {
         output::json(
             &json!({ "ok": errors.is_empty(), "errors": to_json(&errors), "warnings": to_json(&warnings) }),
@@ -25,8 +30,9 @@ pub(super) fn run(arguments: &Arguments, directories: &Directories) -> ExitCode 
         errors.iter().for_each(|error| output::note("error", error));
         warnings.iter().for_each(|warning| output::note("warning", warning));
         if let Some(Counts { allow_rules, deny_rules, connections, stores }) = counts {
+            let stores = stores.map(|stores| format!(", stores: {stores}")).unwrap_or_default();
             output::line(format!(
-                "ok (allow rules: {allow_rules}, deny rules: {deny_rules}, connections: {connections}, stores: {stores})"
+                "ok (allow rules: {allow_rules}, deny rules: {deny_rules}, connections: {connections}{stores})"
             ));
         }
     }

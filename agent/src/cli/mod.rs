@@ -16,6 +16,7 @@ mod generate;
 mod init;
 mod output;
 mod pause;
+mod policy;
 mod prompt;
 mod rows;
 mod run;
@@ -131,7 +132,8 @@ enum Command {
     /// Validate every file, offline.
     ///
     /// A missing login file, such as a `token_file`, is only a warning. So you can run this command on a
-    /// machine that has no credentials.
+    /// machine that has no credentials. In a Git repository, give the folder or the Helm values file that has the
+    /// policy.
     ///
     /// Exit status: 0, or 2 if a file is broken.
     Check(check::Arguments),
@@ -145,7 +147,7 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Run one job locally, through the same gates as the platform's jobs.
     ///
-    /// The job is written to the audit log. The redacted response body goes to standard output. A refusal
+    /// The job is written to the audit log. The response body goes to standard output, redacted and filtered as the platform would get it. A refusal
     /// goes to standard error, with details that the platform is never told. The job runs in this process, so
     /// it does not count against a running agent's limits.
     ///
@@ -188,7 +190,12 @@ enum Command {
     /// and exits 1.
     #[command(subcommand)]
     Allowlist(allowlist::Command),
-    /// Read and verify the audit log.
+    /// Compare two policies, or report on one, offline.
+    ///
+    /// Exit status: 0, or 1 if `diff` finds that the new policy allows more.
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Read, add up and verify the audit log.
     ///
     /// Exit status: 0, or 1 if `verify` finds that the log was altered.
     #[command(subcommand)]
@@ -245,6 +252,7 @@ impl Command {
             Self::Pause { all: false } => block_on(pause::set(Paused::Writes, directories)),
             Self::Resume => block_on(pause::set(Paused::Nothing, directories)),
             Self::Allowlist(command) => block_on(command.run(directories)),
+            Self::Policy(command) => command.run(directories),
             Self::Audit(command) => command.run(directories),
             Self::Devices(command) => block_on(command.run(directories)),
             Self::Secrets(command) => block_on(command.run(directories)),

@@ -14,7 +14,7 @@ pub(super) struct Coverage<'a> {
     hosts: Vec<(&'a str, bool)>,
     /// The address ranges, which are sorted and do not overlap.
     pub(super) addresses: Vec<(IpAddr, IpAddr)>,
-    opens_loopback: Vec<(IpAddr, IpAddr)>,
+    pub(super) opens_loopback: Vec<(IpAddr, IpAddr)>,
 }
 
 impl<'a> Coverage<'a> {
@@ -72,6 +72,12 @@ impl<'a> Coverage<'a> {
         theirs.ports.iter().all(|ports| own.ports.iter().any(|range| range.covers(*ports)))
             && (own.methods.is_empty() || methods.iter().copied().all(has_method))
             && (own.paths.is_empty() || has_paths())
+    }
+
+    /// Whether both rules have the same hosts and networks.
+    pub(super) fn has_targets_of(&self, other: &Self) -> bool {
+        (&self.hosts, &self.addresses, &self.opens_loopback)
+            == (&other.hosts, &other.addresses, &other.opens_loopback)
     }
 
     fn has_hosts_of(&self, other: &Self) -> bool {

@@ -1,5 +1,6 @@
 //! Finds rules that are valid, but probably do not say what the admin meant.
 
+mod compare;
 mod cover;
 mod single_rule;
 

@@ -3,12 +3,12 @@
 use legate_policy::Action;
 
 /// Returns the action's method and path, or the operation of its check or protocol.
-pub(super) fn summary(action: &Action) -> String {
+pub(crate) fn summary(action: &Action) -> String {
     action.operation.clone().unwrap_or_else(|| format!("{} {}", action.method, action.path))
 }
 
 /// Describes, on one line, everything that decides which requests the action can make.
-pub(super) fn full_description(action: &Action) -> String {
+pub(crate) fn full_description(action: &Action) -> String {
     let mut text = format!("{} with the input {}", summary(action), action.input_schema());
     if !action.query.is_empty() {
         text += &format!(", {:?} in the query", action.query);

@@ -94,7 +94,10 @@ fn runs(handled: Method, method: Method) -> bool {
 }
 
 /// The paths on which `[[classify]]` makes `method` a write.
-fn classified_writes(connection: &Connection, method: Method) -> impl Iterator<Item = (&PathPattern, Class)> {
+pub(crate) fn classified_writes(
+    connection: &Connection,
+    method: Method,
+) -> impl Iterator<Item = (&PathPattern, Class)> {
     let entries = connection.classify.iter().filter(move |entry| {
         entry.class != Class::Read
             && Method::ALL.into_iter().any(|handled| runs(handled, method) && entry.scope.has_method(handled))
@@ -103,19 +106,22 @@ fn classified_writes(connection: &Connection, method: Method) -> impl Iterator<I
 }
 
 /// The paths on which an action makes `method` a write.
-fn action_writes(connection: &Connection, method: Method) -> impl Iterator<Item = (&PathPattern, Class)> {
+pub(crate) fn action_writes(
+    connection: &Connection,
+    method: Method,
+) -> impl Iterator<Item = (&PathPattern, Class)> {
     let actions = connection.actions.values();
     let writing = actions.filter(move |action| action.class != Class::Read && runs(action.method, method));
     writing.map(|action| (&action.pattern, action.class))
 }
 
 /// Returns whether one of `writes` gives all of `pattern` at least the class `class`.
-fn is_covered(writes: &[(&PathPattern, Class)], pattern: &PathPattern, class: Class) -> bool {
+pub(crate) fn is_covered(writes: &[(&PathPattern, Class)], pattern: &PathPattern, class: Class) -> bool {
     writes.iter().any(|(own, own_class)| *own_class >= class && own.covers_loosely(pattern))
 }
 
 /// The class that `writes` give to every path that `pattern` grants.
-fn guaranteed_class(writes: &[(&PathPattern, Class)], pattern: &PathPattern) -> Class {
+pub(crate) fn guaranteed_class(writes: &[(&PathPattern, Class)], pattern: &PathPattern) -> Class {
     let covering = writes.iter().filter(|(own, _)| own.covers(pattern));
     covering.map(|(_, class)| *class).fold(Class::Read, Class::max)
 }

@@ -3,12 +3,12 @@
 //! The review is derived from the file as it would load, and never from what a proposal says about itself
 //! (LEGATE-SEC-018).
 
-mod actions;
-mod classes;
+pub(crate) mod actions;
+pub(crate) mod classes;
 mod protocols;
-mod reads_writes;
-mod sends;
-mod widening;
+pub(crate) mod reads_writes;
+pub(crate) mod sends;
+pub(crate) mod widening;
 
 use std::fmt::Display;
 
@@ -44,11 +44,11 @@ pub struct Confirmation {
     pub statement: String,
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn destinations(connection: &Connection) -> String {
+pub(crate) fn destinations(connection: &Connection) -> String {
     match connection.helper() {
         Some(socket) => format!("the helper at {}", socket.display()),
         None if connection.is_for_devices() => format!("the devices {}", list(&connection.devices)),
@@ -98,6 +98,12 @@ impl Review {
             review.sends.push(format!("A job may never use the paths {}.", list(&connection.deny_paths)));
         }
         review.note_raised_limits(connection);
+        for (other, exposed) in crate::filter_coverage::bypassed_by(connection, policy) {
+            let statement =
+                format!("It may return what the filters of `{other}` hide at the same target: {exposed}.");
+            let statement = review.confirm("filter", other, statement);
+            review.warnings.push(statement);
+        }
         review.sends.extend(connection.expires.map(|expires| format!("It stops serving at {expires}.")));
         review
     }
@@ -122,6 +128,11 @@ impl Review {
         if response > DEFAULT_RESPONSE_BYTES {
             self.reads.push(format!("A response may be as large as {}.", ByteSize(response)));
         }
+        self.reads.extend(connection.bytes_limit.map(|limit| format!("It returns at most {limit}.")));
+        self.reads.extend(connection.filters.iter().map(|filter| format!("A filter applies to {filter}.")));
+        self.reads.extend(connection.graphql.iter().map(|graphql| {
+            format!("A GraphQL query at {} counts as a read, within [graphql].", list(&graphql.paths))
+        }));
         self.reads
             .extend(connection.max_stream_time.map(|time| format!("A stream may stay open for {time}.")));
     }

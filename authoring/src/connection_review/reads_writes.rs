@@ -101,7 +101,7 @@ fn requests(scope: &Scope, is_meant: impl Fn(Method) -> bool) -> Option<String> 
     Some(list(methods)).filter(|methods| !methods.is_empty()).map(|methods| format!("{methods} on {paths}"))
 }
 
-pub(super) fn usually_reads(method: Method) -> bool {
+pub(crate) fn usually_reads(method: Method) -> bool {
     matches!(method, Method::Get | Method::Head)
 }
 

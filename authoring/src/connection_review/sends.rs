@@ -6,7 +6,7 @@ use legate_policy::{Connection, Flow, Oauth, Policy, SecretRef};
 
 /// Describes where a secret may be sent. If the flow exchanges the secret for something else, it says that
 /// too.
-fn use_of(field: &str, connection: &Connection) -> String {
+pub(crate) fn use_of(field: &str, connection: &Connection) -> String {
     let (credential, destinations) = (&connection.credential, destinations(connection));
     let per_origin = credential
         .per_origin_templates

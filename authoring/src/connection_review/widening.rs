@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::actions::{full_description, have_same_route};
 use super::classes::lowered_classes;
 use super::{Review, destinations, list};
-use legate_policy::{Action, Connection, DevicePattern, Rate, Scope};
+use legate_policy::{Action, Connection, DevicePattern, Period, Rate, Scope};
 
 impl Review {
     /// Each key that allows more gets a confirmation of its own.
@@ -17,6 +17,11 @@ impl Review {
             if let Some(statement) = statement {
                 self.confirm_widening(key, statement);
             }
+        }
+        // No proposal can change a filter, but it can move an action away from the path that the filter guards.
+        let exposed = crate::filter_coverage::exposed_by(new, old).join("; ");
+        if !exposed.is_empty() {
+            self.confirm_widening("filter", format!("The filters may no longer hide {exposed}."));
         }
         for (name, action) in &new.actions {
             // These confirmations already describe the action in full.
@@ -87,6 +92,9 @@ fn wider_scope(new: &Connection, old: &Connection) -> Vec<(&'static str, Option<
         standing: _,
         deny_paths: _,
         max_stream_time: _,
+        bytes_limit: _,
+        filters: _,
+        graphql: _,
     } = new;
     let moved = || format!("Calls may go to {}. They went only to {}.", destinations(new), destinations(old));
     let has_device = |pattern: &DevicePattern| old.devices.iter().any(|granted| granted.covers(pattern));
@@ -169,12 +177,16 @@ fn raised<T: Display>(new: Option<&T>, old: Option<&T>, allows_more: fn(&T, &T) 
 }
 
 /// Whether more calls fit in one of the old windows. `1/1m` allows more than `10/1h` does, and so does `20/1d`.
-fn allows_more_calls(new: &Rate, old: &Rate) -> bool {
-    let windows = old.window.0.as_millis().div_ceil(new.window.0.as_millis());
-    u128::from(new.calls) * windows > u128::from(old.calls)
+pub(crate) fn allows_more_calls(new: &Rate, old: &Rate) -> bool {
+    allows_more((new.calls.into(), new.window), (old.calls.into(), old.window))
 }
 
-fn makes_the_same_requests(one: &Action, other: &Action) -> bool {
+/// Like [`allows_more_calls`], for any amount in a window.
+pub(crate) fn allows_more((new, new_window): (u64, Period), (old, old_window): (u64, Period)) -> bool {
+    u128::from(new) * old_window.0.as_millis().div_ceil(new_window.0.as_millis()) > u128::from(old)
+}
+
+pub(crate) fn makes_the_same_requests(one: &Action, other: &Action) -> bool {
     have_same_route(one, other)
         && without_wording(one.input_schema()) == without_wording(other.input_schema())
 }

@@ -49,7 +49,7 @@ pub(super) struct JobJson {
     body_base64: Option<String>,
     /// The consumer that the job runs as. The default is the token's consumer.
     consumer: Option<String>,
-    /// Who reads the result. With `model`, private addresses are also redacted.
+    /// Who reads the result. With `model`, private addresses are replaced with labels.
     audience: Option<Audience>,
     /// The timeout in milliseconds. The default is 30 seconds. More than an hour counts as an hour.
     timeout_ms: Option<NonZeroU64>,

@@ -130,7 +130,7 @@ fn tool_routes() -> Vec<Operation> {
             "Use the caller's tools over MCP",
             "Serves the caller's tools as an MCP server, over streamable HTTP. The server keeps no session, \
              and refuses a request that has an `Origin` header. Calls run with `audience: \"model\"`, so \
-             private addresses are also redacted.",
+             private addresses are replaced with labels.",
         ),
     ]
 }

@@ -81,7 +81,9 @@ impl Fleet {
                 let (refusals, feature) = (job.refusals.clone(), job.feature);
                 self.move_job(id, self.least_loaded(&refusals, feature)?, first_instance)
             }
-            (Code::ConfirmDenied, Sent::No, Some("limit")) | (Code::Internal, Sent::No, Some("audit"))
+            (Code::ConfirmDenied, Sent::No, Some("limit"))
+            | (Code::Busy, Sent::No, Some("bytes_limit"))
+            | (Code::Internal, Sent::No, Some("audit"))
                 if is_authentic && first_instance.is_none() =>
             {
                 self.try_another(id, failure)
@@ -103,7 +105,7 @@ impl Fleet {
     }
 
     /// Moves the job to an instance that has not refused it. Each instance has its own share of a standing
-    /// approval's limit and its own disk, so another instance may accept the job.
+    /// approval's limit and of a `bytes_limit`, and its own disk, so another instance may accept the job.
     fn try_another(&mut self, id: &JobId, failure: &mut Failure) -> Option<()> {
         let job = self.jobs.get_mut(id)?;
         job.refusals.add(&job.instance, failure.retry_after_ms);

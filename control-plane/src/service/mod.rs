@@ -19,7 +19,6 @@ mod pacing;
 pub(crate) mod proposals;
 pub(crate) mod push;
 mod rate_limit;
-pub(crate) mod signature;
 pub(crate) mod writes;
 
 use std::collections::HashMap;

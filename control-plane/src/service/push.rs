@@ -12,7 +12,7 @@ use legate_dial::{Dialer, ServiceClient, Trust};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Service, signature};
+use super::Service;
 use crate::limits;
 use crate::store::{FleetEvent, StorageError, Subscription};
 
@@ -84,7 +84,7 @@ async fn send(service: &Service, subscription: &Subscription, event: &FleetEvent
     let timestamp = Timestamp::now().as_second().to_string();
     let request = http::Request::post(&subscription.settings.url)
         .header(CONTENT_TYPE, "application/json")
-        .header("webhook-signature", signature::sign(&key, &id, &timestamp, body.as_bytes()))
+        .header("webhook-signature", legate_protocol::webhook::sign(&key, &id, &timestamp, body.as_bytes()))
         .header("webhook-id", id)
         .header("webhook-timestamp", timestamp)
         .body(Bytes::from(body))

@@ -221,6 +221,7 @@ impl Handler for Dispatcher {
                 );
                 // The body is copied, because a slice of the frame would keep the whole message in memory.
                 let call = Call {
+                    removals: None,
                     job,
                     body: Bytes::copy_from_slice(&frame.body()),
                     digest,

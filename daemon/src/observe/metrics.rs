@@ -24,6 +24,7 @@ pub(crate) struct Metrics {
     durations: Family<Labels<1>, Histogram>,
     redactions: Counter,
     pub(super) spans_dropped: Counter,
+    pub(crate) notifications_failed: Counter,
 }
 
 impl Metrics {
@@ -34,6 +35,7 @@ impl Metrics {
             durations,
             redactions: Counter::default(),
             spans_dropped: Counter::default(),
+            notifications_failed: Counter::default(),
         })
     }
 
@@ -58,6 +60,11 @@ impl Metrics {
         );
         registry.register("redactions", "Redactions made in responses", self.redactions.clone());
         registry.register("spans_dropped", "Spans that could not be exported", self.spans_dropped.clone());
+        registry.register(
+            "notifications_failed",
+            "Attempts to send a notification that failed",
+            self.notifications_failed.clone(),
+        );
         registry.register(
             "link_failures",
             "Links that ended or could not be made",

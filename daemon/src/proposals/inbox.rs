@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use legate_authoring::{Objection, Proposal};
 use legate_control_client::{Link, Outgoing};
-use legate_executor::{Executor, SerialWorker};
-use legate_policy::{ConnectionState, Inert, Policy};
+use legate_executor::{Alert, Executor, SerialWorker};
+use legate_policy::{ConnectionState, Inert, NotifyEvent, Policy};
 use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
 use legate_state::{Counters, Retention, StateDir, StateError};
 use serde_json::json;
@@ -75,6 +75,12 @@ impl ProposalInbox {
                     "the platform proposes a connection; see `legate connections show {}`",
                     proposed.name
                 );
+                let details = vec![("connection", proposed.name.clone())];
+                (executor.services().alert)(Alert {
+                    event: NotifyEvent::Proposal,
+                    subject: String::new(),
+                    details,
+                });
                 let facts = json!({ "connection": proposed.name, "digest": proposed.digest });
                 if let Err(error) =
                     executor.services().audit.note_as(Retention::Attempt, "proposal", &facts).await

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use legate_executor::{Executor, PausedByFiles};
-use legate_policy::{AgentConfig, AgentRestrictions, ConfigDir, Policy, Problem, Unsettled};
+use legate_executor::{Alert, Executor, PausedByFiles};
+use legate_policy::{AgentConfig, AgentRestrictions, ConfigDir, NotifyEvent, Policy, Problem, Unsettled};
 use legate_protocol::PublicKey;
 use legate_state::StateDir;
 use parking_lot::Mutex;
@@ -215,6 +215,14 @@ impl Reloader {
         *self.report.lock() = report.clone();
 
         report.log_changes(&before);
+        // The message is left out, because it may quote part of the file.
+        for problem in
+            progress.problems.iter().filter(|problem| !before.problems.contains(&problem.to_string()))
+        {
+            let subject = problem.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let details = Vec::from_iter(problem.line.map(|line| ("line", line.to_string())));
+            (self.executor.services().alert)(Alert { event: NotifyEvent::BrokenFile, subject, details });
+        }
         if report.digest != before.digest || report.problems != before.problems || has_new_settings {
             tracing::info!(
                 digest = report.digest,

@@ -1,6 +1,5 @@
 //! The requests that commands can send to the running agent, and how the agent handles them.
 
-use legate_allowlist::RequestUrl;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -61,11 +60,10 @@ pub(super) async fn handle(agent: &Agent, request: AdminRequest) -> Result<Value
             let request = write.request;
             // This audit line describes the write itself, because the write's own lines may be deleted
             // sooner.
-            let url = request.url.parse::<RequestUrl>().ok();
             let facts = json!({
                 "id": request.id, "consumer": request.consumer, "connection": request.connection,
                 "action": request.action, "class": request.class, "method": request.method, "origin": write.origin,
-                "path": url.map(|url| legate_state::truncate_path(url.path().as_str()).to_owned()),
+                "path": write.audit_path,
                 "allowed": is_allowed, "by": admin,
             });
             agent

@@ -18,7 +18,7 @@ mod token_state;
 use legate_allowlist::Origin;
 use legate_policy::{Credential, Flow};
 use legate_protocol::Code;
-use legate_redact::{Redact, Redactor};
+use legate_redact::Redactor;
 use legate_resolvers::Secret;
 use tokio::time::Instant;
 
@@ -86,7 +86,7 @@ impl<'a> Fields<'a> {
     }
 
     fn redactor(self) -> Redactor {
-        let mut redactor = Redactor::new(Redact::Secrets);
+        let mut redactor = Redactor::default();
         self.add_secrets_to(&mut redactor);
         redactor
     }

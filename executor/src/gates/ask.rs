@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use legate_policy::{Class, ConfirmSettings, Policy};
+use legate_policy::{Class, ConfirmSettings, NotifyEvent, Policy};
 use legate_protocol::{Challenge, Code, JobId};
+use legate_state::truncate_path;
 
 use super::network::Routed;
 use crate::approvals::Approval;
@@ -12,6 +13,7 @@ use crate::context::JobContext;
 use crate::current::is_current;
 use crate::refusal::{Refusal, Stale};
 use crate::resources::Resources;
+use crate::services::Alert;
 
 /// Waits until a person approves the write, and returns that person's name.
 pub(super) async fn wait_for_approval(
@@ -43,13 +45,29 @@ pub(super) async fn wait_for_approval(
         return Err(Stale.into());
     }
     let until = *context.waits_until.get_or_insert_with(|| Instant::now() + settings.timeout);
-    let mut entry =
-        resources.approvals.enter(challenge(job, class, resources), origin.clone(), connection, until)?;
+    let (request, path) =
+        (challenge(job, class, resources), context.facts.path.as_deref().map(truncate_path));
+    let mut entry = resources.approvals.enter(request, origin.clone(), path, connection, until)?;
     resources.services.audit.waiting(&job.call.job.id, &context.facts).await?;
     // A pause denies only the writes that are in the queue. It may have come just before this write entered.
     resources.kill_switch.check_write()?;
     on_wait(entry.notice.clone());
     tracing::info!(job = %job.call.job.id, "a write waits for a person; see `legate confirms list`");
+
+    let details = [
+        ("code", Some(entry.notice.code.as_str())),
+        ("class", Some(class.as_str())),
+        ("action", job.action.map(|(name, _)| name)),
+        ("method", context.facts.method),
+        ("path", path),
+        ("consumer", Some(job.consumer())),
+    ];
+    let details = details.into_iter().filter_map(|(name, text)| Some((name, text?.to_owned()))).collect();
+    (resources.services.alert)(Alert {
+        event: NotifyEvent::WriteWaiting,
+        subject: connection.name.clone(),
+        details,
+    });
 
     let timed_out = || {
         Refusal::new(

@@ -49,9 +49,12 @@ pub(crate) async fn check<'a>(
     }
     let standing = match verdict(&job, class)? {
         Verdict::Read => return Ok(Permit { job, class }),
-        Verdict::Standing(approvals) => {
-            resources.rate_limits.charge_standing(&job.connection.name, &approvals, &mut context.charges)
-        }
+        Verdict::Standing(approvals) => resources.rate_limits.charge_standing(
+            &job.connection.name,
+            &approvals,
+            job.writes(),
+            &mut context.charges,
+        ),
         Verdict::Unapproved(refusal) => {
             resources.rate_limits.refund_standing(&mut context.charges);
             Err(refusal)
@@ -87,7 +90,8 @@ pub(crate) fn verdict<'a>(job: &Routed<'a>, class: Class) -> Result<Verdict<'a>,
         Class::WriteReversible => {}
         Class::WriteIrreversible => {
             let detail = format!(
-                "the write is irreversible, so it needs a person to approve it; to ask for approval, set `unapproved_writes = \"ask\"` in connections/{name}.toml"
+                "the write is irreversible, so it needs a person to approve it; to ask for approval, set `unapproved_writes = \"ask\"` in connections/{name}.toml{}",
+                job.write_note()
             );
             return unapproved("irreversible", detail);
         }

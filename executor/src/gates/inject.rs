@@ -8,7 +8,7 @@ use http::HeaderMap;
 use legate_egress::{ClientCertificate, TlsOptions};
 use legate_policy::{Flow, Oauth};
 use legate_protocol::Code;
-use legate_redact::Redactor;
+use legate_redact::{Redactor, ResponseFilter};
 use legate_resolvers::{Cause, Secret, StoreError};
 
 use super::reads_as;
@@ -31,6 +31,8 @@ pub(crate) struct Authenticated<'a> {
     secrets: Vec<(&'a str, Secret)>,
     /// The redactor knows every secret that the request holds.
     pub(super) redactor: Arc<Redactor>,
+    /// What else is removed from the response.
+    pub(super) filter: Option<Arc<ResponseFilter>>,
     pub(crate) certificate: Option<ClientCertificate>,
     pub(crate) token: Option<Arc<Token>>,
     pub(super) nonce: Option<Nonce>,
@@ -78,7 +80,7 @@ pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
-    let mut redactor = stripped.call.new_redactor();
+    let mut redactor = Redactor::default();
     stripped.connection.credential.labels().iter().for_each(|label| redactor.add_label(label));
     let is_digest = stripped.connection.credential.flow == Flow::Digest;
     let nonce =
@@ -135,6 +137,7 @@ async fn authenticate<'a>(
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
     let (connection, credential) = (stripped.connection, &stripped.connection.credential);
+    let filter = resources.services.label_keys.response_filter(stripped.call, &stripped.filters)?;
     let mut secrets = resolve(&stripped, resources).await.map_err(|error| unavailable(error, &stripped))?;
     let certificate = ClientCertificate::take(&mut secrets, &connection.tls).await?;
 
@@ -173,7 +176,16 @@ async fn authenticate<'a>(
         Some(_) => renderer.register_basic_credentials(),
     }
     nonce.iter_mut().try_for_each(|nonce| nonce.authorize(&mut outgoing, fields, &mut redactor))?;
-    Ok(Authenticated { stripped, outgoing, secrets, redactor: redactor.into(), certificate, token, nonce })
+    Ok(Authenticated {
+        stripped,
+        outgoing,
+        secrets,
+        redactor: redactor.into(),
+        filter,
+        certificate,
+        token,
+        nonce,
+    })
 }
 
 /// Reads the connection's secrets. A secret that only other origins need is skipped, so that a missing key for one

@@ -2,9 +2,12 @@
 //!
 //! No name is looked up until this gate has passed, so a job cannot leak data in a DNS query.
 
-use legate_allowlist::Scheme;
+use std::sync::Arc;
+
+use legate_allowlist::{Path, Scheme};
 use legate_policy::Connection;
 use legate_protocol::Code;
+use legate_redact::FilterRule;
 
 use super::consumer::ConsumerAllowed;
 use super::reads_as;
@@ -12,15 +15,33 @@ use crate::refusal::Refusal;
 
 /// Servers stop reading a query after some number of keys, often 1000. They would then miss the injected keys.
 const MAX_KEYS_BESIDE_INJECTED: usize = 250;
+const MAX_LOGGED_PATH_BYTES: usize = 200;
 
-pub(crate) struct WithinLimits<'a>(ConsumerAllowed<'a>);
+pub(crate) struct WithinLimits<'a> {
+    job: ConsumerAllowed<'a>,
+    /// The rules of the filters that match the request.
+    pub(crate) filters: Vec<Arc<FilterRule>>,
+}
 
-reads_as!(WithinLimits.0: ConsumerAllowed);
+reads_as!(WithinLimits.job: ConsumerAllowed);
+
+impl WithinLimits<'_> {
+    /// Whether a filter with `keep` or `drop` matches the request.
+    pub(crate) fn has_field_filter(&self) -> bool {
+        self.filters.iter().any(|rule| rule.removes_fields())
+    }
+
+    /// Whether the platform may not see the response's `ETag`. That is often a hash of the unfiltered body, against
+    /// which guesses at a removed value could be tested.
+    pub(crate) fn hides_etag(&self) -> bool {
+        !self.filters.is_empty() && !self.connection.response_headers.contains(&http::header::ETAG)
+    }
+}
 
 pub(crate) fn check(job: ConsumerAllowed<'_>) -> Result<WithinLimits<'_>, Refusal> {
     let connection = job.connection;
     let outside = |reason, key| {
-        let request = format!("{} {}{:.200}", job.method, job.origin, job.url.path());
+        let request = format!("{} {}{}", job.method, job.origin, start_of(job.url.path()));
         let detail = format!(
             "the {reason} of {request} is not among the `{key}` in connections/{}.toml",
             connection.name
@@ -65,8 +86,8 @@ pub(crate) fn check(job: ConsumerAllowed<'_>) -> Result<WithinLimits<'_>, Refusa
     }
     if job.is_http && connection.denies_path(job.url.path()) {
         let detail = format!(
-            "{:.200} is among the `deny_paths` in connections/{}.toml",
-            job.url.path(),
+            "{} is among the `deny_paths` in connections/{}.toml",
+            start_of(job.url.path()),
             connection.name
         );
         return Err(Refusal::new(Code::OutsideConnection, "deny_paths", detail));
@@ -99,7 +120,15 @@ pub(crate) fn check(job: ConsumerAllowed<'_>) -> Result<WithinLimits<'_>, Refusa
             "a body of over 8 MiB must be sent as a stream",
         ));
     }
-    Ok(WithinLimits(job))
+    let filters =
+        connection.filters_for(job.action, job.url.path()).map(|filter| filter.rule.clone()).collect();
+    Ok(WithinLimits { job, filters })
+}
+
+/// A long path is cut between two segments, because a mask would not recognise half of a value.
+fn start_of(path: &Path) -> &str {
+    let path = path.as_str();
+    path.get(..MAX_LOGGED_PATH_BYTES).and_then(|start| start.rfind('/')).map_or(path, |slash| &path[..=slash])
 }
 
 pub(super) fn request_too_large(connection: &Connection) -> Refusal {

@@ -43,6 +43,8 @@ fn reason_to_read_whole(job: &WithinLimits<'_>, context: &JobContext<'_>) -> Opt
         || credential.additions().any(|(_, template)| template.uses_body())
     {
         Some("the connection's credential is computed from the body")
+    } else if connection.graphql.as_ref().is_some_and(|graphql| graphql.is_served_at(job.url.path())) {
+        Some("a GraphQL request is parsed")
     } else if connection.class_of(None, job.method, job.url.path()) == Class::Read {
         Some("the body of a read is searched for a GraphQL mutation")
     } else if job.call.uploading().is_some_and(|streaming| streaming.options.upload_bytes == Some(0)) {

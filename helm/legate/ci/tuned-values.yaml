@@ -19,6 +19,8 @@ stores:
     ca_files: [/run/legate/files/vault-ca/ca.crt]
     cache: 30s
   env: {type: env, allow: [GRAFANA_TOKEN]}
+labelKeySecret: {name: legate-labels}
+notify: {type: slack, url: "vault:kv/legate/slack#url", events: [write_waiting, broken_file]}
 env: {RUST_LOG: debug}
 secretEnv:
   GRAFANA_TOKEN: {name: grafana-token, key: token}

@@ -11,6 +11,9 @@ no text can escape from its value. And Helm holds numbers as floats, so toToml w
 {{- with (first .).Values -}}
 id = {{ toJson .id }}
 first_use_pins = {{ and .persistence.enabled (le (int .replicas) 1) }}
+{{- if (.labelKeySecret).name }}
+label_key_file = "/run/legate/login/label-key"
+{{- end }}
 
 [replicas]
 count = {{ max 1 (int .replicas) }}
@@ -67,6 +70,13 @@ evidence_size = "{{ include "legate.evidenceMiB" . }}MiB"
 on_failure = {{ .audit.onFailure | default "refuse" | toJson }}
 {{- if .audit.copyToStdout }}
 copy_to = "stdout"
+{{- end }}
+{{- with .notify }}
+
+[notify]
+{{- range $key, $value := . }}
+{{ $key }} = {{ toJson $value }}
+{{- end }}
 {{- end }}
 {{- range $name, $_ := .secretStores }}
 

@@ -38,7 +38,7 @@
   {{- end -}}
 {{- end -}}
 {{- /* The agent recognises its login files by inode, so it would not protect a second mount of the same Secret. */ -}}
-{{- $logins := list .controlPlane.tokenSecret.name .controlPlane.clientCertSecret .network.proxyPasswordSecret.name .observe.otlpHeadersSecret.name -}}
+{{- $logins := list .controlPlane.tokenSecret.name .controlPlane.clientCertSecret .network.proxyPasswordSecret.name .observe.otlpHeadersSecret.name (.labelKeySecret).name -}}
 {{- range .files -}}
   {{- $logins = append $logins .secret -}}
 {{- end -}}
@@ -65,6 +65,17 @@
 {{- if not (regexMatch "^(wss://|ws://(localhost|127\\.[0-9.]+|\\[::1\\])([:/]|$))" .controlPlane.url) -}}
   {{- fail "controlPlane.url must be the full URL of the link, such as wss://control.example.com/v1/link; ws:// is for loopback only" -}}
 {{- end -}}
+{{- with .notify -}}
+  {{- if not (and .type .url) -}}
+    {{- fail "notify needs both type and url" -}}
+  {{- end -}}
+  {{- $stores := keys $.stores $.secretStores -}}
+  {{- range compact (list .url .signing_secret) -}}
+    {{- if not (and (contains ":" .) (has (splitList ":" . | first) $stores)) -}}
+      {{- fail "notify.url and notify.signing_secret are secret references, as STORE:KEY; put each secret in a Secret, and name that Secret under secretStores" -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- $secret := list "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" "AWS_CONTAINER_AUTHORIZATION_TOKEN" -}}
 {{- range .stores -}}
   {{- if eq .type "env" -}}
@@ -88,6 +99,13 @@
 {{- range $name, $text := $values.connections -}}
   {{- with (fromToml ($text | default "")).Error -}}
     {{- fail (printf "connections.%s is not TOML (%s); run `legate check` on the file to find the line" $name .) -}}
+  {{- end -}}
+  {{- $filters := (fromToml ($text | default "")).filter | default list -}}
+  {{- $keepsOneKey := and $values.persistence.enabled (le (int $values.replicas) 1) -}}
+  {{- range ternary (list $filters) $filters (kindIs "map" $filters) -}}
+    {{- if and (kindIs "map" .) (or .mask .patterns) (not $keepsOneKey) (not ($values.labelKeySecret).name) -}}
+      {{- fail (printf "connections.%s has masks, and each pod would label one value differently; create a Secret from `openssl rand -hex 32`, and set labelKeySecret.name" $name) -}}
+    {{- end -}}
   {{- end -}}
 {{- end -}}
 {{- $allowlist := fromToml $values.allowlist -}}

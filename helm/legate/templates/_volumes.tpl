@@ -28,7 +28,7 @@ revocations.
     - configMap: {name: {{ toJson . }}, optional: true}
     {{- end }}
 {{- $logins := list }}
-{{- range $file, $secret := dict "link-token" .controlPlane.tokenSecret "proxy-password" .network.proxyPasswordSecret "otlp-headers" .observe.otlpHeadersSecret }}
+{{- range $file, $secret := dict "link-token" .controlPlane.tokenSecret "proxy-password" .network.proxyPasswordSecret "otlp-headers" .observe.otlpHeadersSecret "label-key" (.labelKeySecret | default dict) }}
   {{- if $secret.name }}
     {{- $logins = append $logins (dict "secret" (dict "name" $secret.name "items" (list (dict "key" $secret.key "path" $file)))) }}
   {{- end }}

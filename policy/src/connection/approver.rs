@@ -45,6 +45,11 @@ impl Approver {
         format!("{} {}", self.0.fingerprint(HashAlg::Sha256), self.0.comment()).trim_end().into()
     }
 
+    /// Whether both have the same key, whatever their comments say.
+    pub fn has_key_of(&self, other: &Self) -> bool {
+        self.0.key_data() == other.0.key_data()
+    }
+
     /// Returns the approver whose key made the signature `armoured` over `message`, if there is one.
     pub fn who_signed<'a>(approvers: &'a [Self], message: &[u8], armoured: &str) -> Option<&'a Self> {
         let signature = SshSig::from_pem(armoured.trim()).ok()?;

@@ -49,8 +49,11 @@ impl Connection {
     /// An entry that lowers the class needs an exact path match. An entry that raises the class also matches
     /// variants that a server might treat as the same path, such as `/API/Users` for `/api/users`.
     fn classify(&self, method: Method, path: &Path) -> Class {
-        let as_written =
-            self.highest_class(method, path, PathPattern::matches).unwrap_or(default_class(method));
+        // The gates parse a GraphQL request, and raise its class if it is a mutation.
+        let mut graphql_paths = self.graphql.iter().flat_map(|graphql| &graphql.paths);
+        let is_graphql = method == Method::Post && graphql_paths.any(|pattern| pattern.matches(path));
+        let default = if is_graphql { Class::Read } else { default_class(method) };
+        let as_written = self.highest_class(method, path, PathPattern::matches).unwrap_or(default);
         self.classes_of_path_variants(method, path).fold(as_written, Class::max)
     }
 
@@ -80,6 +83,7 @@ impl Connection {
     /// Returns every class that a job on this connection can have, lowest first.
     pub fn classes(&self) -> BTreeSet<Class> {
         let raw = Method::ALL.into_iter().filter(|&method| self.allows_method(method)).map(default_class);
+        let raw = raw.chain(self.graphql.iter().flat_map(|_| [Class::Read, Class::WriteIrreversible]));
         let raw = raw.chain(self.classify.iter().map(|entry| entry.class)).filter(|_| self.takes_raw_http);
         raw.chain(self.actions.values().map(|action| self.usual_class_of(action))).collect()
     }
@@ -89,6 +93,7 @@ impl Connection {
         let raises = |entry: &Classify| entry.class != Class::Read && entry.scope.has_method(Method::Get);
         let is_writing_get = |action: &Action| action.class != Class::Read && action.method == Method::Get;
         default_class(method) != Class::Read
+            || self.graphql.is_some()
             || self.classify.iter().any(raises)
             || self.actions.values().any(is_writing_get)
     }

@@ -14,7 +14,9 @@ use super::action::ActionEntry;
 use super::check::CheckEntry;
 use super::class::Classify;
 use super::credential::CredentialFile;
+use super::filter::{FilterEntry, validate_filters};
 use super::flow::{Flow, FlowKeys, Kind, LoginFile, OauthFile};
+use super::graphql::GraphqlTable;
 use super::headers::{RequestHeaderName, ResponseHeaderName};
 use super::protocol::{Protocol, ProtocolContext, ProtocolSetup};
 use super::section::Section;
@@ -26,7 +28,7 @@ use crate::agent::{FORMAT_VERSION, check_version};
 use crate::device::DevicePattern;
 use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, Word};
 use crate::units::Moment;
-use crate::{AgentConfig, ByteSize, Period, Problem, Rate, SecretRef, Template};
+use crate::{AgentConfig, ByteRate, ByteSize, Period, Problem, Rate, SecretRef, Template};
 
 /// The default of `max_request_bytes`. A proposal cannot ask for more.
 pub const DEFAULT_REQUEST_BYTES: usize = 256 << 10;
@@ -59,7 +61,7 @@ pub(crate) struct ConnectionFile {
     /// The protocol that the connection speaks instead of plain HTTP: `evm`, `mcp` or `postgres`. A file with
     /// `protocol` needs the table that is named after the protocol, such as `[mcp]`. The file cannot have
     /// `methods`, `paths`, `deny_paths`, `query_keys`, `request_headers`, `response_headers`,
-    /// `max_stream_time`, `classify`, `actions`, `checks` or `raw_http`.
+    /// `max_stream_time`, `classify`, `graphql`, `actions`, `checks` or `raw_http`.
     protocol: Option<WithLine<String>>,
     /// The only origins to which the connection sends requests and secrets. Each is an exact scheme, host and
     /// port, such as `https://grafana.corp.example:3000`. With several origins, a job must give a full URL.
@@ -121,6 +123,10 @@ pub(crate) struct ConnectionFile {
     /// `busy`. Each running agent counts its calls separately. A job that sent nothing to the target does not
     /// count. By default there is no limit.
     limit: Option<Rate>,
+    /// A limit on the bytes of responses in a rolling window, such as `"1GiB/1d"`. A response that would
+    /// exceed the limit is withheld, and a stream is cut. The limit applies to all replicas together, and each
+    /// replica gets a share. The count survives a restart. By default there is no limit.
+    bytes_limit: Option<ByteRate>,
     /// When the connection stops serving jobs. Write a date such as `2027-01-31`, which means the start of
     /// that day in UTC, or a time with its offset. By default the connection never expires.
     expires: Option<Moment>,
@@ -160,6 +166,11 @@ pub(crate) struct ConnectionFile {
     /// Standing approvals, which approve some reversible writes in advance.
     #[serde(default)]
     standing: Vec<WithLine<StandingEntry>>,
+    /// Filters, which remove fields from responses and mask values in them.
+    #[serde(default)]
+    filter: Vec<WithLine<FilterEntry>>,
+    /// The GraphQL operations that a job may run, and their classes.
+    graphql: Option<WithLine<GraphqlTable>>,
     /// A name to show for the service, such as `Grafana`. It has 1 to 120 printable ASCII characters.
     provider: Option<Text<ProviderName>>,
     /// The actions that a job may call by name, with one `[actions.NAME]` table for each. A connection with
@@ -348,6 +359,9 @@ fn validate(
         value.validate(&actions, setup.is_some()).map_err(|why| ParseError::at(line, why))
     };
     let standing = file.standing.into_iter().map(standing).collect::<Result<_, _>>()?;
+    let protocol = setup.as_ref().map(|setup| &setup.protocol);
+    let filters =
+        validate_filters(file.filter, &actions, protocol, agent.and_then(AgentConfig::missing_label_key))?;
     let takes_raw_http = file.raw_http.unwrap_or(actions.is_empty() && setup.is_none());
     let test = file.test.map(|test| check_test(test, &actions, takes_raw_http)).transpose()?;
     let mut credential = written.validate(agent)?;
@@ -374,6 +388,9 @@ fn validate(
         max_response_bytes: file.max_response_bytes.map_or(DEFAULT_RESPONSE_BYTES, |size| size.0),
         max_stream_time: file.max_stream_time,
         limit: file.limit,
+        bytes_limit: file.bytes_limit,
+        filters,
+        graphql: file.graphql.map(GraphqlTable::validate).transpose()?,
         expires: file.expires.map(|moment| moment.0),
         credential,
         tls,

@@ -7,7 +7,9 @@ mod claim;
 mod class;
 mod credential;
 mod file;
+mod filter;
 mod flow;
+mod graphql;
 mod headers;
 mod input;
 mod protocol;
@@ -36,17 +38,20 @@ pub use class::{Class, Classify};
 pub use credential::{ALWAYS_SECRET, Credential};
 pub(crate) use file::{ConnectionFile, ProviderName};
 pub use file::{DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, parse_connection};
+pub use filter::Filter;
 pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBody, Oauth};
+pub use graphql::Graphql;
 pub(crate) use headers::{RequestHeaderName, ResponseHeaderName};
 pub use protocol::{Evm, EvmMethod, Mcp, Node, Pinning, Postgres, Protocol, Query, Tool, Trust};
-pub(crate) use quiet_hours::QuietHours;
+pub use quiet_hours::QuietHours;
 pub use standing::{Opinion, StandingApproval, Write};
+pub use standing_target::Target as StandingTarget;
 pub use terms::{PROPOSABLE, digest_of_terms, terms_of};
 pub use tls::Tls;
 
 use crate::device::DevicePattern;
 use crate::toml_reader::{List, Text};
-use crate::{Period, Rate};
+use crate::{ByteRate, Period, Rate};
 
 /// The state of a connection, according to its file in `connections/`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +93,12 @@ pub struct Connection {
     pub max_stream_time: Option<Period>,
     /// The rate limit on all calls.
     pub limit: Option<Rate>,
+    /// The limit on the bytes of all responses.
+    pub bytes_limit: Option<ByteRate>,
+    /// The entries of `[[filter]]`.
+    pub filters: Vec<Filter>,
+    /// The `[graphql]` table.
+    pub graphql: Option<Graphql>,
     /// When the connection stops serving jobs.
     pub expires: Option<Timestamp>,
     /// What the connection adds to each request.

@@ -13,7 +13,7 @@ from_text!(QuietHours);
 
 /// A daily time range, such as `"22:00-07:00 Europe/Berlin"`.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct QuietHours {
+pub struct QuietHours {
     from: Time,
     until: Time,
     zone: TimeZone,

@@ -28,6 +28,7 @@ const TOP_LEVEL_KEYS: &[&str] = &[
     "max_response_bytes",
     "max_stream_time",
     "limit",
+    "bytes_limit",
     "concurrency",
     "expires",
     "revoked_at",

@@ -47,13 +47,15 @@ pub(super) struct StandingEntry {
 
 /// A standing approval: one validated entry of `[[standing]]`.
 #[derive(Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields are the keys of the entry")]
+#[non_exhaustive]
 pub struct StandingApproval {
-    actions: Option<Vec<String>>,
-    scope: Scope,
-    consumers: Option<Vec<String>>,
-    expires: Option<Timestamp>,
-    quiet_hours: Option<QuietHours>,
-    target: Option<Target>,
+    pub actions: Option<Vec<String>>,
+    pub scope: Scope,
+    pub consumers: Option<Vec<String>>,
+    pub expires: Option<Timestamp>,
+    pub quiet_hours: Option<QuietHours>,
+    pub target: Option<Target>,
     limit: Option<Rate>,
 }
 

@@ -21,7 +21,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 /// asked. For an action, list the path parameter in the action's `body` too.
 #[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Target {
+pub struct Target {
     /// The ids that the approval covers.
     pub(super) is: List<String>,
     /// The segment of the path that holds the id, counted from 1. In `/api/threads/t-42/replies`, the id is
@@ -32,6 +32,12 @@ pub(super) struct Target {
 }
 
 impl Target {
+    /// Whether this target covers every write that `other` covers.
+    pub fn covers(&self, other: &Self) -> bool {
+        (self.path_segment, &self.body_field) == (other.path_segment, &other.body_field)
+            && other.is.iter().all(|id| self.is.contains(id))
+    }
+
     /// Returns the id if the path and the body name the same one, however a server might parse them.
     pub(super) fn named_by(&self, write: &Write<'_>, credential: &Credential) -> Option<String> {
         let segment = write.url.path().as_str().split('/').nth(self.path_segment.get() as usize)?;

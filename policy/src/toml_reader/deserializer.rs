@@ -15,7 +15,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, IntoDeserialize
 use toml::de::{DeTable, DeValue};
 
 use super::Source;
-use super::wrappers::{AS_JSON, LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER, TEXT_OR_TABLE};
+use super::wrappers::{AS_JSON, FILES_TO_OPEN, LIST, LOCATED, RELATIVE_PATH, RUN_TOGETHER, TEXT_OR_TABLE};
 use crate::Problem;
 
 /// An error that has no file name yet. [`Source::problem`] adds the name.
@@ -174,6 +174,10 @@ impl<'de> Deserializer<'de> for ValueReader<'_> {
         match name {
             AS_JSON => {
                 visitor.visit_newtype_struct(super::to_json(self.value).to_string().into_deserializer())
+            }
+            FILES_TO_OPEN if self.source.is_under_review() => {
+                <Vec<String> as de::Deserialize>::deserialize(self)?;
+                visitor.visit_newtype_struct(SeqDeserializer::new(std::iter::empty::<String>()))
             }
             LOCATED => visitor.visit_map(Located(self)),
             TEXT_OR_TABLE if self.value.is_table() => self.deserialize_map(visitor),

@@ -21,6 +21,7 @@ pub struct Source {
     file: PathBuf,
     /// The folder at which relative paths in the file start.
     base: PathBuf,
+    is_under_review: bool,
     text: String,
     line_starts: Vec<usize>,
 }
@@ -36,7 +37,22 @@ impl Source {
     pub fn new(file: &Path, base: &Path, text: String) -> Self {
         let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(breaks).collect();
-        Self { file: file.to_owned(), base: base.to_owned(), text, line_starts }
+        Self { file: file.to_owned(), base: base.to_owned(), is_under_review: false, text, line_starts }
+    }
+
+    /// Wraps text that is reviewed away from the agent's machine. The CA files that it names are not opened, and its
+    /// relative paths stay relative.
+    pub fn for_review(file: &Path, text: String) -> Self {
+        Self { is_under_review: true, ..Self::new(file, Path::new(""), text) }
+    }
+
+    pub(super) fn is_under_review(&self) -> bool {
+        self.is_under_review
+    }
+
+    /// Returns the file's name.
+    pub fn file(&self) -> &Path {
+        &self.file
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {

@@ -16,6 +16,9 @@ pub(super) const LOCATED: &str = "$located";
 pub(super) const AS_JSON: &str = "$json";
 pub(super) const RELATIVE_PATH: &str = "$relative_path";
 
+/// With this newtype name, a list of files is read as empty if the source is under review.
+pub(super) const FILES_TO_OPEN: &str = "$files_to_open";
+
 /// With this newtype name, a value is read as a table if it is one, and as text otherwise.
 pub(crate) const TEXT_OR_TABLE: &str = "$text_or_table";
 

@@ -15,7 +15,8 @@ use memchr::{memchr, memrchr, memrchr_iter};
 
 use self::window::Window;
 use crate::escapes::MIN_WRAPPED_LINE;
-use crate::redactor::{ALWAYS_RELEVANT_BYTES, Redacted, Redactor};
+use crate::redacted::Redacted;
+use crate::redactor::{ALWAYS_RELEVANT_BYTES, Redactor};
 use crate::replace::Rewriter;
 use crate::runs::{AFTER_BYTES, BEFORE_BYTES};
 
@@ -39,10 +40,10 @@ pub enum BodyType {
 
 /// A body that is not text holds a match. Replacing the match would corrupt the body, so the stream must end.
 #[derive(Debug, PartialEq, Eq)]
-pub struct MatchInBinary;
+pub(crate) struct MatchInBinary;
 
 /// Redacts one body, piece by piece.
-pub struct StreamRedactor {
+pub(crate) struct StreamRedactor {
     redactor: Redactor,
     rewriter: Rewriter,
     /// Text that has been released and is kept as context, followed by the text that is held back.
@@ -60,7 +61,7 @@ pub struct StreamRedactor {
 
 impl StreamRedactor {
     /// Makes a redactor for one body. A body with a zero byte counts as binary, whatever its type says.
-    pub fn new(redactor: Redactor, body_type: BodyType) -> Self {
+    pub(crate) fn new(redactor: Redactor, body_type: BodyType) -> Self {
         let window = Window::of(&redactor);
         Self {
             rewriter: Rewriter::new(body_type == BodyType::Json),
@@ -77,22 +78,26 @@ impl StreamRedactor {
     }
 
     /// See [`Redactor::copy_request_notes`]. An upload may still be running while its response arrives.
-    pub fn copy_request_notes(&mut self, copy: &Redactor) {
+    pub(crate) fn copy_request_notes(&mut self, copy: &Redactor) {
         self.redactor.copy_request_notes(copy);
     }
 
+    pub(crate) fn is_binary(&self) -> bool {
+        self.is_binary
+    }
+
     /// Adds the next piece of the body.
-    pub fn push(&mut self, piece: &[u8]) {
+    pub(crate) fn push(&mut self, piece: &[u8]) {
         self.buffer.extend_from_slice(piece);
     }
 
     /// How many bytes are in memory. The next release searches at most this many.
-    pub fn buffered_bytes(&self) -> usize {
+    pub(crate) fn buffered_bytes(&self) -> usize {
         self.buffer.len()
     }
 
     /// Returns the text that no later piece can affect. It may be empty.
-    pub fn release(&mut self) -> Result<Redacted, MatchInBinary> {
+    pub(crate) fn release(&mut self) -> Result<Redacted, MatchInBinary> {
         let from = self.buffer.len().saturating_sub(self.window.min_bytes()).max(self.searched_for_lines);
         let mut line_breaks = memrchr_iter(b'\n', &self.buffer[from..]).map(|at| from + at);
         let line_end =
@@ -113,7 +118,7 @@ impl StreamRedactor {
     }
 
     /// Returns the rest of the body. Call this only if the body is complete, since a cut body may end inside a secret.
-    pub fn finish(&mut self) -> Result<Redacted, MatchInBinary> {
+    pub(crate) fn finish(&mut self) -> Result<Redacted, MatchInBinary> {
         self.release_up_to(self.buffer.len(), true)
     }
 

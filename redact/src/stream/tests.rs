@@ -6,11 +6,10 @@ use proptest::sample::{Index, select};
 
 use super::window::WINDOW_BYTES;
 use super::*;
-use crate::Redact;
 use crate::testing::{escape, secret, seeded};
 
-fn redactor(secret: &str, what: Redact) -> Redactor {
-    let mut redactor = Redactor::new(what);
+fn redactor(secret: &str) -> Redactor {
+    let mut redactor = Redactor::default();
     redactor.add(secret.as_bytes());
     redactor.add_label("Bearer");
     redactor
@@ -76,10 +75,10 @@ proptest! {
         secret in prop_oneof![secret(), "[a-z0-9]{20,40}", "[0-9]{6}"],
         echoes in prop::collection::vec((0..10u8, any::<u64>(), select(FILLERS), select(JOINTS), any::<Index>()), 1..4),
         (opening, is_json) in (select(&["", "[\"", "[", "data: "][..]), any::<bool>()),
-        (for_model, is_in_request) in (prop::bool::weighted(0.2), prop::bool::weighted(0.2)),
+        is_in_request in prop::bool::weighted(0.2),
         other_cuts in prop::collection::vec(any::<Index>(), 0..8),
     ) {
-        let mut redactor = redactor(&secret, if for_model { Redact::SecretsAndPrivateAddresses } else { Redact::Secrets });
+        let mut redactor = redactor(&secret);
         if is_in_request {
             redactor.note_request(secret.as_bytes());
         }
@@ -114,7 +113,7 @@ proptest! {
         let inside_guess = text.len() - guess.len() - joint.len()..text.len();
         let pieces = split_at(text.as_bytes(), cuts.iter().map(|cut| cut.index(text.len())).chain(inside_guess).collect());
         let lengths = |secret: &str| {
-            let released = releases(&redactor(secret, Redact::Secrets), BodyType::Text, &pieces).unwrap();
+            let released = releases(&redactor(secret), BodyType::Text, &pieces).unwrap();
             Vec::from_iter(released.iter().map(|part| part.as_bytes().len()))
         };
         prop_assert_eq!(lengths(&secret), lengths(&other));
@@ -126,7 +125,7 @@ proptest! {
         (way, choices) in (0..9u8, any::<u64>()),
         (noise, piece_bytes) in (prop::collection::vec(any::<u8>(), 500), 1000..70_000usize),
     ) {
-        let (noise, redactor) = (noise.repeat(100), redactor(&secret, Redact::Secrets));
+        let (noise, redactor) = (noise.repeat(100), redactor(&secret));
         let echo = echo(&secret, way, choices);
         let text = [&noise[..], echo.as_bytes(), &noise].concat();
         let (mut stream, mut released) = (StreamRedactor::new(redactor.clone(), BodyType::Binary), Vec::new());
@@ -142,7 +141,7 @@ proptest! {
 
 fn texts(secret: &str, pieces: &[&str]) -> Vec<String> {
     let pieces = Vec::from_iter(pieces.iter().map(|piece| piece.as_bytes()));
-    let released = releases(&redactor(secret, Redact::Secrets), BodyType::Text, &pieces).unwrap();
+    let released = releases(&redactor(secret), BodyType::Text, &pieces).unwrap();
     released.iter().map(|part| String::from_utf8_lossy(part.as_bytes()).into_owned()).collect()
 }
 
@@ -169,7 +168,7 @@ fn a_match_is_found_across_wrapped_lines_that_arrive_one_by_one() {
         vec![format!("{padding}open-\r\r\n"), "sesame-0123456789\n".into()],
     ] {
         let secret = "open-sesame-0123456789";
-        let whole = redactor(secret, Redact::Secrets).redact(lines.concat().into(), usize::MAX).unwrap();
+        let whole = redactor(secret).redact(lines.concat().into(), usize::MAX).unwrap();
         assert_eq!(whole.redactions(), 1, "{lines:?}");
         let streamed = texts(secret, &Vec::from_iter(lines.iter().map(String::as_str))).concat();
         assert_eq!(streamed.as_bytes(), whole.as_bytes());
@@ -203,14 +202,13 @@ fn a_secret_that_is_longer_than_the_window_is_still_found() {
     let secret = String::from_iter((0..WINDOW_BYTES).map(|n| (n * 7919 % 1009).to_string()));
     let text = format!("<{}>{}", hex::encode(&secret), " ".repeat(1 << 20));
     let pieces = Vec::from_iter(text.as_bytes().chunks(50_000));
-    let (redacted, _) =
-        joined(releases(&redactor(&secret, Redact::Secrets), BodyType::Text, &pieces).unwrap());
+    let (redacted, _) = joined(releases(&redactor(&secret), BodyType::Text, &pieces).unwrap());
     assert_eq!(redacted.trim_end(), "<[REDACTED]>");
 }
 
 #[test]
 fn a_zero_byte_makes_a_body_binary_wherever_it_is() {
-    let redactor = redactor("open-sesame", Redact::Secrets);
+    let redactor = redactor("open-sesame");
     for pieces in [[&b"\0\n"[..], b"open-sesame\n"], [b"open-sesame\n", b"\0\n"]] {
         assert_eq!(releases(&redactor, BodyType::Text, &pieces).err(), Some(MatchInBinary));
     }
@@ -252,7 +250,7 @@ fn a_secret_with_every_byte_escaped_twice_is_redacted_like_the_whole() {
         let echo = if in_utf16_hex { hex::encode(utf16) } else { secret.clone() };
         let echo = escape_every_byte(outer, &escape_every_byte(inner, &echo));
         let text = format!("{0}<{echo}>{0}", "word ".repeat(10_000));
-        let redactor = redactor(&secret, Redact::Secrets);
+        let redactor = redactor(&secret);
         let whole = redactor.redact(text.clone().into(), usize::MAX).unwrap();
         assert_eq!(whole.redactions(), 1);
         // A stream with zero bytes must end instead of replacing the match.
@@ -273,7 +271,7 @@ fn a_long_run_of_escapes_is_released_alike_under_any_secret_of_the_same_length()
     let text = guess.repeat(10);
     let pieces = Vec::from_iter(text.as_bytes().chunks(5000));
     let lengths = |secret: &str| {
-        let released = releases(&redactor(secret, Redact::Secrets), BodyType::Text, &pieces).unwrap();
+        let released = releases(&redactor(secret), BodyType::Text, &pieces).unwrap();
         Vec::from_iter(released.iter().map(|part| part.as_bytes().len()))
     };
     let under_near_miss = lengths(&secret_of(300));
@@ -288,6 +286,6 @@ fn a_release_that_ends_inside_a_long_match_redacts_both_sides() {
     let filler = "%20".repeat(150_000);
     let text = format!("{filler}{echo}{filler}");
     let pieces = Vec::from_iter(text.as_bytes().chunks(4099));
-    let streamed = joined(releases(&redactor(&secret, Redact::Secrets), BodyType::Text, &pieces).unwrap());
+    let streamed = joined(releases(&redactor(&secret), BodyType::Text, &pieces).unwrap());
     assert!(streamed == (format!("{filler}[REDACTED]{filler}"), 1));
 }

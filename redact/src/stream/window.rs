@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn the_window_grows_only_over_escapes_and_has_a_limit() {
-        let window = Window::of(&Redactor::new(crate::Redact::Secrets));
+        let window = Window::of(&Redactor::default());
         let over = |filler: &str| window.bytes_at_end_of(filler.repeat(500_000 / filler.len()).as_bytes());
         for ordinary in ["word ", "QUJD", "\0", "{\"a\":\"b\\n\"},", &format!("{}\r\n", "QUJD".repeat(16))] {
             assert_eq!(over(ordinary), WINDOW_BYTES, "{ordinary:?}");

@@ -52,6 +52,9 @@ pub struct JobFacts {
     pub response_bytes: Option<u64>,
     /// The number of redactions.
     pub redactions: Option<u64>,
+    /// How many values the connection's filters removed or masked, if there were any.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub filtered: u64,
     /// The verdict of a check: `pass` or `fail`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdict: Option<&'static str>,
@@ -60,6 +63,10 @@ pub struct JobFacts {
     pub nodes: Vec<serde_json::Value>,
     /// The time from the job's arrival to its result.
     pub duration_ms: Option<f64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// The fields of a job's audit line.

@@ -15,7 +15,7 @@ use crate::directory::open_existing;
 pub(super) const CURRENT: &str = "audit.jsonl";
 pub(super) const LOCK: &str = "audit.lock";
 /// This is longer than any line that the agent writes.
-const MAX_LINE_BYTES: u64 = 256 * 1024;
+pub(super) const MAX_LINE_BYTES: u64 = 256 * 1024;
 
 /// A set of numbered files.
 #[derive(Clone, Copy)]

@@ -54,14 +54,8 @@ impl Line<'_> {
     }
 
     fn counts(&self) -> Option<Counts> {
-        let is_ok = self.outcome == Some("ok");
         match self.event {
-            "job" => Some(Counts {
-                ok: is_ok.into(),
-                failed: (!is_ok).into(),
-                request_bytes: self.request_bytes.unwrap_or(0),
-                response_bytes: self.response_bytes.unwrap_or(0),
-            }),
+            "job" => Some(Counts::of_job(self.outcome, self.request_bytes, self.response_bytes)),
             "summary" => {
                 let failed = self.jobs.values().copied().fold(0, u64::saturating_add);
                 Some(Counts { failed, ..Counts::default() })

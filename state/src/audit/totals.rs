@@ -24,7 +24,7 @@ const BYTES_WITH_CONNECTIONS: usize = 40 << 10;
 const ROW_BYTES: usize = 100;
 
 /// A connection and a consumer.
-type Names = (Option<String>, Option<String>);
+pub(super) type Names = (Option<String>, Option<String>);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Counts {
@@ -34,12 +34,41 @@ pub(super) struct Counts {
     pub(super) response_bytes: u64,
 }
 
+impl Counts {
+    pub(super) fn of_job(
+        outcome: Option<&str>,
+        request_bytes: Option<u64>,
+        response_bytes: Option<u64>,
+    ) -> Self {
+        let is_ok = outcome == Some("ok");
+        Self {
+            ok: is_ok.into(),
+            failed: (!is_ok).into(),
+            request_bytes: request_bytes.unwrap_or(0),
+            response_bytes: response_bytes.unwrap_or(0),
+        }
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        *self = Self {
+            ok: self.ok.saturating_add(other.ok),
+            failed: self.failed.saturating_add(other.failed),
+            request_bytes: self.request_bytes.saturating_add(other.request_bytes),
+            response_bytes: self.response_bytes.saturating_add(other.response_bytes),
+        };
+    }
+}
+
+pub(super) fn start_of_hour(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second() / 3600 * 3600).unwrap_or(time)
+}
+
 #[derive(Serialize, Deserialize)]
-struct Row {
-    connection: Option<String>,
-    consumer: Option<String>,
+pub(super) struct Row {
+    pub(super) connection: Option<String>,
+    pub(super) consumer: Option<String>,
     #[serde(flatten)]
-    counts: Counts,
+    pub(super) counts: Counts,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,7 +115,7 @@ impl Totals {
     }
 
     pub(super) fn add(&mut self, time: Timestamp, names: Names, counts: Counts) {
-        let start = Timestamp::from_second(time.as_second() / 3600 * 3600).unwrap_or(time);
+        let start = start_of_hour(time);
         self.hours.entry(start).or_default().add(names, counts);
         self.open_hour = Some(start);
     }
@@ -129,11 +158,6 @@ impl Hour {
             self.bytes += ROW_BYTES + serde_json::json!(names).to_string().len();
             Counts::default()
         });
-        *sum = Counts {
-            ok: sum.ok.saturating_add(counts.ok),
-            failed: sum.failed.saturating_add(counts.failed),
-            request_bytes: sum.request_bytes.saturating_add(counts.request_bytes),
-            response_bytes: sum.response_bytes.saturating_add(counts.response_bytes),
-        };
+        sum.add(counts);
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{LogFile, Snapshot};
 use super::hash_links::{self, HashLinks, START};
 
-const MAX_LOCATIONS: usize = 100;
+pub(super) const MAX_LOCATIONS: usize = 100;
 
 /// The result of verifying the hash chains. A location is written `FILE:LINE`. Each list has at most 100
 /// locations.

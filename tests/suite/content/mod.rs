@@ -2,6 +2,7 @@
 //! (LEGATE-SEC-005). This file holds the connection and the request builders that the tests share.
 
 mod graphql;
+mod graphql_table;
 mod multipart;
 mod overrides;
 mod unusual_bodies;

@@ -187,6 +187,11 @@ async fn unsafe_values_are_refused_with_the_remedy() {
     let vault =
         |auth: Value| json!({ "stores": { "v": { "type": "vault", "address": "https://v", "auth": auth } } });
     let cases = [
+        (json!({ "connections": { "a": "[[filter]]\nmask = [\"email\"]" } }), "set labelKeySecret.name"),
+        (
+            json!({ "notify": { "type": "slack", "url": "https://chat.test/hunter2" } }),
+            "are secret references",
+        ),
         (
             json!({ "allowlist": FIRST_USE, "replicas": 1, "persistence": lost }),
             "set persistence.enabled=true and replicas=1",

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::mcp::{pin, tool};
 
-fn in_node_programs(path: &str) -> String {
+pub(super) fn in_node_programs(path: &str) -> String {
     format!("{}/{path}", std::env::var("LEGATE_NODE").unwrap())
 }
 

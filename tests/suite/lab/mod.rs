@@ -11,6 +11,7 @@ mod credentials;
 mod devices;
 mod evm;
 mod gateway;
+mod graphql;
 mod guides;
 mod helm;
 mod image;

@@ -132,3 +132,35 @@ async fn a_dynamic_user_runs_only_the_named_queries_read_only_and_within_limits(
     assert_contains(&rig.site.legate(&["call", "api", "--action", "all"]).await.stderr, "tls_failed");
     assert!(!postgres.process.log().contains("a-login"));
 }
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn rows_are_filtered_and_a_truncated_result_still_says_so() {
+    let (rig, _vault, postgres) = with_dynamic_users(None, ("1h", "1h")).await;
+    let connection = format!(
+        r#"protocol = "postgres"
+        kind = "basic_auth"
+        origins = ["tcp://127.0.0.1:{}"]
+        secrets = {{ username = "vault:database/creds/app#username", password = "vault:database/creds/app#password" }}
+        [postgres]
+        database = "postgres"
+        max_rows = 1
+        queries.all = {{ description = "All.", sql = "select n as id, 4012888888881881 as card, 'planted' as born from generate_series(1, 2) n" }}
+        queries.fails = {{ description = "Fails.", sql = "select ('plan' || 'ted' || n)::int from generate_series(1, 2) n" }}
+        [[filter]]
+        mask = ["card"]
+        keep = ["$.rows[*].id", "$.rows[*].card"]"#,
+        postgres.port
+    );
+    rig.site.write("connections/api.toml", connection);
+    let (agent, mut link) = rig.start().await;
+    let result = link.call(action("all", json!({}))).await.json();
+    let card = &result["rows"][0]["card"];
+    assert_contains(card.as_str().unwrap(), "[CARD:");
+    assert_eq!(result, json!({ "rows": [{ "id": 1, "card": card }], "truncated": true }));
+    assert_eq!(link.call(action("fails", json!({}))).await.outcome(), "invalid_request/input yes");
+    assert!(!(agent.log() + &rig.site.audit_text()).contains("planted"));
+
+    rig.site.replace("connections/api.toml", "$.rows[*].id", "$.id");
+    assert_contains(&rig.site.legate(&["check"]).await.stderr, "write `$.rows[*].COLUMN`");
+}

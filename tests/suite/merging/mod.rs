@@ -2,6 +2,7 @@
 //! the admin's edits, and widens nothing without a confirmation.
 
 mod admin_edits;
+mod filters;
 mod stored_values;
 mod widening;
 

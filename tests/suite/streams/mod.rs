@@ -20,7 +20,7 @@ pub(crate) fn noise(length: usize) -> Vec<u8> {
 }
 
 /// Sends a job with `credit`, and waits for the head of its response.
-async fn open(link: &mut PlaneLink, path: &str, credit: u32) -> Job {
+pub(crate) async fn open(link: &mut PlaneLink, path: &str, credit: u32) -> Job {
     let job = get(path).streamed(credit);
     link.send(std::slice::from_ref(&job)).await;
     link.expect("head").await;
@@ -28,7 +28,7 @@ async fn open(link: &mut PlaneLink, path: &str, credit: u32) -> Job {
 }
 
 /// Reads `data` records up to the next result. Returns their bytes and the result.
-async fn read_to_result(link: &mut PlaneLink) -> (Vec<u8>, ReceivedRecord) {
+pub(crate) async fn read_to_result(link: &mut PlaneLink) -> (Vec<u8>, ReceivedRecord) {
     let mut body = Vec::new();
     loop {
         let record = link.next().await;
@@ -40,7 +40,7 @@ async fn read_to_result(link: &mut PlaneLink) -> (Vec<u8>, ReceivedRecord) {
     }
 }
 
-async fn read_bytes(link: &mut PlaneLink, length: usize) -> Vec<u8> {
+pub(crate) async fn read_bytes(link: &mut PlaneLink, length: usize) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < length {
         body.extend_from_slice(&link.expect("data").await.body);

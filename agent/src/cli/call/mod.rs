@@ -16,6 +16,7 @@ use legate_admin::local_job::{self, local_call};
 use legate_executor::{Call, Finished, JobStream};
 use legate_policy::Period;
 use legate_protocol::{Audience, HttpRequest, MAX_WHOLE_BODY_BYTES, Outcome, Sent, StreamOptions, Task};
+use legate_redact::Removals;
 use tokio::io::AsyncReadExt;
 
 use self::stream::{HeadOptions, LocalStream, UploadSource};
@@ -60,9 +61,12 @@ pub(super) struct Arguments {
     /// The job's consumer, as listed in the connection's `consumers`
     #[arg(long, default_value = "local")]
     consumer: String,
-    /// Also redact private addresses from the response, as the agent does in a job for a language model
+    /// Also replace private addresses with labels, as the agent does in a job for a language model
     #[arg(long)]
     for_model: bool,
+    /// List on standard error the fields that the connection's filters removed, and how many values they masked
+    #[arg(long)]
+    show_removed: bool,
     /// Run this action of the connection, with --data as its JSON input
     #[arg(long, conflicts_with_all = ["second", "method", "headers"], value_name = "NAME")]
     action: Option<String>,
@@ -84,7 +88,20 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let (call, stream) = arguments.into_call()?;
     let finished = local_job::run(&call, directories).await?;
     stream.hide_progress();
-    report(finished, &stream).await
+    let status = report(finished, &stream).await?;
+    call.removals.as_deref().into_iter().for_each(print_removals);
+    Ok(status)
+}
+
+fn print_removals(removals: &Removals) {
+    let (fields, masked) = (removals.fields(), removals.masked());
+    // A body that does not end in a line break would run into the list.
+    output::message("");
+    fields.iter().for_each(|(path, count)| output::note("removed", format!("{path} ({count})")));
+    masked.iter().for_each(|(label, count)| output::note("masked", format!("{label} ({count})")));
+    if fields.is_empty() && masked.is_empty() {
+        output::note("removed", "nothing");
+    }
 }
 
 /// A request's body that is too large to read at once.
@@ -114,6 +131,7 @@ impl Arguments {
             }
         };
         let mut call = local_call(connection, self.consumer, task)?;
+        call.removals = self.show_removed.then(Arc::default);
         call.approved_by = self.approve.then(admin_name);
         let time_limit = self.timeout.map(|timeout| timeout.0);
         call.job.timeout_ms = time_limit.unwrap_or(DEFAULT_TIMEOUT).as_millis().try_into()?;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use http::Uri;
 use jiff::Timestamp;
+use legate_protocol::webhook;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use crate::api::operation::{Created, Json, NoInput};
 use crate::api::paging::Page;
 use crate::api::{Context, Problem, event_feed};
 use crate::limits;
-use crate::service::{ServiceError, push, signature};
+use crate::service::{ServiceError, push};
 use crate::store::{Subscription, SubscriptionSettings};
 
 const MAX_URL_BYTES: usize = 2048;
@@ -77,7 +78,7 @@ pub(in crate::api) async fn create(
     let sealed = cx
         .service
         .cipher
-        .encrypt(&push::secret_context(&id), &signature::new_key())
+        .encrypt(&push::secret_context(&id), &webhook::new_key())
         .ok_or_else(Problem::internal)?;
     let settings =
         SubscriptionSettings { url, types, sealed_secret_hex: hex::encode(sealed), created_at: cx.now() };
@@ -96,7 +97,7 @@ pub(in crate::api) async fn create(
         .service
         .cipher
         .decrypt(&push::secret_context(&added.id), &sealed)
-        .map(|key| signature::secret_of(&key));
+        .map(|key| webhook::secret_of(&key));
     Ok(Created(View { secret, ..added.into() }))
 }
 

@@ -32,7 +32,7 @@ pub(in crate::api) struct NewCall {
     /// The timeout in milliseconds. The default is 30 seconds. Time spent waiting for approval does not
     /// count.
     timeout_ms: Option<NonZeroU64>,
-    /// Who reads the result. With `model`, private addresses are also redacted.
+    /// Who reads the result. With `model`, private addresses are replaced with labels.
     audience: Option<Audience>,
 }
 

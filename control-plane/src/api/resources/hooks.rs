@@ -8,13 +8,13 @@ use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use jiff::Timestamp;
+use legate_protocol::webhook::{self, Message, Rejection};
 use serde_json::json;
 
 use super::webhooks::decrypt_secret;
 use crate::api::{Problem, body};
 use crate::limits;
 use crate::service::Service;
-use crate::service::signature::{self, Message, Rejection};
 use crate::store::{StorageError, Webhook};
 
 pub(in crate::api) const PATH: &str = "/v1/hooks/{webhook}";
@@ -48,7 +48,7 @@ async fn take(service: &Service, webhook: String, request: Request) -> Result<St
             .iter()
             .filter_map(|secret| decrypt_secret(secret, &webhook.id, account, &service.cipher))
             .collect(),
-        None => vec![signature::new_key()],
+        None => vec![webhook::new_key()],
     };
     Message { id, timestamp, signatures, body: &body }
         .verify(&keys, Timestamp::now().as_second())

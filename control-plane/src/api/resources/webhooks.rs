@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use jiff::Timestamp;
+use legate_protocol::webhook;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -14,7 +15,7 @@ use crate::api::{Context, Problem};
 use crate::cipher::Cipher;
 use crate::limits;
 use crate::names::{Consumer, Name};
-use crate::service::{ServiceError, signature};
+use crate::service::ServiceError;
 use crate::store::{AccountDb, EncryptedSecret, Entity, Order, Webhook};
 
 const MAX_SECRETS: u32 = 5;
@@ -90,7 +91,7 @@ fn view(webhook: Webhook, cx: &Context) -> View {
         SecretView {
             id: encrypted.id.clone(),
             created_at: encrypted.created_at,
-            secret: key.map(|key| signature::secret_of(&key)),
+            secret: key.map(|key| webhook::secret_of(&key)),
         }
     };
     View {
@@ -103,9 +104,8 @@ fn view(webhook: Webhook, cx: &Context) -> View {
 }
 
 fn encrypted(given: Option<String>, webhook: &str, cx: &Context) -> Result<EncryptedSecret, Problem> {
-    let key = given
-        .map(Zeroizing::new)
-        .map_or_else(|| Some(signature::new_key()), |secret| signature::key_of(&secret));
+    let key =
+        given.map(Zeroizing::new).map_or_else(|| Some(webhook::new_key()), |secret| webhook::key_of(&secret));
     let (key, id) = (
         key.ok_or_else(|| Problem::invalid("A secret is `whsec_`, and 24 to 64 bytes in base64."))?,
         cx.new_id(SECRET_PREFIX),

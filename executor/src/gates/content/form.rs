@@ -91,6 +91,6 @@ pub(super) fn hex_byte(digits: &[u8]) -> Option<(u8, &[u8])> {
     hex::decode_to_slice(pair, &mut byte).ok().map(|()| (byte[0], rest))
 }
 
-fn has_broken_escape(encoded: &[u8]) -> bool {
+pub(super) fn has_broken_escape(encoded: &[u8]) -> bool {
     text::after_each(encoded, "%").any(|digits| hex_byte(digits).is_none())
 }

@@ -96,7 +96,7 @@ fn is_keyword(token: &Token<'_>, keywords: &[&str]) -> bool {
 }
 
 /// Whether some server may end this comment or string at a different position.
-fn is_ambiguous(token: &Token<'_>, rest: &[u8]) -> bool {
+pub(super) fn is_ambiguous(token: &Token<'_>, rest: &[u8]) -> bool {
     let may_end_a_line = |c: char| c.is_control() && c != '\t' || matches!(c, '\u{2028}' | '\u{2029}');
     match (token.kind(), token.data().strip_prefix(r#"""""#)) {
         (TokenKind::Comment, _) => {

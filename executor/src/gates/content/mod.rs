@@ -3,6 +3,7 @@
 //! - A field that overrides the method, such as `_method`, is refused.
 //! - A GraphQL mutation makes the request a write (LEGATE-SEC-005).
 //! - So does a request that has the path of a git fetch, but not its type.
+//! - If the connection has `[graphql]`, that table decides about GraphQL requests (LEGATE-SEC-028).
 //!
 //! The agent does not know the target's framework, so it reads a body in every way that some framework would. One
 //! reading never rules out another, because the same bytes can be valid in two languages. No reader builds a tree,
@@ -11,6 +12,7 @@
 mod body;
 mod form;
 mod graphql;
+mod graphql_table;
 mod json;
 mod lenient_json;
 mod media_type;
@@ -24,10 +26,12 @@ use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use legate_allowlist::{Method, Path};
 use legate_policy::Class;
+use legate_protocol::Code;
 use percent_encoding::percent_decode_str;
 
 use self::media_type::MediaType;
 use self::scan::{Field, Scan};
+pub(super) use self::text::has_foreign_charset;
 pub(super) use self::upload::{UploadInspector, reason_to_read_whole};
 use super::reads_as;
 use super::scope::WithinLimits;
@@ -36,8 +40,22 @@ use crate::refusal::Refusal;
 
 pub(crate) struct Inspected<'a> {
     job: WithinLimits<'a>,
-    /// Why the content makes the request a write, whatever the connection file says.
-    write_reason: Option<&'static str>,
+    effect: Effect,
+}
+
+/// What the content says about a request, whatever its method and path.
+struct Effect {
+    min_class: Class,
+    /// Why the request is not a read.
+    reason: Option<&'static str>,
+    /// How many writes the request makes. One GraphQL request can hold many mutations.
+    writes: usize,
+}
+
+impl Effect {
+    fn write_if(reason: Option<&'static str>) -> Self {
+        Self { min_class: reason.map_or(Class::Read, |_| Class::WriteReversible), reason, writes: 1 }
+    }
 }
 
 reads_as!(Inspected.job: WithinLimits);
@@ -45,18 +63,23 @@ reads_as!(Inspected.job: WithinLimits);
 impl Inspected<'_> {
     /// The lowest class that the request can have.
     pub(crate) fn min_class(&self) -> Class {
-        self.write_reason.map_or(Class::Read, |_| Class::WriteReversible)
+        self.effect.min_class
+    }
+
+    /// How much the request counts against the limit of a standing approval.
+    pub(crate) fn writes(&self) -> usize {
+        self.effect.writes.max(1)
     }
 
     /// A sentence to add to a refusal, for an admin who expected the request to be a read.
     pub(crate) fn write_note(&self) -> String {
-        self.write_reason.map(|why| format!(". It cannot be a read, because {why}")).unwrap_or_default()
+        self.effect.reason.map(|why| format!(". It cannot be a read, because {why}")).unwrap_or_default()
     }
 }
 
 pub(crate) async fn inspect(job: WithinLimits<'_>) -> Result<Inspected<'_>, Refusal> {
-    let write_reason = match &job.connection.protocol {
-        None if job.is_http => scan_request(&job).await?.write_reason().or_else(|| false_git_fetch(&job)),
+    let effect = match &job.connection.protocol {
+        None if job.is_http => inspect_http(&job).await?,
         // The input is never an HTTP request's own fields, so it cannot override the method.
         Some(protocol) if protocol.input_may_reach_graphql() => {
             let (input, mut scan) = (job.body.clone(), Scan::default());
@@ -65,11 +88,31 @@ pub(crate) async fn inspect(job: WithinLimits<'_>) -> Result<Inspected<'_>, Refu
                 json::read_value(&input, Field::Request, &mut scan);
                 scan.write_reason()
             };
-            offload::run_on_request(is_light, work).await?
+            Effect::write_if(offload::run_on_request(is_light, work).await?)
         }
-        _ => None,
+        _ => Effect::write_if(None),
     };
-    Ok(Inspected { job, write_reason })
+    Ok(Inspected { job, effect })
+}
+
+async fn inspect_http(job: &WithinLimits<'_>) -> Result<Effect, Refusal> {
+    let (scan, name) = (scan_request(job).await?, &job.connection.name);
+    let detail = match &job.connection.graphql {
+        Some(graphql) if graphql.is_served_at(job.url.path()) => {
+            return graphql_table::judge(job, &scan).await;
+        }
+        // Some servers run GraphQL at every path.
+        Some(_) if scan.may_be_graphql() => {
+            format!(
+                "the request may be GraphQL, but its path is not among the `paths` under [graphql] in connections/{name}.toml"
+            )
+        }
+        None if scan.may_be_graphql() && job.has_field_filter() => format!(
+            "the request may be GraphQL, in which an alias could rename a field that a filter removes; add [graphql] to connections/{name}.toml"
+        ),
+        _ => return Ok(Effect::write_if(scan.write_reason().or_else(|| false_git_fetch(job)))),
+    };
+    Err(Refusal::new(Code::OutsideConnection, "graphql", detail))
 }
 
 async fn scan_request(job: &WithinLimits<'_>) -> Result<Scan, Refusal> {

@@ -81,6 +81,8 @@ pub(super) struct Scan {
     pub(super) has_unseen_document: bool,
     /// Whether the body holds a GraphQL document, or a field for one.
     pub(super) has_document: bool,
+    /// Whether the URL or the body holds text that a GraphQL server may run.
+    pub(super) may_have_query: bool,
 }
 
 impl Scan {
@@ -122,8 +124,14 @@ impl Scan {
     pub(super) fn note_document(&mut self, text: &str) -> Document {
         let document = graphql::classify(text);
         self.has_mutation |= document == Document::Mutation;
+        self.may_have_query |= document != Document::Other && text.contains('{');
         self.has_document |= document == Document::Queries && self.has_body;
         document
+    }
+
+    /// Whether some server may take the request for a GraphQL request.
+    pub(super) fn may_be_graphql(&self) -> bool {
+        self.is_graphql_path || self.may_have_query || self.has_mutation || self.has_unseen_document
     }
 
     pub(super) fn write_reason(&self) -> Option<&'static str> {

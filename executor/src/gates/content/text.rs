@@ -87,7 +87,7 @@ pub(super) fn parameter_value(rest: &[u8]) -> Option<&[u8]> {
 
 /// Whether `header` names a charset in which ASCII text has other bytes, or in which a quote or a backslash
 /// can be part of another character.
-pub(super) fn has_foreign_charset(header: &[u8], allows_utf16: bool) -> bool {
+pub(in crate::gates) fn has_foreign_charset(header: &[u8], allows_utf16: bool) -> bool {
     after_each(header, "charset").any(|rest| {
         rest.starts_with(b"*")
             || parameter_value(rest).is_some_and(|name| !is_readable_charset(name, allows_utf16))

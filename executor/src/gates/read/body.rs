@@ -4,14 +4,15 @@
 //! The body is redacted as a whole, so a secret that is split across chunks is still found.
 
 use std::io::Read;
-use std::sync::Arc;
 
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use legate_protocol::{Code, MAX_WHOLE_BODY_BYTES, Reservation};
-use legate_redact::{Redacted, Redactor};
+use legate_redact::{BodyType, Format, Redacted, Withheld};
 
+use super::JobRedactor;
+use super::format::{body_type, refusal_for};
 use crate::memory::reserve_memory;
 use crate::offload::{self, LIGHT_BYTES};
 use crate::refusal::Refusal;
@@ -52,17 +53,22 @@ impl<'m> BodyReader<'m> {
         Ok(())
     }
 
-    /// Decodes and redacts the body.
+    /// Decodes, filters and redacts the body.
     pub(super) async fn redact(
         mut self,
         headers: &HeaderMap,
-        redactor: &Arc<Redactor>,
+        format: Format,
+        redactor: &JobRedactor,
     ) -> Result<Redacted, Refusal> {
-        let (limit, redactor) = (self.limit, redactor.clone());
-        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let is_declared_json = content_type.is_some_and(|kind| kind.to_ascii_lowercase().contains("json"));
-        let redact = move |bytes| redactor.redact_body(bytes, limit, is_declared_json);
-        let body = self.decode_then(headers, redact).await?.ok_or_else(|| too_large(limit))?;
+        let (limit, secrets) = (self.limit, redactor.secrets.clone());
+        let filter = redactor.filter.clone().map(|filter| (filter, self.memory.sibling()));
+        let is_declared_json = body_type(headers) == BodyType::Json;
+        let redact = move |bytes| match filter {
+            Some((filter, memory)) => filter.apply(bytes, format, &secrets, limit, memory),
+            None => secrets.redact_body(bytes, limit, is_declared_json).ok_or(Withheld::TooLarge),
+        };
+        let body = self.decode_then(headers, redact).await?;
+        let body = body.map_err(|withheld| refusal_for(withheld, || too_large(limit)))?;
         self.reserve_up_to(body.as_bytes().len())?;
         Ok(body)
     }
@@ -157,7 +163,7 @@ mod tests {
     use std::io::Write;
 
     use legate_protocol::Budget;
-    use legate_redact::Redact;
+    use legate_redact::Redactor;
     use legate_redact::testing::{echo, seeded};
     use proptest::prelude::*;
     use proptest::sample::Index;
@@ -167,7 +173,7 @@ mod tests {
     fn read(wire: &[u8], cuts: &[Index], coding: &str, secret: &[u8]) -> Result<Vec<u8>, Code> {
         let mut memory = Budget::new(1 << 20).empty_reservation();
         let mut reader = BodyReader::new(4096, &mut memory, 0);
-        let mut redactor = Redactor::new(Redact::Secrets);
+        let mut redactor = Redactor::default();
         redactor.add(secret);
         let mut rest = wire;
         for cut in cuts {
@@ -179,7 +185,11 @@ mod tests {
         let headers = HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]);
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         runtime
-            .block_on(reader.redact(&headers, &redactor.into()))
+            .block_on(reader.redact(
+                &headers,
+                Format::Plain,
+                &JobRedactor { secrets: redactor.into(), filter: None },
+            ))
             .map(|body| body.as_bytes().to_vec())
             .map_err(|refusal| refusal.failure.code)
     }
@@ -227,8 +237,9 @@ mod tests {
         let mut is_done_here = |length| {
             let mut reader = BodyReader::new(1 << 20, &mut memory, 0);
             reader.push(&vec![b'a'; length]).unwrap();
-            let (headers, redactor) = (HeaderMap::new(), Arc::new(Redactor::new(Redact::Secrets)));
-            futures_util::FutureExt::now_or_never(reader.redact(&headers, &redactor)).is_some()
+            let (headers, redactor) =
+                (HeaderMap::new(), JobRedactor { secrets: Default::default(), filter: None });
+            futures_util::FutureExt::now_or_never(reader.redact(&headers, Format::Plain, &redactor)).is_some()
         };
         assert_eq!([is_done_here(LIGHT_BYTES), is_done_here(LIGHT_BYTES + 1)], [true, false]);
     }

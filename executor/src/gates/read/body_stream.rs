@@ -4,14 +4,15 @@
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::HeaderMap;
-use http::header::CONTENT_TYPE;
+use http::response::Parts;
 use hyper::body::{Body, Incoming};
 use legate_egress::HttpSocket;
-use legate_protocol::{Code, PIECE_BYTES, Reservation};
-use legate_redact::{BodyType, MatchInBinary, Redacted, Redactor, StreamRedactor};
+use legate_protocol::{PIECE_BYTES, Reservation};
+use legate_redact::{BodyType, FilteredStream, Redacted, Redactor};
 
 use super::body::{codings, over_limit};
 use super::decoder::{DECOMPRESSOR_BYTES, Decoded, Decoder, Input};
+use super::format::{body_type, filter_format, refusal_for};
 use crate::gates::inject::Authenticated;
 use crate::job_stream::SharedProgress;
 use crate::memory::{SPARE_PERCENT, USUAL_HELD_BYTES, reserve_memory};
@@ -32,7 +33,7 @@ pub(super) struct BodyStream<'a> {
     decoder: Decoder,
     needs_input: bool,
     /// The redactor is away while it works on another thread, and is gone once the body has ended.
-    redactor: Option<Box<StreamRedactor>>,
+    redactor: Option<Box<FilteredStream>>,
     upload: Option<SharedProgress>,
     read_bytes: Total,
     decoded_bytes: Total,
@@ -62,7 +63,7 @@ impl<'a> BodyStream<'a> {
     pub(super) fn new(
         socket: HttpSocket,
         incoming: Incoming,
-        headers: &HeaderMap,
+        head: &Parts,
         request: &Authenticated<'_>,
         upload: Option<SharedProgress>,
         limits: &'a StreamLimits,
@@ -72,13 +73,15 @@ impl<'a> BodyStream<'a> {
         if incoming.size_hint().lower() > limit as u64 {
             return Err(over_limit(limit));
         }
+        let mut redactor = FilteredStream::new(Redactor::clone(&request.redactor), body_type(&head.headers));
+        if let Some(filter) = &request.filter {
+            redactor = redactor.with_filter(filter.clone(), filter_format(head), memory.sibling());
+        }
         Ok(Self {
-            redactor: Some(
-                StreamRedactor::new(Redactor::clone(&request.redactor), body_type(headers)).into(),
-            ),
+            redactor: Some(redactor.into()),
             socket,
             incoming,
-            headers: headers.clone(),
+            headers: head.headers.clone(),
             decoder: Decoder::Identity(Input::default()),
             needs_input: true,
             upload,
@@ -139,9 +142,10 @@ impl<'a> BodyStream<'a> {
         }
 
         let (searched, is_light) = (redactor.buffered_bytes(), redactor.buffered_bytes() <= LIGHT_BYTES);
-        let redact = move || (if has_ended { redactor.finish() } else { redactor.release() }, redactor);
+        let redact = move || (redactor.release(has_ended), redactor);
         let (body, redactor) = offload::run(is_light, redact).await?;
-        let body = body.map_err(match_in_binary)?;
+        let body =
+            body.map_err(|withheld| refusal_for(withheld, || over_limit(self.redacted_bytes.limit)))?;
         // The text that was held before stays reserved, because this step may have released it for sending.
         self.reserve_held(held_before.max(redactor.buffered_bytes()))?;
         self.redactor = (!has_ended).then_some(redactor);
@@ -162,7 +166,7 @@ impl<'a> BodyStream<'a> {
     }
 
     /// Gives the redactor up to `max_bytes` without waiting. Returns whether the body has ended.
-    fn fill(&mut self, redactor: &mut StreamRedactor, max_bytes: usize) -> Result<bool, Refusal> {
+    fn fill(&mut self, redactor: &mut FilteredStream, max_bytes: usize) -> Result<bool, Refusal> {
         // Compressed data can decode to nothing, so the input is limited too.
         let (mut left, max_read) = (max_bytes, self.read_bytes.bytes.saturating_add(max_bytes));
         while left > 0 && self.failure.is_none() {
@@ -216,30 +220,4 @@ impl Total {
         self.bytes = self.bytes.saturating_add(bytes);
         if self.bytes > self.limit { Err(over_limit(self.limit)) } else { Ok(()) }
     }
-}
-
-fn body_type(headers: &HeaderMap) -> BodyType {
-    let header = headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default()
-        .to_ascii_lowercase();
-    let (essence, parameters) = header.split_once(';').unwrap_or((&header, ""));
-    let subtype = essence.trim_end().rsplit(['/', '+', '-', '.']).next().unwrap_or_default();
-    let text_subtypes = ["", "xml", "yaml", "toml", "csv", "javascript", "graphql", "urlencoded"];
-    if essence.contains("json") {
-        BodyType::Json
-    } else if essence.starts_with("text/")
-        || text_subtypes.contains(&subtype)
-        || parameters.contains("charset")
-    {
-        BodyType::Text
-    } else {
-        BodyType::Binary
-    }
-}
-
-fn match_in_binary(_: MatchInBinary) -> Refusal {
-    let detail = "the response is not text, and holds a secret of the connection; it was stopped, because redacting it would corrupt it. Remove the secret from that file, and replace the secret";
-    Refusal::new(Code::FetchFailed, "redaction", detail)
 }

@@ -1,6 +1,6 @@
 //! Which response headers reach the platform.
 
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, ETAG};
 use http::{HeaderMap, HeaderName};
 use legate_policy::Connection;
 use legate_protocol::Code;
@@ -31,6 +31,9 @@ const KEPT: &[&str] = &[
     "x-continuation-token",
     "x-ms-continuationtoken",
 ];
+/// These headers can repeat a field of the body, so `keep` and `drop` remove them unless the connection lists them.
+const MAY_REPEAT_A_FIELD: &[&str] =
+    &["link", "location", "x-next-cursor", "x-continuation-token", "x-ms-continuationtoken"];
 /// These headers describe the transport and not the response, so they are dropped without being reported.
 const HOP_BY_HOP: &[&str] = &["connection", "keep-alive", "transfer-encoding", "content-encoding"];
 
@@ -45,6 +48,7 @@ pub(super) struct Kept {
     /// The headers from which a URL outside the connection was removed.
     pub(super) dropped_links: Vec<String>,
     pub(super) redactions: u64,
+    pub(super) filtered: u64,
     pub(super) had_secret: bool,
 }
 
@@ -69,8 +73,13 @@ pub(super) fn keep(
         } else if !is_known && redactor.matches_header_name(name.as_str()) {
             kept.redactions += 1;
             kept.had_secret = true;
-        } else if is_known || is_also_kept(name, connection) {
-            let redacted = redactor.redact(value.as_bytes().to_vec(), bytes_left).ok_or_else(too_large)?;
+        } else if (is_known || is_also_kept(name, connection)) && !is_hidden_by_filter(name, request) {
+            let mut redacted =
+                redactor.redact(value.as_bytes().to_vec(), bytes_left).ok_or_else(too_large)?;
+            if let Some(filter) = &request.filter {
+                redacted = filter.mask_header(redacted);
+            }
+            kept.filtered += redacted.filtered();
             let text = String::from_utf8_lossy(redacted.as_bytes()).into_owned();
             kept.redactions += redacted.redactions();
             kept.had_secret |= redacted.had_secret();
@@ -88,6 +97,20 @@ pub(super) fn keep(
     kept.dropped_links.dedup();
     kept.headers.extend(length.map(|length| (CONTENT_LENGTH.to_string(), length.to_string())));
     Ok(kept)
+}
+
+/// The target's own `Content-Length`, as in a response to HEAD, would give away the length of what is removed
+/// (LEGATE-SEC-027).
+fn is_hidden_by_filter(name: &HeaderName, request: &Authenticated<'_>) -> bool {
+    match *name {
+        CONTENT_LENGTH => !request.filters.is_empty(),
+        ETAG => request.hides_etag(),
+        _ => {
+            request.has_field_filter()
+                && MAY_REPEAT_A_FIELD.contains(&name.as_str())
+                && !request.connection.response_headers.contains(name)
+        }
+    }
 }
 
 fn is_also_kept(name: &HeaderName, connection: &Connection) -> bool {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use http::response::Parts;
-use legate_policy::Connection;
+use legate_policy::{Connection, Protocol};
 use legate_protocol::{HttpResponse, Outcome, Reservation};
-use legate_redact::{Redact, Redacted, Redactor};
+use legate_redact::{Format, Redacted, Redactor, ResponseFilter};
 use serde_json::{Map, json};
 
 use super::{BodyReader, headers};
@@ -25,26 +25,32 @@ pub(crate) struct JobResponse {
     pub(super) http: HttpResponse,
     pub(super) body: Redacted,
     pub(super) redactions: u64,
+    pub(super) filtered: u64,
     pub(super) dropped_headers: Vec<String>,
 }
 
-/// Knows the secrets that were in a job's requests.
-pub(crate) struct JobRedactor(Arc<Redactor>);
+/// Knows the secrets that were in a job's requests, and the filters that match the job.
+pub(crate) struct JobRedactor {
+    pub(super) secrets: Arc<Redactor>,
+    pub(super) filter: Option<Arc<ResponseFilter>>,
+}
 
 impl JobRedactor {
     /// The redactor for a job that has one target.
     pub(crate) fn of(request: &Authenticated<'_>) -> Self {
-        Self(request.redactor.clone())
+        Self { secrets: request.redactor.clone(), filter: request.filter.clone() }
     }
 
     /// The redactor for a job that sent `requests` to several targets.
     pub(crate) fn of_all<'r, 'a: 'r>(
         job: &WithinLimits<'_>,
         requests: impl Iterator<Item = &'r Authenticated<'a>>,
-    ) -> Self {
-        let mut redactor = job.call.new_redactor();
+        resources: &Resources,
+    ) -> Result<Self, Refusal> {
+        let mut redactor = Redactor::default();
         requests.for_each(|request| redactor.merge(&request.redactor));
-        Self(redactor.into())
+        let filter = resources.services.label_keys.response_filter(job.call, &job.filters)?;
+        Ok(Self { secrets: redactor.into(), filter })
     }
 }
 
@@ -82,6 +88,7 @@ impl JobResponse {
         Ok(Self {
             http: HttpResponse { status: head.status.as_u16(), headers: kept.headers },
             redactions: body.redactions() + kept.redactions,
+            filtered: body.filtered() + kept.filtered,
             body,
             dropped_headers: kept.dropped,
         })
@@ -105,7 +112,8 @@ impl JobResponse {
         let mut reader = BodyReader::new(limit, memory, 0);
         reader.push(&json)?;
         drop(json);
-        let body = reader.redact(&HeaderMap::new(), &redactor.0).await?;
+        let format = connection.protocol.as_ref().map_or(Format::Json, Protocol::result_format);
+        let body = reader.redact(&HeaderMap::new(), format, &redactor).await?;
         if body.had_secret() {
             resources.leak_warnings.report(connection, Leak::InResponse);
         }
@@ -116,7 +124,7 @@ impl JobResponse {
         let ms = Map::from_iter(ms.map(|(step, time)| (step.into(), time.into())));
         let json = json!({ "verdict": verdict, "failed": failed, "status": status, "days_left": days_left, "ms": ms });
         // The redactor is empty, because a secret such as `200` could otherwise only damage the verdict.
-        let body = Redactor::new(Redact::Secrets).redact(json.to_string().into(), usize::MAX);
+        let body = Redactor::default().redact(json.to_string().into(), usize::MAX);
         Self::of_redacted_json(body.unwrap_or_default())
     }
 
@@ -125,8 +133,14 @@ impl JobResponse {
             ("content-type".into(), "application/json".into()),
             ("content-length".into(), body.as_bytes().len().to_string()),
         ];
-        let redactions = body.redactions();
-        Self { http: HttpResponse { status: 200, headers }, body, redactions, dropped_headers: Vec::new() }
+        let (redactions, filtered) = (body.redactions(), body.filtered());
+        Self {
+            http: HttpResponse { status: 200, headers },
+            body,
+            redactions,
+            filtered,
+            dropped_headers: Vec::new(),
+        }
     }
 
     pub(crate) fn status(&self) -> u16 {
@@ -137,6 +151,17 @@ impl JobResponse {
         self.body.as_bytes().len()
     }
 
+    /// What the response costs under a `bytes_limit`. If headers were free, requests with HEAD could take out any
+    /// amount of data.
+    pub(crate) fn chargeable_bytes(&self) -> usize {
+        self.body_bytes().max(self.http.headers.iter().map(|(_, value)| value.len()).sum())
+    }
+
+    /// How many values the filters removed or masked.
+    pub(crate) fn filtered(&self) -> u64 {
+        self.filtered
+    }
+
     /// How many secrets were removed from the body and the headers.
     pub(crate) fn redactions(&self) -> u64 {
         self.redactions
@@ -144,7 +169,7 @@ impl JobResponse {
 
     /// Splits the response into the header and the body of a result.
     pub(crate) fn into_result(self) -> (Outcome, Redacted) {
-        let Self { http, body, redactions, dropped_headers } = self;
+        let Self { http, body, redactions, dropped_headers, .. } = self;
         (Outcome::Answered { http, redactions, dropped_headers }, body)
     }
 }

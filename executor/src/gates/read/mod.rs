@@ -1,8 +1,9 @@
-//! Gate 10: reads the response within its size limit, decodes it and redacts it (LEGATE-SEC-007).
+//! Gate 10: reads the response within its size limit, and decodes, filters and redacts it (LEGATE-SEC-007).
 
 mod body;
 mod body_stream;
 mod decoder;
+mod format;
 mod headers;
 mod job_response;
 mod links;
@@ -11,6 +12,7 @@ mod stream;
 use http::StatusCode;
 use legate_allowlist::Method;
 use legate_protocol::Reservation;
+use legate_redact::Redacted;
 
 pub(crate) use self::body::{BodyReader, decode, too_large};
 pub(crate) use self::job_response::{CheckVerdict, JobRedactor, JobResponse};
@@ -36,7 +38,13 @@ pub(crate) async fn response(
         reader.push(&chunk)?;
     }
     resources.pool.give_back(pool_key, socket);
-    let body = reader.redact(&parts.headers, &request.redactor).await?;
+    let body = match reader
+        .redact(&parts.headers, format::filter_format(&parts), &JobRedactor::of(&request))
+        .await
+    {
+        Err(refusal) if format::passes_without_body(parts.status, &refusal) => Redacted::default(),
+        body => body?,
+    };
 
     let length = (!has_no_body(&request, parts.status)).then_some(body.as_bytes().len());
     JobResponse::of_http(&request, &parts, length, body, resources)

@@ -14,6 +14,7 @@ use legate_state::JobFacts;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body_stream::{BodyStream, Step, StepMemory};
+use super::format::passes_without_body;
 use super::{JobResponse, has_no_body};
 use crate::call::Streaming;
 use crate::context::JobContext;
@@ -57,20 +58,16 @@ pub(in crate::gates) async fn stream(
     }
 
     let limit = request.connection.max_response_bytes;
-    let mut body = BodyStream::new(
-        socket,
-        incoming,
-        &head.headers,
-        &request,
-        upload.clone(),
-        &resources.streams,
-        memory,
-    )?;
+    let mut body =
+        BodyStream::new(socket, incoming, &head, &request, upload.clone(), &resources.streams, memory)?;
     let declared_bytes = body.declared_bytes();
     let first_credit = (options.credit as usize).min(MAX_WHOLE_BODY_BYTES);
     let may_exceed_soon = declared_bytes.is_none() && limit <= MAX_WHOLE_BODY_BYTES;
     let mut start =
-        collect(&mut body, &head, if may_exceed_soon { limit } else { first_credit }, memory).await?;
+        match collect(&mut body, &head, if may_exceed_soon { limit } else { first_credit }, memory).await {
+            Err(refusal) if passes_without_body(head.status, &refusal) => return Ok(response),
+            start => start?,
+        };
 
     if body.has_ended() && start.body.as_bytes().len() <= first_credit {
         if let Some(held) = start.memory.take() {
@@ -83,26 +80,31 @@ pub(in crate::gates) async fn stream(
             response.set_length(Some(start.body.as_bytes().len() as u64));
         }
         response.redactions += start.body.redactions();
+        response.filtered += start.body.filtered();
         response.body = start.body;
     } else {
         // Redaction may change the length of text, so only other bodies keep their `Content-Length`.
-        response.set_length(declared_bytes.filter(|_| body.is_verbatim()));
+        response.set_length(declared_bytes.filter(|_| body.is_verbatim() && request.filters.is_empty()));
         match permits.open_stream(request.concurrency(), &resources.streams, memory) {
             // A write has already run, so it goes on under its ordinary permits instead of losing its response.
             Err(refusal) if !request.is_write() => return Err(refusal),
             _ => context.deadline.start_stream(resources.streams.max_time(request.connection)),
         }
         let relay = async {
+            let first_bytes = response.chargeable_bytes().max(start.body.as_bytes().len());
+            resources.byte_limits.charge(request.connection, first_bytes).await?;
             if !context.journalled {
                 resources.services.audit.stream(&request.call.job.id, &context.facts)?;
             }
             let (id, http) = (request.call.job.id.clone(), response.http.clone());
             caller.send_head(StreamHead { id, http, dropped_headers: response.dropped_headers.clone() });
-            context.facts.redactions = Some(response.redactions);
+            (context.facts.redactions, context.facts.filtered) =
+                (Some(response.redactions), response.filtered);
             relay(start, &mut body, caller.as_ref(), &request, resources, &mut context.facts).await
         };
         withdrawal::unless(withdrawal::wait(&request, hop, upload.as_ref(), resources), relay).await??;
-        response.redactions = context.facts.redactions.unwrap_or(0);
+        (response.redactions, response.filtered) =
+            (context.facts.redactions.unwrap_or(0), context.facts.filtered);
     }
 
     let mut socket = body.into_socket();
@@ -146,7 +148,7 @@ async fn collect(
     Ok(Step { body: start, memory: Some(StepMemory { bulk: None, reserved }) })
 }
 
-/// Sends `step` and the rest of the body. Each step is prepared while the step before it is being sent.
+/// Sends `step`, which has been charged to the `bytes_limit`, and the rest of the body. Each step is prepared while the step before it is being sent.
 async fn relay(
     mut step: Step,
     body: &mut BodyStream<'_>,
@@ -157,6 +159,7 @@ async fn relay(
 ) -> Result<(), Refusal> {
     loop {
         *facts.redactions.get_or_insert(0) += step.body.redactions();
+        facts.filtered += step.body.filtered();
         if step.body.had_secret() {
             resources.leak_warnings.report(request.connection, Leak::InResponse);
         }
@@ -182,6 +185,7 @@ async fn relay(
             body.step(wanted).await
         };
         step = tokio::join!(send, next).1?;
+        resources.byte_limits.charge(request.connection, step.body.as_bytes().len()).await?;
     }
 }
 

@@ -109,7 +109,8 @@ pub(super) async fn run<'a>(
     };
     let json = json.await;
 
-    let redactor = JobRedactor::of_all(&job, guard.node_set.clients.iter().filter_map(NodeClient::request));
+    let requests = guard.node_set.clients.iter().filter_map(NodeClient::request);
+    let redactor = JobRedactor::of_all(&job, requests, resources)?;
     drop(guard);
     JobResponse::of_json(
         json?,

@@ -62,7 +62,7 @@ protocols! {
 }
 
 /// These keys would widen or reclassify requests that only the protocol makes, so a protocol refuses them.
-const PLAIN_HTTP_KEYS: [&str; 11] = [
+const PLAIN_HTTP_KEYS: [&str; 12] = [
     "methods",
     "paths",
     "deny_paths",
@@ -71,6 +71,7 @@ const PLAIN_HTTP_KEYS: [&str; 11] = [
     "request_headers",
     "response_headers",
     "classify",
+    "graphql",
     "actions",
     "checks",
     "raw_http",

@@ -10,37 +10,48 @@ const TOLERANCE_SECONDS: u64 = 5 * 60;
 const MAX_SIGNATURES: usize = 16;
 const MAX_ID_BYTES: usize = 256;
 
-pub(crate) struct Message<'a> {
-    pub(crate) id: &'a str,
-    pub(crate) timestamp: &'a str,
-    pub(crate) signatures: &'a str,
-    pub(crate) body: &'a [u8],
+/// A message that has arrived.
+pub struct Message<'a> {
+    /// The header `webhook-id`.
+    pub id: &'a str,
+    /// The header `webhook-timestamp`.
+    pub timestamp: &'a str,
+    /// The header `webhook-signature`.
+    pub signatures: &'a str,
+    /// The body, exactly as it arrived.
+    pub body: &'a [u8],
 }
 
+/// Why a message is not accepted.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Rejection {
+pub enum Rejection {
+    /// No signature is valid.
     Unsigned,
     /// The timestamp is too far from now. The signature is valid, so it is safe to tell the sender the
     /// reason.
     Stale,
+    /// The id is empty, too long, or has a character that is not allowed.
     BadId,
 }
 
-pub(crate) fn new_key() -> Zeroizing<Vec<u8>> {
-    Zeroizing::new(legate_protocol::random_bytes::<32>().into())
+/// Makes a random key.
+pub fn new_key() -> Zeroizing<Vec<u8>> {
+    Zeroizing::new(crate::random_bytes::<32>().into())
 }
 
-pub(crate) fn key_of(secret: &str) -> Option<Zeroizing<Vec<u8>>> {
+/// Decodes a secret such as `whsec_…`.
+pub fn key_of(secret: &str) -> Option<Zeroizing<Vec<u8>>> {
     let key = Zeroizing::new(BASE64_STANDARD.decode(secret.strip_prefix(PREFIX).unwrap_or(secret)).ok()?);
     (24..=64).contains(&key.len()).then_some(key)
 }
 
-pub(crate) fn secret_of(key: &[u8]) -> String {
+/// Writes a key as a secret that starts with `whsec_`.
+pub fn secret_of(key: &[u8]) -> String {
     format!("{PREFIX}{}", BASE64_STANDARD.encode(key))
 }
 
 /// Returns the value of the header `webhook-signature`.
-pub(crate) fn sign(key: &[u8], id: &str, timestamp: &str, body: &[u8]) -> String {
+pub fn sign(key: &[u8], id: &str, timestamp: &str, body: &[u8]) -> String {
     format!("v1,{}", BASE64_STANDARD.encode(tag(key, id, timestamp, body)))
 }
 
@@ -53,7 +64,7 @@ fn tag(key: &[u8], id: &str, timestamp: &str, body: &[u8]) -> hmac::Tag {
 impl Message<'_> {
     /// Compares every key with every signature without stopping early, so that timing does not reveal a
     /// match.
-    pub(crate) fn verify(&self, keys: &[Zeroizing<Vec<u8>>], now: i64) -> Result<(), Rejection> {
+    pub fn verify(&self, keys: &[Zeroizing<Vec<u8>>], now: i64) -> Result<(), Rejection> {
         let given = self
             .signatures
             .split(' ')

@@ -5,10 +5,7 @@ use std::ops::Range;
 
 use legate_allowlist::AddressClass;
 
-/// The bytes that can appear in an address.
-pub(crate) const BYTES: &[u8] = b"0123456789abcdefABCDEF.:";
-
-pub(crate) fn private_in(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn private_in(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let (mut next_v4, mut next_v6) = (0, 0);
     let v4 = memchr::memchr_iter(b'.', text).filter_map(move |dot| {
         let found = (dot >= next_v4).then(|| ipv4_around(text, dot))??;

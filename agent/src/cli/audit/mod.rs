@@ -1,0 +1,196 @@
+//! `legate audit`.
+
+mod summary;
+mod verify;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::builder::PossibleValuesParser;
+use jiff::Timestamp;
+use legate_admin::audit::{self, Selection, outcomes, parse_head, parse_time};
+use legate_policy::Class;
+use serde_json::Value;
+
+use super::{Directories, output};
+
+const MAX_LINES: u32 = 100_000;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show the last lines of the audit log.
+    ///
+    /// If you give several filters, a line must match all of them.
+    Tail(Tail),
+    /// Add up calls and bytes, by connection and consumer.
+    ///
+    /// The sums include reads whose own lines have been deleted, from the log's hourly totals.
+    ///
+    /// Example: `legate audit summary --since 30d`
+    Summary {
+        #[command(flatten)]
+        lines: Lines,
+        /// Print {"rows", "total", "calls_left_out"} as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check that no audit line was edited, removed or reordered.
+    ///
+    /// The command prints the head, which is the hash of the last line. Save the head on another system, and
+    /// give it as --head when you next verify the log.
+    ///
+    /// Exit status: 0, or 1 if the log was altered.
+    Verify {
+        /// A head that you saved earlier on another system. Only a saved head proves that the log was not
+        /// rewritten
+        #[arg(long, value_name = "HASH", value_parser = parse_head)]
+        head: Option<String>,
+        #[command(flatten)]
+        source: Files,
+        /// Print the findings as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Files {
+    /// Read this file instead of the state directory. It may hold the lines of several replicas, in any order, as a
+    /// SIEM exports them. Use - for standard input. May be repeated
+    #[arg(long = "file", value_name = "FILE", num_args = 1..)]
+    files: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Lines {
+    /// Use only lines from this time on. Give a date in UTC, a time such as 2027-01-31T18:00:00Z, or an age such as 24h
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<Timestamp>,
+    /// Use only lines from before this time. A date means the start of that day
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<Timestamp>,
+    #[command(flatten)]
+    source: Files,
+}
+
+impl Lines {
+    fn selection(&self) -> anyhow::Result<Selection<'_>> {
+        let span = self.since.unwrap_or(Timestamp::MIN)..self.until.unwrap_or(Timestamp::MAX);
+        ensure!(!span.is_empty(), "--until must be later than --since; a date means the start of that day");
+        Ok(Selection { files: &self.source.files, span })
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Tail {
+    /// The number of lines to show, from 1 to 100000 [default: 20, or 100000 with --since]
+    #[arg(short = 'n', long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_LINES)))]
+    lines: Option<u32>,
+    #[command(flatten)]
+    selected: Lines,
+    /// Show only lines about jobs of this class. `write` stands for both classes of write
+    #[arg(long, value_parser = ["read", "write", "write_reversible", "write_irreversible"])]
+    class: Option<String>,
+    /// Show only lines about the job with this id
+    #[arg(long)]
+    id: Option<String>,
+    /// Show only lines about this connection
+    #[arg(long)]
+    connection: Option<String>,
+    /// Show only lines about this consumer
+    #[arg(long)]
+    consumer: Option<String>,
+    /// Show only lines with this outcome: `ok`, or an error code such as `network_blocked`
+    #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(outcomes()))]
+    outcome: Option<String>,
+    /// Show only lines of this event, such as `job`, `intent`, `policy` or `pin`
+    #[arg(long)]
+    event: Option<String>,
+    /// Print each line as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Command {
+    pub(super) fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        let (status, files) = match &self {
+            Self::Tail(tail) => {
+                (tail.run(&tail.selected.selection()?, directories), &tail.selected.source.files)
+            }
+            Self::Summary { lines, json } => {
+                let summary = audit::summary(&lines.selection()?, directories);
+                (summary.map(|summary| summary::print(&summary, *json)), &lines.source.files)
+            }
+            Self::Verify { head, source: Files { files }, json } if files.is_empty() => {
+                (verify::state_directory(head.as_deref(), *json, directories), files)
+            }
+            Self::Verify { head, source: Files { files }, json } => {
+                (verify::files(files, head.as_deref(), *json), files)
+            }
+        };
+        let folder = directories.state_dir.display();
+        match files.is_empty() {
+            true => status.with_context(|| format!("the audit log in {folder} cannot be read; check --state-dir, and run this as the agent's user")),
+            false => Ok(status?),
+        }
+    }
+}
+
+impl Tail {
+    fn run(&self, selection: &Selection<'_>, directories: &Directories) -> io::Result<ExitCode> {
+        let classes = Class::ALL.map(Class::as_str).into_iter();
+        let filters = [
+            ("id", Vec::from_iter(self.id.as_deref())),
+            ("connection", Vec::from_iter(self.connection.as_deref())),
+            ("consumer", Vec::from_iter(self.consumer.as_deref())),
+            ("outcome", Vec::from_iter(self.outcome.as_deref())),
+            ("event", Vec::from_iter(self.event.as_deref())),
+            (
+                "class",
+                classes
+                    .filter(|class| self.class.as_ref().is_some_and(|wanted| class.starts_with(wanted)))
+                    .collect(),
+            ),
+        ];
+        let count = self.lines.unwrap_or(if self.selected.since.is_some() { MAX_LINES } else { 20 }) as usize;
+        let mut last = audit::tail(selection, &filters, count + 1, directories)?;
+        if last.len() > count {
+            last.remove(0);
+            if self.lines.is_none() && self.selected.since.is_some() {
+                output::note(
+                    "warning",
+                    "only the last 100000 lines are shown; use --until to see earlier ones",
+                );
+            }
+        }
+        let hidden: &[&str] = if selection.files.is_empty() { &["agent", "instance"] } else { &[] };
+        last.iter().for_each(|line| {
+            if self.json { output::json(line) } else { output::line(describe(line, hidden)) }
+        });
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn describe(line: &Value, hidden: &[&str]) -> String {
+    let is_fact = |(key, value): &(&String, &Value)| {
+        !value.is_null()
+            && !["v", "prev", "prev_evidence", "time", "event"]
+                .iter()
+                .chain(hidden)
+                .any(|hidden| hidden == key)
+    };
+    let facts: String = line
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(is_fact)
+        .map(|(key, value)| format!(" {key}={value}"))
+        .collect();
+    format!(
+        "{:.19}Z {}{facts}",
+        line["time"].as_str().unwrap_or_default(),
+        line["event"].as_str().unwrap_or_default()
+    )
+}

@@ -1,0 +1,190 @@
+//! `legate policy`.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use legate_authoring::{Ability, Area, PolicyDiff, PolicyFiles, PolicyReport};
+use legate_policy::Inert;
+use serde_json::json;
+
+use super::{Directories, REFUSED, output};
+
+/// GitHub refuses a comment of more than 65,536 characters.
+const MAX_COMMENT_CHARS: usize = 60_000;
+const MAX_MARKDOWN_DETAIL_CHARS: usize = 1000;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show what the platform can newly reach, write or see after a change, and what it loses.
+    ///
+    /// The two policies are compared by meaning, so renaming, reordering or splitting rules changes nothing. A
+    /// change that cannot be judged counts as allowing more. The command works offline, and needs no agent.toml and
+    /// no CA files.
+    ///
+    /// Exit status: 0 if the new policy allows nothing more, or 1 if it does.
+    Diff {
+        /// The policy before the change: a config directory, a folder of .toml files, or Helm values
+        old: PathBuf,
+        /// The policy after the change
+        new: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show everything that the platform can reach, write and see.
+    ///
+    /// The report names where each secret is kept and where it may go. No secret is read.
+    ///
+    /// Exit status: 0.
+    Report {
+        /// A config directory, a folder of .toml files, or Helm values [default: the config directory]
+        path: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub(super) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print Markdown, such as for a pull request
+    #[arg(long)]
+    markdown: bool,
+}
+
+impl Command {
+    pub(super) fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Diff { old, new, format } => {
+                let diff = PolicyDiff::between(&PolicyFiles::read_or_empty(&old)?, &PolicyFiles::read(&new)?);
+                if format.json {
+                    output::json(
+                        &json!({ "widens": diff.widens(), "gains": diff.gains, "losses": diff.losses, "notes": diff.notes }),
+                    );
+                } else if format.markdown {
+                    print_diff_as_markdown(&diff);
+                } else {
+                    print_diff(&diff);
+                }
+                Ok(if diff.widens() { REFUSED.into() } else { ExitCode::SUCCESS })
+            }
+            Self::Report { path, format } => {
+                let report =
+                    PolicyReport::of(&PolicyFiles::read(path.as_ref().unwrap_or(&directories.config_dir))?);
+                if format.json {
+                    output::json(&report.json);
+                } else if format.markdown {
+                    print_report_as_markdown(&report);
+                } else {
+                    print_report(&report);
+                }
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+fn verdict(diff: &PolicyDiff) -> &'static str {
+    match (diff.widens(), diff.losses.is_empty()) {
+        (true, _) => "This change widens what the platform can do.",
+        (false, false) => "This change only narrows what the platform can do.",
+        (false, true) => "This change does not alter what the platform can do.",
+    }
+}
+
+/// Returns the lists that have something in them, each with its heading.
+fn lists(diff: &PolicyDiff) -> impl Iterator<Item = (&'static str, &[Ability])> {
+    let lists = [("The platform can newly", &diff.gains[..]), ("The platform can no longer", &diff.losses)];
+    lists.into_iter().filter(|(_, abilities)| !abilities.is_empty())
+}
+
+fn area_name(area: Area) -> &'static str {
+    match area {
+        Area::Reach => "reach",
+        Area::Write => "write",
+        Area::See => "see",
+    }
+}
+
+fn print_diff(diff: &PolicyDiff) {
+    output::line(verdict(diff));
+    for (heading, abilities) in lists(diff) {
+        output::line("");
+        output::line(format!("{heading}:"));
+        for Ability { source, ability, detail, .. } in abilities {
+            output::line(format!("  {ability}: {detail} ({source})"));
+        }
+    }
+    diff.notes.iter().for_each(|note| output::note("note", note));
+}
+
+fn print_diff_as_markdown(diff: &PolicyDiff) {
+    output::line(format!("**Legate policy: {}**", verdict(diff)));
+    let mut room = MAX_COMMENT_CHARS;
+    for (heading, abilities) in lists(diff) {
+        ["", &format!("| Area | {heading} | What | Because of |"), "|---|---|---|---|"]
+            .iter()
+            .for_each(output::line);
+        let rows = abilities.iter().map_while(|Ability { area, source, ability, detail, .. }| {
+            let more = if detail.chars().count() > MAX_MARKDOWN_DETAIL_CHARS { " and more" } else { "" };
+            let detail = code(format!("{detail:.MAX_MARKDOWN_DETAIL_CHARS$}"));
+            let row = format!(
+                "| {} | {ability} | {detail}{more} | {} |",
+                area_name(*area),
+                code(format!("{source:.200}"))
+            );
+            room = room.checked_sub(row.len() + 1)?;
+            Some(row)
+        });
+        let left_out = abilities.len() - rows.inspect(|row| output::line(row)).count();
+        if left_out > 0 {
+            output::line("");
+            output::line(format!(
+                "**{left_out} more rows do not fit here.** Run the command without `--markdown` to see them."
+            ));
+        }
+    }
+    for note in &diff.notes {
+        output::line("");
+        output::line(format!("Note: {}", code(note)));
+    }
+}
+
+/// Writes `text` as a code span, in which it cannot be a link, a mention, an image or HTML, or end its table cell.
+fn code(text: impl Display) -> String {
+    let text = Inert(text).to_string().replace('`', "'");
+    // Markdown programs disagree on a backslash before an escaped bar, so the two are kept apart.
+    format!("`{}`", text.replace("\\|", "\\ |").replace('|', "\\|"))
+}
+
+fn print_report(report: &PolicyReport) {
+    for (number, section) in report.sections.iter().enumerate() {
+        if number > 0 {
+            output::line("");
+        }
+        output::line(&section.title);
+        for fact in &section.facts {
+            let labels = [fact.label].into_iter().chain(std::iter::repeat(""));
+            labels.zip(&fact.values).for_each(|(label, value)| output::line(format!("  {label:26}{value}")));
+        }
+    }
+}
+
+fn print_report_as_markdown(report: &PolicyReport) {
+    output::line("# What the platform can reach, write and see");
+    for section in &report.sections {
+        ["", &format!("## {}", section.title), "", "| Topic | Setting |", "|---|---|"]
+            .iter()
+            .for_each(output::line);
+        for fact in &section.facts {
+            output::line(format!(
+                "| {} | {} |",
+                fact.label,
+                Vec::from_iter(fact.values.iter().map(code)).join("<br>")
+            ));
+        }
+    }
+}

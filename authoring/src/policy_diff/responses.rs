@@ -1,0 +1,43 @@
+//! Compares what the platform sees of responses in two versions of a connection.
+
+use legate_policy::{ByteRate, ByteSize, Connection};
+
+use super::{Area, Found};
+use crate::connection_review::list;
+use crate::connection_review::widening::allows_more;
+use crate::filter_coverage::exposed_by;
+
+const MORE_DATA: (Area, &str) = (Area::See, "get more data");
+
+pub(super) fn describe_new(connection: &Connection, found: &mut Found<'_>) {
+    match &connection.filters[..] {
+        [] => found.add(Area::See, "see unfiltered", "every response"),
+        filters => found.add(
+            Area::See,
+            "see responses, with only the filters",
+            list(filters.iter().map(|filter| format!("({filter})"))),
+        ),
+    }
+}
+
+pub(super) fn compare(new: &Connection, old: &Connection, found: &mut Found<'_>) {
+    exposed_by(new, old).iter().for_each(|exposed| found.add(Area::See, "see unfiltered", exposed));
+    found.add_grown(
+        Area::See,
+        "see the response headers",
+        Some(&new.response_headers),
+        Some(&old.response_headers),
+    );
+    let allows_more_bytes = |new: &ByteRate, old: &ByteRate| {
+        allows_more((new.bytes.0 as u64, new.window), (old.bytes.0 as u64, old.window))
+    };
+    found.add_raised(MORE_DATA, "bytes_limit", [new.bytes_limit, old.bytes_limit], allows_more_bytes);
+    let sizes = [new, old].map(|connection| Some(ByteSize(connection.max_response_bytes)));
+    found.add_raised(MORE_DATA, "max_response_bytes", sizes, PartialOrd::gt);
+    // The default comes from agent.toml, so it may be shorter or longer than any time that a file gives.
+    let times = [new.max_stream_time, old.max_stream_time];
+    match times {
+        [Some(time), None] => found.add(Area::See, "keep a stream open for", time),
+        _ => found.add_raised(MORE_DATA, "max_stream_time", times, PartialOrd::gt),
+    }
+}

@@ -1,0 +1,183 @@
+//! `legate policy diff`, `legate policy report` and `legate check`, as a Git repository uses them (LEGATE-SEC-029).
+//!
+//! `admin/tests/policy_diff` compares the diff with the gates.
+
+use legate_tests::*;
+use serde_json::json;
+
+const ALLOWLIST: &str = "[[allow]]\nname = \"crm\"\nnetworks = [\"10.20.0.0/16\"]\n";
+const CRM: &str = r#"kind = "bearer_token"
+origins = ["https://crm.corp.example"]
+paths = ["/api/customers/**", "/api/notes"]
+bytes_limit = "1GiB/1d"
+tls.ca_files = ["/run/legate/files/ca/ca.crt"]
+secrets.token = "vault:kv/crm#token"
+
+[[filter]]
+paths = ["/api/customers/**"]
+drop = ["$..born"]
+mask = ["email"]
+
+[[standing]]
+methods = ["POST"]
+paths = ["/api/notes"]
+limit = "20/1h"
+"#;
+
+fn write_folder(site: &Site, folder: &str, allowlist: &str, crm: &str) {
+    site.write(&format!("{folder}/allowlist.toml"), allowlist);
+    site.write(&format!("{folder}/connections/crm.toml"), crm);
+}
+
+fn values(allowlist: &str, crm: &str) -> String {
+    let indented = |text: &str| String::from_iter(text.lines().map(|line| format!("    {line}\n")));
+    format!(
+        "replicas: 1\nallowlist: |\n{}connections:\n  gone: null\n  crm: |\n{}",
+        indented(allowlist),
+        indented(crm)
+    )
+}
+
+async fn run(site: &Site, arguments: &str) -> Output {
+    Output::of(site.command(&Vec::from_iter(arguments.split(' '))).current_dir(site.path(""))).await
+}
+
+#[tokio::test]
+async fn a_wide_rule_and_an_unattended_delete_fail_the_diff_in_every_layout() {
+    let site = Site::default();
+    let wide = format!(
+        "{ALLOWLIST}[[allow]]\nname = \"@team <b>`x`|\"\nnetworks = [\"10.0.0.0/9\"]\nports = [\"1-65535\"]\n"
+    );
+    let open = CRM
+        .replace("paths = [\"/api/customers/**\", \"/api/notes\"]\n", "")
+        .replace("drop = [\"$..born\"]\n", "")
+        + "[[standing]]\nmethods = [\"DELETE\"]\npaths = [\"/**\"]\n";
+    write_folder(&site, "old", ALLOWLIST, CRM);
+    write_folder(&site, "new", &wide, &open);
+    site.write("helm/values.yaml", values(&wide, &open));
+    site.write("loose/rules.toml", &wide);
+    site.write("loose/crm.toml", &open);
+
+    for new in ["new", "helm", "helm/values.yaml", "loose"] {
+        let diff = run(&site, &format!("policy diff old {new} --json")).await;
+        let gains = diff.json()["gains"].take();
+        let gains = Vec::from_iter(
+            gains.as_array().unwrap().iter().map(|gain| json!([gain["area"], gain["detail"]])),
+        );
+        let expected = json!([
+            ["reach", "10.0.0.0/9; every port; every method on every path"],
+            ["reach", "GET, HEAD, POST, PUT, PATCH, DELETE on /**"],
+            ["write", "DELETE /**, with no limit"],
+            ["see", "$..born in /api/customers/**"],
+        ]);
+        assert_eq!((diff.status, json!(gains)), (1, expected), "{new}");
+        let checked = run(&site, &format!("check {new}")).await;
+        assert_eq!(checked.status, 0, "{checked:?}");
+        assert_contains(&checked.stderr, ":2: this connection has a secret and no `paths`");
+        assert_contains(&checked.stderr, ":15: the standing approval for DELETE /** has no `limit`");
+    }
+    assert_contains(
+        &run(&site, "check --config-dir new").await.ok(),
+        "ok (allow rules: 2, deny rules: 0, connections: 1)",
+    );
+    assert_eq!(run(&site, "check old").await.stderr.lines().count(), 0);
+
+    let markdown = run(&site, "policy diff old new --markdown").await.stdout;
+    assert_contains(
+        &markdown,
+        "| reach | connect to | `10.0.0.0/9; every port; every method on every path` | `allow rule @team <b>'x'\\|` |",
+    );
+    let back = run(&site, "policy diff new old").await.ok();
+    assert_contains(&back, "only narrows");
+    assert_contains(&back, "write with nobody asked: DELETE /**, with no limit (connection crm)");
+}
+
+#[tokio::test]
+async fn the_same_meaning_in_other_words_is_no_change() {
+    let site = Site::default();
+    write_folder(&site, "old", ALLOWLIST, CRM);
+    let split = "[[allow]]\nname = \"b\"\nnetworks = [\"10.20.128.0/17\"]\nports = [443]\n[[allow]]\nname = \"a\"\nnetworks = [\"10.20.0.0-10.20.127.255\"]";
+    let reworded = CRM
+        .replace("1GiB/1d", "1024MiB/24h")
+        .replace("drop = [\"$..born\"]", "drop = [\"$..born\"]\n[[filter]]\npaths = [\"/api/customers/**\"]")
+        .replace(
+            "[\"/api/customers/**\", \"/api/notes\"]",
+            "[\"/api/notes\", \"/api/customers/*\", \"/api/customers/**\"]",
+        );
+    write_folder(&site, "new", split, &format!("\u{feff}# Reviewed.\r\n{reworded}"));
+    assert_eq!(
+        run(&site, "policy diff old new").await.ok(),
+        "This change does not alter what the platform can do.\n"
+    );
+}
+
+#[tokio::test]
+async fn a_changed_key_store_or_authority_counts_as_widening() {
+    let site = Site::default();
+    for (file, before, after, named) in [
+        ("agent.toml", "control_plane.keys = ['a']", "control_plane.keys = ['a', 'b']", "control_plane"),
+        ("agent.toml", "network.proxy = 'http://a'", "network.proxy = 'http://u:hunter2@b'", "network"),
+        ("agent.toml", "paused = true", "", "paused"),
+        ("ca.pem", "one", "other", "ca.pem"),
+    ] {
+        for (folder, text) in [("old", before), ("new", after)] {
+            write_folder(&site, folder, ALLOWLIST, &CRM.replace("/run/legate/files/ca/ca.crt", "ca.pem"));
+            site.write(&format!("{folder}/{file}"), text);
+        }
+        let diff = run(&site, "policy diff old new").await;
+        assert!(
+            diff.status == 1 && diff.stdout.contains(named) && !diff.stdout.contains("hunter2"),
+            "{diff:?}"
+        );
+        site.write("new/agent.toml", site.read("old/agent.toml"));
+    }
+}
+
+#[tokio::test]
+async fn files_that_cannot_be_compared_exit_2_with_the_place_and_the_remedy() {
+    let site = Site::default();
+    write_folder(&site, "old", ALLOWLIST, CRM);
+    site.write("typo.yaml", values(ALLOWLIST, &CRM.replace("bytes_limit", "byte_limit")));
+    site.write("map.yaml", "connections:\n  crm:\n    kind: none\n");
+    site.write("twice.yaml", "allowlist: ''\nallowlist: ''\n");
+    site.write("other.yaml", "image: nginx\n");
+    site.write("docs/README.md", "");
+    for (new, message) in [
+        ("typo.yaml", "typo.yaml[connections.crm]:4: unknown key `byte_limit`"),
+        ("map.yaml", "write `|` after its colon"),
+        ("twice.yaml", "twice.yaml:2: not valid YAML"),
+        ("other.yaml", "neither `allowlist` nor `connections`"),
+        ("docs", "has no allowlist.toml, connections/ or values.yaml"),
+        ("missing", "no such file or folder"),
+    ] {
+        let diff = run(&site, &format!("policy diff old {new}")).await;
+        assert_eq!((diff.status, diff.stdout.as_str()), (2, ""));
+        assert_contains(&diff.stderr, message);
+    }
+}
+
+#[tokio::test]
+async fn the_report_names_each_secrets_place_each_approval_and_each_filter() {
+    let site = Site::default();
+    write_folder(&site, ".", ALLOWLIST, CRM);
+    site.write("connections/old.toml", "revoked_at = 2026-01-01");
+    let report = run(&site, "policy report --json").await.json();
+    let crm = &report["connections"][0];
+    assert_eq!(
+        crm["secrets"],
+        json!([{ "field": "token", "reference": "vault:kv/crm#token", "sent_to": "https://crm.corp.example" }])
+    );
+    assert_eq!(
+        json!([
+            report["allow"][0]["networks"],
+            report["revoked"],
+            crm["standing"][0]["limit"],
+            crm["filters"][0]["drop"],
+            crm["bytes_limit"]
+        ]),
+        json!([["10.20.0.0/16"], ["old"], "20/1h", ["$..born"], "1GiB/1d"])
+    );
+    let row = "| Filters | `/api/customers/**: drop $..born; mask email` |";
+    assert_contains(&run(&site, "policy report --markdown").await.ok(), row);
+    assert_contains(&run(&site, "policy report").await.ok(), "POST /api/notes, up to 20/1h");
+}
