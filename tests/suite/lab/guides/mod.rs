@@ -98,6 +98,17 @@ async fn operate() {
 
 #[tokio::test]
 #[ignore = "needs the lab: tests/lab/run"]
+async fn security_review() {
+    in_own_network(async |network| {
+        let mut operator = Operator::after_getting_started(&network).await;
+        operator.reader.follow("docs/guides/security-review.md").await;
+        assert_eq!(operator.grafana.count("/api/org/users"), 2, "the search must not arrive");
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
 async fn edit_the_allowlist() {
     in_own_network(async |network| {
         let mut operator = Operator::after_getting_started(&network).await;

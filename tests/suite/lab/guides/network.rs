@@ -77,6 +77,10 @@ impl Network {
         for (path, body) in [
             ("/", r#"{"message":"Not found"}"#),
             ("/api/org", r#"{"id":1,"name":"Acme"}"#),
+            (
+                "/api/org/users",
+                r#"[{"userId":2,"email":"ops@corp.example","name":"Operations","role":"Admin","lastSeenAt":"2027-01-04T09:12:00Z"}]"#,
+            ),
             ("/api/annotations", r#"{"id":1,"message":"Annotation added"}"#),
             ("/api/dashboards/uid/", r#"{"title":"Old nodes","message":"Dashboard Old nodes deleted"}"#),
         ] {
