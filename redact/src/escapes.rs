@@ -240,6 +240,7 @@ fn entity_at(text: &[u8], start: usize) -> Option<Escape> {
     match &text[start + 1..end] {
         [b'#', b'x' | b'X', digits @ ..] => Escape::of_code_point(at, number(digits, 16)?),
         [b'#', digits @ ..] => Escape::of_code_point(at, number(digits, 10)?),
+        b"nbsp" => Escape::of_code_point(at, 0xa0),
         b"fjlig" => Some(Escape { at, bytes: *b"fj\0\0", length: 2 }),
         name => Some(Escape::of_byte(at, ascii_named(name)?)),
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memchr::memchr2;
+use memchr::{memchr, memchr_iter, memchr2, memrchr};
 
 use crate::escapes::backslash_end;
 use crate::json_state::{JsonState, is_scalar_byte};
@@ -196,12 +196,14 @@ impl<'t> Lexer<'t> {
 
     /// Skips to just after the last quote before `position`. This is far quicker than reading each part.
     fn skip_towards(&mut self, position: usize) {
-        let (from, mut is_escaped) = (self.at, false);
-        for (byte, at) in self.text.get(from..position).unwrap_or_default().iter().zip(from..) {
-            let is_quote = (*byte == b'"') & !is_escaped;
-            is_escaped = (*byte == b'\\') & !is_escaped;
-            self.is_in_string ^= is_quote;
-            self.at = if is_quote { at + 1 } else { self.at };
+        let mut from = self.at;
+        while let Some(rest) = self.text.get(from..position) {
+            let plain = &rest[..memchr(b'\\', rest).unwrap_or(rest.len())];
+            if let Some(last) = memrchr(b'"', plain) {
+                self.is_in_string ^= memchr_iter(b'"', plain).count() % 2 == 1;
+                self.at = from + last + 1;
+            }
+            from += plain.len() + 2;
         }
     }
 }

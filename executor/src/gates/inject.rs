@@ -43,7 +43,9 @@ reads_as!(Authenticated.stripped: Stripped);
 impl Authenticated<'_> {
     /// Returns a few redacted words of a target's error message, for the local log.
     pub(crate) fn excerpt(&self, message: &str) -> Option<String> {
-        self.redactor.excerpt(message.as_bytes(), true)
+        // A longer message would be cut, and a mask does not find half of a value.
+        let is_maskable = self.filters.is_empty() || message.len() <= 128;
+        self.redactor.excerpt(message.as_bytes(), true).filter(|_| is_maskable)
     }
 
     /// Adds a session cookie or header that the target renewed in `headers` to the secrets that are redacted.

@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json_path::JsonPath;
 
 /// The parser's time grows quickly with nested brackets, so their number is limited too.
@@ -41,11 +43,12 @@ impl FromStr for FieldPath {
             ));
         }
         if !text.starts_with('$') {
-            let name = text.trim_start_matches(['.', '/']);
+            let name = text.trim_start_matches(['.', '/']).replace("[]", "[*]");
             return Err(format!(
                 "a path starts with `$`; write `$.{name}` for the top level, or `$..{name}` for any depth"
             ));
         }
+        check_cost(text)?;
         let query = JsonPath::parse(text).map_err(|error| {
             format!(
                 "`{text}` is not JSONPath, from character {}; write a path such as `$.items[*].id`, or `$['first-name']` for a name with punctuation",
@@ -62,6 +65,25 @@ impl FromStr for FieldPath {
             .match_indices(['.', '['])
             .filter_map(|(end, _)| JsonPath::parse(text[..end].trim_end()).ok());
         Ok(Self { text: text.into(), query, parents: parents.collect() })
+    }
+}
+
+/// Refuses the forms whose time grows faster than the response, because the platform could repeat such a job.
+fn check_cost(path: &str) -> Result<(), &'static str> {
+    #[allow(clippy::expect_used, reason = "the expression is a constant")]
+    static STRINGS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"'(\\.|[^'\\])*'|"(\\.|[^"\\])*""#).expect("a valid expression"));
+    let syntax = STRINGS.replace_all(path, "");
+    if syntax.contains("match(") || syntax.contains("search(") {
+        Err("`match` and `search` are not available; compare with `==`, or mask the value with `patterns`")
+    } else if syntax[1..].contains('$') {
+        Err(
+            "`$` may only start a path; give each path its own quotes, refer only to `@` in a condition, and write a name with `$` as in `$['$ref']`",
+        )
+    } else if syntax.matches("..").count() > 2 {
+        Err("a path may have `..` at most twice; name the fields on the way")
+    } else {
+        Ok(())
     }
 }
 

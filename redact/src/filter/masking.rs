@@ -45,11 +45,13 @@ impl Masking {
         let (masker, mut rest) = (filter.masker(), text.as_slice());
         part.bytes.reserve(text.len() + text.len() / 16);
         while !rest.is_empty() {
-            let length = self.chunker.next_length(rest).or(is_last.then_some(rest.len()));
-            if length.unwrap_or(rest.len()) > MAX_CHUNK_BYTES {
-                return Err(Withheld::LongLine);
-            }
-            let Some(length) = length else { break };
+            let cut = self.chunker.next_length(rest);
+            let length = match cut.unwrap_or(rest.len()) {
+                ..=MAX_CHUNK_BYTES if cut.is_none() && !is_last => break,
+                length @ ..=MAX_CHUNK_BYTES => length,
+                _ if needs_text => return Err(Withheld::LongLine),
+                _ => self.chunker.cut_between_addresses(rest),
+            };
             let chunk;
             (chunk, rest) = rest.split_at(length);
             // The type may be wrong, and a mask finds nothing in compressed or re-encoded text.
@@ -57,13 +59,13 @@ impl Masking {
                 return Err(Withheld::NotText);
             }
             let is_json = *self.is_json.get_or_insert_with(|| starts_with_json(chunk)) || self.is_inside_json;
-            append_masked(
-                chunk,
-                if is_json { Layout::Json } else { Layout::Lines },
-                &masker,
-                filter,
-                &mut part,
-            );
+            // The chunker has read a line as JSON if it has cut that line.
+            let layout = match (is_json, cut == Some(length) && memchr::memchr(b'\n', chunk).is_none()) {
+                (true, true) => Layout::CheckedJson,
+                (true, false) => Layout::Json,
+                (false, _) => Layout::Lines,
+            };
+            append_masked(chunk, layout, &masker, filter, &mut part);
             self.is_inside_json = chunk.ends_with(b",");
             if part.bytes.len() > limit {
                 return Err(Withheld::TooLarge);

@@ -148,6 +148,43 @@ fn each_record_and_each_event_is_filtered() {
 }
 
 #[test]
+fn a_stream_waits_for_the_value_of_a_credential_on_a_later_line() {
+    let filter = filter([masking()]);
+    for body in [
+        "password: |\n  hunter2\n  hunter2\nuser: a\n",
+        "- name: DB_PASSWORD\n  value: hunter2\n",
+        "{\n\"Authorization\": [\n\"hunter2\",\n\"hunter2\"\n],\n\"password\":\n\"hunter2\"\n}\n",
+    ] {
+        let masked = streamed(&filter, Format::Plain, body.as_bytes().chunks(1)).unwrap();
+        assert!(
+            !masked.contains("hunter2") && Ok(&masked) == whole(&filter, Format::Plain, body).as_ref(),
+            "{masked}"
+        );
+    }
+}
+
+#[test]
+fn a_line_of_any_length_gets_its_addresses_labelled() {
+    let key = LabelKey::derive(b"key");
+    let filter = ResponseFilter { rules: Vec::new(), key, address_key: Some(key), removals: None };
+    let masked = whole(&filter, Format::Plain, ("w".repeat(1020) + " 10.0.0.1 ").repeat(4200)).unwrap();
+    assert_eq!((masked.matches("[IP:").count(), masked.contains("10.0")), (4200, false));
+}
+
+#[test]
+fn a_path_that_would_take_more_than_linear_time_is_refused() {
+    for (path, cause) in [
+        ("$.a[?@.b == value($..c)]", "only to `@`"),
+        ("$.a[?match(@.b, 'c')]", "`patterns`"),
+        ("$..a..b..c", "`..` at most twice"),
+        ("items[].id", "`$.items[*].id`"),
+    ] {
+        assert!(path.parse::<FieldPath>().unwrap_err().contains(cause), "{path}");
+    }
+    assert_eq!(paths(&["$..['$ref']", r"$['a\'..$..', 'match(..)']", "$..a[?length(@.b) > 1]"]).len(), 3);
+}
+
+#[test]
 fn both_copies_of_a_tools_data_are_filtered_and_other_items_are_withheld() {
     let text = |text: &str| json!({ "type": "text", "text": text });
     let (data, image) = (json!({ "id": 1, "dob": "1990" }), json!({ "type": "image", "data": "MTk5MA==" }));

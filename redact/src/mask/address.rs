@@ -23,6 +23,10 @@ pub(super) fn private_in(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 /// The private address whose first dot is at `dot`.
 fn ipv4_around(text: &[u8], dot: usize) -> Option<Range<usize>> {
     let start = dot - text[..dot].iter().rev().take(4).take_while(|byte| byte.is_ascii_digit()).count();
+    // This is the middle of a longer series of numbers, such as an OID.
+    if matches!(text[..start], [.., b'0'..=b'9', b'.']) {
+        return None;
+    }
     let (mut octets, mut end) = ([0; 4], start);
     for (index, octet) in octets.iter_mut().enumerate() {
         let from = if index == 0 { start } else { (text.get(end) == Some(&b'.')).then_some(end + 1)? };

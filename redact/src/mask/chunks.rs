@@ -5,7 +5,7 @@
 
 use memchr::{memchr, memrchr};
 
-use super::credential::ends_inside_private_key;
+use super::credential;
 use super::rewrite::json_start;
 use crate::escapes::ends_in_an_encoded_line;
 use crate::json_state::JsonState;
@@ -46,6 +46,14 @@ impl Chunker {
         None
     }
 
+    /// Returns the length of the first chunk of a line that is too long. No address spans that point, but another kind
+    /// of value could.
+    pub(crate) fn cut_between_addresses(&mut self, text: &[u8]) -> usize {
+        *self = Self::default();
+        let is_outside_address = |byte: &u8| !byte.is_ascii_hexdigit() && !b".:%\\u&#x;".contains(byte);
+        text[..MAX_CHUNK_BYTES].iter().rposition(is_outside_address).map_or(MAX_CHUNK_BYTES, |at| at + 1)
+    }
+
     fn after_json_comma(&mut self, text: &[u8]) -> Option<usize> {
         let (earliest, line) = (self.line_start + USUAL_CHUNK_BYTES, &text[self.line_start..]);
         let line = line.get(..USUAL_CHUNK_BYTES)?;
@@ -72,5 +80,5 @@ fn last_safe_line_end(lines: &[u8], earliest: usize) -> Option<usize> {
     // A list of hashes looks like wrapped base64, and may go on for ever.
     let is_overdue = lines.len() > MAX_CHUNK_BYTES / 2;
     ends.find(|end| is_overdue || !is_wrapped(end))
-        .filter(|&end| is_overdue || !ends_inside_private_key(&lines[..end]))
+        .filter(|&end| is_overdue || !credential::may_continue(&lines[..end]))
 }

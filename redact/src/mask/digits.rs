@@ -29,11 +29,21 @@ fn position(text: &[u8], is_digit: bool) -> Option<usize> {
     rest.iter().position(|byte| byte.is_ascii_digit() == is_digit).map(|at| 8 * words.len() + at)
 }
 
-/// Returns the run of digits after `end`, if exactly one of `separators` comes in between. A no-break space counts as
-/// a space.
+/// Rules out most numbers at once, such as the parts of a time and the digits in a hash.
+#[inline]
+pub(super) fn may_start_a_value(text: &[u8], run: &Range<usize>) -> bool {
+    let is_grouped = matches!(text.get(run.end), Some(b' ' | b'-' | b'.' | b'/' | b'(' | b')' | 0x80..));
+    let may_follow_a_country = run.len() >= 2 && matches!(text[..run.start], [.., b'A'..=b'z', b'A'..=b'z']);
+    run.len() >= 7 || is_grouped || may_follow_a_country
+}
+
+/// Returns the run of digits after `end`, if exactly one of `separators` comes in between. Typographic spaces and
+/// dashes count as plain ones.
 pub(super) fn next_group(text: &[u8], end: usize, separators: &[u8]) -> Option<Range<usize>> {
     let start = match text[end..] {
         [0xc2, 0xa0, ..] if separators.contains(&b' ') => end + 2,
+        [0xe2, 0x80, 0x89 | 0xaf, ..] if separators.contains(&b' ') => end + 3,
+        [0xe2, 0x80, 0x90..=0x93, ..] if separators.contains(&b'-') => end + 3,
         [byte, ..] if separators.contains(&byte) => end + 1,
         _ => return None,
     };
@@ -43,20 +53,27 @@ pub(super) fn next_group(text: &[u8], end: usize, separators: &[u8]) -> Option<R
 
 /// Whether the range `at` is not part of a longer word or number, such as a UUID or a version.
 pub(super) fn stands_alone(text: &[u8], at: &Range<usize>) -> bool {
+    let has_extension = matches!(text[at.end..], [b'x' | b'X', b'0'..=b'9', ..] | [b'e', b'x', b't', ..]);
+    let goes_on = matches!(text[at.end..], [b'-' | b'.', b'0'..=b'9', ..] | [b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z', ..]);
     !matches!(text[..at.start], [.., b'0'..=b'9', b'-' | b'.'] | [.., b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z'])
-        && !matches!(text[at.end..], [b'-' | b'.', b'0'..=b'9', ..] | [b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z', ..])
+        && (has_extension || !goes_on)
 }
 
-/// Whether the number at `start` is the value of a field whose name ends in one of `names`. The name may also end in
-/// `number` or `no`, and its case and punctuation do not matter.
+/// Whether the number at `start` is the value of a field whose name ends in one of `names`. The name may have a suffix
+/// such as `number` or `2`, and its case and punctuation do not matter.
 pub(super) fn is_value_of(text: &[u8], start: usize, names: &[&str]) -> bool {
-    let before = text[start.saturating_sub(NAME_BYTES)..start].iter().rev();
-    let letters = before.take_while(|byte| !byte.is_ascii_digit() && !b",\n".contains(byte));
+    let before = &text[start.saturating_sub(NAME_BYTES)..start];
+    let before =
+        match &before[..before.iter().rposition(|byte| !b"\"' :=>[".contains(byte)).map_or(0, |at| at + 1)] {
+            [name @ .., b'1'..=b'9'] | name => name,
+        };
+    let letters = before.iter().rev().take_while(|byte| !byte.is_ascii_digit() && !b",\n".contains(byte));
     let (mut name, mut first) = ([0; NAME_BYTES], NAME_BYTES);
     for letter in letters.filter(|byte| byte.is_ascii_alphabetic()) {
         first -= 1;
         name[first] = letter.to_ascii_lowercase();
     }
-    let name = name.strip_suffix(b"number").or(name.strip_suffix(b"no")).unwrap_or(&name);
-    names.iter().any(|wanted| name.ends_with(wanted.as_bytes()))
+    let suffixes = ["numbers", "number", "no", "s", "home", "work"];
+    let name = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix.as_bytes())).unwrap_or(&name);
+    names.iter().any(|wanted| name.ends_with(wanted.as_bytes())) && !name.ends_with(b"hotel")
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::{Engine, alphabet};
+use memchr::{memchr2_iter, memchr3};
 
 use super::Match;
 use crate::escapes::Escaping::{self, Backslash, Entity, Percent, Wide, Wrapped};
@@ -56,21 +57,55 @@ pub(super) fn find(text: &[u8], decodes_base64: bool, finder: Finder<'_>) -> Vec
 fn find_in_layers(text: &[u8], escapings: &[Escaping], finder: Finder<'_>) -> Vec<Match> {
     let mut matches = Vec::new();
     finder(text, &mut matches);
-    let may_have_escape = text.len() > 64 || text.iter().any(|byte| matches!(byte, b'\\' | b'%' | b'&' | 0));
-    if may_have_escape
-        && let Some(index) = escapings.iter().position(|escaping| escaping.hides_any(text, &ALL_BYTES))
-    {
-        let escaping = escapings[index];
-        let decoded = find_in_layers(&escaping.decode_redacted(text), &escapings[index + 1..], finder);
-        let places = escaping.trace_back(text, decoded.iter().map(|found| found.at.clone()));
-        matches.extend(decoded.iter().zip(places).map(|(found, at)| Match {
-            at,
-            layers: found.layers + 1,
-            ..*found
-        }));
+    let is_opener = |byte: &u8| matches!(byte, b'\\' | b'%' | b'&' | 0);
+    if text.len() > 64 || text.iter().any(is_opener) {
+        let spans_lines =
+            |escaping: &Escaping| matches!(escaping, Wide | Wrapped) && escaping.hides_any(text, &ALL_BYTES);
+        if escapings.iter().any(spans_lines) {
+            add_decoded(text, 0..text.len(), escapings, finder, &mut matches);
+        } else {
+            escaped_parts(text).for_each(|part| add_decoded(text, part, escapings, finder, &mut matches));
+        }
     }
     merge_overlapping(&mut matches);
     matches
+}
+
+/// Returns the lines and the JSON members that may have an escape, so that the rest is searched only once.
+fn escaped_parts(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let is_boundary = |&at: &usize| text[at] == b'\n' || text.get(at + 1) == Some(&b'"');
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        let opener = from + memchr3(b'\\', b'%', b'&', &text[from..])?;
+        let start =
+            memchr2_iter(b',', b'\n', &text[from..opener]).rev().map(|at| from + at).find(is_boundary);
+        let end = memchr2_iter(b',', b'\n', &text[opener..]).map(|at| opener + at).find(is_boundary);
+        let part = start.unwrap_or(from)..end.unwrap_or(text.len());
+        from = part.end;
+        Some(part)
+    })
+}
+
+/// Decodes the first kind of escape that `part` of `text` has, and searches the result.
+fn add_decoded(
+    text: &[u8],
+    part: Range<usize>,
+    escapings: &[Escaping],
+    finder: Finder<'_>,
+    matches: &mut Vec<Match>,
+) {
+    let (start, text) = (part.start, &text[part]);
+    let Some(index) = escapings.iter().position(|escaping| escaping.hides_any(text, &ALL_BYTES)) else {
+        return;
+    };
+    let escaping = escapings[index];
+    let decoded = find_in_layers(&escaping.decode_redacted(text), &escapings[index + 1..], finder);
+    let places = escaping.trace_back(text, decoded.iter().map(|found| found.at.clone()));
+    matches.extend(decoded.iter().zip(places).map(|(found, at)| Match {
+        at: start + at.start..start + at.end,
+        layers: found.layers + 1,
+        ..*found
+    }));
 }
 
 /// Sorts the matches, and joins those that overlap. If two layers have the same value, the decoded one gives the label.
@@ -95,6 +130,9 @@ fn find_in_base64(text: &[u8], finder: Finder<'_>, matches: &mut Vec<Match>) {
     let mut from = 0;
     while let Some(run) = next_base64_run(text, from) {
         from = run.end;
+        if !starts_like_text(&text[run.clone()]) && memchr::memchr(b'/', &text[run.clone()]).is_none() {
+            continue;
+        }
         // In a URL, the base64 may be one segment of the path.
         let segments = text[run.clone()].split(|&byte| byte == b'/').scan(run.start, |start, segment| {
             let at = *start..*start + segment.len();
@@ -123,14 +161,18 @@ fn find_in_base64(text: &[u8], finder: Finder<'_>, matches: &mut Vec<Match>) {
     }
 }
 
-/// Tests the last byte that a run would need first, which skips most of the text.
-fn next_base64_run(text: &[u8], mut start: usize) -> Option<Range<usize>> {
-    let is_other = |byte: &u8| SEXTETS[usize::from(*byte)] == 64;
-    while let Some(other) = text.get(start..start + MIN_BASE64_BYTES)?.iter().rposition(is_other) {
-        start += other + 1;
+/// A run that is long enough holds one of the text's blocks of eight bytes, and a block can be tested with no branch.
+fn next_base64_run(text: &[u8], mut from: usize) -> Option<Range<usize>> {
+    let is_base64 = |byte: &&u8| SEXTETS[usize::from(**byte)] < 64;
+    let is_whole = |block: &[u8; 8]| block.iter().fold(0, |all, &byte| all | SEXTETS[usize::from(byte)]) < 64;
+    loop {
+        let block = from + 8 * text[from..].as_chunks().0.iter().position(is_whole)?;
+        let start = block - text[from..block].iter().rev().take_while(is_base64).count();
+        from = block + 8 + text[block + 8..].iter().take_while(is_base64).count();
+        if from - start >= MIN_BASE64_BYTES {
+            return Some(start..from);
+        }
     }
-    let rest = &text[start + MIN_BASE64_BYTES..];
-    Some(start..start + MIN_BASE64_BYTES + rest.iter().position(is_other).unwrap_or(rest.len()))
 }
 
 /// Hashes, ids and long words are valid base64 too, but they decode to bytes that are not text.

@@ -38,6 +38,12 @@ impl LabelKey {
     /// Different ways to write one value get the same label, such as a card number with and without spaces.
     pub(super) fn label(&self, kind: Kind, value: &[u8]) -> Label {
         let mut hasher = SipHasher24::new_with_key(&self.0);
+        // Otherwise the label of a password that the platform chose would reveal a number with the same digits.
+        hasher.write_u8(match kind {
+            Kind::BuiltIn(mask) => mask as u8,
+            Kind::Pattern(_) => b'p',
+            Kind::Address => b'a',
+        });
         match kind {
             Kind::Pattern(_) | Kind::BuiltIn(Mask::Credential) => hasher.write(value),
             Kind::Address | Kind::BuiltIn(Mask::Email) if !value.iter().any(u8::is_ascii_uppercase) => {

@@ -7,6 +7,7 @@ mod address;
 mod card;
 mod chunks;
 mod credential;
+mod credential_field;
 mod digits;
 mod email;
 mod encoded;
@@ -135,6 +136,8 @@ impl Eq for Pattern {}
 pub(crate) enum Layout {
     /// The chunk is part of a JSON body.
     Json,
+    /// The chunk is one line, and is known to be valid JSON.
+    CheckedJson,
     /// The chunk has lines of text, some of which may be JSON.
     Lines,
     /// The chunk is a header or a log line, in which each part of a URL is a value too.
@@ -210,7 +213,7 @@ impl<'p> Masker<'p> {
             });
             encoded::merge_overlapping(&mut matches);
         }
-        rewrite::replace(chunk, &matches, layout == Layout::Json, output, |label, output| {
+        rewrite::replace(chunk, &matches, layout, output, |label, output| {
             let name = label.write(&self.patterns, output);
             on_masked(Some(name).filter(|_| label.kind != Kind::Address));
         });
@@ -241,6 +244,11 @@ impl<'p> Masker<'p> {
         }
         let mut from = 0;
         while let Some(run) = digits::next_run(text, from) {
+            // The search goes on inside a match, because a chance match must not hide a real value that overlaps it.
+            from = run.end;
+            if !digits::may_start_a_value(text, &run) {
+                continue;
+            }
             let try_mask = |is_on: bool, mask, find: fn(&[u8], &Range<usize>) -> Option<Range<usize>>| {
                 Some((mask, is_on.then(|| find(text, &run))??))
             };
@@ -248,8 +256,6 @@ impl<'p> Masker<'p> {
                 .or_else(|| try_mask(card, Mask::Card, card::at))
                 .or_else(|| try_mask(us_ssn, Mask::UsSsn, us_ssn::at))
                 .or_else(|| try_mask(phone, Mask::Phone, phone::at));
-            // The search goes on inside a match, because a chance match must not hide a real value that overlaps it.
-            from = run.end;
             found.into_iter().for_each(|(mask, at)| add(mask, at));
         }
     }

@@ -17,8 +17,10 @@ pub(super) fn at(text: &[u8], first: &Range<usize>) -> Option<Range<usize>> {
         return (digits >= 8 && text[first.start] != b'0' && stands_alone(text, &whole)).then_some(whole);
     }
     // This is quick, and rules out nearly every number that is not a phone number.
-    let has_second_group =
-        matches!(text[first.end..], [b' ' | b'-' | b'.', b'0'..=b'9' | b'(', ..] | [b')', ..]);
+    let has_second_group = matches!(
+        text[first.end..],
+        [b' ' | b'-' | b'.' | b'/', b'0'..=b'9' | b'(', ..] | [b')' | 0x80.., ..]
+    );
     if !has_second_group && !(7..=MAX_DIGITS).contains(&first.len()) {
         return None;
     }
@@ -45,7 +47,7 @@ fn groups(text: &[u8], first: &Range<usize>) -> Option<(usize, usize)> {
 
 fn next_in_number(text: &[u8], end: usize) -> Option<Range<usize>> {
     let bracket = matches!(text[end..], [b')', b' ' | b'-', ..] | [b' ' | b'-', b'(', ..]);
-    next_group(text, end + usize::from(bracket), b" -.()")
+    next_group(text, end + usize::from(bracket), b" -./()")
 }
 
 /// Matches `415-555-0132`, `(415) 555-0132` and `1 415 555 0132`.

@@ -16,10 +16,12 @@ pub(super) fn json_start(line: &[u8]) -> usize {
     line.len() - line.strip_prefix(b"data:").or(line.strip_prefix(b"\x1e")).unwrap_or(line).len()
 }
 
-/// Returns the part of the `line` of `chunk` that is JSON. A bare number is JSON only if the body `is_json`.
-fn json_in(chunk: &[u8], line: &Range<usize>, is_json: bool) -> Option<Range<usize>> {
+/// Returns the part of the `line` of `chunk` that is JSON. A bare number is JSON only if the body is JSON.
+fn json_in(chunk: &[u8], line: &Range<usize>, layout: Layout) -> Option<Range<usize>> {
     let json = line.start + json_start(&chunk[line.clone()])..line.end;
-    JsonState::start(is_json).after(&chunk[json.clone()]).is_outside_string().then_some(json)
+    let is_valid =
+        || JsonState::start(layout == Layout::Json).after(&chunk[json.clone()]).is_outside_string();
+    (layout == Layout::CheckedJson || is_valid()).then_some(json)
 }
 
 fn line_end(chunk: &[u8], from: usize) -> usize {
@@ -34,14 +36,16 @@ pub(super) fn for_each_value(chunk: &[u8], layout: Layout, mut visit: impl FnMut
             start + part.len() + 1
         });
     }
-    let (mut start, is_json) = (0, layout == Layout::Json);
+    let mut start = 0;
     while start < chunk.len() {
         let line = start..line_end(chunk, start);
         start = line.end + 1;
-        let Some(json) = json_in(chunk, &line, is_json) else {
+        let json = json_in(chunk, &line, layout);
+        // A line of CSV with quotes also passes for JSON.
+        if json.is_none() || layout == Layout::Lines && chunk[line.clone()].starts_with(b"\"") {
             visit(line.start..line.end - usize::from(chunk[line].ends_with(b"\r")));
-            continue;
-        };
+        }
+        let Some(json) = json else { continue };
         let mut string_start = None;
         for (span, part) in Lexer::new(&chunk[json.clone()]) {
             let span = json.start + span.start..json.start + span.end;
@@ -62,7 +66,7 @@ pub(super) fn for_each_value(chunk: &[u8], layout: Layout, mut visit: impl FnMut
 pub(super) fn replace(
     chunk: &[u8],
     mut matches: &[Match],
-    is_json: bool,
+    layout: Layout,
     output: &mut Vec<u8>,
     mut write_label: impl FnMut(Label, &mut Vec<u8>),
 ) {
@@ -87,7 +91,7 @@ pub(super) fn replace(
         let is_inside = |json: &Range<usize>| {
             json.start <= first.at.start && in_line.last().is_some_and(|last| last.at.end <= json.end)
         };
-        let Some(json) = json_in(chunk, &line, is_json).filter(is_inside) else {
+        let Some(json) = json_in(chunk, &line, layout).filter(is_inside) else {
             in_line.iter().for_each(|found| replace(found.at.clone(), found, b""));
             continue;
         };

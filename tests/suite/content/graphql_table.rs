@@ -124,12 +124,18 @@ async fn depth_and_size_are_bounded() {
 }
 
 #[tokio::test]
-async fn an_alias_cannot_rename_a_field_that_a_filter_removes() {
+async fn no_request_can_move_a_field_that_a_filter_removes() {
     let filter = "[[filter]]\ndrop = [\"$..born\"]";
     let alias = || document("{ viewer { ...F } } fragment F on User { name: born }");
     assert_outcomes(
         &format!("{TABLES}{filter}"),
-        [(document("{ viewer { born: born } }"), "200"), (alias(), NOT_ALLOWED)],
+        [
+            (document("{ viewer { born: born @skip(if: false) } }"), "200"),
+            (alias(), NOT_ALLOWED),
+            (document("{ viewer { ... @defer { born } } }"), NOT_ALLOWED),
+            (document("{ viewer { friends @ stream { born } } }"), NOT_ALLOWED),
+            (request(json!([{ "query": "{ viewer { born } }" }])), NOT_ALLOWED),
+        ],
     )
     .await;
     assert_outcomes(
@@ -137,4 +143,10 @@ async fn an_alias_cannot_rename_a_field_that_a_filter_removes() {
         [(get("/api?query=%7Bviewer%7Bname:born%7D%7D"), NOT_ALLOWED), (get("/api?query=up"), "200")],
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_stored_document_cannot_run_at_another_path() {
+    let refused = ["/other?doc_id=a", "/graphql/x?id=a"].map(|target| (get(target), NOT_ALLOWED));
+    assert_outcomes(TABLES, refused.into_iter().chain([(get("/other?id=a"), "200")])).await;
 }

@@ -108,7 +108,7 @@ async fn a_filter_that_would_not_do_what_it_says_does_not_load() {
         ("", "paths = [\"/a\"]", "this filter removes nothing"),
         ("", "drop = [\"born\"]", "write `$.born` for the top level, or `$..born` for any depth"),
         ("", "drop = [\"$.first-name\"]", "`$['first-name']`"),
-        ("", "drop = [\"$.a, $.b\"]", "is not JSONPath"),
+        ("", "drop = [\"$.a, b\"]", "is not JSONPath"),
         ("", "keep = []", "take 1 to 128 paths"),
         ("", "mask = [\"ssn\"]", "`us_ssn`"),
         ("", "mask = [\"email\"]\nactions = [\"list\"]", "there is no action `list`"),

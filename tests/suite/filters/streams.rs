@@ -51,3 +51,12 @@ async fn one_line_of_json_is_masked_at_any_length() {
     assert_label(&all[0]["card"], "CARD");
     assert!(all.as_array().unwrap().iter().filter(|record| **record == all[0]).count() == 120_000);
 }
+
+#[tokio::test]
+async fn events_that_say_that_they_have_no_encoding_are_filtered() {
+    let rig = Rig::new().await;
+    rig.api("", "[[filter]]\ndrop = [\"$.born\"]");
+    let headers = [("Content-Type", "text/event-stream"), ("Content-Encoding", "none")];
+    rig.origin.on("/events", move |_| Reply::new(200, &headers, "data: {\"born\":1,\"id\":2}\n\n"));
+    assert_eq!(rig.site.legate(&["call", "api", "/events"]).await.ok(), "data: {\"id\":2}\n\n");
+}

@@ -102,7 +102,7 @@ async fn inspect_http(job: &WithinLimits<'_>) -> Result<Effect, Refusal> {
             return graphql_table::judge(job, &scan).await;
         }
         // Some servers run GraphQL at every path.
-        Some(_) if scan.may_be_graphql() => {
+        Some(_) if scan.may_be_graphql() || scan.has_document_id || is_below_graphql_path(job) => {
             format!(
                 "the request may be GraphQL, but its path is not among the `paths` under [graphql] in connections/{name}.toml"
             )
@@ -160,6 +160,12 @@ fn false_git_fetch(job: &WithinLimits<'_>) -> Option<&'static str> {
         && job.url.path().as_str().ends_with("/git-upload-pack")
         && header_as_sent(job, &CONTENT_TYPE) != "application/x-git-upload-pack-request";
     is_false.then_some("it has the path of a git fetch, but not the Content-Type of one")
+}
+
+/// A server that is mounted at a path often also answers at every path below it.
+fn is_below_graphql_path(job: &WithinLimits<'_>) -> bool {
+    let path = percent_decode_str(job.url.path().as_str()).decode_utf8_lossy();
+    path.split('/').any(|segment| segment.eq_ignore_ascii_case("graphql"))
 }
 
 /// Whether the last segment is one at which GraphQL is usually served.

@@ -83,6 +83,8 @@ pub(super) struct Scan {
     pub(super) has_document: bool,
     /// Whether the URL or the body holds text that a GraphQL server may run.
     pub(super) may_have_query: bool,
+    /// Whether the request has a field in which GraphQL clients name a stored document, other than `id`.
+    pub(super) has_document_id: bool,
 }
 
 impl Scan {
@@ -116,6 +118,7 @@ impl Scan {
     /// An id counts even if the request also has a query's text. In that case Hot Chocolate and Relay's middleware
     /// run the stored document.
     pub(super) fn note_name(&mut self, name: &str, is_in_extensions: bool) {
+        self.has_document_id |= is_among(name, &["doc_id", "documentid"]);
         self.has_unseen_document |= is_in_extensions && name.eq_ignore_ascii_case("persistedQuery")
             || self.is_graphql_path && is_among(name, &ID_FIELDS);
     }

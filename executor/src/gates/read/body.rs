@@ -118,7 +118,8 @@ pub(super) fn codings(headers: &HeaderMap) -> Result<Vec<String>, Refusal> {
     transfer.pop_if(|last| last == "chunked");
     let codings: Vec<_> = listed(CONTENT_ENCODING)
         .chain(transfer)
-        .filter(|coding| !matches!(coding.as_str(), "" | "identity"))
+        // GraphQL Yoga and other servers send `none`, to keep a proxy from compressing their events.
+        .filter(|coding| !matches!(coding.as_str(), "" | "identity" | "none"))
         .collect();
     if codings.len() > MAX_CODINGS { Err(unreadable()) } else { Ok(codings) }
 }

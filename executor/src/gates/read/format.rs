@@ -63,7 +63,7 @@ pub(super) fn refusal_for(withheld: Withheld, too_large: impl FnOnce() -> Refusa
         Withheld::NotJson => (
             Code::FetchFailed,
             "filter",
-            "the response is withheld, because a filter with `keep` or `drop` applies, and the body is not valid JSON objects or arrays; ask for JSON, or narrow the filter's `paths`",
+            "the response is withheld, because a filter with `keep` or `drop` applies, and the body is not JSON objects or arrays that the agent can parse, or it repeats a key; ask for JSON, or narrow the filter's `paths`",
         ),
         Withheld::NotText => (
             Code::FetchFailed,
@@ -83,7 +83,7 @@ pub(super) fn refusal_for(withheld: Withheld, too_large: impl FnOnce() -> Refusa
         Withheld::MatchInBinary => (
             Code::FetchFailed,
             "redaction",
-            "the response is not text, and holds a secret of the connection; it was stopped, because redacting it would corrupt it. Remove the secret from that file, and replace the secret",
+            "the response is not text, and holds a secret of the connection or, in a job for a model, a private address; it was stopped, because replacing that would corrupt it. If the file has a secret, remove the secret and replace it",
         ),
     };
     Refusal::new(code, reason, detail)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use apollo_parser::cst::{self, Selection};
-use apollo_parser::{Lexer, Parser};
+use apollo_parser::{Lexer, Parser, TokenKind};
 
 use super::{too_large, unjudgeable};
 use crate::gates::content::graphql::is_ambiguous;
@@ -18,6 +18,8 @@ const MAX_FIELDS: usize = 10_000;
 pub(super) struct Document {
     operations: Vec<OperationDefinition>,
     fragments: HashMap<String, Selections>,
+    /// Whether it has a directive other than `@skip` and `@include`.
+    pub(super) has_other_directive: bool,
 }
 
 struct OperationDefinition {
@@ -54,9 +56,13 @@ pub(super) struct Operation<'d> {
 
 impl Document {
     pub(super) fn parse(text: &str) -> Result<Self, Refusal> {
-        let invalid = || unjudgeable("its document is not valid GraphQL");
+        let invalid =
+            |at: usize| unjudgeable(&format!("its document is not valid GraphQL, from byte {}", at + 1));
+        let (mut is_directive, mut has_other_directive) = (false, false);
         for token in Lexer::new(text) {
-            let token = token.map_err(|_| invalid())?;
+            let token = token.map_err(|error| invalid(error.index()))?;
+            has_other_directive |= is_directive && !matches!(token.data(), "skip" | "include");
+            is_directive = token.kind() == TokenKind::At;
             if is_ambiguous(
                 &token,
                 text.as_bytes().get(token.index() + token.data().len()..).unwrap_or_default(),
@@ -71,10 +77,10 @@ impl Document {
             return Err(if error.is_limit() {
                 too_large("it is nested more than 128 deep")
             } else {
-                invalid()
+                invalid(error.index())
             });
         }
-        let mut document = Self { operations: Vec::new(), fragments: HashMap::new() };
+        let mut document = Self { operations: Vec::new(), fragments: HashMap::new(), has_other_directive };
         tree.document().definitions().try_for_each(|definition| document.add(definition)).ok_or_else(
             || {
                 unjudgeable(

@@ -44,7 +44,7 @@ pub(super) async fn judge(job: &WithinLimits<'_>, scan: &Scan) -> Result<Effect,
         body: job.body.clone(),
     };
     let is_light = request.query.len() + request.body.len() <= LIGHT_BYTES;
-    let (connection, allows_aliases, may_have_mutation) =
+    let (connection, may_reshape, may_have_mutation) =
         (job.connection.clone(), !job.has_field_filter(), scan.has_mutation);
     let work = move || {
         let table =
@@ -55,9 +55,14 @@ pub(super) async fn judge(job: &WithinLimits<'_>, scan: &Scan) -> Result<Effect,
         {
             return Err(too_large("its documents are over 128 KiB; pass large values as variables"));
         }
+        if !may_reshape && request.body.trim_ascii_start().starts_with(b"[") {
+            return Err(not_allowed(
+                "it is a batch, whose response has the fields where a filter would miss them; send one operation at a time",
+            ));
+        }
         let mut judge = Judge {
             table,
-            allows_aliases,
+            may_reshape,
             effect: Effect { writes: 0, ..Effect::write_if(None) },
             has_mutation: false,
         };
@@ -75,7 +80,8 @@ pub(super) async fn judge(job: &WithinLimits<'_>, scan: &Scan) -> Result<Effect,
 /// Adds up the operations of one request.
 struct Judge<'t> {
     table: &'t Graphql,
-    allows_aliases: bool,
+    /// Whether a request may move fields to other places in the response, where a filter would miss them.
+    may_reshape: bool,
     effect: Effect,
     /// Whether a document defines a mutation, even one that the request does not run.
     has_mutation: bool,
@@ -118,9 +124,14 @@ impl Judge<'_> {
                 self.table.max_depth
             )));
         }
-        if operation.has_alias && !self.allows_aliases {
+        if operation.has_alias && !self.may_reshape {
             return Err(not_allowed(
                 "it has an alias, which could rename a field that a filter removes; leave the aliases out",
+            ));
+        }
+        if document.has_other_directive && !self.may_reshape {
+            return Err(not_allowed(
+                "it has a directive such as `@defer`, which could move a field that a filter removes; use only `@skip` and `@include`",
             ));
         }
         if operation.is_mutation {
@@ -135,7 +146,9 @@ impl Judge<'_> {
                     "it runs a GraphQL mutation that `mutations` does not list as reversible",
                 );
             } else if self.table.queries.as_ref().is_some_and(|allowed| !allowed.contains(field)) {
-                return Err(not_allowed("one of its root fields is not among the `queries` under [graphql]"));
+                return Err(not_allowed(&format!(
+                    "its root field `{field:.64}` is not among the `queries` under [graphql]"
+                )));
             }
         }
         Ok(())
