@@ -58,6 +58,29 @@ pub fn outcomes() -> impl Iterator<Item = &'static str> {
     Code::ALL.iter().map(|code| code.as_str()).chain(["ok"])
 }
 
+/// The values of `event` in audit lines.
+pub const EVENTS: [&str; 19] = [
+    "job",
+    "intent",
+    "waiting",
+    "stream",
+    "proposal",
+    "connection",
+    "credential",
+    "tools",
+    "confirm",
+    "pause",
+    "enrolment",
+    "policy",
+    "edit",
+    "pin",
+    "summary",
+    "totals",
+    "gap",
+    "expiry",
+    "start",
+];
+
 /// Parses a time for `--since` or `--until`. A length of time, such as `24h`, means that long ago.
 pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
@@ -121,9 +144,9 @@ pub fn tail(
 /// Adds up the selected jobs, by connection and consumer.
 pub fn summary(selection: &Selection<'_>, directories: &Directories) -> io::Result<Summary> {
     let mut summary = AuditSummary::new(selection.span.clone(), !selection.files.is_empty());
-    match selection.files {
-        [] => legate_state::read_audit(&directories.state_dir, |line| summary.add(line))?,
-        files => drop(legate_state::read_merged(files, |line| summary.add(line))?),
-    }
-    Ok(summary.finish())
+    let gaps = match selection.files {
+        [] => legate_state::read_audit(&directories.state_dir, |line| summary.add(line)).map(|()| 0)?,
+        files => legate_state::read_merged(files, |line| summary.add(line))?,
+    };
+    Ok(Summary { gaps, ..summary.finish() })
 }

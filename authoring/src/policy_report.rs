@@ -4,15 +4,17 @@ use std::fmt::Display;
 
 use legate_allowlist::{Method, RuleSpec};
 use legate_policy::{
-    Approver, ByteSize, Connection, ConnectionState, Filter, Period, Policy, Protocol, StandingApproval,
+    Action, Approver, ByteSize, Connection, ConnectionState, Filter, Period, Protocol, StandingApproval,
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::PolicyFiles;
 use crate::connection_review::actions::summary;
 use crate::connection_review::sends::use_of;
 use crate::connection_review::{destinations, list};
 use crate::policy_diff::describe_rule;
+use crate::policy_files::Settings;
+use crate::warnings::is_expired;
 
 /// A policy, as text for a person and as JSON for a program.
 #[non_exhaustive]
@@ -73,6 +75,8 @@ impl PolicyReport {
 
         let mut overview = Section { title: "Policy".into(), facts: Vec::new() };
         overview.add("Digest", [policy.digest()]);
+        let settings = files.sources.settings.as_ref().map(main_settings).unwrap_or_default();
+        overview.add("Settings", settings.iter().map(|(key, value)| format!("{key} = {value}")));
         overview.add("Not included", files.left_out());
         overview.add("Revoked connections", &revoked);
         overview.add_or("Warnings", &warnings, "none");
@@ -86,9 +90,10 @@ impl PolicyReport {
             devices().map(|device| format!("{}: {}, pin {}", device.name, device.origin, device.pin)),
         );
 
-        let connections = policy.connections().map(|connection| connection_section(connection, policy));
+        let connections = policy.connections().map(|connection| connection_section(connection, files));
         let json = json!({
             "digest": policy.digest(),
+            "settings": settings,
             "notes": files.left_out(),
             "warnings": warnings,
             "allow": Vec::from_iter(allow.iter().map(rule_json)),
@@ -96,19 +101,74 @@ impl PolicyReport {
             "devices": Vec::from_iter(devices().map(|device| {
                 json!({ "name": device.name, "origin": device.origin.to_string(), "pin": device.pin.to_string() })
             })),
-            "connections": Vec::from_iter(policy.connections().map(|connection| connection_json(connection, policy))),
+            "connections": Vec::from_iter(policy.connections().map(|connection| connection_json(connection, files))),
             "revoked": revoked,
         });
         Self { sections: [overview, allowlist].into_iter().chain(connections).collect(), json }
     }
 }
 
-fn connection_section(connection: &Connection, policy: &Policy) -> Section {
+/// Says who the platform is, where secrets are kept, and how jobs are overseen. A proxy's URL may hold a password, so
+/// the keys are listed one by one.
+fn main_settings(settings: &Settings) -> Map<String, Value> {
+    let keys = Value::from(settings.keys.clone());
+    let stores = keys["stores"].as_object().into_iter().flat_map(Map::keys);
+    let stores = stores.flat_map(|store| {
+        ["type", "address", "region", "directory"].map(|key| format!("stores.{store}.{key}"))
+    });
+    let names = [
+        "id",
+        "control_plane.url",
+        "control_plane.keys",
+        "controlPlane.url",
+        "controlPlane.keys",
+        "paused",
+        "audit.copy_to",
+        "audit.on_failure",
+        "audit.copyToStdout",
+        "audit.onFailure",
+        "notify.type",
+    ];
+    let with_value =
+        |name: String| Some((keys.pointer(&format!("/{}", name.replace('.', "/")))?.clone(), name));
+    names
+        .map(str::to_owned)
+        .into_iter()
+        .chain(stores)
+        .filter_map(with_value)
+        .map(|(value, name)| (name, value))
+        .collect()
+}
+
+fn input_names(action: &Action) -> Vec<&String> {
+    action.input_schema()["properties"].as_object().into_iter().flat_map(Map::keys).collect()
+}
+
+fn ca_files(connection: &Connection, files: &PolicyFiles) -> Vec<String> {
+    let certificates = files.certificates_of(&connection.name).into_iter();
+    certificates.filter(|certificate| certificate.is_authority).map(|certificate| certificate.file).collect()
+}
+
+/// The limits that a connection has only if its file, or its protocol, sets them.
+fn other_limits(connection: &Connection) -> Vec<(&'static str, String)> {
+    let of_protocol = match &connection.protocol {
+        Some(Protocol::Postgres(postgres)) => Some(("max_rows", postgres.max_rows.to_string())),
+        Some(Protocol::Evm(evm)) => Some(("calls_per_day", evm.calls_per_day.to_string())),
+        _ => None,
+    };
+    let concurrency = connection.concurrency.map(|calls| ("concurrency", calls.to_string()));
+    let stream_time = connection.max_stream_time.map(|time| ("max_stream_time", time.to_string()));
+    [concurrency, stream_time, of_protocol].into_iter().flatten().collect()
+}
+
+fn connection_section(connection: &Connection, files: &PolicyFiles) -> Section {
+    let policy = &files.policy;
     let mut section = Section { title: format!("Connection {}", connection.name), facts: Vec::new() };
     let credential = &connection.credential;
     section.add("Calls go to", [destinations(connection)]);
     section.add("Those devices are", policy.devices_of(connection).map(|device| &device.name));
     section.add(if connection.has_expired() { "Expired at" } else { "Expires at" }, connection.expires);
+    section.add("Extra CAs", ca_files(connection, files));
     section.add("Protocol", connection.protocol.as_ref().map(Protocol::name));
     section.add("Consumers", [connection.consumers.as_ref().map_or_else(|| "any".into(), list)]);
     let secrets = credential
@@ -135,7 +195,13 @@ fn connection_section(connection: &Connection, policy: &Policy) -> Section {
     section.add(
         "Actions",
         actions.map(|(name, action)| {
-            format!("{name}: {} ({})", summary(action), connection.usual_class_of(action).as_str())
+            let inputs = Some(list(input_names(action))).filter(|names| !names.is_empty());
+            let class = connection.usual_class_of(action).as_str();
+            format!(
+                "{name}: {} ({class}), with {}",
+                summary(action),
+                inputs.map_or("no input".into(), |names| format!("the input {names}"))
+            )
         }),
     );
     section.add(
@@ -165,7 +231,10 @@ fn connection_section(connection: &Connection, policy: &Policy) -> Section {
         section.add("Stored documents", graphql.persisted_queries.iter().map(class_of));
     }
 
-    section.add_or("Writes with nobody asked", connection.standing(), "none");
+    let standing =
+        |has_expired| connection.standing().iter().filter(move |entry| is_expired(entry) == has_expired);
+    section.add_or("Writes with nobody asked", standing(false), "none");
+    section.add("Expired approvals", standing(true));
     let waits = connection
         .confirm
         .as_ref()
@@ -178,9 +247,11 @@ fn connection_section(connection: &Connection, policy: &Policy) -> Section {
 
     section.add_or("Filters", &connection.filters, "none");
     section.add("Extra response headers", &connection.response_headers);
+    section.add("Largest request", [ByteSize(connection.max_request_bytes)]);
     section.add("Largest response", [ByteSize(connection.max_response_bytes)]);
     section.add_or("Limit on bytes", connection.bytes_limit, "none");
     section.add_or("Limit on calls", connection.limit, "none");
+    section.add("Other limits", other_limits(connection).iter().map(|(key, value)| format!("{key} {value}")));
     section
 }
 
@@ -198,12 +269,13 @@ fn rule_json(rule: &RuleSpec) -> Value {
     })
 }
 
-fn connection_json(connection: &Connection, policy: &Policy) -> Value {
+fn connection_json(connection: &Connection, files: &PolicyFiles) -> Value {
+    let policy = &files.policy;
     let secrets = connection.credential.secrets.iter().map(|(field, reference)| {
         json!({ "field": field, "reference": reference.to_string(), "sent_to": use_of(field, connection) })
     });
     let actions = connection.actions.iter().map(|(name, action)| {
-        json!({ "name": name, "request": summary(action), "class": connection.usual_class_of(action).as_str() })
+        json!({ "name": name, "request": summary(action), "input": action.input_schema(), "class": connection.usual_class_of(action).as_str() })
     });
     let classify = connection.classify.iter().map(|entry| {
         json!({ "methods": entry.scope.methods.as_ref().map(texts), "paths": entry.scope.paths.as_ref().map(texts), "class": entry.class.as_str() })
@@ -239,6 +311,9 @@ fn connection_json(connection: &Connection, policy: &Policy) -> Value {
         "unapproved_writes": if connection.confirm.is_some() { "ask" } else { "refuse" },
         "approvers": texts(connection.confirm.iter().flat_map(|confirm| &confirm.approvers).map(Approver::name)),
         "filters": Vec::from_iter(connection.filters.iter().map(filter_json)),
+        "ca_files": ca_files(connection, files),
+        "other_limits": Value::from_iter(other_limits(connection)),
+        "max_request_bytes": connection.max_request_bytes,
         "max_response_bytes": connection.max_response_bytes,
         "bytes_limit": connection.bytes_limit.map(|limit| limit.to_string()),
         "limit": connection.limit.map(|limit| limit.to_string()),

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use legate_allowlist::{Method, Origin, PathPattern, Request};
-
 use legate_policy::parse::Source;
-use legate_policy::{ConfigDir, Connection, Flow, Policy, Problem};
+use legate_policy::{ConfigDir, Connection, Flow, Policy, Problem, StandingApproval};
 
-use crate::filter_coverage::bypassed_by;
+use crate::filter_coverage::{bypassed_by, may_reach};
 
 /// Returns warnings about doubtful rules, and then about doubtful connections. `has_proxy` says whether a proxy is
 /// set.
@@ -70,8 +69,11 @@ pub(crate) fn connection_warnings(connection: &Connection, policy: Option<&Polic
         let message = "this connection has a secret and no `paths`, so the platform can use the secret on every path; list the paths that it needs";
         warnings.push(Warning { key, entry: None, message: message.into() });
     }
-    let unlimited =
-        connection.standing().iter().enumerate().filter(|(_, standing)| standing.limit().is_none());
+    let unlimited = connection
+        .standing()
+        .iter()
+        .enumerate()
+        .filter(|(_, standing)| standing.limit().is_none() && !is_expired(standing));
     warnings.extend(unlimited.map(|(entry, standing)| Warning {
         key: "standing",
         entry: Some(entry),
@@ -80,6 +82,42 @@ pub(crate) fn connection_warnings(connection: &Connection, policy: Option<&Polic
             standing.identity()
         ),
     }));
+    warnings.extend(filter_warnings(connection));
+    warnings
+}
+
+pub(crate) fn is_expired(standing: &StandingApproval) -> bool {
+    standing.expires.is_some_and(|end| end <= jiff::Timestamp::now())
+}
+
+/// Finds filters and GraphQL paths that do not restrict what they were probably meant to.
+fn filter_warnings(connection: &Connection) -> Vec<Warning> {
+    let graphql_paths = connection.graphql.as_ref().map_or(&[][..], |graphql| &graphql.paths);
+    let unused = |path: &PathPattern| {
+        (!may_reach(connection, path))
+            .then(|| format!("no request of this connection can have the path {path}; check its spelling"))
+    };
+    let wide = |path: &PathPattern| {
+        path.to_string().contains("**").then(|| format!("a POST to any path in {path} runs as a read if its body is a GraphQL query; list the exact path"))
+    };
+    let messages = graphql_paths.iter().filter_map(|path| unused(path).or_else(|| wide(path)));
+    let mut warnings =
+        Vec::from_iter(messages.map(|message| Warning { key: "graphql", entry: None, message }));
+    for (entry, filter) in connection.filters.iter().enumerate() {
+        let paths =
+            if filter.matches_everything() { connection.paths().unwrap_or_default() } else { &filter.paths };
+        let is_for_graphql = !paths.is_empty() && paths.iter().all(|path| graphql_paths.contains(path));
+        let starts = ["$.data", "$.errors", "$.extensions", "$..", "$.*", "$["];
+        let misplaced =
+            filter.rule.drop.iter().filter(|field| {
+                is_for_graphql && !starts.iter().any(|start| field.as_str().starts_with(start))
+            });
+        let misplaced = misplaced.map(|field| {
+            format!("`{field}` matches nothing in a GraphQL response; start it with `$.data` or `$..`")
+        });
+        let messages = filter.paths.iter().filter_map(unused).chain(misplaced);
+        warnings.extend(messages.map(|message| Warning { key: "filter", entry: Some(entry), message }));
+    }
     warnings
 }
 

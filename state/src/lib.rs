@@ -16,8 +16,8 @@ pub mod versioned;
 
 pub use audit::{
     Audit, AuditError, AuditFollower, AuditMark, AuditStatus, AuditSummary, Author, InstanceLines, JobFacts,
-    JobKind, MergedVerification, Retention, StagedLine, Summary, SummaryRow, Verification, is_audit_line,
-    read_audit, read_audit_backwards, read_merged, truncate_path, verify_audit, verify_merged,
+    JobKind, MergedVerification, Proved, Retention, StagedLine, Summary, SummaryRow, Verification,
+    is_audit_line, read_audit, read_audit_backwards, read_merged, truncate_path, verify_audit, verify_merged,
 };
 pub use counters::Counters;
 pub use directory::{StateDir, StateError};

@@ -96,6 +96,27 @@ async fn merged_lines_verify_until_one_is_edited_removed_or_added() {
         let verified = run(&site, "verify", &changed).await;
         assert_eq!(verified.status, 1, "{verified:?}");
     }
+    assert_contains(&run(&site, "summary", &others).await.stderr, "lines are missing at 1 places");
+
+    // Each of these lines fits the chains, and only the head shows that it was added.
+    let last = parsed(
+        &lines
+            .iter()
+            .filter(|line| hex::encode(legate_protocol::sha256(line.as_bytes())) == heads[0])
+            .take(1)
+            .cloned()
+            .collect::<String>(),
+    );
+    for (prev, instance) in [(json!(heads[0]), last[0]["instance"].clone()), (Value::Null, Value::Null)] {
+        let added = json!({ "v": 1, "prev": prev, "agent": "acme", "instance": instance, "time": "2020-01-01T00:00:00Z", "event": "job" });
+        let verified =
+            run(&site, &format!("verify --head {}", heads[0]), &[&lines[..], &[added.to_string()]].concat())
+                .await;
+        assert!(
+            verified.status == 1 && verified.stderr.contains("1 lines have an earlier time"),
+            "{verified:?}"
+        );
+    }
     let later = Vec::from_iter(lines.iter().filter(|line| !line.contains("\"start\"")).cloned());
     assert_contains(&run(&site, "verify", &later).await.ok(), "earlier lines are not in the input");
 }

@@ -114,7 +114,7 @@ async fn a_receiver_that_hangs_or_fails_delays_no_job_and_is_tried_again() {
     receiver.release();
     agent.wait_for_log("a notification was not delivered: the receiver responded with HTTP 500").await;
     receiver.wait_for_requests(2).await;
-    assert_contains(&body(&receiver.last()).to_string(), "the latest of 2 such events");
+    assert_eq!(body(&receiver.last()), body(&receiver.requests()[0]));
     rig.assert_secrets_not_leaked(&agent, &link, &["url-canary"]);
 }
 

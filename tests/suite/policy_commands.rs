@@ -118,6 +118,7 @@ async fn a_changed_key_store_or_authority_counts_as_widening() {
         ("agent.toml", "control_plane.keys = ['a']", "control_plane.keys = ['a', 'b']", "control_plane"),
         ("agent.toml", "network.proxy = 'http://a'", "network.proxy = 'http://u:hunter2@b'", "network"),
         ("agent.toml", "paused = true", "", "paused"),
+        ("agent.toml", "audit.copy_to = 'stdout'", "", "audit.copy_to"),
         ("ca.pem", "one", "other", "ca.pem"),
     ] {
         for (folder, text) in [("old", before), ("new", after)] {
@@ -180,4 +181,77 @@ async fn the_report_names_each_secrets_place_each_approval_and_each_filter() {
     let row = "| Filters | `/api/customers/**: drop $..born; mask email` |";
     assert_contains(&run(&site, "policy report --markdown").await.ok(), row);
     assert_contains(&run(&site, "policy report").await.ok(), "POST /api/notes, up to 20/1h");
+}
+
+#[tokio::test]
+async fn a_wider_policy_cannot_hide_in_another_place() {
+    let (site, narrow) = (Site::default(), values(ALLOWLIST, CRM));
+    let nested = |key: &str, text: &str| {
+        format!("{key}:\n{}", String::from_iter(text.lines().map(|line| format!("  {line}\n"))))
+    };
+    let wide = narrow.replace("/api/notes", "/**");
+    let flux = format!("kind: Namespace\n---\n{}", nested("spec", &nested("values", &narrow)));
+    for (index, (before, file, after, status, message)) in [
+        (&narrow, "values.yaml", narrow.clone() + &nested("<<", &wide), 2, "merge key"),
+        (&narrow, "values.yaml", narrow.clone() + &nested("legate", &wide), 2, "several places"),
+        (&narrow, "values-prod.yaml", wide.clone(), 1, "the file values-prod.yaml"),
+        (&narrow, "team/crm.toml", CRM.into(), 1, "the file team/crm.toml"),
+        (&flux, "values.yaml", flux.clone() + "  valuesFrom: [{name: more}]\n", 1, "other sources of values"),
+        (&narrow, "values.yaml", narrow.replace("replicas: 1", "replicas: 9"), 1, "replicas"),
+        (&narrow, "values.yaml", narrow.clone() + "audit: {onFailure: serve_reads}", 1, "audit.onFailure"),
+        (
+            &narrow,
+            "values.yaml",
+            narrow.clone() + "env: {}\nlimits: {memoryMiB: 512}\ntolerations: []",
+            0,
+            "does not alter",
+        ),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        ["old", "new"].iter().for_each(|side| site.write(&format!("{side}{index}/values.yaml"), before));
+        site.write(&format!("new{index}/{file}"), after);
+        let diff = run(&site, &format!("policy diff old{index} new{index}")).await;
+        assert!(diff.status == status && format!("{diff:?}").contains(message), "{index}: {diff:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_with_millions_of_cases_is_compared_and_a_long_comment_keeps_its_writes() {
+    let site = Site::default();
+    let rule = |name: &str, count: usize| {
+        let listed = |item: fn(usize) -> String| json!(Vec::from_iter((1..count).map(item)));
+        let (networks, ports, paths) =
+            (listed(|n| format!("10.{n}.0.1")), listed(|n| (2 * n).to_string()), listed(|n| format!("/{n}")));
+        format!("[[allow]]\nname = '{name}'\nnetworks = {networks}\nports = {ports}\npaths = {paths}")
+    };
+    write_folder(&site, "old", &rule("a", 250), CRM);
+    write_folder(&site, "new", &rule("b", 250).replace("\"/7\",", ""), CRM);
+    assert_contains(&run(&site, "policy diff old new").await.ok(), "only narrows");
+
+    for number in 0..300 {
+        site.write(
+            &format!("new/connections/a{number}.toml"),
+            format!("kind = 'none'\norigins = ['https://a{number}.test']"),
+        );
+    }
+    site.write("new/connections/crm.toml", CRM.replace("20/1h", "99/1h"));
+    let comment = run(&site, "policy diff old new --markdown").await.stdout;
+    assert!(comment.contains("more rows do not fit") && comment.contains("99/1h"));
+}
+
+#[tokio::test]
+async fn check_warns_of_a_filter_that_would_remove_nothing() {
+    let site = Site::default();
+    let tables = "[graphql]\npaths = ['/graphql']\n[[filter]]\npaths = ['/graphql']\ndrop = ['$.viewer']\n[[filter]]\npaths = ['/api/custmers']\nmask = 'email'";
+    site.write(
+        "crm.toml",
+        format!(
+            "kind = 'none'\norigins = ['https://a.test']\npaths = ['/graphql', '/api/customers']\n{tables}"
+        ),
+    );
+    let warnings = run(&site, "check crm.toml").await.stderr;
+    assert_contains(&warnings, ":6: `$.viewer` matches nothing in a GraphQL response");
+    assert_contains(&warnings, ":9: no request of this connection can have the path /api/custmers");
 }

@@ -12,6 +12,7 @@ use super::{Directories, REFUSED, output};
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const MAX_COMMENT_CHARS: usize = 60_000;
+const MAX_UNRANKED_ROWS: usize = 40;
 const MAX_MARKDOWN_DETAIL_CHARS: usize = 1000;
 
 #[derive(clap::Subcommand)]
@@ -128,6 +129,13 @@ fn print_diff_as_markdown(diff: &PolicyDiff) {
         ["", &format!("| Area | {heading} | What | Because of |"), "|---|---|---|---|"]
             .iter()
             .for_each(output::line);
+        // In a long list, the rows that may be cut off are the ordinary ones.
+        let mut abilities = Vec::from_iter(abilities);
+        if abilities.len() > MAX_UNRANKED_ROWS {
+            abilities.sort_by_key(|ability| {
+                (ability.area != Area::Write, ability.source.starts_with("connection "))
+            });
+        }
         let rows = abilities.iter().map_while(|Ability { area, source, ability, detail, .. }| {
             let more = if detail.chars().count() > MAX_MARKDOWN_DETAIL_CHARS { " and more" } else { "" };
             let detail = code(format!("{detail:.MAX_MARKDOWN_DETAIL_CHARS$}"));

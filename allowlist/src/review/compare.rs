@@ -17,6 +17,11 @@ use crate::path_pattern::PathPattern;
 use crate::port::PortRange;
 use crate::rule::{Rule, RuleSpec};
 
+/// A rule with more combinations of a method, a path and a port is not compared one combination at a time, if that
+/// would take over `MAX_LOOKUPS`. It then counts as covered only if one other rule covers all of it.
+const MANY_CASES: usize = 100;
+const MAX_LOOKUPS: usize = 100_000;
+
 impl Allowlist {
     /// Returns the part of each allow rule that the allow rules of `other` do not cover.
     pub fn allows_beyond(&self, other: &Self) -> Vec<RuleSpec> {
@@ -56,8 +61,23 @@ struct Uncovered<'a> {
     ports: HashSet<&'a PortRange>,
 }
 
+fn cases_of(Rule { conditions, .. }: &Rule) -> usize {
+    conditions.methods.len().max(1) * conditions.paths.len().max(1) * conditions.ports.len()
+}
+
 fn each_or_none<T>(list: &[T]) -> impl Iterator<Item = Option<&T>> {
     list.iter().map(Some).chain(list.is_empty().then_some(None))
+}
+
+/// Walks through `wanted`, from the end of one of `ranges` to the next.
+fn covers_ports(ranges: &[PortRange], wanted: PortRange) -> bool {
+    let (mut port, last) = wanted.bounds();
+    loop {
+        match ranges.iter().filter(|range| range.contains(port)).map(|range| range.bounds().1).max() {
+            Some(end) if end < last => port = end + 1,
+            end => return end.is_some(),
+        }
+    }
 }
 
 impl<'a> Comparison<'a> {
@@ -68,11 +88,33 @@ impl<'a> Comparison<'a> {
             self.others.coverages.iter().map(|other| (&other.rule.name, other)).collect();
         let changed = coverages.iter().filter(|own| !identical.contains(&own.identity()));
         let mut parts = Vec::from_iter(changed.filter_map(|own| {
+            if cases_of(own.rule) > MANY_CASES {
+                let mut same_targets = self.others.coverages.iter().filter(|other| other.has_targets_of(own));
+                if same_targets.any(|other| self.has_every_case(other.rule, own.rule)) {
+                    return None;
+                } else if cases_of(own.rule) * (own.rule.hosts.len() + own.rule.networks.len()) > MAX_LOOKUPS
+                {
+                    return Some(own.rule.spec());
+                }
+            }
             let same_targets = by_name.get(&own.rule.name).filter(|other| other.has_targets_of(own));
             self.uncovered_part(own.rule, same_targets.map(|other| other.rule))
         }));
         parts.sort_by_key(|part| part.line);
         parts
+    }
+
+    /// Methods, paths and ports are matched independently, so each list can be tried with one entry of the other two.
+    fn has_every_case(&self, other: &Rule, rule: &Rule) -> bool {
+        let conditions = &rule.conditions;
+        conditions.ports.first().is_some_and(|ports| {
+            let first =
+                Case { rule, method: conditions.methods.first(), path: conditions.paths.first(), ports };
+            let methods = each_or_none(&conditions.methods).map(|method| Case { method, ..first });
+            let paths = each_or_none(&conditions.paths).map(|path| Case { path, ..first });
+            let ports = conditions.ports.iter().map(|ports| Case { ports, ..first });
+            methods.chain(paths).chain(ports).all(|case| self.has_conditions(other, case))
+        })
     }
 
     /// `same_targets` is a rule with the same hosts and networks. It saves looking up each of them.
@@ -161,7 +203,7 @@ impl<'a> Comparison<'a> {
         other.via_proxy == case.rule.via_proxy
             && (theirs.plain_http || !own.plain_http)
             && theirs.expires.is_none_or(|end| own.expires.is_some_and(|own| own <= end))
-            && theirs.ports.iter().any(|range| range.covers(*case.ports))
+            && covers_ports(&theirs.ports, *case.ports)
             && (theirs.methods.is_empty() || case.method.is_some_and(has_method))
             && (theirs.paths.is_empty()
                 || case.path.is_some_and(|path| theirs.paths.iter().any(|theirs| covers(theirs, path))))

@@ -161,9 +161,15 @@ fn abilities_beyond(new: &PolicyFiles, old: &PolicyFiles) -> Vec<Ability> {
             responses::describe_new(connection, found);
             continue;
         };
-        let old_ca_files = old.ca_files(name);
-        let ca_files = new.ca_files(name).into_iter().filter(|file| !old_ca_files.contains(file));
-        found.add_each(Area::Reach, "reach servers that are certified by", ca_files.map(|(file, _)| file));
+        let known = old.certificates_of(name);
+        for certificate in new.certificates_of(name).into_iter().filter(|file| !known.contains(file)) {
+            let ability = if certificate.is_authority {
+                "reach servers that are certified by"
+            } else {
+                "use the client certificate"
+            };
+            found.add(Area::Reach, ability, certificate.file);
+        }
         reach::compare(connection, before, found);
         classes::compare(connection, before, found);
         graphql::compare(connection, before, found);

@@ -79,7 +79,10 @@ pub(super) fn compare(new: &Connection, old: &Connection, found: &mut Found<'_>)
     );
     for (name, action) in actions.iter().filter(|(name, action)| earlier_route(name, action, old).is_none()) {
         let describe = if old.actions.contains_key(name) { full_description } else { summary };
-        add_action(new, name, action, describe(action), found);
+        let has_moved = action.operation.is_some()
+            && old.actions.get(name).is_some_and(|before| before.path != action.path);
+        let place = if has_moved { format!(", at {}", action.path) } else { String::new() };
+        add_action(new, name, action, describe(action) + &place, found);
     }
 
     add_secrets(new, Some(old), found);
@@ -185,7 +188,7 @@ fn changed_additions(new: &Credential, old: &Credential) -> Vec<String> {
     let added = own.iter().filter(|text| !theirs.contains(text)).map(|text| format!("{text} is added"));
     let removed = theirs.iter().filter(|text| !own.contains(text)).map(|text| format!("{text} is removed"));
     let others = [
-        (new.flow != old.flow, "how the agent logs in"),
+        (new.flow != old.flow, "how the agent logs in: `kind`, `socket`, [oauth] or [login]"),
         (new.values != old.values || new.stored_values != old.stored_values, "[values]"),
         (new.per_origin_templates != old.per_origin_templates, "what each node is sent"),
     ];

@@ -28,6 +28,14 @@ struct Entry {
     /// No message is sent before this time.
     due_at: Instant,
     pending: Option<Message>,
+    /// A message that was not delivered, and the time of its next attempt. Later events wait behind it.
+    retry: Option<(Instant, Message)>,
+}
+
+impl Entry {
+    fn next_at(&self) -> Option<Instant> {
+        self.retry.as_ref().map(|(at, _)| *at).or(self.pending.as_ref().map(|_| self.due_at))
+    }
 }
 
 /// A waiting write is soon denied, so it is reported more often than a condition that lasts.
@@ -43,14 +51,14 @@ fn interval(event: NotifyEvent) -> Duration {
 impl Outbox {
     /// Returns whether the event starts a new message.
     pub(super) fn add(&mut self, alert: Alert, now: Instant) -> bool {
-        self.0.retain(|_, entry| entry.pending.is_some() || now < entry.due_at);
+        self.0.retain(|_, entry| entry.next_at().is_some() || now < entry.due_at);
         let mut key = (alert.event, alert.subject.clone());
         if !self.0.contains_key(&key)
             && self.0.keys().filter(|(event, _)| *event == alert.event).count() >= MAX_SUBJECTS
         {
             key.1.clear();
         }
-        let entry = self.0.entry(key.clone()).or_insert(Entry { due_at: now, pending: None });
+        let entry = self.0.entry(key.clone()).or_insert(Entry { due_at: now, pending: None, retry: None });
         let earlier = entry.pending.take().map_or(0, |message| message.count);
         let id = format!("msg_{}", JobId::random());
         entry.pending =
@@ -60,24 +68,23 @@ impl Outbox {
 
     /// Takes the message that has been due the longest. The error is the time at which to ask again.
     pub(super) fn take_due(&mut self, now: Instant) -> Result<Message, Instant> {
-        let waiting = self.0.values_mut().filter(|entry| entry.pending.is_some());
-        let entry = waiting.min_by_key(|entry| entry.due_at).ok_or(now + IDLE)?;
-        let due_at = entry.due_at;
-        let message = entry.pending.take_if(|_| due_at <= now).ok_or(due_at)?;
+        let waiting = self.0.values_mut().filter_map(|entry| Some((entry.next_at()?, entry)));
+        let (at, entry) = waiting.min_by_key(|(at, _)| *at).ok_or(now + IDLE)?;
+        if let Some((_, message)) = entry.retry.take_if(|_| at <= now) {
+            return Ok(message);
+        }
+        let message = entry.pending.take_if(|_| at <= now).ok_or(at)?;
         entry.due_at = now + interval(message.alert.event);
         Ok(message)
     }
 
     /// Schedules another attempt at a message that was not delivered.
     pub(super) fn put_back(&mut self, mut message: Message, now: Instant) {
-        let due_at = now + FIRST_RETRY * 4_u32.pow(message.attempts);
+        let at = now + FIRST_RETRY * 4_u32.pow(message.attempts);
         message.attempts += 1;
-        let entry = self.0.entry(message.key.clone()).or_insert(Entry { due_at, pending: None });
-        entry.due_at = due_at;
-        match &mut entry.pending {
-            Some(newer) => newer.count += message.count,
-            None => entry.pending = Some(message).filter(|message| message.attempts < MAX_ATTEMPTS),
-        }
+        let entry =
+            self.0.entry(message.key.clone()).or_insert(Entry { due_at: now, pending: None, retry: None });
+        entry.retry = (message.attempts < MAX_ATTEMPTS).then_some((at, message));
     }
 }
 
@@ -111,17 +118,18 @@ mod tests {
     }
 
     #[test]
-    fn a_message_that_fails_is_tried_four_times_with_one_id() {
+    fn a_message_that_fails_is_tried_four_times_with_one_id_whatever_comes_after_it() {
         let (mut outbox, start) = (Outbox::default(), Instant::now());
-        outbox.add(alert(NotifyEvent::Proposal, ""), start);
         let mut attempts = Vec::new();
-        for second in 0..600 {
+        for second in 0..=105 {
             let now = start + Duration::from_secs(second);
+            outbox.add(alert(NotifyEvent::Proposal, ""), now);
             if let Ok(message) = outbox.take_due(now) {
                 attempts.push((second, message.id.clone()));
                 outbox.put_back(message, now);
             }
         }
         assert_eq!(attempts, [0, 5, 25, 105].map(|second| (second, attempts[0].1.clone())));
+        assert_eq!(drain(&mut outbox, start + Duration::from_secs(106)), [(NotifyEvent::Proposal, 105)]);
     }
 }

@@ -16,7 +16,7 @@ use super::files::MAX_LINE_BYTES;
 use super::hash_links::present;
 use super::verify::MAX_LOCATIONS;
 
-/// Each line takes about 150 bytes of memory.
+/// Each line takes about 200 bytes of memory.
 const MAX_LINES: usize = 20_000_000;
 
 /// The first half of a line's SHA-256, which is enough to tell lines apart.
@@ -31,6 +31,7 @@ struct Line {
     _version: u32,
     #[serde(default, deserialize_with = "present")]
     prev: Option<Option<String>>,
+    prev_evidence: Option<String>,
     agent: Option<String>,
     instance: Option<String>,
     time: Timestamp,
@@ -39,9 +40,18 @@ struct Line {
 }
 
 /// Calls `visit` once with each different audit line in `files`, without its line ending. `-` is standard input.
-/// Returns how many lines were not audit lines.
-pub fn read_merged(files: &[PathBuf], mut visit: impl FnMut(&[u8])) -> io::Result<u64> {
-    read_lines(files, |bytes, _, _, _| visit(bytes))
+/// Returns at how many places lines are missing from the middle of an instance's chain.
+pub fn read_merged(files: &[PathBuf], mut visit: impl FnMut(&[u8])) -> io::Result<usize> {
+    let mut chains = Chains::default();
+    read_lines(files, |bytes, line, hash, place| {
+        visit(bytes);
+        chains.add(line, hash, place);
+    })?;
+    let known: HashSet<_> = chains.links.iter().map(|link| id_of(&link.hash)).collect();
+    let mut started = HashSet::new();
+    let starts = chains.links.iter().filter(|link| link.prev.is_none_or(|prev| !known.contains(&prev)));
+    let named = starts.filter(|link| chains.instances[link.author as usize].instance.is_some());
+    Ok(named.filter(|link| !started.insert(link.author)).count())
 }
 
 fn read_lines(files: &[PathBuf], mut visit: impl FnMut(&[u8], Line, [u8; 32], Place)) -> io::Result<u64> {
@@ -103,8 +113,23 @@ pub struct MergedVerification {
     pub instances: Vec<InstanceLines>,
     /// The locations of up to 100 lines that do not continue their instance's chain.
     pub breaks: Vec<String>,
-    /// The location of the line whose hash the caller supplied.
-    pub head_found_at: Option<String>,
+    /// Whether the chain of evidence is whole in every instance, whatever other lines are missing.
+    pub evidence_is_whole: bool,
+    /// What the head that the caller supplied proves. This is `None` if no line has that hash.
+    pub proved: Option<Proved>,
+}
+
+/// The line that has a saved head, and the lines that lead to it.
+#[derive(Debug, Serialize)]
+pub struct Proved {
+    /// How many lines they are.
+    pub lines: u64,
+    /// The time of the first of them.
+    pub from: Timestamp,
+    /// The time of the head's line.
+    pub until: Timestamp,
+    /// How many other lines have an earlier time than the head, and either the head's instance or no instance.
+    pub earlier_unproved: u64,
 }
 
 /// The lines that one instance wrote.
@@ -129,18 +154,29 @@ pub struct InstanceLines {
 struct Link {
     hash: [u8; 32],
     prev: Option<Id>,
-    time: i64,
+    prev_evidence: Option<Id>,
+    time: Timestamp,
     author: u32,
     place: Place,
 }
 
-/// Checks that the lines of each instance form one chain, and looks for the line whose hash is `expected_head`.
-pub fn verify_merged(files: &[PathBuf], expected_head: Option<&str>) -> io::Result<MergedVerification> {
-    let (mut found, mut authors, mut links) = (MergedVerification::default(), BTreeMap::new(), Vec::new());
-    let instances = &mut found.instances;
-    found.skipped = read_lines(files, |_, Line { prev, agent, instance, time, .. }, hash, place| {
-        let author = *authors.entry((agent.clone(), instance.clone())).or_insert_with(|| {
-            instances.push(InstanceLines {
+/// The lines that have been read, and the instances that wrote them.
+#[derive(Default)]
+struct Chains {
+    authors: BTreeMap<(Option<String>, Option<String>), usize>,
+    instances: Vec<InstanceLines>,
+    links: Vec<Link>,
+}
+
+impl Chains {
+    fn add(
+        &mut self,
+        Line { prev, prev_evidence, agent, instance, time, .. }: Line,
+        hash: [u8; 32],
+        place: Place,
+    ) {
+        let author = *self.authors.entry((agent.clone(), instance.clone())).or_insert_with(|| {
+            self.instances.push(InstanceLines {
                 agent,
                 instance,
                 lines: 0,
@@ -149,14 +185,41 @@ pub fn verify_merged(files: &[PathBuf], expected_head: Option<&str>) -> io::Resu
                 starts_mid_chain: false,
                 head: None,
             });
-            instances.len() - 1
+            self.instances.len() - 1
         });
-        let own = &mut instances[author];
+        let own = &mut self.instances[author];
         (own.lines, own.from, own.until) = (own.lines + 1, own.from.min(time), own.until.max(time));
         // A link that is not a hash matches no line.
-        let prev = prev.flatten().map(|prev| id_of(&hex::FromHex::from_hex(prev).unwrap_or_default()));
-        links.push(Link { hash, prev, time: time.as_millisecond(), author: author as u32, place });
-    })?;
+        let id = |hash: String| id_of(&hex::FromHex::from_hex(hash).unwrap_or_default());
+        let (prev, prev_evidence) = (prev.flatten().map(id), prev_evidence.map(id));
+        self.links.push(Link { hash, prev, prev_evidence, time, author: author as u32, place });
+    }
+}
+
+/// A head proves only the lines that lead to it. Anyone could have added the others.
+fn prove(head: &Link, links: &[Link], instances: &[InstanceLines]) -> Proved {
+    let mut others: HashMap<_, _> = links.iter().map(|link| (id_of(&link.hash), link)).collect();
+    let (mut next, mut from) = (Some(id_of(&head.hash)), head.time);
+    while let Some(link) = next.and_then(|id| others.remove(&id)) {
+        (next, from) = (link.prev, link.time);
+    }
+    let may_be_own =
+        |link: &Link| link.author == head.author || instances[link.author as usize].instance.is_none();
+    let earlier = others.values().filter(|link| link.time < head.time && may_be_own(link));
+    Proved {
+        lines: (links.len() - others.len()) as u64,
+        from,
+        until: head.time,
+        earlier_unproved: earlier.count() as u64,
+    }
+}
+
+/// Checks that the lines of each instance form one chain, and looks for the line whose hash is `expected_head`.
+pub fn verify_merged(files: &[PathBuf], expected_head: Option<&str>) -> io::Result<MergedVerification> {
+    let mut chains = Chains::default();
+    let skipped = read_lines(files, |_, line, hash, place| chains.add(line, hash, place))?;
+    let Chains { instances, mut links, .. } = chains;
+    let mut found = MergedVerification { skipped, instances, ..MergedVerification::default() };
     links.sort_by_key(|link| link.time);
 
     let expected_head: Option<[u8; 32]> = expected_head.and_then(|head| hex::FromHex::from_hex(head).ok());
@@ -177,10 +240,20 @@ pub fn verify_merged(files: &[PathBuf], expected_head: Option<&str>) -> io::Resu
         if (is_fork || starts_again && !may_start_again) && found.breaks.len() < MAX_LOCATIONS {
             found.breaks.push(location(link.place));
         }
-        if expected_head == Some(link.hash) {
-            found.head_found_at = Some(location(link.place));
-        }
     }
+    let mut has_evidence = HashSet::new();
+    let starts_evidence = |link: &&Link| link.prev_evidence.is_some_and(|prev| !known.contains_key(&prev));
+    let is_cut_at_start = |link: &Link| found.instances[link.author as usize].starts_mid_chain;
+    // An export that starts in the middle of a chain lacks one line of evidence, which several lines may name.
+    let missing: HashSet<_> = links
+        .iter()
+        .filter(starts_evidence)
+        .map(|link| (link.author, link.prev_evidence, is_cut_at_start(link)))
+        .collect();
+    found.evidence_is_whole =
+        missing.iter().all(|&(author, _, starts_mid_chain)| starts_mid_chain && has_evidence.insert(author));
+    let head = links.iter().find(|link| expected_head == Some(link.hash));
+    found.proved = head.map(|head| prove(head, &links, &found.instances));
     for link in
         links.iter().filter(|link| known.get(&id_of(&link.hash)).is_some_and(|(_, has_next)| !has_next))
     {

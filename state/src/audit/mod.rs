@@ -22,7 +22,7 @@ pub use facts::{JobFacts, truncate_path};
 pub use follower::AuditFollower;
 use legate_policy::{AuditConfig, AuditFailure};
 use legate_protocol::JobId;
-pub use merged::{InstanceLines, MergedVerification, read_merged, verify_merged};
+pub use merged::{InstanceLines, MergedVerification, Proved, read_merged, verify_merged};
 use parking_lot::Mutex;
 pub use reader::{AuditMark, is_audit_line, read_audit, read_audit_backwards};
 use serde::{Deserialize, Serialize};

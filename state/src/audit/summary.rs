@@ -53,6 +53,8 @@ pub struct Summary {
     pub rows: Vec<SummaryRow>,
     /// How many calls were left out, because they are known only by their hour and that hour is partly in the span.
     pub calls_left_out: u64,
+    /// At how many places an export lacks lines.
+    pub gaps: usize,
 }
 
 /// Takes audit lines in any order.
@@ -150,6 +152,10 @@ impl AuditSummary {
             request_bytes,
             response_bytes,
         };
-        Summary { rows: self.rows.into_iter().map(row).filter(|row| row.calls > 0).collect(), calls_left_out }
+        Summary {
+            rows: self.rows.into_iter().map(row).filter(|row| row.calls > 0).collect(),
+            calls_left_out,
+            gaps: 0,
+        }
     }
 }

@@ -32,7 +32,7 @@ pub(super) enum Command {
     Summary {
         #[command(flatten)]
         lines: Lines,
-        /// Print {"rows", "total", "calls_left_out"} as JSON
+        /// Print {"rows", "total", "calls_left_out", "gaps"} as JSON
         #[arg(long)]
         json: bool,
     },
@@ -106,7 +106,7 @@ pub(super) struct Tail {
     #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(outcomes()))]
     outcome: Option<String>,
     /// Show only lines of this event, such as `job`, `intent`, `policy` or `pin`
-    #[arg(long)]
+    #[arg(long, hide_possible_values = true, value_parser = audit::EVENTS)]
     event: Option<String>,
     /// Print each line as JSON
     #[arg(long)]

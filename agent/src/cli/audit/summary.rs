@@ -8,14 +8,24 @@ use serde_json::{Value, json};
 
 use crate::cli::output;
 
-pub(super) fn print(Summary { rows, calls_left_out }: &Summary, as_json: bool) -> ExitCode {
+pub(super) fn print(Summary { rows, calls_left_out, gaps }: &Summary, as_json: bool) -> ExitCode {
     const COLUMNS: [&str; 4] = ["calls", "failed", "request_bytes", "response_bytes"];
     let counts = |row: &SummaryRow| [row.calls, row.failed, row.request_bytes, row.response_bytes];
     let total: [u64; 4] =
         std::array::from_fn(|column| rows.iter().map(|row| counts(row)[column]).fold(0, u64::saturating_add));
+    if *gaps > 0 {
+        output::note(
+            "warning",
+            format!(
+                "lines are missing at {gaps} places, so the sums may be too low; to see where, run `legate audit verify --file`"
+            ),
+        );
+    }
     if as_json {
         let total = Value::from_iter(COLUMNS.into_iter().zip(total));
-        output::json(&json!({ "rows": rows, "total": total, "calls_left_out": calls_left_out }));
+        output::json(
+            &json!({ "rows": rows, "total": total, "calls_left_out": calls_left_out, "gaps": gaps }),
+        );
         return ExitCode::SUCCESS;
     }
     // A name with a space is quoted, so that it cannot pass for several columns.

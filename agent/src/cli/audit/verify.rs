@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use legate_state::InstanceLines;
+use legate_state::{InstanceLines, Proved};
 use serde_json::json;
 
 use crate::cli::{Directories, REFUSED, output};
@@ -53,8 +53,9 @@ pub(super) fn state_directory(
 
 pub(super) fn files(files: &[PathBuf], held: Option<&str>, as_json: bool) -> io::Result<ExitCode> {
     let found = legate_state::verify_merged(files, held)?;
-    let lacks_head = held.is_some() && found.head_found_at.is_none();
-    let is_whole = found.breaks.is_empty() && !lacks_head;
+    let lacks_head = held.is_some() && found.proved.is_none();
+    let unproved = found.proved.as_ref().map_or(0, |proved| proved.earlier_unproved);
+    let is_whole = found.breaks.is_empty() && !lacks_head && unproved == 0;
     if as_json {
         let mut report = json!(found);
         report["ok"] = is_whole.into();
@@ -74,6 +75,19 @@ pub(super) fn files(files: &[PathBuf], held: Option<&str>, as_json: bool) -> io:
             "hint",
             "a SIEM that reorders keys or adds fields changes every hash; export the raw events",
         );
+    } else if found.evidence_is_whole && !found.breaks.is_empty() {
+        output::note(
+            "hint",
+            "the chain of evidence is whole. A copy lacks other lines if the agent deleted them before it could copy them",
+        );
+    }
+    if unproved > 0 {
+        output::note(
+            "error",
+            format!(
+                "{unproved} lines have an earlier time than that head, but do not lead to it; they were added, or the clock was set back, or another replica wrote them before its first start"
+            ),
+        );
     }
     if lacks_head {
         output::note(
@@ -88,11 +102,12 @@ pub(super) fn files(files: &[PathBuf], held: Option<&str>, as_json: bool) -> io:
             "{agent} {instance}: {lines} lines from {from:.0}{start} to {until:.0}, head: {head}"
         ));
     }
-    found
-        .head_found_at
-        .iter()
-        .filter(|_| is_whole)
-        .for_each(|place| output::line(format!("that instance is proved up to {place}")));
+    if let Some(Proved { lines, from, until, .. }) = found.proved {
+        let others = found.lines - lines;
+        output::line(format!(
+            "that head proves {lines} lines, from {from:.0} to {until:.0}, and none of the other {others}"
+        ));
+    }
     output::line(format!("lines: {}, other text skipped: {}", found.lines, found.skipped));
     Ok(if is_whole { ExitCode::SUCCESS } else { REFUSED.into() })
 }

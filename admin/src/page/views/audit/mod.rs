@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 pub(in crate::page) use self::export::export;
 use self::filter::{FIELDS, Filter};
+use crate::audit::EVENTS;
 use crate::audit::{outcomes, parse_head};
 use crate::page::audit_stats::OutcomeKind;
 use crate::page::reply::Reply;
@@ -18,27 +19,6 @@ use crate::page::request::PageRequest;
 use crate::page::session::Severity;
 
 const PER_PAGE: usize = 50;
-const EVENTS: [&str; 19] = [
-    "job",
-    "intent",
-    "waiting",
-    "stream",
-    "proposal",
-    "connection",
-    "credential",
-    "tools",
-    "confirm",
-    "pause",
-    "enrolment",
-    "policy",
-    "edit",
-    "pin",
-    "summary",
-    "totals",
-    "gap",
-    "expiry",
-    "start",
-];
 /// The keys that are left out of a row's details. Each has its own column, or appears only in the export.
 const OWN_COLUMNS: [&str; 9] =
     ["v", "prev", "prev_evidence", "agent", "instance", "time", "event", "connection", "outcome"];

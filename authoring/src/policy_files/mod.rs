@@ -2,6 +2,8 @@
 //!
 //! Nothing else has to exist, so neither `agent.toml` nor the CA files that a connection names.
 
+mod values;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -9,12 +11,11 @@ use legate_policy::parse::{Source, decode_text, parse_policy, read_bounded, unre
 use legate_policy::{ConfigDir, Policy, Problem, Problems};
 use serde_json::{Map, Value};
 
+use crate::connection_review::list;
 use crate::warnings::{connection_warnings, rule_warnings};
 
-/// Where the chart's values are in a values file, an umbrella chart's values, a Flux release and an Argo CD application.
-const VALUES_POINTERS: [&str; 4] = ["", "/legate", "/spec/values", "/spec/source/helm/valuesObject"];
-const VALUES_KEYS: [&str; 5] =
-    ["allowlist", "connections", "allowlistConfigMap", "connectionConfigMaps", "controlPlane"];
+/// How deep in a folder other policy files are looked for.
+const MAX_FOLDER_DEPTH: usize = 4;
 
 /// A policy, and the files that it was read from.
 pub struct PolicyFiles {
@@ -30,6 +31,9 @@ pub(crate) struct Sources {
     allowlist: Option<Source>,
     connections: BTreeMap<String, Source>,
     pub(crate) settings: Option<Settings>,
+    /// The TOML and YAML files in the folder that are not part of the policy as it was read, each with a hash of its
+    /// content. A deployment may still use them.
+    pub(crate) unread: BTreeMap<String, [u8; 32]>,
 }
 
 /// The content of `agent.toml`, or the Helm values.
@@ -37,15 +41,22 @@ pub(crate) struct Settings {
     file: PathBuf,
     pub(crate) is_helm: bool,
     pub(crate) keys: Map<String, Value>,
+    /// The parts of a YAML file that can add to the values or override them, such as Flux's `valuesFrom`.
+    pub(crate) overrides: Vec<(String, Value)>,
 }
 
 impl PolicyFiles {
     /// Reads a folder, a Helm values file, an allowlist or one connection file.
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let extension = path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase);
-        let mut sources = Sources { base: path.parent().unwrap_or(path).into(), ..Sources::default() };
+        let folder = path.parent().unwrap_or(path);
+        let base = folder.parent().filter(|_| folder.ends_with("connections")).unwrap_or(folder);
+        let mut sources = Sources { base: base.into(), ..Sources::default() };
         match extension.as_deref() {
-            _ if path.is_dir() => sources.add_folder(path)?,
+            _ if path.is_dir() => {
+                sources.add_folder(path)?;
+                sources.add_unread(path, 0)?;
+            }
             Some("toml") if path.ends_with("agent.toml") => {
                 return Err(
                     problem(path, "this file has no allowlist and no connection; give its folder").into()
@@ -71,18 +82,12 @@ impl PolicyFiles {
 
     /// Says which parts of the agent's policy are somewhere else.
     pub fn left_out(&self) -> Vec<String> {
-        let Some(Settings { keys, is_helm: true, .. }) = &self.sources.settings else { return Vec::new() };
-        let allowlist = keys.get("allowlistConfigMap").and_then(|map| map["name"].as_str());
-        let connections = keys.get("connectionConfigMaps").and_then(Value::as_array).into_iter().flatten();
-        let names = allowlist
-            .into_iter()
-            .chain(connections.filter_map(Value::as_str))
-            .filter(|name| !name.is_empty());
-        names
-            .map(|name| {
-                format!("The policy in the ConfigMap {name} is not in these values, so it was not read.")
-            })
-            .collect()
+        let Sources { settings, unread, .. } = &self.sources;
+        let mut notes = settings.iter().flat_map(Settings::left_out).collect::<Vec<_>>();
+        notes.extend(
+            (!unread.is_empty()).then(|| format!("These files were not read: {}.", list(unread.keys()))),
+        );
+        notes
     }
 
     /// Returns warnings about files that load, but probably do not do what the admin meant.
@@ -108,35 +113,37 @@ impl PolicyFiles {
         warnings
     }
 
-    /// The CA files that a connection names, each with its content if the file is here.
-    pub(crate) fn ca_files(&self, connection: &str) -> Vec<(String, Option<Vec<u8>>)> {
-        let keys = Value::from(
-            self.sources
-                .connections
-                .get(connection)
-                .and_then(|source| source.json().ok())
-                .unwrap_or_default(),
-        );
-        self.with_contents(&keys["tls"]["ca_files"])
+    /// The certificate files that a connection names.
+    pub(crate) fn certificates_of(&self, connection: &str) -> Vec<Certificate> {
+        let keys = self.sources.connections.get(connection).and_then(|source| source.json().ok());
+        self.certificates_in(&keys.unwrap_or_default().remove("tls").unwrap_or_default())
     }
 
-    pub(crate) fn with_contents(&self, names: &Value) -> Vec<(String, Option<Vec<u8>>)> {
-        let names = names
-            .as_array()
-            .map_or(std::slice::from_ref(names), Vec::as_slice)
-            .iter()
-            .filter_map(Value::as_str);
-        names.map(|name| (name.to_owned(), read_bounded(&self.sources.base.join(name)).ok())).collect()
+    /// The certificate files that `table` names, at any depth.
+    pub(crate) fn certificates_in(&self, table: &Value) -> Vec<Certificate> {
+        let mut found = Vec::new();
+        for (key, value) in table.as_object().into_iter().flatten() {
+            let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
+            let names =
+                names.filter_map(Value::as_str).filter(|_| key == "ca_files" || key == "client_cert_file");
+            found.extend(names.map(|name| Certificate {
+                file: name.into(),
+                is_authority: key == "ca_files",
+                content: read_bounded(&self.sources.base.join(name)).ok(),
+            }));
+            found.extend(self.certificates_in(value));
+        }
+        found
     }
 }
 
-impl Settings {
-    /// The chart's default is two replicas with persistent state.
-    fn lacks_label_key(&self) -> bool {
-        let values = Value::from(self.keys.clone());
-        let keeps_one_key = values["replicas"] == 1 && values["persistence"]["enabled"] != false;
-        self.is_helm && !keeps_one_key && values["labelKeySecret"]["name"].as_str().is_none_or(str::is_empty)
-    }
+/// A file with a CA or a client certificate.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Certificate {
+    pub(crate) file: String,
+    pub(crate) is_authority: bool,
+    /// This is `None` if the file is not here.
+    content: Option<Vec<u8>>,
 }
 
 fn problem(file: &Path, message: impl Into<String>) -> Problem {
@@ -159,8 +166,12 @@ impl Sources {
         self.base = folder.into();
         if directory.agent_file().exists() {
             let (file, text) = (directory.agent_file(), read_text(&directory.agent_file())?);
-            self.settings =
-                Some(Settings { keys: Source::for_review(&file, text).json()?, file, is_helm: false });
+            self.settings = Some(Settings {
+                keys: Source::for_review(&file, text).json()?,
+                file,
+                is_helm: false,
+                overrides: Vec::new(),
+            });
         }
         let values = ["values.yaml", "values.yml"]
             .map(|name| folder.join(name))
@@ -195,7 +206,7 @@ impl Sources {
             }
             (false, None) => Err(problem(
                 folder,
-                "it has no allowlist.toml, connections/ or values.yaml; give the folder or the file that has the policy",
+                "it has no allowlist.toml, connections/ or values.yaml; give the folder or the file that has the policy. An empty folder stands for an old policy that allows nothing",
             )),
         }
     }
@@ -230,44 +241,27 @@ impl Sources {
         Ok(())
     }
 
-    fn add_values(&mut self, file: &Path) -> Result<(), Problem> {
-        let document: Value = serde_saphyr::from_str(&read_text(file)?).map_err(|error| Problem {
-            line: error.location().map(|at| at.line() as usize),
-            // The parser's own message quotes the file, which may hold a password by mistake.
-            ..problem(file, "not valid YAML; check the indentation, that no key is repeated, and that the file has one document")
-        })?;
-        let mut places = VALUES_POINTERS.iter().filter_map(|pointer| document.pointer(pointer)?.as_object());
-        let keys = places.find(|keys| VALUES_KEYS.iter().any(|key| keys.contains_key(*key)));
-        let keys = keys.ok_or_else(|| {
-            problem(
-                file,
-                "it has neither `allowlist` nor `connections`; give the values of the chart `legate`",
-            )
-        })?;
-
-        // As in the chart, a value that is empty or null stands for no file.
-        let source = |key: String, value: &Value| match value {
-            Value::Null => Ok(None),
-            Value::String(text) if text.is_empty() => Ok(None),
-            Value::String(text) => {
-                Ok(Some(Source::for_review(Path::new(&format!("{}[{key}]", file.display())), text.clone())))
+    fn add_unread(&mut self, folder: &Path, depth: usize) -> Result<(), Problem> {
+        for entry in folder.read_dir().map_err(|error| unreadable(folder, &error))? {
+            let entry = entry.map_err(|error| unreadable(folder, &error))?;
+            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
+            let connections = self.connections.values();
+            let mut read = connections
+                .chain(&self.allowlist)
+                .map(Source::file)
+                .chain(self.settings.iter().map(|settings| &*settings.file));
+            if name.starts_with('.') || name == "secrets" {
+                continue;
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) && depth < MAX_FOLDER_DEPTH {
+                self.add_unread(&path, depth + 1)?;
+            } else if [".toml", ".yaml", ".yml"].iter().any(|suffix| name.ends_with(suffix))
+                && !read.any(|file| file.as_os_str() == path.as_os_str())
+            {
+                let content = read_bounded(&path).map_err(|error| unreadable(&path, &error))?;
+                let name = path.strip_prefix(&self.base).unwrap_or(&path).display().to_string();
+                self.unread.insert(name, legate_protocol::sha256(&content));
             }
-            _ => Err(problem(
-                file,
-                format!("`{key}` must be the text of a TOML file; write `|` after its colon"),
-            )),
-        };
-        self.allowlist = source("allowlist".into(), keys.get("allowlist").unwrap_or_default())?;
-        let connections = match keys.get("connections").unwrap_or_default() {
-            Value::Object(connections) => Some(connections),
-            Value::Null => None,
-            _ => return Err(problem(file, "`connections` must map each name to the text of its file")),
-        };
-        for (name, text) in connections.into_iter().flatten() {
-            self.connections
-                .extend(source(format!("connections.{name}"), text)?.map(|source| (name.clone(), source)));
         }
-        self.settings = Some(Settings { file: file.into(), is_helm: true, keys: keys.clone() });
         Ok(())
     }
 }
