@@ -10,7 +10,7 @@ use legate_protocol::Budget;
 use legate_redact::{FilterRule, Format, LabelKey, Mask, Pattern, Redactor, ResponseFilter};
 
 const BYTES: usize = 1_000_000;
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 301;
 
 fn main() {
     let list = |record| format!("{{\"items\":[{}]}}", samples::repeated(record, ",", BYTES));
@@ -48,27 +48,30 @@ fn main() {
     let mut redactor = Redactor::default();
     redactor.add(b"bench_8Jq2vXr5LmT0cYw7NpZ4sKd9HbF3uGe6");
 
-    println!("{:<32}{:>12}{:>12}{:>12}", "MB/s, the median of 101 rounds", "Customers", "Tickets", "Log");
-    for (name, rule) in rules {
-        let filter = ResponseFilter {
-            rules: vec![rule.into()],
-            key: LabelKey::derive(b"key"),
-            address_key: None,
-            removals: None,
-        };
-        let speed = |(format, body): &(Format, String)| {
-            let round = |_| {
+    let filters = rules.map(|(name, rule)| {
+        let (rules, key) = (vec![rule.into()], LabelKey::derive(b"key"));
+        (name, ResponseFilter { rules, key, address_key: None, removals: None })
+    });
+
+    // The cases take turns, so that a busy moment of the machine affects all of them alike.
+    let mut speeds = filters.each_ref().map(|_| bodies.each_ref().map(|_| Vec::new()));
+    for _ in 0..ROUNDS {
+        for ((_, filter), speeds) in filters.iter().zip(&mut speeds) {
+            for ((format, body), speeds) in bodies.iter().zip(speeds) {
                 let (copy, memory) = (body.clone().into_bytes(), Budget::new(1 << 30).empty_reservation());
                 let start = Instant::now();
-                black_box(filter.apply(copy, *format, &redactor, usize::MAX, memory)).ok()?;
-                Some(start.elapsed())
-            };
-            let mut times = (0..ROUNDS).map(round).collect::<Option<Vec<_>>>()?;
-            times.sort();
-            Some(format!("{:.0}", body.len() as f64 / times[ROUNDS / 2].as_secs_f64() / 1e6))
-        };
-        let [customers, tickets, log] =
-            bodies.each_ref().map(|body| speed(body).unwrap_or("withheld".into()));
+                let filtered = black_box(filter.apply(copy, *format, &redactor, usize::MAX, memory));
+                speeds.extend(filtered.map(|_| body.len() as f64 / start.elapsed().as_secs_f64() / 1e6));
+            }
+        }
+    }
+
+    println!("{:<32}{:>12}{:>12}{:>12}", "MB/s: median (best)", "Customers", "Tickets", "Log");
+    for ((name, _), speeds) in filters.iter().zip(speeds) {
+        let [customers, tickets, log] = speeds.map(|mut speeds| {
+            speeds.sort_by(f64::total_cmp);
+            speeds.last().map_or("withheld".into(), |best| format!("{:.0} ({best:.0})", speeds[ROUNDS / 2]))
+        });
         println!("{name:<32}{customers:>12}{tickets:>12}{log:>12}");
     }
 }

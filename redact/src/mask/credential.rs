@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use memchr::{memchr3_iter, memmem};
+use memchr::memmem;
 
 use super::credential_field;
 
@@ -51,7 +51,7 @@ const TOKENS: [(&str, usize); 25] = [
 
 pub(super) fn find(text: &[u8], mut found: impl FnMut(Range<usize>)) {
     let mut from = 0;
-    for separator in memchr3_iter(b':', b'=', b'>', text) {
+    for separator in credential_field::separators(text) {
         if separator < from {
             continue;
         }

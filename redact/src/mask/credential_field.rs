@@ -1,6 +1,10 @@
 //! Finds the value of a field whose name says that it is a credential, in JSON, YAML, XML, a query or a log line.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::credential::length_while;
 
@@ -25,6 +29,24 @@ const SCHEMES: [&str; 3] = ["basic ", "bearer ", "token "];
 const MAX_LINES_BYTES: usize = 4 << 10;
 
 type Found<'a> = &'a mut dyn FnMut(Range<usize>);
+
+/// Returns each `:`, `=` or `>` that may follow the name of a credential or the scheme of a URL. Searching for the ends
+/// of those names is much quicker than visiting every separator.
+pub(super) fn separators(text: &[u8]) -> impl Iterator<Item = usize> {
+    #[allow(clippy::expect_used, reason = "the endings are constants")]
+    static ENDINGS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let ends =
+            NAMES.iter().map(|name| if name.ends_with("key") { "key" } else { &name[name.len() - 4..] });
+        let cases = ends.flat_map(|end| [end.to_owned(), end.to_uppercase()]);
+        let endings = BTreeSet::from_iter(cases.chain(["Key", "Word", "name", "://"].map(str::to_owned)));
+        AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(endings).expect("valid endings")
+    });
+    ENDINGS.find_iter(text).filter_map(|ending| {
+        let gap = text[ending.end()..].iter().take(40).take_while(|byte| b"\"' \t".contains(byte)).count();
+        let at = if text[ending.start()] == b':' { ending.start() } else { ending.end() + gap };
+        matches!(text.get(at), Some(b':' | b'=' | b'>')).then_some(at)
+    })
+}
 
 /// Reports the values after `separator`, if they are credentials. Returns whether they may go on after the text's end.
 #[inline]
@@ -182,7 +204,7 @@ fn report(text: &[u8], value: Range<usize>, found: Found<'_>) {
 
 #[inline]
 fn is_credential_name(before: &[u8]) -> bool {
-    // Every field of a JSON body comes here, so most names must be ruled out by their last three letters.
+    // Most names are ruled out by their last three letters.
     let ending = before.last_chunk::<3>().map(|ending| ending.map(|byte| byte | 0x20));
     if !matches!(ending.as_ref(), Some(b"ord" | b"swd" | b"ase" | b"ret" | b"key" | b"ken" | b"ion")) {
         return false;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 /// How far before a number its field's name may start.
 const NAME_BYTES: usize = 28;
+const SUFFIXES: [&str; 6] = ["numbers", "number", "no", "s", "home", "work"];
 
 /// Returns the first run of digits at or after `from`.
 pub(super) fn next_run(text: &[u8], from: usize) -> Option<Range<usize>> {
@@ -32,7 +33,10 @@ fn position(text: &[u8], is_digit: bool) -> Option<usize> {
 /// Rules out most numbers at once, such as the parts of a time and the digits in a hash.
 #[inline]
 pub(super) fn may_start_a_value(text: &[u8], run: &Range<usize>) -> bool {
-    let is_grouped = matches!(text.get(run.end), Some(b' ' | b'-' | b'.' | b'/' | b'(' | b')' | 0x80..));
+    let is_grouped = matches!(
+        text[run.end..],
+        [b' ' | b'-' | b'.' | b'/', b'0'..=b'9' | b'(', ..] | [b'(' | b')' | 0x80.., ..]
+    );
     let may_follow_a_country = run.len() >= 2 && matches!(text[..run.start], [.., b'A'..=b'z', b'A'..=b'z']);
     run.len() >= 7 || is_grouped || may_follow_a_country
 }
@@ -67,13 +71,16 @@ pub(super) fn is_value_of(text: &[u8], start: usize, names: &[&str]) -> bool {
         match &before[..before.iter().rposition(|byte| !b"\"' :=>[".contains(byte)).map_or(0, |at| at + 1)] {
             [name @ .., b'1'..=b'9'] | name => name,
         };
+    let ends_alike = |name: &&str| name.bytes().last() == before.last().map(u8::to_ascii_lowercase);
+    if before.last().is_some_and(u8::is_ascii_alphabetic) && !names.iter().chain(&SUFFIXES).any(ends_alike) {
+        return false;
+    }
     let letters = before.iter().rev().take_while(|byte| !byte.is_ascii_digit() && !b",\n".contains(byte));
     let (mut name, mut first) = ([0; NAME_BYTES], NAME_BYTES);
     for letter in letters.filter(|byte| byte.is_ascii_alphabetic()) {
         first -= 1;
         name[first] = letter.to_ascii_lowercase();
     }
-    let suffixes = ["numbers", "number", "no", "s", "home", "work"];
-    let name = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix.as_bytes())).unwrap_or(&name);
+    let name = SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix.as_bytes())).unwrap_or(&name);
     names.iter().any(|wanted| name.ends_with(wanted.as_bytes())) && !name.ends_with(b"hotel")
 }

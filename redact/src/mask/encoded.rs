@@ -161,10 +161,15 @@ fn find_in_base64(text: &[u8], finder: Finder<'_>, matches: &mut Vec<Match>) {
     }
 }
 
-/// A run that is long enough holds one of the text's blocks of eight bytes, and a block can be tested with no branch.
+/// A run that is long enough holds one of the text's blocks of eight bytes, and a block is quick to test.
 fn next_base64_run(text: &[u8], mut from: usize) -> Option<Range<usize>> {
     let is_base64 = |byte: &&u8| SEXTETS[usize::from(**byte)] < 64;
-    let is_whole = |block: &[u8; 8]| block.iter().fold(0, |all, &byte| all | SEXTETS[usize::from(byte)]) < 64;
+    let is_whole = |block: &[u8; 8]| {
+        // One subtraction finds a space or a quote, which rules out most blocks.
+        let below_plus = u64::from_le_bytes(*block).wrapping_sub(u64::from_le_bytes([b'+'; 8]));
+        below_plus & u64::from_le_bytes([0x80; 8]) == 0
+            && block.iter().fold(0, |all, &byte| all | SEXTETS[usize::from(byte)]) < 64
+    };
     loop {
         let block = from + 8 * text[from..].as_chunks().0.iter().position(is_whole)?;
         let start = block - text[from..block].iter().rev().take_while(is_base64).count();
