@@ -22,6 +22,7 @@ async fn check(objects: Objects) -> Output {
         .and("Secret", "proxy-login", json!({ "password": "proxy" }))
         .and("Secret", "vault-approle", json!({ "secret-id": "approle" }))
         .and("Secret", "otel", json!({ "headers": "X-Key: otel" }))
+        .and("Secret", "legate-labels", json!({ "key": "0123456789abcdef".repeat(2) }))
         .and("ConfigMap", "corp-ca", ca.clone())
         .and("ConfigMap", "kube-root-ca.crt", ca)
         .and("ConfigMap", "network-allowlist", json!({ "allowlist.toml": RULE }))
