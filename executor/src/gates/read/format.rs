@@ -83,7 +83,7 @@ pub(super) fn refusal_for(withheld: Withheld, too_large: impl FnOnce() -> Refusa
         Withheld::MatchInBinary => (
             Code::FetchFailed,
             "redaction",
-            "the response is not text, and holds a secret of the connection or, in a job for a model, a private address; it was stopped, because replacing that would corrupt it. If the file has a secret, remove the secret and replace it",
+            "the response is not text, and holds a secret of the connection or, in a job for a model, a private address; it was stopped, because redacting it would corrupt it. If the file has a secret, remove the secret and replace it",
         ),
     };
     Refusal::new(code, reason, detail)
