@@ -59,11 +59,12 @@ pub fn outcomes() -> impl Iterator<Item = &'static str> {
 }
 
 /// The values of `event` in audit lines.
-pub const EVENTS: [&str; 19] = [
+pub const EVENTS: [&str; 20] = [
     "job",
     "intent",
     "waiting",
     "stream",
+    "hook",
     "proposal",
     "connection",
     "credential",

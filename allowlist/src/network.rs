@@ -29,7 +29,8 @@ impl Network {
         Self::between(effective, effective)
     }
 
-    pub(crate) fn contains(self, address: IpAddr) -> bool {
+    /// Whether `address` is in this network.
+    pub fn contains(self, address: IpAddr) -> bool {
         (self.first..=self.last).contains(&address)
     }
 

@@ -46,6 +46,33 @@ impl PathPattern {
             })
     }
 
+    /// Like [`Self::matches_loosely`], but some wildcards match one or more segments. `is_wide` has an entry for each `*`.
+    pub fn matches_loosely_across(&self, path: &Path, is_wide: &[bool]) -> bool {
+        let matches_across = |pattern: &[Segment], segments: &[String]| {
+            // Entry `n` says whether the pattern so far matches the first `n` segments.
+            let (mut ends, mut is_wide) = (vec![false; segments.len() + 1], is_wide.iter());
+            ends[0] = true;
+            for part in pattern {
+                let (literal, repeats) = match part {
+                    Segment::Literal(text) => (Some(text), false),
+                    Segment::One => (None, is_wide.next() == Some(&true)),
+                    Segment::Rest => return ends.contains(&true),
+                };
+                let mut next = vec![false];
+                for (index, segment) in segments.iter().enumerate() {
+                    next.push(
+                        ends[index] && literal.is_none_or(|text| text == segment) || repeats && next[index],
+                    );
+                }
+                ends = next;
+            }
+            ends[segments.len()]
+        };
+        path.variants()
+            .iter()
+            .any(|variant| self.loose.iter().any(|pattern| matches_across(pattern, variant)))
+    }
+
     /// An example of a path that both patterns match exactly, if there is such a path.
     pub fn shared_example(&self, other: &Self) -> Option<Path> {
         let fixed =

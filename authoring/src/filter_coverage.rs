@@ -5,17 +5,15 @@
 use std::collections::BTreeMap;
 
 use legate_allowlist::PathPattern;
-use legate_policy::{Connection, Filter, Policy};
+use legate_policy::{Action, Connection, Filter, Policy};
 use legate_redact::{FieldPath, FilterRule};
 
 /// Describes what `old` hides and `new` would return.
 pub(crate) fn exposed_by(new: &Connection, old: &Connection) -> Vec<String> {
     let mut exposed = Vec::new();
     for filter in &old.filters {
-        let of_actions = filter
-            .actions
-            .iter()
-            .filter_map(|name| Some(Responses::Action(name, &old.actions.get(name)?.pattern)));
+        let of_actions =
+            filter.actions.iter().filter_map(|name| Some(Responses::Action(name, old.actions.get(name)?)));
         let matched = filter
             .paths
             .iter()
@@ -59,7 +57,7 @@ pub(crate) fn raw_paths(connection: &Connection) -> Vec<PathPattern> {
 /// Whether a job may have a path that `restricted` matches in some spelling.
 pub(crate) fn may_reach(connection: &Connection, restricted: &PathPattern) -> bool {
     raw_paths(connection).iter().any(|allowed| restricted.may_restrict(allowed))
-        || connection.actions.values().any(|action| restricted.overlaps_loosely(&action.pattern))
+        || connection.actions.values().any(|action| restricted.overlaps_loosely(&action.reach))
 }
 
 /// A set of responses that an old filter matched.
@@ -67,7 +65,7 @@ enum Responses<'a> {
     All,
     Path(&'a PathPattern),
     /// The responses of an action, and of other requests to its path.
-    Action(&'a String, &'a PathPattern),
+    Action(&'a String, &'a Action),
 }
 
 impl Responses<'_> {
@@ -75,12 +73,12 @@ impl Responses<'_> {
         match *self {
             Self::All => true,
             Self::Path(path) => may_reach(new, path),
-            Self::Action(name, path) => {
+            Self::Action(name, own @ Action { pattern: path, .. }) => {
                 let mut others =
-                    new.actions.values().filter(|other| new.protocol.is_none() && other.pattern != *path);
+                    new.actions.values().filter(|other| new.protocol.is_none() && !other.has_path_of(own));
                 new.actions.contains_key(name)
                     || raw_paths(new).iter().any(|allowed| path.may_restrict(allowed))
-                    || others.any(|other| path.overlaps_loosely(&other.pattern))
+                    || others.any(|other| path.overlaps_loosely(&other.reach))
             }
         }
     }
@@ -92,8 +90,8 @@ impl Responses<'_> {
                 Self::All => filter.paths.iter().any(PathPattern::is_everything),
                 Self::Path(path) => has_path(path),
                 // If the action has moved, the filter must follow the action and also stay on its old path.
-                Self::Action(name, path) => match new.actions.get(name) {
-                    Some(action) if action.pattern != *path => {
+                Self::Action(name, own @ Action { pattern: path, .. }) => match new.actions.get(name) {
+                    Some(action) if !action.has_path_of(own) => {
                         has_path(path) && (filter.actions.contains(name) || has_path(&action.pattern))
                     }
                     _ => filter.actions.contains(name) || has_path(path),
@@ -103,7 +101,7 @@ impl Responses<'_> {
 }
 
 /// Lists what `old` hides and none of `rules` does.
-fn no_longer_hidden(old: &FilterRule, rules: &[&FilterRule]) -> Vec<String> {
+pub(crate) fn no_longer_hidden(old: &FilterRule, rules: &[&FilterRule]) -> Vec<String> {
     let is_dropped =
         |path: &FieldPath| rules.iter().flat_map(|rule| &rule.drop).any(|dropped| dropped.contains(path));
     let mut exposed =

@@ -8,6 +8,7 @@ mod edit;
 mod filter_coverage;
 mod import;
 mod named_writes;
+pub mod openapi;
 mod policy_diff;
 mod policy_files;
 mod policy_report;

@@ -12,7 +12,7 @@ use crate::PolicyFiles;
 use crate::connection_review::actions::summary;
 use crate::connection_review::sends::use_of;
 use crate::connection_review::{destinations, list};
-use crate::policy_diff::describe_rule;
+use crate::policy_diff::{describe_hook, describe_rule};
 use crate::policy_files::Settings;
 use crate::warnings::is_expired;
 
@@ -79,6 +79,7 @@ impl PolicyReport {
         overview.add("Settings", settings.iter().map(|(key, value)| format!("{key} = {value}")));
         overview.add("Not included", files.left_out());
         overview.add("Revoked connections", &revoked);
+        overview.add("Hooks", policy.hooks().map(|hook| format!("{}: {}", hook.name, describe_hook(hook))));
         overview.add_or("Warnings", &warnings, "none");
         let mut allowlist = Section { title: "Allowlist".into(), facts: Vec::new() };
         let describe = |rule: &RuleSpec| format!("{}: {}", rule.name, describe_rule(rule));
@@ -102,6 +103,11 @@ impl PolicyReport {
                 json!({ "name": device.name, "origin": device.origin.to_string(), "pin": device.pin.to_string() })
             })),
             "connections": Vec::from_iter(policy.connections().map(|connection| connection_json(connection, files))),
+            "hooks": Vec::from_iter(policy.hooks().map(|hook| json!({
+                "name": hook.name, "networks": texts(&hook.networks), "secret": hook.secret.to_string(),
+                "events": hook.events, "consumers": hook.consumers, "max_bytes": hook.max_bytes,
+                "limit": hook.limit.to_string(), "filters": Vec::from_iter(hook.filters.iter().map(filter_json)),
+            }))),
             "revoked": revoked,
         });
         Self { sections: [overview, allowlist].into_iter().chain(connections).collect(), json }

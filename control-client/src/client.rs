@@ -111,6 +111,7 @@ mod tests {
         fn credit(&self, _: &JobId, _: u32, _: &Link) {}
         fn propose(&self, _: Propose, _: &[u8], _: &Link) {}
         fn approver_signature(&self, _: &ApproverSignature, _: &Link) {}
+        fn receipt(&self, _: legate_protocol::Receipt) {}
     }
 
     fn client(keys: &watch::Sender<Vec<legate_protocol::PublicKey>>) -> Client {

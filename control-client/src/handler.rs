@@ -1,6 +1,6 @@
 //! The interface between the link and the rest of the agent.
 
-use legate_protocol::{ApproverSignature, BrokenJob, Frame, Job, JobId, Propose, SigningKey};
+use legate_protocol::{ApproverSignature, BrokenJob, Frame, Job, JobId, Propose, Receipt, SigningKey};
 use zeroize::Zeroizing;
 
 use crate::{Link, LinkError};
@@ -46,4 +46,6 @@ pub trait Handler: Sync {
     fn propose(&self, propose: Propose, body: &[u8], link: &Link);
     /// The control plane delivers an approver's signature.
     fn approver_signature(&self, signature: &ApproverSignature, link: &Link);
+    /// The control plane says what became of an event.
+    fn receipt(&self, receipt: Receipt);
 }

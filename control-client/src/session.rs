@@ -114,6 +114,7 @@ async fn deliver(
             Ok(PlaneRecord::Credit { id, bytes }) => handler.credit(&id, bytes, link),
             Ok(PlaneRecord::Propose(propose)) => handler.propose(propose, &frame.body(), link),
             Ok(PlaneRecord::Release(signature)) => handler.approver_signature(&signature, link),
+            Ok(PlaneRecord::Receipt(receipt)) => handler.receipt(receipt),
             Ok(PlaneRecord::Clock { time }) => link.set_plane_time(time),
             Ok(PlaneRecord::Reconnect) => return Err(LinkError::Reconnect),
             Ok(PlaneRecord::Handover) => link.request_handover(),

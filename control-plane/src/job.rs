@@ -254,7 +254,7 @@ pub enum Refusal {
     #[error("The agent has too many unanswered jobs, or its account has used up its share of memory.")]
     NoRoom,
     /// The request does not fit in a job.
-    #[error("A job's body is over 8 MiB, or something else is over 64 KiB.")]
+    #[error("A job's body is over 8 MiB, a proposal is over 1 MiB, or something else is over 64 KiB.")]
     TooLarge,
     /// The server is stopping.
     #[error("The control plane is shutting down.")]

@@ -98,19 +98,27 @@ pub(crate) const SPENT_JWT_RETENTION: Duration = Duration::from_secs(24 * 3600);
 /// How long the trusted keys of an offline instance still count, when other instances share its login.
 pub(crate) const OFFLINE_INSTANCE_RETENTION: Duration = Duration::from_secs(15 * 60);
 
-/// The size limit of an RPC, which is a `propose` or `release` record.
-pub(crate) const MAX_RPC_BYTES: usize = 64 * KIB;
-/// How many RPCs may wait for a response on one link.
+/// The size limit of a request that has a proposal, which may be indented.
+pub(crate) const MAX_PROPOSAL_REQUEST_BYTES: usize = 4 * legate_protocol::MAX_PROPOSAL_BYTES;
+/// How many RPCs, which are `propose` and `release` records, may wait for a response on one link.
 pub(crate) const MAX_LINK_RPCS: usize = 32;
 pub(crate) const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a write may wait for approval in total.
 pub(crate) const MAX_APPROVAL_WAIT: Duration = Duration::from_secs(12 * 3600);
 
-/// The size limit of a request's JSON, except for jobs, tool calls and webhook messages.
+/// The size limit of a request's JSON, except for jobs, proposals, tool calls and webhook messages.
 pub(crate) const MAX_REQUEST_BYTES: usize = 128 * KIB;
 /// An agent does not accept a larger input.
 pub(crate) const MAX_CALL_BYTES: usize = MIB + 4 * KIB;
 pub(crate) const MAX_WEBHOOK_MESSAGE_BYTES: usize = MIB;
+/// How long the body of an event from an agent's hook is kept.
+pub(crate) const EVENT_BODY_RETENTION: Duration = Duration::from_secs(3600);
+/// How many events of one agent may wait to be stored.
+pub(crate) const MAX_AGENT_EVENTS: usize = 64;
+/// How many events of all agents may wait for a task to start.
+pub(crate) const MAX_QUEUED_EVENTS: usize = 4096;
+/// A page or a batch of events ends once its bodies are this large together.
+pub(crate) const MAX_PAGE_BODY_BYTES: usize = MIB;
 /// The memory budget for all webhook messages that are being read for one account.
 pub(crate) const WEBHOOK_BUDGET_BYTES: usize = 64 * MIB;
 /// A larger response is not stored. The write that produced it still runs only once.

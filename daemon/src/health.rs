@@ -1,4 +1,4 @@
-//! Serves `/healthz`, `/readyz` and `/metrics`. This is the only port that the agent may listen on.
+//! Serves `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
 use std::time::Duration;

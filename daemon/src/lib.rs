@@ -10,6 +10,7 @@
 mod agent;
 mod dispatch;
 mod health;
+mod hooks;
 mod inventory;
 mod label_keys;
 mod login;

@@ -21,7 +21,7 @@ use crate::observe::{AuditCopier, Traces};
 use crate::reload::Watch;
 use crate::sandbox::{Sandbox, SandboxStatus};
 use crate::setup::Setup;
-use crate::{health, inventory, maintenance, pinning, socket, systemd};
+use crate::{health, hooks, inventory, maintenance, pinning, socket, systemd};
 
 /// How long the trace collector, or the reader of the audit copy, may delay the exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -78,6 +78,8 @@ async fn run_agent(
     let _lock = state.lock()?;
     let socket = socket::Listener::bind(state_dir)?;
     let port = listen(&setup.config).await?;
+    let hooks =
+        OptionFuture::from(setup.config.hooks.as_ref().map(hooks::Listener::bind)).await.transpose()?;
     let stopped_for = Journal::unused_for(&state);
     let dialer = setup.dialer.clone();
     let agent = Agent::new(setup, watch, &state, port.as_ref(), sandbox)?;
@@ -104,6 +106,7 @@ async fn run_agent(
             inventory::publish(&agent),
             systemd::report_status(&agent),
             OptionFuture::from(port.as_ref().map(|port| health::serve(port, &agent))),
+            OptionFuture::from(hooks.as_ref().map(|listener| listener.serve(&agent))),
             agent.reloader.follow(&controls.reload),
             maintenance::run(&agent.executor),
             OptionFuture::from(

@@ -39,6 +39,7 @@ pub use auth::{AuthClient, Authorization, claim_setup_token};
 pub use call::{Call, Finished, OnWait};
 pub use executor::Executor;
 pub use filters::LabelKeys;
+pub use gates::filter_format;
 pub use job_stream::{Interruption, JobStream};
 pub use kill_switch::{KillSwitch, PausedByFiles};
 pub use offload::SerialWorker;

@@ -46,6 +46,26 @@ connections: {}
 # The names of existing ConfigMaps that hold more connections. Each key in such a ConfigMap is `NAME.toml`.
 connectionConfigMaps: []
 
+# The hooks that take webhooks from internal systems, as a map from each name to the text of its file. They need
+# `hookListener.enabled`.
+hooks: {}
+
+hookListener:
+  # Makes the agent listen for webhooks, and creates a Service named like the release, with `-hooks` added.
+  enabled: false
+  # The port of the listener and of the Service.
+  port: 9466
+  # A Secret of the type `kubernetes.io/tls`, with the listener's certificate.
+  tlsSecret: ""
+  # Accepts plain HTTP in place of `tlsSecret`. Bodies and tokens then cross the network in the clear.
+  plainHttp: false
+  # The type of the Service: `ClusterIP`, `NodePort` or `LoadBalancer`. The last two keep each sender's address.
+  serviceType: ClusterIP
+  # The Service's annotations, such as the one that makes a load balancer internal.
+  annotations: {}
+  # With `networkPolicy.enabled`, the peers that may reach the listener, as in a NetworkPolicy's `from`.
+  from: []
+
 # The Secret that holds the key for the labels of masked values, which is at least 32 random characters. A connection
 # with masks needs it, unless there is one replica with persistence. Never give this key to the platform.
 labelKeySecret: {name: "", key: key}

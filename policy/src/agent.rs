@@ -11,6 +11,7 @@ use legate_protocol::{PublicKey, sha256};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::hook::{HookListener, ListenerTable};
 use crate::network::{NetworkFile, identity_files};
 use crate::service_url::parse_protected_url;
 use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, did_you_mean, from_text};
@@ -61,6 +62,8 @@ pub(crate) struct AgentFile {
     audit: Option<WithLine<AuditConfig>>,
     /// Where the agent sends a message when something needs a person.
     notify: Option<WithLine<Notify>>,
+    /// The listener for webhooks from internal systems.
+    hooks: Option<WithLine<ListenerTable>>,
     /// The secret stores, with one `[stores.NAME]` table for each. You choose the name: 1 to 40 lower-case
     /// letters, digits, dashes and underscores, starting with a letter or a digit. There can be several
     /// stores of one type.
@@ -81,6 +84,8 @@ pub struct AgentConfig {
     pub first_use_pins: bool,
     /// The file with the key for labels, if the admin has supplied one.
     pub label_key_file: Option<ConfigPath>,
+    /// `[hooks]`.
+    pub hooks: Option<HookListener>,
     /// `[notify]`.
     pub notify: Option<Notify>,
     /// `[control_plane]`.
@@ -239,6 +244,7 @@ impl AgentConfig {
             id: file.id.0.0,
             label_key_file: file.label_key_file,
             notify: None,
+            hooks: file.hooks.map(ListenerTable::validate).transpose()?,
             control_plane: file.control_plane.value,
             network: file.network.map(NetworkFile::validate).transpose()?.unwrap_or_default(),
             limits: file.limits.map(Limits::validate).transpose()?.unwrap_or_default(),
@@ -281,7 +287,9 @@ impl AgentConfig {
             &network.proxy_password_file,
             &self.observe.otlp_headers_file,
         ];
-        of_stores.chain(own.into_iter().flatten().map(|file| &**file)).collect()
+        let of_listener =
+            self.hooks.iter().flat_map(|listener| &listener.identity).map(|identity| &*identity.key);
+        of_stores.chain(own.into_iter().flatten().map(|file| &**file)).chain(of_listener).collect()
     }
 
     /// Fails if `reference` can never resolve, as far as that is known without contacting the store.

@@ -20,6 +20,9 @@ pub struct Outline {
     pub devices: BTreeMap<String, String>,
     /// Connection files.
     pub connections: BTreeMap<String, String>,
+    /// Hook files.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hooks: BTreeMap<String, String>,
 }
 
 impl Policy {
@@ -29,6 +32,7 @@ impl Policy {
         let by_name =
             |rules: Vec<RuleSpec>| rules.iter().map(|rule| (rule.name.clone(), rule_digest(rule))).collect();
         Outline {
+            hooks: self.hooks.iter().map(|(name, (text, _))| (name.clone(), digest(text))).collect(),
             allow: by_name(allow),
             deny: by_name(deny),
             devices: self

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use crate::allowlist_file::parse_allowlist;
 use crate::connection::parse_connection;
-use crate::policy::Digest;
+use crate::policy::{Digest, Hooks};
 use crate::toml_reader::Source;
 use crate::units::{NAME_RULE, is_name};
-use crate::{AgentConfig, AgentRestrictions, ConnectionState, Policy, Problem, Problems, Rules, broken_file};
+use crate::{
+    AgentConfig, AgentRestrictions, ConnectionState, Hook, Policy, Problem, Problems, Rules, broken_file,
+};
 
 type ConnectionStates = BTreeMap<String, (Digest, ConnectionState)>;
 
@@ -66,19 +68,24 @@ impl ConfigDir {
         self.0.join(format!("connections/{name}.toml"))
     }
 
+    /// The file of the hook `name`.
+    pub fn hook_file(&self, name: &str) -> PathBuf {
+        self.0.join(format!("hooks/{name}.toml"))
+    }
+
     /// Reads every file, and reports the problems in all of them.
     pub fn load(&self) -> Result<(AgentConfig, Policy), Problems> {
         let mut problems = Vec::new();
         let agent = self.agent().map_err(|problem| problems.push(problem));
         let rules = self.read_rules(None).map_err(|errors| problems.extend(errors.0));
-        let connection_states = agent
+        let (connection_states, hooks) = agent
             .as_ref()
-            .map(|agent| {
-                self.connection_states(agent, &ConnectionStates::new(), &Unsettled::default(), &mut problems)
-            })
+            .map(|agent| self.connections_and_hooks(agent, None, &Unsettled::default(), &mut problems))
             .unwrap_or_default();
         match (agent, rules) {
-            (Ok(agent), Ok(rules)) => Problems::or(problems, (agent, Policy::new(rules, connection_states))),
+            (Ok(agent), Ok(rules)) => {
+                Problems::or(problems, (agent, Policy::new(rules, connection_states, hooks)))
+            }
             _ => Err(Problems(problems)),
         }
     }
@@ -86,9 +93,9 @@ impl ConfigDir {
     /// Reads the allowlist and the connections. A broken connection file is left out, and reported.
     pub fn load_what_loads(&self, agent: &AgentConfig) -> Result<(Policy, Vec<Problem>), Problems> {
         let mut problems = Vec::new();
-        let connection_states =
-            self.connection_states(agent, &ConnectionStates::new(), &Unsettled::default(), &mut problems);
-        Ok((Policy::new(self.read_rules(None)?, connection_states), problems))
+        let (connection_states, hooks) =
+            self.connections_and_hooks(agent, None, &Unsettled::default(), &mut problems);
+        Ok((Policy::new(self.read_rules(None)?, connection_states, hooks), problems))
     }
 
     /// Reads the allowlist and the connections again (LEGATE-SEC-015).
@@ -119,9 +126,9 @@ impl ConfigDir {
                 self.rules_while_broken(&previous.rules)
             })
         };
-        let connection_states =
-            self.connection_states(agent, &previous.connection_states, unsettled, &mut problems);
-        (Policy::new(rules, connection_states), problems)
+        let (connection_states, hooks) =
+            self.connections_and_hooks(agent, Some(previous), unsettled, &mut problems);
+        (Policy::new(rules, connection_states, hooks), problems)
     }
 
     /// Reads `agent.toml` alone.
@@ -161,6 +168,25 @@ impl ConfigDir {
         stricter.unwrap_or_else(|| in_force.clone())
     }
 
+    fn connections_and_hooks(
+        &self,
+        agent: &AgentConfig,
+        previous: Option<&Policy>,
+        unsettled: &Unsettled,
+        problems: &mut Vec<Problem>,
+    ) -> (ConnectionStates, Hooks) {
+        let none = (ConnectionStates::new(), Hooks::new());
+        let (old_states, old_hooks) =
+            previous.map_or((&none.0, &none.1), |policy| (&policy.connection_states, &policy.hooks));
+        let mut connection_states = self.connection_states(agent, old_states, unsettled, problems);
+        let hooks = self.hooks(agent, old_hooks, unsettled, problems);
+        for (name, message) in values_that_expose_secrets(&connection_states, &hooks) {
+            problems.push(Problem { file: self.connection_file(&name), line: None, message });
+            connection_states.remove(&name);
+        }
+        (connection_states, hooks)
+    }
+
     fn connection_states(
         &self,
         agent: &AgentConfig,
@@ -183,10 +209,7 @@ impl ConfigDir {
                 Err(problem) => problems.push(problem),
             }
         }
-        for (name, message) in values_that_expose_secrets(&connection_states) {
-            problems.push(Problem { file: self.connection_file(&name), line: None, message });
-            connection_states.remove(&name);
-        }
+
         connection_states
     }
 
@@ -195,17 +218,34 @@ impl ConfigDir {
         file: &Path,
         agent: &AgentConfig,
     ) -> Result<(String, Digest, ConnectionState), Problem> {
-        let name = file
-            .file_name()
-            .and_then(|name| name.to_str()?.strip_suffix(".toml"))
-            .filter(|name| is_name(name));
-        let name = name.ok_or_else(|| Problem {
-            file: file.to_owned(),
-            line: None,
-            message: format!("a connection file is NAME.toml, where NAME is {NAME_RULE}; rename it"),
-        })?;
+        let name = name_of(file, "connection")?;
         let source = Source::read(file, &self.0)?;
         Ok((name.to_owned(), source.digest(), parse_connection(name, &source, Some(agent))?))
+    }
+
+    /// A broken file stops only its own hook.
+    fn hooks(
+        &self,
+        agent: &AgentConfig,
+        previous: &Hooks,
+        unsettled: &Unsettled,
+        problems: &mut Vec<Problem>,
+    ) -> Hooks {
+        let mut hooks = previous.clone();
+        hooks.retain(|name, _| unsettled.recent.contains(&self.hook_file(name)));
+        let files = self.hook_files().map_err(|problem| problems.push(problem)).unwrap_or_default();
+        let read = |file: &PathBuf| {
+            let (name, source) = (name_of(file, "hook")?, Source::read(file, &self.0)?);
+            Ok((name.to_owned(), (source.digest(), Hook::parse(name, &source, Some(agent))?.into())))
+        };
+        let loaded = files.iter().filter(|file| !unsettled.contains(file)).map(read);
+        hooks.extend(loaded.filter_map(|hook| hook.map_err(|problem| problems.push(problem)).ok()));
+        hooks
+    }
+
+    /// Lists the files in `hooks/`.
+    pub fn hook_files(&self) -> Result<Vec<PathBuf>, Problem> {
+        Self::toml_files_in(&self.0.join("hooks"))
     }
 
     /// Lists the files in `connections/`.
@@ -236,8 +276,21 @@ impl ConfigDir {
     }
 }
 
-/// Parses an allowlist and some named connections, without the `agent.toml` that they will run under.
-pub fn parse_policy(allowlist: &Source, connections: &BTreeMap<String, Source>) -> Result<Policy, Problems> {
+fn name_of<'f>(file: &'f Path, kind: &str) -> Result<&'f str, Problem> {
+    let name = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".toml"));
+    name.filter(|name| is_name(name)).ok_or_else(|| Problem {
+        file: file.to_owned(),
+        line: None,
+        message: format!("a {kind} file is NAME.toml, where NAME is {NAME_RULE}; rename it"),
+    })
+}
+
+/// Parses an allowlist and some named connections and hooks, without the `agent.toml` that they will run under.
+pub fn parse_policy(
+    allowlist: &Source,
+    connections: &BTreeMap<String, Source>,
+    hooks: &BTreeMap<String, Source>,
+) -> Result<Policy, Problems> {
     let (mut problems, mut states) = (Vec::new(), ConnectionStates::new());
     let rules = parse_allowlist(allowlist).map_err(|errors| problems.extend(errors.0));
     let about = |source: &Source, message| Problem { file: source.file().into(), line: None, message };
@@ -251,17 +304,26 @@ pub fn parse_policy(allowlist: &Source, connections: &BTreeMap<String, Source>) 
             Err(problem) => problems.push(problem),
         }
     }
-    let exposing = values_that_expose_secrets(&states).into_iter();
+    let parse_hook = |(name, source): (&String, &Source)| match is_name(name) {
+        true => Ok((name.clone(), (source.digest(), Hook::parse(name, source, None)?.into()))),
+        false => Err(about(source, format!("a hook's name is {NAME_RULE}; rename it"))),
+    };
+    let hooks: Hooks = hooks
+        .iter()
+        .map(parse_hook)
+        .filter_map(|hook| hook.map_err(|problem| problems.push(problem)).ok())
+        .collect();
+    let exposing = values_that_expose_secrets(&states, &hooks).into_iter();
     problems.extend(exposing.filter_map(|(name, message)| Some(about(connections.get(&name)?, message))));
     match rules {
-        Ok(rules) => Problems::or(problems, Policy::new((allowlist.digest(), rules.into()), states)),
+        Ok(rules) => Problems::or(problems, Policy::new((allowlist.digest(), rules.into()), states, hooks)),
         Err(()) => Err(Problems(problems)),
     }
 }
 
-/// Finds each connection with a stored value that some connection uses as a secret, and returns its name and
+/// Finds each connection with a stored value that is the secret of a connection or a hook, and returns its name and
 /// an error message. Values are not redacted, so such a value would expose the secret.
-fn values_that_expose_secrets(connection_states: &ConnectionStates) -> Vec<(String, String)> {
+fn values_that_expose_secrets(connection_states: &ConnectionStates, hooks: &Hooks) -> Vec<(String, String)> {
     let connections = || {
         connection_states.values().filter_map(|(_, connection_state)| match connection_state {
             ConnectionState::Approved(connection) => Some(connection),
@@ -270,7 +332,9 @@ fn values_that_expose_secrets(connection_states: &ConnectionStates) -> Vec<(Stri
     };
     let with_values = connections().filter(|connection| !connection.credential.stored_values.is_empty());
     let errors = with_values.filter_map(|own| {
-        Some((own.name.clone(), connections().find_map(|other| own.exposed_secret_error(other))?))
+        let of_connection = connections().find_map(|other| own.exposed_secret_error(other));
+        let of_hook = || hooks.values().find_map(|(_, hook)| hook.exposed_secret_error(own));
+        Some((own.name.clone(), of_connection.or_else(of_hook)?))
     });
     errors.collect()
 }

@@ -11,6 +11,7 @@ mod connection;
 mod device;
 mod digests;
 mod directory;
+mod hook;
 mod network;
 mod notify;
 mod observe;
@@ -34,12 +35,13 @@ pub use broken_file::AgentRestrictions;
 pub use connection::{
     Action, Approver, Capture, Claim, Class, Classify, ClientAuth, ConfirmSettings, Connection,
     ConnectionState, Credential, Endpoint, Evm, EvmMethod, Filled, Filter, Flow, Graphql, JsonTemplate,
-    Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning, Postgres, Protocol, Query, QuietHours, Scope,
-    StandingApproval, StandingTarget, Tls, Tool, Trust, Write,
+    Login, LoginBody, Mcp, Node, Oauth, Opinion, Pinning, Placement, Postgres, Protocol, Query, QuietHours,
+    Scope, StandingApproval, StandingTarget, Tls, Tool, Trust, Write,
 };
 pub use device::{Device, DeviceAddress, DeviceName, DevicePattern, Devices, PinSource};
 pub use digests::Outline;
 pub use directory::{ConfigDir, Unsettled};
+pub use hook::{Hook, HookListener, Scheme as HookScheme};
 pub use network::{CaFiles, NetworkConfig};
 pub use notify::{Notify, NotifyEvent, NotifyFormat};
 pub use observe::{AuditConfig, AuditCopy, AuditFailure, Observe};

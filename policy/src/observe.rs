@@ -18,7 +18,7 @@ from_text!(Listen, AuditCopy, AuditFailure);
 #[serde(default, deny_unknown_fields)]
 pub struct Observe {
     /// The IP address and port on which the agent serves `/healthz`, `/readyz` and `/metrics`, such as
-    /// `"127.0.0.1:9464"`. Without this key, the agent listens on no port.
+    /// `"127.0.0.1:9464"`. Without this key, the agent does not serve them.
     listen: Option<Listen>,
     /// The URL of an OTLP/HTTP collector, which gets a span for each job. It is `https://`, or `http://` on
     /// loopback. Without this key, the agent sends no traces.
@@ -35,7 +35,7 @@ impl Observe {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Listen(SocketAddr);
+pub(crate) struct Listen(pub(crate) SocketAddr);
 
 impl FromStr for Listen {
     type Err = &'static str;

@@ -1,4 +1,4 @@
-//! A snapshot of the allowlist and the connections.
+//! A snapshot of the allowlist, the connections and the hooks.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -6,16 +6,19 @@ use std::sync::Arc;
 use legate_allowlist::{Allowlist, Method, Origin, Path, PathPattern};
 
 use crate::toml_reader::Source;
-use crate::{Connection, ConnectionState, Device, Devices, Rules};
+use crate::{Connection, ConnectionState, Device, Devices, Hook, Rules};
 
 /// SHA-256 of a file's text.
 pub(crate) type Digest = [u8; 32];
+
+pub(crate) type Hooks = BTreeMap<String, (Digest, Arc<Hook>)>;
 
 /// Everything that decides what a job may do.
 #[derive(Debug)]
 pub struct Policy {
     pub(crate) rules: (Digest, Arc<Rules>),
     pub(crate) connection_states: BTreeMap<String, (Digest, ConnectionState)>,
+    pub(crate) hooks: Hooks,
     by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
 }
 
@@ -23,8 +26,9 @@ impl Policy {
     pub(crate) fn new(
         rules: (Digest, Arc<Rules>),
         connection_states: BTreeMap<String, (Digest, ConnectionState)>,
+        hooks: Hooks,
     ) -> Self {
-        let mut policy = Self { rules, connection_states, by_origin: HashMap::new() };
+        let mut policy = Self { rules, connection_states, hooks, by_origin: HashMap::new() };
         let mut by_origin: HashMap<_, Vec<_>> = HashMap::new();
         for connection in policy.connections() {
             for origin in
@@ -41,7 +45,9 @@ impl Policy {
     pub fn digest(&self) -> String {
         let connection_states =
             self.connection_states.iter().flat_map(|(name, (digest, _))| [name.as_bytes(), b"\0", digest]);
-        let parts: Vec<_> = std::iter::once(&self.rules.0[..]).chain(connection_states).collect();
+        let hooks = self.hooks.iter().flat_map(|(name, (digest, _))| [name.as_bytes(), b"\x01", digest]);
+        let parts: Vec<_> =
+            std::iter::once(&self.rules.0[..]).chain(connection_states).chain(hooks).collect();
         format!("sha256:{}", hex::encode(legate_protocol::sha256(&parts.concat())))
     }
 
@@ -54,6 +60,16 @@ impl Policy {
     pub fn rules_parsed_from(&self, source: &Source) -> Option<Arc<Rules>> {
         let (digest, rules) = &self.rules;
         (*digest == source.digest()).then(|| rules.clone())
+    }
+
+    /// Returns the hook `name`, if its file loaded.
+    pub fn hook(&self, name: &str) -> Option<&Arc<Hook>> {
+        self.hooks.get(name).map(|(_, hook)| hook)
+    }
+
+    /// Returns every hook, in order of name.
+    pub fn hooks(&self) -> impl Iterator<Item = &Arc<Hook>> {
+        self.hooks.values().map(|(_, hook)| hook)
     }
 
     /// The network rules.

@@ -17,6 +17,7 @@ use crate::agent::{AgentFile, AgentId};
 use crate::allowlist_file::AllowlistFile;
 use crate::connection::{ConnectionFile, ProviderName, QuietHours, RequestHeaderName, ResponseHeaderName};
 use crate::device::DevicePattern;
+use crate::hook::HookFile;
 use crate::observe::Listen;
 use crate::stores::StorePattern;
 use crate::toml_reader::{Text, WithLine, Word, same_as};
@@ -34,6 +35,8 @@ pub enum FileKind {
     Allowlist,
     /// `connections/NAME.toml`.
     Connection,
+    /// A file in `hooks/`.
+    Hook,
 }
 
 impl FileKind {
@@ -55,6 +58,7 @@ impl FileKind {
             Self::Allowlist => {
                 (generator.into_root_schema_for::<AllowlistFile>().to_value(), "allowlist.toml")
             }
+            Self::Hook => (generator.into_root_schema_for::<HookFile>().to_value(), "hooks/NAME.toml"),
             Self::Connection => {
                 let tables = crate::Protocol::table_schemas(&mut generator);
                 let mut schema = generator.into_root_schema_for::<ConnectionFile>().to_value();

@@ -1,7 +1,7 @@
 //! Why a job has no response from its target.
 //!
 //! A failure can only be built from a code and a string literal, so no local detail can leak to the platform
-//! (LEGATE-SEC-008).
+//! (LEGATE-SEC-008). The one exception says what is wrong with the input that the platform itself has sent.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -103,6 +103,9 @@ pub struct Failure {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     reason: Option<Cow<'static, str>>,
     message: Cow<'static, str>,
+    /// What is wrong with an action's input. Only the reason `input` has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    detail: Option<Box<str>>,
     /// Whether the request was sent to the target.
     pub sent: Sent,
     /// How many milliseconds to wait before trying again, if that is known.
@@ -113,7 +116,7 @@ pub struct Failure {
 impl Failure {
     /// Creates a failure whose message is the code's fixed sentence.
     pub fn new(code: Code, sent: Sent) -> Self {
-        Self { code, reason: None, message: code.sentence().into(), sent, retry_after_ms: None }
+        Self { code, reason: None, message: code.sentence().into(), detail: None, sent, retry_after_ms: None }
     }
 
     /// Adds a `reason`: a short word that helps the platform to explain the failure to its user.
@@ -121,6 +124,18 @@ impl Failure {
     pub fn because(mut self, reason: &'static str) -> Self {
         self.reason = Some(reason.into());
         self
+    }
+
+    /// Adds what is wrong with an action's input. The text must follow from the input and from the action's schema,
+    /// which the platform already knows.
+    #[must_use]
+    pub fn about_input(self, problem: &str) -> Self {
+        Self { detail: Some(problem.into()), ..self }
+    }
+
+    /// What is wrong with an action's input, if that is why the job failed.
+    pub fn detail(&self) -> Option<&str> {
+        self.detail.as_deref()
     }
 
     /// Adds the time after which another try could succeed, rounded up to a millisecond.

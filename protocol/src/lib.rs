@@ -5,6 +5,7 @@
 mod budget;
 mod check;
 mod enrolment;
+mod event;
 mod failure;
 mod flow_control;
 mod frame;
@@ -28,6 +29,7 @@ pub mod webhook;
 pub use budget::{Budget, Reservation};
 pub use check::{Check, CheckKind};
 pub use enrolment::{EnrolmentToken, InvalidToken};
+pub use event::{HookEvent, MAX_EVENT_BYTES, Receipt, ReceiptStatus};
 pub use failure::{Code, Failure, Sent};
 pub use flow_control::{Credit, Overrun, ReceiveWindow, Received};
 pub use frame::{Frame, FrameError, Frames, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, SIGNATURE_BYTES, sha256};
@@ -41,7 +43,7 @@ pub use login::{CLOSE_REVOKED, LoginProof, LoginRefusal, Purpose, REFUSAL_HEADER
 pub use mac::{BadMac, InvalidKeyShare, KeyAgreement, KeyShare, LinkMac};
 pub use numbers::keeps_every_digit;
 pub use parsed_size::{MAX_PARSED_BYTES, parsed_size};
-pub use proposal::{ProposalStatus, Propose, Proposed};
+pub use proposal::{MAX_PROPOSAL_BYTES, ProposalStatus, Propose, Proposed};
 pub use record::{AgentRecord, BrokenJob, Hello, PlaneRecord, RecordError, Welcome};
 pub use signature::{MessageError, Signer, Verifier};
 pub use steady_clock::SteadyClock;

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Failure;
 
+/// The size limit of a proposal's JSON.
+pub const MAX_PROPOSAL_BYTES: usize = 1 << 20;
+
 /// The header of a `propose` record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Propose {

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::strict_json::{self, Parsed};
 use crate::{
-    ApproverSignature, Code, Frame, FrameError, Job, JobId, JobResult, KeyShare, Propose, Proposed,
-    PublicKey, SignatureOutcome, StreamHead, StreamOptions, Task, Waiting,
+    ApproverSignature, Code, Frame, FrameError, HookEvent, Job, JobId, JobResult, KeyShare, Propose,
+    Proposed, PublicKey, Receipt, SignatureOutcome, StreamHead, StreamOptions, Task, Waiting,
 };
 
 /// The agent's first record.
@@ -105,6 +105,8 @@ pub enum PlaneRecord {
     Propose(Propose),
     /// Carries an approver's signature to a waiting write.
     Release(ApproverSignature),
+    /// Responds to an `event` record.
+    Receipt(Receipt),
     /// Carries a piece of a request's body.
     Data {
         /// The job that the piece belongs to.
@@ -146,6 +148,8 @@ pub enum AgentRecord {
     Waiting(Waiting),
     /// Reports whether an approver's signature was accepted.
     Released(SignatureOutcome),
+    /// Relays a webhook from inside the agent's network.
+    Event(HookEvent),
     /// Starts a streamed response.
     Head(StreamHead),
     /// Carries a piece of a response's body.

@@ -153,7 +153,7 @@ async fn an_action_stays_within_the_connections_scope_and_an_invalid_one_does_no
         "outside_connection",
     );
     for (old, new, cause) in [
-        ("/items/{id}", "/items/x{id}", "one whole segment"),
+        ("/items/{id}", "/items/{id", "write each parameter in braces"),
         ("/items/{id}", "/items/{other}", "declare `other`"),
         ("/items/purge", "/items/purge?all=1", "has no query"),
         ("\"tag\", \"limit\"", "\"tag\"", "`limit` goes nowhere"),

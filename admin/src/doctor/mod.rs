@@ -168,6 +168,7 @@ async fn store_logins(setup: &Setup) -> Vec<Finding> {
 async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding> {
     let references = setup.policy.connections().flat_map(|connection| connection.credential.secrets.values());
     let references = references.chain(setup.config.notify.iter().flat_map(|notify| notify.references()));
+    let references = references.chain(setup.policy.hooks().map(|hook| &hook.secret));
     let distinct: BTreeMap<_, _> =
         references.map(|reference| (reference.to_string(), reference.clone())).collect();
     let credentials = setup.policy.connections().map(|connection| &connection.credential);
@@ -181,7 +182,16 @@ async fn secrets(setup: &Setup, failed_stores: &BTreeSet<String>) -> Vec<Finding
             return Finding::new(Step::Secret, name, Status::Skip, "not tried, because its store has failed");
         }
         let is_value = values.contains(&&reference);
-        match setup.stores.resolve(&[(String::new(), reference)].into(), Instant::now()).await {
+        let references = [(String::new(), reference.clone())].into();
+        let resolved = setup.stores.resolve(&references, Instant::now()).await;
+        let unusable_for_hook = resolved.iter().flatten().find_map(|(_, secret)| {
+            let mut hooks = setup.policy.hooks().filter(|hook| hook.secret == reference);
+            hooks.find_map(|hook| hook.check_secret(secret.expose().trim_ascii()).err())
+        });
+        if let Some(why) = unusable_for_hook {
+            return Finding::new(Step::Secret, name, Status::Fail, why);
+        }
+        match resolved {
             Ok(_) if is_value => {
                 Finding::new(Step::Secret, name, Status::Ok, "present; it is a value, so it is not redacted")
             }

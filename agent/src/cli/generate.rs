@@ -39,6 +39,8 @@ pub(super) enum File {
     Allowlist,
     /// A file in connections/
     Connection,
+    /// A file in hooks/
+    Hook,
 }
 
 impl Command {
@@ -49,6 +51,7 @@ impl Command {
                     File::Agent => FileKind::Agent,
                     File::Allowlist => FileKind::Allowlist,
                     File::Connection => FileKind::Connection,
+                    File::Hook => FileKind::Hook,
                 };
                 output::body(format!("{:#}\n", kind.schema()).as_bytes());
             }

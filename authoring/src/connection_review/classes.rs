@@ -21,13 +21,15 @@ impl Review {
         let writes = named_writes(reference);
         for (name, action) in &connection.actions {
             let raising =
-                Vec::from_iter(classified_writes(connection, action.method).chain(
-                    action_writes(connection, action.method).filter(|(own, _)| **own != action.pattern),
-                ));
+                Vec::from_iter(classified_writes(connection, action.method).chain(other_action_writes(
+                    connection,
+                    action.method,
+                    Some(action),
+                )));
             let minimum = guaranteed_class(&raising, &action.pattern).max(action.class);
             for &(method, pattern, was) in &writes {
                 let may_reach =
-                    was > minimum && runs(method, action.method) && pattern.overlaps_loosely(&action.pattern);
+                    was > minimum && runs(method, action.method) && pattern.overlaps_loosely(&action.reach);
                 if may_reach && !is_covered(&raising, pattern, was) {
                     self.confirm_lowered_action(name, action, minimum, (method, pattern, was));
                 }
@@ -110,7 +112,17 @@ pub(crate) fn action_writes(
     connection: &Connection,
     method: Method,
 ) -> impl Iterator<Item = (&PathPattern, Class)> {
-    let actions = connection.actions.values();
+    other_action_writes(connection, method, None)
+}
+
+/// Like [`action_writes`], without the actions that have the same path as `own`. Those do not raise its class.
+pub(crate) fn other_action_writes<'c>(
+    connection: &'c Connection,
+    method: Method,
+    own: Option<&Action>,
+) -> impl Iterator<Item = (&'c PathPattern, Class)> {
+    let actions =
+        connection.actions.values().filter(move |other| own.is_none_or(|own| !own.has_path_of(other)));
     let writing = actions.filter(move |action| action.class != Class::Read && runs(action.method, method));
     writing.map(|action| (&action.pattern, action.class))
 }

@@ -5,6 +5,7 @@
 
 pub(crate) mod actions;
 pub(crate) mod classes;
+mod groups;
 mod protocols;
 pub(crate) mod reads_writes;
 pub(crate) mod sends;
@@ -28,6 +29,8 @@ pub struct Review {
     pub reads: Vec<String>,
     /// What the platform can change, and who approves the changes.
     pub writes: Vec<String>,
+    /// Each action that `reads` or `writes` has only as part of a group.
+    pub grouped_actions: Vec<String>,
     /// What deserves a second look.
     pub warnings: Vec<String>,
     /// What the admin must agree to one by one.

@@ -3,6 +3,7 @@
 use legate_allowlist::Method;
 
 use super::actions::{full_description, summary};
+use super::groups::{MAX_UNGROUPED, Named, group};
 use super::{Review, destinations, list, protocols};
 use legate_policy::{Action, Class, Connection, Scope};
 
@@ -24,8 +25,11 @@ impl Review {
             let statement = self.confirm("read", &number.to_string(), statement);
             self.reads.push(statement);
         }
-        for (name, action) in connection.actions.iter().filter(|(_, action)| action.class == Class::Read) {
-            self.reads.push(describe(name, action));
+        let reading =
+            Vec::from_iter(connection.actions.iter().filter(|(_, action)| action.class == Class::Read));
+        let lines = self.describe_all(connection, &reading);
+        self.reads.extend(lines);
+        for (name, action) in reading {
             if !usually_reads(action.method) && action.operation.is_none() {
                 let statement = format!(
                     "`{name}`, a {}, at {destinations} counts as a read, and runs with no approval.",
@@ -50,7 +54,8 @@ impl Review {
             );
         }
         let writing = connection.actions.iter().filter(|(_, action)| action.class != Class::Read);
-        self.writes.extend(writing.map(|(name, action)| describe(name, action)));
+        let lines = self.describe_all(connection, &Vec::from_iter(writing));
+        self.writes.extend(lines);
         if self.writes.is_empty() {
             self.writes.push("Nothing.".into());
             let idle = connection
@@ -75,6 +80,16 @@ impl Review {
                 )
             }
         });
+    }
+
+    /// A protocol's actions share one path, so they are never grouped.
+    fn describe_all(&mut self, connection: &Connection, actions: &[Named<'_>]) -> Vec<String> {
+        let each = actions.iter().map(|(name, action)| describe(name, action));
+        if actions.len() <= MAX_UNGROUPED || connection.protocol.is_some() {
+            return each.collect();
+        }
+        self.grouped_actions.extend(each);
+        group(actions.into()).iter().map(ToString::to_string).collect()
     }
 
     /// Asks for confirmation of each action that a standing approval could cover. The approval matches only a
@@ -129,13 +144,23 @@ pub(super) fn describe_call<'a>(action: Option<(&'a String, &Action)>) -> (&'a s
 /// The description comes last and in quotes, so that it cannot pass for the review's own words.
 fn describe(name: &str, action: &Action) -> String {
     format!(
-        "`{name}`: {} ({}{}), described as {:?}",
+        "`{name}`: {} ({}{}{}{}), described as {:?}",
         summary(action),
         action.class.as_str(),
         action.input_schema()["properties"]
             .as_object()
             .map(|named| format!("; takes {:?}", Vec::from_iter(named.keys())))
             .unwrap_or_default(),
+        if action.has_plain_placement() { String::new() } else { action.placement.to_string() },
+        defaults(action),
         action.description
     )
+}
+
+/// A default is sent although no caller chose it.
+fn defaults(action: &Action) -> String {
+    let properties = action.input_schema()["properties"].as_object().into_iter().flatten();
+    properties
+        .filter_map(|(name, schema)| Some(format!(", {name:?} is {} by default", schema.get("default")?)))
+        .collect()
 }

@@ -68,6 +68,12 @@ impl Review {
                 (other.location().store(), other.location().path())
                     == (reference.location().store(), reference.location().path())
             };
+            for hook in policy.hooks().filter(|hook| is_same(&hook.secret)) {
+                self.warnings.push(format!(
+                    "{source} is the secret of the hook `{}`. Whoever gets it can forge that hook's events.",
+                    hook.name
+                ));
+            }
             let others = policy.connections().filter(|other| other.name != connection.name);
             for other in others.filter(|other| other.credential.secrets.values().any(is_same)) {
                 let theirs = if other.is_for_devices() { list(&other.devices) } else { list(&other.origins) };

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use legate_allowlist::{Method, PathPattern};
 use serde_json::Value;
 
-use super::actions::{full_description, have_same_route};
+use super::actions::{full_description, have_same_route, summary};
 use super::classes::lowered_classes;
+use super::groups::{Group, MAX_UNGROUPED, Named, group};
 use super::{Review, destinations, list};
 use legate_policy::{Action, Connection, DevicePattern, Period, Rate, Scope};
 
@@ -23,6 +24,7 @@ impl Review {
         if !exposed.is_empty() {
             self.confirm_widening("filter", format!("The filters may no longer hide {exposed}."));
         }
+        let mut added = Vec::new();
         for (name, action) in &new.actions {
             // These confirmations already describe the action in full.
             let is_confirmed = ["read", "standing", "milder"]
@@ -42,14 +44,34 @@ impl Review {
                     )
                 }
                 None => {
-                    format!(
-                        "`{name}` is a new action: a {} ({}).",
-                        full_description(action),
-                        action.class.as_str()
-                    )
+                    added.push((name, action));
+                    continue;
                 }
             };
             self.confirm_widening(&format!("actions.{name}"), statement);
+        }
+        self.confirm_added_actions(added);
+    }
+
+    fn confirm_added_actions(&mut self, added: Vec<Named<'_>>) {
+        if added.len() <= MAX_UNGROUPED {
+            return added.iter().for_each(|(name, action)| {
+                let statement = format!(
+                    "`{name}` is a new action: a {} ({}).",
+                    full_description(action),
+                    action.class.as_str()
+                );
+                self.confirm_widening(&format!("actions.{name}"), statement);
+            });
+        }
+        for Group { prefix, actions } in group(added) {
+            let each = actions.iter().map(|(name, action)| {
+                format!("`{name}` ({}, {}{})", summary(action), action.class.as_str(), action.placement)
+            });
+            self.confirm_widening(
+                &format!("actions{}", prefix.replace('/', ".")),
+                format!("These actions are new: {}.", list(each)),
+            );
         }
     }
 

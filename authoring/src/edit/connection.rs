@@ -145,6 +145,50 @@ impl ConnectionEdit {
         })
     }
 
+    /// Drafts the file with the actions from an OpenAPI document. `converted` has `actions`, and perhaps
+    /// `request_headers`. `credential` is used only if the file is new. The admin's edits are kept.
+    pub fn draft_openapi(
+        &self,
+        converted: &Terms,
+        credential: Terms,
+        answers: &Answers,
+    ) -> Result<Draft, Problem> {
+        let file = self.source(&self.original.text).json()?;
+        let base = file.get("openapi_fields").and_then(Value::as_str).unwrap_or_default();
+        let history = History::Known(MergeBase::parse(base));
+        let mut terms = if self.exists() { terms_of(file) } else { credential };
+        let only_actions = |terms: &Terms| {
+            Terms::from_iter(terms.get("actions").map(|actions| ("actions".into(), actions.clone())))
+        };
+        let merged = merge(&only_actions(&terms), &only_actions(converted), &history, &answers.take)
+            .map_err(|why| self.problem(why))?;
+        terms.remove("actions");
+        terms.extend(merged.terms);
+
+        let listed = |terms: &Terms| match terms.get("request_headers") {
+            Some(Value::Array(names)) => names.clone(),
+            other => Vec::from_iter(other.cloned()),
+        };
+        let mut headers = listed(&terms);
+        let kept_actions =
+            terms.get("actions").and_then(Value::as_object).into_iter().flat_map(Terms::values);
+        let used = Vec::from_iter(
+            kept_actions
+                .filter_map(|action| action["headers"].as_object())
+                .flat_map(Terms::values)
+                .filter_map(Value::as_str)
+                .map(str::to_ascii_lowercase),
+        );
+        let is_new = |name: &Value| used.iter().any(|used| name == used) && !headers.contains(name);
+        let added = Vec::from_iter(listed(converted).into_iter().filter(is_new));
+        if !added.is_empty() {
+            headers.extend(added);
+            terms.insert("request_headers".into(), headers.into());
+        }
+        let marks = Terms::from_iter([("openapi_fields".into(), merged.merge_base.text().into())]);
+        Ok(Draft { kept: merged.kept, ..self.draft_with(&terms, answers, &marks)? })
+    }
+
     /// Drafts the file with `terms` in place of its current terms, and sets `local_keys`.
     fn draft_with(&self, terms: &Terms, answers: &Answers, local_keys: &Terms) -> Result<Draft, Problem> {
         let (old, mut new) = (self.terms()?, terms.clone());
@@ -238,6 +282,9 @@ impl ConnectionEdit {
     pub fn check(&self, draft: &Draft, agent: &AgentConfig, policy: &Policy) -> Result<(), Problem> {
         parse_connection(&self.name, &self.source(&draft.text), Some(agent)).map_err(as_draft)?;
         let own = &draft.connection;
+        if let Some(why) = policy.hooks().find_map(|hook| hook.exposed_secret_error(own)) {
+            return Err(as_draft(self.problem(why)));
+        }
         for other in policy.connections().filter(|other| other.name != self.name).chain([own]) {
             if let Some(why) = own.exposed_secret_error(other) {
                 return Err(as_draft(self.problem(why)));

@@ -8,7 +8,9 @@ use legate_policy::{Action, Class, Connection};
 
 use super::reach::{EarlierRoute, earlier_route};
 use super::{Area, Found};
-use crate::connection_review::classes::{action_writes, classified_writes, guaranteed_class, is_covered};
+use crate::connection_review::classes::{
+    classified_writes, guaranteed_class, is_covered, other_action_writes,
+};
 use crate::connection_review::list;
 use crate::connection_review::reads_writes::usually_reads;
 use crate::filter_coverage::raw_paths;
@@ -31,7 +33,7 @@ pub(super) fn compare(new: &Connection, old: &Connection, found: &mut Found<'_>)
         let raising = writes(new, action.method, Some(action));
         let class = guaranteed_class(&raising, &action.pattern).max(action.class);
         let lost = writes(old, action.method, action_before).into_iter().filter(|&(pattern, was)| {
-            pattern.overlaps_loosely(&action.pattern) && !is_covered(&raising, pattern, was)
+            pattern.overlaps_loosely(&action.reach) && !is_covered(&raising, pattern, was)
         });
         let was = lost.map(|(_, was)| was).fold(own_before, Class::max);
         if was > class {
@@ -86,9 +88,7 @@ fn writes<'c>(
     method: Method,
     action: Option<&Action>,
 ) -> Vec<(&'c PathPattern, Class)> {
-    let others = action_writes(connection, method)
-        .filter(|(pattern, _)| action.is_none_or(|own| own.pattern != **pattern));
-    classified_writes(connection, method).chain(others).collect()
+    classified_writes(connection, method).chain(other_action_writes(connection, method, action)).collect()
 }
 
 fn read_patterns(connection: &Connection, method: Method) -> impl Iterator<Item = &PathPattern> {

@@ -6,6 +6,7 @@
 
 mod classes;
 mod graphql;
+mod hooks;
 mod network;
 mod reach;
 mod responses;
@@ -17,6 +18,7 @@ use std::fmt::Display;
 use legate_policy::{Connection, ConnectionState, Policy};
 use serde::Serialize;
 
+pub(crate) use self::hooks::describe_hook;
 pub(crate) use self::network::describe_rule;
 use crate::PolicyFiles;
 use crate::connection_review::list;
@@ -150,6 +152,7 @@ fn serving<'p>(policy: &'p Policy, name: &str) -> Option<&'p Connection> {
 fn abilities_beyond(new: &PolicyFiles, old: &PolicyFiles) -> Vec<Ability> {
     let mut abilities = Vec::new();
     network::compare(&new.policy, &old.policy, &mut abilities);
+    hooks::compare(&new.policy, &old.policy, &mut abilities);
     settings::compare(new, old, &mut Found { source: "settings".into(), abilities: &mut abilities });
     for connection in new.policy.connections().filter(|connection| !connection.has_expired()) {
         let name = &connection.name;

@@ -13,9 +13,10 @@ use crate::policy_files::Settings;
 /// A change to any other setting counts as widening. `paused` and the policy itself are compared by meaning.
 const HARMLESS_AGENT_KEYS: [&str; 5] =
     ["version", "paused", "limits.memory", "limits.drain_timeout", "observe.listen"];
-const HARMLESS_HELM_KEYS: [&str; 18] = [
+const HARMLESS_HELM_KEYS: [&str; 19] = [
     "allowlist",
     "connections",
+    "hooks",
     "paused",
     "limits.memoryMiB",
     "limits.drainSeconds",

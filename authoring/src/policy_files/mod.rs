@@ -30,6 +30,7 @@ pub(crate) struct Sources {
     base: PathBuf,
     allowlist: Option<Source>,
     connections: BTreeMap<String, Source>,
+    hooks: BTreeMap<String, Source>,
     pub(crate) settings: Option<Settings>,
     /// The TOML and YAML files in the folder that are not part of the policy as it was read, each with a hash of its
     /// content. A deployment may still use them.
@@ -150,6 +151,11 @@ fn problem(file: &Path, message: impl Into<String>) -> Problem {
     Problem { file: file.into(), line: None, message: message.into() }
 }
 
+fn name_of(file: &Path) -> String {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.strip_suffix(".toml").unwrap_or(&name).to_owned()
+}
+
 fn read_text(file: &Path) -> Result<String, Problem> {
     decode_text(file, &read_bounded(file).map_err(|error| unreadable(file, &error))?)
 }
@@ -157,7 +163,7 @@ fn read_text(file: &Path) -> Result<String, Problem> {
 impl Sources {
     fn parse(self) -> Result<PolicyFiles, Problems> {
         let empty = Source::for_review(Path::new(""), String::new());
-        let policy = parse_policy(self.allowlist.as_ref().unwrap_or(&empty), &self.connections)?;
+        let policy = parse_policy(self.allowlist.as_ref().unwrap_or(&empty), &self.connections, &self.hooks)?;
         Ok(PolicyFiles { policy, sources: self })
     }
 
@@ -172,6 +178,9 @@ impl Sources {
                 is_helm: false,
                 overrides: Vec::new(),
             });
+        }
+        for file in directory.hook_files()? {
+            self.hooks.insert(name_of(&file), Source::for_review(&file, read_text(&file)?));
         }
         let values = ["values.yaml", "values.yml"]
             .map(|name| folder.join(name))
@@ -235,9 +244,7 @@ impl Sources {
     }
 
     fn add_connection(&mut self, file: &Path) -> Result<(), Problem> {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let name = name.strip_suffix(".toml").unwrap_or(&name).to_owned();
-        self.connections.insert(name, Source::for_review(file, read_text(file)?));
+        self.connections.insert(name_of(file), Source::for_review(file, read_text(file)?));
         Ok(())
     }
 
@@ -245,7 +252,7 @@ impl Sources {
         for entry in folder.read_dir().map_err(|error| unreadable(folder, &error))? {
             let entry = entry.map_err(|error| unreadable(folder, &error))?;
             let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
-            let connections = self.connections.values();
+            let connections = self.connections.values().chain(self.hooks.values());
             let mut read = connections
                 .chain(&self.allowlist)
                 .map(Source::file)

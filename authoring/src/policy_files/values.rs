@@ -49,14 +49,17 @@ impl Sources {
             )),
         };
         self.allowlist = source("allowlist".into(), keys.get("allowlist").unwrap_or_default())?;
-        let connections = match keys.get("connections").unwrap_or_default() {
-            Value::Object(connections) => Some(connections),
-            Value::Null => None,
-            _ => return Err(problem(file, "`connections` must map each name to the text of its file")),
-        };
-        for (name, text) in connections.into_iter().flatten() {
-            self.connections
-                .extend(source(format!("connections.{name}"), text)?.map(|source| (name.clone(), source)));
+        for (key, files) in [("connections", &mut self.connections), ("hooks", &mut self.hooks)] {
+            let texts = match keys.get(key).unwrap_or_default() {
+                Value::Object(texts) => Some(texts),
+                Value::Null => None,
+                _ => {
+                    return Err(problem(file, format!("`{key}` must map each name to the text of its file")));
+                }
+            };
+            for (name, text) in texts.into_iter().flatten() {
+                files.extend(source(format!("{key}.{name}"), text)?.map(|source| (name.clone(), source)));
+            }
         }
         self.settings = Some(Settings { file: file.into(), is_helm: true, keys, overrides });
         Ok(())

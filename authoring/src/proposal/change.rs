@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use super::Terms;
 
+const MAX_DETAILED_CHANGES: usize = 40;
+
 /// One field that differs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
@@ -49,6 +51,22 @@ impl Change {
             }
         }
         changes
+    }
+
+    /// Describes each change on one line. In a long list, an action that is added or removed gets only one line.
+    pub fn summarise(changes: &[Self]) -> Vec<String> {
+        fn action_of(change: &Change) -> Option<(&str, &str)> {
+            change.field.strip_prefix("actions.")?.split_once('.')
+        }
+        let is_whole = |change: &&Self| {
+            changes.len() > MAX_DETAILED_CHANGES && (change.old.is_none() || change.new.is_none())
+        };
+        let paths = changes.iter().filter(is_whole).filter_map(action_of).filter(|(_, key)| *key == "path");
+        let whole = BTreeSet::from_iter(paths.map(|(name, _)| name));
+        let is_shown = |change: &&Self| {
+            action_of(change).is_none_or(|(name, key)| key == "path" || !whole.contains(name))
+        };
+        changes.iter().filter(is_shown).map(Self::to_string).collect()
     }
 
     /// Describes a proposed change that is not made because the admin has edited the field.

@@ -12,7 +12,7 @@ mod to_toml;
 use std::path::Path;
 use std::sync::Arc;
 
-use legate_protocol::Code;
+use legate_protocol::{Code, MAX_PARSED_BYTES, MAX_PROPOSAL_BYTES, parsed_size};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toml_edit::DocumentMut;
@@ -50,12 +50,15 @@ const LOCAL_ONLY: &[&str] = &[
     "approved_proposal",
     "proposed_fields",
     "imported_fields",
+    "openapi_fields",
     "protocol",
     "checks",
 ];
-const MAX_PROPOSAL_BYTES: usize = 64 << 10;
 /// Lists are kept short, so that an admin can read the whole proposal.
 const MAX_LIST_ENTRIES: usize = 64;
+const MAX_ACTIONS: usize = 1000;
+/// The review of an action names its properties, and not the entries of its schema.
+const MAX_ENTRIES_IN_ACTION: usize = 256;
 const MAX_TEXT_BYTES: usize = 2048;
 const MAX_DEPTH: usize = 24;
 /// The prefix of a placeholder for a secret reference that the admin has not given yet.
@@ -97,8 +100,10 @@ impl Objection {
 impl Proposal {
     /// Reads the body of a `propose` record.
     pub fn parse(name: &str, json: &[u8]) -> Result<Self, Objection> {
-        if json.len() > MAX_PROPOSAL_BYTES {
-            return Err(too_large("a proposal has at most 64 KiB"));
+        if json.len() > MAX_PROPOSAL_BYTES || parsed_size(json) > MAX_PARSED_BYTES {
+            return Err(too_large(
+                "a proposal has at most 1 MiB, and about 13,000 objects; propose fewer actions",
+            ));
         }
         match legate_protocol::parse_unambiguous(json) {
             Some(Value::Object(terms)) => Self::new(name, terms),
@@ -120,7 +125,7 @@ impl Proposal {
             );
             return Err(Objection::invalid("credential", detail));
         }
-        check_bounds(&whole, 0)?;
+        check_bounds(&whole, 0, false)?;
         if terms.get("version").is_some_and(|version| version == 1) {
             terms.remove("version");
         }
@@ -163,6 +168,11 @@ impl Proposal {
         &self.terms
     }
 
+    /// Returns about how much memory the proposal takes.
+    pub fn size(&self) -> usize {
+        parsed_size(&serde_json::to_vec(&self.terms).unwrap_or_default())
+    }
+
     /// Returns the notes from the comparison with the provider registry.
     pub fn notes(&self) -> &[String] {
         &self.notes
@@ -186,7 +196,7 @@ pub(crate) fn with_placeholders(terms: &Terms) -> Terms {
 }
 
 /// Loads the terms with the parser for real files, so that an approved proposal is sure to load.
-fn load(name: &str, terms: &Terms) -> Result<Arc<Connection>, Objection> {
+pub(crate) fn load(name: &str, terms: &Terms) -> Result<Arc<Connection>, Objection> {
     let mut document = DocumentMut::new();
     write_terms(&mut document, &Terms::new(), &with_placeholders(terms));
     let source = Source::new(Path::new(name), Path::new(""), document.to_string());
@@ -200,7 +210,7 @@ fn load(name: &str, terms: &Terms) -> Result<Arc<Connection>, Objection> {
     }
 }
 
-fn check_bounds(value: &Value, depth: usize) -> Result<(), Objection> {
+fn check_bounds(value: &Value, depth: usize, is_in_actions: bool) -> Result<(), Objection> {
     if let Some((key, _)) = value.as_object().into_iter().flatten().find(|(_, inner)| inner.is_null()) {
         return Err(Objection::invalid("value", format!("`{key:.64}` is null; leave the key out")));
     }
@@ -222,12 +232,18 @@ fn check_bounds(value: &Value, depth: usize) -> Result<(), Objection> {
         }
         Value::Number(_) | Value::Bool(_) => Vec::new(),
     };
-    if inner.len() > MAX_LIST_ENTRIES || depth > MAX_DEPTH {
+    let max_entries = match (is_in_actions, depth) {
+        (false, _) => MAX_LIST_ENTRIES,
+        (true, 1) => MAX_ACTIONS,
+        (true, _) => MAX_ENTRIES_IN_ACTION,
+    };
+    if inner.len() > max_entries || depth > MAX_DEPTH {
         return Err(too_large(format!(
-            "a list or an object has at most {MAX_LIST_ENTRIES} entries, and {MAX_DEPTH} levels"
+            "a list or an object there has at most {max_entries} entries, and {MAX_DEPTH} levels"
         )));
     }
-    inner.into_iter().try_for_each(|inner| check_bounds(inner, depth + 1))
+    let is_actions = |inner| depth == 0 && std::ptr::eq(inner, &value["actions"]);
+    inner.into_iter().try_for_each(|inner| check_bounds(inner, depth + 1, is_in_actions || is_actions(inner)))
 }
 
 fn too_large(detail: impl ToString) -> Objection {

@@ -101,11 +101,10 @@ pub(super) async fn respond<F: Feed>(
         return Err(Problem::new(StatusCode::GONE, "cannot_resume", cause, "Start again without `after`."));
     }
     if !cx.header("accept").is_some_and(|accept| accept.contains("text/event-stream")) {
-        let events = collect(&feed, after, paging.count()?).await?;
-        return Ok(Events(
-            Json(paging.page(|_, _| Ok(events), |event| F::event_in(event).id.to_string())?).respond(),
-            PhantomData,
-        ));
+        let (events, cut_after) = collect(&feed, after, paging.count()?).await?;
+        let mut page = paging.page(|_, _| Ok(events), |event| F::event_in(event).id.to_string())?;
+        page.next = page.next.or(cut_after.map(|id| id.to_string()));
+        return Ok(Events(Json(page).respond(), PhantomData));
     }
     let permit = cx.account.streams.clone().try_acquire_owned().map_err(|_| Problem::rate_limited())?;
     let batches = stream::unfold((feed, cx, after, permit), |(mut feed, cx, after, permit)| async move {
@@ -117,18 +116,26 @@ pub(super) async fn respond<F: Feed>(
     Ok(Events(([("x-accel-buffering", "no")], Sse::new(events)).into_response(), PhantomData))
 }
 
-/// Each query searches a limited number of events, so that other requests get their turn in between.
-async fn collect<F: Feed>(feed: &Filtered<F>, mut after: i64, count: u32) -> Result<Vec<F::Event>, Problem> {
+/// Each query searches a limited number of events, so that other requests get their turn in between. If the
+/// events have bodies, the page may end early, and the id to continue after is returned too.
+async fn collect<F: Feed>(
+    feed: &Filtered<F>,
+    mut after: i64,
+    count: u32,
+) -> Result<(Vec<F::Event>, Option<i64>), Problem> {
     let mut events = Vec::new();
     while let left @ 1.. = count.saturating_sub(events.len() as u32) {
         let page = feed.after(after, left).await?;
+        let has_bodies = page.events.iter().any(|item| F::event_in(item).data.get("body_bytes").is_some());
         events.extend(page.events);
         after = page.searched_to;
         if page.is_at_end {
             break;
+        } else if has_bodies {
+            return Ok((events, Some(after)));
         }
     }
-    Ok(events)
+    Ok((events, None))
 }
 
 /// Waits for the next events or heartbeat. Also returns the id to continue after. `None` ends the stream.

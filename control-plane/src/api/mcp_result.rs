@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::memory;
+use crate::service::Base64;
 use crate::service::calls::Call;
 
 pub(super) const CALLS: &str = "legate://calls/";
@@ -32,6 +33,7 @@ pub(super) struct ToolResult<'a> {
 #[serde(untagged)]
 enum Content<'a> {
     Text([TextBlock<'a>; 1]),
+    File(TextBlock<'a>, ResourceBlock<'a>),
     Blocks(Vec<ContentBlock>),
     Json(Value),
 }
@@ -40,6 +42,20 @@ enum Content<'a> {
 #[serde(tag = "type", rename = "text")]
 struct TextBlock<'a> {
     text: Cow<'a, str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "resource")]
+struct ResourceBlock<'a> {
+    resource: Blob<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Blob<'a> {
+    uri: String,
+    mime_type: &'a str,
+    blob: Option<&'a Base64>,
 }
 
 /// The parts of an MCP server's own result that are passed on.
@@ -59,16 +75,27 @@ impl<'a> ToolResult<'a> {
         let (status, body) = match (&reply.outcome, reply.text()) {
             (Outcome::Failed { error }, _) => {
                 let reason = error.reason().map(|reason| format!(" ({reason})")).unwrap_or_default();
+                let cause = error.detail().map_or(error.message().into(), |detail| format!("{detail}."));
                 return Self::text(
-                    format!("{}{reason}: {} Sent: {}.", error.code, error.message(), json!(error.sent)),
+                    format!("{}{reason}: {cause} Sent: {}.", error.code, json!(error.sent)),
                     true,
                 );
             }
             (Outcome::Answered { http, .. }, Some(body)) => (http.status, body),
             (Outcome::Answered { http, .. }, None) => {
-                return Self::text(
-                    format!("HTTP {}, with a body that is not text.", http.status),
-                    http.status >= 400,
+                let header = http.headers.iter().find(|(name, _)| name == "content-type");
+                let mime_type = header
+                    .and_then(|(_, value)| value.split(';').next())
+                    .unwrap_or("application/octet-stream");
+                let text = format!(
+                    "HTTP {}. The body is attached, as {} bytes of {mime_type}.",
+                    http.status,
+                    reply.body_bytes()
+                );
+                let resource = Blob { uri: format!("{CALLS}{}", call.id), mime_type, blob: reply.base64() };
+                return Self::new(
+                    Content::File(TextBlock { text: text.into() }, ResourceBlock { resource }),
+                    Some(http.status >= 400),
                 );
             }
         };

@@ -6,7 +6,7 @@ use super::resources::{
     agents, calls, connection_test, connections, events, grants, history, monitors, webhooks,
 };
 use super::{mcp, operator};
-use crate::limits::{MAX_CALL_BYTES, MAX_JOB_JSON_BYTES};
+use crate::limits::{MAX_CALL_BYTES, MAX_JOB_JSON_BYTES, MAX_PROPOSAL_REQUEST_BYTES};
 
 pub(super) fn all() -> Vec<Operation> {
     [
@@ -30,7 +30,7 @@ fn connection_routes() -> Vec<Operation> {
             "Returns the account's connections, oldest first, with the status and health of each. The items \
              do not include `actions`.",
         ),
-        post("/v1/connections", Write, "create_connection", connections::create).documented(
+        post("/v1/connections", Write, "create_connection", connections::create).with_large_body(MAX_PROPOSAL_REQUEST_BYTES).documented(
             "Create a connection",
             "With `terms`, proposes the connection to the agent, whose admin must then approve it. The \
              agent refuses terms that contain a credential, and such terms are not stored. If the agent is offline, \
@@ -41,7 +41,7 @@ fn connection_routes() -> Vec<Operation> {
             "Get a connection",
             "Returns one connection, including the actions that can be granted.",
         ),
-        patch("/v1/connections/{connection}", Write, "update_connection", connections::update).documented(
+        patch("/v1/connections/{connection}", Write, "update_connection", connections::update).with_large_body(MAX_PROPOSAL_REQUEST_BYTES).documented(
             "Update a connection",
             "Proposes new `terms`, or changes the `exposure`. The connection keeps its id, grants and monitors, and \
              its approved terms stay in use until the agent's admin approves the new ones.",
@@ -216,7 +216,7 @@ fn agent_routes() -> Vec<Operation> {
             "Returns the last inventory that each linked instance reported. An inventory lists the \
              instance's connections and their actions.",
         ),
-        post("/v1/agents/{agent}/proposals/{name}", Write, "propose", agents::propose).documented(
+        post("/v1/agents/{agent}/proposals/{name}", Write, "propose", agents::propose).with_large_body(MAX_PROPOSAL_REQUEST_BYTES).documented(
             "Send a proposal to an agent",
             "Proposes a connection, or a change to one, to every linked instance, and returns their \
              responses. The control plane stores the proposal only if it has a connection with that name on the agent.",

@@ -22,6 +22,8 @@ pub(super) fn parse_lifetime(text: &str) -> Result<Duration, &'static str> {
 pub(super) enum Failure {
     #[error(transparent)]
     Control(#[from] legate_control::Error),
+    #[error("{}", .0.to_string().replace(char::is_control, " "))]
+    Document(#[from] legate_openapi::Error),
     #[error(transparent)]
     System(#[from] io::Error),
 }

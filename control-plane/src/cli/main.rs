@@ -1,6 +1,7 @@
 //! The `legate-control` command.
 
 mod accounts;
+mod actions;
 mod agents;
 mod common;
 mod keys;
@@ -81,11 +82,17 @@ enum Command {
     ///
     /// This command needs no directory. A running server also serves the document at `GET /v1/openapi.json`.
     Openapi,
+    /// Turn an OpenAPI document into actions, and print them as JSON for the `terms` of a proposal.
+    ///
+    /// Add `kind`, `origins` and `secrets` to the output. Each operation that is left out is listed on standard error.
+    Actions(actions::ActionsCommand),
 }
 
 fn main() -> ExitCode {
     let Cli { dir, command } = Cli::parse();
-    let Some(dir) = dir.or_else(|| matches!(command, Command::Openapi).then(PathBuf::new)) else {
+    let Some(dir) =
+        dir.or_else(|| matches!(command, Command::Openapi | Command::Actions(_)).then(PathBuf::new))
+    else {
         Cli::command()
             .error(
                 ErrorKind::MissingRequiredArgument,
@@ -97,6 +104,7 @@ fn main() -> ExitCode {
     let _ = writeln!(io::stderr(), "error: {failure}");
     match failure {
         Failure::Control(error) if error.is_bad_input() => ExitCode::from(2),
+        Failure::Document(_) => ExitCode::from(2),
         _ => ExitCode::FAILURE,
     }
 }
@@ -115,6 +123,7 @@ fn run(command: Command, dir: &Path) -> Result<(), Failure> {
             }
             None => writeln!(io::stdout(), "the database is ready; there was no control.db to copy")?,
         },
+        Command::Actions(command) => command.run()?,
         Command::Serve => serve::run(dir)?,
         Command::Openapi => writeln!(io::stdout(), "{:#}", legate_control::openapi())?,
     }

@@ -157,6 +157,17 @@ impl Fleet {
             .send_rpc(RpcKey::Release(id.clone()), record)
     }
 
+    pub(crate) fn is_authenticated(&mut self, link: LinkId) -> bool {
+        self.link_mut(link).is_some_and(|link| link.status.authenticated)
+    }
+
+    /// Sends a record that gets no response, if the link is still open.
+    pub(crate) fn send_on(&mut self, link: LinkId, record: Frame) {
+        if let Some(link) = self.link_mut(link) {
+            link.outbox.push_notice(Notice::Rpc(record));
+        }
+    }
+
     /// Returns the inventories of the instances whose link this replica holds.
     pub(crate) fn inventories(&self) -> Vec<Inventory> {
         let of = |link: &Link| Inventory {

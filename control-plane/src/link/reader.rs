@@ -1,6 +1,7 @@
 //! Reads the agent's records from a link.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,7 +22,7 @@ pub(super) async fn run(
     mut stream: impl Stream<Item = tungstenite::Result<Message>> + Unpin,
     mut mac: Option<LinkMac>,
     plane: &Plane,
-    agent: &Agent,
+    agent: &Arc<Agent>,
     link: LinkId,
 ) -> Result<Infallible, CloseReason> {
     let mut has_warned = false;
@@ -38,6 +39,7 @@ pub(super) async fn run(
                     let body = keep_body(&mut result, frame.body(), message_bytes, agent).await;
                     agent.fleet.lock().receive(link, AgentRecord::Result(result), body);
                 }
+                Ok(AgentRecord::Event(event)) => plane.receive_event(agent, link, event, &frame.body()),
                 Ok(record) => {
                     let (is_inventory, is_waiting) =
                         (record == AgentRecord::Inventory, matches!(record, AgentRecord::Waiting(_)));

@@ -25,7 +25,7 @@ use crate::store::{Epoch, LinkEntry, ReplicaId};
 const ROOM_BYTES: usize = 2 * limits::MAX_BATCH_BYTES;
 
 /// Opens a tunnel to the link of `entry`, and serves it until it ends. `opening` is dropped once the tunnel is ready.
-pub(crate) async fn open(plane: &Plane, agent: &Agent, entry: LinkEntry, opening: impl Send) {
+pub(crate) async fn open(plane: &Plane, agent: &Arc<Agent>, entry: LinkEntry, opening: impl Send) {
     let request =
         PeerRequest::Tunnel { agent: agent.name(), epoch: entry.epoch, origin: plane.peers().own_id() };
     let Ok(Some((Some(info), socket))) =

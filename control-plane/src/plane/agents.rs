@@ -30,6 +30,7 @@ pub(crate) struct Agent {
     pub(crate) memory: Budget,
     pub(crate) fleet: Mutex<Fleet>,
     pub(crate) link_permits: Arc<Semaphore>,
+    pub(super) event_permits: Arc<Semaphore>,
     /// Notified when a link or a tunnel has been added, or could not be.
     pub(crate) linked: Notify,
     /// Notified when one of the agent's writes begins to wait for approval.
@@ -128,6 +129,7 @@ impl Plane {
             first_login: record.logins.first().map(|login| login.number),
             memory,
             link_permits: Semaphore::new(limits::MAX_AGENT_LINKS).into(),
+            event_permits: Semaphore::new(limits::MAX_AGENT_EVENTS).into(),
             account: record.account,
             linked: Notify::new(),
             write_waits: Notify::new(),

@@ -2,6 +2,7 @@
 
 mod agents;
 mod directory;
+mod events;
 mod jobs;
 mod relay;
 mod status;
@@ -14,12 +15,13 @@ use std::sync::Arc;
 
 use legate_protocol::SteadyClock;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock};
+use tokio::sync::{Notify, RwLock, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use zeroize::Zeroizing;
 
 pub(crate) use self::agents::Agent;
+pub(crate) use self::events::ArrivedEvent;
 pub(crate) use self::jobs::{JobOptions, cancel};
 pub use self::relay::Proposal;
 pub use self::status::AgentStatus;
@@ -47,6 +49,8 @@ struct Shared {
     /// The agents whose inventory has changed. Each agent is listed at most once.
     changed_inventories: Mutex<Vec<AgentId>>,
     inventory_changed: Notify,
+    /// The two ends of the queue of events that wait to be stored.
+    events: (mpsc::Sender<ArrivedEvent>, tokio::sync::Mutex<mpsc::Receiver<ArrivedEvent>>),
     /// The agents whose links on other replicas must be followed from now on. Each agent is listed at most once.
     followed: Mutex<Vec<Arc<Agent>>>,
     directory_wanted: Notify,
@@ -72,6 +76,7 @@ impl Plane {
         // Each stage of a shutdown implies the stages before it.
         let (stopping, metrics) = (CancellationToken::new(), Metrics::default());
         let leaving = stopping.child_token();
+        let (sender, receiver) = mpsc::channel(limits::MAX_QUEUED_EVENTS);
         Self(Arc::new(Shared {
             digest_key,
             dispatch_log: DispatchLog::new(store.clone()),
@@ -81,6 +86,7 @@ impl Plane {
             agents: Mutex::default(),
             changed_inventories: Mutex::default(),
             inventory_changed: Notify::new(),
+            events: (sender, receiver.into()),
             followed: Mutex::default(),
             directory_wanted: Notify::new(),
             ended_links: Mutex::default(),

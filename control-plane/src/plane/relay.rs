@@ -31,7 +31,8 @@ impl Plane {
     pub async fn propose(&self, agent_id: &str, name: &str, json: &[u8]) -> Result<Vec<Proposal>, Refusal> {
         let record =
             PlaneRecord::Propose(Propose { name: name.into(), unknown: Default::default() }).encode(json);
-        let record = record.ok().filter(|_| json.len() <= limits::MAX_RPC_BYTES && name.len() <= 64);
+        let record =
+            record.ok().filter(|_| json.len() <= legate_protocol::MAX_PROPOSAL_BYTES && name.len() <= 64);
         let (record, agent) = (record.ok_or(Refusal::TooLarge)?, self.agent(agent_id).await?);
         self.find_all_links(&agent).await;
         let pending = agent.fleet.lock().propose(name, &record)?;

@@ -28,12 +28,17 @@ pub(crate) struct JobReply {
 
 // A body stays in the bytes that it arrived in, because those bytes hold its memory reservation.
 struct Text(Bytes);
-struct Base64(Bytes);
+pub(crate) struct Base64(Bytes);
 
 impl JobReply {
     /// The body, if it is text.
     pub(crate) fn text(&self) -> Option<&str> {
         str::from_utf8(&self.body.as_ref()?.0).ok()
+    }
+
+    /// The body, if it is not text.
+    pub(crate) fn base64(&self) -> Option<&Base64> {
+        self.body_base64.as_ref()
     }
 
     pub(crate) fn body_bytes(&self) -> usize {

@@ -11,6 +11,7 @@ mod entitlement_cache;
 pub(crate) mod entitlements;
 mod error;
 pub(crate) mod gateway;
+pub(crate) mod hook_events;
 pub(crate) mod inventory;
 mod job_reply;
 mod maintenance;
@@ -34,7 +35,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::access::{AccountState, AccountWatch};
 pub(crate) use self::caller::{Caller, TokenCheck, require};
 pub(crate) use self::error::{ConnectionError, Denial, ServiceError};
-pub(crate) use self::job_reply::JobReply;
+pub(crate) use self::job_reply::{Base64, JobReply};
 use self::pacing::Pacer;
 use self::rate_limit::RateLimiter;
 use self::writes::RunningWrites;
@@ -108,6 +109,7 @@ impl Service {
     pub(crate) async fn run_background_tasks(&self) {
         tokio::join!(
             inventory::keep_syncing(self),
+            hook_events::keep_storing(self),
             monitors::keep_running(self),
             push::keep_pushing(self),
             self.pacer.run(),

@@ -295,6 +295,16 @@ pub(crate) struct Webhook {
     pub(crate) name: String,
     pub(crate) consumers: Vec<String>,
     pub(crate) secrets: Vec<EncryptedSecret>,
+    /// If this is set, the messages come from an agent, and the webhook has no secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) source: Option<HookSource>,
+}
+
+/// A hook of an agent.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HookSource {
+    pub(crate) agent: String,
+    pub(crate) hook: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -34,7 +34,7 @@ pub(crate) struct Event {
 }
 
 impl Event {
-    pub(crate) const KINDS: [&str; 9] = [
+    pub(crate) const KINDS: [&str; 10] = [
         "agent.up",
         "agent.down",
         "proposal.decided",
@@ -44,6 +44,7 @@ impl Event {
         "monitor.changed",
         "monitor.paused",
         "webhook.received",
+        "hook.received",
     ];
 }
 

@@ -1,4 +1,5 @@
-//! Encrypted responses, stored for `Idempotency-Key` replays and for fetching the result of a write.
+//! Encrypted responses, stored for `Idempotency-Key` replays and for fetching the result of a write. The
+//! bodies of events are stored beside them, for a shorter time.
 //!
 //! Each response is kept for 24 hours of running time. The table is named `answers`.
 
@@ -88,6 +89,22 @@ impl AccountDb<'_> {
             self.run("UPDATE answers SET sealed = ?3 WHERE account = ?1 AND key = ?2", &[&key, &ciphertext])?;
         }
         Ok(())
+    }
+
+    /// Stores the encrypted body of an event. It shares the table and the account's space with responses. Returns false if
+    /// that space is used up.
+    pub(crate) fn store_event_body(&self, key: &str, ciphertext: &[u8]) -> Result<bool, StorageError> {
+        if ciphertext.len() > limits::SMALL_RESPONSE_BYTES
+            && !self.count_response_bytes(ciphertext.len() as i64)?
+        {
+            return Ok(false);
+        }
+        let expires_at = self.clock.seconds().saturating_add_unsigned(limits::EVENT_BODY_RETENTION.as_secs());
+        self.run(
+            "INSERT INTO answers VALUES (?1, ?2, '', '', ?3, ?4, 0, NULL)",
+            &[&key, &ciphertext, &expires_at],
+        )?;
+        Ok(true)
     }
 
     pub(super) fn count_response_bytes(&self, growth: i64) -> sql::Result<bool> {

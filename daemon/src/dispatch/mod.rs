@@ -1,6 +1,7 @@
 //! Connects the link to the executor. It tracks the running jobs, and sends each result on the right link.
 
 mod admission;
+mod events;
 mod status;
 mod stream;
 mod task;
@@ -16,12 +17,12 @@ use legate_executor::{ApprovalNotice, Call, Executor, JobStream};
 use legate_policy::Limits;
 use legate_protocol::{
     AgentRecord, ApproverSignature, BrokenJob, Budget, Failure, Frame, Job, JobId, MAX_MESSAGE_BYTES,
-    Propose, SignatureOutcome,
+    Propose, Receipt, ReceiptStatus, SignatureOutcome,
 };
 use legate_redact::Redacted;
 use legate_state::Journal;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use self::admission::Admission;
@@ -50,6 +51,8 @@ struct Shared {
     inventory_changed: Arc<Notify>,
     jobs: Mutex<Jobs>,
     job_settled: Notify,
+    /// The events that wait for their receipts.
+    receipts: Mutex<HashMap<JobId, oneshot::Sender<ReceiptStatus>>>,
 }
 
 struct Jobs {
@@ -101,6 +104,7 @@ impl Dispatcher {
             login,
             jobs: jobs.into(),
             job_settled: Notify::new(),
+            receipts: Mutex::default(),
         }))
     }
 
@@ -267,6 +271,12 @@ impl Handler for Dispatcher {
 
     fn propose(&self, propose: Propose, body: &[u8], link: &Link) {
         self.0.inbox.receive(propose, body, link);
+    }
+
+    fn receipt(&self, receipt: Receipt) {
+        if let Some(waiter) = self.0.receipts.lock().remove(&receipt.id) {
+            waiter.send(receipt.status).ok();
+        }
     }
 
     fn approver_signature(&self, signature: &ApproverSignature, link: &Link) {

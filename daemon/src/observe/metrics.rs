@@ -22,6 +22,7 @@ type Labels<const N: usize> = [(&'static str, String); N];
 pub(crate) struct Metrics {
     jobs: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
+    hook_messages: Family<Labels<2>, Counter>,
     redactions: Counter,
     pub(super) spans_dropped: Counter,
     pub(crate) notifications_failed: Counter,
@@ -33,6 +34,7 @@ impl Metrics {
         Arc::new(Self {
             jobs: Family::default(),
             durations,
+            hook_messages: Family::default(),
             redactions: Counter::default(),
             spans_dropped: Counter::default(),
             notifications_failed: Counter::default(),
@@ -50,6 +52,11 @@ impl Metrics {
         self.redactions.inc_by(facts.redactions.unwrap_or(0));
     }
 
+    /// Counts a message to the hook listener. `hook` is empty unless the sender may use that hook.
+    pub(crate) fn count_hook_message(&self, hook: &str, outcome: &str) {
+        self.hook_messages.get_or_create(&[("hook", hook.into()), ("outcome", outcome.into())]).inc();
+    }
+
     pub(crate) fn render(&self, status: &Status) -> String {
         let mut registry = Registry::with_prefix("legate");
         registry.register("jobs", "Jobs that have ended", self.jobs.clone());
@@ -58,6 +65,7 @@ impl Metrics {
             "The time from a job's arrival to its result",
             self.durations.clone(),
         );
+        registry.register("hook_messages", "Messages to hooks", self.hook_messages.clone());
         registry.register("redactions", "Redactions made in responses", self.redactions.clone());
         registry.register("spans_dropped", "Spans that could not be exported", self.spans_dropped.clone());
         registry.register(

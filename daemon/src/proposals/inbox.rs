@@ -8,7 +8,10 @@ use legate_authoring::{Objection, Proposal};
 use legate_control_client::{Link, Outgoing};
 use legate_executor::{Alert, Executor, SerialWorker};
 use legate_policy::{ConnectionState, Inert, NotifyEvent, Policy};
-use legate_protocol::{AgentRecord, Code, Failure, ProposalStatus, Propose, Proposed, Sent};
+use legate_protocol::{
+    AgentRecord, Budget, Code, Failure, MAX_PROPOSAL_BYTES, ProposalStatus, Propose, Proposed, Reservation,
+    Sent,
+};
 use legate_state::{Counters, Retention, StateDir, StateError};
 use serde_json::json;
 use tokio::sync::{Notify, mpsc};
@@ -19,40 +22,49 @@ const QUEUE_SIZE: usize = 128;
 /// The rate is limited because each proposal can add an audit line, and can test a guess about a local file.
 const MAX_PER_MINUTE: u32 = 128;
 /// This is one byte more than a proposal may have, so that an oversized proposal is still detected.
-const MAX_COPIED_BYTES: usize = (64 << 10) + 1;
+const MAX_COPIED_BYTES: usize = MAX_PROPOSAL_BYTES + 1;
+/// A larger proposal counts as several against the rate limit.
+const BYTES_PER_COUNT: usize = 64 << 10;
 const MAX_NAME_BYTES: usize = 64;
 
 struct QueuedProposal {
     propose: Propose,
     json: Vec<u8>,
     link: Link,
+    _memory: Reservation,
 }
 
 pub(crate) struct ProposalInbox {
     sender: mpsc::Sender<QueuedProposal>,
     receiver: tokio::sync::Mutex<mpsc::Receiver<QueuedProposal>>,
     rate_limit: Counters,
+    memory: Budget,
 }
 
 impl ProposalInbox {
     pub(crate) fn new() -> Arc<Self> {
         let (sender, receiver) = mpsc::channel(QUEUE_SIZE);
-        Arc::new(Self { sender, receiver: receiver.into(), rate_limit: Counters::default() })
+        Arc::new(Self {
+            sender,
+            receiver: receiver.into(),
+            rate_limit: Counters::default(),
+            memory: Budget::new(QUEUE_SIZE * BYTES_PER_COUNT),
+        })
     }
 
     pub(crate) fn receive(&self, mut propose: Propose, json: &[u8], link: &Link) {
         propose.name.truncate(propose.name.floor_char_boundary(MAX_NAME_BYTES));
         let minute = Duration::from_secs(60);
-        let within_limit = self.rate_limit.take(String::new(), MAX_PER_MINUTE, minute, Instant::now());
-        match within_limit.and_then(|()| self.sender.try_reserve().map_err(|_| minute)) {
-            Ok(slot) => {
+        let json = &json[..json.len().min(MAX_COPIED_BYTES)];
+        let counts = json.len().div_ceil(BYTES_PER_COUNT).max(1);
+        let within_limit =
+            self.rate_limit.take_several(counts, String::new(), MAX_PER_MINUTE, minute, Instant::now());
+        let reserve = || self.sender.try_reserve().ok().zip(self.memory.reserve(json.len())).ok_or(minute);
+        match within_limit.and_then(|()| reserve()) {
+            Ok((slot, _memory)) => {
                 // Only whether there is an unknown key matters.
                 propose.unknown = propose.unknown.keys().take(1).map(|_| Default::default()).collect();
-                slot.send(QueuedProposal {
-                    propose,
-                    json: json[..json.len().min(MAX_COPIED_BYTES)].into(),
-                    link: link.clone(),
-                });
+                slot.send(QueuedProposal { propose, json: json.into(), link: link.clone(), _memory });
             }
             Err(wait) => respond(
                 link,
@@ -66,7 +78,7 @@ impl ProposalInbox {
     pub(crate) async fn serve(&self, executor: &Executor, state: &StateDir, inventory_changed: &Notify) {
         static PROPOSALS: SerialWorker = SerialWorker::new("proposals");
         let mut receiver = self.receiver.lock().await;
-        while let Some(QueuedProposal { propose, json, link }) = receiver.recv().await {
+        while let Some(QueuedProposal { propose, json, link, _memory }) = receiver.recv().await {
             let (policy, state) = (executor.policy(), state.clone());
             let processed = PROPOSALS.run(move || process(propose, &json, &policy, &state)).await;
             let Ok((proposed, is_new)) = processed else { continue };

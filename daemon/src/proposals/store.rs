@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 const FORMAT_VERSION: u32 = 1;
 const FILE: &str = "proposals.json";
 const MAX_PLATFORM_PROPOSALS: usize = 64;
+/// All waiting proposals are read into memory together.
+const MAX_PLATFORM_BYTES: usize = 32 << 20;
 const MAX_REJECTIONS: usize = 1024;
 
 /// A proposal that waits for review.
@@ -87,14 +89,15 @@ impl Proposals {
     /// Adds a proposal. The limit on proposals and earlier rejections do not apply to an admin's import.
     pub(crate) fn add(&mut self, proposal: Proposal, imported: bool) -> AddOutcome {
         let (name, digest) = (proposal.name().to_owned(), proposal.digest());
-        let others = self.waiting().filter(|other| !other.imported && other.proposal.name() != name).count();
+        let others =
+            Vec::from_iter(self.waiting().filter(|other| !other.imported && other.proposal.name() != name));
+        let bytes = proposal.size() + others.iter().map(|other| other.proposal.size()).sum::<usize>();
+        let is_full = others.len() >= MAX_PLATFORM_PROPOSALS || bytes > MAX_PLATFORM_BYTES;
         if self.get(&name).is_some_and(|earlier| earlier.proposal.digest() == digest) {
             return AddOutcome::Known;
         } else if !imported && self.rejected.contains(&digest) {
             return AddOutcome::Rejected;
-        } else if !imported
-            && (others >= MAX_PLATFORM_PROPOSALS || self.get(&name).is_some_and(|earlier| earlier.imported))
-        {
+        } else if !imported && (is_full || self.get(&name).is_some_and(|earlier| earlier.imported)) {
             return AddOutcome::Full;
         }
         self.waiting.insert(name, PendingProposal { proposal, imported, since: Timestamp::now() });

@@ -38,6 +38,7 @@ impl Requester {
     fn explains(&self, old: &Outline, new: &Outline) -> bool {
         match &self.saved {
             None => false,
+            _ if old.hooks != new.hooks => false,
             Some(Saved::Allowlist) => old.connections == new.connections,
             Some(Saved::Connection(saved)) => {
                 let is_other = |(name, _): &(&String, &String)| *name != saved;
@@ -93,6 +94,7 @@ fn changes(old: &Outline, new: &Outline) -> Value {
         ("deny", &old.deny, &new.deny),
         ("devices", &old.devices, &new.devices),
         ("connections", &old.connections, &new.connections),
+        ("hooks", &old.hooks, &new.hooks),
     ] {
         let changed = new.iter().filter(|(name, digest)| old.get(*name).is_some_and(|old| old != *digest));
         let changed = changed.map(|(name, _)| name).collect();

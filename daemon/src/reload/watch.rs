@@ -39,6 +39,7 @@ pub(super) struct Snapshot(HashMap<PathBuf, Stamp>);
 impl Snapshot {
     pub(super) fn take(directory: &ConfigDir, state_dir: &Path) -> Self {
         let files = (directory.connection_files().unwrap_or_default().into_iter())
+            .chain(directory.hook_files().unwrap_or_default())
             .chain([directory.allowlist_file(), directory.agent_file(), Pins::file_in(state_dir)])
             .chain(KillSwitchFile::files_in(state_dir));
         let stamp = |file: PathBuf| {
@@ -86,7 +87,8 @@ impl Watch {
         let connections = loaded.connection_states().map(|(name, _)| self.directory.connection_file(name));
         let rules = (loaded.allowlist().rule_counts().0 > 0 || loaded.devices().iter().next().is_some())
             .then(|| self.directory.allowlist_file());
-        for file in connections.chain(rules).filter(|file| !self.last.0.contains_key(file)) {
+        let hooks = loaded.hooks().map(|hook| self.directory.hook_file(&hook.name));
+        for file in connections.chain(rules).chain(hooks).filter(|file| !self.last.0.contains_key(file)) {
             self.pending.entry(file).or_insert((now, now + SETTLE_TIME));
         }
     }

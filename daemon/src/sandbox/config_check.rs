@@ -26,6 +26,7 @@ pub fn check_config_is_outside(directory: &ConfigDir, writable: &[PathBuf]) -> R
     let is_folder_safe = writable_folder_on_path(&connections.join("file"), writable).is_none();
     let mut files = directory.connection_files().unwrap_or_default();
     files.retain(|file| !is_folder_safe || file.is_symlink());
+    files.extend(directory.hook_files().unwrap_or_default());
     files.extend([directory.agent_file(), directory.allowlist_file()]);
     files.extend((!is_folder_safe).then_some(connections));
 

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio_rustls::TlsAcceptor;
 
 use super::TrustError;
 use crate::read_small_file;
@@ -42,6 +44,15 @@ pub struct IdentityFiles {
 }
 
 impl IdentityFiles {
+    /// Reads the files, and returns an acceptor for a listener that presents this identity.
+    pub async fn acceptor(&self) -> Result<TlsAcceptor, TrustError> {
+        let resolver = Arc::new(SingleCertAndKey::from(self.read().await?.0));
+        let builder =
+            ServerConfig::builder_with_provider(super::provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| TrustError::Identity(error.to_string()))?;
+        Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(resolver)).into())
+    }
+
     pub(crate) async fn read(&self) -> Result<Identity, TrustError> {
         let read =
             async |file| read_small_file(file).await.map_err(|error| TrustError::Identity(error.to_string()));

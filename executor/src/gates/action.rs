@@ -110,18 +110,16 @@ pub(crate) async fn build_request<'a>(
         ));
     }
 
-    let Filled { url, body } = if !action.is_costly_to_check() && call.body.len() <= LIGHT_INPUT_BYTES {
-        fill(action, &call.body).map_err(|why| bad_input(name, &why))?
-    } else {
-        fill_on_worker(connection.clone(), name, call.body.clone(), memory.sibling()).await?
-    };
+    let Filled { url, mut headers, body } =
+        if !action.is_costly_to_check() && call.body.len() <= LIGHT_INPUT_BYTES {
+            fill(action, &call.body).map_err(|why| bad_input(name, &why))?
+        } else {
+            fill_on_worker(connection.clone(), name, call.body.clone(), memory.sibling()).await?
+        };
     if let Some(check) = &action.check {
         return Ok(JobRequest::of_check(call, check, Some((name, action))));
     }
-    let names = ["accept"].into_iter().chain((!body.is_empty()).then_some("content-type"));
-    let is_not_injected = |name: &&str| connection.credential.headers.iter().all(|(set, _)| set != name);
-    let headers =
-        names.filter(is_not_injected).map(|name| (name.into(), "application/json".into())).collect();
+    headers.retain(|(name, _)| connection.credential.headers.iter().all(|(set, _)| set != name.as_str()));
     let http = Cow::Owned(HttpRequest { method: action.method.to_string(), url, headers });
     let is_http = connection.protocol.is_none()
         || connection.origins.iter().all(|origin| origin.scheme() != Scheme::Tcp);
@@ -172,5 +170,6 @@ async fn fill_on_worker(
 }
 
 fn bad_input(action: &str, why: &str) -> Refusal {
-    Refusal::new(Code::InvalidRequest, "input", format!("`{action}`: {why}"))
+    let refusal = Refusal::new(Code::InvalidRequest, "input", format!("`{action}`: {why}"));
+    Refusal { failure: refusal.failure.about_input(&refusal.detail), ..refusal }
 }

@@ -31,6 +31,7 @@ pub(crate) use self::action::{JobRequest, build_request};
 pub(crate) use self::confirm::Permit;
 use self::confirm::Verdict;
 pub(crate) use self::inject::{Authenticated, with_new_credential};
+pub use self::read::format::filter_format;
 pub(crate) use self::read::{BodyReader, CheckVerdict, JobRedactor, JobResponse, too_large};
 pub(crate) use self::scope::WithinLimits;
 pub(crate) use self::send::{Preflight, ResponseHead, Step, recheck, send_step};

@@ -71,6 +71,17 @@ on_failure = {{ .audit.onFailure | default "refuse" | toJson }}
 {{- if .audit.copyToStdout }}
 copy_to = "stdout"
 {{- end }}
+{{- if (.hookListener).enabled }}
+
+[hooks]
+listen = {{ printf (ternary "[%s]:%d" "%s:%d" (contains ":" .observe.address)) .observe.address (int .hookListener.port) | toJson }}
+{{- if .hookListener.tlsSecret }}
+cert_file = "/run/legate/hooks/tls.crt"
+key_file = "/run/legate/hooks/tls.key"
+{{- else }}
+plain_http = true
+{{- end }}
+{{- end }}
 {{- with .notify }}
 
 [notify]

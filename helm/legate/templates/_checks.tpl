@@ -38,7 +38,7 @@
   {{- end -}}
 {{- end -}}
 {{- /* The agent recognises its login files by inode, so it would not protect a second mount of the same Secret. */ -}}
-{{- $logins := list .controlPlane.tokenSecret.name .controlPlane.clientCertSecret .network.proxyPasswordSecret.name .observe.otlpHeadersSecret.name (.labelKeySecret).name -}}
+{{- $logins := list .controlPlane.tokenSecret.name .controlPlane.clientCertSecret .network.proxyPasswordSecret.name .observe.otlpHeadersSecret.name (.labelKeySecret).name (.hookListener).tlsSecret -}}
 {{- range .files -}}
   {{- $logins = append $logins .secret -}}
 {{- end -}}
@@ -96,15 +96,32 @@
 
 {{- define "legate.checkPolicy" -}}
 {{- $values := .Values -}}
-{{- range $name, $text := $values.connections -}}
+{{- with $values.hookListener -}}
+  {{- if and .enabled (eq (empty .tlsSecret) (empty .plainHttp)) -}}
+    {{- fail "set either hookListener.tlsSecret, or hookListener.plainHttp to accept webhooks in the clear" -}}
+  {{- end -}}
+  {{- if and .enabled $values.networkPolicy.enabled (not .from) -}}
+    {{- fail "the NetworkPolicy would block every webhook; list the senders in hookListener.from" -}}
+  {{- end -}}
+{{- end -}}
+{{- if and (compact (values ($values.hooks | default dict))) (not ($values.hookListener).enabled) -}}
+  {{- fail "hooks need a listener; set hookListener.enabled" -}}
+{{- end -}}
+{{- $files := dict -}}
+{{- range $kind := list "connections" "hooks" -}}
+  {{- range $name, $text := index $values $kind -}}
+    {{- $_ := set $files (print $kind "." $name) $text -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $text := $files -}}
   {{- with (fromToml ($text | default "")).Error -}}
-    {{- fail (printf "connections.%s is not TOML (%s); run `legate check` on the file to find the line" $name .) -}}
+    {{- fail (printf "%s is not TOML (%s); run `legate check` on the file to find the line" $name .) -}}
   {{- end -}}
   {{- $filters := (fromToml ($text | default "")).filter | default list -}}
   {{- $keepsOneKey := and $values.persistence.enabled (le (int $values.replicas) 1) -}}
   {{- range ternary (list $filters) $filters (kindIs "map" $filters) -}}
     {{- if and (kindIs "map" .) (or .mask .patterns) (not $keepsOneKey) (not ($values.labelKeySecret).name) -}}
-      {{- fail (printf "connections.%s has masks, and each pod would label one value differently; create a Secret from `openssl rand -hex 32`, and set labelKeySecret.name" $name) -}}
+      {{- fail (printf "%s has masks, and each pod would label one value differently; create a Secret from `openssl rand -hex 32`, and set labelKeySecret.name" $name) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}

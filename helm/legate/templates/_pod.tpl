@@ -46,6 +46,9 @@ spec:
         {{- end }}
       ports:
         - {name: metrics, containerPort: {{ int .observe.port }}}
+        {{- if (.hookListener).enabled }}
+        - {name: hooks, containerPort: {{ int .hookListener.port }}}
+        {{- end }}
       startupProbe:
         httpGet: {path: /healthz, port: metrics}
         periodSeconds: 2

@@ -27,6 +27,20 @@ revocations.
     {{- range append .connectionConfigMaps (print $name "-connections") }}
     - configMap: {name: {{ toJson . }}, optional: true}
     {{- end }}
+{{- if (.hookListener).enabled }}
+- name: hooks
+  path: /etc/legate/hooks
+  sources:
+    - configMap: {name: {{ print $name "-hooks" | toJson }}, optional: true}
+{{- with .hookListener.tlsSecret }}
+- name: hooks-tls
+  path: /run/legate/hooks
+  sources:
+    - secret:
+        name: {{ toJson . }}
+        items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+{{- end }}
+{{- end }}
 {{- $logins := list }}
 {{- range $file, $secret := dict "link-token" .controlPlane.tokenSecret "proxy-password" .network.proxyPasswordSecret "otlp-headers" .observe.otlpHeadersSecret "label-key" (.labelKeySecret | default dict) }}
   {{- if $secret.name }}

@@ -8,10 +8,17 @@ spec:
     matchLabels:
       {{- include "legate.selector" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
-  {{- with .Values.networkPolicy.metricsFrom }}
+  {{- $hookSenders := and (.Values.hookListener).enabled .Values.hookListener.from }}
+  {{- if or .Values.networkPolicy.metricsFrom $hookSenders }}
   ingress:
+    {{- with .Values.networkPolicy.metricsFrom }}
     - from: {{ toJson . }}
       ports: [{protocol: TCP, port: {{ int $.Values.observe.port }}}]
+    {{- end }}
+    {{- with $hookSenders }}
+    - from: {{ toJson . }}
+      ports: [{protocol: TCP, port: {{ int $.Values.hookListener.port }}}]
+    {{- end }}
   {{- end }}
   egress:
     {{- range concat .Values.networkPolicy.dns .Values.networkPolicy.egress }}

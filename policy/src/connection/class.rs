@@ -64,20 +64,19 @@ impl Connection {
     pub fn class_of(&self, action: Option<&Action>, method: Method, path: &Path) -> Class {
         let runs = |handled: Method| handled == method || (handled, method) == (Method::Get, Method::Head);
         // Two actions on one path differ in their bodies, so each keeps its own class.
-        let is_other = |other: &&Action| action.is_none_or(|action| action.pattern != other.pattern);
-        let others = self.actions.values().filter(is_other);
-        let others = others.filter(|other| runs(other.method) && other.pattern.matches_loosely(path));
+        let is_other = |other: &&Action| action.is_none_or(|action| !action.has_path_of(other));
         let own = match action {
             Some(action) => self.classes_of_path_variants(method, path).fold(action.class, Class::max),
             None => self.classify(method, path),
         };
+        let higher = self.actions.values().filter(|other| other.class > own && runs(other.method));
+        let others = higher.filter(|other| other.may_serve(path, action)).filter(is_other);
         others.map(|other| other.class).fold(own, Class::max)
     }
 
     /// Returns the class of `action` with ordinary parameters. `[[classify]]` may have raised it.
     pub fn usual_class_of(&self, action: &Action) -> Class {
-        let example = action.pattern.shared_example(&action.pattern);
-        example.map_or(action.class, |path| self.class_of(Some(action), action.method, &path))
+        action.example_path().map_or(action.class, |path| self.class_of(Some(action), action.method, &path))
     }
 
     /// Returns every class that a job on this connection can have, lowest first.

@@ -213,6 +213,10 @@ pub(crate) struct ConnectionFile {
     /// imported values. `legate connections approve` writes this key, so leave it as it is.
     #[serde(rename = "imported_fields")]
     _imported_fields: Option<String>,
+    /// A digest of each field of the actions that came from an OpenAPI document. `legate connections add --openapi`
+    /// writes this key, and uses it to keep your edits. Leave it as it is.
+    #[serde(rename = "openapi_fields")]
+    _openapi_fields: Option<String>,
 }
 
 /// Gives some requests another class. If several entries match a request, the highest class wins. An entry
@@ -345,7 +349,7 @@ fn validate(
         class: entry.class,
     };
     let confirm = confirm_settings(file.unapproved_writes, file.confirm_timeout, file.approvers)?;
-    let mut actions = actions(file.actions, distinct_origins.len())?;
+    let mut actions = actions(file.actions, distinct_origins.len(), &file.request_headers)?;
     for (name, WithLine { line, value }) in file.checks {
         let check = value
             .validate(&name, &distinct_origins)
@@ -410,9 +414,16 @@ fn validate(
 fn actions(
     entries: BTreeMap<String, WithLine<ActionEntry>>,
     origins: usize,
+    request_headers: &[Text<RequestHeaderName>],
 ) -> Result<BTreeMap<String, Action>, ParseError> {
     let mut patterns = 0;
     let mut count = |action: Action| {
+        let is_listed = |name: &&_| request_headers.iter().any(|listed| listed.0.0 == *name);
+        if let Some(name) = action.placement.header_names().find(|name| !is_listed(name)) {
+            return Err(format!(
+                "add `{name}` to the connection's `request_headers`, above the first section"
+            ));
+        }
         patterns += action.patterns();
         let too_many = || format!("a connection may have {MAX_PATTERNS} patterns in all; use fewer");
         (patterns <= MAX_PATTERNS).then_some(action).ok_or_else(too_many)

@@ -22,7 +22,7 @@ const MAX_PATTERNS: usize = 16;
 /// proposal cannot add, change or remove a filter.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct FilterEntry {
+pub(crate) struct FilterEntry {
     /// The paths whose responses are filtered, with any method. An entry also matches other spellings of its
     /// path, such as `/API/Customers` for `/api/customers`. A connection with a `protocol` cannot use this key.
     paths: Option<List<Text<PathPattern>>>,
@@ -54,7 +54,7 @@ pub struct Filter {
     pub rule: Arc<FilterRule>,
 }
 
-pub(super) fn validate_filters(
+pub(crate) fn validate_filters(
     entries: Vec<WithLine<FilterEntry>>,
     actions: &BTreeMap<String, Action>,
     protocol: Option<&Protocol>,
@@ -79,6 +79,10 @@ pub(super) fn validate_filters(
 }
 
 impl FilterEntry {
+    pub(crate) fn is_scoped(&self) -> bool {
+        self.paths.is_some() || self.actions.is_some()
+    }
+
     fn validate(self, line: usize, protocol: Option<&Protocol>) -> Result<Filter, ParseError> {
         let refuse = |why: &str| Err(ParseError::at(line, why));
         if self.paths.is_some() && protocol.is_some() {
@@ -167,8 +171,8 @@ impl Connection {
         // path differ in their bodies, so each has only its own filters.
         let reaches = move |filtered: &Action| {
             let is_other_route =
-                action.is_none_or(|(_, own)| own.pattern != filtered.pattern && self.protocol.is_none());
-            is_other_route && filtered.pattern.matches_loosely(path)
+                action.is_none_or(|(_, own)| !own.has_path_of(filtered) && self.protocol.is_none());
+            is_other_route && filtered.may_serve(path, action.map(|(_, own)| own))
         };
         let names_job = move |name: &String| {
             action.is_some_and(|(own, _)| own == name) || self.actions.get(name).is_some_and(reaches)

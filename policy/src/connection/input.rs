@@ -6,7 +6,7 @@
 use std::fmt;
 
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{PatternOptions, Validator};
+use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::{Map, Value};
 
 use super::tool_schema;
@@ -29,6 +29,9 @@ const KEYWORDS: &[&str] = &[
     "minLength",
     "maxLength",
     "pattern",
+    "format",
+    "default",
+    "nullable",
     "minItems",
     "maxItems",
     "description",
@@ -58,6 +61,7 @@ pub(super) struct InputSchema {
     declared: Option<Validator>,
     /// How many values the schema has once each `$ref` is expanded.
     size: usize,
+    has_alternatives: bool,
     validator: Validator,
 }
 
@@ -71,20 +75,46 @@ impl InputSchema {
             return Err("an action's input is an object; write `type = \"object\"`, or leave it out".into());
         }
         top.entry("additionalProperties").or_insert(false.into());
-        let json = top.into();
+        let mut json = top.into();
         let mut count = Count::default();
-        check_keywords(&json, 0, &mut count)?;
+        check_keywords(&mut json, 0, &mut count)?;
         let patterns = PatternOptions::regex()
             .size_limit(MAX_COMPILED_PATTERN_BYTES)
             .dfa_size_limit(MAX_COMPILED_PATTERN_BYTES);
-        let validator = jsonschema::draft202012::options().with_pattern_options(patterns).build(&json);
+        let validator = jsonschema::draft202012::options()
+            .should_validate_formats(true)
+            .with_pattern_options(patterns)
+            .build(&json);
         let validator = validator.map_err(|error| match error.kind() {
             ValidationErrorKind::Format { .. } => format!(
                 "a `pattern` in `input` is invalid or too large ({error}); bound a length with `maxLength`, not with {{n}}"
             ),
             _ => format!("`input` is not a valid JSON Schema: {error}"),
         })?;
-        Ok(Self { size: size_of(&json), json, patterns: count.patterns, declared: None, validator })
+        let (size, has_alternatives) = (size_of(&json), count.alternatives > 0);
+        let schema =
+            Self { size, has_alternatives, json, patterns: count.patterns, declared: None, validator };
+        schema.check_defaults().map(|()| schema)
+    }
+
+    fn check_defaults(&self) -> Result<(), String> {
+        let mut defaults = Map::new().into();
+        self.add_defaults(&mut defaults);
+        let misfit =
+            self.validator.iter_errors(&defaults).find(|error| !error.instance_path().as_str().is_empty());
+        misfit.map_or(Ok(()), |error| {
+            Err(format!("a `default` does not fit its own schema: {}", explain(&error)))
+        })
+    }
+
+    /// Gives each missing property at the top level its `default`. An MCP server applies its own defaults.
+    pub(super) fn add_defaults(&self, input: &mut Value) {
+        let Some(input) = input.as_object_mut().filter(|_| !self.is_mcp_tool()) else { return };
+        for (name, schema) in self.json["properties"].as_object().into_iter().flatten() {
+            if let Some(default) = schema.get("default").filter(|_| !input.contains_key(name)) {
+                input.insert(name.clone(), default.clone());
+            }
+        }
     }
 
     /// Compiles an MCP tool's schema. An admin has reviewed it, so all of JSON Schema is accepted except
@@ -105,15 +135,22 @@ impl InputSchema {
                 .map_err(|error| unusable(error.to_string()))
         };
         let (validator, declared) = (build(&json)?, build(&tool_schema::declared_arguments(&json))?);
-        Ok(Self { json, patterns: extent.patterns, declared: Some(declared), size: extent.values, validator })
+        Ok(Self {
+            json,
+            patterns: extent.patterns,
+            declared: Some(declared),
+            size: extent.values,
+            has_alternatives: true,
+            validator,
+        })
     }
 
     pub(super) fn is_mcp_tool(&self) -> bool {
         self.declared.is_some()
     }
 
-    /// Validates `input`. The error names the failed rule if that is cheap to find, and never quotes the
-    /// input.
+    /// Validates `input`. The error names the place and the failed rule if that is cheap to find, and never
+    /// quotes a value.
     pub(super) fn check(&self, input: &Value) -> Result<(), String> {
         let work = self.size.saturating_mul(size_of(input));
         if let Some(declared) = &self.declared {
@@ -131,11 +168,16 @@ impl InputSchema {
         if self.validator.is_valid(input) {
             return Ok(());
         }
-        let error = (work <= MAX_EXPLAINED_WORK).then(|| self.validator.validate(input).err()).flatten();
-        Err(error.map_or("its input does not fit its schema".into(), |error| match error.kind() {
-            ValidationErrorKind::Required { property } => format!("its input lacks {property}"),
-            _ => format!("its input does not fit {}", error.schema_path()),
-        }))
+        let missing = inside(&self.json["required"])
+            .filter(|name| name.as_str().is_some_and(|name| input.get(name).is_none()));
+        let missing = Vec::from_iter(missing.map(Value::to_string));
+        if input.is_object() && !missing.is_empty() {
+            return Err(format!("its input lacks {}", missing.join(", ")));
+        }
+        let is_cheap = !self.has_alternatives || work <= MAX_EXPLAINED_WORK;
+        let error = is_cheap.then(|| self.validator.validate(input).err()).flatten();
+        Err(error
+            .map_or("its input does not fit its schema".into(), |error| format!("{:.400}", explain(&error))))
     }
 
     pub(super) fn property(&self, name: &str) -> Option<&Value> {
@@ -159,6 +201,38 @@ impl InputSchema {
 struct Count {
     schemas: usize,
     patterns: usize,
+    alternatives: usize,
+}
+
+fn explain(error: &ValidationError<'_>) -> String {
+    let place = match error.instance_path().as_str().strip_prefix('/') {
+        Some(pointer) => format!("`{:.100}`", pointer.replace('/', ".")),
+        None => "its input".into(),
+    };
+    match error.kind() {
+        ValidationErrorKind::Required { property } => format!("{place} lacks {property}"),
+        ValidationErrorKind::Enum { options } => format!("{place} must be one of {options}"),
+        ValidationErrorKind::AdditionalProperties { unexpected } => {
+            format!(
+                "{place} has the property {:?}, which its schema does not declare",
+                format!("{:.64}", unexpected.first().map_or("", String::as_str))
+            )
+        }
+        _ => error.masked_with(place).to_string(),
+    }
+}
+
+/// OpenAPI 3.0 writes `nullable`. It is also the only way to add null to an `enum` in TOML.
+fn apply_nullable(schema: &mut Map<String, Value>) {
+    if schema.remove("nullable").is_none_or(|nullable| nullable != true) {
+        return;
+    }
+    for (keyword, null) in [("type", Value::from("null")), ("enum", Value::Null)] {
+        let Some(listed) = schema.get_mut(keyword) else { continue };
+        let mut all = listed.as_array().cloned().unwrap_or_else(|| vec![listed.clone()]);
+        all.extend((!all.contains(&null)).then_some(null));
+        *listed = all.into();
+    }
 }
 
 pub(super) fn inside(value: &Value) -> impl Iterator<Item = &Value> {
@@ -189,18 +263,24 @@ fn check_pattern(pattern: &str, count: &mut Count) -> Result<(), String> {
 }
 
 /// Refuses unknown keywords. The validator would ignore them, so a mistyped keyword would restrict nothing.
-fn check_keywords(schema: &Value, depth: usize, count: &mut Count) -> Result<(), String> {
+fn check_keywords(schema: &mut Value, depth: usize, count: &mut Count) -> Result<(), String> {
     count.schemas += 1;
     if depth > MAX_DEPTH || count.schemas > MAX_SCHEMAS {
         return Err(format!(
             "`input` may be {MAX_DEPTH} levels deep, with {MAX_SCHEMAS} schemas in all; simplify it"
         ));
     }
-    for (keyword, value) in schema.as_object().into_iter().flatten() {
+    schema.as_object_mut().into_iter().for_each(apply_nullable);
+    for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
+        count.alternatives += usize::from(keyword.ends_with("Of"));
         let inner: Vec<_> = match (keyword.as_str(), value) {
-            ("properties", Value::Object(schemas)) => schemas.values().collect(),
-            ("anyOf" | "oneOf", Value::Array(schemas)) => schemas.iter().collect(),
-            ("items" | "additionalProperties", _) => vec![value],
+            ("properties", Value::Object(schemas)) => schemas.values_mut().collect(),
+            ("anyOf" | "oneOf", Value::Array(schemas)) => schemas.iter_mut().collect(),
+            ("items" | "additionalProperties", value) => vec![value],
+            // Checking this format would compile an expression that the caller chose.
+            ("format", Value::String(format)) if format == "regex" => {
+                return Err("the `format` \"regex\" cannot be checked; remove it".into());
+            }
             ("pattern", Value::String(pattern)) => check_pattern(pattern, count).map(|()| Vec::new())?,
             (known, _) if KEYWORDS.contains(&known) => Vec::new(),
             _ => {
@@ -269,7 +349,7 @@ mod tests {
     fn a_costly_error_is_not_built_and_a_costly_check_is_not_begun() {
         let schema = tool(doubling(9)).unwrap();
         assert_eq!(schema.check(&json!({ "a": null })), Ok(()));
-        assert!(schema.check(&json!({ "a": 1 })).unwrap_err().ends_with("anyOf"));
+        assert!(schema.check(&json!({ "a": 1 })).unwrap_err().starts_with("`a` is not valid under any"));
         assert!(schema.check(&json!({ "a": "a".repeat(100_000) })).unwrap_err().ends_with("its schema"));
         assert!(schema.check(&json!({ "a": vec![0; 100_000] })).unwrap_err().contains("too large"));
     }

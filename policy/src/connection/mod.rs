@@ -31,7 +31,7 @@ use jiff::Timestamp;
 use legate_allowlist::{Method, Origin, Path, PathPattern};
 use legate_protocol::MAX_WHOLE_BODY_BYTES;
 
-pub use action::{Action, Filled};
+pub use action::{Action, Filled, Placement};
 pub use approver::Approver;
 pub use claim::Claim;
 pub use class::{Class, Classify};
@@ -39,6 +39,7 @@ pub use credential::{ALWAYS_SECRET, Credential};
 pub(crate) use file::{ConnectionFile, ProviderName};
 pub use file::{DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, parse_connection};
 pub use filter::Filter;
+pub(crate) use filter::{FilterEntry, validate_filters};
 pub use flow::{Capture, ClientAuth, Endpoint, Flow, JsonTemplate, Login, LoginBody, Oauth};
 pub use graphql::Graphql;
 pub(crate) use headers::{RequestHeaderName, ResponseHeaderName};

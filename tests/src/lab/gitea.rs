@@ -41,6 +41,8 @@ DB_TYPE = sqlite3
 ROOT = {folder}/repositories
 [security]
 INSTALL_LOCK = true
+[webhook]
+ALLOWED_HOST_LIST = loopback
 [cron.update_checker]
 ENABLED = false
 "

@@ -19,6 +19,7 @@ async fn check(objects: Objects) -> Output {
     let objects = objects
         .and("Secret", "legate-link", json!({ "token": "link" }))
         .and("Secret", "legate-client", json!({ "tls.crt": client.certificate, "tls.key": client.key }))
+        .and("Secret", "legate-hooks-tls", json!({ "tls.crt": client.certificate, "tls.key": client.key }))
         .and("Secret", "proxy-login", json!({ "password": "proxy" }))
         .and("Secret", "vault-approle", json!({ "secret-id": "approle" }))
         .and("Secret", "otel", json!({ "headers": "X-Key: otel" }))

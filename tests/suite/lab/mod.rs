@@ -18,6 +18,7 @@ mod image;
 mod installs;
 mod main_job;
 mod mcp;
+mod openapi;
 mod packages;
 mod page;
 mod page_tour;

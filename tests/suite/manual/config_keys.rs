@@ -9,9 +9,9 @@ use super::{assert_page_is, cell, run};
 const INTRODUCTION: &str = "\
 # Config keys
 
-This page lists every key of [`agent.toml`](#agenttoml), [`allowlist.toml`](#allowlisttoml) and a
-[connection file](#connection-file). [Value formats](#value-formats) explains the types. For how the files are loaded, see
-[Configuration](configuration.md).
+This page lists every key of [`agent.toml`](#agenttoml), [`allowlist.toml`](#allowlisttoml), a
+[connection file](#connection-file) and a [hook file](#hook-file). [Value formats](#value-formats) explains the types. For
+how the files are loaded, see [Configuration](configuration.md).
 
 ";
 
@@ -148,9 +148,12 @@ impl<'a> Writer<'a> {
 #[test]
 fn the_keys_are_generated_from_the_schemas() {
     let (mut page, mut formats) = (INTRODUCTION.to_owned(), BTreeMap::new());
-    for (kind, file) in
-        [("agent", "agent.toml"), ("allowlist", "allowlist.toml"), ("connection", "Connection file")]
-    {
+    for (kind, file) in [
+        ("agent", "agent.toml"),
+        ("allowlist", "allowlist.toml"),
+        ("connection", "Connection file"),
+        ("hook", "Hook file"),
+    ] {
         let root: Value = serde_json::from_str(&run("legate", &["generate", "schema", kind])).unwrap();
         page += &format!("## {file}\n\n");
         Writer { file, root: &root, page: &mut page, formats: &mut formats }.write_table("", &root);

@@ -9,7 +9,7 @@ use legate_admin::decisions;
 use legate_authoring::{Answers, ConnectionEdit, Draft, KnownProvider, Review};
 use legate_policy::Connection;
 
-use super::{Catalog, show};
+use super::{Catalog, openapi, show};
 use crate::cli::{Directories, REFUSED, output, prompt};
 
 #[derive(clap::Args)]
@@ -33,7 +33,8 @@ pub(in crate::cli) struct Approve {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Add {
-    /// The provider's name. Leave it out to list the known providers
+    /// The provider's name, or with --openapi the connection's name. Leave it out to list the known providers
+    #[arg(value_name = "NAME")]
     provider: Option<String>,
     /// List the providers as JSON
     #[arg(long, conflicts_with = "provider")]
@@ -43,6 +44,8 @@ pub(in crate::cli) struct Add {
     name: Option<String>,
     #[command(flatten)]
     answers: AnswerArguments,
+    #[command(flatten)]
+    openapi: openapi::Arguments,
     /// Add the connection without asking. Required if there is no terminal
     #[arg(short, long)]
     yes: bool,
@@ -128,10 +131,14 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
         }
         return Ok(ExitCode::SUCCESS);
     };
+    if let Some(document) = &arguments.openapi.openapi {
+        let (name, answers) = (arguments.name.unwrap_or(wanted), arguments.answers.parse()?);
+        return openapi::add(&name, document, &arguments.openapi, answers, arguments.yes, directories).await;
+    }
     let provider =
         known.iter().find(|provider| provider.name.eq_ignore_ascii_case(wanted.trim())).ok_or_else(|| {
             anyhow!(
-                "unknown provider; choose one of {}",
+                "unknown provider; give --openapi FILE, or choose one of {}",
                 known.iter().map(|provider| provider.name).collect::<Vec<_>>().join(", ")
             )
         })?;
@@ -165,7 +172,7 @@ pub(super) async fn add(arguments: Add, directories: &Directories) -> anyhow::Re
     write(&edit, &draft, None, directories).await
 }
 
-fn check(edit: &ConnectionEdit, draft: &Draft, catalog: &Catalog) -> anyhow::Result<()> {
+pub(super) fn check(edit: &ConnectionEdit, draft: &Draft, catalog: &Catalog) -> anyhow::Result<()> {
     let [secrets, values] = &draft.blanks;
     let flags = show::blank_flags(secrets, values);
     ensure!(flags.is_empty(), "some fields are blank; add{flags}");
@@ -191,7 +198,7 @@ fn confirm_each(review: &Review, given: &[String]) -> anyhow::Result<bool> {
     Ok(true)
 }
 
-async fn write(
+pub(super) async fn write(
     edit: &ConnectionEdit,
     draft: &Draft,
     digest: Option<&str>,

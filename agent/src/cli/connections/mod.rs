@@ -2,6 +2,7 @@
 
 mod approve;
 mod link;
+mod openapi;
 mod show;
 mod test;
 mod tools;
@@ -26,7 +27,7 @@ pub(super) enum Command {
     /// Describe what a connection, or its pending proposal, allows.
     ///
     /// For a proposal, the output ends with the command that approves it.
-    Show(show::Arguments),
+    Show(show::Show),
     /// Show what a proposal would change, field by field
     Diff(show::Arguments),
     /// Review a proposal, approve it, and write the connection's file.
@@ -35,9 +36,10 @@ pub(super) enum Command {
     /// Without a terminal, give --digest once, and one --confirm for each item. `legate connections show`
     /// prints these flags.
     Approve(approve::Approve),
-    /// Add a connection to a provider that Legate knows.
+    /// Add a connection to a provider that Legate knows, or to any API that has an OpenAPI document.
     ///
-    /// Without a provider, the command lists the known providers.
+    /// Without a provider, the command lists the known providers. With --openapi, run the command again to update
+    /// the actions. Your own edits of the file stay.
     Add(approve::Add),
     /// Reject a proposal.
     ///

@@ -60,7 +60,19 @@ fn draft(
     Ok(edit.draft_proposal(&pending.proposal, pending.imported, &answers)?)
 }
 
-pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub(in crate::cli) struct Show {
+    #[command(flatten)]
+    arguments: Arguments,
+    /// List each action that the review shows only as part of a group
+    #[arg(long, conflicts_with = "json")]
+    actions: bool,
+}
+
+pub(super) fn show(
+    Show { arguments, actions }: &Show,
+    directories: &Directories,
+) -> anyhow::Result<ExitCode> {
     let (catalog, name) = (Catalog::open(directories)?, &arguments.name);
     let status = catalog.status_of(name)?;
     let granted = status.connection().map(|connection| Review::of(connection, &catalog.policy));
@@ -83,6 +95,8 @@ pub(super) fn show(arguments: &Arguments, directories: &Directories) -> anyhow::
         );
         return Ok(ExitCode::SUCCESS);
     }
+    let newest = proposed.as_ref().map(|(_, review, _)| review).or(granted.as_ref());
+    newest.iter().filter(|_| *actions).flat_map(|review| &review.grouped_actions).for_each(output::line);
     let Some((pending, review, draft)) = proposed else {
         output::line(format!("{name}: {}", status.label()));
         granted.iter().flat_map(lines).for_each(output::line);
@@ -130,28 +144,39 @@ pub(super) fn proposal_lines(
     }));
     all.extend(section("Registry", pending.proposal.notes()));
     if is_a_change {
-        let changes: Vec<_> = draft.changes.iter().map(Change::to_string).collect();
-        all.extend(section(
+        all.extend(change_lines(
             "Changes to the approved connection, which stays in use until you approve them",
-            &changes,
+            draft,
         ));
-        let kept: Vec<_> = draft.kept.iter().map(Change::as_kept).collect();
-        all.extend(section("Your edits stay, unless you give --take FIELD", &kept));
     }
     all.extend(lines(review));
     all
 }
 
+pub(super) fn change_lines(title: &str, draft: &Draft) -> Vec<String> {
+    let kept = Vec::from_iter(draft.kept.iter().map(Change::as_kept));
+    [
+        section(title, &Change::summarise(&draft.changes)),
+        section("Your edits stay, unless you give --take FIELD", &kept),
+    ]
+    .concat()
+}
+
 /// Warnings come last, so that long text from the platform cannot push them off the screen.
 pub(super) fn lines(review: &Review) -> Vec<String> {
-    let Review { sends, reads, writes, warnings, .. } = review;
-    [("Can read", reads), ("Can write", writes), ("Sends", sends), ("WARNINGS", warnings)]
+    let Review { sends, reads, writes, warnings, grouped_actions, .. } = review;
+    let hint = format!(
+        "To list each of the {} grouped actions, add --actions to `legate connections show`.",
+        grouped_actions.len()
+    );
+    let hint = Vec::from_iter((!grouped_actions.is_empty()).then_some(hint));
+    [("Can read", reads), ("Can write", writes), ("Actions", &hint), ("Sends", sends), ("WARNINGS", warnings)]
         .into_iter()
         .flat_map(|(title, items)| section(title, items))
         .collect()
 }
 
-fn section(title: &str, items: &[String]) -> Vec<String> {
+pub(super) fn section(title: &str, items: &[String]) -> Vec<String> {
     let heading = (!items.is_empty()).then(|| [String::new(), title.into()]);
     heading.into_iter().flatten().chain(items.iter().map(|item| format!("  - {item}"))).collect()
 }

@@ -3,7 +3,7 @@
 use crate::api::context::{CONSUMER_HEADER, RequiredScopes};
 use crate::api::event_feed::{self, EventQuery, Events, Feed};
 use crate::api::{Context, Problem};
-use crate::service::AccountWatch;
+use crate::service::{AccountWatch, hook_events};
 use crate::store::{Event, EventFilter, EventPage, Scope};
 
 struct AccountFeed {
@@ -28,7 +28,14 @@ impl Feed for AccountFeed {
             consumer: (is_acting || !cx.token.scopes.contains(&Scope::Read)).then(|| cx.consumer.clone()),
             with_messages: is_owner || !cx.entitlements().await?.must_avoid_untrusted_input(),
         };
-        cx.read(move |db| Ok(db.events(&filter, after, count)?)).await
+        let (service, account, reader) =
+            (cx.service.clone(), cx.token.account.clone(), (!is_owner).then(|| cx.consumer.clone()));
+        cx.read(move |db| {
+            let mut page = db.events(&filter, after, count)?;
+            hook_events::add_bodies(&mut page, (&account, reader.as_deref()), &service.cipher, db)?;
+            Ok(page)
+        })
+        .await
     }
 
     async fn changed(&mut self) {

@@ -15,8 +15,8 @@ use crate::api::{Context, Problem};
 use crate::cipher::Cipher;
 use crate::limits;
 use crate::names::{Consumer, Name};
-use crate::service::ServiceError;
-use crate::store::{AccountDb, EncryptedSecret, Entity, Order, Webhook};
+use crate::service::{ServiceError, hook_events};
+use crate::store::{AccountDb, EncryptedSecret, Entity, HookSource, Order, Webhook};
 
 const MAX_SECRETS: u32 = 5;
 const SECRET_PREFIX: &str = "key";
@@ -33,6 +33,10 @@ pub(in crate::api) struct NewWebhook {
     /// The sender's own secret: `whsec_` followed by 24 to 64 bytes in base64. If you leave it out, one is
     /// generated.
     secret: Option<String>,
+    /// Takes the events of one of this agent's hooks, instead of messages at a path. Such a webhook has no secret.
+    agent: Option<String>,
+    /// The hook's name on the `agent`. By default, it is the webhook's `name`.
+    hook: Option<Name>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -50,8 +54,12 @@ pub(in crate::api) struct View {
     id: String,
     /// The webhook's name.
     name: String,
-    /// The path on this server that the sender posts to.
-    path: String,
+    /// The path on this server that the sender posts to. A webhook with an `agent` has none.
+    path: Option<String>,
+    /// The agent whose hook the events come from.
+    agent: Option<String>,
+    /// The hook's name on that agent.
+    hook: Option<String>,
     /// The consumers that receive the webhook's events.
     consumers: Vec<String>,
     /// The webhook's secrets. A message may be signed with any of them.
@@ -83,7 +91,7 @@ pub(super) fn decrypt_secret(
 }
 
 fn view(webhook: Webhook, cx: &Context) -> View {
-    let (Webhook { id, name, consumers, secrets }, just_made) = (webhook, cx.new_id(SECRET_PREFIX));
+    let (Webhook { id, name, consumers, secrets, source }, just_made) = (webhook, cx.new_id(SECRET_PREFIX));
     let secret = |encrypted: &EncryptedSecret| {
         let key = (encrypted.id == just_made)
             .then(|| decrypt_secret(encrypted, &id, &cx.token.account, &cx.service.cipher))
@@ -95,7 +103,9 @@ fn view(webhook: Webhook, cx: &Context) -> View {
         }
     };
     View {
-        path: hooks::PATH.replace("{webhook}", &id),
+        path: source.is_none().then(|| hooks::PATH.replace("{webhook}", &id)),
+        agent: source.as_ref().map(|source| source.agent.clone()),
+        hook: source.map(|source| source.hook),
         secrets: secrets.iter().map(secret).collect(),
         id,
         name,
@@ -125,17 +135,39 @@ pub(in crate::api) async fn list(cx: Context, paging: Paging) -> Result<Json<Pag
 
 pub(in crate::api) async fn create(cx: Context, new: NewWebhook) -> Result<Created<View>, Problem> {
     let id = cx.new_id(Webhook::PREFIX);
-    let webhook = Webhook {
-        secrets: vec![encrypted(new.secret, &id, &cx)?],
-        id,
-        name: new.name.0,
-        consumers: consumers(new.consumers)?,
+    let (source, secrets) = match (new.agent, new.hook, new.secret) {
+        (None, None, secret) => (None, vec![encrypted(secret, &id, &cx)?]),
+        (Some(agent), hook, None) => {
+            cx.service.plane.agent_of(&cx.token.account, &agent).await?;
+            (
+                Some(HookSource { agent, hook: hook.map_or_else(|| new.name.0.clone(), |hook| hook.0) }),
+                Vec::new(),
+            )
+        }
+        _ => return Err(Problem::invalid("A webhook takes either a `secret`, or an `agent` and a `hook`.")),
     };
+    let webhook = Webhook { secrets, source, id, name: new.name.0, consumers: consumers(new.consumers)? };
     let add = move |db: &AccountDb<'_>| {
         if let Some(earlier) = db.get(&webhook.id)? {
             return Ok(earlier);
         }
         check_quota::<Webhook>(limits::MAX_ACCOUNT_WEBHOOKS, db)?;
+        if webhook
+            .source
+            .as_ref()
+            .map(|source| hook_events::webhook_of(source, db))
+            .transpose()?
+            .flatten()
+            .is_some()
+        {
+            let remedy = "Delete that webhook, and create one with all the consumers.";
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "hook_taken",
+                "Another webhook takes that hook's events.",
+                remedy,
+            ));
+        }
         db.put(&webhook)?;
         webhook.consumers.iter().try_for_each(|consumer| check_safe(consumer, db)).map(|()| webhook)
     };
@@ -149,6 +181,11 @@ pub(in crate::api) async fn delete(cx: Context, _: NoInput) -> Result<(), Proble
 pub(in crate::api) async fn add_secret(cx: Context, new: NewSecret) -> Result<Created<View>, Problem> {
     let secret = encrypted(new.secret, cx.path_param(0), &cx)?;
     let add = move |mut webhook: Webhook, cx: &Context, db: &AccountDb<'_>| {
+        if webhook.source.is_some() {
+            let (cause, remedy) =
+                ("This webhook's events come from an agent.", "Change the secret in the agent's hook.");
+            return Err(Problem::new(StatusCode::CONFLICT, "has_agent", cause, remedy));
+        }
         if webhook.secrets.iter().all(|earlier| earlier.id != secret.id) {
             webhook.secrets.push(secret);
         }

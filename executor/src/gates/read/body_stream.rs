@@ -12,7 +12,7 @@ use legate_redact::{BodyType, FilteredStream, Redacted, Redactor};
 
 use super::body::{codings, over_limit};
 use super::decoder::{DECOMPRESSOR_BYTES, Decoded, Decoder, Input};
-use super::format::{body_type, filter_format, refusal_for};
+use super::format::{body_type, refusal_for, response_format};
 use crate::gates::inject::Authenticated;
 use crate::job_stream::SharedProgress;
 use crate::memory::{SPARE_PERCENT, USUAL_HELD_BYTES, reserve_memory};
@@ -75,7 +75,7 @@ impl<'a> BodyStream<'a> {
         }
         let mut redactor = FilteredStream::new(Redactor::clone(&request.redactor), body_type(&head.headers));
         if let Some(filter) = &request.filter {
-            redactor = redactor.with_filter(filter.clone(), filter_format(head), memory.sibling());
+            redactor = redactor.with_filter(filter.clone(), response_format(head), memory.sibling());
         }
         Ok(Self {
             redactor: Some(redactor.into()),

@@ -31,16 +31,21 @@ pub(super) fn body_type(headers: &HeaderMap) -> BodyType {
     }
 }
 
-/// How a filter treats the body (LEGATE-SEC-027).
-pub(super) fn filter_format(head: &Parts) -> Format {
-    let header = content_type(&head.headers);
+/// How a filter treats a response's body (LEGATE-SEC-027).
+pub(super) fn response_format(head: &Parts) -> Format {
     // A range of bytes can start in the middle of a value. PostgREST also uses status 206, for a range of rows.
     let is_byte_range = match head.headers.get(CONTENT_RANGE) {
         Some(range) => range.as_bytes().to_ascii_lowercase().starts_with(b"bytes"),
         None => head.status == StatusCode::PARTIAL_CONTENT,
     };
-    match (body_type(&head.headers), header.split(';').next().unwrap_or_default().trim()) {
-        _ if is_byte_range || has_foreign_charset(header.as_bytes(), false) => Format::Opaque,
+    if is_byte_range { Format::Opaque } else { filter_format(&head.headers) }
+}
+
+/// How a filter treats a whole body that has these headers.
+pub fn filter_format(headers: &HeaderMap) -> Format {
+    let header = content_type(headers);
+    match (body_type(headers), header.split(';').next().unwrap_or_default().trim()) {
+        _ if has_foreign_charset(header.as_bytes(), false) => Format::Opaque,
         (BodyType::Binary, _) | (_, "application/pdf" | "text/rtf") => Format::Opaque,
         (BodyType::Json, _) => Format::Json,
         (BodyType::Text, "text/event-stream") => Format::Events,

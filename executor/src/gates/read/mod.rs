@@ -3,7 +3,7 @@
 mod body;
 mod body_stream;
 mod decoder;
-mod format;
+pub(crate) mod format;
 mod headers;
 mod job_response;
 mod links;
@@ -39,7 +39,7 @@ pub(crate) async fn response(
     }
     resources.pool.give_back(pool_key, socket);
     let body = match reader
-        .redact(&parts.headers, format::filter_format(&parts), &JobRedactor::of(&request))
+        .redact(&parts.headers, format::response_format(&parts), &JobRedactor::of(&request))
         .await
     {
         Err(refusal) if format::passes_without_body(parts.status, &refusal) => Redacted::default(),
