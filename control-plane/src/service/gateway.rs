@@ -148,7 +148,9 @@ impl Authorized {
 
     /// Whether the token is still active, and a grant still covers the request. Ask this after any wait.
     pub(crate) async fn still_holds(&mut self) -> bool {
-        self.check().await.is_ok()
+        // A write cannot be taken back, so it does not rely on a lookup that a revocation may have just overtaken.
+        let is_read = matches!(self.target.method.as_str(), "GET" | "HEAD");
+        (is_read || self.caller.check_token().await.is_ok()) && self.check().await.is_ok()
     }
 
     /// Resolves when the token has ended, or no grant covers the request any more.
