@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::document::{Operation, items};
-use crate::operation::Draft;
+use crate::draft::Draft;
 use crate::parameters::{holds_objects, name_of, value_schema, with_list_style};
 use crate::schema::{Merged, Stop, describe};
 

@@ -5,6 +5,7 @@
 
 mod body;
 mod document;
+mod draft;
 mod names;
 mod operation;
 mod parameters;

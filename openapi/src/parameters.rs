@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::Document;
 use crate::document::{Operation, items};
-use crate::operation::Draft;
+use crate::draft::Draft;
 use crate::schema::{Merged, Stop, describe, fits};
 
 const MAX_PARAMETERS: usize = 240;

@@ -43,7 +43,9 @@ impl<'d> Merged<'d> {
     pub(crate) fn of(schema: &'d Value, document: &'d Document) -> Result<Self, String> {
         let (mut parts, mut next) = (vec![schema], 0);
         while let Some(&part) = parts.get(next).filter(|_| next < MAX_MERGED) {
-            parts.extend(part.get("$ref").map(|_| document.resolve(part)).transpose()?);
+            let referenced = part.get("$ref").map(|_| document.resolve(part)).transpose()?;
+            // Two schemas may extend the same base, whose properties must count only once.
+            parts.extend(referenced.filter(|new| !parts.iter().any(|known| std::ptr::eq(*known, *new))));
             parts.extend(items(&part["allOf"]).take(MAX_MERGED));
             next += 1;
         }

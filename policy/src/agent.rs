@@ -11,7 +11,7 @@ use legate_protocol::{PublicKey, sha256};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::hook::{HookListener, ListenerTable};
+use crate::hook_listener::{HookListener, ListenerTable};
 use crate::network::{NetworkFile, identity_files};
 use crate::service_url::parse_protected_url;
 use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, did_you_mean, from_text};

@@ -3,74 +3,23 @@
 //! Each hook is a file, `hooks/NAME.toml`. They share the listener that `[hooks]` in `agent.toml` opens.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use legate_allowlist::Network;
-use legate_dial::IdentityFiles;
 use legate_protocol::{MAX_EVENT_BYTES, webhook};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::agent::check_version;
 use crate::connection::{FilterEntry, validate_filters};
-use crate::observe::Listen;
 use crate::toml_reader::{ParseError, Source, Text, WithLine, Word};
-use crate::{AgentConfig, ByteSize, ConfigPath, Connection, Filter, List, Period, Problem, Rate, SecretRef};
+use crate::{AgentConfig, ByteSize, Connection, Filter, List, Period, Problem, Rate, SecretRef};
 
 const DEFAULT_LIMIT: Rate = Rate { calls: 600, window: Period(Duration::from_mins(1)) };
 const MAX_CONSUMERS: usize = 64;
 /// The platform sees ids that are made with the secret, so it could test guesses at a short one.
 const MIN_SECRET_BYTES: usize = 16;
-
-/// The listener for webhooks from internal systems. Without this table, the agent opens no port for them. Each file in
-/// `hooks/` adds one path, `/hooks/NAME`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ListenerTable {
-    /// The IP address and port to listen on, such as `"0.0.0.0:9466"`.
-    listen: Listen,
-    /// The listener's certificate, followed by its chain, in PEM. The agent reads it again for each connection.
-    cert_file: Option<ConfigPath>,
-    /// The private key of `cert_file`, in PEM.
-    key_file: Option<ConfigPath>,
-    /// Accepts plain HTTP on an address other than loopback. Bodies and tokens then cross the network in the clear.
-    #[serde(default)]
-    plain_http: bool,
-}
-
-/// The validated `[hooks]` table.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct HookListener {
-    /// Where the agent listens.
-    pub address: SocketAddr,
-    /// The listener's certificate. Without one, the listener speaks plain HTTP.
-    pub identity: Option<IdentityFiles>,
-}
-
-impl ListenerTable {
-    pub(crate) fn validate(
-        WithLine { line, value: table }: WithLine<Self>,
-    ) -> Result<HookListener, ParseError> {
-        let (address, refuse) =
-            (table.listen.0, |why: &str| Err(ParseError::at(line, format!("[hooks]: {why}"))));
-        match (table.cert_file, table.key_file, table.plain_http) {
-            (Some(certificate), Some(key), false) => {
-                let identity =
-                    IdentityFiles { certificate: certificate.to_path_buf(), key: key.to_path_buf() };
-                Ok(HookListener { address, identity: Some(identity) })
-            }
-            (None, None, is_allowed) if is_allowed || address.ip().is_loopback() => {
-                Ok(HookListener { address, identity: None })
-            }
-            (None, None, _) => {
-                refuse("add `cert_file` and `key_file`, or accept plain HTTP with `plain_http = true`")
-            }
-            _ => refuse("give both `cert_file` and `key_file`, and no `plain_http`"),
-        }
-    }
-}
 
 /// A hook takes webhooks from one internal system at `/hooks/NAME`, and relays them to the platform. Only you can
 /// create one.

@@ -12,6 +12,7 @@ mod device;
 mod digests;
 mod directory;
 mod hook;
+mod hook_listener;
 mod network;
 mod notify;
 mod observe;
@@ -41,7 +42,8 @@ pub use connection::{
 pub use device::{Device, DeviceAddress, DeviceName, DevicePattern, Devices, PinSource};
 pub use digests::Outline;
 pub use directory::{ConfigDir, Unsettled};
-pub use hook::{Hook, HookListener, Scheme as HookScheme};
+pub use hook::{Hook, Scheme as HookScheme};
+pub use hook_listener::HookListener;
 pub use network::{CaFiles, NetworkConfig};
 pub use notify::{Notify, NotifyEvent, NotifyFormat};
 pub use observe::{AuditConfig, AuditCopy, AuditFailure, Observe};

@@ -41,7 +41,8 @@ const AGENT: &str = "id = 'a'\ncontrol_plane = { url = 'wss://a.test', keys = 'e
 
 #[tokio::test]
 async fn every_example_in_the_manual_fits_a_schema() {
-    let schemas = [schema("agent").await, schema("allowlist").await, schema("connection").await];
+    let schemas =
+        [schema("agent").await, schema("allowlist").await, schema("connection").await, schema("hook").await];
     let mut examples = 0;
     for page in pages_under(&in_checkout("docs")) {
         // These pages show `control.toml`, which has no schema.
