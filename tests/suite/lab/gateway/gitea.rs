@@ -71,6 +71,7 @@ async fn giteas_actions_match_its_swagger_document_and_run() {
         ("add_issue_comment", in_app(json!({ "index": 1, "body": "On it." })), r#""body":"On it.""#),
         ("list_issues", in_app(json!({ "state": "open", "type": "issues" })), r#""title":"Disk""#),
         ("list_pull_requests", in_app(json!({ "state": "all" })), "[]"),
+        ("get_file", in_app(json!({ "file_path": "README", "ref": "main" })), "a"),
         ("get_commit_status", in_app(json!({ "ref": "main" })), r#""total_count":0"#),
     ];
     assert_eq!(calls.len(), actions.len());
@@ -85,7 +86,9 @@ async fn giteas_actions_match_its_swagger_document_and_run() {
 fn assert_documented(action: &Value, swagger: &Value) {
     let (path, method) =
         (action["path"].as_str().unwrap(), action["method"].as_str().unwrap().to_lowercase());
-    let operation = &swagger["paths"][path.trim_start_matches("/api/v1")][method];
+    // The name of a path's parameter is never sent, and Gitea writes these names without underscores.
+    let route = path.trim_start_matches("/api/v1").replace("{file_path}", "{filepath}");
+    let operation = &swagger["paths"][route][method];
     assert!(operation.is_object(), "{path}");
     let parameter = |place: &str, name: &str| {
         let mut parameters = operation["parameters"].as_array()?.iter();
@@ -97,7 +100,7 @@ fn assert_documented(action: &Value, swagger: &Value) {
     };
     for (name, own) in action["input"]["properties"].as_object().into_iter().flatten() {
         let documented = match action["query"].as_array() {
-            _ if path.contains(&format!("{{{name}}}")) => parameter("path", name),
+            _ if path.contains(&format!("{{{name}}}")) => parameter("path", &name.replace('_', "")),
             Some(keys) if keys.contains(&json!(name)) => parameter("query", name),
             _ => in_body(name),
         };
