@@ -24,7 +24,11 @@ impl Catalog {
     /// Reads the files and the proposals.
     pub fn open(directories: &Directories) -> anyhow::Result<Self> {
         let config = directories.config().agent()?;
-        let (policy, broken) = directories.config().load_what_loads(&config)?;
+        let (policy, broken) = match directories.config().allowlist_file().try_exists() {
+            // As for the running agent, a missing allowlist allows nothing.
+            Ok(false) => directories.config().reload(&config, &Policy::default(), &Unsettled::default()),
+            _ => directories.config().load_what_loads(&config)?,
+        };
         Ok(Self { config, policy, broken, proposals: Proposals::read(&directories.state_dir)? })
     }
 

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use legate_allowlist::{Method, Nearest, Request, RequestUrl};
+use legate_allowlist::{Method, Nearest, PathPattern, Request, RequestUrl};
+use legate_daemon::local_call;
 use legate_policy::{Judgement, Policy, Rules};
 use legate_protocol::{Code, Failure, HttpRequest, Task};
 use legate_state::Pins;
 
 use crate::Directories;
-use crate::local_job::local_call;
 
 /// The verdict on a request, with its reasons.
 pub struct Explanation<'a> {
@@ -144,5 +144,8 @@ fn new_rule(request: Request<'_>, given: &[IpAddr]) -> String {
         request.method.filter(|&method| method != Method::Get).map(|method| format!(" --method {method}"));
     let flags: String =
         method.into_iter().chain(given.iter().map(|address| format!(" --address {address}"))).collect();
-    format!("add a rule, with: legate allowlist add '{}{path}'{flags}", request.origin)
+    // The command refuses a path that reads as a pattern, unless it is given the pattern.
+    let is_pattern = request.path.is_some_and(|path| PathPattern::only(path).is_none());
+    let pattern = if is_pattern { " --path PATTERN" } else { "" };
+    format!("add a rule, with: legate allowlist add '{}{path}'{flags}{pattern}", request.origin)
 }

@@ -6,9 +6,11 @@
 //! Some functions return a `Result` inside a `Result`. The outer error means that the files or the arguments
 //! are wrong. The inner error means that the operation was tried, and was refused or failed.
 
+pub mod allowlist_edit;
 pub mod audit;
 mod catalog;
 pub mod check;
+pub mod connection_test;
 pub mod decisions;
 pub mod devices;
 mod directories;
@@ -18,9 +20,12 @@ pub mod explain;
 pub mod init;
 pub mod link_account;
 pub mod local_job;
+pub mod new_connection;
 pub mod new_rule;
 mod page;
 pub mod pause;
+pub mod policy_edit;
+mod reach;
 pub mod reload;
 pub mod replay;
 pub mod rule_parts;

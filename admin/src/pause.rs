@@ -1,7 +1,7 @@
 //! Pauses and resumes one instance, and tells the admin exactly what has stopped (LEGATE-SEC-005).
 
 use anyhow::{Context, ensure};
-use legate_daemon::{AdminRequest, Replica, Status, send_request};
+use legate_daemon::{AdminRequest, Replica, RequestError, Status, send_request};
 use legate_policy::Paused;
 use legate_state::{Journal, KillSwitchFile, StateDir};
 use serde_json::json;
@@ -38,9 +38,10 @@ pub async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<Ou
     }
     let pause = KillSwitchFile::of(&state);
     pause.set(wanted)?;
-    reload::apply_changes(directories).await;
-
-    let status = send_request::<Status>(folder, &AdminRequest::Status).await;
+    let status = match reload::request(None, directories).await {
+        Ok(_) => send_request::<Status>(folder, &AdminRequest::Status).await,
+        Err(error) => Err(error),
+    };
     let config = directories.config().agent().ok();
     let replica = match &status {
         Ok(status) => Some(status.replica.clone()),
@@ -49,7 +50,16 @@ pub async fn set(wanted: Paused, directories: &Directories) -> anyhow::Result<Ou
     let others = replica.as_ref().and_then(Replica::others);
     let outcome = if wanted == Paused::Nothing {
         let is_paused_by_file = config.is_some_and(|config| config.paused != Paused::Nothing);
-        resumed(is_paused_by_file, status.is_ok_and(|status| status.paused), others)
+        match &status {
+            Err(error @ (RequestError::Hung(_) | RequestError::Unanswered(..))) => Outcome {
+                is_effective: false,
+                message: format!(
+                    "the pause is lifted in the state directory, but the agent has not confirmed that ({error})"
+                ),
+                warnings: Vec::new(),
+            },
+            _ => resumed(is_paused_by_file, status.is_ok_and(|status| status.paused), others),
+        }
     } else {
         let mut outcome = match &status {
             Ok(status) => paused(pause.get(), status.replica.state_lasts, fix),

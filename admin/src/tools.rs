@@ -3,15 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use legate_authoring::{Change, ConnectionEdit};
-use legate_policy::{Class, Mcp, Protocol, Tool};
-use legate_protocol::{Outcome, Task};
+use legate_daemon::{ReadResult, ReadSubject};
+use legate_policy::{Class, Protocol, Tool};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::decisions::{self, SaveOutcome};
-use crate::{Catalog, Directories, local_job};
+use crate::{Catalog, Directories, connection_test};
 
 /// How a tool compares with its pin.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,22 +78,10 @@ impl ToolListing {
         let Some(Protocol::Mcp(mcp)) = &connection.protocol else {
             bail!("`{name}` has no protocol = \"mcp\"")
         };
-        let finished = local_job::read(
-            catalog,
-            &connection,
-            Task::Action { name: Mcp::LISTING.into() },
-            device,
-            directories,
-        )
-        .await?;
-        if let Outcome::Failed { error } = finished.outcome {
-            bail!(
-                "the tools of `{name}` cannot be listed: {}: {}",
-                error.code,
-                finished.detail.unwrap_or_default()
-            );
-        }
-        let listed: Vec<Value> = serde_json::from_slice(finished.body.as_bytes())
+        let (ReadResult { response, .. }, _) =
+            connection_test::read(name, ReadSubject::Tools, device, directories).await?;
+        let (_, body) = response.map_err(|why| anyhow!("the tools of `{name}` cannot be listed: {why}"))?;
+        let listed: Vec<Value> = serde_json::from_str(&body)
             .with_context(|| format!("the list of tools of `{name}` holds a secret, or cannot be read"))?;
 
         let class = |name: &str| connection.actions.get(name).map(|action| action.class.as_str());
@@ -150,15 +138,15 @@ impl ToolListing {
     }
 }
 
-/// Saves pins. A tool with a definition and a class is pinned, and a tool with `None` is unpinned.
+/// Saves `text`, which [`ConnectionEdit::with_tools`] made from `tools`.
 pub async fn write(
     edit: &ConnectionEdit,
+    text: &str,
     tools: &[(&str, Option<(&Tool, Class)>)],
     directories: &Directories,
 ) -> anyhow::Result<SaveOutcome> {
     let classes: BTreeMap<_, _> =
         tools.iter().map(|(name, pin)| (*name, pin.map(|(_, class)| class.as_str()))).collect();
-    let text = edit.with_tools(tools.iter().copied())?;
-    decisions::save_and_audit(edit, &text, json!({ "decision": "pinned", "tools": classes }), directories)
+    decisions::save_and_audit(edit, text, json!({ "decision": "pinned", "tools": classes }), directories)
         .await
 }

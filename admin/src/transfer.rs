@@ -109,6 +109,6 @@ pub async fn import(
         on_entry(&name, outcome);
         seen.push(name);
     }
-    reload::apply_changes(directories).await;
+    reload::request(None, directories).await.ok();
     Ok(())
 }

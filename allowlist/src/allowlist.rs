@@ -193,7 +193,11 @@ impl Allowlist {
             None => Denial::NoRule(None),
             Some(destination) => match self.allow.first_match(request, None) {
                 Some(rule) => Denial::NotPublic(rule, destination),
-                None if destination.class == AddressClass::Loopback => Denial::Loopback(destination),
+                None if destination.class == AddressClass::Loopback
+                    && self.allow.matches_but_for_loopback(request, destination) =>
+                {
+                    Denial::Loopback(destination)
+                }
                 None => Denial::NoRule(Some(destination)),
             },
         }

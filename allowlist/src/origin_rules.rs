@@ -26,6 +26,12 @@ impl ApplicableRule<'_> {
             && (self.paths.is_empty()
                 || path.is_some_and(|path| self.paths.iter().any(|pattern| pattern.matches(path))))
     }
+
+    /// Whether the rule covers this method on every path that `pattern` matches.
+    pub fn covers_all(&self, method: Method, pattern: &PathPattern) -> bool {
+        (self.methods.is_empty() || self.methods.contains(&method))
+            && (self.paths.is_empty() || self.paths.iter().any(|own| own.covers(pattern)))
+    }
 }
 
 impl<'a> From<&'a Rule> for ApplicableRule<'a> {
@@ -58,6 +64,8 @@ impl Allowlist {
         };
         let fits = |Rule { conditions, .. }: &&Rule| {
             (conditions.plain_http || !is_plain)
+                && (origin.scheme() != Scheme::Tcp
+                    || conditions.methods.is_empty() && conditions.paths.is_empty())
                 && conditions.has_port(origin.port())
                 && !conditions.has_expired()
         };

@@ -153,7 +153,7 @@ impl PathPattern {
     }
 
     /// The whole segments before the first wildcard. Every exact match starts with this prefix.
-    pub(crate) fn literal_prefix(&self) -> &str {
+    pub fn literal_prefix(&self) -> &str {
         self.text.split_once("/*").map_or(&self.text, |(prefix, _)| prefix)
     }
 

@@ -283,11 +283,12 @@ fn the_reason_tells_the_admin_what_is_wrong() {
         ("GET https://a.test 10.0.0.1", "10.0.0.1 is private; add `networks`"),
         ("GET http://a.test 8.8.8.8", "plain HTTP never goes to a public address"),
         ("GET http://127.0.0.1", "wholly inside loopback"),
+        ("GET http://127.0.0.1:81", "method and path at 127.0.0.1."),
         ("GET http://[::ffff:a9fe:1]", "no rule can open 169.254.0.1 (written ::ffff:169.254.0.1)"),
         ("GET http://c.test", "address is unknown"),
         ("GET https://c.test", "no allow rule covers"),
     ] {
-        let verdict = verdict(&list, call).to_string();
+        let verdict = format!("{}.", verdict(&list, call));
         assert!(verdict.contains(reason), "{call}: {verdict}");
     }
 }

@@ -7,6 +7,7 @@ mod csv_table;
 mod edit;
 mod filter_coverage;
 mod import;
+pub mod markdown;
 mod named_writes;
 pub mod openapi;
 mod policy_diff;
@@ -19,12 +20,13 @@ mod warnings;
 pub use connection_review::{Confirmation, Review};
 pub use csv_table::{Row, read_table};
 pub use edit::{
-    AllowlistEdit, Answers, ConnectionEdit, Draft, Enrolment, EnrolmentEdit, EntryKind, SaveError, rule_text,
+    AllowlistEdit, Answers, ConnectionEdit, Draft, Enrolment, EnrolmentEdit, EntryKind, SaveError, Setting,
+    SettingKey, is_read_only, rule_text,
 };
-pub use import::{Condition, Import, Selected, Selection};
-pub use policy_diff::{Ability, Area, PolicyDiff};
+pub use import::{BadRows, Condition, Import, Selected, Selection};
+pub use policy_diff::{Ability, Area, PolicyDiff, describe_hook};
 pub use policy_files::PolicyFiles;
 pub use policy_report::{Fact, PolicyReport, Section};
 pub use proposal::{Change, KnownProvider, Objection, Proposal, Terms, read_import};
-pub use reachability::{Reachability, reachability};
+pub use reachability::{Reachability, reachability, secrets_sent_to};
 pub use warnings::warnings;

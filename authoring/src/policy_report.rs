@@ -14,7 +14,6 @@ use crate::connection_review::sends::{own_identity, use_of};
 use crate::connection_review::{destinations, list};
 use crate::policy_diff::{describe_hook, describe_rule};
 use crate::policy_files::Settings;
-use crate::warnings::is_expired;
 
 /// A policy, as text for a person and as JSON for a program.
 #[non_exhaustive]
@@ -241,7 +240,7 @@ fn connection_section(connection: &Connection, files: &PolicyFiles) -> Section {
     }
 
     let standing =
-        |has_expired| connection.standing().iter().filter(move |entry| is_expired(entry) == has_expired);
+        |has_expired| connection.standing().iter().filter(move |entry| entry.has_expired() == has_expired);
     section.add_or("Writes with nobody asked", standing(false), "none");
     section.add("Expired approvals", standing(true));
     let waits = connection

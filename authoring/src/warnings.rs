@@ -4,7 +4,7 @@ use std::path::Path;
 
 use legate_allowlist::{Method, Origin, PathPattern, Request};
 use legate_policy::parse::Source;
-use legate_policy::{ConfigDir, Connection, Policy, Problem, StandingApproval};
+use legate_policy::{ConfigDir, Connection, Policy, Problem};
 
 use crate::filter_coverage::{bypassed_by, may_reach};
 
@@ -73,7 +73,7 @@ pub(crate) fn connection_warnings(connection: &Connection, policy: Option<&Polic
         .standing()
         .iter()
         .enumerate()
-        .filter(|(_, standing)| standing.limit().is_none() && !is_expired(standing));
+        .filter(|(_, standing)| standing.limit().is_none() && !standing.has_expired());
     warnings.extend(unlimited.map(|(entry, standing)| Warning {
         key: "standing",
         entry: Some(entry),
@@ -84,10 +84,6 @@ pub(crate) fn connection_warnings(connection: &Connection, policy: Option<&Polic
     }));
     warnings.extend(filter_warnings(connection));
     warnings
-}
-
-pub(crate) fn is_expired(standing: &StandingApproval) -> bool {
-    standing.expires.is_some_and(|end| end <= jiff::Timestamp::now())
 }
 
 /// Finds filters and GraphQL paths that do not restrict what they were probably meant to.

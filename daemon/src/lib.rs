@@ -7,6 +7,7 @@
 //! - [`Setup`] and [`Login`] build the same clients that the running agent uses.
 //! - [`Proposals`] and [`PinChange`] edit state that the commands share with the running agent.
 
+mod admin_read;
 mod agent;
 mod dispatch;
 mod health;
@@ -28,6 +29,7 @@ mod socket;
 mod status;
 mod systemd;
 
+pub use admin_read::{AdminRead, ReadResult, ReadSubject, local_call};
 pub use dispatch::{JobsStatus, LinkStatus};
 pub use label_keys::read_label_key;
 pub use login::{Login, control_plane_keys, link_client, link_dialer};
@@ -38,5 +40,5 @@ pub use replica::Replica;
 pub use run::{Controls, run, run_unconfined};
 pub use sandbox::{Sandbox, SandboxStatus, check_config_is_outside, hide_memory, writable_folders};
 pub use setup::{Setup, build_dialer, build_dialer_and_stores};
-pub use socket::{AdminRequest, send_request};
+pub use socket::{AdminRequest, RequestError, SeenCertificate, send_request};
 pub use status::{DeviceStatus, Status};

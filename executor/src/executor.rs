@@ -23,6 +23,7 @@ use crate::gates::JobResponse;
 use crate::header_hints::HeaderHints;
 use crate::kill_switch::{KillSwitch, PausedByFiles};
 use crate::leak_warnings::LeakWarnings;
+use crate::open_streams::OpenStream;
 use crate::protocols::ProtocolState;
 use crate::rate_limits::RateLimits;
 use crate::refusal::Refusal;
@@ -148,7 +149,12 @@ impl Executor {
 
     /// How many streams are open.
     pub fn open_streams(&self) -> usize {
-        self.resources.streams.open()
+        self.resources.streams.open.count()
+    }
+
+    /// The open streams, oldest first.
+    pub fn list_streams(&self) -> Vec<OpenStream> {
+        self.resources.streams.open.list()
     }
 
     /// Starts a drain. Writes that wait for approval are denied, and streams end once they fall silent.

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use legate_policy::{Connection, Limits};
 use legate_protocol::{Budget, Code, Reservation};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use legate_state::JobFacts;
 
 use crate::concurrency::{ConcurrencyPermit, QueuePermit};
+use crate::job_stream::JobStream;
 use crate::memory::SPARE_PERCENT;
+use crate::open_streams::{OpenStreams, StreamPermit};
 use crate::refusal::Refusal;
 
 /// How much of the memory budget all streams together may use to move data in large steps.
@@ -19,8 +21,7 @@ const BULK_BYTES: usize = 16 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct StreamLimits {
-    permits: Arc<Semaphore>,
-    max_open: usize,
+    pub(crate) open: Arc<OpenStreams>,
     default_max_time: Duration,
     bulk: Budget,
     is_draining: AtomicBool,
@@ -33,18 +34,12 @@ pub(crate) struct BulkMemory {
 
 impl StreamLimits {
     pub(crate) fn new(limits: &Limits) -> Self {
-        let max_open = limits.open_streams as usize;
         Self {
-            permits: Semaphore::new(max_open).into(),
-            max_open,
+            open: OpenStreams::new(limits.open_streams as usize),
             default_max_time: limits.job_timeout.0,
             bulk: Budget::new(BULK_BYTES),
             is_draining: false.into(),
         }
-    }
-
-    pub(crate) fn open(&self) -> usize {
-        self.max_open - self.permits.available_permits()
     }
 
     pub(crate) fn max_time(&self, connection: &Connection) -> Duration {
@@ -59,6 +54,12 @@ impl StreamLimits {
             .then_some(BulkMemory { _reservations: [share, reservation] })
     }
 
+    fn has_memory_for_another(&self, memory: &Reservation) -> bool {
+        // Large steps only add speed, so their memory must not keep a stream from opening.
+        let in_large_steps = BULK_BYTES - self.bulk.free();
+        memory.would_leave(in_large_steps, SPARE_PERCENT) && memory.would_leave(0, SPARE_PERCENT / 4)
+    }
+
     pub(crate) fn drain(&self) {
         self.is_draining.store(true, Ordering::Relaxed);
     }
@@ -71,7 +72,7 @@ impl StreamLimits {
 /// The permits of a job that may become a stream.
 pub(crate) struct JobPermits<'a> {
     ordinary: Option<(QueuePermit<'a>, ConcurrencyPermit)>,
-    stream: Option<OwnedSemaphorePermit>,
+    stream: Option<StreamPermit>,
 }
 
 impl<'a> JobPermits<'a> {
@@ -87,16 +88,16 @@ impl<'a> JobPermits<'a> {
         concurrency: Option<u32>,
         limits: &StreamLimits,
         memory: &Reservation,
+        facts: &JobFacts,
+        caller: &Arc<dyn JobStream>,
     ) -> Result<(), Refusal> {
         if self.stream.is_some() {
             return Ok(());
         }
-        // Large steps only add speed, so their memory must not keep a stream from opening.
-        let in_large_steps = BULK_BYTES - limits.bulk.free();
-        if !memory.would_leave(in_large_steps, SPARE_PERCENT) || !memory.would_leave(0, SPARE_PERCENT / 4) {
+        if !limits.has_memory_for_another(memory) {
             return Err(Refusal::out_of_memory().retry_after(RETRY_AFTER));
         }
-        self.stream = Some(limits.permits.clone().try_acquire_owned().map_err(|_| {
+        self.stream = Some(limits.open.add(facts, caller).ok_or_else(|| {
             let detail = "too many streams are open; raise `open_streams` under [limits] if this recurs";
             Refusal::new(Code::Busy, "streams", detail).retry_after(RETRY_AFTER)
         })?);
@@ -112,8 +113,7 @@ mod tests {
     #[test]
     fn large_steps_do_not_keep_a_stream_from_opening() {
         let (limits, budget) = (StreamLimits::new(&Limits::default()), Budget::new(100 << 20));
-        let open =
-            |memory| JobPermits { ordinary: None, stream: None }.open_stream(None, &limits, memory).is_ok();
+        let open = |memory| limits.has_memory_for_another(memory);
         let streams = budget.reserve(74 << 20).unwrap();
         let _large_steps = limits.reserve_bulk(12 << 20, &streams).unwrap();
         assert!(open(&streams));

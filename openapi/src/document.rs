@@ -43,8 +43,14 @@ impl Document {
         {
             return Err(about(&"it is over 64 MiB; cut it down to the operations that you need"));
         }
-        let text = legate_files::decode(&bytes).map_err(|_| about(&"it is not text; save it as UTF-8"))?;
-        Self::parse(&text).map_err(|error| about(&error))
+        Self::decode(&bytes).map_err(|error| about(&error))
+    }
+
+    /// Parses the bytes of a file of JSON or YAML.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        Self::parse(
+            &legate_files::decode(bytes).map_err(|_| Error("it is not text; save it as UTF-8".into()))?,
+        )
     }
 
     /// Parses JSON or YAML.

@@ -22,6 +22,13 @@ pub struct Policy {
     by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
 }
 
+/// The default policy allows nothing.
+impl Default for Policy {
+    fn default() -> Self {
+        Self::new(Default::default(), BTreeMap::new(), Hooks::new())
+    }
+}
+
 impl Policy {
     pub(crate) fn new(
         rules: (Digest, Arc<Rules>),
@@ -39,6 +46,18 @@ impl Policy {
         }
         policy.by_origin = by_origin;
         policy
+    }
+
+    /// Returns a copy with other `rules`, or with another state for one connection. The copy is only for reviewing an
+    /// edit, and its digest means nothing.
+    pub fn edited(&self, rules: Option<Arc<Rules>>, connection: Option<(&str, ConnectionState)>) -> Self {
+        let mut states = self.connection_states.clone();
+        states.extend(connection.map(|(name, state)| (name.to_owned(), (Digest::default(), state))));
+        Self::new(
+            (Digest::default(), rules.unwrap_or_else(|| self.rules.1.clone())),
+            states,
+            self.hooks.clone(),
+        )
     }
 
     /// Returns a digest of the files that are in force. Replicas with the same files have the same digest.

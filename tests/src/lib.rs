@@ -28,6 +28,7 @@
 mod admin_page;
 mod caller;
 mod control;
+mod delay;
 pub mod lab;
 mod manual;
 mod origin;
@@ -44,6 +45,7 @@ use std::time::{Duration, Instant};
 pub use admin_page::{AdminPage, PageResponse};
 pub use caller::{ApiResponse, Caller};
 pub use control::{Control, http_client, http_client_builder, psql};
+pub use delay::delaying_relay;
 pub use origin::{LiveBody, Origin, ReceivedRequest, Reply};
 pub use pki::{Identity, Pki};
 pub use plane::{FakePlane, Job, PlaneLink, ReceivedRecord, action, check, get, post, raw_record};

@@ -91,7 +91,8 @@ async fn edits_keep_comments_and_line_endings_and_save_utf8() {
                 "removing a deny rule widens",
             );
             allowlist(&site, "remove api.corp.test").await.ok();
-            assert_eq!(site.read(FILE), lines(WEB));
+            // The comment may have been a heading, so it stays.
+            assert_eq!(site.read(FILE), lines(&format!("{WEB}\n# Never.\n")));
         }
     }
 }

@@ -119,10 +119,12 @@ async fn only_the_list_that_was_reviewed_is_pinned_and_no_tool_that_holds_a_secr
     let again = page.submit(shown.assert_shows("look new, off"), "tools", &[("tool.look", "read")]).await;
     assert_eq!(rig.site.read("connections/api.toml"), before);
 
+    again.assert_shows("nothing was pinned").assert_shows("\\u{e0068}<b>");
+    let previewed = page.submit(&again, "tools", &[("tool.look", "read")]).await;
     page.submit(
-        again.assert_shows("nothing was pinned").assert_shows("\\u{e0068}<b>"),
+        previewed.assert_shows("This change widens"),
         "tools",
-        &[("tool.look", "read")],
+        &[("tool.look", "read"), ("action", "save")],
     )
     .await
     .assert_shows("pins are saved");

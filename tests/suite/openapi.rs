@@ -72,7 +72,7 @@ async fn each_kind_of_parameter_and_body_arrives_as_the_document_says() {
     let imported = import(&rig, DOCUMENT, &[]).await;
     assert_contains(
         &imported.stderr,
-        "left out: TRACE /login: the agent does not send TRACE\n7 of 8 operations",
+        "left out: TRACE /login: the agent does not send TRACE\nnote: 7 of 8 operations",
     );
     let (_agent, mut link) = rig.start().await;
     assert_eq!(

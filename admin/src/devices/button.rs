@@ -1,7 +1,7 @@
 //! Obtains a key from a device after someone presses the device's button. The key goes straight to the store,
 //! and is never shown.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use legate_authoring::ConnectionEdit;
@@ -13,8 +13,8 @@ use legate_resolvers::Stores;
 use legate_state::Pins;
 use serde_json::json;
 
-use crate::Directories;
 use crate::decisions::{self, SaveOutcome};
+use crate::{Directories, secrets};
 
 /// Looks up a kind of device that supports button pairing, such as `hue`.
 pub fn find_provider(name: &str) -> Result<&'static PairingProvider, String> {
@@ -49,11 +49,8 @@ impl ButtonPairing {
             (directories.config(), secret.parse::<SecretRef>().map_err(|error| anyhow!(error))?);
         let config = directory.agent()?;
         config.check_reference(&reference).map_err(|error| anyhow!(error))?;
-        let location = reference.location();
-        let is_writable =
-            config.stores.get(location.store()).is_some_and(|store| store.may_write(location.path()));
         ensure!(
-            is_writable,
+            secrets::is_writable(&reference, &config),
             "{reference} is not under its store's `writable` list; add it there, in agent.toml"
         );
         let connection = device.as_str().replace(['.', '_'], "-");
@@ -88,8 +85,7 @@ impl ButtonPairing {
                 .await
                 .map_err(|error| error.to_string())?;
             // Pairing again may replace this connection's own key, but no other secret.
-            let fields = [(String::new(), self.reference.clone())].into();
-            if !self.edit.exists() && self.stores.resolve(&fields, Instant::now()).await.is_ok() {
+            if !self.edit.exists() && secrets::exists(&self.reference, &self.stores).await {
                 return Err(format!("{} holds a secret already; give another --secret", self.reference));
             }
             instruct(self.provider.instruction);
@@ -103,7 +99,7 @@ impl ButtonPairing {
     }
 
     /// Returns the text of the connection file to write, or `None` if the file already exists.
-    pub(crate) fn connection_text(&self) -> Option<String> {
+    pub fn connection_text(&self) -> Option<String> {
         let PairingProvider { header, paths, .. } = self.provider;
         let (device, reference) = (self.device.as_str(), json!(self.reference.to_string()));
         (!self.edit.exists()).then(|| {
@@ -114,11 +110,12 @@ impl ButtonPairing {
         })
     }
 
-    /// Writes the connection file. Returns `None` if the file already exists.
-    pub async fn write_connection(&self, directories: &Directories) -> anyhow::Result<Option<SaveOutcome>> {
-        let Some(text) = self.connection_text() else { return Ok(None) };
-        decisions::save_and_audit(&self.edit, &text, json!({ "decision": "approved" }), directories)
-            .await
-            .map(Some)
+    /// Writes the connection file, with the text from [`Self::connection_text`].
+    pub async fn write_connection(
+        &self,
+        text: &str,
+        directories: &Directories,
+    ) -> anyhow::Result<SaveOutcome> {
+        decisions::save_and_audit(&self.edit, text, json!({ "decision": "approved" }), directories).await
     }
 }

@@ -1,15 +1,19 @@
-//! Reads a list of devices to pair from a CSV file.
+//! Reads a list of devices to pair or to repin from a CSV file.
 
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use legate_authoring::{Row, Selection};
+use legate_authoring::{BadRows, Row, Selection};
 use legate_dial::Pin;
-use legate_policy::Inert;
+use legate_policy::{Device, DeviceName, Inert, Rules};
 
 use super::NewDevice;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
+const NO_ADDRESS_COLUMN: &str =
+    "has no column headed `address`; start it with a row such as: name,address,port,fingerprint";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
@@ -39,52 +43,122 @@ impl Column {
     }
 }
 
-/// Reads the devices in the selected rows of `file`. `on_note` receives remarks for the admin.
-pub fn read_csv(
-    file: &Path,
-    selection: &Selection,
-    mut on_note: impl FnMut(&str),
-) -> anyhow::Result<Vec<NewDevice>> {
+/// Reads the bytes of a file of devices.
+pub fn read_file(file: &Path) -> anyhow::Result<Vec<u8>> {
     let named = file.display();
     ensure!(
         std::fs::metadata(file).with_context(|| format!("cannot read {named}"))?.len() <= MAX_FILE_BYTES,
         "{named} is over 8 MiB"
     );
-    let rows =
-        legate_authoring::read_table(std::fs::read(file)?).map_err(|error| anyhow!("{named}: {error}"))?;
-    let columns_of = |row: &Row| row.cells.iter().map(|cell| Column::from_heading(cell)).collect::<Vec<_>>();
-    let is_bare_list = rows.iter().all(|row| row.cells.len() == 1)
-        && rows.first().is_some_and(|row| NewDevice::new(&row.cells[0], None, None, None).is_ok());
-    let (header, columns, body) = match rows
-        .iter()
-        .position(|row| columns_of(row).contains(&Some(Column::Address)))
-    {
-        Some(header) => (Some(&rows[header]), columns_of(&rows[header]), &rows[header + 1..]),
-        None if is_bare_list => (None, vec![Some(Column::Address)], &rows[..]),
-        None => bail!(
-            "{named} has no column headed `address`; start it with a row such as: name,address,port,fingerprint"
-        ),
-    };
-    let is_repeated =
-        |(index, column): (usize, &Option<Column>)| column.is_some() && columns[..index].contains(column);
-    ensure!(
-        !columns.iter().enumerate().any(is_repeated),
-        "{named} has two columns for the name, address, port or fingerprint; rename one"
-    );
-    ensure!(!body.is_empty(), "{named} lists no device");
-    let in_file = |error| anyhow!("{named}: {}", Inert(error));
-    let selected = selection.select(header, body).map_err(in_file)?;
-    let is_read = |column: usize| columns.get(column).is_some_and(Option::is_some);
-    selected.refuse_open_questions(header, is_read).map_err(in_file)?;
-    selected.note.iter().for_each(|note| on_note(note));
-    selected
-        .rows
-        .iter()
-        .map(|row| parse_row(row, &columns).map_err(|error| anyhow!("{named}:{}: {error}", row.line)))
-        .collect()
+    Ok(std::fs::read(file)?)
 }
 
-fn parse_row(row: &Row, columns: &[Option<Column>]) -> Result<NewDevice, &'static str> {
+/// The selected rows of a file of devices.
+pub struct DeviceFile {
+    name: String,
+    columns: Vec<Option<Column>>,
+    rows: Vec<Row>,
+    /// How many rows were selected, if some were left out.
+    pub note: Option<String>,
+}
+
+/// The cells of one row.
+struct Cells<'a> {
+    address: Option<&'a String>,
+    port: Option<u16>,
+    name: Option<DeviceName>,
+    fingerprint: Option<Pin>,
+}
+
+impl DeviceFile {
+    /// Parses the `bytes` of the file `named`.
+    pub fn parse(named: impl Display, bytes: Vec<u8>, selection: &Selection) -> anyhow::Result<Self> {
+        let named = Inert(named).to_string();
+        let rows = legate_authoring::read_table(bytes).map_err(|error| anyhow!("{named}: {error}"))?;
+        let columns_of =
+            |row: &Row| row.cells.iter().map(|cell| Column::from_heading(cell)).collect::<Vec<_>>();
+        let is_bare_list = rows.iter().all(|row| row.cells.len() == 1)
+            && rows.first().is_some_and(|row| NewDevice::new(&row.cells[0], None, None, None).is_ok());
+        let header_with = |column| rows.iter().position(|row| columns_of(row).contains(&Some(column)));
+        let (header, columns, body) = match header_with(Column::Address).or_else(|| header_with(Column::Name))
+        {
+            Some(header) => (Some(&rows[header]), columns_of(&rows[header]), &rows[header + 1..]),
+            None if is_bare_list => (None, vec![Some(Column::Address)], &rows[..]),
+            None => bail!("{named} {NO_ADDRESS_COLUMN}"),
+        };
+        let is_repeated =
+            |(index, column): (usize, &Option<Column>)| column.is_some() && columns[..index].contains(column);
+        ensure!(
+            !columns.iter().enumerate().any(is_repeated),
+            "{named} has two columns for the name, address, port or fingerprint; rename one"
+        );
+        ensure!(!body.is_empty(), "{named} lists no device");
+        let in_file = |error| anyhow!("{named}: {}", Inert(error));
+        let selected = selection.select(header, body).map_err(in_file)?;
+        let is_read = |column: usize| columns.get(column).is_some_and(Option::is_some);
+        selected.refuse_open_questions(header, is_read).map_err(in_file)?;
+        Ok(Self { name: named, columns, rows: selected.rows, note: selected.note })
+    }
+
+    /// Returns the devices to pair.
+    pub fn new_devices(&self) -> anyhow::Result<Vec<NewDevice>> {
+        ensure!(self.columns.contains(&Some(Column::Address)), "{} {NO_ADDRESS_COLUMN}", self.name);
+        let (mut names, mut origins) = (HashSet::new(), HashSet::new());
+        self.each_row(|Cells { address, port, name, fingerprint }| {
+            let device = NewDevice::new(address.ok_or("the address is missing")?, port, name, fingerprint)?;
+            let (name, address) = (device.name.as_str(), device.origin.authority());
+            match names.insert(name.to_owned()) && origins.insert(device.origin.clone()) {
+                true => Ok(device),
+                false => Err(format!(
+                    "{name} at {address} repeats an earlier row's name or address; remove one of the rows"
+                )),
+            }
+        })
+    }
+
+    /// Returns the devices of `rules` that the rows name, each with the fingerprint that its row gives.
+    pub fn known_devices<'r>(&self, rules: &'r Rules) -> anyhow::Result<Vec<(&'r Device, Option<Pin>)>> {
+        let by_origin: HashMap<_, _> = rules.devices.iter().map(|device| (&device.origin, device)).collect();
+        let mut seen = HashSet::new();
+        self.each_row(|Cells { address, port, name, fingerprint }| {
+            let origin = address
+                .map(|address| NewDevice::new(address, port, None, None))
+                .transpose()?
+                .map(|row| row.origin);
+            let device = match (&name, &origin) {
+                (Some(name), _) => rules.devices.get(name.as_str()),
+                (None, Some(origin)) => by_origin.get(origin).copied(),
+                (None, None) => return Err("the row has neither a name nor an address".into()),
+            };
+            let device =
+                device.ok_or("the allowlist has no such device; pair it first, or remove the row")?;
+            match origin {
+                Some(origin) if origin != device.origin => Err(format!(
+                    "the allowlist has `{}` at {}; correct the row",
+                    device.name,
+                    device.origin.authority()
+                )),
+                _ if !seen.insert(&device.name) => {
+                    Err(format!("`{}` is in an earlier row too; remove one of the rows", device.name))
+                }
+                _ => Ok((device, fingerprint)),
+            }
+        })
+    }
+
+    /// Reads every row. The error has one line for each bad row.
+    fn each_row<T>(&self, mut read: impl FnMut(Cells<'_>) -> Result<T, String>) -> anyhow::Result<Vec<T>> {
+        let mut bad = BadRows::default();
+        let rows = self.rows.iter().filter_map(|row| {
+            bad.check(row, cells(row, &self.columns).map_err(String::from).and_then(&mut read))
+        });
+        let rows = rows.collect();
+        ensure!(bad.is_empty(), bad.describe(|line| format!("{}:{line}", self.name)));
+        Ok(rows)
+    }
+}
+
+fn cells<'a>(row: &'a Row, columns: &[Option<Column>]) -> Result<Cells<'a>, &'static str> {
     let mut unread = row
         .cells
         .iter()
@@ -105,10 +179,10 @@ fn parse_row(row: &Row, columns: &[Option<Column>]) -> Result<NewDevice, &'stati
         .transpose()?;
     let (name, fingerprint) =
         (cell(Column::Name).map(|name| name.parse()), cell(Column::Fingerprint).map(|pin| pin.parse()));
-    NewDevice::new(
-        cell(Column::Address).ok_or("the address is missing")?,
+    Ok(Cells {
+        address: cell(Column::Address),
         port,
-        name.transpose()?,
-        fingerprint.transpose()?,
-    )
+        name: name.transpose()?,
+        fingerprint: fingerprint.transpose()?,
+    })
 }

@@ -2,21 +2,23 @@
 
 mod button;
 mod csv_file;
+mod repin;
 
 use std::net::SocketAddr;
 
-use anyhow::ensure;
 use futures_util::{StreamExt, stream};
 use legate_allowlist::Origin;
 use legate_daemon::{AdminRequest, DeviceStatus, PinChange, Status, send_request};
 use legate_dial::{PeerCertificate, Pin};
 use legate_egress::first_contact;
-use legate_policy::{Device, DeviceAddress, DeviceName, PinSource, Rules};
+use legate_policy::{DeviceAddress, DeviceName, PinSource, Rules};
 use legate_state::{Pins, StateDir};
 
 pub use self::button::{ButtonPairing, find_provider};
-pub use self::csv_file::read_csv;
+pub use self::csv_file::{DeviceFile, read_file};
+pub use self::repin::{Comparison, compare, edit_explicit_pins, save_first_use_pins};
 use crate::Directories;
+use crate::reload::Reloaded;
 
 const MAX_CONCURRENT_HANDSHAKES: usize = 16;
 
@@ -94,46 +96,38 @@ pub fn pin_to_add(
     }
 }
 
-/// Returns the device's current pin, from the allowlist or from the saved first-use pins.
-pub fn pin_of(device: &Device, directories: &Directories) -> anyhow::Result<Option<Pin>> {
-    Ok(match device.pin {
-        PinSource::Explicit(pin) => Some(pin),
-        PinSource::FirstUse => Pins::open(&directories.state_dir)?.saved(&device.name),
-    })
-}
-
 /// Returns the status of each device. The running agent is asked first, and the files are the fallback.
 pub async fn statuses(directories: &Directories) -> anyhow::Result<Vec<DeviceStatus>> {
-    if let Ok(status) = send_request::<Status>(&directories.state_dir, &AdminRequest::Status).await {
-        return Ok(status.devices);
+    match send_request::<Status>(&directories.state_dir, &AdminRequest::Status).await {
+        Ok(status) => Ok(status.devices),
+        Err(_) => statuses_on_disk(&*directories.config().rules()?, directories),
     }
-    let (rules, pins) = (directories.config().rules()?, Pins::open(&directories.state_dir)?);
+}
+
+/// Returns the pin of each device. Only a running agent knows of mismatches.
+pub(crate) fn statuses_on_disk(
+    rules: &Rules,
+    directories: &Directories,
+) -> anyhow::Result<Vec<DeviceStatus>> {
+    let pins = Pins::open(&directories.state_dir)?;
     Ok(rules.devices.iter().map(|device| DeviceStatus::of(device, &pins)).collect())
 }
 
-/// Changes a first-use pin, and writes the change to the audit log.
-pub async fn change_first_use_pin(change: PinChange<'_>, directories: &Directories) -> anyhow::Result<()> {
+/// Changes first-use pins, and writes each change to the audit log.
+pub async fn change_first_use_pins(
+    changes: Vec<PinChange<'_>>,
+    directories: &Directories,
+) -> anyhow::Result<Reloaded> {
     let state = StateDir::create(&directories.state_dir)?;
-    change.apply(&state, &Pins::open(state.path())?.into(), &crate::audit::open(directories)?).await?;
+    let (pins, audit) = (Pins::open(state.path())?.into(), crate::audit::open(directories)?);
+    for change in changes {
+        change.apply(&state, &pins, &audit).await?;
+    }
     // A running agent would notice the change by itself. This request puts the change in force before the
     // command ends.
-    send_request::<()>(state.path(), &AdminRequest::RefreshPins).await.ok();
-    Ok(())
-}
-
-/// Fails if two devices have the same name or the same address.
-pub fn reject_duplicates(devices: &[NewDevice]) -> anyhow::Result<()> {
-    let (mut names, mut origins) = (std::collections::HashSet::new(), std::collections::HashSet::new());
-    for device in devices {
-        let is_new = names.insert(device.name.as_str()) && origins.insert(&device.origin);
-        ensure!(
-            is_new,
-            "{} at {} repeats an earlier row's name or address; remove one of the rows",
-            device.name.as_str(),
-            device.origin.authority()
-        );
-    }
-    Ok(())
+    Ok(send_request(state.path(), &AdminRequest::RefreshPins)
+        .await
+        .map_or_else(Reloaded::from, |()| Reloaded::InForce))
 }
 
 /// Connects to the device at `origin`, and returns the certificate that it presents.
@@ -147,22 +141,22 @@ pub async fn fetch_certificate(
         .map_err(|error| error.to_string())
 }
 
-/// Connects to each device, and returns the certificate that each one shows, in the order of `devices`.
+/// Connects to each device, and returns the certificate that each one shows, in the order of `origins`.
 ///
 /// `on_progress` is called each time that a handshake ends.
 pub async fn fetch_certificates(
-    devices: &[NewDevice],
+    origins: impl Iterator<Item = &Origin>,
     rules: &Rules,
     directories: &Directories,
     on_progress: impl Fn(),
 ) -> Vec<Result<PeerCertificate, String>> {
     let own_listener = directories.own_listener();
-    let contact = async |(index, device): (usize, &NewDevice)| {
-        let shown = first_contact(&rules.allowlist, &device.origin, own_listener).await;
+    let contact = async |(index, origin): (usize, &Origin)| {
+        let shown = first_contact(&rules.allowlist, origin, own_listener).await;
         on_progress();
         (index, shown.map_err(|error| error.to_string()))
     };
-    let mut contacts: Vec<_> = stream::iter(devices.iter().enumerate())
+    let mut contacts: Vec<_> = stream::iter(origins.enumerate())
         .map(contact)
         .buffer_unordered(MAX_CONCURRENT_HANDSHAKES)
         .collect()

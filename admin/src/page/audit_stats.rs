@@ -74,6 +74,8 @@ pub(super) struct AuditStats {
     pub(super) slots: BTreeMap<i64, [u64; 3]>,
     /// The calls that the allowlist refused, oldest first.
     pub(super) refusals: VecDeque<(Call, Hits)>,
+    /// The time of the newest refusal that no longer fits in `refusals`.
+    pub(super) last_dropped_refusal: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +120,9 @@ impl AuditStats {
                 .and_then(|at| self.refusals.remove(at));
             self.refusals
                 .push_back((call, Hits { count: earlier.map_or(0, |(_, hits)| hits.count) + 1, last: time }));
-            self.refusals.drain(..self.refusals.len().saturating_sub(MAX_REFUSALS));
+            if self.refusals.len() > MAX_REFUSALS {
+                self.last_dropped_refusal = self.refusals.pop_front().map(|(_, hits)| hits.last);
+            }
         }
     }
 }

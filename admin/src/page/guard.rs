@@ -8,8 +8,8 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 
+use super::form::Fields;
 use super::reply::Reply;
-use super::request::Fields;
 use super::session::{Session, Sessions};
 
 const COOKIE: &str = "legate_admin";

@@ -2,15 +2,19 @@
 //! runs in the agent's process.
 
 mod audit_stats;
+mod form;
 mod guard;
 mod paging;
+mod recent;
 mod render;
 mod reply;
 mod request;
 mod routes;
 mod server;
 mod session;
+mod submission;
 mod views;
+mod wording;
 
 use std::sync::Arc;
 

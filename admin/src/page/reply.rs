@@ -29,6 +29,10 @@ pub(super) enum Reply {
 }
 
 impl Reply {
+    pub(super) fn file(name: &str, text: String) -> Self {
+        Self::Download(name.into(), Box::new(move |out| out.write_all(text.as_bytes())))
+    }
+
     pub(super) fn into_response(self) -> Response<Body> {
         let (status, content_type, headers, body) = match self {
             Self::Plain(status, text) => (status, TEXT, vec![], whole(text)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use http::{Method, Request, StatusCode};
+use http::{HeaderMap, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
@@ -16,12 +16,14 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::form::Fields;
 use super::reply::Reply;
-use super::request::{Fields, PageRequest};
+use super::request::PageRequest;
 use super::{Page, guard, routes};
 
 const MAX_SOCKETS: usize = 256;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const FORM_TIMEOUT: Duration = Duration::from_secs(60);
 /// This is long enough to export the whole audit log through a tunnel.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_FORM_BYTES: usize = 8 << 20;
@@ -59,7 +61,7 @@ impl Page {
         let fields = match head.method {
             Method::GET => Fields::parse(head.uri.query().unwrap_or_default().as_bytes()),
             Method::POST => {
-                let fields = read_form(body).await?;
+                let fields = read_form(&head.headers, body).await?;
                 admitted.session.csrf.is(fields.get("csrf")).then_some(fields).ok_or_else(guard::forged)?
             }
             _ => return Err(Reply::Plain(StatusCode::METHOD_NOT_ALLOWED, "Use GET or POST.")),
@@ -70,7 +72,7 @@ impl Page {
         // requests.
         let viewing = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            runtime.block_on(routes::respond(&page_request))
+            routes::respond(&page_request, &runtime)
         });
         viewing.await.map_err(|_| {
             Reply::Plain(
@@ -81,12 +83,18 @@ impl Page {
     }
 }
 
-async fn read_form(body: Incoming) -> Result<Fields, Reply> {
-    match timeout(READ_TIMEOUT, Limited::new(body, MAX_FORM_BYTES).collect()).await {
-        Ok(Ok(form)) => Ok(Fields::parse(&form.to_bytes())),
-        _ => Err(Reply::Plain(
+async fn read_form(headers: &HeaderMap, body: Incoming) -> Result<Fields, Reply> {
+    let Ok(Ok(form)) = timeout(FORM_TIMEOUT, Limited::new(body, MAX_FORM_BYTES).collect()).await else {
+        return Err(Reply::Plain(
             StatusCode::PAYLOAD_TOO_LARGE,
-            "A form must be at most 8 MiB and arrive within 10 seconds. Edit a rule of this size in allowlist.toml.",
-        )),
+            "A form, with its file, must be at most 8 MiB and arrive within a minute. Nothing was done. For a larger file, use the `legate` command.",
+        ));
+    };
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    match multer::parse_boundary(content_type.unwrap_or_default()) {
+        Ok(boundary) => Fields::parse_multipart(form.to_bytes(), boundary).await.map_err(|_| {
+            Reply::Plain(StatusCode::BAD_REQUEST, "The form cannot be read, so nothing was done.")
+        }),
+        Err(_) => Ok(Fields::parse(&form.to_bytes())),
     }
 }

@@ -6,10 +6,14 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::Value;
+
+use super::form::Upload;
+use super::recent::Recent;
+use super::submission::Submissions;
 
 const LINK_LIFETIME: Duration = Duration::from_secs(10 * 60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
-const MAX_NOTICES: usize = 64;
 
 /// A secret of 256 random bits. It has no `Debug`, and is compared in constant time.
 pub(super) struct Token(String);
@@ -37,27 +41,31 @@ pub(super) enum Severity {
 }
 
 /// A message for the top of the next page.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(super) struct Notice {
-    tone: Severity,
-    text: String,
+    pub(super) tone: Severity,
+    pub(super) text: String,
 }
+
+/// Where a form leads: a route, and the notices to show there.
+pub(super) type Redirect = (String, Vec<Notice>);
 
 pub(super) struct Session {
     pub(super) cookie: Token,
     pub(super) csrf: Token,
     last_used: Mutex<Instant>,
     notices: Mutex<Vec<Notice>>,
-    /// The name and the exact text of the last file that could not be saved here.
-    pub(super) to_commit: Mutex<Option<(String, String)>>,
+    /// The pages that forms led to, each as a template and its context.
+    pub(super) results: Recent<Arc<(&'static str, Value)>>,
+    /// Uploaded files, which are kept from the review until the save.
+    pub(super) uploads: Recent<Upload>,
+    /// A form is identified by its route and the digest of its fields.
+    pub(super) submissions: Submissions<(String, [u8; 32]), Redirect>,
 }
 
 impl Session {
-    pub(super) fn add_notice(&self, tone: Severity, text: impl ToString) {
-        let mut notices = self.notices.lock();
-        if notices.len() < MAX_NOTICES {
-            notices.push(Notice { tone, text: text.to_string() });
-        }
+    pub(super) fn set_notices(&self, notices: Vec<Notice>) {
+        *self.notices.lock() = notices;
     }
 
     pub(super) fn take_notices(&self) -> Vec<Notice> {
@@ -97,7 +105,9 @@ impl Sessions {
             csrf: Token::random(),
             last_used: now.into(),
             notices: Mutex::default(),
-            to_commit: Mutex::default(),
+            results: Recent::default(),
+            uploads: Recent::default(),
+            submissions: Submissions::default(),
         };
         Some(self.session.lock().insert(session.into()).clone())
     }

@@ -10,9 +10,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use legate_admin::local_job::local_call;
 use legate_allowlist::RequestUrl;
 use legate_authoring::{PolicyDiff, PolicyFiles};
+use legate_daemon::local_call;
 use legate_executor::{Call, dry_run_job};
 use legate_policy::{Opinion, Policy, Rate, Write};
 use legate_protocol::{Budget, HttpRequest, Task};

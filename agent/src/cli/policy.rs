@@ -1,11 +1,10 @@
 //! `legate policy`.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use legate_authoring::markdown::{self, code};
 use legate_authoring::{Ability, Area, PolicyDiff, PolicyFiles, PolicyReport};
-use legate_policy::Inert;
 use serde_json::json;
 
 use super::{Directories, REFUSED, output};
@@ -78,21 +77,13 @@ impl Command {
                 if format.json {
                     output::json(&report.json);
                 } else if format.markdown {
-                    print_report_as_markdown(&report);
+                    markdown::report(&report).lines().for_each(output::line);
                 } else {
                     print_report(&report);
                 }
                 Ok(ExitCode::SUCCESS)
             }
         }
-    }
-}
-
-fn verdict(diff: &PolicyDiff) -> &'static str {
-    match (diff.widens(), diff.losses.is_empty()) {
-        (true, _) => "This change widens what the platform can do.",
-        (false, false) => "This change only narrows what the platform can do.",
-        (false, true) => "This change does not alter what the platform can do.",
     }
 }
 
@@ -111,7 +102,7 @@ fn area_name(area: Area) -> &'static str {
 }
 
 fn print_diff(diff: &PolicyDiff) {
-    output::line(verdict(diff));
+    output::line(diff.verdict());
     for (heading, abilities) in lists(diff) {
         output::line("");
         output::line(format!("{heading}:"));
@@ -123,7 +114,7 @@ fn print_diff(diff: &PolicyDiff) {
 }
 
 fn print_diff_as_markdown(diff: &PolicyDiff) {
-    output::line(format!("**Legate policy: {}**", verdict(diff)));
+    output::line(format!("**Legate policy: {}**", diff.verdict()));
     let mut room = MAX_COMMENT_CHARS;
     for (heading, abilities) in lists(diff) {
         ["", &format!("| Area | {heading} | What | Because of |"), "|---|---|---|---|"]
@@ -161,13 +152,6 @@ fn print_diff_as_markdown(diff: &PolicyDiff) {
     }
 }
 
-/// Writes `text` as a code span, in which it cannot be a link, a mention, an image or HTML, or end its table cell.
-fn code(text: impl Display) -> String {
-    let text = Inert(text).to_string().replace('`', "'");
-    // Markdown programs disagree on a backslash before an escaped bar, so the two are kept apart.
-    format!("`{}`", text.replace("\\|", "\\ |").replace('|', "\\|"))
-}
-
 fn print_report(report: &PolicyReport) {
     for (number, section) in report.sections.iter().enumerate() {
         if number > 0 {
@@ -177,22 +161,6 @@ fn print_report(report: &PolicyReport) {
         for fact in &section.facts {
             let labels = [fact.label].into_iter().chain(std::iter::repeat(""));
             labels.zip(&fact.values).for_each(|(label, value)| output::line(format!("  {label:26}{value}")));
-        }
-    }
-}
-
-fn print_report_as_markdown(report: &PolicyReport) {
-    output::line("# What the platform can reach, write and see");
-    for section in &report.sections {
-        ["", &format!("## {}", section.title), "", "| Topic | Setting |", "|---|---|"]
-            .iter()
-            .for_each(output::line);
-        for fact in &section.facts {
-            output::line(format!(
-                "| {} | {} |",
-                fact.label,
-                Vec::from_iter(fact.values.iter().map(code)).join("<br>")
-            ));
         }
     }
 }

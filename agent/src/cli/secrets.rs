@@ -4,14 +4,12 @@ use std::io::{IsTerminal, Read};
 use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
+use legate_admin::secrets::MAX_SECRET_BYTES;
 use legate_policy::SecretRef;
 use legate_resolvers::Secret;
 use zeroize::Zeroizing;
 
 use super::{Directories, REFUSED, output};
-
-/// This is the largest secret that AWS Secrets Manager accepts.
-const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -34,7 +32,7 @@ impl Command {
         // The reference is parsed here and not by clap, because clap's error would print text that may be the
         // secret itself.
         let reference: SecretRef = reference.parse().map_err(|error: &str| anyhow!(error))?;
-        match legate_admin::secrets::put(&reference, read_value, directories).await? {
+        match legate_admin::secrets::put(&reference, true, read_value, directories).await? {
             Ok(()) => output::line(format!("stored at {reference}")),
             Err(error) => {
                 output::note("error", error);
@@ -49,9 +47,9 @@ impl Command {
 /// Binary data is not changed.
 pub(super) fn read_value() -> anyhow::Result<Secret> {
     ensure!(!std::io::stdin().is_terminal(), "typing the value would show it; pipe it in, or add `< FILE`");
-    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_VALUE_BYTES + 2));
-    std::io::stdin().take(MAX_VALUE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MAX_VALUE_BYTES, "the value is over 64 KiB");
+    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_SECRET_BYTES + 2));
+    std::io::stdin().take(MAX_SECRET_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_SECRET_BYTES, "the value is over 64 KiB");
     let line = bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n"));
     Ok(Secret::new(line.filter(|line| std::str::from_utf8(line).is_ok()).unwrap_or(&bytes)))
 }

@@ -72,6 +72,13 @@ impl AllowIndex {
         self.rules.get([by_host, by_network, by_both].into_iter().flatten().min()?)
     }
 
+    /// Whether a rule would match at this loopback address, if its network did not also reach outside loopback.
+    pub(crate) fn matches_but_for_loopback(&self, request: Request<'_>, to: Destination) -> bool {
+        let (grants, named) = (|id| self.grants(id, request), self.paired_hosts.find(request.origin.host()));
+        self.networks_alone.other.find(to.effective).first(grants).is_some()
+            || named.first_shared_with(&self.paired_networks.other.find(to.effective), grants).is_some()
+    }
+
     /// Whether some rule matches in every key except `networks`.
     pub(crate) fn matches_at_some_address(&self, request: Request<'_>) -> bool {
         self.conditions.any(request, |id| self.grants(id, request))

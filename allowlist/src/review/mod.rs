@@ -50,7 +50,8 @@ impl Allowlist {
         }
         for coverage in &deny.coverages {
             let repeat = deny.repeating(coverage, Coverage::denies_all_of);
-            findings.extend(repeat.map(|text| Finding::about(coverage.rule, text)));
+            let warnings = repeat.into_iter().chain(single_rule::joined_paths(coverage.rule));
+            findings.extend(warnings.map(|text| Finding::about(coverage.rule, text)));
         }
         findings.sort_by_key(|finding| finding.line);
         findings

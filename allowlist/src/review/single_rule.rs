@@ -1,4 +1,4 @@
-//! Warnings about an allow rule that do not depend on the other rules.
+//! Warnings about a rule that do not depend on the other rules.
 
 use std::net::IpAddr;
 
@@ -26,7 +26,15 @@ const SHARED_DOMAINS: [&str; 9] = [
 
 pub(super) fn warnings(coverage: &Coverage<'_>) -> impl Iterator<Item = String> {
     let rule = coverage.rule;
-    [never_matches(rule), wide_hosts(rule), wide_networks(coverage), wide_ports(rule)].into_iter().flatten()
+    [never_matches(rule), wide_hosts(rule), wide_networks(coverage), wide_ports(rule), joined_paths(rule)]
+        .into_iter()
+        .flatten()
+}
+
+/// Finds a path such as `/a,/b`, which matches neither `/a` nor `/b`.
+pub(super) fn joined_paths(rule: &Rule) -> Option<String> {
+    let path = rule.conditions.paths.iter().find(|path| path.to_string().contains(",/"))?;
+    Some(format!("has the single path {path}; if you meant several paths, put each in its own quotes"))
 }
 
 fn never_matches(rule: &Rule) -> Option<String> {

@@ -64,10 +64,15 @@ impl Review {
                 .map(|standing| format!("A standing approval stays in the file: {standing}."));
             return self.writes.extend(idle);
         }
-        self.writes.extend(
-            connection.standing().iter().map(|standing| format!("Runs with nobody asked: {standing}.")),
-        );
-        let rest = if connection.standing().is_empty() { "Each write" } else { "Each other write" };
+        self.writes.extend(connection.standing().iter().map(|standing| match standing.has_expired() {
+            true => format!("This standing approval has expired: {standing}."),
+            false => unattended(standing),
+        }));
+        let rest = if connection.standing().iter().all(legate_policy::StandingApproval::has_expired) {
+            "Each write"
+        } else {
+            "Each other write"
+        };
         self.writes.push(match &connection.confirm {
             None => format!(
                 "{rest} is refused, until you add a standing approval or `unapproved_writes = \"ask\"`."
@@ -80,6 +85,15 @@ impl Review {
                 )
             }
         });
+    }
+
+    /// Corrects the line about `standing`, once it is known that no write that it covers would be admitted.
+    pub fn note_idle_approval(&mut self, standing: &legate_policy::StandingApproval) {
+        for line in self.writes.iter_mut().filter(|line| **line == unattended(standing)) {
+            *line = format!(
+                "This standing approval lets nothing run, because no such write is admitted: {standing}."
+            );
+        }
     }
 
     /// A protocol's actions share one path, so they are never grouped.
@@ -108,6 +122,10 @@ impl Review {
             }
         }
     }
+}
+
+fn unattended(standing: &legate_policy::StandingApproval) -> String {
+    format!("Runs with nobody asked: {standing}.")
 }
 
 fn requests(scope: &Scope, is_meant: impl Fn(Method) -> bool) -> Option<String> {

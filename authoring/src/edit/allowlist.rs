@@ -1,14 +1,15 @@
 //! Edits `allowlist.toml`. An edit splices the text, so comments and layout elsewhere stay as they were.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use legate_allowlist::{Origin, RuleSpec};
 use legate_dial::Pin;
 
-use super::entry::{device_text, quoted, rule_keys};
+use super::entry::{KeyValue, device_text, quoted, rule_keys};
 use super::saving::Original;
-use super::{EntryKind, SaveError, rule_text, spans};
+use super::{EntryKind, SaveError, lists, rule_text, spans};
 use legate_policy::parse::{Source, parse_allowlist};
 use legate_policy::{ConfigDir, DeviceName, Policy, Problem, Problems, Rules};
 
@@ -26,7 +27,7 @@ impl AllowlistEdit {
     /// Reads the file. It only has to be valid TOML, so that an edit can fix it. A missing file counts as
     /// empty.
     pub fn open(directory: &ConfigDir) -> Result<Self, Problems> {
-        let original = Original::read(directory.allowlist_file())?;
+        let original = Original::read(directory, directory.allowlist_file())?;
         let inline_kinds = spans::inline_kinds(&source(&original.file, &original.text))?;
         Ok(Self { text: original.text.clone(), original, inline_kinds, blocking_problem: None })
     }
@@ -48,12 +49,22 @@ impl AllowlistEdit {
         let must_rewrite = |key| key == "ports" && old.plain_http != new.plain_http;
         // The rule is found by its name, so the keys are changed in reverse order and the name changes last.
         for ((key, before), (_, after)) in rule_keys(old).into_iter().zip(rule_keys(new)).rev() {
-            if (before != after || must_rewrite(key))
-                && let Some((span, text)) =
-                    spans::splice(&self.source(), kind, &old.name, key, after.as_deref())
-            {
-                self.text.replace_range(span, &text.replace('\n', self.newline()));
+            if before == after && !must_rewrite(key) {
+                continue;
             }
+            let fresh = after.as_ref().map(KeyValue::to_string);
+            let Some((span, text)) = spans::splice(&self.source(), kind, &old.name, key, fresh.as_deref())
+            else {
+                continue;
+            };
+            let with_comments = match (&before, &after) {
+                (Some(KeyValue::List(old)), Some(KeyValue::List(new))) => {
+                    lists::with_entries(&self.text[span.clone()], old, new)
+                }
+                _ => None,
+            };
+            let text = with_comments.unwrap_or_else(|| text.replace('\n', self.newline()));
+            self.text.replace_range(span, &text);
         }
     }
 
@@ -62,10 +73,17 @@ impl AllowlistEdit {
         self.append(EntryKind::Device, &device_text(name, origin, pin));
     }
 
-    /// Replaces the pin of the device `name`, and says whether there is such a device.
-    pub fn set_device_pin(&mut self, name: &str, pin: Pin) -> bool {
-        let span = spans::value_span(&self.source(), EntryKind::Device, name, "pin");
-        span.map(|span| self.text.replace_range(span, &quoted(pin))).is_some()
+    /// Replaces the pin of each named device, and says whether all of the devices were found.
+    pub fn set_device_pins(&mut self, pins: &HashMap<&str, Pin>) -> bool {
+        let (mut text, mut copied, mut found) = (String::new(), 0, 0);
+        for (name, span) in spans::pin_spans(&self.source()) {
+            if let Some(pin) = pins.get(name.as_str()) {
+                text.extend([&self.text[copied..span.start], &quoted(pin)]);
+                (copied, found) = (span.end, found + 1);
+            }
+        }
+        self.text.replace_range(..copied, &text);
+        found == pins.len()
     }
 
     /// Returns the kinds of entry that have this name. A rule and a device may share a name.
@@ -73,7 +91,7 @@ impl AllowlistEdit {
         spans::kinds_named(&self.source(), name)
     }
 
-    /// Removes an entry and the comment directly above it.
+    /// Removes an entry. A comment above the entry stays, because it may be the heading of a whole section.
     pub fn remove(&mut self, kind: EntryKind, name: &str) {
         self.check_editable(kind);
         if let Some(span) = spans::entry_span(&self.source(), kind, name) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-const HEADING: &str = "# These comments stood beside lines that an approved change has replaced:";
+const HEADING: &str = "# These comments stood beside lines that a change has replaced:";
 
 /// Returns `new`, with each comment of `old` that is missing from it appended at the end.
 pub(super) fn restore(old: &str, new: String) -> String {
@@ -22,6 +22,10 @@ pub(super) fn restore(old: &str, new: String) -> String {
     };
     let lost: Vec<_> = comments(old).filter(is_lost).collect();
     if lost.is_empty() { new } else { format!("{}\n\n{HEADING}\n{}\n", new.trim_end(), lost.join("\n")) }
+}
+
+pub(super) fn has_comment(toml: &str) -> bool {
+    comments(toml).next().is_some()
 }
 
 fn comments(toml: &str) -> impl Iterator<Item = &str> {

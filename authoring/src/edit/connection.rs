@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item};
 
 use super::saving::Original;
-use super::{SaveError, comments};
+use super::{SaveError, Setting, comments, settings};
 use crate::proposal::has_machine_identity;
 use crate::proposal::{
     History, MergeBase, Merged, merge, quoted, with_placeholders, write_local_keys, write_terms,
@@ -16,6 +16,8 @@ use crate::proposal::{
 use crate::{Change, KnownProvider, Proposal, Terms};
 use legate_policy::parse::{NAME_RULE, Source, digest_of_terms, is_name, parse_connection, terms_of};
 use legate_policy::{AgentConfig, Class, ConfigDir, Connection, ConnectionState, Policy, Problem, Tool};
+
+const REVOKED: &str = "it has been revoked; to use the name again, remove this file first";
 
 /// The values that the admin supplies when approving or adding a connection.
 #[derive(Clone, Debug, Default)]
@@ -69,7 +71,7 @@ impl ConnectionEdit {
         Ok(Self {
             name: name.into(),
             directory: directory.clone(),
-            original: Original::read(directory.connection_file(name))?,
+            original: Original::read(directory, directory.connection_file(name))?,
         })
     }
 
@@ -90,7 +92,22 @@ impl ConnectionEdit {
 
     /// Returns those keys of the file that a proposal may set.
     pub fn terms(&self) -> Result<Terms, Problem> {
-        self.source(&self.original.text).json().map(terms_of)
+        self.keys().map(terms_of)
+    }
+
+    /// Returns every key of the file.
+    pub fn keys(&self) -> Result<Terms, Problem> {
+        self.source(&self.original.text).json()
+    }
+
+    /// Returns the file's text as it was read.
+    pub fn text(&self) -> &str {
+        &self.original.text
+    }
+
+    /// Drafts a file with terms that the admin has chosen.
+    pub fn draft_terms(&self, terms: &Terms, answers: &Answers) -> Result<Draft, Problem> {
+        self.draft_with(terms, answers, &Terms::new())
     }
 
     /// Drafts a file with the terms and the local keys of `provider`. Only the admin's own choice of a provider
@@ -109,7 +126,7 @@ impl ConnectionEdit {
         // Proposals and imports each have their own merge base. A later proposal thus treats imported values
         // as the admin's edits.
         let merge_base_key = if imported { "imported_fields" } else { "proposed_fields" };
-        let file = self.source(&self.original.text).json()?;
+        let file = self.keys()?;
         if has_machine_identity(&file) {
             return Err(self.problem("this file uses a machine identity, so no proposal or import may change it; edit the file by hand, or reject the proposal"));
         }
@@ -157,7 +174,7 @@ impl ConnectionEdit {
         credential: Terms,
         answers: &Answers,
     ) -> Result<Draft, Problem> {
-        let file = self.source(&self.original.text).json()?;
+        let file = self.keys()?;
         let base = file.get("openapi_fields").and_then(Value::as_str).unwrap_or_default();
         let history = History::Known(MergeBase::parse(base));
         let mut terms = if self.exists() { terms_of(file) } else { credential };
@@ -166,8 +183,14 @@ impl ConnectionEdit {
         };
         let merged = merge(&only_actions(&terms), &only_actions(converted), &history, &answers.take)
             .map_err(|why| self.problem(why))?;
-        terms.remove("actions");
+        let before = terms.remove("actions").unwrap_or_default();
         terms.extend(merged.terms);
+        let is_gone = |name: &str| {
+            before.get(name).is_some() && terms.get("actions").and_then(|actions| actions.get(name)).is_none()
+        };
+        if terms.get("test").and_then(Value::as_str).is_some_and(is_gone) {
+            terms.remove("test");
+        }
 
         let listed = |terms: &Terms| match terms.get("request_headers") {
             Some(Value::Array(names)) => names.clone(),
@@ -223,20 +246,14 @@ impl ConnectionEdit {
             new.insert("raw_http".into(), false.into());
         }
         write_local_keys(&mut document, local_keys);
-        let mut text = comments::restore(&self.original.text, document.to_string());
-        // `toml_edit` ends every line with LF, so CRLF has to be restored.
-        if self.original.text.contains("\r\n") {
-            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
-        }
-        match parse_connection(&self.name, &self.source(&text), None).map_err(as_draft)? {
+        let text = self.text_of(&document);
+        match self.state_of(&text)? {
             ConnectionState::Approved(connection) => {
                 let secrets = new.get("secrets").and_then(Value::as_object).into_iter().flat_map(Terms::keys);
                 let (secrets, changes) = (secrets.cloned().collect(), Change::between(&old, &new));
                 Ok(Draft { connection, changes, kept: Vec::new(), secrets, blanks, text })
             }
-            ConnectionState::Revoked => {
-                Err(self.problem("it has been revoked; to use the name again, remove this file first"))
-            }
+            ConnectionState::Revoked => Err(self.problem(REVOKED)),
         }
     }
 
@@ -278,8 +295,38 @@ impl ConnectionEdit {
                 }
             }
         }
-        let text = document.to_string();
-        parse_connection(&self.name, &self.source(&text), None).map_err(as_draft).map(|_| text)
+        let text = self.text_of(&document);
+        self.state_of(&text).map(|_| text)
+    }
+
+    /// Drafts the file with single keys changed. The file need not load as it is, so that an edit can fix it.
+    pub fn draft_settings(&self, changes: &[Setting]) -> Result<Draft, Problem> {
+        let mut document: DocumentMut =
+            self.original.text.parse().map_err(|_| self.problem("it is not valid TOML"))?;
+        settings::apply(&mut document, changes).ok_or_else(|| {
+            self.problem("a table in it has an unusual layout; make this change in an editor")
+        })?;
+        let text = if changes.is_empty() { self.original.text.clone() } else { self.text_of(&document) };
+        let ConnectionState::Approved(connection) = self.state_of(&text)? else {
+            return Err(self.problem(REVOKED));
+        };
+        let (changes, kept, secrets, blanks) = Default::default();
+        Ok(Draft { connection, changes, kept, secrets, blanks, text })
+    }
+
+    /// Parses `text` as this connection's file.
+    pub fn state_of(&self, text: &str) -> Result<ConnectionState, Problem> {
+        parse_connection(&self.name, &self.source(text), None).map_err(as_draft)
+    }
+
+    fn text_of(&self, document: &DocumentMut) -> String {
+        let text = comments::restore(&self.original.text, document.to_string());
+        // `toml_edit` ends every line with LF, so CRLF has to be restored.
+        if self.original.text.contains("\r\n") {
+            text.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            text
+        }
     }
 
     /// Checks that the draft would load with the agent's stores, and would not stop any other connection.
@@ -296,8 +343,8 @@ impl ConnectionEdit {
             if let Some((value, secret)) = other.credential.value_exposing_secret_of(&own.credential) {
                 return Err(self.problem(format!(
                     "the connection `{name}` would stop serving: its `{value}` under [values] is never redacted, and \
-                     reads what would be the secret `{secret}` here. Keep the secret elsewhere and give that with \
-                     --secret {secret}=STORE:PATH, or first move `{value}` to [secrets] in {name}.toml",
+                     reads what would be the secret `{secret}` here. Keep the secret elsewhere and give that \
+                     reference for `{secret}`, or first move `{value}` to [secrets] in {name}.toml",
                     name = other.name
                 )));
             }

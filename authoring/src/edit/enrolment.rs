@@ -47,7 +47,7 @@ pub struct EnrolmentEdit {
 impl EnrolmentEdit {
     /// Applies `enrolment` to the text of `agent.toml`, and keeps everything else in the file.
     pub fn new(directory: &ConfigDir, enrolment: &Enrolment) -> Result<Self, Problem> {
-        let original = Original::read(directory.agent_file())?;
+        let original = Original::read(directory, directory.agent_file())?;
         let source = |text: &str| Source::new(&original.file, directory.path(), text.to_owned());
         source(&original.text).table()?;
         let unusable = || Problem {

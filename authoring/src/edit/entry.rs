@@ -47,23 +47,45 @@ pub fn rule_text(kind: EntryKind, rule: &RuleSpec) -> String {
     format!("[[{kind}]]\n") + &lines.collect::<String>()
 }
 
-/// Returns every key that a rule may have, each with its value as TOML text.
-pub(super) fn rule_keys(rule: &RuleSpec) -> [(&'static str, Option<String>); 9] {
+/// The value of one key of a rule, as TOML text.
+#[derive(PartialEq)]
+pub(super) enum KeyValue {
+    One(String),
+    List(Vec<String>),
+}
+
+impl Display for KeyValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::One(text) => f.write_str(text),
+            Self::List(entries) if entries.join(", ").len() <= INLINE_LIST_CHARS => {
+                write!(f, "[{}]", entries.join(", "))
+            }
+            Self::List(entries) => write!(f, "[\n    {},\n]", entries.join(",\n    ")),
+        }
+    }
+}
+
+/// Returns every key that a rule may have, each with its value.
+pub(super) fn rule_keys(rule: &RuleSpec) -> [(&'static str, Option<KeyValue>); 9] {
     let port = |range: &PortRange| {
         let text = range.to_string();
         if text.contains('-') { quoted(text) } else { text }
     };
     [
-        ("name", Some(quoted(&rule.name))),
+        ("name", Some(KeyValue::One(quoted(&rule.name)))),
         ("hosts", list(&rule.hosts, quoted)),
         ("networks", list(&rule.networks, quoted)),
         ("ports", list(&rule.ports, port)),
         ("methods", list(&rule.methods, quoted)),
         ("paths", list(&rule.paths, quoted)),
-        ("plain_http", rule.plain_http.then(|| "true".into())),
-        ("via_proxy", rule.via_proxy.then(|| "true".into())),
+        ("plain_http", rule.plain_http.then(|| KeyValue::One("true".into()))),
+        ("via_proxy", rule.via_proxy.then(|| KeyValue::One("true".into()))),
         // An expiry that is out of range becomes 1970, so that the rule never ends up without an expiry.
-        ("expires", rule.expires.map(|end| Timestamp::try_from(end).unwrap_or_default().to_string())),
+        (
+            "expires",
+            rule.expires.map(|end| KeyValue::One(Timestamp::try_from(end).unwrap_or_default().to_string())),
+        ),
     ]
 }
 
@@ -77,12 +99,6 @@ pub(super) fn quoted(value: impl Display) -> String {
     toml_edit::Value::from(value.to_string()).to_string()
 }
 
-fn list<'a, T>(entries: &'a Option<Vec<T>>, write: impl Fn(&'a T) -> String) -> Option<String> {
-    let entries: Vec<_> = entries.as_ref()?.iter().map(write).collect();
-    let inline = entries.join(", ");
-    Some(if inline.len() <= INLINE_LIST_CHARS {
-        format!("[{inline}]")
-    } else {
-        format!("[\n    {},\n]", entries.join(",\n    "))
-    })
+fn list<'a, T>(entries: &'a Option<Vec<T>>, write: impl Fn(&'a T) -> String) -> Option<KeyValue> {
+    Some(KeyValue::List(entries.as_ref()?.iter().map(write).collect()))
 }

@@ -5,11 +5,14 @@ mod comments;
 mod connection;
 mod enrolment;
 mod entry;
+mod lists;
 mod saving;
+mod settings;
 mod spans;
 
 pub use self::allowlist::AllowlistEdit;
 pub use self::connection::{Answers, ConnectionEdit, Draft};
 pub use self::enrolment::{Enrolment, EnrolmentEdit};
 pub use self::entry::{EntryKind, rule_text};
-pub use self::saving::SaveError;
+pub use self::saving::{SaveError, is_read_only};
+pub use self::settings::{Setting, SettingKey};

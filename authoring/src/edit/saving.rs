@@ -1,12 +1,13 @@
 //! Saves an edit, unless the file is read-only or has changed since it was read.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use legate_policy::parse::{check_size, decode_text, read_bounded, unreadable};
-use legate_policy::{Problem, Problems};
+use legate_policy::{ConfigDir, Problem, Problems};
+use rustix::fs::{Access, access};
 
 /// Config files hold no secret, so everyone may read them.
 const NEW_FILE_MODE: u32 = 0o644;
@@ -46,14 +47,17 @@ impl From<io::Error> for SaveError {
 pub(super) struct Original {
     pub(super) file: PathBuf,
     pub(super) text: String,
+    /// The file's path within the config directory.
+    name: PathBuf,
     on_disk: Option<Vec<u8>>,
 }
 
 impl Original {
-    pub(super) fn read(file: PathBuf) -> Result<Self, Problem> {
+    pub(super) fn read(directory: &ConfigDir, file: PathBuf) -> Result<Self, Problem> {
+        let name = file.strip_prefix(directory.path()).unwrap_or(&file).into();
         let on_disk = read_if_exists(&file).map_err(|error| unreadable(&file, &error))?;
         let text = decode_text(&file, on_disk.as_deref().unwrap_or_default())?;
-        Ok(Self { file, text, on_disk })
+        Ok(Self { file, text, name, on_disk })
     }
 
     pub(super) fn check_size(&self, text: &str) -> Result<(), Problem> {
@@ -67,7 +71,7 @@ impl Original {
         let has_mark = self.on_disk.as_ref().is_some_and(|bytes| bytes.starts_with(MARK.as_bytes()));
         let mark = if has_mark { MARK } else { "" };
         let (old, new) = (format!("{mark}{}", self.text), format!("{mark}{text}"));
-        let name = self.file.file_name().unwrap_or_default().display();
+        let name = self.name.display();
         let old_name = if self.on_disk.is_some() { format!("a/{name}") } else { "/dev/null".into() };
         similar::TextDiff::from_lines(&old, &new)
             .unified_diff()
@@ -91,17 +95,23 @@ impl Original {
         if read_if_exists(&file)? != self.on_disk {
             return Err(SaveError::Changed);
         }
-        if is_mounted_config(&file, folder) || fs::metadata(folder)?.permissions().readonly() {
-            return Err(SaveError::ReadOnly);
-        }
-        // A rename would replace even a file that this user may not write.
-        if self.on_disk.is_some()
-            && OpenOptions::new().write(true).open(&file)?.metadata()?.permissions().readonly()
-        {
+        if is_read_only(&file) {
             return Err(SaveError::ReadOnly);
         }
         Ok(legate_files::save(&file, text.as_bytes(), NEW_FILE_MODE)?)
     }
+}
+
+/// Returns whether an edit of `file`, which need not exist, could not be saved here.
+pub fn is_read_only(file: &Path) -> bool {
+    // Root may write anything, but a file or a folder with no write permission is not meant to be written.
+    let is_locked = |path: &Path| {
+        fs::metadata(path)
+            .is_ok_and(|found| found.permissions().readonly() || access(path, Access::WRITE_OK).is_err())
+    };
+    let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
+    let folder = file.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("/"));
+    is_mounted_config(&file, folder) || is_locked(folder) || is_locked(&file)
 }
 
 /// Detects a mounted ConfigMap. Kubernetes would undo a change there when it next swaps the `..data` link.
@@ -125,7 +135,7 @@ mod tests {
 
     fn original(folder: &Path, bytes: &[u8]) -> Original {
         fs::write(folder.join("allowlist.toml"), bytes).unwrap();
-        Original::read(folder.join("allowlist.toml")).unwrap()
+        Original::read(&ConfigDir::new(folder), folder.join("allowlist.toml")).unwrap()
     }
 
     #[test]

@@ -29,8 +29,12 @@ pub(super) fn kinds_named(source: &Source, name: &str) -> Vec<EntryKind> {
     EntryKind::ALL.into_iter().filter(|&kind| find(&root, kind, name).is_some()).collect()
 }
 
-pub(super) fn value_span(source: &Source, kind: EntryKind, name: &str, key: &str) -> Option<Range<usize>> {
-    Some(find(&source.table().ok()?, kind, name)?.get_ref().get(key)?.span())
+/// Returns the name of each device, in lower case, and the range of its pin. They are in the order of the file.
+pub(super) fn pin_spans(source: &Source) -> Vec<(String, Range<usize>)> {
+    let root = source.table().unwrap_or_default();
+    let pin =
+        |entry: &Entry<'_>| Some((name_of(entry)?.to_ascii_lowercase(), entry.get_ref().get("pin")?.span()));
+    entries(&root, EntryKind::Device).iter().filter_map(pin).collect()
 }
 
 /// Returns a range and its replacement text, which together set `key` to `value`. `None` removes the key.
@@ -59,7 +63,7 @@ pub(super) fn splice(
     }
 }
 
-/// Returns the range of an entry's lines, including its comment and one of the blank lines around it.
+/// Returns the range of an entry's lines, including one of the blank lines around it.
 pub(super) fn entry_span(source: &Source, kind: EntryKind, name: &str) -> Option<Range<usize>> {
     let (root, text) = (source.table().ok()?, source.text());
     let entry = find(&root, kind, name)?;
@@ -67,19 +71,13 @@ pub(super) fn entry_span(source: &Source, kind: EntryKind, name: &str) -> Option
     let header = text.get(..entry.span().start)?.rfind('\n').map_or(0, |newline| newline + 1);
     let end = text.get(last_value..)?.find('\n').map_or(text.len(), |newline| last_value + newline + 1);
 
-    let lines_above = |offset| text.get(..offset).unwrap_or_default().split_inclusive('\n').rev();
     let blank_length = |line: Option<&str>| line.filter(|line| line.trim().is_empty()).map(str::len);
-    let comment: usize =
-        lines_above(header).take_while(|line| line.trim_start().starts_with('#')).map(str::len).sum();
-    // With no blank line above it, a comment may be about the whole file or the entry before.
-    let start =
-        if blank_length(lines_above(header - comment).next()).is_some() { header - comment } else { header };
-
-    let (above, below) = (lines_above(start).next(), text.get(end..)?.split_inclusive('\n').next());
+    let above = text.get(..header)?.split_inclusive('\n').next_back();
+    let below = text.get(end..)?.split_inclusive('\n').next();
     Some(match (blank_length(above), blank_length(below)) {
-        (Some(blank), _) if below.is_none_or(|line| line.trim().is_empty()) => start - blank..end,
-        (None, Some(blank)) if above.is_none() => start..end + blank,
-        _ => start..end,
+        (Some(blank), _) if below.is_none_or(|line| line.trim().is_empty()) => header - blank..end,
+        (None, Some(blank)) if above.is_none() => header..end + blank,
+        _ => header..end,
     })
 }
 
@@ -89,12 +87,15 @@ fn entries<'a, 'i>(root: &'a DeTable<'i>, kind: EntryKind) -> &'a [Entry<'i>] {
 }
 
 fn find<'a, 'i>(root: &'a DeTable<'i>, kind: EntryKind, name: &str) -> Option<&'a Entry<'i>> {
-    entries(root, kind).iter().find(|entry| {
-        let written = match entry.get_ref().get("name").map(Spanned::get_ref) {
-            Some(DeValue::String(text)) => text.trim().to_owned(),
-            Some(DeValue::Integer(number)) => number.to_string(),
-            _ => return false,
-        };
-        written == name || kind == EntryKind::Device && written.eq_ignore_ascii_case(name)
-    })
+    let is_named =
+        |written: String| written == name || kind == EntryKind::Device && written.eq_ignore_ascii_case(name);
+    entries(root, kind).iter().find(|entry| name_of(entry).is_some_and(is_named))
+}
+
+fn name_of(entry: &Entry<'_>) -> Option<String> {
+    match entry.get_ref().get("name")?.get_ref() {
+        DeValue::String(text) => Some(text.trim().to_owned()),
+        DeValue::Integer(number) => Some(number.to_string()),
+        _ => None,
+    }
 }

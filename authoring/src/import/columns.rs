@@ -5,7 +5,7 @@ use legate_allowlist::{HostPattern, Network};
 use super::selection::{Columns, Selected, Selection, cell};
 use super::verdicts::{is_contrary_title, is_verdict};
 use super::words::{is_address_like, network, words};
-use super::{EVERY_COLUMN, Import, at, mask, undecoded};
+use super::{BadRows, EVERY_COLUMN, Import, mask, undecoded};
 use crate::{EntryKind, Row};
 
 pub(super) const NO_ADDRESS: &str = "it holds no IP address; give addresses, CIDR blocks or ranges";
@@ -20,11 +20,12 @@ pub(super) fn read(
     selection: &Selection,
     kind: EntryKind,
     check_comment: impl Fn(&Row, &str) -> Result<(), String>,
+    bad: &mut BadRows,
 ) -> Result<Import, String> {
     let whole = Table::new(rows)?;
     let selected = selection.select(whole.columns.header, whole.body)?;
     let table = Table { body: &selected.rows, ..whole };
-    refuse_contrary_rows(&selected, kind)?;
+    refuse_contrary_rows(&selected, kind, bad);
     let candidates: Vec<_> = (0..table.width).filter(|&column| table.holds_addresses(column)).collect();
     let column = match (wanted, &candidates[..]) {
         (Some(wanted), _) => table.columns.find(wanted)?,
@@ -39,7 +40,7 @@ pub(super) fn read(
             ));
         }
     };
-    table.refuse_lost_rows(column)?;
+    table.refuse_lost_rows(column, bad);
     // A heading such as `Allowed ports` or `End IP` is not a verdict column, as long as its cells fit the
     // heading.
     let is_read = |other| {
@@ -52,17 +53,19 @@ pub(super) fn read(
     if !selected.ignored.contains(&column) {
         table.refuse_contrary_heading(column, kind, !selection.conditions.is_empty())?;
     }
-    table.body.iter().try_for_each(|row| check_comment(row, cell(row, column)))?;
+    for row in table.body {
+        bad.check(row, check_comment(row, cell(row, column)));
+    }
 
     let label = table.label(column);
     let (networks, source) =
         if let Some(&last) = candidates.iter().find(|&&last| table.is_range(column, last)) {
             let range = |row: &Row| Ok(vec![network(&format!("{}-{}", cell(row, column), cell(row, last)))?]);
-            (table.each(range)?, format!("ranges from column {label} to column {}", table.label(last)))
+            (table.each(range, bad), format!("ranges from column {label} to column {}", table.label(last)))
         } else if let Some(masks) = table.mask_column(column, wanted.is_some())? {
-            table.with_masks(column, masks, wanted.is_some())?
+            table.with_masks(column, masks, wanted.is_some(), bad)
         } else {
-            (table.addresses(column)?, format!("column {label}"))
+            (table.addresses(column, bad), format!("column {label}"))
         };
     let start = whole.body.first().map_or(1, |row| row.line);
     let read = format!("read {source}, from line {start} on");
@@ -82,16 +85,15 @@ fn is_port(heading: &str) -> bool {
 
 /// Refuses a row whose action is the opposite of the rule's. A firewall's export lists both allow and deny
 /// rows.
-fn refuse_contrary_rows(selected: &Selected, kind: EntryKind) -> Result<(), String> {
+fn refuse_contrary_rows(selected: &Selected, kind: EntryKind, bad: &mut BadRows) {
     let contrary = if kind == EntryKind::Deny { &ALLOW_WORDS[..] } else { &DENY_WORDS };
     for row in &selected.rows {
         let mut cells = row.cells.iter().enumerate().filter(|(column, _)| !selected.ignored.contains(column));
         if let Some((column, word)) = cells.find(|(_, cell)| undecoded::may_be_one_of(cell, contrary)) {
             let fix = format!("choose the other rows with --where {}=VALUE", column + 1);
-            return Err(at(row, format!("this row says `{word}`, but the rule would {kind} it; {fix}")));
+            bad.check::<()>(row, Err(format!("this row says `{word}`, but the rule would {kind} it; {fix}")));
         }
     }
-    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -182,7 +184,7 @@ impl<'a> Table<'a> {
 
     /// Refuses a first row that has a mistyped address or a host name. Such a row would otherwise be skipped
     /// as a title.
-    fn refuse_lost_rows(&self, column: usize) -> Result<(), String> {
+    fn refuse_lost_rows(&self, column: usize, bad: &mut BadRows) {
         let is_entry = |value: &str| {
             let is_date = value.split(['.', ' ']).any(|part| part.len() == 4 && part.parse::<u16>().is_ok());
             let is_name = self.width == 1 && value.parse::<HostPattern>().is_ok();
@@ -191,8 +193,9 @@ impl<'a> Table<'a> {
                     && !is_date
                     && (is_name || value.starts_with(|first: char| first.is_ascii_digit()))
         };
-        let mut lost = self.top.iter().filter(|row| is_entry(undecoded::trim(cell(row, column))));
-        lost.try_for_each(|row| network(cell(row, column)).map(drop).map_err(|why| at(row, why)))
+        for row in self.top.iter().filter(|row| is_entry(undecoded::trim(cell(row, column)))) {
+            bad.check(row, network(cell(row, column)));
+        }
     }
 
     fn mask_column(&self, addresses: usize, is_chosen: bool) -> Result<Option<usize>, String> {
@@ -238,7 +241,8 @@ impl<'a> Table<'a> {
         column: usize,
         masks: usize,
         is_chosen: bool,
-    ) -> Result<(Vec<Network>, String), String> {
+        bad: &mut BadRows,
+    ) -> (Vec<Network>, String) {
         let (label, mask_label) = (self.label(column), self.label(masks));
         let join = |row: &Row| mask::join(cell(row, column), cell(row, masks));
         let is_host = |row: &Row| {
@@ -246,28 +250,27 @@ impl<'a> Table<'a> {
             alone.is_ok()
                 && join(row).map_or_else(|why| why.contains("host bits"), |joined| Ok(joined) == alone)
         };
-        match self.each(|row| Ok(vec![join(row)?])) {
-            Ok(networks) => Ok((networks, format!("column {label} with the masks in column {mask_label}"))),
-            Err(why) if !self.body.iter().all(is_host) => Err(why),
-            Err(_) if is_chosen => {
-                Ok((self.addresses(column)?, format!("column {label} as single hosts, without masks")))
-            }
-            Err(why) => Err(format!("{why}; to take each address alone, give --column {}", column + 1)),
+        let are_hosts = self.body.iter().any(|row| join(row).is_err()) && self.body.iter().all(is_host);
+        if are_hosts && is_chosen {
+            return (self.addresses(column, bad), format!("column {label} as single hosts, without masks"));
         }
+        let with_fix = |why| match are_hosts {
+            true => format!("{why}; to take each address alone, give --column {}", column + 1),
+            false => why,
+        };
+        let networks = self.each(|row| Ok(vec![join(row).map_err(with_fix)?]), bad);
+        (networks, format!("column {label} with the masks in column {mask_label}"))
     }
 
-    fn addresses(&self, column: usize) -> Result<Vec<Network>, String> {
-        self.each(|row| match &words(cell(row, column))[..] {
+    fn addresses(&self, column: usize, bad: &mut BadRows) -> Vec<Network> {
+        let read = |row: &Row| match &words(cell(row, column))[..] {
             [] => Err(format!("column {} is empty; fill it in, or remove the row", self.label(column))),
             words => words.iter().map(|word| network(word)).collect(),
-        })
+        };
+        self.each(read, bad)
     }
 
-    fn each(&self, read: impl Fn(&Row) -> Result<Vec<Network>, String>) -> Result<Vec<Network>, String> {
-        let mut networks = Vec::new();
-        for row in self.body {
-            networks.extend(read(row).map_err(|why| at(row, why))?);
-        }
-        Ok(networks)
+    fn each(&self, read: impl Fn(&Row) -> Result<Vec<Network>, String>, bad: &mut BadRows) -> Vec<Network> {
+        self.body.iter().filter_map(|row| bad.check(row, read(row))).flatten().collect()
     }
 }

@@ -34,12 +34,11 @@ impl Comments<'_> {
             title.split_whitespace().count() <= MAX_TITLE_WORDS && is_contrary_title(title, self.kind)
         };
         contrary.or_else(|| titles.find(is_contrary)).map_or(Ok(()), |comment| {
-            let why = format!(
+            Err(format!(
                 "its comment says `{comment:.60}`, but the rule would {} it; remove the entries that are not \
                  wanted, or give --ignore-comments to take them all",
                 self.kind
-            );
-            Err(super::at(row, why))
+            ))
         })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! LEGATE-SEC-003: a file that could be read in two ways is refused, and so is a file with one bad row.
 
+mod bad_rows;
 mod columns;
 mod comments;
 mod mask;
@@ -16,11 +17,13 @@ use std::collections::HashSet;
 
 use legate_allowlist::Network;
 
+pub use self::bad_rows::BadRows;
 use self::comments::Comments;
 pub use self::selection::{Condition, Selected, Selection};
 use self::words::{is_address_like, network, words};
 use crate::csv_table::{exported_text, rows_of};
 use crate::{EntryKind, Row};
+use legate_policy::Inert;
 use legate_policy::parse::{MAX_TARGETS, check_size};
 
 /// The `--column` that takes every address on every line.
@@ -39,11 +42,25 @@ pub struct Import {
 
 impl Import {
     /// Reads the networks for a rule of that `kind`. `column` is a header, a number from 1, or `all`.
+    ///
+    /// The error has one line for each bad row, and is safe to print.
     pub fn read(
         bytes: &[u8],
         column: Option<&str>,
         selection: &Selection,
         kind: EntryKind,
+    ) -> Result<Self, String> {
+        let mut bad = BadRows::default();
+        let import = Self::read_good_rows(bytes, column, selection, kind, &mut bad);
+        if bad.is_empty() { import.map_err(|why| Inert(why).to_string()) } else { Err(bad.to_string()) }
+    }
+
+    fn read_good_rows(
+        bytes: &[u8],
+        column: Option<&str>,
+        selection: &Selection,
+        kind: EntryKind,
+        bad: &mut BadRows,
     ) -> Result<Self, String> {
         check_size(bytes.len()).map_err(|error| error.to_string())?;
         let text = exported_text(bytes)?;
@@ -51,14 +68,14 @@ impl Import {
         let comments =
             Comments { lines: text.lines().collect(), kind, are_ignored: selection.ignores_comments };
         let mut import = match column {
-            Some(EVERY_COLUMN) if selection.is_empty() => Self::from_list(&lines, &comments)?,
+            Some(EVERY_COLUMN) if selection.is_empty() => Self::from_list(&lines, &comments, bad),
             Some(EVERY_COLUMN) => {
                 return Err(format!(
                     "--column {EVERY_COLUMN} reads a plain list, which has no columns to choose rows by"
                 ));
             }
             None if selection.is_empty() && is_plain_list(&text, &lines) => {
-                Self::from_list(&lines, &comments)?
+                Self::from_list(&lines, &comments, bad)
             }
             _ => {
                 let rows = rows_of(&text)?;
@@ -72,7 +89,7 @@ impl Import {
                     false => comments.check(row, addresses),
                 };
                 let rows = if is_space_separated { &lines } else { &rows };
-                columns::read(rows, column, selection, kind, check_comment)?
+                columns::read(rows, column, selection, kind, check_comment, bad)?
             }
         };
         let (mut seen, count) = (HashSet::new(), import.networks.len());
@@ -90,15 +107,13 @@ impl Import {
         Ok(import)
     }
 
-    fn from_list(lines: &[Row], comments: &Comments) -> Result<Self, String> {
+    fn from_list(lines: &[Row], comments: &Comments, bad: &mut BadRows) -> Self {
         let mut networks = Vec::new();
         for row in lines {
-            comments.check_line(row)?;
-            for word in &row.cells {
-                networks.push(network(word).map_err(|why| at(row, why))?);
-            }
+            bad.check(row, comments.check_line(row));
+            networks.extend(row.cells.iter().filter_map(|word| bad.check(row, network(word))));
         }
-        Ok(Self { networks, ..Self::default() })
+        Self { networks, ..Self::default() }
     }
 }
 

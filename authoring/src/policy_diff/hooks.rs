@@ -48,7 +48,7 @@ fn compare_versions(new: &Hook, old: &Hook, found: &mut Found<'_>) {
 }
 
 /// Describes a hook on one line.
-pub(crate) fn describe_hook(hook: &Hook) -> String {
+pub fn describe_hook(hook: &Hook) -> String {
     let filters = hook.filters.iter().map(|filter| filter.to_string().replace("every response: ", ""));
     format!(
         "{} from {}, verified with {}; at most {} of {}; for {}; {}",

@@ -20,7 +20,7 @@ use std::fmt::Display;
 use legate_policy::{Connection, ConnectionState, Policy};
 use serde::Serialize;
 
-pub(crate) use self::hooks::describe_hook;
+pub use self::hooks::describe_hook;
 pub(crate) use self::network::describe_rule;
 use crate::PolicyFiles;
 use crate::connection_review::list;
@@ -73,6 +73,15 @@ impl PolicyDiff {
         let mut notes = new.left_out();
         notes.extend(settings::not_compared(old, new).map(str::to_owned));
         Self { gains, losses, notes }
+    }
+
+    /// Sums the difference up in one sentence.
+    pub fn verdict(&self) -> &'static str {
+        match (self.widens(), self.losses.is_empty()) {
+            (true, _) => "This change widens what the platform can do.",
+            (false, false) => "This change only narrows what the platform can do.",
+            (false, true) => "This change does not alter what the platform can do.",
+        }
     }
 
     /// Whether the platform may be able to do something new.

@@ -81,6 +81,17 @@ impl PolicyFiles {
         if is_empty { Sources::default().parse() } else { Self::read(path) }
     }
 
+    /// Wraps a policy that is loaded already. `edited` is the name and the text of the one connection whose file
+    /// differs between two such policies.
+    pub fn of_loaded(policy: Policy, edited: Option<(&str, &str)>) -> Self {
+        let source =
+            |(name, text): (&str, &str)| (name.to_owned(), Source::for_review(Path::new(name), text.into()));
+        Self {
+            policy,
+            sources: Sources { connections: edited.map(source).into_iter().collect(), ..Sources::default() },
+        }
+    }
+
     /// Says which parts of the agent's policy are somewhere else.
     pub fn left_out(&self) -> Vec<String> {
         let Sources { settings, unread, .. } = &self.sources;

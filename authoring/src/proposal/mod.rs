@@ -22,7 +22,7 @@ pub(crate) use self::merge::{History, Merged, merge};
 pub(crate) use self::merge_base::MergeBase;
 pub use self::registry::KnownProvider;
 pub use self::requirement::read_import;
-pub(crate) use self::to_toml::{quoted, write_local_keys, write_terms};
+pub(crate) use self::to_toml::{quoted, value as toml_value, write_local_keys, write_terms};
 use legate_policy::parse::{
     DEFAULT_REQUEST_BYTES, DEFAULT_RESPONSE_BYTES, NAME_RULE, PROPOSABLE, Source, digest_of_terms, is_name,
     parse_connection,

@@ -88,7 +88,7 @@ fn table(path: &[&str], object: &Terms) -> Table {
     table
 }
 
-fn value(json: &Json) -> Value {
+pub(crate) fn value(json: &Json) -> Value {
     match json {
         Json::String(text) => quoted(text),
         Json::Bool(flag) => (*flag).into(),

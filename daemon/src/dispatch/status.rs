@@ -70,6 +70,11 @@ pub struct JobsStatus {
 }
 
 impl Dispatcher {
+    /// Returns a reservation that draws on the same memory budget as the platform's jobs.
+    pub(crate) fn empty_reservation(&self) -> legate_protocol::Reservation {
+        self.0.budget.empty_reservation()
+    }
+
     pub(crate) fn status(&self) -> (LinkStatus, JobsStatus) {
         let jobs = self.0.jobs.lock();
         let load = JobsStatus {

@@ -2,6 +2,7 @@
 //!
 //! Each connection carries one JSON request and one JSON response.
 
+mod client;
 mod request;
 
 use std::fs::{self, File, Permissions};
@@ -11,19 +12,19 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-pub use self::request::AdminRequest;
+pub use self::client::{RequestError, send_request};
+pub use self::request::{AdminRequest, SeenCertificate};
 use crate::agent::Agent;
 
 const FILE: &str = "agent.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
-const MAX_RESPONSE_BYTES: u64 = 64 << 20;
 const MAX_CLIENTS: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -78,39 +79,6 @@ async fn serve_client(mut stream: UnixStream, agent: &Agent) -> io::Result<()> {
 
 fn is_authorized(caller: u32, own_user: u32) -> bool {
     caller == 0 || caller == own_user
-}
-
-/// Sends `request` to the agent that runs on `state_dir`, and returns the agent's response.
-///
-/// If no agent is running or the agent refuses, the error tells the admin what to do.
-pub async fn send_request<T: DeserializeOwned>(
-    state_dir: &Path,
-    request: &AdminRequest,
-) -> anyhow::Result<T> {
-    let exchange = async {
-        #[allow(clippy::disallowed_methods, reason = "the admin socket is not a target")]
-        let mut stream = UnixStream::connect(short_path(&File::open(state_dir)?)).await?;
-        stream.write_all(&serde_json::to_vec(request)?).await?;
-        stream.shutdown().await?;
-        read_json::<Result<T, String>>(&mut stream, MAX_RESPONSE_BYTES).await
-    };
-    let response = timeout(TIMEOUT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-    let response = response.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-            anyhow!("no agent is running on {}; start it, or give its --state-dir", state_dir.display())
-        }
-        io::ErrorKind::PermissionDenied => {
-            anyhow!("only root and the agent's own user may use {}; use sudo", state_dir.display())
-        }
-        io::ErrorKind::InvalidData => {
-            anyhow!(
-                "the agent on {} has a different version from this command; restart the agent",
-                state_dir.display()
-            )
-        }
-        _ => anyhow!("the agent on {} did not respond: {error}", state_dir.display()),
-    });
-    response?.map_err(|refusal| anyhow!(refusal))
 }
 
 async fn read_json<T: DeserializeOwned>(stream: &mut UnixStream, limit: u64) -> io::Result<T> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::admin_read::AdminRead;
 use crate::agent::Agent;
 use crate::reload::Requester;
 
@@ -10,6 +11,19 @@ use crate::reload::Requester;
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum AdminRequest {
+    /// Shows that the agent responds. The response is `()`.
+    Ping,
+    /// Runs a read with the agent's own rights, stores and policy. The response is a
+    /// [`ReadResult`](crate::ReadResult).
+    Read(AdminRead),
+    /// Lists the streams in progress. The response is a `Vec<OpenStream>`.
+    Streams,
+    /// Reports the certificates that a command has just seen, so that the agent's status shows them. No pin changes.
+    /// The response is `()`.
+    NoteCertificates {
+        /// What each device showed.
+        seen: Vec<SeenCertificate>,
+    },
     /// Reports the agent's status. The response is a [`Status`](crate::Status).
     Status,
     /// Reloads the files now. The response is a [`ReloadReport`](crate::ReloadReport).
@@ -39,9 +53,31 @@ pub enum AdminRequest {
     },
 }
 
+/// What one device showed in a handshake.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SeenCertificate {
+    /// The device's name.
+    pub device: String,
+    /// The pin that the device had.
+    pub pin: String,
+    /// The fingerprint that the device showed.
+    pub shown: String,
+}
+
 /// Carries out one request. An error is a message for the admin.
 pub(super) async fn handle(agent: &Agent, request: AdminRequest) -> Result<Value, String> {
     match request {
+        AdminRequest::Ping => Ok(Value::Null),
+        AdminRequest::Read(read) => Ok(json!(
+            read.run(&agent.executor, agent.dispatcher.empty_reservation(), std::future::pending()).await?
+        )),
+        AdminRequest::Streams => Ok(json!(agent.executor.list_streams())),
+        AdminRequest::NoteCertificates { seen } => {
+            for SeenCertificate { device, pin, shown } in seen {
+                agent.executor.services().pins.note_shown(&device, pin.parse()?, shown.parse()?);
+            }
+            Ok(Value::Null)
+        }
         AdminRequest::Status => Ok(json!(agent.status())),
         AdminRequest::Reload { requester } => Ok(json!(agent.reloader.reload_now(Some(requester)).await)),
         AdminRequest::CheckStores => {

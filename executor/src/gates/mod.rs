@@ -139,7 +139,13 @@ pub(crate) async fn deliver_stream(
     reserve_memory(STREAM_BYTES, memory)?;
     if request.has_unread_upload {
         reserve_memory(upload::WORKING_BYTES, memory)?;
-        permits.open_stream(request.concurrency(), &resources.streams, memory)?;
+        permits.open_stream(
+            request.concurrency(),
+            &resources.streams,
+            memory,
+            &context.facts,
+            streaming.caller,
+        )?;
     }
     let in_flight = send::request(request, resources, context).await?;
     let in_flight = rejection::check(in_flight, resources, context).await?;

@@ -136,6 +136,11 @@ impl StandingApproval {
         self.limit
     }
 
+    /// Returns whether `expires` has passed, by the local clock.
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|end| end <= Timestamp::now())
+    }
+
     /// Names the approval by what it covers, so that its count survives edits to its limit and its times.
     pub fn identity(&self) -> String {
         let join = |items: Vec<String>| items.join(", ");

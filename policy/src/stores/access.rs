@@ -20,6 +20,21 @@ impl StoreConfig {
         writable.as_ref().is_some_and(|patterns| patterns.iter().any(|pattern| pattern.matches(path)))
     }
 
+    /// Returns what an admin could write after `STORE:` for the `field` of the connection `name`.
+    pub fn example_location(&self, name: &str, field: &str) -> String {
+        let (path, suffix) = match self {
+            Self::Vault(_) => (format!("kv/{name}"), format!("#{field}")),
+            Self::Cyberark(_) => (format!("SAFE/{name}"), String::new()),
+            Self::Env(_) => (format!("{name}_{field}").to_uppercase().replace('-', "_"), String::new()),
+            _ => (format!("{name}-{field}").replace('_', "-"), String::new()),
+        };
+        let allowed = self.allow().filter(|allow| !allow.iter().any(|pattern| pattern.matches(&path)));
+        let within = allowed
+            .and_then(|allow| allow.first())
+            .map(|pattern| pattern.0.replace("**", name).replace('*', name));
+        within.unwrap_or(path) + &suffix
+    }
+
     fn allow(&self) -> Option<&List<StorePattern>> {
         match self {
             Self::Vault(vault) => vault.allow.as_ref(),

@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "a benchmark")]
 
 mod cluster;
-mod delay;
 mod load;
 mod peers;
 mod product;

@@ -9,7 +9,7 @@ use legate_tests::*;
 use crate::load::{Figures, Path, cpu_micros, memory_mib};
 use crate::peers::{Peers, response_body};
 use crate::product::{Legate, TOKEN};
-use crate::{ROUNDS, compare, delay};
+use crate::{ROUNDS, compare};
 
 const FILE_BYTES: usize = 256 << 20;
 const ROUND_TRIP: Duration = Duration::from_millis(60);
@@ -100,7 +100,7 @@ async fn downloads(peers: &Peers, near: &Gateway) {
     let through_relay = async |rig: &Rig| {
         let settings = rig.site.read("agent.toml");
         let address = settings.split_once("wss://").and_then(|(_, rest)| rest.split_once('/')).unwrap().0;
-        let relay = delay::relay(address.parse().unwrap(), ROUND_TRIP).await;
+        let relay = legate_tests::delaying_relay(address.parse().unwrap(), ROUND_TRIP).await;
         rig.site.replace("agent.toml", address, &relay.to_string());
     };
     let mut far = gateway(peers, &peers.plain, through_relay).await;

@@ -14,6 +14,7 @@ use crate::{Process, until};
 pub struct Browser {
     pub client: Client,
     driver: Process,
+    port: u16,
     _home: TempDir,
 }
 
@@ -48,7 +49,7 @@ impl Browser {
             .capabilities(capabilities)
             .connect(&format!("http://127.0.0.1:{port}"))
             .await;
-        Self { client: client.unwrap(), driver, _home: home }
+        Self { client: client.unwrap(), driver, port, _home: home }
     }
 
     pub async fn find(&self, xpath: &str) -> Element {
@@ -75,7 +76,84 @@ impl Browser {
 
     /// Waits until the page shows `wanted`.
     pub async fn wait_for_text(&self, wanted: &str) {
-        until(wanted, async || self.loaded_text().await?.contains(wanted).then_some(())).await;
+        let deadline = std::time::Instant::now() + crate::WAIT_TIMEOUT / 2;
+        until(wanted, async || {
+            let text = self.text().await;
+            assert!(
+                text.contains(wanted) || std::time::Instant::now() < deadline,
+                "{wanted:?} is not in: {text}"
+            );
+            text.contains(wanted).then_some(())
+        })
+        .await;
+    }
+
+    /// Returns the text of the page, with single spaces between words.
+    pub async fn text(&self) -> String {
+        Vec::from_iter(until("a page", async || self.loaded_text().await).await.split_whitespace()).join(" ")
+    }
+
+    /// Replaces the text of the field `name`.
+    pub async fn fill(&self, name: &str, text: &str) {
+        let field = self.control(name).await;
+        field.clear().await.unwrap();
+        field.send_keys(text).await.unwrap();
+    }
+
+    pub async fn value(&self, name: &str) -> String {
+        self.control(name).await.prop("value").await.unwrap().unwrap()
+    }
+
+    pub async fn choose(&self, name: &str, value: &str) {
+        self.control(name)
+            .await
+            .find(Locator::XPath(&format!("option[@value='{value}' or .='{value}']")))
+            .await
+            .unwrap()
+            .click()
+            .await
+            .unwrap();
+    }
+
+    pub async fn tick(&self, name: &str) {
+        self.control(name).await.click().await.unwrap();
+    }
+
+    pub async fn attach(&self, file: &std::path::Path) {
+        self.control("file").await.send_keys(file.to_str().unwrap()).await.unwrap();
+    }
+
+    /// Finds the visible control `name`, and unfolds the part of the form that it is in.
+    async fn control(&self, name: &str) -> Element {
+        let control = self.find(&format!("//*[@name='{name}' and not(@type='hidden')]")).await;
+        let unfold = "arguments[0].closest('details')?.toggleAttribute('open', true)";
+        self.client.execute(unfold, vec![json!(control)]).await.unwrap();
+        control
+    }
+
+    /// Returns the file behind the link with this label.
+    pub async fn download(&self, label: &str) -> String {
+        let link = self.find(&format!("//a[normalize-space() = '{label}']")).await;
+        let script = "fetch(arguments[0].href).then(response => response.text()).then(arguments[1])";
+        self.client.execute_async(script, vec![json!(link)]).await.unwrap().as_str().unwrap().into()
+    }
+
+    /// Sets the size of the page. A window cannot be made as narrow as a phone, so this uses Chromium's emulation.
+    pub async fn resize(&self, width: u64, height: u64) {
+        let session = self.client.session_id().await.unwrap().unwrap();
+        let metrics = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        let request = reqwest::Client::builder()
+            .no_proxy()
+            .build()
+            .unwrap()
+            .post(format!("http://127.0.0.1:{}/session/{session}/goog/cdp/execute", self.port));
+        request
+            .json(&json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": metrics }))
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {

@@ -26,7 +26,6 @@ mod mcp;
 mod openapi;
 mod packages;
 mod page;
-mod page_tour;
 mod postgres;
 mod proxies;
 mod redial;

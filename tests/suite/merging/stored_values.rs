@@ -79,7 +79,7 @@ async fn an_approval_that_would_put_another_connection_out_of_force_is_refused()
 
     let refused = source.approve("--confirm secret:token").await;
     assert_contains(&refused.stderr, "the connection `wiki` would stop serving");
-    assert_contains(&refused.stderr, "--secret token=STORE:PATH");
+    assert_contains(&refused.stderr, "give that reference for `token`");
     let page = AdminPage::signed_in(&source.rig.site).await;
     let shown = page.get("connection?name=tickets").await;
     let approve = [("action", "approve"), ("confirm", "secret:token")];

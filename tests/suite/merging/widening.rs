@@ -80,7 +80,7 @@ async fn the_page_keeps_edits_and_asks_for_each_widening() {
 
     let page = AdminPage::signed_in(&source.rig.site).await;
     let shown = page.get("connection?name=tickets").await;
-    shown.assert_shows("limit: stays \"100/1h\" (proposed: left out)").assert_shows("`keys` is a new action");
+    shown.assert_shows("limit: stays \"100/1h\" (proposed: left out)").assert_shows("keys is a new action");
     let taken = page.submit(&shown, "approve", &[("action", "review"), ("take", "limit")]).await;
     let approve = [
         ("action", "approve"),
@@ -88,7 +88,7 @@ async fn the_page_keeps_edits_and_asks_for_each_widening() {
         ("confirm", "widen:actions.keys"),
         ("confirm", "widen:limit"),
     ];
-    page.submit(taken.assert_shows("`limit` is dropped"), "approve", &approve[..3])
+    page.submit(taken.assert_shows("limit is dropped"), "approve", &approve[..3])
         .await
         .assert_shows("its own confirmation");
     page.submit(&taken, "approve", &approve).await.assert_shows("Approved tickets.");

@@ -54,8 +54,8 @@ async fn an_edit_changes_only_its_keys_and_bad_input_is_kept_and_named() {
     let (rig, page) = page_on(WEB).await;
     let form = page.get("rule?name=web").await;
     for (field, text, cause) in [
-        ("networks", "10.0.0.300", "networks: `10.0.0.300`"),
-        ("methods", ",", "`methods` is an empty list"),
+        ("networks", "10.0.0.300", "networks: 10.0.0.300"),
+        ("methods", ",", "methods is an empty list"),
         ("hosts", "", "must say where it leads"),
         ("expires", "2020-01-01", "that has passed"),
     ] {
@@ -141,12 +141,12 @@ async fn the_page_explains_a_url_and_a_long_list_is_paged_and_filtered() {
     page.get("allowlist?url=https://10.1.7.1/")
         .await
         .assert_shows("Allowed:")
-        .assert_shows("`r7`")
+        .assert_shows("rule r7")
         .assert_shows("1 to 50 of 122");
     page.get("allowlist?url=https://a.test/&method=POST&address=8.8.8.8")
         .await
         .assert_shows("Refused:")
-        .assert_shows("in rule `web`");
+        .assert_shows("in rule web");
     assert!(
         !page
             .get("allowlist?url=https://10.9.0.1/")

@@ -1,4 +1,4 @@
-//! The admin page, over plain HTTP. `lab/page.rs` drives it with a browser.
+//! The admin page, over plain HTTP. `lab/page/` drives it with a browser.
 
 mod allowlist;
 mod audit;

@@ -1,61 +1,80 @@
 //! The last step of an edit. The file is saved or, if the config is read-only, shown for the admin to commit.
 
-use std::path::Path;
-
-use anyhow::{Context, bail};
-use legate_authoring::{AllowlistEdit, SaveError};
+use anyhow::Context;
 use serde_json::json;
 
+use super::sentence;
+use crate::allowlist_edit;
+use crate::decisions::SaveOutcome;
 use crate::page::reply::Reply;
 use crate::page::request::PageRequest;
-use crate::reload;
+use crate::page::session::Severity;
+use crate::policy_edit::PolicyEdit;
+use crate::reload::Reloaded;
 
-/// Saves the allowlist and puts it in force. If the file is read-only, this returns the page to show instead.
+/// Saves the allowlist of `edit`, and ends as [`finish`] does.
 pub(super) async fn save_allowlist(
-    edit: &AllowlistEdit,
+    edit: &PolicyEdit<'_>,
+    route: &str,
+    message: &str,
     request: &PageRequest,
-) -> anyhow::Result<Option<Reply>> {
-    match edit.save() {
-        Ok(()) => reload::allowlist_saved(request.directories()).await?,
-        Err(SaveError::ReadOnly) => {
-            return show(request, None, edit.file(), &edit.diff(), edit.text()).await.map(Some);
-        }
-        Err(error) => bail!("{error}"),
-    }
-    Ok(None)
+) -> anyhow::Result<Reply> {
+    let (allowlist, _) = edit.allowlist.as_ref().context("the allowlist was not edited")?;
+    finish(&allowlist_edit::save(allowlist, request.directories()).await?, edit, route, message, request)
+        .await
 }
 
-/// Shows a file for the admin to commit. `connection` is the connection's name, or `None` for the allowlist.
-pub(super) async fn show(
+/// Goes to `route` with `message` if the edit was saved. Otherwise it shows what to commit.
+pub(super) async fn finish(
+    outcome: &SaveOutcome,
+    edit: &PolicyEdit<'_>,
+    route: &str,
+    message: &str,
     request: &PageRequest,
-    connection: Option<&str>,
-    file: &Path,
-    diff: &str,
-    text: &str,
 ) -> anyhow::Result<Reply> {
-    let name = connection.map_or("allowlist.toml".into(), |name| format!("{name}.toml"));
-    *request.session.to_commit.lock() = Some((name.clone(), text.into()));
-    let text = text.replace("\r\n", "\n");
+    let SaveOutcome::Saved(reloaded) = outcome else { return show(edit, request).await };
+    announce(reloaded, message, request);
+    Ok(Reply::SeeOther(route.into()))
+}
+
+/// Shows `message`, which describes a saved change, as a success only if the agent has the change in force.
+pub(super) fn announce(reloaded: &Reloaded, message: &str, request: &PageRequest) {
+    match (reloaded, reloaded.warning()) {
+        (_, Some(warning)) => request.add_notice(Severity::Bad, sentence(&warning)),
+        (Reloaded::NoAgent, _) => request.add_notice(
+            Severity::Warn,
+            format!("{message} No agent is running, so this takes effect when one starts."),
+        ),
+        _ => request.add_notice(Severity::Good, message),
+    }
+}
+
+/// Shows the files of `edit` for the admin to commit.
+pub(super) async fn show(edit: &PolicyEdit<'_>, request: &PageRequest) -> anyhow::Result<Reply> {
+    let files = edit.files();
+    let described = files.iter().map(|file| {
+        let shown = file.text.replace("\r\n", "\n");
+        json!({
+            "path": file.path.display().to_string(), "name": format!("{}.toml", file.connection.unwrap_or("allowlist")),
+            "text": file.text, "diff": Vec::from_iter(file.diff.lines()), "values": helm_values(file.connection, &shown), "shown": shown,
+        })
+    });
     let context = json!({
-        "section": if connection.is_some() { "connections" } else { "allowlist" },
-        "file": file.display().to_string(), "name": name, "diff": diff.lines().collect::<Vec<_>>(),
-        "values": helm_values(connection, &text), "text": text,
+        "section": if edit.connection.is_some() { "connections" } else { "allowlist" },
+        "files": Vec::from_iter(described), "patch": String::from_iter(files.iter().map(|file| &*file.diff)),
     });
     request.show("commit.html", context).await
 }
 
+/// Downloads one file, or the patch, of the page whose id is in the link. So each tab gets its own edit.
 pub(in crate::page) fn download(request: &PageRequest) -> anyhow::Result<Reply> {
-    let (name, text) = request
-        .session
-        .to_commit
-        .lock()
-        .clone()
-        .context("no edit is waiting to be committed; make the edit again")?;
-    anyhow::ensure!(
-        name == request.fields.get("name"),
-        "another file has been edited since; make this edit again"
-    );
-    Ok(Reply::Download(name, Box::new(move |out| out.write_all(text.as_bytes()))))
+    let gone = "this edit is no longer kept; make it again";
+    let kept = request.session.results.get(request.fields.get("id")).context(gone)?;
+    let (name, text) = match request.fields.get("file").parse::<usize>() {
+        Ok(index) => (kept.1["files"][index]["name"].as_str(), kept.1["files"][index]["text"].as_str()),
+        Err(_) => (Some("legate.patch"), kept.1["patch"].as_str()),
+    };
+    name.zip(text).map(|(name, text)| Reply::file(name, text.into())).context(gone)
 }
 
 fn helm_values(connection: Option<&str>, text: &str) -> String {

@@ -7,7 +7,7 @@ use legate_daemon::{AdminRequest, Status, connection_statuses, send_request};
 use legate_policy::StoreConfig;
 use serde_json::{Value, json};
 
-use super::allowlist::open_refusals;
+use super::allowlist::{has_older_refusals, open_refusals};
 use super::chart::chart;
 use super::texts;
 use crate::Catalog;
@@ -145,10 +145,12 @@ impl Attention {
             .iter()
             .filter(|refusal| !refusal["offer"].is_null())
             .count();
+        let has_older = has_older_refusals(&request.page.audit_stats.stats());
+        let older = if has_older { ", and older ones that were not counted" } else { "" };
         self.add(
             Severity::Warn,
             Some("allowlist#refusals"),
-            (refused > 0).then(|| format!("Recent requests that no rule admits: {refused}.")),
+            (refused > 0).then(|| format!("Recent requests that no rule admits: {refused}{older}.")),
         );
     }
 }
@@ -172,7 +174,7 @@ pub(in crate::page) async fn check_stores(request: &PageRequest) -> anyhow::Resu
         send_request(&request.directories().state_dir, &AdminRequest::CheckStores).await?;
     for (name, login) in logins {
         let (tone, text) = login.map_or_else(|error| (Severity::Bad, error), |how| (Severity::Good, how));
-        request.session.add_notice(tone, format!("Store {name}: {text}"));
+        request.add_notice(tone, format!("Store {name}: {text}"));
     }
     Ok(Reply::SeeOther("overview".into()))
 }

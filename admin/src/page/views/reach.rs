@@ -1,35 +1,34 @@
 //! The Reach page: which secret can go to which origin, and through which rule.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use legate_allowlist::{Method, Origin, Request};
-use legate_policy::{Class, Connection, Judgement, Location, Policy};
+use legate_authoring::{PolicyFiles, PolicyReport, describe_hook, markdown, secrets_sent_to};
+use legate_policy::{Class, Connection, Endpoint, Judgement, Location, Policy};
 use serde_json::{Value, json};
 
 use super::texts;
 use crate::page::paging::page_of;
 use crate::page::reply::Reply;
 use crate::page::request::PageRequest;
+use crate::reach::{Addresses, approval_states, look_up, origins};
 
 const PER_PAGE: usize = 20;
 /// How many devices are shown for each connection. The view of a single connection shows all of them.
 const MAX_DEVICES: usize = 8;
 /// How many rules are shown for each origin. The rules with the highest class come first.
 const MAX_RULES: usize = 8;
-const MAX_CONCURRENT_LOOKUPS: usize = 32;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The addresses of each origin. An origin that did not resolve has no entry.
-type Addresses = HashMap<Origin, Vec<IpAddr>>;
+/// The names of the connections that use each secret.
+type Users<'a> = HashMap<&'a Location, Vec<&'a str>>;
 
 pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply> {
     let (catalog, wanted) = (request.catalog()?, request.fields.get("q").to_lowercase());
     let (policy, only) = (&catalog.policy, request.fields.given("connection"));
     let serving = || policy.connections().map(AsRef::as_ref).filter(|connection| !connection.has_expired());
-    let mut users: HashMap<&Location, Vec<&str>> = HashMap::new();
+    let mut users = Users::new();
     for connection in serving() {
         connection
             .credential
@@ -49,65 +48,79 @@ pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply
     };
     let all: Vec<_> = serving().filter(is_wanted).collect();
     let (shown, pager) = page_of(&all, PER_PAGE, request);
-    let addresses = look_up(shown, policy).await;
+    let addresses = look_up(shown.iter().copied(), policy, LOOKUP_TIMEOUT).await;
 
-    let lane = |connection: &&Connection| {
-        let secrets = connection.credential.secrets.values().map(|secret| {
-            let mut others = users.get(secret.location()).cloned().unwrap_or_default();
-            others.retain(|name| *name != connection.name);
-            others.dedup();
-            json!({ "reference": secret.to_string(), "shared_with": others })
-        });
-        let (routes, more) =
-            routes(connection, policy, &addresses, if only.is_some() { usize::MAX } else { MAX_DEVICES });
+    let max_devices = if only.is_some() { usize::MAX } else { MAX_DEVICES };
+    let describe = |connection: &&Connection| {
+        let states = approval_states(connection, policy, &addresses);
         json!({
-            "name": connection.name, "secrets": secrets.collect::<Vec<_>>(), "routes": routes, "more": more,
-            "consumers": connection.consumers, "standing": connection.standing().len(), "asks": connection.confirm.is_some(),
+            "name": connection.name, "lanes": lanes(connection, routes(connection, policy, &addresses, max_devices), &users),
+            "more": policy.devices_of(connection).count().saturating_sub(max_devices),
+            "consumers": connection.consumers, "asks": connection.confirm.is_some(),
+            "standing": states.iter().filter(|state| state.may_run()).count(),
+            "filters": texts(&connection.filters), "bytes_limit": connection.bytes_limit.map(|limit| limit.to_string()),
         })
     };
-    let context = json!({ "lanes": shown.iter().map(lane).collect::<Vec<_>>(), "pager": pager, "q": request.fields.get("q"), "only": only, "broken": texts(&catalog.broken) });
+    let hooks = policy
+        .hooks()
+        .filter(|_| only.is_none())
+        .map(|hook| json!({ "name": hook.name, "text": describe_hook(hook) }));
+    let context = json!({
+        "connections": Vec::from_iter(shown.iter().map(describe)), "hooks": Vec::from_iter(hooks),
+        "pager": pager, "q": request.fields.get("q"), "only": only, "broken": texts(&catalog.broken),
+    });
     request.show("reach.html", context).await
 }
 
-fn origins(connection: &Connection) -> impl Iterator<Item = &Origin> {
-    let token_origin = connection.credential.flow.token_url().map(|url| &url.origin);
-    connection.origins.iter().filter(|_| connection.helper().is_none()).chain(token_origin)
+/// Downloads what `legate policy report` prints.
+pub(in crate::page) fn report(request: &PageRequest) -> anyhow::Result<Reply> {
+    let report = PolicyReport::of(&PolicyFiles::read(&request.directories().config_dir)?);
+    Ok(match request.fields.get("format") {
+        "json" => Reply::file("legate-policy.json", format!("{}\n", report.json)),
+        _ => Reply::file("legate-policy.md", markdown::report(&report)),
+    })
 }
 
-/// Resolves the origins. As for a job, a name is not sent to DNS if it is denied or if the proxy resolves it.
-async fn look_up(connections: &[&Connection], policy: &Policy) -> Addresses {
-    let find = async |origin: &Origin| {
-        let is_denied = policy
-            .allowlist()
-            .deny_rules_for(origin, &[])
-            .iter()
-            .any(|deny| deny.methods.is_empty() && deny.paths.is_empty());
-        let found = match origin.host().address() {
-            Some(literal) => vec![literal],
-            None if is_denied
-                || policy.allowlist().goes_via_proxy(Request { origin, method: None, path: None }) =>
-            {
-                Vec::new()
-            }
-            None => tokio::time::timeout(LOOKUP_TIMEOUT, legate_dial::resolve(&origin.host().to_string()))
-                .await
-                .ok()?
-                .ok()?,
-        };
-        Some((origin.clone(), found))
+/// One target of a connection.
+struct Route<'a> {
+    /// The fields whose secrets go there.
+    secrets: Vec<&'a str>,
+    /// Whether the target gets the token that the secrets were exchanged for.
+    gets_token: bool,
+    shown: Value,
+}
+
+/// Groups the routes by what they carry, so that no secret is drawn to a target that never gets it.
+fn lanes(connection: &Connection, routes: Vec<Route<'_>>, users: &Users<'_>) -> Vec<Value> {
+    let describe = |field: &&str| {
+        let secret = connection.credential.secrets.get(*field)?;
+        let mut others = users.get(secret.location()).cloned().unwrap_or_default();
+        others.retain(|name| *name != connection.name);
+        others.dedup();
+        Some(json!({ "reference": secret.to_string(), "shared_with": others }))
     };
-    let lookups = stream::iter(connections.iter().flat_map(|connection| origins(connection))).map(find);
-    lookups.buffer_unordered(MAX_CONCURRENT_LOOKUPS).filter_map(std::future::ready).collect().await
+    let groups =
+        routes.chunk_by(|one, next| (&one.secrets, one.gets_token) == (&next.secrets, next.gets_token));
+    let lane = |group: &[Route<'_>]| {
+        let secrets = Vec::from_iter(group[0].secrets.iter().filter_map(describe));
+        json!({ "secrets": secrets, "gets_token": group[0].gets_token, "routes": Vec::from_iter(group.iter().map(|route| &route.shown)) })
+    };
+    groups.map(lane).collect()
 }
 
-/// Returns the connection's routes, and the number of devices that were left out.
-fn routes(
-    connection: &Connection,
+fn routes<'a>(
+    connection: &'a Connection,
     policy: &Policy,
     addresses: &Addresses,
     max_devices: usize,
-) -> (Vec<Value>, usize) {
+) -> Vec<Route<'a>> {
+    let token_url = connection.credential.flow.token_url();
     let way = |rule: &str, class: Class| json!({ "rule": rule, "class": class.as_str() });
+    let to_target = |origin: &Origin, shown| Route {
+        secrets: secrets_sent_to(connection, Some(origin)),
+        gets_token: token_url.is_some(),
+        shown,
+    };
     let route = |origin: &Origin, device: Option<&str>| {
         let literal = Vec::from_iter(origin.host().address());
         let found = addresses.get(origin).or(device.map(|_| &literal));
@@ -120,50 +133,67 @@ fn routes(
         );
         reachability.ways.sort_by_key(|(_, class)| std::cmp::Reverse(*class));
         let more = reachability.ways.drain(reachability.ways.len().min(MAX_RULES)..).count();
-        json!({
+        let shown = json!({
             "more": more, "kind": if device.is_some() { "device" } else { "origin" }, "target": origin.to_string(),
             "addresses": found.map(|found| if literal.is_empty() { &found[..] } else { &[] }),
             "ways": reachability.ways.iter().map(|(rule, class)| way(rule, *class)).collect::<Vec<_>>(),
             "closed_by": reachability.closed_by, "narrowed_by": reachability.narrowed_by,
-        })
+        });
+        to_target(origin, shown)
     };
-    let plain = |kind: &str, target: String, ways: Vec<Value>, closed_by: Option<String>| json!({ "more": 0, "kind": kind, "target": target, "addresses": [], "ways": ways, "closed_by": closed_by, "narrowed_by": [] });
-    let mut routes: Vec<_> = match connection.helper() {
+    let to_origin = |origin| match connection.helper() {
+        None => route(origin, None),
         Some(socket) => {
-            let highest = connection.classes().into_iter().max().map(|class| way("", class));
-            vec![plain("helper", socket.display().to_string(), Vec::from_iter(highest), None)]
+            let has_approval = connection.standing().iter().any(|standing| !standing.has_expired());
+            let limit = if has_approval { Class::WriteReversible } else { Class::Read };
+            let highest = connection
+                .classes()
+                .into_iter()
+                .max()
+                .map(|class| if connection.confirm.is_some() { class } else { class.min(limit) });
+            to_target(
+                origin,
+                plain_route(
+                    "helper",
+                    socket.display(),
+                    Vec::from_iter(highest.map(|class| way("", class))),
+                    None,
+                ),
+            )
         }
-        None => connection.origins.iter().map(|origin| route(origin, None)).collect(),
     };
-    routes.extend(
-        policy
-            .devices_of(connection)
-            .take(max_devices)
-            .map(|device| route(&device.origin, Some(&device.name))),
+    let token = token_url.map(|url| Route {
+        secrets: secrets_sent_to(connection, None),
+        gets_token: false,
+        shown: token_route(url, policy, addresses),
+    });
+    let devices = policy
+        .devices_of(connection)
+        .take(max_devices)
+        .map(|device| route(&device.origin, Some(&device.name)));
+    token.into_iter().chain(connection.origins.iter().map(to_origin)).chain(devices).collect()
+}
+
+fn token_route(token_url: &Endpoint, policy: &Policy, addresses: &Addresses) -> Value {
+    let (origin, path) = (&token_url.origin, Some(token_url.url.path()));
+    let found = addresses.get(origin).map_or(&[][..], Vec::as_slice);
+    let judged = Judgement::offline(
+        policy.allowlist(),
+        None,
+        Request { origin, method: Some(Method::Post), path },
+        found,
     );
-    if let Some(token_url) = connection.credential.flow.token_url() {
-        let (origin, path) = (&token_url.origin, Some(token_url.url.path()));
-        let found = addresses.get(origin).map_or(&[][..], Vec::as_slice);
-        let judged = Judgement::offline(
-            policy.allowlist(),
-            None,
-            Request { origin, method: Some(Method::Post), path },
-            found,
-        );
-        let ways = match &judged.rule {
-            Some(rule) if judged.allowed => vec![rule.as_str()],
-            None if judged.needs_address => {
-                policy.allowlist().allow_rules_for(origin, &[]).iter().map(|allow| allow.rule).collect()
-            }
-            _ => Vec::new(),
-        };
-        let ways = ways.into_iter().map(|rule| json!({ "rule": rule, "class": "sign_in" })).collect();
-        routes.push(plain(
-            "token",
-            token_url.to_string(),
-            ways,
-            judged.rule.clone().filter(|_| !judged.allowed),
-        ));
-    }
-    (routes, policy.devices_of(connection).count().saturating_sub(max_devices))
+    let ways = match &judged.rule {
+        Some(rule) if judged.allowed => vec![rule.as_str()],
+        None if judged.needs_address => {
+            policy.allowlist().allow_rules_for(origin, &[]).iter().map(|allow| allow.rule).collect()
+        }
+        _ => Vec::new(),
+    };
+    let ways = ways.into_iter().map(|rule| json!({ "rule": rule, "class": "sign_in" })).collect();
+    plain_route("token", token_url, ways, judged.rule.as_deref().filter(|_| !judged.allowed))
+}
+
+fn plain_route(kind: &str, target: impl ToString, ways: Vec<Value>, closed_by: Option<&str>) -> Value {
+    json!({ "more": 0, "kind": kind, "target": target.to_string(), "addresses": [], "ways": ways, "closed_by": closed_by, "narrowed_by": [] })
 }

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 
 use legate_admin::new_rule::{RuleRequest, Suggestion};
-use legate_allowlist::{Method, PathPattern};
+use legate_admin::rule_parts::parse_paths;
+use legate_allowlist::Method;
 use legate_authoring::{AllowlistEdit, EntryKind};
 
 use super::new_rule;
@@ -22,7 +23,7 @@ pub(in crate::cli) struct Arguments {
     method: Vec<Method>,
     /// A path pattern to allow instead of the URL's own path, such as '/api/**'. May be repeated
     #[arg(long, value_name = "PATTERN")]
-    path: Vec<PathPattern>,
+    path: Vec<String>,
     /// Allow every path
     #[arg(long, conflicts_with = "path")]
     any_path: bool,
@@ -39,7 +40,7 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
         url,
         addresses: address,
         methods: method,
-        paths: path,
+        paths: &parse_paths(path)?,
         any_path: *any_path,
         via_proxy: *via_proxy,
     };
@@ -47,8 +48,8 @@ pub(super) async fn run(arguments: &Arguments, directories: &Directories) -> any
     let rules = edit.validate()?;
     match rule_request.suggest(&rules, |host| options.rule(&rules, host), output::note).await? {
         Suggestion::Rule(rule) => {
-            let changed = new_rule::with_rule(&mut edit, EntryKind::Allow, &rule)?;
-            options.confirm_and_save(edit, &changed, EntryKind::Allow, &rule, directories).await
+            edit.add_rule(EntryKind::Allow, &rule);
+            options.confirm_and_save(edit, EntryKind::Allow, &rule, "Add this rule?", directories).await
         }
         Suggestion::AlreadyAllowed(reason) => {
             output::line(format!("already {reason}; nothing to add"));

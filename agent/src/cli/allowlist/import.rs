@@ -5,10 +5,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
-use legate_allowlist::{Method, PathPattern, PortRange, RuleSpec};
-use legate_authoring::{AllowlistEdit, EntryKind, Import, Selection};
-use legate_policy::{Inert, MAX_FILE_BYTES};
+use anyhow::Context;
+use legate_admin::allowlist_edit::{ImportedRule, RuleImport};
+use legate_admin::rule_parts::parse_paths;
+use legate_allowlist::{Method, PortRange};
+use legate_authoring::{AllowlistEdit, EntryKind, Selection};
+use legate_policy::MAX_FILE_BYTES;
 
 use super::new_rule;
 use crate::cli::rows::RowArguments;
@@ -18,6 +20,9 @@ use crate::cli::{Directories, output};
 pub(in crate::cli) struct Arguments {
     /// The file with the list of addresses or the CSV export. Use - for standard input
     file: PathBuf,
+    /// Replace the networks of the rule that has this --name. The rule keeps its other keys, unless a flag gives them
+    #[arg(long)]
+    replace: bool,
     /// Add a deny rule instead of an allow rule
     #[arg(long, conflicts_with_all = ["plain_http", "expires"])]
     deny: bool,
@@ -37,7 +42,7 @@ pub(in crate::cli) struct Arguments {
     method: Vec<Method>,
     /// A path pattern for the rule. May be repeated [default: all]
     #[arg(long, value_name = "PATTERN")]
-    path: Vec<PathPattern>,
+    path: Vec<String>,
     /// Also allow plain HTTP, to addresses that are not public
     #[arg(long)]
     plain_http: bool,
@@ -48,34 +53,41 @@ pub(in crate::cli) struct Arguments {
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let kind = if arguments.deny { EntryKind::Deny } else { EntryKind::Allow };
     let file = Some(arguments.file.as_path()).filter(|&file| file != Path::new("-"));
-    let origin = file.map_or("standard input".into(), |file| file.display().to_string());
-    let bytes = read(file).with_context(|| format!("{origin} cannot be read"))?;
-    let selection = Selection { ignores_comments: arguments.ignore_comments, ..arguments.rows.selection() };
-    let import = Import::read(&bytes, arguments.column.as_deref(), &selection, kind)
-        .map_err(|error| anyhow!("{origin}: {}\nnothing was written", Inert(error)))?;
-    anyhow::ensure!(
-        !import.has_ports || !arguments.port.is_empty(),
-        "the file has a column of ports, but one rule has the same ports for all of its addresses; give them with --port"
-    );
-    import.notes.iter().for_each(|note| output::note("note", note));
-    output::note("networks", import.networks.len());
-
-    let mut edit = AllowlistEdit::open(&directories.config())?;
-    let stem = file.and_then(Path::file_stem).and_then(|stem| stem.to_str()).unwrap_or("imported");
-    let rule = RuleSpec {
-        networks: Some(import.networks),
-        ports: given(arguments.port),
-        methods: given(arguments.method),
-        paths: given(arguments.path),
+    let bytes = read(file).with_context(|| {
+        format!("{} cannot be read", file.unwrap_or(Path::new("standard input")).display())
+    })?;
+    let options = &arguments.options;
+    let import = RuleImport {
+        file,
+        name: options.name.as_deref(),
+        replaces: arguments.replace,
+        kind,
+        column: arguments.column.as_deref(),
+        selection: Selection { ignores_comments: arguments.ignore_comments, ..arguments.rows.selection() },
+        ports: arguments.port,
+        methods: arguments.method,
+        paths: parse_paths(&arguments.path)?,
         plain_http: arguments.plain_http,
-        ..arguments.options.rule(&edit.validate()?, stem)?
+        expires: options.expires,
     };
-    let changed = new_rule::with_rule(&mut edit, kind, &rule)?;
-    arguments.options.confirm_and_save(edit, &changed, kind, &rule, directories).await
-}
-
-fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
-    Some(values).filter(|values| !values.is_empty())
+    let mut edit = AllowlistEdit::open(&directories.config())?;
+    let rules = edit.validate()?;
+    let ImportedRule { rule, notes, added, removed } = import.apply(&bytes, &mut edit, &rules)?;
+    notes.iter().for_each(|note| output::note("note", note));
+    output::note("networks", rule.networks.as_ref().map_or(0, Vec::len));
+    if !arguments.replace {
+        return options.confirm_and_save(edit, kind, &rule, "Add this rule?", directories).await;
+    }
+    if edit.diff().is_empty() {
+        output::line(format!("the rule `{}` is up to date", rule.name));
+        return Ok(ExitCode::SUCCESS);
+    }
+    added.iter().for_each(|network| output::note("added", network));
+    removed.iter().for_each(|network| output::note("removed", network));
+    if kind == EntryKind::Deny && !removed.is_empty() {
+        output::note("warning", "removing networks from a deny rule widens the allowlist");
+    }
+    options.confirm_and_save(edit, kind, &rule, "Replace the rule with this?", directories).await
 }
 
 fn read(file: Option<&Path>) -> io::Result<Vec<u8>> {

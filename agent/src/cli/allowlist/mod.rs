@@ -2,6 +2,7 @@
 
 mod add;
 mod explain;
+mod extend;
 mod import;
 mod list;
 mod new_rule;
@@ -30,8 +31,11 @@ pub(super) enum Command {
     Remove(remove::Arguments),
     /// Add a list of addresses, or a CSV export, as one rule.
     ///
-    /// The command shows the rule and asks before saving it.
+    /// The command shows the rule and asks before saving it. When the list changes, import it again with --name and
+    /// --replace. Networks that were deleted from the list then leave the rule.
     Import(import::Arguments),
+    /// Move a rule's expiry to a later time
+    Extend(extend::Arguments),
     /// Show whether the allowlist allows a URL, and why.
     ///
     /// The command may look the host up in DNS, but it does not connect to the target. For a refused URL, it
@@ -52,6 +56,7 @@ impl Command {
             Self::Add(arguments) => add::run(&arguments, directories).await,
             Self::Remove(arguments) => remove::run(&arguments, directories).await,
             Self::Import(arguments) => import::run(arguments, directories).await,
+            Self::Extend(arguments) => extend::run(&arguments, directories).await,
             Self::Explain(arguments) => explain::run(&arguments, directories).await,
             Self::Replay(arguments) => replay::run(&arguments, directories),
         }

@@ -18,11 +18,11 @@ const SHOWN_LINES: usize = 12;
 pub(super) struct Options {
     /// The rule's name [default: the URL's host, or the name of the imported file]
     #[arg(long)]
-    name: Option<String>,
+    pub(super) name: Option<String>,
     /// When the rule expires: a date (2027-01-31), a timestamp (2027-01-31T18:00:00Z) or a time from now
     /// (12h)
     #[arg(long, value_name = "WHEN", value_parser = parse_expiry)]
-    expires: Option<SystemTime>,
+    pub(super) expires: Option<SystemTime>,
     /// Save the rule without asking. Required if there is no terminal
     #[arg(long, short)]
     yes: bool,
@@ -35,35 +35,26 @@ impl Options {
         Ok(RuleSpec { name, expires: self.expires, ..RuleSpec::default() })
     }
 
-    /// Shows the rule that was added to `edit` and any warnings about it. Saves the file if the admin agrees.
+    /// Shows the rule that was written into `edit`, and any warnings about it. Saves the file if the admin agrees.
     pub(super) async fn confirm_and_save(
         &self,
         edit: AllowlistEdit,
-        changed: &Rules,
         kind: EntryKind,
         rule: &RuleSpec,
+        question: &str,
         directories: &Directories,
     ) -> anyhow::Result<ExitCode> {
+        let changed = edit.validate().map_err(SaveError::Invalid)?;
         show(&rule_text(kind, rule));
-        warnings_about(&rule.name, changed)
+        warnings_about(&rule.name, &changed)
             .take(SHOWN_LINES)
             .for_each(|warning| output::note("warning", warning));
-        if !prompt::confirm("Add this rule?", self.yes)? {
+        if !prompt::confirm(question, self.yes)? {
             output::note("not saved", "the allowlist is unchanged");
             return Ok(REFUSED.into());
         }
         edit::apply(edit, directories).await
     }
-}
-
-/// Adds `rule` to `edit`, and returns the resulting rules.
-pub(super) fn with_rule(
-    edit: &mut AllowlistEdit,
-    kind: EntryKind,
-    rule: &RuleSpec,
-) -> Result<Rules, SaveError> {
-    edit.add_rule(kind, rule);
-    edit.validate().map_err(SaveError::Invalid)
 }
 
 /// Prints the rule on standard error, like the question, so that standard output holds only a diff.

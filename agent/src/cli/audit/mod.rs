@@ -7,11 +7,10 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use jiff::Timestamp;
-use legate_admin::audit::{self, Selection, outcomes, parse_head, parse_time};
-use legate_policy::Class;
+use legate_admin::audit::{self, CLASSES, Filter, outcomes, parse_head, parse_time};
 use serde_json::Value;
 
 use super::{Directories, output};
@@ -22,7 +21,7 @@ const MAX_LINES: u32 = 100_000;
 pub(super) enum Command {
     /// Show the last lines of the audit log.
     ///
-    /// If you give several filters, a line must match all of them.
+    /// If you give several filters, a line must match all of them. Filters ignore upper and lower case.
     Tail(Tail),
     /// Add up calls and bytes, by connection and consumer.
     ///
@@ -75,14 +74,6 @@ pub(super) struct Lines {
     source: Files,
 }
 
-impl Lines {
-    fn selection(&self) -> anyhow::Result<Selection<'_>> {
-        let span = self.since.unwrap_or(Timestamp::MIN)..self.until.unwrap_or(Timestamp::MAX);
-        ensure!(!span.is_empty(), "--until must be later than --since; a date means the start of that day");
-        Ok(Selection { files: &self.source.files, span })
-    }
-}
-
 #[derive(clap::Args)]
 pub(super) struct Tail {
     /// The number of lines to show, from 1 to 100000 [default: 20, or 100000 with --since]
@@ -91,8 +82,11 @@ pub(super) struct Tail {
     #[command(flatten)]
     selected: Lines,
     /// Show only lines about jobs of this class. `write` stands for both classes of write
-    #[arg(long, value_parser = ["read", "write", "write_reversible", "write_irreversible"])]
+    #[arg(long, value_parser = CLASSES)]
     class: Option<String>,
+    /// Show only lines in which some value contains this text
+    #[arg(long)]
+    text: Option<String>,
     /// Show only lines about the job with this id
     #[arg(long)]
     id: Option<String>,
@@ -116,11 +110,10 @@ pub(super) struct Tail {
 impl Command {
     pub(super) fn run(self, directories: &Directories) -> anyhow::Result<ExitCode> {
         let (status, files) = match &self {
-            Self::Tail(tail) => {
-                (tail.run(&tail.selected.selection()?, directories), &tail.selected.source.files)
-            }
+            Self::Tail(tail) => (tail.run(&tail.filter()?, directories), &tail.selected.source.files),
             Self::Summary { lines, json } => {
-                let summary = audit::summary(&lines.selection()?, directories);
+                let summary =
+                    audit::summary(&lines.source.files, audit::span(lines.since, lines.until)?, directories);
                 (summary.map(|summary| summary::print(&summary, *json)), &lines.source.files)
             }
             Self::Verify { head, source: Files { files }, json } if files.is_empty() => {
@@ -139,23 +132,33 @@ impl Command {
 }
 
 impl Tail {
-    fn run(&self, selection: &Selection<'_>, directories: &Directories) -> io::Result<ExitCode> {
-        let classes = Class::ALL.map(Class::as_str).into_iter();
-        let filters = [
-            ("id", Vec::from_iter(self.id.as_deref())),
-            ("connection", Vec::from_iter(self.connection.as_deref())),
-            ("consumer", Vec::from_iter(self.consumer.as_deref())),
-            ("outcome", Vec::from_iter(self.outcome.as_deref())),
-            ("event", Vec::from_iter(self.event.as_deref())),
-            (
-                "class",
-                classes
-                    .filter(|class| self.class.as_ref().is_some_and(|wanted| class.starts_with(wanted)))
-                    .collect(),
-            ),
+    fn filter(&self) -> anyhow::Result<Filter> {
+        let Self { text, id, connection, consumer, outcome, event, class, selected, .. } = self;
+        let wanted = [
+            ("text", text),
+            ("id", id),
+            ("connection", connection),
+            ("consumer", consumer),
+            ("outcome", outcome),
+            ("event", event),
+            ("class", class),
         ];
+        Filter::new(
+            audit::span(selected.since, selected.until)?,
+            wanted.map(|(key, value)| (key, value.as_deref())),
+        )
+    }
+
+    fn run(&self, filter: &Filter, directories: &Directories) -> io::Result<ExitCode> {
+        let files = &self.selected.source.files;
         let count = self.lines.unwrap_or(if self.selected.since.is_some() { MAX_LINES } else { 20 }) as usize;
-        let mut last = audit::tail(selection, &filters, count + 1, directories)?;
+        let (mut last, damaged) = audit::tail(files, filter, count + 1, directories)?;
+        if damaged > 0 {
+            output::note(
+                "warning",
+                format!("damaged lines that are not shown: {damaged}; see `legate audit verify`"),
+            );
+        }
         if last.len() > count {
             last.remove(0);
             if self.lines.is_none() && self.selected.since.is_some() {
@@ -165,7 +168,7 @@ impl Tail {
                 );
             }
         }
-        let hidden: &[&str] = if selection.files.is_empty() { &["agent", "instance"] } else { &[] };
+        let hidden: &[&str] = if files.is_empty() { &["agent", "instance"] } else { &[] };
         last.iter().for_each(|line| {
             if self.json { output::json(line) } else { output::line(describe(line, hidden)) }
         });

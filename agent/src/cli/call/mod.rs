@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use legate_admin::audit::admin_name;
-use legate_admin::local_job::{self, local_call};
+use legate_admin::local_job;
+use legate_daemon::local_call;
 use legate_executor::{Call, Finished, JobStream};
 use legate_policy::Period;
 use legate_protocol::{Audience, HttpRequest, MAX_WHOLE_BODY_BYTES, Outcome, Sent, StreamOptions, Task};

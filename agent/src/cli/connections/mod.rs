@@ -1,8 +1,9 @@
 //! `legate connections`.
 
+mod add;
+mod answers;
 mod approve;
 mod link;
-mod openapi;
 mod show;
 mod test;
 mod tools;
@@ -12,9 +13,8 @@ mod withdraw;
 use std::process::ExitCode;
 
 use legate_admin::Catalog;
-use legate_admin::decisions::SaveOutcome;
 
-use super::{Directories, REFUSED, output};
+use super::Directories;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -36,11 +36,20 @@ pub(super) enum Command {
     /// Without a terminal, give --digest once, and one --confirm for each item. `legate connections show`
     /// prints these flags.
     Approve(approve::Approve),
-    /// Add a connection to a provider that Legate knows, or to any API that has an OpenAPI document.
+    /// Add a connection to any HTTP API, or to a provider that Legate knows.
     ///
-    /// Without a provider, the command lists the known providers. With --openapi, run the command again to update
-    /// the actions. Your own edits of the file stay.
-    Add(approve::Add),
+    /// For any HTTP API, give a name, --origin, --kind, --secret and --path. With an OpenAPI document, give --openapi
+    /// instead of --path. The command shows the connection, offers the allow rule that the connection needs, and ends
+    /// with a test.
+    ///
+    /// To update the actions from a newer document, run the command again. Your own edits of the file stay.
+    ///
+    /// Without a name, the command lists the known providers. For a provider, --yes adds only the connection, with no
+    /// allow rule and no test.
+    ///
+    /// Exit status: 0 if the connection is saved, even if its test fails. It is 1 if you decline, or if a file is
+    /// read-only.
+    Add(Box<add::Arguments>),
     /// Reject a proposal.
     ///
     /// An approved connection of the same name stays in use. The platform cannot send the same proposal
@@ -66,7 +75,8 @@ pub(super) enum Command {
     Link(link::Arguments),
     /// Make a connection's test call.
     ///
-    /// The `test` key of the connection's file names the read action or the path to call.
+    /// The `test` key of the connection's file names the read action or the path to call. The running agent
+    /// makes the call. If no agent is running, the command makes the call with your own rights, and says so.
     ///
     /// Exit status: 0, or 1 if the call fails.
     Test(test::Arguments),
@@ -108,7 +118,7 @@ impl Command {
             Self::Show(arguments) => show::show(&arguments, directories),
             Self::Diff(arguments) => show::diff(&arguments, directories),
             Self::Approve(arguments) => approve::approve(arguments, directories).await,
-            Self::Add(arguments) => approve::add(arguments, directories).await,
+            Self::Add(arguments) => add::run(*arguments, directories).await,
             Self::Reject { name, digest } => withdraw::reject(&name, digest.as_deref(), directories).await,
             Self::Revoke { name } => withdraw::revoke(&name, directories).await,
             Self::Link(arguments) => link::run(arguments, directories).await,
@@ -120,16 +130,4 @@ impl Command {
             Self::Import { file } => transfer::import(&file, directories).await,
         }
     }
-}
-
-/// Reports a save. If the file is read-only, this prints the text to commit.
-fn report(written: &SaveOutcome) -> ExitCode {
-    let file = written.file.display();
-    let Some(text) = &written.to_commit else {
-        output::message(format!("saved {file}"));
-        return ExitCode::SUCCESS;
-    };
-    output::note("not saved", format!("{file} is read-only here; commit this text to the file's source"));
-    output::body(text.as_bytes());
-    REFUSED.into()
 }

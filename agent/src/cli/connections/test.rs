@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use legate_admin::local_job;
+use legate_admin::connection_test::{self, TestResult};
 
 use crate::cli::{Directories, REFUSED, output};
 
@@ -19,7 +19,17 @@ pub(super) async fn run(
     Arguments { name, device }: Arguments,
     directories: &Directories,
 ) -> anyhow::Result<ExitCode> {
-    let (test, verdict) = local_job::test(name, device, directories).await?;
+    run_and_print(&name, device, directories).await
+}
+
+pub(super) async fn run_and_print(
+    name: &str,
+    device: Option<String>,
+    directories: &Directories,
+) -> anyhow::Result<ExitCode> {
+    let TestResult { called: test, verdict, caveat } =
+        connection_test::run(name, device, directories).await?;
+    caveat.iter().for_each(|caveat| output::note("warning", caveat));
     output::line(verdict.as_ref().map_or_else(
         |error| format!("failed: {test}: {error}"),
         |status| format!("ok: {test} answered {status}"),

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use legate_admin::tools::{self, ListedTool, State, ToolListing, parse_class};
 use legate_authoring::ConnectionEdit;
-use legate_policy::Class;
+use legate_policy::{Class, Tool};
 use serde_json::json;
 
 use super::Catalog;
+use crate::cli::edit::report;
 use crate::cli::{Directories, REFUSED, output, prompt};
 
 #[derive(clap::Args)]
@@ -142,7 +143,7 @@ pub(super) async fn pin(
     if !prompt::confirm("Pin these tools?", digest.is_some())? {
         return Ok(REFUSED.into());
     }
-    Ok(super::report(&tools::write(&listing.edit, &pins, directories).await?))
+    save(&listing.edit, &pins, directories).await
 }
 
 pub(super) async fn unpin(
@@ -160,5 +161,14 @@ pub(super) async fn unpin(
             .with_context(|| format!("`{name}` has no pinned tool `{tool}`"))
     })?;
     let unpinned: Vec<_> = tools.iter().map(|tool| (tool.as_str(), None)).collect();
-    Ok(super::report(&tools::write(&edit, &unpinned, directories).await?))
+    save(&edit, &unpinned, directories).await
+}
+
+async fn save(
+    edit: &ConnectionEdit,
+    pins: &[(&str, Option<(&Tool, Class)>)],
+    directories: &Directories,
+) -> anyhow::Result<ExitCode> {
+    let text = edit.with_tools(pins.iter().copied())?;
+    Ok(report(&tools::write(edit, &text, pins, directories).await?, edit, &text))
 }

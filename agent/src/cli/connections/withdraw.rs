@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use legate_admin::decisions;
 
+use crate::cli::edit::report;
 use crate::cli::{Directories, REFUSED, output};
 
 pub(super) async fn reject(
@@ -19,9 +20,9 @@ pub(super) async fn reject(
 }
 
 pub(super) async fn revoke(name: &str, directories: &Directories) -> anyhow::Result<ExitCode> {
-    if decisions::revoke(name, directories)
-        .await?
-        .is_some_and(|written| super::report(&written) != ExitCode::SUCCESS)
+    if let Some((edit, tombstone)) = decisions::draft_revocation(name, directories)?
+        && report(&decisions::revoke(&edit, &tombstone, directories).await?, &edit, &tombstone)
+            != ExitCode::SUCCESS
     {
         output::note(
             "warning",

@@ -3,11 +3,15 @@
 mod pair;
 mod repin;
 
+use std::path::Path;
 use std::process::ExitCode;
 
+use indicatif::{ProgressBar, ProgressFinish};
+use legate_admin::devices::{DeviceFile, read_file};
 use legate_dial::PeerCertificate;
 use serde_json::json;
 
+use super::rows::RowArguments;
 use super::{Directories, output};
 
 #[derive(clap::Subcommand)]
@@ -25,7 +29,11 @@ pub(super) enum Command {
     Pair(pair::Arguments),
     /// Replace a device's pin with the certificate that the device shows now.
     ///
-    /// Use this after the device's certificate has been replaced.
+    /// Use this after the device's certificate has been replaced. Use --from to repin many devices from a CSV file,
+    /// with one review.
+    ///
+    /// Exit status: 0. It is 1 if you decline, if a device cannot be reached, or if a device does not show the
+    /// fingerprint that you gave. The other devices in a file are still repinned.
     Repin(repin::Repin),
     /// Remove a first-use pin, so that the agent pins the device again.
     ///
@@ -67,6 +75,17 @@ async fn list(as_json: bool, directories: &Directories) -> anyhow::Result<ExitCo
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn read_devices(file: &Path, rows: &RowArguments) -> anyhow::Result<DeviceFile> {
+    let devices = DeviceFile::parse(file.display(), read_file(file)?, &rows.selection())?;
+    devices.note.iter().for_each(|note| output::note("note", note));
+    Ok(devices)
+}
+
+fn progress_bar(devices: usize) -> ProgressBar {
+    let progress = if devices > 1 { ProgressBar::new(devices as u64) } else { ProgressBar::hidden() };
+    progress.with_finish(ProgressFinish::AndClear)
 }
 
 fn show(certificate: &PeerCertificate) {

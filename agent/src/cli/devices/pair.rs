@@ -4,16 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use indicatif::{ProgressBar, ProgressFinish};
-use legate_admin::devices::{
-    ButtonPairing, NewDevice, fetch_certificates, find_provider, pin_to_add, read_csv, reject_duplicates,
-};
+use legate_admin::devices::{ButtonPairing, NewDevice, fetch_certificates, find_provider, pin_to_add};
 use legate_authoring::AllowlistEdit;
 use legate_dial::{PeerCertificate, Pin};
 use legate_executor::PairingProvider;
 use legate_policy::{DeviceName, Period, Rules};
 
-use super::{declined, refused, show};
+use super::{declined, progress_bar, read_devices, refused, show};
 use crate::cli::prompt::confirm;
 use crate::cli::rows::RowArguments;
 use crate::cli::{Directories, REFUSED, edit, output};
@@ -56,7 +53,7 @@ pub(in crate::cli) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyhow::Result<ExitCode> {
     let devices = match (&arguments.from, &arguments.address) {
-        (Some(file), _) => read_csv(file, &arguments.rows.selection(), |note| output::note("note", note))?,
+        (Some(file), _) => read_devices(file, &arguments.rows)?.new_devices()?,
         (None, address) => {
             let one = NewDevice::new(
                 address.as_deref().unwrap_or_default(),
@@ -75,7 +72,6 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         .transpose()?;
     let mut allowlist = AllowlistEdit::open(&directories.config())?;
     let rules = allowlist.validate()?;
-    reject_duplicates(&devices)?;
 
     let (mut new, mut failed, mut all_verified) = (0, 0, true);
     for (device, contact) in devices.iter().zip(contact_all(&devices, &rules, directories).await) {
@@ -129,20 +125,18 @@ async fn pair_by_button(
         return refused(error);
     }
     output::line(format!("The key works, and is stored at {}", pairing.reference));
-    let Some(written) = pairing.write_connection(directories).await? else {
-        output::line(format!("{} already exists, and was not changed", pairing.edit.file().display()));
+    let file = pairing.edit.file().display();
+    let Some(text) = pairing.connection_text() else {
+        output::line(format!("{file} already exists, and was not changed"));
         return Ok(ExitCode::SUCCESS);
     };
-    let file = written.file.display();
-    let Some(text) = written.to_commit else {
+    let status = edit::report(&pairing.write_connection(&text, directories).await?, &pairing.edit, &text);
+    if status == ExitCode::SUCCESS {
         output::line(format!(
             "Wrote {file}, which lets the platform read. Writes need a [[standing]] entry there."
         ));
-        return Ok(ExitCode::SUCCESS);
-    };
-    output::note("not saved", format!("{file} is read-only here; commit this text to the file's source"));
-    text.lines().for_each(output::line);
-    Ok(REFUSED.into())
+    }
+    Ok(status)
 }
 
 /// Names the connections that will send a credential to the new devices. For example, a connection with
@@ -165,8 +159,7 @@ async fn contact_all(
     rules: &Rules,
     directories: &Directories,
 ) -> Vec<Result<PeerCertificate, String>> {
-    let progress =
-        if devices.len() > 1 { ProgressBar::new(devices.len() as u64) } else { ProgressBar::hidden() };
-    let progress = progress.with_finish(ProgressFinish::AndClear);
-    fetch_certificates(devices, rules, directories, || progress.inc(1)).await
+    let progress = progress_bar(devices.len());
+    fetch_certificates(devices.iter().map(|device| &device.origin), rules, directories, || progress.inc(1))
+        .await
 }

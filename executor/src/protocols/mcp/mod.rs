@@ -87,7 +87,10 @@ pub(super) async fn run<'a>(
     let outcome = async {
         let listed = session.list_tools(&mut session_context).await?;
         let Some(pinned) = mcp.tools.get(name) else {
-            return Ok((serde_json::to_vec(&listed).map_err(protocol_error)?, MAX_LIST_BYTES));
+            let json = serde_json::to_vec(&listed).map_err(protocol_error)?;
+            // The agent's status must agree with what the admin is about to see.
+            changed_tools(mcp, listed, &session.transport, protocol_state).await?;
+            return Ok((json, MAX_LIST_BYTES));
         };
         if changed_tools(mcp, listed, &session.transport, protocol_state)
             .await?

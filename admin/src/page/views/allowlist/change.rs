@@ -1,18 +1,26 @@
 //! Adding, editing and removing a rule. A change is saved only if it matches its preview (LEGATE-SEC-021).
 
-use anyhow::{Context, bail, ensure};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
 use legate_allowlist::{AllowRule, DenyRule, RequestUrl, RuleSpec};
 use legate_authoring::{AllowlistEdit, EntryKind, rule_text};
 use legate_policy::Rules;
 use serde_json::{Value, json};
 
-use super::preview::preview;
-use super::{form, method_and_addresses, specs};
-use crate::new_rule::{RuleRequest, Suggestion, target, unused_name};
+use super::replay::preview_with_replay;
+use super::{form, method_and_addresses};
+use crate::allowlist_edit::find_rule;
+use crate::new_rule::{RuleRequest, Suggestion, parse_expiry, target, unused_name};
 use crate::page::reply::Reply;
 use crate::page::request::PageRequest;
 use crate::page::session::Severity;
+use crate::page::views::preview::{is_confirmed, or_error};
 use crate::page::views::{commit, content_digest};
+use crate::policy_edit::PolicyEdit;
+
+/// Extend suggests this much more time.
+const EXTENSION: Duration = Duration::from_hours(30 * 24);
 
 /// A change to one rule. Without `old` it adds a rule, and without `new` it removes a rule.
 struct Change {
@@ -22,33 +30,31 @@ struct Change {
 }
 
 /// The file and its rules, read together.
-struct OpenAllowlist {
-    edit: AllowlistEdit,
-    rules: std::sync::Arc<Rules>,
+pub(super) struct OpenAllowlist {
+    pub(super) edit: AllowlistEdit,
+    pub(super) rules: std::sync::Arc<Rules>,
 }
 
 impl OpenAllowlist {
-    fn read(request: &PageRequest) -> anyhow::Result<Self> {
+    pub(super) fn read(request: &PageRequest) -> anyhow::Result<Self> {
         let edit = AllowlistEdit::open(&request.directories().config())?;
         let rules = edit.rules_before(request.catalog().ok().as_deref().map(|catalog| &catalog.policy));
         Ok(Self { rules: rules.context("fix allowlist.toml in an editor first")?, edit })
     }
-
-    fn find(&self, name: &str) -> Option<(EntryKind, RuleSpec)> {
-        specs(&self.rules).into_iter().find(|(_, rule)| rule.name == name)
-    }
 }
 
-/// Shows a blank form, a rule to edit or remove, or the narrowest rule for a URL.
+/// Shows a blank form, a rule to edit, extend or remove, or the narrowest rule for a URL.
 pub(in crate::page) async fn open(request: &PageRequest) -> anyhow::Result<Reply> {
     let (mut allowlist, fields) = (OpenAllowlist::read(request)?, &request.fields);
     if let Some(name) = fields.given("name") {
-        let (kind, old) = allowlist
-            .find(name)
-            .with_context(|| format!("there is no rule `{name}`; it may have been renamed"))?;
-        let change =
-            Change { kind, new: fields.given("remove").is_none().then(|| old.clone()), old: Some(old) };
-        let preview = if change.new.is_none() { Some(change.preview(&mut allowlist, request)) } else { None };
+        let (kind, old) = find_rule(&allowlist.rules, name)?;
+        let mut new = fields.given("remove").is_none().then(|| old.clone());
+        if let Some((new, end)) = new.as_mut().zip(old.expires).filter(|_| fields.given("extend").is_some()) {
+            new.expires = Some(if end > SystemTime::now() { end + EXTENSION } else { parse_expiry("30d")? });
+        }
+        let is_changed = new.as_ref() != Some(&old);
+        let change = Change { kind, new, old: Some(old) };
+        let preview = is_changed.then(|| change.preview(&mut allowlist, request).map(|(_, preview)| preview));
         return change.show(request, None, preview).await;
     }
     let Some(url) = fields.given("url") else {
@@ -62,7 +68,7 @@ pub(in crate::page) async fn open(request: &PageRequest) -> anyhow::Result<Reply
         |host: &str| Ok(RuleSpec { name: unused_name(&allowlist.rules, None, host)?, ..RuleSpec::default() });
     let suggestion = rule_request
         .suggest(&allowlist.rules, start, |label, text| {
-            request.session.add_notice(Severity::Warn, format!("{label}: {text}"))
+            request.add_notice(Severity::Warn, format!("{label}: {text}"))
         })
         .await;
     let suggestion = match (suggestion, RequestUrl::parse(url).ok().as_ref().and_then(RequestUrl::origin)) {
@@ -85,7 +91,7 @@ pub(in crate::page) async fn open(request: &PageRequest) -> anyhow::Result<Reply
     match suggestion {
         Suggestion::Rule(rule) => {
             let change = Change { kind: EntryKind::Allow, old: None, new: Some(rule) };
-            let preview = change.preview(&mut allowlist, request);
+            let preview = change.preview(&mut allowlist, request).map(|(_, preview)| preview);
             change.show(request, None, Some(preview)).await
         }
         Suggestion::AlreadyAllowed(reason) => {
@@ -108,26 +114,18 @@ pub(in crate::page) async fn submit(request: &PageRequest) -> anyhow::Result<Rep
         Ok(allowlist) => allowlist,
         Err(error) => return change.show(request, Some(fields.echo(&form::FIELDS)), Some(Err(error))).await,
     };
-    let preview = change.preview(&mut allowlist, request);
-    if fields.get("action") != "save" || preview.is_err() {
-        return change.show(request, None, Some(preview)).await;
-    }
-    if content_digest(allowlist.edit.text()) != fields.get("seal") {
-        request.session.add_notice(Severity::Warn, "Nothing was saved: the form or the file has changed since the preview. Review the updated preview below.");
-        return change.show(request, None, Some(preview)).await;
-    }
-    match commit::save_allowlist(&allowlist.edit, request).await {
-        Ok(Some(to_commit)) => Ok(to_commit),
-        Ok(None) => {
-            let (done, rule) =
-                change.new.as_ref().map_or(("Removed", change.old.as_ref()), |new| ("Saved", Some(new)));
-            request.done(
-                "allowlist",
-                Severity::Good,
-                format!("{done} the rule {}.", rule.map_or("", |rule| &rule.name)),
-            )
+    let edit = match change.preview(&mut allowlist, request) {
+        Ok((edit, preview)) if is_confirmed(&preview, request) => edit,
+        unconfirmed => {
+            return change.show(request, None, Some(unconfirmed.map(|(_, preview)| preview))).await;
         }
+    };
+    let (done, rule) =
+        change.new.as_ref().map_or(("Removed", change.old.as_ref()), |new| ("Saved", Some(new)));
+    let message = format!("{done} the rule {}.", rule.map_or("", |rule| &rule.name));
+    match commit::save_allowlist(&edit, "allowlist", &message, request).await {
         Err(error) => change.show(request, None, Some(Err(error))).await,
+        saved => saved,
     }
 }
 
@@ -136,9 +134,9 @@ impl Change {
     fn fill(&mut self, allowlist: &OpenAllowlist, request: &PageRequest) -> anyhow::Result<()> {
         let fields = &request.fields;
         if let Some(name) = fields.given("old") {
-            let Some((kind, old)) = allowlist.find(name) else {
-                bail!("the rule `{name}` has been removed or renamed meanwhile, so nothing was saved");
-            };
+            let (kind, old) = find_rule(&allowlist.rules, name).ok().with_context(|| {
+                format!("the rule `{name}` has been removed or renamed meanwhile, so nothing was saved")
+            })?;
             let is_unchanged = content_digest(&rule_text(kind, &old)) == fields.get("was");
             (self.kind, self.old) = (kind, Some(old));
             ensure!(
@@ -161,13 +159,19 @@ impl Change {
         Ok(())
     }
 
-    fn preview(&self, allowlist: &mut OpenAllowlist, request: &PageRequest) -> anyhow::Result<Value> {
+    fn preview<'a>(
+        &self,
+        allowlist: &'a mut OpenAllowlist,
+        request: &PageRequest,
+    ) -> anyhow::Result<(PolicyEdit<'a>, Value)> {
         match (&self.old, &self.new) {
             (Some(old), Some(new)) => allowlist.edit.change_rule(self.kind, old, new),
             (Some(old), None) => allowlist.edit.remove(self.kind, &old.name),
             (None, new) => new.iter().for_each(|new| allowlist.edit.add_rule(self.kind, new)),
         }
-        preview(&allowlist.edit, &allowlist.rules, self.new.as_ref().map(|rule| rule.name.as_str()), request)
+        let (edit, name) =
+            (PolicyEdit::of_allowlist(&allowlist.edit)?, self.new.as_ref().map(|rule| rule.name.as_str()));
+        preview_with_replay(&edit, &allowlist.rules, name, request).map(|preview| (edit, preview))
     }
 
     /// Shows the form. `typed` holds the submitted fields if they did not make a valid rule.
@@ -177,9 +181,7 @@ impl Change {
         typed: Option<Value>,
         preview: Option<anyhow::Result<Value>>,
     ) -> anyhow::Result<Reply> {
-        let (preview, error) = preview
-            .transpose()
-            .map_or_else(|error| (None, Some(format!("{error:#}"))), |preview| (preview, None));
+        let (preview, error) = preview.map(or_error).unwrap_or_default();
         let old = self.old.as_ref();
         // The form remembers the version of the rule that it started from. So even a second submission cannot
         // overwrite someone else's edit.

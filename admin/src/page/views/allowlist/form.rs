@@ -1,14 +1,11 @@
 //! Converts between a rule and the fields of a form.
 
-use std::fmt::Display;
-use std::str::FromStr;
-
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use legate_allowlist::RuleSpec;
 use serde_json::{Value, json};
 
 use crate::new_rule::parse_expiry;
-use crate::page::request::Fields;
+use crate::page::form::Fields;
 use crate::page::views::texts;
 use crate::rule_parts;
 
@@ -38,27 +35,20 @@ pub(super) fn read(fields: &Fields, old: Option<&RuleSpec>) -> anyhow::Result<Ru
         (Some(text), Some(old)) if text == end_of(old) => old.expires,
         (text, _) => text.map(parse_expiry).transpose().context("expires")?,
     };
+    // A path that holds `,/` would be split if it were parsed again.
+    let old_paths = old
+        .map(|old| old.paths.clone())
+        .filter(|paths| texts(paths.iter().flatten()) == fields.lines("paths"));
     Ok(RuleSpec {
         name: fields.get("name").into(),
         line: 0,
-        hosts: parse_list("hosts", fields.get("hosts"))?,
-        networks: parse_list("networks", fields.get("networks"))?,
-        ports: parse_list("ports", fields.get("ports"))?,
-        methods: parse_list("methods", fields.get("methods"))?,
-        paths: parse_list("paths", fields.get("paths"))?,
+        hosts: fields.list("hosts")?,
+        networks: fields.list("networks")?,
+        ports: fields.list("ports")?,
+        methods: fields.list("methods")?,
+        paths: old_paths.map_or_else(|| fields.list("paths"), Ok)?,
         plain_http: fields.given("plain_http").is_some(),
         via_proxy: fields.given("via_proxy").is_some(),
         expires,
     })
-}
-
-/// Parses a list. Only a blank field means "all". A field with nothing but commas is an empty list, which no
-/// rule accepts.
-pub(super) fn parse_list<T: FromStr<Err: Display>>(key: &str, text: &str) -> anyhow::Result<Option<Vec<T>>> {
-    // A comma may be inside a path.
-    let entries = text.split(|c: char| c.is_whitespace() || c == ',' && key != "paths");
-    let entries = entries.map(|entry| entry.trim_end_matches(',')).filter(|entry| !entry.is_empty());
-    let entries =
-        entries.map(|entry| entry.parse().map_err(|error| anyhow!("{key}: `{entry:.80}`: {error}")));
-    (!text.is_empty()).then(|| entries.collect()).transpose()
 }

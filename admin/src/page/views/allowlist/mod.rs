@@ -2,7 +2,8 @@
 
 mod change;
 mod form;
-mod preview;
+mod import;
+mod replay;
 
 use std::net::IpAddr;
 use std::time::SystemTime;
@@ -15,11 +16,16 @@ use legate_policy::Rules;
 use serde_json::{Value, json};
 
 pub(in crate::page) use self::change::{open, submit};
+pub(in crate::page) use self::import::import;
+pub(super) use self::import::selection;
 use super::texts;
+use crate::allowlist_edit::all_rules;
 use crate::explain::explain;
+use crate::page::audit_stats::AuditStats;
+use crate::page::form::Fields;
 use crate::page::paging::page_of;
 use crate::page::reply::Reply;
-use crate::page::request::{Fields, PageRequest, link};
+use crate::page::request::{PageRequest, link};
 
 const PER_PAGE: usize = 50;
 /// How many entries are shown for each list of a rule.
@@ -37,7 +43,7 @@ pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply
     };
     let refusals = open_refusals(request, rules);
 
-    let mut all = specs(rules);
+    let mut all = Vec::from_iter(all_rules(rules));
     let has_word = |rule: &RuleSpec| {
         let mut words =
             form::lists(rule).into_iter().flat_map(|(_, entries)| entries).chain([rule.name.clone()]);
@@ -58,20 +64,11 @@ pub(in crate::page) async fn show(request: &PageRequest) -> anyhow::Result<Reply
         json!({
             "rules": rows.collect::<Vec<_>>(), "pager": pager, "is_counting": !stats.is_complete,
             "form": fields.echo(&["q", "order", "url", "method", "address"]), "methods": texts(Method::ALL),
-            "explanation": explanation, "refusals": refusals,
+            "explanation": explanation, "refusals": refusals, "has_older_refusals": has_older_refusals(&stats),
             "broken": texts(catalog.broken.iter().filter(|problem| problem.file == file)),
         })
     };
     request.show("allowlist.html", context).await
-}
-
-fn specs(rules: &Rules) -> Vec<(EntryKind, RuleSpec)> {
-    let (allow, deny) = rules.allowlist.specs();
-    allow
-        .into_iter()
-        .map(|rule| (EntryKind::Allow, rule))
-        .chain(deny.into_iter().map(|rule| (EntryKind::Deny, rule)))
-        .collect()
 }
 
 fn row(kind: EntryKind, rule: &RuleSpec, hits: Value) -> Value {
@@ -90,7 +87,7 @@ fn row(kind: EntryKind, rule: &RuleSpec, hits: Value) -> Value {
 /// Reads the method from a form, and the addresses to use instead of a DNS lookup.
 fn method_and_addresses(fields: &Fields) -> anyhow::Result<(Method, Vec<IpAddr>)> {
     let method = fields.given("method").unwrap_or("GET").parse()?;
-    Ok((method, form::parse_list("address", fields.get("address"))?.unwrap_or_default()))
+    Ok((method, fields.list("address")?.unwrap_or_default()))
 }
 
 async fn explained(rules: &Rules, fields: &Fields) -> anyhow::Result<Value> {
@@ -103,6 +100,13 @@ async fn explained(rules: &Rules, fields: &Fields) -> anyhow::Result<Value> {
         "change": found.change.filter(|_| found.nearest.is_some() || !can_be_opened),
         "offer": can_be_opened.then(|| link("rule", ["url", "method", "address"].map(|name| (name, fields.get(name))))),
     }))
+}
+
+/// Whether some recent refusals are not in [`open_refusals`], because there were too many.
+pub(super) fn has_older_refusals(stats: &AuditStats) -> bool {
+    stats
+        .last_dropped_refusal
+        .is_some_and(|time| time.as_second() >= Timestamp::now().as_second() - RECENT_SECONDS)
 }
 
 /// Lists the recent calls that the allowlist refused and would still refuse, newest first.

@@ -4,10 +4,9 @@
 use std::io::{self, ErrorKind};
 
 use legate_policy::Inert;
-use legate_state::AuditFollower;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::filter::Filter;
+use crate::audit::Line;
 use crate::page::reply::Reply;
 use crate::page::request::PageRequest;
 
@@ -40,9 +39,8 @@ const COLUMNS: [&str; 23] = [
 /// The characters that start a formula. In some locales, their full-width forms start a formula too.
 const FORMULA_STARTS: &str = "=+-@\u{ff1d}\u{ff0b}\u{ff0d}\u{ff20}";
 
-pub(in crate::page) fn export(request: &PageRequest) -> Reply {
-    let (filter, mut audit_log) =
-        (Filter::new(&request.fields), AuditFollower::at_start(&request.directories().state_dir));
+pub(in crate::page) fn export(request: &PageRequest) -> anyhow::Result<Reply> {
+    let (filter, state_dir) = (super::filter(&request.fields)?, request.directories().state_dir.clone());
     let write = move |out: &mut dyn io::Write| {
         // Without this mark, Excel reads the file in a local code page.
         out.write_all("\u{feff}".as_bytes())?;
@@ -51,20 +49,33 @@ pub(in crate::page) fn export(request: &PageRequest) -> Reply {
             .terminator(csv::Terminator::CRLF)
             .from_writer(out);
         table.write_record(COLUMNS.iter().chain(&["details"]))?;
-        let read = audit_log.read_new_lines(|line| {
-            let Some(Value::Object(mut facts)) = filter.pass(line) else { return Ok(()) };
-            facts.retain(|key, value| {
-                !value.is_null() && !["v", "prev", "prev_evidence"].contains(&key.as_str())
-            });
-            COLUMNS.iter().try_for_each(|column| {
-                table.write_field(facts.remove(*column).map(cell).unwrap_or_default())
-            })?;
-            Ok(table.write_record([if facts.is_empty() { String::new() } else { cell(facts.into()) }])?)
+        let mut written = Ok(());
+        let read = legate_state::read_audit(&state_dir, |line| {
+            // Nobody can tell whether a damaged line matches the filter, so every one gets a row.
+            let line = match if line.is_empty() { Line::Damaged } else { filter.read(line) } {
+                _ if written.is_err() => return,
+                Line::Match(_, line) => line,
+                Line::Damaged => {
+                    json!({ "event": "damaged", "reason": "a line of the audit log at this place cannot be read; verify the log" })
+                }
+                Line::Other => return,
+            };
+            written = write_row(&mut table, line);
         });
+        written?;
         read.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
         table.flush()
     };
-    Reply::Download("legate-audit.csv".into(), Box::new(write))
+    Ok(Reply::Download("legate-audit.csv".into(), Box::new(write)))
+}
+
+fn write_row(table: &mut csv::Writer<impl io::Write>, line: Value) -> csv::Result<()> {
+    let Value::Object(mut facts) = line else { return Ok(()) };
+    facts.retain(|key, value| !value.is_null() && !["v", "prev", "prev_evidence"].contains(&key.as_str()));
+    COLUMNS
+        .iter()
+        .try_for_each(|column| table.write_field(facts.remove(*column).map(cell).unwrap_or_default()))?;
+    table.write_record([if facts.is_empty() { String::new() } else { cell(facts.into()) }])
 }
 
 /// Escapes a cell. In locales where `;` separates lists, a spreadsheet also starts a cell after a `;`, and

@@ -1,23 +1,35 @@
-//! The Connections page: listing, rejecting, revoking and testing.
+//! The Connections page: listing, rejecting, revoking, testing and storing a secret.
 
+mod create;
+mod edit;
 mod review;
+mod settings;
 mod tools;
 
-use anyhow::ensure;
-use legate_authoring::ConnectionEdit;
-use legate_daemon::{ConnectionStatus, connection_statuses};
-use legate_policy::Class;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use legate_daemon::{AdminRequest, ConnectionStatus, connection_statuses, send_request};
+use legate_policy::{Class, SecretRef};
+use legate_resolvers::Secret;
 use serde_json::json;
 
+pub(in crate::page) use self::create::create;
+pub(in crate::page) use self::edit::edit;
 pub(in crate::page) use self::review::review;
 pub(in crate::page) use self::tools::tools;
-use super::{commit, texts};
+use super::{commit, sentence, texts};
+use crate::connection_test::{self, TestResult};
+use crate::decisions::SaveOutcome;
 use crate::page::paging::page_of;
 use crate::page::reply::Reply;
 use crate::page::request::{PageRequest, link};
 use crate::page::session::Severity;
-use crate::{decisions, local_job};
+use crate::policy_edit::PolicyEdit;
+use crate::reach::{approval_states, look_up};
+use crate::{decisions, secrets};
 
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 const PER_PAGE: usize = 50;
 
 pub(in crate::page) async fn list(request: &PageRequest) -> anyhow::Result<Reply> {
@@ -33,16 +45,22 @@ pub(in crate::page) async fn list(request: &PageRequest) -> anyhow::Result<Reply
     let granted: Vec<_> =
         all.iter().filter(|(name, status)| status.grant.is_some() && name.contains(&wanted)).collect();
     let (shown, pager) = page_of(&granted, PER_PAGE, request);
+    let with_approvals = shown.iter().filter_map(|(_, status)| Some(&**status.connection()?));
+    let with_approvals =
+        with_approvals.filter(|connection| !request.is_poll && !connection.standing().is_empty());
+    let addresses = look_up(with_approvals, &catalog.policy, LOOKUP_TIMEOUT).await;
+    let changed_tools = request.status().await.ok().map(|status| &status.changed_tools);
     let row = |(name, status): &(&&str, &ConnectionStatus<'_>)| {
         let grant = status.connection().map(|connection| {
             json!({
                 "origins": texts(&connection.origins),
                 "devices": connection.is_for_devices().then(|| catalog.policy.devices_of(connection).count()),
                 "classes": connection.classes().into_iter().map(Class::as_str).collect::<Vec<_>>(),
-                "standing": connection.standing().len(), "asks": connection.confirm.is_some(),
+                "standing": approval_states(connection, &catalog.policy, &addresses).iter().filter(|state| state.may_run()).count(),
+ "asks": connection.confirm.is_some(),
             })
         });
-        json!({ "name": name, "status": status.label(), "grant": grant })
+        json!({ "name": name, "status": status.label(), "grant": grant, "has_changed_tools": changed_tools.is_some_and(|all| all.contains_key(**name)) })
     };
     let context = json!({
         "proposals": proposals.collect::<Vec<_>>(), "rows": shown.iter().map(row).collect::<Vec<_>>(),
@@ -77,32 +95,72 @@ pub(in crate::page) async fn reject(request: &PageRequest) -> anyhow::Result<Rep
 pub(in crate::page) async fn revoke(request: &PageRequest) -> anyhow::Result<Reply> {
     let name = request.fields.get("name");
     ensure!(request.fields.given("sure").is_some(), "tick the box to revoke `{name}`");
-    let edit = ConnectionEdit::open(&request.directories().config(), name)?;
-    match decisions::revoke(name, request.directories()).await?.and_then(|written| written.to_commit) {
-        None => request.done(
-            "connections",
-            Severity::Good,
-            format!("{name} is revoked. Its secrets are still in their store."),
-        ),
-        Some(text) => {
-            request.session.add_notice(
-                Severity::Bad,
-                format!("{name} stays in use until this is committed. The kill switch can stop its writes in the meantime."),
-            );
-            commit::show(request, Some(name), edit.file(), &edit.diff(&text), &text).await
-        }
+    let message = format!("{name} is revoked. Its secrets are still in their store.");
+    let Some((edit, tombstone)) = decisions::draft_revocation(name, request.directories())? else {
+        return request.done("connections", Severity::Good, message);
+    };
+    let outcome = decisions::revoke(&edit, &tombstone, request.directories()).await?;
+    if let SaveOutcome::ReadOnly = outcome {
+        request.add_notice(
+            Severity::Bad,
+            format!("{name} stays in use until this is committed. The kill switch can stop its writes in the meantime."),
+        );
     }
+    commit::finish(&outcome, &PolicyEdit::of_connection(&edit, &tombstone), "connections", &message, request)
+        .await
 }
 
 pub(in crate::page) async fn test(request: &PageRequest) -> anyhow::Result<Reply> {
-    let (name, device) = (request.fields.get("name"), request.fields.given("device"));
+    let (name, device) = (request.fields.get("name"), request.fields.get("device"));
+    announce_test(name, request.fields.given("device"), request).await;
+    Ok(Reply::SeeOther(link("connection", [("name", name), ("device", device)])))
+}
+
+/// Tests the connection, and shows the result on the next page.
+async fn announce_test(name: &str, device: Option<&str>, request: &PageRequest) {
     let (tone, text) =
-        match local_job::test(name.into(), device.map(str::to_owned), request.directories()).await {
-            Ok((called, Ok(status))) => {
+        match connection_test::run(name, device.map(str::to_owned), request.directories()).await {
+            Ok(TestResult { called, verdict: Ok(status), caveat: None }) => {
                 (Severity::Good, format!("It works: {called} answered with status {status}."))
             }
-            Ok((called, Err(error))) => (Severity::Bad, format!("The test, {called}, failed: {error}")),
-            Err(error) => (Severity::Bad, format!("{error:#}")),
+            Ok(TestResult { called, verdict: Ok(status), caveat: Some(caveat) }) => (
+                Severity::Warn,
+                format!("The test proves little: {called} answered with status {status}, but {caveat}."),
+            ),
+            Ok(TestResult { called, verdict: Err(error), caveat }) => (
+                Severity::Bad,
+                format!("The test, {called}, failed: {error}. {}", caveat.map(sentence).unwrap_or_default()),
+            ),
+            Err(error) => (Severity::Bad, format!("Not tested: {error:#}.")),
         };
-    request.done(link("connection", [("name", name)]), tone, text)
+    request.add_notice(tone, text);
+}
+
+/// Stores the field `secret_value` at `reference`. The value is never shown or kept.
+async fn put_secret(reference: &SecretRef, may_replace: bool, request: &PageRequest) -> anyhow::Result<()> {
+    let value = request.fields.get("secret_value");
+    ensure!((1..=secrets::MAX_SECRET_BYTES).contains(&value.len()), "paste a secret of up to 64 KiB");
+    secrets::put(reference, may_replace, || Ok(Secret::new(value)), request.directories())
+        .await?
+        .map_err(anyhow::Error::msg)?;
+    request.add_notice(Severity::Good, format!("The secret is stored at {reference}."));
+    Ok(())
+}
+
+/// Stores a new value for one secret of a connection.
+pub(in crate::page) async fn store_secret(request: &PageRequest) -> anyhow::Result<Reply> {
+    let (name, catalog) = (request.fields.get("name"), request.catalog()?);
+    let connection = catalog.status_of(name)?.connection().context("this connection is not approved")?;
+    let reference =
+        connection.credential.secrets.values().find(|own| own.to_string() == request.fields.get("reference"));
+    let reference =
+        reference.context("the connection no longer uses this reference, so nothing was stored")?;
+    put_secret(reference, true, request).await?;
+    // A test with the cached value would say nothing about the new one.
+    let clear = AdminRequest::ClearCache { store: Some(reference.location().store().into()) };
+    send_request::<usize>(&request.directories().state_dir, &clear).await.ok();
+    if connection.test.is_some() && !connection.is_for_devices() {
+        announce_test(name, None, request).await;
+    }
+    Ok(Reply::SeeOther(link("connection", [("name", name)])))
 }

@@ -3,13 +3,17 @@
 
 use legate_authoring::{Answers, ConnectionEdit, Draft, Review};
 use legate_daemon::PendingProposal;
-use legate_policy::Protocol;
+use legate_policy::{Connection, Protocol};
 use serde_json::{Value, json};
 
+use crate::page::form::Fields;
 use crate::page::reply::Reply;
-use crate::page::request::{Fields, PageRequest, link};
-use crate::page::session::Severity;
-use crate::page::views::{commit, content_digest, is_reference};
+use crate::page::request::{PageRequest, link};
+use crate::page::views::preview::preview;
+use crate::page::views::{bad_reference, commit, content_digest, is_reference};
+use crate::policy_edit::PolicyEdit;
+use crate::reach::{approval_states, look_up};
+use crate::secrets::{example_reference, is_writable};
 use crate::{Catalog, decisions};
 
 const MAX_DEVICES_TO_TEST: usize = 200;
@@ -20,12 +24,14 @@ struct ProposalReview<'a> {
     edit: ConnectionEdit,
     draft: Draft,
     review: Review,
+    /// The change to the policy, once the draft can be saved.
+    preview: Option<Value>,
     /// Why the draft cannot be saved as it is.
     error_message: Option<String>,
 }
 
 pub(in crate::page) async fn review(request: &PageRequest) -> anyhow::Result<Reply> {
-    let (name, is_post) = (request.fields.get("name"), request.method == http::Method::POST);
+    let (name, is_post) = (request.fields.get("name"), request.is_post());
     let catalog =
         match request.catalog().and_then(|catalog| catalog.status_of(name).map(drop).map(|()| catalog)) {
             Ok(catalog) => catalog,
@@ -50,17 +56,40 @@ pub(in crate::page) async fn review(request: &PageRequest) -> anyhow::Result<Rep
         }
         _ => {}
     }
-    let granted = status.connection().map(|connection| {
-        let devices = catalog.policy.devices_of(connection).take(MAX_DEVICES_TO_TEST).map(|device| &device.name);
-        json!({ "review": Review::of(connection, &catalog.policy), "test": connection.test, "has_tools": matches!(connection.protocol, Some(Protocol::Mcp(_))), "devices": devices.collect::<Vec<_>>() })
-    });
+    let granted = match status.connection() {
+        Some(connection) => Some(granted(connection, &catalog, request).await),
+        None => None,
+    };
+    let revocation = decisions::draft_revocation(name, request.directories()).ok().flatten();
+    let revocation =
+        revocation.and_then(|(edit, text)| preview(&PolicyEdit::of_connection(&edit, &text), request).ok());
     let context = json!({
-        "name": name, "status": status.label(), "granted": granted, "error": error,
+        "name": name, "status": status.label(), "granted": granted, "revocation": revocation, "device": request.fields.get("device"), "error": error,
         "digest": status.waiting.map(|pending| pending.proposal.digest()),
         "agreed": proposed.as_ref().map(|proposed| proposed.agreed(&request.fields)).filter(|_| is_post),
         "proposal": proposed.map(|proposed| proposed.describe(&answers, &catalog)),
     });
     request.show("connection.html", context).await
+}
+
+async fn granted(connection: &Connection, catalog: &Catalog, request: &PageRequest) -> Value {
+    let (policy, approvals) = (&catalog.policy, connection.standing());
+    let devices = policy.devices_of(connection).take(MAX_DEVICES_TO_TEST).map(|device| &device.name);
+    let addresses =
+        look_up((!approvals.is_empty()).then_some(connection).into_iter(), policy, super::LOOKUP_TIMEOUT)
+            .await;
+    let states = approvals.iter().zip(approval_states(connection, policy, &addresses));
+    let mut review = Review::of(connection, policy);
+    for (standing, _) in states.filter(|(standing, state)| !state.may_run() && !standing.has_expired()) {
+        review.note_idle_approval(standing);
+    }
+    let writable =
+        connection.credential.secrets.values().filter(|reference| is_writable(reference, &catalog.config));
+    json!({
+        "review": review, "test": connection.test, "devices": Vec::from_iter(devices),
+        "has_tools": matches!(connection.protocol, Some(Protocol::Mcp(_))), "writable": super::texts(writable),
+        "changed_tools": request.status().await.ok().and_then(|status| status.changed_tools.get(&connection.name)),
+    })
 }
 
 fn answers(fields: &Fields) -> Answers {
@@ -95,10 +124,7 @@ impl<'a> ProposalReview<'a> {
             .extract_if(.., |(_, text)| !is_reference(text, &catalog.config))
             .map(|(field, _)| field)
             .collect();
-        let mistake = mistaken.first().map(|field| {
-            let stores = Vec::from_iter(catalog.config.stores.keys().map(String::as_str)).join(", ");
-            format!("`{field}` needs a reference that a store admits, such as vault:kv/grafana#token, never the secret itself. The stores are: {stores}.")
-        });
+        let mistake = mistaken.first().map(|field| bad_reference(field, edit.name(), &catalog.config));
         let (draft, draft_error) = match draft(&usable) {
             Ok(draft) => (draft, None),
             Err(problem) => (draft(&Answers::default())?, Some(problem.message)),
@@ -111,11 +137,14 @@ impl<'a> ProposalReview<'a> {
                 .map(|problem| problem.message)
         };
         let error_message = mistake.or(draft_error).or_else(unloadable);
-        Ok(Self { pending, review: catalog.review_of(&draft), edit, draft, error_message })
+        let is_ready = is_filled && error_message.is_none();
+        let preview =
+            is_ready.then(|| preview(&PolicyEdit::of_connection(&edit, &draft.text), request)).transpose()?;
+        Ok(Self { pending, review: catalog.review_of(&draft), preview, edit, draft, error_message })
     }
 
     fn is_ready(&self) -> bool {
-        self.error_message.is_none() && self.draft.blanks.iter().all(Vec::is_empty)
+        self.preview.is_some()
     }
 
     /// Returns a digest of the diff, the new file and the whole review.
@@ -150,17 +179,12 @@ impl<'a> ProposalReview<'a> {
 
     async fn approve(&self, request: &PageRequest) -> anyhow::Result<Reply> {
         let (name, digest) = (self.pending.proposal.name(), self.pending.proposal.digest());
-        match decisions::grant(&self.edit, &self.draft, Some(&digest), request.directories()).await?.to_commit
-        {
-            Some(text) => {
-                commit::show(request, Some(name), self.edit.file(), &self.edit.diff(&text), &text).await
-            }
-            None => request.done(
-                link("connection", [("name", name)]),
-                Severity::Good,
-                format!("Approved {name}. The allowlist must also admit its requests. Check that on the Reach page."),
-            ),
-        }
+        let outcome = decisions::grant(&self.edit, &self.draft, Some(&digest), request.directories()).await?;
+        let message = format!(
+            "Approved {name}. The allowlist must also admit its requests. Check that on the Reach page."
+        );
+        let edit = PolicyEdit::of_connection(&self.edit, &self.draft.text);
+        commit::finish(&outcome, &edit, &link("connection", [("name", name)]), &message, request).await
     }
 
     fn describe(&self, answers: &Answers, catalog: &Catalog) -> Value {
@@ -173,7 +197,7 @@ impl<'a> ProposalReview<'a> {
         let secrets = credential.secrets.iter().filter(|(field, _)| draft.secrets.contains(field));
         let secrets = secrets.map(|(field, reference)| {
             let drafted = (!blank_secrets.contains(field)).then(|| reference.to_string());
-            json!({ "field": field, "text": typed(&answers.secrets, field).filter(|text| is_reference(text, &catalog.config)).or(drafted) })
+            json!({ "field": field, "example": example_reference(&catalog.config, self.edit.name(), field), "text": typed(&answers.secrets, field).filter(|text| is_reference(text, &catalog.config)).or(drafted) })
         });
         // A form drops characters that it cannot hold, so only the admin's own values go through the form.
         let values = credential.values.keys().map(|field| (field, typed(&answers.values, field)));
@@ -190,7 +214,7 @@ impl<'a> ProposalReview<'a> {
             "secrets": secrets.collect::<Vec<_>>(),
             "values": values.map(|(field, text)| json!({ "field": field, "text": text })).collect::<Vec<_>>(),
             "origins": answers.origins.join(", "), "devices": answers.devices.join(", "),
-            "review": review, "obstacle": self.error_message, "seal": self.is_ready().then(|| self.content_digest()),
+            "review": review, "preview": self.preview, "obstacle": self.error_message, "seal": self.is_ready().then(|| self.content_digest()),
         })
     }
 }

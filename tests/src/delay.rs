@@ -14,7 +14,7 @@ const READ_BYTES: usize = 256 << 10;
 const MAX_READS: usize = 4096;
 
 /// Starts a relay to `to`, and returns its address.
-pub(crate) async fn relay(to: SocketAddr, round_trip: Duration) -> SocketAddr {
+pub async fn delaying_relay(to: SocketAddr, round_trip: Duration) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move {

@@ -9,6 +9,7 @@ use legate_tests::*;
 use serde_json::json;
 
 use crate::devices::{device, entry, replace_certificate};
+use crate::hooks::{add_hook, listen};
 use crate::mcp;
 
 /// Only the admin page resolves these names, and it connects to none of them.
@@ -40,7 +41,9 @@ const CONNECTIONS: [(&str, &str); 5] = [
         origins = ["https://grafana.corp.example"]
         secrets = { token = "vault:kv/grafana#token" }
         test = "/api/health"
-        standing = [{ methods = ["POST"], paths = ["/api/annotations"], limit = "60/1m" }]"#,
+        standing = [{ methods = ["POST"], paths = ["/api/annotations"], limit = "60/1m" }]
+        bytes_limit = "1GiB/1d"
+        filter = [{ paths = ["/api/users/**"], mask = ["email"] }]"#,
     ),
     (
         "prometheus",
@@ -93,20 +96,34 @@ async fn check_page(browser: &Browser, name: &str, theme: &str, wanted: &str) {
         json!([0, if theme == "dark" { "rgb(16, 19, 27)" } else { "rgb(245, 246, 249)" }]),
         "{name}"
     );
-    for width in [500, 1280] {
-        browser.client.set_window_size(width, 860).await.unwrap();
-        assert_eq!(
-            browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await,
-            true,
-            "{name} at {width}"
-        );
-    }
-    if let Ok(folder) = std::env::var("LEGATE_SCREENSHOTS") {
-        let height =
-            browser.evaluate("document.documentElement.scrollHeight + outerHeight - innerHeight").await;
-        browser.client.set_window_size(1280, height.as_u64().unwrap().min(1500) as u32).await.unwrap();
-        std::fs::write(format!("{folder}/{name}-{theme}.png"), browser.client.screenshot().await.unwrap())
+    let text = browser.text().await;
+    assert!(!text.contains('`') && !text.contains("legate connections"), "{name}: {text}");
+    for (width, size) in [(390, "narrow"), (1280, "wide")] {
+        browser.resize(width, 800).await;
+        let outside = "[...document.querySelectorAll('a, button, input, select, textarea, td, .node')]\
+            .filter(element => element.getBoundingClientRect().right > innerWidth).map(element => element.innerText)";
+        let fit = browser
+            .evaluate(&format!("[document.documentElement.scrollWidth <= innerWidth, {outside}]"))
+            .await;
+        assert_eq!(fit, json!([true, []]), "{name} at {width}");
+        if let Ok(folder) = std::env::var("LEGATE_SCREENSHOTS") {
+            browser
+                .resize(
+                    width,
+                    browser
+                        .evaluate("document.documentElement.scrollHeight")
+                        .await
+                        .as_u64()
+                        .unwrap()
+                        .min(2400),
+                )
+                .await;
+            std::fs::write(
+                format!("{folder}/{name}-{theme}-{size}.png"),
+                browser.client.screenshot().await.unwrap(),
+            )
             .unwrap();
+        }
     }
 }
 
@@ -122,7 +139,11 @@ async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
     rig.site.write("secrets/bmc-password", "a-made-up-password");
     rig.site.write("../hosts", HOSTS);
     std::fs::remove_file(rig.site.path("connections/api.toml")).unwrap();
-    rig.connection("deploy", "kind = \"bearer_token\"\nunapproved_writes = \"ask\"\nconsumers = [\"oncall\"]\nsecrets = { token = \"vault:kv/api#token\" }");
+    rig.connection("deploy", "kind = \"bearer_token\"\nunapproved_writes = \"ask\"\nconsumers = [\"oncall\"]\nmax_stream_time = \"1h\"\nsecrets = { token = \"vault:kv/api#token\" }");
+    listen(&rig, "");
+    add_hook(&rig, "builds", "gitea", "events = [\"push\"]");
+    rig.site.write("../subnets.csv", "Site,Subnet\nLeeds,10.41.0.0/24\nYork,10.42.0.0/24\n");
+    rig.site.write("../fleet.csv", "name\nbmc-1\nbmc-2\n");
     rig.site.legate(&["check"]).await.ok();
     let (_agent, mut link) = rig.start().await;
     write_history(&rig.site);
@@ -139,6 +160,10 @@ async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
     .await;
     let proposal = json!({ "kind": "bearer_token", "origins": ["https://jira.corp.example"], "paths": ["/rest/api/2/**"], "secrets": { "token": "vault:kv/jira#token" } });
     link.propose("tickets", &proposal).await;
+    let watch = rig.origin.live("/api/events", &[("Content-Type", "text/event-stream")]);
+    watch.send("data: started\n\n");
+    link.send(&[get("/api/events").on("deploy").streamed(1 << 20)]).await;
+    link.expect("head").await;
     std::fs::set_permissions(rig.site.path("allowlist.toml"), PermissionsExt::from_mode(0o444)).unwrap();
 
     for theme in ["light", "dark"] {
@@ -159,18 +184,48 @@ async fn every_page_fits_its_window_and_labels_its_controls_in_both_themes() {
             ("Reach", "reach", "10.20.0.7"),
             ("Allowlist", "allowlist", "Refused lately"),
             ("Draft a rule", "rule", "Replay of recent calls"),
-            ("Save the rule", "commit", "As Helm values"),
+            ("Show what to commit", "commit", "As Helm values"),
             ("Connections", "connections", "On file"),
             ("Review", "proposal", "Your decision"),
             ("Devices", "devices", "mismatch"),
             ("Compare", "pin", "Pinned so far"),
-            ("Writes", "writes", "Standing approvals"),
+            ("Writes", "writes", "a person's approval. Kill switch"),
             ("Review and allow", "write", "checkout"),
             ("deploy", "connection", "What it allows"),
+            ("Traffic", "traffic", "/api/events"),
             ("Audit", "audit", "/status/queue"),
         ] {
             browser.click(label).await;
             check_page(&browser, name, theme, wanted).await;
+        }
+        let api = [
+            ("name", "releases"),
+            ("origin", "https://billing.corp.example:8443"),
+            ("secret", "vault:kv/releases#token"),
+            ("paths", "/api/**"),
+        ];
+        for (route, typed, file, label, wanted) in [
+            ("new-connection", &api[..], None, "Review", "Show what to commit"),
+            ("edit-connection?name=grafana", &[("limit", "600/1m")], None, "Preview", "Save the connection"),
+            ("import", &[], Some("../subnets.csv"), "Preview", "2 added"),
+            ("repin-fleet", &[], Some("../fleet.csv"), "Compare", "1 changed"),
+            ("devices", &[], None, "Remove", "No job can reach"),
+        ] {
+            browser.client.goto(page.link.join(route).unwrap().as_str()).await.unwrap();
+            for (name, text) in typed {
+                browser.fill(name, text).await;
+            }
+            if let Some(file) = file {
+                browser.attach(&rig.site.path(file).canonicalize().unwrap()).await;
+            }
+            browser.click(label).await;
+            check_page(
+                &browser,
+                &format!("{}-{}", route.split('?').next().unwrap(), label.to_lowercase()),
+                theme,
+                wanted,
+            )
+            .await;
         }
     }
 }
@@ -206,12 +261,12 @@ async fn the_pages_for_tools_and_for_errors_fit_and_are_labelled_in_both_themes(
         assert_eq!(menus, json!(["tool.mail", "tool.archive", "tool.export", "tool.search"]));
 
         *tools.lock() = json!("no list");
-        browser.click("Save the pins").await;
-        check_page(&browser, "error", theme, "the tools of `api` cannot be listed").await;
+        browser.click("Preview").await;
+        check_page(&browser, "error", theme, "the tools of api cannot be listed").await;
 
         rig.site.write("connections/api.toml", "[[standing]\n");
         browser.click("Connections").await;
         browser.click("Revoke it").await;
-        check_page(&browser, "unloaded", theme, "can only be revoked").await;
+        check_page(&browser, "unloaded", theme, "while this error lasts").await;
     }
 }

@@ -1,5 +1,7 @@
 //! Writing to the audit log in an admin's name, and reading the log.
 
+mod filter;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::num::NonZeroU32;
@@ -10,8 +12,9 @@ use jiff::Timestamp;
 use legate_policy::{AuditConfig, ByteSize, Moment, Period};
 use legate_protocol::Code;
 use legate_state::{Audit, AuditSummary, Author, StateDir, Summary};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::filter::{CLASSES, Filter, Line};
 use crate::Directories;
 
 /// Writes an audit line, and adds the admin's name to `facts`.
@@ -90,39 +93,35 @@ pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     )
 }
 
-/// Which audit lines to read.
-pub struct Selection<'a> {
-    /// Files with the lines of any number of replicas. If there are none, the state directory is read.
-    pub files: &'a [PathBuf],
-    /// The span of time in which a line must have been written.
-    pub span: Range<Timestamp>,
+/// Returns the span of time from `since` to `until`. Either may be left open.
+pub fn span(since: Option<Timestamp>, until: Option<Timestamp>) -> anyhow::Result<Range<Timestamp>> {
+    let span = since.unwrap_or(Timestamp::MIN)..until.unwrap_or(Timestamp::MAX);
+    anyhow::ensure!(
+        !span.is_empty(),
+        "--until must be later than --since; a date means the start of that day"
+    );
+    Ok(span)
 }
 
-/// Returns the last `count` selected lines that match every filter, oldest first.
+/// Returns the last `count` lines that match `filter`, oldest first, and the number of damaged lines that were met.
 ///
-/// A filter is a key, and the values of which that key must have one. A filter with no values matches every line.
+/// `files` have the lines of any number of replicas. If there are none, the state directory is read.
 pub fn tail(
-    selection: &Selection<'_>,
-    filters: &[(&str, Vec<&str>)],
+    files: &[PathBuf],
+    filter: &Filter,
     count: usize,
     directories: &Directories,
-) -> io::Result<Vec<Value>> {
-    let filters = Vec::from_iter(filters.iter().filter(|(_, wanted)| !wanted.is_empty()));
-    // Only lines that contain these bytes are parsed, so that a long log is searched quickly.
-    let needles_of = |(key, wanted): &&(&str, Vec<&str>)| {
-        Vec::from_iter(wanted.iter().map(|value| format!("\"{key}\":{}", json!(value))))
+) -> io::Result<(Vec<Value>, u64)> {
+    let mut damaged = 0;
+    let mut select = |bytes: &[u8]| match filter.read(bytes) {
+        Line::Match(time, line) => Some((time, line)),
+        Line::Other => None,
+        Line::Damaged => {
+            damaged += 1;
+            None
+        }
     };
-    let needles = Vec::from_iter(filters.iter().map(needles_of));
-    let select = |bytes: &[u8]| {
-        let holds = |needle: &String| memchr::memmem::find(bytes, needle.as_bytes()).is_some();
-        (needles.iter().all(|needles| needles.iter().any(holds)) && legate_state::is_audit_line(bytes))
-            .then_some(())?;
-        let line: Value = serde_json::from_slice(bytes).ok()?;
-        let time: Timestamp = line["time"].as_str()?.parse().ok()?;
-        let is_wanted = filters.iter().all(|(key, wanted)| wanted.iter().any(|value| line[key] == *value));
-        (is_wanted && selection.span.contains(&time)).then_some((time, line))
-    };
-    if selection.files.is_empty() {
+    if files.is_empty() {
         // The clock may have been set back, so an earlier time does not end the search.
         let mut last = Vec::new();
         legate_state::read_audit_backwards(&directories.state_dir, None, |_, bytes| {
@@ -130,22 +129,22 @@ pub fn tail(
             if last.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         last.reverse();
-        return Ok(last);
+        return Ok((last, damaged));
     }
     let (mut last, mut order) = (BTreeMap::new(), 0_u64..);
-    legate_state::read_merged(selection.files, |bytes| {
+    legate_state::read_merged(files, |bytes| {
         last.extend(select(bytes).map(|(time, line)| ((time, order.next()), line)));
         if last.len() > count {
             last.pop_first();
         }
     })?;
-    Ok(last.into_values().collect())
+    Ok((last.into_values().collect(), damaged))
 }
 
-/// Adds up the selected jobs, by connection and consumer.
-pub fn summary(selection: &Selection<'_>, directories: &Directories) -> io::Result<Summary> {
-    let mut summary = AuditSummary::new(selection.span.clone(), !selection.files.is_empty());
-    let gaps = match selection.files {
+/// Adds up the jobs in `span`, by connection and consumer. `files` are as for [`tail`].
+pub fn summary(files: &[PathBuf], span: Range<Timestamp>, directories: &Directories) -> io::Result<Summary> {
+    let mut summary = AuditSummary::new(span, !files.is_empty());
+    let gaps = match files {
         [] => legate_state::read_audit(&directories.state_dir, |line| summary.add(line)).map(|()| 0)?,
         files => legate_state::read_merged(files, |line| summary.add(line))?,
     };

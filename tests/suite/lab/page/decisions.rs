@@ -1,4 +1,4 @@
-//! The admin page in Chromium (LEGATE-SEC-021).
+//! The everyday decisions on the admin page, in Chromium (LEGATE-SEC-021).
 
 use fantoccini::key::Key;
 use legate_tests::lab::Browser;
