@@ -100,7 +100,7 @@ async fn main() {
         ("allowlist?url=https://10.3.3.7/other", "Refused"),
         ("connections", "c0"),
         ("devices", "No device"),
-        ("writes", "No write"),
+        ("writes", "traffic", "No write"),
         ("audit", "Older"),
         ("audit?id=job-1", "job-1"),
         ("rule?name=r5000", "Preview"),
