@@ -119,9 +119,13 @@ impl RuleImport<'_> {
         let before = old.networks.clone().unwrap_or_default();
         let (added, removed) =
             (missing_from(&before, &import.networks), missing_from(&import.networks, &before));
+        let mut notes = import.notes;
+        if import.has_ports && self.ports.is_empty() {
+            notes.push("the file's column of ports was not read, so the rule keeps its ports; to change them, give --port".into());
+        }
         let rule = RuleSpec {
-            // A sheet that was only sorted changes nothing.
-            networks: Some(if added.is_empty() && removed.is_empty() { before } else { import.networks }),
+            // The old order is kept, so that a sheet that was sorted in another way gives a short diff.
+            networks: Some([missing_from(&removed, &before), added.clone()].concat()),
             ports: given(self.ports).or(old.ports.clone()),
             methods: given(self.methods).or(old.methods.clone()),
             paths: given(self.paths).or(old.paths.clone()),
@@ -134,7 +138,7 @@ impl RuleImport<'_> {
         } else {
             edit.add_rule(self.kind, &rule)
         }
-        Ok(ImportedRule { rule, notes: import.notes, added, removed })
+        Ok(ImportedRule { rule, notes, added, removed })
     }
 
     /// Returns the rule to replace, or an empty rule with a new name.

@@ -18,10 +18,18 @@ pub struct PolicyEdit<'a> {
 /// One file that an edit changes.
 pub(crate) struct EditedFile<'a> {
     pub(crate) path: &'a Path,
-    /// The connection's name, or `None` for the allowlist.
-    pub(crate) connection: Option<&'a str>,
+    /// The connection, or `None` for the allowlist.
+    pub(crate) connection: Option<&'a ConnectionEdit>,
     pub(crate) text: &'a str,
     pub(crate) diff: String,
+}
+
+impl EditedFile<'_> {
+    /// Returns the lines of the diff to show. They hide a secret that was pasted into a connection's file.
+    pub(crate) fn shown_diff(&self, is_reference: impl Fn(&str) -> bool) -> Vec<String> {
+        let masked = self.connection.map(|edit| edit.masked_diff(self.text, is_reference));
+        masked.as_ref().unwrap_or(&self.diff).lines().map(str::to_owned).collect()
+    }
 }
 
 impl<'a> PolicyEdit<'a> {
@@ -40,7 +48,7 @@ impl<'a> PolicyEdit<'a> {
     pub(crate) fn files(&self) -> Vec<EditedFile<'a>> {
         let connection = self.connection.map(|(edit, text)| EditedFile {
             path: edit.file(),
-            connection: Some(edit.name()),
+            connection: Some(edit),
             text,
             diff: edit.diff(text),
         });

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use legate_allowlist::{Method, Origin, PathPattern, Request};
+use legate_allowlist::{Method, Origin, PathPattern, Request, RequestUrl};
 use legate_policy::parse::Source;
 use legate_policy::{ConfigDir, Connection, Policy, Problem};
 
@@ -33,7 +33,7 @@ pub(crate) struct Warning {
     key: &'static str,
     /// Which entry is meant, if the key is a list of tables.
     entry: Option<usize>,
-    message: String,
+    pub(crate) message: String,
 }
 
 impl Warning {
@@ -82,17 +82,37 @@ pub(crate) fn connection_warnings(connection: &Connection, policy: Option<&Polic
             standing.identity()
         ),
     }));
+    for (entry, standing) in connection.standing().iter().enumerate() {
+        let unused = standing.scope.paths.iter().flatten().filter_map(|path| unused_path(connection, path));
+        warnings.extend(unused.map(|message| Warning { key: "standing", entry: Some(entry), message }));
+    }
+    warnings.extend(unusable_test(connection).map(|message| Warning { key: "test", entry: None, message }));
     warnings.extend(filter_warnings(connection));
     warnings
+}
+
+fn unused_path(connection: &Connection, path: &PathPattern) -> Option<String> {
+    (!may_reach(connection, path))
+        .then(|| format!("no request of this connection can have the path {path}; check its spelling"))
+}
+
+fn unusable_test(connection: &Connection) -> Option<String> {
+    let (test, paths) = (connection.test.as_ref()?, connection.paths()?);
+    let is_inside = match connection.actions.get(test) {
+        Some(action) => {
+            connection.protocol.is_some()
+                || paths.iter().any(|path| path.shared_with(&action.pattern).is_some())
+        }
+        None => RequestUrl::parse(test).is_ok_and(|url| paths.iter().any(|path| path.matches(url.path()))),
+    };
+    (!is_inside)
+        .then(|| format!("the test, {test}, is outside `paths`, so it would always fail; change one of them"))
 }
 
 /// Finds filters and GraphQL paths that do not restrict what they were probably meant to.
 fn filter_warnings(connection: &Connection) -> Vec<Warning> {
     let graphql_paths = connection.graphql.as_ref().map_or(&[][..], |graphql| &graphql.paths);
-    let unused = |path: &PathPattern| {
-        (!may_reach(connection, path))
-            .then(|| format!("no request of this connection can have the path {path}; check its spelling"))
-    };
+    let unused = |path: &PathPattern| unused_path(connection, path);
     let wide = |path: &PathPattern| {
         path.to_string().contains("**").then(|| format!("a POST to any path in {path} runs as a read if its body is a GraphQL query; list the exact path"))
     };

@@ -100,7 +100,8 @@ async fn main() {
         ("allowlist?url=https://10.3.3.7/other", "Refused"),
         ("connections", "c0"),
         ("devices", "No device"),
-        ("writes", "traffic", "No write"),
+        ("writes", "No write"),
+        ("traffic", "Bytes that left"),
         ("audit", "Older"),
         ("audit?id=job-1", "job-1"),
         ("rule?name=r5000", "Preview"),
@@ -109,7 +110,10 @@ async fn main() {
         report(route, ROUNDS, expected, async || page.get(route).await).await;
     }
     let form = page.get("rule?name=r5000").await;
-    let preview = async || page.submit(&form, "rule", &[("ports", "8443")]).await;
+    // The page would take the same form, sent again at once, for a double click.
+    let port = std::cell::Cell::new(8443);
+    let preview =
+        async || page.submit(&form, "rule", &[("ports", &port.replace(port.get() + 1).to_string())]).await;
     report("Previewing a rule", ROUNDS, "Save the rule", preview).await;
     let (previewed, audit) = (preview().await, page.get("audit").await);
     report("Saving a rule, until the rule is in force", 1, "Saved", async || {

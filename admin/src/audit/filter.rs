@@ -1,4 +1,4 @@
-//! Selects audit lines. Only lines that contain the wanted bytes are parsed, so that a long log is searched quickly.
+//! Selects audit lines. Only lines that contain the wanted bytes are parsed in full, so that a long log is searched quickly.
 
 use std::ops::Range;
 
@@ -47,10 +47,12 @@ impl Filter {
     /// Matches one line.
     pub fn read(&self, bytes: &[u8]) -> Line {
         let time = time_of(bytes);
-        if time.is_some_and(|time| !self.span.contains(&time))
-            || !self.conditions.iter().all(|condition| condition.in_bytes.is_match(bytes))
-        {
+        if time.is_some_and(|time| !self.span.contains(&time)) {
             return Line::Other;
+        }
+        if !self.conditions.iter().all(|condition| condition.in_bytes.is_match(bytes)) {
+            // The damage may be in the very value that is wanted.
+            return if legate_state::is_audit_line(bytes) { Line::Other } else { Line::Damaged };
         }
         let line = serde_json::from_slice::<Value>(bytes).ok().filter(|line| line["event"].is_string());
         match line.and_then(|line| Some((line["time"].as_str()?.parse().ok()?, line))) {

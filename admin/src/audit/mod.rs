@@ -88,7 +88,9 @@ pub const EVENTS: [&str; 20] = [
 /// Parses a time for `--since` or `--until`. A length of time, such as `24h`, means that long ago.
 pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
-    text.parse().ok().map(|Moment(time)| time).or_else(ago).ok_or(
+    // The Audit page shows times in this form.
+    let as_shown = || format!("{text}Z").parse().ok().filter(|_| text.contains(' '));
+    text.parse().ok().map(|Moment(time)| time).or_else(ago).or_else(as_shown).ok_or(
         "write a date in UTC such as 2027-01-31, a time with its offset such as 2027-01-31T18:00:00Z, or an age such as 24h",
     )
 }

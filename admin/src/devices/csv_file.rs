@@ -12,8 +12,7 @@ use legate_policy::{Device, DeviceName, Inert, Rules};
 use super::NewDevice;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
-const NO_ADDRESS_COLUMN: &str =
-    "has no column headed `address`; start it with a row such as: name,address,port,fingerprint";
+const EXAMPLE_HEADER: &str = "start it with a row such as: name,address,port,fingerprint";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
@@ -84,7 +83,7 @@ impl DeviceFile {
         {
             Some(header) => (Some(&rows[header]), columns_of(&rows[header]), &rows[header + 1..]),
             None if is_bare_list => (None, vec![Some(Column::Address)], &rows[..]),
-            None => bail!("{named} {NO_ADDRESS_COLUMN}"),
+            None => bail!("{named} has no column headed `address` or `name`; {EXAMPLE_HEADER}"),
         };
         let is_repeated =
             |(index, column): (usize, &Option<Column>)| column.is_some() && columns[..index].contains(column);
@@ -102,7 +101,11 @@ impl DeviceFile {
 
     /// Returns the devices to pair.
     pub fn new_devices(&self) -> anyhow::Result<Vec<NewDevice>> {
-        ensure!(self.columns.contains(&Some(Column::Address)), "{} {NO_ADDRESS_COLUMN}", self.name);
+        ensure!(
+            self.columns.contains(&Some(Column::Address)),
+            "{} has no column headed `address`; {EXAMPLE_HEADER}",
+            self.name
+        );
         let (mut names, mut origins) = (HashSet::new(), HashSet::new());
         self.each_row(|Cells { address, port, name, fingerprint }| {
             let device = NewDevice::new(address.ok_or("the address is missing")?, port, name, fingerprint)?;

@@ -16,6 +16,7 @@ use legate_state::{Pins, StateDir};
 
 pub use self::button::{ButtonPairing, find_provider};
 pub use self::csv_file::{DeviceFile, read_file};
+pub(crate) use self::repin::first_use_changes;
 pub use self::repin::{Comparison, compare, edit_explicit_pins, save_first_use_pins};
 use crate::Directories;
 use crate::reload::Reloaded;

@@ -111,3 +111,8 @@ pub async fn save_first_use_pins(
     }
     change_first_use_pins(changes, directories).await.map(Some)
 }
+
+/// Counts the pins that [`save_first_use_pins`] would replace.
+pub(crate) fn first_use_changes(comparisons: &[Comparison<'_>]) -> usize {
+    changes(comparisons, true).count()
+}

@@ -1,5 +1,6 @@
 //! Drafts the allow rules that a connection needs and the allowlist lacks.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use legate_allowlist::{AllowRule, Allowlist, Method, Origin, PathPattern, RuleSpec};
@@ -20,7 +21,7 @@ pub struct Addressing {
     pub via_proxy: bool,
 }
 
-/// Adds a rule to `edit` for each origin, and for the token endpoint, unless the allowlist admits it already. Returns
+/// Adds to `edit` the rules for each origin and for the token endpoint that the allowlist lacks. Returns
 /// the new rules. `warn` is told about each rule that is needed but cannot be drafted.
 pub async fn add_missing_rules(
     connection: &Connection,
@@ -28,21 +29,24 @@ pub async fn add_missing_rules(
     edit: &mut AllowlistEdit,
     mut warn: impl FnMut(String),
 ) -> anyhow::Result<Vec<RuleSpec>> {
-    let (methods, paths) = (needed_methods(connection), needed_paths(connection));
-    let origins = connection.origins.iter().filter(|_| connection.helper().is_none() && !methods.is_empty());
-    let mut needs = Vec::from_iter(origins.map(|origin| (origin, methods.clone(), paths.clone())));
+    let groups = needed_requests(connection);
+    let origins = connection.origins.iter().filter(|_| connection.helper().is_none());
+    let mut needs = Vec::from_iter(origins.flat_map(|origin| {
+        groups.iter().map(move |(methods, paths)| (origin, methods.clone(), paths.clone()))
+    }));
     needs.extend(connection.credential.flow.token_url().map(|endpoint| {
         (&endpoint.origin, vec![Method::Post], Vec::from_iter(PathPattern::only(endpoint.url.path())))
     }));
-    let mut added = Vec::new();
+    let (mut added, mut failed) = (Vec::new(), HashSet::new());
     for (origin, methods, paths) in needs {
         let is_first_host = connection.origins.first().is_some_and(|first| first.host() == origin.host());
         let addresses = if is_first_host { &addressing.addresses[..] } else { &[] };
+        let any_path = paths.iter().any(PathPattern::is_everything);
         let request = RuleRequest {
             addresses,
             methods: &methods,
-            paths: &paths,
-            any_path: paths.is_empty(),
+            paths: if any_path { &[] } else { &paths },
+            any_path,
             via_proxy: addressing.via_proxy,
             url: "",
         };
@@ -52,7 +56,10 @@ pub async fn add_missing_rules(
                 added.push(rule);
             }
             Ok(None) => {}
-            Err(error) => warn(format!("no allow rule could be drafted for {origin}: {error:#}")),
+            Err(error) if failed.insert(origin) => {
+                warn(format!("no allow rule could be drafted for {origin}: {error:#}"))
+            }
+            Err(_) => {}
         }
     }
     Ok(added)
@@ -85,36 +92,60 @@ fn usable_actions(connection: &Connection) -> impl Iterator<Item = &Action> {
         .map(|(_, action)| action)
 }
 
-/// Returns the methods that the file lists, or else the methods of the jobs that could run.
-fn needed_methods(connection: &Connection) -> Vec<Method> {
-    let unattended = connection.unattended_write_methods();
-    let is_raw_read = |method| {
-        method == Method::Get
-            || method == Method::Post && connection.graphql.is_some()
-            || connection
-                .classify
-                .iter()
-                .any(|entry| entry.class == Class::Read && entry.scope.has_method(method))
-    };
-    let is_needed = |&method: &Method| {
-        usable_actions(connection).any(|action| action.method == method)
-            || connection.takes_raw_http
-                && (is_raw_read(method) || unattended.contains(&method) || connection.confirm.is_some())
-    };
-    connection.scope.methods.clone().unwrap_or_else(|| Method::ALL.into_iter().filter(is_needed).collect())
+/// Returns the requests that could run. Methods that need the same paths share a group, and so a rule.
+fn needed_requests(connection: &Connection) -> Vec<(Vec<Method>, Vec<PathPattern>)> {
+    let mut groups = Vec::<(Vec<Method>, _)>::new();
+    for method in Method::ALL.into_iter().filter(|&method| connection.allows_method(method)) {
+        let paths = needed_paths(connection, method);
+        match groups.iter_mut().find(|(_, same)| *same == paths) {
+            Some((methods, _)) => methods.push(method),
+            None if paths.is_empty() => {}
+            None => groups.push((vec![method], paths)),
+        }
+    }
+    groups
 }
 
-/// An empty list means every path.
-fn needed_paths(connection: &Connection) -> Vec<PathPattern> {
-    if connection.takes_raw_http || connection.paths().is_some() {
-        return connection.paths().unwrap_or_default().to_vec();
+fn needed_paths(connection: &Connection, method: Method) -> Vec<PathPattern> {
+    let everything = Vec::from_iter("/**".parse());
+    let allowed = connection.paths().unwrap_or(&everything);
+    let is_read = method == Method::Get
+        || method == Method::Post && connection.graphql.is_some()
+        || connection
+            .classify
+            .iter()
+            .any(|entry| entry.class == Class::Read && entry.scope.has_method(method));
+    if connection.takes_raw_http
+        && (is_read || connection.confirm.is_some() || connection.scope.methods.is_some())
+    {
+        return allowed.to_vec();
     }
-    let mut paths = Vec::from_iter(usable_actions(connection).map(|action| action.pattern.clone()));
+    let mut wanted = action_paths(connection, method);
+    if connection.unattended_write_methods().contains(&method) {
+        let approvals = connection
+            .standing()
+            .iter()
+            .filter(|standing| standing.may_cover(None) && standing.scope.has_method(method));
+        wanted.extend(
+            approvals.flat_map(|standing| standing.scope.paths.as_ref().unwrap_or(&everything)).cloned(),
+        );
+    }
+    let mut paths =
+        Vec::from_iter(wanted.iter().flat_map(|path| allowed.iter().filter_map(|own| own.shared_with(path))));
+    paths.sort_by_cached_key(ToString::to_string);
+    paths.dedup();
+    paths
+}
+
+fn action_paths(connection: &Connection, method: Method) -> Vec<PathPattern> {
+    let actions = usable_actions(connection).filter(|action| action.method == method);
+    let mut paths = Vec::from_iter(actions.map(|action| action.pattern.clone()));
     paths.sort_by_cached_key(ToString::to_string);
     paths.dedup();
     let Some(first) = paths.first().filter(|_| paths.len() > MAX_ACTION_PATHS) else { return paths };
     let prefixes =
         std::iter::successors(Some(first.literal_prefix()), |prefix| Some(prefix.rsplit_once('/')?.0));
-    let mut wider = prefixes.filter_map(|prefix| format!("{prefix}/**").parse::<PathPattern>().ok());
+    let mut wider =
+        prefixes.chain([""]).filter_map(|prefix| format!("{prefix}/**").parse::<PathPattern>().ok());
     Vec::from_iter(wider.find(|wide| paths.iter().all(|path| wide.covers(path))))
 }

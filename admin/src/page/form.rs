@@ -1,5 +1,6 @@
 //! The fields and the uploaded files of a form or a query string.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -52,6 +53,11 @@ impl Fields {
         self.iter().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
+    /// Returns the value of a field with its spaces, or an empty string if the field is missing.
+    pub(super) fn untrimmed(&self, name: &str) -> &str {
+        self.texts.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
     pub(super) fn given(&self, name: &str) -> Option<&str> {
         self.sent(name).filter(|value| !value.is_empty())
     }
@@ -72,12 +78,25 @@ impl Fields {
 
     /// Parses a list. Only a blank field is `None`, which often means "all". A field with nothing but commas is an error.
     pub(super) fn list<T: FromStr<Err: Display>>(&self, name: &str) -> anyhow::Result<Option<Vec<T>>> {
+        self.list_with(name, &HashSet::new())
+    }
+
+    /// Like [`Self::list`], but a line that is in `whole` is one entry. The platform can choose a path such as
+    /// `/a,/**`, and an edit of another line must not turn that path into two.
+    pub(super) fn list_with<T: FromStr<Err: Display>>(
+        &self,
+        name: &str,
+        whole: &HashSet<&str>,
+    ) -> anyhow::Result<Option<Vec<T>>> {
         let Some(text) = self.given(name) else { return Ok(None) };
-        let entries = if name.ends_with("paths") {
-            Vec::from_iter(split_paths(text))
-        } else {
-            split_words(text).collect()
-        };
+        let mut entries = Vec::new();
+        for line in text.lines().map(str::trim) {
+            match whole.contains(line) {
+                true => entries.push(line),
+                false if name.ends_with("paths") => entries.extend(split_paths(line)),
+                false => entries.extend(split_words(line)),
+            }
+        }
         anyhow::ensure!(
             !entries.is_empty(),
             "`{name}` is an empty list; give it an entry, or leave it blank"

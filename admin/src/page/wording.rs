@@ -46,14 +46,13 @@ const REWORDINGS: &[(&str, &str)] = &[
     (r"--until\b", "“Until”"),
 ];
 
-static PATTERNS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
-    // A flag counts only at the start of a word, so that a name such as `my--path` stays as it is.
-    let compile = |&(pattern, replacement): &(&str, _)| {
-        Some((
-            Regex::new(&if pattern.starts_with("--") { format!(r"\B{pattern}") } else { pattern.into() })
-                .ok()?,
-            replacement,
-        ))
+static PATTERNS: LazyLock<Vec<(Regex, String)>> = LazyLock::new(|| {
+    // A flag counts only after a space, so that a path such as `/api/--name` stays as it is.
+    let compile = |&(pattern, replacement): &(&str, &str)| {
+        Some(match pattern.starts_with("--") {
+            true => (Regex::new(&format!("(?:^| ){pattern}")).ok()?, format!(" {replacement}")),
+            false => (Regex::new(pattern).ok()?, String::from(replacement)),
+        })
     };
     REWORDINGS.iter().filter_map(compile).collect()
 });
@@ -62,9 +61,9 @@ pub(super) fn for_page(message: &str) -> String {
     if !message.contains("`legate ") && !message.contains("--") {
         return message.into();
     }
-    PATTERNS
-        .iter()
-        .fold(message.into(), |text, (pattern, replacement)| pattern.replace_all(&text, *replacement).into())
+    PATTERNS.iter().fold(message.into(), |text, (pattern, replacement)| {
+        pattern.replace_all(&text, replacement.as_str()).trim_start().into()
+    })
 }
 
 #[cfg(test)]
@@ -81,8 +80,8 @@ mod tests {
                 "as in Status=VALUE under “Rows”, or give 3 under “Columns to ignore” to",
             ),
             (
-                "no host a--path.test, or give --address or --via-proxy",
-                "no host a--path.test, or give “Address” or tick “Through the proxy”",
+                "no host a--path.test/--name, or give --address or --via-proxy",
+                "no host a--path.test/--name, or give “Address” or tick “Through the proxy”",
             ),
         ] {
             assert_eq!(for_page(message), reworded);

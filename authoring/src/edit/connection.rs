@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use toml_edit::{DocumentMut, Item};
+use toml_edit::{Document, DocumentMut, Item};
 
 use super::saving::Original;
 use super::{SaveError, Setting, comments, settings};
@@ -13,6 +13,7 @@ use crate::proposal::has_machine_identity;
 use crate::proposal::{
     History, MergeBase, Merged, merge, quoted, with_placeholders, write_local_keys, write_terms,
 };
+use crate::warnings::connection_warnings;
 use crate::{Change, KnownProvider, Proposal, Terms};
 use legate_policy::parse::{NAME_RULE, Source, digest_of_terms, is_name, parse_connection, terms_of};
 use legate_policy::{AgentConfig, Class, ConfigDir, Connection, ConnectionState, Policy, Problem, Tool};
@@ -368,6 +369,33 @@ impl ConnectionEdit {
     /// Returns the change from the current file to `text`, as a unified diff.
     pub fn diff(&self, text: &str) -> String {
         self.original.diff(text)
+    }
+
+    /// Like [`Self::diff`], but for display. A value in `[secrets]` that is not a reference may be a pasted secret, so it
+    /// is hidden.
+    pub fn masked_diff(&self, text: &str, is_reference: impl Fn(&str) -> bool) -> String {
+        let (mut old, document) = (self.original.text.clone(), Document::parse(&self.original.text).ok());
+        let secrets = document.as_ref().and_then(|document| document.get("secrets")?.as_table_like());
+        let values = secrets.into_iter().flat_map(|secrets| secrets.iter()).map(|(_, value)| value);
+        let mut pasted = Vec::from_iter(
+            values.filter(|value| !value.as_str().is_some_and(&is_reference)).filter_map(Item::span),
+        );
+        pasted.sort_by_key(|span| std::cmp::Reverse(span.start));
+        pasted.into_iter().for_each(|span| old.replace_range(span, "(hidden)"));
+        self.original.diff_from(&old, text)
+    }
+
+    /// Returns the warnings that `text` would get from `legate check` and the file does not get now. The allowlist is not
+    /// considered.
+    pub fn new_warnings(&self, text: &str) -> Vec<String> {
+        let [before, mut after] = [self.text(), text].map(|text| match self.state_of(text) {
+            Ok(ConnectionState::Approved(connection)) => Vec::from_iter(
+                connection_warnings(&connection, None).into_iter().map(|warning| warning.message),
+            ),
+            _ => Vec::new(),
+        });
+        after.retain(|warning| !before.contains(warning));
+        after
     }
 
     /// Saves `text` by rename, unless the file has changed since it was read.

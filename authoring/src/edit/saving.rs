@@ -66,11 +66,16 @@ impl Original {
 
     /// Returns the change from the original to `text`, as a unified diff.
     pub(super) fn diff(&self, text: &str) -> String {
+        self.diff_from(&self.text, text)
+    }
+
+    /// Like [`Self::diff`], but with `old` in place of the file's text.
+    pub(super) fn diff_from(&self, old: &str, text: &str) -> String {
         // `patch` compares bytes, so the first line must include the byte-order mark if the file has one.
         const MARK: &str = "\u{feff}";
         let has_mark = self.on_disk.as_ref().is_some_and(|bytes| bytes.starts_with(MARK.as_bytes()));
         let mark = if has_mark { MARK } else { "" };
-        let (old, new) = (format!("{mark}{}", self.text), format!("{mark}{text}"));
+        let (old, new) = (format!("{mark}{old}"), format!("{mark}{text}"));
         let name = self.name.display();
         let old_name = if self.on_disk.is_some() { format!("a/{name}") } else { "/dev/null".into() };
         similar::TextDiff::from_lines(&old, &new)

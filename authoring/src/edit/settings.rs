@@ -31,6 +31,9 @@ pub enum SettingKey {
 /// Makes the changes in order. Returns `None` if a key's place is not a table or a list of tables.
 pub(super) fn apply(document: &mut DocumentMut, settings: &[Setting]) -> Option<()> {
     for Setting { key, value } in settings {
+        if let SettingKey::InEntry(list, ..) | SettingKey::Entry(list, _) = key {
+            document.get_mut(list).into_iter().for_each(make_list);
+        }
         let (table, key): (&mut dyn TableLike, &str) = match key {
             SettingKey::Top(key) => (document.as_table_mut(), key),
             SettingKey::InTable(table, key) => {
@@ -63,6 +66,15 @@ pub(super) fn apply(document: &mut DocumentMut, settings: &[Setting]) -> Option<
     document
         .retain(|name, item| !(was_edited(name) && item.as_table_like().is_some_and(TableLike::is_empty)));
     Some(())
+}
+
+/// A file may have one table in place of a list of tables.
+fn make_list(item: &mut Item) {
+    *item = match std::mem::take(item) {
+        Item::Table(table) => Item::ArrayOfTables([table].into_iter().collect()),
+        Item::Value(Value::InlineTable(table)) => Value::from_iter([table]).into(),
+        list => list,
+    };
 }
 
 fn entry(list: &mut Item, index: usize) -> Option<&mut dyn TableLike> {

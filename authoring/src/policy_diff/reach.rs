@@ -164,6 +164,7 @@ fn add_action(connection: &Connection, name: &str, action: &Action, request: Str
     let (area, ability) = match action.class {
         Class::Read => (Area::Reach, "call the action"),
         _ if connection.may_run_unattended(name) => (Area::Write, "call, with nobody asked, the action"),
+        _ if connection.confirm.is_none() => (Area::Write, "call, once you allow such writes, the action"),
         _ => (Area::Write, "call, if a person approves, the action"),
     };
     found.add(area, ability, format!("{name}: {request} ({})", action.class.as_str()));

@@ -46,7 +46,8 @@ pub async fn send_request<T: DeserializeOwned>(
 ) -> Result<T, RequestError> {
     // A hung agent is found out quickly, and is not left with a request that it would carry out much later.
     match exchange(state_dir, &AdminRequest::Ping, PING_TIMEOUT).await {
-        Ok(()) => exchange(state_dir, request, TIMEOUT).await,
+        // An agent that refuses the ping is alive too.
+        Ok(()) | Err(RequestError::Refused(_)) => exchange(state_dir, request, TIMEOUT).await,
         Err(RequestError::Unanswered(folder, _)) => Err(RequestError::Hung(folder)),
         Err(error) => Err(error),
     }

@@ -166,6 +166,8 @@ fn describe(error: io::Error) -> StoreError {
         io::ErrorKind::PermissionDenied => {
             Cause::Denied.because("permission denied; give the user that runs legate access to it")
         }
+        io::ErrorKind::ReadOnlyFilesystem => Cause::Denied
+            .because("its folder is mounted read-only; change the secret where that folder comes from"),
         io::ErrorKind::InvalidData => Cause::Invalid.because(error),
         _ => Cause::Failed.because(error),
     }

@@ -15,6 +15,9 @@ const MAX_PATH_BYTES: usize = 1024;
 pub struct JobFacts {
     /// The consumer that requested the job.
     pub consumer: Option<String>,
+    /// The local admin who made the call, if it did not come from the platform.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admin: Option<String>,
     /// The connection that the job named, or that was found by its origin.
     pub connection: Option<String>,
     /// The device, if the connection is for devices.

@@ -4,5 +4,6 @@ mod allowlist;
 mod audit;
 mod connections;
 mod devices;
+mod editing;
 mod guard;
 mod standing;

@@ -1,8 +1,10 @@
 //! The last step of an edit. The file is saved or, if the config is read-only, shown for the admin to commit.
 
 use anyhow::Context;
+use legate_authoring::ConnectionEdit;
 use serde_json::json;
 
+use super::preview::shown_diff;
 use super::sentence;
 use crate::allowlist_edit;
 use crate::decisions::SaveOutcome;
@@ -53,10 +55,10 @@ pub(super) fn announce(reloaded: &Reloaded, message: &str, request: &PageRequest
 pub(super) async fn show(edit: &PolicyEdit<'_>, request: &PageRequest) -> anyhow::Result<Reply> {
     let files = edit.files();
     let described = files.iter().map(|file| {
-        let shown = file.text.replace("\r\n", "\n");
+        let (shown, connection) = (file.text.replace("\r\n", "\n"), file.connection.map(ConnectionEdit::name));
         json!({
-            "path": file.path.display().to_string(), "name": format!("{}.toml", file.connection.unwrap_or("allowlist")),
-            "text": file.text, "diff": Vec::from_iter(file.diff.lines()), "values": helm_values(file.connection, &shown), "shown": shown,
+            "path": file.path.display().to_string(), "name": format!("{}.toml", connection.unwrap_or("allowlist")),
+            "text": file.text, "diff": shown_diff(file, request), "values": helm_values(connection, &shown), "shown": shown,
         })
     });
     let context = json!({

@@ -5,10 +5,10 @@ use legate_authoring::{Ability, is_read_only};
 use legate_policy::Policy;
 use serde_json::{Value, json};
 
-use super::content_digest;
+use super::{content_digest, is_reference};
 use crate::page::request::PageRequest;
 use crate::page::session::Severity;
-use crate::policy_edit::PolicyEdit;
+use crate::policy_edit::{EditedFile, PolicyEdit};
 
 const MAX_ABILITIES: usize = 50;
 const MAX_DETAIL_CHARS: usize = 1000;
@@ -23,10 +23,17 @@ pub(super) fn preview(edit: &PolicyEdit<'_>, request: &PageRequest) -> anyhow::R
         &json!([Vec::from_iter(files.iter().map(|file| (&file.diff, file.text))), effect]).to_string(),
     );
     Ok(json!({
-        "seal": seal, "diffs": Vec::from_iter(files.iter().map(|file| Vec::from_iter(file.diff.lines()))),
+        "seal": seal, "diffs": Vec::from_iter(files.iter().map(|file| shown_diff(file, request))),
+        "warnings": edit.connection.map(|(edit, text)| edit.new_warnings(text)).unwrap_or_default(),
         "is_read_only": files.iter().any(|file| is_read_only(file.path)),
         "verdict": effect.verdict(), "widens": effect.widens(), "gains": abilities(&effect.gains), "losses": abilities(&effect.losses),
     }))
+}
+
+/// Returns the lines of a file's diff to show. Without agent.toml, nothing is known to be a reference.
+pub(super) fn shown_diff(file: &EditedFile<'_>, request: &PageRequest) -> Vec<String> {
+    let config = request.directories().config().agent().ok();
+    file.shown_diff(|text| config.as_ref().is_some_and(|config| is_reference(text, config)))
 }
 
 fn abilities(all: &[Ability]) -> Value {

@@ -32,7 +32,7 @@ pub(in crate::cli) struct Arguments {
     name: Option<String>,
     #[command(flatten)]
     answers: AnswerArguments,
-    /// Add the connection and its allow rule without asking. Required if there is no terminal
+    /// Do not ask. For a provider, this adds an allow rule only with --address or --via-proxy. Required if there is no terminal
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -130,11 +130,12 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         }
     }
     show::lines(&catalog.review_of(&draft)).into_iter().for_each(output::message);
+    edit.new_warnings(&draft.text).into_iter().for_each(|warning| output::note("warning", warning));
     if !prompt::confirm(if is_update { "Change this connection?" } else { "Add this connection?" }, yes)? {
         return Ok(REFUSED.into());
     }
-    // For a provider, the flags do not say where the rule would lead, so --yes does not agree to a rule.
-    if is_update || is_provider && yes {
+    // A provider may have its own origin, so --yes alone does not show that the admin wants a rule for it.
+    if is_update || is_provider && yes && after.address.is_empty() && !after.via_proxy {
         return approve::write(&edit, &draft, None, directories).await;
     }
     let saved = edit::report(&decisions::grant(&edit, &draft, None, directories).await?, &edit, &draft.text);
@@ -240,9 +241,13 @@ impl AfterArguments {
         }
         let mut allowlist = AllowlistEdit::open(&directories.config())?;
         let addressing = Addressing { addresses: self.address.clone(), via_proxy: self.via_proxy };
-        let rules =
-            add_missing_rules(connection, &addressing, &mut allowlist, |why| output::note("warning", why))
-                .await?;
+        let warn = |why| {
+            output::note(
+                "warning",
+                format!("{why}; the connection is saved, so add its rule with `legate allowlist add`"),
+            )
+        };
+        let rules = add_missing_rules(connection, &addressing, &mut allowlist, warn).await?;
         if rules.is_empty() {
             return Ok(ExitCode::SUCCESS);
         }

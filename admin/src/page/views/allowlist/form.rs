@@ -9,8 +9,18 @@ use crate::page::form::Fields;
 use crate::page::views::texts;
 use crate::rule_parts;
 
-pub(super) const FIELDS: [&str; 9] =
-    ["name", "hosts", "networks", "ports", "methods", "paths", "plain_http", "via_proxy", "expires"];
+pub(super) const FIELDS: [&str; 10] = [
+    "name",
+    "hosts",
+    "networks",
+    "ports",
+    "methods",
+    "paths",
+    "whole_paths",
+    "plain_http",
+    "via_proxy",
+    "expires",
+];
 
 pub(super) fn lists(rule: &RuleSpec) -> [(&'static str, Vec<String>); 5] {
     rule_parts::lists(rule).map(|(key, entries)| (key, entries.unwrap_or_default()))
@@ -26,6 +36,11 @@ pub(super) fn of(rule: &RuleSpec) -> Value {
     for (key, entries) in lists(rule) {
         form[key] = entries.join(if matches!(key, "ports" | "methods") { ", " } else { "\n" }).into();
     }
+    let paths = texts(rule.paths.iter().flatten());
+    form["whole_paths"] =
+        Vec::from_iter(paths.iter().map(String::as_str).filter(|path| path.contains([',', ';'])))
+            .join(" ")
+            .into();
     form
 }
 
@@ -35,10 +50,6 @@ pub(super) fn read(fields: &Fields, old: Option<&RuleSpec>) -> anyhow::Result<Ru
         (Some(text), Some(old)) if text == end_of(old) => old.expires,
         (text, _) => text.map(parse_expiry).transpose().context("expires")?,
     };
-    // A path that holds `,/` would be split if it were parsed again.
-    let old_paths = old
-        .map(|old| old.paths.clone())
-        .filter(|paths| texts(paths.iter().flatten()) == fields.lines("paths"));
     Ok(RuleSpec {
         name: fields.get("name").into(),
         line: 0,
@@ -46,7 +57,7 @@ pub(super) fn read(fields: &Fields, old: Option<&RuleSpec>) -> anyhow::Result<Ru
         networks: fields.list("networks")?,
         ports: fields.list("ports")?,
         methods: fields.list("methods")?,
-        paths: old_paths.map_or_else(|| fields.list("paths"), Ok)?,
+        paths: fields.list_with("paths", &fields.get("whole_paths").split_whitespace().collect())?,
         plain_http: fields.given("plain_http").is_some(),
         via_proxy: fields.given("via_proxy").is_some(),
         expires,

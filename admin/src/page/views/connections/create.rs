@@ -1,6 +1,6 @@
 //! Creating a connection, with the allow rule that it needs, its secret and a test (LEGATE-SEC-018).
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use legate_authoring::{Answers, ConnectionEdit, Draft};
 use legate_openapi::{Document, Options};
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use crate::new_connection::{KINDS, Kind, NewConnection, refuse_existing};
 use crate::page::form::Fields;
 use crate::page::reply::Reply;
 use crate::page::request::PageRequest;
+use crate::page::session::Severity;
 use crate::page::views::preview::{is_confirmed, preview};
 use crate::page::views::{bad_reference, is_reference};
 use crate::policy_edit::PolicyEdit;
@@ -47,6 +48,12 @@ pub(in crate::page) async fn create(request: &PageRequest) -> anyhow::Result<Rep
             Ok(Some(saved)) => return Ok(saved),
             Ok(None) => {}
             Err(error) => context["error"] = format!("{error:#}").into(),
+        }
+        if request.fields.given("secret_value").is_some() && context["is_stored"] != true {
+            request.add_notice(
+                Severity::Warn,
+                "The secret that you pasted was not stored. Paste it again before you save.",
+            );
         }
     }
     request.show("new_connection.html", context).await
@@ -91,6 +98,7 @@ async fn review_or_save(
     }
     if let Some(reference) = secret.filter(|_| request.fields.given("secret_value").is_some()) {
         put_secret(reference, false, request).await?;
+        context["is_stored"] = true.into();
     }
     save_with_rules(&change, &draft, "approved", &format!("Added the connection {}.", edit.name()), request)
         .await
@@ -128,6 +136,10 @@ fn draft(
         (None, None) => {}
     }
     let (tags, operations) = (fields.lines("tags"), fields.lines("operations"));
+    ensure!(
+        document.is_some() || tags.is_empty() && operations.is_empty() && fields.given("base_path").is_none(),
+        "“Tags”, “Operations” and “Base path” apply only to an OpenAPI document; upload one, or clear them"
+    );
     let options = Options {
         connection: edit.name(),
         tags: &tags,

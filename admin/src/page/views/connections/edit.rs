@@ -1,6 +1,6 @@
 //! Editing a connection. The file need not load, so that a mistyped reference can be fixed.
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use legate_authoring::{AllowlistEdit, ConnectionEdit, Draft, is_read_only};
 use legate_policy::Connection;
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub(in crate::page) async fn edit(request: &PageRequest) -> anyhow::Result<Reply
     let (catalog, name) = (request.catalog()?, request.fields.get("name"));
     let edit = ConnectionEdit::open(&request.directories().config(), name)?;
     ensure!(edit.exists(), "there is no connection `{name}`; see the Connections page");
-    let keys = edit.keys()?;
+    let keys = edit.keys().context("this file is not valid TOML, so fix it in an editor")?;
     // The form holds every value, so it would undo a change that someone has made since the form was opened.
     let was = content_digest(&json!(keys).to_string());
     let is_stale = request.is_post() && request.fields.get("was") != was;
@@ -73,7 +73,20 @@ pub(super) async fn missing_rules(
     connection: &Connection,
     request: &PageRequest,
 ) -> anyhow::Result<Option<AllowlistEdit>> {
-    let (fields, mut allowlist) = (&request.fields, AllowlistEdit::open(&request.directories().config())?);
+    let (fields, is_wanted) = (&request.fields, request.fields.given("add_rule").is_some());
+    let opened =
+        AllowlistEdit::open(&request.directories().config()).and_then(|edit| edit.validate().map(|_| edit));
+    let mut allowlist = match opened {
+        // A broken allowlist must not keep the admin from narrowing a connection.
+        Err(problem) if !is_wanted => {
+            request.add_notice(
+                Severity::Warn,
+                format!("The allowlist does not load, so it was not checked: {problem}"),
+            );
+            return Ok(None);
+        }
+        opened => opened?,
+    };
     let addressing = Addressing {
         addresses: fields.list("address")?.unwrap_or_default(),
         via_proxy: fields.given("via_proxy").is_some(),
@@ -82,7 +95,6 @@ pub(super) async fn missing_rules(
     if add_missing_rules(connection, &addressing, &mut allowlist, warn).await?.is_empty() {
         return Ok(None);
     }
-    let is_wanted = fields.given("add_rule").is_some();
     if !is_wanted && fields.get("action") != "save" {
         request.add_notice(Severity::Warn, "The allowlist refuses some requests of this connection. To admit them, tick “Add the allow rule”.");
     }
@@ -111,6 +123,9 @@ pub(super) async fn save_with_rules(
     let reply = commit::finish(&outcome, change, &route, message, request).await?;
     if let (Some((allowlist, _)), SaveOutcome::Saved(_)) = (&change.allowlist, &outcome) {
         match allowlist_edit::save(allowlist, directories).await {
+            Ok(SaveOutcome::Saved(_)) if !is_confirmed => {
+                request.add_notice(Severity::Warn, "Its allow rule is saved too.")
+            }
             Ok(SaveOutcome::Saved(reloaded)) => commit::announce(&reloaded, "Added its allow rule.", request),
             Ok(SaveOutcome::ReadOnly) => {
                 return commit::show(&PolicyEdit { connection: None, ..change.clone() }, request).await;
@@ -120,8 +135,12 @@ pub(super) async fn save_with_rules(
             }
         }
     }
-    if is_confirmed && draft.connection.test.is_some() && !draft.connection.is_for_devices() {
-        announce_test(name, None, request).await;
+    if draft.connection.test.is_some() && !draft.connection.is_for_devices() {
+        match outcome {
+            SaveOutcome::Saved(_) if is_confirmed => announce_test(name, None, request).await,
+            SaveOutcome::Saved(_) => request.add_notice(Severity::Warn, "The connection was not tested."),
+            SaveOutcome::ReadOnly => {}
+        }
     }
     Ok(reply)
 }

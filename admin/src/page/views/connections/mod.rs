@@ -138,7 +138,7 @@ async fn announce_test(name: &str, device: Option<&str>, request: &PageRequest) 
 
 /// Stores the field `secret_value` at `reference`. The value is never shown or kept.
 async fn put_secret(reference: &SecretRef, may_replace: bool, request: &PageRequest) -> anyhow::Result<()> {
-    let value = request.fields.get("secret_value");
+    let value = request.fields.untrimmed("secret_value");
     ensure!((1..=secrets::MAX_SECRET_BYTES).contains(&value.len()), "paste a secret of up to 64 KiB");
     secrets::put(reference, may_replace, || Ok(Secret::new(value)), request.directories())
         .await?

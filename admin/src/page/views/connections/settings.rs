@@ -1,12 +1,14 @@
 //! Converts between the keys of a connection's file and the fields of its edit form.
 
-use anyhow::{Context, bail};
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow, bail};
 use jiff::Timestamp;
 use legate_authoring::{Setting, SettingKey, Terms};
-use legate_policy::{AgentConfig, Moment};
+use legate_policy::{AgentConfig, Inert, Moment};
 use serde_json::{Value, json};
 
-use self::Shape::{Expiry, Lines, Reference, Text, Words};
+use self::Shape::{Expiry, Lines, Reference, StoredValue, Text, Words};
 use crate::new_rule::parse_expiry;
 use crate::page::form::Fields;
 use crate::page::views::{bad_reference, is_reference};
@@ -23,11 +25,17 @@ enum Shape {
     Lines,
     Expiry,
     Reference,
+    /// A reference that is saved as `{ from = "…" }`.
+    StoredValue,
     /// One of these words. The first is the default.
     Choice(&'static [&'static str]),
 }
 
 impl Shape {
+    fn is_reference(self) -> bool {
+        matches!(self, Reference | StoredValue)
+    }
+
     fn choices(self) -> &'static [&'static str] {
         if let Self::Choice(choices) = self { choices } else { &[] }
     }
@@ -40,7 +48,12 @@ const SCOPE: [Field; 5] = [
     ("origins", "Origins", Words, "The only places that the secrets may go to."),
     ("paths", "Paths", Lines, "One on each line. Blank means all."),
     ("methods", "Methods", Words, "Blank means all."),
-    ("consumers", "Consumers", Words, "The platform's users who may use it. Blank means all."),
+    (
+        "consumers",
+        "Consumers",
+        Lines,
+        "The platform's users who may use it. One on each line. Blank means all.",
+    ),
     ("test", "Test", Text, "A path to GET, or a read action."),
 ];
 const CA_FILES: Field =
@@ -95,21 +108,27 @@ impl<'a> SettingsForm<'a> {
             (Self { connection, typed, config, changes: Vec::new(), shown: Value::Null }, json!(keys));
         let mut credential = Vec::new();
         for (table, prefix, shape) in [("secrets", "secret", Reference), ("values", "value", Text)] {
-            for (field, old) in
-                keys[table].as_object().into_iter().flatten().filter(|(_, old)| old.is_string())
-            {
+            for (field, old) in keys[table].as_object().into_iter().flatten() {
+                let (shape, old) = match old.get("from") {
+                    Some(reference) if shape == Text => (StoredValue, reference),
+                    _ => (shape, old),
+                };
+                if !old.is_string() {
+                    continue;
+                }
                 let mut shown = form.field(
                     format!("{prefix}.{field}"),
                     SettingKey::InTable(table, field.clone()),
                     old,
                     ("", "", shape, ""),
                 );
-                if shape == Reference {
+                if shape.is_reference() {
                     shown["hint"] = "A reference into one of your stores, never the secret itself.".into();
                     shown["example"] = json!(example_reference(config, connection, field));
                 }
                 shown["label"] =
-                    if shape == Reference { format!("Where {field} is kept") } else { field.clone() }.into();
+                    if shape.is_reference() { format!("Where {field} is kept") } else { field.clone() }
+                        .into();
                 credential.push(shown);
             }
         }
@@ -145,9 +164,10 @@ impl<'a> SettingsForm<'a> {
 
     /// Describes each entry of a list of tables, and then a blank one.
     fn entries(&mut self, list: &'static str, keys: &Value, fields: &[Field]) -> Vec<Value> {
-        let (count, mut removed) = (keys[list].as_array().map_or(0, Vec::len), Vec::new());
+        let (olds, mut removed) = (entries_of(&keys[list]), Vec::new());
+        let count = olds.len();
         let entry = |index| {
-            let (old, start) = (&keys[list][index], self.changes.len());
+            let (old, start) = (olds.get(index).unwrap_or(&Value::Null), self.changes.len());
             let shown = fields.iter().map(|&field| {
                 self.field(
                     format!("{list}.{index}.{}", field.0),
@@ -161,6 +181,15 @@ impl<'a> SettingsForm<'a> {
             if is_removed {
                 self.changes.truncate(start);
                 removed.push(index);
+            }
+            let is_blank = |field: &Field| {
+                self.typed.is_some_and(|typed| typed.sent(&format!("{list}.{index}.{}", field.0)) == Some(""))
+            };
+            if index < count && !is_removed && self.changes.len() > start && fields.iter().all(is_blank) {
+                self.changes.push(Err(anyhow!(
+                    "entry {} of `{list}` is blank; to remove it, tick the box below it",
+                    index + 1
+                )));
             }
             let others = old
                 .as_object()
@@ -190,13 +219,14 @@ impl<'a> SettingsForm<'a> {
             .typed
             .and_then(|typed| typed.sent(&name))
             .map_or(before.clone(), |text| text.replace("\r\n", "\n"));
-        // Text that is not a reference may be a pasted secret, so it is not shown. A blank reference stays as it is.
-        let is_hidden = shape == Reference && !is_reference(&text, self.config);
-        if let Some(typed) = self
-            .typed
-            .filter(|_| text != before.trim() && text != before && !(shape == Reference && text.is_empty()))
+        // Text that is not a reference may be a pasted secret, so it is not shown. Left blank, it stays as it is.
+        let is_hidden = shape.is_reference() && !is_reference(&text, self.config);
+        let was_hidden = shape.is_reference() && !is_reference(&before, self.config);
+        if let Some(typed) =
+            self.typed.filter(|_| text != before.trim() && text != before && !(was_hidden && text.is_empty()))
         {
-            let value = self.parse(&name, shape, typed);
+            let value = self.parse(&name, shape, typed, old);
+            let value = if label.is_empty() { value } else { value.context(label) };
             // A time from now would be another time at the next step.
             if let (Expiry, Ok(Some(moment))) = (shape, &value) {
                 text = text_of(moment, shape);
@@ -206,28 +236,57 @@ impl<'a> SettingsForm<'a> {
         json!({ "name": name, "label": label, "hint": hint, "example": "", "choices": shape.choices(), "has_lines": shape == Lines, "text": if is_hidden { "" } else { &text } })
     }
 
-    fn parse(&self, name: &str, shape: Shape, typed: &Fields) -> anyhow::Result<Option<Value>> {
-        let Some(text) = typed.given(name) else { return Ok(None) };
+    fn parse(&self, name: &str, shape: Shape, typed: &Fields, old: &Value) -> anyhow::Result<Option<Value>> {
+        let is_required = name == "origins" || name.starts_with("value.");
+        let text = match typed.given(name) {
+            None if !is_required && !shape.is_reference() => return Ok(None),
+            text => text.with_context(|| {
+                format!("`{}` must not be blank", name.split_once('.').map_or(name, |(_, field)| field))
+            })?,
+        };
+        // An entry that the admin has left alone keeps its exact text, although the form shows it escaped.
+        let shown = HashMap::<_, _>::from_iter(
+            entries_of(old).iter().map(|entry| (text_of(entry, Text).trim().to_owned(), entry)),
+        );
+        let restore = |entry: String| shown.get(&entry).map_or(entry.into(), |&old| old.clone());
         Ok(Some(match shape {
             Shape::Number => text.parse::<u32>().map_or(text.into(), Value::from),
-            Lines if !name.ends_with("paths") => typed.lines(name).into(),
-            Words | Lines => json!(typed.list::<String>(name)?),
+            Lines if !name.ends_with("paths") => typed.lines(name).into_iter().map(restore).collect(),
+            Words | Lines => {
+                let entries = typed.list_with(name, &shown.keys().map(String::as_str).collect())?;
+                entries.into_iter().flatten().map(restore).collect()
+            }
             Expiry => {
-                let moment = Timestamp::try_from(parse_expiry(text).context("Expires")?)?;
+                let moment = Timestamp::try_from(parse_expiry(text)?)?;
                 if text.parse::<Moment>().is_ok() { text.into() } else { moment.to_string().into() }
             }
-            Reference if !is_reference(text, self.config) => {
-                bail!(bad_reference(name.trim_start_matches("secret."), self.connection, self.config))
+            Reference | StoredValue if !is_reference(text, self.config) => {
+                bail!(bad_reference(
+                    name.split_once('.').map_or(name, |(_, field)| field),
+                    self.connection,
+                    self.config
+                ))
             }
+            StoredValue => json!({ "from": text }),
             Text | Reference | Shape::Choice(_) => text.into(),
         }))
     }
 }
 
+/// A file may have one entry in place of a list.
+fn entries_of(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(entries) => entries,
+        one => std::slice::from_ref(one),
+    }
+}
+
+/// Returns a value as its field shows it. Invisible characters are escaped, since a browser would drop some of them.
 fn text_of(value: &Value, shape: Shape) -> String {
     match value {
         Value::Null => shape.choices().first().copied().unwrap_or_default().into(),
-        Value::String(text) => text.clone(),
+        Value::String(text) => Inert(text).to_string(),
         Value::Array(entries) => Vec::from_iter(entries.iter().map(|entry| text_of(entry, Text)))
             .join(if shape == Lines { "\n" } else { ", " }),
         other => other.to_string(),

@@ -5,7 +5,9 @@ use legate_authoring::AllowlistEdit;
 use serde_json::{Value, json};
 
 use super::trust::TrustPrompt;
-use crate::devices::{Comparison, DeviceFile, compare, edit_explicit_pins, save_first_use_pins};
+use crate::devices::{
+    Comparison, DeviceFile, compare, edit_explicit_pins, first_use_changes, save_first_use_pins,
+};
 use crate::page::reply::Reply;
 use crate::page::request::PageRequest;
 use crate::page::session::Severity;
@@ -128,7 +130,9 @@ async fn review_or_save(request: &PageRequest, context: &mut Value) -> anyhow::R
         .map(Some);
     }
     let unchanged = comparisons.len() - changed.len() - failed.len();
-    (context["fleet"], context["preview"]) =
-        (json!({ "changed": changed, "failed": failed, "unchanged": unchanged, "note": file.note }), preview);
+    (context["fleet"], context["preview"]) = (
+        json!({ "changed": changed, "failed": failed, "unchanged": unchanged, "first_use": first_use_changes(&comparisons), "note": file.note }),
+        preview,
+    );
     Ok(None)
 }
