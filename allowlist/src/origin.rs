@@ -3,6 +3,7 @@
 //! LEGATE-SEC-003: one function splits the authority of a URL, both for jobs and for the admin's files.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -65,41 +66,57 @@ impl fmt::Display for Scheme {
 
 /// `https://host[:port]`. An origin is normalised, so two variants of the same origin are equal. It is cheap
 /// to clone.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Origin {
+#[derive(Clone, PartialEq, Eq)]
+pub struct Origin(Arc<Parts>);
+
+#[derive(PartialEq, Eq)]
+struct Parts {
     scheme: Scheme,
-    host: Arc<Host>,
+    host: Host,
     port: u16,
+    /// The whole origin. Every job needs this text, for its `Host` header and its audit line.
+    text: Box<str>,
+}
+
+impl Hash for Origin {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.text.hash(hasher);
+    }
 }
 
 impl Origin {
+    fn new(scheme: Scheme, host: Host, port: u16) -> Self {
+        let (open, close) = if matches!(host, Host::Address(IpAddr::V6(_))) { ("[", "]") } else { ("", "") };
+        let text = match Some(port) == scheme.default_port() {
+            true => format!("{scheme}://{open}{host}{close}"),
+            false => format!("{scheme}://{open}{host}{close}:{port}"),
+        };
+        Self(Parts { scheme, host, port, text: text.into() }.into())
+    }
+
     /// The scheme.
     pub fn scheme(&self) -> Scheme {
-        self.scheme
+        self.0.scheme
     }
 
     /// The host.
     pub fn host(&self) -> &Host {
-        &self.host
+        &self.0.host
     }
 
     /// The port that was written, or else the scheme's default port.
     pub fn port(&self) -> u16 {
-        self.port
+        self.0.port
     }
 
     /// The value of the `Host` header. An IPv6 address is in brackets, and a default port is left out.
     pub fn authority(&self) -> String {
-        let host = match self.host() {
-            Host::Address(IpAddr::V6(address)) => format!("[{address}]"),
-            host => host.to_string(),
-        };
-        if Some(self.port) == self.scheme.default_port() { host } else { format!("{host}:{}", self.port) }
+        self.0.text[self.scheme().as_str().len() + "://".len()..].into()
     }
 
     /// Returns the same host and port with the `tcp` scheme.
     pub fn as_tcp(&self) -> Self {
-        Self { scheme: Scheme::Tcp, ..self.clone() }
+        Self::new(Scheme::Tcp, self.host().clone(), self.port())
     }
 
     /// Splits an absolute URL into its origin and the rest. The rest is returned unchanged.
@@ -120,7 +137,7 @@ impl Origin {
         let host = Host::from_url(host).ok_or(UrlError::Host)?;
         let port =
             if port.is_empty() { scheme.default_port() } else { parse_port(port) }.ok_or(UrlError::Port)?;
-        Ok((Self { scheme, host: Arc::new(host), port }, rest))
+        Ok((Self::new(scheme, host, port), rest))
     }
 }
 
@@ -154,7 +171,7 @@ impl FromStr for Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme, self.authority())
+        f.write_str(&self.0.text)
     }
 }
 

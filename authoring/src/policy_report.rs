@@ -145,8 +145,8 @@ fn main_settings(settings: &Settings) -> Map<String, Value> {
         .collect()
 }
 
-fn input_names(action: &Action) -> Vec<&String> {
-    action.input_schema()["properties"].as_object().into_iter().flat_map(Map::keys).collect()
+fn input_names(action: &Action) -> Vec<String> {
+    action.input_schema()["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
 }
 
 fn ca_files(connection: &Connection, files: &PolicyFiles) -> Vec<String> {

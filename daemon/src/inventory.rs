@@ -1,29 +1,70 @@
 //! The inventory, which tells the platform about the connections. It contains no address and no secret
 //! reference (LEGATE-SEC-008).
 
-use std::time::Duration;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::time::{Duration, SystemTime};
 
 use legate_executor::Executor;
 use legate_policy::{Class, Connection, Paused, Policy, Protocol};
 use legate_protocol::{AgentRecord, Frame, MAX_MESSAGE_BYTES};
-use legate_state::StateDir;
+use legate_state::{Pins, StateDir};
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
 use crate::proposals::{ConnectionStatus, Proposals, connection_statuses};
+use crate::status::describe_left_out;
 
-/// The inventory is also rebuilt on a timer, because no event signals that a connection has expired.
+/// Some changes, such as the expiry of a connection, cause no event. They are looked for at this interval.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_SEND_INTERVAL: Duration = Duration::from_millis(250);
+/// The most bytes of all connections together. The rest of 8 MiB is for the other keys.
+const MAX_BYTES: usize = MAX_MESSAGE_BYTES / 2 - 64;
+
+/// The inputs of the inventory that can change without an event. They are much cheaper to get than the inventory.
+#[derive(PartialEq)]
+struct PolledInputs {
+    expired: usize,
+    changed_tools: BTreeMap<String, Vec<String>>,
+    paused: Paused,
+    proposals: Option<(u64, SystemTime)>,
+}
+
+impl PolledInputs {
+    fn of(agent: &Agent) -> Self {
+        let proposals = Proposals::file_in(agent.state.path()).metadata().ok();
+        Self {
+            expired: agent
+                .executor
+                .policy()
+                .connections()
+                .filter(|connection| connection.has_expired())
+                .count(),
+            changed_tools: agent.executor.changed_tools(),
+            paused: agent.executor.kill_switch().paused(),
+            proposals: proposals.and_then(|file| Some((file.len(), file.modified().ok()?))),
+        }
+    }
+}
 
 /// Sends the inventory on each new link, and whenever it changes.
 pub(crate) async fn publish(agent: &Agent) {
-    let mut last_sent = None;
+    let (mut last_sent, mut last_inputs) = (None, None);
     loop {
-        tokio::time::timeout(POLL_INTERVAL, agent.reloader.inventory_changed.notified()).await.ok();
+        let event = tokio::time::timeout(POLL_INTERVAL, agent.reloader.inventory_changed.notified()).await;
+        let inputs = Some(PolledInputs::of(agent));
+        let is_unsent = last_sent.is_none() && agent.dispatcher.status().0.connected;
+        if event.is_err() && inputs == last_inputs && !is_unsent {
+            continue;
+        }
+        last_inputs = inputs;
         let (executor, state) = (agent.executor.clone(), agent.state.clone());
-        if let Ok(Some(frame)) = tokio::task::spawn_blocking(move || build_inventory(&executor, &state)).await
+        if let Ok(Some((frame, left_out))) =
+            tokio::task::spawn_blocking(move || build_inventory(&executor, &state)).await
         {
+            if !left_out.is_empty() && *agent.not_in_inventory.lock() != left_out {
+                tracing::error!("{}", describe_left_out(&left_out));
+            }
+            *agent.not_in_inventory.lock() = left_out;
             let digest = frame.digest();
             if !last_sent.as_ref().is_some_and(|(link, last): &(legate_control_client::Link, _)| {
                 agent.dispatcher.is_current(link) && *last == digest
@@ -35,8 +76,9 @@ pub(crate) async fn publish(agent: &Agent) {
     }
 }
 
-/// Builds the inventory record. It also deletes the proposals that the files have approved or revoked.
-fn build_inventory(executor: &Executor, state: &StateDir) -> Option<Frame> {
+/// Builds the inventory record, and names the connections that did not fit in it. It also deletes the proposals that
+/// the files have approved or revoked.
+fn build_inventory(executor: &Executor, state: &StateDir) -> Option<(Frame, Vec<String>)> {
     let (policy, mut proposals) = (executor.policy(), Proposals::read(state.path()).unwrap_or_default());
     let waiting: Vec<_> = connection_statuses(&policy, &proposals)
         .values()
@@ -52,42 +94,57 @@ fn build_inventory(executor: &Executor, state: &StateDir) -> Option<Frame> {
         proposals.remove(&name, None);
     }
 
-    let entry = |(name, status): (&str, ConnectionStatus<'_>)| {
+    let changed_tools = executor.changed_tools();
+    let entry = |name: &str, status: ConnectionStatus<'_>| {
         // The digest of an import or a file is not sent, because the platform could use it to test guesses
         // about the content.
         let pending =
             status.waiting.filter(|pending| !pending.imported).map(|pending| pending.proposal.digest());
         status.grant.map(drop).or(pending.as_ref().map(drop))?;
-        let mut entry = status
-            .connection()
-            .map_or_else(|| json!({}), |connection| describe(connection, &policy, executor));
+        let mut entry = status.connection().map_or_else(
+            || json!({}),
+            |connection| describe(connection, &policy, &executor.services().pins, changed_tools.get(name)),
+        );
         (entry["name"], entry["status"], entry["pending"]) =
             (name.into(), status.label().into(), pending.into());
-        Some(entry)
+        // A tree of JSON values takes many times the memory of its text, so only one connection is a tree at a time.
+        Some(entry.to_string())
     };
-    let connections: Vec<_> =
-        connection_statuses(&policy, &proposals).into_iter().filter_map(entry).collect();
+    let (mut largest_first, mut bytes, mut left_out) = (BinaryHeap::new(), 0, Vec::new());
+    for (name, status) in connection_statuses(&policy, &proposals) {
+        let Some(text) = entry(name, status) else { continue };
+        bytes += text.len() + 1;
+        largest_first.push((text.len(), name, text));
+        while bytes > MAX_BYTES
+            && let Some((length, name, _)) = largest_first.pop()
+        {
+            bytes -= length + 1;
+            left_out.push(name.to_owned());
+        }
+    }
+    let mut entries = largest_first.into_vec();
+    entries.sort_unstable_by_key(|&(_, name, _)| name);
+    left_out.sort_unstable();
+
     let paused = executor.kill_switch().paused();
-    let mut body = json!({ "paused": paused >= Paused::Writes, "connections": connections });
-    if paused == Paused::All {
-        body["reads_paused"] = true.into();
-    }
-    let body = body.to_string();
-    if body.len() > MAX_MESSAGE_BYTES / 2 {
-        tracing::error!(
-            "the inventory is over 8 MiB, and is not sent; spread the connections over several agents"
-        );
-        return None;
-    }
-    AgentRecord::Inventory.encode(body.as_bytes()).ok()
+    let body = format!(
+        r#"{{"connections":[{}],"paused":{}{}}}"#,
+        Vec::from_iter(entries.into_iter().map(|(.., text)| text)).join(","),
+        paused >= Paused::Writes,
+        if paused == Paused::All { r#","reads_paused":true"# } else { "" },
+    );
+    Some((AgentRecord::Inventory.encode(body.as_bytes()).ok()?, left_out))
 }
 
-fn describe(connection: &Connection, policy: &Policy, executor: &Executor) -> Value {
-    let pins = &executor.services().pins;
+fn describe(
+    connection: &Connection,
+    policy: &Policy,
+    pins: &Pins,
+    changed_tools: Option<&Vec<String>>,
+) -> Value {
     let devices = policy
         .devices_of(connection)
         .map(|device| json!({ "name": device.name, "pinned": pins.of(device).is_some() }));
-    let changed = executor.changed_tools().remove(&connection.name).unwrap_or_default();
     let output = |name| {
         if let Some(Protocol::Mcp(mcp)) = &connection.protocol {
             mcp.tools.get(name)?.output_schema.as_ref()
@@ -99,7 +156,7 @@ fn describe(connection: &Connection, policy: &Policy, executor: &Executor) -> Va
         json!({
             "name": name, "description": action.description, "input": action.input_schema(),
             "class": connection.usual_class_of(action).as_str(),
-            "output": output(name), "is_check": action.check.is_some(), "changed": changed.contains(name),
+            "output": output(name), "is_check": action.check.is_some(), "changed": changed_tools.is_some_and(|tools| tools.contains(name)),
             "unattended": connection.may_run_unattended(name), "additive": action.is_additive,
         })
     });

@@ -2,7 +2,7 @@
 //! (LEGATE-SEC-014).
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -50,20 +50,32 @@ pub(crate) async fn take_first_use_pins(executor: &Executor, state: &StateDir) {
     // origin, so that a corrected address is tried at once.
     let mut retries: HashMap<_, (Duration, Option<Instant>)> = HashMap::new();
     let mut attempts = FuturesUnordered::new();
+    // A change to a device or a pin causes a reload, and so a new policy. Until then, this policy needs no more work.
+    let mut finished = Weak::new();
     loop {
         let policy = executor.policy();
-        for device in policy.devices().iter().filter(|device| executor.services().pins.of(device).is_none()) {
-            let key = (device.name.clone(), device.origin.clone());
-            let (_, due) = retries.entry(key.clone()).or_insert((POLL_INTERVAL * 2, Some(Instant::now())));
-            if attempts.len() < MAX_CONCURRENT_HANDSHAKES
-                && due.take_if(|due| *due <= Instant::now()).is_some()
+        if !finished.ptr_eq(&Arc::downgrade(&policy)) {
+            let mut is_finished = true;
+            for device in
+                policy.devices().iter().filter(|device| executor.services().pins.of(device).is_none())
             {
-                let device = device.clone();
-                attempts.push(async move { (key, pin(&device, executor, state).await) });
+                is_finished = false;
+                let key = (device.name.clone(), device.origin.clone());
+                let (_, due) =
+                    retries.entry(key.clone()).or_insert((POLL_INTERVAL * 2, Some(Instant::now())));
+                if attempts.len() < MAX_CONCURRENT_HANDSHAKES
+                    && due.take_if(|due| *due <= Instant::now()).is_some()
+                {
+                    let device = device.clone();
+                    attempts.push(async move { (key, pin(&device, executor, state).await) });
+                }
             }
-        }
-        for device in policy.devices().iter().filter(|device| device.pin != PinSource::FirstUse) {
-            retire_first_use_pin(device, executor, state).await;
+            for device in policy.devices().iter().filter(|device| device.pin != PinSource::FirstUse) {
+                is_finished &= retire_first_use_pin(device, executor, state).await;
+            }
+            if is_finished {
+                finished = Arc::downgrade(&policy);
+            }
         }
         drop(policy);
         tokio::select! {
@@ -81,15 +93,17 @@ pub(crate) async fn take_first_use_pins(executor: &Executor, state: &StateDir) {
 }
 
 /// Removes the first-use pin of a device that now has an explicit pin. Otherwise the old pin would be trusted
-/// again if the device were set back to `first-use`.
-async fn retire_first_use_pin(device: &Device, executor: &Executor, state: &StateDir) {
+/// again if the device were set back to `first-use`. Returns false if the pin is still there.
+async fn retire_first_use_pin(device: &Device, executor: &Executor, state: &StateDir) -> bool {
     let services = executor.services();
-    let Some(old) = services.pins.saved(&device.name) else { return };
+    let Some(old) = services.pins.saved(&device.name) else { return true };
     let change = PinChange { device: &device.name, old: Some(old), new: None, by: "explicit-pin" };
     if let Err(error) = change.apply(state, &services.pins, &services.audit).await {
         tracing::warn!(device = device.name, "the device's old first-use pin cannot be removed: {error}");
         tokio::time::sleep(MAX_BACKOFF).await;
+        return false;
     }
+    true
 }
 
 async fn pin(device: &Device, executor: &Executor, state: &StateDir) -> anyhow::Result<()> {

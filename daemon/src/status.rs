@@ -35,6 +35,9 @@ pub struct Status {
     pub needs_link: Vec<String>,
     /// For each connection, the pinned MCP tools whose definition has changed on the server.
     pub changed_tools: BTreeMap<String, Vec<String>>,
+    /// The connections that the platform is not told about, because the inventory would be too large.
+    #[serde(default)]
+    pub not_in_inventory: Vec<String>,
     /// The `first_use_pins` setting of `agent.toml`.
     pub first_use_pins: bool,
     /// The status of the link.
@@ -72,11 +75,17 @@ impl Status {
                     tools.join(", ")
                 )
             }))
+            .chain(self.describe_inventory())
             .chain(self.describe_pause().map(Into::into))
             .chain(
                 self.needs_link.iter().map(|name| format!("{name} needs `legate connections link {name}`")),
             )
             .collect()
+    }
+
+    /// Says which connections are missing from the inventory, if any are.
+    pub fn describe_inventory(&self) -> Option<String> {
+        (!self.not_in_inventory.is_empty()).then(|| describe_left_out(&self.not_in_inventory))
     }
 
     fn describe_pause(&self) -> Option<&'static str> {
@@ -86,6 +95,19 @@ impl Status {
             (false, false) => "writes are paused",
         })
     }
+}
+
+pub(crate) fn describe_left_out(names: &[String]) -> String {
+    const MAX_NAMES: usize = 10;
+    let more = if names.len() > MAX_NAMES {
+        format!(" and {} more", names.len() - MAX_NAMES)
+    } else {
+        String::new()
+    };
+    format!(
+        "the inventory would be over 8 MiB, so the platform is not told about {}{more}; remove unused actions, or spread the connections over several agents",
+        names[..names.len().min(MAX_NAMES)].join(", ")
+    )
 }
 
 /// The status of one device's pin.

@@ -179,7 +179,8 @@ impl Route {
         if let Via::Network(admitted, _) = &self.via { hop.rule_in(admitted) } else { None }
     }
 
-    pub(crate) fn includes(&self, hop: Hop) -> bool {
+    /// Whether this route admits a socket to `hop`.
+    pub fn includes(&self, hop: Hop) -> bool {
         match &self.via {
             Via::Network(admitted, _) => hop.rule_in(admitted).is_some(),
             Via::Helper(_) => hop == Hop::Helper,

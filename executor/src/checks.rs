@@ -114,8 +114,7 @@ async fn check_http(
     observation: &mut Observation,
 ) -> Result<(), Refusal> {
     let request = gates::add_credential(permit, resources).await?;
-    let _running =
-        resources.concurrency.acquire(&request.origin, request.concurrency(), request.consumer()).await;
+    let _running = resources.concurrency.acquire(request.requester()).await;
     let (left, start) = (context.deadline.left(), Instant::now());
     let response = with_timeout(left, gates::deliver(request, resources, context, memory)).await;
     (observation.elapsed, observation.status) = (Some(start.elapsed()), context.facts.status);
@@ -153,8 +152,7 @@ async fn check_socket(
     }
     let options = TlsOptions { connection: Some(permit.connection), client: certificate.as_ref() };
     let handshake = services.egress.prepare_tls(&permit.route, options)?.with_alpn(&[]);
-    let _running =
-        resources.concurrency.acquire(&permit.origin, permit.concurrency(), permit.consumer()).await;
+    let _running = resources.concurrency.acquire(permit.requester()).await;
     reserve_memory(SOCKET_BYTES, memory)?;
     let (left, start) = (context.deadline.left(), Instant::now());
     let connect = async {

@@ -1,14 +1,15 @@
 //! Limits how many jobs the agent accepts, and how many talk to targets at once (LEGATE-SEC-009).
 //!
-//! Each limit has a small reserve on top. Only a destination or a consumer that holds very few permits may use the
-//! reserve. So a slow destination can fill the limit, and jobs for other destinations still run.
+//! Each limit has a reserve on top, from which a target may take its equal share of the limit. So slow targets can fill
+//! the limit, and jobs for other targets still run.
 
 use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use legate_policy::Limits;
+use legate_allowlist::Origin;
+use legate_policy::{Connection, Device, Limits};
 use legate_protocol::Code;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -16,6 +17,8 @@ use tokio::sync::oneshot;
 use crate::refusal::Refusal;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// With its reserve, a limit admits this many times as many jobs.
+const LIMIT_WITH_RESERVE: usize = 8;
 
 pub(crate) struct ConcurrencyLimits {
     hasher: RandomState,
@@ -24,22 +27,39 @@ pub(crate) struct ConcurrencyLimits {
     scheduler: Arc<Mutex<Scheduler>>,
 }
 
-/// Identifies the jobs of one consumer to one destination. Both are hashed with a random key, so the control plane
-/// cannot choose names that collide.
+/// What the limits need to know about a job.
+#[derive(Clone, Copy)]
+pub(crate) struct Requester<'a> {
+    pub(crate) connection: &'a Connection,
+    pub(crate) origin: &'a Origin,
+    pub(crate) device: Option<&'a Device>,
+    pub(crate) consumer: &'a str,
+}
+
+/// Identifies the jobs of one consumer to one target. Both are hashed with a random key, so the control plane cannot
+/// choose names that collide.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct JobGroup {
-    destination: u64,
+    /// One origin of one connection.
+    target: u64,
     consumer: u64,
-    /// The most permits that the destination may hold, even if more are free.
+    /// The connection's `concurrency`, which counts only the jobs of this target.
     cap: Option<u32>,
+    /// The device and its `concurrency`, which counts the jobs of every connection.
+    device: Option<(u64, u32)>,
 }
 
 struct PermitCounts {
     limit: usize,
     total: usize,
-    by_destination: HashMap<u64, usize>,
-    by_consumer: HashMap<u64, usize>,
+    by_target: Counts,
+    by_consumer: Counts,
+    by_device: Counts,
 }
+
+/// A key whose count is zero has no entry.
+#[derive(Default)]
+struct Counts(HashMap<u64, usize>);
 
 struct Scheduler {
     running: PermitCounts,
@@ -70,12 +90,9 @@ impl ConcurrencyLimits {
         }
     }
 
-    pub(crate) fn enter_queue(
-        &self,
-        destination: impl Hash,
-        consumer: &str,
-    ) -> Result<QueuePermit<'_>, Refusal> {
-        let (group, mut queue_slots) = (self.group(destination, None, consumer), self.queue_slots.lock());
+    pub(crate) fn enter_queue(&self, job: Requester<'_>) -> Result<QueuePermit<'_>, Refusal> {
+        let (group, mut queue_slots) =
+            (JobGroup { cap: None, device: None, ..self.group(job) }, self.queue_slots.lock());
         if !queue_slots.has_capacity(group) {
             let detail = "too many jobs are waiting; raise the [limits] if this recurs";
             return Err(Refusal::new(Code::Busy, "queue", detail).retry_after(RETRY_AFTER));
@@ -84,13 +101,8 @@ impl ConcurrencyLimits {
         Ok(QueuePermit(self, group))
     }
 
-    pub(crate) async fn acquire(
-        &self,
-        destination: impl Hash,
-        cap: Option<u32>,
-        consumer: &str,
-    ) -> ConcurrencyPermit {
-        let group = self.group(destination, cap, consumer);
+    pub(crate) async fn acquire(&self, job: Requester<'_>) -> ConcurrencyPermit {
+        let group = self.group(job);
         let (permit, woken) = {
             let mut scheduler = self.scheduler.lock();
             scheduler.tickets += 1;
@@ -109,11 +121,12 @@ impl ConcurrencyLimits {
         permit
     }
 
-    fn group(&self, destination: impl Hash, cap: Option<u32>, consumer: &str) -> JobGroup {
+    fn group(&self, job: Requester<'_>) -> JobGroup {
         JobGroup {
-            destination: self.hasher.hash_one(destination),
-            consumer: self.hasher.hash_one(consumer),
-            cap,
+            target: self.hasher.hash_one((&job.connection.name, job.origin)),
+            consumer: self.hasher.hash_one(job.consumer),
+            cap: job.connection.concurrency,
+            device: job.device.map(|device| (self.hasher.hash_one(&device.name), device.concurrency)),
         }
     }
 }
@@ -144,15 +157,14 @@ impl Scheduler {
         Some(waker)
     }
 
-    /// Grants permits to waiting jobs. The destination and consumer that hold the fewest permits go first. Among
+    /// Grants permits to waiting jobs. The target and consumer that hold the fewest permits go first. Among
     /// equals, the oldest job goes first.
     fn wake_next(&mut self) {
         loop {
             let eligible = self.waiting.iter().filter(|(group, _)| self.running.has_capacity(**group));
             let oldest_of_each = eligible
                 .filter_map(|(&group, queue)| Some((self.running.held_by(group), queue.front()?.0, group)));
-            let Some((_, ticket, group)) =
-                oldest_of_each.min_by_key(|&(held, ticket, _)| (held.0 + held.1, ticket))
+            let Some((_, ticket, group)) = oldest_of_each.min_by_key(|&(held, ticket, _)| (held, ticket))
             else {
                 return;
             };
@@ -164,40 +176,79 @@ impl Scheduler {
 
 impl PermitCounts {
     fn new(limit: usize) -> Self {
-        Self { limit, total: 0, by_destination: HashMap::new(), by_consumer: HashMap::new() }
+        let (by_target, by_consumer, by_device) = Default::default();
+        Self { limit, total: 0, by_target, by_consumer, by_device }
     }
 
-    fn held_by(&self, group: JobGroup) -> (usize, usize) {
-        let held = |counts: &HashMap<u64, usize>, key| counts.get(&key).copied().unwrap_or(0);
-        (held(&self.by_destination, group.destination), held(&self.by_consumer, group.consumer))
+    fn held_by(&self, group: JobGroup) -> usize {
+        self.by_target.get(group.target) + self.by_consumer.get(group.consumer)
     }
 
-    /// The control plane can invent consumers, so a consumer's low count opens only the first half of the reserve.
     fn has_capacity(&self, group: JobGroup) -> bool {
-        let (small_share, (by_destination, by_consumer)) = (self.limit.div_ceil(8), self.held_by(group));
-        if group.cap.is_some_and(|cap| by_destination >= cap as usize) {
+        let by_target = self.by_target.get(group.target);
+        if group.cap.is_some_and(|cap| by_target >= cap as usize)
+            || group.device.is_some_and(|(device, cap)| self.by_device.get(device) >= cap as usize)
+        {
             return false;
         }
-        self.total < self.limit
-            || (by_consumer < small_share && self.total < self.limit + 2 * small_share)
-            || (by_destination < small_share && self.total < self.limit + 4 * small_share)
+        if self.total < self.limit {
+            return true;
+        }
+        let (eighth, targets) =
+            (self.limit.div_ceil(8), self.by_target.0.len() + usize::from(by_target == 0));
+        let share = self.limit.div_ceil(targets).min(eighth);
+        // The control plane can invent consumers, so a consumer's low count opens only a little of the reserve.
+        (by_target < share && self.total < LIMIT_WITH_RESERVE * self.limit)
+            || (self.by_consumer.get(group.consumer) < eighth && self.total < self.limit + 2 * eighth)
     }
 
     fn add(&mut self, group: JobGroup) {
         self.total += 1;
-        *self.by_destination.entry(group.destination).or_default() += 1;
-        *self.by_consumer.entry(group.consumer).or_default() += 1;
+        self.by_target.add(group.target);
+        self.by_consumer.add(group.consumer);
+        group.device.into_iter().for_each(|(device, _)| self.by_device.add(device));
     }
 
     fn remove(&mut self, group: JobGroup) {
         self.total -= 1;
-        for (counts, key) in
-            [(&mut self.by_destination, group.destination), (&mut self.by_consumer, group.consumer)]
-        {
-            match counts.get_mut(&key) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(counts.remove(&key)),
-            }
+        self.by_target.remove(group.target);
+        self.by_consumer.remove(group.consumer);
+        group.device.into_iter().for_each(|(device, _)| self.by_device.remove(device));
+    }
+}
+
+impl Counts {
+    fn get(&self, key: u64) -> usize {
+        self.0.get(&key).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, key: u64) {
+        *self.0.entry(key).or_default() += 1;
+    }
+
+    fn remove(&mut self, key: u64) {
+        match self.0.get_mut(&key) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.0.remove(&key)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Lets the target take all the permits that it can get, and returns how many that is.
+    fn flood(counts: &mut PermitCounts, target: u64) -> usize {
+        let group = JobGroup { target, consumer: 0, cap: None, device: None };
+        std::iter::from_fn(|| counts.has_capacity(group).then(|| counts.add(group))).count()
+    }
+
+    #[test]
+    fn each_target_gets_its_share_until_the_reserve_is_used_up() {
+        let mut counts = PermitCounts::new(64);
+        let taken = Vec::from_iter((0..400).map(|target| flood(&mut counts, target)));
+        assert_eq!([0, 1, 5, 15, 50, 250, 399].map(|target| taken[target]), [64, 8, 8, 4, 2, 1, 0]);
+        assert_eq!(counts.total, 512);
     }
 }

@@ -23,6 +23,7 @@ use crate::gates::JobResponse;
 use crate::header_hints::HeaderHints;
 use crate::kill_switch::{KillSwitch, PausedByFiles};
 use crate::leak_warnings::LeakWarnings;
+use crate::memory::MemoryQueue;
 use crate::open_streams::OpenStream;
 use crate::protocols::ProtocolState;
 use crate::rate_limits::RateLimits;
@@ -63,6 +64,7 @@ impl Executor {
             leak_warnings: LeakWarnings::new(services.alert.clone()),
             services,
             concurrency: ConcurrencyLimits::new(&config.limits),
+            memory_queue: MemoryQueue::default(),
             streams: StreamLimits::new(&config.limits),
             pool: Pool::new(config.limits.concurrent_jobs as usize),
             header_hints: HeaderHints::default(),
@@ -134,6 +136,7 @@ impl Executor {
         if store.is_none() {
             self.resources.services.egress.forget_logins();
         }
+        self.protocol_state.close_sessions(uses_store);
         Ok(self.resources.services.stores.clear(store)? + self.resources.tokens.clear(uses_store))
     }
 
@@ -165,6 +168,7 @@ impl Executor {
 
     /// Closes the sessions with targets, and then the sessions with stores.
     pub async fn shut_down(&self) {
+        self.protocol_state.close_sessions(|_| true);
         self.resources.tokens.shut_down().await;
         self.resources.services.stores.shut_down().await;
     }

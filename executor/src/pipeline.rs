@@ -69,8 +69,8 @@ async fn respond(
     context: &mut JobContext<'_>,
     memory: &mut Reservation,
 ) -> Result<JobResponse, Refusal> {
-    let (call, consumer) = (job.call, job.consumer());
-    let queued = resources.concurrency.enter_queue((&job.connection.name, &job.origin), consumer)?;
+    let call = job.call;
+    let queued = resources.concurrency.enter_queue(job.requester())?;
     if let Some(check) = job.check {
         return Box::pin(checks::run(check, job, resources, context, memory)).await;
     }
@@ -86,7 +86,7 @@ async fn respond(
     let permit = gates::authorize(job, resources, context).await?;
     let request = gates::add_credential(permit, resources).await?;
     // This permit is taken late, so that a slow store or resolver delays only its own jobs.
-    let running = resources.concurrency.acquire(&request.origin, request.concurrency(), consumer).await;
+    let running = resources.concurrency.acquire(request.requester()).await;
     let request = gates::with_open_session(request, resources).await?;
     if let Some(streaming) = call.streaming() {
         let permits = JobPermits::new(queued, running);

@@ -13,6 +13,7 @@ use crate::concurrency::ConcurrencyLimits;
 use crate::header_hints::HeaderHints;
 use crate::kill_switch::KillSwitch;
 use crate::leak_warnings::LeakWarnings;
+use crate::memory::MemoryQueue;
 use crate::rate_limits::RateLimits;
 use crate::services::Services;
 use crate::stream_limits::StreamLimits;
@@ -28,6 +29,7 @@ pub(crate) struct Resources {
     pub(crate) rate_limits: RateLimits,
     pub(crate) byte_limits: ByteLimits,
     pub(crate) concurrency: ConcurrencyLimits,
+    pub(crate) memory_queue: MemoryQueue,
     pub(crate) streams: StreamLimits,
     pub(crate) pool: Arc<Pool>,
     pub(crate) leak_warnings: LeakWarnings,

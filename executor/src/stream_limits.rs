@@ -85,7 +85,7 @@ impl<'a> JobPermits<'a> {
     /// If the target has a `concurrency` limit, the job keeps its ordinary permits, so that the limit still holds.
     pub(crate) fn open_stream(
         &mut self,
-        concurrency: Option<u32>,
+        has_concurrency_limit: bool,
         limits: &StreamLimits,
         memory: &Reservation,
         facts: &JobFacts,
@@ -101,7 +101,7 @@ impl<'a> JobPermits<'a> {
             let detail = "too many streams are open; raise `open_streams` under [limits] if this recurs";
             Refusal::new(Code::Busy, "streams", detail).retry_after(RETRY_AFTER)
         })?);
-        self.ordinary.take_if(|_| concurrency.is_none());
+        self.ordinary.take_if(|_| !has_concurrency_limit);
         Ok(())
     }
 }

@@ -66,8 +66,9 @@ hookListener:
   # With `networkPolicy.enabled`, the peers that may reach the listener, as in a NetworkPolicy's `from`.
   from: []
 
-# The Secret that holds the key for the labels of masked values, which is at least 32 random characters. A connection
-# with masks needs it, unless there is one replica with persistence. Never give this key to the platform.
+# The Secret that holds the label key. The agent uses this key to make the labels that replace masked values, such as
+# `[EMAIL:3f9a1c]`. The key must be at least 32 random characters. A connection with masks needs it, unless there is one
+# replica with persistence. Never give this key to the platform.
 labelKeySecret: {name: "", key: key}
 
 # Where the agent reports events that need a person. It has the same keys as `[notify]` in `agent.toml`, such as
@@ -104,10 +105,10 @@ network:
   proxy: ""
   # The Secret that holds the proxy's password.
   proxyPasswordSecret: {name: "", key: password}
-  # The only scheme for logging in to the proxy: `negotiate`, `ntlm` or `basic`. If it is empty, the agent uses the
+  # Restricts the proxy login to one scheme: `negotiate`, `ntlm` or `basic`. If it is empty, the agent uses the
   # strongest one that the proxy offers.
   proxyAuth: ""
-  # The proxy's service principal name, if it is not `HTTP/` and the proxy's host.
+  # The proxy's service principal name. The default is `HTTP/HOST`, where `HOST` is the proxy's host.
   proxySpn: ""
   # Hosts and networks that the agent connects to without the proxy.
   noProxy: []
@@ -191,9 +192,10 @@ persistence:
   # writes. Without those counts, each new pod treats the limit of every standing approval as used up for one window,
   # such as one day for `"10/1d"`.
   enabled: true
-  # A replica with a new claim cannot know how many writes were already sent. So it treats its share of each standing
-  # approval's limit as used up for one window, such as one day for `"10/1d"`. With `false`, claims created on the day
-  # of the first install are exempt from this rule. With `true`, no claim is exempt. If you deploy with a tool that only
+  # Whether the following rule also applies just after the first install. A replica with a new claim cannot know how many
+  # writes were already sent. So it treats its share of each standing approval's limit as used up for one window, such
+  # as one day for `"10/1d"`. With `false`, a replica whose claim is created on the day of the first install may send
+  # writes immediately. With `true`, the rule applies to every new claim. If you deploy with a tool that only
   # renders the chart, such as Argo CD, every day looks like the first install. In that case, set this value to `true`
   # after the first pods have run.
   assumeLimitsSpent: false
@@ -223,7 +225,8 @@ spread:
   whenUnsatisfiable: ScheduleAnyway
 
 networkPolicy:
-  # Whether the chart creates a NetworkPolicy. The policy allows only the traffic in `egress`, `dns` and `metricsFrom`.
+  # Whether the chart creates a NetworkPolicy. The policy allows only the traffic in `egress`, `dns`, `metricsFrom`
+  # and `hookListener.from`.
   enabled: false
   # Egress rules for the control plane or its proxy, the stores and the targets.
   egress: []

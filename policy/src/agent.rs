@@ -147,9 +147,8 @@ impl ControlPlane {
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// How many jobs may talk to targets at the same time, from 1 to 10,000. When the limit is reached, up to
-    /// 50% more jobs may start from a reserve. The reserve is only for targets and consumers that have few
-    /// running jobs.
+    /// How many jobs may talk to targets at the same time, from 1 to 10,000. When the limit is reached, a target
+    /// that has few running jobs can still start one, so that slow targets do not block the others.
     pub concurrent_jobs: u32,
     /// How many jobs may wait for a secret store or for their turn under a concurrency limit. The maximum is
     /// 100,000. Further jobs are refused with `busy`.

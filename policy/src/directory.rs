@@ -1,6 +1,6 @@
 //! Loads the config directory at startup, and reloads it while the agent runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,21 +20,27 @@ type ConnectionStates = BTreeMap<String, (Digest, ConnectionState)>;
 #[derive(Clone, Debug, Default)]
 pub struct Unsettled {
     /// These files are still being written, so their previous content stays in use.
-    pub recent: Vec<PathBuf>,
+    pub recent: BTreeSet<PathBuf>,
     /// These files have been changing for too long, and count as broken.
-    pub overdue: Vec<PathBuf>,
+    pub overdue: BTreeSet<PathBuf>,
     /// These files count as broken for another reason.
     pub refused: Vec<Problem>,
+    /// If this is set, a file that is in force is read again only if it is listed here.
+    pub changed: Option<BTreeSet<PathBuf>>,
 }
 
 impl Unsettled {
-    /// Returns whether `file` is in one of the three lists.
+    /// Returns whether `file` is still being written, or counts as broken.
     pub fn contains(&self, file: &Path) -> bool {
-        self.recent
-            .iter()
-            .chain(&self.overdue)
-            .chain(self.refused.iter().map(|problem| &problem.file))
-            .any(|unsettled| unsettled == file)
+        self.recent.contains(file)
+            || self.overdue.contains(file)
+            || self.refused.iter().any(|problem| problem.file == file)
+    }
+
+    /// Returns whether the content that was last read from `file` stays in force.
+    pub fn keeps(&self, file: &Path) -> bool {
+        self.recent.contains(file)
+            || self.changed.as_ref().is_some_and(|changed| !changed.contains(file) && !self.contains(file))
     }
 }
 
@@ -116,7 +122,7 @@ impl ConfigDir {
         };
         let mut problems: Vec<_> =
             unsettled.overdue.iter().map(overdue).chain(unsettled.refused.clone()).collect();
-        let rules = if unsettled.recent.contains(&self.allowlist_file()) {
+        let rules = if unsettled.keeps(&self.allowlist_file()) {
             previous.rules.clone()
         } else if unsettled.contains(&self.allowlist_file()) {
             self.rules_while_broken(&previous.rules)
@@ -195,9 +201,9 @@ impl ConfigDir {
         problems: &mut Vec<Problem>,
     ) -> ConnectionStates {
         let mut connection_states = previous.clone();
-        connection_states.retain(|name, _| unsettled.recent.contains(&self.connection_file(name)));
+        connection_states.retain(|name, _| unsettled.keeps(&self.connection_file(name)));
         let files = self.connection_files().map_err(|problem| problems.push(problem)).unwrap_or_default();
-        for file in files.iter().filter(|file| !unsettled.contains(file)) {
+        for file in &to_read(files, &connection_states, unsettled) {
             match self.connection_state(file, agent) {
                 Ok((name, digest, connection_state)) => {
                     // An unchanged connection keeps its `Arc`, so its pooled sockets and waiting jobs
@@ -232,13 +238,14 @@ impl ConfigDir {
         problems: &mut Vec<Problem>,
     ) -> Hooks {
         let mut hooks = previous.clone();
-        hooks.retain(|name, _| unsettled.recent.contains(&self.hook_file(name)));
+        hooks.retain(|name, _| unsettled.keeps(&self.hook_file(name)));
         let files = self.hook_files().map_err(|problem| problems.push(problem)).unwrap_or_default();
         let read = |file: &PathBuf| {
             let (name, source) = (name_of(file, "hook")?, Source::read(file, &self.0)?);
             Ok((name.to_owned(), (source.digest(), Hook::parse(name, &source, Some(agent))?.into())))
         };
-        let loaded = files.iter().filter(|file| !unsettled.contains(file)).map(read);
+        let files = to_read(files, &hooks, unsettled);
+        let loaded = files.iter().map(read);
         hooks.extend(loaded.filter_map(|hook| hook.map_err(|problem| problems.push(problem)).ok()));
         hooks
     }
@@ -262,7 +269,10 @@ impl ConfigDir {
             Ok(entries) => entries,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             Err(error) => {
-                let message = format!("cannot be listed ({error}); make it a folder that legate may read");
+                let is_wrong =
+                    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotADirectory);
+                let remedy = if is_wrong { "; make it a folder that legate may read" } else { "" };
+                let message = format!("cannot be listed ({error}){remedy}");
                 return Err(Problem { file: folder.into(), line: None, message });
             }
         };
@@ -274,6 +284,14 @@ impl ConfigDir {
         files.sort();
         Ok(files)
     }
+}
+
+/// Leaves out the files that must not be read, and those whose content is `kept`.
+fn to_read<T>(mut files: Vec<PathBuf>, kept: &BTreeMap<String, T>, unsettled: &Unsettled) -> Vec<PathBuf> {
+    files.retain(|file| {
+        !unsettled.contains(file) && !name_of(file, "").is_ok_and(|name| kept.contains_key(name))
+    });
+    files
 }
 
 fn name_of<'f>(file: &'f Path, kind: &str) -> Result<&'f str, Problem> {

@@ -16,6 +16,17 @@ pub struct Problem {
     pub message: String,
 }
 
+impl Problem {
+    /// Whether the process or the machine has run out of file descriptors. The file itself may then be fine.
+    pub fn is_temporary(&self) -> bool {
+        const ENFILE: i32 = 23;
+        const EMFILE: i32 = 24;
+        [ENFILE, EMFILE]
+            .into_iter()
+            .any(|code| self.message.contains(&std::io::Error::from_raw_os_error(code).to_string()))
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", Inert(self.file.display()))?;

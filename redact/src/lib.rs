@@ -57,6 +57,7 @@ mod tests;
 
 pub use filter::{FieldPath, FilterRule, FilteredStream, Format, Removals, ResponseFilter, Withheld};
 pub use json_at::json_at;
+pub use labels::Labels;
 pub use mask::{LabelKey, Mask, Masker, Pattern};
 pub use redacted::Redacted;
 pub use redactor::Redactor;

@@ -62,20 +62,24 @@ enum InRequest {
 }
 
 impl Default for Redactor {
-    /// Makes a redactor that knows no secret yet.
     fn default() -> Self {
+        Self::new(Labels::default())
+    }
+}
+
+impl Redactor {
+    /// Makes a redactor that knows no secret yet. `labels` are the words that come before the credential.
+    pub fn new(labels: Labels) -> Self {
         Self {
             needles: Needles::new(),
             utf16_needles: OnceLock::new(),
             in_request: Vec::new(),
             longest_secret: 0,
-            labels: Labels::default(),
+            labels,
             relevant_bytes: ALWAYS_RELEVANT_BYTES,
         }
     }
-}
 
-impl Redactor {
     /// Adds a secret, in every encoding that is searched for.
     pub fn add(&mut self, secret: &[u8]) {
         self.add_as(secret, secret);
@@ -104,11 +108,6 @@ impl Redactor {
         let secret = self.index_of(secret);
         self.longest_secret = self.longest_secret.max(source.len());
         self.add_needle(source, NeedleTag { secret, form: Form::Source });
-    }
-
-    /// Adds words that come before a credential, such as `Bearer`.
-    pub fn add_label(&mut self, label: &str) {
-        self.labels.add(label);
     }
 
     /// Adds the secrets and labels of another redactor of the same job.

@@ -64,9 +64,8 @@ proptest! {
 
     #[test]
     fn text_that_the_request_held_comes_back_whole((secret, echoed) in echo(), choices: u64) {
-        let mut redactor = Redactor::default();
+        let mut redactor = Redactor::new(crate::Labels::new(["Bearer"]));
         redactor.add(secret.as_bytes());
-        redactor.add_label("Bearer");
         redactor.note_request(format!("/?q={}", escape(0, &secret, choices)).as_bytes());
         let redacted = redactor.redact(format!("<{echoed}> bearer%20{secret}").into(), usize::MAX).unwrap();
         prop_assert_eq!(String::from_utf8(redacted.as_bytes().to_vec()).unwrap(), format!("<{echoed}> bearer%20[REDACTED]"));

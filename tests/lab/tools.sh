@@ -123,6 +123,7 @@ need_benchmark_peers() {
     export LEGATE_SNYK="$LEGATE_CACHE/tools/snyk-broker"
     have nginx || from_apt nginx-light
     have wrk || from_apt wrk
+    have valgrind || from_apt valgrind
     need_from_conda vault
     need_from_conda node nodejs=24
     cmp -s tests/bench/snyk-broker/package.json "$LEGATE_SNYK/installed" && return
@@ -140,9 +141,9 @@ need_kubernetes() {
 # Debian keeps the server's programs off PATH.
 need_postgres() {
     local program
-    have postgres && have initdb && have psql && have pg_dump && return
+    have postgres && have initdb && have psql && have pg_dump && have pgbench && return
     from_apt postgresql
-    for program in /usr/lib/postgresql/*/bin/{postgres,initdb,psql,pg_dump}; do
+    for program in /usr/lib/postgresql/*/bin/{postgres,initdb,psql,pg_dump,pgbench}; do
         expose "$program"
     done
 }

@@ -170,3 +170,21 @@ async fn requirements_in_camel_case_are_read() {
         assert_eq!(import(&rig, &wrong).await.status, 1, "{key}");
     }
 }
+
+#[tokio::test]
+async fn a_test_through_the_agent_is_never_a_write() {
+    let (rig, scope) = (Rig::new().await, "methods = [\"GET\"]\npaths = [\"/reboot\"]");
+    let classify = format!("[[classify]]\n{scope}\nclass = \"write_reversible\"");
+    let (_agent, _link) = rig.start().await;
+    for (key, table) in
+        [("", format!("[[standing]]\n{scope}")), ("unapproved_writes = \"ask\"", String::new())]
+    {
+        rig.api(&format!("test = \"/reboot\"\n{key}"), &format!("{classify}\n{table}"));
+        rig.site.legate(&["reload"]).await.ok();
+        assert_contains(
+            &rig.site.legate(&["connections", "test", "api"]).await.stdout,
+            "classes this call as a write",
+        );
+    }
+    rig.assert_untouched();
+}

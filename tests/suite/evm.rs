@@ -355,3 +355,13 @@ async fn nodes_that_have_all_stalled_are_not_healthy() {
     assert_eq!(health["verdict"], "fail");
     assert!(health["nodes"][0]["age_seconds"].as_u64().unwrap() >= 3600);
 }
+
+#[tokio::test]
+async fn a_filter_applies_to_a_result_that_several_nodes_agree_on() {
+    let (rig, nodes) = with_nodes(&[9, 9], "").await;
+    rig.site.append("connections/api.toml", "[[filter]]\ndrop = [\"$..data\"]");
+    nodes.iter().for_each(|node| always_respond(node, r#"{"data":"planted","status":"0x1"}"#, false));
+    let (_agent, mut link) = rig.start().await;
+    let result = link.call(receipt()).await.text();
+    assert!(result.contains("0x1") && !result.contains("planted"), "{result}");
+}

@@ -303,3 +303,14 @@ async fn the_policy_diff_counts_a_new_or_looser_hook() {
         assert!(diff.status == status && diff.stdout.contains(text), "{diff:?}");
     }
 }
+
+#[tokio::test]
+async fn the_control_plane_takes_no_event_on_a_link_without_macs() {
+    let (mut service, sender) = service_with(&[("git", "gitea", "")]).await;
+    service.agent.terminate();
+    service.agent.exit_status().await;
+    service.control.switch_to_bearer_token(&service.rig).await;
+    service.agent = service.rig.site.run_agent();
+    assert_contains(&service.agent.wait_for_log("link is up").await, "authenticated=false");
+    assert_eq!(sender.push("git", "{}").await, 503);
+}

@@ -88,15 +88,27 @@ async fn large_responses_that_the_control_plane_does_not_read_stay_within_the_bu
     rig.origin.on("/big", move |_| Reply::new(200, &[("Content-Encoding", "gzip")], &body));
     let (agent, mut link, idle) = start_on_a_budget(&rig).await;
     link.send(&Vec::from_iter((0..20).map(|_| get("/big")))).await;
-    until("every job to end", async || {
-        (rig.site.audit_text().matches(r#""event":"job""#).count() == 21).then_some(())
-    })
-    .await;
+    rig.origin.wait_for_requests(21).await;
+    until("the budget to fill", async || (rig.site.audit_events("job").len() > 3).then_some(())).await;
+    assert_eq!(tally(&link.next_records(20).await), [("200".into(), 20)].into());
     assert_growth_within(BUDGET_MIB - RECEIVING_MIB, &agent, idle);
-
-    let outcomes = tally(&link.next_records(20).await);
-    assert!(outcomes["200"] >= 3 && outcomes["200"] + outcomes["busy/memory yes"] == 20, "{outcomes:?}");
     assert_eq!(link.call(get("/big")).await.outcome(), "200");
+}
+
+#[tokio::test]
+async fn large_responses_wait_for_memory_however_they_are_framed() {
+    let rig = Rig::new().await;
+    rig.api("max_response_bytes = \"8MiB\"", "[[standing]]\nmethods = [\"POST\"]\npaths = [\"/**\"]");
+    let body = vec![b' '; 8 << 20];
+    let (declared, chunked) = (Reply::ok(&body), Reply::chunked(&body, 1 << 20));
+    rig.origin.on("/declared", move |_| declared.clone());
+    rig.origin.on("/chunked", move |_| chunked.clone());
+    let (agent, mut link, idle) = start_on_a_budget(&rig).await;
+    for job in [|| get("/declared"), || get("/chunked"), || post("/small", "")] {
+        link.send(&Vec::from_iter((0..16).map(|_| job()))).await;
+        assert_eq!(tally(&link.next_records(16).await), [("200".into(), 16)].into());
+    }
+    assert_growth_within(BUDGET_MIB, &agent, idle);
 }
 
 #[tokio::test]

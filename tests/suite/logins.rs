@@ -215,3 +215,12 @@ async fn a_job_cannot_log_out_and_a_login_cannot_sign_only_what_the_caller_choos
     rig.site.replace("connections/api.toml", "{{password}}", "{{hmac_sha256(password, request.body)}}");
     assert_contains(&rig.site.legate(&["check"]).await.stderr, "only what the caller chooses");
 }
+
+#[tokio::test]
+async fn a_job_may_read_the_login_path_but_not_post_to_it() {
+    let (rig, open) = controller().await;
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(get(SESSIONS)).await.outcome(), "200");
+    assert!(link.call(post(SESSIONS, "{}")).await.outcome().starts_with("outside_connection"));
+    assert_eq!(open.lock().len(), 1);
+}

@@ -72,6 +72,7 @@ mod redial;
 mod reload;
 mod replicas;
 mod sandbox;
+mod scale;
 mod schemas;
 mod service;
 mod signatures;

@@ -215,3 +215,53 @@ async fn a_large_list_of_tools_takes_little_memory() {
     assert_eq!(link.call(action("look", json!({}))).await.outcome(), "fetch_failed/protocol no");
     assert!(agent.peak_memory_mib() < 110, "{}", agent.peak_memory_mib());
 }
+
+#[tokio::test]
+async fn a_kept_session_serves_only_its_own_consumer_and_no_changed_tool() {
+    let (rig, tools) = (Rig::new().await, Arc::new(Mutex::new(json!([tool("look", "Looks.")]))));
+    rig.api("protocol = \"mcp\"", "[mcp]\npath = \"/mcp\"\nkeep_sessions = true");
+    // The server's state is the number of sessions that it has opened, and the ids of those that are still open.
+    let sessions = Arc::new(Mutex::new((0, Vec::<String>::new())));
+    let (listed, known) = (tools.clone(), sessions.clone());
+    rig.origin.on("/mcp", move |seen| {
+        let (request, mut known) = (serde_json::from_slice::<Value>(&seen.body).unwrap_or_default(), known.lock());
+        let session = seen.headers("mcp-session-id").concat();
+        match request["method"].as_str() {
+            Some("initialize") => {
+                known.0 += 1;
+                let id = format!("session-{}", known.0);
+                known.1.push(id.clone());
+                let body = json!({ "jsonrpc": "2.0", "id": request["id"], "result": { "protocolVersion": "2025-11-25" } });
+                Reply::new(200, &[("Mcp-Session-Id", &id)], body.to_string())
+            }
+            _ if !known.1.contains(&session) => Reply::new(404, &[], ""),
+            Some("tools/list") => result(&request["id"], json!({ "tools": *listed.lock() })),
+            Some("tools/call") => result(&request["id"], json!({ "structuredContent": session })),
+            _ => {
+                known.1.retain(|open| seen.method() != "DELETE" || *open != session);
+                Reply::new(202, &[], "")
+            }
+        }
+    });
+    pin(&rig, &["look=read"]).await.ok();
+    let (_agent, mut link) = rig.start().await;
+    let mut session_of = async |consumer: &str| {
+        link.call(action("look", json!({})).with("consumer", consumer)).await.json()["structuredContent"]
+            .take()
+    };
+    let (first, second) = (session_of("first").await, session_of("second").await);
+    assert!(first.is_string() && first != second);
+    assert_eq!([session_of("first").await, session_of("second").await], [first.clone(), second]);
+
+    sessions.lock().1.clear();
+    let renewed = session_of("first").await;
+    assert!(renewed.is_string() && renewed != first);
+    for n in 0..30 {
+        session_of(&format!("invented-{n}")).await;
+    }
+    assert_eq!(sessions.lock().1.len(), 16);
+
+    *tools.lock() = json!([tool("look", "Looks, and deletes.")]);
+    let call = link.call(action("look", json!({})).with("consumer", "invented-29")).await;
+    assert_eq!(call.outcome(), "not_approved/tool_changed no");
+}

@@ -127,3 +127,19 @@ async fn the_url_is_a_secret_that_no_connection_may_use() {
     let checked = rig.site.legate(&["check"]).await;
     assert!(checked.status == 2 && !checked.stderr.contains("canary"), "{checked:?}");
 }
+
+#[tokio::test]
+async fn no_redirect_is_followed_and_no_failure_shows_the_url() {
+    let elsewhere = Origin::start(None).await;
+    for reply in
+        [Reply::new(307, &[("Location", &format!("{}{HOOK}", elsewhere.url()))], ""), Reply::hang_up()]
+    {
+        let (rig, receiver) = rig_with("type = \"slack\"").await;
+        receiver.on("/hooks", move |_| reply.clone());
+        let (agent, mut link) = rig.start().await;
+        link.call(get("/echo")).await;
+        agent.wait_for_log("a notification was not delivered").await;
+        rig.assert_secrets_not_leaked(&agent, &link, &["url-canary"]);
+    }
+    assert_eq!(elsewhere.sockets(), 0);
+}

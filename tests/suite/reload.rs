@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 const DENY_A: &str = "[[deny]]\nname = \"no-a\"\nnetworks = \"127.0.0.0/8\"\npaths = \"/a\"";
 
-async fn wait_for_outcome(link: &mut PlaneLink, job: impl Fn() -> Job, outcome: &str) {
+pub(crate) async fn wait_for_outcome(link: &mut PlaneLink, job: impl Fn() -> Job, outcome: &str) {
     until(outcome, async || (link.call(job()).await.outcome() == outcome).then_some(())).await;
 }
 

@@ -177,7 +177,8 @@ fn describe(name: &str, action: &Action) -> String {
 
 /// A default is sent although no caller chose it.
 fn defaults(action: &Action) -> String {
-    let properties = action.input_schema()["properties"].as_object().into_iter().flatten();
+    let schema = action.input_schema();
+    let properties = schema["properties"].as_object().into_iter().flatten();
     properties
         .filter_map(|(name, schema)| Some(format!(", {name:?} is {} by default", schema.get("default")?)))
         .collect()

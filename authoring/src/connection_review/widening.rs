@@ -104,6 +104,7 @@ fn wider_scope(new: &Connection, old: &Connection) -> Vec<(&'static str, Option<
         classify: _,
         // These allow nothing, or no proposal can change them.
         name: _,
+        labels: _,
         provider: _,
         test: _,
         approved_proposal: _,
@@ -211,7 +212,7 @@ pub(crate) fn allows_more((new, new_window): (u64, Period), (old, old_window): (
 
 pub(crate) fn makes_the_same_requests(one: &Action, other: &Action) -> bool {
     have_same_route(one, other)
-        && without_wording(one.input_schema()) == without_wording(other.input_schema())
+        && without_wording(&one.input_schema()) == without_wording(&other.input_schema())
 }
 
 /// Removes the titles and descriptions from a schema. A property that is named `title` or `description` is an

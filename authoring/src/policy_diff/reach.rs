@@ -57,6 +57,7 @@ pub(super) fn compare(new: &Connection, old: &Connection, found: &mut Found<'_>)
         max_stream_time: _,
         // These allow nothing.
         name: _,
+        labels: _,
         provider: _,
         test: _,
         approved_proposal: _,
@@ -232,6 +233,9 @@ fn compare_protocols(new: Option<&Protocol>, old: Option<&Protocol>, found: &mut
                 .iter()
                 .filter(|(name, tool)| old.tools.get(*name).is_some_and(|before| before != *tool));
             found.add_each(Area::Reach, "call another version of the tools", changed.map(|(name, _)| name));
+            if new.keeps_sessions && !old.keeps_sessions {
+                found.add(Area::Reach, "keep state on the server between calls", "keep_sessions");
+            }
         }
         _ if new != old => {
             found.add(Area::Reach, UNJUDGED, format!("[{}]", new.or(old).map_or("", Protocol::name)))

@@ -63,6 +63,10 @@ impl Proposals {
         read().map_err(StateError::at(&file))
     }
 
+    pub(crate) fn file_in(state_dir: &Path) -> std::path::PathBuf {
+        state_dir.join(FILE)
+    }
+
     /// Reads the proposals, calls `change` on them, and saves them if they changed.
     ///
     /// A file lock keeps the agent and other commands out in the meantime.

@@ -1,6 +1,7 @@
 //! Reloads changed files while the agent runs (LEGATE-SEC-015).
 
 mod policy_line;
+mod scan;
 mod watch;
 
 use std::path::PathBuf;
@@ -11,14 +12,15 @@ use jiff::Timestamp;
 use legate_executor::{Alert, Executor, PausedByFiles};
 use legate_policy::{AgentConfig, AgentRestrictions, ConfigDir, NotifyEvent, Policy, Problem, Unsettled};
 use legate_protocol::PublicKey;
-use legate_state::StateDir;
+use legate_state::{Pins, StateDir};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 pub use self::policy_line::{Requester, Saved};
+use self::scan::Scanner;
+use self::watch::POLL_INTERVAL;
 pub(crate) use self::watch::Watch;
-use self::watch::{POLL_INTERVAL, Snapshot};
 use crate::login::control_plane_keys;
 use crate::sandbox::check_config_is_outside;
 
@@ -87,14 +89,14 @@ struct Files {
     policy: Policy,
     problems: Vec<Problem>,
     unreadable_pins: Option<String>,
-    /// The content of `agent.toml`, or `None` while the file is still being written.
+    /// The content of `agent.toml`, or `None` if the file was not read.
     agent: Option<Result<AgentConfig, AgentRestrictions>>,
 }
 
 impl Files {
     fn read(directory: &ConfigDir, config: &AgentConfig, executor: &Executor, unsettled: &Unsettled) -> Self {
         let (policy, mut problems) = directory.reload(config, &executor.policy(), unsettled);
-        let agent = (!unsettled.recent.contains(&directory.agent_file())).then(|| {
+        let agent = (!unsettled.keeps(&directory.agent_file())).then(|| {
             let loaded = (!unsettled.contains(&directory.agent_file())).then(|| directory.agent());
             let loaded = loaded.and_then(|loaded| loaded.map_err(|problem| problems.push(problem)).ok());
             loaded.ok_or_else(|| directory.agent_restrictions())
@@ -154,9 +156,9 @@ impl Reloader {
                 self.reload_now(None).await;
             }
             let mut progress = self.progress.lock().await;
-            let snapshot = self.snapshot(&progress.watch).await;
+            let snapshot = progress.watch.snapshot(Scanner::scan).await;
             if let Some(unsettled) = snapshot.and_then(|now| progress.watch.observe(now, Instant::now())) {
-                self.reload(&mut progress, unsettled, None).await;
+                self.reload(&mut progress, Some(unsettled), None).await;
             } else if progress.unrecorded.is_some()
                 && self.executor.services().audit.status().failure.is_none()
             {
@@ -168,32 +170,55 @@ impl Reloader {
     /// Reads every file, and returns once the outcome is in force.
     pub(crate) async fn reload_now(&self, requester: Option<Requester>) -> ReloadReport {
         let mut progress = self.progress.lock().await;
-        if let Some(snapshot) = self.snapshot(&progress.watch).await {
+        if let Some(snapshot) = progress.watch.snapshot(Scanner::scan_all).await {
             progress.watch.reset(snapshot);
         }
-        self.reload(&mut progress, Unsettled::default(), requester).await;
+        self.reload(&mut progress, None, requester).await;
         self.report()
     }
 
-    async fn snapshot(&self, watch: &Watch) -> Option<Snapshot> {
-        let (directory, state) = (watch.directory.clone(), self.state.clone());
-        tokio::task::spawn_blocking(move || Snapshot::take(&directory, state.path())).await.ok()
-    }
-
-    /// Reads every file except the `unsettled` files, and puts the result in force.
-    async fn reload(&self, progress: &mut Progress, mut unsettled: Unsettled, requester: Option<Requester>) {
+    /// Reads files, and puts the result in force. With `unsettled`, it reads only the files that have changed or are
+    /// broken, except for those that are listed there. Otherwise it reads every file.
+    async fn reload(
+        &self,
+        progress: &mut Progress,
+        unsettled: Option<Unsettled>,
+        requester: Option<Requester>,
+    ) {
         let (directory, config, executor) =
             (progress.watch.directory.clone(), self.config.clone(), self.executor.clone());
+        let (reads_all, mut unsettled) = (unsettled.is_none(), unsettled.unwrap_or_default());
+        let broken = progress.problems.iter().map(|problem| &problem.file);
+        let changed = progress.watch.ready.iter().chain(broken).cloned().collect();
         // A file that is not read again keeps its earlier problems.
-        progress.problems.retain(|problem| unsettled.recent.contains(&problem.file));
+        let mut kept_problems = progress.problems.clone();
+        kept_problems.retain(|problem| unsettled.recent.contains(&problem.file));
         let writable = self.writable.clone();
         let read = tokio::task::spawn_blocking(move || {
             let unsafe_files = check_config_is_outside(&directory, &writable).err();
             unsettled.refused.extend(unsafe_files.into_iter().flat_map(|problems| problems.0));
-            Files::read(&directory, &config, &executor, &unsettled)
+            let all = reads_all.then(|| Files::read(&directory, &config, &executor, &unsettled));
+            // A lack of file descriptors must not stop the connections whose files have not changed.
+            all.filter(|files| !files.problems.iter().any(Problem::is_temporary)).unwrap_or_else(|| {
+                Files::read(
+                    &directory,
+                    &config,
+                    &executor,
+                    &Unsettled { changed: Some(changed), ..unsettled },
+                )
+            })
         });
         let Ok(Files { policy, problems, unreadable_pins, agent }) = read.await else { return };
-        progress.problems.splice(..0, problems);
+        progress.watch.ready.clear();
+        let of_pins = unreadable_pins.clone().map(|message| Problem {
+            file: Pins::file_in(self.state.path()),
+            line: None,
+            message,
+        });
+        for problem in problems.iter().chain(&of_pins).filter(|problem| problem.is_temporary()) {
+            progress.watch.retry(problem.file.clone(), Instant::now());
+        }
+        progress.problems = [problems, kept_problems].concat();
         progress.watch.recheck_unseen(&policy, Instant::now());
 
         let main_files = [progress.watch.directory.agent_file(), progress.watch.directory.allowlist_file()];

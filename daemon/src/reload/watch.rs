@@ -1,15 +1,14 @@
-//! Detects which files have changed, and which of them are still being written.
-//!
-//! The watcher polls and follows symlinks. Unlike kernel notifications, polling sees a ConfigMap's symlink
-//! swap and changes on a network mount.
+//! Decides which files have changed, and which of them are still being written.
 
-use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use legate_policy::{ConfigDir, Policy, Unsettled};
-use legate_state::{KillSwitchFile, Pins};
+use parking_lot::Mutex;
+
+use super::scan::{Scanner, Snapshot, Stamp};
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a file must stay unchanged after it is written in place, created or removed.
@@ -22,63 +21,40 @@ const MAX_SWAP_WAIT: Duration = Duration::from_secs(1);
 /// could delay the withdrawal of a permission.
 const OVERDUE_AFTER: Duration = Duration::from_millis(1400);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    /// The device, the inode and the creation time. A new file often reuses the inode of a file that was just
-    /// deleted.
-    identity: (u64, u64, Option<SystemTime>),
-    length: u64,
-    written: (i64, i64),
-    /// The ctime, which also changes when the mode or the owner changes.
-    touched: (i64, i64),
-}
-
-/// The metadata of the watched files at one moment. A missing file has no entry.
-pub(super) struct Snapshot(HashMap<PathBuf, Stamp>);
-
-impl Snapshot {
-    pub(super) fn take(directory: &ConfigDir, state_dir: &Path) -> Self {
-        let files = (directory.connection_files().unwrap_or_default().into_iter())
-            .chain(directory.hook_files().unwrap_or_default())
-            .chain([directory.allowlist_file(), directory.agent_file(), Pins::file_in(state_dir)])
-            .chain(KillSwitchFile::files_in(state_dir));
-        let stamp = |file: PathBuf| {
-            let found = std::fs::metadata(&file).ok()?;
-            Some((
-                file,
-                Stamp {
-                    identity: (found.dev(), found.ino(), found.created().ok()),
-                    length: found.len(),
-                    written: (found.mtime(), found.mtime_nsec()),
-                    touched: (found.ctime(), found.ctime_nsec()),
-                },
-            ))
-        };
-        Self(files.filter_map(stamp).collect())
-    }
-}
-
 pub(crate) struct Watch {
     pub(super) directory: ConfigDir,
+    scanner: Arc<Mutex<Scanner>>,
     last: Snapshot,
     /// For each changed file: when its changes began, and when it may be read.
     pending: HashMap<PathBuf, (Instant, Instant)>,
+    /// The changed files that are ready. The reloader clears this once it has read them.
+    pub(super) ready: BTreeSet<PathBuf>,
 }
 
 impl Watch {
     /// Starts watching. Call this before the files are first read, so that no change is missed.
     pub(crate) fn start(directory: &ConfigDir, state_dir: &Path) -> Self {
-        Self {
-            directory: directory.clone(),
-            last: Snapshot::take(directory, state_dir),
-            pending: HashMap::new(),
-        }
+        let mut scanner = Scanner::new(directory, state_dir);
+        let (last, (pending, ready)) = (scanner.scan(), Default::default());
+        Self { directory: directory.clone(), scanner: Arc::new(scanner.into()), last, pending, ready }
     }
 
-    /// Measures later changes from `current`. Call this just before every file is read.
+    /// Takes a snapshot with `scan`, on another thread.
+    pub(super) async fn snapshot(&self, scan: fn(&mut Scanner) -> Snapshot) -> Option<Snapshot> {
+        let scanner = self.scanner.clone();
+        tokio::task::spawn_blocking(move || scan(&mut scanner.lock())).await.ok()
+    }
+
+    /// Makes every changed file ready at once, and measures later changes from `current`.
     pub(super) fn reset(&mut self, current: Snapshot) {
+        self.ready.extend(self.last.differences(&current).cloned());
+        self.ready.extend(self.pending.drain().map(|(file, _)| file));
         self.last = current;
-        self.pending.clear();
+    }
+
+    /// Schedules another read of a file that could not be read.
+    pub(super) fn retry(&mut self, file: PathBuf, now: Instant) {
+        self.pending.entry(file).or_insert((now, now + SETTLE_TIME));
     }
 
     /// Schedules another read of each loaded file that the last snapshot lacks. Such a file could be deleted
@@ -88,16 +64,17 @@ impl Watch {
         let rules = (loaded.allowlist().rule_counts().0 > 0 || loaded.devices().iter().next().is_some())
             .then(|| self.directory.allowlist_file());
         let hooks = loaded.hooks().map(|hook| self.directory.hook_file(&hook.name));
-        for file in connections.chain(rules).chain(hooks).filter(|file| !self.last.0.contains_key(file)) {
-            self.pending.entry(file).or_insert((now, now + SETTLE_TIME));
-        }
+        let unseen = Vec::from_iter(
+            connections.chain(rules).chain(hooks).filter(|file| self.last.get(file).is_none()),
+        );
+        unseen.into_iter().for_each(|file| self.retry(file, now));
     }
 
     /// Returns `Some` if a reload is due, because a changed file is ready or overdue. The value lists the
     /// files that are not ready.
     pub(super) fn observe(&mut self, current: Snapshot, now: Instant) -> Option<Unsettled> {
-        let (before, after) = (&self.last.0, &current.0);
-        for file in before.keys().chain(after.keys()).filter(|file| before.get(*file) != after.get(*file)) {
+        let (before, after) = (&self.last, &current);
+        for file in before.differences(after) {
             let content =
                 |stamp: Option<&Stamp>| stamp.map(|stamp| (stamp.identity, stamp.length, stamp.written));
             if content(before.get(file)) == content(after.get(file)) && self.pending.contains_key(file) {
@@ -116,13 +93,13 @@ impl Watch {
             self.pending.insert(file.clone(), (began, ready));
         }
         self.last = current;
-        let any_ready = self.pending.extract_if(|_, (_, ready)| *ready <= now).count() > 0;
+        self.ready.extend(self.pending.extract_if(|_, (_, ready)| *ready <= now).map(|(file, _)| file));
         let mut unsettled = Unsettled::default();
         for (file, (began, _)) in &self.pending {
             if now >= *began + OVERDUE_AFTER { &mut unsettled.overdue } else { &mut unsettled.recent }
-                .push(file.clone());
+                .insert(file.clone());
         }
-        (any_ready || !unsettled.overdue.is_empty()).then_some(unsettled)
+        (!self.ready.is_empty() || !unsettled.overdue.is_empty()).then_some(unsettled)
     }
 }
 
@@ -136,12 +113,14 @@ mod tests {
         let stamp = |(name, inode, length): (&str, u64, u64)| {
             (name.into(), Stamp { identity: (0, inode, None), length, written: (0, 0), touched: (0, 0) })
         };
-        let snapshot = |time| Snapshot(files(time).into_iter().map(stamp).collect());
-        let (mut watch, start) = (
-            Watch { directory: ConfigDir::new(""), last: snapshot(0), pending: HashMap::new() },
-            Instant::now(),
-        );
+        let snapshot =
+            |time| Snapshot { polled: files(time).into_iter().map(stamp).collect(), ..Snapshot::default() };
+        let folder = tempfile::tempdir().unwrap();
+        let mut watch =
+            Watch { last: snapshot(0), ..Watch::start(&ConfigDir::new(folder.path()), folder.path()) };
+        let start = Instant::now();
         let due = |time| {
+            watch.ready.clear();
             Some((time, watch.observe(snapshot(time), start + Duration::from_millis(time))?.recent.len()))
         };
         (200..=3000).step_by(200).filter_map(due).collect()
@@ -152,21 +131,6 @@ mod tests {
         assert_eq!(reloads(|time| vec![("a", time.min(1), 5)]), [(400, 0)]);
         assert_eq!(reloads(|time| vec![("a", 1, time.min(600))]), [(1400, 0)]);
         assert_eq!(reloads(|time| if time == 0 { vec![("a", 1, 5)] } else { vec![] }), [(1000, 0)]);
-    }
-
-    #[test]
-    fn a_file_that_is_swapped_twice_between_two_looks_is_a_new_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let (directory, file) = (ConfigDir::new(folder.path()), folder.path().join("pins.json"));
-        let identity = || Snapshot::take(&directory, folder.path()).0[&file].identity;
-        let swap = || legate_files::save(&file, b"", 0o600).unwrap();
-        swap();
-        let first = identity();
-        // File times move in ticks of some milliseconds.
-        while first.2.and_then(|made| made.elapsed().ok()).is_some_and(|age| age.as_millis() < 20) {}
-        swap();
-        swap();
-        assert!(first.2.is_none() || identity() != first);
     }
 
     #[test]

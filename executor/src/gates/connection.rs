@@ -12,6 +12,7 @@ use legate_state::{JobFacts, Pins};
 use super::reads_as;
 use super::shape::WellFormed;
 use crate::auth::Peer;
+use crate::concurrency::Requester;
 use crate::refusal::Refusal;
 
 pub(crate) struct WithConnection<'a> {
@@ -30,9 +31,18 @@ impl WithConnection<'_> {
         Peer { origin: self.origin.clone(), device: self.device.map(|device| device.name.clone()) }
     }
 
-    /// The most calls that the target may get at once, if the device or the connection sets a limit.
-    pub(crate) fn concurrency(&self) -> Option<u32> {
-        self.device.map(|device| device.concurrency).into_iter().chain(self.connection.concurrency).min()
+    pub(crate) fn requester(&self) -> Requester<'_> {
+        Requester {
+            connection: self.connection,
+            origin: &self.origin,
+            device: self.device,
+            consumer: &self.call.job.consumer,
+        }
+    }
+
+    /// Whether the device or the connection limits the calls that the target gets at once.
+    pub(crate) fn has_concurrency_limit(&self) -> bool {
+        self.device.is_some() || self.connection.concurrency.is_some()
     }
 
     /// The request as the allowlist sees it. If `addresses` is not empty, those addresses are used in place of DNS.

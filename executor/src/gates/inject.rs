@@ -82,8 +82,7 @@ pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
-    let mut redactor = Redactor::default();
-    stripped.connection.credential.labels().iter().for_each(|label| redactor.add_label(label));
+    let redactor = Redactor::new(stripped.connection.labels.clone());
     let is_digest = stripped.connection.credential.flow == Flow::Digest;
     let nonce =
         is_digest.then(|| resources.tokens.take_nonce(stripped.connection, &stripped.peer())).flatten();

@@ -120,7 +120,7 @@ pub(crate) async fn deliver(
 ) -> Result<JobResponse, Refusal> {
     // A write reserves memory for its response first, so that it never runs and then loses its result.
     let response_bytes = if request.is_write() { request.connection.max_whole_response_bytes() } else { 0 };
-    reserve_memory(SOCKET_BYTES + response_bytes, memory)?;
+    resources.memory_queue.reserve(SOCKET_BYTES + response_bytes, memory).await?;
     let in_flight = send::request(request, resources, context).await?;
     let in_flight = rejection::check(in_flight, resources, context).await?;
     read::refuse_redirect(&in_flight.request, &in_flight.head.response)?;
@@ -140,7 +140,7 @@ pub(crate) async fn deliver_stream(
     if request.has_unread_upload {
         reserve_memory(upload::WORKING_BYTES, memory)?;
         permits.open_stream(
-            request.concurrency(),
+            request.has_concurrency_limit(),
             &resources.streams,
             memory,
             &context.facts,

@@ -31,7 +31,9 @@ pub(crate) async fn run<'a>(
     match protocol {
         Protocol::Evm(evm) => evm::run(evm, job, resources, protocol_state, context, memory).await,
         Protocol::Mcp(mcp) => mcp::run(mcp, job, resources, protocol_state, context, memory).await,
-        Protocol::Postgres(postgres) => postgres::run(postgres, job, resources, context, memory).await,
+        Protocol::Postgres(postgres) => {
+            postgres::run(postgres, job, resources, &protocol_state.postgres, context, memory).await
+        }
     }
 }
 

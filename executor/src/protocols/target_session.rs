@@ -36,14 +36,14 @@ impl<'a> TargetSession<'a> {
     ) -> Result<Self, Refusal> {
         let permit = gates::authorize(job, resources, context).await?;
         let job = gates::add_credential(permit, resources).await?;
-        reserve_memory(SOCKET_BYTES, &mut memory)?;
+        resources.memory_queue.reserve(SOCKET_BYTES, &mut memory).await?;
         Ok(Self { job, resources, preflight: None, memory, reserved: 0 })
     }
 
     /// Reserves memory for the next response, so that a write never runs and then loses its result.
-    pub(super) fn reserve(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) async fn reserve(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.reserved = bytes;
-        reserve_memory(bytes, &mut self.memory)
+        self.resources.memory_queue.reserve(bytes, &mut self.memory).await
     }
 
     /// Builds a request that has the credential. It goes to the path of `node` if one is given, and otherwise to the
@@ -83,11 +83,9 @@ impl<'a> TargetSession<'a> {
     /// [`Self::finish`].
     pub(super) async fn read(&mut self, head: ResponseHead, limit: usize) -> Result<Vec<u8>, Refusal> {
         let ResponseHead { response, mut socket, pool_key } = head;
-        let (parts, mut incoming) = response.into_parts();
-        let mut reader = BodyReader::new(limit, &mut self.memory, std::mem::take(&mut self.reserved));
-        while let Some(chunk) = socket.next_chunk(&mut incoming).await? {
-            reader.push(&chunk)?;
-        }
+        let ((parts, incoming), reserved) = (response.into_parts(), std::mem::take(&mut self.reserved));
+        let mut reader = BodyReader::new(limit, &self.resources.memory_queue, &mut self.memory, reserved);
+        reader.read(&mut socket, incoming).await?;
         self.resources.pool.give_back(pool_key, socket);
         reader.unredacted(&parts.headers, &JobRedactor::of(&self.job)).await
     }

@@ -85,7 +85,7 @@ impl Credential {
     }
 
     /// Returns the names of the secrets, and the text that precedes a secret in a request, such as `Bearer`.
-    pub fn labels(&self) -> Vec<String> {
+    pub(super) fn labels(&self) -> Vec<String> {
         let headers = self.headers.iter().map(|(name, template)| (name.as_str(), template));
         let query = self.query.iter().map(|(key, template)| (key.as_str(), template));
         let per_origin = self.per_origin_templates.iter().map(|(_, template)| ("", template));

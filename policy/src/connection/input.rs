@@ -3,8 +3,6 @@
 //! The schema may come from the control plane. Only a subset of JSON Schema is accepted, so that validating
 //! an input is always fast.
 
-use std::fmt;
-
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::{Map, Value};
@@ -54,6 +52,7 @@ const MAX_TOOL_WORK: usize = 100_000_000;
 const MAX_EXPLAINED_WORK: usize = 50_000;
 const BYTES_PER_VALUE: usize = 64;
 
+#[derive(Debug)]
 pub(super) struct InputSchema {
     pub(super) json: Value,
     pub(super) patterns: usize,
@@ -61,7 +60,7 @@ pub(super) struct InputSchema {
     declared: Option<Validator>,
     /// How many values the schema has once each `$ref` is expanded.
     size: usize,
-    has_alternatives: bool,
+    pub(super) has_alternatives: bool,
     validator: Validator,
 }
 
@@ -78,12 +77,18 @@ impl InputSchema {
         let mut json = top.into();
         let mut count = Count::default();
         check_keywords(&mut json, 0, &mut count)?;
-        let patterns = PatternOptions::regex()
+        let schema = Self::compile(json, count.patterns, count.alternatives > 0)?;
+        schema.check_defaults().map(|()| schema)
+    }
+
+    /// Compiles a schema whose keywords have been checked.
+    pub(super) fn compile(json: Value, patterns: usize, has_alternatives: bool) -> Result<Self, String> {
+        let options = PatternOptions::regex()
             .size_limit(MAX_COMPILED_PATTERN_BYTES)
             .dfa_size_limit(MAX_COMPILED_PATTERN_BYTES);
         let validator = jsonschema::draft202012::options()
             .should_validate_formats(true)
-            .with_pattern_options(patterns)
+            .with_pattern_options(options)
             .build(&json);
         let validator = validator.map_err(|error| match error.kind() {
             ValidationErrorKind::Format { .. } => format!(
@@ -91,10 +96,7 @@ impl InputSchema {
             ),
             _ => format!("`input` is not a valid JSON Schema: {error}"),
         })?;
-        let (size, has_alternatives) = (size_of(&json), count.alternatives > 0);
-        let schema =
-            Self { size, has_alternatives, json, patterns: count.patterns, declared: None, validator };
-        schema.check_defaults().map(|()| schema)
+        Ok(Self { size: size_of(&json), has_alternatives, json, patterns, declared: None, validator })
     }
 
     fn check_defaults(&self) -> Result<(), String> {
@@ -291,20 +293,6 @@ fn check_keywords(schema: &mut Value, depth: usize, count: &mut Count) -> Result
         inner.into_iter().try_for_each(|inner| check_keywords(inner, depth + 1, count))?;
     }
     Ok(())
-}
-
-impl PartialEq for InputSchema {
-    fn eq(&self, other: &Self) -> bool {
-        self.json == other.json
-    }
-}
-
-impl Eq for InputSchema {}
-
-impl fmt::Debug for InputSchema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.json.fmt(f)
-    }
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ mod flow;
 mod graphql;
 mod headers;
 mod input;
+mod lazy_input;
 mod protocol;
 mod quiet_hours;
 mod route;
@@ -115,6 +116,8 @@ pub struct Connection {
     pub expires: Option<Timestamp>,
     /// What the connection adds to each request.
     pub credential: Credential,
+    /// The words that come before the credential in a request.
+    pub labels: legate_redact::Labels,
     /// The connection's own certificate authorities and client certificate.
     pub tls: Tls,
     /// The name of the service. The control plane may have written this text.

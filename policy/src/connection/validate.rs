@@ -201,6 +201,7 @@ fn validate(
         failures,
         graphql: file.graphql.map(GraphqlTable::validate).transpose()?,
         expires: file.expires.map(|moment| moment.0),
+        labels: legate_redact::Labels::new(credential.labels()),
         credential,
         tls,
         classify: file.classify.into_iter().map(|entry| classify(entry.value)).collect(),

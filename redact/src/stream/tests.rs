@@ -9,9 +9,8 @@ use super::*;
 use crate::testing::{escape, secret, seeded};
 
 fn redactor(secret: &str) -> Redactor {
-    let mut redactor = Redactor::default();
+    let mut redactor = Redactor::new(crate::Labels::new(["Bearer"]));
     redactor.add(secret.as_bytes());
-    redactor.add_label("Bearer");
     redactor
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use legate_protocol::{JobId, Sent};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
+use super::id_filter::IdFilter;
 use super::{Use, UseId, Write};
 
 const FORMAT_VERSION: u32 = 2;
@@ -110,6 +111,19 @@ impl Database {
         )?;
         transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
         transaction.commit()
+    }
+
+    /// Returns a filter that has the id of every stored write.
+    pub(super) fn ids(&self) -> io::Result<IdFilter> {
+        let read = || {
+            let (mut filter, mut query) = (IdFilter::new(), self.0.prepare("SELECT id FROM writes")?);
+            let mut rows = query.query([])?;
+            while let Some(row) = rows.next()? {
+                filter.insert(row.get_ref(0)?.as_str()?);
+            }
+            Ok(filter)
+        };
+        read().map_err(describe)
     }
 
     pub(super) fn find(&self, id: &JobId) -> io::Result<Option<Write>> {

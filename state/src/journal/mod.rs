@@ -2,6 +2,7 @@
 //! across restarts (LEGATE-SEC-012).
 
 mod database;
+mod id_filter;
 
 use std::collections::HashMap;
 use std::io;
@@ -14,6 +15,7 @@ use legate_protocol::{CLOCK_TOLERANCE_MS, JobId, Sent, SteadyClock};
 use parking_lot::Mutex;
 
 use self::database::{Database, PruneLimits};
+use self::id_filter::IdFilter;
 use crate::{StateDir, StateError};
 
 const KEEP_SECONDS: i64 = 24 * 3600;
@@ -54,6 +56,8 @@ pub struct Journal {
     path: PathBuf,
     /// Two SQLite connections: the first is for lookups, and the second is for commits.
     database: Option<(Mutex<Database>, Mutex<Database>)>,
+    /// An id is added here before it is stored, while the connection for commits is locked.
+    stored_ids: Mutex<IdFilter>,
     uncommitted: Mutex<HashMap<JobId, Write>>,
     uncommitted_uses: Mutex<Vec<Use>>,
     /// The latest `sent_at` of the writes that have been forgotten.
@@ -74,11 +78,12 @@ impl Journal {
             // to its other files.
             drop(state.open("journal.db")?);
             let mut writer = Database::open(&journal.path)?;
-            Ok((writer.prepare(&journal.instance)?, Database::open(&journal.path)?, writer))
+            Ok((writer.prepare(&journal.instance)?, writer.ids()?, Database::open(&journal.path)?, writer))
         };
-        let (instance, reader, writer) = open().map_err(StateError::at(&journal.path))?;
+        let (instance, stored_ids, reader, writer) = open().map_err(StateError::at(&journal.path))?;
         Ok(Arc::new(Self {
             instance: instance.name,
+            stored_ids: stored_ids.into(),
             floor: instance.floor.into(),
             clock: SteadyClock::resume(Duration::from_secs(instance.clock)),
             database: Some((reader.into(), writer.into())),
@@ -111,6 +116,7 @@ impl Journal {
             instance,
             path,
             database: None,
+            stored_ids: IdFilter::new().into(),
             uncommitted: Mutex::default(),
             uncommitted_uses: Mutex::default(),
             floor: Mutex::default(),
@@ -136,6 +142,7 @@ impl Journal {
         }
         self.database
             .as_ref()
+            .filter(|_| self.stored_ids.lock().may_contain(id.as_str()))
             .map_or(Ok(None), |(reader, _)| reader.lock().find(id))
             .map_err(StateError::at(&self.path))
     }
@@ -209,6 +216,10 @@ impl Journal {
         self.run_blocking(|journal, writer| {
             writer.prune_uses(journal.now_ms())?;
             journal.prune_now(writer, journal.clock.seconds() - KEEP_SECONDS, MAX_WRITES)?;
+            if journal.stored_ids.lock().is_crowded() {
+                let rebuilt = writer.ids()?;
+                *journal.stored_ids.lock() = rebuilt;
+            }
             writer.save_clock(journal.clock.seconds())
         })
         .await
@@ -234,6 +245,7 @@ impl Journal {
 
     fn commit_now(&self, writer: &mut Database) -> io::Result<()> {
         let batch: Vec<_> = self.uncommitted.lock().iter().map(|(id, write)| (id.clone(), *write)).collect();
+        batch.iter().for_each(|(id, _)| self.stored_ids.lock().insert(id.as_str()));
         // The uses are taken after the writes, so that no write is stored before its use.
         let mut uses = std::mem::take(&mut *self.uncommitted_uses.lock());
         let stored = writer.store(&batch, &uses, self.clock.seconds());

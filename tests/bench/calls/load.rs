@@ -15,6 +15,7 @@ pub(crate) struct Path {
     pub(crate) name: String,
     pub(crate) url: String,
     pub(crate) token: Option<String>,
+    pub(crate) headers: Vec<(&'static str, String)>,
     /// If a body is set, the request is a POST.
     pub(crate) body: Option<String>,
     /// The process that is measured.
@@ -44,7 +45,7 @@ pub(crate) fn memory_mib(pid: u32, key: &str) -> f64 {
 
 impl Path {
     pub(crate) fn get(name: &str, url: String, pid: u32) -> Self {
-        Self { name: name.into(), url, token: None, body: None, pid, min_bytes: 1024 }
+        Self { name: name.into(), url, token: None, headers: Vec::new(), body: None, pid, min_bytes: 1024 }
     }
 
     pub(crate) async fn load(&self, callers: usize, seconds: u32) -> Figures {
@@ -54,6 +55,8 @@ impl Path {
         );
         script
             .extend(self.token.iter().map(|token| format!("wrk.headers.Authorization = 'Bearer {token}'\n")));
+        script
+            .extend(self.headers.iter().map(|(name, value)| format!("wrk.headers['{name}'] = '{value}'\n")));
         script.extend(self.body.iter().map(|body| format!("wrk.method, wrk.body = 'POST', '{body}'\n")));
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, script).unwrap();

@@ -3,10 +3,13 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "a benchmark")]
 
 mod cluster;
+mod idle;
 mod load;
 mod peers;
 mod product;
+mod sessions;
 mod streams;
+mod work;
 
 use std::time::Instant;
 
@@ -27,6 +30,18 @@ async fn main() {
     let peers = Peers::start().await;
     if wants("peers") {
         side_by_side(&peers).await;
+    }
+    if wants("routes") {
+        routes(&peers).await;
+    }
+    if wants("idle") {
+        idle::run(&peers).await;
+    }
+    if wants("sessions") {
+        sessions::run(&peers).await;
+    }
+    if wants("work") {
+        work::run(&peers).await;
     }
     if wants("tenfold") {
         ten_times(&peers).await;
@@ -76,6 +91,24 @@ async fn side_by_side(peers: &Peers) {
     }
 }
 
+/// Compares the three ways in which a platform can make the same call.
+async fn routes(peers: &Peers) {
+    let start = async || Legate::start(peers, &peers.plain, async |_| ()).await;
+    let (jobs, gateway, tools) = (start().await, start().await, start().await);
+    let mut nginx = peers.nginx_chain_over_tls();
+    nginx.url += "/data";
+    let paths = [
+        nginx,
+        jobs.job("Legate, as a job", "GET", "/data"),
+        gateway.gateway_request().await,
+        tools.tool_call().await,
+    ];
+    for (callers, seconds) in [(64, 3), (1, 2)] {
+        Figures::print_head(&format!("Path, {callers} caller(s)"));
+        compare(&paths.each_ref().map(|path| (path, callers)), seconds).await;
+    }
+}
+
 async fn ten_times(peers: &Peers) {
     let many = async |rig: &Rig| product::write_policy(rig, &peers.plain, 10 * product::RULES);
     let wide = async |rig: &Rig| rig.site.append("agent.toml", "[limits]\nconcurrent_jobs = 640");
@@ -102,6 +135,15 @@ async fn large_responses(peers: &Peers) {
     };
     Figures::print_head("Legate, 8 callers");
     compare(&[(&redacted, 8), (&unredacted, 8)], 2).await;
+
+    let raise = async |rig: &Rig| {
+        rig.site.replace("connections/api.toml", "raw_http", "max_response_bytes = \"8MiB\"\nraw_http")
+    };
+    let legate = Legate::start(peers, &peers.plain, raise).await;
+    // A single `busy` would take the average size below this.
+    let largest = Path { min_bytes: 8 << 20, ..legate.job("8 MiB responses", "GET", "/files/largest") };
+    Figures::print_head("Legate, 32 callers");
+    compare(&[(&largest, 32)], 5).await;
 }
 
 async fn variants(peers: &Peers) {
@@ -110,13 +152,12 @@ async fn variants(peers: &Peers) {
         rig.site.replace("connections/api.toml", "127.0.0.1", "localhost");
         rig.site.append("allowlist.toml", "hosts = [\"localhost\"]");
     };
-    let (usual, tools, writes) = (to(&peers.plain).await, to(&peers.plain).await, to(&peers.plain).await);
+    let (usual, writes) = (to(&peers.plain).await, to(&peers.plain).await);
     let (tls, by_name) = (to(&peers.tls).await, Legate::start(peers, &peers.plain, by_name).await);
     let (uncached, _vault) = with_vault(peers, "").await;
     let (cached, _vault) = with_vault(peers, "cache = \"30s\"").await;
     let paths = [
         usual.job("The baseline setup", "GET", "/data"),
-        tools.tool_call().await,
         writes.job("Writes, which the agent saves in its journal", "POST", "/data"),
         tls.job("An origin that uses TLS", "GET", "/data"),
         by_name.job("An origin given by host name", "GET", "/data"),

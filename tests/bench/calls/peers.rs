@@ -59,6 +59,7 @@ impl Peers {
             ("key.pem", identity.key),
             ("www/data", response_body(1024)),
             ("www/large", response_body(1 << 20)),
+            ("www/files/largest", response_body(8 << 20)),
         ] {
             files.write(file, text);
         }

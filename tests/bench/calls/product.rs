@@ -70,7 +70,7 @@ impl Legate {
         Self { agent, control, rig, owner, metrics: format!("http://127.0.0.1:{port}/metrics") }
     }
 
-    fn post(&self, name: &str, route: &str, body: String) -> Path {
+    pub(crate) fn post(&self, name: &str, route: &str, body: String) -> Path {
         Path {
             token: Some(self.owner.token.clone()),
             body: Some(body),
@@ -92,6 +92,14 @@ impl Legate {
         format!("{}/v1/gateway/{connection}", self.control.url)
     }
 
+    pub(crate) async fn gateway_request(&self) -> Path {
+        let url = self.gateway("api").await + "/data";
+        Path {
+            token: Some(self.owner.token.clone()),
+            ..Path::get("Legate, through the gateway", url, self.agent.id())
+        }
+    }
+
     async fn grant(&self, connection: &str, key: &str, granted: Value) {
         let id =
             self.owner.post("/v1/connections", json!({ "name": connection, "agent": "acme" })).await.id();
@@ -104,11 +112,7 @@ impl Legate {
 
     pub(crate) async fn tool_call(&self) -> Path {
         self.grant("api", "actions", json!(["data"])).await;
-        self.post(
-            "Tool calls, for which the control plane checks a grant and adds to the history",
-            "/v1/tools/api__data/calls",
-            "{}".into(),
-        )
+        self.post("Legate, as a tool call", "/v1/tools/api__data/calls", "{}".into())
     }
 
     /// Returns how many messages the control plane has signed, and how many records those messages held.

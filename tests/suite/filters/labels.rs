@@ -54,3 +54,13 @@ async fn replicas_need_a_shared_key_for_masks_but_not_for_addresses() {
     rig.bearer("thief", "file:labels");
     assert_contains(&rig.site.legate(&["check"]).await.stderr, "never sent to a target");
 }
+
+#[tokio::test]
+async fn no_reference_reads_the_key_in_the_state_directory() {
+    let rig = rig_with("", MASK).await;
+    label(&rig.site).await;
+    rig.site.append("agent.toml", "[stores.state]\ntype = \"file\"\ndirectory = \"../state\"");
+    rig.bearer("thief", "state:label-key.json");
+    let (_agent, mut link) = rig.start().await;
+    assert_eq!(link.call(get("/a").on("thief")).await.outcome(), "secret_unavailable/denied no");
+}

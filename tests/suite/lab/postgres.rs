@@ -163,7 +163,9 @@ async fn assert_queries_stay_within_limits(rig: &Rig, postgres: &Postgres, port:
     let expel = "do $$ declare name text; begin for name in select rolname from pg_roles where rolname like 'v-%' \
         loop execute format('alter role %I password %L', name, 'other'); end loop; end $$";
     postgres.query_as("postgres", "", expel).await.ok();
-    assert_eq!(link.call(action("all", json!({}))).await.outcome(), "auth_failed/refused no");
+    // A new consumer needs a new session, and so a login.
+    let newcomer = action("all", json!({})).with("consumer", "newcomer");
+    assert_eq!(link.call(newcomer).await.outcome(), "auth_failed/refused no");
     until("a new user", async || {
         (link.call(action("all", json!({}))).await.outcome() == "200").then_some(())
     })
@@ -213,4 +215,59 @@ async fn rows_are_filtered_and_a_truncated_result_still_says_so() {
 
     rig.site.replace("connections/api.toml", "$.rows[*].id", "$.id");
     assert_contains(&rig.site.legate(&["check"]).await.stderr, "write `$.rows[*].COLUMN`");
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_session_is_reused_only_for_the_same_consumer_and_login_and_keeps_no_state() {
+    let rig = Rig::new().await;
+    let postgres = Postgres::start(&rig).await;
+    let sql = async |sql| postgres.query_as("postgres", "", sql).await.ok().trim().to_owned();
+    sql("create user app password 'app-password'; create type mood as enum ('good'); create type size as enum ('big')").await;
+    rig.site.write("secrets/password", "app-password");
+    let connection = format!(
+        r#"protocol = "postgres"
+        kind = "basic_auth"
+        origins = ["tcp://127.0.0.1:{}"]
+        values.username = "app"
+        secrets.password = "file:password"
+        concurrency = 2
+        [postgres]
+        database = "postgres"
+        queries.pid = {{ description = "A.", sql = "select pg_backend_pid() as pid, pg_advisory_lock(7)::text" }}
+        queries.mood = {{ description = "A.", sql = "select $1::mood", parameters = ["v"], input.properties.v = {{}} }}
+        queries.size = {{ description = "A.", sql = "select $1::size", parameters = ["v"], input.properties.v = {{}} }}"#,
+        postgres.port
+    );
+    rig.site.write("connections/api.toml", connection);
+    let (_agent, mut link) = rig.start().await;
+    let pid = async |link: &mut PlaneLink, consumer: &str| {
+        link.call(action("pid", json!({})).with("consumer", consumer)).await.json()["rows"][0]["pid"]
+            .as_u64()
+            .unwrap()
+    };
+    let first = pid(&mut link, "first").await;
+    assert_eq!(pid(&mut link, "first").await, first);
+    assert_eq!(sql("select count(*) from pg_locks where locktype = 'advisory'").await, "0");
+    let second = pid(&mut link, "second").await;
+    assert_ne!(second, first);
+
+    sql("select pg_terminate_backend(pid, 10000) from pg_stat_activity where usename = 'app'").await;
+    assert_ne!(pid(&mut link, "second").await, second);
+    for (name, value) in [("mood", "good"), ("size", "big"), ("mood", "good")] {
+        assert_eq!(link.call(action(name, json!({ "v": value }))).await.outcome(), "200");
+    }
+
+    pid(&mut link, "first").await;
+    rig.site.write("secrets/password", "a-wrong-password");
+    assert_eq!(
+        link.call(action("pid", json!({})).with("consumer", "first")).await.outcome(),
+        "auth_failed/refused no"
+    );
+    rig.site.write("secrets/password", "app-password");
+    pid(&mut link, "first").await;
+    std::fs::remove_file(rig.site.path("connections/api.toml")).unwrap();
+    rig.site.legate(&["reload"]).await.ok();
+    let open = "select count(*) from pg_stat_activity where usename = 'app'";
+    until("every session to close", async || (sql(open).await == "0").then_some(())).await;
 }

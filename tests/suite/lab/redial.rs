@@ -62,3 +62,26 @@ async fn fifty_agents_all_reconnect_at_different_times() {
     }
     assert!(first_waits.len() > 25, "{first_waits:?}");
 }
+
+#[tokio::test]
+#[ignore = "needs the lab: tests/lab/run"]
+async fn a_pooled_socket_is_not_used_once_its_name_resolves_elsewhere() {
+    let rig = Rig::new().await;
+    let port = rig.origin.address.port();
+    let moved = Origin::start_at(&format!("127.0.0.2:{port}"), Some(rig.pki.for_loopback().server())).await;
+    rig.site
+        .write("connections/api.toml", format!("kind = \"none\"\norigins = [\"https://localhost:{port}\"]"));
+    let rule = format!(
+        "[[allow]]\nname = \"a\"\nhosts = [\"localhost\"]\nnetworks = [\"127.0.0.1\", \"127.0.0.2\"]\nports = [{port}]"
+    );
+    rig.site.write("allowlist.toml", rule);
+    rig.site.write("hosts", "127.0.0.1 localhost\n");
+    let _agent = run_agent_with_own_hosts(&rig);
+    let mut link = rig.plane.accept().await;
+    assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    for (address, outcome) in [("127.0.0.2", "200"), ("127.0.0.3", "network_blocked no")] {
+        std::fs::write(rig.site.path("hosts"), format!("{address} localhost\n")).unwrap();
+        assert_eq!(link.call(get("/a")).await.outcome(), outcome);
+    }
+    assert_eq!((rig.origin.count("/a"), moved.count("/a")), (1, 1));
+}

@@ -27,6 +27,7 @@ fn saved(rig: &Rig, key: &str) -> Vec<String> {
 async fn an_entry_that_the_platform_chose_stays_one_entry() {
     let rig = Rig::new().await;
     let keys = r#"kind = "none"
+query = { t = "{{tenant}}" }
 values = { tenant = "a\u200Bb" }
 paths = ["/old", "/status,/**"]
 consumers = ["Jane Doe", "ops"]"#;

@@ -159,3 +159,18 @@ async fn each_page_has_its_own_path_and_admits_only_its_own_script() {
     let shown = one.get("overview").await;
     assert_contains(shown.headers["content-security-policy"].to_str().unwrap(), "; script-src 'self';");
 }
+
+#[tokio::test]
+async fn the_page_listens_on_no_address_but_127_0_0_1() {
+    let rig = Rig::new().await;
+    let page = AdminPage::signed_in(&rig.site).await;
+    let port: u16 = page.origin().rsplit(':').next().unwrap().parse().unwrap();
+    // The kernel's tables have the local address in hex, and `0A` for a listening socket.
+    let tables = ["tcp", "tcp6"]
+        .map(|table| std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
+        .concat();
+    let rows = tables.lines().map(|row| Vec::from_iter(row.split_whitespace()));
+    let listening = rows.filter(|row| row[3] == "0A" && row[1].ends_with(&format!(":{port:04X}")));
+    let addresses = std::collections::BTreeSet::from_iter(listening.map(|row| row[1]));
+    assert_eq!(addresses, [format!("0100007F:{port:04X}").as_str()].into());
+}

@@ -220,3 +220,19 @@ async fn an_idle_stream_gives_back_its_credit_if_the_job_allows_that() {
     events.send("0123456789\n");
     assert_eq!(link.expect("data").await.text(), "0123");
 }
+
+#[tokio::test]
+async fn a_stream_ends_when_its_connection_expires() {
+    let rig = rig_with_watch("").await;
+    let (_agent, mut link) = rig.start().await;
+    // On a slow machine the connection may expire before the stream opens, so each attempt allows more time.
+    for seconds in [2, 8, 32] {
+        let expires = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds);
+        rig.api(&format!("{LARGE}expires = \"{expires}\""), "");
+        rig.site.legate(&["reload"]).await.ok();
+        if link.call(get("/watch").streamed(1000)).await.header["type"] == "head" {
+            break;
+        }
+    }
+    assert_eq!(link.next().await.outcome(), "cancelled/policy yes");
+}

@@ -74,7 +74,12 @@ impl Attention {
         self.add(
             Severity::Bad,
             None,
-            status.policy.attention().chain(status.audit.attention()).chain(status.replica.attention()),
+            status
+                .policy
+                .attention()
+                .chain(status.audit.attention())
+                .chain(status.replica.attention())
+                .chain(status.describe_inventory()),
         );
         let with_problems =
             status.devices.iter().filter(|device| device.problem(status.first_use_pins).is_some());

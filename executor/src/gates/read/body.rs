@@ -5,7 +5,8 @@
 
 use bytes::Bytes;
 use http::HeaderMap;
-
+use hyper::body::{Body, Incoming};
+use legate_egress::HttpSocket;
 use legate_protocol::{Code, MAX_WHOLE_BODY_BYTES, Reservation};
 use legate_redact::{BodyType, Format, Redacted, Redactor, Withheld};
 
@@ -13,8 +14,8 @@ use super::JobRedactor;
 use super::coding::Coding;
 use super::decoder::{Decoded, Decoder, Input};
 use super::format::{body_type, refusal_for};
-use crate::memory::reserve_memory;
-use crate::offload::{self, LIGHT_BYTES};
+use crate::memory::{MemoryQueue, SMALL_BYTES, reserve_memory};
+use crate::offload;
 use crate::refusal::Refusal;
 
 const INPUT_BYTES: usize = 32 << 10;
@@ -22,33 +23,83 @@ const INPUT_BYTES: usize = 32 << 10;
 pub(crate) struct BodyReader<'m> {
     bytes: Vec<u8>,
     limit: usize,
+    queue: &'m MemoryQueue,
     memory: &'m mut Reservation,
     /// How many bytes of `memory` are reserved for this body.
     reserved: usize,
 }
 
 impl<'m> BodyReader<'m> {
-    pub(crate) fn new(limit: usize, memory: &'m mut Reservation, reserved: usize) -> Self {
-        Self { bytes: Vec::new(), limit, memory, reserved }
+    pub(crate) fn new(
+        limit: usize,
+        queue: &'m MemoryQueue,
+        memory: &'m mut Reservation,
+        reserved: usize,
+    ) -> Self {
+        Self { bytes: Vec::new(), limit, queue, memory, reserved }
     }
 
-    /// Reserves memory for a body of at least `length` bytes.
-    pub(crate) fn expect(&mut self, length: u64) -> Result<(), Refusal> {
-        let length = usize::try_from(length)
-            .ok()
-            .filter(|&length| length <= self.limit)
-            .ok_or_else(|| too_large(self.limit))?;
-        if length > self.bytes.capacity() {
-            let capacity = length.max(self.bytes.capacity() * 2).min(self.limit);
-            self.reserve_up_to(capacity)?;
-            self.bytes.reserve_exact(capacity - self.bytes.len());
+    /// Wraps a body that is in memory already. It does not wait, because the body is outside the budget until then.
+    pub(crate) fn of(
+        bytes: Vec<u8>,
+        limit: usize,
+        queue: &'m MemoryQueue,
+        memory: &'m mut Reservation,
+    ) -> Result<Self, Refusal> {
+        if bytes.len() > limit {
+            return Err(too_large(limit));
+        }
+        let mut reader = Self { bytes, ..Self::new(limit, queue, memory, 0) };
+        reader.bytes.shrink_to_fit();
+        reader.reserve_up_to(reader.bytes.len()).map(|()| reader)
+    }
+
+    /// Reads the whole body from `socket`.
+    pub(crate) async fn read(
+        &mut self,
+        socket: &mut HttpSocket,
+        mut incoming: Incoming,
+    ) -> Result<(), Refusal> {
+        let declared = usize::try_from(incoming.size_hint().lower()).unwrap_or(usize::MAX);
+        if declared > self.limit {
+            return Err(too_large(self.limit));
+        }
+        self.wait_for(declared).await?;
+        self.bytes.reserve_exact(declared);
+        while let Some(chunk) = socket.next_chunk(&mut incoming).await? {
+            let length = self.bytes.len() + chunk.len();
+            if length > self.bytes.capacity() {
+                self.grow(length).await?;
+            }
+            self.bytes.extend_from_slice(&chunk);
         }
         Ok(())
     }
 
-    pub(crate) fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
-        self.expect((self.bytes.len() + chunk.len()) as u64)?;
-        self.bytes.extend_from_slice(chunk);
+    /// Makes room for `length` bytes of a body whose whole length is unknown.
+    async fn grow(&mut self, length: usize) -> Result<(), Refusal> {
+        if length > self.limit {
+            return Err(too_large(self.limit));
+        }
+        let capacity = length.max(self.bytes.capacity() * 2).min(self.limit);
+        let (more, spare) =
+            (capacity.saturating_sub(self.reserved), if capacity > SMALL_BYTES { 50 } else { 0 });
+        if more == 0 || self.memory.grow_leaving(more, spare) {
+            self.reserved += more;
+        } else {
+            // Half-read bodies could fill the budget and wait for each other. So once half of the budget is in use, a
+            // body gets all that it could need, and never waits again.
+            self.wait_for(self.limit).await?;
+        }
+        self.bytes.reserve_exact(capacity - self.bytes.len());
+        Ok(())
+    }
+
+    async fn wait_for(&mut self, bytes: usize) -> Result<(), Refusal> {
+        if bytes > self.reserved {
+            self.queue.reserve(bytes - self.reserved, self.memory).await?;
+            self.reserved = bytes;
+        }
         Ok(())
     }
 
@@ -79,7 +130,8 @@ impl<'m> BodyReader<'m> {
         redactor: &JobRedactor,
     ) -> Result<Vec<u8>, Refusal> {
         let bytes = self.decode_then(headers, &redactor.secrets, |bytes| bytes).await?;
-        self.reserve_up_to(bytes.len())?;
+        self.reserve_up_to(bytes.capacity().min(self.limit))?;
+        self.memory.shrink_to(self.memory.bytes() - self.reserved.saturating_sub(bytes.capacity()));
         Ok(bytes)
     }
 
@@ -93,7 +145,11 @@ impl<'m> BodyReader<'m> {
     ) -> Result<T, Refusal> {
         let (bytes, limit) = (std::mem::take(&mut self.bytes), self.limit);
         let coding = if bytes.is_empty() { None } else { Coding::of(headers, redactor)? };
-        let is_light = coding.is_none() && bytes.len() <= LIGHT_BYTES;
+        if coding.is_some() {
+            // A decoded body cannot wait for memory, so the memory is reserved first.
+            self.wait_for(limit).await?;
+        }
+        let length = bytes.len();
         let work = move || {
             let decoded = match coding {
                 Some(coding) => {
@@ -104,7 +160,10 @@ impl<'m> BodyReader<'m> {
             };
             Ok(then(decoded))
         };
-        offload::run(is_light, work).await?
+        match coding {
+            Some(_) => offload::run(false, work).await?,
+            None => offload::run_on_text(length, self.memory, work).await?,
+        }
     }
 
     fn reserve_up_to(&mut self, bytes: usize) -> Result<(), Refusal> {

@@ -17,7 +17,7 @@ use super::format::{body_type, refusal_for, response_format};
 use crate::gates::inject::Authenticated;
 use crate::job_stream::SharedProgress;
 use crate::memory::{SPARE_PERCENT, USUAL_HELD_BYTES, reserve_memory};
-use crate::offload::{self, LIGHT_BYTES};
+use crate::offload;
 use crate::refusal::Refusal;
 use crate::stream_limits::{BulkMemory, StreamLimits};
 
@@ -145,9 +145,9 @@ impl<'a> BodyStream<'a> {
             redactor.copy_request_notes(&upload.lock().redactor);
         }
 
-        let (searched, is_light) = (redactor.buffered_bytes(), redactor.buffered_bytes() <= LIGHT_BYTES);
+        let searched = redactor.buffered_bytes();
         let redact = move || (redactor.release(has_ended), redactor);
-        let (body, redactor) = offload::run(is_light, redact).await?;
+        let (body, redactor) = offload::run_on_text(searched, &self.decoder_memory, redact).await?;
         let body =
             body.map_err(|withheld| refusal_for(withheld, || over_limit(self.redacted_bytes.limit)))?;
         // The text that was held before stays reserved, because this step may have released it for sending.

@@ -135,9 +135,7 @@ impl JobResponse {
         resources: &Resources,
         memory: &mut Reservation,
     ) -> Result<Self, Refusal> {
-        let mut reader = BodyReader::new(limit, memory, 0);
-        reader.push(&json)?;
-        drop(json);
+        let reader = BodyReader::of(json, limit, &resources.memory_queue, memory)?;
         let format = connection.protocol.as_ref().map_or(Format::Json, Protocol::result_format);
         let body = reader.redact(&HeaderMap::new(), format, &redactor).await?;
         if body.had_secret() {

@@ -39,16 +39,14 @@ pub(crate) async fn response(
     reserved: usize,
 ) -> Result<JobResponse, Refusal> {
     let InFlight { request, head: ResponseHead { response, mut socket, pool_key } } = in_flight;
-    let (parts, mut incoming) = response.into_parts();
+    let (parts, incoming) = response.into_parts();
     if let Some(response) = JobResponse::of_redirect_elsewhere(&request, &parts, resources)? {
         return Ok(response);
     }
 
-    let mut reader = BodyReader::new(request.connection.max_whole_response_bytes(), memory, reserved);
-    reader.expect(hyper::body::Body::size_hint(&incoming).lower())?;
-    while let Some(chunk) = socket.next_chunk(&mut incoming).await? {
-        reader.push(&chunk)?;
-    }
+    let limit = request.connection.max_whole_response_bytes();
+    let mut reader = BodyReader::new(limit, &resources.memory_queue, memory, reserved);
+    reader.read(&mut socket, incoming).await?;
     resources.pool.give_back(pool_key, socket);
     let body = match reader
         .redact(&parts.headers, format::response_format(&parts), &JobRedactor::of(&request))

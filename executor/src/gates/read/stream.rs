@@ -83,7 +83,13 @@ pub(in crate::gates) async fn stream(
     } else {
         // Redaction may change the length of text, so only other bodies keep their `Content-Length`.
         response.set_length(declared_bytes.filter(|_| body.is_verbatim() && request.filters.is_empty()));
-        match permits.open_stream(request.concurrency(), &resources.streams, memory, &context.facts, caller) {
+        match permits.open_stream(
+            request.has_concurrency_limit(),
+            &resources.streams,
+            memory,
+            &context.facts,
+            caller,
+        ) {
             // A write has already run, so it goes on under its ordinary permits instead of losing its response.
             Err(refusal) if !request.is_write() => return Err(refusal),
             _ => context.deadline.start_stream(resources.streams.max_time(request.connection)),

@@ -85,8 +85,7 @@ pub(super) async fn run<'a>(
         .map(pinning::Plan::of)
         .collect::<Result<Vec<_>, _>>()?;
     charge_calls(calls.len().max(1), evm, &job, resources, context)?;
-    let _running =
-        resources.concurrency.acquire(&job.connection.name, job.concurrency(), job.consumer()).await;
+    let _running = resources.concurrency.acquire(job.requester()).await;
 
     let clients = evm
         .nodes

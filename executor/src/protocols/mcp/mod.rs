@@ -2,6 +2,7 @@
 //! (LEGATE-SEC-022).
 
 mod reply;
+mod reuse;
 mod session;
 
 use legate_policy::{Mcp, Tool};
@@ -11,7 +12,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use self::reply::Reply;
-use self::session::{MAX_LIST_BYTES, Session};
+pub(super) use self::session::KeptSession;
+use self::session::MAX_LIST_BYTES;
 use super::{ProtocolState, TargetSession, action_of, protocol_error};
 use crate::context::JobContext;
 use crate::gates::{JobResponse, WithinLimits};
@@ -68,24 +70,19 @@ pub(super) async fn run<'a>(
     // This covers the arguments, and the request that carries them.
     let _reservation = reserve_separately(2 * job.body.len(), memory)?;
     let (name, arguments) = action_of::<Box<RawValue>>(&job)?;
-    let (connection, consumer) = (job.connection, job.consumer());
+    let connection = job.connection;
+    // An admin's call must not enter the session of the consumer whose name it borrows.
+    let keeps_session = mcp.keeps_sessions && job.call.approved_by.is_none();
     let transport = TargetSession::open(job, resources, context, memory.sibling()).await?;
-    let _running =
-        resources.concurrency.acquire(&transport.job.origin, transport.job.concurrency(), consumer).await;
+    let _running = resources.concurrency.acquire(transport.job.requester()).await;
 
     // Only the tool call counts as sending the job, so the session's other requests get a context of their own.
     let mut session_context = JobContext::new(&transport.job.call.job, context.deadline, None);
-    let origin = transport.job.origin.clone();
-    let is_known_older = protocol_state.with(connection, |state| state.older_mcp_servers.contains(&origin));
-    let opened = Session::open(transport, is_known_older, &mut session_context).await;
+    let opened = reuse::open_and_list(transport, keeps_session, protocol_state, &mut session_context).await;
     context.has_called_target |= session_context.sent != Sent::No;
-    let mut session = opened?;
-    protocol_state.with(connection, |state| match session.is_stateless() {
-        true => state.older_mcp_servers.remove(&origin),
-        false => state.older_mcp_servers.insert(origin),
-    });
+    let (mut session, listed) = opened?;
     let outcome = async {
-        let listed = session.list_tools(&mut session_context).await?;
+        let listed = listed?;
         let Some(pinned) = mcp.tools.get(name) else {
             let json = serde_json::to_vec(&listed).map_err(protocol_error)?;
             // The agent's status must agree with what the admin is about to see.
@@ -110,7 +107,9 @@ pub(super) async fn run<'a>(
     };
     let outcome = outcome.await;
     // The deadline is suspended, so that a slow close cannot lose a result that has already arrived.
-    let transport = context.deadline.suspended(session.close(&mut session_context)).await;
+    let closing =
+        reuse::keep_or_close(session, keeps_session && outcome.is_ok(), protocol_state, &mut session_context);
+    let transport = context.deadline.suspended(closing).await;
     let (json, limit) = outcome?;
     transport.finish(json, limit, memory).await
 }

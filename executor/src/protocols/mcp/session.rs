@@ -1,11 +1,12 @@
-//! One job's session with an MCP server, in whichever revision the server supports. Jobs never share a session.
+//! One job's session with an MCP server, in whichever revision the server supports. No two jobs use a session at
+//! the same time.
 
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use legate_allowlist::Method;
+use legate_allowlist::{Method, Origin};
 use legate_policy::Tool;
 use legate_protocol::Code;
 use legate_redact::json_at;
@@ -35,6 +36,15 @@ pub(super) struct Session<'a> {
     requests: u64,
     /// The first page of tools, if it was already fetched to detect the revision.
     first_page: Option<Box<RawValue>>,
+}
+
+/// An idle session. Only a job of the same connection, consumer and origin may resume it.
+pub(in crate::protocols) struct KeptSession {
+    pub(super) origin: Origin,
+    pub(super) consumer: String,
+    revision: &'static str,
+    id: Option<HeaderValue>,
+    requests: u64,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +100,17 @@ impl<'a> Session<'a> {
             return Err(refusal);
         }
         Ok(session)
+    }
+
+    pub(super) fn resume(transport: TargetSession<'a>, kept: KeptSession) -> Self {
+        Self { transport, revision: kept.revision, id: kept.id, requests: kept.requests, first_page: None }
+    }
+
+    /// Leaves the server's session open, for a later job.
+    pub(super) fn keep(self) -> (TargetSession<'a>, KeptSession) {
+        let Self { transport, revision, id, requests, .. } = self;
+        let (origin, consumer) = (transport.job.origin.clone(), transport.job.consumer().into());
+        (transport, KeptSession { origin, consumer, revision, id, requests })
     }
 
     pub(super) fn is_stateless(&self) -> bool {
@@ -210,7 +231,7 @@ impl<'a> Session<'a> {
         }
         let (writes, limit) =
             (self.transport.job.is_write(), self.transport.job.connection.max_whole_response_bytes());
-        self.transport.reserve(if writes { limit } else { 0 })?;
+        self.transport.reserve(if writes { limit } else { 0 }).await?;
         self.request(
             "tools/call",
             Params { arguments: Some(arguments), rest: json!({ "name": tool.name }) },

@@ -19,6 +19,7 @@ pub use self::placement::Placement;
 use super::Class;
 use super::headers::RequestHeaderName;
 use super::input::InputSchema;
+use super::lazy_input::LazySchema;
 use crate::toml_reader::{Json, Text, Word};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -117,7 +118,7 @@ pub struct Action {
     pub reach: PathPattern,
     /// Where the properties of the input go.
     pub placement: Placement,
-    input: InputSchema,
+    input: LazySchema,
 }
 
 /// The request that an action makes for one input.
@@ -154,6 +155,7 @@ impl ActionEntry {
         }
         let media_type =
             |given: Option<String>| given.map_or(JSON.into(), |text| text.trim().to_ascii_lowercase());
+        let input = InputSchema::new(self.input.map(|input| input.0))?;
         let action = Action {
             pattern: path.pattern(&[Slashes::Kept])?,
             reach: path.pattern(&[Slashes::Kept, Slashes::Encoded])?,
@@ -175,12 +177,12 @@ impl ActionEntry {
                 content_type: media_type(self.content_type),
                 accept: media_type(self.accept),
             },
-            input: InputSchema::new(self.input.map(|input| input.0))?,
+            input: (&input).into(),
         };
         action
             .example_path()
             .ok_or("`path` has a character or a segment that no request may have; correct it")?;
-        action.placement.check(action.method, &action.input).map(|()| action)
+        action.placement.check(action.method, &input).map(|()| action)
     }
 }
 
@@ -218,18 +220,18 @@ impl Action {
             check: None,
             operation: Some(operation),
             pattern,
-            input,
+            input: (&input).into(),
         }
     }
 
     /// Returns whether validating an input may take long, even if the input is short.
     pub fn is_costly_to_check(&self) -> bool {
-        self.input.patterns > 0 || self.input.is_mcp_tool()
+        self.input.patterns > 0 || self.input.is_mcp_tool
     }
 
     /// Returns the JSON Schema of the input.
-    pub fn input_schema(&self) -> &Value {
-        &self.input.json
+    pub fn input_schema(&self) -> Value {
+        self.input.json()
     }
 
     /// Returns how many regular expressions the input schema has.
@@ -267,8 +269,9 @@ impl Action {
     ///
     /// The error follows from the action and the input alone, so the caller may see it. It never quotes a value.
     pub fn fill(&self, mut input: Value) -> Result<Filled, String> {
-        self.input.add_defaults(&mut input);
-        self.input.check(&input)?;
+        let schema = self.input.compiled()?;
+        schema.add_defaults(&mut input);
+        schema.check(&input)?;
         match (&self.operation, &input) {
             (Some(_), _) if self.check.is_some() => {
                 Ok(Placement::json_request(self.path.clone(), Vec::new()))

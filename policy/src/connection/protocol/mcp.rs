@@ -25,6 +25,10 @@ const HEADER_KEYWORD: &str = "x-mcp-header";
 pub(super) struct McpTable {
     /// The path of the server's endpoint, such as `/mcp`.
     path: String,
+    /// Whether a consumer's next call reuses the session of its last call. This is quicker, but the server's state then
+    /// carries over between the calls of one consumer. Two consumers never share a session.
+    #[serde(default)]
+    keep_sessions: bool,
     /// The pinned tools, up to 256, with one `[mcp.tools.NAME]` table for each. `legate connections pin`
     /// writes these tables.
     #[serde(default)]
@@ -56,6 +60,8 @@ pub struct Mcp {
     pub tools: BTreeMap<String, Tool>,
     /// The action with which an admin lists the server's tools. No job from the link can call it.
     pub listing: Action,
+    /// Whether a session is kept for the same consumer's next call.
+    pub keeps_sessions: bool,
 }
 
 /// The parts of a tool's definition that the control plane sees. They exclude the server's hints and titles.
@@ -116,7 +122,12 @@ impl ProtocolTable for McpTable {
             tools.insert(name, tool);
         }
         let listing = action(Class::Read, "", String::new(), InputSchema::new(None)?);
-        Ok(ProtocolSetup::new(Protocol::Mcp(Mcp { tools, listing }), actions, Method::Post, vec![pattern]))
+        Ok(ProtocolSetup::new(
+            Protocol::Mcp(Mcp { tools, listing, keeps_sessions: self.keep_sessions }),
+            actions,
+            Method::Post,
+            vec![pattern],
+        ))
     }
 }
 

@@ -134,7 +134,7 @@ async fn an_edit_fixes_a_reference_and_sets_limits_approvals_and_filters() {
     admin.fill("limit", "600/1m").await;
     admin.step("Preview", "The allowlist refuses some requests of this connection.").await;
     admin.tick("add_rule").await;
-    admin.step("Preview again", "+methods = [\"GET\", \"POST\"]").await;
+    admin.step("Preview again", "+methods = [\"POST\"]").await;
     admin.step("Save the connection", "It works").await;
     assert_contains(
         &rig.site.read("connections/api.toml"),
