@@ -79,11 +79,6 @@ impl Allowlist {
         Self::new(self.allow_rules().cloned().map(AllowRule).collect(), deny)
     }
 
-    /// Whether any rule says `via_proxy`.
-    pub fn uses_proxy(&self) -> bool {
-        !self.proxied.rules().is_empty()
-    }
-
     /// The `paths` of all allow rules.
     pub fn path_patterns(&self) -> impl Iterator<Item = &PathPattern> {
         self.allow_rules().flat_map(|rule| &rule.conditions.paths)

@@ -24,6 +24,7 @@ const MAX_BYTES: usize = MAX_MESSAGE_BYTES / 2 - 64;
 #[derive(PartialEq)]
 struct PolledInputs {
     expired: usize,
+    approvals_in_force: usize,
     changed_tools: BTreeMap<String, Vec<String>>,
     paused: Paused,
     proposals: Option<(u64, SystemTime)>,
@@ -39,6 +40,12 @@ impl PolledInputs {
                 .connections()
                 .filter(|connection| connection.has_expired())
                 .count(),
+            approvals_in_force: agent
+                .executor
+                .policy()
+                .connections()
+                .map(|own| own.approvals_in_force().count())
+                .sum(),
             changed_tools: agent.executor.changed_tools(),
             paused: agent.executor.kill_switch().paused(),
             proposals: proposals.and_then(|file| Some((file.len(), file.modified().ok()?))),

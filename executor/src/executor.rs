@@ -23,12 +23,12 @@ use crate::gates::JobResponse;
 use crate::header_hints::HeaderHints;
 use crate::kill_switch::{KillSwitch, PausedByFiles};
 use crate::leak_warnings::LeakWarnings;
-use crate::memory::MemoryQueue;
 use crate::open_streams::OpenStream;
 use crate::protocols::ProtocolState;
 use crate::rate_limits::RateLimits;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
+use crate::response_memory::MemoryQueues;
 use crate::services::Services;
 use crate::stream_limits::StreamLimits;
 use crate::{accounting, pipeline};
@@ -64,7 +64,7 @@ impl Executor {
             leak_warnings: LeakWarnings::new(services.alert.clone()),
             services,
             concurrency: ConcurrencyLimits::new(&config.limits),
-            memory_queue: MemoryQueue::default(),
+            memory_queues: MemoryQueues::default(),
             streams: StreamLimits::new(&config.limits),
             pool: Pool::new(config.limits.concurrent_jobs as usize),
             header_hints: HeaderHints::default(),

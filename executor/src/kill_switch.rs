@@ -14,6 +14,8 @@ pub struct PausedByFiles {
     pub setting: Paused,
     /// Whether `agent.toml` or the allowlist fails to load. The agent may then have missed a new restriction.
     pub is_broken: bool,
+    /// Whether one of those files has changed, and cannot be read at all for now. No restriction in it is known.
+    pub is_unreadable: bool,
 }
 
 /// Decides whether a job may proceed or is paused.
@@ -31,14 +33,19 @@ struct Snapshot {
 
 impl KillSwitch {
     pub(crate) fn new(command: KillSwitchFile, setting: Paused) -> Self {
-        let snapshot =
-            Snapshot { files: PausedByFiles { setting, is_broken: false }, command: command.get() };
+        let snapshot = Snapshot {
+            files: PausedByFiles { setting, is_broken: false, is_unreadable: false },
+            command: command.get(),
+        };
         Self { command, snapshot: snapshot.into() }
     }
 
     /// What is paused now.
     pub fn paused(&self) -> Paused {
-        let PausedByFiles { setting, is_broken } = self.by_files();
+        let PausedByFiles { setting, is_broken, is_unreadable } = self.by_files();
+        if is_unreadable {
+            return Paused::All;
+        }
         self.command.get().max(setting).max(if is_broken { Paused::Writes } else { Paused::Nothing })
     }
 
@@ -55,6 +62,11 @@ impl KillSwitch {
     /// Refuses if all jobs are paused. Every job is checked when it starts, and again just before it is sent.
     pub(crate) fn check_job(&self) -> Result<(), Refusal> {
         let Snapshot { files, command } = *self.snapshot.lock();
+        if files.is_unreadable {
+            return Err(refusal(
+                "every job is paused until a changed config file can be read; the agent has run out of file descriptors",
+            ));
+        }
         if files.setting.max(command) < Paused::All {
             return Ok(());
         }

@@ -34,6 +34,7 @@ mod rate_limits;
 mod refusal;
 mod request;
 mod resources;
+mod response_memory;
 mod services;
 mod stream_limits;
 

@@ -13,8 +13,8 @@ use crate::concurrency::ConcurrencyLimits;
 use crate::header_hints::HeaderHints;
 use crate::kill_switch::KillSwitch;
 use crate::leak_warnings::LeakWarnings;
-use crate::memory::MemoryQueue;
 use crate::rate_limits::RateLimits;
+use crate::response_memory::MemoryQueues;
 use crate::services::Services;
 use crate::stream_limits::StreamLimits;
 
@@ -29,7 +29,7 @@ pub(crate) struct Resources {
     pub(crate) rate_limits: RateLimits,
     pub(crate) byte_limits: ByteLimits,
     pub(crate) concurrency: ConcurrencyLimits,
-    pub(crate) memory_queue: MemoryQueue,
+    pub(crate) memory_queues: MemoryQueues,
     pub(crate) streams: StreamLimits,
     pub(crate) pool: Arc<Pool>,
     pub(crate) leak_warnings: LeakWarnings,

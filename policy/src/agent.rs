@@ -159,7 +159,8 @@ pub struct Limits {
     /// The memory budget, which must be at least `"96MiB"`. It is an upper limit, and is not allocated in
     /// advance. 64 MiB of the budget is set aside for the message that is being received and the body that is
     /// being redacted. The rest covers request and response bodies, waiting jobs, and results that the
-    /// control plane has not acknowledged yet. When the budget is used up, jobs are refused with `busy`.
+    /// control plane has not acknowledged yet. When the budget is used up, responses wait for memory, and new
+    /// jobs are refused with `busy`.
     pub memory: ByteSize,
     /// The longest time that a job may take, even if the job asks for a longer timeout. Once a job has
     /// become a stream, its connection's `max_stream_time` applies instead.

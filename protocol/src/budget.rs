@@ -108,6 +108,11 @@ impl Reservation {
         self.budget.empty_reservation()
     }
 
+    /// The number of bytes of the budget that are not reserved.
+    pub fn free(&self) -> usize {
+        self.budget.free()
+    }
+
     /// Whether `percent` of the whole budget would be free, if `returned` more bytes were free.
     pub fn would_leave(&self, returned: usize, percent: usize) -> bool {
         self.budget.free() + returned >= self.budget.0.total / 100 * percent

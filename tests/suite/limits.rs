@@ -103,10 +103,17 @@ async fn large_responses_wait_for_memory_however_they_are_framed() {
     let (declared, chunked) = (Reply::ok(&body), Reply::chunked(&body, 1 << 20));
     rig.origin.on("/declared", move |_| declared.clone());
     rig.origin.on("/chunked", move |_| chunked.clone());
+    let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::alphanumeric() as u8).take(2 << 20));
+    let (gzip, many) = (crate::http::gzip(&noise), Reply::chunked(&noise[..1 << 20], 16 << 10));
+    rig.origin.on("/gzip", move |_| Reply::new(200, &[("Content-Encoding", "gzip")], &gzip));
+    rig.origin.on("/many", move |_| many.clone());
     let (agent, mut link, idle) = start_on_a_budget(&rig).await;
-    for job in [|| get("/declared"), || get("/chunked"), || post("/small", "")] {
-        link.send(&Vec::from_iter((0..16).map(|_| job()))).await;
-        assert_eq!(tally(&link.next_records(16).await), [("200".into(), 16)].into());
+    for (path, count) in [("/declared", 16), ("/chunked", 16), ("/gzip", 24), ("/many", 64), ("/write", 16)] {
+        link.send(&Vec::from_iter(
+            (0..count).map(|_| if path == "/write" { post(path, "") } else { get(path) }),
+        ))
+        .await;
+        assert_eq!(tally(&link.next_records(count).await), [("200".into(), count)].into(), "{path}");
     }
     assert_growth_within(BUDGET_MIB, &agent, idle);
 }

@@ -256,6 +256,9 @@ async fn a_kept_session_serves_only_its_own_consumer_and_no_changed_tool() {
     sessions.lock().1.clear();
     let renewed = session_of("first").await;
     assert!(renewed.is_string() && renewed != first);
+    rig.store.on("/v1/kv/data/api", |_| Rig::vault_reply("a-rotated-token"));
+    let rotated = session_of("first").await;
+    assert!(rotated.is_string() && rotated != renewed);
     for n in 0..30 {
         session_of(&format!("invented-{n}")).await;
     }

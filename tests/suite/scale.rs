@@ -28,6 +28,19 @@ async fn stalled_targets_leave_room_for_a_healthy_one() {
 }
 
 #[tokio::test]
+async fn stalled_writes_leave_memory_for_the_writes_of_another_connection() {
+    let rig = Rig::new().await;
+    rig.approve_posts();
+    rig.connection("stalled", "kind = \"none\"\nmax_response_bytes = \"8MiB\"\nstanding = [{ methods = [\"POST\"], paths = [\"/hold\"] }]");
+    let (_agent, mut link) = rig.start().await;
+    link.send(&Vec::from_iter((0..30).map(|_| post("/hold", "").on("stalled")))).await;
+    rig.origin.wait_for_requests(7).await;
+    link.send(&Vec::from_iter((0..20).map(|_| post("/a", "")))).await;
+    assert_eq!(tally(&link.next_records(20).await), [("200".into(), 20)].into());
+    assert!(rig.origin.count("/hold") <= 8);
+}
+
+#[tokio::test]
 async fn a_connections_concurrency_counts_only_its_own_calls() {
     let rig = Rig::new().await;
     rig.connection("capped", "kind = \"none\"\nconcurrency = 2");
@@ -57,9 +70,13 @@ async fn without_file_descriptors_only_a_changed_connection_stops_and_only_for_t
     assert!(!outcome.starts_with("not_approved"), "{outcome}");
     assert_eq!(link.call(get("/a").on("edited")).await.outcome(), "not_approved/unknown no");
 
+    rig.site.append("allowlist.toml", "# An edit that could have removed a rule.");
+    agent.wait_for_log("allowlist.toml: cannot be read: Too many open files").await;
+    assert_eq!(link.call(get("/a").on("steady")).await.outcome(), "confirm_denied/paused no");
+
     set_limit(Rlimit { current: usual, maximum: usual });
     wait_for_outcome(&mut link, || get("/a").on("edited"), "200").await;
-    assert_eq!(link.call(get("/a").on("steady")).await.outcome(), "200");
+    wait_for_outcome(&mut link, || get("/a").on("steady"), "200").await;
 }
 
 #[tokio::test]

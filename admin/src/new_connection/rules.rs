@@ -123,8 +123,7 @@ fn needed_paths(connection: &Connection, method: Method) -> Vec<PathPattern> {
     let mut wanted = action_paths(connection, method);
     if connection.unattended_write_methods().contains(&method) {
         let approvals = connection
-            .standing()
-            .iter()
+            .approvals_in_force()
             .filter(|standing| standing.may_cover(None) && standing.scope.has_method(method));
         wanted.extend(
             approvals.flat_map(|standing| standing.scope.paths.as_ref().unwrap_or(&everything)).cloned(),

@@ -13,8 +13,13 @@ pub(super) fn describe(protocol: &Protocol) -> Vec<String> {
                     .into(),
             ]
         }
-        Protocol::Mcp(_) => {
-            vec!["A tool is disabled while the server's definition of it differs from the pinned one.".into()]
+        Protocol::Mcp(mcp) => {
+            let pinned =
+                "A tool is disabled while the server's definition of it differs from the pinned one.";
+            let kept = mcp
+                .keeps_sessions
+                .then_some("The server's state carries over between the calls of one consumer.");
+            std::iter::once(pinned).chain(kept).map(Into::into).collect()
         }
         Protocol::Postgres(Postgres { database, timeout, max_rows, .. }) => vec![format!(
             "It logs in to the database {database} over verified TLS. Each query is read-only, and ends after \

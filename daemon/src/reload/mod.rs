@@ -223,8 +223,12 @@ impl Reloader {
 
         let main_files = [progress.watch.directory.agent_file(), progress.watch.directory.allowlist_file()];
         let stops_writes = progress.problems.iter().any(|problem| main_files.contains(&problem.file));
+        let is_unreadable = progress
+            .problems
+            .iter()
+            .any(|problem| main_files.contains(&problem.file) && problem.is_temporary());
         let (before, digest) = (self.report(), policy.digest());
-        let has_new_settings = self.apply_settings(agent.as_ref(), stops_writes);
+        let has_new_settings = self.apply_settings(agent.as_ref(), stops_writes, is_unreadable);
         self.executor.replace_policy(policy);
         self.inventory_changed.notify_one();
         let report = ReloadReport {
@@ -265,6 +269,7 @@ impl Reloader {
         &self,
         agent: Option<&Result<AgentConfig, AgentRestrictions>>,
         is_broken: bool,
+        is_unreadable: bool,
     ) -> bool {
         let (paused, mut keys) = (self.executor.kill_switch().by_files().setting, self.keys.borrow().clone());
         let setting = match agent {
@@ -282,7 +287,7 @@ impl Reloader {
             }
             None => paused,
         };
-        self.executor.update_kill_switch(PausedByFiles { setting, is_broken });
+        self.executor.update_kill_switch(PausedByFiles { setting, is_broken, is_unreadable });
         self.keys.send_if_modified(|old| std::mem::replace(old, keys.clone()) != keys) || setting != paused
     }
 

@@ -18,7 +18,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 /// Up to this many connection files, every file is polled every time.
 const MAX_POLLED_FILES: usize = 256;
-const FULL_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+const FULL_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 /// The magic numbers of ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs. On these, inotify reports every write.
 const LOCAL_FILE_SYSTEMS: [u32; 6] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
@@ -133,14 +133,10 @@ impl Scanner {
             }
             listed => self.connections = listed.unwrap_or_default(),
         }
-        let Some(Notifier { folder: Stamp { identity: (device, ..), .. }, .. }) = self.notifier else {
-            return;
-        };
+        let Some(notifier) = &self.notifier else { return };
         let mut notified = HashMap::with_capacity(self.connections.len());
         self.connections.retain(|file| {
-            // The folder hears nothing of a write that goes through a link or a mount from elsewhere.
-            let is_plain = |found: &Metadata| found.is_file() && found.nlink() == 1 && found.dev() == device;
-            let stamp = file.symlink_metadata().ok().filter(is_plain).as_ref().map(Stamp::of);
+            let stamp = notifier.watch(file);
             notified.extend(stamp.map(|stamp| (file.clone(), stamp)));
             stamp.is_none()
         });
@@ -160,14 +156,20 @@ impl Notifier {
         let (stamp, file_system) = (Stamp::read(folder)?, rustix::fs::statfs(folder).ok()?.f_type as u32);
         LOCAL_FILE_SYSTEMS.contains(&file_system).then_some(())?;
         let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok()?;
-        let changes = WatchFlags::MODIFY
-            | WatchFlags::CLOSE_WRITE
-            | WatchFlags::ATTRIB
-            | WatchFlags::CREATE
-            | WatchFlags::DELETE
-            | WatchFlags::MOVE;
-        inotify::add_watch(&events, folder, changes).ok()?;
+        inotify::add_watch(&events, folder, WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE)
+            .ok()?;
         Some(Self { events, folder: stamp, started: Instant::now() })
+    }
+
+    /// Watches one file, and returns its stamp. Returns `None` if the file must be polled instead.
+    ///
+    /// Each file needs its own watch, because the folder hears nothing of a write through a hard link or a bind mount.
+    fn watch(&self, file: &Path) -> Option<Stamp> {
+        let changes =
+            WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB | WatchFlags::DONT_FOLLOW;
+        inotify::add_watch(&self.events, file, changes).ok()?;
+        let found = file.symlink_metadata().ok()?;
+        (found.is_file() && found.dev() == self.folder.identity.0).then(|| Stamp::of(&found))
     }
 
     /// The folder's own stamp is compared too, because a symlink on its path may now lead to another folder.
@@ -212,12 +214,11 @@ mod tests {
         symlink("first", path("connections")).unwrap();
         fs::write(path("target"), "a").unwrap();
         symlink("../target", path("first/symlink.toml")).unwrap();
-        fs::hard_link(path("first/c9.toml"), path("other-name")).unwrap();
 
         let mut scanner = Scanner::new(&ConfigDir::new(root.path()), root.path());
         let mut seen_after = |change: &dyn Fn() -> std::io::Result<()>, name: &str| {
             let [_, earlier, before] = [(); 3].map(|()| scanner.scan());
-            assert!(Arc::ptr_eq(&earlier.notified, &before.notified) && before.polled.len() <= 2);
+            assert!(Arc::ptr_eq(&earlier.notified, &before.notified) && before.polled.len() == 1);
             change().unwrap();
             let file = path(&format!("connections/{name}.toml"));
             assert!(before.differences(&scanner.scan()).any(|changed| *changed == file), "{name}");
@@ -227,7 +228,13 @@ mod tests {
         seen_after(&|| fs::write(path("first/new.toml"), "a"), "new");
         seen_after(&|| fs::rename(path("first/c3.toml"), path("first/c4.toml")), "c4");
         seen_after(&|| fs::write(path("target"), "longer"), "symlink");
-        seen_after(&|| fs::write(path("other-name"), "longer"), "c9");
+        seen_after(
+            &|| {
+                fs::hard_link(path("first/c9.toml"), path("link"))
+                    .and_then(|()| fs::write(path("link"), "longer"))
+            },
+            "c9",
+        );
         seen_after(
             &|| symlink("second", path("next")).and_then(|()| fs::rename(path("next"), path("connections"))),
             "c5",

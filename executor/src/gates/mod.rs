@@ -120,11 +120,12 @@ pub(crate) async fn deliver(
 ) -> Result<JobResponse, Refusal> {
     // A write reserves memory for its response first, so that it never runs and then loses its result.
     let response_bytes = if request.is_write() { request.connection.max_whole_response_bytes() } else { 0 };
-    resources.memory_queue.reserve(SOCKET_BYTES + response_bytes, memory).await?;
+    let mut share = resources.memory_queues.for_job(&request.connection.name);
+    share.reserve(SOCKET_BYTES + response_bytes, memory).await?;
     let in_flight = send::request(request, resources, context).await?;
     let in_flight = rejection::check(in_flight, resources, context).await?;
     read::refuse_redirect(&in_flight.request, &in_flight.head.response)?;
-    read::response(in_flight, resources, memory, response_bytes).await
+    read::response(in_flight, resources, &mut share, memory, response_bytes).await
 }
 
 /// Runs gates 9 and 10, for an HTTP request whose bodies may travel in pieces.

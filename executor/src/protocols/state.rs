@@ -44,9 +44,14 @@ impl ProtocolState {
         self.postgres.close(|connection| !is_current(&connection.0, policy));
     }
 
-    /// Closes the idle database sessions of each connection that `is_chosen`.
+    /// Forgets the idle sessions of each connection that `is_chosen`.
     pub(crate) fn close_sessions(&self, is_chosen: impl Fn(&Connection) -> bool) {
         self.postgres.close(|connection| is_chosen(&connection.0));
+        for (_, state) in
+            self.by_connection.lock().iter_mut().filter(|(connection, _)| is_chosen(&connection.0))
+        {
+            state.mcp_sessions.clear();
+        }
     }
 
     pub(crate) fn changed_tools(&self) -> BTreeMap<String, Vec<String>> {

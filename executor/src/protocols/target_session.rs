@@ -5,7 +5,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use legate_allowlist::Method;
 use legate_policy::Node;
-use legate_protocol::{Code, Reservation};
+use legate_protocol::{Code, Reservation, sha256};
 
 use crate::context::JobContext;
 use crate::gates::{
@@ -15,6 +15,7 @@ use crate::memory::{SOCKET_BYTES, reserve_memory};
 use crate::refusal::Refusal;
 use crate::request::OutgoingRequest;
 use crate::resources::Resources;
+use crate::response_memory::ResponseMemory;
 
 pub(super) struct TargetSession<'a> {
     pub(super) job: Authenticated<'a>,
@@ -22,6 +23,7 @@ pub(super) struct TargetSession<'a> {
     pub(super) preflight: Option<Preflight>,
     /// The memory for the socket, and for everything that has been read from it.
     memory: Reservation,
+    share: ResponseMemory<'a>,
     /// How many bytes of `memory` are already reserved for the next response.
     reserved: usize,
 }
@@ -36,14 +38,23 @@ impl<'a> TargetSession<'a> {
     ) -> Result<Self, Refusal> {
         let permit = gates::authorize(job, resources, context).await?;
         let job = gates::add_credential(permit, resources).await?;
-        resources.memory_queue.reserve(SOCKET_BYTES, &mut memory).await?;
-        Ok(Self { job, resources, preflight: None, memory, reserved: 0 })
+        let mut share = resources.memory_queues.for_job(&job.connection.name);
+        share.reserve(SOCKET_BYTES, &mut memory).await?;
+        Ok(Self { job, resources, preflight: None, memory, share, reserved: 0 })
     }
 
     /// Reserves memory for the next response, so that a write never runs and then loses its result.
     pub(super) async fn reserve(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.share.reserve(bytes, &mut self.memory).await?;
         self.reserved = bytes;
-        self.resources.memory_queue.reserve(bytes, &mut self.memory).await
+        Ok(())
+    }
+
+    /// Returns a hash of the secrets that this job has read from their stores. A session that was opened with other
+    /// secrets must not be reused.
+    pub(super) fn secrets_digest(&self) -> [u8; 32] {
+        let each = self.job.fields().secrets.iter().flat_map(|(_, secret)| sha256(secret.expose()));
+        sha256(&Vec::from_iter(each))
     }
 
     /// Builds a request that has the credential. It goes to the path of `node` if one is given, and otherwise to the
@@ -84,8 +95,8 @@ impl<'a> TargetSession<'a> {
     pub(super) async fn read(&mut self, head: ResponseHead, limit: usize) -> Result<Vec<u8>, Refusal> {
         let ResponseHead { response, mut socket, pool_key } = head;
         let ((parts, incoming), reserved) = (response.into_parts(), std::mem::take(&mut self.reserved));
-        let mut reader = BodyReader::new(limit, &self.resources.memory_queue, &mut self.memory, reserved);
-        reader.read(&mut socket, incoming).await?;
+        let mut reader = BodyReader::new(limit, &mut self.share, &mut self.memory, reserved);
+        reader.read(&mut socket, &parts.headers, incoming).await?;
         self.resources.pool.give_back(pool_key, socket);
         reader.unredacted(&parts.headers, &JobRedactor::of(&self.job)).await
     }

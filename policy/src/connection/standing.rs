@@ -199,16 +199,22 @@ impl Connection {
         self.actions.get_key_value(name).is_some_and(|(name, action)| match action.class {
             Class::Read => true,
             Class::WriteReversible => {
-                self.standing.iter().any(|standing| standing.may_cover(Some((name, action))))
+                self.approvals_in_force().any(|standing| standing.may_cover(Some((name, action))))
             }
             Class::WriteIrreversible => false,
         })
     }
 
+    /// Returns the standing approvals that have not expired.
+    pub fn approvals_in_force(&self) -> impl Iterator<Item = &StandingApproval> {
+        self.standing.iter().filter(|standing| !standing.has_expired())
+    }
+
     /// Returns the methods with which a raw request could be a write that runs without a person's approval.
     pub fn unattended_write_methods(&self) -> Vec<Method> {
         let is_covered = |method| {
-            self.standing.iter().any(|standing| standing.may_cover(None) && standing.scope.has_method(method))
+            self.approvals_in_force()
+                .any(|standing| standing.may_cover(None) && standing.scope.has_method(method))
         };
         let methods =
             Method::ALL.into_iter().filter(|&method| self.takes_raw_http && self.allows_method(method));

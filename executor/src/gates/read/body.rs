@@ -5,6 +5,7 @@
 
 use bytes::Bytes;
 use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
 use hyper::body::{Body, Incoming};
 use legate_egress::HttpSocket;
 use legate_protocol::{Code, MAX_WHOLE_BODY_BYTES, Reservation};
@@ -14,42 +15,47 @@ use super::JobRedactor;
 use super::coding::Coding;
 use super::decoder::{Decoded, Decoder, Input};
 use super::format::{body_type, refusal_for};
-use crate::memory::{MemoryQueue, SMALL_BYTES, reserve_memory};
+use crate::memory::reserve_memory;
 use crate::offload;
 use crate::refusal::Refusal;
+use crate::response_memory::{ResponseMemory, SMALL_BYTES};
 
 const INPUT_BYTES: usize = 32 << 10;
+/// A job holds at most this much of a body while it waits for more memory.
+const START_BYTES: usize = 32 << 10;
+/// A body of unknown length grows step by step only while this percentage of the budget stays free.
+const STEPWISE_SPARE_PERCENT: usize = 75;
 
-pub(crate) struct BodyReader<'m> {
+pub(crate) struct BodyReader<'m, 's> {
     bytes: Vec<u8>,
     limit: usize,
-    queue: &'m MemoryQueue,
+    share: &'m mut ResponseMemory<'s>,
     memory: &'m mut Reservation,
     /// How many bytes of `memory` are reserved for this body.
     reserved: usize,
 }
 
-impl<'m> BodyReader<'m> {
+impl<'m, 's> BodyReader<'m, 's> {
     pub(crate) fn new(
         limit: usize,
-        queue: &'m MemoryQueue,
+        share: &'m mut ResponseMemory<'s>,
         memory: &'m mut Reservation,
         reserved: usize,
     ) -> Self {
-        Self { bytes: Vec::new(), limit, queue, memory, reserved }
+        Self { bytes: Vec::new(), limit, share, memory, reserved }
     }
 
     /// Wraps a body that is in memory already. It does not wait, because the body is outside the budget until then.
     pub(crate) fn of(
         bytes: Vec<u8>,
         limit: usize,
-        queue: &'m MemoryQueue,
+        share: &'m mut ResponseMemory<'s>,
         memory: &'m mut Reservation,
     ) -> Result<Self, Refusal> {
         if bytes.len() > limit {
             return Err(too_large(limit));
         }
-        let mut reader = Self { bytes, ..Self::new(limit, queue, memory, 0) };
+        let mut reader = Self { bytes, ..Self::new(limit, share, memory, 0) };
         reader.bytes.shrink_to_fit();
         reader.reserve_up_to(reader.bytes.len()).map(|()| reader)
     }
@@ -58,18 +64,21 @@ impl<'m> BodyReader<'m> {
     pub(crate) async fn read(
         &mut self,
         socket: &mut HttpSocket,
+        headers: &HeaderMap,
         mut incoming: Incoming,
     ) -> Result<(), Refusal> {
         let declared = usize::try_from(incoming.size_hint().lower()).unwrap_or(usize::MAX);
         if declared > self.limit {
             return Err(too_large(self.limit));
         }
-        self.wait_for(declared).await?;
+        // The length of a compressed body says nothing about the memory that it needs.
+        let is_encoded = headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
+        self.wait_for(if is_encoded && declared > START_BYTES { self.limit } else { declared }).await?;
         self.bytes.reserve_exact(declared);
         while let Some(chunk) = socket.next_chunk(&mut incoming).await? {
             let length = self.bytes.len() + chunk.len();
             if length > self.bytes.capacity() {
-                self.grow(length).await?;
+                self.grow(length, is_encoded).await?;
             }
             self.bytes.extend_from_slice(&chunk);
         }
@@ -77,18 +86,19 @@ impl<'m> BodyReader<'m> {
     }
 
     /// Makes room for `length` bytes of a body whose whole length is unknown.
-    async fn grow(&mut self, length: usize) -> Result<(), Refusal> {
+    async fn grow(&mut self, length: usize, is_encoded: bool) -> Result<(), Refusal> {
         if length > self.limit {
             return Err(too_large(self.limit));
         }
         let capacity = length.max(self.bytes.capacity() * 2).min(self.limit);
-        let (more, spare) =
-            (capacity.saturating_sub(self.reserved), if capacity > SMALL_BYTES { 50 } else { 0 });
-        if more == 0 || self.memory.grow_leaving(more, spare) {
+        let more = capacity.saturating_sub(self.reserved);
+        if capacity <= START_BYTES {
+            self.wait_for(capacity).await?;
+        } else if !is_encoded && self.memory.grow_leaving(more, STEPWISE_SPARE_PERCENT) {
             self.reserved += more;
         } else {
-            // Half-read bodies could fill the budget and wait for each other. So once half of the budget is in use, a
-            // body gets all that it could need, and never waits again.
+            // Half-read bodies could fill the budget and wait for each other. So when the budget is busy, a body gets all
+            // that it could need, and never waits again.
             self.wait_for(self.limit).await?;
         }
         self.bytes.reserve_exact(capacity - self.bytes.len());
@@ -97,7 +107,7 @@ impl<'m> BodyReader<'m> {
 
     async fn wait_for(&mut self, bytes: usize) -> Result<(), Refusal> {
         if bytes > self.reserved {
-            self.queue.reserve(bytes - self.reserved, self.memory).await?;
+            self.share.reserve(bytes - self.reserved, self.memory).await?;
             self.reserved = bytes;
         }
         Ok(())
@@ -131,7 +141,8 @@ impl<'m> BodyReader<'m> {
     ) -> Result<Vec<u8>, Refusal> {
         let bytes = self.decode_then(headers, &redactor.secrets, |bytes| bytes).await?;
         self.reserve_up_to(bytes.capacity().min(self.limit))?;
-        self.memory.shrink_to(self.memory.bytes() - self.reserved.saturating_sub(bytes.capacity()));
+        self.memory
+            .shrink_to(self.memory.bytes().saturating_sub(self.reserved.saturating_sub(bytes.capacity())));
         Ok(bytes)
     }
 
@@ -143,11 +154,17 @@ impl<'m> BodyReader<'m> {
         redactor: &Redactor,
         then: impl FnOnce(Vec<u8>) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (bytes, limit) = (std::mem::take(&mut self.bytes), self.limit);
-        let coding = if bytes.is_empty() { None } else { Coding::of(headers, redactor)? };
-        if coding.is_some() {
-            // A decoded body cannot wait for memory, so the memory is reserved first.
-            self.wait_for(limit).await?;
+        let (mut bytes, limit) = (std::mem::take(&mut self.bytes), self.limit);
+        let mut coding = if bytes.is_empty() { None } else { Coding::of(headers, redactor)? };
+        if let Some(first_try) = coding.filter(|_| self.reserved < limit) {
+            // Most short compressed bodies are small when decoded too, and need not queue for memory.
+            let (small, compressed) = (SMALL_BYTES.min(limit), bytes.clone());
+            let decoded = offload::run(false, move || decode(first_try, &compressed, small).ok()).await?;
+            match decoded.filter(|decoded| self.reserve_up_to(decoded.len()).is_ok()) {
+                Some(decoded) => (bytes, coding) = (decoded, None),
+                // A decoded body cannot wait for memory, so the memory is reserved first.
+                None => self.wait_for(limit).await?,
+            }
         }
         let length = bytes.len();
         let work = move || {

@@ -135,7 +135,8 @@ impl JobResponse {
         resources: &Resources,
         memory: &mut Reservation,
     ) -> Result<Self, Refusal> {
-        let reader = BodyReader::of(json, limit, &resources.memory_queue, memory)?;
+        let mut share = resources.memory_queues.for_job(&connection.name);
+        let reader = BodyReader::of(json, limit, &mut share, memory)?;
         let format = connection.protocol.as_ref().map_or(Format::Json, Protocol::result_format);
         let body = reader.redact(&HeaderMap::new(), format, &redactor).await?;
         if body.had_secret() {

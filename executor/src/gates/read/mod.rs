@@ -26,6 +26,7 @@ use super::send::{InFlight, ResponseHead};
 use crate::offload;
 use crate::refusal::Refusal;
 use crate::resources::Resources;
+use crate::response_memory::ResponseMemory;
 
 /// The status that a failure rule gives a response. The target's own status still decides how the response is read.
 #[derive(Clone, Copy)]
@@ -35,6 +36,7 @@ pub(super) struct ReportedStatus(pub(super) StatusCode);
 pub(crate) async fn response(
     in_flight: InFlight<'_>,
     resources: &Resources,
+    share: &mut ResponseMemory<'_>,
     memory: &mut Reservation,
     reserved: usize,
 ) -> Result<JobResponse, Refusal> {
@@ -45,8 +47,8 @@ pub(crate) async fn response(
     }
 
     let limit = request.connection.max_whole_response_bytes();
-    let mut reader = BodyReader::new(limit, &resources.memory_queue, memory, reserved);
-    reader.read(&mut socket, incoming).await?;
+    let mut reader = BodyReader::new(limit, share, memory, reserved);
+    reader.read(&mut socket, &parts.headers, incoming).await?;
     resources.pool.give_back(pool_key, socket);
     let body = match reader
         .redact(&parts.headers, format::response_format(&parts), &JobRedactor::of(&request))

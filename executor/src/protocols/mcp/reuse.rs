@@ -1,5 +1,7 @@
 //! Chooses between a new session and one that the same consumer has used before (LEGATE-SEC-022).
 
+use std::time::Duration;
+
 use serde_json::value::RawValue;
 
 use super::session::{KeptSession, Session};
@@ -9,6 +11,8 @@ use crate::refusal::Refusal;
 
 /// The platform can invent consumers, and each session uses memory on the server.
 const MAX_KEPT_SESSIONS: usize = 16;
+/// A server may check a user's rights only when a session opens.
+const MAX_AGE: Duration = Duration::from_secs(600);
 
 type Listed = Result<Vec<Box<RawValue>>, Refusal>;
 
@@ -28,12 +32,13 @@ pub(super) async fn open_and_list<'a>(
         (newest.map(|index| state.mcp_sessions.remove(index)), state.older_mcp_servers.contains(&origin))
     });
     if let Some(kept) = kept {
+        let is_current = kept.secrets == transport.secrets_digest() && kept.opened.elapsed() < MAX_AGE;
         let mut session = Session::resume(transport, kept);
-        match session.list_tools(context).await {
-            Ok(listed) => return Ok((session, Ok(listed))),
-            // Servers report a session that they have forgotten in many ways, so every failure gets a new session.
-            Err(_) => transport = session.close(context).await,
+        // Servers report a session that they have forgotten in many ways, so every failure gets a new session.
+        if is_current && let Ok(listed) = session.list_tools(context).await {
+            return Ok((session, Ok(listed)));
         }
+        transport = session.close(context).await;
     }
     let mut session = Session::open(transport, is_known_older, context).await?;
     state.with(connection, |state| match session.is_stateless() {
@@ -56,11 +61,10 @@ pub(super) async fn keep_or_close<'a>(
     let (transport, kept) = session.keep();
     let evicted = state.with(transport.job.connection, |state| {
         state.mcp_sessions.push(kept);
-        // This job can end only a session with its own origin.
-        let oldest = state.mcp_sessions.iter().position(|kept| kept.origin == transport.job.origin)?;
-        (state.mcp_sessions.len() > MAX_KEPT_SESSIONS).then(|| state.mcp_sessions.remove(oldest))
+        (state.mcp_sessions.len() > MAX_KEPT_SESSIONS).then(|| state.mcp_sessions.remove(0))
     });
-    match evicted {
+    // This job can end only a session with its own origin. Another is left for its server to clean up.
+    match evicted.filter(|evicted| evicted.origin == transport.job.origin) {
         Some(evicted) => Session::resume(transport, evicted).close(context).await,
         None => transport,
     }

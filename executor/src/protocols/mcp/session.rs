@@ -1,7 +1,7 @@
 //! One job's session with an MCP server, in whichever revision the server supports. No two jobs use a session at
 //! the same time.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::ACCEPT;
@@ -31,6 +31,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session<'a> {
     pub(super) transport: TargetSession<'a>,
+    opened: Instant,
     revision: &'static str,
     id: Option<HeaderValue>,
     requests: u64,
@@ -42,6 +43,8 @@ pub(super) struct Session<'a> {
 pub(in crate::protocols) struct KeptSession {
     pub(super) origin: Origin,
     pub(super) consumer: String,
+    pub(super) secrets: [u8; 32],
+    pub(super) opened: Instant,
     revision: &'static str,
     id: Option<HeaderValue>,
     requests: u64,
@@ -79,7 +82,14 @@ impl<'a> Session<'a> {
         is_known_older: bool,
         context: &mut JobContext<'_>,
     ) -> Result<Self, Refusal> {
-        let mut session = Self { transport, revision: STATELESS, id: None, requests: 0, first_page: None };
+        let mut session = Self {
+            transport,
+            opened: Instant::now(),
+            revision: STATELESS,
+            id: None,
+            requests: 0,
+            first_page: None,
+        };
         let mut reply = None;
         if is_known_older {
             reply = Some(session.send_initialize(context).await?)
@@ -103,14 +113,22 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn resume(transport: TargetSession<'a>, kept: KeptSession) -> Self {
-        Self { transport, revision: kept.revision, id: kept.id, requests: kept.requests, first_page: None }
+        Self {
+            transport,
+            opened: kept.opened,
+            revision: kept.revision,
+            id: kept.id,
+            requests: kept.requests,
+            first_page: None,
+        }
     }
 
     /// Leaves the server's session open, for a later job.
     pub(super) fn keep(self) -> (TargetSession<'a>, KeptSession) {
-        let Self { transport, revision, id, requests, .. } = self;
+        let Self { transport, opened, revision, id, requests, .. } = self;
         let (origin, consumer) = (transport.job.origin.clone(), transport.job.consumer().into());
-        (transport, KeptSession { origin, consumer, revision, id, requests })
+        let secrets = transport.secrets_digest();
+        (transport, KeptSession { origin, consumer, secrets, opened, revision, id, requests })
     }
 
     pub(super) fn is_stateless(&self) -> bool {

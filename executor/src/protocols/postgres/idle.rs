@@ -8,11 +8,9 @@ use legate_allowlist::Origin;
 use legate_egress::{ConnectionKey, PoolKey};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use zeroize::Zeroizing;
 
 use super::session::Session;
 use crate::protocols::TargetSession;
-use crate::refusal::Refusal;
 
 /// An idle session takes one of the server's connection slots.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,19 +24,16 @@ const MAX_SESSIONS: usize = 64;
 pub(super) struct SessionKey {
     socket: PoolKey,
     consumer: String,
-    /// A hash of the user name and the password, as this job has read them from their store.
-    login: [u8; 32],
+    secrets: [u8; 32],
 }
 
 impl SessionKey {
-    pub(super) fn of(TargetSession { job, resources, .. }: &TargetSession<'_>) -> Result<Self, Refusal> {
-        let fields = job.fields();
-        let login = Zeroizing::new([fields.get("username")?, b"\0", fields.get("password")?].concat());
-        Ok(Self {
+    pub(super) fn of(target @ TargetSession { job, resources, .. }: &TargetSession<'_>) -> Self {
+        Self {
             socket: resources.pool.key(job.connection, &job.route, job.certificate.as_ref()),
             consumer: job.consumer().into(),
-            login: legate_protocol::sha256(&login),
-        })
+            secrets: target.secrets_digest(),
+        }
     }
 }
 

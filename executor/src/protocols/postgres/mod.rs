@@ -56,11 +56,12 @@ pub(super) async fn run<'a>(
     let limit = target.job.connection.max_whole_response_bytes();
     let running = resources.concurrency.acquire(target.job.requester()).await;
     // This covers the driver's buffer, and the result.
-    resources.memory_queue.reserve(2 * limit, &mut reserved).await?;
+    let mut share = resources.memory_queues.for_job(&target.job.connection.name);
+    share.reserve(2 * limit, &mut reserved).await?;
     let query = QueryRun::new(query, parameters, postgres.max_rows, limit);
     let mut work = Work { query, _running: running, _memory: reserved };
 
-    let key = SessionKey::of(&target)?;
+    let key = SessionKey::of(&target);
     let mut kept = idle.take(&key, &target);
     let (session, outcome) = loop {
         let was_kept = kept.is_some();
