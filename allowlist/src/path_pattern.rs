@@ -158,7 +158,7 @@ impl PathPattern {
     }
 
     fn new(path: &Path) -> Self {
-        let exact: Vec<_> = segments(path)
+        let mut exact: Vec<_> = segments(path)
             .map(|segment| match segment {
                 "*" => Segment::One,
                 "**" => Segment::Rest,
@@ -167,7 +167,9 @@ impl PathPattern {
             .collect();
         let whole = map_literals(&exact, |literal| fold_segment(literal.as_bytes()));
         let split = map_literals(&whole, split_folded);
-        let loose = if whole == split { vec![whole] } else { vec![whole, split] };
+        let mut loose = if whole == split { vec![whole] } else { vec![whole, split] };
+        // A large policy has tens of thousands of patterns.
+        loose.iter_mut().chain([&mut exact]).for_each(Vec::shrink_to_fit);
         Self { text: path.as_str().into(), exact, loose }
     }
 }

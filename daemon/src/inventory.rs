@@ -17,8 +17,9 @@ use crate::status::describe_left_out;
 /// Some changes, such as the expiry of a connection, cause no event. They are looked for at this interval.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_SEND_INTERVAL: Duration = Duration::from_millis(250);
-/// The most bytes of all connections together. The rest of 8 MiB is for the other keys.
-const MAX_BYTES: usize = MAX_MESSAGE_BYTES / 2 - 64;
+/// This is enough for the text around the connections.
+const ENVELOPE_BYTES: usize = 64;
+const MAX_BYTES: usize = MAX_MESSAGE_BYTES / 2 - ENVELOPE_BYTES;
 
 /// The inputs of the inventory that can change without an event. They are much cheaper to get than the inventory.
 #[derive(PartialEq)]
@@ -115,7 +116,7 @@ fn build_inventory(executor: &Executor, state: &StateDir) -> Option<(Frame, Vec<
         (entry["name"], entry["status"], entry["pending"]) =
             (name.into(), status.label().into(), pending.into());
         // A tree of JSON values takes many times the memory of its text, so only one connection is a tree at a time.
-        Some(entry.to_string())
+        Some(entry.to_string().into_boxed_str())
     };
     let (mut largest_first, mut bytes, mut left_out) = (BinaryHeap::new(), 0, Vec::new());
     for (name, status) in connection_statuses(&policy, &proposals) {
@@ -134,12 +135,15 @@ fn build_inventory(executor: &Executor, state: &StateDir) -> Option<(Frame, Vec<
     left_out.sort_unstable();
 
     let paused = executor.kill_switch().paused();
-    let body = format!(
-        r#"{{"connections":[{}],"paused":{}{}}}"#,
-        Vec::from_iter(entries.into_iter().map(|(.., text)| text)).join(","),
-        paused >= Paused::Writes,
-        if paused == Paused::All { r#","reads_paused":true"# } else { "" },
-    );
+    let mut body = String::with_capacity(bytes + ENVELOPE_BYTES) + r#"{"connections":["#;
+    for (index, (.., text)) in entries.into_iter().enumerate() {
+        body.extend([if index > 0 { "," } else { "" }, &text]);
+    }
+    body += match paused {
+        Paused::Nothing => r#"],"paused":false}"#,
+        Paused::Writes => r#"],"paused":true}"#,
+        Paused::All => r#"],"paused":true,"reads_paused":true}"#,
+    };
     Some((AgentRecord::Inventory.encode(body.as_bytes()).ok()?, left_out))
 }
 

@@ -15,8 +15,14 @@ use tokio::runtime::{Builder, Runtime};
 
 const CONNECTIONS: [(&str, &str); 3] = [
     ("plain", "kind = 'none'\nclassify = [{ methods = ['POST'], paths = ['/**'], class = 'read' }]"),
-    ("graphql", "kind = 'none'\ngraphql = { paths = ['/'], queries = ['a'], mutations.b = 'write_reversible' }"),
-    ("aws", "kind = 'aws_sigv4'\naws = { service = 'sqs', region = 'eu-west-1', operations.GetItem = 'read' }"),
+    (
+        "graphql",
+        "kind = 'none'\ngraphql = { paths = ['/'], queries = ['a'], mutations.b = 'write_reversible' }",
+    ),
+    (
+        "aws",
+        "kind = 'aws_sigv4'\naws = { service = 'sqs', region = 'eu-west-1', operations.GetItem = 'read' }",
+    ),
 ];
 const CONTENT_TYPES: [&str; 7] = [
     "application/json",
@@ -30,10 +36,15 @@ const CONTENT_TYPES: [&str; 7] = [
 
 static SETUP: LazyLock<(Runtime, Arc<Policy>, Pins)> = LazyLock::new(|| {
     let source = |text: &str| Source::for_review(Path::new("file.toml"), text.into());
-    let connection = |(name, keys): (&str, &str)| (name.into(), source(&format!("origins = ['https://a.test']\n{keys}")));
+    let connection =
+        |(name, keys): (&str, &str)| (name.into(), source(&format!("origins = ['https://a.test']\n{keys}")));
     let allowlist = source("[[allow]]\nname = 'a'\nhosts = ['a.test']\nnetworks = ['10.0.0.1']");
     let policy = parse_policy(&allowlist, &CONNECTIONS.map(connection).into(), &BTreeMap::new()).unwrap();
-    (Builder::new_current_thread().enable_time().build().unwrap(), policy.into(), Pins::open(Path::new("/nonexistent")).unwrap())
+    (
+        Builder::new_current_thread().enable_time().build().unwrap(),
+        policy.into(),
+        Pins::open(Path::new("/nonexistent")).unwrap(),
+    )
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

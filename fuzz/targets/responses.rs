@@ -29,7 +29,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         patterns: Vec::new(),
     };
     // An admin writes these paths, so only the parser gets arbitrary ones.
-    rule.drop.extend(str::from_utf8(body).ok().and_then(|path| path.parse().ok()).filter(|_| body.len() < 40));
+    rule.drop
+        .extend(str::from_utf8(body).ok().and_then(|path| path.parse().ok()).filter(|_| body.len() < 40));
     let key = LabelKey::derive(b"key");
     let address_key = (choices & 8 != 0).then_some(key);
     let filter = Arc::new(ResponseFilter { rules: vec![rule.into()], key, address_key, removals: None });

@@ -31,7 +31,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = ntlm::authenticate(&after(b"NTLMSSP\0\x02\0\0\0"), "CORP\\legate", "password");
     let _ = Refusal::read(bytes);
     let keys = [Key { suite: CipherSuite::Aes256CtsHmacSha196, bytes: vec![7; 32].into() }];
-    let _ = Request::login(&"legate@CORP.TEST".parse().unwrap(), &keys, None).unwrap().read_login_reply(bytes, &keys);
+    let _ = Request::login(&"legate@CORP.TEST".parse().unwrap(), &keys, None)
+        .unwrap()
+        .read_login_reply(bytes, &keys);
     let text = String::from_utf8_lossy(bytes);
     let _ = (text.parse::<Principal>(), text.parse::<ServiceName>(), text.parse::<KdcAddress>());
 });

@@ -26,11 +26,11 @@ mod tool_schema;
 mod validate;
 mod value;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use legate_allowlist::{Method, Origin, Path, PathPattern};
 use legate_protocol::MAX_WHOLE_BODY_BYTES;
@@ -122,8 +122,8 @@ pub struct Connection {
     pub tls: Tls,
     /// The name of the service. The control plane may have written this text.
     pub provider: Option<String>,
-    /// The actions, by name.
-    pub actions: BTreeMap<String, Action>,
+    /// The actions, in order of name. A `BTreeMap` would take the memory of eleven actions even for one.
+    pub actions: IndexMap<String, Action>,
     /// The protocol. `None` means plain HTTP.
     pub protocol: Option<Protocol>,
     /// Whether the connection accepts `http` and `check` jobs.

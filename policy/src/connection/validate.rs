@@ -207,7 +207,7 @@ fn validate(
         classify: file.classify.into_iter().map(|entry| classify(entry.value)).collect(),
         standing,
         provider: file.provider.map(|name| name.0.0),
-        actions,
+        actions: actions.into_iter().collect(),
         takes_raw_http,
         test: test.or(setup.as_ref().and_then(|setup| Some(setup.test?.into()))),
         protocol: setup.map(|setup| setup.protocol),
