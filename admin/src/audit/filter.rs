@@ -51,8 +51,13 @@ impl Filter {
             return Line::Other;
         }
         if !self.conditions.iter().all(|condition| condition.in_bytes.is_match(bytes)) {
-            // The damage may be in the very value that is wanted.
-            return if legate_state::is_audit_line(bytes) { Line::Other } else { Line::Damaged };
+            // A line that was cut may have lost the very value that is wanted. Parsing every line would be slow.
+            let looks_whole = time.is_some() && bytes.trim_ascii_end().ends_with(b"}");
+            return if looks_whole || legate_state::is_audit_line(bytes) {
+                Line::Other
+            } else {
+                Line::Damaged
+            };
         }
         let line = serde_json::from_slice::<Value>(bytes).ok().filter(|line| line["event"].is_string());
         match line.and_then(|line| Some((line["time"].as_str()?.parse().ok()?, line))) {
@@ -117,5 +122,18 @@ impl Condition {
                 .flatten()
                 .any(|(key, value)| !key.starts_with("prev") && matches(value)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_was_cut_is_reported_whatever_the_filter() {
+        let filter = Filter::new(Timestamp::MIN..Timestamp::MAX, [("connection", Some("a"))]).unwrap();
+        let line = br#"{"v":1,"time":"2026-01-01T00:00:00Z","event":"job","connection":"b"}"#;
+        assert!(matches!(filter.read(line), Line::Other));
+        assert!(matches!(filter.read(&line[..50]), Line::Damaged));
     }
 }
