@@ -43,9 +43,10 @@ pub(crate) struct AgentFile {
     /// `false` if the state directory is not persistent, or if there are several replicas. The default is the
     /// value of `replicas.state_lasts`.
     first_use_pins: Option<bool>,
-    /// A file with at least 32 random characters, from which the labels of masked values are computed. Keep it
-    /// from the platform. By default, the agent creates a key in its state directory. If there are several
-    /// replicas, or the state directory is not persistent, a connection with masks requires this file.
+    /// A file with at least 32 random characters. The agent uses them as the key when it computes the labels
+    /// that replace masked values, such as `[EMAIL:3f9a1c]`. Never give this key to the platform. By default,
+    /// the agent creates a key in its state directory. If there are several replicas, or the state directory
+    /// is not persistent, a connection with masks requires this file.
     label_key_file: Option<ConfigPath>,
     /// Where the agent connects to receive jobs, and how the two sides authenticate each other.
     control_plane: WithLine<ControlPlane>,
@@ -122,10 +123,10 @@ pub struct ControlPlane {
     #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
     /// A file with the token that `legate-control agents add` printed. The agent reads the file each time it
-    /// connects. The agent signs its logins with this link token and never sends it. If the file holds
-    /// another kind of token instead, the agent does send that token, as a bearer token. The link then counts
-    /// as not authenticated, because a proxy could forge the agent's results. Without `token_file`, the agent
-    /// logs in with the private key that `legate enroll` created.
+    /// connects. This is a link token: the agent signs its logins with the token, and never sends the token
+    /// itself. If the file holds any other kind of token, the agent sends that token as a bearer token. The
+    /// control plane then treats the link as not authenticated, because a proxy could forge the agent's
+    /// results. Without `token_file`, the agent logs in with the private key that `legate enroll` created.
     pub token_file: Option<ConfigPath>,
     /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
     /// file each time it connects, so you can renew the certificate in place.
@@ -147,8 +148,9 @@ impl ControlPlane {
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// How many jobs may talk to targets at the same time, from 1 to 10,000. When the limit is reached, a target
-    /// that has few running jobs can still start one, so that slow targets do not block the others.
+    /// How many jobs may talk to targets at the same time, from 1 to 10,000. This is not a hard limit. When
+    /// it is reached, the agent still starts jobs for a target that has few running jobs, so that slow
+    /// targets do not block the other targets.
     pub concurrent_jobs: u32,
     /// How many jobs may wait for a secret store or for their turn under a concurrency limit. The maximum is
     /// 100,000. Further jobs are refused with `busy`.

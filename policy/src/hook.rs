@@ -28,23 +28,25 @@ const MIN_SECRET_BYTES: usize = 16;
 pub(crate) struct HookFile {
     /// The version of the file format, which is 1.
     version: Option<WithLine<u32>>,
-    /// The addresses that may send to this hook. The agent looks at the socket's own address, and at no header.
+    /// The addresses that may send to this hook. The agent checks the socket's source address, and ignores
+    /// headers such as `X-Forwarded-For`.
     networks: List<Text<Network>>,
     /// How the sender proves that a message is its own: `github`, `gitea`, `gitlab`, `bearer` (as Alertmanager sends)
     /// or `standard_webhooks`.
     scheme: Scheme,
-    /// A secret reference to the secret that the sender has too. It has at least 16 characters.
+    /// A secret reference to the secret that the agent shares with the sender. The secret must have at least
+    /// 16 characters.
     secret: WithLine<SecretRef>,
-    /// The kinds of event to relay, such as `push`. The agent accepts other kinds, and drops them. By default, it
-    /// relays every kind.
+    /// The kinds of event to relay, such as `push`. For any other kind, the agent responds with 200 but does
+    /// not relay the event. By default, the agent relays every kind.
     events: Option<WithLine<List<String>>>,
-    /// The platform's users that may get the events. By default, the platform chooses. The agent cannot enforce this
-    /// list on a hostile platform.
+    /// The platform's users that may get the events. By default, the platform chooses. The agent cannot
+    /// enforce this list, so the list does not protect you from a hostile platform.
     consumers: Option<WithLine<List<Text<Word>>>>,
     /// The size limit of a message's body. It is at most 1 MiB.
     #[schemars(extend("default" = "1MiB"))]
     max_bytes: Option<WithLine<ByteSize>>,
-    /// A rate limit on verified messages. Each replica counts separately.
+    /// A rate limit on messages whose signature or token is valid. Each replica counts separately.
     #[schemars(extend("default" = "600/1m"))]
     limit: Option<Rate>,
     /// Filters, which remove fields from each message and mask values in it. They take no `paths` and no `actions`.

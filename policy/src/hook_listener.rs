@@ -16,7 +16,8 @@ use crate::toml_reader::{ConfigPath, ParseError, WithLine};
 pub(crate) struct ListenerTable {
     /// The IP address and port to listen on, such as `"0.0.0.0:9466"`.
     listen: Listen,
-    /// The listener's certificate, followed by its chain, in PEM. The agent reads it again for each connection.
+    /// The listener's certificate, followed by its chain, in PEM. The agent reads the file again each time a
+    /// sender connects.
     cert_file: Option<ConfigPath>,
     /// The private key of `cert_file`, in PEM.
     key_file: Option<ConfigPath>,

@@ -14,7 +14,8 @@ pub(crate) struct KerberosTable {
     /// The keytab, which must have an AES key. The agent reads the file each time it needs a new ticket, so you can
     /// replace it in place.
     keytab_file: ConfigPath,
-    /// The principal to log in as, such as `legate@CORP.EXAMPLE`. It is required only if the keytab has several.
+    /// The principal to log in as, such as `legate@CORP.EXAMPLE`. This key is required only if the keytab has
+    /// several principals.
     principal: Option<Text<Principal>>,
     /// The KDCs, which the agent tries in order, over TCP and never through the proxy. The default is the name of the
     /// realm, which in Active Directory resolves to the domain controllers.

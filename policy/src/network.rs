@@ -53,13 +53,15 @@ pub(crate) struct NetworkFile {
     /// URL may have a percent-encoded `USER:PASSWORD@` before the host. The default is the environment variable
     /// `https_proxy`, or `HTTPS_PROXY` if that variable is not set.
     proxy: Option<Text<ProxyUrl>>,
-    /// A file with the password for the user in the proxy's URL, which keeps the password out of the URL. The
-    /// agent reads the file each time it connects through the proxy.
+    /// A file with the password for the proxy. The proxy's URL then needs only the user name. The agent reads
+    /// the file each time it connects through the proxy.
     proxy_password_file: Option<ConfigPath>,
-    /// The only scheme with which the agent logs in to the proxy. The agent then logs in without waiting to be asked.
-    /// By default, it uses the strongest offered scheme for which it has a credential.
+    /// The authentication scheme for the proxy. With this key, the agent uses no other scheme, and logs in
+    /// without waiting for the proxy to ask. By default, the agent looks at the schemes that the proxy
+    /// offers, and uses the strongest scheme for which it has a credential.
     pub(crate) proxy_auth: Option<Text<ProxyAuth>>,
-    /// The proxy's service principal name, for Negotiate. The default is `HTTP/` and the host in the proxy's URL.
+    /// The proxy's service principal name, for Negotiate. The default is `HTTP/` followed by the host in the
+    /// proxy's URL.
     proxy_spn: Option<Text<ServiceName>>,
     /// The hosts that the agent reaches without the proxy. An entry is `*`, a name (which includes its
     /// subdomains), an address, a CIDR block, or a host with a port. The agent compares names as text, and

@@ -18,17 +18,18 @@ pub struct Replicas {
     pub count: NonZeroU32,
     /// Whether the state directory is persistent. Set it to `false` if the directory is lost with its
     /// container. A replica with a new state directory then assumes that its share of each standing
-    /// approval's `limit` is used up, until one window of that limit has passed. The same holds for each
-    /// `bytes_limit`.
+    /// approval's `limit` is used up, until one window of that limit has passed (one day for `"10/1d"`). The
+    /// replica makes the same assumption for each `bytes_limit`.
     pub state_lasts: bool,
     /// If `true`, a replica with a new state directory assumes that its share of each standing approval's
-    /// `limit` is used up, until one window of that limit has passed. Set this key when you add a replica,
-    /// because the other replicas may already have used the new replica's share.
+    /// `limit` is used up, until one window of that limit has passed. For example, with `"10/1d"` the replica
+    /// waits one day for its share. Set this key when you add a replica, because the other replicas may
+    /// already have used the new replica's share.
     assume_spent: bool,
     /// Has the effect of `assume_spent = true`, but only from this date or time on. For a first installation,
-    /// choose a time after the original replicas will have started. They then get their full shares
-    /// immediately, but a replica that you add after that time waits one window for its share. By default
-    /// there is no such time.
+    /// choose a time by which all the original replicas will have started. Those replicas then get their full
+    /// shares immediately. A replica that you add after that time waits one window for its share. By default
+    /// no time is set.
     assume_spent_after: Option<Moment>,
 }
 

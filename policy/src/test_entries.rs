@@ -28,8 +28,8 @@ pub(crate) struct TestEntry {
     /// `networks`.
     address: Option<List<Text<IpAddr>>>,
     /// The verdict that the allowlist must give: `allow` or `deny`. A test that expects `allow` still passes
-    /// after the matching allow rule has expired. An expiry therefore cannot make an unchanged file fail to
-    /// load.
+    /// after the matching allow rule has expired. Otherwise, a file that nobody had changed would stop
+    /// loading when the rule expired.
     expect: Expected,
 }
 

@@ -11,8 +11,8 @@ use super::{BAD_INPUT, Directories, output};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Check only the allowlist and the connections here: a folder, a Helm values file, or one .toml file. No
-    /// agent.toml or CA file is needed
+    /// A folder, a Helm values file, or one .toml file. The command then checks only the allowlist and the
+    /// connections at this path. No agent.toml or CA file is needed
     path: Option<PathBuf>,
     /// Print {"ok", "errors", "warnings"} as JSON
     #[arg(long)]

@@ -37,8 +37,8 @@ pub(super) struct Arguments {
     /// The file's path is written to agent.toml, so leave the file in place.
     #[arg(long, value_name = "FILE")]
     proxy_password_file: Option<PathBuf>,
-    /// The only scheme for logging in to the proxy: negotiate, ntlm or basic. It is also written to agent.toml [default:
-    /// the strongest that the proxy offers]
+    /// Log in to the proxy with this scheme and no other: negotiate, ntlm or basic. The scheme is also
+    /// written to agent.toml [default: the strongest that the proxy offers]
     #[arg(long, value_name = "SCHEME")]
     proxy_auth: Option<ProxyAuth>,
     /// The keytab with which to log in to a proxy that offers Negotiate.

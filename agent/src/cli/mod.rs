@@ -132,8 +132,8 @@ enum Command {
     /// Validate every file, offline.
     ///
     /// A missing login file, such as a `token_file`, is only a warning. So you can run this command on a
-    /// machine that has no credentials. In a Git repository, give the folder or the Helm values file that has the
-    /// policy.
+    /// machine that has no credentials. To check a policy that you keep in a Git repository, give its folder
+    /// or its Helm values file as PATH.
     ///
     /// Exit status: 0, or 2 if a file is broken.
     Check(check::Arguments),
@@ -145,7 +145,7 @@ enum Command {
     ///
     /// Exit status: 0, or 1 if a step fails. A broken file gives 2.
     Doctor(doctor::Arguments),
-    /// Run one job locally, through the same gates as the platform's jobs.
+    /// Run one job locally, with the same checks as the platform's jobs.
     ///
     /// The job is written to the audit log. The response body goes to standard output, redacted and filtered as the platform would get it. A refusal
     /// goes to standard error, with details that the platform is never told. The job runs in this process, so
@@ -170,8 +170,8 @@ enum Command {
     ///
     /// This is the kill switch. To stop every replica, set `paused` in agent.toml instead.
     ///
-    /// Exit status: 0, or 1 if no running agent confirms the pause. If the state directory is not persistent,
-    /// as in some pods, the command pauses the agent but still exits 1, because the pause ends when the pod
+    /// Exit status: 0, or 1 if no running agent confirms the pause. The command also exits 1 if the state
+    /// directory is not persistent, as in some pods. In that case the agent is paused, but only until its pod
     /// is replaced.
     Pause {
         /// Stop every job, including reads
@@ -195,7 +195,7 @@ enum Command {
     /// Exit status: 0, or 1 if `diff` finds that the new policy allows more.
     #[command(subcommand)]
     Policy(policy::Command),
-    /// Read, add up and verify the audit log.
+    /// Read, summarise and verify the audit log.
     ///
     /// Exit status: 0, or 1 if `verify` finds that the log was altered.
     #[command(subcommand)]

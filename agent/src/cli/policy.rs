@@ -18,9 +18,9 @@ const MAX_MARKDOWN_DETAIL_CHARS: usize = 1000;
 pub(super) enum Command {
     /// Show what the platform can newly reach, write or see after a change, and what it loses.
     ///
-    /// The two policies are compared by meaning, so renaming, reordering or splitting rules changes nothing. A
-    /// change that cannot be judged counts as allowing more. The command works offline, and needs no agent.toml and
-    /// no CA files.
+    /// The two policies are compared by what they allow, so renaming, reordering or splitting rules is not a
+    /// difference. If the command cannot tell whether a change allows more, it assumes that the change does.
+    /// The command works offline, and needs no agent.toml and no CA files.
     ///
     /// Exit status: 0 if the new policy allows nothing more, or 1 if it does.
     Diff {

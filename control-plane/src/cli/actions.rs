@@ -10,7 +10,8 @@ use super::common::Failure;
 
 #[derive(clap::Args)]
 pub(super) struct ActionsCommand {
-    /// The connection's name. The actions' names are cut so that each tool's name fits in 64 characters
+    /// The connection's name. Each action becomes a tool named `CONNECTION__ACTION`, so the command shortens
+    /// an action's name if the tool's name would exceed 64 characters
     name: String,
     /// The document: OpenAPI 3.0, 3.1 or Swagger 2, in JSON or YAML
     #[arg(long, value_name = "FILE")]
@@ -21,7 +22,8 @@ pub(super) struct ActionsCommand {
     /// Choose the operation with this operationId. May be repeated
     #[arg(long, value_name = "ID")]
     operation: Vec<String>,
-    /// What each path starts with [default: the path of the document's first server]
+    /// The prefix for the path of every action, such as /api/v1 [default: the path of the document's first
+    /// server]
     #[arg(long, value_name = "PATH")]
     base_path: Option<String>,
 }

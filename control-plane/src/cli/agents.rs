@@ -26,8 +26,9 @@ pub(crate) enum AgentsCommand {
     },
     /// Create a link token, for replicas that keep no state
     ///
-    /// The command writes the token to a file, and creates the agent if it is new. All the replicas use
-    /// the same token, from `token_file` in agent.toml. Each replica signs with the token when it connects.
+    /// The command writes the token to a file, and creates the agent if it is new. All the agent's replicas
+    /// use the same token, and read it from the file that `token_file` in agent.toml names. Each replica
+    /// signs with the token when it connects.
     ///
     /// Never give this token to an agent of version 0.1.0. That version sends the token over the network
     /// instead of signing with it.
@@ -68,7 +69,7 @@ pub(crate) struct TokenArguments {
     /// An agent always stays in the account in which it was created.
     #[arg(long)]
     account: Option<String>,
-    /// Add a login to an agent that already has an active one
+    /// Add another login to an agent that already has an active login
     ///
     /// Use this flag to invite each replica after the first. Also use it to create a new link token before
     /// you revoke the old token.

@@ -28,7 +28,7 @@ use self::common::Failure;
     after_help = "The exit status is 0 on success, 2 for bad arguments or files, and 1 for any other failure."
 )]
 struct Cli {
-    /// The control plane's directory. Every command except `openapi` needs it
+    /// The control plane's directory. Every command except `openapi` and `actions` needs it
     #[arg(long, global = true, env = "LEGATE_CONTROL_DIR")]
     dir: Option<PathBuf>,
     #[command(subcommand)]
@@ -39,8 +39,8 @@ struct Cli {
 enum Command {
     /// Create the control plane's directory, and print the public key
     ///
-    /// The directory gets the settings (control.toml), a signing key, a sealing key and a database. The
-    /// command overwrites nothing: if any of those files exists, it fails.
+    /// The directory gets the settings (control.toml), a key that signs jobs, a sealing key that encrypts
+    /// stored data, and a database. The command overwrites nothing: if any of those files exists, it fails.
     Init,
     /// Print the newest public key, which new agents must trust
     Key,
@@ -72,11 +72,12 @@ enum Command {
     /// `RUST_LOG=debug` to add a line for each job. Third-party libraries log only at `warn` and above.
     /// With SQLite, only one server can run on a directory at a time.
     ///
-    /// On SIGHUP, the server reads control.toml and its certificate again. It also does so every two seconds.
+    /// The server reads control.toml and its TLS certificate again every two seconds, and also on SIGHUP.
     ///
     /// On SIGTERM or SIGINT, the server takes no new work and gives running jobs 5 seconds to finish. It ends
-    /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0. If other replicas
-    /// are running, it first hands its links and waiting writes to them.
+    /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0. If other
+    /// replicas of the control plane are running, the server first hands its links and waiting writes to
+    /// those replicas.
     Serve,
     /// Print the API's OpenAPI document
     ///
@@ -84,7 +85,8 @@ enum Command {
     Openapi,
     /// Turn an OpenAPI document into actions, and print them as JSON for the `terms` of a proposal.
     ///
-    /// Add `kind`, `origins` and `secrets` to the output. Each operation that is left out is listed on standard error.
+    /// To complete the terms, add `kind`, `origins` and `secrets` to the JSON yourself. The command lists on
+    /// standard error each operation that it leaves out.
     Actions(actions::ActionsCommand),
 }
 

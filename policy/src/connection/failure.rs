@@ -22,16 +22,17 @@ const ERROR_STATUSES: RangeInclusive<u16> = 400..=599;
 pub(super) struct FailureEntry {
     /// The statuses that the entry matches. By default, it matches every status below 400.
     status: Option<List<u16>>,
-    /// Text that a header must contain, in upper or lower case, as in `{ Location = "/login" }`. With a list, one of the
-    /// texts is enough.
+    /// Text that a header must contain, in upper or lower case, as in `{ Location = "/login" }`. If you give
+    /// a list, the header must contain at least one of the texts.
     #[serde(default)]
     header: BTreeMap<String, List<String>>,
-    /// Values that top-level fields of a JSON body must have, as in `{ ok = false }`. With a list, one of the values is
-    /// enough. Only the first 16 KiB of the body are read.
+    /// Values that top-level fields of a JSON body must have, as in `{ ok = false }`. If you give a list for
+    /// a field, the field must have one of the listed values. Only the first 16 KiB of the body are read.
     #[schemars(with = "Option<Map<String, Value>>")]
     json: Option<Json>,
-    /// A status from 400 to 599. The caller gets the response with this status, and the credential stays in use. An entry of `ended`
-    /// cannot have this key.
+    /// The status that the caller gets instead of the response's own status, from 400 to 599. With this key,
+    /// the credential stays in use. Without it, a match means that the target has rejected the credential. An
+    /// entry of `[[login.ended]]` cannot have this key.
     report_as: Option<u16>,
 }
 

@@ -45,14 +45,15 @@ pub(crate) struct ConnectionFile {
     /// Marks the connection as revoked. The key takes effect immediately, even if its date is in the future.
     /// The agent then runs no jobs for the connection, and the control plane is told `revoked`.
     pub(super) revoked_at: Option<Moment>,
-    /// The kind of credential. The key is required, unless the connection is revoked. `none` sends no secret.
-    /// `api_key` sends the field `api_key` in `X-Api-Key`. `bearer_token` sends the field `token` as a bearer
-    /// token. `basic_auth` and `digest_auth` use `username` and `password`. `oauth2_client_creds` uses
-    /// `client_id` and `client_secret`. `oauth2_auth_code` uses `client_id`, `refresh_token` and, unless the
-    /// client is public, `client_secret`. `oauth2_jwt_bearer` uses `private_key`. `github_app` uses `app_id`,
-    /// `installation_id` and `private_key`. `aws_sigv4` and `negotiate` use the agent's own identity in AWS or in
-    /// Kerberos. `login` uses the fields that `[login]` names. `linked_device` sends
-    /// `token` as a bearer token to the helper at `socket`.
+    /// The kind of credential, which decides the fields that you must give under `[secrets]` or `[values]`.
+    /// `kind` is required, unless the connection is revoked. `none` sends no secret. `api_key` sends the
+    /// field `api_key` in `X-Api-Key`. `bearer_token` sends the field `token` as a bearer token. `basic_auth`
+    /// and `digest_auth` use `username` and `password`. `oauth2_client_creds` uses `client_id` and
+    /// `client_secret`. `oauth2_auth_code` uses `client_id`, `client_secret` and `refresh_token`, but a
+    /// public client has no `client_secret`. `oauth2_jwt_bearer` uses `private_key`. `github_app` uses
+    /// `app_id`, `installation_id` and `private_key`. `aws_sigv4` and `negotiate` use the agent's own
+    /// identity in AWS or in Kerberos. `login` uses the fields that `[login]` names. `linked_device` sends
+    /// `token` as a bearer token to the helper program that listens on `socket`.
     pub(super) kind: Option<WithLine<Kind>>,
     /// The protocol that the connection speaks instead of plain HTTP: `evm`, `mcp` or `postgres`. A file with
     /// `protocol` needs the table that is named after the protocol, such as `[mcp]`. The file cannot have
@@ -88,15 +89,16 @@ pub(crate) struct ConnectionFile {
     #[schemars(extend("default" = []))]
     #[serde(default)]
     pub(super) deny_paths: Vec<Text<PathPattern>>,
-    /// The keys that a job may use in the URL's query. By default, a job may use any key, except with S3. An empty list,
-    /// `[]`, allows no keys. The list does not restrict a request's body. The agent treats `;` as a separator
-    /// between keys, so a job must write a semicolon inside a value as `%3B`.
+    /// The keys that a job may use in the URL's query. By default, a job may use any key. For S3, the default
+    /// is only the keys for listing objects and for uploading in parts. An empty list, `[]`, allows no keys.
+    /// The list does not restrict a request's body. The agent treats `;` as a separator between keys, so a
+    /// job must write a semicolon inside a value as `%3B`.
     pub(super) query_keys: Option<Vec<Text<Word>>>,
     /// Extra headers that a job may set. A job may always set `accept`, `accept-language`, `content-type`,
     /// `if-match`, `if-none-match`, `if-modified-since` and `idempotency-key`. You cannot list
-    /// `authorization`, `cookie`, `host`, the framing headers, or the well-known headers that override the
-    /// method, host or path. Be careful about listing `range`: if the target echoes a secret, a job can then
-    /// fetch the secret in pieces that are too small to redact.
+    /// `authorization`, `cookie`, `host`, framing headers such as `content-length`, or the well-known headers
+    /// that override the method, host or path. Be careful about listing `range`: if the target echoes a
+    /// secret, a job can then fetch the secret in pieces that are too small to redact.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     pub(super) request_headers: Vec<Text<RequestHeaderName>>,
@@ -120,8 +122,9 @@ pub(crate) struct ConnectionFile {
     /// count. By default there is no limit.
     pub(super) limit: Option<Rate>,
     /// A limit on the bytes of responses in a rolling window, such as `"1GiB/1d"`. A response that would
-    /// exceed the limit is withheld, and a stream is cut. The limit applies to all replicas together, and each
-    /// replica gets a share. The count survives a restart. By default there is no limit.
+    /// exceed the limit is withheld. A stream that reaches the limit is cut off. The limit applies to all
+    /// replicas together, and each replica gets a share. The count survives a restart. By default there is no
+    /// limit.
     pub(super) bytes_limit: Option<ByteRate>,
     /// When the connection stops serving jobs. Write a date such as `2027-01-31`, which means the start of
     /// that day in UTC, or a time with its offset. By default the connection never expires.
@@ -151,7 +154,7 @@ pub(crate) struct ConnectionFile {
     pub(super) query: Section<Template>,
     /// The OAuth client. The kinds whose names start with `oauth2_` require this table.
     pub(super) oauth: Option<WithLine<OauthFile>>,
-    /// What the tokens of the kind `github_app` are narrowed to.
+    /// For the kind `github_app`, the repositories and permissions to which the app's tokens are limited.
     pub(super) github_app: Option<WithLine<GithubAppTable>>,
     /// The AWS service and its operations. The kind `aws_sigv4` requires this table.
     pub(super) aws: Option<WithLine<AwsTable>>,
@@ -171,8 +174,9 @@ pub(crate) struct ConnectionFile {
     /// Filters, which remove fields from responses and mask values in them.
     #[serde(default)]
     pub(super) filter: Vec<WithLine<FilterEntry>>,
-    /// Responses that are failures although their status does not say so. The first entry that matches applies. By default,
-    /// the providers Jira and Slack have entries of their own, and `failure = []` turns those off.
+    /// Responses that are failures although their status does not say so, such as a 200 with `{"ok": false}`.
+    /// The first entry that matches applies. A connection whose `provider` is Jira or Slack has built-in
+    /// entries by default. `failure = []` turns the built-in entries off.
     pub(super) failure: Option<Vec<WithLine<FailureEntry>>>,
     /// The GraphQL operations that a job may run, and their classes.
     pub(super) graphql: Option<WithLine<GraphqlTable>>,
@@ -214,8 +218,9 @@ pub(crate) struct ConnectionFile {
     /// is.
     #[serde(rename = "proposed_fields")]
     _proposed_fields: Option<String>,
-    /// A digest of each field of the last import. The next import uses the digests to tell your edits from
-    /// imported values. `legate connections approve` writes this key, so leave it as it is.
+    /// A digest of each field that `legate connections import` last supplied. The next import uses the
+    /// digests to tell your edits from imported values. `legate connections approve` writes this key, so
+    /// leave it as it is.
     #[serde(rename = "imported_fields")]
     _imported_fields: Option<String>,
     /// A digest of each field of the actions that came from an OpenAPI document. `legate connections add --openapi`

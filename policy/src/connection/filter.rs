@@ -34,11 +34,13 @@ pub(crate) struct FilterEntry {
     keep: Option<Vec<Text<FieldPath>>>,
     /// The fields that are removed, even if `keep` names them. A response that is not JSON is withheld.
     drop: Option<Vec<Text<FieldPath>>>,
-    /// The kinds of value that are replaced with labels. A response that is not text in UTF-8 is withheld.
+    /// The kinds of value that are replaced with labels, such as `[EMAIL:3f9a1c]`. A response that is not
+    /// text in UTF-8 is withheld.
     mask: Option<List<Text<Mask>>>,
     /// Your own masks, each written as a name and a regular expression, as in
-    /// `patterns = { employee = 'E-\d{6}' }`. The name becomes the start of the label. An expression is
-    /// matched against each JSON value, or against each line of other text. A filter has at most 16 patterns.
+    /// `patterns = { employee = 'E-\d{6}' }`. The name becomes the start of the label that replaces a match,
+    /// as in `[EMPLOYEE:5d21c9]`. An expression is matched against each JSON value, or against each line of
+    /// other text. A filter has at most 16 patterns.
     patterns: Option<BTreeMap<String, WithLine<String>>>,
 }
 

@@ -28,9 +28,9 @@ pub(super) struct GraphqlTable {
     /// mutation is `write_irreversible`.
     #[serde(default)]
     mutations: BTreeMap<String, Class>,
-    /// The class of each document that the server has stored, by its id or its SHA-256, as in
-    /// `{ "8d1f…" = "read" }`. The agent cannot see these documents, so check each one yourself. A request
-    /// for any other stored document is refused.
+    /// The class of each persisted query, which is a GraphQL document that the server has stored. Name the
+    /// document by its id or its SHA-256, as in `{ "8d1f…" = "read" }`. The agent cannot see these documents,
+    /// so check each one yourself. A request for any other stored document is refused.
     #[serde(default)]
     persisted_queries: BTreeMap<String, Class>,
     /// How deeply an operation may nest its fields, from 1 to 64. Fields inside fragments count.

@@ -38,7 +38,8 @@ pub(super) struct StandingEntry {
     /// The hours of each day during which the approval does not apply, with a time zone. An example is
     /// `"22:00-07:00 Europe/Berlin"`.
     quiet_hours: Option<QuietHours>,
-    /// Limits the approval to certain ids, which a write must name in both its path and its body.
+    /// Limits the approval to certain objects, such as tickets, by their ids. A write must name the same id
+    /// in both its path and its body.
     target: Option<Target>,
     /// A rate limit on writes in a rolling window, such as `"20/1h"`. The limit applies to all replicas
     /// together, and each replica gets a share. The count survives a restart. By default there is no limit.

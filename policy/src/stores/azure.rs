@@ -64,7 +64,8 @@ pub enum AzureAuth {
         client_id: String,
         /// A PEM file with the certificate. The agent reads the file at each login.
         cert_file: ConfigPath,
-        /// A PEM file with the certificate's RSA key, which must have no passphrase. It may be the same file.
+        /// A PEM file with the certificate's RSA key, which must have no passphrase. It may be the same file
+        /// as `cert_file`.
         key_file: ConfigPath,
     },
 }

@@ -19,7 +19,7 @@ pub struct CyberarkStore {
     /// The URL of the server, such as `https://ccp.corp.example`. If the web service is not at `/AIMWebService`, add its
     /// path. With a list, the agent tries the next server when one is down.
     pub address: List<ServiceUrl>,
-    /// The id of the application that CyberArk has for the agent.
+    /// The application id under which the agent is registered in CyberArk.
     pub app_id: String,
     /// A PEM file with the application's client certificate. It requires `client_key_file`. The agent reads the file
     /// each time it connects, so you can renew the certificate in place.

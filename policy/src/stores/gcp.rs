@@ -49,7 +49,8 @@ pub enum GcpAuth {
     },
     /// Exchanges a token from another issuer, such as a Kubernetes cluster, by workload identity federation.
     WorkloadIdentity {
-        /// The provider's full name, which starts with `//iam.googleapis.com/projects/`.
+        /// The full name of the workload identity provider, which starts with
+        /// `//iam.googleapis.com/projects/`.
         audience: String,
         /// The file that holds the token. The agent reads the file at each login.
         token_file: ConfigPath,

@@ -97,8 +97,9 @@ pub struct FileStore {
     /// is allowed.
     allow: Option<List<StorePattern>>,
     /// The paths that the agent and `legate secrets put` may write, with the same wildcards as `allow`. By
-    /// default, nothing may be written. The running agent never writes inside the config directory. So if it
-    /// must save a secret, such as a rotating refresh token, put `directory` somewhere else.
+    /// default, nothing may be written. The running agent never writes inside the config directory. So if the
+    /// agent must save a secret, such as a rotating refresh token, put `directory` outside the config
+    /// directory.
     writable: Option<List<StorePattern>>,
     /// How long the agent may reuse a value that it has read, such as `"30s"`. The cache is in memory only.
     /// By default there is no cache, and each job reads its secrets again.

@@ -20,7 +20,8 @@ use crate::cli::{Directories, output};
 pub(in crate::cli) struct Arguments {
     /// The file with the list of addresses or the CSV export. Use - for standard input
     file: PathBuf,
-    /// Replace the networks of the rule that has this --name. The rule keeps its other keys, unless a flag gives them
+    /// Replace the networks of the rule that has this --name. The rule's other keys change only if you give
+    /// their flags, such as --port
     #[arg(long)]
     replace: bool,
     /// Add a deny rule instead of an allow rule

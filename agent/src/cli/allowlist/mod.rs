@@ -31,8 +31,8 @@ pub(super) enum Command {
     Remove(remove::Arguments),
     /// Add a list of addresses, or a CSV export, as one rule.
     ///
-    /// The command shows the rule and asks before saving it. When the list changes, import it again with --name and
-    /// --replace. Networks that were deleted from the list then leave the rule.
+    /// The command shows the rule and asks before saving it. When the list changes, import it again with
+    /// --name and --replace. Networks that are no longer in the list are then removed from the rule.
     Import(import::Arguments),
     /// Move a rule's expiry to a later time
     Extend(extend::Arguments),

@@ -25,7 +25,8 @@ pub(super) enum Command {
     Tail(Tail),
     /// Add up calls and bytes, by connection and consumer.
     ///
-    /// The sums include reads whose own lines have been deleted, from the log's hourly totals.
+    /// The sums include old reads whose audit lines have been deleted, because the log keeps hourly totals of
+    /// those reads.
     ///
     /// Example: `legate audit summary --since 30d`
     Summary {
@@ -42,8 +43,8 @@ pub(super) enum Command {
     ///
     /// Exit status: 0, or 1 if the log was altered.
     Verify {
-        /// A head that you saved earlier on another system. Only a saved head proves that the log was not
-        /// rewritten
+        /// A head that you saved earlier on another system. Without a saved head, the command cannot prove
+        /// that the log was not rewritten
         #[arg(long, value_name = "HASH", value_parser = parse_head)]
         head: Option<String>,
         #[command(flatten)]

@@ -34,7 +34,7 @@ pub(super) struct Arguments {
     /// URL's origin
     #[arg(value_name = "CONNECTION")]
     first: String,
-    /// A whole URL, or a path such as /api/health. A path needs a connection before it
+    /// A whole URL, or a path such as /api/health. If you give a path, give the connection's name first
     #[arg(value_name = "URL")]
     second: Option<String>,
     /// The HTTP method [default: GET, or POST with --data]
@@ -46,7 +46,7 @@ pub(super) struct Arguments {
     /// The request body. Use @FILE to send a file byte for byte, or @- for standard input.
     ///
     /// As with curl, repeated values are joined with `&`, and the default content type is
-    /// application/x-www-form-urlencoded. A file of over 8 MiB is streamed, and needs a type such as
+    /// application/x-www-form-urlencoded. A file of over 8 MiB is streamed, and needs a content type such as
     /// application/octet-stream.
     #[arg(short, long, allow_hyphen_values = true)]
     data: Vec<String>,
@@ -62,7 +62,8 @@ pub(super) struct Arguments {
     /// The job's consumer, as listed in the connection's `consumers`
     #[arg(long, default_value = "local")]
     consumer: String,
-    /// Also replace private addresses with labels, as the agent does in a job for a language model
+    /// Also replace private IP addresses in the response with labels, as the agent does in a job for a
+    /// language model
     #[arg(long)]
     for_model: bool,
     /// List on standard error the fields that the connection's filters removed, and how many values they masked

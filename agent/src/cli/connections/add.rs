@@ -32,7 +32,8 @@ pub(in crate::cli) struct Arguments {
     name: Option<String>,
     #[command(flatten)]
     answers: AnswerArguments,
-    /// Do not ask. For a provider, this adds an allow rule only with --address or --via-proxy. Required if there is no terminal
+    /// Do not ask. Required if there is no terminal. For a provider, the command then adds an allow rule only
+    /// if you also give --address or --via-proxy
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -47,13 +48,14 @@ pub(in crate::cli) struct Arguments {
 #[command(next_help_heading = "For any HTTP API")]
 #[group(requires = "provider")]
 struct ApiArguments {
-    /// The kind of credential [default: the kind whose fields --secret gives]
+    /// The kind of credential [default: chosen from the field names in --secret]
     #[arg(long, value_parser = PossibleValuesParser::new(KINDS.map(|kind| kind.name)))]
     kind: Option<String>,
     /// A path pattern that the platform may use, such as '/api/**'. May be repeated
     #[arg(long, value_name = "PATTERN")]
     path: Vec<String>,
-    /// An HTTP method that the platform may use. May be repeated [default: all, but the allow rule has only GET]
+    /// An HTTP method that the platform may use. May be repeated. By default, the connection allows every
+    /// method, but the offered allow rule allows only GET
     #[arg(long, short = 'X', value_delimiter = ',')]
     method: Vec<Method>,
     /// The path to GET, or the action to call, as the connection's test [default: chosen from --path or the document]
@@ -79,10 +81,12 @@ struct OpenApiArguments {
     /// Choose the operation with this operationId. May be repeated
     #[arg(long, value_name = "ID", requires = "openapi")]
     operation: Vec<String>,
-    /// What each path starts with [default: the path of the document's first server]
+    /// The prefix for the path of every action, such as /api/v1 [default: the path of the document's first
+    /// server]
     #[arg(long, value_name = "PATH", requires = "openapi")]
     base_path: Option<String>,
-    /// Use the document's value for this field instead of your own edit, as in actions.get_user. May be repeated
+    /// A field, such as actions.get_user, for which the document's value replaces your own edit. May be
+    /// repeated
     #[arg(long, value_name = "FIELD", requires = "openapi")]
     take: Vec<String>,
 }

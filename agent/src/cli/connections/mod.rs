@@ -44,8 +44,8 @@ pub(super) enum Command {
     ///
     /// To update the actions from a newer document, run the command again. Your own edits of the file stay.
     ///
-    /// Without a name, the command lists the known providers. For a provider, --yes adds only the connection, with no
-    /// allow rule and no test.
+    /// Without a name, the command lists the known providers. For a provider, --yes adds only the connection,
+    /// with no allow rule and no test. To get the rule and the test too, add --address or --via-proxy.
     ///
     /// Exit status: 0 if the connection is saved, even if its test fails. It is 1 if you decline, or if a file is
     /// read-only.
@@ -76,11 +76,12 @@ pub(super) enum Command {
     /// Make a connection's test call.
     ///
     /// The `test` key of the connection's file names the read action or the path to call. The running agent
-    /// makes the call. If no agent is running, the command makes the call with your own rights, and says so.
+    /// makes the call. If no agent is running, the command makes the call itself, with your own user's
+    /// rights, and tells you that it did.
     ///
     /// Exit status: 0, or 1 if the call fails.
     Test(test::Arguments),
-    /// List an MCP server's tools, and compare them with their pins.
+    /// List an MCP server's tools, and compare them with the definitions that you pinned.
     ///
     /// Exit status: 0, or 1 if a pinned tool has changed or is no longer listed.
     Tools(tools::Tools),

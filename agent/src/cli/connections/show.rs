@@ -64,7 +64,7 @@ fn draft(
 pub(in crate::cli) struct Show {
     #[command(flatten)]
     arguments: Arguments,
-    /// List each action that the review shows only as part of a group
+    /// Also list each action in full. By default, a long list of actions is shown in groups
     #[arg(long, conflicts_with = "json")]
     actions: bool,
 }

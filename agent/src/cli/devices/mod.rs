@@ -32,10 +32,11 @@ pub(super) enum Command {
     /// Use this after the device's certificate has been replaced. Use --from to repin many devices from a CSV file,
     /// with one review.
     ///
-    /// Exit status: 0. It is 1 if you decline, if a device cannot be reached, or if a device does not show the
-    /// fingerprint that you gave. The other devices in a file are still repinned.
+    /// Exit status: 0. It is 1 if you decline, if a device cannot be reached, or if a device does not show
+    /// the fingerprint that you gave. With --from, one device's failure does not stop the others from being
+    /// repinned.
     Repin(repin::Repin),
-    /// Remove a first-use pin, so that the agent pins the device again.
+    /// Remove a pin that the agent took at first contact, so that it pins the device again.
     ///
     /// The agent then trusts the next certificate that it sees at the device's address.
     Forget(repin::Forget),

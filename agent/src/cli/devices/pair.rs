@@ -39,8 +39,8 @@ pub(in crate::cli) struct Arguments {
     /// Trust the certificate that the device shows, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Also write a connection, with an API key that the device issues when you press its button. The only
-    /// provider is `hue`
+    /// Also write a connection file for the device. Press the device's button, and the device issues the
+    /// connection's API key. The only provider is `hue`
     #[arg(long, value_parser = find_provider, requires = "secret")]
     provider: Option<&'static PairingProvider>,
     /// Where to store the API key that --provider obtains: a secret reference such as file:devices/hue

@@ -34,12 +34,13 @@ pub(super) struct ActionEntry {
     description: String,
     /// The HTTP method of the request.
     method: Text<Method>,
-    /// The path of the request, such as `/api/tickets/{id}` or `/commits/{sha}.diff`. `input` must declare each
-    /// `{parameter}` as a string or an integer that is required or has a default. The agent percent-encodes each
-    /// value. A value is refused if it is empty, is a dot segment, or holds one of `/ \ ; % ? #`.
+    /// The path of the request, such as `/api/tickets/{id}` or `/commits/{sha}.diff`. `input` must declare
+    /// each `{parameter}` as a string or an integer. Each parameter must either be required or have a
+    /// default. The agent percent-encodes each value. A value is refused if it is empty, is `.` or `..`, or
+    /// holds one of `/ \ ; % ? #`.
     path: String,
-    /// The parameters of `path` that may hold slashes, which are sent as they are. Such a parameter also reaches
-    /// every route below its place in the path.
+    /// The parameters of `path` that may hold slashes, which are sent as they are. A job can then reach
+    /// longer paths too. For example, `/branches/{name}` also reaches `/branches/main/protection`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     slashes: Vec<Text<Word>>,
@@ -49,8 +50,9 @@ pub(super) struct ActionEntry {
     encoded_slashes: Vec<Text<Word>>,
     /// The class of the action: `read`, `write_reversible` or `write_irreversible`.
     class: Class,
-    /// Whether the action is a write that only adds something, and never changes or removes anything. MCP clients are told
-    /// that every other write may be destructive. The key approves nothing.
+    /// Whether the action is a write that only adds something, and never changes or removes anything. MCP
+    /// clients are told that a write without this key may be destructive. The key does not change which
+    /// approval the write needs.
     #[serde(default)]
     additive: bool,
     /// The properties of the input that go in the URL's query. If a property is a list, the query gets the
@@ -62,33 +64,36 @@ pub(super) struct ActionEntry {
     /// `request_headers` must list each header.
     #[serde(default)]
     headers: BTreeMap<String, Text<RequestHeaderName>>,
-    /// The properties of the input that are fields of the body. By default, the body gets every property that goes
-    /// nowhere else.
+    /// The properties of the input that are fields of the body. By default, the body gets every property that
+    /// is not sent in the path, the query or a header.
     body: Option<Vec<Text<Word>>>,
-    /// The one property whose value is the whole body, such as a list or a file. It replaces `body`.
+    /// The property of the input whose value is sent as the whole body, such as a list or a file. Use this
+    /// key instead of `body`.
     whole_body: Option<Text<Word>>,
     /// The fields of a `multipart/form-data` body that are files. A file is text, or an object with a `filename` and
     /// either `text` or `base64`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     files: Vec<Text<Word>>,
-    /// Other names for properties in the query or the body, as in `{ page_size = "page[size]" }`.
+    /// The names under which properties of the input are sent in the query or the body. For example,
+    /// `{ page_size = "page[size]" }` sends the property `page_size` as `page[size]`.
     #[serde(default)]
     rename: BTreeMap<String, String>,
     /// The type of the body: a JSON type, `application/x-www-form-urlencoded` or `multipart/form-data`. Any other
     /// type needs `whole_body`.
     #[schemars(extend("default" = JSON))]
     content_type: Option<String>,
-    /// The type to ask the target for, such as `*/*` for a download.
+    /// The media type that the request's `Accept` header asks for, such as `*/*` for a download.
     #[schemars(extend("default" = JSON))]
     accept: Option<String>,
     /// A JSON Schema for the input. The input is an object of up to 1 MiB. At its top level, undeclared
     /// properties are refused unless `additionalProperties` allows them. A nested object has the opposite
     /// default: it accepts undeclared properties unless you set `additionalProperties = false` on it. The
     /// schema may use `type`, `properties`, `required`, `additionalProperties`, `items`, `enum`, `const`,
-    /// `anyOf`, `oneOf`, `pattern`, `format`, `default`, `nullable`, `title`, `description`, and the bounds on numbers, lengths and items. An
-    /// action may have at most 4 patterns, and a connection at most 16. A pattern may be up to 200 bytes
-    /// long. An action with a pattern accepts only 32 KiB of input. By default the action takes no input.
+    /// `anyOf`, `oneOf`, `pattern`, `format`, `default`, `nullable`, `title`, `description`, and the bounds
+    /// on numbers, lengths and items. An action may use `pattern` at most 4 times, and a whole connection at
+    /// most 16 times. A pattern may be up to 200 bytes long. An action with a pattern accepts only 32 KiB of
+    /// input. By default the action takes no input.
     #[schemars(with = "Option<Map<String, Value>>")]
     input: Option<Json>,
 }

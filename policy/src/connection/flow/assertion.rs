@@ -18,7 +18,8 @@ pub(super) struct AssertionTable {
     audience: Option<String>,
     /// The header `kid`, by which the provider finds the key.
     key_id: Option<String>,
-    /// The SHA-1 or SHA-256 thumbprint of the key's certificate, in hex. Entra ID finds the key by it.
+    /// The SHA-1 or SHA-256 thumbprint of the key's certificate, in hex. Entra ID uses the thumbprint to find
+    /// the key.
     certificate_thumbprint: Option<String>,
 }
 

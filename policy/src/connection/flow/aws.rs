@@ -129,13 +129,14 @@ const S3_QUERY_KEYS: [&str; 12] = [
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::connection) struct AwsTable {
-    /// The name that the service is signed for, such as `dynamodb`, `logs` or `s3`.
+    /// The service's name in AWS request signatures, such as `dynamodb`, `logs` or `s3`.
     service: String,
     /// The region, such as `"eu-west-1"`. Global services, such as IAM, use `"us-east-1"`.
     region: String,
-    /// The class of each operation that a job may run, as in `{ GetItem = "read" }`. Any other operation is refused. An
-    /// operation that returns credentials cannot be listed. The key is required, except for the services `s3`,
-    /// `execute-api`, `es`, `aoss`, `aps`, `bedrock` and `route53`, which use the connection's `paths` instead.
+    /// The class of each operation that a job may run, as in `{ GetItem = "read" }`. Any other operation is
+    /// refused. An operation that returns credentials cannot be listed. The key is required, except for the
+    /// services `s3`, `execute-api`, `es`, `aoss`, `aps`, `bedrock` and `route53`, which are restricted by
+    /// the connection's `paths` instead.
     operations: Option<BTreeMap<String, Class>>,
     /// The AWS profile to take credentials from, instead of the standard chain.
     profile: Option<String>,

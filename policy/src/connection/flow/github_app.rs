@@ -17,8 +17,9 @@ pub(in crate::connection) struct GithubAppTable {
     repositories: Option<List<Text<Word>>>,
     /// The only permissions that a token has, as in `{ contents = "read", issues = "write" }`.
     permissions: Option<BTreeMap<String, Access>>,
-    /// The URL of GitHub's API, at which the agent requests tokens. The default follows from the first origin:
-    /// `https://api.github.com` for github.com, and `/api/v3` at the origin for Enterprise Server.
+    /// The URL of GitHub's API, at which the agent requests tokens. The default depends on the connection's
+    /// first origin. For github.com, it is `https://api.github.com`. For Enterprise Server, it is the origin
+    /// followed by `/api/v3`.
     #[schemars(with = "Option<String>")]
     api_url: Option<Text<Endpoint>>,
 }

@@ -52,14 +52,17 @@ pub(in crate::connection) struct LoginFile {
     capture: BTreeMap<String, Text<Capture>>,
     /// The request that closes the session. Without it, the agent does not log out.
     logout: Option<LogoutFile>,
-    /// What a response looks like when the session has ended, such as `{ status = 302, header.Location = "/login" }`. An entry
-    /// has the conditions of `[[failure]]`. A 401 always counts, and so does a redirect to a login page. By default, a 403 counts too.
+    /// What a response looks like when the session has ended, such as
+    /// `{ status = 302, header.Location = "/login" }`. An entry takes the same conditions as a `[[failure]]`
+    /// entry. A 401 or a redirect to a login page always means that the session has ended. If you do not set
+    /// `ended`, so does a 403.
     ended: Option<List<FailureEntry>>,
     /// How long a session lasts, such as `"8h"`. The agent logs in again shortly before that time. By default, a session lasts
     /// until its cookie expires, or until the target rejects it.
     lifetime: Option<Period>,
-    /// Before a write, the agent logs in again if the last login and the last successful write are both older than this. A write is never
-    /// sent twice, so it must not meet a session that has ended.
+    /// How long a session may be idle and still be used for a write. Idle time counts from the last login or
+    /// the last successful write, whichever is later. After a longer idle time, the agent logs in again
+    /// before it sends a write, because it cannot resend a write that fails on an ended session.
     #[schemars(extend("default" = Period(DEFAULT_IDLE_TIMEOUT)))]
     idle_timeout: Option<Period>,
 }

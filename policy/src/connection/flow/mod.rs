@@ -72,7 +72,8 @@ pub enum Flow {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NegotiateTable {
-    /// The target's service principal name. The default is `HTTP/` and the host in the request's origin.
+    /// The target's service principal name. The default is `HTTP/` followed by the host in the request's
+    /// origin.
     spn: Option<Text<ServiceName>>,
 }
 

@@ -67,10 +67,11 @@ pub(in crate::connection) struct OauthFile {
     /// are refused.
     #[serde(default)]
     params: Section<String>,
-    /// Whether the provider replaces the refresh token each time it is used. The agent saves each new token,
-    /// so a rotating token must be at a `writable` path. Its store must be Vault's KV version 2 or a file
-    /// store. Set `false` if refresh tokens remain valid after use. Any store then works, and the running
-    /// agent writes nothing to the store. This key is only for `oauth2_auth_code`.
+    /// Whether the provider replaces the refresh token each time it is used. If the provider does, the agent
+    /// must save each new token. The token's path must therefore be in its store's `writable` list, and the
+    /// store must be Vault's KV version 2 or a file store. Set `false` if refresh tokens remain valid after
+    /// use. Any store then works, and the running agent writes nothing to the store. This key is only for
+    /// `oauth2_auth_code`.
     #[schemars(extend("default" = DEFAULT_ROTATING))]
     rotating: Option<bool>,
     /// The JWT that the agent signs with `private_key`.

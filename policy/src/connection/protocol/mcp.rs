@@ -29,8 +29,8 @@ pub(super) struct McpTable {
     /// carries over between the calls of one consumer. Two consumers never share a session.
     #[serde(default)]
     keep_sessions: bool,
-    /// The pinned tools, up to 256, with one `[mcp.tools.NAME]` table for each. `legate connections pin`
-    /// writes these tables.
+    /// The tools that you have approved (pinned), up to 256, with one `[mcp.tools.NAME]` table for each.
+    /// `legate connections pin` writes these tables.
     #[serde(default)]
     tools: BTreeMap<String, ToolEntry>,
 }
