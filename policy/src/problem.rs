@@ -18,6 +18,8 @@ pub struct Problem {
 
 impl Problem {
     /// Whether the process or the machine has run out of file descriptors. The file itself may then be fine.
+    ///
+    /// This looks at the message, because an error about a CA file passes through serde, which keeps only its text.
     pub fn is_temporary(&self) -> bool {
         const ENFILE: i32 = 23;
         const EMFILE: i32 = 24;

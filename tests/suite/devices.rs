@@ -1,5 +1,9 @@
 //! Pinned devices (LEGATE-SEC-014).
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use legate_tests::*;
 use rustls::version::{TLS12, TLS13};
 use serde_json::json;
@@ -55,6 +59,49 @@ async fn a_pin_replaces_chain_name_and_dates_but_not_the_proof_of_the_key() {
         (2, vec![&*format!("Bearer {SECRET}")])
     );
     assert_eq!(rig.site.audit_events("job")[0]["device"], "bmc-1");
+}
+
+/// A server's cache of TLS sessions, which counts the sessions that it offers and those that a client resumes.
+#[derive(Debug, Default)]
+struct SessionCounts {
+    offered: AtomicUsize,
+    resumed: AtomicUsize,
+}
+
+impl rustls::server::StoresServerSessions for SessionCounts {
+    fn put(&self, _: Vec<u8>, _: Vec<u8>) -> bool {
+        self.offered.fetch_add(1, Relaxed);
+        true
+    }
+
+    fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.take(key)
+    }
+
+    fn take(&self, _: &[u8]) -> Option<Vec<u8>> {
+        self.resumed.fetch_add(1, Relaxed);
+        None
+    }
+
+    fn can_cache(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test]
+async fn no_session_with_a_device_is_resumed() {
+    let (rig, (bmc, identity)) = (rig_for_devices().await, device().await);
+    let sessions = Arc::new(SessionCounts::default());
+    let mut tls = Arc::unwrap_or_clone(identity.server_signing_with(&identity, &TLS13));
+    tls.session_storage = sessions.clone();
+    bmc.set_tls(tls.into());
+    rig.site.write("allowlist.toml", entry("bmc-1", &bmc, &identity.pin()));
+    let (_agent, mut link) = rig.start().await;
+    for _ in 0..3 {
+        assert_eq!(link.call(get("/a")).await.outcome(), "200");
+    }
+    assert!(sessions.offered.load(Relaxed) > 0);
+    assert_eq!(sessions.resumed.load(Relaxed), 0);
 }
 
 #[tokio::test]

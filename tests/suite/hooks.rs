@@ -200,6 +200,27 @@ async fn the_sender_hears_success_only_when_the_control_plane_has_the_event() {
 }
 
 #[tokio::test]
+async fn a_message_has_the_same_id_on_each_agent_with_the_same_secret() {
+    let mut ids = Vec::new();
+    for secret in [HOOK_SECRET, HOOK_SECRET, "another-secret-0123456789abcdef"] {
+        let rig = Rig::new().await;
+        let sender = Sender::new(&rig, listen(&rig, ""));
+        rig.site.write("secrets/hook", secret);
+        add_hook(&rig, "git", "gitlab", "");
+        let (_agent, mut link) = rig.start().await;
+        let respond = async {
+            let event = link.expect("event").await;
+            link.control(json!({ "type": "receipt", "id": event.id(), "status": "stored" })).await;
+            ids.push(event.header["message_id"].clone());
+        };
+        let headers = [("x-gitlab-token", secret)];
+        assert_eq!(tokio::join!(sender.send("git", &headers, "{}"), respond).0, 200);
+    }
+    assert_eq!(ids[0], ids[1]);
+    assert_ne!(ids[0], ids[2]);
+}
+
+#[tokio::test]
 async fn a_sender_without_the_secret_takes_no_memory_from_jobs() {
     let rig = Rig::new().await;
     let port = listen(&rig, "");

@@ -93,6 +93,21 @@ async fn a_wide_rule_and_an_unattended_delete_fail_the_diff_in_every_layout() {
 }
 
 #[tokio::test]
+async fn a_name_cannot_control_the_terminal_or_add_a_line() {
+    let site = Site::default();
+    let rule = r#"name = "lab\u001b[2J\u202e\nforged""#;
+    write_folder(&site, "old", ALLOWLIST, CRM);
+    write_folder(&site, "new", &format!("{ALLOWLIST}[[allow]]\n{rule}\nnetworks = \"10.30.0.0/16\""), CRM);
+    for command in
+        ["policy diff old new", "policy diff new old", "policy diff old new --markdown", "policy report new"]
+    {
+        let printed = run(&site, command).await.stdout;
+        assert_contains(&printed, "forged");
+        assert!(!printed.contains(['\u{1b}', '\u{202e}']) && !printed.contains("\nforged"), "{printed:?}");
+    }
+}
+
+#[tokio::test]
 async fn the_same_meaning_in_other_words_is_no_change() {
     let site = Site::default();
     write_folder(&site, "old", ALLOWLIST, CRM);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::Stdio;
 
 use legate_tests::*;
 use serde_json::json;
@@ -32,6 +33,19 @@ async fn every_thread_is_confined_and_no_store_in_the_config_is_writable() {
     for status in threads.iter().filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()) {
         assert_contains(&status, "NoNewPrivs:\t1");
     }
+}
+
+#[tokio::test]
+async fn a_command_that_holds_a_secret_cannot_dump_core() {
+    let rig = Rig::new().await;
+    // The command waits for the secret, because nothing closes its input.
+    let command = Process::start(rig.site.command(&["secrets", "put", "file:new"]).stdin(Stdio::piped()));
+    let has_no_core_file = async || {
+        let limits = fs::read_to_string(format!("/proc/{}/limits", command.id())).unwrap();
+        let limit = limits.lines().find_map(|line| line.strip_prefix("Max core file size"))?;
+        limit.split_whitespace().eq(["0", "0", "bytes"]).then_some(())
+    };
+    until("a hard limit of zero on core files", has_no_core_file).await;
 }
 
 #[tokio::test]

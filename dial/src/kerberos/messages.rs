@@ -332,6 +332,15 @@ mod tests {
         cases.into_iter().for_each(|(value, bytes)| assert_eq!(integer(value).0, bytes));
     }
 
+    /// A ticket can be delegated only if the login that led to it asked for a forwardable or proxiable ticket.
+    #[test]
+    fn a_login_asks_for_no_ticket_that_could_be_delegated() {
+        let key = Key { suite: CipherSuite::Aes256CtsHmacSha196, bytes: vec![7; 32].into() };
+        let login = Request::login(&"legate@CORP.EXAMPLE".parse().unwrap(), &[key], None).unwrap();
+        let options = from_bytes::<AsReq>(&login.bytes).unwrap().0.req_body.0.kdc_options.0;
+        assert_eq!(options.0.payload_view(), [0; 4]);
+    }
+
     #[test]
     fn no_two_messages_have_the_same_time() {
         let times = (0..1000).map(|_| unique_time().map(|(time, micros)| (civil(&time), micros.0)).unwrap());

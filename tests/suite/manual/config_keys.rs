@@ -113,9 +113,9 @@ impl<'a> Writer<'a> {
             let required =
                 |key: &str| shape["required"].as_array().is_some_and(|keys| keys.contains(&key.into()));
             let tag = keys.extract_if(.., |(_, key)| shapes.len() > 1 && key.get("const").is_some()).next();
-            if let Some((key, value)) = tag {
-                *self.page +=
-                    &format!("**`{key} = {}`.** {}\n\n", value["const"], cell(&shape["description"]));
+            let tag = tag.map(|(key, value)| format!("`{key} = {}`", value["const"]));
+            if let Some(tag) = &tag {
+                *self.page += &format!("**{tag}.** {}\n\n", cell(&shape["description"]));
             }
             keys.sort_by_key(|(key, _)| !required(key));
             let mut rows = String::new();
@@ -123,7 +123,7 @@ impl<'a> Writer<'a> {
                 let meaning =
                     cell(schema.get("description").unwrap_or(&self.resolve(schema).1["description"]));
                 if let Some(table) = self.table_at(format!("{path}.{key}").trim_start_matches('.'), schema) {
-                    nested.push((table, meaning, required(key)));
+                    nested.push((table, tag.clone(), meaning, required(key)));
                     continue;
                 }
                 let default = match &schema["default"] {
@@ -137,9 +137,10 @@ impl<'a> Writer<'a> {
                 *self.page += &format!("| Key | Type | Default | Meaning |\n|---|---|---|---|\n{rows}\n");
             }
         }
-        for ((header, path, table), meaning, is_required) in nested {
+        for ((header, path, table), tag, meaning, is_required) in nested {
+            let tag = tag.map(|tag| format!(", with {tag}")).unwrap_or_default();
             let note = if is_required { " This table is required." } else { "" };
-            *self.page += &format!("### {}: `{header}`\n\n{meaning}{note}\n\n", self.file);
+            *self.page += &format!("### {}: `{header}`{tag}\n\n{meaning}{note}\n\n", self.file);
             self.write_table(&path, table);
         }
     }

@@ -147,6 +147,19 @@ async fn links_are_reduced_to_paths_only_if_the_job_asks() {
 }
 
 #[tokio::test]
+async fn an_action_cannot_ask_for_relative_links() {
+    let rig = Rig::new().await;
+    rig.api(
+        "",
+        "[actions.go]\ndescription = \"Follows a link.\"\nmethod = \"GET\"\npath = \"/go\"\nclass = \"read\"",
+    );
+    rig.origin.on("/go", |_| Reply::new(302, &[("Location", "/next")], ""));
+    let (_agent, mut link) = rig.start().await;
+    let job = action("go", json!({})).with("stream", json!({ "credit": 1000, "relative_links": true }));
+    assert_eq!(link.call(job).await.outcome(), "redirect_blocked yes");
+}
+
+#[tokio::test]
 async fn a_link_is_redacted_before_it_is_parsed() {
     let (rig, secret) = (Rig::new().await, r"corp\hunter2-hunter2");
     rig.site.write("secrets/login", secret);
