@@ -23,21 +23,22 @@ tlsSecret: ""
 database:
   # Required. The Secret that holds the URL of the PostgreSQL database, as `postgres://USER:PASSWORD@HOST/NAME`.
   urlSecret: {name: "", key: url}
-  # A ConfigMap with the PEM certificate of the database's CA. Set it unless a public CA issued the database's
+  # A ConfigMap with the PEM certificate of the database's CA. Set this value if a private CA issued the database's
   # certificate.
   caConfigMap: {name: "", key: ca.crt}
-  # A Secret with the PEM certificate of the database's CA, to use instead of `caConfigMap`. Only this key is mounted.
+  # A Secret with the PEM certificate of the database's CA, to use instead of `caConfigMap`. Only the entry that `key`
+  # names is mounted, and not the rest of the Secret.
   caSecret: {name: "", key: ca.crt}
 
-# A ConfigMap with a PEM bundle of CAs, which the server trusts in addition to the public roots. Set it if a private CA
-# issued the certificate of a receiver of event subscriptions.
+# A ConfigMap with a PEM bundle of CAs, which the server trusts in addition to the public roots. Set this value if the
+# control plane pushes events to a receiver whose certificate comes from a private CA.
 trustedCaConfigMap: {name: "", key: ca.crt}
 
 # The number of replicas. Each replica opens up to 13 connections to the database.
 replicas: 3
 
-# How long a stopping pod keeps accepting requests, so that the load balancer has time to stop sending them. The pod's
-# termination grace period is 45 s longer.
+# How long a stopping pod keeps accepting requests, so that the load balancer has time to stop sending requests to the
+# pod. The pod's termination grace period is 45 s longer.
 drainSeconds: 5
 
 limits:
@@ -45,7 +46,7 @@ limits:
   requestsPerSecond: 2000
   # Each replica's memory budget for bodies, in MiB. The minimum is 256.
   memoryMiB: 512
-  # How many connections each replica accepts, including links.
+  # How many network connections each replica accepts, including the agents' links.
   connections: 8192
 
 listen:
@@ -53,7 +54,7 @@ listen:
   address: 0.0.0.0
   # The pod's port for the agents' link and the API.
   httpsPort: 8443
-  # The pod's port for the other replicas.
+  # The pod's port for traffic from the other replicas.
   clusterPort: 8444
   # The pod's port for health checks and metrics.
   metricsPort: 9466
@@ -70,31 +71,31 @@ service:
   annotations: {}
   # The class of the load balancer. If it is empty, the cluster's default is used. This needs the type `LoadBalancer`.
   loadBalancerClass: ""
-  # The networks that may connect to the load balancer. If the list is empty, every network may. This needs the type
-  # `LoadBalancer`.
+  # The networks that may connect to the load balancer. If the list is empty, every network may connect. This needs the
+  # type `LoadBalancer`.
   loadBalancerSourceRanges: []
 
 ingress:
   # Whether the chart creates an Ingress.
   enabled: false
-  # The host name that agents and your backend connect to. The Ingress needs it.
+  # The host name that agents and your backend connect to. It is required if the Ingress is enabled.
   host: ""
   # The name of the IngressClass. If it is empty, the cluster's default class is used.
   className: ""
   # The name of the `kubernetes.io/tls` Secret for `host`. If it is empty, the Ingress uses the top-level `tlsSecret`.
   tlsSecret: ""
-  # Annotations for the Ingress. The controller must connect to the pods with HTTPS, and must not buffer bodies.
+  # Annotations for the Ingress. The Ingress controller must connect to the pods with HTTPS, and must not buffer bodies.
   annotations: {}
 
 networkPolicy:
-  # Whether the chart creates a NetworkPolicy. The policy opens the cluster port only to the release's own pods.
+  # Whether the chart creates a NetworkPolicy. The policy opens `listen.clusterPort` only to the release's own pods.
   enabled: true
-  # The peers that may connect to the link and the API. If the list is empty, every peer may.
+  # The peers that may connect to the link and the API. If the list is empty, every peer may connect.
   httpsFrom: []
   # The peers that may read the metrics. If the list is empty, the policy allows no peer to read them.
   metricsFrom: []
-  # Egress rules for the database and the receivers of event subscriptions. The policy adds DNS and the other replicas.
-  # If the list is empty, the policy does not restrict egress.
+  # Egress rules for the database, and for the servers to which the control plane pushes events. The chart adds rules
+  # for DNS and for the other replicas. If the list is empty, the policy does not restrict egress.
   egress: []
   # Egress rules for DNS, which apply if `egress` has a rule. The default allows UDP and TCP port 53 of `kube-dns` in
   # `kube-system`.

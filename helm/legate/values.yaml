@@ -23,15 +23,16 @@ id: ""
 paused: false
 
 controlPlane:
-  # Required. The URL of the link, as `wss://HOST/v1/link`.
+  # Required. The URL of the link, which is the agent's websocket to the control plane, as `wss://HOST/v1/link`.
   url: ""
   # Required. The control plane's public keys. The agent accepts only jobs that are signed with one of these keys.
   # A change needs no restart.
   keys: []
-  # The Secret that holds the link token, which all replicas share. Set either this value or `enrolled`.
+  # The Secret that holds the link token, with which all replicas log in to the control plane. Set either this value or
+  # `enrolled`.
   tokenSecret: {name: "", key: token}
   # If `true`, each replica is enrolled and logs in with its own key, instead of using `tokenSecret`. This needs
-  # persistence.
+  # `persistence.enabled`.
   enrolled: false
   # The name of a `kubernetes.io/tls` Secret. Set it if the control plane's load balancer requires a client certificate.
   clientCertSecret: ""
@@ -46,37 +47,43 @@ connections: {}
 # The names of existing ConfigMaps that hold more connections. Each key in such a ConfigMap is `NAME.toml`.
 connectionConfigMaps: []
 
-# The hooks that take webhooks from internal systems, as a map from each name to the text of its file. They need
-# `hookListener.enabled`.
+# Hooks, as `NAME: TEXT`, where `TEXT` is the content of the hook's file. A hook relays webhooks from an internal system
+# to the platform. Hooks need `hookListener.enabled`.
 hooks: {}
 
 hookListener:
-  # Makes the agent listen for webhooks, and creates a Service named like the release, with `-hooks` added.
+  # Whether the agent listens for webhooks. If `true`, the chart also creates a Service whose name ends in `-hooks`,
+  # such as `legate-hooks` for the release `legate`.
   enabled: false
   # The port of the listener and of the Service.
   port: 9466
-  # A Secret of the type `kubernetes.io/tls`, with the listener's certificate.
+  # The name of the `kubernetes.io/tls` Secret that holds the listener's certificate.
   tlsSecret: ""
-  # Accepts plain HTTP in place of `tlsSecret`. Bodies and tokens then cross the network in the clear.
+  # If `true`, the listener accepts plain HTTP, and needs no `tlsSecret`. Bodies and tokens then cross the network
+  # unencrypted.
   plainHttp: false
-  # The type of the Service: `ClusterIP`, `NodePort` or `LoadBalancer`. The last two keep each sender's address.
+  # The type of the Service: `ClusterIP`, `NodePort` or `LoadBalancer`. With `NodePort` or `LoadBalancer`, the Service
+  # preserves each sender's IP address.
   serviceType: ClusterIP
   # The Service's annotations, such as the one that makes a load balancer internal.
   annotations: {}
-  # With `networkPolicy.enabled`, the peers that may reach the listener, as in a NetworkPolicy's `from`.
+  # The peers that may reach the listener, in the format of a NetworkPolicy's `from`. This value applies only with
+  # `networkPolicy.enabled`.
   from: []
 
 # The Secret that holds the label key. The agent uses this key to make the labels that replace masked values, such as
-# `[EMAIL:3f9a1c]`. The key must be at least 32 random characters. A connection with masks needs it, unless there is one
-# replica with persistence. Never give this key to the platform.
+# `[EMAIL:3f9a1c]`. The key must be at least 32 random characters. Set this value if any connection masks values. You
+# can leave it out if you run a single replica with persistence, because that replica keeps a key of its own. Never give
+# this key to the platform.
 labelKeySecret: {name: "", key: key}
 
-# Where the agent reports events that need a person. It has the same keys as `[notify]` in `agent.toml`, such as
-# `{type: slack, url: "chat:slack-url"}`. `url` is a secret reference, and never the URL itself.
+# Where the agent sends notifications, such as when a write waits for approval. This value has the same keys as
+# `[notify]` in `agent.toml`, such as `{type: slack, url: "chat:slack-url"}`. `url` is a secret reference, and never the
+# URL itself.
 notify: {}
 
-# Kubernetes Secrets to use as stores, as `STORE: SECRET`. A connection refers to the key `KEY` of the Secret as
-# `STORE:KEY`.
+# Kubernetes Secrets to use as secret stores, as `STORE: SECRET`. For example, with `{grafana: grafana-login}`, the
+# secret reference `grafana:token` reads the key `token` of the Secret `grafana-login`.
 secretStores: {}
 # Stores of the types `vault`, `cyberark`, `aws`, `azure`, `gcp` and `env`. Each store has the same keys as
 # `[stores.NAME]` in `agent.toml`.
@@ -89,9 +96,9 @@ files: {}
 serviceAccount:
   # Whether the chart creates the service account. The account's default token is never mounted.
   create: true
-  # The service account's name. If it is empty, the release's full name is used.
+  # The service account's name. If it is empty, the account has the same name as the chart's other objects.
   name: ""
-  # Annotations for the service account, such as the role for IRSA.
+  # Annotations for the service account, such as the AWS role for IRSA (IAM roles for service accounts).
   annotations: {}
   # Tokens for logging in to stores, as `NAME: {audience: AUDIENCE, expirationSeconds: 3600}`. Each token is mounted
   # at `/run/legate/tokens/NAME/token`. With `asStore: true`, connections can use the token as the secret `NAME:token`.
@@ -106,7 +113,7 @@ network:
   # The Secret that holds the proxy's password.
   proxyPasswordSecret: {name: "", key: password}
   # Restricts the proxy login to one scheme: `negotiate`, `ntlm` or `basic`. If it is empty, the agent uses the
-  # strongest one that the proxy offers.
+  # strongest scheme that the proxy offers.
   proxyAuth: ""
   # The proxy's service principal name. The default is `HTTP/HOST`, where `HOST` is the proxy's host.
   proxySpn: ""
@@ -118,9 +125,10 @@ network:
 kerberos:
   # The Secret that holds the agent's keytab, for the proxy and for connections of the kind `negotiate`.
   keytabSecret: {name: "", key: keytab}
-  # The principal to log in as. It is required only if the keytab has several.
+  # The principal to log in as. It is required only if the keytab has several principals.
   principal: ""
-  # The KDCs, as `HOST` or `HOST:PORT`. If the list is empty, the name of the realm is used.
+  # The key distribution centres (KDCs), as `HOST` or `HOST:PORT`. If the list is empty, the agent uses the realm's name
+  # as the KDC's host name.
   kdc: []
 
 limits:
@@ -171,8 +179,8 @@ env: {}
 # Environment variables that come from Secrets, as `NAME: {name: SECRET, key: KEY}`.
 secretEnv: {}
 
-# The number of replicas. Each replica gets a share of every standing approval's limit, so scale with this value and
-# not with `kubectl scale`.
+# The number of replicas. The chart uses this value to divide every standing approval's limit among the replicas. So
+# scale with this value, and not with `kubectl scale`.
 replicas: 2
 
 # When a pod counts as ready. With `link`, the control plane must have accepted the pod's link, so a rollout with bad
@@ -187,17 +195,17 @@ resources:
   limits: {}
 
 persistence:
-  # If `true`, the chart creates a StatefulSet with a claim for each replica. If `false`, it creates a Deployment with
-  # an `emptyDir`. A replaced pod then loses its audit log, any pause from `legate pause`, and its counts of approved
-  # writes. Without those counts, each new pod treats the limit of every standing approval as used up for one window,
-  # such as one day for `"10/1d"`.
+  # If `true`, the chart creates a StatefulSet with a volume claim for each replica. If `false`, it creates a Deployment
+  # with an `emptyDir`. With `false`, a replaced pod loses its audit log, any pause from `legate pause`, and its counts
+  # of approved writes. Without those counts, each new pod treats the limit of every standing approval as used up for
+  # one window, such as one day for `"10/1d"`.
   enabled: true
-  # Whether the following rule also applies just after the first install. A replica with a new claim cannot know how many
-  # writes were already sent. So it treats its share of each standing approval's limit as used up for one window, such
-  # as one day for `"10/1d"`. With `false`, a replica whose claim is created on the day of the first install may send
-  # writes immediately. With `true`, the rule applies to every new claim. If you deploy with a tool that only
-  # renders the chart, such as Argo CD, every day looks like the first install. In that case, set this value to `true`
-  # after the first pods have run.
+  # Whether replicas start with their limits used up even on the day of the first install. A replica with a new claim
+  # cannot know how many writes were already sent. So it normally treats its share of each standing approval's limit as
+  # used up for one window, such as one day for `"10/1d"`. With `false`, there is one exception: a replica whose claim
+  # is created on the day of the first install may send writes immediately. With `true`, there is no exception. If you
+  # deploy with a tool that only renders the chart, such as Argo CD, every render looks like the first install. In that
+  # case, set this value to `true` after the first pods have run.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi
