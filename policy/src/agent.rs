@@ -142,9 +142,9 @@ impl ControlPlane {
     }
 }
 
-/// Limits on the number of jobs, on their memory and on their time. Each of the two job limits has an extra
-/// reserve of half its value. Only a target, connection or consumer that holds less than an eighth of the
-/// limit can use the reserve, so one slow target does not block the others.
+/// Limits on the number of jobs, on their memory and on their time. When one of the two job limits is
+/// reached, a target that has few jobs can still get more, so that slow targets do not block the others. The
+/// total never exceeds eight times the limit.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
