@@ -42,15 +42,17 @@ replicas: 3
 drainSeconds: 5
 
 limits:
-  # The rate limit of each API token and each webhook. A change needs no restart.
+  # How many requests each API token may make in a second. The same limit applies to each webhook. A change needs no
+  # restart.
   requestsPerSecond: 2000
-  # Each replica's memory budget for bodies, in MiB. The minimum is 256.
+  # Each replica's memory budget for request and response bodies, in MiB. The minimum is 256.
   memoryMiB: 512
   # How many network connections each replica accepts, including the agents' links.
   connections: 8192
 
 listen:
-  # The address of all three listeners. Use `"::"` if the pods' primary address is IPv6.
+  # The address on which the server listens, for all three of the ports under `listen`. Use `"::"` if the pods' primary
+  # address is IPv6.
   address: 0.0.0.0
   # The pod's port for the agents' link and the API.
   httpsPort: 8443
@@ -94,8 +96,9 @@ networkPolicy:
   httpsFrom: []
   # The peers that may read the metrics. If the list is empty, the policy allows no peer to read them.
   metricsFrom: []
-  # Egress rules for the database, and for the servers to which the control plane pushes events. The chart adds rules
-  # for DNS and for the other replicas. If the list is empty, the policy does not restrict egress.
+  # Egress rules for the database, and for the servers to which the control plane pushes events. If the list is empty,
+  # the policy does not restrict egress. If the list has a rule, the chart adds rules for DNS and for the other
+  # replicas.
   egress: []
   # Egress rules for DNS, which apply if `egress` has a rule. The default allows UDP and TCP port 53 of `kube-dns` in
   # `kube-system`.
@@ -120,8 +123,8 @@ podMonitor:
 resources:
   # The container's resource requests.
   requests: {cpu: 250m, memory: 512Mi}
-  # The container's resource limits. If you set no `memory`, the memory limit is `limits.memoryMiB`, plus 64Ki for each
-  # of `limits.connections`, plus 512Mi.
+  # The container's resource limits. If you set no `memory`, the memory limit is `limits.memoryMiB` + (64Ki ×
+  # `limits.connections`) + 512Mi. That makes 1536Mi with the default values.
   limits: {}
 
 runAs:

@@ -28,11 +28,11 @@ controlPlane:
   # Required. The control plane's public keys. The agent accepts only jobs that are signed with one of these keys.
   # A change needs no restart.
   keys: []
-  # The Secret that holds the link token, with which all replicas log in to the control plane. Set either this value or
-  # `enrolled`.
+  # The Secret that holds the link token. All replicas log in to the control plane with this token. Set either this
+  # value or `enrolled`.
   tokenSecret: {name: "", key: token}
-  # If `true`, each replica is enrolled and logs in with its own key, instead of using `tokenSecret`. This needs
-  # `persistence.enabled`.
+  # If `true`, each replica logs in with its own key, instead of using `tokenSecret`. You must then enrol each replica
+  # with `legate enroll`. This needs `persistence.enabled`.
   enrolled: false
   # The name of a `kubernetes.io/tls` Secret. Set it if the control plane's load balancer requires a client certificate.
   clientCertSecret: ""
@@ -88,9 +88,9 @@ secretStores: {}
 # Stores of the types `vault`, `cyberark`, `aws`, `azure`, `gcp` and `env`. Each store has the same keys as
 # `[stores.NAME]` in `agent.toml`.
 stores: {}
-# Extra files, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. They are mounted at
-# `/run/legate/files/NAME/`. Use them for a store's login credential, such as a Vault AppRole secret id, and for the CA
-# files of stores and connections. A secret reference cannot read these files.
+# Extra files, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. Each key of the Secret or ConfigMap
+# becomes a file in `/run/legate/files/NAME/`. Use these files for a store's login credential, such as a Vault AppRole
+# secret id. Use them also for the CAs of stores and connections. A secret reference cannot read these files.
 files: {}
 
 serviceAccount:
@@ -100,11 +100,12 @@ serviceAccount:
   name: ""
   # Annotations for the service account, such as the AWS role for IRSA (IAM roles for service accounts).
   annotations: {}
-  # Tokens for logging in to stores, as `NAME: {audience: AUDIENCE, expirationSeconds: 3600}`. Each token is mounted
-  # at `/run/legate/tokens/NAME/token`. With `asStore: true`, connections can use the token as the secret `NAME:token`.
+  # Service account tokens, for example to log in to stores, as `NAME: {audience: AUDIENCE, expirationSeconds: 3600}`.
+  # Each token is mounted at `/run/legate/tokens/NAME/token`. If you add `asStore: true` to a token, connections can
+  # read that token with the secret reference `NAME:token`.
   tokens: {}
-  # If `true`, connections can use the pod's Kubernetes API token as `kubernetes:token`. The cluster's CA is mounted
-  # at `/run/legate/kubernetes/ca.crt`.
+  # If `true`, connections can read the pod's Kubernetes API token with the secret reference `kubernetes:token`. The
+  # cluster's CA is mounted at `/run/legate/kubernetes/ca.crt`.
   apiAccess: false
 
 network:
@@ -119,7 +120,8 @@ network:
   proxySpn: ""
   # Hosts and networks that the agent connects to without the proxy.
   noProxy: []
-  # A ConfigMap with a PEM bundle of CAs. The agent trusts these CAs everywhere, in addition to the public roots.
+  # A ConfigMap with a PEM bundle of CAs. The agent trusts these CAs in addition to the public roots. They apply
+  # everywhere, including the link, the stores and the targets.
   caConfigMap: {name: "", key: ca.crt}
 
 kerberos:
@@ -142,7 +144,7 @@ limits:
   memoryMiB: 192
   # The longest timeout that a job may have.
   jobTimeoutSeconds: 300
-  # How long running jobs have to finish when a pod stops. The pod's termination grace period is 45 s longer.
+  # How long a stopping pod waits for its running jobs to finish. The pod's termination grace period is 45 s longer.
   drainSeconds: 60
 
 audit:
@@ -150,10 +152,11 @@ audit:
   copyToStdout: true
   # The size at which the agent starts a new audit file.
   fileSizeMiB: 32
-  # How many full audit files are kept.
+  # How many old audit files are kept, in addition to the current file.
   keepFiles: 16
-  # The minimum time for which evidence stays in the archive. Evidence is the audit lines about writes, approvals,
-  # pauses, pins and policy. The agent copies these lines to the archive before it deletes an old audit file.
+  # The minimum time for which evidence stays in the archive. Evidence means the audit lines about writes, approvals,
+  # pauses, certificate pins and changes of policy. The agent copies these lines to the archive before it deletes an old
+  # audit file.
   keepEvidenceDays: 400
   # The disk space for evidence. While this space is full, writes are refused. If you raise this value, raise
   # `persistence.size` too.
@@ -197,15 +200,15 @@ resources:
 persistence:
   # If `true`, the chart creates a StatefulSet with a volume claim for each replica. If `false`, it creates a Deployment
   # with an `emptyDir`. With `false`, a replaced pod loses its audit log, any pause from `legate pause`, and its counts
-  # of approved writes. Without those counts, each new pod treats the limit of every standing approval as used up for
-  # one window, such as one day for `"10/1d"`.
+  # of approved writes. Without those counts, a new pod assumes that each standing approval's limit is used up. For
+  # example, an approval with the limit `"10/1d"` allows no writes on that pod for the first day.
   enabled: true
-  # Whether replicas start with their limits used up even on the day of the first install. A replica with a new claim
-  # cannot know how many writes were already sent. So it normally treats its share of each standing approval's limit as
-  # used up for one window, such as one day for `"10/1d"`. With `false`, there is one exception: a replica whose claim
-  # is created on the day of the first install may send writes immediately. With `true`, there is no exception. If you
-  # deploy with a tool that only renders the chart, such as Argo CD, every render looks like the first install. In that
-  # case, set this value to `true` after the first pods have run.
+  # Whether the limits of standing approvals start as used up, even on the day of the first install. A replica with a
+  # new claim cannot know how many writes were already sent, so it normally assumes that each limit is used up. For
+  # example, an approval with the limit `"10/1d"` allows no writes on that replica for the first day. With `false`,
+  # there is one exception: a replica whose claim is created on the day of the first install may send writes
+  # immediately. With `true`, there is no exception. If you deploy with a tool that only renders the chart, such as Argo
+  # CD, every render looks like the first install. In that case, set this value to `true` after the first pods have run.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi
@@ -233,10 +236,11 @@ spread:
   whenUnsatisfiable: ScheduleAnyway
 
 networkPolicy:
-  # Whether the chart creates a NetworkPolicy. The policy allows only the traffic in `egress`, `dns`, `metricsFrom`
-  # and `hookListener.from`.
+  # Whether the chart creates a NetworkPolicy. The policy allows only the traffic that you list in `egress`, `dns`,
+  # `metricsFrom` and `hookListener.from`.
   enabled: false
-  # Egress rules for the control plane or its proxy, the stores and the targets.
+  # Egress rules that let the agent reach the control plane, the stores and the targets. If the agent uses a proxy,
+  # allow the proxy.
   egress: []
   # Egress rules for DNS. The default allows UDP and TCP port 53 of `kube-dns` in `kube-system`.
   dns:
