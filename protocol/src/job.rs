@@ -64,7 +64,7 @@ pub enum Audience {
 }
 
 /// The header of a `job` record. The record's body is the request's body.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Job {
     /// The job's id, which is the same in every delivery of the job.
     pub id: JobId,
@@ -75,26 +75,26 @@ pub struct Job {
     /// How many milliseconds the job may take, counted from its first arrival.
     pub timeout_ms: u64,
     /// The connection to use.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub connection: Option<String>,
     /// The device to use, if the connection has several devices.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     /// The only instance that may run the job.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
     /// Whether another instance may have run the job already. If so, this instance runs the job only if it is
     /// a read.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failover: bool,
     /// Who reads the result.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub audience: Option<Audience>,
     /// A W3C trace context.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
     /// If this is set, the job's bodies may travel in pieces.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamOptions>,
     /// What the job does.
     #[serde(flatten)]
@@ -102,7 +102,7 @@ pub struct Job {
 }
 
 /// What a job does. In JSON, the key names the kind of task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
     /// A raw HTTP request, as the control plane wrote it.
@@ -117,38 +117,15 @@ pub enum Task {
 }
 
 impl Task {
-    /// The JSON key of each kind of task, and the keys that are allowed inside it.
-    pub(crate) const KINDS: &[(&str, &[&str])] =
-        &[("http", &["method", "url", "headers"]), ("action", &["name"]), ("check", Check::KEYS)];
-
     /// Returns the request, if the task is a raw HTTP request.
     pub fn http(&self) -> Option<&HttpRequest> {
         if let Self::Http(request) = self { Some(request) } else { None }
     }
 }
 
-impl Job {
-    pub(crate) const KEYS: &[&str] = &[
-        "type",
-        "id",
-        "consumer",
-        "sent_at",
-        "timeout_ms",
-        "connection",
-        "device",
-        "instance",
-        "failover",
-        "audience",
-        "traceparent",
-        "stream",
-        "http",
-        "action",
-        "check",
-    ];
-}
-
 /// The `stream` of a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StreamOptions {
     /// How many bytes of the response's body the agent may send before it gets a `credit` record.
     pub credit: u32,
@@ -166,12 +143,9 @@ pub struct StreamOptions {
     pub relative_links: bool,
 }
 
-impl StreamOptions {
-    pub(crate) const KEYS: &[&str] = &["credit", "min_credit", "upload", "upload_bytes", "relative_links"];
-}
-
 /// The request of a job, as the control plane wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct HttpRequest {
     /// The method, in upper case.
     pub method: String,

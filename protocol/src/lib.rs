@@ -11,6 +11,7 @@ mod flow_control;
 mod frame;
 mod headers;
 mod job;
+mod job_header;
 mod key;
 mod link_token;
 mod login;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::strict_json::{self, Parsed};
 use crate::{
     ApproverSignature, Code, Frame, FrameError, HookEvent, Job, JobId, JobResult, KeyShare, Propose,
-    Proposed, PublicKey, Receipt, SignatureOutcome, StreamHead, StreamOptions, Task, Waiting,
+    Proposed, PublicKey, Receipt, SignatureOutcome, StreamHead, Waiting, job_header,
 };
 
 /// The agent's first record.
@@ -81,6 +81,7 @@ pub enum PlaneRecord {
     /// Opens the link.
     Welcome(Welcome),
     /// Asks the agent to run a job.
+    #[serde(skip_deserializing)]
     Job(Box<Job>),
     /// Stops a job.
     Cancel {
@@ -210,6 +211,9 @@ impl PlaneRecord {
 
     /// Reads a frame's header.
     pub fn decode(frame: &Frame) -> Result<Self, RecordError> {
+        if let Some(job) = job_header::parse(frame.header()) {
+            return Ok(Self::Job(job));
+        }
         let Some(parsed) = strict_json::parse(frame.header()) else {
             return Err(broken_job(
                 frame,
@@ -217,9 +221,7 @@ impl PlaneRecord {
             ));
         };
         match parsed.value.get("type").and_then(Value::as_str) {
-            Some("job") => decode_job(parsed)
-                .map(|job| Self::Job(Box::new(job)))
-                .map_err(|problem| broken_job(frame, problem)),
+            Some("job") => Err(broken_job(frame, job_header::why_refused(&parsed))),
             _ => parsed.into_typed().ok_or(RecordError::Malformed),
         }
     }
@@ -237,29 +239,6 @@ impl AgentRecord {
     }
 }
 
-fn decode_job(parsed: Parsed) -> Result<Job, (Code, &'static str)> {
-    let header = &parsed.value;
-    if parsed.is_ambiguous {
-        return Err((Code::InvalidRequest, "the job repeats a JSON key, or has a reserved key"));
-    }
-    // An unknown key might restrict the job. Ignoring the key could then do more than was requested.
-    let kinds: Vec<_> =
-        Task::KINDS.iter().filter_map(|(kind, keys)| Some((header.get(kind)?, keys))).collect();
-    let stream = header.get("stream");
-    if has_unknown_key(header, Job::KEYS)
-        || stream.is_some_and(|stream| has_unknown_key(stream, StreamOptions::KEYS))
-        || kinds.iter().any(|(task, keys)| has_unknown_key(task, keys))
-    {
-        return Err((Code::Unsupported, "the job has a key that this release does not know"));
-    }
-    let is_object = matches!(kinds[..], [(task, _)] if task.is_object())
-        && stream.is_none_or(|stream| !stream.is_array());
-    parsed
-        .into_typed()
-        .filter(|_| is_object)
-        .ok_or((Code::InvalidRequest, "the job lacks a key, or a key has the wrong type"))
-}
-
 /// Reads only the few keys that an error result needs, without interpreting the rest.
 fn broken_job(frame: &Frame, (code, detail): (Code, &'static str)) -> RecordError {
     let read = || {
@@ -274,8 +253,4 @@ fn broken_job(frame: &Frame, (code, detail): (Code, &'static str)) -> RecordErro
         })
     };
     read().map_or(RecordError::Malformed, RecordError::Job)
-}
-
-fn has_unknown_key(value: &Value, known: &[&str]) -> bool {
-    value.as_object().is_some_and(|object| object.keys().any(|key| !known.contains(&key.as_str())))
 }

@@ -30,11 +30,15 @@ pub fn parse_unambiguous(json: &[u8]) -> Option<Value> {
 }
 
 pub(crate) fn parse(json: &[u8]) -> Option<Parsed> {
-    let is_ambiguous = Cell::new(false);
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let value = AmbiguityDetector(&is_ambiguous).deserialize(&mut reader).ok()?;
-    reader.end().ok()?;
-    Some(Parsed { value, is_ambiguous: is_ambiguous.get() })
+    let parsed = deserialize(&mut reader).ok()?;
+    reader.end().ok().map(|()| parsed)
+}
+
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Parsed, D::Error> {
+    let is_ambiguous = Cell::new(false);
+    let value = AmbiguityDetector(&is_ambiguous).deserialize(deserializer)?;
+    Ok(Parsed { value, is_ambiguous: is_ambiguous.get() })
 }
 
 /// Selected members of an object, in order. Their values are kept as raw JSON.

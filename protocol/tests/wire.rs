@@ -173,6 +173,21 @@ fn a_bad_job_with_a_readable_id_can_be_answered() {
         (format!(r#"{{{start},{http},"connection":"a\ud83d"}}"#), Code::InvalidRequest),
         (format!(r#"{{{start},{http},"device":1e999}}"#), Code::InvalidRequest),
         (format!("{{{start}}}"), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},{http}}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"action":null}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"action":{{"name":"a"}}}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"device":null,"device":"d"}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"\u0063onsumer":"d"}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"stream":[1]}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},{http},"stream":{{"credit":1,"speed":1}}}}"#), Code::Unsupported),
+        (format!(r#"{{{start},"action":["a"]}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},"action":{{"name":"a","dry_run":true}}}}"#), Code::Unsupported),
+        (format!(r#"{{{start},"check":["tcp"]}}"#), Code::InvalidRequest),
+        (format!(r#"{{{start},"check":{{"type":"tcp","retries":1}}}}"#), Code::Unsupported),
+        (
+            format!(r#"{{{start},"check":{{"type":"http","json_equals":[{{"a":1,"a":2}}]}}}}"#),
+            Code::InvalidRequest,
+        ),
     ] {
         let error = PlaneRecord::decode(&frame(&header)).unwrap_err();
         assert!(
@@ -182,6 +197,26 @@ fn a_bad_job_with_a_readable_id_can_be_answered() {
     }
     let two_ids = format!(r#"{{{start},{http},"id":"b"}}"#);
     assert_eq!(PlaneRecord::decode(&frame(&two_ids)), Err(RecordError::Malformed));
+    let type_as_object = format!("{{{start},{http}}}").replace(r#""job""#, r#"{"job":null}"#);
+    assert_eq!(PlaneRecord::decode(&frame(&type_as_object)), Err(RecordError::Malformed));
+}
+
+#[test]
+fn a_job_keeps_every_key_and_may_set_an_optional_key_to_null() {
+    let start = r#""type":"job","id":"a","consumer":"c","sent_at":1,"timeout_ms":2"#;
+    let options = r#""connection":"n","device":"d","instance":"i","failover":true,"audience":"model","traceparent":"t","stream":{"credit":3,"min_credit":4,"upload":true,"upload_bytes":5,"relative_links":true}"#;
+    let nulls =
+        r#""connection":null,"device":null,"instance":null,"audience":null,"traceparent":null,"stream":null"#;
+    let decode = |header: &str| PlaneRecord::decode(&frame(header)).unwrap();
+    for task in [
+        r#""http":{"method":"GET","url":"/","headers":[["a","b"]]}"#,
+        r#""action":{"name":"a"}"#,
+        r#""check":{"type":"http","json_pointer":"/a","json_equals":null}"#,
+    ] {
+        let header = format!("{{{start},{options},{task}}}");
+        assert_eq!(decode(&header).encode(&[]).unwrap(), frame(&header));
+        assert_eq!(decode(&format!("{{{task},{nulls},{start}}}")), decode(&format!("{{{start},{task}}}")));
+    }
 }
 
 #[test]
