@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::address::{AddressClass, Destination};
 use crate::index::{AllowIndex, DenyIndex};
-use crate::origin::Scheme;
+use crate::origin::{Origin, Scheme};
 use crate::path_pattern::PathPattern;
 use crate::request::Request;
 use crate::rule::{AllowRule, DenyRule, Rule, RuleSpec};
@@ -19,15 +19,18 @@ use crate::verdict::{Denial, Verdict};
 /// The admin's rules, indexed for fast matching. The default allowlist allows nothing.
 #[derive(Default)]
 pub struct Allowlist {
-    allow: AllowIndex,
+    pub(crate) allow: AllowIndex,
     proxied: AllowIndex,
-    deny: DenyIndex,
+    pub(crate) deny: DenyIndex,
 }
 
 /// Proof that the allowlist allowed a request. It holds either the addresses that passed, or permission to
 /// use the proxy. Connecting to a target requires this value, and only the allowlist can create it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Admitted {
+pub struct Admitted(Arc<Grant>);
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Grant {
     addresses: Vec<SocketAddr>,
     /// The rule that allowed each address.
     rules: Vec<Arc<str>>,
@@ -69,7 +72,7 @@ impl Allowlist {
     /// Returns a copy in which no rule has an expiry date, so that expired rules match again.
     pub fn without_expiry(&self) -> Self {
         let mut allow: Vec<_> = self.allow_rules().cloned().map(AllowRule).collect();
-        allow.iter_mut().for_each(|rule| rule.0.conditions.expires = None);
+        allow.iter_mut().for_each(|rule| Arc::make_mut(&mut rule.0.conditions).expires = None);
         Self::new(allow, self.deny_rules().iter().cloned().map(DenyRule).collect())
     }
 
@@ -119,10 +122,10 @@ impl Allowlist {
         let literal = request.origin.host().address();
         let addresses = if literal.is_some() { literal.as_slice() } else { addresses };
 
-        let mut admitted = Admitted { addresses: Vec::new(), rules: Vec::new(), proxy_rule: None };
+        let mut admitted = Grant::default();
         if self.goes_via_proxy(request) {
             let rule = self.evaluate(request, None).map_err(|denial| Verdict(Err(denial)))?;
-            return Ok(Admitted { proxy_rule: Some(rule.name.clone()), ..admitted });
+            return Ok(Admitted(Grant { proxy_rule: Some(rule.name.clone()), ..admitted }.into()));
         }
         let mut most_informative = Denial::NoAddress;
         for &address in addresses {
@@ -139,7 +142,7 @@ impl Allowlist {
             }
         }
         if !admitted.addresses.is_empty() {
-            return Ok(admitted);
+            return Ok(Admitted(admitted.into()));
         }
         let without_address = if addresses.is_empty() { self.refusal_before_lookup(request) } else { None };
         Err(without_address.unwrap_or(Verdict(Err(most_informative))))
@@ -155,11 +158,9 @@ impl Allowlist {
             None if destination.class == AddressClass::Forbidden => {
                 Err(Verdict(Err(Denial::Forbidden(destination))))
             }
-            None => Ok(Admitted {
-                addresses: vec![SocketAddr::new(address.to_canonical(), request.origin.port())],
-                rules: vec![name.into()],
-                proxy_rule: None,
-            }),
+            None => {
+                Ok(Admitted::at(SocketAddr::new(address.to_canonical(), request.origin.port()), name.into()))
+            }
         }
     }
 
@@ -169,13 +170,8 @@ impl Allowlist {
         if let Some(rule) = self.deny.first_match(request, destination) {
             return Err(Denial::DenyRule(rule));
         }
-        if let Some(destination) = destination {
-            if destination.class == AddressClass::Forbidden {
-                return Err(Denial::Forbidden(destination));
-            }
-            if request.origin.scheme() == Scheme::Http && destination.leads_to_public() {
-                return Err(Denial::PlainHttpToPublic(destination));
-            }
+        if let Some(denial) = destination.and_then(|to| refusal_of_address(request.origin, to)) {
+            return Err(denial);
         }
         proxied
             .or_else(|| self.allow.first_match(request, destination))
@@ -199,6 +195,17 @@ impl Allowlist {
     }
 }
 
+/// Returns the denial if no rule can admit `origin` at this address.
+pub(crate) fn refusal_of_address(origin: &Origin, destination: Destination) -> Option<Denial<'static>> {
+    if destination.class == AddressClass::Forbidden {
+        Some(Denial::Forbidden(destination))
+    } else if origin.scheme() == Scheme::Http && destination.leads_to_public() {
+        Some(Denial::PlainHttpToPublic(destination))
+    } else {
+        None
+    }
+}
+
 impl fmt::Debug for Allowlist {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (allow, deny) = self.rule_counts();
@@ -207,20 +214,24 @@ impl fmt::Debug for Allowlist {
 }
 
 impl Admitted {
+    pub(crate) fn at(address: SocketAddr, rule: Arc<str>) -> Self {
+        Self(Grant { addresses: vec![address], rules: vec![rule], proxy_rule: None }.into())
+    }
+
     /// The name of the `via_proxy` rule, if the request goes through the proxy.
     pub fn proxy_rule(&self) -> Option<&str> {
-        self.proxy_rule.as_deref()
+        self.0.proxy_rule.as_deref()
     }
 
     /// The addresses that passed. The list is empty only if the request goes through the proxy. An
     /// IPv4-mapped address is returned as IPv4.
     pub fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
+        &self.0.addresses
     }
 
     /// The name of the rule that allowed `address`, if the address was admitted.
     pub fn rule_for(&self, address: SocketAddr) -> Option<&str> {
-        let position = self.addresses.iter().position(|&admitted| admitted == address)?;
-        self.rules.get(position).map(|name| &**name)
+        let position = self.0.addresses.iter().position(|&admitted| admitted == address)?;
+        self.0.rules.get(position).map(|name| &**name)
     }
 }

@@ -109,6 +109,11 @@ impl Origin {
         self.0.port
     }
 
+    /// The whole origin, such as `https://api.corp.example:8443`.
+    pub fn as_str(&self) -> &str {
+        &self.0.text
+    }
+
     /// The value of the `Host` header. An IPv6 address is in brackets, and a default port is left out.
     pub fn authority(&self) -> String {
         self.0.text[self.scheme().as_str().len() + "://".len()..].into()

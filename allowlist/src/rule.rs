@@ -146,7 +146,7 @@ pub(crate) struct Rule {
     pub(crate) line: usize,
     pub(crate) hosts: Vec<HostPattern>,
     pub(crate) networks: Vec<Network>,
-    pub(crate) conditions: Conditions,
+    pub(crate) conditions: Arc<Conditions>,
     pub(crate) via_proxy: bool,
 }
 
@@ -171,13 +171,13 @@ impl Rule {
             via_proxy: spec.via_proxy,
             hosts: entries("hosts", spec.hosts)?,
             networks: entries("networks", spec.networks)?,
-            conditions: Conditions {
+            conditions: Arc::new(Conditions {
                 ports: entries("ports", spec.ports.or_else(|| Some(default_ports.to_vec())))?,
                 methods: entries("methods", spec.methods)?,
                 paths: entries("paths", spec.paths)?,
                 plain_http: spec.plain_http,
                 expires: spec.expires,
-            },
+            }),
         })
     }
 

@@ -255,6 +255,26 @@ proptest! {
     }
 
     #[test]
+    fn a_prepared_verdict_agrees_with_the_index(allow in vec(rule(), 0..24), deny in vec(deny_rule(), 0..4), calls in vec((call(), address(), 0..3usize), 48)) {
+        let texts = |rules: &[NaiveRule]| rules.iter().map(NaiveRule::text).collect::<Vec<_>>();
+        let list = common::allowlist(&texts(&allow), &texts(&deny));
+        for (call, address, form) in calls {
+            // An IPv4 address is also tried as IPv4-mapped IPv6, and behind NAT64.
+            let host = match (address.0 < FIRST_IPV6, form) {
+                (true, 0) => spell(address),
+                (true, _) => format!("[{}{}]", ["::ffff:", "64:ff9b::"][form - 1], spell(address)),
+                (false, _) => format!("[{}]", spell(address)),
+            };
+            let origin = format!("http{}://{host}:{}", if call.plain { "" } else { "s" }, call.port);
+            let (origin, path) = (origin.parse().unwrap(), call.path.map(|path| path.parse().unwrap()));
+            let request = Request { origin: &origin, method: call.method.and_then(Method::from_wire), path: path.as_ref() };
+            if let Some(prepared) = list.prepare(&origin) {
+                prop_assert_eq!(prepared.admit(request), list.admit(request, &[]).ok(), "{} {:?}", origin, call);
+            }
+        }
+    }
+
+    #[test]
     fn patterns_agree_with_the_naive_glob(text in pattern(), paths in vec(path_of(&["a", "A", "%61", "B", "b", "", "a;x", ";x", "a%2Fb", "b%3Bx"]), 32)) {
         let pattern: PathPattern = text.parse().unwrap();
         for written in paths {

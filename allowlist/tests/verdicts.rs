@@ -307,3 +307,24 @@ fn keys_that_make_no_rule_are_refused() {
     assert_eq!(DenyRule::new(spec("r hosts=a.test networks=::1")), Err(RuleError::DenyWithBothTargets));
     assert_eq!(DenyRule::new(spec("r networks=::1 plain_http")), Err(RuleError::PlainHttpOnDeny));
 }
+
+#[test]
+fn a_verdict_is_prepared_only_for_an_address_that_a_few_rules_cover() {
+    let rule = |n| format!("r{n} networks=10.0.0.0/8 paths=/p{n}");
+    let lists = [8, 9].map(|count| {
+        common::allowlist(&Vec::from_iter((1..=count).map(rule)), &["no networks=10.0.0.1 paths=/p2"])
+    });
+    let prepared = |list: &Allowlist, origin: &str| list.prepare(&origin.parse().unwrap());
+    assert!(prepared(&lists[1], "https://10.0.0.1").is_none());
+    assert!(prepared(&lists[0], "https://a.test").is_none());
+
+    let verdict = prepared(&lists[0], "https://10.0.0.1").unwrap();
+    let rule_for = |url: &str| {
+        let admitted = verdict.admit(get(&url.parse().unwrap()))?;
+        admitted.rule_for("10.0.0.1:443".parse().unwrap()).map(str::to_owned)
+    };
+    assert_eq!(rule_for("https://10.0.0.1/p8").as_deref(), Some("r8"));
+    for refused in ["https://10.0.0.1/p2", "https://10.0.0.1/p9", "https://10.0.0.2/p8"] {
+        assert_eq!(rule_for(refused), None, "{refused}");
+    }
+}

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use legate_allowlist::{Admitted, Allowlist, Method, Origin, Path, Request, Verdict};
 use legate_dial::Pin;
-use legate_policy::{Connection, Device, Rules};
+use legate_policy::{Connection, Device, NetworkRules};
 use legate_state::Pins;
 
 use crate::error::{Denial, EgressError};
@@ -77,7 +77,7 @@ pub struct Rechecked(());
 ///
 /// A name that no rule could admit is never looked up. No rule admits `own_listener`, the agent's own port.
 pub async fn admit(
-    allowlist: &Allowlist,
+    rules: NetworkRules<'_>,
     target: Target<'_>,
     pins: &Pins,
     own_listener: Option<SocketAddr>,
@@ -87,7 +87,12 @@ pub async fn admit(
         Some(socket) => Via::Helper(socket.into()),
         None => {
             let name = device.map(|device| device.name.as_str());
-            let admitted = admit_addresses(allowlist, request, name, addresses, own_listener).await?;
+            let prepared =
+                prepared_verdict(rules, request, name).filter(|admitted| !is_own(admitted, own_listener));
+            let admitted = match prepared {
+                Some(admitted) => admitted,
+                None => admit_addresses(rules.allowlist(), request, name, addresses, own_listener).await?,
+            };
             let pinned = device.zip(admitted.addresses().first()).map(|(device, address)| {
                 let pin = pin_of(device, pins)?;
                 Ok::<_, EgressError>(PinnedDevice { name: device.name.clone(), address: address.ip(), pin })
@@ -124,12 +129,11 @@ pub(crate) async fn admit_addresses(
         None if device.is_some() => Vec::new(),
         // The proxy resolves the name.
         None if allowlist.goes_via_proxy(request) => Vec::new(),
-        None => legate_dial::resolve(&request.origin.host().to_string()).await?,
+        None => Box::pin(legate_dial::resolve(&request.origin.host().to_string())).await?,
     };
-    let is_own = |&address: &SocketAddr| own_listener.is_some_and(|own| reaches_listener(address, own));
     match apply_allowlist(allowlist, request, device, &addresses) {
         Err(verdict) => Err(denied(&verdict, addresses)),
-        Ok(admitted) if admitted.addresses().iter().any(is_own) => Err(EgressError::Denied(Denial {
+        Ok(admitted) if is_own(&admitted, own_listener) => Err(EgressError::Denied(Denial {
             reason: "no rule can open the agent's own listener".into(),
             rule: None,
             addresses,
@@ -137,6 +141,11 @@ pub(crate) async fn admit_addresses(
         })),
         Ok(admitted) => Ok(admitted),
     }
+}
+
+/// A device is admitted under its own name, and not by an allow rule.
+fn prepared_verdict(rules: NetworkRules<'_>, request: Request<'_>, device: Option<&str>) -> Option<Admitted> {
+    device.is_none().then(|| rules.admit_prepared(request))?
 }
 
 fn apply_allowlist<'a>(
@@ -154,6 +163,10 @@ fn apply_allowlist<'a>(
 fn denied(verdict: &Verdict<'_>, addresses: Vec<IpAddr>) -> EgressError {
     let (reason, rule) = (verdict.to_string(), verdict.rule().map(str::to_owned));
     EgressError::Denied(Denial { reason, rule, addresses, is_own_listener: false })
+}
+
+fn is_own(admitted: &Admitted, own_listener: Option<SocketAddr>) -> bool {
+    own_listener.is_some_and(|own| admitted.addresses().iter().any(|&address| reaches_listener(address, own)))
 }
 
 fn reaches_listener(address: SocketAddr, listener: SocketAddr) -> bool {
@@ -193,20 +206,23 @@ impl Route {
 
     pub(crate) fn recheck(
         &self,
-        rules: &Rules,
+        rules: NetworkRules<'_>,
         pins: &Pins,
         method: Option<Method>,
         hop: Hop,
     ) -> Result<Rechecked, EgressError> {
         let is_same_device = self.device().is_none_or(|pinned| {
-            let device = rules.devices.get(&pinned.name);
+            let device = rules.devices().get(&pinned.name);
             device.is_some_and(|device| device.origin == self.origin && pins.of(device) == Some(pinned.pin))
         });
         let is_still_admitted = || {
             let request = Request { origin: &self.origin, method, path: self.path.as_ref() };
             let device = self.device().map(|pinned| pinned.name.as_str());
-            apply_allowlist(&rules.allowlist, request, device, hop.address().as_slice())
-                .is_ok_and(|admitted| hop.rule_in(&admitted).is_some())
+            prepared_verdict(rules, request, device)
+                .or_else(|| {
+                    apply_allowlist(rules.allowlist(), request, device, hop.address().as_slice()).ok()
+                })
+                .is_some_and(|admitted| hop.rule_in(&admitted).is_some())
         };
         // The allowlist does not cover a helper's socket. The connection file alone allows that socket.
         let holds = self.includes(hop) && (hop == Hop::Helper || (is_same_device && is_still_admitted()));

@@ -10,7 +10,7 @@ use legate_dial::{
     Dialer, Identity, KerberosError, PeerCertificate, PendingPinCheck, ServiceName, ServiceTicket, Stream,
     TlsClient,
 };
-use legate_policy::{Connection, Rules};
+use legate_policy::{Connection, NetworkRules};
 use legate_state::Pins;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -72,8 +72,8 @@ impl Egress {
     }
 
     /// Calls [`admit()`](crate::admit()) with this agent's pins and listener.
-    pub async fn admit(&self, allowlist: &Allowlist, target: Target<'_>) -> Result<Route, EgressError> {
-        admit::admit(allowlist, target, &self.pins, self.own_listener).await
+    pub async fn admit(&self, rules: NetworkRules<'_>, target: Target<'_>) -> Result<Route, EgressError> {
+        admit::admit(rules, target, &self.pins, self.own_listener).await
     }
 
     /// Calls [`first_contact`] with this agent's listener.
@@ -148,7 +148,7 @@ impl Egress {
     /// Time has passed since `route` was admitted: the request may have waited for a store, a person or a socket.
     pub fn recheck(
         &self,
-        rules: &Rules,
+        rules: NetworkRules<'_>,
         route: &Route,
         method: Option<Method>,
         hop: Hop,

@@ -13,9 +13,9 @@
 //!
 //! ```no_run
 //! # use legate_egress::*;
-//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # async fn example(egress: &Egress, rules: legate_policy::NetworkRules<'_>, target: Target<'_>, tls: TlsOptions<'_>)
 //! # -> Result<(), EgressError> {
-//! let route = egress.admit(&rules.allowlist, target).await?;
+//! let route = egress.admit(rules, target).await?;
 //! let socket = egress.connect(&route, tls, &mut Timings::default()).await?;
 //! let rechecked = egress.recheck(rules, &route, None, socket.hop())?;
 //! let stream = socket.into_stream(rechecked);
@@ -28,9 +28,9 @@
 //!
 //! ```compile_fail,E0451
 //! # use legate_egress::*;
-//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # async fn example(egress: &Egress, rules: legate_policy::NetworkRules<'_>, target: Target<'_>, tls: TlsOptions<'_>)
 //! # -> Result<(), EgressError> {
-//! let route = Route { origin: target.request.origin.clone(), ..egress.admit(&rules.allowlist, target).await? };
+//! let route = Route { origin: target.request.origin.clone(), ..egress.admit(rules, target).await? };
 //! let socket = egress.connect(&route, tls, &mut Timings::default()).await?;
 //! let rechecked = egress.recheck(rules, &route, None, socket.hop())?;
 //! let stream = socket.into_stream(rechecked);
@@ -41,9 +41,9 @@
 //!
 //! ```compile_fail,E0308
 //! # use legate_egress::*;
-//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # async fn example(egress: &Egress, rules: legate_policy::NetworkRules<'_>, target: Target<'_>, tls: TlsOptions<'_>)
 //! # -> Result<(), EgressError> {
-//! let route = egress.admit(&rules.allowlist, target).await?;
+//! let route = egress.admit(rules, target).await?;
 //! let socket = egress.connect(&target, tls, &mut Timings::default()).await?;
 //! let rechecked = egress.recheck(rules, &route, None, socket.hop())?;
 //! let stream = socket.into_stream(rechecked);
@@ -54,9 +54,9 @@
 //!
 //! ```compile_fail,E0423
 //! # use legate_egress::*;
-//! # async fn example(egress: &Egress, rules: &legate_policy::Rules, target: Target<'_>, tls: TlsOptions<'_>)
+//! # async fn example(egress: &Egress, rules: legate_policy::NetworkRules<'_>, target: Target<'_>, tls: TlsOptions<'_>)
 //! # -> Result<(), EgressError> {
-//! let route = egress.admit(&rules.allowlist, target).await?;
+//! let route = egress.admit(rules, target).await?;
 //! let socket = egress.connect(&route, tls, &mut Timings::default()).await?;
 //! let rechecked = Rechecked(());
 //! let stream = socket.into_stream(rechecked);

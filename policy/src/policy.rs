@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use legate_allowlist::{Allowlist, Method, Origin, Path, PathPattern};
 
+use crate::network_rules::{NetworkRules, PreparedVerdicts};
 use crate::toml_reader::Source;
 use crate::{Connection, ConnectionState, Device, Devices, Hook, Rules};
 
@@ -20,6 +21,8 @@ pub struct Policy {
     pub(crate) connection_states: BTreeMap<String, (Digest, ConnectionState)>,
     pub(crate) hooks: Hooks,
     by_origin: HashMap<Origin, Vec<Arc<Connection>>>,
+    /// The verdicts for the connections' origins that are literal addresses.
+    prepared: PreparedVerdicts,
 }
 
 /// The default policy allows nothing.
@@ -35,7 +38,8 @@ impl Policy {
         connection_states: BTreeMap<String, (Digest, ConnectionState)>,
         hooks: Hooks,
     ) -> Self {
-        let mut policy = Self { rules, connection_states, hooks, by_origin: HashMap::new() };
+        let mut policy =
+            Self { rules, connection_states, hooks, by_origin: HashMap::new(), prepared: HashMap::new() };
         let mut by_origin: HashMap<_, Vec<_>> = HashMap::new();
         for connection in policy.connections() {
             for origin in
@@ -45,6 +49,11 @@ impl Policy {
             }
         }
         policy.by_origin = by_origin;
+        let origins =
+            HashSet::<_>::from_iter(policy.connections().flat_map(|connection| &connection.origins));
+        let prepare =
+            |origin: &Origin| policy.allowlist().prepare(origin).map(|verdict| (origin.clone(), verdict));
+        policy.prepared = origins.into_iter().filter_map(prepare).collect();
         policy
     }
 
@@ -94,6 +103,11 @@ impl Policy {
     /// The network rules.
     pub fn allowlist(&self) -> &Allowlist {
         &self.rules.1.allowlist
+    }
+
+    /// The rules that `legate-egress` checks a request against.
+    pub fn network_rules(&self) -> NetworkRules<'_> {
+        NetworkRules { rules: self.rules(), prepared: Some(&self.prepared) }
     }
 
     /// The devices.

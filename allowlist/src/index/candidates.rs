@@ -49,6 +49,18 @@ impl<'a> Candidates<'a> {
         smaller.first(|id| larger.contains(id) && matches(id))
     }
 
+    /// Looks the candidates up in `rules`, in file order. Returns `None` if there are more than `limit`.
+    pub(super) fn in_order<R>(
+        self,
+        rules: &[R],
+        limit: usize,
+    ) -> Option<impl Iterator<Item = &R> + use<'_, R>> {
+        let mut ids = (self.len() <= limit).then(|| self.0.concat())?;
+        ids.sort_unstable();
+        ids.dedup();
+        Some(ids.into_iter().filter_map(|id| rules.get(id)))
+    }
+
     fn len(&self) -> usize {
         self.0.iter().map(|list| list.len()).sum()
     }

@@ -64,12 +64,22 @@ impl AllowIndex {
             None | Some(AddressClass::Public) => self.hosts_alone.find(host).first(grants),
             Some(_) => None,
         };
-        let by_network = destination.and_then(|to| self.networks_alone.find(to).first(grants));
+        let by_network =
+            destination.and_then(|to| self.networks_alone.at(to).find(to.effective).first(grants));
         let by_both = destination.and_then(|to| {
             let named = Some(self.paired_hosts.find(host)).filter(|named| !named.is_empty())?;
-            named.first_shared_with(&self.paired_networks.find(to), grants)
+            named.first_shared_with(&self.paired_networks.at(to).find(to.effective), grants)
         });
         self.rules.get([by_host, by_network, by_both].into_iter().flatten().min()?)
+    }
+
+    /// The rules whose `networks` alone cover `to`, in file order. Returns `None` if there are more than `limit`.
+    pub(crate) fn rules_for_address(
+        &self,
+        to: Destination,
+        limit: usize,
+    ) -> Option<impl Iterator<Item = &Rule>> {
+        self.networks_alone.at(to).find_at_most(to.effective, limit + 1).in_order(&self.rules, limit)
     }
 
     /// Whether a rule would match at this loopback address, if its network did not also reach outside loopback.
@@ -117,16 +127,34 @@ impl DenyIndex {
         destination: Option<Destination>,
     ) -> Option<&Rule> {
         let mut candidates = self.hosts.find(request.origin.host());
-        if let Some(Destination { written, effective, .. }) = destination {
-            candidates.append(self.networks.find(effective));
-            // A deny rule for the IPv6 form, such as the whole NAT64 prefix, also applies.
-            if written != effective {
-                candidates.append(self.networks.find(written));
-            }
+        if let Some(to) = destination {
+            candidates.append(self.at_address(to, usize::MAX));
         }
         let restricts =
             |id: RuleId| self.rules.get(id).is_some_and(|rule| rule.conditions.restricts(request));
         self.rules.get(candidates.first(restricts)?)
+    }
+
+    /// The rules whose `networks` cover `to`, in file order. Returns `None` if there are more than `limit`.
+    pub(crate) fn rules_for_address(
+        &self,
+        to: Destination,
+        limit: usize,
+    ) -> Option<impl Iterator<Item = &Rule>> {
+        self.at_address(to, limit + 1).in_order(&self.rules, limit)
+    }
+
+    fn at_address(
+        &self,
+        Destination { written, effective, .. }: Destination,
+        max_ranges: usize,
+    ) -> Candidates<'_> {
+        let mut candidates = self.networks.find_at_most(effective, max_ranges);
+        // A deny rule for the IPv6 form, such as the whole NAT64 prefix, also applies.
+        if written != effective {
+            candidates.append(self.networks.find_at_most(written, max_ranges));
+        }
+        candidates
     }
 }
 
@@ -145,9 +173,8 @@ impl AllowedNetworks {
         }
     }
 
-    fn find(&self, destination: Destination) -> Candidates<'_> {
-        let index = if destination.class == AddressClass::Loopback { &self.loopback } else { &self.other };
-        index.find(destination.effective)
+    fn at(&self, destination: Destination) -> &RangeIndex<IpAddr> {
+        if destination.class == AddressClass::Loopback { &self.loopback } else { &self.other }
     }
 }
 

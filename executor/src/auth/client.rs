@@ -145,7 +145,7 @@ impl<'a> AuthClient<'a> {
             device: peer.device.as_deref().map(|name| find(name).ok_or_else(removed)).transpose()?,
             addresses: &[],
         };
-        self.egress.admit(self.policy.allowlist(), target).await.map_err(|error| match error {
+        self.egress.admit(self.policy.network_rules(), target).await.map_err(|error| match error {
             EgressError::Denied(denial) if !denial.is_own_listener => {
                 let detail = format!(
                     "{}; the allowlist must admit that {} too, so add a rule with `legate allowlist add`",
@@ -164,7 +164,7 @@ impl<'a> AuthClient<'a> {
         let mut socket = self.egress.connect(&route, tls, &mut Timings::default()).await?.into_http().await?;
 
         let current = self.current_policy.map(|current| current().ok_or(Stale)).transpose()?;
-        let rules = current.as_deref().unwrap_or(self.policy).rules();
+        let rules = current.as_deref().unwrap_or(self.policy).network_rules();
         let rechecked = self.egress.recheck(rules, &route, Some(request.method), socket.hop())?;
         let response = socket.send(request.to_http()?, rechecked).await.map_err(|failure| failure.cause)?;
 

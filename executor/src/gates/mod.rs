@@ -63,7 +63,7 @@ pub(crate) async fn authorize<'a>(
     context: &mut JobContext<'_>,
 ) -> Result<Permit<'a>, Refusal> {
     let job = content::inspect(job).await?;
-    let admit = resources.services.egress.admit(job.policy.allowlist(), job.target(&[]));
+    let admit = resources.services.egress.admit(job.policy.network_rules(), job.target(&[]));
     let route = timed(&mut context.timings.dns, admit).await;
     let job = network::check(job, route, &mut context.facts)?;
     confirm::check(job, resources, context).await
@@ -80,7 +80,8 @@ pub(crate) async fn dry_run(
     facts: &mut JobFacts,
 ) -> Result<(), Refusal> {
     let job = content::inspect(job).await?;
-    let route = legate_egress::admit(job.policy.allowlist(), job.target(addresses), pins, own_listener).await;
+    let route =
+        legate_egress::admit(job.policy.network_rules(), job.target(addresses), pins, own_listener).await;
     let job = network::check(job, route, facts)?;
     match confirm::verdict(&job, confirm::classify(&job, facts))? {
         Verdict::Read | Verdict::Standing(_) => Ok(()),

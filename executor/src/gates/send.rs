@@ -194,7 +194,7 @@ pub(crate) fn recheck(
     if !is_current(job.connection, &policy) {
         return Err(Stale.into());
     }
-    Ok(resources.services.egress.recheck(policy.rules(), &job.route, method, hop)?)
+    Ok(resources.services.egress.recheck(policy.network_rules(), &job.route, method, hop)?)
 }
 
 fn refuse_upgrade(status: StatusCode) -> Result<(), Refusal> {

@@ -90,7 +90,7 @@ impl Pairing<'_> {
             (&self.device.origin, path.parse().map_err(|_| "the provider's path is invalid")?);
         let request = Request::new(origin, method, &parsed);
         let target = Target { request, connection: None, device: Some(self.device), addresses: &[] };
-        let route = self.egress.admit(&self.rules.allowlist, target).await.map_err(Refusal::from)?;
+        let route = self.egress.admit(self.rules.into(), target).await.map_err(Refusal::from)?;
 
         let mut request =
             http::Request::builder().method(method.as_str()).uri(path).header(HOST, origin.authority());
@@ -107,7 +107,7 @@ impl Pairing<'_> {
             .map_err(|_| "the provider's request is invalid")?;
         let send = async {
             let socket = self.egress.connect(&route, TlsOptions::default(), &mut Timings::default()).await?;
-            let rechecked = self.egress.recheck(self.rules, &route, Some(method), socket.hop())?;
+            let rechecked = self.egress.recheck(self.rules.into(), &route, Some(method), socket.hop())?;
             let mut socket = socket.into_http().await?;
             let response = socket.send(request, rechecked).await.map_err(|failure| failure.cause)?;
             Ok::<_, Refusal>((socket, response))

@@ -106,7 +106,7 @@ impl Coverage<'_> {
         let request = Request::new(self.origin, method, &path);
         let target =
             Target { request, connection: Some(self.connection), device: self.device, addresses: &addresses };
-        self.prober.egress.admit(self.prober.policy.allowlist(), target).await.is_ok()
+        self.prober.egress.admit(self.prober.policy.network_rules(), target).await.is_ok()
     }
 }
 

@@ -87,7 +87,7 @@ impl Prober<'_> {
         for (method, path) in &samples {
             let request = Request::new(origin, *method, path);
             let target = Target { request, connection: Some(connection), device, addresses: &addresses };
-            match self.egress.admit(self.policy.allowlist(), target).await {
+            match self.egress.admit(self.policy.network_rules(), target).await {
                 Err(EgressError::Denied(denial)) if !denial.is_own_listener => {
                     reason = denial.reason;
                     // The name is looked up only once, however many samples there are.
