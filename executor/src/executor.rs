@@ -13,7 +13,7 @@ use legate_state::{KillSwitchFile, ReplicaShare, StateError};
 use tokio::sync::watch;
 
 use crate::approvals::ApprovalQueue;
-use crate::auth::TokenCache;
+use crate::auth::{PreparedCredentials, TokenCache};
 use crate::byte_limits::ByteLimits;
 use crate::call::{Call, Finished, OnWait};
 use crate::concurrency::ConcurrencyLimits;
@@ -56,6 +56,7 @@ impl Executor {
         let resources = Resources {
             agent: config.id.clone(),
             tokens: TokenCache::new(services.clone(), policy.subscribe()),
+            prepared_credentials: PreparedCredentials::default(),
             policy,
             kill_switch: KillSwitch::new(pause, config.paused),
             approvals: ApprovalQueue::default(),
@@ -122,6 +123,7 @@ impl Executor {
             self.resources.services.stores.rejected(&connection.credential.secrets);
         }
         self.resources.tokens.drop_outdated();
+        self.resources.prepared_credentials.clear();
         self.protocol_state.drop_outdated(&new);
     }
 

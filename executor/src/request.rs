@@ -31,14 +31,18 @@ impl OutgoingRequest {
         path: &Path,
         query: Option<&str>,
     ) -> Result<Self, Refusal> {
+        Ok(Self::to_host(method, host_header(origin)?, path.as_str(), query))
+    }
+
+    pub(crate) fn to_host(method: Method, host: HeaderValue, path: &str, query: Option<&str>) -> Self {
         let mut headers = HeaderMap::with_capacity(8);
-        headers.insert(HOST, HeaderValue::try_from(origin.authority()).map_err(invalid_url)?);
+        headers.insert(HOST, host);
         headers.insert(USER_AGENT, LEGATE_USER_AGENT);
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let mut path_and_query = Zeroizing::new(path.as_str().to_owned());
-        path_and_query.extend(query.into_iter().flat_map(|query| ["?", query]));
-        Ok(Self { method, path_and_query, headers, body: Bytes::new(), has_streamed_body: false }
-            .with_body(Bytes::new()))
+        let path_and_query =
+            query.map_or_else(|| path.to_owned(), |query| [path, "?", query].concat()).into();
+        Self { method, path_and_query, headers, body: Bytes::new(), has_streamed_body: false }
+            .with_body(Bytes::new())
     }
 
     pub(crate) fn with_body(mut self, body: Bytes) -> Self {
@@ -53,12 +57,7 @@ impl OutgoingRequest {
         name: &HeaderName,
         value: Zeroizing<Vec<u8>>,
     ) -> Result<(), Refusal> {
-        let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).map_err(|_| {
-            let detail = format!("the value for `{name}` holds a line break or another byte that a header cannot hold; if the value is a secret, store it again without that byte");
-            Refusal::new(Code::AuthFailed, "invalid", detail)
-        })?;
-        value.set_sensitive(true);
-        self.headers.insert(name, value);
+        self.headers.insert(name, secret_header(name, value)?);
         Ok(())
     }
 
@@ -70,6 +69,20 @@ impl OutgoingRequest {
         *request.headers_mut() = self.headers.clone();
         Ok(request)
     }
+}
+
+pub(crate) fn host_header(origin: &Origin) -> Result<HeaderValue, Refusal> {
+    HeaderValue::try_from(origin.authority()).map_err(invalid_url)
+}
+
+/// Returns a value for the header `name`, which is wiped when its last clone is dropped.
+pub(crate) fn secret_header(name: &HeaderName, value: Zeroizing<Vec<u8>>) -> Result<HeaderValue, Refusal> {
+    let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).map_err(|_| {
+        let detail = format!("the value for `{name}` holds a line break or another byte that a header cannot hold; if the value is a secret, store it again without that byte");
+        Refusal::new(Code::AuthFailed, "invalid", detail)
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 fn invalid_url<E>(_: E) -> Refusal {

@@ -7,7 +7,7 @@ use legate_policy::Policy;
 use tokio::sync::watch;
 
 use crate::approvals::ApprovalQueue;
-use crate::auth::TokenCache;
+use crate::auth::{PreparedCredentials, TokenCache};
 use crate::byte_limits::ByteLimits;
 use crate::concurrency::ConcurrencyLimits;
 use crate::header_hints::HeaderHints;
@@ -26,6 +26,7 @@ pub(crate) struct Resources {
     pub(crate) approvals: ApprovalQueue,
     pub(crate) services: Arc<Services>,
     pub(crate) tokens: TokenCache,
+    pub(crate) prepared_credentials: PreparedCredentials,
     pub(crate) rate_limits: RateLimits,
     pub(crate) byte_limits: ByteLimits,
     pub(crate) concurrency: ConcurrencyLimits,

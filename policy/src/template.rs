@@ -96,6 +96,16 @@ impl Template {
         })
     }
 
+    /// Whether the filled template depends only on the fields, and so is the same in every request.
+    pub fn is_fixed(&self) -> bool {
+        let is_fixed = |operand: &Operand| !matches!(operand, Operand::Request(_));
+        self.0.iter().all(|part| match part {
+            Part::Plain(operand) => is_fixed(operand),
+            Part::Call(helper, operands) => *helper == Helper::Base64 && operands.iter().all(is_fixed),
+            Part::BasicCredentials => true,
+        })
+    }
+
     /// Returns the name of each field that the template uses.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
         self.0.iter().flat_map(|part| match part {

@@ -46,10 +46,14 @@ impl<T: Copy + PartialEq> Needles<T> {
         self.spans.iter().map(|(span, _, tag)| (&self.bytes[span.clone()], *tag))
     }
 
-    /// Adds a needle, and returns whether it is new.
-    pub(crate) fn add(&mut self, needle: &[u8], tag: T) -> bool {
-        if needle.is_empty() || self.iter().any(|known| known == (needle, tag)) {
-            return false;
+    pub(crate) fn contains(&self, needle: &[u8], tag: T) -> bool {
+        self.iter().any(|known| known == (needle, tag))
+    }
+
+    /// Adds a needle, unless it is empty or already known.
+    pub(crate) fn add(&mut self, needle: &[u8], tag: T) {
+        if needle.is_empty() || self.contains(needle, tag) {
+            return;
         }
         let span = self.bytes.len()..self.bytes.len() + needle.len();
         // The vector is grown by hand, because a reallocation would leave the old copy unwiped.
@@ -65,7 +69,6 @@ impl<T: Copy + PartialEq> Needles<T> {
             words.fold(0, u16::wrapping_add)
         });
         self.spans.push((span, sums, tag));
-        true
     }
 
     pub(crate) fn any_fits(&self, text: &[u8]) -> bool {
@@ -170,7 +173,7 @@ mod tests {
 
     fn matches(needles: &[Vec<u8>], text: &[u8]) -> Vec<Range<usize>> {
         let (mut set, mut found) = (Needles::new(), Vec::new());
-        needles.iter().for_each(|needle| _ = set.add(needle, ()));
+        needles.iter().for_each(|needle| set.add(needle, ()));
         set.find(text, |range, ()| {
             found.push(range);
             true

@@ -1,7 +1,7 @@
 //! Finds secrets in a text, and replaces them (LEGATE-SEC-007).
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use zeroize::Zeroizing;
 
@@ -30,16 +30,23 @@ pub(crate) const ALWAYS_RELEVANT_BYTES: [bool; 256] = {
 };
 
 /// Knows the secrets of one job, and removes them from text.
+///
+/// A clone is cheap, because it shares the encoded secrets. It has its own record of what the job's request held.
 #[derive(Clone)]
 pub struct Redactor {
-    needles: Needles<NeedleTag>,
-    /// The needles for hex and base64 of UTF-16. They are made only when a text first looks as if it could hold them.
-    utf16_needles: OnceLock<Needles<NeedleTag>>,
+    secrets: Arc<EncodedSecrets>,
     /// This has one entry for each secret.
     in_request: Vec<InRequest>,
     /// The length of the longest text that a needle was made from.
     longest_secret: usize,
     labels: Labels,
+}
+
+#[derive(Clone)]
+struct EncodedSecrets {
+    needles: Needles<NeedleTag>,
+    /// The needles for hex and base64 of UTF-16. They are made only when a text first looks as if it could hold them.
+    utf16_needles: OnceLock<Needles<NeedleTag>>,
     /// The bytes that could be part of a match. Escapes of any other byte are not worth decoding.
     relevant_bytes: [bool; 256],
 }
@@ -70,14 +77,12 @@ impl Default for Redactor {
 impl Redactor {
     /// Makes a redactor that knows no secret yet. `labels` are the words that come before the credential.
     pub fn new(labels: Labels) -> Self {
-        Self {
+        let secrets = EncodedSecrets {
             needles: Needles::new(),
             utf16_needles: OnceLock::new(),
-            in_request: Vec::new(),
-            longest_secret: 0,
-            labels,
             relevant_bytes: ALWAYS_RELEVANT_BYTES,
-        }
+        };
+        Self { secrets: secrets.into(), in_request: Vec::new(), longest_secret: 0, labels }
     }
 
     /// Adds a secret, in every encoding that is searched for.
@@ -116,7 +121,7 @@ impl Redactor {
         self.in_request.extend_from_slice(&other.in_request);
         self.longest_secret = self.longest_secret.max(other.longest_secret);
         self.labels.extend(&other.labels);
-        for (needle, tag) in other.needles.iter() {
+        for (needle, tag) in other.secrets.needles.iter() {
             self.add_needle(needle, NeedleTag { secret: first + tag.secret, ..tag });
         }
     }
@@ -127,7 +132,7 @@ impl Redactor {
     }
 
     fn index_of(&mut self, secret: &[u8]) -> usize {
-        let known = self.needles.iter().find(|(needle, tag)| tag.form.is_text() && *needle == secret);
+        let known = self.secrets.needles.iter().find(|(needle, tag)| tag.form.is_text() && *needle == secret);
         known.map(|(_, tag)| tag.secret).unwrap_or_else(|| {
             self.in_request.push(InRequest::No);
             self.in_request.len() - 1
@@ -135,10 +140,13 @@ impl Redactor {
     }
 
     fn add_needle(&mut self, needle: &[u8], tag: NeedleTag) {
-        if self.needles.add(needle, tag) {
-            self.utf16_needles.take();
-            needle.iter().for_each(|&byte| self.relevant_bytes[usize::from(byte)] = true);
+        if self.secrets.needles.contains(needle, tag) {
+            return;
         }
+        let secrets = Arc::make_mut(&mut self.secrets);
+        secrets.needles.add(needle, tag);
+        secrets.utf16_needles.take();
+        needle.iter().for_each(|&byte| secrets.relevant_bytes[usize::from(byte)] = true);
     }
 
     /// Notes which secrets and labels are in `text`, which the job supplied and the target will get.
@@ -214,7 +222,7 @@ impl Redactor {
     /// Whether a header's name, which arrives in lower case, holds a secret.
     pub fn matches_header_name(&self, name: &str) -> bool {
         let holds = |text: &[u8]| {
-            self.needles.iter().any(|(needle, tag)| {
+            self.secrets.needles.iter().any(|(needle, tag)| {
                 // The characters beside base64 have lost their case too, so they cannot rule a match out.
                 let is_real = |at: &Range<usize>| !tag.form.is_text() || tag.form.is_real_match(text, at);
                 text.windows(needle.len()).zip(0..).any(|(window, start)| {
@@ -230,7 +238,7 @@ impl Redactor {
 
     /// Whether a secret has a line break inside it, so that a match can span two lines.
     pub(crate) fn has_multi_line_secret(&self) -> bool {
-        self.needles.iter().any(|(needle, _)| needle.trim_ascii_end().contains(&b'\n'))
+        self.secrets.needles.iter().any(|(needle, _)| needle.trim_ascii_end().contains(&b'\n'))
     }
 
     pub(crate) fn longest_secret(&self) -> usize {
@@ -239,7 +247,7 @@ impl Redactor {
 
     /// Whether no match can contain `byte`, under any escapes.
     pub(crate) fn separates_matches(&self, byte: u8) -> bool {
-        !self.relevant_bytes[usize::from(byte)] && !matches!(byte, b'\r' | b'\n')
+        !self.secrets.relevant_bytes[usize::from(byte)] && !matches!(byte, b'\r' | b'\n')
     }
 
     /// Marks every match in `text`, and returns whether a secret was among them.
@@ -257,7 +265,8 @@ impl Redactor {
 
     /// Leaves out the parts of `text` in which no needle could fit.
     fn searchable_ranges(&self, text: &[u8]) -> Vec<Range<usize>> {
-        let shortest = self.needles.iter().map(|(needle, _)| needle.len()).min().unwrap_or(usize::MAX / 2);
+        let shortest =
+            self.secrets.needles.iter().map(|(needle, _)| needle.len()).min().unwrap_or(usize::MAX / 2);
         let min_length = shortest / RUN_LENGTH_STEP * RUN_LENGTH_STEP;
         if min_length == 0 {
             return Vec::from_iter(Some(0..text.len()));
@@ -268,7 +277,7 @@ impl Redactor {
     fn find_matches(&self, text: &[u8], layers: u8, had_secret: &mut bool) -> Marks {
         let mut marks = Marks::over(text.len());
         // Decoding an escape never makes a text longer, and most headers are shorter than every needle.
-        if !self.needles.any_fits(text) {
+        if !self.secrets.needles.any_fits(text) {
             return marks;
         }
         self.search(text, |at, tag| {
@@ -280,7 +289,7 @@ impl Redactor {
             counts
         });
         for escaping in Escaping::ALL {
-            if layers > 0 && escaping.hides_any(text, &self.relevant_bytes) {
+            if layers > 0 && escaping.hides_any(text, &self.secrets.relevant_bytes) {
                 let found = self.find_matches(&escaping.decode(text), layers - 1, had_secret);
                 escaping.trace_back(text, found.runs()).for_each(|range| marks.add(range));
             }
@@ -301,19 +310,18 @@ impl Redactor {
     }
 
     fn search(&self, text: &[u8], mut accept: impl FnMut(Range<usize>, NeedleTag) -> bool) {
-        self.needles.find(text, &mut accept);
-        if self.needles.any_fits(text) && encodings::may_hold_encoded_utf16(text) {
-            self.utf16_needles.get_or_init(|| self.make_utf16_needles()).find(text, accept);
+        self.secrets.needles.find(text, &mut accept);
+        if self.secrets.needles.any_fits(text) && encodings::may_hold_encoded_utf16(text) {
+            self.secrets.utf16_needles.get_or_init(|| self.make_utf16_needles()).find(text, accept);
         }
     }
 
     fn make_utf16_needles(&self) -> Needles<NeedleTag> {
         let mut needles = Needles::new();
-        for (text, NeedleTag { secret, .. }) in self.needles.iter().filter(|(_, known)| known.form.is_text())
+        for (text, NeedleTag { secret, .. }) in
+            self.secrets.needles.iter().filter(|(_, known)| known.form.is_text())
         {
-            encodings::encoded_utf16(text, |needle, form| {
-                _ = needles.add(needle, NeedleTag { secret, form })
-            });
+            encodings::encoded_utf16(text, |needle, form| needles.add(needle, NeedleTag { secret, form }));
         }
         needles
     }

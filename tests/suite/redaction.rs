@@ -261,3 +261,70 @@ async fn a_cookie_that_an_mcp_server_renews_is_redacted() {
     let (_agent, mut link) = rig.start().await;
     assert_eq!(link.call(action("look", json!({}))).await.json()["structuredContent"], "[REDACTED]");
 }
+
+/// Starts a job that stays open, so that later jobs can share the credential that it has prepared.
+async fn keep_a_job_open(rig: &Rig, link: &mut PlaneLink) {
+    rig.origin.on("/held", |_| Reply::ok("").held());
+    let before = rig.origin.requests().len();
+    link.send(&[get("/held")]).await;
+    rig.origin.wait_for_requests(before + 1).await;
+}
+
+#[tokio::test]
+async fn a_right_guess_in_one_job_unmasks_nothing_in_a_job_that_runs_beside_it() {
+    let rig = rig_with(BEARER).await;
+    rig.origin.on("/leak", |_| Reply::ok(format!("it is {PASSWORD}")));
+    rig.origin.on("/guess", |_| Reply::ok("").held());
+    let (_agent, mut link) = rig.start().await;
+    link.send(&[get(&format!("/guess?q=Bearer+{PASSWORD}"))]).await;
+    rig.origin.wait_for_requests(1).await;
+
+    assert_eq!(link.call(get("/leak")).await.text(), "it is [REDACTED]");
+    assert_contains(&link.call(get(&format!("/leak?q={PASSWORD}"))).await.text(), PASSWORD);
+    assert_eq!(link.call(get("/leak")).await.text(), "it is [REDACTED]");
+}
+
+#[tokio::test]
+async fn a_secret_that_changes_while_a_job_runs_is_sent_and_redacted_by_the_next_job() {
+    for credential in [BASIC, BEARER] {
+        let rig = rig_with(credential).await;
+        let (_agent, mut link) = rig.start().await;
+        for password in ["first-password", "other-password"] {
+            rig.site.write("secrets/password", password);
+            keep_a_job_open(&rig, &mut link).await;
+            let echo = link.call(get("/echo")).await.text();
+            let sent = match credential {
+                BASIC => BASE64_STANDARD.encode(format!("svc:{password}")),
+                _ => password.into(),
+            };
+            assert_contains(rig.origin.last().headers("authorization")[0], &sent);
+            assert!(echo.contains("[REDACTED]") && !echo.contains(&sent), "{echo}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn jobs_that_run_together_share_no_header_that_depends_on_the_request_or_on_an_older_file() {
+    let header = |template| {
+        format!("kind = \"api_key\"\nsecrets.api_key = \"file:password\"\nheaders.x-proof = \"{template}\"")
+    };
+    let rig = Rig::new().await;
+    rig.site.write("secrets/password", PASSWORD);
+    rig.connection("api", &header("{{api_key}}"));
+    let (_agent, mut link) = rig.start().await;
+    keep_a_job_open(&rig, &mut link).await;
+    for (template, expected) in [
+        ("new {{api_key}}", format!("new {PASSWORD}")),
+        ("{{api_key}} {{request.pathAndQuery}}", format!("{PASSWORD} /mine")),
+        (
+            "{{api_key}} {{base64(request.pathAndQuery)}}",
+            format!("{PASSWORD} {}", BASE64_STANDARD.encode("/mine")),
+        ),
+    ] {
+        rig.connection("api", &header(template));
+        rig.site.legate(&["reload"]).await.ok();
+        keep_a_job_open(&rig, &mut link).await;
+        link.call(get("/mine")).await;
+        assert_eq!(rig.origin.last().headers("x-proof"), [expected]);
+    }
+}

@@ -1,8 +1,8 @@
 //! Fills in templates. The redactor is told about each new encoding of a secret that this produces (LEGATE-SEC-007).
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderName;
 use http::header::AUTHORIZATION;
+use http::{HeaderName, HeaderValue};
 use legate_allowlist::Origin;
 use legate_policy::{Fact, Helper, Operand, Part, Template};
 use legate_protocol::Code;
@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::{Fields, invalid, signing, text};
 use crate::refusal::Refusal;
-use crate::request::OutgoingRequest;
+use crate::request::{OutgoingRequest, secret_header};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// A filled template needs a limit, because it can copy the caller's body many times.
@@ -37,6 +37,15 @@ impl<'a> Renderer<'a> {
     /// Adds the connection's `[query]` and then its `[headers]`. In this order, a signature in a header covers the
     /// query as it is sent.
     pub(crate) fn inject(&mut self, request: &mut OutgoingRequest) -> Result<(), Refusal> {
+        self.inject_with(request, None)
+    }
+
+    /// Like [`Self::inject`]. `fixed_headers` are the connection's `[headers]`, if they are already filled in.
+    pub(crate) fn inject_with(
+        &mut self,
+        request: &mut OutgoingRequest,
+        fixed_headers: Option<&[(HeaderName, HeaderValue)]>,
+    ) -> Result<(), Refusal> {
         let credential = self.fields.credential;
         if !credential.query.is_empty() {
             let added = self.form(&credential.query, request)?;
@@ -47,7 +56,12 @@ impl<'a> Renderer<'a> {
             };
             request.path_and_query.extend([separator, &added]);
         }
-        self.add_headers(&credential.headers, request)?;
+        match fixed_headers {
+            Some(headers) => {
+                headers.iter().for_each(|(name, value)| _ = request.headers.insert(name, value.clone()))
+            }
+            None => self.add_headers(&credential.headers, request)?,
+        }
         super::authorize(request, self.origin, self.fields, self.redactor)
     }
 
@@ -59,6 +73,15 @@ impl<'a> Renderer<'a> {
         headers
             .iter()
             .try_for_each(|(name, template)| request.set_secret_header(name, self.render(template, request)?))
+    }
+
+    pub(super) fn header(
+        &mut self,
+        name: &HeaderName,
+        template: &Template,
+        request: &OutgoingRequest,
+    ) -> Result<(HeaderName, HeaderValue), Refusal> {
+        Ok((name.clone(), secret_header(name, self.render(template, request)?)?))
     }
 
     /// Fills in a path and query. A field may hold only characters that need no escaping, so that it cannot change

@@ -15,7 +15,7 @@ use super::reads_as;
 use super::strip::Stripped;
 use crate::auth::digest::Nonce;
 use crate::auth::render::Renderer;
-use crate::auth::{self, CachedToken, Fields, Token};
+use crate::auth::{self, CredentialSource, Fields, PreparedCredential, Token};
 use crate::leak_warnings::Leak;
 use crate::offload;
 use crate::refusal::Refusal;
@@ -24,6 +24,7 @@ use crate::resources::Resources;
 
 /// A request is searched under one more layer of escapes than a response, which can cost five times as much.
 const LIGHT_REQUEST_BYTES: usize = offload::LIGHT_BYTES / 5;
+const USUAL_HEAD_BYTES: usize = 256;
 
 pub(crate) struct Authenticated<'a> {
     stripped: Stripped<'a>,
@@ -36,6 +37,8 @@ pub(crate) struct Authenticated<'a> {
     pub(crate) certificate: Option<ClientCertificate>,
     pub(crate) token: Option<Arc<Token>>,
     pub(super) nonce: Option<Nonce>,
+    /// Other jobs can share this for as long as a job holds it.
+    _prepared: Arc<PreparedCredential>,
 }
 
 reads_as!(Authenticated.stripped: Stripped);
@@ -82,20 +85,21 @@ pub(crate) async fn credential<'a>(
     stripped: Stripped<'a>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
-    let redactor = Redactor::new(stripped.connection.labels.clone());
     let is_digest = stripped.connection.credential.flow == Flow::Digest;
     let nonce =
         is_digest.then(|| resources.tokens.take_nonce(stripped.connection, &stripped.peer())).flatten();
-    let mut request = authenticate(stripped, redactor, nonce, resources).await?;
+    let mut request = authenticate(stripped, None, nonce, resources).await?;
     if request.redactor.has_secrets() {
-        let supplied = supplied_text(&request);
-        let is_light = supplied.iter().map(Bytes::len).sum::<usize>() <= LIGHT_REQUEST_BYTES;
-        let mut redactor = Arc::unwrap_or_clone(request.redactor);
+        let (head, body) = supplied_text(&request);
+        let is_light = head.len() + body.len() <= LIGHT_REQUEST_BYTES;
+        let mut redactor = request.redactor;
         let search = move || {
-            supplied.iter().for_each(|text| redactor.note_request(text));
+            let own = Arc::make_mut(&mut redactor);
+            own.note_request(&head);
+            own.note_request(&body);
             redactor
         };
-        request.redactor = offload::run(is_light, search).await?.into();
+        request.redactor = offload::run(is_light, search).await?;
     }
     if request.redactor.request_held_a_secret() {
         resources.leak_warnings.report(request.connection, Leak::InRequest);
@@ -105,9 +109,10 @@ pub(crate) async fn credential<'a>(
 
 /// Returns the text that the platform wrote and the target will get. An action's own path and the dropped headers are
 /// left out.
-fn supplied_text(request: &Stripped<'_>) -> [Bytes; 2] {
+fn supplied_text(request: &Stripped<'_>) -> (Vec<u8>, Bytes) {
     let mut head = Vec::new();
     if request.action.is_none() {
+        head.reserve(USUAL_HEAD_BYTES);
         let url = [request.url.path().as_str(), "?", request.query.as_deref().unwrap_or_default()];
         url.iter().for_each(|text| head.extend_from_slice(text.as_bytes()));
         for (name, value) in &request.headers {
@@ -119,7 +124,7 @@ fn supplied_text(request: &Stripped<'_>) -> [Bytes; 2] {
         (None, Some(_)) => request.call.body.clone(),
         (None, None) => request.body.clone(),
     };
-    [head.into(), body]
+    (head, body)
 }
 
 /// Rebuilds the request with a new token, session or `nonce`. The secrets of the first attempt are still redacted.
@@ -128,7 +133,7 @@ pub(crate) async fn with_new_credential<'a>(
     nonce: Option<Nonce>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
-    authenticate(first.stripped, Arc::unwrap_or_clone(first.redactor), nonce, resources).await
+    authenticate(first.stripped, Some(Arc::unwrap_or_clone(first.redactor)), nonce, resources).await
 }
 
 /// Rebuilds the request if its session was closed while the job waited for a permit.
@@ -146,9 +151,10 @@ pub(crate) async fn with_open_session<'a>(
     }
 }
 
+/// `earlier` is the redactor of the job's first attempt, if this is another attempt.
 async fn authenticate<'a>(
     stripped: Stripped<'a>,
-    mut redactor: Redactor,
+    earlier: Option<Redactor>,
     mut nonce: Option<Nonce>,
     resources: &Resources,
 ) -> Result<Authenticated<'a>, Refusal> {
@@ -157,7 +163,6 @@ async fn authenticate<'a>(
     let mut secrets = resolve(&stripped, resources).await.map_err(|error| unavailable(error, &stripped))?;
     let certificate = ClientCertificate::take(&mut secrets, &connection.tls).await?;
 
-    let mut fields = Fields { credential, secrets: &secrets, token: None };
     let mut token = None;
     if let Flow::Login(login) = &credential.flow
         && stripped.is_write()
@@ -165,35 +170,32 @@ async fn authenticate<'a>(
         resources.tokens.expire_if_idle(connection, &stripped.peer(), login.idle_timeout);
     }
     if auth::needs_token(&credential.flow) {
-        let CachedToken { current, former } =
-            Box::pin(resources.tokens.get_or_obtain(connection, stripped.peer(), &secrets)).await?;
-        former.iter().for_each(|former| {
-            Fields { secrets: &[], token: Some(former), credential }.add_secrets_to(&mut redactor)
-        });
-        if current.is_ended_by(stripped.method, stripped.url.path()) {
+        let cached = Box::pin(resources.tokens.get_or_obtain(connection, stripped.peer(), &secrets)).await?;
+        if cached.current.is_ended_by(stripped.method, stripped.url.path()) {
             return Err(Refusal::new(
                 Code::OutsideConnection,
                 "path",
                 "only the agent may close its session",
             ));
         }
-        token = Some(current);
+        token = Some(cached);
     }
-    fields.token = token.as_deref();
-    fields.add_secrets_to(&mut redactor);
+    let source =
+        CredentialSource { connection, origin: &stripped.origin, secrets: &secrets, token: token.as_ref() };
+    let prepared = match earlier {
+        None => resources.prepared_credentials.get(source)?,
+        Some(redactor) => PreparedCredential::new(source, redactor)?,
+    };
+    let (fields, mut redactor) = (source.fields(), prepared.redactor.clone());
 
-    let outgoing = OutgoingRequest::new(
-        stripped.method,
-        &stripped.origin,
-        stripped.url.path(),
-        stripped.query.as_deref(),
-    )?;
-    let mut outgoing = outgoing.with_body(stripped.body.clone());
+    let (path, query) = (stripped.url.path().as_str(), stripped.query.as_deref());
+    let mut outgoing = OutgoingRequest::to_host(stripped.method, prepared.host.clone(), path, query)
+        .with_body(stripped.body.clone());
     outgoing.has_streamed_body = stripped.has_unread_upload;
     outgoing.headers.extend(stripped.headers.clone());
     let mut renderer = Renderer::new(fields, &stripped.origin, &mut redactor);
     match connection.protocol {
-        None => renderer.inject(&mut outgoing)?,
+        None => renderer.inject_with(&mut outgoing, prepared.headers.as_deref())?,
         // A protocol injects the credential later, but the job's input is searched for the credential now.
         Some(_) => renderer.register_basic_credentials(),
     }
@@ -205,8 +207,9 @@ async fn authenticate<'a>(
         redactor: redactor.into(),
         filter,
         certificate,
-        token,
+        token: token.map(|token| token.current),
         nonce,
+        _prepared: prepared,
     })
 }
 
