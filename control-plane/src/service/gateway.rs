@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use legate_allowlist::Path;
 use legate_protocol::{Hello, Sent, StreamHead};
 use tokio::time::timeout;
@@ -138,8 +139,9 @@ impl Authorized {
         caller.account.pace.count(ended.as_ref().map_or(0, |ended| ended.reply.body.len() as u64));
         record_outcome(&mut entry, ended.as_ref().map(|ended| &ended.reply), &caller.service);
         // A failure to save is ignored, so that reads keep working on a full disk. The caller of a read does not
-        // wait for the disk either.
-        let saving = caller.service.spawn(caller.save_history(&entry));
+        // wait for the disk either, but its request counts as open until then. This bounds the queue of entries.
+        let (commit, open_request) = (caller.save_history(&entry), caller.clone());
+        let saving = caller.service.spawn(commit.map(move |_| drop(open_request)));
         if is_write {
             saving.await.ok();
         }

@@ -1,5 +1,7 @@
 //! The history entries of calls, which are saved in batches, and the calls of replicas that have gone.
 
+use std::collections::BTreeSet;
+
 use legate_protocol::{Sent, SteadyClock};
 
 use super::sql::{Param, Result};
@@ -39,11 +41,17 @@ impl HistoryRow {
 impl Tables<'_> {
     /// Skips the entries of an account that has been deleted, so that they do not fail the batch.
     pub(super) fn save_history(&self, rows: &[HistoryRow]) -> Result<()> {
+        let accounts = BTreeSet::from_iter(rows.iter().map(|row| &row.account));
+        let lock = "SELECT 1 FROM accounts WHERE id = ?1 AND deleted = 0 FOR KEY SHARE";
+        let found = self.0.query_each(lock, &Vec::from_iter(accounts.iter().map(|&id| vec![id.value()])))?;
+        let live = accounts.into_iter().zip(found).filter(|(_, found)| !found.is_empty());
+        let live = BTreeSet::from_iter(live.map(|(id, _)| id));
+        // With `INSERT … SELECT`, SQLite would copy every page that it changes, once for each row.
         let upsert = "INSERT INTO history (id, account, data, connection, consumer, replica) \
-            SELECT ?1, id, ?3, ?4, ?5, ?6 FROM accounts WHERE id = ?2 AND deleted = 0 FOR KEY SHARE \
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6) \
             ON CONFLICT (id) DO UPDATE SET data = ?3, replica = ?6 WHERE history.account = ?2";
         // Every replica locks rows in the same order, so that two batches cannot deadlock. The sort is stable.
-        let mut rows = Vec::from_iter(rows);
+        let mut rows = Vec::from_iter(rows.iter().filter(|row| live.contains(&row.account)));
         rows.sort_by_key(|row| &row.id);
         let lists = Vec::from_iter(rows.iter().map(|row| row.params().map(Param::value).into()));
         self.0.query_each(upsert, &lists).map(drop)
