@@ -1,20 +1,21 @@
 //! Counts the instructions and the allocations of one call, with Valgrind. Unlike times, these counts do not depend on
 //! how busy the machine is.
+//!
+//! The jobs come from a fake control plane, in batches of a fixed size. The real one sizes its batches by their timing,
+//! and the size decides how much of a signature each job pays for.
 
-use futures_util::future::join_all;
 use legate_tests::lab::tool;
 use legate_tests::*;
-use serde_json::json;
 
 use crate::peers::Peers;
-use crate::product::Legate;
+use crate::product::write_config;
 
-const CALLERS: usize = 16;
+const BATCH: usize = 16;
 const ROUNDS: usize = 100;
 
 pub(crate) async fn run(peers: &Peers) {
-    let Legate { rig, control, agent, .. } = Legate::start(peers, &peers.plain, async |_| ()).await;
-    drop(agent);
+    let rig = Rig::new().await;
+    write_config(&rig, peers, &peers.plain);
     for (name, options, label) in [
         (
             "Instructions",
@@ -24,25 +25,24 @@ pub(crate) async fn run(peers: &Peers) {
         ("Allocations", &["--undef-value-errors=no", "--leak-check=no"], "total heap usage:"),
     ] {
         // The difference between two runs leaves out the work of starting and stopping.
-        let few = count(&rig, &control, options, label, 10).await;
-        let many = count(&rig, &control, options, label, 10 + ROUNDS).await;
-        println!("{name} for each call: {}", (many - few) / (CALLERS * ROUNDS));
+        let few = count(&rig, options, label, 10).await;
+        let many = count(&rig, options, label, 10 + ROUNDS).await;
+        println!("{name} for each call: {}", (many - few) / (BATCH * ROUNDS));
     }
 }
 
-async fn count(rig: &Rig, control: &Control, options: &[&str], label: &str, rounds: usize) -> usize {
-    control.wait_for_instances(0).await;
+async fn count(rig: &Rig, options: &[&str], label: &str, rounds: usize) -> usize {
     let mut valgrind = tool("valgrind");
     valgrind.args(options).arg(binary("legate")).arg("run");
     let mut agent = Process::start(
         valgrind.env("LEGATE_CONFIG_DIR", rig.site.path("")).env("LEGATE_STATE_DIR", rig.site.state_dir()),
     );
-    control.wait_for_agent().await;
+    let mut link = rig.plane.accept().await;
     for _ in 0..rounds {
-        let results =
-            join_all((0..CALLERS).map(|_| control.job(json!({ "connection": "api", "url": "/data" })))).await;
-        assert!(results.iter().all(|result| result["http"]["status"] == 200));
+        link.send(&[(); BATCH].map(|()| get("/data"))).await;
+        assert!(link.next_records(BATCH).await.iter().all(|result| result.outcome() == "200"));
     }
+    drop(link);
     agent.terminate();
     let line = agent.wait_for_log(label).await;
     agent.exit_status().await;
