@@ -149,21 +149,18 @@ impl Writer {
 
     /// `batch` is kept until it has been sent, so its memory stays reserved until then.
     async fn send_batch(&mut self, batch: Vec<Queued>) -> Result<(), LinkError> {
-        let mut rest: Bytes = match batch.as_slice() {
-            [alone] => alone.record.frame.as_bytes().clone(),
-            several => several
-                .iter()
-                .map(|queued| queued.record.frame.as_bytes().as_ref())
-                .collect::<Vec<_>>()
-                .concat()
-                .into(),
+        let (mut rest, tag) = match batch.as_slice() {
+            // A large record is not copied. Its MAC is appended to its last fragment instead.
+            [alone] if alone.record.frame.as_bytes().len() > FRAGMENT_BYTES => {
+                let record = alone.record.frame.as_bytes();
+                (record.clone(), self.mac.as_mut().map(|mac| mac.tag(record)))
+            }
+            small => (self.join_and_tag(small), None),
         };
-        let tag = self.mac.as_mut().map(|mac| mac.tag(&rest));
         let mut kind = Data::Binary;
         while !rest.is_empty() {
             self.ping_if_due().await?;
             let mut fragment = rest.split_to(rest.len().min(FRAGMENT_BYTES));
-            // The MAC is appended to the last fragment, so that a large result does not have to be copied.
             if let Some(tag) = tag.as_deref().filter(|_| rest.is_empty()) {
                 fragment = [&fragment[..], tag].concat().into();
             }
@@ -171,6 +168,18 @@ impl Writer {
             kind = Data::Continue;
         }
         Ok(())
+    }
+
+    fn join_and_tag(&mut self, batch: &[Queued]) -> Bytes {
+        let records = batch.iter().map(|queued| queued.record.frame.as_bytes());
+        let mut message =
+            Vec::with_capacity(records.clone().map(Bytes::len).sum::<usize>() + LinkMac::RECORD_BYTES);
+        records.for_each(|record| message.extend_from_slice(record));
+        if let Some(mac) = &mut self.mac {
+            let tag = mac.tag(&message);
+            message.extend_from_slice(&tag);
+        }
+        message.into()
     }
 
     async fn ping_if_due(&mut self) -> Result<(), LinkError> {

@@ -57,9 +57,9 @@ struct PermitCounts {
     by_device: Counts,
 }
 
-/// A key whose count is zero has no entry.
+/// A key whose count is zero has no entry. The keys are already keyed hashes, so the map can use a fast hasher.
 #[derive(Default)]
-struct Counts(HashMap<u64, usize>);
+struct Counts(foldhash::HashMap<u64, usize>);
 
 struct Scheduler {
     running: PermitCounts,

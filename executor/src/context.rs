@@ -63,7 +63,10 @@ impl<'a> JobContext<'a> {
 }
 
 pub(crate) fn first_facts(job: &Job) -> JobFacts {
-    let shorten = |name: &String| name.chars().take(NAME_CHARS).collect();
+    let shorten = |name: &String| {
+        let end = name.char_indices().nth(NAME_CHARS).map_or(name.len(), |(at, _)| at);
+        name[..end].to_owned()
+    };
     JobFacts {
         consumer: Some(shorten(&job.consumer)),
         connection: job.connection.as_ref().map(shorten),
@@ -73,5 +76,13 @@ pub(crate) fn first_facts(job: &Job) -> JobFacts {
 
 /// Records the address that a job connects to, and the rule that admitted that address.
 pub(crate) fn note_hop(facts: &mut JobFacts, route: &Route, hop: Hop) {
-    (facts.address, facts.rule) = (hop.address(), route.rule_for(hop).map(str::to_owned));
+    facts.address = hop.address();
+    set_fact(&mut facts.rule, route.rule_for(hop));
+}
+
+/// Sets a fact. A gate usually finds the value that is already there, which then need not be copied.
+pub(crate) fn set_fact(fact: &mut Option<String>, value: Option<&str>) {
+    if fact.as_deref() != value {
+        *fact = value.map(str::to_owned);
+    }
 }

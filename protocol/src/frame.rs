@@ -13,6 +13,8 @@ pub const MAX_HEADER_BYTES: usize = 64 * 1024;
 pub const SIGNATURE_BYTES: usize = 64;
 
 const PREFIX_BYTES: usize = 8;
+/// Most headers fit in this, so most records are encoded with one allocation.
+const USUAL_HEADER_BYTES: usize = 512;
 
 /// A framing error. It ends the link, and no record of the message is processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +45,7 @@ pub struct Frame {
 
 impl Frame {
     pub(crate) fn encode(header: &impl Serialize, body: &[u8]) -> Result<Self, FrameError> {
-        let mut bytes = Vec::with_capacity(512);
+        let mut bytes = Vec::with_capacity(USUAL_HEADER_BYTES + body.len());
         bytes.resize(PREFIX_BYTES, 0);
         serde_json::to_writer(&mut bytes, header).map_err(|_| FrameError::HeaderNotJson)?;
         let body_start = bytes.len();

@@ -19,10 +19,9 @@ use crate::{Frame, random_bytes};
 const KEY_LABEL: &[u8] = b"legate.v1 agent mac";
 /// The two lengths and the header of the `mac` record. The record's body is the tag.
 const RECORD_START: &[u8] = b"\0\0\0\x0e\0\0\0\x20{\"type\":\"mac\"}";
-const RECORD_BYTES: usize = RECORD_START.len() + 32;
 
 // Every record leaves space in its message for a signature. A MAC is no larger, so a MAC fits too.
-const _: () = assert!(RECORD_BYTES <= crate::SIGNATURE_BYTES);
+const _: () = assert!(LinkMac::RECORD_BYTES <= crate::SIGNATURE_BYTES);
 
 /// An X25519 public key that is made for one link, written in base64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +104,9 @@ pub struct LinkMac {
 }
 
 impl LinkMac {
+    /// The length of a `mac` record.
+    pub const RECORD_BYTES: usize = RECORD_START.len() + 32;
+
     /// Returns the `mac` record that follows `records` in the next message. Messages must be sent in the
     /// order in which they were tagged.
     pub fn tag(&mut self, records: &[u8]) -> Vec<u8> {
@@ -118,7 +120,7 @@ impl LinkMac {
     /// Verifies the next message, and returns its records without the `mac` record. After one error, every
     /// later message fails too.
     pub fn verify(&mut self, mut message: Bytes) -> Result<Bytes, BadMac> {
-        let records = message.split_to(message.len().saturating_sub(RECORD_BYTES));
+        let records = message.split_to(message.len().saturating_sub(Self::RECORD_BYTES));
         self.has_failed |= verify_slices_are_equal(&self.tag(&records), &message).is_err();
         if self.has_failed { Err(BadMac) } else { Ok(records) }
     }

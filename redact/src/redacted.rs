@@ -18,6 +18,11 @@ impl Redacted {
         &self.bytes
     }
 
+    /// Returns the text. Bytes that are not UTF-8 become the replacement character.
+    pub fn into_string_lossy(self) -> String {
+        String::from_utf8(self.bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
+    }
+
     /// How many secrets and private addresses were replaced.
     pub fn redactions(&self) -> u64 {
         self.redactions

@@ -1,9 +1,11 @@
 //! Prometheus metrics. Every label value comes from the admin's files or from a fixed list, never from the
 //! platform.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use legate_state::JobFacts;
+use parking_lot::Mutex;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -22,10 +24,18 @@ type Labels<const N: usize> = [(&'static str, String); N];
 pub(crate) struct Metrics {
     jobs: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
+    /// Handles to the series in `jobs` and `durations`, by connection, so that a job need not build their labels.
+    job_series: Mutex<BTreeMap<String, JobSeries>>,
     hook_messages: Family<Labels<2>, Counter>,
     redactions: Counter,
     pub(super) spans_dropped: Counter,
     pub(crate) notifications_failed: Counter,
+}
+
+#[derive(Default)]
+struct JobSeries {
+    outcomes: BTreeMap<&'static str, Counter>,
+    durations: Option<Histogram>,
 }
 
 impl Metrics {
@@ -34,6 +44,7 @@ impl Metrics {
         Arc::new(Self {
             jobs: Family::default(),
             durations,
+            job_series: Mutex::default(),
             hook_messages: Family::default(),
             redactions: Counter::default(),
             spans_dropped: Counter::default(),
@@ -43,12 +54,20 @@ impl Metrics {
 
     /// Counts a finished job. `connection` is empty unless the job named a connection that has a file.
     pub(crate) fn count(&self, connection: &str, facts: &JobFacts) {
-        let connection = || ("connection", connection.to_owned());
-        self.jobs.get_or_create(&[connection(), ("outcome", facts.outcome.unwrap_or_default().into())]).inc();
-        facts
-            .duration_ms
-            .into_iter()
-            .for_each(|ms| self.durations.get_or_create(&[connection()]).observe(ms / 1000.0));
+        let (outcome, mut by_connection) = (facts.outcome.unwrap_or_default(), self.job_series.lock());
+        let series = match by_connection.get_mut(connection) {
+            Some(series) => series,
+            None => by_connection.entry(connection.into()).or_default(),
+        };
+        let label = || ("connection", connection.to_owned());
+        let new_counter = || self.jobs.get_or_create_owned(&[label(), ("outcome", outcome.into())]);
+        series.outcomes.entry(outcome).or_insert_with(new_counter).inc();
+        if let Some(ms) = facts.duration_ms {
+            series
+                .durations
+                .get_or_insert_with(|| self.durations.get_or_create_owned(&[label()]))
+                .observe(ms / 1000.0);
+        }
         self.redactions.inc_by(facts.redactions.unwrap_or(0));
     }
 

@@ -13,10 +13,12 @@ use super::reads_as;
 use super::shape::WellFormed;
 use crate::auth::Peer;
 use crate::concurrency::Requester;
+use crate::context::set_fact;
 use crate::refusal::Refusal;
 
 pub(crate) struct WithConnection<'a> {
-    job: WellFormed<'a>,
+    /// The job is boxed, because each later gate moves it again.
+    job: Box<WellFormed<'a>>,
     pub(crate) policy: &'a Arc<Policy>,
     pub(crate) connection: &'a Arc<Connection>,
     /// The origin that the job requests. Gate 4 checks later that the connection lists this origin.
@@ -66,7 +68,7 @@ pub(crate) fn find<'a>(
         Some(name) => by_name(name, policy)?,
         None => by_origin(job.url.origin(), policy)?,
     };
-    facts.connection = Some(connection.name.clone());
+    set_fact(&mut facts.connection, Some(&connection.name));
     let device = connection.is_for_devices().then(|| choose_device(&job, policy, connection)).transpose()?;
     facts.device = device.map(|device| device.name.clone());
     let origins = device.map_or(connection.origins.as_slice(), |device| std::slice::from_ref(&device.origin));
@@ -78,9 +80,9 @@ pub(crate) fn find<'a>(
             return Err(Refusal::new(Code::AmbiguousConnection, "origin", detail));
         }
     };
-    facts.origin.get_or_insert_with(|| origin.to_string());
+    facts.origin.get_or_insert_with(|| origin.as_str().into());
     device.map(|device| legate_egress::pin_of(device, pins)).transpose()?;
-    Ok(WithConnection { job, policy, connection, origin, device })
+    Ok(WithConnection { job: job.into(), policy, connection, origin, device })
 }
 
 fn choose_device<'a>(

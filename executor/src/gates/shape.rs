@@ -51,7 +51,7 @@ pub(crate) fn check<'a>(request: JobRequest<'a>, facts: &mut JobFacts) -> Result
     facts.method = request.is_http.then(|| method.as_str());
     let url = RequestUrl::parse(&http.url)
         .map_err(|error| Refusal::new(Code::InvalidRequest, error.reason(), error))?;
-    facts.origin = url.origin().map(ToString::to_string);
+    facts.origin = url.origin().map(|origin| origin.as_str().into());
     facts.path = request.is_http.then(|| url.path().as_str().to_owned());
 
     if !(1..=128).contains(&job.consumer.chars().count()) || job.consumer.chars().any(char::is_control) {

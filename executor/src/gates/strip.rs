@@ -43,7 +43,7 @@ pub(crate) fn headers_and_query(permit: Permit<'_>) -> Stripped<'_> {
         if is_listed(connection, name) && !is_injected && !could_bypass_filter(&permit, name) {
             headers.append(name, value.clone());
         } else {
-            dropped.push(name.to_string());
+            dropped.push(name.as_str().to_owned());
         }
     }
     if permit.has_field_filter() && connection.protocol.is_none() {

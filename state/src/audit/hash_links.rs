@@ -44,7 +44,7 @@ pub(super) fn hash(line: &[u8]) -> String {
     let (hash, mut digits) = (legate_protocol::sha256(line.strip_suffix(b"\n").unwrap_or(line)), [0; 64]);
     // This is many times quicker than `hex::encode`, and it runs for every job.
     hex::encode_to_slice(hash, &mut digits).ok();
-    String::from_utf8_lossy(&digits).into_owned()
+    str::from_utf8(&digits).unwrap_or_default().into()
 }
 
 /// Distinguishes a key that is null from a key that is missing.

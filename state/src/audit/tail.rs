@@ -100,13 +100,13 @@ impl Tail {
         for (members, keep) in batch.lines() {
             let (start, starts_file) = (bytes.len(), self.length == 0 && taken == 0);
             write!(bytes, r#"{{"v":{FORMAT_VERSION},"#)?;
-            write_link(&mut bytes, "prev", head.as_ref())?;
+            write_link(&mut bytes, "prev", head.as_ref());
             if keep == Keep::AsEvidence || starts_file {
                 write_link(
                     &mut bytes,
                     "prev_evidence",
                     evidence_head.as_ref().or(self.evidence_head.as_ref()),
-                )?;
+                );
             }
             for part in [self.author.as_bytes(), b",", members, b"\n"] {
                 bytes.extend_from_slice(part);
@@ -129,9 +129,9 @@ impl Tail {
     }
 }
 
-fn write_link(line: &mut Vec<u8>, key: &str, hash: Option<&String>) -> io::Result<()> {
-    match hash {
-        Some(hash) => write!(line, r#""{key}":"{hash}","#),
-        None => write!(line, r#""{key}":null,"#),
+fn write_link(line: &mut Vec<u8>, key: &str, hash: Option<&String>) {
+    let value = hash.map_or(["", "null", ""], |hash| ["\"", hash, "\""]);
+    for part in ["\"", key, "\":"].into_iter().chain(value).chain([","]) {
+        line.extend_from_slice(part.as_bytes());
     }
 }

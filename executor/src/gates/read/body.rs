@@ -113,18 +113,18 @@ impl<'m, 's> BodyReader<'m, 's> {
         Ok(())
     }
 
-    /// Decodes, filters and redacts the body.
+    /// Decodes, filters and redacts the body. Only a filter needs to know the `format`.
     pub(super) async fn redact(
         mut self,
         headers: &HeaderMap,
-        format: Format,
+        format: impl FnOnce() -> Format,
         redactor: &JobRedactor,
     ) -> Result<Redacted, Refusal> {
         let (limit, secrets) = (self.limit, redactor.secrets.clone());
-        let filter = redactor.filter.clone().map(|filter| (filter, self.memory.sibling()));
+        let filter = redactor.filter.clone().map(|filter| (filter, format(), self.memory.sibling()));
         let is_declared_json = body_type(headers) == BodyType::Json;
         let redact = move |bytes| match filter {
-            Some((filter, memory)) => filter.apply(bytes, format, &secrets, limit, memory),
+            Some((filter, format, memory)) => filter.apply(bytes, format, &secrets, limit, memory),
             None => secrets.redact_body(bytes, limit, is_declared_json).ok_or(Withheld::TooLarge),
         };
         let body = self.decode_then(headers, &redactor.secrets, redact).await?;

@@ -17,12 +17,12 @@ fn content_type(headers: &HeaderMap) -> String {
 pub(super) fn body_type(headers: &HeaderMap) -> BodyType {
     let header = content_type(headers);
     let (essence, parameters) = header.split_once(';').unwrap_or((&header, ""));
-    let subtype = essence.trim_end().rsplit(['/', '+', '-', '.']).next().unwrap_or_default();
+    let subtype = || essence.trim_end().rsplit(['/', '+', '-', '.']).next().unwrap_or_default();
     let text_subtypes = ["", "xml", "yaml", "toml", "csv", "javascript", "graphql", "urlencoded"];
     if essence.contains("json") {
         BodyType::Json
     } else if essence.starts_with("text/")
-        || text_subtypes.contains(&subtype)
+        || text_subtypes.contains(&subtype())
         || parameters.contains("charset")
     {
         BodyType::Text

@@ -64,6 +64,7 @@ pub(super) fn keep(
     let too_large =
         || Refusal::new(Code::SizeExceeded, "headers", "the response's kept headers are over 16 KiB");
     let (mut kept, mut bytes_left) = (Kept::default(), MAX_KEPT_BYTES);
+    kept.headers.reserve(received.len());
     for (name, value) in received {
         if HOP_BY_HOP.contains(&name.as_str()) || (name == CONTENT_LENGTH && length.is_some()) {
             continue;
@@ -81,22 +82,21 @@ pub(super) fn keep(
                 redacted = filter.mask_header(redacted);
             }
             kept.filtered += redacted.filtered();
-            let text = String::from_utf8_lossy(redacted.as_bytes()).into_owned();
             kept.redactions += redacted.redactions();
             kept.had_secret |= redacted.had_secret();
-            let reduced = links::reduce(status, name, text, request);
-            kept.dropped_links.extend(reduced.has_dropped_a_url.then(|| name.to_string()));
+            let reduced = links::reduce(status, name, redacted.into_string_lossy(), request);
+            kept.dropped_links.extend(reduced.has_dropped_a_url.then(|| name.as_str().to_owned()));
             if let Some(text) = reduced.value {
                 bytes_left =
                     bytes_left.checked_sub(name.as_str().len() + text.len()).ok_or_else(too_large)?;
-                kept.headers.push((name.to_string(), text));
+                kept.headers.push((name.as_str().to_owned(), text));
             }
         } else {
-            kept.dropped.push(name.to_string());
+            kept.dropped.push(name.as_str().to_owned());
         }
     }
     kept.dropped_links.dedup();
-    kept.headers.extend(length.map(|length| (CONTENT_LENGTH.to_string(), length.to_string())));
+    kept.headers.extend(length.map(|length| (CONTENT_LENGTH.as_str().to_owned(), length.to_string())));
     Ok(kept)
 }
 

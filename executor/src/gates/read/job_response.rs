@@ -123,7 +123,9 @@ impl JobResponse {
     /// Replaces or removes `Content-Length`.
     pub(super) fn set_length(&mut self, length: Option<u64>) {
         self.http.headers.retain(|(name, _)| name != CONTENT_LENGTH.as_str());
-        self.http.headers.extend(length.map(|length| (CONTENT_LENGTH.to_string(), length.to_string())));
+        self.http
+            .headers
+            .extend(length.map(|length| (CONTENT_LENGTH.as_str().to_owned(), length.to_string())));
     }
 
     /// Wraps JSON that the agent built from a target's responses. The JSON is redacted like any other body.
@@ -138,7 +140,7 @@ impl JobResponse {
         let mut share = resources.memory_queues.for_job(&connection.name);
         let reader = BodyReader::of(json, limit, &mut share, memory)?;
         let format = connection.protocol.as_ref().map_or(Format::Json, Protocol::result_format);
-        let body = reader.redact(&HeaderMap::new(), format, &redactor).await?;
+        let body = reader.redact(&HeaderMap::new(), || format, &redactor).await?;
         if body.had_secret() {
             resources.leak_warnings.report(connection, Leak::InResponse);
         }

@@ -51,7 +51,7 @@ pub(crate) async fn response(
     reader.read(&mut socket, &parts.headers, incoming).await?;
     resources.pool.give_back(pool_key, socket);
     let body = match reader
-        .redact(&parts.headers, format::response_format(&parts), &JobRedactor::of(&request))
+        .redact(&parts.headers, || format::response_format(&parts), &JobRedactor::of(&request))
         .await
     {
         Err(refusal) if format::passes_without_body(parts.status, &refusal) => Redacted::default(),
