@@ -122,8 +122,8 @@ pub struct ControlPlane {
     /// while the control plane rotates its key. A change needs no restart.
     #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
-    /// A file with the token that `legate-control agents add` printed. The agent reads the file each time it
-    /// connects. This is a link token: the agent signs its logins with the token, and never sends the token
+    /// A file with the link token that `legate-control agents add` printed. The agent reads the file each
+    /// time it connects. The agent signs its logins with the link token, and never sends the link token
     /// itself. If the file holds any other kind of token, the agent sends that token as a bearer token. The
     /// control plane then treats the link as not authenticated, because a proxy could forge the agent's
     /// results. Without `token_file`, the agent logs in with the private key that `legate enroll` created.
@@ -159,10 +159,10 @@ pub struct Limits {
     /// `concurrent_jobs`. Further streams are refused with `busy`.
     pub open_streams: u32,
     /// The memory budget, which must be at least `"96MiB"`. It is an upper limit, and is not allocated in
-    /// advance. 64 MiB of the budget is set aside for the message that is being received and the body that is
-    /// being redacted. The rest covers request and response bodies, waiting jobs, and results that the
-    /// control plane has not acknowledged yet. When the budget is used up, responses wait for memory, and new
-    /// jobs are refused with `busy`.
+    /// advance. 64 MiB of the budget is set aside as working space, for receiving a message from the control
+    /// plane and for redacting a body. The rest covers request and response bodies, waiting jobs, and results
+    /// that the control plane has not acknowledged yet. When the budget is used up, responses wait for
+    /// memory, and new jobs are refused with `busy`.
     pub memory: ByteSize,
     /// The longest time that a job may take, even if the job asks for a longer timeout. Once a job has
     /// become a stream, its connection's `max_stream_time` applies instead.

@@ -57,8 +57,9 @@ pub struct AuditConfig {
     /// The minimum time for which evidence stays in the archive. Evidence means the audit lines about writes,
     /// approvals, pauses, pins and policy changes. Time during which the agent is stopped does not count.
     pub keep_evidence: LongPeriod,
-    /// The disk space for the archive, which keeps the most important audit lines after their file is deleted
-    /// (see `keep_evidence`). The minimum is 2 KiB. While the archive is full, writes are refused.
+    /// The disk space for the archive. Before the agent deletes an old audit file, it copies the most
+    /// important lines to this archive (see `keep_evidence`). The minimum is 2 KiB. While the archive is
+    /// full, writes are refused.
     pub evidence_size: ByteSize,
     /// What happens to reads while the audit log cannot be written. `refuse` refuses them. `serve_reads` runs
     /// them without an audit line, and records only how many there were. Writes are refused either way.

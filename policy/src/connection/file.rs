@@ -209,7 +209,7 @@ pub(crate) struct ConnectionFile {
     /// or P-256 key may be on a hardware security key. SSH certificates are not accepted. `approvers`
     /// requires `unapproved_writes = "ask"`.
     pub(super) approvers: Option<WithLine<List<Approver>>>,
-    /// The digest of the proposal from which this file was approved. The digest stops that proposal from
+    /// The digest of the approved proposal that this file came from. The digest stops that proposal from
     /// appearing as pending again after you edit the file. `legate connections approve` writes this key, so
     /// leave it as it is.
     pub(super) approved_proposal: Option<String>,

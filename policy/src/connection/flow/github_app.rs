@@ -13,7 +13,8 @@ use crate::toml_reader::{List, Text, Word};
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(in crate::connection) struct GithubAppTable {
-    /// The only repositories that a token can reach, by name and without the owner.
+    /// The only repositories that a token can reach. Write each name without its owner, such as `website` for
+    /// `acme/website`.
     repositories: Option<List<Text<Word>>>,
     /// The only permissions that a token has, as in `{ contents = "read", issues = "write" }`.
     permissions: Option<BTreeMap<String, Access>>,

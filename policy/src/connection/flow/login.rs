@@ -55,7 +55,7 @@ pub(in crate::connection) struct LoginFile {
     /// What a response looks like when the session has ended, such as
     /// `{ status = 302, header.Location = "/login" }`. An entry takes the same conditions as a `[[failure]]`
     /// entry. A 401 or a redirect to a login page always means that the session has ended. If you do not set
-    /// `ended`, so does a 403.
+    /// `ended`, a 403 also means that the session has ended.
     ended: Option<List<FailureEntry>>,
     /// How long a session lasts, such as `"8h"`. The agent logs in again shortly before that time. By default, a session lasts
     /// until its cookie expires, or until the target rejects it.
