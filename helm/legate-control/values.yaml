@@ -4,7 +4,7 @@
 # The table in docs/reference/helm-chart-control-plane.md is generated from the comment above each value.
 
 image:
-  # Required. The repository to which you pushed the image from `packaging/image/build`.
+  # Required. The repository that holds the image. Build the image with `packaging/image/build`, and push it there.
   repository: ""
   # The image's tag. If it is empty, the chart's `appVersion` is used.
   tag: ""

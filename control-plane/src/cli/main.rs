@@ -76,8 +76,8 @@ enum Command {
     ///
     /// On SIGTERM or SIGINT, the server takes no new work and gives running jobs 5 seconds to finish. It ends
     /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0. If other
-    /// replicas of the control plane are running, the server first hands its links and waiting writes to
-    /// those replicas.
+    /// replicas of the control plane are running, they first take over the server's links and any writes
+    /// that are waiting for approval.
     Serve,
     /// Print the API's OpenAPI document
     ///
