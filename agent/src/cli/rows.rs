@@ -9,9 +9,9 @@ pub(super) struct RowArguments {
     /// every column that you name. If you give several values for one column, any of them matches
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
-    /// Use the rows whatever this column says. By default, the command stops if a column looks like a
-    /// decision, a status or an expiry date, because some rows may be denied or out of date. To continue,
-    /// either name that column here or choose rows with --where. May be repeated
+    /// Ignore the values in this column. By default, the command stops if a column looks like a decision, a
+    /// status or an expiry date, because some rows may be denied or out of date. To continue, either name
+    /// that column here or choose rows with --where. May be repeated
     #[arg(long, value_name = "COLUMN")]
     ignore_column: Vec<String>,
 }

@@ -85,8 +85,8 @@ struct OpenApiArguments {
     /// server]
     #[arg(long, value_name = "PATH", requires = "openapi")]
     base_path: Option<String>,
-    /// A field, such as actions.get_user, for which the document's value replaces your own edit. May be
-    /// repeated
+    /// Use the document's value for this field instead of your own edit. An example of a field is
+    /// actions.get_user. May be repeated
     #[arg(long, value_name = "FIELD", requires = "openapi")]
     take: Vec<String>,
 }

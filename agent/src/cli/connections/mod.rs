@@ -75,9 +75,9 @@ pub(super) enum Command {
     Link(link::Arguments),
     /// Make a connection's test call.
     ///
-    /// The `test` key of the connection's file names the read action or the path to call. The running agent
-    /// makes the call. If no agent is running, the command makes the call itself, with your own user's
-    /// rights, and tells you that it did.
+    /// In the connection's file, the key `test` says what to call: either a read action or a path. The
+    /// running agent makes the call. If no agent is running, the command makes the call itself, with your own
+    /// user's rights, and tells you that it did.
     ///
     /// Exit status: 0, or 1 if the call fails.
     Test(test::Arguments),
