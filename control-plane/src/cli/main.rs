@@ -75,9 +75,11 @@ enum Command {
     /// The server reads control.toml and its TLS certificate again every two seconds, and also on SIGHUP.
     ///
     /// On SIGTERM or SIGINT, the server takes no new work and gives running jobs 5 seconds to finish. It ends
-    /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0. If other
-    /// replicas of the control plane are running, they first take over the server's links and any writes
-    /// that are waiting for approval.
+    /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0.
+    ///
+    /// If other replicas of the control plane are running, the server does two things before it stops in this
+    /// way. It goes on accepting requests for `cluster.drain_seconds`. The other replicas then take over its
+    /// links, and any writes that are waiting for approval.
     Serve,
     /// Print the API's OpenAPI document
     ///
