@@ -27,10 +27,10 @@ pub struct Allowlist {
 /// Proof that the allowlist allowed a request. It holds either the addresses that passed, or permission to
 /// use the proxy. Connecting to a target requires this value, and only the allowlist can create it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Admitted(Arc<Grant>);
+pub struct Admitted(Arc<Admission>);
 
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Grant {
+struct Admission {
     addresses: Vec<SocketAddr>,
     /// The rule that allowed each address.
     rules: Vec<Arc<str>>,
@@ -122,10 +122,10 @@ impl Allowlist {
         let literal = request.origin.host().address();
         let addresses = if literal.is_some() { literal.as_slice() } else { addresses };
 
-        let mut admitted = Grant::default();
+        let mut admitted = Admission::default();
         if self.goes_via_proxy(request) {
             let rule = self.evaluate(request, None).map_err(|denial| Verdict(Err(denial)))?;
-            return Ok(Admitted(Grant { proxy_rule: Some(rule.name.clone()), ..admitted }.into()));
+            return Ok(Admitted(Admission { proxy_rule: Some(rule.name.clone()), ..admitted }.into()));
         }
         let mut most_informative = Denial::NoAddress;
         for &address in addresses {
@@ -215,7 +215,7 @@ impl fmt::Debug for Allowlist {
 
 impl Admitted {
     pub(crate) fn at(address: SocketAddr, rule: Arc<str>) -> Self {
-        Self(Grant { addresses: vec![address], rules: vec![rule], proxy_rule: None }.into())
+        Self(Admission { addresses: vec![address], rules: vec![rule], proxy_rule: None }.into())
     }
 
     /// The name of the `via_proxy` rule, if the request goes through the proxy.

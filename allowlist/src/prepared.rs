@@ -11,9 +11,9 @@ use crate::allowlist::refusal_of_address;
 use crate::rule::{Conditions, Rule};
 use crate::{Admitted, Allowlist, Origin, Request};
 
-/// An address that more rules cover is not prepared. Otherwise the time and the memory to load a policy could grow with
-/// the number of origins times the number of rules.
-const MAX_RULES: usize = 8;
+/// An address is not prepared if more entries of `networks` contain it. Otherwise the time and the memory to load a
+/// policy could grow with the number of origins times the number of rules.
+const MAX_NETWORKS: usize = 8;
 
 /// The rules that cover one origin's address.
 #[derive(Debug)]
@@ -33,8 +33,9 @@ impl Allowlist {
         let socket = SocketAddr::new(address.to_canonical(), origin.port());
         let verdict = |rule: &Rule| (rule.conditions.clone(), Admitted::at(socket, rule.name.clone()));
         // A `via_proxy` rule has only `hosts`, so it never covers a literal address.
-        let allow = Box::from_iter(self.allow.rules_for_address(destination, MAX_RULES)?.map(verdict));
-        let deny = self.deny.rules_for_address(destination, MAX_RULES)?.map(|rule| rule.conditions.clone());
+        let allow = Box::from_iter(self.allow.rules_for_address(destination, MAX_NETWORKS)?.map(verdict));
+        let deny =
+            self.deny.rules_for_address(destination, MAX_NETWORKS)?.map(|rule| rule.conditions.clone());
         (!allow.is_empty()).then(|| PreparedVerdict { origin: origin.clone(), deny: deny.collect(), allow })
     }
 }

@@ -73,7 +73,7 @@ impl AllowIndex {
         self.rules.get([by_host, by_network, by_both].into_iter().flatten().min()?)
     }
 
-    /// The rules whose `networks` alone cover `to`, in file order. Returns `None` if there are more than `limit`.
+    /// The rules whose `networks` alone cover `to`, in file order. Returns `None` if over `limit` networks match.
     pub(crate) fn rules_for_address(
         &self,
         to: Destination,
@@ -135,7 +135,7 @@ impl DenyIndex {
         self.rules.get(candidates.first(restricts)?)
     }
 
-    /// The rules whose `networks` cover `to`, in file order. Returns `None` if there are more than `limit`.
+    /// The rules whose `networks` cover `to`, in file order. Returns `None` if over `limit` networks match.
     pub(crate) fn rules_for_address(
         &self,
         to: Destination,

@@ -23,7 +23,7 @@ use crate::request::{OutgoingRequest, host_header};
 
 /// A redactor hides its timing behind a random key. The key is replaced after this many jobs, so that the platform
 /// cannot collect many timings under one key.
-const MAX_JOBS: usize = 256;
+const MAX_USES: usize = 256;
 
 /// The prepared credentials of the jobs that are running.
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub(crate) struct PreparedCredential {
     pub(crate) headers: Option<Vec<(HeaderName, HeaderValue)>>,
     secrets: Vec<Secret>,
     tokens: Vec<Weak<Token>>,
-    jobs: AtomicUsize,
+    uses: AtomicUsize,
 }
 
 impl PreparedCredentials {
@@ -55,7 +55,7 @@ impl PreparedCredentials {
         let key = (ConnectionKey(source.connection.clone()), source.origin.clone());
         let shared = self.0.lock().get(&key).and_then(Weak::upgrade);
         if let Some(shared) = shared.filter(|shared| shared.is_made_from(source))
-            && shared.jobs.fetch_add(1, Ordering::Relaxed) < MAX_JOBS
+            && shared.uses.fetch_add(1, Ordering::Relaxed) < MAX_USES
         {
             return Ok(shared);
         }
@@ -88,7 +88,7 @@ impl<'a> CredentialSource<'a> {
 }
 
 impl PreparedCredential {
-    /// Prepares a credential that no other job shares. The secrets are added to `redactor`.
+    /// Prepares a credential, and adds its secrets to `redactor`.
     pub(crate) fn new(source: CredentialSource<'_>, mut redactor: Redactor) -> Result<Arc<Self>, Refusal> {
         let (connection, fields) = (source.connection, source.fields());
         for former in source.token.into_iter().flat_map(|token| &token.former) {
@@ -112,7 +112,7 @@ impl PreparedCredential {
             headers,
             secrets: source.secrets.iter().map(|(_, secret)| secret.copy()).collect(),
             tokens: source.tokens().map(Arc::downgrade).collect(),
-            jobs: AtomicUsize::new(1),
+            uses: AtomicUsize::new(1),
         }))
     }
 
@@ -147,7 +147,7 @@ mod tests {
         let first = get();
         assert_eq!(
             std::iter::repeat_with(get).take_while(|next| Arc::ptr_eq(next, &first)).count(),
-            MAX_JOBS - 1
+            MAX_USES - 1
         );
     }
 }

@@ -26,6 +26,9 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// The home of the user `admin`, who is not root but may use sudo. Every script starts here.
+    pub const HOME: &str = "/home/admin";
+
     /// Boots Debian 12, which has systemd 252.
     pub async fn boot() -> Self {
         Self::boot_from("LEGATE_DEBIAN").await
@@ -43,6 +46,7 @@ impl Machine {
         let image =
             std::env::var(variable).unwrap_or_else(|_| panic!("tests/lab/run sets {variable}, as root"));
         Output::of(tool("cp").args(["-a", &image]).arg(machine.path("/"))).await.ok();
+        std::fs::create_dir(machine.path(Self::HOME)).unwrap();
         let nspawn = Process::start(
             tool("unshare").args(["--mount", "sh", "-ec", BOOT]).arg(machine.path("/")).arg(&machine.name),
         );
@@ -55,20 +59,31 @@ impl Machine {
         })
         .await;
         machine.wait_until("systemctl is-active multi-user.target").await;
+        machine.run("useradd admin; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin").await;
         machine
     }
 
-    /// Returns the path on the host of a file in the container.
+    /// Returns the path on the host of a file in the container. A relative path starts at [`Self::HOME`].
     pub fn path(&self, inside: &str) -> PathBuf {
-        self.folder.path().join("root").join(inside.trim_start_matches('/'))
+        self.folder.path().join(format!("root{}", Path::new(Self::HOME).join(inside).display()))
     }
 
     pub fn copy_in(&self, file: impl AsRef<Path>, inside: &str) {
         std::fs::copy(file, self.path(inside)).unwrap();
     }
 
-    /// Runs a shell script as root in /root, with the strictest umask.
+    /// Runs a shell script as root, with the strictest umask.
     pub async fn try_run(&self, script: &str) -> Output {
+        self.run_script(&[], script).await
+    }
+
+    /// Runs a shell script as `admin`, who is first given every file in the home directory.
+    pub async fn try_run_as_admin(&self, script: &str) -> Output {
+        self.run("chown -R admin: .").await;
+        self.run_script(&["runuser", "-u", "admin", "--", "env", "PATH=/usr/bin"], script).await
+    }
+
+    async fn run_script(&self, wrapper: &[&str], script: &str) -> Output {
         let mut command = tool("nsenter");
         command.args([
             "--target",
@@ -79,8 +94,8 @@ impl Machine {
             "/usr/bin/env",
             "PATH=/usr/sbin:/usr/bin",
         ]);
-        Output::of(command.args(["bash", "-eo", "pipefail", "-c", &format!("umask 077\ncd /root\n{script}")]))
-            .await
+        let script = format!("umask 077\ncd {}\n{script}", Self::HOME);
+        Output::of(command.args(wrapper).args(["bash", "-eo", "pipefail", "-c", &script])).await
     }
 
     pub async fn run(&self, script: &str) -> String {

@@ -35,9 +35,9 @@ async fn prepare(machine: &Machine, rig: &Rig, database_url: &str) {
     machine
         .run(&format!("mkdir -p packaging/systemd; echo {hosts} >>/etc/hosts; chmod 644 /etc/hosts"))
         .await;
-    machine.copy_in(binary("legate-control"), "/root/legate-control");
+    machine.copy_in(binary("legate-control"), "legate-control");
     for file in ["service", "sysusers"].map(|kind| format!("packaging/systemd/legate-control.{kind}")) {
-        machine.copy_in(in_checkout(&file), &format!("/root/{file}"));
+        machine.copy_in(in_checkout(&file), &file);
     }
     let Identity { certificate, key } = rig.pki.issue(&[ADDRESS]);
     let ca = rig.pki.pem();
@@ -47,7 +47,7 @@ async fn prepare(machine: &Machine, rig: &Rig, database_url: &str) {
         ("database-ca.pem", &ca),
         ("database-url", database_url),
     ] {
-        std::fs::write(machine.path(&format!("/root/{name}")), text).unwrap();
+        std::fs::write(machine.path(name), text).unwrap();
     }
 }
 
@@ -61,7 +61,7 @@ async fn assert_serves(machine: &Machine, pki: &Pki, port: u16, new_account: &st
 async fn follow(machine: &Machine, steps: impl Iterator<Item = Step>) {
     for step in steps {
         let Step::Run { command, output } = step else { panic!("this part of the guide has no Helm values") };
-        assert_prints(&command, &machine.try_run(&command).await, &output);
+        assert_prints(&command, &machine.try_run_as_admin(&command).await, &output);
         if ["enable --now", "systemctl start", "systemctl restart"].iter().any(|part| command.contains(part))
         {
             wait_until_listening(machine).await;

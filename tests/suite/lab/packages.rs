@@ -22,8 +22,8 @@ async fn build(rig: &Rig, format: &str, version: &str) -> PathBuf {
 
 /// Copies a package to where the guide's commands look for it, and removes any older package from there.
 async fn upload(machine: &Machine, package: &Path) {
-    machine.run("rm -rf /root/dist; mkdir /root/dist").await;
-    machine.copy_in(package, &format!("/root/dist/{}", package.file_name().unwrap().display()));
+    machine.run("rm -rf dist; mkdir dist").await;
+    machine.copy_in(package, &format!("dist/{}", package.file_name().unwrap().display()));
 }
 
 async fn status(machine: &Machine) -> Value {
@@ -36,7 +36,7 @@ async fn unit(machine: &Machine, property: &str) -> String {
 
 /// Sets up two connections. One takes its secret from `LoadCredential`, and the other from the default store.
 async fn enrol_and_start(machine: &Machine, rig: &Rig, control: &Control) {
-    machine.copy_in(control.invite("acme").await, "/root/acme-dc1.token");
+    machine.copy_in(control.invite("acme").await, "acme-dc1.token");
     machine.copy_in(rig.site.path("ca.pem"), "/etc/legate/corp-ca.pem");
     let origin = rig.origin.url();
     let guide = guide().replace("https://control.example.com", &control.url);
@@ -257,8 +257,8 @@ async fn as_root_the_systemd_guide_works_from_top_to_bottom() {
     let certificate = rig.pki.issue(&["grafana.corp.example"]);
     let grafana = Origin::start_at(&format!("{GRAFANA}:443"), Some(certificate.server())).await;
     grafana.on("/api/health", |_| Reply::ok(r#"{"database":"ok"}"#));
-    machine.copy_in(control.invite("acme-dc1").await, "/root/acme-dc1.token");
-    machine.copy_in(rig.site.path("ca.pem"), "/root/ca.pem");
+    machine.copy_in(control.invite("acme-dc1").await, "acme-dc1.token");
+    machine.copy_in(rig.site.path("ca.pem"), "ca.pem");
     let prepare = format!(
         "cat ca.pem >>/etc/ssl/certs/ca-certificates.crt
         printf '{GRAFANA} grafana.corp.example\\n127.0.0.1 %s\\n' $HOSTNAME >>/etc/hosts
@@ -292,7 +292,7 @@ async fn as_root_the_systemd_guide_works_from_top_to_bottom() {
             control.api(reqwest::Method::POST, "/v1/agents/acme-dc1/jobs", Some(job)).await;
             machine.wait_until("journalctl -u legate | grep wiki").await;
         }
-        assert_prints(&command, &machine.try_run(&command).await, &output);
+        assert_prints(&command, &machine.try_run_as_admin(&command).await, &output);
         if command.contains("dpkg -i") {
             let pages =
                 "{guides/install-systemd.md,reference/systemd.md,reference/admin-page.png,architecture.md}";
