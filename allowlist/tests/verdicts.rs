@@ -328,3 +328,13 @@ fn a_verdict_is_prepared_only_for_an_address_that_a_few_rules_cover() {
         assert_eq!(rule_for(refused), None, "{refused}");
     }
 }
+
+#[test]
+fn a_prepared_verdict_names_the_first_rule_that_matches() {
+    let url = "https://10.0.0.1/".parse().unwrap();
+    let [wide, narrow] = ["wide networks=10.0.0.0/8", "narrow networks=10.0.0.1"];
+    for (rules, first) in [([wide, narrow], "wide"), ([narrow, wide], "narrow")] {
+        let admitted = allowlist(&rules, &[]).prepare(get(&url).origin).unwrap().admit(get(&url)).unwrap();
+        assert_eq!(admitted.rule_for(admitted.addresses()[0]), Some(first));
+    }
+}
