@@ -203,12 +203,11 @@ persistence:
   # of approved writes. Without those counts, a new pod assumes that each standing approval's limit is used up. For
   # example, an approval with the limit `"10/1d"` allows no writes on that pod for the first day.
   enabled: true
-  # Whether the limits of standing approvals start as used up, even on the day of the first install. A replica with a
-  # new claim cannot know how many writes were already sent, so it normally assumes that each limit is used up. For
-  # example, an approval with the limit `"10/1d"` allows no writes on that replica for the first day. With `false`,
-  # there is one exception: a replica whose claim is created on the day of the first install may send writes
-  # immediately. With `true`, there is no exception. If you deploy with a tool that only renders the chart, such as Argo
-  # CD, every render looks like the first install. In that case, set this value to `true` after the first pods have run.
+  # Set this to `true` after the first pods have run, if you deploy with a tool that only renders the chart, such as
+  # Argo CD. A replica with a new claim cannot know how many writes were already sent. So it normally assumes that the
+  # `limit` of each standing approval is used up. For example, the limit `"10/1d"` allows no writes on that replica for
+  # its first day. The chart makes an exception just after a first install, when no write can have been sent yet. With a
+  # tool that only renders the chart, every deployment looks like a first install. `true` turns the exception off.
   assumeLimitsSpent: false
   # The size of each claim. An upgrade cannot change it.
   size: 2Gi

@@ -124,9 +124,10 @@ pub struct ControlPlane {
     pub keys: List<PublicKey>,
     /// A file with the link token that `legate-control agents add` printed. The agent reads the file each
     /// time it connects. The agent signs its logins with the link token, and never sends the link token
-    /// itself. If the file holds any other kind of token, the agent sends that token as a bearer token. The
-    /// control plane then treats the link as not authenticated, because a proxy could forge the agent's
-    /// results. Without `token_file`, the agent logs in with the private key that `legate enroll` created.
+    /// itself. If the file holds any other kind of token, the agent sends that token as a bearer token. That
+    /// is weaker: a proxy that inspects TLS could read the token and forge the agent's results. So the
+    /// control plane marks such a link as not authenticated. Without `token_file`, the agent logs in with the
+    /// private key that `legate enroll` created.
     pub token_file: Option<ConfigPath>,
     /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
     /// file each time it connects, so you can renew the certificate in place.

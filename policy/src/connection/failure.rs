@@ -30,10 +30,10 @@ pub(super) struct FailureEntry {
     /// a field, the field must have one of the listed values. Only the first 16 KiB of the body are read.
     #[schemars(with = "Option<Map<String, Value>>")]
     json: Option<Json>,
-    /// The status that the caller gets instead of the response's own status, from 400 to 599. If the matching
-    /// entry has `report_as`, the agent keeps using the credential. If the matching entry has no `report_as`,
-    /// the agent concludes that the target has rejected the credential. An entry of `[[login.ended]]` cannot
-    /// have this key.
+    /// The status that the caller gets instead of the response's own status, from 400 to 599. Without this
+    /// key, a response that matches the entry means that the target has rejected the credential. With this
+    /// key, the response is an ordinary error, and the agent keeps using the credential. An entry of
+    /// `[[login.ended]]` cannot have this key.
     report_as: Option<u16>,
 }
 

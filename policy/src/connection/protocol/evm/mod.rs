@@ -49,9 +49,9 @@ pub(super) struct EvmTable {
     /// How many nodes must agree. The default is the smallest majority, such as 3 of 5 nodes. You can raise
     /// the quorum, but you cannot lower it. This key is only for `cross_checked`.
     quorum: Option<NonZeroU32>,
-    /// How many blocks apart the nodes of a quorum may be. The `health` action is stricter: it fails if any
-    /// two nodes, even nodes outside the quorum, are further apart than this limit. You can set this key only
-    /// with `cross_checked`.
+    /// How far a node may lag behind the others, in blocks of the chain. The limit applies to the nodes of a
+    /// quorum, which is the group of nodes that must agree on a result. The `health` action is stricter, and
+    /// applies the limit to all of the connection's nodes. You can set this key only with `cross_checked`.
     #[schemars(extend("default" = DEFAULT_LAG))]
     max_lag: Option<u32>,
     /// The maximum age of the block that the agent uses for `latest`. Raise the limit for a chain that makes
