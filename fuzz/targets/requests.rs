@@ -9,6 +9,7 @@ use std::time::Instant;
 use legate_executor::{Call, dry_run_job};
 use legate_policy::Policy;
 use legate_policy::parse::{Source, parse_policy};
+use legate_protocol::{Frames, PlaneRecord};
 use legate_state::Pins;
 use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
@@ -52,12 +53,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let first_line = String::from_utf8_lossy(body.split(|&byte| byte == b'\n').next().unwrap_or_default());
     let content_type = CONTENT_TYPES.get(usize::from(content_type % 8)).copied().unwrap_or(&first_line);
     let url = if connection & 0x80 == 0 { "/".into() } else { format!("/?{first_line}") };
-    let job = json!({
-        "id": "a", "consumer": "c", "sent_at": 1, "timeout_ms": 1, "connection": CONNECTIONS[usize::from(*connection) % 3].0,
+    let header = json!({
+        "type": "job", "id": "a", "consumer": "c", "sent_at": 1, "timeout_ms": 1,
+        "connection": CONNECTIONS[usize::from(*connection) % 3].0,
         "http": { "method": "POST", "url": url, "headers": [["content-type", content_type]] },
-    });
+    })
+    .to_string();
+    let record = [&(header.len() as u32).to_be_bytes(), &[0; 4], header.as_bytes()].concat();
+    // A very long first line makes the header too large.
+    let Some(frame) = Frames::parse(record.into()).ok().and_then(|mut frames| frames.next()) else { return };
+    let Ok(PlaneRecord::Job(job)) = PlaneRecord::decode(&frame) else { unreachable!("the header is valid") };
     let call = Call {
-        job: serde_json::from_value(job).unwrap(),
+        job: *job,
         body: body.to_vec().into(),
         digest: [0; 32],
         arrived: Instant::now(),
