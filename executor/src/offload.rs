@@ -183,13 +183,17 @@ mod tests {
     async fn texts_use_several_cores_only_while_memory_is_spare() {
         let threads = async |budget| {
             let memory = legate_protocol::Budget::new(budget).empty_reservation();
-            let work = |_| run_on_text(MAX_PARALLEL_BYTES, &memory, || thread::current().id());
-            join_all((0..8).map(work))
-                .await
-                .into_iter()
-                .map(|id| id.ok().unwrap())
-                .collect::<HashSet<_>>()
-                .len()
+            // No work ends before all of it is queued. Otherwise a quick worker could take every piece.
+            let all_queued = Arc::new(OnceLock::new());
+            let work = |_| {
+                let all_queued = all_queued.clone();
+                run_on_text(MAX_PARALLEL_BYTES, &memory, move || {
+                    all_queued.wait();
+                    thread::current().id()
+                })
+            };
+            let (used, _) = tokio::join!(biased; join_all((0..8).map(work)), async { all_queued.set(()) });
+            HashSet::<_>::from_iter(used.into_iter().map(|id| id.ok().unwrap())).len()
         };
         assert_eq!(threads(4 << 20).await, 1);
         assert_eq!(threads(1 << 30).await > 1, thread::available_parallelism().unwrap().get() > 1);
