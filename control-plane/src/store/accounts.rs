@@ -167,7 +167,18 @@ impl Tables<'_> {
     /// Keeps the account from being deleted, and with the lock `NO KEY UPDATE` from being changed, until the transaction
     /// ends. Returns false if there is no such account.
     pub(crate) fn lock_account(&self, id: &str, lock: &'static str) -> Result<bool> {
-        self.0.run(&format!("SELECT 1 FROM accounts WHERE id = ?1 AND deleted = 0 FOR {lock}"), &[&id])
+        Ok(self.lock_accounts([id].into(), lock)?.contains(id))
+    }
+
+    /// Like [`Self::lock_account`], in one round trip for all of `ids`. Returns the ids of the accounts that exist.
+    pub(super) fn lock_accounts<'i>(
+        &self,
+        ids: BTreeSet<&'i str>,
+        lock: &'static str,
+    ) -> Result<BTreeSet<&'i str>> {
+        let select = format!("SELECT 1 FROM accounts WHERE id = ?1 AND deleted = 0 FOR {lock}");
+        let found = self.0.query_each(&select, &Vec::from_iter(ids.iter().map(|id| vec![id.value()])))?;
+        Ok(ids.into_iter().zip(found).filter(|(_, rows)| !rows.is_empty()).map(|(id, _)| id).collect())
     }
 
     pub(super) fn raise_version(&self, account: &str) -> Result<()> {

@@ -1,7 +1,5 @@
 //! The history entries of calls, which are saved in batches, and the calls of replicas that have gone.
 
-use std::collections::BTreeSet;
-
 use legate_protocol::{Sent, SteadyClock};
 
 use super::sql::{Param, Result};
@@ -41,17 +39,13 @@ impl HistoryRow {
 impl Tables<'_> {
     /// Skips the entries of an account that has been deleted, so that they do not fail the batch.
     pub(super) fn save_history(&self, rows: &[HistoryRow]) -> Result<()> {
-        let accounts = BTreeSet::from_iter(rows.iter().map(|row| &row.account));
-        let lock = "SELECT 1 FROM accounts WHERE id = ?1 AND deleted = 0 FOR KEY SHARE";
-        let found = self.0.query_each(lock, &Vec::from_iter(accounts.iter().map(|&id| vec![id.value()])))?;
-        let live = accounts.into_iter().zip(found).filter(|(_, found)| !found.is_empty());
-        let live = BTreeSet::from_iter(live.map(|(id, _)| id));
+        let live = self.lock_accounts(rows.iter().map(|row| row.account.as_str()).collect(), "KEY SHARE")?;
         // With `INSERT … SELECT`, SQLite would copy every page that it changes, once for each row.
         let upsert = "INSERT INTO history (id, account, data, connection, consumer, replica) \
             VALUES (?1, ?2, ?3, ?4, ?5, ?6) \
             ON CONFLICT (id) DO UPDATE SET data = ?3, replica = ?6 WHERE history.account = ?2";
         // Every replica locks rows in the same order, so that two batches cannot deadlock. The sort is stable.
-        let mut rows = Vec::from_iter(rows.iter().filter(|row| live.contains(&row.account)));
+        let mut rows = Vec::from_iter(rows.iter().filter(|row| live.contains(row.account.as_str())));
         rows.sort_by_key(|row| &row.id);
         let lists = Vec::from_iter(rows.iter().map(|row| row.params().map(Param::value).into()));
         self.0.query_each(upsert, &lists).map(drop)
