@@ -87,8 +87,8 @@ pub async fn admit(
         Some(socket) => Via::Helper(socket.into()),
         None => {
             let name = device.map(|device| device.name.as_str());
-            let prepared =
-                prepared_verdict(rules, request, name).filter(|admitted| !is_own(admitted, own_listener));
+            let prepared = prepared_verdict(rules, request, name)
+                .filter(|admitted| !reaches_own_listener(admitted, own_listener));
             let admitted = match prepared {
                 Some(admitted) => admitted,
                 None => admit_addresses(rules.allowlist(), request, name, addresses, own_listener).await?,
@@ -133,7 +133,7 @@ pub(crate) async fn admit_addresses(
     };
     match apply_allowlist(allowlist, request, device, &addresses) {
         Err(verdict) => Err(denied(&verdict, addresses)),
-        Ok(admitted) if is_own(&admitted, own_listener) => Err(EgressError::Denied(Denial {
+        Ok(admitted) if reaches_own_listener(&admitted, own_listener) => Err(EgressError::Denied(Denial {
             reason: "no rule can open the agent's own listener".into(),
             rule: None,
             addresses,
@@ -165,7 +165,7 @@ fn denied(verdict: &Verdict<'_>, addresses: Vec<IpAddr>) -> EgressError {
     EgressError::Denied(Denial { reason, rule, addresses, is_own_listener: false })
 }
 
-fn is_own(admitted: &Admitted, own_listener: Option<SocketAddr>) -> bool {
+fn reaches_own_listener(admitted: &Admitted, own_listener: Option<SocketAddr>) -> bool {
     own_listener.is_some_and(|own| admitted.addresses().iter().any(|&address| reaches_listener(address, own)))
 }
 

@@ -75,6 +75,7 @@ impl<'a> Renderer<'a> {
             .try_for_each(|(name, template)| request.set_secret_header(name, self.render(template, request)?))
     }
 
+    /// Fills in one header, without adding it to `request`.
     pub(super) fn header(
         &mut self,
         name: &HeaderName,

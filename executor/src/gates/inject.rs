@@ -24,6 +24,7 @@ use crate::resources::Resources;
 
 /// A request is searched under one more layer of escapes than a response, which can cost five times as much.
 const LIGHT_REQUEST_BYTES: usize = offload::LIGHT_BYTES / 5;
+/// Most URLs and their headers fit in this, so that copying them takes one allocation.
 const USUAL_HEAD_BYTES: usize = 256;
 
 pub(crate) struct Authenticated<'a> {

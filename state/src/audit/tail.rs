@@ -130,8 +130,10 @@ impl Tail {
 }
 
 fn write_link(line: &mut Vec<u8>, key: &str, hash: Option<&String>) {
-    let value = hash.map_or(["", "null", ""], |hash| ["\"", hash, "\""]);
-    for part in ["\"", key, "\":"].into_iter().chain(value).chain([","]) {
-        line.extend_from_slice(part.as_bytes());
+    // This runs for every job, so it avoids the cost of `write!`.
+    let mut push = |text: &str| line.extend_from_slice(text.as_bytes());
+    match hash {
+        Some(hash) => ["\"", key, "\":\"", hash, "\","].into_iter().for_each(&mut push),
+        None => ["\"", key, "\":null,"].into_iter().for_each(&mut push),
     }
 }

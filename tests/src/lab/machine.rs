@@ -27,7 +27,7 @@ pub struct Machine {
 
 impl Machine {
     /// The home of the user `admin`, who is not root but may use sudo. Every script starts here.
-    pub const HOME: &str = "/home/admin";
+    const HOME: &str = "/home/admin";
 
     /// Boots Debian 12, which has systemd 252.
     pub async fn boot() -> Self {
@@ -63,7 +63,7 @@ impl Machine {
         machine
     }
 
-    /// Returns the path on the host of a file in the container. A relative path starts at [`Self::HOME`].
+    /// Returns the path on the host of a file in the container. A relative path starts in `admin`'s home.
     pub fn path(&self, inside: &str) -> PathBuf {
         self.folder.path().join(format!("root{}", Path::new(Self::HOME).join(inside).display()))
     }
