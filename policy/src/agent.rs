@@ -35,27 +35,31 @@ pub(crate) struct AgentFile {
     /// The id by which the control plane knows this agent: 1 to 128 letters, digits, `-`, `.` and `_`. All
     /// replicas of one agent use the same id.
     id: Text<AgentId>,
-    /// The kill switch for every replica that reads this file. `true` refuses every write, and `"all"`
-    /// refuses reads too. A change needs no restart.
+    /// The kill switch for every replica that reads this file. With `true`, the agent refuses every write.
+    /// With `"all"`, it refuses reads too. A change needs no restart.
     #[serde(default)]
     paused: Paused,
     /// Whether the agent may pin a device's certificate at the first contact (trust on first use). Set it to
-    /// `false` if the state directory is not persistent, or if there are several replicas. The default is the
-    /// value of `replicas.state_lasts`.
+    /// `false` if the state directory is not persistent, or if there are several replicas. The default is
+    /// `true`, unless `[replicas]` has `state_lasts = false`.
     first_use_pins: Option<bool>,
-    /// A file with at least 32 random characters. The agent uses them as the key when it computes the labels
-    /// that replace masked values, such as `[EMAIL:3f9a1c]`. Never give this key to the platform. By default,
-    /// the agent creates a key in its state directory. If there are several replicas, or the state directory
-    /// is not persistent, a connection with masks requires this file.
+    /// A file with a secret key of at least 32 random characters. The agent uses this key to compute the
+    /// labels that replace masked values, such as `[EMAIL:3f9a1c]`. Never give the key to the platform. By
+    /// default, the agent creates a key in its state directory. You must supply the file to use masks with
+    /// several replicas, or with a state directory that is not persistent.
     label_key_file: Option<ConfigPath>,
     /// Where the agent connects to receive jobs, and how the two sides authenticate each other.
     control_plane: WithLine<ControlPlane>,
-    /// How many replicas of this agent run, and whether their state directories are persistent.
+    /// How many replicas of this agent run, and whether their state directories are persistent. The replicas
+    /// divide two kinds of limit among themselves: each standing approval's `limit`, and each connection's
+    /// `bytes_limit`. For example, with two replicas and `limit = "10/1d"`, each replica's share is five
+    /// writes a day. The period of a limit, here one day, is its window. A replica records in its state
+    /// directory how much of its share it has used.
     #[serde(default)]
     replicas: Replicas,
     /// The proxy and the extra certificate authorities for outgoing connections.
     network: Option<WithLine<NetworkFile>>,
-    /// The agent's Kerberos account, for the proxy and for connections of the kind `negotiate`.
+    /// The agent's Kerberos account, for the proxy and for connections with `kind = "negotiate"`.
     kerberos: Option<KerberosTable>,
     /// Limits on the number of jobs, on their memory and on their time.
     limits: Option<WithLine<Limits>>,
@@ -115,19 +119,19 @@ pub struct AgentConfig {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ControlPlane {
-    /// The URL of the control plane's link, such as `wss://control.example.com/v1/link`. `ws://` is accepted
-    /// only for a loopback address.
+    /// The URL for the link (the agent's WebSocket to the control plane), such as
+    /// `wss://control.example.com/v1/link`. `ws://` is accepted only for a loopback address.
     pub url: LinkUrl,
-    /// The public keys that may sign jobs, each written as `ed25519:` and 32 bytes in base64. List both keys
-    /// while the control plane rotates its key. A change needs no restart.
+    /// The public keys that may sign jobs, each written as `ed25519:` and 32 bytes in base64. While the
+    /// control plane rotates its key, list both the old key and the new key. A change needs no restart.
     #[schemars(with = "List<Text<PublicKey>>")]
     pub keys: List<PublicKey>,
     /// A file with the link token that `legate-control agents add` printed. The agent reads the file each
-    /// time it connects. The agent signs its logins with the link token, and never sends the link token
-    /// itself. If the file holds any other kind of token, the agent sends that token as a bearer token. That
-    /// is weaker: a proxy that inspects TLS could read the token and forge the agent's results. So the
-    /// control plane marks such a link as not authenticated. Without `token_file`, the agent logs in with the
-    /// private key that `legate enroll` created.
+    /// time it connects, and signs its login with the token. The link token itself is never sent. Without
+    /// `token_file`, the agent logs in with the private key that `legate enroll` created. If the file holds
+    /// something other than a link token, the agent sends the contents as a bearer token. A proxy that
+    /// inspects TLS could steal a bearer token and forge the agent's results, so the control plane then marks
+    /// the link as not authenticated.
     pub token_file: Option<ConfigPath>,
     /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
     /// file each time it connects, so you can renew the certificate in place.
@@ -149,21 +153,22 @@ impl ControlPlane {
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// How many jobs may talk to targets at the same time, from 1 to 10,000. This is not a hard limit. When
-    /// it is reached, the agent still starts jobs for a target that has few running jobs, so that slow
-    /// targets do not block the other targets.
+    /// How many jobs may talk to targets at the same time, from 1 to 10,000. This is not a hard limit. Even
+    /// when it is reached, the agent allows a few jobs for each target, so that a slow target cannot block
+    /// the others. For example, with the default limit and 64 jobs stuck on Jira, the agent still runs up to
+    /// 8 jobs for Grafana.
     pub concurrent_jobs: u32,
-    /// How many jobs may wait for a secret store or for their turn under a concurrency limit. The maximum is
-    /// 100,000. Further jobs are refused with `busy`.
+    /// How many jobs may be waiting at the same time, up to 100,000. This covers jobs that wait for a secret
+    /// store, and jobs that a concurrency limit holds back. Further jobs are refused with the error `busy`.
     pub waiting_jobs: u32,
-    /// How many streams may be open at the same time, up to 100,000. An open stream does not count against
-    /// `concurrent_jobs`. Further streams are refused with `busy`.
+    /// How many streams may be open at the same time, up to 100,000. Further streams are refused with the
+    /// error `busy`. An open stream does not count against `concurrent_jobs`.
     pub open_streams: u32,
     /// The memory budget, which must be at least `"96MiB"`. It is an upper limit, and is not allocated in
-    /// advance. 64 MiB of the budget is set aside as working space, for receiving a message from the control
-    /// plane and for redacting a body. The rest covers request and response bodies, waiting jobs, and results
-    /// that the control plane has not acknowledged yet. When the budget is used up, responses wait for
-    /// memory, and new jobs are refused with `busy`.
+    /// advance. The agent sets 64 MiB aside as working space, which it uses to receive messages from the
+    /// control plane and to redact bodies. The rest covers request and response bodies, waiting jobs, and
+    /// results that the control plane has not acknowledged yet. When the budget is used up, responses wait
+    /// for memory, and new jobs are refused with `busy`.
     pub memory: ByteSize,
     /// The longest time that a job may take, even if the job asks for a longer timeout. Once a job has
     /// become a stream, its connection's `max_stream_time` applies instead.

@@ -31,8 +31,8 @@ pub(crate) struct AllowlistFile {
     /// needs `hosts`, `networks` or both.
     #[serde(default)]
     allow: Vec<WithLine<RuleEntry>>,
-    /// The deny rules. A deny rule wins over every allow rule and every device, whatever their order in the
-    /// file. A deny rule needs either `hosts` or `networks`, and cannot have both.
+    /// The deny rules. A deny rule wins over every allow rule and every `[[device]]` entry, wherever it is in
+    /// the file. A deny rule needs either `hosts` or `networks`, and cannot have both.
     #[serde(default)]
     deny: Vec<WithLine<RuleEntry>>,
     /// Devices on the local network, which the agent trusts by a pinned certificate.
@@ -51,8 +51,8 @@ pub(crate) struct RuleEntry {
     /// The rule's name, which must be unique among all allow and deny rules. The audit log shows the name.
     name: String,
     /// The host names that the rule matches. A leading `*.` matches subdomains at any depth, so
-    /// `*.corp.example` matches `a.b.corp.example` but not `corp.example`. An allow rule with `hosts` and no
-    /// `networks` reaches only public addresses.
+    /// `*.corp.example` matches `a.b.corp.example` but not `corp.example`. An allow rule with only `hosts`
+    /// allows those names when they resolve to a public address. To allow a private address, add `networks`.
     hosts: Option<List<Text<HostPattern>>>,
     /// The addresses that the rule matches. Each entry is a CIDR block, one address, or a range such as
     /// `"10.0.0.5-10.0.0.9"`. In an allow rule with `hosts`, the names must resolve to these addresses. A
@@ -63,24 +63,24 @@ pub(crate) struct RuleEntry {
     /// rule matches port 443, and also port 80 if `plain_http` is set. By default a deny rule matches every
     /// port.
     ports: Option<List<Text<PortRange>>>,
-    /// The HTTP methods that the rule matches. By default the rule matches every method. In an allow rule,
-    /// GET does not include HEAD. In a deny rule, GET also matches HEAD. An allow rule with `methods` does
-    /// not allow `tcp://` origins.
+    /// The HTTP methods that the rule matches. By default the rule matches every method. Allowing GET does
+    /// not allow HEAD, but denying GET also denies HEAD. To allow a `tcp://` origin, which has no method,
+    /// leave this key out.
     methods: Option<List<Text<Method>>>,
     /// The paths that the rule matches. `*` stands for one whole segment, and a final `**` stands for the
-    /// rest of the path, which may be empty. By default the rule matches every path. Apart from wildcards, an
-    /// allow rule needs an exact match, so `/admin` does not allow `/Admin`. A deny rule also matches
-    /// variants, so `/admin` also denies `/Admin/` and `/admin.json`. An allow rule with `paths` does not
-    /// allow `tcp://` origins.
+    /// rest of the path, which may be empty. By default the rule matches every path. An allow rule matches
+    /// only the spelling that you wrote, so allowing `/admin` does not allow `/Admin`. A deny rule matches
+    /// other spellings too, so denying `/admin` also denies `/Admin/` and `/admin.json`. To allow a `tcp://`
+    /// origin, which has no path, leave this key out.
     paths: Option<List<Text<PathPattern>>>,
-    /// Also allows `http://`. The rule must have `networks`. The agent never sends plain HTTP to a public
-    /// address. This key is only for allow rules.
+    /// Allows `http://` as well as `https://`. The rule must have `networks`. Even with this key, the agent
+    /// never sends plain HTTP to a public address. This key is only for allow rules.
     #[serde(default)]
     plain_http: bool,
     /// Sends requests for the rule's `hosts` through the proxy. The rule must have no `networks`, and covers
-    /// only `https://`. The proxy resolves the name, so the agent cannot check the address. Deny rules that
-    /// have `networks` therefore do not apply, and neither does the built-in list of forbidden addresses.
-    /// This key is only for allow rules.
+    /// only `https://`. The proxy resolves the name, so the agent never sees the address. The agent therefore
+    /// cannot check the address against the `networks` of deny rules, or against its built-in list of
+    /// forbidden addresses. This key is only for allow rules.
     #[serde(default)]
     via_proxy: bool,
     /// The time at which the rule stops matching. No reload is needed at that time. Write a date such as

@@ -37,8 +37,8 @@ pub(crate) struct DeviceEntry {
     /// certificate, or `"spki-sha256:HEX"` for the fingerprint of its public key. With `"first-use"`, the
     /// agent trusts the certificate that it sees at the first contact.
     pin: PinSource,
-    /// How many calls the device gets at the same time. Further calls wait, and other targets are not
-    /// affected.
+    /// How many calls the agent sends to the device at the same time. Further calls to this device wait, but
+    /// do not delay calls to other targets.
     #[schemars(extend("default" = DEFAULT_CONCURRENCY))]
     concurrency: Option<NonZeroU32>,
 }

@@ -31,17 +31,18 @@ pub(crate) struct HookFile {
     /// The addresses that may send to this hook. The agent checks the socket's source address, and ignores
     /// headers such as `X-Forwarded-For`.
     networks: List<Text<Network>>,
-    /// How the sender proves that a message is its own: `github`, `gitea`, `gitlab`, `bearer` (as Alertmanager sends)
-    /// or `standard_webhooks`.
+    /// How the sender authenticates its messages: `github`, `gitea`, `gitlab`, `bearer` or
+    /// `standard_webhooks`. For Alertmanager, use `bearer`.
     scheme: Scheme,
-    /// A secret reference to the secret that the agent shares with the sender. The secret must have at least
-    /// 16 characters.
+    /// Where to find the secret that the agent shares with the sender. The secret must have at least 16
+    /// characters.
     secret: WithLine<SecretRef>,
     /// The kinds of event to relay, such as `push`. For any other kind, the agent responds with 200 but does
     /// not relay the event. By default, the agent relays every kind.
     events: Option<WithLine<List<String>>>,
-    /// The platform's users that may get the events. By default, the platform chooses. The agent cannot
-    /// enforce this list, so the list does not protect you from a hostile platform.
+    /// The platform's users that may get the events. By default, the platform decides who gets them. The
+    /// agent relies on the platform to apply this list, so the list does not protect you from a hostile
+    /// platform.
     consumers: Option<WithLine<List<Text<Word>>>>,
     /// The size limit of a message's body. It is at most 1 MiB.
     #[schemars(extend("default" = "1MiB"))]
@@ -49,7 +50,9 @@ pub(crate) struct HookFile {
     /// A rate limit on messages whose signature or token is valid. Each replica counts separately.
     #[schemars(extend("default" = "600/1m"))]
     limit: Option<Rate>,
-    /// Filters, which remove fields from each message and mask values in it. They take no `paths` and no `actions`.
+    /// Filters, which remove fields from each message and mask values in it. They have the same keys as a
+    /// connection's filters, except that `paths` and `actions` are not allowed. Where the table says
+    /// "response", read "message".
     #[serde(default)]
     filter: Vec<WithLine<FilterEntry>>,
 }

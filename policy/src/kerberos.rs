@@ -17,8 +17,9 @@ pub(crate) struct KerberosTable {
     /// The principal to log in as, such as `legate@CORP.EXAMPLE`. This key is required only if the keytab has
     /// several principals.
     principal: Option<Text<Principal>>,
-    /// The KDCs, which the agent tries in order, over TCP and never through the proxy. The default is the name of the
-    /// realm, which in Active Directory resolves to the domain controllers.
+    /// The KDCs, which the agent tries in order, over TCP and never through the proxy. By default, the agent
+    /// uses the realm's name as the KDC's host name. In Active Directory, that name resolves to the domain
+    /// controllers.
     kdc: Option<List<Text<KdcAddress>>>,
 }
 

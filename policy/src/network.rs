@@ -48,10 +48,10 @@ pub(crate) struct NetworkFile {
     #[schemars(extend("default" = []))]
     #[serde(default)]
     ca_files: CaFiles,
-    /// An `http://` or `https://` proxy that supports CONNECT. The agent uses the proxy for the link and the secret
-    /// stores. A request to a target goes through the proxy only if the target's allowlist rule has `via_proxy`. The
-    /// URL may have a percent-encoded `USER:PASSWORD@` before the host. The default is the environment variable
-    /// `https_proxy`, or `HTTPS_PROXY` if that variable is not set.
+    /// An `http://` or `https://` proxy that supports CONNECT. The agent uses the proxy to reach the control
+    /// plane and the secret stores. A request to a target goes through the proxy only if the target's
+    /// allowlist rule has `via_proxy`. The URL may have a percent-encoded `USER:PASSWORD@` before the host.
+    /// The default is the environment variable `https_proxy`, or `HTTPS_PROXY` if that variable is not set.
     proxy: Option<Text<ProxyUrl>>,
     /// A file with the password for the proxy. The proxy's URL then needs only the user name. The agent reads
     /// the file each time it connects through the proxy.
@@ -63,11 +63,11 @@ pub(crate) struct NetworkFile {
     /// The proxy's service principal name, for Negotiate. The default is `HTTP/` followed by the host in the
     /// proxy's URL.
     proxy_spn: Option<Text<ServiceName>>,
-    /// The hosts that the agent reaches without the proxy. An entry is `*`, a name (which includes its
-    /// subdomains), an address, a CIDR block, or a host with a port. The agent compares names as text, and
-    /// does not look them up in DNS. An allowlist rule with `via_proxy` uses the proxy even for a host in
-    /// this list. The default is the environment variable `no_proxy`, or `NO_PROXY` if that variable is not
-    /// set.
+    /// The hosts that the agent reaches without the proxy. An entry is `*` (every host), a host name, an
+    /// address, a CIDR block, or a host with a port. A host name also covers its subdomains. The agent
+    /// compares names as text, and does not look them up in DNS. An allowlist rule with `via_proxy` uses the
+    /// proxy even for a host in this list. The default is the environment variable `no_proxy`, or `NO_PROXY`
+    /// if that variable is not set.
     no_proxy: Option<Vec<Text<NoProxy>>>,
 }
 

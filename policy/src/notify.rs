@@ -11,15 +11,15 @@ use crate::{List, SecretRef};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Notify {
-    /// The format of the messages: `slack` for an incoming webhook of Slack, `teams` for a workflow's webhook
-    /// in Microsoft Teams, or `webhook` for JSON that is signed as Standard Webhooks specifies.
+    /// The format of the messages. Use `slack` for an incoming webhook in Slack, and `teams` for a workflow's
+    /// webhook in Microsoft Teams. With `webhook`, the agent sends JSON with a Standard Webhooks signature.
     #[serde(rename = "type")]
     pub format: NotifyFormat,
     /// A secret reference to the URL that receives the messages. The URL must start with `https://`, unless it
     /// is on loopback. The allowlist does not apply to it.
     pub url: SecretRef,
     /// A secret reference to the key that signs the messages: `whsec_`, followed by 24 to 64 bytes in base64.
-    /// The type `webhook` requires it.
+    /// It is required with `type = "webhook"`.
     pub signing_secret: Option<SecretRef>,
     /// The events to report, out of `write_waiting`, `proposal`, `pin_mismatch`, `secret_echoed`,
     /// `limit_reached` and `broken_file`. By default, all of them are reported.

@@ -52,17 +52,19 @@ pub struct AuditConfig {
     /// The size at which the agent rotates the audit file and starts a new one. It must be at least 2 KiB.
     pub file_size: ByteSize,
     /// How many rotated files are kept. Before the agent deletes the oldest file, it copies that file's
-    /// evidence to an archive.
+    /// evidence to the archive.
     pub keep_files: NonZeroU32,
     /// The minimum time for which evidence stays in the archive. Evidence means the audit lines about writes,
-    /// approvals, pauses, pins and policy changes. Time during which the agent is stopped does not count.
+    /// approvals, pauses, pins and policy changes. Only time during which the agent is running counts towards
+    /// this minimum.
     pub keep_evidence: LongPeriod,
-    /// The disk space for the archive. Before the agent deletes an old audit file, it copies the most
-    /// important lines to this archive (see `keep_evidence`). The minimum is 2 KiB. While the archive is
-    /// full, writes are refused.
+    /// The disk space for the evidence archive, at least 2 KiB. Before the agent deletes an old audit file,
+    /// it copies the file's most important lines (the evidence) to this archive. While the archive is full,
+    /// the agent refuses every job that is a write.
     pub evidence_size: ByteSize,
-    /// What happens to reads while the audit log cannot be written. `refuse` refuses them. `serve_reads` runs
-    /// them without an audit line, and records only how many there were. Writes are refused either way.
+    /// What happens to a job that is a read, while the agent cannot add to its audit log. With `refuse`, the
+    /// job is refused. With `serve_reads`, the job runs without an audit line, and the agent records only the
+    /// number of such jobs. A job that is a write is refused either way.
     pub on_failure: AuditFailure,
     /// Also writes each audit line to `stdout` or to systemd's `journal`, for a log shipper or a SIEM. By
     /// default there is no copy.

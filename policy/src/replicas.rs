@@ -13,23 +13,22 @@ use crate::Moment;
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replicas {
-    /// How many replicas run at the same time. Each replica gets a share of the `limit` of every standing
-    /// approval, and of every `bytes_limit`. Give each replica its own number, from 0, in the environment variable `LEGATE_REPLICA`.
+    /// How many replicas run at the same time. The limits are divided into this many shares. Give each
+    /// replica its own number, starting from 0, in the environment variable `LEGATE_REPLICA`.
     pub count: NonZeroU32,
     /// Whether the state directory is persistent. Set it to `false` if the directory is lost with its
-    /// container. A replica with a new state directory then assumes that its share of each standing
-    /// approval's `limit` is used up, until one window of that limit has passed (one day for `"10/1d"`). The
-    /// replica makes the same assumption for each `bytes_limit`.
+    /// container. With `false`, a replica that has a new state directory assumes that its share of each limit
+    /// is used up, because the record of earlier use may have been lost. The replica gets its share after one
+    /// window (one day for `"10/1d"`).
     pub state_lasts: bool,
-    /// If `true`, a replica with a new state directory assumes that its share of each standing approval's
-    /// `limit` is used up, until one window of that limit has passed. For example, with `"10/1d"` the replica
-    /// waits one day for its share. Set this key when you add a replica, because the other replicas may
-    /// already have used the new replica's share.
+    /// Set this to `true` when you add a replica. The existing replicas may already have used the share that
+    /// now goes to the new replica. With `true`, a replica with a new state directory waits one window (one
+    /// day for `"10/1d"`) before it uses its share.
     assume_spent: bool,
-    /// Has the effect of `assume_spent = true`, but only from this date or time on. For a first installation,
-    /// choose a time by which all the original replicas will have started. Those replicas then get their full
-    /// shares immediately. A replica that you add after that time waits one window for its share. By default
-    /// no time is set.
+    /// Has the effect of `assume_spent = true`, but only from this date or time on. Set it when you first
+    /// install the agent, to a time by which all your first replicas will have started. Those replicas then
+    /// get their shares at once. A replica that you add after that time waits one window for its share. By
+    /// default no time is set.
     assume_spent_after: Option<Moment>,
 }
 

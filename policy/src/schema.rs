@@ -166,7 +166,7 @@ text_schemas! {
     QuietHours => "QuietHours", "string", "Two times and a time zone, such as `22:00-07:00 Europe/Berlin`.";
     AuditCopy => "AuditCopy", "string", "Either `stdout` or `journal`.";
     AuditFailure => "AuditFailure", "string", "Either `refuse` or `serve_reads`.";
-    ByteRate => "ByteRate", "string", "A size in a time window, such as `1GiB/1d`.";
+    ByteRate => "ByteRate", "string", "A size per time window, such as `1GiB/1d` for 1 GiB a day.";
     ByteSize => "Size", ["integer", "string"], "A number of bytes, or a size such as `\"256KiB\"` or `\"8MiB\"`.";
     ConfigPath => "File", "string", "A path on disk. A relative path starts at the config directory.";
     DeviceAddress => "DeviceAddress", "string", "An IP address that is not public.";
@@ -174,13 +174,13 @@ text_schemas! {
     LinkUrl => "LinkUrl", "string", "A `wss://` URL, or a `ws://` URL on loopback.";
     Listen => "Listen", "string", "An IP address and a port, such as `127.0.0.1:9464`.";
     LongPeriod => "LongPeriod", "string", "A number of days, such as `400d`.";
-    Moment => "Moment", "string", "A date or a time with its offset, such as `2027-01-31` or `2027-01-31T18:00:00Z`.";
+    Moment => "Moment", "string", "A date, such as `2027-01-31`, or a time with its UTC offset, such as `2027-01-31T18:00:00Z`.";
     Period => "Period", "string", "A duration of up to a year, such as `500ms`, `30s`, `5m`, `12h` or `7d`.";
     PinSource => "Pin", "string", "One of `first-use`, `sha256:HEX` and `spki-sha256:HEX`.";
-    Rate => "Rate", "string", "A number of calls, from 1 to 100,000, in a time window, such as `60/1m`.";
+    Rate => "Rate", "string", "A number of calls (1 to 100,000) per time window, such as `60/1m` for 60 calls a minute.";
     SecretRef => "SecretReference", "string",
         "Where a secret is kept, and never the secret itself. Write `STORE:PATH`, then optionally `?version=V` or \
-         `?stage=S`, and then optionally `#FIELD`.";
+         `?stage=S`, and then optionally `#FIELD`. An example is `vault:kv/grafana#token`.";
     ServiceUrl => "ServiceUrl", "string", "An `https://` URL, or an `http://` URL on loopback.";
     StorePattern => "StorePath", "string", "A path in a store, in which `*` is one whole segment and a final `**` is the rest.";
     Template => "Template", "string", "Text in which `{{field}}` is replaced by the value of that field.";

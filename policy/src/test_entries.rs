@@ -27,9 +27,9 @@ pub(crate) struct TestEntry {
     /// host name is assumed to have a public address. The key is required if the verdict depends on a rule's
     /// `networks`.
     address: Option<List<Text<IpAddr>>>,
-    /// The verdict that the allowlist must give: `allow` or `deny`. A test that expects `allow` still passes
-    /// after the matching allow rule has expired. Otherwise, a file that nobody had changed would stop
-    /// loading when the rule expired.
+    /// The verdict that the allowlist must give: `allow` or `deny`. A test that expects `allow` ignores the
+    /// `expires` of rules. So the test still passes, and the file still loads, after the matching allow rule
+    /// has expired.
     expect: Expected,
 }
 

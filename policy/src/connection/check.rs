@@ -39,8 +39,8 @@ pub(super) struct CheckEntry {
     /// The value that the field at `json_pointer` must have. It requires `json_pointer`.
     #[schemars(with = "Option<Value>")]
     json_equals: Option<Json>,
-    /// The longest time that the check may take and still pass, such as `"500ms"`. With or without this key,
-    /// a check gives up after 10 seconds.
+    /// The longest time that the check may take and still pass, such as `"500ms"`. Whatever you set here, the
+    /// agent gives up on a check after 10 seconds.
     max_time: Option<Period>,
     /// For a `tls` check, the number of whole days for which the server's certificate must remain valid.
     min_days: Option<u32>,

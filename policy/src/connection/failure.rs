@@ -22,18 +22,17 @@ const ERROR_STATUSES: RangeInclusive<u16> = 400..=599;
 pub(super) struct FailureEntry {
     /// The statuses that the entry matches. By default, it matches every status below 400.
     status: Option<List<u16>>,
-    /// Text that a header must contain, in upper or lower case, as in `{ Location = "/login" }`. If you give
-    /// a list, the header must contain at least one of the texts.
+    /// Text that a header must contain, as in `{ Location = "/login" }`. The comparison ignores case. If you
+    /// give a list, the header must contain at least one of the texts.
     #[serde(default)]
     header: BTreeMap<String, List<String>>,
     /// Values that top-level fields of a JSON body must have, as in `{ ok = false }`. If you give a list for
     /// a field, the field must have one of the listed values. Only the first 16 KiB of the body are read.
     #[schemars(with = "Option<Map<String, Value>>")]
     json: Option<Json>,
-    /// The status that the caller gets instead of the response's own status, from 400 to 599. Without this
-    /// key, a response that matches the entry means that the target has rejected the credential. With this
-    /// key, the response is an ordinary error, and the agent keeps using the credential. An entry of
-    /// `[[login.ended]]` cannot have this key.
+    /// A status from 400 to 599. If a response matches the entry, the agent changes the response's status to
+    /// this value, and keeps using the credential. Without this key, the agent takes a matching response to
+    /// mean that the target has rejected the credential. An entry of `[[login.ended]]` cannot have this key.
     report_as: Option<u16>,
 }
 

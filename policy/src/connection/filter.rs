@@ -23,24 +23,26 @@ const MAX_PATTERNS: usize = 16;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FilterEntry {
-    /// The paths whose responses are filtered, with any method. An entry also matches other spellings of its
-    /// path, such as `/API/Customers` for `/api/customers`. A connection with a `protocol` cannot use this key.
+    /// The paths whose responses are filtered, whatever the request's method. An entry also matches other
+    /// spellings of its path, such as `/API/Customers` for `/api/customers`. A connection with a `protocol`
+    /// cannot use this key.
     paths: Option<List<Text<PathPattern>>>,
     /// The actions whose responses are filtered. The filter also matches a raw request to the path of one of
     /// these actions.
     actions: Option<List<Text<Word>>>,
-    /// The only fields that stay in the response. The objects and arrays around them stay too. A response
-    /// that is not JSON is withheld.
+    /// The only fields that stay in the response. The objects and arrays that enclose these fields stay too.
+    /// With this key, the agent withholds any response that is not JSON.
     keep: Option<Vec<Text<FieldPath>>>,
-    /// The fields that are removed, even if `keep` names them. A response that is not JSON is withheld.
+    /// The fields that are removed, even if `keep` names them. With this key, the agent withholds any
+    /// response that is not JSON.
     drop: Option<Vec<Text<FieldPath>>>,
-    /// The kinds of value that are replaced with labels, such as `[EMAIL:3f9a1c]`. A response that is not
-    /// text in UTF-8 is withheld.
+    /// The kinds of value that are replaced with labels, such as `[EMAIL:3f9a1c]`. With this key, the agent
+    /// withholds any response that is not UTF-8 text.
     mask: Option<List<Text<Mask>>>,
     /// Your own masks, each written as a name and a regular expression, as in
     /// `patterns = { employee = 'E-\d{6}' }`. The name becomes the start of the label that replaces a match,
-    /// as in `[EMPLOYEE:5d21c9]`. An expression is matched against each JSON value, or against each line of
-    /// other text. A filter has at most 16 patterns.
+    /// as in `[EMPLOYEE:5d21c9]`. In JSON, the agent matches the expression against each value. In other
+    /// text, it matches the expression against each line. A filter has at most 16 patterns.
     patterns: Option<BTreeMap<String, WithLine<String>>>,
 }
 

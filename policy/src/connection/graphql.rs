@@ -21,7 +21,7 @@ pub(super) struct GraphqlTable {
     /// The paths at which the target serves GraphQL, such as `/graphql`. A GraphQL request to any other path
     /// is refused.
     paths: List<Text<PathPattern>>,
-    /// The root fields that a query or a subscription may select. By default, it may select any root field. An
+    /// The root fields that a query or a subscription may select. By default, every root field is allowed. An
     /// empty list, `[]`, allows no query. To allow introspection, list `__schema` and `__type`.
     queries: Option<Vec<Text<Word>>>,
     /// The class of each mutation, by its root field, as in `{ addComment = "write_reversible" }`. Any other
@@ -29,8 +29,9 @@ pub(super) struct GraphqlTable {
     #[serde(default)]
     mutations: BTreeMap<String, Class>,
     /// The class of each persisted query, which is a GraphQL document that the server has stored. Name the
-    /// document by its id or its SHA-256, as in `{ "8d1f…" = "read" }`. The agent cannot see these documents,
-    /// so check each one yourself. A request for any other stored document is refused.
+    /// document by its id or its SHA-256, as in `{ "8d1f…" = "read" }`. The agent cannot see a stored
+    /// document, so read each document yourself before you give it a class. The agent refuses a request for a
+    /// stored document that is not listed here.
     #[serde(default)]
     persisted_queries: BTreeMap<String, Class>,
     /// How deeply an operation may nest its fields, from 1 to 64. Fields inside fragments count.

@@ -21,16 +21,16 @@ use crate::{Moment, Rate};
 #[serde(deny_unknown_fields)]
 #[schemars(extend("anyOf" = [{ "required": ["actions"] }, { "required": ["methods", "paths"] }]))]
 pub(super) struct StandingEntry {
-    /// The actions that the approval covers. Each must have the class `write_reversible`. A connection with a
-    /// `protocol` must use this key.
+    /// The actions that the approval covers. Each must have the class `write_reversible`. If the connection
+    /// has a `protocol`, every standing approval needs `actions`.
     actions: Option<List<Text<Word>>>,
     /// The HTTP methods that the approval covers. The key is required unless the entry has `actions`.
     methods: Option<List<Text<Method>>>,
     /// The paths that the approval covers. `*` stands for one whole segment, and a final `**` stands for the
     /// rest of the path. The key is required unless the entry has `actions`.
     paths: Option<List<Text<PathPattern>>>,
-    /// The consumers that the approval is for. By default it is for every consumer. The control plane states
-    /// the consumer of each job, and the agent cannot verify it.
+    /// The consumers that the approval is for. By default it is for every consumer. The control plane names
+    /// the consumer in each job, and the agent cannot verify that name.
     consumers: Option<List<Text<Word>>>,
     /// When the approval ends, by the agent's clock. Write a date such as `2027-03-31`, which means the start
     /// of that day in UTC, or a time with its offset. By default the approval never ends.

@@ -39,8 +39,9 @@ pub struct AzureStore {
 #[serde(rename = "method", rename_all = "snake_case", deny_unknown_fields)]
 #[schemars(rename = "AzureAuth", tag = "method")]
 pub enum AzureAuth {
-    /// Logs in with a federated token, such as that of a Kubernetes service account. On AKS, the workload identity
-    /// webhook sets the environment variables, so no other key is needed.
+    /// Logs in with a federated token, such as that of a Kubernetes service account. Each key below defaults
+    /// to an environment variable. On AKS, the workload identity webhook sets those variables, so you can
+    /// leave the keys out.
     WorkloadIdentity {
         /// The id of the tenant. The default is the environment variable `AZURE_TENANT_ID`.
         tenant_id: Option<String>,

@@ -47,7 +47,8 @@ pub enum GcpAuth {
         /// The JSON file that Google created for the key. The agent reads the file at each login.
         key_file: ConfigPath,
     },
-    /// Exchanges a token from another issuer, such as a Kubernetes cluster, by workload identity federation.
+    /// Logs in by workload identity federation: the agent exchanges a token from another issuer, such as a
+    /// Kubernetes cluster, for a Google token.
     WorkloadIdentity {
         /// The full name of the workload identity provider, which starts with
         /// `//iam.googleapis.com/projects/`.

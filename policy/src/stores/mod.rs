@@ -51,8 +51,9 @@ pub struct AwsStore {
     /// The region to read secrets from, such as `"eu-west-1"`. A secret that is named by an ARN uses the
     /// region in its ARN instead.
     pub region: String,
-    /// A URL that replaces the public endpoint of Secrets Manager, such as a VPC endpoint. The store uses
-    /// this URL for secrets in every region, so define a separate store for each region's VPC endpoint.
+    /// A URL that replaces the public endpoint of Secrets Manager, such as a VPC endpoint. The store sends
+    /// every request to this URL, even for a secret whose ARN names another region. To use VPC endpoints in
+    /// several regions, define one store for each region.
     pub endpoint: Option<ServiceUrl>,
     /// The AWS profile to take credentials from. The agent then uses only this profile, instead of the
     /// standard chain.
@@ -98,7 +99,7 @@ pub struct FileStore {
     allow: Option<List<StorePattern>>,
     /// The paths that the agent and `legate secrets put` may write, with the same wildcards as `allow`. By
     /// default, nothing may be written. The running agent never writes inside the config directory. So if the
-    /// agent must save a secret, such as a rotating refresh token, put `directory` outside the config
+    /// agent must save a secret, such as a rotating refresh token, keep this store outside the config
     /// directory.
     writable: Option<List<StorePattern>>,
     /// How long the agent may reuse a value that it has read, such as `"30s"`. The cache is in memory only.

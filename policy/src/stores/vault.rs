@@ -68,8 +68,8 @@ pub enum VaultAuth {
     Approle {
         /// The role id of the AppRole.
         role_id: String,
-        /// The file that holds the secret id. The agent reads the file at each login. The secret id must be
-        /// reusable, because every replica and several commands log in.
+        /// The file that holds the secret id. The agent reads the file at each login. The secret id must
+        /// allow more than one login, because each replica logs in with it, and so do some `legate` commands.
         secret_id_file: ConfigPath,
         /// The path at which the auth method is enabled in Vault.
         #[schemars(extend("default" = "approle"))]

@@ -11,7 +11,9 @@ const INTRODUCTION: &str = "\
 
 This page lists every key of [`agent.toml`](#agenttoml), [`allowlist.toml`](#allowlisttoml), a
 [connection file](#connection-file) and a [hook file](#hook-file). [Value formats](#value-formats) explains the types. For
-how the files are loaded, see [Configuration](configuration.md).
+how the files are loaded, see [Configuration](configuration.md). The [glossary](../concepts.md#glossary) defines
+Legate's own terms, such as target, consumer and standing approval. A *read* is a request that only fetches data, and
+a *write* is a request that changes data.
 
 ";
 

@@ -34,29 +34,30 @@ pub(super) struct ActionEntry {
     description: String,
     /// The HTTP method of the request.
     method: Text<Method>,
-    /// The path of the request, such as `/api/tickets/{id}` or `/commits/{sha}.diff`. `input` must declare
-    /// each `{parameter}` as a string or an integer. Each parameter must either be required or have a
-    /// default. The agent percent-encodes each value. A value is refused if it is empty, is `.` or `..`, or
-    /// holds one of `/ \ ; % ? #`.
+    /// The path of the request, such as `/api/tickets/{id}` or `/commits/{sha}.diff`. The agent replaces each
+    /// `{parameter}` with the input's property of that name, percent-encoded. In `input`, declare that
+    /// property as a string or an integer, and either make it required or give it a default. The agent
+    /// refuses a value that is empty, is `.` or `..`, or contains one of `/ \ ; % ? #`.
     path: String,
-    /// The parameters of `path` that may hold slashes, which are sent as they are. A job can then reach
-    /// longer paths too. For example, `/branches/{name}` also reaches `/branches/main/protection`.
+    /// The parameters of `path` whose values may contain slashes. The agent sends the slashes unencoded, so a
+    /// job can reach longer paths too. For example, with `/branches/{name}`, the value `main/protection`
+    /// reaches `/branches/main/protection`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     slashes: Vec<Text<Word>>,
-    /// The parameters of `path` that may hold slashes, which are sent as `%2F`.
+    /// The parameters of `path` whose values may contain slashes. The agent sends each slash as `%2F`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     encoded_slashes: Vec<Text<Word>>,
     /// The class of the action: `read`, `write_reversible` or `write_irreversible`.
     class: Class,
-    /// Whether the action is a write that only adds something, and never changes or removes anything. MCP
-    /// clients are told that a write without this key may be destructive. The key does not change which
-    /// approval the write needs.
+    /// Whether the action is a write that only adds something, and never changes or removes anything. The
+    /// control plane tells MCP clients that a write may be destructive, unless the write is both additive and
+    /// reversible. The key does not change which approval the write needs.
     #[serde(default)]
     additive: bool,
-    /// The properties of the input that go in the URL's query. If a property is a list, the query gets the
-    /// key once for each item.
+    /// The properties of the input that go in the URL's query. If a property is a list, the query repeats the
+    /// key for each item, as in `?tag=a&tag=b`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     query: Vec<Text<Word>>,
@@ -70,8 +71,8 @@ pub(super) struct ActionEntry {
     /// The property of the input whose value is sent as the whole body, such as a list or a file. Use this
     /// key instead of `body`.
     whole_body: Option<Text<Word>>,
-    /// The fields of a `multipart/form-data` body that are files. A file is text, or an object with a `filename` and
-    /// either `text` or `base64`.
+    /// The fields of a `multipart/form-data` body that are files. In the input, a job gives each file either
+    /// as a string, or as an object that has `filename` and one of `text` and `base64`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     files: Vec<Text<Word>>,
@@ -79,21 +80,17 @@ pub(super) struct ActionEntry {
     /// `{ page_size = "page[size]" }` sends the property `page_size` as `page[size]`.
     #[serde(default)]
     rename: BTreeMap<String, String>,
-    /// The type of the body: a JSON type, `application/x-www-form-urlencoded` or `multipart/form-data`. Any other
-    /// type needs `whole_body`.
+    /// The media type of the body. The agent can build a body from fields if the type is JSON,
+    /// `application/x-www-form-urlencoded` or `multipart/form-data`. For any other type, use `whole_body`.
     #[schemars(extend("default" = JSON))]
     content_type: Option<String>,
     /// The media type that the request's `Accept` header asks for, such as `*/*` for a download.
     #[schemars(extend("default" = JSON))]
     accept: Option<String>,
-    /// A JSON Schema for the input. The input is an object of up to 1 MiB. At its top level, undeclared
-    /// properties are refused unless `additionalProperties` allows them. A nested object has the opposite
-    /// default: it accepts undeclared properties unless you set `additionalProperties = false` on it. The
-    /// schema may use `type`, `properties`, `required`, `additionalProperties`, `items`, `enum`, `const`,
-    /// `anyOf`, `oneOf`, `pattern`, `format`, `default`, `nullable`, `title`, `description`, and the bounds
-    /// on numbers, lengths and items. An action may use `pattern` at most 4 times, and a whole connection at
-    /// most 16 times. A pattern may be up to 200 bytes long. An action with a pattern accepts only 32 KiB of
-    /// input. By default the action takes no input.
+    /// A JSON Schema for the input, which is an object of up to 1 MiB. Without this key, the action takes no
+    /// input. By default, the agent refuses undeclared properties at the top level, but accepts them inside a
+    /// nested object. To refuse them there too, set `additionalProperties = false` on the nested object. For
+    /// the allowed keywords and the limits on `pattern`, see `docs/reference/connections.md`.
     #[schemars(with = "Option<Map<String, Value>>")]
     input: Option<Json>,
 }

@@ -11,10 +11,10 @@ pub(super) struct AssertionTable {
     /// The claim `iss`, such as a Google service account's email address or a Salesforce consumer key. The kind
     /// `oauth2_jwt_bearer` requires this key, and no other kind may have it.
     issuer: Option<String>,
-    /// The claim `sub`, which is the user that the agent acts as. The default is `issuer`. This key is only for
-    /// `oauth2_jwt_bearer`.
+    /// The claim `sub`, which is the user that the agent acts as. The default is the value of `issuer`. This
+    /// key is only for `oauth2_jwt_bearer`.
     subject: Option<String>,
-    /// The claim `aud`. The default is `token_url`.
+    /// The claim `aud`. The default is the value of `token_url`.
     audience: Option<String>,
     /// The header `kid`, by which the provider finds the key.
     key_id: Option<String>,

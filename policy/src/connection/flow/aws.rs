@@ -134,9 +134,9 @@ pub(in crate::connection) struct AwsTable {
     /// The region, such as `"eu-west-1"`. Global services, such as IAM, use `"us-east-1"`.
     region: String,
     /// The class of each operation that a job may run, as in `{ GetItem = "read" }`. Any other operation is
-    /// refused. An operation that returns credentials cannot be listed. The key is required, except for the
-    /// services `s3`, `execute-api`, `es`, `aoss`, `aps`, `bedrock` and `route53`, which are restricted by
-    /// the connection's `paths` instead.
+    /// refused. You cannot list an operation that returns credentials. For the services `s3`, `execute-api`,
+    /// `es`, `aoss`, `aps`, `bedrock` and `route53`, list the connection's `paths` instead. Every other
+    /// service requires `operations`.
     operations: Option<BTreeMap<String, Class>>,
     /// The AWS profile to take credentials from, instead of the standard chain.
     profile: Option<String>,

@@ -19,7 +19,7 @@ pub(in crate::connection) struct GithubAppTable {
     /// The only permissions that a token has, as in `{ contents = "read", issues = "write" }`.
     permissions: Option<BTreeMap<String, Access>>,
     /// The URL of GitHub's API, at which the agent requests tokens. The default depends on the connection's
-    /// first origin. For github.com, it is `https://api.github.com`. For `NAME.ghe.com`, it is
+    /// first origin. For github.com, the default is `https://api.github.com`. For `NAME.ghe.com`, it is
     /// `https://api.NAME.ghe.com`. For Enterprise Server, it is the origin followed by `/api/v3`.
     #[schemars(with = "Option<String>")]
     api_url: Option<Text<Endpoint>>,

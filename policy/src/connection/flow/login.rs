@@ -44,25 +44,27 @@ pub(in crate::connection) struct LoginFile {
     /// Headers for the login request only. Each value is a template.
     #[serde(default)]
     headers: Section<Template>,
-    /// The fields to take from the login's response, such as `{ session = "cookie:TOKEN" }`. `header:NAME`
-    /// takes a header, and later requests send it under the same name. `cookie:NAME` does the same for a
-    /// cookie. `json:a.b` takes a field of the JSON body, and later requests send it as a bearer token. To
-    /// send a field in another way, use it in the connection's `[headers]` or `[query]`.
+    /// The values that the agent takes from the login's response and sends with later requests, as in
+    /// `{ session = "cookie:TOKEN" }`. With `header:NAME` or `cookie:NAME`, the agent sends that header or
+    /// cookie back under the same name. With `json:a.b`, it sends that field of the JSON body as a bearer
+    /// token. To send a value in another way, use it in a template under the connection's `[headers]` or
+    /// `[query]`, as in `{{session}}`.
     #[schemars(with = "BTreeMap<String, String>")]
     capture: BTreeMap<String, Text<Capture>>,
     /// The request that closes the session. Without it, the agent does not log out.
     logout: Option<LogoutFile>,
     /// What a response looks like when the session has ended, such as
     /// `{ status = 302, header.Location = "/login" }`. An entry takes the same conditions as a `[[failure]]`
-    /// entry. A 401 or a redirect to a login page always means that the session has ended. If you do not set
-    /// `ended`, a 403 also means that the session has ended.
+    /// entry. By default, the agent treats three responses as the end of the session: a 401, a 403, and a
+    /// redirect to a login page. If you set `ended`, your entries take the place of the 403. The 401 and the
+    /// redirect still count.
     ended: Option<List<FailureEntry>>,
-    /// How long a session lasts, such as `"8h"`. The agent logs in again shortly before that time. By default, a session lasts
-    /// until its cookie expires, or until the target rejects it.
+    /// How long a session lasts, such as `"8h"`. The agent logs in again shortly before the session ends. By
+    /// default, a session lasts until its cookie expires, or until the target rejects it.
     lifetime: Option<Period>,
-    /// How long a session may be idle and still be used for a write. Idle time counts from the last login or
-    /// the last successful write, whichever is later. After a longer idle time, the agent logs in again
-    /// before it sends a write, because it cannot resend a write that fails on an ended session.
+    /// If the session has been idle for longer than this, the agent logs in again before it sends a write.
+    /// The target may have ended the idle session, and the agent never resends a write that fails. Idle time
+    /// is measured from the last login or the last successful write, whichever is later.
     #[schemars(extend("default" = Period(DEFAULT_IDLE_TIMEOUT)))]
     idle_timeout: Option<Period>,
 }

@@ -46,7 +46,7 @@ const RESERVED_PARAMETERS: &[&str] = &[
 pub(in crate::connection) struct OauthFile {
     /// The URL at which the agent requests tokens. It is `https://`, or `http://` on loopback, and has no
     /// query. The allowlist must allow a POST to this URL. The agent sends the client secret and the refresh
-    /// token only to this URL, and no job may call it.
+    /// token only to this URL. No job may call the URL.
     #[schemars(with = "String")]
     token_url: Text<Endpoint>,
     /// The URL at which a person signs in. It is `https://`, or `http://` on loopback, and has no query. The
@@ -57,21 +57,21 @@ pub(in crate::connection) struct OauthFile {
     #[schemars(extend("default" = []))]
     #[serde(default)]
     scopes: Vec<Text<Word>>,
-    /// How the client proves who it is at `token_url`. `basic` sends `client_secret` in the `Authorization` header, and
-    /// `post` sends it in the form. `private_key_jwt` signs a JWT with the secret `private_key`. `federated_token`
-    /// sends the secret `client_assertion`, which is a JWT that another system issued.
+    /// How the client proves who it is at `token_url`. `basic` sends `client_secret` in the `Authorization`
+    /// header, and `post` sends it in the form. `private_key_jwt` signs a JWT with the key in the secret
+    /// field `private_key`. `federated_token` sends a JWT that another system issued, from the secret field
+    /// `client_assertion`.
     #[serde(default)]
     client_auth: ClientAuth,
     /// Extra parameters that are sent along with the scopes, such as `{ audience = "billing" }` or
-    /// `{ prompt = "consent" }`. Parameters that the agent sets itself, such as `scope` and `redirect_uri`,
-    /// are refused.
+    /// `{ prompt = "consent" }`. You cannot list a parameter that the agent sets itself, such as `scope` or
+    /// `redirect_uri`.
     #[serde(default)]
     params: Section<String>,
-    /// Whether the provider replaces the refresh token each time it is used. If the provider does, the agent
-    /// must save each new token. The token's path must therefore be in its store's `writable` list, and the
-    /// store must be Vault's KV version 2 or a file store. Set `false` if refresh tokens remain valid after
-    /// use. Any store then works, and the running agent writes nothing to the store. This key is only for
-    /// `oauth2_auth_code`.
+    /// Whether each refresh token works only once, and is then replaced by the provider. With `true`, the
+    /// agent must save each new token. So keep the token in Vault KV version 2 or in a file store, at a path
+    /// in that store's `writable` list. Set `false` if refresh tokens remain valid after use. Any store then
+    /// works, and the running agent writes nothing to the store. This key is only for `oauth2_auth_code`.
     #[schemars(extend("default" = DEFAULT_ROTATING))]
     rotating: Option<bool>,
     /// The JWT that the agent signs with `private_key`.

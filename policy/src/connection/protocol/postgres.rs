@@ -54,8 +54,10 @@ struct QueryEntry {
     /// One `SELECT`, `VALUES` or `WITH` query, with `$1`, `$2` and so on for its parameters. The agent sends
     /// parameters as bound values, and never inserts them into the SQL text.
     sql: String,
-    /// The properties of the input that supply `$1`, `$2` and so on, in that order. Each `$N` needs a name
-    /// here, and each name needs a `$N`. A property that a job leaves out is `NULL`.
+    /// The properties of the input that supply `$1`, `$2` and so on, in that order. For example, with
+    /// `["team", "since"]`, `$1` is `team` and `$2` is `since`. Each `$N` in the SQL needs a property here,
+    /// and the SQL must use every property that you list. If a job leaves a property out, its parameter is
+    /// `NULL`.
     #[schemars(extend("default" = []))]
     #[serde(default)]
     parameters: Vec<Text<Word>>,

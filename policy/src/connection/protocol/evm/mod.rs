@@ -39,27 +39,29 @@ const DEFAULT_TRUST: Trust = Trust::CrossChecked;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct EvmTable {
-    /// The id of the chain that every node must be on. The agent checks the id on each new socket.
+    /// The id of the chain that every node must be on. The agent checks the id each time it opens a socket to
+    /// a node.
     chain_id: NonZeroU64,
     /// How responses are verified. `cross_checked` returns a result only if a quorum of nodes agrees on it,
-    /// and needs at least two nodes. `single` returns the response of the first node that responds, in the
-    /// order of the file.
+    /// and needs at least two nodes. `single` tries the nodes in the file's order until one responds, and
+    /// returns that response unverified.
     #[schemars(extend("default" = DEFAULT_TRUST))]
     trust: Option<Trust>,
-    /// How many nodes must agree. The default is the smallest majority, such as 3 of 5 nodes. You can raise
-    /// the quorum, but you cannot lower it. This key is only for `cross_checked`.
+    /// How many nodes must agree on a result. The default is the smallest majority, such as 3 of 5 nodes, and
+    /// a lower number is an error. You can set this key only with `trust = "cross_checked"`.
     quorum: Option<NonZeroU32>,
-    /// How far a node may lag behind the others, in blocks of the chain. The limit applies to the nodes of a
-    /// quorum, which is the group of nodes that must agree on a result. The `health` action is stricter, and
-    /// applies the limit to all of the connection's nodes. You can set this key only with `cross_checked`.
+    /// How many blocks apart the nodes may be. For a call, only the nodes that agree on the result (see
+    /// `quorum`) must be this close together. For the `health` action to pass, all the nodes that respond
+    /// must be this close. You can set this key only with `trust = "cross_checked"`.
     #[schemars(extend("default" = DEFAULT_LAG))]
     max_lag: Option<u32>,
-    /// The maximum age of the block that the agent uses for `latest`. Raise the limit for a chain that makes
-    /// no blocks while it is idle. This key is only for `cross_checked`.
+    /// When a call asks for the block `latest`, the agent refuses a block that is older than this. Raise the
+    /// limit for a chain that makes no blocks while it is idle. You can set this key only with
+    /// `trust = "cross_checked"`.
     #[schemars(extend("default" = Period(DEFAULT_AGE)))]
     max_age: Option<Period>,
-    /// How many calls may be made in any 24 hours, up to 1,000,000. Each instance counts separately, and
-    /// keeps its count across restarts. Each call in a batch counts.
+    /// How many calls may be made in any 24 hours, up to 1,000,000. A batch of ten calls counts as ten. Each
+    /// replica has its own count, which survives a restart.
     #[schemars(extend("default" = DEFAULT_CALLS_PER_DAY))]
     calls_per_day: Option<NonZeroU32>,
     /// The nodes, from 1 to 9. Each node needs its own name and its own origin.

@@ -24,8 +24,9 @@ pub(super) struct NodeEntry {
     /// only this name, and never the node's address.
     name: String,
     /// The node's `https://` or `http://` URL. To put an API key in the path or query, write `{{field}}` with
-    /// the name of a field under `[secrets]`. That field's value may have only letters, digits and `-._~`.
-    /// The allowlist, the log and the audit log see `REDACTED` in place of that value.
+    /// the name of a field under `[secrets]`. The API key may have only letters, digits and `-._~`. The agent
+    /// puts the word `REDACTED` in place of the API key when it checks the URL against the allowlist, and in
+    /// its log and audit log.
     url: String,
     /// Headers that are sent to this node only. Each value is a template that must use a field under
     /// `[secrets]`.
