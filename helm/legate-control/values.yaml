@@ -15,7 +15,8 @@ image:
   # The names of the Secrets that are used to pull the image.
   pullSecrets: []
 
-# Required. The name of the Secret that holds the files `signing-key` and `sealing-key` from `legate-control init`.
+# Required. The name of the Secret that holds the files `signing-key` and `sealing-key`. The command
+# `legate-control init` creates both files.
 keysSecret: ""
 # Required. The name of the `kubernetes.io/tls` Secret that holds the server's certificate and its key.
 tlsSecret: ""
@@ -26,28 +27,29 @@ database:
   # A ConfigMap with the PEM certificate of the database's CA. Set this value if a private CA issued the database's
   # certificate.
   caConfigMap: {name: "", key: ca.crt}
-  # A Secret with the PEM certificate of the database's CA, to use instead of `caConfigMap`. Only the entry that `key`
-  # names is mounted, and not the rest of the Secret.
+  # A Secret with the PEM certificate of the database's CA, to use instead of `caConfigMap`. The chart mounts only one
+  # entry of the Secret, which is `ca.crt` by default.
   caSecret: {name: "", key: ca.crt}
 
-# A ConfigMap with a PEM bundle of CAs, which the server trusts in addition to the public roots. Set this value if the
-# control plane pushes events to a receiver whose certificate comes from a private CA.
+# A ConfigMap with a PEM bundle of CAs to trust in addition to the public roots. Set this value if the control plane
+# pushes events to a server whose certificate comes from a private CA.
 trustedCaConfigMap: {name: "", key: ca.crt}
 
 # The number of replicas. Each replica opens up to 13 connections to the database.
 replicas: 3
 
-# How long a stopping pod keeps accepting requests, so that the load balancer has time to stop sending requests to the
-# pod. The pod's termination grace period is 45 s longer.
+# How long a stopping pod keeps accepting requests. This gives the load balancer time to take the pod out of service.
+# The pod's termination grace period is `drainSeconds` plus 45 s.
 drainSeconds: 5
 
 limits:
-  # How many requests each API token may make in a second. The same limit applies to each webhook. A change needs no
-  # restart.
+  # The rate limit for each API token, and for each incoming webhook. Each replica applies the limit separately.
+  # A change needs no restart.
   requestsPerSecond: 2000
   # Each replica's memory budget for request and response bodies, in MiB. The minimum is 256.
   memoryMiB: 512
-  # How many network connections each replica accepts, including the agents' links.
+  # How many network connections each replica accepts. Each agent's link (its websocket to the control plane) counts as
+  # one connection.
   connections: 8192
 
 listen:
@@ -71,10 +73,11 @@ service:
   port: 443
   # Annotations for the Service, such as the settings of a cloud's load balancer.
   annotations: {}
-  # The class of the load balancer. If it is empty, the cluster's default is used. This needs the type `LoadBalancer`.
+  # The class of the load balancer. If it is empty, the cluster's default is used. Requires
+  # `service.type: LoadBalancer`.
   loadBalancerClass: ""
-  # The networks that may connect to the load balancer. If the list is empty, every network may connect. This needs the
-  # type `LoadBalancer`.
+  # The networks that may connect to the load balancer. If the list is empty, every network may connect. Requires
+  # `service.type: LoadBalancer`.
   loadBalancerSourceRanges: []
 
 ingress:
@@ -97,11 +100,10 @@ networkPolicy:
   # The peers that may read the metrics. If the list is empty, the policy allows no peer to read them.
   metricsFrom: []
   # Egress rules for the database, and for the servers to which the control plane pushes events. If the list is empty,
-  # the policy does not restrict egress. If the list has a rule, the chart adds rules for DNS and for the other
-  # replicas.
+  # the policy does not restrict egress.
   egress: []
-  # Egress rules for DNS, which apply if `egress` has a rule. The default allows UDP and TCP port 53 of `kube-dns` in
-  # `kube-system`.
+  # Egress rules for DNS. They apply only if `networkPolicy.egress` has a rule. The default allows UDP and TCP port 53
+  # of `kube-dns` in `kube-system`.
   dns:
     - to:
         - namespaceSelector:
@@ -123,8 +125,8 @@ podMonitor:
 resources:
   # The container's resource requests.
   requests: {cpu: 250m, memory: 512Mi}
-  # The container's resource limits. If you set no `memory`, the memory limit is `limits.memoryMiB` + (64Ki ×
-  # `limits.connections`) + 512Mi. That makes 1536Mi with the default values.
+  # The container's resource limits. If you set no `memory`, the chart calculates a memory limit from `limits.memoryMiB`
+  # and `limits.connections`. With the default values, the result is 1536Mi.
   limits: {}
 
 runAs:

@@ -4,7 +4,7 @@
 # The table in docs/reference/helm-chart.md is generated from the comment above each value.
 
 image:
-  # Required. The repository to which you pushed the image from `packaging/image/build`.
+  # Required. The repository that holds the image. Build the image with `packaging/image/build`, and push it there.
   repository: ""
   # The image's tag. If it is empty, the chart's `appVersion` is used.
   tag: ""
@@ -18,8 +18,8 @@ image:
 # Required. The agent's id, which the platform gives you. All replicas use the same id.
 id: ""
 
-# The kill switch, for all replicas. `true` refuses every write, and `"all"` refuses reads too. A change needs no
-# restart.
+# The kill switch, for all replicas. With `true`, the agent refuses every write. With `"all"`, it refuses every job. A
+# change needs no restart.
 paused: false
 
 controlPlane:
@@ -28,11 +28,11 @@ controlPlane:
   # Required. The control plane's public keys. The agent accepts only jobs that are signed with one of these keys.
   # A change needs no restart.
   keys: []
-  # The Secret that holds the link token. All replicas log in to the control plane with this token. Set either this
-  # value or `enrolled`.
+  # The Secret that holds the link token, with which all replicas log in to the control plane. Set either `tokenSecret`
+  # or `enrolled`, but not both.
   tokenSecret: {name: "", key: token}
-  # If `true`, each replica logs in with its own key, instead of using `tokenSecret`. You must then enrol each replica
-  # with `legate enroll`. This needs `persistence.enabled`.
+  # If `true`, each replica logs in with its own key, and you must enrol each replica with `legate enroll`. Requires
+  # `persistence.enabled`.
   enrolled: false
   # The name of a `kubernetes.io/tls` Secret. Set it if the control plane's load balancer requires a client certificate.
   clientCertSecret: ""
@@ -42,13 +42,13 @@ allowlist: ""
 # An existing ConfigMap that holds the allowlist. Use it instead of `allowlist` when another team owns the file.
 allowlistConfigMap: {name: "", key: allowlist.toml}
 
-# Connections, as `NAME: TEXT`. Each text becomes the file `connections/NAME.toml`.
+# Connection files, as `NAME: TEXT`. Each `TEXT` becomes the content of `connections/NAME.toml`.
 connections: {}
 # The names of existing ConfigMaps that hold more connections. Each key in such a ConfigMap is `NAME.toml`.
 connectionConfigMaps: []
 
-# Hooks, as `NAME: TEXT`, where `TEXT` is the content of the hook's file. A hook relays webhooks from an internal system
-# to the platform. Hooks need `hookListener.enabled`.
+# Hook files, as `NAME: TEXT`, where `TEXT` is the file's content. A hook relays webhooks from an internal system to the
+# platform. Requires `hookListener.enabled`.
 hooks: {}
 
 hookListener:
@@ -71,38 +71,34 @@ hookListener:
   # `networkPolicy.enabled`.
   from: []
 
-# The Secret that holds the label key. The agent uses this key to make the labels that replace masked values, such as
-# `[EMAIL:3f9a1c]`. The key must be at least 32 random characters. Set this value if any connection masks values. You
-# can leave it out if you run a single replica with persistence, because that replica keeps a key of its own. Never give
-# this key to the platform.
+# The Secret that holds the label key. If a connection's filter masks a value, such as an email address, the agent uses
+# this key to compute the replacement text. Never give the key to the platform.
 labelKeySecret: {name: "", key: key}
 
-# Where the agent sends notifications, such as when a write waits for approval. This value has the same keys as
-# `[notify]` in `agent.toml`, such as `{type: slack, url: "chat:slack-url"}`. `url` is a secret reference, and never the
-# URL itself.
+# Where the agent sends notifications, such as when a write is waiting for approval. The keys are those of `[notify]` in
+# `agent.toml`.
 notify: {}
 
 # Kubernetes Secrets to use as secret stores, as `STORE: SECRET`. For example, with `{grafana: grafana-login}`, the
 # secret reference `grafana:token` reads the key `token` of the Secret `grafana-login`.
 secretStores: {}
-# Stores of the types `vault`, `cyberark`, `aws`, `azure`, `gcp` and `env`. Each store has the same keys as
+# Secret stores of the types `vault`, `cyberark`, `aws`, `azure`, `gcp` and `env`. Each store has the same keys as
 # `[stores.NAME]` in `agent.toml`.
 stores: {}
-# Extra files, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. Each key of the Secret or ConfigMap
-# becomes a file in `/run/legate/files/NAME/`. Use these files for a store's login credential, such as a Vault AppRole
-# secret id. Use them also for the CAs of stores and connections. A secret reference cannot read these files.
+# Extra files to mount in the pod, as `NAME: {secret: SECRET}` or `NAME: {configMap: CONFIGMAP}`. Each key of the Secret
+# or ConfigMap becomes a file in `/run/legate/files/NAME/`.
 files: {}
 
 serviceAccount:
-  # Whether the chart creates the service account. The account's default token is never mounted.
+  # Whether the chart creates the service account. Kubernetes' automatic mount of the account's token is always turned
+  # off.
   create: true
   # The service account's name. If it is empty, the account has the same name as the chart's other objects.
   name: ""
   # Annotations for the service account, such as the AWS role for IRSA (IAM roles for service accounts).
   annotations: {}
-  # Service account tokens, for example to log in to stores, as `NAME: {audience: AUDIENCE, expirationSeconds: 3600}`.
-  # Each token is mounted at `/run/legate/tokens/NAME/token`. If you add `asStore: true` to a token, connections can
-  # read that token with the secret reference `NAME:token`.
+  # Service account tokens to mount in the pod, as `NAME: {audience: AUDIENCE, expirationSeconds: 3600}`. Each token
+  # becomes the file `/run/legate/tokens/NAME/token`.
   tokens: {}
   # If `true`, connections can read the pod's Kubernetes API token with the secret reference `kubernetes:token`. The
   # cluster's CA is mounted at `/run/legate/kubernetes/ca.crt`.
@@ -148,21 +144,20 @@ limits:
   drainSeconds: 60
 
 audit:
-  # Whether each audit line is also written to standard output. Without persistence, only this copy survives the pod.
+  # Whether each audit line is also written to standard output. If `persistence.enabled` is `false`, the audit files are
+  # lost with the pod, and only this copy remains.
   copyToStdout: true
   # The size at which the agent starts a new audit file.
   fileSizeMiB: 32
   # How many old audit files are kept, in addition to the current file.
   keepFiles: 16
-  # The minimum time for which evidence stays in the archive. Evidence means the audit lines about writes, approvals,
-  # pauses, certificate pins and changes of policy. The agent copies these lines to the archive before it deletes an old
-  # audit file.
+  # The minimum number of days for which the agent keeps evidence, such as the audit lines about writes and approvals.
   keepEvidenceDays: 400
-  # The disk space for evidence. While this space is full, writes are refused. If you raise this value, raise
-  # `persistence.size` too.
+  # The disk space for evidence, in MiB. While this space is full, the agent refuses every write job. A larger value may
+  # need larger volume claims.
   evidenceSizeMiB: 512
-  # What the agent does while it cannot write the audit log. `refuse` refuses every job, and `serve_reads` refuses
-  # only writes.
+  # What the agent does while it cannot append to the audit log. With `refuse`, it refuses every job. With
+  # `serve_reads`, it still runs read jobs, and refuses write jobs.
   onFailure: refuse
 
 observe:
@@ -182,13 +177,12 @@ env: {}
 # Environment variables that come from Secrets, as `NAME: {name: SECRET, key: KEY}`.
 secretEnv: {}
 
-# The number of replicas. The chart uses this value to divide every standing approval's limit among the replicas. So
-# scale with this value, and not with `kubectl scale`.
+# The number of replicas. Always scale with this value, and not with `kubectl scale`, because each replica's share of a
+# standing approval's limit is calculated from this value.
 replicas: 2
 
-# When a pod counts as ready. With `link`, the control plane must have accepted the pod's link, so a rollout with bad
-# values stops at the first pod. With `process`, the agent only has to be running, so you can roll out while the control
-# plane is offline.
+# When a pod counts as ready. With `link`, the control plane must have accepted the pod's link. With `process`, the
+# agent only has to be running.
 readiness: link
 
 resources:
@@ -199,17 +193,13 @@ resources:
 
 persistence:
   # If `true`, the chart creates a StatefulSet with a volume claim for each replica. If `false`, it creates a Deployment
-  # with an `emptyDir`. With `false`, a replaced pod loses its audit log, any pause from `legate pause`, and its counts
-  # of approved writes. Without those counts, a new pod assumes that each standing approval's limit is used up. For
-  # example, an approval with the limit `"10/1d"` allows no writes on that pod for the first day.
+  # with an `emptyDir`, and a replaced pod loses its state, including its audit log.
   enabled: true
-  # Set this to `true` after the first pods have run, if you deploy with a tool that only renders the chart, such as
-  # Argo CD. A replica with a new claim cannot know how many writes were already sent. So it normally assumes that the
-  # `limit` of each standing approval is used up. For example, the limit `"10/1d"` allows no writes on that replica for
-  # its first day. The chart makes an exception just after a first install, when no write can have been sent yet. With a
-  # tool that only renders the chart, every deployment looks like a first install. `true` turns the exception off.
+  # If `true`, the chart never treats a deployment as a first install. If you deploy with a tool that runs
+  # `helm template`, such as Argo CD, set this to `true` after the first pods have run. For the reason, see "Standing
+  # limits" in the chart's reference page.
   assumeLimitsSpent: false
-  # The size of each claim. An upgrade cannot change it.
+  # The size of each replica's volume claim. An upgrade cannot change the size.
   size: 2Gi
   # The storage class of the claims. If it is empty, the cluster's default class is used.
   storageClass: ""
@@ -238,8 +228,8 @@ networkPolicy:
   # Whether the chart creates a NetworkPolicy. The policy allows only the traffic that you list in `egress`, `dns`,
   # `metricsFrom` and `hookListener.from`.
   enabled: false
-  # Egress rules that let the agent reach the control plane, the stores and the targets. If the agent uses a proxy,
-  # allow the proxy.
+  # Egress rules that let the agent reach the control plane, the secret stores and the targets. If the agent uses a
+  # proxy, add a rule for the proxy.
   egress: []
   # Egress rules for DNS. The default allows UDP and TCP port 53 of `kube-dns` in `kube-system`.
   dns:
