@@ -11,8 +11,8 @@ use super::{BAD_INPUT, Directories, output};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// A folder, a Helm values file, or one .toml file. The command then checks only the allowlist and the
-    /// connections at this path. No agent.toml or CA file is needed
+    /// A folder, a Helm values file, or one .toml file. If you give a path, the command checks only the
+    /// allowlist, connections and hooks that it finds there. No agent.toml or CA file is needed
     path: Option<PathBuf>,
     /// Print {"ok", "errors", "warnings"} as JSON
     #[arg(long)]

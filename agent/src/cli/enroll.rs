@@ -17,7 +17,8 @@ const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The control plane: its origin, such as `https://control.example.com`, or the whole URL of its link
+    /// The control plane's origin, such as `https://control.example.com`. You can also give the whole URL of
+    /// the link (the WebSocket that the agent opens to the control plane)
     #[arg(long)]
     url: String,
     /// The file that holds the enrolment token. Use - for standard input
@@ -46,13 +47,14 @@ pub(super) struct Arguments {
     /// The file's path is written to agent.toml, so leave the file in place.
     #[arg(long, value_name = "FILE")]
     keytab_file: Option<PathBuf>,
-    /// A Kerberos KDC. May be repeated. It is also written to agent.toml [default: the name of the keytab's realm]
+    /// A Kerberos KDC. May be repeated. It is also written to agent.toml [default: the keytab's realm, such
+    /// as CORP.EXAMPLE, used as a host name]
     #[arg(long, value_name = "HOST[:PORT]", requires = "keytab_file")]
     kdc: Vec<KdcAddress>,
     /// Enrol even though this agent already has a login.
     ///
-    /// You need this flag if the agent is already enrolled, or if agent.toml names another control plane or a
-    /// `token_file`. Afterwards, ask the platform to revoke the old login.
+    /// You need this flag in three cases: the agent is already enrolled, agent.toml names another control
+    /// plane, or agent.toml sets `token_file`. Afterwards, ask the platform to revoke the old login.
     #[arg(long)]
     replace: bool,
 }

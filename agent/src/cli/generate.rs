@@ -13,8 +13,8 @@ use super::{Cli, output};
 pub(super) enum Command {
     /// Print the JSON Schema of one kind of config file.
     ///
-    /// An editor with TOML support can use the schema to check keys and types. Only `legate check` validates
-    /// the values.
+    /// An editor with TOML support can use the schema to check keys and types. To validate the values too,
+    /// run `legate check`.
     Schema {
         /// The kind of config file
         file: File,

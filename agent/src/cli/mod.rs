@@ -54,7 +54,7 @@ struct Cli {
     /// The format of the log.
     ///
     /// The log goes to standard error, unless the format is `journal`. Set RUST_LOG=debug to add a line for
-    /// each job. Libraries never log, at any level.
+    /// each job. Third-party libraries never log, whatever level you set.
     #[arg(long, global = true, env = "LEGATE_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
     log_format: Format,
     #[command(subcommand)]
@@ -89,22 +89,22 @@ enum Command {
     Init,
     /// Register this agent with a control plane, and write agent.toml.
     ///
-    /// The enrolment token comes from the platform and can enrol only one agent. The command creates a key in
-    /// the state directory and registers the public key. It then writes `id`, `url` and `keys` to agent.toml,
-    /// and creates an empty allowlist if there is no allowlist. It is safe to run the command again with the
-    /// same token and the same state directory, for example after a failure.
+    /// The enrolment token comes from the platform and can enrol only one agent. The command creates a key
+    /// pair in the state directory, and registers the public key with the control plane. It then writes `id`,
+    /// `url` and `keys` to agent.toml, and creates an empty allowlist if there is no allowlist. It is safe to
+    /// run the command again with the same token and the same state directory, for example after a failure.
     ///
     /// Exit status: 0, or 1 if the control plane refuses the token or is unreachable. If agent.toml is
-    /// read-only, the command prints the change and exits 1.
+    /// read-only, the command prints a diff for you to commit, and exits 1.
     Enroll(enroll::Arguments),
     /// Run the agent: connect to the control plane and serve its jobs.
     ///
     /// If the control plane is unreachable, the agent retries forever. It refuses to start if its config
     /// files are invalid.
     ///
-    /// On SIGTERM or SIGINT the agent drains. It takes no new jobs, and exits when the running jobs have
-    /// ended and the control plane has acknowledged the results of writes. After `drain_timeout`, or after a
-    /// second signal, it cancels the remaining jobs. SIGHUP reloads the files.
+    /// On SIGTERM or SIGINT the agent drains. It takes no new jobs, and waits for the running jobs to end. It
+    /// exits once the control plane has also acknowledged the result of each write. If `drain_timeout` passes
+    /// first, or a second signal arrives, the agent cancels the remaining jobs. SIGHUP reloads the files.
     ///
     /// Exit status: 0 after a stop.
     Run,
@@ -117,8 +117,8 @@ enum Command {
     Status(status::Arguments),
     /// Serve the admin page on loopback, until Ctrl-C.
     ///
-    /// The command prints a link that signs one browser in. The link works once, within ten minutes. Press
-    /// Enter to get a new link.
+    /// The command prints a sign-in URL to open in a browser. The URL works only once, and expires after ten
+    /// minutes. Press Enter to get a new URL.
     ///
     /// Exit status: 0.
     Admin(admin::Arguments),
@@ -131,29 +131,32 @@ enum Command {
     Reload(status::Arguments),
     /// Validate every file, offline.
     ///
-    /// A missing login file, such as a `token_file`, is only a warning. So you can run this command on a
-    /// machine that has no credentials. To check a policy that you keep in a Git repository, give its folder
-    /// or its Helm values file as PATH.
+    /// You can run this command on a machine that has no credentials. If a file that the agent logs in with
+    /// is missing, such as its `token_file`, the command only warns. To check a policy that you keep in a Git
+    /// repository, give its folder or its Helm values file as PATH.
     ///
     /// Exit status: 0, or 2 if a file is broken.
     Check(check::Arguments),
     /// Try every step from the files to the targets, and name the first step that fails.
     ///
-    /// The steps are config, dns, proxy, tls, link, clock, store, secret, route and login. Only logins and token
-    /// requests are sent to a target, and no secret is shown. Run the command as the agent's user and with the agent's environment.
-    /// It is safe to run beside a running agent.
+    /// The steps are config, dns, proxy, tls, link, clock, store, secret, route and login. The only requests
+    /// that the command sends to a target are to log in or to get a token. No secret is shown. Run the
+    /// command as the agent's user and with the agent's environment. It is safe to run beside a running
+    /// agent.
     ///
-    /// Exit status: 0, or 1 if a step fails. A broken file gives 2.
+    /// Exit status: 0, or 1 if a step fails. If a config file is broken, the status is 2 instead.
     Doctor(doctor::Arguments),
     /// Run one job locally, with the same checks as the platform's jobs.
     ///
-    /// The job is written to the audit log. The response body goes to standard output, redacted and filtered as the platform would get it. A refusal
-    /// goes to standard error, with details that the platform is never told. The job runs in this process, so
-    /// it does not count against a running agent's limits.
+    /// The job is written to the audit log. The response body goes to standard output, redacted and filtered
+    /// as the platform would get it. A refusal goes to standard error, with details that the platform is
+    /// never told. The command runs the job itself instead of passing it to a running agent, so the job does
+    /// not count against that agent's limits.
     ///
     /// Example: `legate call grafana /api/health`
     ///
-    /// Exit status: 0 for any HTTP status, or 1 if the job is refused or fails.
+    /// Exit status: 0 if the target responds, even with an HTTP error such as 500. It is 1 if the job is
+    /// refused or fails.
     Call(call::Arguments),
     /// Review, approve, test and revoke connections, and pin MCP tools.
     ///
@@ -170,9 +173,9 @@ enum Command {
     ///
     /// This is the kill switch. To stop every replica, set `paused` in agent.toml instead.
     ///
-    /// Exit status: 0, or 1 if no running agent confirms the pause. The command also exits 1 if the state
-    /// directory is not persistent, as in some pods. In that case the agent is paused, but only until its pod
-    /// is replaced.
+    /// Exit status: 0, or 1 if no running agent confirms the pause. The pause is saved in the state
+    /// directory, and in some pods that directory is not persistent. In such a pod, the agent pauses, but the
+    /// command exits 1 because the pause will be lost when the pod is replaced.
     Pause {
         /// Stop every job, including reads
         #[arg(long)]
@@ -185,9 +188,9 @@ enum Command {
     Resume,
     /// Explain, list, edit and replay the rules of the allowlist.
     ///
-    /// Exit status: 0, or 1 if you decline, if `explain` finds that the URL is refused, or if `replay` finds
-    /// a difference. If allowlist.toml is read-only, a command that edits it prints a diff for you to commit,
-    /// and exits 1.
+    /// Exit status: 0 for success. It is 1 if you decline at a prompt, if `explain` finds that the URL is
+    /// refused, or if `replay` finds a difference. If allowlist.toml is read-only, a command that edits it
+    /// prints a diff for you to commit, and exits 1.
     #[command(subcommand)]
     Allowlist(allowlist::Command),
     /// Compare two policies, or report on one, offline.
@@ -202,7 +205,9 @@ enum Command {
     Audit(audit::Command),
     /// Pair, list and re-pin devices on the LAN.
     ///
-    /// A device is trusted by a pinned certificate or public key, instead of by a certificate authority.
+    /// A device is a target with a self-signed certificate. Instead of relying on a certificate authority,
+    /// the agent checks the device against a pin: the saved fingerprint of the device's certificate or public
+    /// key.
     ///
     /// Exit status: 0, or 1 if you decline, or if a device is unreachable or does not match its fingerprint.
     #[command(subcommand)]

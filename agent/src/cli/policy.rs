@@ -16,13 +16,14 @@ const MAX_MARKDOWN_DETAIL_CHARS: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show what the platform can newly reach, write or see after a change, and what it loses.
+    /// Show what access the platform gains and loses when the policy changes.
     ///
-    /// The two policies are compared by what they allow, so renaming, reordering or splitting rules is not a
-    /// difference. If the command cannot tell whether a change allows more, it assumes that the change does.
-    /// The command works offline, and needs no agent.toml and no CA files.
+    /// A policy is the allowlist, the connections and the hooks. The command compares what the two policies
+    /// let the platform reach, write and see. So if you only rename, reorder or split rules, it reports no
+    /// difference. If the command cannot work out the effect of a change, it assumes that the change allows
+    /// more. The command works offline, and needs no agent.toml and no CA files.
     ///
-    /// Exit status: 0 if the new policy allows nothing more, or 1 if it does.
+    /// Exit status: 0, or 1 if the new policy allows anything that the old policy did not.
     Diff {
         /// The policy before the change: a config directory, a folder of .toml files, or Helm values
         old: PathBuf,
@@ -33,7 +34,7 @@ pub(super) enum Command {
     },
     /// Show everything that the platform can reach, write and see.
     ///
-    /// The report names where each secret is kept and where it may go. No secret is read.
+    /// The report shows where each secret is kept, and where the agent may send it. No secret is read.
     ///
     /// Exit status: 0.
     Report {

@@ -15,9 +15,9 @@ use super::{Directories, REFUSED, output};
 pub(super) enum Command {
     /// Store a secret from standard input.
     ///
-    /// The reference must match its store's `writable` list in agent.toml. The value must be piped in, and
-    /// can have up to 64 KiB. If the value is text and ends with a line ending, as the output of `echo` does,
-    /// that one line ending is removed.
+    /// REFERENCE names a store and a place in that store. The store's `writable` list in agent.toml must
+    /// allow that place. The value must be piped in, and can have up to 64 KiB. If the value is text, the
+    /// command removes one trailing newline, such as the newline that `echo` adds.
     ///
     /// Exit status: 0, or 1 if the store refuses.
     Put {

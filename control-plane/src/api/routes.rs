@@ -72,7 +72,7 @@ fn connection_routes() -> Vec<Operation> {
                 "Returns the approved terms, in the format that `legate connections import` reads.",
             ),
         get("/v1/history", Read, "list_history", history::list).documented(
-            "List the history",
+            "List who called or changed each connection",
             "Returns who called or changed each connection, and with what outcome, newest first. Entries \
              are kept for 90 days, and never contain an input or a response.",
         ),
@@ -112,17 +112,17 @@ fn tool_routes() -> Vec<Operation> {
              and the `Location` header has the path to poll.",
         ),
         get("/v1/calls/{call}", Use, "get_call", calls::show).documented(
-            "Get a call",
+            "Get the status of a tool call",
             "Returns the status of one of the caller's own calls. A write's result of up to 2 MiB can be \
              fetched for 24 hours. A read's result cannot be fetched again.",
         ),
         delete("/v1/calls/{call}", Use, "cancel_call", calls::cancel).documented(
-            "Cancel a call",
+            "Cancel a tool call",
             "Cancels one of the caller's writes that is running or waiting, and returns the call. A write \
              that has already reached its target is not undone.",
         ),
         post("/v1/calls/{call}/approval", Use, "approve_call", calls::approve).documented(
-            "Forward an approver's signature for a call",
+            "Forward an approver's signature for a waiting tool call",
             "Forwards an approver's signature to the instance where the write waits. The body is the output \
              of `legate confirms sign`. The agent verifies the signature.",
         ),
@@ -212,7 +212,7 @@ fn agent_routes() -> Vec<Operation> {
             "Returns the account's agents, whether linked or not, with their linked instances.",
         ),
         get("/v1/agents/{agent}/inventory", Read, "get_inventory", agents::inventory).documented(
-            "Get an agent's inventory",
+            "Get an agent's inventory of connections and actions",
             "Returns the last inventory that each linked instance reported. An inventory lists the \
              instance's connections and their actions.",
         ),
@@ -231,7 +231,7 @@ fn agent_routes() -> Vec<Operation> {
              request has an `Idempotency-Key`.",
             ),
         get("/v1/agents/{agent}/jobs/{job}", Owner, "find_job", agents::find_job).documented(
-            "Look up a write",
+            "Look up where a write was sent, and whether the target responded",
             "Returns the instance that a write was sent to, and whether the target responded. Nothing is \
              sent to the agent. A 404 means that the job was never sent, was a read on an authenticated \
              link, or is over 24 hours old.",

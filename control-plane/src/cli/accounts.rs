@@ -39,16 +39,18 @@ pub(crate) enum AccountsCommand {
 pub(crate) enum TokensCommand {
     /// Create an API token, write it to a file, and print its number
     ///
-    /// The token belongs to one account and acts as one consumer. The control plane stores only the token's
-    /// hash, so the token cannot be shown again. Use the number to revoke the token.
+    /// The token belongs to one account and acts as one consumer (a person, a workflow or an AI model). The
+    /// control plane stores only the token's hash, so the token cannot be shown again. Use the number to
+    /// revoke the token.
     Add {
         /// The consumer that the token acts as: 1 to 128 letters, digits and `. _ - : @ /`
         consumer: String,
         /// What the token may do: `read`, `write`, `use` or `operator`, separated by commas
         ///
-        /// `read` shows the account's connections, grants, webhooks, monitors, agents, history and events.
-        /// `write` creates, changes and deletes connections, grants, webhooks and monitors. `use` calls the
-        /// tools that were granted to the token's consumer. `operator` manages every account.
+        /// With `read`, the token can view the account's connections, grants, webhooks, monitors, agents,
+        /// history and events. With `write`, it can create, change and delete connections, grants, webhooks
+        /// and monitors. With `use`, it can call the tools that were granted to its consumer. With
+        /// `operator`, it can manage every account.
         ///
         /// Give a consumer only `use`. A token with both `write` and `use` can act for any consumer, and can
         /// run jobs without a grant.
@@ -56,7 +58,7 @@ pub(crate) enum TokensCommand {
         /// You can repeat the flag, and you can write a scope's full name, such as `connections:read`.
         #[arg(long, required = true, value_delimiter = ',')]
         scope: Vec<Scope>,
-        /// The file to write the token to. It must not exist, and is created with mode 0600
+        /// The file to write the token to. The file must not exist yet. The command creates it with mode 0600
         ///
         /// With `-`, the token goes to stdout, and its number goes to stderr.
         #[arg(long, value_name = "OUT")]

@@ -10,8 +10,8 @@ use super::common::Failure;
 
 #[derive(clap::Args)]
 pub(super) struct ActionsCommand {
-    /// The connection's name. Each action becomes a tool named `CONNECTION__ACTION`, so the command shortens
-    /// an action's name if the tool's name would exceed 64 characters
+    /// The connection's name. Each action becomes a tool named `CONNECTION__ACTION`. If that whole name would
+    /// exceed 64 characters, the command shortens the action's part
     name: String,
     /// The document: OpenAPI 3.0, 3.1 or Swagger 2, in JSON or YAML
     #[arg(long, value_name = "FILE")]

@@ -15,8 +15,8 @@ pub(crate) enum AgentsCommand {
     /// Create an invitation: a token that is valid for one `legate enroll`
     ///
     /// The command writes the token to a file, and creates the agent if it is new. Give the file to the
-    /// agent's admin. Each enrolled replica needs its own invitation, so add --another for every replica
-    /// after the first.
+    /// agent's admin. If the agent has several replicas that enrol, each needs its own invitation. Run the
+    /// command once for each replica, and add --another from the second time on.
     Invite {
         #[command(flatten)]
         token: TokenArguments,
@@ -24,11 +24,11 @@ pub(crate) enum AgentsCommand {
         #[arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_lifetime)]
         expires_in: Duration,
     },
-    /// Create a link token, for replicas that keep no state
+    /// Create a link token, which lets stateless replicas log in without enrolling
     ///
     /// The command writes the token to a file, and creates the agent if it is new. All the agent's replicas
-    /// use the same token, and read it from the file that `token_file` in agent.toml names. Each replica
-    /// signs with the token when it connects.
+    /// use the same token. In their agent.toml, set `token_file` to the file that holds it. When a replica
+    /// connects, it proves that it has the token by signing with it, and does not send the token itself.
     ///
     /// Never give this token to an agent of version 0.1.0. That version sends the token over the network
     /// instead of signing with it.
@@ -37,8 +37,8 @@ pub(crate) enum AgentsCommand {
     ///
     /// A login is a link token, an enrolled key or an invitation. Each login has a number, which
     /// `agents revoke --login` takes. A link token is marked `exposed` if an agent sends it over the network
-    /// instead of signing with it, as version 0.1.0 does. Links that use an exposed token are not
-    /// authenticated, so replace the token.
+    /// instead of signing with it, as version 0.1.0 does. A proxy may have seen an exposed token, so the
+    /// server treats every link that uses the token as not authenticated. Replace an exposed token.
     List(Listing),
     /// Revoke all of an agent's logins, or one of them
     ///
@@ -59,17 +59,18 @@ pub(crate) struct TokenArguments {
     ///
     /// An agent's id is unique across all accounts.
     id: String,
-    /// The file to write the token to. It must not exist, and is created with mode 0600
+    /// The file to write the token to. The file must not exist yet. The command creates it with mode 0600
     ///
     /// With `-`, the token goes to stdout.
     #[arg(long, value_name = "OUT")]
     token_file: PathBuf,
-    /// The account that owns a new agent. Without this flag, it is `default`
+    /// If the agent is new, the account to create it in. Without this flag, the account is `default`
     ///
     /// An agent always stays in the account in which it was created.
     #[arg(long)]
     account: Option<String>,
-    /// Add another login to an agent that already has an active login
+    /// Create the token even though the agent already has an active login (a link token, an enrolled key or
+    /// an invitation)
     ///
     /// Use this flag to invite each replica after the first. Also use it to create a new link token before
     /// you revoke the old token.

@@ -13,24 +13,27 @@ use super::common::{Failure, Listing};
 pub(crate) enum KeysCommand {
     /// Create another signing key, and print its public key
     ///
-    /// On each link, the control plane signs with the newest key that the agent trusts. So an agent's jobs
-    /// are still signed with the old key until the agent's admin adds the new key to `keys` in agent.toml.
+    /// An agent trusts the keys that are listed under `keys` in its agent.toml. On each link, the control
+    /// plane signs jobs with the newest key that the agent trusts. So the old key stays in use for an agent
+    /// until its admin adds the new key to that list.
     Add,
     /// List the signing keys, oldest first, with the agents that still need each key
     ///
-    /// An agent needs a key if one of its instances trusts no other key. Each time an instance connects, it
-    /// reports which keys it trusts. When replicas share a link token, a replica's report still counts for
-    /// 15 minutes after the replica goes offline. During those 15 minutes, the list may show that the agent
-    /// still needs an old key.
+    /// Each time an instance (one copy of an agent) connects, it reports which keys it trusts. If any
+    /// instance trusts only one of the signing keys, the agent still needs that key.
+    ///
+    /// When replicas share a link token, a replica's report stays in use for 15 minutes after the replica
+    /// goes offline. For example, suppose that a replica trusts only the old key, and you shut it down at
+    /// 10:00. Until 10:15, the list may show that the agent still needs the old key.
     List(Listing),
     /// Delete a signing key that no agent needs any more
     ///
-    /// The command refuses while an agent still needs the key, unless you add --force. The only remaining key
-    /// cannot be retired.
+    /// The command refuses while an agent still needs the key, unless you add --force. If there is only one
+    /// signing key, you cannot retire it.
     Retire {
         /// The public key, from `keys list`
         key: PublicKey,
-        /// Retire the key even if agents still need it. Their links close
+        /// Retire the key even if agents still need it. The links of those agents then close
         #[arg(long)]
         force: bool,
     },

@@ -17,7 +17,7 @@ use legate_control::Admin;
 
 use self::common::Failure;
 
-/// The platform's end of the Legate link: it authenticates agents and runs jobs on them
+/// The platform's server for Legate: it authenticates agents and sends them jobs
 ///
 /// Start with `init`, create tokens with `tokens add` and `agents invite`, and then run `serve`. The commands
 /// that manage accounts, tokens, agents and keys also work while a server is running.
@@ -62,11 +62,13 @@ enum Command {
     Keys(keys::KeysCommand),
     /// Set up the PostgreSQL database, and move control.db into it
     ///
-    /// The command creates the tables in the database that `[database]` in control.toml names. If the directory has a
-    /// control.db, the command copies every row in one transaction, and renames the file to control.db.migrated. Stop the
-    /// server first. After a migration, the directory has no control.db, so running the command again is safe.
+    /// Stop the server first, and name the PostgreSQL database under `[database]` in control.toml. The
+    /// command creates the tables in that database. If the control plane's directory has a SQLite database,
+    /// control.db, the command copies every row to PostgreSQL in one transaction, and renames the file to
+    /// control.db.migrated. After a migration, the directory has no control.db, so running the command again
+    /// is safe.
     Migrate,
-    /// Serve the link and the API until SIGTERM or SIGINT
+    /// Serve the agents' links and the API until SIGTERM or SIGINT
     ///
     /// When the server is ready, it prints one line on stdout: `listening on URL`. Logs go to stderr. Set
     /// `RUST_LOG=debug` to add a line for each job. Third-party libraries log only at `warn` and above.
@@ -77,9 +79,9 @@ enum Command {
     /// On SIGTERM or SIGINT, the server takes no new work and gives running jobs 5 seconds to finish. It ends
     /// the remaining jobs with `cancelled`, tells every agent to reconnect, and exits with status 0.
     ///
-    /// If other replicas of the control plane are running, the server does two things before it stops in this
-    /// way. It goes on accepting requests for `cluster.drain_seconds`. The other replicas then take over its
-    /// links, and any writes that are waiting for approval.
+    /// If other replicas of the control plane are running, two steps come before that shutdown. First, the
+    /// server goes on accepting API requests for `cluster.drain_seconds` (5 by default). Second, the other
+    /// replicas take over its links, and any writes that are waiting for approval.
     Serve,
     /// Print the API's OpenAPI document
     ///
@@ -87,8 +89,9 @@ enum Command {
     Openapi,
     /// Turn an OpenAPI document into actions, and print them as JSON for the `terms` of a proposal.
     ///
-    /// To complete the terms, add `kind`, `origins` and `secrets` to the JSON yourself. The command lists on
-    /// standard error each operation that it leaves out.
+    /// The `terms` are the settings of the connection that you propose to an agent. To complete them, add
+    /// `kind`, `origins` and `secrets` to the JSON yourself. If the command leaves out any of the document's
+    /// operations, it lists them on standard error.
     Actions(actions::ActionsCommand),
 }
 

@@ -11,7 +11,8 @@ This page lists every route of the control plane's API. The Scopes column shows 
 that the caller's token needs. For the fields of each request and response, run `legate-control openapi`. For examples,
 see [the API's reference](control-plane-api.md).
 
-The paths under `/v1/gateway/` are not listed, because they belong to the targets. See [The gateway](gateway.md).
+The paths under `/v1/gateway/` are not listed. [The gateway](gateway.md) forwards those requests to a connection's
+target, so the available paths depend on the target's own API.
 
 | Route | Scopes | What it does |
 |---|---|---|

@@ -24,8 +24,8 @@ pub(in crate::cli) struct Arguments {
     address: Vec<IpAddr>,
     /// Check the request as a job on this connection.
     ///
-    /// Besides the allowlist, this checks whether the connection allows the request, and whether a write is
-    /// approved. All the config files must load.
+    /// The command then checks the connection as well as the allowlist. If the request is a write, the
+    /// command also checks whether the write is approved. With this flag, all the config files must be valid.
     #[arg(long, value_name = "NAME")]
     connection: Option<String>,
     /// The job's consumer

@@ -20,8 +20,8 @@ use crate::cli::{Directories, output};
 pub(in crate::cli) struct Arguments {
     /// The file with the list of addresses or the CSV export. Use - for standard input
     file: PathBuf,
-    /// Replace the networks of the rule that has this --name. The rule's other keys change only if you give
-    /// their flags, such as --port
+    /// Replace the networks of an existing rule, which you choose with --name. The rule's other keys change
+    /// only if you give their flags, such as --port
     #[arg(long)]
     replace: bool,
     /// Add a deny rule instead of an allow rule
@@ -44,7 +44,7 @@ pub(in crate::cli) struct Arguments {
     /// A path pattern for the rule. May be repeated [default: all]
     #[arg(long, value_name = "PATTERN")]
     path: Vec<String>,
-    /// Also allow plain HTTP, to addresses that are not public
+    /// Also allow plain HTTP, but never to a public address
     #[arg(long)]
     plain_http: bool,
     #[command(flatten)]

@@ -43,9 +43,12 @@ pub(super) enum Command {
     ///
     /// Exit status: 0 if the request is allowed, or 1 if it is refused.
     Explain(explain::Arguments),
-    /// List the calls in the audit log that another allowlist would allow or deny differently.
+    /// Test another allowlist against past calls, and list the calls whose verdict would change.
     ///
-    /// Exit status: 0 if there are no such calls, or 1 otherwise.
+    /// The calls come from the audit log. For example, a call is listed if it was allowed at the time, and
+    /// the other allowlist would deny it.
+    ///
+    /// Exit status: 0 if no verdict would change, or 1 otherwise.
     Replay(replay::Arguments),
 }
 

@@ -16,7 +16,7 @@ const SHOWN_LINES: usize = 12;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The rule's name [default: the URL's host, or the name of the imported file]
+    /// The rule's name [default: the URL's host for `add`, or the file's name for `import`]
     #[arg(long)]
     pub(super) name: Option<String>,
     /// When the rule expires: a date (2027-01-31), a timestamp (2027-01-31T18:00:00Z) or a time from now

@@ -25,8 +25,8 @@ pub(super) enum Command {
     Tail(Tail),
     /// Add up calls and bytes, by connection and consumer.
     ///
-    /// The sums include old reads whose audit lines have been deleted, because the log keeps hourly totals of
-    /// those reads.
+    /// When the agent deletes the audit lines of old read requests, it keeps hourly totals of those requests.
+    /// The sums include these totals.
     ///
     /// Example: `legate audit summary --since 30d`
     Summary {
@@ -43,8 +43,8 @@ pub(super) enum Command {
     ///
     /// Exit status: 0, or 1 if the log was altered.
     Verify {
-        /// A head that you saved earlier on another system. Without a saved head, the command cannot prove
-        /// that the log was not rewritten
+        /// A head that you saved earlier on another system. Without a saved head, someone who can write to
+        /// the log could alter it and recompute its hashes, and the check would still pass
         #[arg(long, value_name = "HASH", value_parser = parse_head)]
         head: Option<String>,
         #[command(flatten)]
@@ -57,8 +57,9 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Files {
-    /// Read this file instead of the state directory. It may hold the lines of several replicas, in any order, as a
-    /// SIEM exports them. Use - for standard input. May be repeated
+    /// Read audit lines from this file, such as an export from a SIEM, instead of from the state directory.
+    /// The file may hold the lines of several replicas, in any order. Use - for standard input. May be
+    /// repeated
     #[arg(long = "file", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
 }

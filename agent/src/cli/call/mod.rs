@@ -59,11 +59,11 @@ pub(super) struct Arguments {
     /// The device to call, if the connection has several devices
     #[arg(long)]
     device: Option<String>,
-    /// The job's consumer, as listed in the connection's `consumers`
+    /// The consumer (the platform's user) that the job is for, as listed in the connection's `consumers`
     #[arg(long, default_value = "local")]
     consumer: String,
-    /// Also replace private IP addresses in the response with labels, as the agent does in a job for a
-    /// language model
+    /// Run the job as if it were for a language model. The agent then also hides each private IP address in
+    /// the response, by replacing the address with a label
     #[arg(long)]
     for_model: bool,
     /// List on standard error the fields that the connection's filters removed, and how many values they masked
@@ -75,8 +75,8 @@ pub(super) struct Arguments {
     /// Approve this write yourself, on a connection with `unapproved_writes = "ask"`
     #[arg(long)]
     approve: bool,
-    /// How long the job may take, such as 30s or 2m. By default, the response must start within 30s, and may then
-    /// last for the connection's `max_stream_time`
+    /// How long the whole job may take, such as 30s or 2m. Without this flag, the response must start within
+    /// 30s, and may then last for the connection's `max_stream_time`
     #[arg(long)]
     timeout: Option<Period>,
 }

@@ -54,11 +54,12 @@ struct ApiArguments {
     /// A path pattern that the platform may use, such as '/api/**'. May be repeated
     #[arg(long, value_name = "PATTERN")]
     path: Vec<String>,
-    /// An HTTP method that the platform may use. May be repeated. By default, the connection allows every
-    /// method, but the offered allow rule allows only GET
+    /// An HTTP method that the platform may use. May be repeated. Without this flag, the connection itself
+    /// allows every method, but the allowlist rule that the command offers is for GET only
     #[arg(long, short = 'X', value_delimiter = ',')]
     method: Vec<Method>,
-    /// The path to GET, or the action to call, as the connection's test [default: chosen from --path or the document]
+    /// The connection's test call: either a path to GET or an action to call [default: chosen from --path or
+    /// the OpenAPI document]
     #[arg(long, value_name = "PATH")]
     test: Option<String>,
     /// For the kind api_key, the header that carries the key [default: X-Api-Key]
@@ -85,8 +86,8 @@ struct OpenApiArguments {
     /// server]
     #[arg(long, value_name = "PATH", requires = "openapi")]
     base_path: Option<String>,
-    /// Use the document's value for this field instead of your own edit. An example of a field is
-    /// actions.get_user. May be repeated
+    /// When you update a connection, use the document's value for a field that you have edited, such as
+    /// actions.get_user. Without this flag, your edit stays. May be repeated
     #[arg(long, value_name = "FIELD", requires = "openapi")]
     take: Vec<String>,
 }
@@ -94,7 +95,7 @@ struct OpenApiArguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The allow rule and the test")]
 struct AfterArguments {
-    /// Use this address for the origin's host in the allow rule, instead of a DNS lookup. May be repeated
+    /// Put this address in the allow rule, instead of looking up the origin's host in DNS. May be repeated
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     address: Vec<IpAddr>,
     /// Reach the host through the proxy, which resolves the host's name

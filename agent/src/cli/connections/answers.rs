@@ -14,11 +14,12 @@ pub(super) struct AnswerArguments {
     /// The value of a field that is not secret, such as a user name. May be repeated
     #[arg(long, value_name = "FIELD=TEXT")]
     value: Vec<String>,
-    /// An origin for the connection, which replaces the proposed or default origins. May be repeated
+    /// An origin (scheme, host and port) for the connection to use, instead of the proposed or default
+    /// origins. May be repeated
     #[arg(long, value_name = "URL", conflicts_with = "device")]
     origin: Vec<String>,
-    /// A device name or a pattern such as 'idrac-*', which replaces the proposed or default targets. May be
-    /// repeated
+    /// A device for the connection to use, instead of the proposed or default targets. Give the device's
+    /// name, or a pattern such as 'idrac-*'. May be repeated
     #[arg(long, value_name = "NAME")]
     device: Vec<String>,
 }

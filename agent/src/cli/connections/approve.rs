@@ -17,15 +17,15 @@ use crate::cli::{Directories, REFUSED, output, prompt};
 pub(in crate::cli) struct Approve {
     /// The connection's name
     name: String,
-    /// The digest that `show` printed. A proposal with any other digest is refused. Required if there is no
-    /// terminal
+    /// The digest (the hash of the proposal) that `show` printed. If the proposal has changed since then, the
+    /// command refuses to approve it. Required if there is no terminal
     #[arg(long)]
     digest: Option<String>,
     /// Agree to one item of the review, by the name that `show` printed. May be repeated
     #[arg(long, value_name = "ITEM")]
     confirm: Vec<String>,
-    /// Use the proposal's value for this field instead of your own edit. `show` prints the field names. May
-    /// be repeated
+    /// Use the proposal's value for a field that you have edited in the connection's file. Without this flag,
+    /// your edit stays. `show` prints the field names. May be repeated
     #[arg(long, value_name = "FIELD")]
     take: Vec<String>,
     #[command(flatten)]

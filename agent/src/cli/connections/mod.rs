@@ -33,19 +33,21 @@ pub(super) enum Command {
     /// Review a proposal, approve it, and write the connection's file.
     ///
     /// The command asks you to confirm each sensitive item separately, such as where a secret may be sent.
-    /// Without a terminal, give --digest once, and one --confirm for each item. `legate connections show`
-    /// prints these flags.
+    /// Without a terminal the command cannot ask, so give --digest, and one --confirm for each item.
+    /// `legate connections show` prints these flags.
     Approve(approve::Approve),
     /// Add a connection to any HTTP API, or to a provider that Legate knows.
     ///
-    /// For any HTTP API, give a name, --origin, --kind, --secret and --path. With an OpenAPI document, give --openapi
-    /// instead of --path. The command shows the connection, offers the allow rule that the connection needs, and ends
-    /// with a test.
+    /// To describe an HTTP API yourself, give a name, --origin, --kind, --secret and --path. With an OpenAPI
+    /// document, give --openapi instead of --path. The command shows the connection, offers to add the
+    /// allowlist rule that the connection needs, and ends with a test call.
     ///
-    /// To update the actions from a newer document, run the command again. Your own edits of the file stay.
+    /// To update the connection's actions from a newer OpenAPI document, run the command again. Any edits
+    /// that you made to the connection's file are kept.
     ///
-    /// Without a name, the command lists the known providers. For a provider, --yes adds only the connection,
-    /// with no allow rule and no test. To get the rule and the test too, add --address or --via-proxy.
+    /// A provider is a built-in template for a well-known product, such as Grafana. To list the providers,
+    /// run the command without a name. If you add a provider with --yes, the command skips the allow rule and
+    /// the test. To include those two steps, also give --address or --via-proxy.
     ///
     /// Exit status: 0 if the connection is saved, even if its test fails. It is 1 if you decline, or if a file is
     /// read-only.
@@ -57,7 +59,7 @@ pub(super) enum Command {
     Reject {
         /// The connection's name
         name: String,
-        /// Reject the proposal only if it still has this digest
+        /// Reject the proposal only if it still has this digest (the hash that `show` printed)
         #[arg(long)]
         digest: Option<String>,
     },
@@ -68,16 +70,17 @@ pub(super) enum Command {
         /// The connection's name
         name: String,
     },
-    /// Sign in to the provider, or claim a setup token, and store the resulting credential.
+    /// Get and store a connection's credential, by an OAuth sign-in or with a setup token.
     ///
-    /// For the kind `oauth2_auth_code`, the command prints a URL to open in a browser. For the provider
-    /// SimpleFIN, it reads a setup token from standard input. The credential is never shown.
+    /// For a connection of the kind `oauth2_auth_code`, the command prints a URL at which you sign in with a
+    /// browser. For a SimpleFIN connection, the command reads a one-time setup token from standard input, and
+    /// exchanges the token for the credential. The credential is never shown.
     Link(link::Arguments),
     /// Make a connection's test call.
     ///
-    /// In the connection's file, the key `test` says what to call: either a read action or a path. The
-    /// running agent makes the call. If no agent is running, the command makes the call itself, with your own
-    /// user's rights, and tells you that it did.
+    /// In the connection's file, the key `test` says what to call: either a path, or an action of the class
+    /// `read`. The running agent makes the call. If no agent is running, the command says so and makes the
+    /// call itself, with your own user's rights.
     ///
     /// Exit status: 0, or 1 if the call fails.
     Test(test::Arguments),
@@ -93,19 +96,20 @@ pub(super) enum Command {
     Unpin(tools::Unpin),
     /// Print approved connections as JSON, to import on another agent.
     ///
-    /// The output holds secret references, but no secrets. It leaves out the keys that a proposal cannot set,
-    /// such as standing approvals. It also leaves out MCP, EVM and PostgreSQL connections.
+    /// The output holds secret references, but no secrets. The other agent imports each connection as a
+    /// proposal, so the output leaves out any setting that a proposal cannot contain, such as standing
+    /// approvals. It also leaves out MCP, EVM and PostgreSQL connections.
     Export {
         /// The connections to export [default: all]
         names: Vec<String>,
     },
     /// Import connections from a JSON file, as proposals.
     ///
-    /// The file is either the output of `legate connections export`, or in the "connection requirement"
-    /// format that the manual's Proposals page describes. An import grants nothing until you approve each
-    /// proposal.
+    /// The command reads two formats: the output of `legate connections export`, and the "connection
+    /// requirement" format, which is described on the manual's Proposals page. An import grants nothing until
+    /// you approve each proposal.
     ///
-    /// Exit status: 0, or 1 if an entry was left out.
+    /// Exit status: 0, or 1 if any entry in the file was not imported.
     Import {
         /// The JSON file to import
         file: std::path::PathBuf,

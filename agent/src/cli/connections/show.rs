@@ -13,8 +13,8 @@ use crate::cli::{Directories, output};
 pub(in crate::cli) struct Arguments {
     /// The connection's name
     name: String,
-    /// Preview `approve --take FIELD`, which replaces your own edit of this field with the proposed value.
-    /// May be repeated
+    /// Preview the effect of `approve --take FIELD`. If you have edited this field in the connection's file,
+    /// that flag replaces your value with the proposed value. May be repeated
     #[arg(long, value_name = "FIELD")]
     take: Vec<String>,
     /// Print the result as JSON

@@ -24,8 +24,8 @@ pub(super) enum Command {
     },
     /// Show a device's certificate and, if you confirm it, add the device and its pin to the allowlist.
     ///
-    /// Compare the fingerprint with the fingerprint on the device's own console. Use --from to pair many
-    /// devices from a CSV file.
+    /// Before you confirm, check that the command prints the same fingerprint as the device's own console.
+    /// Use --from to pair many devices from a CSV file.
     Pair(pair::Arguments),
     /// Replace a device's pin with the certificate that the device shows now.
     ///
@@ -36,9 +36,10 @@ pub(super) enum Command {
     /// the fingerprint that you gave. With --from, one device's failure does not stop the others from being
     /// repinned.
     Repin(repin::Repin),
-    /// Remove a pin that the agent took at first contact, so that it pins the device again.
+    /// Remove a device's first-use pin, so that the agent pins the device again.
     ///
-    /// The agent then trusts the next certificate that it sees at the device's address.
+    /// A first-use pin is the fingerprint that the agent saved when it first connected to the device. Once
+    /// you remove the pin, the agent trusts the next certificate that it sees at the device's address.
     Forget(repin::Forget),
 }
 

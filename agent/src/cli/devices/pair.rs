@@ -29,18 +29,20 @@ pub(in crate::cli) struct Arguments {
     /// The device's name in the allowlist [default: made from the address]
     #[arg(long)]
     name: Option<DeviceName>,
-    /// The fingerprint that the device's own console shows. If it matches, the command does not ask
+    /// The fingerprint that the device's own console shows. If the device's certificate matches it, the
+    /// command does not ask you to confirm
     #[arg(long, value_name = "SHA-256")]
     fingerprint: Option<Pin>,
-    /// Pin the public key instead of the whole certificate. The pin then survives a renewal that keeps the
-    /// key
+    /// Pin the public key instead of the whole certificate. The pin then stays valid if the certificate is
+    /// renewed with the same key
     #[arg(long)]
     public_key: bool,
     /// Trust the certificate that the device shows, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Also write a connection file for the device. Press the device's button, and the device issues the
-    /// connection's API key. The only provider is `hue`
+    /// Also write a connection file for the device, from this provider's template. The only provider is
+    /// `hue`. The command waits for you to press the button on the device, which then issues the connection's
+    /// API key
     #[arg(long, value_parser = find_provider, requires = "secret")]
     provider: Option<&'static PairingProvider>,
     /// Where to store the API key that --provider obtains: a secret reference such as file:devices/hue

@@ -29,7 +29,8 @@ pub(in crate::cli) struct Repin {
     from: Option<PathBuf>,
     #[command(flatten)]
     rows: RowArguments,
-    /// The fingerprint that the device's own console shows. If it matches, the command does not ask
+    /// The fingerprint that the device's own console shows. If the device's certificate matches it, the
+    /// command does not ask you to confirm
     #[arg(long, value_name = "SHA-256")]
     fingerprint: Option<Pin>,
     /// Trust the certificate that the device shows, without asking

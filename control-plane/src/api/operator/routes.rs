@@ -24,13 +24,13 @@ pub(in crate::api) fn all() -> Vec<Operation> {
         delete("/v1/accounts/{account}/tokens/{token}", Operator, "revoke_token", tokens::revoke)
             .documented("Revoke an API token", "Every replica refuses the token's next request."),
         post("/v1/accounts/{account}/invitations", Operator, "create_invitation", agents::invite).documented(
-            "Invite an agent",
+            "Create an invitation for an agent to enrol",
             "Creates a token that is valid for one `legate enroll`. Only this response shows the token.",
         ),
         get("/v1/accounts/{account}/agents", Operator, "list_account_agents", agents::list)
             .documented("List an account's agents", "Returns the agents with their linked instances and their logins."),
         post("/v1/accounts/{account}/agents", Operator, "create_link_token", agents::add).documented(
-            "Create a link token",
+            "Create a link token, which an agent logs in with",
             "Creates a token that an agent's replicas can share. Only this response shows the token. Never give it to \
              an agent of version 0.1.0.",
         ),
@@ -46,7 +46,7 @@ pub(in crate::api) fn all() -> Vec<Operation> {
         get("/v1/fleet/subscriptions", Operator, "list_subscriptions", subscriptions::list)
             .documented("List subscriptions", "Returns every subscription, with the state of its deliveries."),
         post("/v1/fleet/subscriptions", Operator, "create_subscription", subscriptions::create).documented(
-            "Create a subscription",
+            "Create a subscription, which posts each new event to a URL",
             "Posts each later event of any account to `url`, in order and at least once, signed as the Standard \
              Webhooks specification describes. Only this response shows the secret.",
         ),
