@@ -26,8 +26,10 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Options {
     /// The URL of the control plane's link.
     pub url: LinkUrl,
-    /// PEM bundles to trust in addition to the system's root certificates.
+    /// PEM bundles to trust for the link only.
     pub ca_files: Vec<PathBuf>,
+    /// PEM bundles to trust for all traffic.
+    pub network_ca_files: Vec<PathBuf>,
     /// The URL of the proxy to connect through.
     pub proxy: Option<String>,
     /// The file that holds the proxy's password.
@@ -77,11 +79,13 @@ pub async fn run(
     token: &EnrolmentToken,
     directories: &Directories,
 ) -> anyhow::Result<anyhow::Result<Enrolled>> {
+    let absolute = |files: &[PathBuf]| files.iter().map(std::path::absolute).collect::<Result<_, _>>();
     let enrolment = Enrolment {
         id: token.agent.clone(),
         url: options.url,
         keys: token.plane_keys.clone(),
-        ca_files: options.ca_files.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
+        ca_files: absolute(&options.ca_files)?,
+        network_ca_files: absolute(&options.network_ca_files)?,
         proxy: options.proxy,
         proxy_password_file: options.proxy_password_file.map(std::path::absolute).transpose()?,
         keytab_file: options.keytab_file.map(std::path::absolute).transpose()?,
@@ -121,8 +125,8 @@ pub async fn run(
         Audit::open(&state, edit.config.audit, author)?.note("enrolment", &facts).await?;
         Identity::confirm(&state)?;
     }
-    let unreadable_ca_files =
-        enrolment.ca_files.into_iter().filter(|file| is_unreadable_by_service(file, &state)).collect();
+    let ca_files = enrolment.ca_files.into_iter().chain(enrolment.network_ca_files);
+    let unreadable_ca_files = ca_files.filter(|file| is_unreadable_by_service(file, &state)).collect();
     let login_files = enrolment.proxy_password_file.into_iter().chain(enrolment.keytab_file);
     let unreadable_login_files = login_files.filter(|file| is_unreadable_by_service(file, &state)).collect();
     Ok(Ok(Enrolled { key, unreadable_ca_files, unreadable_login_files, edit, directory, _lock: lock }))

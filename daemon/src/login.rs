@@ -70,9 +70,10 @@ fn enrolled_key(agent: &str, state_dir: &Path) -> Token {
     Ok(Credential::Key(identity.key))
 }
 
-/// Returns a dialer for the control plane, with the client certificate if one is configured.
+/// Returns a dialer for the control plane, with the link's own CAs and client certificate.
 pub fn link_dialer(config: &AgentConfig, dialer: &Dialer) -> Dialer {
-    dialer.for_service(&[], config.control_plane.identity())
+    let link = &config.control_plane;
+    dialer.for_service(&link.ca_files, link.identity()).with_ca_setting("`ca_files` under [control_plane]")
 }
 
 /// Creates the channel of trusted control plane keys. Its first value is the keys in `config`.

@@ -9,6 +9,7 @@ use http::Uri;
 use crate::kerberos::Kerberos;
 use crate::proxy::{Destination, ProxyClient};
 use crate::tcp::{authority, connect_by_name};
+use crate::tls::CA_SETTING;
 use crate::{
     Bundle, DialError, Identity, IdentityFiles, KerberosError, Proxy, ProxyAuth, ProxyUrl, ServiceName,
     ServiceTicket, Stream, TlsClient, Trust, TrustError, connect, resolve,
@@ -21,6 +22,8 @@ pub struct Dialer {
     /// The roots that are trusted for this one service, besides the shared roots.
     extra_roots: Vec<Bundle>,
     identity: Option<IdentityFiles>,
+    /// The setting to which a TLS error tells the reader to add a CA.
+    ca_setting: &'static str,
 }
 
 struct Shared {
@@ -63,13 +66,24 @@ impl Dialer {
         let (tls, kerberos) = (trust.client(None)?, kerberos.map(Arc::new));
         let proxy = proxy.map(|proxy| ProxyClient::new(proxy, tls.clone(), kerberos.clone()).into());
         let shared = Shared { trust, tls, proxy, kerberos };
-        Ok(Self { shared: shared.into(), extra_roots: Vec::new(), identity: None })
+        Ok(Self { shared: shared.into(), extra_roots: Vec::new(), identity: None, ca_setting: CA_SETTING })
     }
 
     /// Returns a dialer with the same policy, for a service that has a private CA or requires a client
     /// certificate.
     pub fn for_service(&self, extra_roots: &[Bundle], identity: Option<IdentityFiles>) -> Self {
-        Self { shared: self.shared.clone(), extra_roots: extra_roots.to_vec(), identity }
+        Self {
+            shared: self.shared.clone(),
+            extra_roots: extra_roots.to_vec(),
+            identity,
+            ca_setting: CA_SETTING,
+        }
+    }
+
+    /// Names the setting that holds this service's CAs. Errors then recommend that setting, so that nobody
+    /// trusts a CA more widely than the service needs.
+    pub fn with_ca_setting(self, ca_setting: &'static str) -> Self {
+        Self { ca_setting, ..self }
     }
 
     /// The proxy, if one is set.
@@ -128,7 +142,7 @@ impl Dialer {
         let tls = tls
             .await
             .map_err(|error| DialError::Tls { name: host.to_owned(), explanation: error.to_string() })?;
-        tls.handshake(host, stream).await
+        tls.handshake(host, stream).await.map_err(|error| error.with_ca_setting(self.ca_setting))
     }
 
     /// Opens a tunnel to the target `host` through the proxy, whatever `no_proxy` says.

@@ -52,3 +52,15 @@ pub enum DialError {
         explanation: String,
     },
 }
+
+impl DialError {
+    /// If the error recommends trusting a certificate, makes it name `setting` as the place to list it.
+    pub(crate) fn with_ca_setting(self, setting: &str) -> Self {
+        match self {
+            Self::Tls { name, explanation } => {
+                Self::Tls { name, explanation: explanation.replace(crate::tls::CA_SETTING, setting) }
+            }
+            other => other,
+        }
+    }
+}

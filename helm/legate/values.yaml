@@ -36,6 +36,8 @@ controlPlane:
   enrolled: false
   # The name of a `kubernetes.io/tls` Secret. Set it if the control plane's load balancer requires a client certificate.
   clientCertSecret: ""
+  # A ConfigMap with the control plane's private CA, in PEM. The agent trusts this CA only for the link.
+  caConfigMap: {name: "", key: ca.crt}
 
 # The text of `allowlist.toml`. An empty allowlist allows nothing.
 allowlist: ""
@@ -117,7 +119,7 @@ network:
   # Hosts and networks that the agent connects to without the proxy.
   noProxy: []
   # A ConfigMap with a PEM bundle of CAs. The agent trusts these CAs in addition to the public roots. They apply
-  # everywhere, including the link, the stores and the targets.
+  # everywhere, including the link, the stores and the targets. For the platform's CA, use `controlPlane.caConfigMap`.
   caConfigMap: {name: "", key: ca.crt}
 
 kerberos:

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::hook_listener::{HookListener, ListenerTable};
 use crate::kerberos::KerberosTable;
-use crate::network::{NetworkFile, identity_files};
+use crate::network::{CaFiles, NetworkFile, identity_files};
 use crate::service_url::parse_protected_url;
 use crate::toml_reader::{ConfigPath, List, ParseError, Source, Text, WithLine, did_you_mean, from_text};
 use crate::units::{NAME_RULE, is_name};
@@ -133,6 +133,12 @@ pub struct ControlPlane {
     /// inspects TLS could steal a bearer token and forge the agent's results, so the control plane then marks
     /// the link as not authenticated.
     pub token_file: Option<ConfigPath>,
+    /// PEM bundles of certificate authorities that the agent trusts for the link, in addition to the
+    /// system's roots and `network.ca_files`. Put the platform's private CA here, so that it cannot vouch for
+    /// your targets or secret stores.
+    #[schemars(extend("default" = []))]
+    #[serde(default)]
+    pub ca_files: CaFiles,
     /// A PEM file with a client certificate for the link. It requires `client_key_file`. The agent reads the
     /// file each time it connects, so you can renew the certificate in place.
     client_cert_file: Option<ConfigPath>,

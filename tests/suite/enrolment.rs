@@ -164,3 +164,56 @@ async fn an_empty_machine_enrols_and_links_through_a_proxy_that_wants_a_password
         Vec::from_iter(proxy.requests().iter().map(|seen| seen.headers("proxy-authorization").concat()));
     assert_eq!(logins, ["", "Basic bGVnYXRlOnB3"].repeat(2));
 }
+
+#[tokio::test]
+async fn the_control_planes_ca_cannot_vouch_for_a_target_or_a_store() {
+    // One CA has issued the certificates of the control plane, the target and the store.
+    let rig = Rig::new().await;
+    let control = Control::start(&rig).await;
+    rig.site.replace("agent.toml", "ca_files = [\"ca.pem\"]", "");
+    rig.site.write("connections/open.toml", format!("kind = 'none'\norigins = ['{}']", rig.origin.url()));
+    let advice = "add that CA to `ca_files` under [control_plane]";
+    assert_contains(&rig.site.legate(&["doctor"]).await.stdout, advice);
+
+    let (token, url) = (control.invite("acme").await, &control.holder().url);
+    enroll(&rig, &rig.site, url, &token, &["--replace"]).await.ok();
+    let agent = rig.site.run_agent();
+    control.wait_for_agent().await;
+    let job = async |connection| control.job(json!({ "connection": connection, "url": "/" })).await;
+    assert_eq!(job("open").await["error"]["code"], "tls_failed");
+    assert_eq!(job("api").await["error"]["code"], "secret_unavailable");
+    assert!(rig.origin.requests().is_empty() && rig.store.requests().is_empty());
+    drop(agent);
+
+    let ca = rig.site.path("ca.pem").display().to_string();
+    enroll(&rig, &rig.site, url, &token, &["--network-ca-file", &ca]).await.ok();
+    assert_eq!(rig.site.legate(&["call", "api", "/"]).await.ok(), "ok");
+}
+
+#[tokio::test]
+async fn enrolling_with_another_control_plane_drops_the_old_ones_ca() {
+    let (old, new, site) = (Rig::new().await, Rig::new().await, Site::default());
+    for rig in [&old, &new] {
+        let control = Control::start(rig).await;
+        enroll(rig, &site, &control.url, &control.invite("acme").await, &["--replace"]).await.ok();
+    }
+    let is_trusted = |rig: &Rig| site.read("agent.toml").contains(rig.site.path("ca.pem").to_str().unwrap());
+    assert_eq!([is_trusted(&old), is_trusted(&new)], [false, true]);
+}
+
+#[tokio::test]
+async fn an_https_proxy_with_a_private_ca_needs_the_network_ca_file() {
+    let (rig, site, company) = (Rig::new().await, Site::default(), Pki::new("Company CA"));
+    let (control, proxy) =
+        (Control::start(&rig).await, FakeProxy::start(Some(company.for_loopback().server())).await);
+    rig.site.write("company.pem", company.pem());
+    let (url, ca) =
+        (format!("https://{}", proxy.address), rig.site.path("company.pem").display().to_string());
+    let token = control.invite("acme").await;
+
+    let refused = enroll(&rig, &site, &control.url, &token, &["--proxy", &url, "--ca-file", &ca]).await;
+    assert_contains(&refused.stderr, "add that CA to `ca_files` under [network]");
+    enroll(&rig, &site, &control.url, &token, &["--proxy", &url, "--network-ca-file", &ca]).await.ok();
+    let _agent = site.run_agent();
+    control.wait_for_agent().await;
+}

@@ -24,11 +24,18 @@ pub(super) struct Arguments {
     /// The file that holds the enrolment token. Use - for standard input
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
-    /// A PEM bundle to trust in addition to the system's root certificates. May be repeated.
+    /// A PEM bundle with the control plane's private CA. The agent trusts this CA only for the link. May be
+    /// repeated.
     ///
     /// The file's path is written to agent.toml, so leave the file in place.
     #[arg(long, value_name = "FILE")]
     ca_file: Vec<PathBuf>,
+    /// A PEM bundle with your own company's CA. The agent trusts this CA for all traffic: the link, the proxy,
+    /// secret stores and targets. May be repeated.
+    ///
+    /// The file's path is written to agent.toml, so leave the file in place.
+    #[arg(long, value_name = "FILE")]
+    network_ca_file: Vec<PathBuf>,
     /// The proxy to connect through. It is also written to agent.toml [default: the proxy in agent.toml, or
     /// HTTPS_PROXY]
     #[arg(long, value_name = "URL")]
@@ -77,6 +84,7 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
     let options = Options {
         url,
         ca_files: arguments.ca_file,
+        network_ca_files: arguments.network_ca_file,
         proxy: arguments.proxy,
         proxy_password_file: arguments.proxy_password_file,
         keytab_file: arguments.keytab_file,

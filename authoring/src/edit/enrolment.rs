@@ -19,8 +19,10 @@ pub struct Enrolment {
     pub url: LinkUrl,
     /// The control plane's public keys.
     pub keys: Vec<PublicKey>,
-    /// The files to add to `network.ca_files`.
+    /// The files to add to `control_plane.ca_files`.
     pub ca_files: Vec<PathBuf>,
+    /// The files to add to `network.ca_files`.
+    pub network_ca_files: Vec<PathBuf>,
     /// The value for `network.proxy`.
     pub proxy: Option<String>,
     /// The value for `network.proxy_password_file`.
@@ -87,19 +89,21 @@ impl EnrolmentEdit {
 
 impl Enrolment {
     fn overwrites(&self, document: &DocumentMut) -> Option<&'static str> {
-        // `legate init` writes these keys with empty values.
-        let is_set = |text: &&str| !text.is_empty();
-        let control_plane_key = |key| document.get("control_plane")?.get(key)?.as_str().filter(is_set);
-        if document.get("id").and_then(Item::as_str).filter(is_set).is_some_and(|id| id.trim() != self.id) {
+        if text_of(document.get("id")).is_some_and(|id| id.trim() != self.id) {
             Some("id")
-        } else if control_plane_key("url").is_some_and(|url| url.trim().parse().as_ref() != Ok(&self.url)) {
+        } else if self.changes_url(document) {
             Some("url")
         } else {
-            control_plane_key("token_file").map(|_| "token_file")
+            control_plane_key(document, "token_file").map(|_| "token_file")
         }
     }
 
+    fn changes_url(&self, document: &DocumentMut) -> bool {
+        control_plane_key(document, "url").is_some_and(|url| url.trim().parse().as_ref() != Ok(&self.url))
+    }
+
     fn write_into(&self, document: &mut DocumentMut, keeps_keys: bool) -> Option<()> {
+        let changes_url = self.changes_url(document);
         set(document.as_table_mut(), "id", &self.id);
         let control_plane = section(document, "control_plane")?;
         set(control_plane, "url", &self.url.as_uri().to_string());
@@ -108,9 +112,13 @@ impl Enrolment {
             control_plane.remove("keys");
         }
         add_to_list(control_plane, "keys", self.keys.iter().map(ToString::to_string));
-        if !self.ca_files.is_empty() {
-            let files = self.ca_files.iter().map(|file| file.to_string_lossy().into_owned());
-            add_to_list(section(document, "network")?, "ca_files", files);
+        // The old control plane's CA must not be able to vouch for the new control plane.
+        if changes_url {
+            control_plane.remove("ca_files");
+        }
+        add_ca_files(control_plane, &self.ca_files);
+        if !self.network_ca_files.is_empty() {
+            add_ca_files(section(document, "network")?, &self.network_ca_files);
         }
         if let Some(proxy) = &self.proxy {
             set(section(document, "network")?, "proxy", proxy);
@@ -128,6 +136,19 @@ impl Enrolment {
         }
         Some(())
     }
+}
+
+/// Returns the item's text. An empty text counts as missing, because `legate init` writes empty values.
+fn text_of(item: Option<&Item>) -> Option<&str> {
+    item?.as_str().filter(|text| !text.is_empty())
+}
+
+fn control_plane_key<'a>(document: &'a DocumentMut, key: &str) -> Option<&'a str> {
+    text_of(document.get("control_plane")?.get(key))
+}
+
+fn add_ca_files(table: &mut dyn TableLike, files: &[PathBuf]) {
+    add_to_list(table, "ca_files", files.iter().map(|file| file.to_string_lossy().into_owned()));
 }
 
 fn section<'a>(document: &'a mut DocumentMut, name: &str) -> Option<&'a mut dyn TableLike> {

@@ -23,8 +23,10 @@ const TURN: Duration = Duration::from_secs(5);
 const CLAIM: Duration = Duration::from_secs(20);
 const BATCH_EVENTS: u32 = 500;
 
-static CLIENT: LazyLock<Option<ServiceClient>> =
-    LazyLock::new(|| Dialer::new(Trust::system(), None).ok().map(ServiceClient::new));
+static CLIENT: LazyLock<Option<ServiceClient>> = LazyLock::new(|| {
+    let dialer = Dialer::new(Trust::system(), None).ok()?;
+    Some(ServiceClient::new(dialer.with_ca_setting("the system's CAs")))
+});
 
 pub(super) async fn keep_pushing(service: &Service) {
     loop {
@@ -90,13 +92,9 @@ async fn send(service: &Service, subscription: &Subscription, event: &FleetEvent
         .body(Bytes::from(body))
         .map_err(|_| "the URL is not valid")?;
     let client = CLIENT.as_ref().ok_or("TLS cannot be set up")?;
-    let status = client.send(request, REQUEST_TIMEOUT).await.map_err(describe)?.status();
+    let response = client.send(request, REQUEST_TIMEOUT).await;
+    let status = response.map_err(|error| format!("{:.300}", error.to_string()))?.status();
     if status.is_success() { Ok(()) } else { Err(format!("the receiver responded with {}", status.as_u16())) }
-}
-
-/// The client's own advice names a setting of the agent.
-fn describe(error: legate_dial::ServiceError) -> String {
-    format!("{:.300}", error.to_string().replace("`ca_files`", "the system's CAs"))
 }
 
 pub(crate) fn secret_context(subscription: &str) -> [&[u8]; 2] {

@@ -39,7 +39,9 @@ impl Connector {
         let unreachable = |error: DialError| format!("cannot be reached: {error}");
         let mut stream = connect_by_name(&url.host, url.port).await.map_err(unreachable)?;
         if url.uses_tls {
-            stream = self.tls.handshake(&url.host, stream).await.map_err(unreachable)?;
+            let session = self.tls.handshake(&url.host, stream).await;
+            stream =
+                session.map_err(|error| unreachable(error.with_ca_setting("`ca_files` under [network]")))?;
         }
         let response = send(&mut stream, destination, login).await?;
         Ok((stream, response))

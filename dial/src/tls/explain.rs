@@ -13,7 +13,9 @@ use super::listed::common_name;
 use super::raw_key::parse;
 
 const MAX_NAMES_SHOWN: usize = 8;
-const LIST_IT: &str = "or list this very certificate in `ca_files`";
+const LIST_IT: &str = "or list this very certificate in";
+/// How the explanations name the setting that lists trusted CAs.
+pub(crate) const CA_SETTING: &str = "`ca_files`";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -45,10 +47,10 @@ pub(super) fn refused_certificate(
             | Cause::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
             _,
         ) => format!(
-            "its certificate comes from {issuer}, which is not trusted; if it should be, add that CA to `ca_files`"
+            "its certificate comes from {issuer}, which is not trusted; if it should be, add that CA to {CA_SETTING}"
         ),
         (_, Some(webpki::Error::CaUsedAsEndEntity)) => refused(format!(
-            "it is marked as a CA, as a self-signed certificate often is, and is not trusted; give the server a certificate from a trusted CA, {LIST_IT}"
+            "it is marked as a CA, as a self-signed certificate often is, and is not trusted; give the server a certificate from a trusted CA, {LIST_IT} {CA_SETTING}"
         )),
         (Cause::NotValidForName | Cause::NotValidForNameContext { .. }, _)
         | (_, Some(webpki::Error::UnsupportedCertVersion)) => refused(wrong_name(&leaf, &name.to_str())),
@@ -64,7 +66,7 @@ pub(super) fn refused_certificate(
             "it is not meant for a server; issue it again with the extended key usage serverAuth".into(),
         ),
         (Cause::UnsupportedSignatureAlgorithmContext { .. }, _) => refused(format!(
-            "it is signed with SHA-1 or another algorithm that is not supported; issue it again with SHA-256, {LIST_IT}"
+            "it is signed with SHA-1 or another algorithm that is not supported; issue it again with SHA-256, {LIST_IT} {CA_SETTING}"
         )),
         (_, Some(detailed)) => refused(format!("{}; issue it again", in_words(detailed))),
         (cause, None) => refused(format!("{}; issue it again", in_words(cause))),
@@ -74,7 +76,11 @@ pub(super) fn refused_certificate(
 fn wrong_name(leaf: &X509Certificate<'_>, wanted: &str) -> String {
     let Ok(Some(alternative)) = leaf.subject_alternative_name() else {
         let own = common_name(leaf).unwrap_or_default();
-        let other_way = if own.eq_ignore_ascii_case(wanted) { format!(", {LIST_IT}") } else { String::new() };
+        let other_way = if own.eq_ignore_ascii_case(wanted) {
+            format!(", {LIST_IT} {CA_SETTING}")
+        } else {
+            String::new()
+        };
         return format!(
             "it has only the common name {own:?}, and no subject alternative name (SAN); issue it again with {wanted} as a SAN{other_way}"
         );

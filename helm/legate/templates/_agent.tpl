@@ -30,6 +30,9 @@ token_file = "/run/legate/login/link-token"
 client_cert_file = "/run/legate/login/tls.crt"
 client_key_file = "/run/legate/login/tls.key"
 {{- end }}
+{{- if (.controlPlane.caConfigMap).name }}
+ca_files = ["/run/legate/link-trust/ca.crt"]
+{{- end }}
 
 [network]
 {{- with .network.proxy }}

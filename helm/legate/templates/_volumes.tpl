@@ -60,6 +60,14 @@ revocations.
         items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
     {{- end }}
 {{- end }}
+{{- if (.controlPlane.caConfigMap).name }}
+- name: link-trust
+  path: /run/legate/link-trust
+  sources:
+    - configMap:
+        name: {{ toJson .controlPlane.caConfigMap.name }}
+        items: [{key: {{ toJson (.controlPlane.caConfigMap.key | default "ca.crt") }}, path: ca.crt}]
+{{- end }}
 {{- if .network.caConfigMap.name }}
 - name: trust
   path: /run/legate/trust

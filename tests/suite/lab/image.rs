@@ -40,8 +40,7 @@ impl Stage {
         let key = self.control.command(&["key"]).await.ok();
         chart.with(json!({
             "id": "acme",
-            "controlPlane": { "url": self.link_url(), "keys": [key.trim()] },
-            "network": { "caConfigMap": { "name": "corp-ca" } },
+            "controlPlane": { "url": self.link_url(), "keys": [key.trim()], "caConfigMap": { "name": "corp-ca" } },
             "observe": { "port": free_port() },
             "runAs": { "user": USER, "group": USER },
         }))
@@ -194,6 +193,7 @@ async fn as_root_the_pods_own_tokens_reach_the_kubernetes_api_and_vault() {
     let for_vault =
         stage.aim(Chart::example("vault").replace("https://vault.corp.example:8200", &vault.url)).await;
     let for_vault = for_vault
+        .with(json!({ "network": { "caConfigMap": { "name": "corp-ca" } } }))
         .with(json!({ "allowlist": rig.site.read("allowlist.toml"), "connections": { "api": connection } }));
     for name in ["legate", "shop"] {
         cluster.kubectl(&format!("create namespace {name}")).await.ok();
