@@ -38,7 +38,7 @@ impl Counts {
     }
 }
 
-/// Validates only the allowlist and the connections at `path`, which may be Helm values or loose files.
+/// Validates only the allowlist, connections and hooks at `path`, which may be Helm values or loose files.
 pub fn policy_only(path: &Path) -> Report {
     match PolicyFiles::read(path) {
         Ok(files) => {
@@ -61,7 +61,7 @@ pub fn run(directories: &Directories) -> Report {
     if agent_file.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         let mut report = policy_only(folder);
         if report.errors.iter().all(|error| error.file != *folder) {
-            let message = "no such file, so only the allowlist and the connections were checked; an agent cannot start without it";
+            let message = "no such file, so only the allowlist, the connections and the hooks were checked; an agent cannot start without it";
             report.warnings.insert(0, Problem { file: agent_file, line: None, message: message.into() });
             return report;
         }
