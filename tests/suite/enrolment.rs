@@ -171,7 +171,9 @@ async fn the_control_planes_ca_cannot_vouch_for_a_target_or_a_store() {
     let rig = Rig::new().await;
     let control = Control::start(&rig).await;
     rig.site.replace("agent.toml", "ca_files = [\"ca.pem\"]", "");
-    rig.site.write("connections/open.toml", format!("kind = 'none'\norigins = ['{}']", rig.origin.url()));
+    let store = Origin::start(Some(rig.pki.for_loopback().server())).await;
+    rig.site.replace("agent.toml", &rig.store.url(), &store.url());
+    rig.connection("open", "kind = 'none'");
     let advice = "add that CA to `ca_files` under [control_plane]";
     assert_contains(&rig.site.legate(&["doctor"]).await.stdout, advice);
 
@@ -182,12 +184,14 @@ async fn the_control_planes_ca_cannot_vouch_for_a_target_or_a_store() {
     let job = async |connection| control.job(json!({ "connection": connection, "url": "/" })).await;
     assert_eq!(job("open").await["error"]["code"], "tls_failed");
     assert_eq!(job("api").await["error"]["code"], "secret_unavailable");
-    assert!(rig.origin.requests().is_empty() && rig.store.requests().is_empty());
+    assert!(rig.origin.requests().is_empty() && store.requests().is_empty());
     drop(agent);
 
     let ca = rig.site.path("ca.pem").display().to_string();
     enroll(&rig, &rig.site, url, &token, &["--network-ca-file", &ca]).await.ok();
-    assert_eq!(rig.site.legate(&["call", "api", "/"]).await.ok(), "ok");
+    assert_eq!(rig.site.legate(&["call", "open", "/"]).await.ok(), "ok");
+    rig.site.legate(&["call", "api", "/"]).await;
+    assert!(!store.requests().is_empty(), "the store is trusted too");
 }
 
 #[tokio::test]
