@@ -168,7 +168,8 @@ pub struct Limits {
     /// store, and jobs that a concurrency limit holds back. Further jobs are refused with the error `busy`.
     pub waiting_jobs: u32,
     /// How many streams may be open at the same time, up to 100,000. Further streams are refused with the
-    /// error `busy`. An open stream does not count against `concurrent_jobs`.
+    /// error `busy`. Most open streams do not count against `concurrent_jobs`. For the exceptions, see
+    /// `docs/reference/streams.md`.
     pub open_streams: u32,
     /// The memory budget, which must be at least `"96MiB"`. It is an upper limit, and is not allocated in
     /// advance. The agent sets 64 MiB aside as working space, which it uses to receive messages from the

@@ -41,6 +41,8 @@ pub(super) enum Command {
     /// The command prints the head, which is the hash of the last line. Save the head on another system, and
     /// give it as --head when you next verify the log.
     ///
+    /// If the next check may be weeks away, save the evidence head instead. Its line is kept for longer.
+    ///
     /// Exit status: 0, or 1 if the log was altered.
     Verify {
         /// A head that you saved earlier on another system. Without a saved head, someone who can write to
