@@ -51,8 +51,9 @@ pub(crate) struct RuleEntry {
     /// The rule's name, which must be unique among all allow and deny rules. The audit log shows the name.
     name: String,
     /// The host names that the rule matches. A leading `*.` matches subdomains at any depth, so
-    /// `*.corp.example` matches `a.b.corp.example` but not `corp.example`. An allow rule with only `hosts`
-    /// allows those names when they resolve to a public address. To allow a private address, add `networks`.
+    /// `*.corp.example` matches `a.b.corp.example` but not `corp.example`. An allow rule with `hosts` and no
+    /// `networks` allows those names only if they resolve to a public address. To allow a private address,
+    /// add `networks`.
     hosts: Option<List<Text<HostPattern>>>,
     /// The addresses that the rule matches. Each entry is a CIDR block, one address, or a range such as
     /// `"10.0.0.5-10.0.0.9"`. In an allow rule with `hosts`, the names must resolve to these addresses. A

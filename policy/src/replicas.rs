@@ -13,13 +13,14 @@ use crate::Moment;
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replicas {
-    /// How many replicas run at the same time. The limits are divided into this many shares. Give each
-    /// replica its own number, starting from 0, in the environment variable `LEGATE_REPLICA`.
+    /// How many replicas run at the same time. Each standing approval's `limit` and each `bytes_limit` is
+    /// divided into this many shares. Give each replica its own number, starting from 0, in the environment
+    /// variable `LEGATE_REPLICA`.
     pub count: NonZeroU32,
     /// Whether the state directory is persistent. Set it to `false` if the directory is lost with its
-    /// container. With `false`, a replica that has a new state directory assumes that its share of each limit
-    /// is used up, because the record of earlier use may have been lost. The replica gets its share after one
-    /// window (one day for `"10/1d"`).
+    /// container. With `false`, a replica that has a new state directory assumes that its share of each
+    /// standing approval's `limit` and each `bytes_limit` is used up, because the record of earlier use may
+    /// have been lost. The replica gets its share after one window (one day for `"10/1d"`).
     pub state_lasts: bool,
     /// Set this to `true` when you add a replica. The existing replicas may already have used the share that
     /// now goes to the new replica. With `true`, a replica with a new state directory waits one window (one

@@ -86,9 +86,9 @@ pub(crate) struct ConnectionFile {
     #[serde(default)]
     pub(super) deny_paths: Vec<Text<PathPattern>>,
     /// The keys that a job may use in the URL's query. An empty list, `[]`, allows none. By default, a job
-    /// may use any key, except on a connection to AWS S3. There, the default allows only the keys for listing
-    /// objects and for uploading in parts. The list does not restrict a request's body. The agent treats `;`
-    /// as a separator between keys, so a job must write a semicolon inside a value as `%3B`.
+    /// may use any key, unless `[aws]` has `service = "s3"`. For S3, the default allows only the keys for
+    /// listing objects and for uploading in parts. The list does not restrict a request's body. The agent
+    /// treats `;` as a separator between keys, so a job must write a semicolon inside a value as `%3B`.
     pub(super) query_keys: Option<Vec<Text<Word>>>,
     /// Extra headers that a job may set. A job may always set `accept`, `accept-language`, `content-type`,
     /// `if-match`, `if-none-match`, `if-modified-since` and `idempotency-key`. Some headers are never

@@ -12,8 +12,8 @@ const INTRODUCTION: &str = "\
 This page lists every key of [`agent.toml`](#agenttoml), [`allowlist.toml`](#allowlisttoml), a
 [connection file](#connection-file) and a [hook file](#hook-file). [Value formats](#value-formats) explains the types. For
 how the files are loaded, see [Configuration](configuration.md). The [glossary](../concepts.md#glossary) defines
-Legate's own terms, such as target, consumer and standing approval. A *read* is a request that only fetches data, and
-a *write* is a request that changes data.
+Legate's own terms, such as target, consumer and standing approval. A request is a *read* or a *write* according to its
+[class](request-classes.md). By default, GET and HEAD are reads, and every other method is a write.
 
 ";
 

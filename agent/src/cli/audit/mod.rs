@@ -41,7 +41,9 @@ pub(super) enum Command {
     /// The command prints the head, which is the hash of the last line. Save the head on another system, and
     /// give it as --head when you next verify the log.
     ///
-    /// If the next check may be weeks away, save the evidence head instead. Its line is kept for longer.
+    /// If the next check may be weeks away, save the evidence head instead, which the command also prints. It
+    /// is the hash of the last evidence line, such as a line about a write or an approval. The agent keeps
+    /// those lines for longer than lines about reads.
     ///
     /// Exit status: 0, or 1 if the log was altered.
     Verify {
