@@ -43,8 +43,8 @@ replicas: 3
 drainSeconds: 5
 
 limits:
-  # The rate limit for each API token, and for each incoming webhook. Each replica applies the limit separately.
-  # A change needs no restart.
+  # How many requests a second are allowed for each API token, and for each incoming webhook. Each replica
+  # applies the limit separately. A change needs no restart.
   requestsPerSecond: 2000
   # Each replica's memory budget for request and response bodies, in MiB. The minimum is 256.
   memoryMiB: 512
