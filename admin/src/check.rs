@@ -90,7 +90,8 @@ fn warnings(setup: &Setup, directories: &Directories) -> Vec<Problem> {
     }
     let label_key = setup.config.label_key_file.as_deref().filter(|file| file.is_file());
     let unusable = label_key.and_then(|file| read_label_key(file).err());
-    warnings.extend(unusable.map(|message| Problem { file: directory.agent_file(), line: None, message }));
+    let messages = unusable.into_iter().chain(setup.config.link_ca_warning().map(String::from));
+    warnings.extend(messages.map(|message| Problem { file: directory.agent_file(), line: None, message }));
     warnings.extend(legate_authoring::warnings(&setup.policy, directory, setup.dialer.proxy().is_some()));
     warnings
 }

@@ -12,7 +12,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, StatusCode};
 use legate_authoring::{AllowlistEdit, Enrolment, EnrolmentEdit, SaveError};
 use legate_daemon::{build_dialer, link_dialer};
-use legate_dial::{Dialer, ServiceClient};
+use legate_dial::{Bundle, Dialer, ServiceClient};
 use legate_policy::{AgentConfig, ConfigDir, LinkUrl};
 use legate_protocol::{EnrolmentToken, LoginProof, LoginRefusal, PublicKey, Purpose, REFUSAL_HEADER};
 use legate_state::{Audit, Author, Identity, StateDir};
@@ -79,6 +79,10 @@ pub async fn run(
     token: &EnrolmentToken,
     directories: &Directories,
 ) -> anyhow::Result<anyhow::Result<Enrolled>> {
+    // Otherwise the error for a bad file would blame a line of agent.toml that was never saved.
+    for file in options.ca_files.iter().chain(&options.network_ca_files) {
+        Bundle::read(file)?;
+    }
     let absolute = |files: &[PathBuf]| files.iter().map(std::path::absolute).collect::<Result<_, _>>();
     let enrolment = Enrolment {
         id: token.agent.clone(),
@@ -115,7 +119,8 @@ pub async fn run(
 
     let is_new = same.is_none();
     let key = same.map_or_else(|| Identity::propose(&state, token), Ok)?.key.public();
-    let dialer = link_dialer(&edit.config, &build_dialer(&directory, &edit.config)?);
+    let dialer = link_dialer(&edit.config, &build_dialer(&directory, &edit.config)?)
+        .with_ca_setting("a file, and pass that file as --ca-file");
     if let Err(refusal) = register(&edit.config, dialer, token, key).await {
         return Ok(Err(refusal));
     }

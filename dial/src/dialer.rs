@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use http::Uri;
 
+use crate::error::CA_SETTING;
 use crate::kerberos::Kerberos;
 use crate::proxy::{Destination, ProxyClient};
 use crate::tcp::{authority, connect_by_name};
-use crate::tls::CA_SETTING;
 use crate::{
     Bundle, DialError, Identity, IdentityFiles, KerberosError, Proxy, ProxyAuth, ProxyUrl, ServiceName,
     ServiceTicket, Stream, TlsClient, Trust, TrustError, connect, resolve,

@@ -3,6 +3,9 @@
 use std::io;
 use std::net::SocketAddr;
 
+/// How a TLS error names the setting that lists trusted CAs.
+pub(crate) const CA_SETTING: &str = "`ca_files`";
+
 /// A failure to reach a peer. Each variant names the step that failed.
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -55,10 +58,10 @@ pub enum DialError {
 
 impl DialError {
     /// If the error recommends trusting a certificate, makes it name `setting` as the place to list it.
-    pub(crate) fn with_ca_setting(self, setting: &str) -> Self {
+    pub fn with_ca_setting(self, setting: &str) -> Self {
         match self {
             Self::Tls { name, explanation } => {
-                Self::Tls { name, explanation: explanation.replace(crate::tls::CA_SETTING, setting) }
+                Self::Tls { name, explanation: explanation.replace(CA_SETTING, setting) }
             }
             other => other,
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use legate_allowlist::{Admitted, Allowlist, Method, Origin, Request, Scheme};
 use legate_dial::{
-    Dialer, Identity, KerberosError, PeerCertificate, PendingPinCheck, ServiceName, ServiceTicket, Stream,
-    TlsClient,
+    DialError, Dialer, Identity, KerberosError, PeerCertificate, PendingPinCheck, ServiceName, ServiceTicket,
+    Stream, TlsClient,
 };
 use legate_policy::{Connection, NetworkRules};
 use legate_state::Pins;
@@ -176,6 +176,11 @@ async fn connect_directly(admitted: &Admitted) -> Result<(Stream, SocketAddr), E
     Ok(legate_dial::connect(admitted.addresses()).await?)
 }
 
+/// A target's CA belongs in its connection, where it cannot vouch for any other server.
+fn advise_connection_ca(error: DialError) -> DialError {
+    error.with_ca_setting("`ca_files` under the connection's [tls]")
+}
+
 impl TlsHandshake<'_> {
     /// Offers `protocols` by ALPN in place of HTTP. The session is never resumed, so a certificate is always shown.
     pub fn with_alpn(self, protocols: &[&[u8]]) -> Self {
@@ -187,7 +192,9 @@ impl TlsHandshake<'_> {
         let (Socket { stream, hop }, host) = (socket, self.route.origin.host().to_string());
         let stream = match self.route.device() {
             Some(device) => timed(&mut timings.tls, self.with_device(device, stream)).await?.0,
-            None => timed(&mut timings.tls, self.client.handshake(&host, stream)).await?,
+            None => timed(&mut timings.tls, self.client.handshake(&host, stream))
+                .await
+                .map_err(advise_connection_ca)?,
         };
         Ok(Socket { stream, hop })
     }
@@ -197,7 +204,12 @@ impl TlsHandshake<'_> {
         let host = self.route.origin.host().to_string();
         Ok(match self.route.device() {
             Some(device) => timed(&mut timings.tls, self.with_device(device, socket.stream)).await?.1,
-            None => timed(&mut timings.tls, self.client.inspect(&host, socket.stream)).await?.ends_at,
+            None => {
+                timed(&mut timings.tls, self.client.inspect(&host, socket.stream))
+                    .await
+                    .map_err(advise_connection_ca)?
+                    .ends_at
+            }
         })
     }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::Uri;
-use legate_dial::{IdentityFiles, KerberosConfig, ProxyAuth};
+use legate_dial::{Bundle, IdentityFiles, KerberosConfig, ProxyAuth};
 use legate_protocol::{PublicKey, sha256};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -300,6 +300,15 @@ impl AgentConfig {
         (self.label_key_file.is_none() && !keeps_one_key).then_some(
             "masks need a key that all replicas share and that outlasts a pod, or one value would get several labels; \
              set `label_key_file` in agent.toml, or `labelKeySecret` in the Helm chart, and restart the agent",
+        )
+    }
+
+    /// Returns a warning if one of the link's CAs is also trusted for all traffic.
+    pub fn link_ca_warning(&self) -> Option<&'static str> {
+        let is_shared = |link: &Bundle| self.network.ca_files.iter().any(|shared| shared.overlaps(link));
+        self.control_plane.ca_files.iter().any(is_shared).then_some(
+            "a CA under [control_plane] is also under [network], so it can vouch for your targets and stores; \
+             if it is the platform's CA, remove it from [network], and otherwise remove it from [control_plane]",
         )
     }
 

@@ -32,3 +32,6 @@ pub use login_files::read_credential_file;
 pub use restrictions::StoreRestrictions;
 pub use secret::Secret;
 pub use stores::{SetupError, Stores};
+
+/// The setting to which a TLS error tells the reader to add a store's CA.
+const CA_SETTING: &str = "`ca_files` in the store's table";

@@ -178,17 +178,27 @@ async fn the_control_planes_ca_cannot_vouch_for_a_target_or_a_store() {
     assert_contains(&rig.site.legate(&["doctor"]).await.stdout, advice);
 
     let (token, url) = (control.invite("acme").await, &control.holder().url);
+    let without_ca = ["enroll", "--url", url, "--token-file", &token, "--replace"];
+    assert_contains(&rig.site.legate(&without_ca).await.stderr, "pass that file as --ca-file");
+    let missing = enroll(&rig, &rig.site, url, &token, &["--ca-file", "gone.pem"]).await.stderr;
+    assert!(missing.contains("gone.pem: no such file") && !missing.contains("agent.toml"), "{missing}");
     enroll(&rig, &rig.site, url, &token, &["--replace"]).await.ok();
     let agent = rig.site.run_agent();
     control.wait_for_agent().await;
     let job = async |connection| control.job(json!({ "connection": connection, "url": "/" })).await;
     assert_eq!(job("open").await["error"]["code"], "tls_failed");
     assert_eq!(job("api").await["error"]["code"], "secret_unavailable");
+    agent.wait_for_log("add that CA to `ca_files` under the connection's [tls]").await;
+    agent.wait_for_log("add that CA to `ca_files` in the store's table").await;
+    assert!(!rig.site.legate(&["check"]).await.stderr.contains("also under [network]"));
     assert!(rig.origin.requests().is_empty() && store.requests().is_empty());
     drop(agent);
 
     let ca = rig.site.path("ca.pem").display().to_string();
-    enroll(&rig, &rig.site, url, &token, &["--network-ca-file", &ca]).await.ok();
+    let enrolled = enroll(&rig, &rig.site, url, &token, &["--network-ca-file", &ca]).await;
+    for output in [enrolled, rig.site.legate(&["check"]).await] {
+        assert_contains(&output.stderr, "a CA under [control_plane] is also under [network]");
+    }
     assert_eq!(rig.site.legate(&["call", "open", "/"]).await.ok(), "ok");
     rig.site.legate(&["call", "api", "/"]).await;
     assert!(!store.requests().is_empty(), "the store is trusted too");

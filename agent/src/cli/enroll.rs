@@ -100,6 +100,9 @@ pub(super) async fn run(arguments: Arguments, directories: &Directories) -> anyh
         }
     };
     output::line(format!("enrolled as {}, with the key {}", token.agent, enrolled.key));
+    if let Some(warning) = enrolled.edit.config.link_ca_warning() {
+        output::note("warning", warning);
+    }
     for file in &enrolled.unreadable_ca_files {
         output::note("warning", format!("the service cannot read {}; give it mode 644", file.display()));
     }

@@ -11,11 +11,10 @@ use x509_parser::extensions::GeneralName;
 
 use super::listed::common_name;
 use super::raw_key::parse;
+use crate::error::CA_SETTING;
 
 const MAX_NAMES_SHOWN: usize = 8;
 const LIST_IT: &str = "or list this very certificate in";
-/// How the explanations name the setting that lists trusted CAs.
-pub(crate) const CA_SETTING: &str = "`ca_files`";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

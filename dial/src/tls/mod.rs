@@ -12,7 +12,6 @@ mod trust;
 
 use std::sync::Arc;
 
-pub(crate) use explain::CA_SETTING;
 pub use identity::{Identity, IdentityFiles};
 pub use pin::Pin;
 pub use pinned::{PeerCertificate, PendingPinCheck};

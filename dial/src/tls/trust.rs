@@ -1,5 +1,6 @@
 //! The trust roots that a peer's certificate must chain to.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -63,6 +64,12 @@ impl Bundle {
             }
         }
         Ok(Self { roots: store.roots.into(), fingerprints: fingerprints.into() })
+    }
+
+    /// Returns whether some certificate is in both bundles.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let own = HashSet::<_>::from_iter(self.fingerprints.iter());
+        other.fingerprints.iter().any(|fingerprint| own.contains(fingerprint))
     }
 }
 

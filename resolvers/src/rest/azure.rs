@@ -41,7 +41,9 @@ impl KeyVault {
             config.authority.as_ref().map(ToString::to_string).or_else(|| variable("AZURE_AUTHORITY_HOST"));
         Self {
             config: config.clone(),
-            client: Client::new(dialer.for_service(&config.ca_files, None)),
+            client: Client::new(
+                dialer.for_service(&config.ca_files, None).with_ca_setting(crate::CA_SETTING),
+            ),
             token: SharedToken::default(),
             resource: format!("https://{domain}"),
             authority: authority.as_deref().unwrap_or(usual_authority).trim_end_matches('/').into(),

@@ -25,7 +25,9 @@ impl Cyberark {
     pub(crate) const PASSWORD: &str = "Content";
 
     pub(crate) fn new(config: &CyberarkStore, dialer: &Dialer) -> Self {
-        let client = Client::new(dialer.for_service(&config.ca_files, config.identity()));
+        let client = Client::new(
+            dialer.for_service(&config.ca_files, config.identity()).with_ca_setting(crate::CA_SETTING),
+        );
         Self { config: config.clone(), client, preferred: AtomicUsize::new(0) }
     }
 

@@ -52,7 +52,8 @@ fn endpoint<'a>(own: &'a Option<ServiceUrl>, public: &'a str) -> &'a str {
 
 impl SecretManager {
     pub(crate) fn new(config: &GcpStore, dialer: &Dialer) -> Self {
-        let client = Client::new(dialer.for_service(&config.ca_files, None));
+        let client =
+            Client::new(dialer.for_service(&config.ca_files, None).with_ca_setting(crate::CA_SETTING));
         Self { config: config.clone(), client, token: SharedToken::default() }
     }
 

@@ -71,7 +71,8 @@ enum Next {
 
 impl Cluster {
     pub(super) fn new(config: &VaultStore, dialer: &Dialer) -> Self {
-        let dialer = dialer.for_service(&config.ca_files, config.identity());
+        let dialer =
+            dialer.for_service(&config.ca_files, config.identity()).with_ca_setting(crate::CA_SETTING);
         Self {
             addresses: config.address.to_vec(),
             http: ServiceClient::new(dialer.clone()).into(),
