@@ -10,9 +10,10 @@ pub(super) struct RowArguments {
     /// and Site=Rome, a row needs only one of those values
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     conditions: Vec<Condition>,
-    /// Use the rows whatever this column says. A spreadsheet may list rejected or expired entries next to
-    /// approved entries. So by default, the command stops if a column seems to hold a decision, a status or
-    /// an expiry date. To continue, either name that column here or choose rows with --where. May be repeated
+    /// Ignore this column when deciding which rows to use. A spreadsheet may list rejected or expired entries
+    /// next to approved entries. So by default, the command stops if a column seems to hold a decision, a
+    /// status or an expiry date. To continue, either name that column here or choose rows with --where. May be
+    /// repeated
     #[arg(long, value_name = "COLUMN")]
     ignore_column: Vec<String>,
 }
