@@ -26,10 +26,10 @@ pub struct Replicas {
     /// now goes to the new replica. With `true`, a replica with a new state directory waits one window (one
     /// day for `"10/1d"`) before it uses its share.
     assume_spent: bool,
-    /// Has the effect of `assume_spent = true`, but only from this date or time on. Set it when you first
-    /// install the agent, to a time by which all your first replicas will have started. Those replicas then
-    /// get their shares at once. A replica that you add after that time waits one window for its share. By
-    /// default no time is set.
+    /// Has the effect of `assume_spent = true`, but only from this date or time on. Set this key when you
+    /// first install the agent. Choose a time that leaves long enough for all your initial replicas to start.
+    /// Those replicas then get their shares at once. A replica that you add after that time waits one window
+    /// for its share. By default no time is set.
     assume_spent_after: Option<Moment>,
 }
 

@@ -30,9 +30,9 @@ pub(super) struct FailureEntry {
     /// a field, the field must have one of the listed values. Only the first 16 KiB of the body are read.
     #[schemars(with = "Option<Map<String, Value>>")]
     json: Option<Json>,
-    /// A status from 400 to 599. If a response matches the entry, the agent changes the response's status to
-    /// this value, and keeps using the credential. Without this key, the agent takes a matching response to
-    /// mean that the target has rejected the credential. An entry of `[[login.ended]]` cannot have this key.
+    /// A status from 400 to 599. By default, the agent takes a matching response to mean that the target has
+    /// rejected the credential. With this key, the agent instead keeps using the credential, and changes the
+    /// response's status to this value. An entry of `[[login.ended]]` cannot have this key.
     report_as: Option<u16>,
 }
 

@@ -56,8 +56,8 @@ pub(in crate::connection) struct LoginFile {
     /// What a response looks like when the session has ended, such as
     /// `{ status = 302, header.Location = "/login" }`. An entry takes the same conditions as a `[[failure]]`
     /// entry. By default, the agent treats three responses as the end of the session: a 401, a 403, and a
-    /// redirect to a login page. If you set `ended`, your entries take the place of the 403. The 401 and the
-    /// redirect still count.
+    /// redirect to a login page. If you set `ended`, a 403 no longer counts, unless one of your entries
+    /// matches it. The 401 and the redirect still count.
     ended: Option<List<FailureEntry>>,
     /// How long a session lasts, such as `"8h"`. The agent logs in again shortly before the session ends. By
     /// default, a session lasts until its cookie expires, or until the target rejects it.

@@ -50,9 +50,9 @@ pub(super) struct EvmTable {
     /// How many nodes must agree on a result. The default is the smallest majority, such as 3 of 5 nodes, and
     /// a lower number is an error. You can set this key only with `trust = "cross_checked"`.
     quorum: Option<NonZeroU32>,
-    /// How many blocks apart the nodes may be. For a call, it is enough that a quorum of the nodes (see
-    /// `quorum`) is this close together. For the `health` action to pass, all the nodes that respond must be
-    /// this close. You can set this key only with `trust = "cross_checked"`.
+    /// How many blocks apart the nodes may be. For a call to succeed, only a quorum of the nodes (see
+    /// `quorum`) needs to be this close together. For the `health` action to pass, all the nodes that respond
+    /// must be this close. You can set this key only with `trust = "cross_checked"`.
     #[schemars(extend("default" = DEFAULT_LAG))]
     max_lag: Option<u32>,
     /// When a call asks for the block `latest`, the agent refuses a block that is older than this. Raise the
