@@ -197,7 +197,8 @@ persistence:
   # If `true`, the chart creates a StatefulSet with a volume claim for each replica. If `false`, it creates a Deployment
   # with an `emptyDir`, and a replaced pod loses its state, including its audit log.
   enabled: true
-  # If `true`, the chart never treats a deployment as a first install. If you deploy with a tool that runs
+  # A new replica assumes that its share of each standing approval's limit is already used up. By default, the chart
+  # makes an exception just after a first install. If `true`, it makes no exception. If you deploy with a tool that runs
   # `helm template`, such as Argo CD, set this to `true` after the first pods have run. For the reason, see "Standing
   # limits" in the chart's reference page.
   assumeLimitsSpent: false

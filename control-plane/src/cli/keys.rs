@@ -19,8 +19,8 @@ pub(crate) enum KeysCommand {
     Add,
     /// List the signing keys, oldest first, with the agents that still need each key
     ///
-    /// Each time an instance (one copy of an agent) connects, it reports which keys it trusts. If any
-    /// instance trusts only one of the signing keys, the agent still needs that key.
+    /// Each time a replica of an agent connects, it reports which keys it trusts. The agent still needs a key
+    /// if one of its replicas trusts that key and none of the other signing keys.
     ///
     /// When replicas share a link token, a replica's report stays in use for 15 minutes after the replica
     /// goes offline. For example, suppose that a replica trusts only the old key, and you shut it down at
