@@ -231,7 +231,7 @@ fn agent_routes() -> Vec<Operation> {
              request has an `Idempotency-Key`.",
             ),
         get("/v1/agents/{agent}/jobs/{job}", Owner, "find_job", agents::find_job).documented(
-            "Look up where a write was sent, and whether the target responded",
+            "Look up which agent instance a write was sent to, and whether the target responded",
             "Returns the instance that a write was sent to, and whether the target responded. Nothing is \
              sent to the agent. A 404 means that the job was never sent, was a read on an authenticated \
              link, or is over 24 hours old.",
