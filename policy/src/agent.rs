@@ -129,9 +129,9 @@ pub struct ControlPlane {
     /// A file with the link token that `legate-control agents add` printed. The agent reads the file each
     /// time it connects, and signs its login with the token. The link token itself is never sent. Without
     /// `token_file`, the agent logs in with the private key that `legate enroll` created. If the file holds
-    /// something other than a link token, the agent sends the contents as a bearer token. A proxy that
-    /// inspects TLS could steal a bearer token and forge the agent's results, so the control plane then marks
-    /// the link as not authenticated.
+    /// something other than a link token, the agent sends the contents as a bearer token. The control plane
+    /// marks a link that uses a bearer token as not authenticated, because a proxy that inspects TLS could
+    /// steal the token and forge the agent's results.
     pub token_file: Option<ConfigPath>,
     /// PEM bundles of certificate authorities that the agent trusts for the link, in addition to the
     /// system's roots and `network.ca_files`. Put the platform's private CA here, so that it cannot vouch for

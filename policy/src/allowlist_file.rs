@@ -84,9 +84,9 @@ pub(crate) struct RuleEntry {
     /// forbidden addresses. This key is only for allow rules.
     #[serde(default)]
     via_proxy: bool,
-    /// The time at which the rule stops matching. No reload is needed at that time. Write a date such as
-    /// `2027-01-31`, which means the start of that day in UTC, or a time such as `2027-01-31T18:00:00Z`. By
-    /// default the rule never expires. A deny rule cannot have this key.
+    /// For an allow rule only, the time at which the rule stops matching. No reload is needed at that time.
+    /// Write a date such as `2027-01-31`, which means the start of that day in UTC, or a time such as
+    /// `2027-01-31T18:00:00Z`. By default the rule never expires.
     expires: Option<Moment>,
 }
 

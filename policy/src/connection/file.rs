@@ -140,9 +140,9 @@ pub(crate) struct ConnectionFile {
     #[serde(default)]
     pub(super) values: Section<ValueEntry>,
     /// Headers that the agent adds to each request. Each value is a template, such as `"Bearer {{token}}"`. A
-    /// job cannot set these headers. Normally, the connection's `kind` decides which header carries the
-    /// credential, such as `X-Api-Key`. If a template here or in `[query]` uses a secret, the agent does not
-    /// add that default header.
+    /// job cannot set these headers. The kinds `api_key`, `bearer_token`, `basic_auth` and `linked_device`
+    /// send their credential in a default header, such as `X-Api-Key` for `api_key`. If a template here or in
+    /// `[query]` uses a secret, the agent leaves the default header out.
     #[serde(default)]
     pub(super) headers: Section<Template>,
     /// Query keys that the agent adds to each request. Each value is a template, such as `"{{api_key}}"`. A

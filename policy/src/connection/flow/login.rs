@@ -63,8 +63,9 @@ pub(in crate::connection) struct LoginFile {
     /// default, a session lasts until its cookie expires, or until the target rejects it.
     lifetime: Option<Period>,
     /// If the session has been idle for longer than this, the agent logs in again before it sends a write.
-    /// The target may have ended the idle session, and the agent never resends a write that fails. Idle time
-    /// is measured from the last login or the last successful write, whichever is later.
+    /// This is a precaution, because the target may have ended the idle session. The write would then fail,
+    /// and the agent never resends a failed write. Idle time is measured from the last login or the last
+    /// successful write, whichever is later.
     #[schemars(extend("default" = Period(DEFAULT_IDLE_TIMEOUT)))]
     idle_timeout: Option<Period>,
 }
