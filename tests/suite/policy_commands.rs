@@ -257,6 +257,21 @@ async fn a_rule_with_millions_of_cases_is_compared_and_a_long_comment_keeps_its_
 }
 
 #[tokio::test]
+async fn a_changed_limit_is_described_truly_in_both_directions() {
+    let site = Site::default();
+    for (folder, limit) in [("low", "limit = '5/1m'"), ("high", "limit = '9/1m'"), ("none", "")] {
+        write_folder(&site, folder, "", &format!("kind = 'none'\norigins = ['https://a.test']\n{limit}"));
+    }
+    for (wider, extent) in [("high", "up to 9/1m"), ("none", "with no limit")] {
+        let line = format!("  make more calls: beyond limit 5/1m, {extent} (connection crm)");
+        let raised = run(&site, &format!("policy diff low {wider}")).await.stdout;
+        assert_contains(&raised, &format!("The platform can newly:\n{line}"));
+        let lowered = run(&site, &format!("policy diff {wider} low")).await.stdout;
+        assert_contains(&lowered, &format!("The platform can no longer:\n{line}"));
+    }
+}
+
+#[tokio::test]
 async fn check_warns_of_a_filter_that_would_remove_nothing() {
     let site = Site::default();
     let tables = "[graphql]\npaths = ['/graphql']\n[[filter]]\npaths = ['/graphql']\ndrop = ['$.viewer']\n[[filter]]\npaths = ['/api/custmers']\nmask = 'email'";

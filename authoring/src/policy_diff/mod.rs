@@ -142,9 +142,9 @@ impl Found<'_> {
         allows_more: fn(&T, &T) -> bool,
     ) {
         match (new, old) {
-            (None, Some(old)) => self.add(area, ability, format!("no {key} in place of {old}")),
+            (None, Some(old)) => self.add(area, ability, format!("beyond {key} {old}, with no limit")),
             (Some(new), Some(old)) if allows_more(&new, &old) => {
-                self.add(area, ability, format!("{key} {new} in place of {old}"))
+                self.add(area, ability, format!("beyond {key} {old}, up to {new}"))
             }
             _ => {}
         }
