@@ -196,14 +196,18 @@ fn add_to_query<'d>(draft: &mut Draft<'d>, parameter: &'d Value) -> Result<(), S
         draft.add_field(name, "query", with_list_style(schema, parameter), is_required);
         return Ok(());
     }
-    let members = schema
-        .remove("properties")
-        .filter(|_| parameter["explode"] != false || parameter["style"] == "deepObject");
-    let Some(Value::Object(members)) = members else {
-        return draft.ignore(
-            format!("the query parameter `{name}`, which is an object with no fixed keys"),
-            is_required,
-        );
+    let is_one_value = parameter["explode"] == false && parameter["style"] != "deepObject";
+    let members = match schema.remove("properties") {
+        Some(Value::Object(_)) if is_one_value => Err("an object that is sent as one value"),
+        Some(Value::Object(members)) => Ok(members),
+        _ if schema.contains_key("items") => Err("a list of objects"),
+        _ => Err("an object with no fixed keys"),
+    };
+    let members = match members {
+        Ok(members) => members,
+        Err(shape) => {
+            return draft.ignore(format!("the query parameter `{name}`, which is {shape}"), is_required);
+        }
     };
     for (member, inner) in members {
         let key =

@@ -67,6 +67,28 @@ fn call(name: &str, input: Value) -> Job {
 }
 
 #[tokio::test]
+async fn a_query_parameter_that_cannot_be_sent_is_named_with_its_shape() {
+    let rig = Rig::new().await;
+    let object = json!({ "type": "object", "properties": { "a": { "type": "string" } } });
+    let cases = [
+        ("/open", json!({ "type": "object" }), true, "an object with no fixed keys"),
+        ("/list", json!({ "type": "array", "items": object }), true, "a list of objects"),
+        ("/joined", object.clone(), false, "an object that is sent as one value"),
+    ];
+    let mut paths = json!({ "/plain": { "get": {} } });
+    for (path, schema, explode, _) in &cases {
+        let parameter =
+            json!({ "name": "q", "in": "query", "required": true, "explode": explode, "schema": schema });
+        paths[path] = json!({ "get": { "parameters": [parameter] } });
+    }
+    let imported = import(&rig, &json!({ "openapi": "3.0.3", "paths": paths }).to_string(), &[]).await;
+    for (path, .., shape) in cases {
+        let reason = format!("left out: GET {path}: it requires the query parameter `q`, which is {shape}");
+        assert_contains(&imported.stderr, &reason);
+    }
+}
+
+#[tokio::test]
 async fn each_kind_of_parameter_and_body_arrives_as_the_document_says() {
     let rig = Rig::new().await;
     let imported = import(&rig, DOCUMENT, &[]).await;
