@@ -17,6 +17,14 @@ Legate's own terms, such as target, consumer and standing approval. A request is
 
 ";
 
+/// These tables share their type with another table, but refuse some of the type's keys. Each entry has the
+/// file, the table's path and the keys that get no row.
+const REFUSED_KEYS: [(&str, &str, &[&str]); 3] = [
+    ("allowlist.toml", "deny", &["expires", "plain_http", "via_proxy"]),
+    ("Connection file", "login.ended", &["report_as"]),
+    ("Hook file", "filter", &["actions", "paths"]),
+];
+
 /// Writes the sections of one kind of file.
 struct Writer<'a> {
     file: &'a str,
@@ -108,6 +116,12 @@ impl<'a> Writer<'a> {
         }
     }
 
+    fn refuses(&self, path: &str, key: &str) -> bool {
+        REFUSED_KEYS
+            .iter()
+            .any(|&(file, table, keys)| (file, table) == (self.file, path) && keys.contains(&key))
+    }
+
     fn write_table(&mut self, path: &str, schema: &'a Value) {
         let (shapes, mut nested) = (self.shapes(schema), Vec::new());
         for &shape in &shapes {
@@ -119,6 +133,7 @@ impl<'a> Writer<'a> {
             if let Some(tag) = &tag {
                 *self.page += &format!("**{tag}.** {}\n\n", cell(&shape["description"]));
             }
+            keys.retain(|(key, _)| !self.refuses(path, key));
             keys.sort_by_key(|(key, _)| !required(key));
             let mut rows = String::new();
             for (key, schema) in keys {
