@@ -24,7 +24,8 @@ pub struct Replicas {
     pub state_lasts: bool,
     /// Set this to `true` when you add a replica. The existing replicas may already have used the share that
     /// now goes to the new replica. With `true`, a replica with a new state directory waits one window (one
-    /// day for `"10/1d"`) before it uses its share.
+    /// day for `"10/1d"`) before it uses its share. A replica also waits if it was stopped for longer than
+    /// the window, unless it is replica 0.
     assume_spent: bool,
     /// Has the effect of `assume_spent = true`, but only from this date or time on. Set this key when you
     /// first install the agent. Choose a time that leaves long enough for all your initial replicas to start.
