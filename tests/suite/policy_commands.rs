@@ -272,6 +272,32 @@ async fn a_changed_limit_is_described_truly_in_both_directions() {
 }
 
 #[tokio::test]
+async fn a_narrowed_entry_is_shown_with_what_remains_of_it() {
+    let site = Site::default();
+    write_folder(&site, "old", ALLOWLIST, CRM);
+    write_folder(&site, "new", &format!("{ALLOWLIST}expires = 2999-06-01"), &CRM.replace("20/1h", "5/1h"));
+    let losses = run(&site, "policy diff old new").await.ok();
+    assert_contains(&losses, "on every path; the other policy has this rule until 2999-06-01T00:00:00Z");
+    assert_contains(
+        &losses,
+        "POST /api/notes, up to 20/1h; the other policy has POST /api/notes, up to 5/1h",
+    );
+}
+
+#[tokio::test]
+async fn removing_max_stream_time_is_compared_with_its_default() {
+    let site = Site::default();
+    write_folder(&site, "old", ALLOWLIST, &format!("max_stream_time = '1h'\n{CRM}"));
+    write_folder(&site, "new", ALLOWLIST, CRM);
+    let diff = run(&site, "policy diff old new --json").await.json();
+    assert_eq!(diff["gains"][0]["detail"], "beyond max_stream_time 1h, up to job_timeout, if that is longer");
+    assert_eq!(
+        diff["losses"][0]["detail"],
+        "beyond job_timeout, up to max_stream_time 1h, if that is longer"
+    );
+}
+
+#[tokio::test]
 async fn check_warns_of_a_filter_that_would_remove_nothing() {
     let site = Site::default();
     let tables = "[graphql]\npaths = ['/graphql']\n[[filter]]\npaths = ['/graphql']\ndrop = ['$.viewer']\n[[filter]]\npaths = ['/api/custmers']\nmask = 'email'";

@@ -7,8 +7,6 @@ use crate::connection_review::list;
 use crate::connection_review::widening::allows_more_calls;
 use crate::filter_coverage::no_longer_hidden;
 
-const MORE_EVENTS: (Area, &str) = (Area::See, "get more events");
-
 pub(super) fn compare(new: &Policy, old: &Policy, abilities: &mut Vec<Ability>) {
     for hook in new.hooks() {
         let found = &mut Found { source: format!("hook {}", hook.name), abilities };
@@ -32,9 +30,14 @@ fn compare_versions(new: &Hook, old: &Hook, found: &mut Found<'_>) {
         new.consumers.as_deref(),
         old.consumers.as_deref(),
     );
-    found.add_raised(MORE_EVENTS, "limit", [Some(new.limit), Some(old.limit)], allows_more_calls);
     found.add_raised(
-        MORE_EVENTS,
+        (Area::See, "get more events"),
+        "limit",
+        [Some(new.limit), Some(old.limit)],
+        allows_more_calls,
+    );
+    found.add_raised(
+        (Area::See, "get larger events"),
         "max_bytes",
         [new, old].map(|hook| Some(ByteSize(hook.max_bytes))),
         PartialOrd::gt,

@@ -8,6 +8,7 @@ use crate::connection_review::widening::allows_more;
 use crate::filter_coverage::exposed_by;
 
 const MORE_DATA: (Area, &str) = (Area::See, "get more data");
+const LONGER_STREAMS: &str = "keep a stream open";
 
 pub(super) fn describe_new(connection: &Connection, found: &mut Found<'_>) {
     match &connection.filters[..] {
@@ -40,8 +41,12 @@ pub(super) fn compare(new: &Connection, old: &Connection, found: &mut Found<'_>)
     found.add_raised(MORE_DATA, "max_response_bytes", sizes, PartialOrd::gt);
     // The default comes from agent.toml, so it may be shorter or longer than any time that a file gives.
     let times = [new.max_stream_time, old.max_stream_time];
+    let mut add_if_longer = |from: String, to: String| {
+        found.add(Area::See, LONGER_STREAMS, format!("beyond {from}, up to {to}, if that is longer"));
+    };
     match times {
-        [Some(time), None] => found.add(Area::See, "keep a stream open for", time),
-        _ => found.add_raised(MORE_DATA, "max_stream_time", times, PartialOrd::gt),
+        [Some(time), None] => add_if_longer("job_timeout".into(), format!("max_stream_time {time}")),
+        [None, Some(time)] => add_if_longer(format!("max_stream_time {time}"), "job_timeout".into()),
+        _ => found.add_raised((Area::See, LONGER_STREAMS), "max_stream_time", times, PartialOrd::gt),
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn compare(new: &Connection, old: Option<&Connection>, found: &mut Fo
         match covering {
             Some(index) => is_spent[index] = before[index].limit().is_some(),
             None if entry.expires.is_some_and(|expires| expires <= Timestamp::now()) => {}
-            None => found.add(Area::Write, "write with nobody asked", entry),
+            None => found.add(Area::Write, "write with nobody asked", describe(entry, before)),
         }
     }
 
@@ -44,6 +44,18 @@ pub(super) fn compare(new: &Connection, old: Option<&Connection>, found: &mut Fo
     };
     let approvers = confirm.approvers.iter().filter(|key| !was_approver(key)).map(Approver::name);
     found.add_each(Area::Write, "have writes approved by", approvers);
+}
+
+/// Describes `entry`, with its counterpart among `others`. Without the counterpart, a lowered limit would read as if
+/// the whole approval had been removed.
+fn describe(entry: &StandingApproval, others: &[StandingApproval]) -> String {
+    let identity = entry.identity();
+    match others.iter().find(|other| !other.has_expired() && other.identity() == identity) {
+        Some(other) if other.to_string() != entry.to_string() => {
+            format!("{entry}; the other policy has {other}")
+        }
+        _ => entry.to_string(),
+    }
 }
 
 /// Whether the list `old` has everything in the list `new`. A missing list has everything.
