@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::document::{Operation, items};
 use crate::draft::Draft;
-use crate::parameters::{holds_objects, name_of, value_schema, with_list_style};
+use crate::parameters::{name_of, nested_shape, value_schema, with_list_style};
 use crate::schema::{Merged, Stop, describe};
 
 const JSON: &str = "application/json";
@@ -140,8 +140,8 @@ fn add_fields<'d>(
         let holds_files = Merged::of(field.get("items"), draft.schemas.document)?.is_file();
         if content_type == MULTIPART && (field.is_file() || holds_files) {
             add_file(draft, name, holds_files, field.get("description").as_str(), is_required)?;
-        } else if content_type == FORM && holds_objects(&schema) {
-            draft.ignore(format!("the form field `{name}`, which is an object"), is_required)?;
+        } else if let Some(shape) = nested_shape(&schema).filter(|_| content_type == FORM) {
+            draft.ignore(format!("the form field `{name}`, which is {shape}"), is_required)?;
         } else {
             // A default that was sent could overwrite a stored value, so the caller is only told of it.
             if let Some(default) =

@@ -8,6 +8,7 @@ use crate::draft::Draft;
 use crate::schema::{Merged, Stop, describe, fits};
 
 const MAX_PARAMETERS: usize = 240;
+const OBJECT: &str = "an object";
 /// No version of OpenAPI can say that a parameter holds slashes, so these usual names stand for that.
 const NAMES_WITH_SLASHES: [&str; 7] = ["path", "branch", "branchname", "ref", "tag", "tagname", "basehead"];
 /// The agent sets these itself, or never takes them from the platform.
@@ -140,6 +141,8 @@ pub(crate) fn value_schema<'d>(
     let mut schema = draft.schemas.convert(schema_of(parameter), 1)?;
     describe(&mut schema, parameter["description"].as_str());
     if parameter.get("content").is_some() {
+        // The caller writes such a parameter as text, such as JSON, whatever its shape.
+        schema.retain(|keyword, _| !["items", "properties", "required", "anyOf"].contains(&keyword.as_str()));
         schema.insert("type".into(), "string".into());
     }
     let default = Merged::of(schema_of(parameter), draft.schemas.document)?.get("default");
@@ -183,42 +186,71 @@ pub(crate) fn with_list_style(schema: Map<String, Value>, parameter: &Value) -> 
     as_text_if_needed(schema, separator)
 }
 
-pub(crate) fn holds_objects(schema: &Map<String, Value>) -> bool {
-    let is_object = |kind: &Value| kind == "object" || items(kind).any(|listed| listed == "object");
-    schema.get("type").is_some_and(is_object)
-        || schema.get("items").is_some_and(|item| is_object(&item["type"]))
+/// Names the shape of a value that does not fit in one key of a query or a form. Returns `None` if the schema allows
+/// some value that fits.
+pub(crate) fn nested_shape(schema: &Map<String, Value>) -> Option<&'static str> {
+    let includes = |kind: &Value, wanted: &str| kind == wanted || items(kind).any(|listed| listed == wanted);
+    let keyword = |name: &str| schema.get(name).unwrap_or_default();
+    if includes(keyword("type"), "object") {
+        Some(OBJECT)
+    } else if keyword("items").as_object().and_then(nested_shape) == Some(OBJECT) {
+        Some("a list of objects")
+    } else if includes(&keyword("items")["type"], "array") {
+        Some("a list of lists")
+    } else {
+        let alternatives = items(keyword("anyOf")).filter(|one| one["type"] != "null");
+        let shapes: Option<Vec<_>> = alternatives.map(|one| nested_shape(one.as_object()?)).collect();
+        shapes?.first().copied()
+    }
 }
 
 fn add_to_query<'d>(draft: &mut Draft<'d>, parameter: &'d Value) -> Result<(), Stop> {
     let (name, is_required) = (name_of(parameter), parameter["required"] == true);
-    let mut schema = value_schema(draft, parameter)?;
-    if !holds_objects(&schema) {
-        draft.add_field(name, "query", with_list_style(schema, parameter), is_required);
-        return Ok(());
-    }
+    let schema = value_schema(draft, parameter)?;
     let is_one_value = parameter["explode"] == false && parameter["style"] != "deepObject";
-    let members = match schema.remove("properties") {
-        Some(Value::Object(_)) if is_one_value => Err("an object that is sent as one value"),
-        Some(Value::Object(members)) => Ok(members),
-        _ if schema.contains_key("items") => Err("a list of objects"),
-        _ => Err("an object with no fixed keys"),
-    };
-    let members = match members {
-        Ok(members) => members,
-        Err(shape) => {
-            return draft.ignore(format!("the query parameter `{name}`, which is {shape}"), is_required);
+    let shape = match (nested_shape(&schema), schema.get("properties")) {
+        (None, _) => {
+            draft.add_field(name, "query", with_list_style(schema, parameter), is_required);
+            return Ok(());
         }
+        (Some(OBJECT), Some(_)) if is_one_value => "an object that is sent as one value",
+        (Some(OBJECT), Some(Value::Object(members))) => {
+            return add_members_to_query(
+                draft,
+                parameter,
+                members,
+                schema.get("required").unwrap_or_default(),
+            );
+        }
+        (Some(OBJECT), _) if schema.contains_key("anyOf") => "an object inside `anyOf` or `oneOf`",
+        (Some(OBJECT), _) => "an object with no fixed keys",
+        (Some(shape), _) => shape,
     };
-    for (member, inner) in members {
-        let key =
-            if parameter["style"] == "deepObject" { format!("{name}[{member}]") } else { member.clone() };
-        let is_required = is_required
-            && schema.get("required").is_some_and(|names| items(names).any(|required| *required == member));
-        match inner {
-            Value::Object(inner) if !holds_objects(&inner) => {
-                drop(draft.add_field(&key, "query", inner, is_required))
-            }
-            _ => draft.ignore(format!("the query parameter `{key}`, which is an object"), is_required)?,
+    draft.ignore(format!("the query parameter `{name}`, which is {shape}"), is_required)
+}
+
+/// Gives each member of an object parameter its own key in the query.
+fn add_members_to_query(
+    draft: &mut Draft<'_>,
+    parameter: &Value,
+    members: &Map<String, Value>,
+    required_members: &Value,
+) -> Result<(), Stop> {
+    let (name, is_required) = (name_of(parameter), parameter["required"] == true);
+    let members = members.iter().filter_map(|(member, schema)| Some((member, schema.as_object()?)));
+    if members.clone().all(|(_, schema)| nested_shape(schema).is_some()) {
+        let what = format!("the query parameter `{name}`, which is an object with only nested members");
+        return draft.ignore(what, is_required);
+    }
+    for (member, schema) in members {
+        let is_required = is_required && items(required_members).any(|required| required == member);
+        if let Some(shape) = nested_shape(schema) {
+            let what = format!("the member `{member}` of the query parameter `{name}`, which is {shape}");
+            draft.ignore(what, is_required)?;
+        } else {
+            let key =
+                if parameter["style"] == "deepObject" { format!("{name}[{member}]") } else { member.clone() };
+            draft.add_field(&key, "query", schema.clone(), is_required);
         }
     }
     Ok(())

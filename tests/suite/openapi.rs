@@ -70,9 +70,15 @@ fn call(name: &str, input: Value) -> Job {
 async fn a_query_parameter_that_cannot_be_sent_is_named_with_its_shape() {
     let rig = Rig::new().await;
     let object = json!({ "type": "object", "properties": { "a": { "type": "string" } } });
+    let list = json!({ "type": "array", "items": object });
     let cases = [
+        ("/nullable", json!({ "anyOf": [list, { "type": "null" }] }), true, "a list of objects"),
+        ("/either", json!({ "oneOf": [object, object] }), true, "an object inside `anyOf` or `oneOf`"),
+        ("/mixed", json!({ "items": { "oneOf": [object, object] } }), true, "a list of objects"),
+        ("/grid", json!({ "type": "array", "items": list }), true, "a list of lists"),
+        ("/nested", json!({ "properties": { "n": object } }), true, "an object with only nested members"),
         ("/open", json!({ "type": "object" }), true, "an object with no fixed keys"),
-        ("/list", json!({ "type": "array", "items": object }), true, "a list of objects"),
+        ("/list", list.clone(), true, "a list of objects"),
         ("/joined", object.clone(), false, "an object that is sent as one value"),
     ];
     let mut paths = json!({ "/plain": { "get": {} } });
@@ -86,6 +92,25 @@ async fn a_query_parameter_that_cannot_be_sent_is_named_with_its_shape() {
         let reason = format!("left out: GET {path}: it requires the query parameter `q`, which is {shape}");
         assert_contains(&imported.stderr, &reason);
     }
+}
+
+#[tokio::test]
+async fn a_query_parameter_is_kept_if_some_value_of_it_can_be_sent() {
+    let rig = Rig::new().await;
+    let object = json!({ "type": "object", "properties": { "a": { "type": "string" } } });
+    let list = json!({ "type": "array", "items": object });
+    let parameters = json!([
+        { "name": "created", "in": "query", "required": true, "schema": { "anyOf": [object, { "type": "integer" }] } },
+        { "name": "sort", "in": "query", "required": true, "content": { "application/json": { "schema": list } } },
+        { "name": "page", "in": "query", "required": true,
+          "schema": { "properties": { "size": { "type": "integer" }, "after": list } } },
+    ]);
+    let paths = json!({ "/orders": { "get": { "parameters": parameters } } });
+    let imported = import(&rig, &json!({ "openapi": "3.0.3", "paths": paths }).to_string(), &[]).await;
+    let note =
+        "it does not take the member `after` of the query parameter `page`, which is a list of objects";
+    assert_contains(&imported.stderr, note);
+    assert!(!imported.stderr.contains("left out:"), "{}", imported.stderr);
 }
 
 #[tokio::test]
