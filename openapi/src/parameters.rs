@@ -193,7 +193,7 @@ pub(crate) fn nested_shape(schema: &Map<String, Value>) -> Option<&'static str> 
     let keyword = |name: &str| schema.get(name).unwrap_or_default();
     if includes(keyword("type"), "object") {
         Some(OBJECT)
-    } else if keyword("items").as_object().and_then(nested_shape) == Some(OBJECT) {
+    } else if includes(&keyword("items")["type"], "object") {
         Some("a list of objects")
     } else if includes(&keyword("items")["type"], "array") {
         Some("a list of lists")

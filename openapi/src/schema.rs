@@ -69,6 +69,17 @@ impl<'d> Merged<'d> {
         items(self.get("oneOf")).chain(items(self.get("anyOf")))
     }
 
+    /// Whether the schema has alternatives, and each of them is an object.
+    fn is_choice_of_objects(&self, document: &'d Document) -> bool {
+        let count = self.alternatives().take(MAX_MERGED + 1).count();
+        let is_object = |one| Self::of(one, document).is_ok_and(|one| one.types() == ["object"]);
+        (1..=MAX_MERGED).contains(&count) && self.alternatives().all(is_object)
+    }
+
+    fn is_nullable(&self) -> bool {
+        self.get("nullable") == true || self.get("x-nullable") == true
+    }
+
     pub(crate) fn is_file(&self) -> bool {
         self.get("type") == "file"
             || self.get("format") == "binary"
@@ -90,8 +101,7 @@ impl<'d> Merged<'d> {
                     .or(self.get("items").is_object().then_some("array")),
             );
         }
-        let is_nullable = self.get("nullable") == true || self.get("x-nullable") == true;
-        types.extend((is_nullable && !types.is_empty() && !types.contains(&"null")).then_some("null"));
+        types.extend((self.is_nullable() && !types.is_empty() && !types.contains(&"null")).then_some("null"));
         types
     }
 }
@@ -120,7 +130,14 @@ impl<'d> Converter<'d> {
             };
             converted.insert("items".into(), item.into());
         }
-        let Some(levels) = levels.checked_sub(1) else { return Ok(converted) };
+        let Some(levels) = levels.checked_sub(1) else {
+            // The alternatives are too deep to describe, but their type decides whether a query can hold them.
+            if types.is_empty() && merged.is_choice_of_objects(self.document) {
+                let kind = if merged.is_nullable() { json!(["object", "null"]) } else { json!("object") };
+                converted.insert("type".into(), kind);
+            }
+            return Ok(converted);
+        };
         let (mut properties, mut required) = (Map::new(), Vec::new());
         for (name, property) in merged.properties().filter(|(name, _)| is_property(name)) {
             if !properties.contains_key(name) && !self.is_read_only(property)? {
