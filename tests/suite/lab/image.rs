@@ -260,7 +260,8 @@ async fn as_root_a_standing_limit_and_a_pause_hold_across_the_default_charts_rep
     let connection = format!("kind = \"none\"\norigins = [\"{}\"]\n{standing}", stage.rig.origin.url());
     let files =
         json!({ "allowlist": stage.rig.site.read("allowlist.toml"), "connections": { "api": connection } });
-    let chart = stage.aim(Chart::example("minimal")).await.with(files);
+    let target_ca = json!({ "network": { "caConfigMap": { "name": "corp-ca" } } });
+    let chart = stage.aim(Chart::example("minimal")).await.with(files).with(target_ca);
     // The lab's pods share one network, so each pod needs its own port.
     let objects = [
         stage.render(&chart).await,

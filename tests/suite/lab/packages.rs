@@ -40,7 +40,8 @@ async fn enrol_and_start(machine: &Machine, rig: &Rig, control: &Control) {
     machine.copy_in(rig.site.path("ca.pem"), "/etc/legate/corp-ca.pem");
     let origin = rig.origin.url();
     let guide = guide().replace("https://control.example.com", &control.url);
-    let enroll = guide.command("legate enroll") + " --ca-file /etc/legate/corp-ca.pem";
+    // The lab's one CA signs the target's certificate as well as the control plane's.
+    let enroll = guide.command("legate enroll") + " --network-ca-file /etc/legate/corp-ca.pem";
     let allow = guide.command("allowlist add").replace("https://grafana.corp.example", &origin);
     let (add_store, start) = (guide.command("stores.systemd"), guide.command("systemctl enable"));
     let script = format!(
