@@ -12,7 +12,7 @@ use crate::PolicyFiles;
 use crate::connection_review::actions::summary;
 use crate::connection_review::sends::{own_identity, use_of};
 use crate::connection_review::{destinations, list};
-use crate::policy_diff::{describe_hook, describe_rule};
+use crate::policy_diff::{describe_hook, describe_rule, expiry_of};
 use crate::policy_files::Settings;
 
 /// A policy, as text for a person and as JSON for a program.
@@ -273,7 +273,7 @@ fn rule_json(rule: &RuleSpec) -> Value {
         "paths": rule.paths.as_ref().map(texts),
         "plain_http": rule.plain_http,
         "via_proxy": rule.via_proxy,
-        "expires": rule.expires.and_then(|time| jiff::Timestamp::try_from(time).ok()),
+        "expires": expiry_of(rule),
     })
 }
 

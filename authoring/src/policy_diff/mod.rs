@@ -21,7 +21,7 @@ use legate_policy::{Connection, ConnectionState, Policy};
 use serde::Serialize;
 
 pub use self::hooks::describe_hook;
-pub(crate) use self::network::describe_rule;
+pub(crate) use self::network::{describe_rule, expiry_of};
 use crate::PolicyFiles;
 use crate::connection_review::list;
 

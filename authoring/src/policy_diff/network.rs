@@ -12,12 +12,12 @@ use crate::connection_review::list;
 
 pub(super) fn compare(new: &Policy, old: &Policy, abilities: &mut Vec<Ability>) {
     let (old_rules, _) = old.allowlist().specs();
-    let old_ends: HashMap<_, _> =
-        old_rules.iter().filter_map(|rule| Some((&rule.name, end_of(rule)?))).collect();
+    let old_expiries: HashMap<_, _> =
+        old_rules.iter().filter_map(|rule| Some((&rule.name, expiry_of(rule)?))).collect();
     for rule in new.allowlist().allows_beyond(old.allowlist()) {
         let mut detail = describe_rule(&rule);
         // Without the other date, an earlier expiry would read as if the whole rule had been removed.
-        if let Some(&end) = old_ends.get(&rule.name).filter(|&&end| Some(end) != end_of(&rule)) {
+        if let Some(&end) = old_expiries.get(&rule.name).filter(|&&end| Some(end) != expiry_of(&rule)) {
             detail += &format!("; the other policy has this rule until {end}");
         }
         Found { source: format!("allow rule {}", rule.name), abilities }.add(
@@ -58,7 +58,7 @@ pub(super) fn compare(new: &Policy, old: &Policy, abilities: &mut Vec<Ability>) 
     }
 }
 
-fn end_of(rule: &RuleSpec) -> Option<Timestamp> {
+pub(crate) fn expiry_of(rule: &RuleSpec) -> Option<Timestamp> {
     rule.expires.and_then(|time| Timestamp::try_from(time).ok())
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn describe_rule(rule: &RuleSpec) -> String {
     let ports = format!("port {}", or(rule.ports.as_ref(), "")).replace("port 1-65535", "every port");
     let requests =
         format!("{} on {}", or(rule.methods.as_ref(), "every method"), or(rule.paths.as_ref(), "every path"));
-    let expires = end_of(rule).map(|time| format!("until {time}"));
+    let expires = expiry_of(rule).map(|time| format!("until {time}"));
     let flags = [(rule.plain_http, "plain HTTP too"), (rule.via_proxy, "through the proxy")];
     let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, text)| text.to_owned());
     Vec::from_iter([targets, ports, requests].into_iter().chain(flags).chain(expires)).join("; ")

@@ -1,6 +1,5 @@
 //! Compares who approves writes in two versions of a connection.
 
-use jiff::Timestamp;
 use legate_allowlist::{Method, PathPattern};
 use legate_policy::{Approver, Connection, Period, StandingApproval};
 
@@ -20,7 +19,7 @@ pub(super) fn compare(new: &Connection, old: Option<&Connection>, found: &mut Fo
         });
         match covering {
             Some(index) => is_spent[index] = before[index].limit().is_some(),
-            None if entry.expires.is_some_and(|expires| expires <= Timestamp::now()) => {}
+            None if entry.has_expired() => {}
             None => found.add(Area::Write, "write with nobody asked", describe(entry, before)),
         }
     }
