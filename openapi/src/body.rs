@@ -141,7 +141,7 @@ fn add_fields<'d>(
         if content_type == MULTIPART && (field.is_file() || holds_files) {
             add_file(draft, name, holds_files, field.get("description").as_str(), is_required)?;
         } else if let Some(shape) = nested_shape(&schema).filter(|_| content_type == FORM) {
-            draft.ignore(format!("the form field `{name}`, which is {shape}"), is_required)?;
+            draft.ignore(format!("the form field `{name}`, which is {}", shape.as_str()), is_required)?;
         } else {
             // A default that was sent could overwrite a stored value, so the caller is only told of it.
             if let Some(default) =

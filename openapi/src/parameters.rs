@@ -5,10 +5,9 @@ use serde_json::{Map, Value, json};
 use crate::Document;
 use crate::document::{Operation, items};
 use crate::draft::Draft;
-use crate::schema::{Merged, Stop, describe, fits};
+use crate::schema::{Merged, Stop, describe, fits, names_type};
 
 const MAX_PARAMETERS: usize = 240;
-const OBJECT: &str = "an object";
 /// No version of OpenAPI can say that a parameter holds slashes, so these usual names stand for that.
 const NAMES_WITH_SLASHES: [&str; 7] = ["path", "branch", "branchname", "ref", "tag", "tagname", "basehead"];
 /// The agent sets these itself, or never takes them from the platform.
@@ -186,17 +185,33 @@ pub(crate) fn with_list_style(schema: Map<String, Value>, parameter: &Value) -> 
     as_text_if_needed(schema, separator)
 }
 
-/// Names the shape of a value that does not fit in one key of a query or a form. Returns `None` if the schema allows
-/// some value that fits.
-pub(crate) fn nested_shape(schema: &Map<String, Value>) -> Option<&'static str> {
-    let includes = |kind: &Value, wanted: &str| kind == wanted || items(kind).any(|listed| listed == wanted);
+/// The shape of a value that does not fit in one key of a query or a form.
+#[derive(Clone, Copy)]
+pub(crate) enum NestedShape {
+    Object,
+    ListOfObjects,
+    ListOfLists,
+}
+
+impl NestedShape {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Object => "an object",
+            Self::ListOfObjects => "a list of objects",
+            Self::ListOfLists => "a list of lists",
+        }
+    }
+}
+
+/// Returns `None` if the schema allows some value that fits in one key.
+pub(crate) fn nested_shape(schema: &Map<String, Value>) -> Option<NestedShape> {
     let keyword = |name: &str| schema.get(name).unwrap_or_default();
-    if includes(keyword("type"), "object") {
-        Some(OBJECT)
-    } else if includes(&keyword("items")["type"], "object") {
-        Some("a list of objects")
-    } else if includes(&keyword("items")["type"], "array") {
-        Some("a list of lists")
+    if names_type(keyword("type"), "object") {
+        Some(NestedShape::Object)
+    } else if names_type(&keyword("items")["type"], "object") {
+        Some(NestedShape::ListOfObjects)
+    } else if names_type(&keyword("items")["type"], "array") {
+        Some(NestedShape::ListOfLists)
     } else {
         let alternatives = items(keyword("anyOf")).filter(|one| one["type"] != "null");
         let shapes: Option<Vec<_>> = alternatives.map(|one| nested_shape(one.as_object()?)).collect();
@@ -213,8 +228,8 @@ fn add_to_query<'d>(draft: &mut Draft<'d>, parameter: &'d Value) -> Result<(), S
             draft.add_field(name, "query", with_list_style(schema, parameter), is_required);
             return Ok(());
         }
-        (Some(OBJECT), Some(_)) if is_one_value => "an object that is sent as one value",
-        (Some(OBJECT), Some(Value::Object(members))) => {
+        (Some(NestedShape::Object), Some(_)) if is_one_value => "an object that is sent as one value",
+        (Some(NestedShape::Object), Some(Value::Object(members))) => {
             return add_members_to_query(
                 draft,
                 parameter,
@@ -222,9 +237,11 @@ fn add_to_query<'d>(draft: &mut Draft<'d>, parameter: &'d Value) -> Result<(), S
                 schema.get("required").unwrap_or_default(),
             );
         }
-        (Some(OBJECT), _) if schema.contains_key("anyOf") => "an object inside `anyOf` or `oneOf`",
-        (Some(OBJECT), _) => "an object with no fixed keys",
-        (Some(shape), _) => shape,
+        (Some(NestedShape::Object), _) if schema.contains_key("anyOf") => {
+            "an object inside `anyOf` or `oneOf`"
+        }
+        (Some(NestedShape::Object), _) => "an object with no fixed keys",
+        (Some(shape), _) => shape.as_str(),
     };
     draft.ignore(format!("the query parameter `{name}`, which is {shape}"), is_required)
 }
@@ -245,7 +262,8 @@ fn add_members_to_query(
     for (member, schema) in members {
         let is_required = is_required && items(required_members).any(|required| required == member);
         if let Some(shape) = nested_shape(schema) {
-            let what = format!("the member `{member}` of the query parameter `{name}`, which is {shape}");
+            let what =
+                format!("the member `{member}` of the query parameter `{name}`, which is {}", shape.as_str());
             draft.ignore(what, is_required)?;
         } else {
             let key =

@@ -89,8 +89,7 @@ impl<'d> Merged<'d> {
     /// The types that the schema states or implies. An empty list stands for any type.
     pub(crate) fn types(&self) -> Vec<&'static str> {
         let written = self.get("type");
-        let is_stated = |kind: &&str| written == kind || items(written).any(|listed| listed == kind);
-        let mut types = Vec::from_iter(TYPES.into_iter().filter(is_stated));
+        let mut types = Vec::from_iter(TYPES.into_iter().filter(|kind| names_type(written, kind)));
         if self.get("format") == "int-or-string" || self.get("x-kubernetes-int-or-string") == true {
             types = vec!["string", "integer"];
         } else if types.is_empty() && self.alternatives().next().is_none() {
@@ -163,6 +162,11 @@ impl<'d> Converter<'d> {
     pub(crate) fn is_read_only(&self, schema: &'d Value) -> Result<bool, String> {
         Ok(Merged::of(schema, self.document)?.get("readOnly") == true)
     }
+}
+
+/// Whether the value of a `type` keyword, which is one name or a list of names, has the name `wanted`.
+pub(crate) fn names_type(written: &Value, wanted: &str) -> bool {
+    written == wanted || items(written).any(|listed| listed == wanted)
 }
 
 /// Returns the keywords that have no schema inside them.
